@@ -1,0 +1,39 @@
+#include "aggregate/sum.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+enum { PIECE = 1024 };
+
+void sum_add(const struct dtype *dtype, double *sums, const void *values, size_t count,
+             double weight, bool first)
+{
+    const size_t width = dtype->bits / 8;
+    if (dtype->kind != NUMBER_FLOAT) {
+        if (first)
+            memcpy(sums, values, count * width);
+        else
+            dtype_maximum(dtype, sums, values, count);
+        return;
+    }
+    for (size_t at = 0; at < count; at += PIECE) {
+        double piece[PIECE];
+        size_t size = min_size(PIECE, count - at);
+        dtype_decode(dtype, piece, (const char *)values + at * width, size);
+        for (size_t i = 0; i < size; i++)
+            sums[at + i] = first ? weight * piece[i] : sums[at + i] + weight * piece[i];
+    }
+}
+
+void sum_finish(const struct dtype *dtype, void *result, double *sums, size_t count,
+                double total_weight)
+{
+    if (dtype->kind != NUMBER_FLOAT) {
+        memcpy(result, sums, count * (dtype->bits / 8));
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        sums[i] /= total_weight;
+    dtype_encode(dtype, result, sums, count);
+}

@@ -1,0 +1,22 @@
+/* Facts about this machine and its processes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Enough to tell, later and from another process, whether this one still runs. */
+struct process_identity {
+    char host[65];
+    char system[96]; /* Equal only between processes that share a boot and a PID namespace. */
+    char cores[96];  /* Equal between processes that compete for the same cores. */
+    int64_t pid, started;
+};
+
+struct process_identity host_this_process(void);
+
+/* For a process of this `system`. */
+bool host_process_runs(int64_t pid, int64_t started);
+
+/* The cores that affinity and the cgroup's quota leave to this process. */
+size_t host_usable_cores(void);

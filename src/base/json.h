@@ -1,0 +1,43 @@
+/* Conveniences over jansson, whose getters already accept NULL. */
+#pragma once
+
+#include <jansson.h>
+#include <math.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Like json_string(), but it also takes what is not UTF-8, such as some paths. */
+json_t *json_safe_string(const char *text);
+
+/* Appends to a list, or releases both and gives NULL. So one check at the end serves. */
+json_t *json_appended(json_t *list, json_t *item);
+
+json_t *json_sorted_keys(json_t *object, struct error *err);
+
+/* Passes it on, and reports a lack of memory if it is NULL. */
+json_t *json_or_fail(json_t *json, struct error *err);
+
+/* "" if absent. */
+static inline const char *json_text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+/* 0 if absent. */
+static inline int64_t json_integer_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static inline double json_number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+/* JSON has no NaN or infinity. */
+static inline json_t *json_real_or_null(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}

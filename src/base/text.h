@@ -1,0 +1,36 @@
+/* Small things done with strings. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+bool starts_with(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
+bool ends_with_ignoring_case(const char *text, const char *suffix);
+
+/* What follows the last slash. */
+const char *base_name(const char *path);
+
+/* Release with free(). */
+PRINTF_LIKE(2, 3) char *format_text(struct error *err, const char *format, ...);
+
+/* Appends to the string in `buffer`, and cuts it off at `size`. */
+PRINTF_LIKE(3, 4) void append_text(char *buffer, size_t size, const char *format, ...);
+
+/* Appends the chosen indices as "1, 3 and 7-9". */
+void append_ranges(char *buffer, size_t size, const bool *chosen, size_t count);
+
+/* Matches all of `text`. Each '#' in the pattern is a number in its shortest decimal form, stored
+ * in turn; a '*' matches the rest. */
+bool match_numbers(const char *text, const char *pattern, int64_t *numbers);
+
+/* The number of single-letter edits between two short words, ignoring case. */
+size_t edit_distance(const char *first, const char *second);
+
+/* The length of the valid UTF-8 character at `text`, or 0. */
+size_t utf8_length(const char *text);
+
+/* Replaces with '?' whatever is not UTF-8 or could control a terminal. Returns `text`. */
+char *make_printable(char *text);

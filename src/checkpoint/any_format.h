@@ -1,0 +1,25 @@
+/* Checkpoints at the user's own paths, in either format. */
+#pragma once
+
+#include "checkpoint/safetensors.h"
+
+/* A checked file whose tensors are read a slice at a time. A .pth file is held in memory. */
+struct stored {
+    struct checkpoint *checkpoint;
+    struct input input;
+    bool has_checksum;
+};
+
+/* The format is told by content. Close whether this succeeds or not. */
+bool stored_open(struct stored *stored, struct directory *directory, const char *name,
+                 struct error *err);
+bool stored_read(const struct stored *stored, const struct tensor *tensor, size_t first,
+                 size_t count, void *into, struct error *err);
+void stored_close(struct stored *stored);
+
+struct checkpoint *checkpoint_load(const char *path, struct error *err);
+
+/* PyTorch's format if the path ends in .pth or .pt, else safetensors. Replaces the file whole. */
+bool checkpoint_save(const char *path, struct checkpoint *checkpoint, struct error *err);
+
+bool names_pth_file(const char *path);

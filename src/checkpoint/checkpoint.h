@@ -1,0 +1,87 @@
+/* Named tensors and their metadata, in memory. */
+#pragma once
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "checkpoint/dtype.h"
+
+enum { MOST_RANK = 16, MOST_TENSORS = 1 << 18 };
+
+struct tensor {
+    char *name;
+    const struct dtype *dtype;
+    size_t rank, shape[MOST_RANK];
+    size_t count, bytes;
+    void *data;      /* Row-major. NULL while only a header has been read. */
+    uint64_t offset; /* Of the data in the file that it came from. */
+};
+
+struct checkpoint {
+    struct tensor *tensors; /* Sorted by name once checkpoint_sort() has run. */
+    size_t count, capacity;
+    json_t *metadata; /* An object of strings. */
+};
+
+struct checkpoint *checkpoint_create(struct error *err);
+void checkpoint_destroy(struct checkpoint *checkpoint);
+
+/* Adds a tensor without data, named `prefix` followed by `name`. Valid until the next change. */
+struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix, const char *name,
+                              const struct dtype *dtype, size_t rank, const size_t *shape,
+                              struct error *err);
+
+/* Fails if a name occurs twice. */
+bool checkpoint_sort(struct checkpoint *checkpoint, struct error *err);
+
+/* Sorts, and gives zeros to each tensor that has no data. */
+bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err);
+
+/* The same names, types and shapes, filled with zeros, and no metadata. */
+struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err);
+
+/* Between checkpoints of the same layout. */
+void checkpoint_copy_data(struct checkpoint *to, const struct checkpoint *from);
+void checkpoint_zero(struct checkpoint *checkpoint);
+
+/* Borrowed: valid until the checkpoint changes. NULL if absent. */
+struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
+struct tensor *checkpoint_find_prefixed(const struct checkpoint *checkpoint, const char *prefix,
+                                        const char *name);
+
+bool tensor_same_shape(const struct tensor *first, const struct tensor *second);
+
+struct shape_text {
+    char text[24 * MOST_RANK];
+};
+
+json_t *tensor_shape_json(const struct tensor *tensor);
+
+/* As "F32[64, 3]". */
+struct shape_text tensor_describe(const struct tensor *tensor);
+
+/* Fails as ERROR_DAMAGED, listing what is missing, extra or different in `found`. */
+bool checkpoint_check_layout(const struct checkpoint *found, const struct checkpoint *wanted,
+                             struct error *err);
+
+/* Fails as ERROR_DAMAGED, naming the first tensor that holds a NaN or an infinity. */
+bool checkpoint_check_finite(const struct checkpoint *checkpoint, struct error *err);
+
+/* "" if absent. */
+static inline const char *checkpoint_text(const struct checkpoint *checkpoint, const char *key)
+{
+    return json_text_at(checkpoint->metadata, key);
+}
+
+double checkpoint_number(const struct checkpoint *checkpoint, const char *key, double otherwise);
+
+/* A value that is itself JSON; NULL if it is absent or is not. Release with json_decref(). */
+json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key);
+
+bool checkpoint_set_text(struct checkpoint *checkpoint, const char *key, const char *text,
+                         struct error *err);
+bool checkpoint_set_number(struct checkpoint *checkpoint, const char *key, double number,
+                           struct error *err);
+bool checkpoint_set_json(struct checkpoint *checkpoint, const char *key, const json_t *json,
+                         struct error *err);
+bool checkpoint_copy_metadata(struct checkpoint *to, const struct checkpoint *from,
+                              struct error *err);

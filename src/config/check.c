@@ -1,0 +1,113 @@
+/* What no single key can get wrong. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "config/keys.h"
+
+struct rule {
+    bool broken;
+    const char *reason;
+};
+
+static bool check_rules(const struct rule *rules, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (rules[i].broken)
+            return fail_usage(err, "%s", rules[i].reason);
+    return true;
+}
+
+static bool one_or_three(struct numbers numbers)
+{
+    return numbers.count == 1 || numbers.count == 3;
+}
+
+static bool check_training(const struct config *config, struct error *err)
+{
+    const bool custom = strcmp(config->model_name, "custom") == 0,
+               sgd = config->optimizer == CHOSEN_SGD;
+    const bool by_sizes = config->partition == PARTITION_SIZES;
+    const bool stops_early = config->target_accuracy != UNSET || config->patience != UNSET;
+    const struct rule rules[] = {
+        {custom && json_array_size(config->layers) == 0,
+         "model_name: custom needs a list of layers"},
+        {!custom && json_array_size(config->layers) > 0,
+         "layers is only read with model_name: custom"},
+        {!one_or_three(config->normalize_mean), "normalize_mean takes one number or three"},
+        {!one_or_three(config->normalize_std), "normalize_std takes one number or three"},
+        {by_sizes && config->partition_sizes.count != (size_t)config->num_partitions,
+         "partition: sizes needs partition_sizes, with one number for each of num_partitions"},
+        {!by_sizes && config->partition_sizes.count > 0,
+         "partition_sizes is only read with partition: sizes"},
+        {(config->augment & AUGMENT_CROP) && config->crop_padding >= config->image_size,
+         "crop_padding must be less than image_size"},
+        {!sgd && (config->momentum > 0 || config->nesterov),
+         "momentum and nesterov are only read with optimizer: sgd"},
+        {config->nesterov && config->momentum == 0, "nesterov needs a momentum above 0"},
+        {(stops_early || config->validate_every != UNSET) && config->validation_fraction == 0,
+         "target_accuracy, patience and validate_every need a validation_fraction above 0"},
+        {stops_early && config->exchange == EXCHANGE_NONE,
+         "target_accuracy and patience judge the combined model, and exchange: none makes none"},
+    };
+    return check_rules(rules, COUNT_OF(rules), err);
+}
+
+static bool check_federation(const struct config *config, struct error *err)
+{
+    const bool gradients = config->exchange == EXCHANGE_GRADIENTS,
+               alone = config->exchange == EXCHANGE_NONE;
+    const bool ring = config->topology == TOPOLOGY_RING,
+               groups = config->topology == TOPOLOGY_GROUPS;
+    const bool stepped = config_is_stepped(config), plain = strcmp(config->strategy, "fedavg") == 0;
+    const bool partial =
+        config->client_fraction < 1 ||
+        (config->min_workers != UNSET && config->min_workers < config->num_partitions);
+    const struct rule rules[] = {
+        {config->min_workers > config->num_partitions, "min_workers cannot exceed num_partitions"},
+        {config->local_epochs > 1 && config->local_steps > 0,
+         "local_epochs and local_steps both set the length of a round; give one"},
+        {config->num_epochs % config->local_epochs != 0,
+         "num_epochs must be a multiple of local_epochs"},
+        {groups && !gradients,
+         "topology: groups averages gradients, so it needs exchange: gradients"},
+        {ring && config->exchange != EXCHANGE_PARAMETERS,
+         "topology: ring averages models, so it needs exchange: parameters"},
+        {ring && config->num_partitions < 3, "topology: ring needs at least three workers"},
+        {groups && config->num_groups > config->num_partitions,
+         "num_groups cannot exceed num_partitions, or a group would be empty"},
+        {config->compression != COMPRESSION_NONE && !gradients,
+         "compression: powersgd compresses gradients, so it needs exchange: gradients"},
+        {!ring && !groups && config->resync_every != UNSET,
+         "resync_every is for topology: ring or groups; in a star the models do not drift apart"},
+        {config->resync == RESYNC_LOW_RANK && config->resync_every == UNSET,
+         "resync: low_rank needs resync_every"},
+        {gradients && config->local_steps > 0,
+         "exchange: gradients averages at every step, so local_steps must be 0"},
+        {stepped && config->local_epochs > 1,
+         "with gradients, a ring or groups a round is one epoch, so local_epochs must be 1"},
+        {stepped && partial, "with gradients, a ring or groups every step needs every worker, so "
+                             "min_workers and client_fraction cannot leave any out"},
+        {(stepped || alone) && !plain,
+         "a strategy combines models at a leader, so it needs exchange: "
+         "parameters and topology: star"},
+        {alone && (partial || config->local_steps > 0 || config->auto_freeze),
+         "with exchange: none nothing is combined, so min_workers, client_fraction, local_steps "
+         "and auto_freeze do not apply"},
+        {strcmp(config->strategy, "scaffold") == 0 &&
+             (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
+         "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
+         "learning_rate above 0"},
+    };
+    return check_rules(rules, COUNT_OF(rules), err);
+}
+
+bool config_check(const struct config *config, struct error *err)
+{
+    if (strcmp(config->device_name, "cpu") != 0)
+        return fail_usage(
+            err,
+            "device_name is '%s', but this engine trains on the CPU only; set device_name: cpu",
+            config->device_name);
+    return check_training(config, err) && check_federation(config, err);
+}

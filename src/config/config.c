@@ -1,0 +1,97 @@
+#include "config/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "config/yaml.h"
+#include "fs/file.h"
+
+enum { MOST_CONFIG_BYTES = 1 << 20 };
+
+void config_destroy(struct config *config)
+{
+    const struct key *key;
+    for (size_t i = 0; config && (key = key_at(i)); i++)
+        if (key->type->release)
+            key->type->release(key_field(key, config));
+    free(config);
+}
+
+struct config *config_create(struct error *err)
+{
+    struct config *config = allocate(1, sizeof *config, err);
+    const struct key *key;
+    for (size_t i = 0; config && (key = key_at(i)); i++) {
+        if (key->fallback && !key_set_text(key, config, key->fallback, err)) {
+            config_destroy(config);
+            return NULL;
+        }
+    }
+    return config;
+}
+
+static char *folder_of(const char *path, struct error *err)
+{
+    return format_text(err, "%.*s", (int)(base_name(path) - path), path);
+}
+
+static bool read_file(struct config *config, const char *path, struct error *err)
+{
+    struct bytes text = {0};
+    char *folder = folder_of(path, err);
+    bool read = folder && file_read(user_paths(), path, MOST_CONFIG_BYTES, &text, err) &&
+                yaml_read_config(config, text.data, text.size, path, folder, err);
+    if (!read && err->code == ENOENT)
+        error_append(err, "; copy config.yml.example there, or name a file with -c");
+    free(text.data);
+    free(folder);
+    return read;
+}
+
+static bool apply_override(struct config *config, const char *override, struct error *err)
+{
+    char name[96] = "";
+    size_t length = strcspn(override, "=");
+    append_text(name, sizeof name, "%.*s", (int)length, override);
+    const struct key *key = NULL;
+    return ((override[length] == '=' || fail_usage(err, "expected KEY=VALUE")) &&
+            (key = key_named(name, err)) &&
+            yaml_read_value(config, key, override + length + 1, err)) ||
+           fail_within(err, "--set %.200s", override);
+}
+
+bool config_require_data(const struct config *config, struct error *err)
+{
+    return config->data_path ||
+           fail_usage(err, "data_path is missing; set it to the folder or archive of pictures");
+}
+
+static bool derive_paths(struct config *config, struct error *err)
+{
+    const char *data = config->data_path;
+    if (!data) /* A worker written with the library brings its own data. */
+        return config->shared_dir || config_require_data(config, err);
+    struct stat status;
+    if (!config->shared_dir && stat(data, &status) == 0 && !S_ISDIR(status.st_mode))
+        config->shared_dir = format_text(err, "%.*soutput", (int)(base_name(data) - data), data);
+    else if (!config->shared_dir)
+        config->shared_dir = format_text(err, "%s/output", data);
+    return config->shared_dir != NULL;
+}
+
+struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
+                           struct error *err)
+{
+    struct config *config = config_create(err);
+    bool loaded = config && (!path || read_file(config, path, err));
+    for (size_t i = 0; loaded && i < override_count; i++)
+        loaded = apply_override(config, overrides[i], err);
+    if (loaded && ((derive_paths(config, err) && config_check(config, err)) ||
+                   fail_within(err, "%s", path ? path : "--set")))
+        return config;
+    err->kind = ERROR_USAGE;
+    config_destroy(config);
+    return NULL;
+}

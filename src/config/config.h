@@ -1,0 +1,81 @@
+/* config.yml, as fedavg-config(5) describes it. */
+#pragma once
+
+#include <jansson.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* The value of a number that was given as "auto", "all", "none" or "default". */
+enum { UNSET = -1 };
+
+/* Each list is in the order of its key's choices. */
+enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, PARTITION_OWN };
+enum { AUGMENT_CROP = 1, AUGMENT_FLIP = 2 };
+enum { CHOSEN_ADAM, CHOSEN_ADAMW, CHOSEN_SGD };
+enum { STATE_KEEP, STATE_RESET };
+enum { EXCHANGE_PARAMETERS, EXCHANGE_GRADIENTS, EXCHANGE_NONE };
+enum { WEIGHTING_SAMPLES, WEIGHTING_EQUAL };
+enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
+enum { RESYNC_EXACT, RESYNC_LOW_RANK };
+enum { COMPRESSION_NONE, COMPRESSION_POWERSGD };
+
+struct numbers {
+    double *values;
+    size_t count;
+};
+
+struct config {
+    int64_t batch_size, num_epochs, num_partitions, seed, threads;
+    double learning_rate;
+    char *model_name, *device_name;
+    json_t *layers;
+    char *data_path, *logging_path, *shared_dir, *init_from; /* NULL where none was given. */
+
+    double validation_fraction, partition_alpha;
+    int64_t partition, classes_per_partition, image_size, augment, crop_padding;
+    struct numbers partition_sizes, normalize_mean, normalize_std;
+
+    int64_t optimizer, optimizer_state, lr_schedule, lr_step_epochs;
+    double momentum, weight_decay, lr_gamma, dropout, stochastic_depth, label_smoothing;
+    bool nesterov, auto_freeze;
+    char *freeze_before;
+
+    int64_t exchange, local_epochs, local_steps, weighting;
+    char *strategy;
+    double client_fraction, server_learning_rate, server_momentum, server_beta2, server_tau;
+    double proximal_mu, trim_fraction;
+    bool server_nesterov;
+    int64_t topology, num_groups, groups_after_step, resync_every, resync;
+    int64_t compression, powersgd_rank, powersgd_after_step;
+    double powersgd_min_rate;
+
+    int64_t min_workers, keep_rounds, patience, validate_every;
+    double worker_timeout, round_timeout, give_up_after, target_accuracy;
+    bool record_steps;
+};
+
+/* Every key at its default. */
+struct config *config_create(struct error *err);
+
+/* Reads the file (none if `path` is NULL), applies each "KEY=VALUE", and checks the whole. */
+struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
+                           struct error *err);
+void config_destroy(struct config *config);
+
+bool config_require_data(const struct config *config, struct error *err);
+
+/* The settings that all workers of a run must share, or their defaults. num_epochs is left out,
+ * since it may rise. `init_from` is given by its content, since paths may differ. */
+json_t *config_settings(const struct config *config, struct error *err);
+json_t *config_default_settings(struct error *err);
+
+/* The reverse, from a run.json. It has no paths. */
+struct config *config_from_settings(const json_t *settings, struct error *err);
+
+/* Whether workers exchange inside an epoch, directly with each other. */
+static inline bool config_is_stepped(const struct config *config)
+{
+    return config->exchange == EXCHANGE_GRADIENTS || config->topology != TOPOLOGY_STAR;
+}

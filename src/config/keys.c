@@ -1,0 +1,128 @@
+#include "config/keys.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#define KEY(field, kind, ...)                                             \
+    {                                                                     \
+#field, offsetof(struct config, field), &kind##_type, __VA_ARGS__ \
+    }
+
+#define MANY 1e9
+#define BELOW_ONE 0, 1, .below_most = true
+#define POSITIVE 0, MANY, .above_least = true
+
+static const struct key keys[] = {
+    KEY(batch_size, integer, "64", 1, 65536),
+    KEY(learning_rate, real, "0.001", 0, MANY),
+    KEY(num_epochs, integer, "10", 1, 1e6, .local = true),
+    KEY(num_partitions, integer, "5", 1, 10000),
+    KEY(model_name, name, "SimpleCNN", .words = "SimpleCNN Resnet18 Resnet50 enet0 custom"),
+    KEY(device_name, name, "cpu", .local = true),
+    KEY(data_path, path, NULL, .local = true),
+    KEY(logging_path, path, NULL, .local = true),
+    KEY(shared_dir, path, NULL, .local = true),
+    KEY(seed, integer, "0", 0, 0x1p53, .below_most = true),
+    KEY(threads, integer, "auto", 1, 1024, "auto", .local = true),
+    KEY(layers, layers, NULL),
+    KEY(init_from, path, NULL),
+
+    KEY(validation_fraction, real, "0.02", BELOW_ONE),
+    KEY(partition, choice, "iid", .words = "iid dirichlet classes sizes own"),
+    KEY(partition_alpha, real, "0.5", POSITIVE),
+    KEY(classes_per_partition, integer, "2", 1, 65536),
+    KEY(partition_sizes, numbers, NULL, POSITIVE),
+    KEY(image_size, integer, "32", 1, 1024),
+    KEY(normalize_mean, numbers, "0.5", -MANY, MANY),
+    KEY(normalize_std, numbers, "0.5", POSITIVE),
+    KEY(augment, choices, NULL, .words = "crop flip"),
+    KEY(crop_padding, integer, "4", 1, 1023),
+
+    KEY(optimizer, choice, "adam", .words = "adam adamw sgd"),
+    KEY(momentum, real, "0", BELOW_ONE),
+    KEY(nesterov, flag, "false"),
+    KEY(weight_decay, real, "0", 0, MANY),
+    KEY(optimizer_state, choice, "keep", .words = "keep reset"),
+    KEY(lr_schedule, choice, "constant", .words = "constant step cosine one_cycle"),
+    KEY(lr_step_epochs, integer, "10", 1, MANY),
+    KEY(lr_gamma, real, "0.1", POSITIVE),
+    KEY(dropout, real, "default", BELOW_ONE, .words = "default"),
+    KEY(stochastic_depth, real, "default", BELOW_ONE, .words = "default"),
+    KEY(label_smoothing, real, "0", BELOW_ONE),
+    KEY(freeze_before, name, "none"),
+    KEY(auto_freeze, flag, "false"),
+
+    KEY(exchange, choice, "parameters", .words = "parameters gradients none"),
+    KEY(local_epochs, integer, "1", 1, 1e6),
+    KEY(local_steps, integer, "0", 0, MANY),
+    KEY(strategy, name, "fedavg",
+        .words = "fedavg fedavgm fedadam fedyogi fedprox scaffold median trimmed_mean"),
+    KEY(weighting, choice, "samples", .words = "samples equal"),
+    KEY(client_fraction, real, "1", 0, 1, .above_least = true),
+    KEY(server_learning_rate, real, "default", POSITIVE, .words = "default"),
+    KEY(server_momentum, real, "0.9", BELOW_ONE),
+    KEY(server_nesterov, flag, "false"),
+    KEY(server_beta2, real, "0.99", BELOW_ONE),
+    KEY(server_tau, real, "0.001", POSITIVE),
+    KEY(proximal_mu, real, "0.01", 0, MANY),
+    KEY(trim_fraction, real, "0.2", 0, 0.5, .below_most = true),
+    KEY(topology, choice, "star", .words = "star ring groups"),
+    KEY(num_groups, integer, "2", 1, 10000),
+    KEY(groups_after_step, integer, "0", 0, MANY),
+    KEY(resync_every, integer, "none", 1, MANY, "none"),
+    KEY(resync, choice, "exact", .words = "exact low_rank"),
+    KEY(compression, choice, "none", .words = "none powersgd"),
+    KEY(powersgd_rank, integer, "2", 1, 256),
+    KEY(powersgd_after_step, integer, "0", 0, MANY),
+    KEY(powersgd_min_rate, real, "2", 0, MANY),
+
+    KEY(min_workers, integer, "all", 1, 10000, "all"),
+    KEY(worker_timeout, real, "30", 0.1, MANY, .local = true),
+    KEY(round_timeout, real, "none", 0, MANY, "none", .local = true),
+    KEY(give_up_after, real, "3600", 0, MANY, .local = true),
+    KEY(keep_rounds, integer, "2", 1, MANY, "all", .local = true),
+    KEY(target_accuracy, real, "none", 0, 1, "none"),
+    KEY(patience, integer, "none", 1, MANY, "none"),
+    KEY(validate_every, integer, "none", 1, MANY, "none", .local = true),
+    KEY(record_steps, flag, "false", .local = true),
+};
+
+const struct key *key_at(size_t index)
+{
+    return index < COUNT_OF(keys) ? &keys[index] : NULL;
+}
+
+const struct key *key_named(const char *name, struct error *err)
+{
+    const struct key *nearest = keys;
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++)
+        if (strcmp(key->name, name) == 0)
+            return key;
+    /* "epochs" is further from "num_epochs" than from "seed", but it is what was meant. */
+    size_t best = SIZE_MAX;
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+        size_t distance = edit_distance(name, key->name);
+        if (strlen(name) > 3 && strstr(key->name, name))
+            distance = min_size(distance, 2);
+        if (distance < best) {
+            best = distance;
+            nearest = key;
+        }
+    }
+    error_set(err, ERROR_USAGE, 0, "unknown key '%.80s'; did you mean '%s'?", name, nearest->name);
+    return NULL;
+}
+
+bool key_set(const struct key *key, struct config *config, struct written value, struct error *err)
+{
+    if (value.is_list && !key->type->takes_list)
+        return fail_usage(err, "%s takes one value, not a list", key->name);
+    return key->type->parse(key, key_field(key, config), value, err);
+}
+
+bool key_set_text(const struct key *key, struct config *config, const char *text, struct error *err)
+{
+    return key_set(key, config, (struct written){&text, 1, .folder = ""}, err);
+}

@@ -1,0 +1,81 @@
+/* A config as run.json holds it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/any_format.h"
+#include "checkpoint/checksum.h"
+#include "config/yaml.h"
+
+/* Covers the tensors alone, so either format and any metadata give the same. */
+static json_t *identify_weights(const char *path, struct error *err)
+{
+    struct checkpoint *checkpoint = checkpoint_load(path, err);
+    if (!checkpoint) {
+        err->kind = err->code == ENOENT ? ERROR_USAGE : err->kind;
+        error_prefix(err, "init_from");
+        return NULL;
+    }
+    uint32_t checksum = 0;
+    for (size_t i = 0; i < checkpoint->count; i++)
+        checksum =
+            checksum_add(checksum, checkpoint->tensors[i].data, checkpoint->tensors[i].bytes);
+    checkpoint_destroy(checkpoint);
+    return json_sprintf("tensors with CRC-32 %s", checksum_format(checksum).text);
+}
+
+json_t *config_settings(const struct config *config, struct error *err)
+{
+    json_t *settings = json_object();
+    const struct key *key;
+    error_set(err, ERROR_FAILED, 0, "out of memory");
+    for (size_t i = 0; (key = key_at(i)); i++) {
+        const void *field = key_field(key, config);
+        if (key->local)
+            continue;
+        json_t *value = field == &config->init_from && config->init_from
+                            ? identify_weights(config->init_from, err)
+                            : key->type->to_json(key, field);
+        if (json_object_set_new(settings, key->name, value) != 0) {
+            json_decref(settings);
+            return NULL;
+        }
+    }
+    return settings;
+}
+
+json_t *config_default_settings(struct error *err)
+{
+    struct config *config = config_create(err);
+    json_t *settings = config ? config_settings(config, err) : NULL;
+    config_destroy(config);
+    return settings;
+}
+
+static bool restore(struct config *config, const struct key *key, json_t *value, struct error *err)
+{
+    if (key->type == &layers_type)
+        config->layers = json_incref(value);
+    if (key->type == &layers_type || key->type == &path_type)
+        return true;
+    if (json_is_string(value))
+        return key_set_text(key, config, json_string_value(value), err);
+    char *text = json_dumps(value, JSON_ENCODE_ANY); /* JSON is YAML. */
+    bool restored = text ? yaml_read_value(config, key, text, err) : fail_memory(err);
+    free(text);
+    return restored;
+}
+
+struct config *config_from_settings(const json_t *settings, struct error *err)
+{
+    struct config *config = config_create(err);
+    const struct key *key;
+    bool restored = config != NULL;
+    for (size_t i = 0; restored && (key = key_at(i)); i++)
+        if (json_object_get(settings, key->name))
+            restored = restore(config, key, json_object_get(settings, key->name), err);
+    if (restored && config_check(config, err))
+        return config;
+    config_destroy(config);
+    return NULL;
+}

@@ -1,0 +1,43 @@
+/* MNIST's format: a count of dimensions, their sizes, and then bytes. */
+#include <string.h>
+
+#include "base/text.h"
+#include "data/format.h"
+
+enum { UNSIGNED_BYTES = 0x08 };
+
+static bool claims(struct data_file *file)
+{
+    const char *name = base_name(file->name);
+    if (!strstr(name, "idx") || (!ends_with(name, "ubyte") && !ends_with(name, "ubyte.gz")))
+        return false;
+    bool test = strstr(name, "t10k") || strstr(name, "test");
+    file->split = test ? SPLIT_TEST : SPLIT_TRAIN;
+    return test || strstr(name, "train");
+}
+
+static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
+                     struct contents *contents, struct error *err)
+{
+    (void)name;
+    (void)pixels;
+    size_t rank = bytes->size >= 4 ? bytes->data[3] : 0, start = 4 + 4 * rank, shape[3] = {1, 1, 1};
+    if ((rank != 1 && rank != 3) || bytes->size < start ||
+        read_big_endian(bytes->data, 3) != UNSIGNED_BYTES)
+        return fail_damaged(err, "not an IDX file of labels or of grey pictures");
+    for (size_t i = 0; i < rank; i++)
+        shape[i] = read_big_endian(bytes->data + 4 + 4 * i, 4);
+    size_t area = size_product(shape[1], shape[2]),
+           size = size_sum(start, size_product(shape[0], area));
+    if (area == 0 || size != bytes->size)
+        return fail_damaged(err, "truncated or damaged (%zu bytes, where its header says %zu)",
+                            bytes->size, size);
+    if (rank == 1)
+        return contents_take_labels(contents, bytes->data + start, 1, shape[0], err);
+    contents->raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
+    contents->pictures = shape[0];
+    contents->picture_step = area;
+    return true;
+}
+
+const struct format idx_format = {"IDX files", claims, read_idx};

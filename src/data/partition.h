@@ -1,0 +1,31 @@
+/* Who trains on which pictures. It depends only on the seed and the labels. */
+#pragma once
+
+#include "base/memory.h"
+
+enum partition_kind { SHARE_EVENLY, SHARE_BY_DIRICHLET, SHARE_BY_CLASSES, SHARE_BY_SIZES };
+
+struct partition_options {
+    enum partition_kind kind;
+    size_t workers;
+    uint64_t seed;
+    double validation_fraction, alpha;
+    size_t classes_each;
+    const double *sizes; /* One for each worker. */
+};
+
+/* `indices` lists the validation pictures, then each worker's, then any that are left unused. */
+struct partitions {
+    uint32_t *indices;
+    size_t *starts; /* Worker i has those from starts[i] up to starts[i + 1]. */
+};
+
+/* Fails if a worker would get nothing. Release whether it succeeds or not. */
+bool partitions_create(struct partitions *partitions, const struct partition_options *options,
+                       const uint32_t *labels, size_t count, size_t classes, struct error *err);
+void partitions_release(struct partitions *partitions);
+
+static inline size_t partition_size(const struct partitions *partitions, size_t worker)
+{
+    return partitions->starts[worker + 1] - partitions->starts[worker];
+}

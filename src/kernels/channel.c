@@ -1,0 +1,178 @@
+/* Kernels that treat each channel on its own: batch norm, residual sums and activations. */
+#include <string.h>
+
+#include "kernels/vector.h"
+
+/* e^x = 2^n * e^r with |r| <= ln(2) / 2, where six terms of the series leave 2e-7 of error. */
+INLINE vector exponential(vector x)
+{
+    const float rounder = 0x1.8p23F; /* Adding it leaves the nearest integer in the low bits. */
+    x = smaller(splat(80), larger(splat(-80), x));
+    vector shifted = x * 1.44269504F + rounder;
+    vector n = shifted - rounder;
+    vector r = x - n * 0.693359375F + n * 2.12194440e-4F; /* ln(2), in two parts. */
+    vector series = 1.0F / 120 + r * (1.0F / 720);
+    series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * series))));
+    typedef uint32_t bits __attribute__((vector_size(sizeof(vector))));
+    return series * (vector)(((bits)shifted + 127) << 23);
+}
+
+INLINE vector sigmoid(vector z)
+{
+    return 1 / (1 + exponential(-z));
+}
+
+INLINE vector activate(vector z, enum activation activation)
+{
+    switch (activation) {
+    case RELU:
+        return larger(splat(0), z);
+    case SILU:
+        return z / (1 + exponential(-z));
+    case SIGMOID:
+        return sigmoid(z);
+    case TANH:
+        return 2 * sigmoid(2 * z) - 1;
+    default:
+        return z;
+    }
+}
+
+INLINE vector times_slope(vector dy, vector z, enum activation activation)
+{
+    vector gate = sigmoid(activation == TANH ? 2 * z : z);
+    switch (activation) {
+    case RELU:
+        return choose(z > 0, dy, splat(0));
+    case SILU:
+        return dy * gate * (1 + z * (1 - gate));
+    case SIGMOID:
+        return dy * gate * (1 - gate);
+    case TANH:
+        return dy * 4 * gate * (1 - gate);
+    default:
+        return dy;
+    }
+}
+
+/* A slab is summed in single precision and the slabs in double, so long planes stay accurate. */
+struct slab_sums {
+    vector plain[VECTORS_PER_BLOCK], weighted[VECTORS_PER_BLOCK];
+};
+
+INLINE void add_slab(struct channel_sums *sums, struct slab_sums slab)
+{
+    float plain[BLOCK], weighted[BLOCK];
+    memcpy(plain, slab.plain, sizeof plain);
+    memcpy(weighted, slab.weighted, sizeof weighted);
+    for (size_t i = 0; i < BLOCK; i++) {
+        sums->plain[i] += plain[i];
+        sums->weighted[i] += weighted[i];
+    }
+}
+
+#define FOR_EACH_ROW(at, slab, plane)                                                      \
+    for (size_t at = (slab) * (plane).stride, end = at + (plane).rows * BLOCK; (at) < end; \
+         (at) += BLOCK)
+
+static void moments(struct channel_sums *sums, const float *x, const float *pivot,
+                    struct plane plane)
+{
+    *sums = (struct channel_sums){0};
+    for (size_t slab = 0; slab < plane.slabs; slab++) {
+        struct slab_sums partial = {0};
+        FOR_EACH_ROW (at, slab, plane) {
+            UNROLL
+            for (size_t v = 0; v < VECTORS_PER_BLOCK; v++) {
+                vector distance = load(x + at + v * LANES) - load(pivot + v * LANES);
+                partial.plain[v] += distance;
+                partial.weighted[v] += distance * distance;
+            }
+        }
+        add_slab(sums, partial);
+    }
+}
+
+INLINE vector centred(const struct channel_map *map, size_t at, size_t lane)
+{
+    return load(map->x + at + lane) - load(map->mean + lane);
+}
+
+INLINE vector mapped(const struct channel_map *map, size_t at, size_t lane)
+{
+    vector z = centred(map, at, lane) * load(map->scale + lane) + load(map->shift + lane);
+    return map->residual ? z + load(map->residual + at + lane) : z;
+}
+
+/* The maps are passed by value below: a private copy can stay in registers across the stores. */
+INLINE void apply_with(float *y, struct channel_map map, struct plane plane,
+                       enum activation activation)
+{
+    for (size_t slab = 0; slab < plane.slabs; slab++) {
+        FOR_EACH_ROW (at, slab, plane) {
+            UNROLL
+            for (size_t lane = 0; lane < BLOCK; lane += LANES)
+                store(y + at + lane, activate(mapped(&map, at, lane), activation));
+        }
+    }
+}
+
+static void apply(float *y, const struct channel_map *map, struct plane plane)
+{
+    UNROLL
+    for (int constant = IDENTITY; constant <= TANH; constant++)
+        if ((int)map->activation == constant)
+            apply_with(y, *map, plane, (enum activation)constant);
+}
+
+INLINE void differentiate_with(struct channel_sums *sums, float *dy, struct channel_map map,
+                               struct plane plane, enum activation activation)
+{
+    for (size_t slab = 0; slab < plane.slabs; slab++) {
+        struct slab_sums partial = {0};
+        FOR_EACH_ROW (at, slab, plane) {
+            UNROLL
+            for (size_t v = 0; v < VECTORS_PER_BLOCK; v++) {
+                size_t lane = v * LANES;
+                vector dz = times_slope(load(dy + at + lane), mapped(&map, at, lane), activation);
+                partial.plain[v] += dz;
+                partial.weighted[v] += dz * centred(&map, at, lane);
+                if (activation != IDENTITY)
+                    store(dy + at + lane, dz);
+            }
+        }
+        add_slab(sums, partial);
+    }
+}
+
+static void differentiate(struct channel_sums *sums, float *dy, const struct channel_map *map,
+                          struct plane plane)
+{
+    *sums = (struct channel_sums){0};
+    UNROLL
+    for (int constant = IDENTITY; constant <= TANH; constant++)
+        if ((int)map->activation == constant)
+            differentiate_with(sums, dy, *map, plane, (enum activation)constant);
+}
+
+static void blend(float *dx, const float *dy, const float *factor, const struct channel_map *map,
+                  struct plane plane)
+{
+    struct channel_map copy = *map;
+    copy.residual = NULL;
+    for (size_t slab = 0; slab < plane.slabs; slab++) {
+        FOR_EACH_ROW (at, slab, plane) {
+            UNROLL
+            for (size_t lane = 0; lane < BLOCK; lane += LANES)
+                store(dx + at + lane,
+                      load(dy + at + lane) * load(factor + lane) + mapped(&copy, at, lane));
+        }
+    }
+}
+
+const struct channel_kernels EXPORTED(channel) = {
+    .moments = moments,
+    .apply = apply,
+    .differentiate = differentiate,
+    .blend = blend,
+};

@@ -1,0 +1,147 @@
+/* The engine's arithmetic: written once, compiled for each instruction set, chosen at run time.
+ *
+ * Every matrix is *blocked*: its columns are cut into blocks of BLOCK, and element (row, column)
+ * is at data[column / BLOCK * stride + row * BLOCK + column % BLOCK]. One block's rows are thus a
+ * contiguous *slab*. Pointers are aligned to a block, and a `count` of floats is a multiple of
+ * BLOCK. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define BLOCK ((size_t)16)
+
+struct term {
+    const float *a, *b;
+};
+
+/* c[rows][columns] = bias + the sum over terms of a[rows][depth] * b[depth][columns].
+ * The columns that pad the last block of b and bias must be zero. */
+struct product {
+    const struct term *terms;
+    size_t term_count;
+    size_t rows, columns, depth;
+    size_t a_stride, b_stride, c_stride;
+    float *c;
+    const float *bias; /* [columns], or NULL. */
+    size_t ahead; /* If not 0, the next product's b is this far past ours: fetch it meanwhile. */
+    bool a_transposed; /* Each a is stored as [depth][rows]. */
+    bool add;          /* Adds to c, and ignores the bias. */
+};
+
+struct matrix_kernels {
+    size_t tile_columns; /* multiply() is fastest on multiples of this. */
+    void (*multiply)(const struct product *product);
+};
+
+struct layout_kernels {
+    /* to[BLOCK][BLOCK] = the transpose of from[rows][BLOCK], padded with zeros. */
+    void (*transpose)(float *to, const float *from, size_t rows);
+    /* to[row][BLOCK] = from[indices[row]][BLOCK]. */
+    void (*gather)(float *to, const float *from, const uint32_t *indices, size_t rows);
+};
+
+/* Maps a square of arrays, element by element, to another square. Overwrites unless noted. */
+typedef void transform_kernel(float *const *to, const float *const *from, size_t count);
+
+/* Winograd's F(4x4, 3x3). Each gradient is the adjoint of the transform it is named after. */
+struct winograd_kernels {
+    transform_kernel *input, *input_gradient;   /* 6x6 to 6x6; the gradient adds. */
+    transform_kernel *weight, *weight_gradient; /* 3x3 to 6x6. */
+    transform_kernel *output, *output_gradient; /* 6x6 to 4x4. */
+};
+
+enum { NO_CHOICE = 255 };
+
+struct window_kernels {
+    /* y = the largest of `floor` and the sources; choices = which source, or NO_CHOICE. */
+    void (*maximum)(float *y, uint8_t *choices, const float *const *sources, size_t source_count,
+                    float floor, size_t count);
+    /* dx = (or +=) dy where choices == choice, and 0 elsewhere. */
+    void (*route)(float *dx, const float *dy, const uint8_t *choices, int choice, bool add,
+                  size_t count);
+    /* y[rows][BLOCK] = (or +=) the sum over terms of a[rows][BLOCK] * b[BLOCK], + bias[BLOCK]. */
+    void (*weigh)(float *y, const struct term *terms, size_t term_count, const float *bias,
+                  bool add, size_t rows);
+    /* sums[BLOCK] += the sum over rows of a[rows][BLOCK] * b[rows][BLOCK]. */
+    void (*correlate)(float *sums, const float *a, const float *b, size_t rows);
+    /* sums[BLOCK] += the sum over rows of a[rows][BLOCK]. */
+    void (*sum_rows)(float *sums, const float *a, size_t rows);
+    /* y = (or +=) a * b. */
+    void (*modulate)(float *y, const float *a, const float *b, bool add, size_t count);
+    /* y = (or +=) x * factor. */
+    void (*scale)(float *y, const float *x, float factor, bool add, size_t count);
+};
+
+enum activation { IDENTITY, RELU, SILU, SIGMOID, TANH };
+
+/* One block of channels at every position: `slabs` slabs of `rows` rows, `stride` floats apart. */
+struct plane {
+    size_t slabs, rows, stride;
+};
+
+/* activation((x - mean) * scale + shift + residual), channel by channel. */
+struct channel_map {
+    _Alignas(64) float mean[BLOCK];
+    float scale[BLOCK], shift[BLOCK];
+    const float *x, *residual; /* The residual may be NULL. */
+    enum activation activation;
+};
+
+struct channel_sums {
+    double plain[BLOCK], weighted[BLOCK];
+};
+
+struct channel_kernels {
+    /* The sums of d and of d * d, where d = x - pivot[BLOCK]. */
+    void (*moments)(struct channel_sums *sums, const float *x, const float *pivot,
+                    struct plane plane);
+    /* y = map. */
+    void (*apply)(float *y, const struct channel_map *map, struct plane plane);
+    /* dy *= the activation's slope; then the sums of dy and of dy * (x - mean). */
+    void (*differentiate)(struct channel_sums *sums, float *dy, const struct channel_map *map,
+                          struct plane plane);
+    /* dx = dy * factor[BLOCK] + (x - mean) * scale + shift. */
+    void (*blend)(float *dx, const float *dy, const float *factor, const struct channel_map *map,
+                  struct plane plane);
+};
+
+/* One optimizer step. The gradient counts as gradient + decay * weight. */
+struct update {
+    float rate, decay;
+    float shrink;     /* Adam: multiplies the weight first, for decoupled decay. */
+    float correction; /* Adam: 1 / sqrt(1 - beta2^step). */
+    float momentum;   /* SGD. */
+    bool nesterov;    /* SGD. */
+};
+
+#define ADAM_BETA1 0.9
+#define ADAM_BETA2 0.999
+#define ADAM_EPSILON 1e-8
+
+struct update_kernels {
+    void (*adam)(float *weights, const float *gradients, float *first, float *second,
+                 const struct update *update, size_t count);
+    /* `velocity` is NULL without momentum. */
+    void (*sgd)(float *weights, const float *gradients, float *velocity,
+                const struct update *update, size_t count);
+};
+
+struct kernels {
+    const char *name;
+    const struct matrix_kernels *matrix;
+    const struct layout_kernels *layout;
+    const struct winograd_kernels *winograd;
+    const struct window_kernels *window;
+    const struct channel_kernels *channel;
+    const struct update_kernels *update;
+};
+
+/* The sets that this processor can run, best first. NULL past the last. */
+const struct kernels *kernels_available(size_t index);
+
+/* The best set, or the one that FEDAVG_KERNELS names. */
+const struct kernels *kernels_choose(struct error *err);

@@ -1,0 +1,131 @@
+/* The matrix product: a tile of c stays in registers while every term is summed into it. */
+#include "base/memory.h"
+#include "kernels/vector.h"
+
+/* Six rows of this many vectors, with a row of b and a value of a, fill the register file. */
+#define MOST_VECTORS (LANES == 16 ? 4 : 2)
+#define MOST_ROWS(vectors) (2 * (vectors) > MOST_VECTORS ? 6 : 8)
+
+struct tile {
+    size_t row, column;
+    size_t first_ahead, end_ahead; /* This tile's share of each block of the next b, in rows. */
+};
+
+INLINE size_t vector_offset(size_t index, size_t stride)
+{
+    return index / VECTORS_PER_BLOCK * stride + index % VECTORS_PER_BLOCK * LANES;
+}
+
+/* sums += the outer product of a column of a and a row of b. */
+INLINE void add_outer_product(vector sums[][MOST_VECTORS], const float *a, size_t a_step,
+                              const float *b, size_t b_stride, size_t rows, size_t vectors)
+{
+    vector b_row[MOST_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < vectors; v++)
+        b_row[v] = load(b + vector_offset(v, b_stride));
+    UNROLL
+    for (size_t r = 0; r < rows; r++) {
+        UNROLL
+        for (size_t v = 0; v < vectors; v++)
+            sums[r][v] += a[r * a_step] * b_row[v];
+    }
+}
+
+INLINE void multiply_tile(const struct product *product, const struct tile *tile, size_t rows,
+                          size_t vectors, bool transposed)
+{
+    const size_t row_step = transposed ? 1 : BLOCK, depth_step = transposed ? BLOCK : 1;
+    const size_t block_step = transposed ? BLOCK * BLOCK : product->a_stride;
+    const size_t a_start =
+        transposed ? tile->row / BLOCK * product->a_stride + tile->row % BLOCK : tile->row * BLOCK;
+    const size_t b_stride = product->b_stride, c_stride = product->c_stride;
+
+    vector sums[8][MOST_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < vectors; v++) {
+        bool biased = product->bias && !product->add;
+        vector start = biased ? load(product->bias + tile->column + v * LANES) : splat(0);
+        UNROLL
+        for (size_t r = 0; r < rows; r++)
+            sums[r][v] = start;
+    }
+
+    for (size_t t = 0; t < product->term_count; t++) {
+        const float *a = product->terms[t].a + a_start;
+        const float *b = product->terms[t].b + tile->column / BLOCK * b_stride;
+        size_t left = product->depth;
+        for (; left >= BLOCK; left -= BLOCK, a += block_step, b += BLOCK * BLOCK) {
+            for (size_t k = tile->first_ahead; k < tile->end_ahead; k++) {
+                UNROLL
+                for (size_t v = 0; v < vectors; v += VECTORS_PER_BLOCK)
+                    __builtin_prefetch(b + product->ahead + k * BLOCK + vector_offset(v, b_stride),
+                                       0, 2);
+            }
+#pragma GCC unroll 4
+            for (size_t k = 0; k < BLOCK; k++)
+                add_outer_product(sums, a + k * depth_step, row_step, b + k * BLOCK, b_stride, rows,
+                                  vectors);
+        }
+        for (; left > 0; left--, a += depth_step, b += BLOCK)
+            add_outer_product(sums, a, row_step, b, b_stride, rows, vectors);
+    }
+
+    float *c = product->c + tile->column / BLOCK * c_stride + tile->row * BLOCK;
+    const bool add = product->add;
+    UNROLL
+    for (size_t r = 0; r < rows; r++) {
+        UNROLL
+        for (size_t v = 0; v < vectors; v++)
+            store_or_add(c + r * BLOCK + vector_offset(v, c_stride), sums[r][v], add);
+        if (vectors % VECTORS_PER_BLOCK != 0 && !add)
+            store(c + r * BLOCK + vector_offset(vectors, c_stride), splat(0));
+    }
+}
+
+/* Cuts rows evenly (16 as 6, 5, 5), since a tile of one or two would wait on its own sums. */
+INLINE size_t next_tile_rows(size_t left, size_t most)
+{
+    return left >= 3 * most ? most : divide_up(left, divide_up(left, most));
+}
+
+/* All the rows of `vectors` vectors of columns. */
+INLINE void multiply_panel(const struct product *product, size_t column, size_t vectors,
+                           bool transposed)
+{
+    struct tile tile = {.column = column};
+    size_t share =
+        product->ahead ? divide_up(BLOCK, divide_up(product->rows, MOST_ROWS(vectors))) : 0;
+    while (tile.row < product->rows) {
+        tile.first_ahead = tile.end_ahead;
+        tile.end_ahead = min_size(tile.first_ahead + share, BLOCK);
+        size_t left = product->rows - tile.row;
+        if (transposed) /* A tile's rows must lie in one block of a. */
+            left = min_size(left, BLOCK - tile.row % BLOCK);
+        size_t rows = next_tile_rows(left, MOST_ROWS(vectors));
+        UNROLL
+        for (size_t constant = 1; constant <= 8; constant++)
+            if (constant <= MOST_ROWS(vectors) && rows == constant)
+                multiply_tile(product, &tile, constant, vectors, transposed);
+        tile.row += rows;
+    }
+}
+
+static void multiply(const struct product *product)
+{
+    for (size_t column = 0; column < product->columns; column += (size_t)MOST_VECTORS * LANES) {
+        size_t vectors = min_size(divide_up(product->columns - column, LANES), MOST_VECTORS);
+        UNROLL
+        for (size_t constant = 1; constant <= MOST_VECTORS; constant++) {
+            if (vectors == constant && product->a_transposed)
+                multiply_panel(product, column, constant, true);
+            else if (vectors == constant)
+                multiply_panel(product, column, constant, false);
+        }
+    }
+}
+
+const struct matrix_kernels EXPORTED(matrix) = {
+    .tile_columns = (size_t)MOST_VECTORS * LANES,
+    .multiply = multiply,
+};

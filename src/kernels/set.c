@@ -1,0 +1,22 @@
+/* Gathers the kernels that were compiled for one instruction set. */
+#include "kernels/vector.h"
+
+#define QUOTE_EXPANDED(word) #word
+#define QUOTE(word) QUOTE_EXPANDED(word)
+
+extern const struct matrix_kernels EXPORTED(matrix);
+extern const struct layout_kernels EXPORTED(layout);
+extern const struct winograd_kernels EXPORTED(winograd);
+extern const struct window_kernels EXPORTED(window);
+extern const struct channel_kernels EXPORTED(channel);
+extern const struct update_kernels EXPORTED(update);
+
+const struct kernels EXPORTED(kernels) = {
+    .name = QUOTE(KERNEL_SET),
+    .matrix = &EXPORTED(matrix),
+    .layout = &EXPORTED(layout),
+    .winograd = &EXPORTED(winograd),
+    .window = &EXPORTED(window),
+    .channel = &EXPORTED(channel),
+    .update = &EXPORTED(update),
+};

@@ -1,0 +1,103 @@
+/* What differs between instruction sets. The build defines KERNEL_SET and LANES for each. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#define JOIN_EXPANDED(first, second) first##_##second
+#define JOIN(first, second) JOIN_EXPANDED(first, second)
+
+/* A symbol's name in the set being compiled: EXPORTED(matrix) is avx2_matrix, for one. */
+#define EXPORTED(name) JOIN(KERNEL_SET, name)
+
+/* Loops over register tiles must vanish, or the tiles would live in memory. */
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#define VECTORS_PER_BLOCK (BLOCK / LANES)
+
+typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
+typedef int32_t integers __attribute__((vector_size(LANES * sizeof(int32_t))));
+typedef uint8_t narrow_integers __attribute__((vector_size(LANES)));
+
+INLINE vector load(const float *from)
+{
+    return *(const vector *)from;
+}
+
+INLINE void store(float *to, vector value)
+{
+    *(vector *)to = value;
+}
+
+INLINE void store_or_add(float *to, vector value, bool add)
+{
+    store(to, add ? load(to) + value : value);
+}
+
+INLINE vector splat(float value)
+{
+    return value - (vector){0};
+}
+
+INLINE vector choose(integers condition, vector yes, vector no)
+{
+    return (vector)((condition & (integers)yes) | (~condition & (integers)no));
+}
+
+#if defined(__AVX2__) && LANES == 8
+
+/* GCC 12 takes these four apart lane by lane, or into several instructions, on AVX2. */
+INLINE vector larger(vector a, vector b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vector smaller(vector a, vector b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+INLINE integers load_bytes(const uint8_t *from)
+{
+    return (integers)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
+}
+
+INLINE void store_bytes(uint8_t *to, integers value)
+{
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)value),
+                                    _mm256_extracti128_si256((__m256i)value, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packus_epi16(words, words));
+}
+
+#else
+
+/* Both give b if either is NaN. */
+INLINE vector larger(vector a, vector b)
+{
+    return choose(a > b, a, b);
+}
+
+INLINE vector smaller(vector a, vector b)
+{
+    return choose(a < b, a, b);
+}
+
+INLINE integers load_bytes(const uint8_t *from)
+{
+    return __builtin_convertvector(*(const narrow_integers *)from, integers);
+}
+
+INLINE void store_bytes(uint8_t *to, integers value)
+{
+    *(narrow_integers *)to = __builtin_convertvector(value, narrow_integers);
+}
+
+#endif

@@ -1,0 +1,21 @@
+interface = static_library('interface', 'checkpoints.c', 'run.c',
+  include_directories: includes, dependencies: core_dependencies,
+  gnu_symbol_visibility: 'hidden', pic: true)
+
+libfedavg = shared_library('fedavg', link_whole: interface, link_with: core,
+  dependencies: core_dependencies, version: '1.0.0', install: true)
+
+# A plain archive would export every internal name. So it is linked into one object first, in
+# which the hidden names can be made local.
+merged = custom_target(output: 'merged.o', input: [interface, core],
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@',
+    '-Wl,--no-whole-archive'])
+sealed = custom_target(output: 'fedavg.o', input: merged,
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+libfedavg_static = static_library('fedavg', sealed, link_language: 'c', install: true)
+
+install_headers('../../include/fedavg/fedavg.h', subdir: 'fedavg')
+import('pkgconfig').generate(name: 'fedavg',
+  description: 'Federated averaging through a shared directory',
+  libraries: ['-L${libdir}', '-lfedavg'], libraries_private: ['-lm', '-pthread'],
+  requires_private: ['jansson', 'libarchive', 'yaml-0.1', 'zlib'])

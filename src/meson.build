@@ -1,0 +1,71 @@
+# All that a participant needs in order to federate. It knows nothing of training.
+core = static_library('core',
+  files(
+    'aggregate/adaptive.c', 'aggregate/aggregator.c', 'aggregate/momentum.c', 'aggregate/robust.c',
+    'aggregate/strategy.c', 'aggregate/sum.c',
+    'base/error.c', 'base/host.c', 'base/json.c', 'base/memory.c', 'base/random.c', 'base/terminal.c',
+    'base/text.c',
+    'checkpoint/any_format.c', 'checkpoint/checkpoint.c', 'checkpoint/checksum.c',
+    'checkpoint/compare.c', 'checkpoint/dtype.c', 'checkpoint/pickle.c', 'checkpoint/pth_read.c',
+    'checkpoint/pth_write.c', 'checkpoint/safetensors_read.c', 'checkpoint/safetensors_write.c',
+    'config/check.c', 'config/config.c', 'config/keys.c', 'config/layers.c', 'config/settings.c',
+    'config/types.c', 'config/yaml.c',
+    'federation/cleanup.c', 'federation/combine.c', 'federation/federation.c', 'federation/head.c',
+    'federation/heartbeat.c', 'federation/names.c', 'federation/presence.c', 'federation/private.c',
+    'federation/roll_call.c', 'federation/round.c', 'federation/run.c', 'federation/steps.c',
+    'federation/store.c', 'federation/wait.c',
+    'fs/archive_writer.c', 'fs/directory.c', 'fs/file.c', 'fs/watch.c',
+    'worker/choices.c', 'worker/identity.c',
+  ),
+  include_directories: includes, dependencies: core_dependencies,
+  gnu_symbol_visibility: 'hidden', pic: true)
+
+# The kernels are compiled once for each instruction set.
+shared_kernels = files('kernels/channel.c', 'kernels/layout.c', 'kernels/set.c', 'kernels/update.c',
+  'kernels/window.c', 'kernels/winograd.c')
+own_product = files('kernels/multiply.c')
+kernel_flags = ['-ffp-contract=fast', '-Wno-psabi']
+kernel_sets = {'blas': [files('kernels/multiply_blas.c'), '-DLANES=4']}
+if host_machine.cpu_family() == 'x86_64'
+  kernel_sets += {
+    'avx2': [own_product, ['-DLANES=8', '-mavx2', '-mfma']],
+    'avx512': [own_product, ['-DLANES=16', '-mavx512f', '-mfma']],
+  }
+endif
+kernel_libraries = []
+foreach name, recipe : kernel_sets
+  kernel_libraries += static_library('kernels_' + name, shared_kernels, recipe[0],
+    c_args: [kernel_flags, '-DKERNEL_SET=' + name, recipe[1]],
+    include_directories: includes, dependencies: engine_dependencies)
+endforeach
+
+engine = static_library('engine',
+  files(
+    'aggregate/powersgd.c',
+    'base/pool.c',
+    'data/catalog.c', 'data/format.c', 'data/formats/cifar.c', 'data/formats/idx.c',
+    'data/formats/pack.c', 'data/formats/picture_files.c', 'data/jpeg.c', 'data/partition.c',
+    'data/pictures.c', 'data/png.c', 'data/raster.c',
+    'fs/walk.c',
+    'kernels/dispatch.c',
+    'nn/build.c', 'nn/links.c', 'nn/model.c', 'nn/network.c', 'nn/parameter.c', 'nn/plan.c',
+    'nn/layers/activation.c', 'nn/layers/batch_norm.c', 'nn/layers/convolution.c',
+    'nn/layers/convolution_depthwise.c', 'nn/layers/convolution_direct.c',
+    'nn/layers/convolution_picture.c', 'nn/layers/convolution_winograd.c', 'nn/layers/dropout.c',
+    'nn/layers/gate.c', 'nn/layers/in_blocks.c', 'nn/layers/pool.c',
+    'nn/models/custom.c', 'nn/models/efficientnet.c', 'nn/models/resnet.c', 'nn/models/simple_cnn.c',
+    'offline/audit.c', 'offline/average.c', 'offline/classifier.c', 'offline/inspect.c',
+    'offline/stored_run.c',
+    'report/csv.c', 'report/history.c', 'report/html.c', 'report/plot.c', 'report/status.c',
+    'report/suitability.c',
+    'train/batch.c', 'train/description.c', 'train/loss.c', 'train/optimizer.c', 'train/schedule.c',
+    'train/score.c', 'train/tensors.c',
+    'worker/journal.c', 'worker/kept.c', 'worker/lesson.c', 'worker/review.c', 'worker/setup.c',
+    'worker/site.c', 'worker/timetable.c', 'worker/worker.c',
+    'worker/plugins/auto_freeze.c', 'worker/plugins/averager.c', 'worker/plugins/drift_correction.c',
+    'worker/plugins/early_stop.c', 'worker/plugins/step_exchange.c',
+  ),
+  include_directories: includes, dependencies: engine_dependencies)
+
+internal = declare_dependency(link_with: [engine, kernel_libraries, core],
+  include_directories: includes, dependencies: engine_dependencies)

@@ -1,0 +1,151 @@
+/* Collects layers and parameters into a graph. */
+#include "nn/build.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "nn/layer.h"
+
+/* Indices of positions and rows are kept in 32 bits. */
+static const size_t most_elements = (size_t)1 << 28;
+
+void *build_abandon(struct network *network)
+{
+    network->build_failed = true;
+    return NULL;
+}
+
+void *build_fail(struct network *network, const char *format, ...)
+{
+    if (!network->build_failed) {
+        struct error *err = network->build_error;
+        *err = (struct error){.kind = ERROR_USAGE};
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(err->message, sizeof err->message, format, arguments);
+        va_end(arguments);
+    }
+    return build_abandon(network);
+}
+
+struct name name_of(const char *format, ...)
+{
+    struct name name;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name.text, sizeof name.text, format, arguments);
+    va_end(arguments);
+    return name;
+}
+
+struct network *network_begin(struct engine engine, size_t capacity, size_t channels, size_t height,
+                              size_t width, struct error *err)
+{
+    struct network *network = allocate(1, sizeof *network, err);
+    struct pass *pass = allocate(1, sizeof *pass, err);
+    if (!network || !pass) {
+        free(network);
+        free(pass);
+        return NULL;
+    }
+    pass->kernels = engine.kernels;
+    pass->pool = engine.pool;
+    network->engine = engine;
+    network->capacity = capacity;
+    network->pass = pass;
+    network->build_error = err;
+    network->input = (struct value){.channels = channels,
+                                    .height = height,
+                                    .width = width,
+                                    .plane = slab_stride(channels * height * width + 2),
+                                    .is_input = true};
+    return network;
+}
+
+void begin_block(struct network *network, const char *name)
+{
+    if (network->block_count == MOST_BLOCKS)
+        build_fail(network, "a model has at most %d top-level layers", MOST_BLOCKS);
+    else
+        snprintf(network->block_names[network->block_count++], sizeof network->block_names[0], "%s",
+                 name);
+}
+
+void *layer_append(struct network *network, const struct layer_type *type, size_t size,
+                   struct value *input, struct value shape)
+{
+    if (network->build_failed)
+        return NULL;
+    size_t positions = size_product(shape.height, shape.width);
+    if (size_product(positions, shape.channels) > most_elements)
+        return build_fail(network, "a layer's output of %zu x %zu x %zu is too large",
+                          shape.channels, shape.height, shape.width);
+
+    struct error *err = network->build_error;
+    struct layer **layers = grow(network->layers, &network->layer_capacity,
+                                 network->layer_count + 1, sizeof(struct layer *), err);
+    if (!layers)
+        return build_abandon(network);
+    network->layers = layers;
+    struct layer *layer = allocate(1, size, err);
+    struct value *output = allocate(1, sizeof *output, err);
+    if (!layer || !output) {
+        free(layer);
+        free(output);
+        return build_abandon(network);
+    }
+
+    *output = (struct value){.channels = shape.channels,
+                             .height = shape.height,
+                             .width = shape.width,
+                             .slab = slab_stride(network->capacity),
+                             .producer = network->layer_count};
+    output->plane = slab_stride(size_product(positions, output->slab / BLOCK));
+    *layer = (struct layer){.type = type,
+                            .pass = network->pass,
+                            .input = input,
+                            .output = output,
+                            .block = max_size(network->block_count, 1) - 1};
+    layers[network->layer_count++] = layer;
+    return layer;
+}
+
+struct parameter *layer_add_parameter(struct network *network, const char *prefix,
+                                      const char *suffix, struct parameter model)
+{
+    if (network->build_failed)
+        return NULL;
+    struct error *err = network->build_error;
+    struct parameter **parameters =
+        grow(network->parameters, &network->parameter_capacity, network->parameter_count + 1,
+             sizeof(struct parameter *), err);
+    if (!parameters)
+        return build_abandon(network);
+    network->parameters = parameters;
+    struct parameter *parameter = allocate(1, sizeof *parameter, err);
+    if (!parameter)
+        return build_abandon(network);
+
+    struct layer *layer = network->layers[network->layer_count - 1];
+    layer->has_weights = true;
+    *parameter = model;
+    snprintf(parameter->name, sizeof parameter->name, "%s.%s", prefix, suffix);
+    parameter->block = layer->block;
+    parameter->offset = network->parameter_floats;
+    network->parameter_floats = size_sum(network->parameter_floats, parameter_size(parameter));
+    parameters[network->parameter_count++] = parameter;
+    return parameter;
+}
+
+struct parameter *layer_add_vector(struct network *network, const char *prefix, const char *suffix,
+                                   enum role role, struct initializer initializer)
+{
+    size_t length = network->layers[network->layer_count - 1]->output->channels;
+    struct parameter model = {.role = role, .inputs = 1, .taps = 1, .initializer = initializer};
+    if (role != ROLE_COUNTER) {
+        model.rank = 1;
+        model.shape[0] = model.outputs = length;
+    }
+    return layer_add_parameter(network, prefix, suffix, model);
+}

@@ -1,0 +1,117 @@
+/* What a layer implements, and what the network lends it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "nn/network.h"
+
+/* One trip through the network. */
+struct pass {
+    const struct kernels *kernels;
+    struct pool *pool;
+    size_t batch;
+    struct random *random; /* NULL when scoring. */
+    const float *zeros;    /* A slab of them. */
+    float *workspace;      /* Shared by the threads; lost when the layer returns. */
+    float *scratch;        /* Private to a thread; lost when the task returns. */
+    size_t scratch_stride;
+    atomic_size_t multiply_adds;
+};
+
+/* In floats. */
+struct needs {
+    size_t saved, workspace, scratch;
+};
+
+/* The first member of each kind of layer. */
+struct layer {
+    const struct layer_type *type;
+    struct pass *pass;
+    struct value *input, *side, *output; /* `side` is a second input, or NULL. */
+    struct needs needs;
+    float *saved; /* Survives from the forward to the backward pass. */
+    size_t block;
+    bool has_weights;
+    bool add_to_input, add_to_side; /* A later layer has already written that gradient. */
+};
+
+struct layer_type {
+    void (*forward)(struct layer *layer);
+    /* Called if the output wants a gradient, and may overwrite that gradient. */
+    void (*backward)(struct layer *layer);
+    void (*release)(struct layer *layer); /* May be NULL. */
+    bool can_add_to_input;
+};
+
+/* An odd number of cache lines, so that slabs this far apart fall in different cache sets. */
+static inline size_t slab_stride(size_t rows)
+{
+    return size_product(rows | 1, BLOCK);
+}
+
+static inline float *layer_scratch(const struct layer *layer, size_t thread)
+{
+    return layer->pass->scratch + thread * layer->pass->scratch_stride;
+}
+
+static inline void layer_run(struct layer *layer, size_t tasks, task_function *function)
+{
+    pool_run(layer->pass->pool, tasks, function, layer);
+}
+
+static inline struct plane layer_plane(const struct layer *layer)
+{
+    return (struct plane){value_positions(layer->output), layer->pass->batch, layer->output->slab};
+}
+
+/* Matrix products are shared out in groups of columns, as wide as the kernel likes them. */
+struct group {
+    size_t first_block, blocks, columns;
+};
+
+static inline size_t group_blocks(const struct pass *pass)
+{
+    return pass->kernels->matrix->tile_columns / BLOCK;
+}
+
+static inline size_t group_count(const struct pass *pass, size_t columns)
+{
+    return divide_up(columns, pass->kernels->matrix->tile_columns);
+}
+
+static inline struct group group_at(const struct pass *pass, size_t columns, size_t index)
+{
+    size_t width = pass->kernels->matrix->tile_columns;
+    size_t left = min_size(width, columns - index * width);
+    return (struct group){index * width / BLOCK, divide_up(left, BLOCK), left};
+}
+
+static inline void pass_multiply(struct pass *pass, const struct product *product)
+{
+    size_t count = product->rows * product->columns * product->depth * product->term_count;
+    atomic_fetch_add_explicit(&pass->multiply_adds, count, memory_order_relaxed);
+    pass->kernels->matrix->multiply(product);
+}
+
+static inline void pass_multiply_one(struct pass *pass, struct product product, const float *a,
+                                     const float *b)
+{
+    const struct term term = {a, b};
+    product.terms = &term;
+    product.term_count = 1;
+    pass_multiply(pass, &product);
+}
+
+/* Appends a zeroed layer of `size` bytes whose output has the given shape, or reports NULL. */
+void *layer_append(struct network *network, const struct layer_type *type, size_t size,
+                   struct value *input, struct value shape);
+
+/* Appends "<prefix>.<suffix>" to the latest layer, as `model` describes it, or reports NULL. */
+struct parameter *layer_add_parameter(struct network *network, const char *prefix,
+                                      const char *suffix, struct parameter model);
+
+struct parameter *layer_add_vector(struct network *network, const char *prefix, const char *suffix,
+                                   enum role role, struct initializer initializer);
+
+/* Marks the build as failed, with `build_error` already set. Returns NULL. */
+void *build_abandon(struct network *network);

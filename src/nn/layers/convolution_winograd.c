@@ -1,0 +1,353 @@
+/* 3x3 convolutions of stride 1 with a quarter of the multiplications: Winograd's F(4x4, 3x3).
+ *
+ * The output is cut into tiles of 4x4. A tile's 6x6 inputs and the weights are each transformed to
+ * 36 *points*; one matrix product a point, transformed back, gives the tile. The backward pass
+ * runs the same steps in reverse, and reuses the transformed input.
+ *
+ * Tiles go through in *waves*, with their pictures stacked as the rows of one matrix, so that a
+ * small batch still has enough rows and a wave's points stay in the cache. */
+#include <string.h>
+
+#include "nn/layers/convolution.h"
+
+enum { TILE = 4, PATCH = 6, POINTS = PATCH * PATCH, TAPS = 9, WAVE_ROWS = 64 };
+
+/* This point goes into every output of its tile with weight 1, so it can carry the bias. */
+enum { BIAS_POINT = PATCH + 1 };
+
+struct wave {
+    const struct convolution *convolution;
+    struct pass *pass;
+    const struct value *x, *y;
+    size_t tiles_across, tile_total, most_tiles;
+    size_t slab;          /* Floats in one block of one point, for a full wave. */
+    size_t weight_stride; /* Floats from one point of the weights to the next. */
+    size_t first_tile, tiles;
+    float *inputs;           /* [input block][point][row][BLOCK] */
+    float *weights;          /* [point] of a blocked matrix; transposed in the backward pass. */
+    float *weight_gradients; /* [point] of a blocked [inputs][outputs] */
+    float *output_gradients; /* [output block][point][row][BLOCK] */
+};
+
+static struct wave first_wave(const struct convolution *convolution)
+{
+    const struct layer *layer = &convolution->layer;
+    struct wave wave = {.convolution = convolution,
+                        .pass = layer->pass,
+                        .x = layer->input,
+                        .y = layer->output,
+                        .tiles_across = divide_up(convolution->width, TILE)};
+    size_t capacity = wave.x->slab / BLOCK;
+    wave.tile_total = wave.tiles_across * divide_up(convolution->height, TILE);
+    wave.tiles = wave.most_tiles =
+        min_size(max_size((WAVE_ROWS + 4) / capacity, 1), wave.tile_total);
+    wave.slab = slab_stride(wave.most_tiles * capacity);
+    wave.weight_stride = slab_stride(value_blocks(wave.x) * value_blocks(wave.y) * BLOCK);
+    return wave;
+}
+
+static size_t block_stride(const struct wave *wave)
+{
+    return POINTS * wave->slab + BLOCK;
+}
+
+static struct wave start(const struct layer *layer)
+{
+    struct wave wave = first_wave((const struct convolution *)layer);
+    wave.inputs = layer->saved + convolution_choice_floats(wave.convolution);
+    wave.weights = layer->pass->workspace;
+    wave.weight_gradients = wave.weights + POINTS * wave.weight_stride;
+    wave.output_gradients = wave.weight_gradients + POINTS * wave.weight_stride;
+    return wave;
+}
+
+static void advance(struct wave *wave)
+{
+    wave->first_tile += wave->tiles;
+    wave->tiles = min_size(wave->most_tiles, wave->tile_total - wave->first_tile);
+    if (wave->pass->random && wave->y->wants_gradient)
+        wave->inputs += value_blocks(wave->x) * block_stride(wave);
+}
+
+static void spread(float **pointers, size_t count, float *first, size_t stride)
+{
+    for (size_t i = 0; i < count; i++)
+        pointers[i] = first + i * stride;
+}
+
+static void run_transform(transform_kernel *kernel, float **to, float **from, size_t count)
+{
+    kernel(to, (const float *const *)from, count);
+}
+
+/* Points at the slabs of a tile's `side` x `side` square that starts `margin` above and to the
+ * left of it. Those beyond the picture point at `outside`. */
+static void point_at_square(const struct wave *wave, float **pointers, size_t tile, size_t side,
+                            size_t margin, const struct value *value, float *plane, float *outside)
+{
+    size_t top = (wave->first_tile + tile) / wave->tiles_across * TILE - margin;
+    size_t left = (wave->first_tile + tile) % wave->tiles_across * TILE - margin;
+    for (size_t i = 0; i < side * side; i++) {
+        size_t row = top + i / side, column = left + i % side; /* Negative ones wrap to huge. */
+        bool inside = row < value->height && column < value->width;
+        pointers[i] = inside ? plane + (row * value->width + column) * value->slab : outside;
+    }
+}
+
+/* Finds one of the four pooled positions of a tile and its four slabs. False if it is cut off. */
+static bool find_quarter(const struct wave *wave, size_t tile, size_t quarter, float **slabs,
+                         float *square[4], size_t *position)
+{
+    size_t row = (wave->first_tile + tile) / wave->tiles_across * 2 + quarter / 2;
+    size_t column = (wave->first_tile + tile) % wave->tiles_across * 2 + quarter % 2;
+    for (size_t corner = 0; corner < 4; corner++)
+        square[corner] =
+            slabs[(quarter / 2 * 2 + corner / 2) * TILE + quarter % 2 * 2 + corner % 2];
+    *position = row * wave->y->width + column;
+    return row < wave->y->height && column < wave->y->width;
+}
+
+static void transform_weights_task(void *context, size_t block, size_t thread)
+{
+    (void)thread;
+    const struct wave *wave = context;
+    const struct parameter *weight = wave->convolution->weight;
+    size_t panel = weight->inputs * BLOCK;
+    float *taps[TAPS], *points[POINTS];
+    spread(taps, TAPS, weight->values + block * panel, parameter_tap_size(weight));
+    spread(points, POINTS, wave->weights + block * panel, wave->weight_stride);
+    run_transform(wave->pass->kernels->winograd->weight, points, taps, panel);
+}
+
+static void transform_input_task(void *context, size_t task, size_t thread)
+{
+    (void)thread;
+    const struct wave *wave = context;
+    size_t block = task / wave->tiles, tile = task % wave->tiles, count = wave->pass->batch * BLOCK;
+    float *slabs[POINTS], *points[POINTS];
+    point_at_square(wave, slabs, tile, PATCH, wave->convolution->window.padding, wave->x,
+                    wave->x->data + block * wave->x->plane, (float *)wave->pass->zeros);
+    spread(points, POINTS, wave->inputs + block * block_stride(wave) + tile * count, wave->slab);
+    run_transform(wave->pass->kernels->winograd->input, points, slabs, count);
+}
+
+/* `spare` has room for a tile's sixteen slabs. */
+static void write_tile(const struct wave *wave, size_t block, size_t tile, float *products,
+                       float *spare)
+{
+    const struct value *y = wave->y;
+    size_t count = wave->pass->batch * BLOCK, position;
+    float *slabs[TILE * TILE], *points[POINTS], *square[4];
+    if (wave->convolution->pooled)
+        spread(slabs, COUNT_OF(slabs), spare, y->slab);
+    else
+        point_at_square(wave, slabs, tile, TILE, 0, y, y->data + block * y->plane, spare);
+    spread(points, POINTS, products + tile * count, wave->slab);
+    run_transform(wave->pass->kernels->winograd->output, slabs, points, count);
+    for (size_t quarter = 0; wave->convolution->pooled && quarter < 4; quarter++)
+        if (find_quarter(wave, tile, quarter, slabs, square, &position))
+            convolution_pool(wave->convolution, block, position, (const float *const *)square);
+}
+
+static void output_task(void *context, size_t index, size_t thread)
+{
+    const struct wave *wave = context;
+    const struct group group = group_at(wave->pass, wave->y->channels, index);
+    const size_t panel = wave->x->channels * BLOCK, stride = block_stride(wave);
+    float *products = layer_scratch(&wave->convolution->layer, thread);
+    for (size_t point = 0; point < POINTS; point++) {
+        struct product product = {
+            .rows = wave->tiles * wave->pass->batch,
+            .columns = group.columns,
+            .depth = wave->x->channels,
+            .a_stride = stride,
+            .b_stride = panel,
+            .c_stride = stride,
+            .c = products + point * wave->slab,
+            .ahead = wave->weight_stride,
+            .bias =
+                point == BIAS_POINT ? convolution_bias(wave->convolution, group.first_block) : NULL,
+        };
+        pass_multiply_one(wave->pass, product, wave->inputs + point * wave->slab,
+                          wave->weights + point * wave->weight_stride + group.first_block * panel);
+    }
+    for (size_t i = 0; i < group.blocks; i++)
+        for (size_t tile = 0; tile < wave->tiles; tile++)
+            write_tile(wave, group.first_block + i, tile, products + i * stride,
+                       products + group.blocks * stride);
+}
+
+static void forward(struct layer *layer)
+{
+    struct wave wave = start(layer);
+    struct pool *pool = wave.pass->pool;
+    pool_run(pool, value_blocks(wave.y), transform_weights_task, &wave);
+    for (; wave.tiles > 0; advance(&wave)) {
+        pool_run(pool, value_blocks(wave.x) * wave.tiles, transform_input_task, &wave);
+        pool_run(pool, group_count(wave.pass, wave.y->channels), output_task, &wave);
+    }
+}
+
+static void transform_transposed_weights_task(void *context, size_t block, size_t thread)
+{
+    const struct wave *wave = context;
+    size_t panel = round_up(wave->y->channels, BLOCK) * BLOCK;
+    float *taps[TAPS], *points[POINTS];
+    spread(taps, TAPS, layer_scratch(&wave->convolution->layer, thread), panel + BLOCK);
+    for (size_t tap = 0; tap < TAPS; tap++)
+        convolution_transpose_tap(wave->convolution, taps[tap], tap,
+                                  (struct group){block, 1, BLOCK});
+    spread(points, POINTS, wave->weights + block * panel, wave->weight_stride);
+    run_transform(wave->pass->kernels->winograd->weight, points, taps, panel);
+}
+
+static void read_tile_gradient(const struct wave *wave, size_t block, size_t tile, float *spare)
+{
+    const struct value *y = wave->y;
+    size_t count = wave->pass->batch * BLOCK, position;
+    float *slabs[TILE * TILE], *points[POINTS], *square[4];
+    if (wave->convolution->pooled)
+        spread(slabs, COUNT_OF(slabs), spare, y->slab);
+    else
+        point_at_square(wave, slabs, tile, TILE, 0, y, y->gradient + block * y->plane,
+                        (float *)wave->pass->zeros);
+    for (size_t quarter = 0; wave->convolution->pooled && quarter < 4; quarter++) {
+        if (find_quarter(wave, tile, quarter, slabs, square, &position))
+            convolution_unpool(wave->convolution, block, position, square);
+        else
+            for (size_t corner = 0; corner < 4; corner++)
+                memset(square[corner], 0, count * sizeof(float));
+    }
+    spread(points, POINTS, wave->output_gradients + block * block_stride(wave) + tile * count,
+           wave->slab);
+    run_transform(wave->pass->kernels->winograd->output_gradient, points, slabs, count);
+}
+
+static void weight_gradient_task(void *context, size_t index, size_t thread)
+{
+    const struct wave *wave = context;
+    const struct parameter *bias = wave->convolution->bias;
+    const struct group group = group_at(wave->pass, wave->y->channels, index);
+    const size_t panel = wave->x->channels * BLOCK, stride = block_stride(wave);
+    const size_t rows = wave->tiles * wave->pass->batch;
+    const float *gradients = wave->output_gradients + group.first_block * stride;
+
+    for (size_t i = 0; i < group.blocks; i++) {
+        size_t block = group.first_block + i;
+        for (size_t tile = 0; tile < wave->tiles; tile++)
+            read_tile_gradient(wave, block, tile, layer_scratch(&wave->convolution->layer, thread));
+        if (bias && wave->first_tile == 0)
+            memset(bias->gradient + block * BLOCK, 0, BLOCK * sizeof(float));
+        if (bias)
+            wave->pass->kernels->window->sum_rows(bias->gradient + block * BLOCK,
+                                                  gradients + i * stride + BIAS_POINT * wave->slab,
+                                                  rows);
+    }
+    for (size_t point = 0; point < POINTS; point++) {
+        struct product product = {
+            .rows = wave->x->channels,
+            .columns = group.columns,
+            .depth = rows,
+            .a_stride = stride,
+            .a_transposed = true,
+            .b_stride = stride,
+            .c_stride = panel,
+            .c = wave->weight_gradients + point * wave->weight_stride + group.first_block * panel,
+            .add = wave->first_tile > 0,
+        };
+        pass_multiply_one(wave->pass, product, wave->inputs + point * wave->slab,
+                          gradients + point * wave->slab);
+    }
+    if (wave->first_tile + wave->tiles < wave->tile_total)
+        return;
+
+    const struct parameter *weight = wave->convolution->weight;
+    float *taps[TAPS], *points[POINTS];
+    spread(taps, TAPS, weight->gradient + group.first_block * panel, parameter_tap_size(weight));
+    spread(points, POINTS, wave->weight_gradients + group.first_block * panel, wave->weight_stride);
+    run_transform(wave->pass->kernels->winograd->weight_gradient, taps, points,
+                  group.blocks * panel);
+}
+
+/* Patches overlap by two, so each adds to the gradient; the first to reach a slab clears it. */
+static void add_tile_gradient(const struct wave *wave, size_t block, size_t tile, float *products,
+                              float *spare)
+{
+    const struct layer *layer = &wave->convolution->layer;
+    size_t count = wave->pass->batch * BLOCK, index = wave->first_tile + tile;
+    size_t new_top = index < wave->tiles_across ? 0 : 2,
+           new_left = index % wave->tiles_across ? 2 : 0;
+    float *slabs[POINTS], *points[POINTS];
+    point_at_square(wave, slabs, tile, PATCH, wave->convolution->window.padding, wave->x,
+                    wave->x->gradient + block * wave->x->plane, spare);
+    for (size_t i = 0; i < POINTS && !layer->add_to_input; i++)
+        if (i / PATCH >= new_top && i % PATCH >= new_left && slabs[i] != spare)
+            memset(slabs[i], 0, count * sizeof(float));
+    spread(points, POINTS, products + tile * count, wave->slab);
+    run_transform(wave->pass->kernels->winograd->input_gradient, slabs, points, count);
+}
+
+static void input_gradient_task(void *context, size_t index, size_t thread)
+{
+    const struct wave *wave = context;
+    const struct group group = group_at(wave->pass, wave->x->channels, index);
+    const size_t panel = round_up(wave->y->channels, BLOCK) * BLOCK, stride = block_stride(wave);
+    float *products = layer_scratch(&wave->convolution->layer, thread);
+    for (size_t point = 0; point < POINTS; point++) {
+        struct product product = {
+            .rows = wave->tiles * wave->pass->batch,
+            .columns = group.columns,
+            .depth = wave->y->channels,
+            .a_stride = stride,
+            .b_stride = panel,
+            .c_stride = stride,
+            .c = products + point * wave->slab,
+            .ahead = wave->weight_stride,
+        };
+        pass_multiply_one(wave->pass, product, wave->output_gradients + point * wave->slab,
+                          wave->weights + point * wave->weight_stride + group.first_block * panel);
+    }
+    for (size_t i = 0; i < group.blocks; i++)
+        for (size_t tile = 0; tile < wave->tiles; tile++)
+            add_tile_gradient(wave, group.first_block + i, tile, products + i * stride,
+                              products + group.blocks * stride);
+}
+
+static void backward(struct layer *layer)
+{
+    struct wave wave = start(layer);
+    struct pool *pool = wave.pass->pool;
+    if (wave.x->wants_gradient)
+        pool_run(pool, value_blocks(wave.x), transform_transposed_weights_task, &wave);
+    for (; wave.tiles > 0; advance(&wave)) {
+        pool_run(pool, group_count(wave.pass, wave.y->channels), weight_gradient_task, &wave);
+        if (wave.x->wants_gradient)
+            pool_run(pool, group_count(wave.pass, wave.x->channels), input_gradient_task, &wave);
+    }
+}
+
+static bool suits(const struct value *x, const struct convolution_options *options)
+{
+    const struct window window = options->window;
+    return window.height == 3 && window.width == 3 && window.stride == 1 && window.padding <= 1 &&
+           min_size(x->height, x->width) + 2 * window.padding >= PATCH;
+}
+
+static bool prepare(struct network *network, struct convolution *convolution)
+{
+    const struct wave wave = first_wave(convolution);
+    struct needs *needs = &convolution->layer.needs;
+    size_t stride = block_stride(&wave), waves = divide_up(wave.tile_total, wave.most_tiles);
+    needs->saved = size_sum(needs->saved, size_product(waves * value_blocks(wave.x), stride));
+    needs->workspace = 2 * (POINTS * wave.weight_stride) + value_blocks(wave.y) * stride;
+    needs->scratch = max_size(group_blocks(network->pass) * stride + wave.y->slab * TILE * TILE,
+                              TAPS * (round_up(wave.y->channels, BLOCK) + 1) * BLOCK);
+    return true;
+}
+
+const struct method winograd_method = {
+    .type = {forward, backward, convolution_release, .can_add_to_input = true},
+    .suits = suits,
+    .prepare = prepare,
+    .can_pool = true,
+};

@@ -1,0 +1,92 @@
+/* Dropout of single values, or of whole pictures. layer.saved holds the mask. */
+#include <string.h>
+
+#include "nn/build.h"
+#include "nn/layer.h"
+
+struct dropout {
+    struct layer layer;
+    double probability;
+    bool whole_pictures; /* Then one slab of the mask serves every position and block. */
+};
+
+static void draw_rows(const struct dropout *self, float *mask)
+{
+    struct random *random = self->layer.pass->random;
+    const uint32_t threshold = (uint32_t)(self->probability * 0x1p32);
+    const float kept = (float)(1 / (1 - self->probability));
+    for (size_t row = 0; row < self->layer.pass->batch; row++, mask += BLOCK) {
+        uint32_t draws[BLOCK];
+        for (size_t lane = 0; lane < BLOCK; lane++)
+            draws[lane] =
+                lane > 0 && self->whole_pictures ? draws[0] : (uint32_t)random_bits(random);
+        for (size_t lane = 0; lane < BLOCK; lane++)
+            mask[lane] = draws[lane] < threshold ? 0 : kept;
+    }
+}
+
+static void apply_mask(const struct dropout *self, size_t block, float *to, const float *from,
+                       bool add)
+{
+    const struct layer *layer = &self->layer;
+    const struct pass *pass = layer->pass;
+    for (size_t position = 0; position < value_positions(layer->output); position++) {
+        size_t at = value_offset(layer->output, block, position), count = pass->batch * BLOCK;
+        if (pass->random)
+            pass->kernels->window->modulate(
+                to + at, from + at, layer->saved + (self->whole_pictures ? 0 : at), add, count);
+        else
+            memcpy(to + at, from + at, count * sizeof *to);
+    }
+}
+
+static void forward_task(void *context, size_t block, size_t thread)
+{
+    (void)thread;
+    const struct layer *layer = context;
+    apply_mask(context, block, layer->output->data, layer->input->data, false);
+}
+
+static void forward(struct layer *layer)
+{
+    const struct dropout *self = (struct dropout *)layer;
+    const struct value *y = layer->output;
+    size_t positions = value_positions(y);
+    size_t slabs = self->whole_pictures ? 1 : value_blocks(y) * positions;
+    for (size_t slab = 0; layer->pass->random && slab < slabs; slab++)
+        draw_rows(self, layer->saved + value_offset(y, slab / positions, slab % positions));
+    layer_run(layer, value_blocks(y), forward_task);
+}
+
+static void backward_task(void *context, size_t block, size_t thread)
+{
+    (void)thread;
+    const struct layer *layer = context;
+    apply_mask(context, block, layer->input->gradient, layer->output->gradient,
+               layer->add_to_input);
+}
+
+static void backward(struct layer *layer)
+{
+    layer_run(layer, value_blocks(layer->output), backward_task);
+}
+
+static const struct layer_type dropout_type = {forward, backward, .can_add_to_input = true};
+
+struct value *add_dropout(struct network *network, struct value *x, double probability,
+                          bool whole_pictures)
+{
+    if (!x || probability == 0)
+        return x;
+    if (!(probability > 0 && probability < 1))
+        return build_fail(network, "a dropout probability must be at least 0 and below 1");
+    struct dropout *self =
+        layer_append(network, &dropout_type, sizeof *self, in_blocks(network, x), *x);
+    if (!self)
+        return NULL;
+    struct value *y = self->layer.output;
+    self->probability = probability;
+    self->whole_pictures = whole_pictures;
+    self->layer.needs.saved = whole_pictures ? y->slab : size_product(value_blocks(y), y->plane);
+    return y;
+}

@@ -1,0 +1,81 @@
+#include "nn/network.h"
+
+#include <stdlib.h>
+
+#include "nn/layer.h"
+
+void network_destroy(struct network *network)
+{
+    if (!network)
+        return;
+    for (size_t i = 0; i < network->layer_count; i++) {
+        struct layer *layer = network->layers[i];
+        if (layer->type->release)
+            layer->type->release(layer);
+        free(layer->output);
+        free(layer);
+    }
+    for (size_t i = 0; i < network->parameter_count; i++) {
+        free(network->parameters[i]->dead_taps);
+        free(network->parameters[i]);
+    }
+    pages_release(&network->memory);
+    free(network->layers);
+    free(network->parameters);
+    free(network->pass);
+    free(network);
+}
+
+void network_initialize(struct network *network, uint64_t seed)
+{
+    for (size_t i = 0; i < network->parameter_count; i++) {
+        struct random random = random_stream(seed, 0, i, PURPOSE_WEIGHTS);
+
+        parameter_initialize(network->parameters[i], &random);
+    }
+}
+
+void network_freeze(struct network *network, size_t blocks)
+{
+    network->frozen_blocks = blocks;
+    for (size_t i = 0; i < network->layer_count; i++) {
+        const struct layer *layer = network->layers[i];
+        layer->output->wants_gradient = (layer->has_weights && layer->block >= blocks) ||
+                                        layer->input->wants_gradient ||
+                                        (layer->side && layer->side->wants_gradient);
+    }
+}
+
+static bool backward_pass_reads(const struct network *network, const struct value *value)
+{
+    return value->wants_gradient || (value->last_use < network->layer_count &&
+                                     network->layers[value->last_use]->output->wants_gradient);
+}
+
+void network_forward(struct network *network, size_t batch, struct random *random)
+{
+    network->pass->batch = batch;
+    network->pass->random = random;
+    for (size_t i = 0; i < network->layer_count; i++) {
+        struct layer *layer = network->layers[i];
+        struct value *output = layer->output;
+        /* Data that die young go through the gradients' shared memory, which stays in cache. */
+        output->data =
+            random && backward_pass_reads(network, output) ? output->kept : output->gradient;
+        layer->type->forward(layer);
+    }
+}
+
+void network_backward(struct network *network)
+{
+    for (size_t i = network->layer_count; i-- > 0;) {
+        struct layer *layer = network->layers[i];
+        if (layer->output->wants_gradient)
+            layer->type->backward(layer);
+    }
+}
+
+double network_operations(const struct network *network)
+{
+    return 2 * (double)network->pass->multiply_adds;
+}

@@ -1,0 +1,59 @@
+/* A named tensor of the model, kept in the layout that the kernels read. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "kernels/kernels.h"
+
+enum role {
+    ROLE_WEIGHT,    /* Has a gradient. */
+    ROLE_STATISTIC, /* A running mean or variance. */
+    ROLE_COUNTER,   /* A scalar integer, held in `counter`. */
+};
+
+struct initializer {
+    enum { INITIAL_CONSTANT, INITIAL_UNIFORM, INITIAL_NORMAL } kind;
+    double size; /* The constant, the bound, or the standard deviation. */
+};
+
+/* PyTorch stores [outputs][inputs][taps]. Ours is, for each tap, a blocked [inputs][outputs]
+ * matrix, with zeros in the padding. A vector has one input and one tap. */
+struct parameter {
+    char name[96];
+    enum role role;
+    size_t rank, shape[4]; /* As PyTorch sees it. */
+    size_t outputs, inputs, taps;
+    bool *dead_taps; /* Taps that only ever meet padding, so their gradient is zero. May be NULL. */
+    struct initializer initializer;
+    size_t block;  /* The top-level block of the model that it belongs to. */
+    size_t offset; /* Of its values, in any array that is laid out like the model's. */
+    float *values, *gradient;
+    int64_t counter;
+};
+
+static inline size_t parameter_tap_size(const struct parameter *parameter)
+{
+    return size_product(round_up(parameter->outputs, BLOCK), parameter->inputs);
+}
+
+/* In floats, padding included. */
+static inline size_t parameter_size(const struct parameter *parameter)
+{
+    return size_product(parameter_tap_size(parameter), parameter->taps);
+}
+
+static inline size_t parameter_elements(const struct parameter *parameter)
+{
+    return parameter->outputs * parameter->inputs * parameter->taps;
+}
+
+static inline bool parameter_tap_is_dead(const struct parameter *parameter, size_t tap)
+{
+    return parameter->dead_taps && parameter->dead_taps[tap];
+}
+
+/* Convert the values, or anything shaped like them, from and to PyTorch's order. */
+void parameter_pack(const struct parameter *parameter, float *packed, const float *plain);
+void parameter_unpack(const struct parameter *parameter, float *plain, const float *packed);
+
+void parameter_initialize(struct parameter *parameter, struct random *random);

@@ -1,0 +1,131 @@
+/* Lays out a finished graph in one reservation of memory. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "nn/build.h"
+#include "nn/layer.h"
+
+static size_t value_size(const struct value *value)
+{
+    return size_product(value_blocks(value), value->plane);
+}
+
+static void trace_uses(struct network *network)
+{
+    network->output->last_use = network->layer_count;
+    for (size_t i = 0; i < network->layer_count; i++) {
+        struct layer *layer = network->layers[i];
+        layer->input->last_use = max_size(layer->input->last_use, i);
+        if (layer->side)
+            layer->side->last_use = i;
+    }
+    for (size_t i = 0; i < network->layer_count; i++) {
+        struct layer *layer = network->layers[i];
+        layer->add_to_side = layer->side && layer->side->last_use > i;
+        layer->add_to_input = layer->input->last_use > i && !layer->input->is_input;
+        assert(!layer->add_to_input || layer->type->can_add_to_input);
+    }
+}
+
+/* A gradient lives from its value's last use back to its producer, so most can share memory.
+ * Gives each the lowest offset that is free for that time, and returns the total. */
+static size_t share_gradients(const struct network *network, size_t *offsets)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < network->layer_count; i++) {
+        size_t size = value_size(network->layers[i]->output), start = 0;
+        for (size_t earlier = 0; earlier < i && start < SIZE_MAX;) {
+            const struct value *other = network->layers[earlier]->output;
+            size_t end = size_sum(offsets[earlier], value_size(other));
+            bool clash =
+                other->last_use >= i && start < end && offsets[earlier] < size_sum(start, size);
+            start = clash ? end : start;
+            earlier = clash ? 0 : earlier + 1;
+        }
+        offsets[i] = start;
+        total = max_size(total, size_sum(start, size));
+    }
+    return total;
+}
+
+/* Hands out floats from `start`. With no start it only measures. */
+struct arena {
+    float *start;
+    size_t used;
+};
+
+static float *take(struct arena *arena, size_t floats)
+{
+    float *taken = arena->start ? arena->start + arena->used : NULL;
+    arena->used = size_sum(arena->used, slab_stride(divide_up(floats, BLOCK)));
+    return taken;
+}
+
+static void lay_out(struct network *network, struct arena *arena, size_t *offsets)
+{
+    struct pass *pass = network->pass;
+    size_t workspace = 0, scratch = 0;
+    network->values = take(arena, network->parameter_floats);
+    network->gradients = take(arena, network->parameter_floats);
+    network->input.data =
+        take(arena, size_product(divide_up(network->capacity, BLOCK), network->input.plane));
+    float *shared = take(arena, share_gradients(network, offsets));
+    for (size_t i = 0; i < network->layer_count; i++) {
+        struct layer *layer = network->layers[i];
+        layer->output->kept = take(arena, value_size(layer->output));
+        layer->output->gradient = shared ? shared + offsets[i] : NULL;
+        layer->saved = take(arena, layer->needs.saved);
+        workspace = max_size(workspace, layer->needs.workspace);
+        scratch = max_size(scratch, layer->needs.scratch);
+    }
+    pass->zeros = take(arena, slab_stride(network->capacity));
+    pass->workspace = take(arena, workspace);
+    pass->scratch_stride = round_up(scratch, BLOCK);
+    pass->scratch = take(arena, size_product(pass->scratch_stride, pool_capacity(pass->pool)));
+}
+
+static void write_row_of_ones(struct network *network)
+{
+    struct value *input = &network->input;
+    size_t row = input->channels * value_positions(input) + 1;
+    for (size_t picture = 0; picture < network->capacity; picture++)
+        input->data[value_index(input, picture, 0, row)] = 1;
+}
+
+static bool reserve(struct network *network, struct error *err)
+{
+    size_t *offsets = allocate(network->layer_count, sizeof *offsets, err);
+    if (!offsets)
+        return false;
+    struct arena measured = {0};
+    lay_out(network, &measured, offsets);
+    bool reserved =
+        pages_reserve(&network->memory, size_product(measured.used, sizeof(float)), err);
+    if (reserved)
+        lay_out(network, &(struct arena){network->memory.start, 0}, offsets);
+    free(offsets);
+    return reserved ||
+           fail_within(err, "the model does not fit with batches of %zu", network->capacity);
+}
+
+struct network *network_finish(struct network *network, struct value *output)
+{
+    if (network->parameter_count == 0)
+        build_fail(network, "the model has nothing to train");
+    network->output = output;
+    if (!network->build_failed)
+        trace_uses(network);
+    if (network->build_failed || !reserve(network, network->build_error)) {
+        network_destroy(network);
+        return NULL;
+    }
+    for (size_t i = 0; i < network->parameter_count; i++) {
+        struct parameter *parameter = network->parameters[i];
+        parameter->values = network->values + parameter->offset;
+        parameter->gradient = network->gradients + parameter->offset;
+    }
+    write_row_of_ones(network);
+    network_freeze(network, 0);
+    network->build_error = NULL;
+    return network;
+}

@@ -1,0 +1,120 @@
+#include "offline/classifier.h"
+
+#include <stdlib.h>
+
+#include "checkpoint/any_format.h"
+#include "data/raster.h"
+#include "train/loss.h"
+#include "train/score.h"
+#include "train/tensors.h"
+
+/* Pixels in a batch: 64 pictures of 32x32, and fewer of larger ones. */
+enum { BATCH_PIXELS = 1 << 16, LEAST_BATCH = 8 };
+
+static bool describe(struct classifier *self, const struct checkpoint *checkpoint, const char *path,
+                     struct error *err)
+{
+    if (description_read(&self->description, checkpoint, err))
+        return true;
+    error_append(err, "; name one of ours for the same model with --like");
+    return fail_within(err, "%s", path);
+}
+
+bool classifier_open(struct classifier *self, const char *path, const char *like, size_t threads,
+                     struct error *err)
+{
+    *self = (struct classifier){0};
+    struct checkpoint *checkpoint = checkpoint_load(path, err), *other = NULL;
+    bool opened = checkpoint && (!like || (other = checkpoint_load(like, err))) &&
+                  describe(self, like ? other : checkpoint, like ? like : path, err) &&
+                  (self->engine.kernels = kernels_choose(err)) &&
+                  (self->engine.pool = pool_create(threads, err));
+    if (opened) {
+        const struct model_options options = description_model(&self->description);
+        const size_t batch = min_size(
+            max_size(BATCH_PIXELS / (options.image_size * options.image_size), LEAST_BATCH), 64);
+        opened = ((self->network = model_create(&options, self->engine, batch, err)) &&
+                  state_dict_import_foreign(self->network, model_find(options.name), checkpoint,
+                                            NULL, err)) ||
+                 fail_within(err, "%s", path);
+    }
+    checkpoint_destroy(checkpoint);
+    checkpoint_destroy(other);
+    return opened;
+}
+
+void classifier_close(struct classifier *self)
+{
+    network_destroy(self->network);
+    pool_destroy(self->engine.pool);
+    description_release(&self->description);
+}
+
+json_t *classifier_score(struct classifier *self, const char *path, struct error *err)
+{
+    const struct description *description = &self->description;
+    struct catalog *catalog = catalog_scan(path, NULL, err);
+    if (!catalog)
+        return NULL;
+    const enum split split = catalog->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : SPLIT_TRAIN;
+    struct pictures pictures = {0};
+    json_t *result = NULL;
+    if ((catalog->counts[split] > 0 || fail(err, "%s holds no pictures", path)) &&
+        catalog_relabel(catalog, description->classes, err) &&
+        pictures_load(&pictures, catalog, split, NULL, catalog->counts[split],
+                      description->image_size, err))
+        result = score_pictures(self->network, &pictures, description->classes,
+                                &description->normalization, NULL, err);
+    json_object_set_new(result, "file", json_safe_string(path));
+    json_object_set_new(result, "data", json_string(split == SPLIT_TEST ? "test" : "all"));
+    pictures_release(&pictures);
+    catalog_destroy(catalog);
+    return result;
+}
+
+static json_t *list_top(const struct classifier *self, const char *path, size_t top,
+                        double *probabilities, struct error *err)
+{
+    const size_t classes = self->network->output->channels;
+    json_t *result = json_pack("{so s[]}", "file", json_safe_string(path), "top");
+    loss_probabilities(self->network->output, 0, probabilities);
+    for (size_t place = 0; place < min_size(top, classes); place++) {
+        size_t best = 0;
+        for (size_t class = 1; class < classes; class ++)
+            best = probabilities[class] > probabilities[best] ? class : best;
+        json_t *entry =
+            json_pack("{sO so}", "class", json_array_get(self->description.classes, best),
+                      "probability", json_real_or_null(probabilities[best]));
+        if (json_array_append_new(json_object_get(result, "top"), entry) != 0) {
+            error_set(err, ERROR_FAILED, 0, "out of memory");
+            json_decref(result);
+            return NULL;
+        }
+        probabilities[best] = -1;
+    }
+    return result;
+}
+
+json_t *classifier_classify(struct classifier *self, const char *path, size_t top,
+                            struct error *err)
+{
+    struct bytes file = {0}, storage = {0};
+    struct raster raster;
+    struct pictures picture = {0};
+    json_t *result = NULL;
+    double *probabilities = allocate(self->network->output->channels, sizeof *probabilities, err);
+    if (probabilities && file_read(user_paths(), path, MOST_DATA_FILE_BYTES, &file, err) &&
+        (raster_decode(&raster, &storage, &file, err) || fail_within(err, "%s", path)) &&
+        pictures_reserve(&picture, 1, self->description.image_size, err) &&
+        raster_fit(&raster, picture.pixels, picture.side, err)) {
+        batch_fill(&self->network->input, &picture, NULL, 1, &self->description.normalization,
+                   (struct augmentation){0});
+        network_forward(self->network, 1, NULL);
+        result = list_top(self, path, top, probabilities, err);
+    }
+    pictures_release(&picture);
+    free(probabilities);
+    free(file.data);
+    free(storage.data);
+    return result;
+}

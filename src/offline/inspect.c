@@ -1,0 +1,149 @@
+#include "offline/inspect.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/any_format.h"
+#include "checkpoint/compare.h"
+
+enum { SLICE = 4096 };
+
+/* Sums are taken from the first finite value, so that a large mean does not drown the spread. */
+struct statistics {
+    double least, most, pivot, sum, squares;
+    size_t finite, nan;
+};
+
+static void gather(struct statistics *statistics, const double *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        statistics->nan += isnan(values[i]) != 0;
+        if (!isfinite(values[i]))
+            continue;
+        if (statistics->finite++ == 0)
+            statistics->least = statistics->most = statistics->pivot = values[i];
+        statistics->least = values[i] < statistics->least ? values[i] : statistics->least;
+        statistics->most = values[i] > statistics->most ? values[i] : statistics->most;
+        statistics->sum += values[i] - statistics->pivot;
+        statistics->squares += (values[i] - statistics->pivot) * (values[i] - statistics->pivot);
+    }
+}
+
+static bool add_tensor(json_t *list, const struct stored *file, const struct tensor *tensor,
+                       struct error *err)
+{
+    struct statistics seen = {NAN, NAN};
+    const size_t count = tensor->dtype->kind == NUMBER_OPAQUE ? 0 : tensor->count;
+    for (size_t at = 0; at < count; at += SLICE) {
+        double raw[SLICE], values[SLICE];
+        size_t size = min_size(SLICE, count - at);
+        if (!stored_read(file, tensor, at, size, raw, err))
+            return false;
+        dtype_decode(tensor->dtype, values, raw, size);
+        gather(&seen, values, size);
+    }
+    const double offset = seen.sum / (double)seen.finite;
+    json_t *entry = json_pack(
+        "{so ss so so so so so sI sI sb}", "name", json_safe_string(tensor->name), "dtype",
+        tensor->dtype->name, "shape", tensor_shape_json(tensor), "min",
+        json_real_or_null(seen.least), "max", json_real_or_null(seen.most), "mean",
+        json_real_or_null(seen.pivot + offset), "std",
+        json_real_or_null(sqrt(fabs(seen.squares / (double)seen.finite - offset * offset))), "nan",
+        (json_int_t)seen.nan, "infinite", (json_int_t)(count - seen.finite - seen.nan), "all_zero",
+        seen.finite == count && seen.least == 0 && seen.most == 0);
+    return json_array_append_new(list, entry) == 0 || fail_memory(err);
+}
+
+json_t *inspect_checkpoint(const char *path, struct error *err)
+{
+    struct stored file;
+    json_t *tensors = json_array(), *facts = NULL;
+    bool read = stored_open(&file, user_paths(), path, err);
+    size_t elements = 0;
+    for (size_t i = 0; read && i < file.checkpoint->count; i++) {
+        elements += file.checkpoint->tensors[i].count;
+        read = add_tensor(tensors, &file, &file.checkpoint->tensors[i], err);
+    }
+    if (read && !(facts = json_pack("{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
+                                    file.has_checksum, "elements", (json_int_t)elements, "metadata",
+                                    file.checkpoint->metadata, "tensors", tensors)))
+        error_set(err, ERROR_FAILED, 0, "out of memory");
+    json_decref(tensors);
+    stored_close(&file);
+    return facts;
+}
+
+static bool measure(struct comparison *comparison, const struct stored files[2],
+                    const struct tensor *first, const struct tensor *second, struct error *err)
+{
+    for (size_t at = 0; at < first->count; at += SLICE) {
+        double a[SLICE], b[SLICE];
+        size_t size = min_size(SLICE, first->count - at);
+        if (!stored_read(&files[0], first, at, size, a, err) ||
+            !stored_read(&files[1], second, at, size, b, err))
+            return false;
+        if (first->dtype->kind != NUMBER_OPAQUE)
+            compare_slices(comparison, first->dtype, a, second->dtype, b, size);
+        else if (memcmp(a, b, size * first->dtype->bits / 8) != 0)
+            comparison->largest_difference = INFINITY;
+    }
+    return true;
+}
+
+static const char *find_mismatch(const struct tensor *first, const struct tensor *second)
+{
+    if (!first || !second)
+        return first ? "only in the first" : "only in the second";
+    if (!tensor_same_shape(first, second))
+        return "shapes differ";
+    bool opaque = first->dtype->kind == NUMBER_OPAQUE || second->dtype->kind == NUMBER_OPAQUE;
+    return opaque && first->dtype != second->dtype ? "types differ" : NULL;
+}
+
+static bool add_pair(json_t *result, const struct stored files[2], const char *name,
+                     double tolerance, struct error *err)
+{
+    const struct tensor *first = checkpoint_find(files[0].checkpoint, name),
+                        *second = checkpoint_find(files[1].checkpoint, name);
+    const char *mismatch = find_mismatch(first, second);
+    struct comparison sums = {0};
+    if (!mismatch && !measure(&sums, files, first, second, err))
+        return false;
+    const bool same = !mismatch && sums.largest_difference <= tolerance;
+    const double distance = sqrt(sums.difference_squares);
+    json_t *entry =
+        mismatch
+            ? json_pack("{so sb ss}", "name", json_safe_string(name), "same", same, "mismatch",
+                        mismatch)
+            : json_pack("{so sb so so so so}", "name", json_safe_string(name), "same", same,
+                        "distance", json_real_or_null(distance), "relative",
+                        json_real_or_null(distance == 0 ? 0 : distance / sqrt(sums.first_squares)),
+                        "largest", json_real_or_null(sums.largest_difference), "cosine",
+                        json_real_or_null(sums.products /
+                                          sqrt(sums.first_squares * sums.second_squares)));
+    return (json_array_append_new(json_object_get(result, "tensors"), entry) == 0 &&
+            (same || json_object_set_new(result, "same", json_false()) == 0)) ||
+           fail_memory(err);
+}
+
+json_t *compare_checkpoints(const char *first, const char *second, double tolerance,
+                            struct error *err)
+{
+    struct stored files[2] = {0};
+    json_t *result = json_pack("{sb s[]}", "same", 1, "tensors");
+    bool going = stored_open(&files[0], user_paths(), first, err) &&
+                 stored_open(&files[1], user_paths(), second, err);
+    for (size_t side = 0; side < 2; side++) {
+        for (size_t i = 0; going && i < files[side].checkpoint->count; i++) {
+            const char *name = files[side].checkpoint->tensors[i].name;
+            if (side == 0 || !checkpoint_find(files[0].checkpoint, name))
+                going = add_pair(result, files, name, tolerance, err);
+        }
+    }
+    stored_close(&files[0]);
+    stored_close(&files[1]);
+    if (going)
+        return result;
+    json_decref(result);
+    return NULL;
+}

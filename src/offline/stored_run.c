@@ -1,0 +1,74 @@
+#include "offline/stored_run.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "federation/federation.h"
+
+bool stored_run_open(struct stored_run *run, const char *path, struct error *err)
+{
+    *run = (struct stored_run){directory_open(path, false, err)};
+    json_t *file = run->directory ? file_read_json(run->directory, RUN_FILE, err) : NULL;
+    if (!file)
+        return run->directory && err->code == ENOENT &&
+               fail(err, "%s holds no run: it has no " RUN_FILE, path);
+    snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
+    bool opened = ((json_integer_at(file, "format_version") <= RUN_FORMAT ||
+                    fail(err, "its format is newer; upgrade fedavg")) &&
+                   (run->config = config_from_settings(json_object_get(file, "settings"), err))) ||
+                  fail_within(err, "%s/" RUN_FILE, path);
+    json_decref(file);
+    return opened;
+}
+
+void stored_run_close(struct stored_run *run)
+{
+    directory_close(run->directory);
+    config_destroy(run->config);
+    *run = (struct stored_run){0};
+}
+
+json_t *stored_run_record(const struct stored_run *run, const char *name)
+{
+    struct error ignored;
+    json_t *record = file_read_json(run->directory, name, &ignored);
+    if (strcmp(json_text_at(record, "run"), run->name) == 0)
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+struct listing {
+    const char *pattern;
+    struct bytes numbers;
+    struct error *err;
+    bool failed;
+};
+
+static void note_name(void *context, const char *name)
+{
+    struct listing *listing = context;
+    int64_t number;
+    if (match_numbers(name, listing->pattern, &number))
+        listing->failed |= !bytes_append(&listing->numbers, &number, sizeof number, listing->err);
+}
+
+static int ascending(const void *first, const void *second)
+{
+    int64_t a = *(const int64_t *)first, b = *(const int64_t *)second;
+    return (a > b) - (a < b);
+}
+
+bool stored_run_list(const struct stored_run *run, const char *pattern, struct rounds *rounds,
+                     struct error *err)
+{
+    struct listing listing = {pattern, .err = err};
+    bool listed = directory_list(run->directory, "", note_name, &listing, err) && !listing.failed;
+    *rounds = (struct rounds){(void *)listing.numbers.data, listing.numbers.size / sizeof(int64_t)};
+    if (rounds->count > 1)
+        qsort(rounds->items, rounds->count, sizeof *rounds->items, ascending);
+    return listed;
+}

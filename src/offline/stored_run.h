@@ -1,0 +1,27 @@
+/* A run's directory, opened only to be read. */
+#pragma once
+
+#include "config/config.h"
+#include "federation/names.h"
+
+struct stored_run {
+    struct directory *directory;
+    struct config *config;
+    char name[17];
+};
+
+/* Close whether it succeeds or not. */
+bool stored_run_open(struct stored_run *run, const char *path, struct error *err);
+void stored_run_close(struct stored_run *run);
+
+/* NULL if it is absent, damaged or another run's. */
+json_t *stored_run_record(const struct stored_run *run, const char *name);
+
+struct rounds {
+    int64_t *items;
+    size_t count;
+};
+
+/* The numbers in the names that match a pattern with one '#', in order. Free `items` either way. */
+bool stored_run_list(const struct stored_run *run, const char *pattern, struct rounds *rounds,
+                     struct error *err);

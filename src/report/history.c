@@ -1,0 +1,78 @@
+#include "report/history.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+
+enum { MOST_RECORD_BYTES = 1 << 30 };
+
+/* A crash can tear the last line, and a round that was trained again is recorded again. */
+static bool parse_records(const struct history *history, const struct bytes *text, json_t *records)
+{
+    for (size_t at = 0, length; at < text->size; at += length + 1) {
+        const uint8_t *end = memchr(text->data + at, '\n', text->size - at);
+        length = end ? (size_t)(end - text->data) - at : text->size - at;
+        json_t *record = json_loadb((const char *)text->data + at, length, 0, NULL);
+        if (strcmp(json_text_at(record, "run"), history->run.name) != 0) {
+            json_decref(record);
+            continue;
+        }
+        for (size_t last; (last = json_array_size(records)) > 0 &&
+                          json_integer_at(json_array_get(records, last - 1), "round") >=
+                              json_integer_at(record, "round");)
+            json_array_remove(records, last - 1);
+        if (json_array_append_new(records, record) != 0)
+            return false;
+    }
+    return true;
+}
+
+static bool read_worker(struct history *history, int64_t id, struct error *err)
+{
+    struct bytes text = {0};
+    json_t *records = json_array();
+    bool read =
+        (file_read(history->run.directory, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
+                   MOST_RECORD_BYTES, &text, err) ||
+         error_is_absence(err)) &&
+        ((json_array_append(history->workers, records) == 0 &&
+          parse_records(history, &text, records)) ||
+         fail_memory(err));
+    json_decref(records);
+    free(text.data);
+    if (!read || !json_is_array(history->final))
+        return read;
+    json_t *own = stored_run_record(&history->run, file_name(OWN_FINAL_METRICS_PATTERN, id).text);
+    return json_array_append_new(history->final, own ? own : json_null()) == 0 || fail_memory(err);
+}
+
+bool history_read(struct history *history, const char *path, struct error *err)
+{
+    struct rounds rounds = {0};
+    *history = (struct history){path, .metrics = json_array(), .workers = json_array()};
+    bool read = stored_run_open(&history->run, path, err) &&
+                stored_run_list(&history->run, METRICS_PATTERN, &rounds, err);
+    if (read)
+        history->final = history->run.config->exchange == EXCHANGE_NONE
+                             ? json_array()
+                             : stored_run_record(&history->run, FINAL_METRICS_FILE);
+    for (size_t i = 0; read && i < rounds.count; i++) {
+        json_t *metrics =
+            stored_run_record(&history->run, file_name(METRICS_PATTERN, rounds.items[i]).text);
+        read =
+            !metrics || json_array_append_new(history->metrics, metrics) == 0 || fail_memory(err);
+    }
+    for (int64_t id = 0; read && id < history->run.config->num_partitions; id++)
+        read = read_worker(history, id, err);
+    free(rounds.items);
+    return read;
+}
+
+void history_release(struct history *history)
+{
+    stored_run_close(&history->run);
+    json_decref(history->metrics);
+    json_decref(history->workers);
+    json_decref(history->final);
+}

@@ -1,0 +1,21 @@
+/* All that a run has recorded, gathered for a report. */
+#pragma once
+
+#include <stdio.h>
+
+#include "offline/stored_run.h"
+
+struct history {
+    const char *name; /* Borrowed. */
+    struct stored_run run;
+    json_t *metrics; /* The combined model's, in round order. */
+    json_t *workers; /* For each id, its records in round order. */
+    json_t *final;   /* NULL until the run ends. With `exchange: none`, a list by id. */
+};
+
+/* Release whether it succeeds or not. */
+bool history_read(struct history *history, const char *path, struct error *err);
+void history_release(struct history *history);
+
+void write_html(FILE *out, const struct history *histories, size_t count);
+void write_csv(FILE *out, const struct history *histories, size_t count);

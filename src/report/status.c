@@ -1,0 +1,186 @@
+#include "report/status.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "offline/stored_run.h"
+#include "worker/choices.h"
+
+struct look {
+    struct stored_run run;
+    struct process_identity self;
+    int64_t round;
+    bool *takes_part;
+};
+
+static const char *judge(const struct look *look, const json_t *beat, const json_t *before,
+                         double *heard)
+{
+    const bool changed = json_integer_at(beat, "counter") != json_integer_at(before, "counter") ||
+                         json_integer_at(beat, "pid") != json_integer_at(before, "pid");
+    *heard = before && !changed ? json_number_at(before, "heard") : clock_seconds();
+    if (!beat || json_is_true(json_object_get(beat, "left")))
+        return beat ? "left" : "absent";
+    if (*look->self.system && strcmp(json_text_at(beat, "system"), look->self.system) == 0)
+        return host_process_runs(json_integer_at(beat, "pid"), json_integer_at(beat, "started"))
+                   ? "alive"
+                   : "dead";
+    if (clock_seconds() - *heard > 4 * fmin(json_number_at(beat, "interval_ms"), 1000) / 1000)
+        return "dead";
+    return before && (changed || strcmp(json_text_at(before, "state"), "alive") == 0) ? "alive"
+                                                                                      : "unknown";
+}
+
+static json_t *describe_worker(const struct look *look, int64_t id, const json_t *before)
+{
+    json_t *beat =
+        stored_run_record(&look->run, file_name(HEARTBEAT_FOLDER "/" HEARTBEAT_PATTERN, id).text);
+    double heard;
+    const char *state = judge(look, beat, before, &heard), *failure = json_text_at(beat, "failure");
+    json_t *worker = json_pack(
+        "{sI ss ss sI ss sI ss sb sI sf}", "id", (json_int_t)id, "state", state, "phase",
+        json_text_at(beat, "phase"), "round", (json_int_t)json_integer_at(beat, "round"), "host",
+        json_text_at(beat, "host"), "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
+        *failure ? failure : json_text_at(json_object_get(beat, "progress"), "text"), "delivered",
+        file_exists(look->run.directory, file_name(UPDATE_PATTERN, id, look->round).text),
+        "counter", (json_int_t)json_integer_at(beat, "counter"), "heard", heard);
+    json_decref(beat);
+    return worker;
+}
+
+static bool all_finished_alone(const struct look *look)
+{
+    bool finished = true;
+    for (int64_t id = 0; finished && id < look->run.config->num_partitions; id++) {
+        json_t *metrics =
+            stored_run_record(&look->run, file_name(OWN_FINAL_METRICS_PATTERN, id).text);
+        finished = json_integer_at(metrics, "epoch") >= look->run.config->num_epochs;
+        json_decref(metrics);
+    }
+    return finished;
+}
+
+static json_t *describe_run(struct look *look, const json_t *previous)
+{
+    const struct config *config = look->run.config;
+    const bool alone = config->exchange == EXCHANGE_NONE;
+    json_t *final = stored_run_record(&look->run, FINAL_METRICS_FILE);
+    const bool finished = alone
+                              ? all_finished_alone(look)
+                              : final && json_integer_at(final, "round") == look->round - 1 &&
+                                    (json_integer_at(final, "epoch") >= config->num_epochs ||
+                                     config->patience != UNSET || config->target_accuracy != UNSET);
+    json_t *status =
+        json_pack("{ss ss sI sI sb sO? s[] s[]}", "run", look->run.name, "model",
+                  config->model_name, "round", (json_int_t)look->round, "epochs",
+                  (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
+                  finished ? json_object_get(final, "accuracy") : NULL, "waiting_for", "workers");
+    json_decref(final);
+    draw_clients(config, look->round, look->takes_part);
+    for (int64_t id = 0; status && id < config->num_partitions; id++) {
+        json_t *worker = describe_worker(
+            look, id, json_array_get(json_object_get(previous, "workers"), (size_t)id));
+        bool awaited = !finished && !alone && look->takes_part[id] &&
+                       json_is_false(json_object_get(worker, "delivered"));
+        if (json_array_append_new(json_object_get(status, "workers"), worker) != 0 ||
+            (awaited && json_array_append_new(json_object_get(status, "waiting_for"),
+                                              json_integer(id)) != 0)) {
+            json_decref(status);
+            status = NULL;
+        }
+    }
+    return status;
+}
+
+json_t *status_read(const char *path, const json_t *previous, struct error *err)
+{
+    struct look look = {.self = host_this_process()};
+    struct rounds rounds = {0};
+    json_t *status = NULL;
+    if (stored_run_open(&look.run, path, err) &&
+        stored_run_list(&look.run, COMBINED_PATTERN, &rounds, err) &&
+        (look.takes_part = allocate((size_t)look.run.config->num_partitions, sizeof(bool), err))) {
+        look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
+        if (!(status = describe_run(&look, previous)))
+            error_set(err, ERROR_FAILED, 0, "out of memory");
+    }
+    free(look.takes_part);
+    free(rounds.items);
+    stored_run_close(&look.run);
+    return status;
+}
+
+bool status_is_uncertain(const json_t *status)
+{
+    size_t id;
+    const json_t *worker;
+    json_array_foreach (json_object_get(status, "workers"), id, worker)
+        if (strcmp(json_text_at(worker, "state"), "unknown") == 0)
+            return true;
+    return false;
+}
+
+static void print_headline(FILE *out, const json_t *status, bool *awaited)
+{
+    const json_t *accuracy = json_object_get(status, "test_accuracy"), *id;
+    char list[256] = "";
+    size_t index, workers = json_array_size(json_object_get(status, "workers"));
+    json_array_foreach (json_object_get(status, "waiting_for"), index, id)
+        awaited[json_integer_value(id)] = true;
+    append_ranges(list, sizeof list, awaited, workers);
+    fprintf(out, "%s, %zu worker%s: ", json_text_at(status, "model"), workers,
+            workers == 1 ? "" : "s");
+    if (json_is_true(json_object_get(status, "finished")))
+        fputs("finished", out);
+    else
+        fprintf(out, "round %" PRId64 "%s%s", json_integer_at(status, "round"),
+                *list ? ", waiting for " : "", list);
+    if (json_is_number(accuracy))
+        fprintf(out, ", test accuracy %.2f%%", 100 * json_number_value(accuracy));
+    fputc('\n', out);
+}
+
+static void print_worker(FILE *out, const json_t *worker)
+{
+    const char *state = json_text_at(worker, "state"), *text = json_text_at(worker, "text"),
+               *phase = json_text_at(worker, "phase");
+    char line[512] = "";
+    append_text(line, sizeof line, "%3" PRId64 " ", json_integer_at(worker, "id"));
+    if (strcmp(state, "alive") == 0)
+        append_text(line, sizeof line, "%s", *text ? text : phase);
+    else if (strcmp(state, "absent") == 0)
+        append_text(line, sizeof line, "not started");
+    else
+        append_text(line, sizeof line, "%s on %s%s%s", strcmp(state, "left") == 0 ? phase : state,
+                    json_text_at(worker, "host"), strcmp(phase, "failed") == 0 ? ": " : "",
+                    strcmp(phase, "failed") == 0 ? text : "");
+    fprintf(out, "%s\n", make_printable(line));
+}
+
+char *status_format(const json_t *status, size_t most_rows, struct error *err)
+{
+    const json_t *workers = json_object_get(status, "workers");
+    const size_t count = json_array_size(workers);
+    char *text = NULL;
+    size_t size;
+    bool *awaited = allocate(count, sizeof *awaited, err);
+    FILE *out = awaited ? open_memstream(&text, &size) : NULL;
+    if (out) {
+        print_headline(out, status, awaited);
+        for (size_t id = 0; id < min_size(count, most_rows); id++)
+            print_worker(out, json_array_get(workers, id));
+        if (count > most_rows)
+            fprintf(out, "    and %zu more\n", count - most_rows);
+    }
+    free(awaited);
+    if (out && fclose(out) == 0)
+        return text;
+    error_set(err, ERROR_FAILED, 0, "out of memory");
+    free(text);
+    return NULL;
+}

@@ -1,0 +1,62 @@
+#include "train/batch.h"
+
+/* Where each row and column of one picture is taken from. */
+struct view {
+    const uint8_t *pixels;
+    uint16_t rows[MOST_IMAGE_SIZE], columns[MOST_IMAGE_SIZE];
+};
+
+static void shift_lines(uint16_t *lines, size_t side, struct augmentation augmentation,
+                        bool mirrored)
+{
+    const ptrdiff_t padding = (ptrdiff_t)augmentation.crop_padding, last = (ptrdiff_t)side - 1;
+    ptrdiff_t line =
+        padding ? (ptrdiff_t)random_below(augmentation.random, 2 * (size_t)padding + 1) - padding
+                : 0;
+    for (size_t i = 0; i < side; i++, line++) {
+        ptrdiff_t reflected = line > last ? 2 * last - line : line;
+        lines[mirrored ? side - 1 - i : i] = (uint16_t)(reflected < 0 ? -reflected : reflected);
+    }
+}
+
+/* A row of all the block's pictures at a time, since they share the input's cache lines. */
+static void fill_block(float *to, const struct view *views, size_t lanes, size_t side,
+                       float levels[3][256])
+{
+    for (size_t channel = 0; channel < 3; channel++) {
+        for (size_t row = 0; row < side; row++, to += side * BLOCK) {
+            for (size_t lane = 0; lane < lanes; lane++) {
+                const struct view *view = &views[lane];
+                const uint8_t *line = view->pixels + (channel * side + view->rows[row]) * side;
+                for (size_t column = 0; column < side; column++)
+                    to[column * BLOCK + lane] = levels[channel][line[view->columns[column]]];
+            }
+        }
+    }
+}
+
+void batch_fill(struct value *input, const struct pictures *pictures, const uint32_t *indices,
+                size_t count, const struct normalization *normalization,
+                struct augmentation augmentation)
+{
+    float levels[3][256];
+    for (size_t channel = 0; channel < 3; channel++)
+        for (size_t byte = 0; byte < 256; byte++)
+            levels[channel][byte] = (float)(((double)byte / 255 - normalization->mean[channel]) /
+                                            normalization->deviation[channel]);
+
+    const size_t side = pictures->side;
+    struct view views[BLOCK];
+    for (size_t first = 0; first < count; first += BLOCK) {
+        const size_t lanes = min_size(BLOCK, count - first);
+        for (size_t lane = 0; lane < lanes; lane++) {
+            bool mirrored = augmentation.flip && random_below(augmentation.random, 2);
+            views[lane].pixels =
+                pictures->pixels +
+                (indices ? indices[first + lane] : first + lane) * picture_bytes(side);
+            shift_lines(views[lane].rows, side, augmentation, false);
+            shift_lines(views[lane].columns, side, augmentation, mirrored);
+        }
+        fill_block(input->data + first / BLOCK * input->plane, views, lanes, side, levels);
+    }
+}

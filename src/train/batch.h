@@ -1,0 +1,23 @@
+/* From bytes to the network's input. */
+#pragma once
+
+#include "data/pictures.h"
+#include "nn/network.h"
+
+enum { MOST_IMAGE_SIZE = 1024 };
+
+/* A pixel becomes (byte / 255 - mean) / deviation. */
+struct normalization {
+    double mean[3], deviation[3];
+};
+
+struct augmentation {
+    size_t crop_padding; /* Pads by reflection and crops back at random; 0 for none. */
+    bool flip;
+    struct random *random;
+};
+
+/* Takes the pictures with these indices, or the first `count` if that is NULL. */
+void batch_fill(struct value *input, const struct pictures *pictures, const uint32_t *indices,
+                size_t count, const struct normalization *normalization,
+                struct augmentation augmentation);

@@ -1,0 +1,23 @@
+/* What a checkpoint records so that its model can be used without a config. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "nn/model.h"
+#include "train/batch.h"
+
+struct description {
+    const char *model; /* Borrowed from the table of models. */
+    json_t *layers, *classes;
+    size_t image_size;
+    struct normalization normalization;
+};
+
+bool description_write(const struct description *description, struct checkpoint *checkpoint,
+                       struct error *err);
+
+/* Release whether it succeeds or not. */
+bool description_read(struct description *description, const struct checkpoint *checkpoint,
+                      struct error *err);
+void description_release(struct description *description);
+
+struct model_options description_model(const struct description *description);

@@ -1,0 +1,63 @@
+#include "train/loss.h"
+
+#include <math.h>
+
+static double logit(const struct value *logits, size_t picture, size_t class)
+{
+    return logits->data[value_index(logits, picture, class, 0)];
+}
+
+struct softmax {
+    size_t best;
+    double log_total; /* A class's log probability is its logit minus this. */
+};
+
+static struct softmax softmax_of(const struct value *logits, size_t picture)
+{
+    size_t best = 0;
+    for (size_t class = 1; class < logits->channels; class ++)
+        if (logit(logits, picture, class) > logit(logits, picture, best))
+            best = class;
+    double peak = logit(logits, picture, best), total = 0;
+    for (size_t class = 0; class < logits->channels; class ++)
+        total += exp(logit(logits, picture, class) - peak);
+    return (struct softmax){best, peak + log(total)};
+}
+
+void loss_train(struct value *logits, const uint32_t *labels, size_t batch, double label_smoothing,
+                struct tally *tally)
+{
+    const size_t classes = logits->channels;
+    for (size_t picture = 0; picture < batch; picture++) {
+        struct softmax softmax = softmax_of(logits, picture);
+        for (size_t class = 0; class < round_up(classes, BLOCK); class ++) {
+            double slope = 0;
+            if (class < classes) {
+                double log_probability = logit(logits, picture, class) - softmax.log_total;
+                double target = label_smoothing / (double)classes +
+                                (class == labels[picture] ? 1 - label_smoothing : 0);
+                tally->loss -= target * log_probability;
+                slope = (exp(log_probability) - target) / (double)batch;
+            }
+            logits->gradient[value_index(logits, picture, class, 0)] = (float)slope;
+        }
+        tally->correct += softmax.best == labels[picture];
+    }
+    tally->pictures += batch;
+}
+
+size_t loss_score(const struct value *logits, size_t picture, size_t label, struct tally *tally)
+{
+    struct softmax softmax = softmax_of(logits, picture);
+    tally->loss += softmax.log_total - logit(logits, picture, label);
+    tally->correct += softmax.best == label;
+    tally->pictures++;
+    return softmax.best;
+}
+
+void loss_probabilities(const struct value *logits, size_t picture, double *probabilities)
+{
+    struct softmax softmax = softmax_of(logits, picture);
+    for (size_t class = 0; class < logits->channels; class ++)
+        probabilities[class] = exp(logit(logits, picture, class) - softmax.log_total);
+}

@@ -1,0 +1,36 @@
+/* Adam, AdamW and SGD, computing what PyTorch's do. */
+#pragma once
+
+#include "nn/network.h"
+
+enum optimizer_kind { OPTIMIZER_ADAM, OPTIMIZER_ADAMW, OPTIMIZER_SGD };
+
+struct optimizer_options {
+    enum optimizer_kind kind;
+    double weight_decay, momentum;
+    bool nesterov;
+};
+
+struct optimizer {
+    struct network *network; /* Borrowed. */
+    struct optimizer_options options;
+    int64_t steps;
+    size_t moment_count;
+    float *moments[2]; /* Each laid out like network->values. */
+    const char *moment_names[2];
+
+    struct pages memory;
+    struct update update;
+    struct optimizer_piece *pieces;
+    size_t piece_count;
+};
+
+struct optimizer *optimizer_create(struct network *network, struct optimizer_options options,
+                                   struct error *err);
+void optimizer_destroy(struct optimizer *optimizer);
+
+/* Forgets the moments and the count of steps. */
+void optimizer_reset(struct optimizer *optimizer);
+
+/* Moves every parameter that trains along its gradient. */
+void optimizer_step(struct optimizer *optimizer, double learning_rate);

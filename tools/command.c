@@ -1,0 +1,225 @@
+#include "command.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/terminal.h"
+#include "base/text.h"
+#include "config/keys.h"
+
+enum { MOST_FLAGS = 16, LONG_ONLY = 256 };
+
+static const struct flag help_flag = {"help", 'h', NULL, "print this"};
+static const struct flag version_flag = {"version", 0, NULL, "print the version"};
+
+static volatile sig_atomic_t stop_signal;
+
+static size_t list_flags(const struct command *command, const struct flag *flags[MOST_FLAGS])
+{
+    size_t count = 0;
+    for (; command->flags[count].name; count++)
+        flags[count] = &command->flags[count];
+    flags[count++] = &help_flag;
+    flags[count++] = &version_flag;
+    return count;
+}
+
+static void print_help(const struct command *command)
+{
+    const struct flag *flags[MOST_FLAGS];
+    printf("Usage: %s %s\n\n%s\n\n", command->name, command->usage, command->summary);
+    for (size_t i = 0, count = list_flags(command, flags); i < count; i++) {
+        char left[64] = "";
+        if (flags[i]->letter)
+            append_text(left, sizeof left, "-%c, ", flags[i]->letter);
+        append_text(left, sizeof left, "--%s %s", flags[i]->name,
+                    flags[i]->value ? flags[i]->value : "");
+        printf("  %-22s %s\n", left, flags[i]->help);
+    }
+    printf("\nSee %s(1) for examples.\n", command->name);
+}
+
+static bool parse(const struct command *command, int argc, char **argv, struct arguments *arguments,
+                  struct error *err)
+{
+    const struct flag *flags[MOST_FLAGS];
+    struct option options[MOST_FLAGS + 1] = {0};
+    char letters[2 * MOST_FLAGS + 2] = ":";
+    const size_t count = list_flags(command, flags);
+    size_t most = 1;
+    for (size_t i = 0; i < count; i++) {
+        options[i] = (struct option){flags[i]->name, flags[i]->value != NULL, NULL,
+                                     flags[i]->letter ? flags[i]->letter : LONG_ONLY + (int)i};
+        if (flags[i]->letter)
+            append_text(letters, sizeof letters, "%c%s", flags[i]->letter,
+                        flags[i]->value ? ":" : "");
+    }
+    for (int i = 1; i < argc; i++)
+        most += strlen(argv[i]); /* Letters can share a word. */
+    if (!(arguments->flags = allocate(most, sizeof(struct flag *), err)) ||
+        !(arguments->values = allocate(most, sizeof(char *), err)))
+        return false;
+
+    for (int found; (found = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
+        size_t i = 0;
+        while (i < count && options[i].val != found)
+            i++;
+        if (i == count)
+            return fail_usage(err, "%s '%s'; see --help",
+                              found == ':' ? "a value must follow" : "unknown option",
+                              argv[optind - 1]);
+        arguments->flags[arguments->flag_count] = flags[i];
+        arguments->values[arguments->flag_count++] = flags[i]->value ? optarg : "";
+    }
+    arguments->operands = (const char *const *)argv + optind;
+    arguments->operand_count = (size_t)(argc - optind);
+    return true;
+}
+
+static bool dispatch(const struct command *command, const struct arguments *arguments,
+                     struct error *err)
+{
+    if (argument(arguments, "help"))
+        print_help(command);
+    else if (argument(arguments, "version"))
+        printf("%s %s\n", command->name, FEDAVG_VERSION);
+    else
+        return command->run(arguments, err);
+    return true;
+}
+
+static void prepare_process(void)
+{
+    struct rlimit files; /* A median keeps every update open at once. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGXFSZ, SIG_IGN); /* A limit on file size should be an error with a message. */
+}
+
+int command_main(const struct command *command, int argc, char **argv)
+{
+    struct arguments arguments = {0};
+    struct error err = {0};
+    prepare_process();
+    bool done = parse(command, argc, argv, &arguments, &err) && dispatch(command, &arguments, &err);
+    free(arguments.flags);
+    free(arguments.values);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && done)
+        done = fail_system(&err, errno, "cannot write to standard output");
+    if (done)
+        return EXIT_SUCCESS;
+    if (*err.message)
+        terminal_say(err.kind == ERROR_STOPPED ? TONE_PLAIN : TONE_ERROR, "%s: %s", command->name,
+                     err.message);
+    return err.kind == ERROR_USAGE ? 2 : EXIT_FAILURE;
+}
+
+const char *argument(const struct arguments *arguments, const char *name)
+{
+    for (size_t i = arguments->flag_count; i-- > 0;)
+        if (strcmp(arguments->flags[i]->name, name) == 0)
+            return arguments->values[i];
+    return NULL;
+}
+
+bool argument_number(const struct arguments *arguments, const char *name, double least, double most,
+                     double *value, struct error *err)
+{
+    const char *text = argument(arguments, name);
+    return !text || (parse_number(text, value) && *value >= least && *value <= most) ||
+           fail_usage(err, "--%s is '%s', but must be a number from %.16g to %.16g", name, text,
+                      least, most);
+}
+
+bool argument_count(const struct arguments *arguments, const char *name, size_t least, size_t most,
+                    size_t *value, struct error *err)
+{
+    double number = (double)*value;
+    if (!argument_number(arguments, name, (double)least, (double)most, &number, err))
+        return false;
+    *value = (size_t)number;
+    return number == floor(number) || fail_usage(err, "--%s must be a whole number", name);
+}
+
+struct config *argument_config(const struct arguments *arguments, struct error *err)
+{
+    const char **overrides = allocate(arguments->flag_count, sizeof *overrides, err),
+               *path = argument(arguments, "config");
+    if (!overrides)
+        return NULL;
+    size_t count = 0;
+    bool sets_data = false;
+    for (size_t i = 0; i < arguments->flag_count; i++) {
+        if (strcmp(arguments->flags[i]->name, "set") == 0) {
+            overrides[count++] = arguments->values[i];
+            sets_data |= starts_with(arguments->values[i], "data_path=");
+        }
+    }
+    if (!path && (!sets_data || access("config.yml", F_OK) == 0))
+        path = "config.yml";
+    struct config *config = config_load(path, overrides, count, err);
+    free(overrides);
+    if (config && !config_require_data(config, err)) {
+        error_prefix(err, "%s", path);
+        config_destroy(config);
+        return NULL;
+    }
+    return config;
+}
+
+bool expect_operands(const struct arguments *arguments, size_t least, size_t most,
+                     struct error *err)
+{
+    if (arguments->operand_count > most)
+        return fail_usage(err, "unexpected argument '%s'; see --help", arguments->operands[most]);
+    return arguments->operand_count >= least || fail_usage(err, "too few arguments; see --help");
+}
+
+bool print_result(const struct arguments *arguments, json_t *result,
+                  void (*print)(const json_t *result))
+{
+    if (!result)
+        return false;
+    if (argument(arguments, "json")) {
+        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15) | JSON_ENSURE_ASCII);
+        putchar('\n');
+    } else {
+        print(result);
+    }
+    json_decref(result);
+    return true;
+}
+
+void print_line(const char *format, ...)
+{
+    char line[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    puts(make_printable(line));
+}
+
+static void note_signal(int number)
+{
+    stop_signal = number;
+}
+
+const volatile sig_atomic_t *catch_stop_signals(void)
+{
+    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    struct sigaction hangup;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* As under nohup. */
+        sigaction(SIGHUP, &action, NULL);
+    return &stop_signal;
+}

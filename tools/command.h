@@ -1,0 +1,73 @@
+/* What every tool does alike: options, --help, output, and the exit status. */
+#pragma once
+
+#include <signal.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "config/config.h"
+
+struct flag {
+    const char *name;
+    char letter;       /* 0 if it has none. */
+    const char *value; /* What --help calls its value; NULL if it takes none. */
+    const char *help;
+};
+
+#define CONFIG_FLAG                                                \
+    {                                                              \
+        "config", 'c', "FILE", "read this instead of ./config.yml" \
+    }
+#define SET_FLAG                                                               \
+    {                                                                          \
+        "set", 0, "KEY=VALUE", "override a key of the config; may be repeated" \
+    }
+#define JSON_FLAG                     \
+    {                                 \
+        "json", 0, NULL, "print JSON" \
+    }
+
+struct arguments {
+    const char *const *operands;
+    size_t operand_count;
+    const struct flag **flags; /* As given, with `values` beside them. */
+    const char **values;
+    size_t flag_count;
+};
+
+struct command {
+    const char *name, *usage, *summary;
+    const struct flag *flags; /* Ends with {0}. */
+    /* To exit with 1 after printing a verdict, fail with an empty message. */
+    bool (*run)(const struct arguments *arguments, struct error *err);
+};
+
+int command_main(const struct command *command, int argc, char **argv);
+
+#define fail_quietly(err) fail(err, "%s", "")
+
+/* The last value given; "" for a flag without one; NULL if it is absent. */
+const char *argument(const struct arguments *arguments, const char *name);
+
+/* Leaves `*value` alone if the flag is absent. */
+bool argument_number(const struct arguments *arguments, const char *name, double least, double most,
+                     double *value, struct error *err);
+bool argument_count(const struct arguments *arguments, const char *name, size_t least, size_t most,
+                    size_t *value, struct error *err);
+
+/* From --config and --set. */
+struct config *argument_config(const struct arguments *arguments, struct error *err);
+
+bool expect_operands(const struct arguments *arguments, size_t least, size_t most,
+                     struct error *err);
+
+/* Prints it as JSON if --json was given, and otherwise with `print`. Releases it. NULL is a
+ * failure. */
+bool print_result(const struct arguments *arguments, json_t *result,
+                  void (*print)(const json_t *result));
+
+/* Prints one line to standard output, with whatever could control a terminal replaced. */
+PRINTF_LIKE(1, 2) void print_line(const char *format, ...);
+
+/* After this, SIGINT, SIGTERM and SIGHUP set the flag instead of ending the process. */
+const volatile sig_atomic_t *catch_stop_signals(void);

@@ -1,0 +1,256 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/checksum.h"
+#include "command.h"
+#include "data/formats/pack.h"
+#include "federation/names.h"
+#include "train/batch.h"
+#include "worker/choices.h"
+
+struct selection {
+    enum split split;
+    const uint32_t *indices; /* NULL for all. */
+    size_t count;
+};
+
+static struct selection all_of(const struct catalog *catalog, enum split split)
+{
+    return (struct selection){split, NULL, catalog->counts[split]};
+}
+
+static bool add_row(json_t *table, const char *name, const struct catalog *catalog,
+                    struct selection selection, bool listed, struct error *err)
+{
+    json_t *row = json_pack("{ss sI so so*}", "name", name, "pictures", (json_int_t)selection.count,
+                            "class_counts",
+                            count_labels(catalog->labels[selection.split], selection.indices,
+                                         selection.count, json_array_size(catalog->classes)),
+                            "indices", listed ? json_array() : NULL);
+    bool added = json_array_append_new(json_object_get(table, "parts"), row) == 0;
+    for (size_t i = 0; added && listed && i < selection.count; i++)
+        added = json_array_append_new(json_object_get(row, "indices"),
+                                      json_integer(selection.indices[i])) == 0;
+    return added || fail_memory(err);
+}
+
+static json_t *begin_table(const struct catalog *catalog)
+{
+    return json_pack("{so ss ss sI sO s[]}", "path", json_safe_string(catalog->path), "format",
+                     catalog_format_name(catalog), "checksum",
+                     checksum_format(catalog->checksum).text, "skipped",
+                     (json_int_t)catalog->skipped, "classes", catalog->classes, "parts");
+}
+
+static void print_table(const json_t *table)
+{
+    const json_t *classes = json_object_get(table, "classes"), *item, *count;
+    char line[8192] = "";
+    size_t index, class;
+    print_line("%s: %s, checksum %s, %" PRId64 " other files skipped", json_text_at(table, "path"),
+               json_text_at(table, "format"), json_text_at(table, "checksum"),
+               json_integer_at(table, "skipped"));
+    json_array_foreach (classes, index, item)
+        append_text(line, sizeof line, "%s %zu %s", index ? "," : "", index,
+                    json_string_value(item));
+    print_line("Classes:%s", line);
+    *line = '\0';
+    json_array_foreach (classes, index, item)
+        append_text(line, sizeof line, " %5zu", index);
+    print_line("%-11s %7s%s", "", "all", line);
+    json_array_foreach (json_object_get(table, "parts"), index, item) {
+        *line = '\0';
+        json_array_foreach (json_object_get(item, "class_counts"), class, count)
+            append_text(line, sizeof line, " %5lld", json_integer_value(count));
+        print_line("%-11s %7" PRId64 "%s", json_text_at(item, "name"),
+                   json_integer_at(item, "pictures"), line);
+    }
+}
+
+static bool describe(const struct arguments *arguments, struct error *err)
+{
+    struct catalog *catalog = catalog_scan(arguments->operands[1], NULL, err);
+    json_t *table = catalog ? begin_table(catalog) : NULL;
+    bool done = catalog &&
+                add_row(table, "train", catalog, all_of(catalog, SPLIT_TRAIN), false, err) &&
+                add_row(table, "test", catalog, all_of(catalog, SPLIT_TEST), false, err) &&
+                print_result(arguments, json_incref(table), print_table);
+    json_decref(table);
+    catalog_destroy(catalog);
+    return done;
+}
+
+/* A config's data, shared out as its workers would. */
+struct shares {
+    struct config *config;
+    struct catalog *catalog;
+    struct partitions partitions;
+    size_t workers;
+};
+
+static bool shares_open(struct shares *self, const struct arguments *arguments, bool hold_out,
+                        struct error *err)
+{
+    *self = (struct shares){argument_config(arguments, err)};
+    if (!self->config || !(self->catalog = catalog_scan(self->config->data_path, NULL, err)))
+        return false;
+    struct partition_options options = partition_options_from(self->config);
+    options.validation_fraction *= hold_out;
+    self->workers = options.workers;
+    return partitions_create(&self->partitions, &options, self->catalog->labels[SPLIT_TRAIN],
+                             self->catalog->counts[SPLIT_TRAIN],
+                             json_array_size(self->catalog->classes), err);
+}
+
+static struct selection share_of(const struct shares *self, size_t worker)
+{
+    return (struct selection){SPLIT_TRAIN,
+                              self->partitions.indices + self->partitions.starts[worker],
+                              partition_size(&self->partitions, worker)};
+}
+
+static void shares_close(struct shares *self)
+{
+    partitions_release(&self->partitions);
+    catalog_destroy(self->catalog);
+    config_destroy(self->config);
+}
+
+static bool show_partitions(const struct arguments *arguments, struct error *err)
+{
+    struct shares shares;
+    const bool listed = argument(arguments, "indices");
+    bool done = shares_open(&shares, arguments, true, err);
+    json_t *table = done ? begin_table(shares.catalog) : NULL;
+    for (size_t i = 0; done && i < shares.workers; i++)
+        done = add_row(table, file_name("worker #", (int64_t)i).text, shares.catalog,
+                       share_of(&shares, i), listed, err);
+    done = done &&
+           add_row(table, "validation", shares.catalog,
+                   (struct selection){SPLIT_TRAIN, shares.partitions.indices,
+                                      shares.partitions.starts[0]},
+                   listed, err) &&
+           print_result(arguments, json_incref(table), print_table);
+    json_decref(table);
+    shares_close(&shares);
+    return done;
+}
+
+static bool load(struct pictures *pictures, const struct catalog *catalog,
+                 struct selection selection, size_t side, struct error *err)
+{
+    pictures_release(pictures);
+    return pictures_load(pictures, catalog, selection.split, selection.indices, selection.count,
+                         side, err);
+}
+
+/* Nothing is held out here: each site holds out its own validation pictures. */
+static bool split(const struct arguments *arguments, struct error *err)
+{
+    struct shares shares;
+    struct pictures parts[SPLIT_COUNT] = {0};
+    struct directory *folder = NULL;
+    bool done = shares_open(&shares, arguments, false, err) &&
+                (folder = directory_open(arguments->operands[1], true, err)) &&
+                load(&parts[SPLIT_TEST], shares.catalog, all_of(shares.catalog, SPLIT_TEST),
+                     (size_t)shares.config->image_size, err);
+    for (size_t i = 0; done && i < shares.workers; i++) {
+        char *path = format_text(err, "%s/site_%zu.tar", folder->path, i);
+        done = path && refuse_same_file(shares.catalog->path, path, err) &&
+               load(&parts[SPLIT_TRAIN], shares.catalog, share_of(&shares, i),
+                    (size_t)shares.config->image_size, err) &&
+               pack_write(path, shares.catalog->classes, parts, err);
+        if (done)
+            print_line("%s: %zu training pictures", path, parts[SPLIT_TRAIN].count);
+        free(path);
+    }
+    pictures_release(&parts[SPLIT_TRAIN]);
+    pictures_release(&parts[SPLIT_TEST]);
+    directory_close(folder);
+    shares_close(&shares);
+    return done;
+}
+
+static bool pack(const struct arguments *arguments, struct error *err)
+{
+    size_t side = 32;
+    struct catalog *catalog = NULL;
+    struct pictures parts[SPLIT_COUNT] = {0};
+    bool done = argument_count(arguments, "size", 1, MOST_IMAGE_SIZE, &side, err) &&
+                refuse_same_file(arguments->operands[1], arguments->operands[2], err) &&
+                (catalog = catalog_scan(arguments->operands[1], NULL, err)) &&
+                load(&parts[SPLIT_TRAIN], catalog, all_of(catalog, SPLIT_TRAIN), side, err) &&
+                load(&parts[SPLIT_TEST], catalog, all_of(catalog, SPLIT_TEST), side, err) &&
+                pack_write(arguments->operands[2], catalog->classes, parts, err);
+    pictures_release(&parts[SPLIT_TRAIN]);
+    pictures_release(&parts[SPLIT_TEST]);
+    catalog_destroy(catalog);
+    return done;
+}
+
+static bool generate(const struct arguments *arguments, struct error *err)
+{
+    size_t side = 32, count = 5000, classes = 10, seed = 0;
+    struct pictures parts[SPLIT_COUNT] = {0};
+    json_t *names = json_array();
+    bool done = argument_count(arguments, "size", 1, MOST_IMAGE_SIZE, &side, err) &&
+                argument_count(arguments, "pictures", 1, 1 << 30, &count, err) &&
+                argument_count(arguments, "classes", 2, MOST_CLASSES, &classes, err) &&
+                argument_count(arguments, "seed", 0, UINT32_MAX, &seed, err);
+    for (size_t i = 0; done && i < classes; i++)
+        done = json_array_append_new(names, json_sprintf("stripes%zu", i)) == 0 || fail_memory(err);
+    done = done &&
+           pictures_generate(&parts[SPLIT_TRAIN], count, classes, side, seed, SPLIT_TRAIN, err) &&
+           pictures_generate(&parts[SPLIT_TEST], divide_up(count, 5), classes, side, seed,
+                             SPLIT_TEST, err) &&
+           pack_write(arguments->operands[1], names, parts, err);
+    pictures_release(&parts[SPLIT_TRAIN]);
+    pictures_release(&parts[SPLIT_TEST]);
+    json_decref(names);
+    return done;
+}
+
+static bool run(const struct arguments *arguments, struct error *err)
+{
+    static const struct {
+        const char *name;
+        size_t operands;
+        bool (*run)(const struct arguments *arguments, struct error *err);
+    } commands[] = {{"describe", 2, describe},
+                    {"partitions", 1, show_partitions},
+                    {"split", 2, split},
+                    {"pack", 3, pack},
+                    {"generate", 2, generate}};
+    if (!expect_operands(arguments, 1, SIZE_MAX, err))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(commands[i].name, arguments->operands[0]) == 0)
+            return expect_operands(arguments, commands[i].operands, commands[i].operands, err) &&
+                   commands[i].run(arguments, err);
+    return fail_usage(err,
+                      "unknown command '%s'; choose describe, partitions, split, pack or generate",
+                      arguments->operands[0]);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct flag flags[] = {
+        CONFIG_FLAG,
+        SET_FLAG,
+        {"indices", 0, NULL, "partitions, with --json: list each one's pictures"},
+        {"size", 0, "SIDE", "pack, generate: the pictures' side; default 32"},
+        {"pictures", 0, "N", "generate: training pictures; default 5000"},
+        {"classes", 0, "N", "generate: default 10"},
+        {"seed", 0, "N", "generate: default 0"},
+        JSON_FLAG,
+        {0},
+    };
+    static const struct command command = {"fedavg_data",
+                                           "describe PATH | partitions | split DIR\n               "
+                                           "    | pack PATH OUT.tar | generate OUT.tar",
+                                           "Describe, share out, pack and generate data sets.",
+                                           flags, run};
+    return command_main(&command, argc, argv);
+}

@@ -1,0 +1,107 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/host.h"
+#include "base/terminal.h"
+#include "base/text.h"
+#include "command.h"
+#include "data/raster.h"
+#include "offline/classifier.h"
+
+enum { MOST_PRINTED_CLASSES = 40 };
+
+static void print_confusion(const json_t *scores, int width)
+{
+    const json_t *matrix = json_object_get(scores, "confusion_matrix"), *row, *cell;
+    size_t class, guess;
+    if (json_array_size(matrix) > MOST_PRINTED_CLASSES)
+        return;
+    print_line("Confusion (rows are true classes):");
+    json_array_foreach (matrix, class, row) {
+        char line[1024] = "";
+        json_array_foreach (row, guess, cell)
+            append_text(line, sizeof line, " %5lld", json_integer_value(cell));
+        print_line("  %-*s%s", width,
+                   json_text_at(json_array_get(json_object_get(scores, "classes"), class), "name"),
+                   line);
+    }
+}
+
+static void print_scores(const json_t *scores)
+{
+    const json_t *classes = json_object_get(scores, "classes"), *class;
+    size_t index, width = strlen("class");
+    json_array_foreach (classes, index, class)
+        width = max_size(width, strlen(json_text_at(class, "name")));
+    print_line("%s: accuracy %.2f%%, loss %.4f, on %" PRId64 " %spictures",
+               json_text_at(scores, "file"), 100 * json_number_at(scores, "accuracy"),
+               json_number_at(scores, "loss"), json_integer_at(scores, "pictures"),
+               strcmp(json_text_at(scores, "data"), "test") == 0 ? "test " : "");
+    print_line("  %-*s %9s %9s %9s %9s", (int)width, "class", "pictures", "precision", "recall",
+               "F1");
+    for (index = 0; index <= json_array_size(classes); index++) {
+        class = index < json_array_size(classes) ? json_array_get(classes, index) : scores;
+        print_line("  %-*s %9" PRId64 " %9.4f %9.4f %9.4f", (int)width,
+                   class == scores ? "mean" : json_text_at(class, "name"),
+                   json_integer_at(class, "pictures"), json_number_at(class, "precision"),
+                   json_number_at(class, "recall"), json_number_at(class, "f1"));
+    }
+    print_confusion(scores, (int)width);
+}
+
+static void print_top(const json_t *result)
+{
+    char line[4096] = "";
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (json_object_get(result, "top"), index, entry)
+        append_text(line, sizeof line, "%s %s %.1f%%", index ? "," : "",
+                    json_text_at(entry, "class"), 100 * json_number_at(entry, "probability"));
+    print_line("%s:%s", json_text_at(result, "file"), line);
+}
+
+static void print_all(const json_t *results)
+{
+    size_t index;
+    const json_t *result;
+    json_array_foreach (results, index, result)
+        (json_object_get(result, "top") ? print_top : print_scores)(result);
+}
+
+static bool run(const struct arguments *arguments, struct error *err)
+{
+    size_t top = 3, threads = host_usable_cores();
+    if (!expect_operands(arguments, 2, SIZE_MAX, err) ||
+        !argument_count(arguments, "top", 1, MOST_CLASSES, &top, err) ||
+        !argument_count(arguments, "threads", 1, 1024, &threads, err))
+        return false;
+    struct classifier classifier;
+    bool opened = classifier_open(&classifier, arguments->operands[0], argument(arguments, "like"),
+                                  threads, err),
+         sound = true;
+    json_t *results = opened ? json_array() : NULL;
+    for (size_t i = 1; opened && i < arguments->operand_count; i++) {
+        const char *path = arguments->operands[i];
+        json_t *result = names_picture(path) ? classifier_classify(&classifier, path, top, err)
+                                             : classifier_score(&classifier, path, err);
+        if (!result)
+            terminal_say(TONE_ERROR, "fedavg_eval: %s", err->message);
+        sound &= json_array_append_new(results, result) == 0;
+    }
+    classifier_close(&classifier);
+    return print_result(arguments, results, print_all) && (sound || fail_quietly(err));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct flag flags[] = {
+        {"top", 0, "K", "list this many classes for a picture; default 3"},
+        {"like", 0, "CHECKPOINT", "take the model's description from this file"},
+        {"threads", 0, "T", "default: all usable cores"},
+        JSON_FLAG,
+        {0},
+    };
+    static const struct command command = {"fedavg_eval", "CHECKPOINT PATH...",
+                                           "Score data sets, or classify pictures.", flags, run};
+    return command_main(&command, argc, argv);
+}

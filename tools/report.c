@@ -1,0 +1,52 @@
+#include <stdlib.h>
+
+#include "command.h"
+#include "report/history.h"
+
+typedef void writer(FILE *out, const struct history *histories, size_t count);
+
+static bool publish(const char *path, writer *write, const struct history *histories, size_t count,
+                    struct error *err)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return fail_memory(err);
+    write(out, histories, count);
+    const bool whole = !ferror(out);
+    bool published = ((fclose(out) == 0 && whole) || fail_memory(err)) &&
+                     file_publish(user_paths(), path, text, size, PUBLISH_REPLACE, err);
+    free(text);
+    return published;
+}
+
+static bool run(const struct arguments *arguments, struct error *err)
+{
+    const char *page = argument(arguments, "output"), *table = argument(arguments, "csv");
+    const size_t count = arguments->operand_count;
+    if (!expect_operands(arguments, 1, SIZE_MAX, err) ||
+        !(page || table || fail_usage(err, "name a file to write with -o or --csv")))
+        return false;
+    struct history *histories = allocate(count, sizeof *histories, err);
+    bool done = histories != NULL;
+    for (size_t i = 0; done && i < count; i++)
+        done = history_read(&histories[i], arguments->operands[i], err);
+    done = done && (!page || publish(page, write_html, histories, count, err)) &&
+           (!table || publish(table, write_csv, histories, count, err));
+    for (size_t i = 0; histories && i < count; i++)
+        history_release(&histories[i]);
+    free(histories);
+    return done;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct flag flags[] = {
+        {"output", 'o', "FILE", "write one self-contained HTML page"},
+        {"csv", 0, "FILE", "write the records as CSV"},
+        {0}};
+    static const struct command command = {"fedavg_report", "DIR... -o FILE.html",
+                                           "Plot a run, or compare several.", flags, run};
+    return command_main(&command, argc, argv);
+}

@@ -1,0 +1,103 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/terminal.h"
+#include "command.h"
+#include "report/status.h"
+#include "report/suitability.h"
+
+enum { LOOK_EVERY_MICROSECONDS = 500000, WATCH_ROWS = 100 };
+
+static void print_checks(const json_t *report)
+{
+    size_t index;
+    const json_t *check;
+    json_array_foreach (json_object_get(report, "checks"), index, check)
+        print_line("%-8s %-12s %s", json_text_at(check, "result"), json_text_at(check, "name"),
+                   json_text_at(check, "detail"));
+    print_line("This directory %s.",
+               json_is_true(json_object_get(report, "usable")) ? "will do" : "will not do");
+}
+
+static void print_status(const json_t *status)
+{
+    struct error err;
+    char *text = status_format(status, SIZE_MAX, &err);
+    fputs(text ? text : err.message, stdout);
+    free(text);
+}
+
+/* `heard` and `counter` only serve the next look. */
+static json_t *for_printing(const json_t *status)
+{
+    json_t *copy = json_deep_copy(status), *worker;
+    size_t id;
+    json_array_foreach (json_object_get(copy, "workers"), id, worker) {
+        json_object_del(worker, "heard");
+        json_object_del(worker, "counter");
+    }
+    return copy;
+}
+
+static void show_frame(const struct arguments *arguments, const json_t *status,
+                       const json_t *previous)
+{
+    struct error ignored;
+    json_t *now = for_printing(status), *before = for_printing(previous);
+    if (terminal_is_live() && !argument(arguments, "json")) {
+        char *text = status_format(status, WATCH_ROWS, &ignored);
+        terminal_draw(text ? text : "");
+        free(text);
+    } else if (!json_equal(now, before)) {
+        print_result(arguments, json_incref(now), print_status);
+        fflush(stdout);
+    }
+    json_decref(now);
+    json_decref(before);
+}
+
+static bool run(const struct arguments *arguments, struct error *err)
+{
+    if (!expect_operands(arguments, 1, 1, err))
+        return false;
+    const char *path = arguments->operands[0];
+    if (argument(arguments, "check")) {
+        json_t *report = check_suitability(path, err);
+        const bool usable = json_is_true(json_object_get(report, "usable"));
+        return print_result(arguments, report, print_checks) && (usable || fail_quietly(err));
+    }
+
+    const bool watching = argument(arguments, "watch");
+    const volatile sig_atomic_t *stop = catch_stop_signals();
+    json_t *status = status_read(path, NULL, err), *previous = NULL;
+    while (status && !*stop &&
+           (watching ? json_is_false(json_object_get(status, "finished"))
+                     : status_is_uncertain(status))) {
+        if (watching)
+            show_frame(arguments, status, previous);
+        usleep(LOOK_EVERY_MICROSECONDS);
+        json_decref(previous);
+        previous = status;
+        status = status_read(path, previous, err);
+    }
+    terminal_draw("");
+    bool printed = print_result(arguments, for_printing(status), print_status);
+    json_decref(previous);
+    json_decref(status);
+    return printed;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct flag flags[] = {
+        {"watch", 0, NULL, "keep showing it until the run is finished"},
+        {"check", 0, NULL, "tell whether DIR will do for a run"},
+        JSON_FLAG,
+        {0},
+    };
+    static const struct command command = {
+        "fedavg_status", "[--watch | --check] DIR",
+        "Show who is alive, in which round, and who is being waited for.", flags, run};
+    return command_main(&command, argc, argv);
+}

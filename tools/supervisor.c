@@ -1,0 +1,228 @@
+#include "supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/terminal.h"
+#include "base/text.h"
+#include "report/status.h"
+
+/* A worker that crashes this often without the run advancing will not do better next time. */
+enum { MOST_CRASHES = 20, VIEW_ROWS = 16 };
+
+struct child {
+    pid_t pid;
+    char ids[48];
+    size_t id_count, crashes;
+};
+
+struct supervisor {
+    const struct config *config;
+    const char **command;
+    char program[PATH_MAX + 16];
+    struct child *children;
+    size_t count, running, failed_ids;
+    int messages[2]; /* All the workers' standard errors; each line is one write. */
+    char line[8192], previous_line[8192];
+    json_t *status;
+    double looked_at;
+    bool ending;
+    int exit_status;
+};
+
+static bool start(struct supervisor *self, struct child *child, struct error *err)
+{
+    const pid_t parent = getpid();
+    self->command[2] = child->ids;
+    if ((child->pid = fork()) < 0)
+        return fail_system(err, errno, "cannot start worker %s", child->ids);
+    if (child->pid == 0) {
+        int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+        signal(SIGTERM, SIG_DFL);
+        if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent &&
+            dup2(nothing, STDIN_FILENO) >= 0 && dup2(nothing, STDOUT_FILENO) >= 0 &&
+            dup2(self->messages[1], STDERR_FILENO) >= 0)
+            execv(self->program, (char *const *)self->command);
+        fprintf(stderr, "cannot run %s: %s\n", self->program, strerror(errno));
+        _exit(2);
+    }
+    self->running++;
+    return true;
+}
+
+static void end_all(struct supervisor *self)
+{
+    for (size_t i = 0; !self->ending && i < self->count; i++)
+        if (self->children[i].pid > 0)
+            kill(self->children[i].pid, SIGTERM);
+    self->ending = true;
+}
+
+static const char *without_speaker(const char *line)
+{
+    return starts_with(line, "worker") && strstr(line, ": ") ? strstr(line, ": ") + 2 : line;
+}
+
+/* Workers often say the same thing. On a terminal, the view stands in for their routine lines. */
+static void relay(struct supervisor *self, const char *line)
+{
+    const char *text = without_speaker(line);
+    const bool routine = starts_with(text, "id ") || starts_with(text, "training ") ||
+                         (starts_with(text, "epoch ") && !strstr(text, "combined"));
+    const bool needless = starts_with(text, "waiting for ") || strstr(text, "stopped on request") ||
+                          strstr(self->previous_line, text);
+    if (needless || (routine && terminal_is_live()))
+        return;
+    terminal_say(starts_with(line, "fedavg_worker: ") ? TONE_ERROR : TONE_PLAIN, "%s", line);
+    if (strlen(self->previous_line) + strlen(text) + 2 > sizeof self->previous_line)
+        *self->previous_line = '\0';
+    if (!routine)
+        append_text(self->previous_line, sizeof self->previous_line, "%s\n", text);
+    self->looked_at = 0;
+}
+
+static void read_messages(struct supervisor *self, int timeout_ms)
+{
+    char buffer[4096];
+    for (; poll(&(struct pollfd){self->messages[0], POLLIN}, 1, timeout_ms) > 0; timeout_ms = 0) {
+        ssize_t size = read(self->messages[0], buffer, sizeof buffer);
+        if (size <= 0)
+            return;
+        for (ssize_t i = 0; i < size; i++) {
+            if (buffer[i] != '\n') {
+                append_text(self->line, sizeof self->line, "%c", buffer[i]);
+            } else {
+                relay(self, self->line);
+                *self->line = '\0';
+            }
+        }
+    }
+}
+
+static void refresh(struct supervisor *self)
+{
+    struct error ignored; /* There is nothing to show until a worker has created the run. */
+    json_t *status = status_read(self->config->shared_dir, self->status, &ignored);
+    for (size_t i = 0; json_integer_at(status, "round") > json_integer_at(self->status, "round") &&
+                       i < self->count;
+         i++)
+        self->children[i].crashes = 0;
+    json_decref(self->status);
+    self->status = status;
+    self->looked_at = clock_seconds();
+    char *view = status ? status_format(status, VIEW_ROWS, &ignored) : NULL;
+    terminal_draw(view ? view : "reading the data");
+    free(view);
+}
+
+static bool handle_exit(struct supervisor *self, struct child *child, int status, struct error *err)
+{
+    const struct config *config = self->config;
+    child->pid = 0;
+    self->running--;
+    read_messages(self, 0);
+    if (self->ending || (WIFEXITED(status) && WEXITSTATUS(status) == 0))
+        return true;
+    if (WIFSIGNALED(status)) {
+        refresh(self);
+        const bool again = ++child->crashes <= MOST_CRASHES;
+        terminal_say(TONE_WARNING, "worker %s crashed (%s); %s", child->ids,
+                     strsignal(WTERMSIG(status)), again ? "restarting it" : "giving up on it");
+        if (again)
+            return start(self, child, err);
+    }
+    self->failed_ids += child->id_count;
+    const int64_t spare =
+        config->min_workers == UNSET ? 0 : config->num_partitions - config->min_workers;
+    if ((int64_t)self->failed_ids > spare) {
+        self->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+        error_set(err, self->exit_status == 2 ? ERROR_USAGE : ERROR_FAILED, 0,
+                  "worker %s failed, so the run cannot go on", child->ids);
+        return false;
+    }
+    return true;
+}
+
+static bool watch(struct supervisor *self, bool going, const volatile sig_atomic_t *stop,
+                  struct error *err)
+{
+    while (self->running > 0) {
+        if (going && *stop) {
+            going = fail_stopped(err);
+            error_append(err, "; run the same command again to resume");
+        }
+        if (!going)
+            end_all(self);
+        read_messages(self, 50);
+        int status;
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+            /* Ctrl-C reaches the workers too, and their exits are then no failure. */
+            if (!going || *stop)
+                end_all(self);
+            for (struct child *child = self->children; child < self->children + self->count;
+                 child++)
+                if (child->pid == pid && !handle_exit(self, child, status, err))
+                    going = false;
+        }
+        if (terminal_is_live() && clock_seconds() > self->looked_at + 0.5)
+            refresh(self);
+    }
+    terminal_draw("");
+    return going && (!*stop || fail_stopped(err));
+}
+
+static bool prepare(struct supervisor *self, const char *const *words, struct error *err)
+{
+    char own[PATH_MAX] = "";
+    size_t count = 0;
+    while (words[count])
+        count++;
+    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0 ||
+        pipe2(self->messages, O_CLOEXEC) != 0)
+        return fail_system(err, errno, "cannot prepare to start the workers");
+    snprintf(self->program, sizeof self->program, "%.*sfedavg_worker", (int)(base_name(own) - own),
+             own);
+    if (!(self->command = allocate(count + 4, sizeof *self->command, err)) ||
+        !(self->children = allocate(self->count, sizeof *self->children, err)))
+        return false;
+    self->command[0] = self->program;
+    self->command[1] = "--id";
+    memcpy(self->command + 3, words, count * sizeof *words);
+    for (size_t i = 0, workers = (size_t)self->config->num_partitions; i < self->count; i++) {
+        struct child *child = &self->children[i];
+        const size_t first = i * workers / self->count;
+        child->id_count = (i + 1) * workers / self->count - first;
+        append_text(child->ids, sizeof child->ids, "%zu", first);
+        if (child->id_count > 1)
+            append_text(child->ids, sizeof child->ids, "-%zu", first + child->id_count - 1);
+    }
+    return true;
+}
+
+bool supervise(const struct config *config, const char *const *words, size_t processes,
+               const volatile sig_atomic_t *stop, struct error *err)
+{
+    struct supervisor self = {config, .count = processes, .messages = {-1, -1}};
+    signal(SIGCHLD, SIG_DFL); /* If it was inherited as ignored, no exit status would reach us. */
+    bool going = prepare(&self, words, err);
+    for (size_t i = 0; going && i < processes; i++)
+        going = start(&self, &self.children[i], err);
+    going = watch(&self, going, stop, err);
+    for (size_t i = 0; i < 2; i++)
+        if (self.messages[i] >= 0)
+            close(self.messages[i]);
+    json_decref(self.status);
+    free(self.children);
+    free(self.command);
+    return going;
+}
