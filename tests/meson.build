@@ -1,0 +1,30 @@
+wide_kernels = static_library('kernels_wide', shared_kernels, own_product,
+  c_args: [kernel_flags, '-DKERNEL_SET=wide', '-DLANES=16'], override_options: ['optimization=1'],
+  include_directories: includes)
+support = static_library('support', 'support.c', dependencies: [internal, check])
+
+units = {
+  'aggregate': ['aggregate/test_aggregate.c'],
+  'checkpoint': ['checkpoint/test_checkpoint.c'],
+  'config': ['config/test_config.c'],
+  'data': ['data/test_data.c'],
+  'kernels': ['kernels/test_kernels.c'],
+  'layers': ['nn/test_layers.c'],
+  'models': ['nn/test_models.c'],
+  'simulation': ['sim/test_simulation.c', 'sim/disk.c', 'sim/scheduler.c'],
+  'worker': ['worker/test_worker.c'],
+}
+foreach name, sources : units
+  unit = executable('test_' + name, sources, link_with: [support, wide_kernels],
+    c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    dependencies: [internal, check])
+  test(name, unit, suite: 'unit', timeout: 900)
+endforeach
+
+executable('probe', 'oracle/probe.c', link_with: wide_kernels, dependencies: internal)
+executable('line_fit', '../examples/line_fit.c', link_with: libfedavg, include_directories: includes)
+
+foreach name : ['faults', 'main_job', 'schemes', 'tools']
+  test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: 'cli', timeout: 1200,
+    env: {'FEDAVG_BUILD': meson.project_build_root()})
+endforeach

@@ -24,7 +24,7 @@ bool stored_open(struct stored *stored, struct directory *directory, const char 
     if (is_pth(&stored->input))
         return (stored->checkpoint = pth_read(&stored->input, err));
     stored->checkpoint = safetensors_read_header(&stored->input, err);
-    stored->has_checksum = stored->checkpoint && *checkpoint_text(stored->checkpoint, FORMAT_KEY);
+    stored->has_checksum = stored->checkpoint && safetensors_is_stamped(stored->checkpoint);
     return stored->checkpoint &&
            (!stored->has_checksum ||
             safetensors_read_data(&stored->input, stored->checkpoint, NULL, err));

@@ -9,6 +9,9 @@ enum { CHECKPOINT_FORMAT = 1 };
 #define FORMAT_KEY "fedavg_format"
 #define CHECKSUM_KEY "crc32"
 
+/* Whether the file claims to be ours, and so to have a checksum. */
+bool safetensors_is_stamped(const struct checkpoint *header);
+
 /* Tensors without data, after checking that they tile the file exactly. */
 struct checkpoint *safetensors_read_header(const struct input *input, struct error *err);
 

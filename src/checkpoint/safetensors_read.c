@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/safetensors.h"
 
@@ -133,11 +134,22 @@ struct checkpoint *safetensors_read_header(const struct input *input, struct err
     return checkpoint;
 }
 
+/* A flipped bit in the name of our key must not pass the file off as another program's. */
+bool safetensors_is_stamped(const struct checkpoint *header)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach(header->metadata, key, value)
+        if (edit_distance(key, FORMAT_KEY) <= 1)
+            return true;
+    return false;
+}
+
 /* The checksum comes first, so that a flipped bit in the version is still taken for damage. */
 static bool check_stamp(const struct input *input, const struct checkpoint *header,
                         uint32_t checksum, struct error *err)
 {
-    if (!*checkpoint_text(header, FORMAT_KEY))
+    if (!safetensors_is_stamped(header))
         return true;
     const char *recorded = checkpoint_text(header, CHECKSUM_KEY);
     if (strcmp(recorded, checksum_format(checksum).text) != 0)

@@ -84,7 +84,7 @@ int64_t federation_round(const struct federation *federation);
 const struct checkpoint *federation_model(const struct federation *federation);
 const struct checkpoint *federation_state(const struct federation *federation);
 
-/* Whether the round needs an update from this id that the directory does not yet hold. */
+/* Whether this id has to train the round. */
 bool federation_wants_update(struct federation *federation, int64_t id);
 
 struct contribution {
@@ -98,9 +98,8 @@ bool federation_check_update(struct contribution update, struct error *err);
 bool federation_submit(struct federation *federation, struct contribution update,
                        struct error *err);
 
-/* Returns when there is work: a newer model, or (in the same round) an update to make again. Sets
- * `*repeat` if a stepped round must be trained again even though its update is there. */
-bool federation_await(struct federation *federation, bool *repeat, struct error *err);
+/* Returns when there is work: a newer model, or (in the same round) an update to make again. */
+bool federation_await(struct federation *federation, struct error *err);
 
 /* Publishes the newest model as the final one, or waits for the leader to. */
 bool federation_finish(struct federation *federation, struct error *err);

@@ -13,6 +13,9 @@ bool federation_wants_update(struct federation *federation, int64_t id)
 {
     if (!federation->takes_part[id])
         return false;
+    /* The others may need our steps again, even if an earlier update of ours is there. */
+    if (federation->options.stepped)
+        return !federation->sent.model;
     struct error ignored; /* If it cannot be read, we make it again. */
     struct checkpoint *header =
         safetensors_peek(federation->directory, update_name(federation, id).text, &ignored);
@@ -113,22 +116,21 @@ static bool take_turn(struct federation *federation, struct wait *wait, bool *mo
                     : wait_pause(federation, wait, what, err);
 }
 
-bool federation_await(struct federation *federation, bool *repeat, struct error *err)
+bool federation_await(struct federation *federation, struct error *err)
 {
     struct wait wait = {.folder = ""};
     bool work = false;
-    *repeat = false;
+    
     if (federation->options.alone) {
         bool reloaded = head_reload(federation, &work, err);
         clean_old_rounds(federation);
         return reloaded;
     }
     combination_reset(&federation->combination);
-    while (!work && !*repeat)
+    while (!work)
         if (!head_follow(federation, &work, err) ||
             !(work || restore_own_updates(federation, &work, err)) ||
-            !(work || steps_restarted(federation, repeat, err)) ||
-            !(work || *repeat || take_turn(federation, &wait, &work, err)))
+            !(work || steps_restarted(federation, &work, err)) || !(work || take_turn(federation, &wait, &work, err)))
             return false;
     return true;
 }

@@ -49,7 +49,9 @@ bool steps_restarted(struct federation *federation, bool *restarted, struct erro
     struct attempts seen = {0};
     if (federation->options.stepped && !look(federation, false, &seen, err))
         return false;
-    *restarted = seen.highest > seen.own;
+    *restarted = seen.highest > federation->steps.attempt;
+    if (*restarted)
+        federation->sent.model = NULL;
     return true;
 }
 

@@ -171,14 +171,14 @@ static bool contribute(struct worker *worker, int64_t id, bool *interrupted, str
 
 static bool train(struct worker *worker, struct error *err)
 {
-    for (bool repeat = false; !is_finished(worker);) {
+    while (!is_finished(worker)) {
         bool interrupted = false;
         for (int64_t id = worker->ids.first; id <= worker->ids.last; id++)
-            if ((repeat || federation_wants_update(worker->federation, id)) &&
+            if (federation_wants_update(worker->federation, id) &&
                 !contribute(worker, id, &interrupted, err))
                 return false;
-        repeat = false;
-        if (!interrupted && !federation_await(worker->federation, &repeat, err))
+        
+        if (!interrupted && !federation_await(worker->federation, err))
             return false;
         journal_round_end(worker);
     }

@@ -1,0 +1,21 @@
+"""What the benchmarks share. They use the tests' PyTorch models as their peer."""
+
+import os
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("FEDAVG_BUILD", ROOT / "build"))
+sys.path.insert(0, str(ROOT / "tests" / "oracle"))
+
+# With glibc's defaults PyTorch spends a third of a step taking its memory back from the kernel.
+TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    return "{} (family {}, model {})".format(
+        *(facts.get(key, "?") for key in ("model name", "cpu family", "model"))
+    )

@@ -1,0 +1,116 @@
+"""Times a step of fedavg and of tuned PyTorch in turn on one core, and prints the ratio.
+
+PyTorch gets channels_last, fused Adam, data in memory and raised malloc thresholds. Each side
+reports its median step in each of several turns, and its best turn counts.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from common import BUILD, ONE_THREAD, TUNED_MALLOC, processor
+
+HELD_TO_AVX2 = {
+    "FEDAVG_KERNELS": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+
+def serve_as_peer(options: argparse.Namespace) -> None:
+    """Answers each line of input with a turn's timing, so that compiling is done only once."""
+    import torch
+    import yaml
+    from reference import make_model
+
+    name, layers = options.models[0], None
+    if name.endswith(".yml"):
+        name, layers = "custom", yaml.safe_load(Path(name).read_text())["layers"]
+    model = make_model(name, layers=layers).to(memory_format=torch.channels_last)
+    model.train(not options.score)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    forward = torch.compile(model) if options.peer == "compiled" else model
+    pictures = torch.randn(options.batch_size, 3, 32, 32).to(memory_format=torch.channels_last)
+    labels = torch.arange(options.batch_size) % 10
+    torch.set_flush_denormal(True)
+
+    def step() -> float:
+        start = time.perf_counter()
+        with torch.inference_mode(options.score), torch.autocast("cpu", enabled=options.peer == "bf16"):
+            loss = torch.nn.functional.cross_entropy(forward(pictures), labels)
+        if not options.score:
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        return time.perf_counter() - start
+
+    step()
+    for _ in sys.stdin:
+        times = [step()]
+        while len(times) < 3 or sum(times) < options.seconds:
+            times.append(step())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+        result = {"ms_per_step": 1000 * statistics.median(times), "peak_megabytes": peak}
+        print(json.dumps(result), flush=True)
+
+
+def compare(model: str, variant: str, options: argparse.Namespace) -> None:
+    environment = os.environ | ONE_THREAD | (HELD_TO_AVX2 if options.avx2 else {})
+    shared = ["--batch-size", str(options.batch_size), "--seconds", str(options.seconds)]
+    shared += ["--score"] * options.score
+    command = [str(BUILD / "fedavg_bench"), "-c" if model.endswith(".yml") else "--model", model]
+    ours, theirs = [], []
+    with subprocess.Popen(
+        [sys.executable, __file__, model, "--peer", variant, *shared],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=environment | TUNED_MALLOC,
+    ) as peer:
+        assert peer.stdin and peer.stdout
+        for _ in range(options.turns):
+            print(file=peer.stdin, flush=True)
+            theirs.append(json.loads(peer.stdout.readline()))
+            output = subprocess.check_output([*command, "--json", *shared], env=environment)
+            ours.append(json.loads(output))
+    own, other = (min(side, key=lambda turn: turn["ms_per_step"]) for side in (ours, theirs))
+    print(
+        f"{Path(model).stem:10} {own['kernels']:6} {own['ms_per_step']:7.2f} ms"
+        f" {own['gflops']:4.0f} GFLOP/s {own['peak_megabytes']:4.0f} MB |"
+        f" PyTorch {variant:8} {other['ms_per_step']:8.2f} ms {other['peak_megabytes']:5.0f} MB |"
+        f" {other['ms_per_step'] / own['ms_per_step']:.2f}x",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    every_model = ["SimpleCNN", "Resnet18", "Resnet50", "enet0"]
+    parser.add_argument("models", nargs="*", default=every_model, help="names, or .yml configs")
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--against", default="eager", help="any of eager,compiled,bf16")
+    parser.add_argument("--score", action="store_true", help="time the forward pass alone")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--seconds", type=float, default=1.5, help="length of a turn")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--peer", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.peer:
+        serve_as_peer(options)
+        return
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print(f"{processor()}, one core, batch {options.batch_size}")
+    for model in options.models:
+        for variant in options.against.split(","):
+            compare(model, variant, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+# ResNet-18 from ImageNet weights. Get them first: fedavg_fetch resnet18
+data_path: ../data/cifar-10-binary.tar.gz
+shared_dir: ../output/finetune_resnet18
+model_name: Resnet18
+init_from: ../data/resnet18.safetensors
+normalize_mean: [0.485, 0.456, 0.406]
+normalize_std: [0.229, 0.224, 0.225]
+local_steps: 77
+learning_rate: 0.003
+lr_schedule: one_cycle
+label_smoothing: 0.1
+augment: [crop, flip]
+crop_padding: 2

@@ -1,0 +1,112 @@
+# shellcheck shell=bash
+# What the command-line tests share. A test is a function named test_*; it runs in a folder of its
+# own, and fails at the first command that does. run_tests reports in TAP.
+set -u
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+BUILD=${FEDAVG_BUILD:-$ROOT/build}
+PATH=$BUILD:$PATH
+export OPENBLAS_NUM_THREADS=1 FEDAVG_MIRROR=file:///nonexistent
+unset FEDAVG_ID SLURM_ARRAY_TASK_ID SLURM_PROCID OMPI_COMM_WORLD_RANK PMI_RANK PMIX_RANK JOB_COMPLETION_INDEX
+
+# Writes config.yml for a run that takes a moment. Arguments are KEY=VALUE.
+tiny_run() {
+    local -A keys=([data_path]=data.tar [num_partitions]=3 [num_epochs]=3 [batch_size]=16
+        [learning_rate]=0.01 [image_size]=8 [validation_fraction]=0.1 [model_name]=custom
+        [layers]='[conv: {channels: 8, padding: 1}, batch_norm, relu, max_pool, flatten,
+            dropout: {p: 0.1}, linear: {features: 24}, relu, linear]')
+    local setting key
+    for setting in "$@"; do keys[${setting%%=*}]=${setting#*=}; done
+    for key in "${!keys[@]}"; do echo "$key: ${keys[$key]}"; done >config.yml
+    [ -e data.tar ] || fedavg_data generate data.tar --pictures "${PICTURES:-400}" --classes 4 --size 8
+}
+
+# Starts a worker in the background; its process is ${workers[ID]}, and its output ID.log.
+start() {
+    fedavg_worker --id "$@" >>"$1.log" 2>&1 &
+    workers[$1]=$!
+}
+
+finish() {
+    local id
+    for id in "$@"; do wait "${workers[$id]}"; done
+}
+
+crash() {
+    kill -KILL "${workers[$1]}" 2>/dev/null || true
+    wait "${workers[$1]}" 2>/dev/null || true
+}
+
+eventually() {
+    local tries=0
+    until "$@" 2>/dev/null; do
+        ((tries++ < 6000)) || { echo "never came true: $*" && return 1; }
+        sleep 0.01
+    done
+}
+
+# expect STATUS WORDS COMMAND...: the command exits so, and says that.
+expect() {
+    local wanted=$1 words=$2 status=0
+    shift 2
+    timeout 300 "$@" >said.txt 2>&1 || status=$?
+    if [ "$status" != "$wanted" ] || ! grep -qF -- "$words" said.txt; then
+        echo "wanted status $wanted and '$words' from '$*', but got $status:" && cat said.txt
+        return 1
+    fi
+}
+
+same_result() {
+    fedavg_inspect diff "$1/model_final.safetensors" "$2/model_final.safetensors" >diff.log
+}
+
+# The first value of a key in JSON on standard input.
+field() {
+    grep -o "\"$1\": [^,}]*" | sed -n '1s/^[^:]*: //p'
+}
+
+holds() {
+    awk "BEGIN { exit !($1) }" || { echo "false: $1" && return 1; }
+}
+
+damage() {
+    printf XXXX | dd of="$1" bs=1 seek=$(($(stat -c %s "$1") - 8)) conv=notrunc status=none
+}
+
+skip() {
+    echo "$*" >"$SCRATCH/skipped"
+    exit 0
+}
+
+end_workers() {
+    local pid
+    for pid in $(jobs -p); do kill -KILL "$pid" 2>/dev/null || true; done
+}
+
+run_tests() {
+    local name number=0 failures=0 status
+    for name in $(compgen -A function "test_${ONLY:-}"); do
+        SCRATCH=$(mktemp -d) && chmod 755 "$SCRATCH"
+        (
+            set -eE
+            trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
+            trap end_workers EXIT
+            cd "$SCRATCH"
+            workers=()
+            "$name"
+        ) >"$SCRATCH/test.out" 2>&1 </dev/null
+        status=$? number=$((number + 1))
+        if [ -e "$SCRATCH/skipped" ]; then
+            echo "ok $number - $name # SKIP $(cat "$SCRATCH/skipped")"
+        elif [ $status = 0 ]; then
+            echo "ok $number - $name"
+            sed -n 's/^measured/# &/p' "$SCRATCH/test.out"
+        else
+            failures=$((failures + 1))
+            echo "not ok $number - $name"
+            tail -n 15 "$SCRATCH"/*.log "$SCRATCH/test.out" 2>/dev/null | sed 's/^/# /'
+        fi
+        rm -rf "$SCRATCH"
+    done
+    echo "1..$number"
+    [ $failures = 0 ]
+}

@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Every way to federate learns, and keeps its promise when workers are killed.
+# shellcheck source=tests/cli/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+# Kills the leader and then a follower in mid-run.
+disturb() {
+    PICTURES=1000 tiny_run num_epochs=12 "$@"
+    for id in 0 1 2; do start $id; done
+    for id in 0 2; do
+        eventually test -s output/workers/$id.jsonl
+        sleep 0.01
+        crash $id
+        start $id
+    done
+    finish 0 1 2
+}
+
+survives_bit_for_bit() {
+    disturb "$@"
+    fedavg_launch --set shared_dir=calm
+    same_result output calm
+    holds "$(field accuracy <output/metrics_final.json) > ${LEAST_ACCURACY:-0.8}"
+    fedavg_inspect audit output
+}
+
+test_local_epochs() { survives_bit_for_bit local_epochs=2 weighting=equal optimizer_state=reset partition=dirichlet; }
+test_fedadam() { survives_bit_for_bit strategy=fedadam server_learning_rate=0.03; }
+test_fedyogi() { survives_bit_for_bit strategy=fedyogi server_learning_rate=0.03; }
+test_fedprox() { survives_bit_for_bit strategy=fedprox partition=classes classes_per_partition=3; }
+test_scaffold() { survives_bit_for_bit strategy=scaffold optimizer=sgd learning_rate=0.05; }
+test_median() { survives_bit_for_bit strategy=median; }
+test_trimmed_mean() { survives_bit_for_bit strategy=trimmed_mean trim_fraction=0.34; }
+test_client_fraction() { survives_bit_for_bit client_fraction=0.67; }
+test_gradients() { survives_bit_for_bit exchange=gradients; }
+test_powersgd() { survives_bit_for_bit exchange=gradients compression=powersgd powersgd_after_step=3; }
+test_ring() { survives_bit_for_bit topology=ring local_steps=2; }
+test_groups() { survives_bit_for_bit exchange=gradients topology=groups resync_every=4 groups_after_step=5; }
+
+test_groups_compressed() {
+    survives_bit_for_bit exchange=gradients topology=groups resync_every=4 resync=low_rank compression=powersgd
+}
+
+test_auto_freeze() {
+    for exchange in parameters gradients; do
+        mkdir $exchange
+        cd $exchange
+        # Features that freeze after two epochs stay poor. Chance is 0.25.
+        LEAST_ACCURACY=0.5 survives_bit_for_bit auto_freeze=true exchange=$exchange
+        expect 0 'frozen_blocks: ' fedavg_inspect show output/model_final.safetensors
+        expect 1 'tensors differ' fedavg_inspect diff output/model_combined_{10,11}.safetensors
+        grep -Eq '^0.weight +0 ' said.txt
+        cd ..
+    done
+}
+
+test_frozen_gradients_are_not_sent() {
+    tiny_run exchange=gradients num_epochs=1 optimizer=sgd
+    fedavg_launch
+    fedavg_launch --set shared_dir=frozen --set freeze_before=9
+    holds "$(field bytes_written <frozen/workers/1.jsonl) * 3 < $(field bytes_written <output/workers/1.jsonl)"
+}
+
+test_local_steps_rejoin_at_the_newest_model() {
+    disturb local_steps=5 partition=sizes 'partition_sizes=[1, 2, 3]' record_steps=true validate_every=7
+    holds "$(field accuracy <output/metrics_final.json) > 0.8"
+    fedavg_inspect audit output
+    [ "$(find output -name 'metrics_[0-9]*' | wc -l)" = 12 ]
+    [ "$(wc -l <output/workers/1.steps.jsonl)" = $((12 * 29)) ]
+    [ "$(grep -c validation_accuracy output/workers/1.steps.jsonl)" = $((12 * 29 / 7)) ]
+}
+
+test_alone() {
+    disturb exchange=none
+    expect 0 'Worker 2 alone: Test accuracy' fedavg_launch --set shared_dir=calm --processes 2
+    for id in 0 1 2; do fedavg_inspect diff {output,calm}/model_${id}_final.safetensors; done
+    expect 1 'tensors differ' fedavg_inspect diff output/model_{0,1}_final.safetensors
+}
+
+test_many_ids_in_two_processes() {
+    tiny_run num_partitions=12 client_fraction=0.25 num_epochs=6 local_steps=3
+    fedavg_launch
+    fedavg_launch --set shared_dir=shared --processes 2
+    same_result output shared
+    expect 2 'needs a process of its own' fedavg_launch --processes 2 --set client_fraction=1 --set topology=ring
+}
+
+run_tests

@@ -1,0 +1,242 @@
+#include <png.h>
+#include <zlib.h>
+
+#include <jpeglib.h>
+
+#include "base/random.h"
+#include "data/formats/pack.h"
+#include "data/partition.h"
+#include "fs/archive_writer.h"
+#include "support.h"
+
+enum { SIDE = 32, AREA = SIDE * SIDE };
+
+/* One colour: (shade, shade + 1, shade + 2). */
+static void write_png(struct path path, uint8_t shade, uint32_t side)
+{
+    uint8_t pixels[3 * 4 * AREA];
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = (uint8_t)(shade + i % 3);
+    png_image image = {.version = PNG_IMAGE_VERSION, .width = side, .height = side, .format = PNG_FORMAT_RGB};
+    ck_assert(png_image_write_to_file(&image, path.text, 0, pixels, 0, NULL));
+}
+
+static void write_noisy_jpeg(struct path path)
+{
+    struct jpeg_error_mgr errors;
+    struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
+    struct random random = {1};
+    uint8_t row[SIDE];
+    FILE *file = fopen(path.text, "wb");
+    jpeg_create_compress(&jpeg);
+    jpeg_stdio_dest(&jpeg, file);
+    jpeg.image_width = jpeg.image_height = SIDE;
+    jpeg.input_components = 1;
+    jpeg.in_color_space = JCS_GRAYSCALE;
+    jpeg_set_defaults(&jpeg);
+    jpeg_start_compress(&jpeg, TRUE);
+    for (size_t i = 0; i < AREA; i++) {
+        row[i % SIDE] = (uint8_t)random_bits(&random);
+        if (i % SIDE == SIDE - 1)
+            jpeg_write_scanlines(&jpeg, (JSAMPROW[]){row}, 1);
+    }
+    jpeg_finish_compress(&jpeg);
+    jpeg_destroy_compress(&jpeg);
+    ck_assert_int_eq(fclose(file), 0);
+}
+
+/* Each set below has three training pictures, of shades 10, 20 and 30 and classes 0, 1 and 1, and a
+ * test picture of shade 40 and class 0. Returns its checksum. */
+static uint32_t check_set(struct path path, const char *second_class, int tint, size_t skipped)
+{
+    struct catalog *catalog;
+    struct pictures train, test;
+    MUST(catalog = catalog_scan(path.text, NULL, &err));
+    ck_assert(catalog->counts[SPLIT_TRAIN] == 3 && catalog->counts[SPLIT_TEST] == 1 && json_array_size(catalog->classes) == 2);
+    ck_assert_str_eq(json_string_value(json_array_get(catalog->classes, 1)), second_class);
+    ck_assert_uint_eq(catalog->skipped, skipped);
+    MUST(pictures_load(&train, catalog, SPLIT_TRAIN, (uint32_t[]){2, 0}, 2, 8, &err));
+    MUST(pictures_load(&test, catalog, SPLIT_TEST, NULL, 1, SIDE, &err));
+    ck_assert(train.labels[0] == 1 && train.labels[1] == 0 && test.labels[0] == 0);
+    ck_assert(train.pixels[0] == 30 && train.pixels[picture_bytes(8)] == 10);
+    ck_assert(test.pixels[AREA - 1] == 40 && test.pixels[3 * AREA - 1] == 40 + 2 * tint);
+    const uint32_t checksum = catalog->checksum;
+    pictures_release(&train);
+    pictures_release(&test);
+    catalog_destroy(catalog);
+    return checksum;
+}
+
+static const char *const layouts[][4] = {
+    {"train/cat_1.png", "train/sea_lion_1.PNG", "train/sea_lion_2_b.jpg", "test/cat_7.png"},
+    {"down/Train/cat/x.png", "down/Train/sea_lion/a.png", "down/Train/sea_lion/more/b.png", "down/test/cat/x.png"},
+};
+
+START_TEST(picture_folders_and_their_archives_read_alike)
+{
+    struct output output;
+    struct archive_writer archive;
+    MUST(output_begin(&output, user_paths(), scratch("archive").text, &err) && archive_writer_open(&archive, &output, _i ? ARCHIVE_ZIP : ARCHIVE_TAR, &err));
+    for (size_t i = 4; i-- > 0;) {
+        const struct path path = scratch("set/%s", layouts[_i][i]);
+        write_png(path, (uint8_t)(10 + 10 * i), i == 2 ? 50 : SIDE);
+        struct bytes file = read_file(path);
+        MUST(archive_writer_add(&archive, strstr(path.text, "set/"), file.data, file.size));
+        free(file.data);
+    }
+    MUST(archive_writer_add(&archive, "__MACOSX/set/train/._cat_1.png", "x", 1));
+    MUST(output_finish(&output, archive_writer_close(&archive, true), PUBLISH_REPLACE, &err));
+    write_file(scratch("set/train/._cat_1.png"), "x", 1);
+    write_file(scratch("set/train/Thumbs.db"), "x", 1);
+    write_file(scratch("set/output/log.txt"), "x", 1);
+    write_file(scratch("set/notes.txt"), "x", 1);
+    write_file(scratch("set/logo.png"), "x", 1);
+    ck_assert_uint_eq(check_set(scratch("set"), "sea_lion", 1, 2), check_set(scratch("archive"), "sea_lion", 1, 0));
+}
+END_TEST
+
+static void write_cifar(struct path path, const char *records)
+{
+    uint8_t bytes[2][1 + 3 * AREA];
+    size_t count = strlen(records) / 2;
+    for (size_t i = 0; i < count; i++) {
+        bytes[i][0] = (uint8_t)(records[2 * i] - '0');
+        for (size_t at = 0; at < sizeof bytes[i] - 1; at++)
+            bytes[i][1 + at] = (uint8_t)(10 * (size_t)(records[2 * i + 1] - '0') + at / AREA);
+    }
+    write_file(path, bytes, count * sizeof bytes[0]);
+}
+
+START_TEST(cifar_batches_are_read_and_can_be_packed)
+{
+    write_cifar(scratch("set/bin/data_batch_1.bin"), "0112");
+    write_cifar(scratch("set/bin/data_batch_2.bin"), "13");
+    write_cifar(scratch("set/bin/test_batch.bin"), "04");
+    write_file(scratch("set/bin/batches.meta.txt"), "plane\r\ncar\n\n", 12);
+    check_set(scratch("set"), "car", 1, 0);
+
+    struct catalog *catalog = catalog_scan(scratch("set").text, NULL, &err);
+    struct pictures splits[SPLIT_COUNT];
+    for (enum split split = 0; split < SPLIT_COUNT; split++)
+        MUST(pictures_load(&splits[split], catalog, split, NULL, catalog->counts[split], SIDE, &err));
+    MUST(pack_write(scratch("pack.tar").text, catalog->classes, splits, &err));
+    check_set(scratch("pack.tar"), "car", 1, 0);
+
+    pictures_release(&splits[0]);
+    pictures_release(&splits[1]);
+    write_cifar(scratch("set/bin/test_batch.bin"), "74");
+    MUST_FAIL(pictures_load(&splits[0], catalog, SPLIT_TEST, NULL, 1, SIDE, &err), "test_batch.bin: it has changed");
+    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "the label 7");
+    write_file(scratch("set/bin/test_batch.bin"), "short", 5);
+    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "test_batch.bin: truncated");
+    pictures_release(&splits[0]);
+    catalog_destroy(catalog);
+}
+END_TEST
+
+START_TEST(idx_files_are_read_zipped_or_not)
+{
+    const uint8_t images[] = {0, 0, 8, 3, 0, 0, 0, 3, 0, 0, 0, 1, 0, 0, 0, 2, 10, 10, 20, 20, 30, 30};
+    gzFile zipped = gzopen(scratch("set/train-images-idx3-ubyte.gz").text, "wb");
+    ck_assert(gzwrite(zipped, images, sizeof images) > 0 && gzclose(zipped) == Z_OK);
+    write_file(scratch("set/t10k-images.idx3-ubyte"), (uint8_t[]){0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 40}, 17);
+    write_file(scratch("set/t10k-labels.idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 1, 0}, 9);
+    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "3 training pictures but 0 labels");
+    write_file(scratch("set/train-labels-idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 3, 0, 1, 1}, 11);
+    const uint32_t checksum = check_set(scratch("set"), "1", 0, 0);
+    write_file(scratch("set/train-images-idx3-ubyte"), images, sizeof images);
+    ck_assert_uint_eq(check_set(scratch("set"), "1", 0, 0), checksum);
+}
+END_TEST
+
+START_TEST(a_truncated_picture_is_named_wherever_it_is_cut)
+{
+    const struct path path = scratch("set/train/cat_1.jpg");
+    if (_i == 0)
+        write_noisy_jpeg(path);
+    else
+        write_png(path, 1, SIDE);
+    struct bytes file = read_file(path);
+    for (size_t size = 0; size < file.size; size += 1 + file.size / 50) {
+        write_file(path, file.data, size);
+        MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "train/cat_1.jpg: ");
+        ck_assert(strstr(err.message, "truncated"));
+    }
+    free(file.data);
+}
+END_TEST
+
+START_TEST(what_is_no_single_data_set_is_refused)
+{
+    write_file(scratch("set/notes.txt"), "x", 1);
+    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "no data set found");
+    write_png(scratch("set/a/train/1.png"), 1, 1);
+    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "a/train/1.png has no class");
+    write_png(scratch("set/b/train/cat_1.png"), 1, 1);
+    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "more than one data set");
+}
+END_TEST
+
+enum { PICTURES = 2000, CLASSES = 10 };
+
+static void check_shares(const struct partition_options *options, const struct partitions *parts, const uint32_t *labels)
+{
+    const size_t shared = PICTURES - parts->starts[0];
+    for (size_t worker = 0; worker < options->workers; worker++) {
+        unsigned classes = 0;
+        for (size_t at = parts->starts[worker]; at < parts->starts[worker + 1]; at++)
+            classes |= 1U << labels[parts->indices[at]];
+        const double size = (double)partition_size(parts, worker), workers = (double)options->workers;
+        if (options->kind == SHARE_EVENLY)
+            ck_assert_double_eq_tol(size, (double)shared / workers, 1);
+        if (options->kind == SHARE_BY_SIZES)
+            ck_assert_double_eq_tol(size, (double)(shared * (worker + 1)) * 2 / (workers * (workers + 1)), 1.001);
+        if (options->kind == SHARE_BY_DIRICHLET)
+            ck_assert(size >= 10 && __builtin_popcount(classes) < CLASSES);
+        if (options->kind == SHARE_BY_CLASSES)
+            ck_assert(__builtin_popcount(classes) == 3 && classes >> worker % CLASSES & 1);
+    }
+}
+
+START_TEST(partitions_are_disjoint_cover_the_set_and_keep_their_rule)
+{
+    struct random random = {(uint64_t)_i};
+    const double sizes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13};
+    const struct partition_options options = {_i % 4, 4 + random_below(&random, 10), (uint64_t)_i, 0.05 * (_i % 3), 0.1, 3, sizes};
+    uint32_t labels[PICTURES];
+    bool seen[PICTURES] = {0};
+    struct partitions parts;
+    for (size_t i = 0; i < PICTURES; i++)
+        labels[i] = (uint32_t)random_below(&random, CLASSES);
+    MUST(partitions_create(&parts, &options, labels, PICTURES, CLASSES, &err));
+    ck_assert(parts.starts[0] == (size_t)(100 * (_i % 3)) && parts.starts[options.workers] == PICTURES);
+    for (size_t i = 0; i < PICTURES; i++)
+        seen[parts.indices[i]] = true;
+    ck_assert(!memchr(seen, 0, sizeof seen));
+    check_shares(&options, &parts, labels);
+    partitions_release(&parts);
+}
+END_TEST
+
+START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
+{
+    static const uint32_t labels[PICTURES];
+    struct partitions parts;
+    MUST(partitions_create(&parts, &(struct partition_options){SHARE_BY_SIZES, 2, .sizes = (double[]){70, 500}}, labels, PICTURES, 1, &err));
+    ck_assert(partition_size(&parts, 0) == 70 && partition_size(&parts, 1) == 500);
+    partitions_release(&parts);
+    MUST_FAIL(partitions_create(&parts, &(struct partition_options){SHARE_EVENLY, 5}, labels, 4, 1, &err), "would get none");
+    partitions_release(&parts);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, picture_folders_and_their_archives_read_alike, 0, COUNT_OF(layouts));
+    tcase_add_test(tests, cifar_batches_are_read_and_can_be_packed);
+    tcase_add_test(tests, idx_files_are_read_zipped_or_not);
+    tcase_add_loop_test(tests, a_truncated_picture_is_named_wherever_it_is_cut, 0, 2);
+    tcase_add_test(tests, what_is_no_single_data_set_is_refused);
+    tcase_add_loop_test(tests, partitions_are_disjoint_cover_the_set_and_keep_their_rule, 0, 48);
+    tcase_add_test(tests, counts_are_exact_and_an_empty_partition_is_refused);
+}

@@ -1,0 +1,138 @@
+/* Each fast kernel against a plain loop. Winograd's and the pooling kernels are held against plain
+ * layers in nn/test_layers.c. */
+#include "base/random.h"
+#include "kernels/sets.h"
+#include "support.h"
+
+enum { STRIDE = 161 * 16, FLOATS = 10 * STRIDE };
+
+static _Alignas(64) float first[2][FLOATS], second[2][FLOATS], result[FLOATS], before[FLOATS];
+
+static void fill(float *values, size_t count, struct random *random)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)(2 * random_uniform(random) - 1);
+}
+
+static size_t place(size_t row, size_t column)
+{
+    return column / BLOCK * STRIDE + row * BLOCK + column % BLOCK;
+}
+
+static double plain_product(const struct product *product, size_t row, size_t column)
+{
+    double sum = product->add ? before[place(row, column)] : 0;
+    if (!product->add && product->bias)
+        sum = product->bias[column];
+    for (size_t t = 0; t < product->term_count; t++)
+        for (size_t k = 0; k < product->depth; k++)
+            sum += (double)product->terms[t].a[product->a_transposed ? place(k, row) : place(row, k)] * product->terms[t].b[place(k, column)];
+    return sum;
+}
+
+START_TEST(multiply_matches_a_plain_product)
+{
+    struct random random = {1};
+    const struct term terms[] = {{first[0], second[0]}, {first[1], second[1]}};
+    fill(first[0], FLOATS, &random);
+    fill(first[1], FLOATS, &random);
+    fill(second[0], FLOATS, &random);
+    fill(second[1], FLOATS, &random);
+    fill(before, FLOATS, &random);
+    for (size_t trial = 0; trial < 240; trial++) {
+        const size_t most = trial % 20 == 0 ? 150 : 40;
+        const struct product product = {
+            terms, trial % 3, 1 + random_below(&random, most), 1 + random_below(&random, 80), 1 + random_below(&random, most),
+            STRIDE, STRIDE, STRIDE, result, random_below(&random, 2) ? first[1] : NULL, BLOCK * random_below(&random, 2),
+            random_below(&random, 2), random_below(&random, 2)};
+        memcpy(result, before, sizeof result);
+        test_kernels(_i)->matrix->multiply(&product);
+        double worst = 0;
+        for (size_t column = 0; column < product.columns; column++) {
+            for (size_t row = 0; row < product.rows; row++)
+                worst = fmax(worst, fabs(result[place(row, column)] - plain_product(&product, row, column)));
+            if (result[place(product.rows, column)] != before[place(product.rows, column)])
+                worst = INFINITY; /* It wrote past its last row. */
+        }
+        ck_assert_msg(worst < 1e-4, "%s, trial %zu: off by %g", test_kernels(_i)->name, trial, worst);
+    }
+}
+END_TEST
+
+START_TEST(transpose_and_gather_move_the_right_values)
+{
+    fill(before, BLOCK * BLOCK, &(struct random){2});
+    for (size_t rows = 1; rows <= BLOCK; rows++) {
+        test_kernels(_i)->layout->transpose(result, before, rows);
+        for (size_t i = 0; i < BLOCK * BLOCK; i++)
+            ck_assert(result[i] == (i % BLOCK < rows ? before[i % BLOCK * BLOCK + i / BLOCK] : 0));
+    }
+    const uint32_t indices[] = {7, 0, 7, 15};
+    test_kernels(_i)->layout->gather(result, before, indices, COUNT_OF(indices));
+    for (size_t i = 0; i < COUNT_OF(indices) * BLOCK; i++)
+        ck_assert(result[i] == before[indices[i / BLOCK] * BLOCK + i % BLOCK]);
+}
+END_TEST
+
+START_TEST(activations_match_the_math_library)
+{
+    enum { ROWS = 125 };
+    struct channel_map map = {.x = before};
+    for (size_t i = 0; i < ROWS * BLOCK; i++) {
+        before[i] = ((float)i - 1000) / 10;
+        map.scale[i % BLOCK] = 1;
+    }
+    for (map.activation = IDENTITY; map.activation <= TANH; map.activation++) {
+        test_kernels(_i)->channel->apply(result, &map, (struct plane){1, ROWS, 0});
+        for (size_t i = 0; i < ROWS * BLOCK; i++) {
+            const double z = before[i], gate = 1 / (1 + exp(-z)), wanted[] = {z, fmax(z, 0), z * gate, gate, tanh(z)};
+            ck_assert_double_eq_tol(result[i], wanted[map.activation], 1e-6 * fmax(1, fabs(z)));
+        }
+    }
+}
+END_TEST
+
+START_TEST(optimizer_kernels_match_their_formulas)
+{
+    enum { COUNT = 48 };
+    struct random random = {3};
+    const struct update update = {.rate = 0.1F, .decay = 0.2F, .shrink = 0.9F, .correction = 3, .momentum = 0.5F, .nesterov = true};
+    float *weights = first[0], *gradients = first[1], *mean = second[0], *square = second[1];
+    double adam[COUNT], sgd[COUNT];
+    fill(weights, COUNT, &random);
+    fill(gradients, COUNT, &random);
+    for (size_t i = 0; i < COUNT; i++) {
+        const double gradient = gradients[i] + 0.2 * weights[i];
+        result[i] = weights[i];
+        before[i] = mean[i] = square[i] = 0.25F;
+        adam[i] = 0.9 * weights[i] - 0.1 * (0.225 + 0.1 * gradient) / (3 * sqrt(0.24975 + 0.001 * gradient * gradient) + 1e-8);
+        sgd[i] = weights[i] - 0.1 * (gradient + 0.5 * (0.125 + gradient));
+    }
+    test_kernels(_i)->update->adam(weights, gradients, mean, square, &update, COUNT);
+    test_kernels(_i)->update->sgd(result, gradients, before, &update, COUNT);
+    for (size_t i = 0; i < COUNT; i++) {
+        ck_assert_double_eq_tol(weights[i], adam[i], 1e-6);
+        ck_assert_double_eq_tol(result[i], sgd[i], 1e-6);
+    }
+}
+END_TEST
+
+START_TEST(a_path_can_be_forced_but_not_invented)
+{
+    setenv("FEDAVG_KERNELS", "BLAS", 1);
+    ck_assert_str_eq(kernels_choose(&err)->name, "blas");
+    setenv("FEDAVG_KERNELS", "mmx", 1);
+    MUST_FAIL(kernels_choose(&err), "runs only");
+    if (strcmp(kernels_available(0)->name, "avx512") != 0)
+        puts("SKIPPED: this processor has no AVX-512, so those kernels run only as compiled for plain instructions");
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, multiply_matches_a_plain_product, 0, test_kernel_count());
+    tcase_add_loop_test(tests, transpose_and_gather_move_the_right_values, 0, test_kernel_count());
+    tcase_add_loop_test(tests, activations_match_the_math_library, 0, test_kernel_count());
+    tcase_add_loop_test(tests, optimizer_kernels_match_their_formulas, 0, test_kernel_count());
+    tcase_add_test(tests, a_path_can_be_forced_but_not_invented);
+}

@@ -1,0 +1,166 @@
+"""A training step against PyTorch in float64, on every kernel path."""
+
+import copy
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import error, example_layers, run, write_config
+from reference import make_model, without_randomness
+from safetensors.torch import load_file, save_file
+
+FLAGS = Path("/proc/cpuinfo").read_text().split()
+PATHS = [
+    pytest.param(name, marks=pytest.mark.skipif(flag not in FLAGS, reason=f"the processor has no {flag}"))
+    for name, flag in [("avx512", "avx512f"), ("avx2", "avx2"), ("wide", ":"), ("blas", ":")]
+]
+STEPS = 3
+
+EVERY_LAYER = [
+    "batch_norm",
+    {"conv": {"channels": 20, "kernel": 5, "stride": 2, "padding": 1}},
+    "silu",
+    {"residual": {"body": ["batch_norm", "relu", {"conv": {"depthwise": True, "padding": 1}}]}},
+    {
+        "residual": {
+            "body": [{"conv": {"channels": 24}}, "relu", "max_pool"],
+            "shortcut": [{"avg_pool": {"kernel": 4, "stride": 2}}, {"conv": {"channels": 24, "kernel": 1}}],
+        }
+    },
+    "tanh",
+    {"conv": {"channels": 9, "kernel": 2}},
+    "relu",
+    "max_pool",
+    "flatten",
+    "dropout",
+    {"linear": {"features": 17, "bias": False}},
+    "batch_norm",
+    "sigmoid",
+    "linear",
+]
+CASES = {
+    "SimpleCNN, batch 64": ("SimpleCNN", 64, 32, 10, None),
+    "SimpleCNN, batch 1": ("SimpleCNN", 1, 32, 10, None),
+    "SimpleCNN, batch 37, 100 classes": ("SimpleCNN", 37, 28, 100, None),
+    "Resnet18": ("Resnet18", 13, 32, 10, None),
+    "Resnet18 at 70x70": ("Resnet18", 3, 70, 3, None),
+    "Resnet50": ("Resnet50", 9, 32, 10, None),
+    "enet0": ("enet0", 11, 32, 10, None),
+    "enet0 at 50x50": ("enet0", 4, 50, 10, None),
+    "every layer": ("custom", 21, 24, 5, EVERY_LAYER),
+    "NIID-Bench": ("custom", 50, 32, 10, example_layers("niid_bench")),
+    "CIFAR ResNet-18": ("custom", 3, 16, 10, example_layers("cifar_resnet18")),
+}
+
+
+def probe(model, pictures, labels, path, name, classes, layers=None, **keys):
+    keys |= {"layers": layers} if layers else {}
+    write_config(shared_dir=".", model_name=name, batch_size=64, **keys)
+    tensors = model.state_dict() | {"input": pictures, "labels": labels.int()}
+    save_file(tensors, "in.safetensors", {"classes": str(classes)})
+    run("probe", "config.yml", "in.safetensors", "out.safetensors", env=os.environ | {"FEDAVG_KERNELS": path})
+    return load_file("out.safetensors")
+
+
+def step_in(dtype, model, pictures, labels):
+    model, pictures = copy.deepcopy(model).to(dtype), pictures.to(dtype)
+    results = {"scores": model.eval()(pictures), "logits": model.train()(pictures)}
+    results["loss"] = torch.nn.functional.cross_entropy(results["logits"], labels, label_smoothing=0.1)
+    results["loss"].backward()
+    results |= {f"gradient.{name}": weight.grad for name, weight in model.named_parameters()}
+    return results | dict(model.named_buffers())
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    name, batch, side, classes, layers = CASES[request.param]
+    torch.manual_seed(0)
+    model = without_randomness(make_model(name, classes, side, layers))
+    with torch.no_grad():
+        model(torch.randn(4, 3, side, side))  # Moves the running statistics off their defaults.
+    given = (model, torch.randn(batch, 3, side, side), torch.randint(classes, (batch,)))
+    return given, (name, classes, layers), step_in(torch.float64, *given), step_in(torch.float32, *given)
+
+
+def check_optimizer(model, found, optimizer_class, **options):
+    """Both sides take the same gradient, so this is as sharp as a test of one layer."""
+    model = copy.deepcopy(model).double()
+    optimizer = optimizer_class(model.parameters(), **options)
+    for name, weight in model.named_parameters():
+        weight.grad = found[f"gradient.{name}"].double()
+    start = copy.deepcopy(model.state_dict())
+    for _ in range(STEPS):
+        optimizer.step()
+    moved = [(found[n] - start[n], weight - start[n]) for n, weight in model.named_parameters()]
+    assert error(*(torch.cat([pair[side].flatten() for pair in moved]) for side in (0, 1))) < 1e-4
+    for name, weight in model.named_parameters():
+        assert error(found[name], weight) < 1e-4, name
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_step_agrees(case, path):
+    given, description, exact, single = case
+    found = probe(*given, path, *description, label_smoothing=0.1, learning_rate=0.01)
+    for name, wanted in exact.items():
+        tolerance = 1e-2 if name.startswith("gradient.") else 1e-3
+        assert error(found[name], wanted) < max(tolerance, 3 * error(single[name], wanted)), name
+    check_optimizer(given[0], found, torch.optim.Adam, lr=0.01)
+    ours = {name: found[name] for name in found if not name.startswith("gradient.")}
+    for name in ("scores", "logits", "loss", "rates"):
+        del ours[name]
+    copy.deepcopy(given[0]).load_state_dict(ours, strict=True)
+
+
+def small_case():
+    """Its second convolution sees a 1x1 picture, so eight of its nine taps are dead."""
+    layers = [{"conv": {"channels": 9, "kernel": 4}}, {"conv": {"channels": 20, "padding": 1}}]
+    layers += ["flatten", "linear"]
+    torch.manual_seed(1)
+    return make_model("custom", 3, 4, layers), torch.randn(5, 3, 4, 4), torch.arange(5) % 3, layers
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Adam", {"weight_decay": 0.1}),
+        ("AdamW", {"weight_decay": 0.1}),
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.9, "nesterov": True}),
+    ],
+)
+def test_optimizers_agree(name, options, path):
+    *given, layers = small_case()
+    found = probe(*given, path, "custom", 3, layers, optimizer=name, learning_rate=0.05, **options)
+    check_optimizer(given[0], found, getattr(torch.optim, name), lr=0.05, **options)
+
+
+@pytest.mark.parametrize("name", ["step", "cosine", "one_cycle"])
+def test_schedules_agree(name):
+    *given, layers = small_case()
+    found = probe(*given, "blas", "custom", 3, layers, lr_schedule=name, learning_rate=0.5)
+    optimizer, kinds = torch.optim.SGD(given[0].parameters(), lr=0.5), torch.optim.lr_scheduler
+    schedule = {
+        "step": lambda: kinds.StepLR(optimizer, 7),
+        "cosine": lambda: kinds.CosineAnnealingLR(optimizer, 21),
+        "one_cycle": lambda: kinds.OneCycleLR(optimizer, 0.5, 21, cycle_momentum=False),
+    }[name]()
+    for rate in found["rates"]:
+        assert float(rate) == pytest.approx(schedule.get_last_lr()[0], rel=1e-5)
+        optimizer.step()
+        schedule.step()
+
+
+@pytest.mark.parametrize("name", ["SimpleCNN", "Resnet18", "enet0"])
+def test_weights_start_with_the_same_spread(name):
+    run("fedavg_data", "generate", "data.tar", "--pictures", 10)
+    write_config(data_path="data.tar", model_name=name, num_partitions=1, num_epochs=1)
+    run("fedavg_launch")
+    ours = load_file("output/model_init.safetensors")
+    for key, theirs in make_model(name).state_dict().items():
+        if theirs.unique().numel() == 1:
+            assert torch.equal(ours[key], theirs), key
+        elif theirs.numel() > 2000:
+            assert error(ours[key].std(), theirs.std()) < 0.08, key

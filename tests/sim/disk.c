@@ -1,0 +1,294 @@
+/* The directory's calls over memory, with the faults that NFS and power cuts were seen to have. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "sim/world.h"
+
+static struct world *world_of(struct directory *directory)
+{
+    return ((struct process *)directory)->world;
+}
+
+static void point(struct inode **slot, struct inode *inode)
+{
+    if (inode)
+        inode->references++;
+    if (*slot && --(*slot)->references == 0) {
+        free((*slot)->data.data);
+        free(*slot);
+    }
+    *slot = inode;
+}
+
+void disk_power_cut(struct world *world)
+{
+    world->power_cuts++;
+    for (size_t i = 0; i < world->process_count; i++)
+        world->processes[i].dead = true;
+    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++) {
+        if (world_chance(world, 2))
+            point(&entry->inode, entry->durable);
+        point(&entry->durable, entry->inode);
+        if (entry->inode && !entry->inode->synced)
+            entry->inode->data.size = random_below(&world->random, entry->inode->data.size + 1);
+    }
+}
+
+void disk_release(struct world *world)
+{
+    for (size_t i = 0; i < world->entry_count; i++) {
+        point(&world->entries[i].inode, NULL);
+        point(&world->entries[i].durable, NULL);
+    }
+}
+
+/* Every call starts here: others may run first, and the caller may be paused or killed. */
+static bool survives(struct directory *directory)
+{
+    struct process *process = (struct process *)directory;
+    struct world *world = process->world;
+    if (process->dead)
+        return false;
+    if (world_chance(world, world->faults.pause)) {
+        /* Either the whole process stops, or its work hangs while its heart beats on. */
+        int64_t length = 1 + (int64_t)random_below(&world->random, 4000);
+        if (world_chance(world, 2))
+            process->frozen_until_ms = world->now_ms + length;
+        world_sleep(process, length);
+    } else if (world_chance(world, 4)) {
+        world_sleep(process, world_chance(world, 4));
+    }
+    if (++world->calls == world->crash_at_call || world_chance(world, world->faults.crash))
+        process->dead = true;
+    if (world_chance(world, world->faults.power_cut))
+        disk_power_cut(world);
+    return !process->dead;
+}
+
+static bool is_free(const struct world *world, const struct entry *entry)
+{
+    return !entry->inode && !entry->durable && entry->changed_ms + world->faults.listing_lag_ms <= world->now_ms;
+}
+
+static struct entry *find(struct world *world, const char *name)
+{
+    struct entry *spare = NULL;
+    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++) {
+        if (strcmp(entry->name, name) == 0)
+            return entry;
+        spare = !spare && is_free(world, entry) ? entry : spare;
+    }
+    if (!spare && world->entry_count == MOST_ENTRIES)
+        abort(); /* The protocol is leaking files. */
+    spare = spare ? spare : &world->entries[world->entry_count++];
+    *spare = (struct entry){.changed_ms = INT32_MIN};
+    snprintf(spare->name, sizeof spare->name, "%s", name);
+    return spare;
+}
+
+static void set_name(struct directory *directory, const char *name, struct inode *inode)
+{
+    struct entry *entry = find(world_of(directory), name);
+    if (!entry->inode != !inode && !starts_with(name, "tmp/")) {
+        entry->changed_ms = world_of(directory)->now_ms;
+        entry->author = (struct process *)directory;
+    }
+    point(&entry->inode, inode);
+}
+
+static int new_handle(struct world *world, struct inode *inode)
+{
+    int handle = 0;
+    while (world->handles[handle])
+        handle++;
+    point(&world->handles[handle], inode);
+    return handle;
+}
+
+static int fake_open(struct directory *directory, const char *name, uint64_t *size)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    if (world_chance(world, world->faults.stale_handle))
+        return -ESTALE;
+    struct inode *inode = find(world, name)->inode;
+    *size = inode ? inode->data.size : 0;
+    return inode ? new_handle(world, inode) : -ENOENT;
+}
+
+static int fake_create(struct directory *directory, const char *name)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    if (world_chance(world, world->faults.full_disk))
+        return -ENOSPC;
+    struct inode *inode = calloc(1, sizeof *inode);
+    set_name(directory, name, inode);
+    return new_handle(world, inode);
+}
+
+static int64_t fake_read(struct directory *directory, int handle, void *data, size_t size, uint64_t offset)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    const struct inode *inode = world->handles[handle];
+    if (inode->references == 1 || world_chance(world, world->faults.stale_handle))
+        return -ESTALE; /* Removed under the reader, as on NFS v3. */
+    size = min_size(size, inode->data.size - min_size(offset, inode->data.size));
+    size = world_chance(world, 16) ? divide_up(size, 2) : size;
+    if (size > 0)
+        memcpy(data, inode->data.data + offset, size);
+    return (int64_t)size;
+}
+
+/* On a full NFS disk the write seems to succeed. */
+static int64_t fake_write(struct directory *directory, int handle, const void *data, size_t size, uint64_t offset)
+{
+    struct world *world = world_of(directory);
+    struct error ignored;
+    if (!survives(directory))
+        return -EIO;
+    struct inode *inode = world->handles[handle];
+    size = world_chance(world, 16) ? divide_up(size, 2) : size;
+    inode->write_lost |= world_chance(world, world->faults.full_disk);
+    if (inode->write_lost || !bytes_reserve(&inode->data, offset + size, &ignored))
+        return (int64_t)size;
+    if (offset > inode->data.size)
+        memset(inode->data.data + inode->data.size, 0, offset - inode->data.size);
+    memcpy(inode->data.data + offset, data, size);
+    inode->data.size = max_size(inode->data.size, offset + size);
+    return (int64_t)size;
+}
+
+static int report_lost_write_once(struct inode *inode)
+{
+    const bool lost = inode->write_lost;
+    inode->write_lost = false;
+    return lost ? -ENOSPC : 0;
+}
+
+static int fake_sync(struct directory *directory, int handle)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    world->handles[handle]->synced = world->sabotage != SABOTAGE_NO_FILE_SYNC;
+    return report_lost_write_once(world->handles[handle]);
+}
+
+static int fake_close(struct directory *directory, int handle)
+{
+    struct world *world = world_of(directory);
+    int result = survives(directory) ? report_lost_write_once(world->handles[handle]) : -EIO;
+    point(&world->handles[handle], NULL);
+    return result;
+}
+
+static int give_name(struct directory *directory, const char *from, const char *to, bool linking)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    struct inode *inode = find(world, from)->inode;
+    if (!inode)
+        return -ENOENT;
+    if (linking && find(world, to)->inode && !(world->sabotage == SABOTAGE_LINK_REPLACES && starts_with(to, "model_combined")))
+        return -EEXIST;
+    set_name(directory, to, inode);
+    if (!linking)
+        set_name(directory, from, NULL);
+    if (!world_chance(world, world->faults.false_failure))
+        return 0;
+    const int repeated = linking ? -EEXIST : -ENOENT; /* What a request sent twice would get. */
+    return world_chance(world, 2) ? -EIO : repeated;
+}
+
+static int fake_link(struct directory *directory, const char *from, const char *to)
+{
+    return give_name(directory, from, to, true);
+}
+
+static int fake_rename(struct directory *directory, const char *from, const char *to)
+{
+    return give_name(directory, from, to, false);
+}
+
+static int fake_unlink(struct directory *directory, const char *name)
+{
+    if (!survives(directory))
+        return -EIO;
+    set_name(directory, name, NULL);
+    return 0;
+}
+
+static int fake_make_folder(struct directory *directory, const char *folder)
+{
+    (void)folder;
+    return survives(directory) ? 0 : -EIO;
+}
+
+static bool is_in(const struct entry *entry, const char *folder)
+{
+    const size_t length = (size_t)(base_name(entry->name) - entry->name);
+    return starts_with(entry->name, folder) && length == strlen(folder) + (*folder != '\0');
+}
+
+static int fake_sync_folder(struct directory *directory, const char *folder)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++)
+        if (is_in(entry, folder) && world->sabotage != SABOTAGE_NO_FOLDER_SYNC)
+            point(&entry->durable, entry->inode);
+    return 0;
+}
+
+/* A stale listing shows the folder as it was a while ago, but for the caller's own changes. */
+static int fake_list(struct directory *directory, const char *folder, entry_visitor *visit, void *context)
+{
+    struct world *world = world_of(directory);
+    if (!survives(directory))
+        return -EIO;
+    if (world_chance(world, world->faults.stale_handle))
+        return -ESTALE;
+    const int64_t as_of = world->now_ms - (int64_t)random_below(&world->random, (size_t)world->faults.listing_lag_ms + 1);
+    char names[MOST_ENTRIES][sizeof world->entries->name];
+    size_t count = 0;
+    for (const struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++) {
+        bool unseen = entry->changed_ms > as_of && entry->author != (struct process *)directory;
+        if (is_in(entry, folder) && (entry->inode != NULL) != unseen)
+            memcpy(names[count++], entry->name, sizeof entry->name);
+    }
+    for (size_t i = 0; i < count; i++)
+        visit(context, base_name(names[i]));
+    return 0;
+}
+
+static void fake_wait(struct directory *directory, const char *folder, const char *prefix, int64_t timeout_ms)
+{
+    (void)folder;
+    (void)prefix;
+    world_sleep((struct process *)directory, timeout_ms);
+}
+
+static int64_t fake_now_ms(struct directory *directory)
+{
+    return world_of(directory)->now_ms + 1000003 * (int64_t)((struct process *)directory)->id; /* No two clocks agree. */
+}
+
+static uint64_t fake_unique(struct directory *directory)
+{
+    return random_bits(&world_of(directory)->random);
+}
+
+const struct directory_calls simulated_calls = {
+    fake_open, fake_create, fake_read, fake_write, fake_sync, fake_close, fake_link, fake_rename, fake_unlink,
+    fake_make_folder, fake_sync_folder, fake_list, fake_wait, fake_now_ms, fake_unique,
+};

@@ -1,0 +1,88 @@
+/* A simulated world: processes that take turns, one clock, and a shared disk that misbehaves. */
+#pragma once
+
+#include <ucontext.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "federation/federation.h"
+
+enum { MOST_PROCESSES = 5, MOST_ENTRIES = 512, MOST_HANDLES = 64 };
+
+/* Ways to break the protocol from underneath, to show that the simulation notices. */
+enum sabotage {
+    SABOTAGE_NONE,
+    SABOTAGE_LINK_REPLACES, /* Publishing has no single winner. */
+    SABOTAGE_NO_FILE_SYNC,
+    SABOTAGE_NO_FOLDER_SYNC,
+};
+
+/* One in so many calls meets each fault; 0 for never. */
+struct faults {
+    size_t crash, power_cut, pause, stale_handle, full_disk, false_failure;
+    int64_t listing_lag_ms;
+};
+
+struct inode {
+    struct bytes data;
+    size_t references;
+    bool synced, write_lost;
+};
+
+/* A name. Until its folder is synced, a power cut takes it back to `durable`. */
+struct entry {
+    char name[96];
+    struct inode *inode, *durable;
+    int64_t changed_ms;
+    const struct process *author;
+};
+
+struct process {
+    struct directory directory; /* First, so that a call can find its process. */
+    struct world *world;
+    int id;
+    struct task {
+        ucontext_t context;
+        void *stack;
+        int64_t wakes_ms;
+        bool running;
+    } main, heart;
+    struct federation *federation;
+    volatile sig_atomic_t dead; /* Its calls fail without effect while it unwinds. */
+    int64_t frozen_until_ms;
+};
+
+struct world {
+    struct random random;
+    struct faults faults;
+    enum sabotage sabotage;
+    int64_t now_ms;
+    size_t calls, crash_at_call;
+    struct process processes[MOST_PROCESSES];
+    size_t process_count;
+    struct task *current;
+    ucontext_t scheduler;
+    struct entry entries[MOST_ENTRIES];
+    size_t entry_count;
+    struct inode *handles[MOST_HANDLES];
+    size_t power_cuts;
+};
+
+extern const struct directory_calls simulated_calls;
+
+static inline bool world_chance(struct world *world, size_t one_in)
+{
+    return one_in > 0 && random_below(&world->random, one_in) == 0;
+}
+
+/* Lets other processes run for this long. */
+void world_sleep(struct process *process, int64_t milliseconds);
+
+/* Runs until no task is left, or until the deadline. Returns whether all have ended. */
+bool world_run(struct world *world, int64_t deadline_ms);
+
+/* Starts a task of the process, which runs until `body` returns. */
+void world_spawn(struct process *process, struct task *task, void (*body)(struct process *process));
+
+void disk_power_cut(struct world *world);
+void disk_release(struct world *world);

@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Sourced by quickstart, tests/run and .ci/run from the top of the checkout: installs and builds.
+
+has_apt() {
+    command -v apt-get >/dev/null && command -v dpkg-query >/dev/null
+}
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    if ! has_apt || ! command -v "${as_root[0]:-env}" >/dev/null; then
+        echo "Install these packages (as Debian names them), then try again: ${missing[*]}" >&2
+        return 1
+    fi
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq || true # One unreachable source need not stop us.
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs only what cannot be found, so that conda or a module system can supply the rest.
+# Arguments are PACKAGE:PROGRAM or PACKAGE:PKG-CONFIG-NAME.
+require() {
+    local need missing=()
+    for need in "$@"; do
+        command -v "${need#*:}" >/dev/null || pkg-config --exists "${need#*:}" 2>/dev/null || missing+=("${need%%:*}")
+    done
+    [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+}
+
+require_build_tools() {
+    require "build-essential:${CC:-cc}" meson:meson ninja-build:ninja pkg-config:pkg-config \
+        libyaml-dev:yaml-0.1 zlib1g-dev:zlib libopenblas-dev:openblas libjansson-dev:jansson \
+        libarchive-dev:libarchive libjpeg-dev:libjpeg libpng-dev:libpng "$@"
+}
+
+# build DIRECTORY [MESON OPTION]...
+build() {
+    local directory=$1 log
+    shift
+    echo "Building in $directory/" >&2
+    if [ -f "$directory/build.ninja" ]; then set -- configure "$@"; else set -- setup "$@"; fi
+    log=$(meson "$@" "$directory" 2>&1 && ninja -C "$directory" 2>&1) || { tail -n 60 <<<"$log" >&2 && return 1; }
+}
