@@ -36,16 +36,21 @@ includes = include_directories('include', 'src')
 subdir('src')
 
 # The programs go to the top of the build directory, so that it can be put on PATH.
-programs = []
+tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'report', 'status', 'worker']
 tool_support = static_library('tools', 'tools/command.c', 'tools/results.c', 'tools/supervisor.c',
   dependencies: internal)
-foreach tool : ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'report', 'status', 'worker']
-  programs += executable('fedavg_' + tool, 'tools' / tool + '.c',
+foreach tool : tools
+  executable('fedavg_' + tool, 'tools' / tool + '.c',
     link_with: tool_support, dependencies: internal, install: true)
 endforeach
 configure_file(input: 'tools/fetch.sh', output: 'fedavg_fetch',
   configuration: {'VERSION': meson.project_version()},
   install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
+
+completions = get_option('datadir') / 'bash-completion/completions'
+foreach tool : tools + ['fetch']
+  install_data('tools/completion.bash', rename: 'fedavg_' + tool, install_dir: completions)
+endforeach
 
 subdir('src/library')
 subdir('man')

@@ -43,7 +43,10 @@ def serve_as_peer(options: argparse.Namespace) -> None:
 
     def step() -> float:
         start = time.perf_counter()
-        with torch.inference_mode(options.score), torch.autocast("cpu", enabled=options.peer == "bf16"):
+        with (
+            torch.inference_mode(options.score),
+            torch.autocast("cpu", enabled=options.peer == "bf16"),
+        ):
             loss = torch.nn.functional.cross_entropy(forward(pictures), labels)
         if not options.score:
             optimizer.zero_grad()

@@ -1,3 +1,5 @@
+fuzzing = get_option('fuzzers') ? ['-fsanitize=fuzzer-no-link'] : []
+
 # All that a participant needs in order to federate. It knows nothing of training.
 core = static_library('core',
   files(
@@ -18,7 +20,7 @@ core = static_library('core',
     'worker/choices.c', 'worker/identity.c',
   ),
   include_directories: includes, dependencies: core_dependencies,
-  gnu_symbol_visibility: 'hidden', pic: true)
+  c_args: fuzzing, gnu_symbol_visibility: 'hidden', pic: true)
 
 # The kernels are compiled once for each instruction set.
 shared_kernels = files('kernels/channel.c', 'kernels/layout.c', 'kernels/set.c', 'kernels/update.c',
@@ -32,6 +34,7 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': [own_product, ['-DLANES=16', '-mavx512f', '-mfma']],
   }
 endif
+
 kernel_libraries = []
 foreach name, recipe : kernel_sets
   kernel_libraries += static_library('kernels_' + name, shared_kernels, recipe[0],
@@ -65,7 +68,7 @@ engine = static_library('engine',
     'worker/plugins/auto_freeze.c', 'worker/plugins/averager.c', 'worker/plugins/drift_correction.c',
     'worker/plugins/early_stop.c', 'worker/plugins/step_exchange.c',
   ),
-  include_directories: includes, dependencies: engine_dependencies)
+  c_args: fuzzing, include_directories: includes, dependencies: engine_dependencies)
 
 internal = declare_dependency(link_with: [engine, kernel_libraries, core],
   include_directories: includes, dependencies: engine_dependencies)

@@ -24,7 +24,12 @@ endforeach
 executable('probe', 'oracle/probe.c', link_with: wide_kernels, dependencies: internal)
 executable('line_fit', '../examples/line_fit.c', link_with: libfedavg, include_directories: includes)
 
+if get_option('fuzzers')
+  executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)
+endif
+
 foreach name : ['faults', 'main_job', 'schemes', 'tools']
-  test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: 'cli', timeout: 1200,
+  test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name in ['faults', 'schemes'] ? ['cli', 'slow'] : 'cli',
+    priority: 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})
 endforeach

@@ -46,7 +46,8 @@ struct path scratch(const char *format, ...)
 
 void write_file(struct path path, const void *data, size_t size)
 {
-    MUST(file_publish(user_paths(), path.text, data, size, PUBLISH_REPLACE | PUBLISH_UNSYNCED, &err));
+    MUST(file_publish(user_paths(), path.text, data, size, PUBLISH_REPLACE | PUBLISH_UNSYNCED,
+                      &err));
 }
 
 struct bytes read_file(struct path path)
@@ -59,7 +60,8 @@ struct bytes read_file(struct path path)
 struct checkpoint *vector_checkpoint(const char *name, const float *values, size_t count)
 {
     struct checkpoint *checkpoint = checkpoint_create(&err);
-    MUST(checkpoint && checkpoint_add(checkpoint, "", name, dtype_f32, 1, &count, &err) && checkpoint_allocate(checkpoint, &err));
+    MUST(checkpoint && checkpoint_add(checkpoint, "", name, dtype_f32, 1, &count, &err) &&
+         checkpoint_allocate(checkpoint, &err));
     memcpy(checkpoint->tensors[0].data, values, count * sizeof *values);
     return checkpoint;
 }

@@ -18,9 +18,9 @@ extern struct error err;
 
 #define MUST(call) ck_assert_msg((call), "%s failed: %s", #call, err.message)
 
-#define MUST_FAIL(call, words)                                                             \
-    do {                                                                                   \
-        ck_assert_msg(!(call), "%s succeeded", #call);                                     \
+#define MUST_FAIL(call, words)                                                           \
+    do {                                                                                 \
+        ck_assert_msg(!(call), "%s succeeded", #call);                                   \
         ck_assert_msg(strstr(err.message, words), "no '%s' in: %s", words, err.message); \
     } while (0)
 

@@ -139,7 +139,7 @@ bool safetensors_is_stamped(const struct checkpoint *header)
 {
     const char *key;
     const json_t *value;
-    json_object_foreach(header->metadata, key, value)
+    json_object_foreach (header->metadata, key, value)
         if (edit_distance(key, FORMAT_KEY) <= 1)
             return true;
     return false;

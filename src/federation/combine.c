@@ -14,7 +14,8 @@ bool combination_create(struct federation *federation, const struct checkpoint *
            (self->increments =
                 aggregator_create((struct strategy_options){&fedavg_strategy}, increment, err)) &&
            (self->increment = checkpoint_like(increment, err)) &&
-           ((self->contributors = json_array()) || fail_memory(err));
+           (self->contributors = json_or_fail(json_array(), err)) &&
+           (self->notes = json_or_fail(json_object(), err));
 }
 
 void combination_destroy(struct combination *combination)
@@ -23,6 +24,7 @@ void combination_destroy(struct combination *combination)
     aggregator_destroy(combination->increments);
     checkpoint_destroy(combination->increment);
     json_decref(combination->contributors);
+    json_decref(combination->notes);
 }
 
 void combination_reset(struct combination *combination)
@@ -30,6 +32,7 @@ void combination_reset(struct combination *combination)
     aggregator_reset(combination->models);
     aggregator_reset(combination->increments);
     json_array_clear(combination->contributors);
+    json_object_clear(combination->notes);
     combination->next_id = combination->samples = 0;
 }
 
@@ -68,8 +71,11 @@ static enum finding fold_one(struct federation *federation, int64_t id, struct e
     json_t *entry =
         json_pack("{sI sI ss}", "worker", (json_int_t)id, "samples", (json_int_t)samples,
                   CHECKSUM_KEY, checkpoint_text(update, CHECKSUM_KEY));
-    if (json_array_append_new(self->contributors, entry) != 0)
-        return fail_memory(err) ? FOUND : FOUND_ERROR;
+    if (json_array_append_new(self->contributors, entry) != 0 ||
+        json_object_update_missing(self->notes, update->metadata) != 0) {
+        error_set(err, ERROR_FAILED, 0, "out of memory");
+        return FOUND_ERROR;
+    }
     aggregator_add(self->models, update, federation->options.equal_weights ? 1 : (double)samples);
     aggregator_add(self->increments, self->increment, 1);
     self->samples += samples;
@@ -166,7 +172,9 @@ static bool label_model(struct federation *federation, struct error *err)
         if (json_object_set_new(entry, "weight", json_real(weight)) != 0)
             return fail_memory(err);
     }
+    json_object_del(self->notes, "worker");
     return checkpoint_copy_metadata(combined, federation->model, err) &&
+           (json_object_update_missing(combined->metadata, self->notes) == 0 || fail_memory(err)) &&
            store_label(federation, combined, err) &&
            checkpoint_set_number(combined, "samples", (double)self->samples, err) &&
            checkpoint_set_json(combined, "contributors", self->contributors, err);

@@ -22,6 +22,7 @@ struct combination {
     struct checkpoint *increment;
     int64_t next_id, samples;
     json_t *contributors;
+    json_t *notes; /* What the updates say about the model, which its parent may not. */
 };
 
 struct steps {

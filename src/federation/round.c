@@ -25,6 +25,15 @@ bool federation_wants_update(struct federation *federation, int64_t id)
     return !there;
 }
 
+static bool inherit_metadata(struct checkpoint *update, const struct checkpoint *parent,
+                             struct error *err)
+{
+    if (json_object_update(update->metadata, parent->metadata) != 0)
+        return fail_memory(err);
+    json_object_del(update->metadata, "contributors");
+    return true;
+}
+
 bool federation_check_update(struct contribution update, struct error *err)
 {
     return (checkpoint_check_finite(update.model, err) &&
@@ -39,9 +48,7 @@ bool federation_submit(struct federation *federation, struct contribution update
         return false;
     federation->sent = update;
     return federation_may_go_on(federation, err) && run_confirm(federation, err) &&
-           checkpoint_copy_metadata(model, federation->model, err) &&
-           (json_object_del(model->metadata, "contributors"),
-            store_label(federation, model, err)) &&
+           inherit_metadata(model, federation->model, err) && store_label(federation, model, err) &&
            checkpoint_set_number(model, "worker", (double)update.id, err) &&
            checkpoint_set_number(model, "samples", (double)update.samples, err) &&
            store_publish_companion(federation, model, update.increment, err) &&
@@ -120,7 +127,7 @@ bool federation_await(struct federation *federation, struct error *err)
 {
     struct wait wait = {.folder = ""};
     bool work = false;
-    
+
     if (federation->options.alone) {
         bool reloaded = head_reload(federation, &work, err);
         clean_old_rounds(federation);
@@ -130,7 +137,8 @@ bool federation_await(struct federation *federation, struct error *err)
     while (!work)
         if (!head_follow(federation, &work, err) ||
             !(work || restore_own_updates(federation, &work, err)) ||
-            !(work || steps_restarted(federation, &work, err)) || !(work || take_turn(federation, &wait, &work, err)))
+            !(work || steps_restarted(federation, &work, err)) ||
+            !(work || take_turn(federation, &wait, &work, err)))
             return false;
     return true;
 }

@@ -51,7 +51,9 @@ typedef void transform_kernel(float *const *to, const float *const *from, size_t
 struct winograd_kernels {
     transform_kernel *input, *input_gradient;   /* 6x6 to 6x6; the gradient adds. */
     transform_kernel *weight, *weight_gradient; /* 3x3 to 6x6. */
-    transform_kernel *output, *output_gradient; /* 6x6 to 4x4. */
+    /* 6x6 to 4x4, plus bias[BLOCK] unless that is NULL. */
+    void (*output)(float *const *to, const float *const *from, const float *bias, size_t count);
+    transform_kernel *output_gradient;
 };
 
 enum { NO_CHOICE = 255 };

@@ -1,77 +1,87 @@
-/* The transforms of Winograd's F(4x4, 3x3), at the points 0, 1, -1, 2, -2 and infinity
- * (Lavin and Gray, 2016). Each is a small matrix applied to the columns, then to the rows. */
+/* The transforms of Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Each is a small matrix applied
+ * to the columns, then to the rows. The polynomials are taken at 0, A, -A, B, -B and infinity. */
 #include "kernels/vector.h"
+
+/* The usual 1 and 2 save a few multiplications but round several times worse, which flips ReLUs. */
+#define A 0.625F
+#define B 1.5F
+#define A2 (A * A)
+#define B2 (B * B)
+
+/* One over the product of a point's distances to the others. */
+#define OVER_0 (1 / (A2 * B2))
+#define OVER_A (1 / (2 * A2 * (A2 - B2)))
+#define OVER_B (1 / (2 * B2 * (B2 - A2)))
 
 typedef void line_function(vector *out, const vector *in);
 
 INLINE void input_line(vector *out, const vector *in)
 {
-    vector even_1 = in[4] - 4 * in[2], odd_1 = in[3] - 4 * in[1];
-    vector even_2 = in[4] - in[2], odd_2 = in[3] - in[1];
-    out[0] = 4 * (in[0] - in[2]) + even_2;
-    out[1] = even_1 + odd_1;
-    out[2] = even_1 - odd_1;
-    out[3] = even_2 + 2 * odd_2;
-    out[4] = even_2 - 2 * odd_2;
-    out[5] = in[5] - in[3] - 4 * odd_2;
+    vector even_a = in[4] - B2 * in[2], odd_a = in[3] - B2 * in[1];
+    vector even_b = in[4] - A2 * in[2], odd_b = in[3] - A2 * in[1];
+    out[0] = even_b - B2 * (in[2] - A2 * in[0]);
+    out[1] = even_a + A * odd_a;
+    out[2] = even_a - A * odd_a;
+    out[3] = even_b + B * odd_b;
+    out[4] = even_b - B * odd_b;
+    out[5] = in[5] - A2 * in[3] - B2 * odd_b;
 }
 
 INLINE void input_gradient_line(vector *out, const vector *in)
 {
-    vector even_1 = in[1] + in[2], odd_1 = in[1] - in[2];
-    vector even_2 = in[3] + in[4] + in[0], odd_2 = in[3] - in[4] - 2 * in[5];
-    out[0] = 4 * in[0];
-    out[1] = -4 * odd_1 - 2 * odd_2;
-    out[2] = -4 * (even_1 + in[0]) - even_2;
-    out[3] = odd_1 - in[5] + 2 * odd_2;
-    out[4] = even_1 + even_2;
+    vector even_a = in[1] + in[2], odd_a = A * (in[1] - in[2]);
+    vector even_b = in[3] + in[4] + in[0], odd_b = B * (in[3] - in[4]) - B2 * in[5];
+    out[0] = A2 * B2 * in[0];
+    out[1] = -B2 * odd_a - A2 * odd_b;
+    out[2] = -B2 * (even_a + in[0]) - A2 * even_b;
+    out[3] = odd_a + odd_b - A2 * in[5];
+    out[4] = even_a + even_b;
     out[5] = in[5];
 }
 
 INLINE void weight_line(vector *out, const vector *in)
 {
-    vector even_1 = (in[0] + in[2]) * (-1.0F / 6);
-    vector even_2 = in[0] * (1.0F / 24) + in[2] * (1.0F / 6);
-    out[0] = in[0] * 0.25F;
-    out[1] = even_1 - in[1] * (1.0F / 6);
-    out[2] = even_1 + in[1] * (1.0F / 6);
-    out[3] = even_2 + in[1] * (1.0F / 12);
-    out[4] = even_2 - in[1] * (1.0F / 12);
+    vector even_a = OVER_A * (in[0] + A2 * in[2]), even_b = OVER_B * (in[0] + B2 * in[2]);
+    out[0] = OVER_0 * in[0];
+    out[1] = even_a + OVER_A * A * in[1];
+    out[2] = even_a - OVER_A * A * in[1];
+    out[3] = even_b + OVER_B * B * in[1];
+    out[4] = even_b - OVER_B * B * in[1];
     out[5] = in[2];
 }
 
 INLINE void weight_gradient_line(vector *out, const vector *in)
 {
-    vector even_1 = (in[1] + in[2]) * (-1.0F / 6), even_2 = in[3] + in[4];
-    out[0] = in[0] * 0.25F + even_1 + even_2 * (1.0F / 24);
-    out[1] = (in[2] - in[1]) * (1.0F / 6) + (in[3] - in[4]) * (1.0F / 12);
-    out[2] = even_1 + even_2 * (1.0F / 6) + in[5];
+    vector even_a = OVER_A * (in[1] + in[2]), even_b = OVER_B * (in[3] + in[4]);
+    out[0] = OVER_0 * in[0] + even_a + even_b;
+    out[1] = OVER_A * A * (in[1] - in[2]) + OVER_B * B * (in[3] - in[4]);
+    out[2] = in[5] + A2 * even_a + B2 * even_b;
 }
 
 INLINE void output_line(vector *out, const vector *in)
 {
-    vector even_1 = in[1] + in[2], odd_1 = in[1] - in[2];
-    vector even_2 = in[3] + in[4], odd_2 = in[3] - in[4];
-    out[0] = in[0] + even_1 + even_2;
-    out[1] = odd_1 + 2 * odd_2;
-    out[2] = even_1 + 4 * even_2;
-    out[3] = odd_1 + 8 * odd_2 + in[5];
+    vector even_a = in[1] + in[2], odd_a = in[1] - in[2];
+    vector even_b = in[3] + in[4], odd_b = in[3] - in[4];
+    out[0] = in[0] + even_a + even_b;
+    out[1] = A * odd_a + B * odd_b;
+    out[2] = A2 * even_a + B2 * even_b;
+    out[3] = in[5] + A2 * A * odd_a + B2 * B * odd_b;
 }
 
 INLINE void output_gradient_line(vector *out, const vector *in)
 {
-    vector even_1 = in[0] + in[2], odd_1 = in[1] + in[3];
-    vector even_2 = in[0] + 4 * in[2], odd_2 = in[1] + 4 * in[3];
+    vector even_a = in[0] + A2 * in[2], odd_a = in[1] + A2 * in[3];
+    vector even_b = in[0] + B2 * in[2], odd_b = in[1] + B2 * in[3];
     out[0] = in[0];
-    out[1] = even_1 + odd_1;
-    out[2] = even_1 - odd_1;
-    out[3] = even_2 + 2 * odd_2;
-    out[4] = even_2 - 2 * odd_2;
+    out[1] = even_a + A * odd_a;
+    out[2] = even_a - A * odd_a;
+    out[3] = even_b + B * odd_b;
+    out[4] = even_b - B * odd_b;
     out[5] = in[3];
 }
 
 INLINE void transform(float *const *to, size_t to_side, const float *const *from, size_t from_side,
-                      size_t count, line_function *line, bool add)
+                      size_t count, line_function *line, const float *bias, bool add)
 {
     for (size_t at = 0; at < count; at += LANES) {
         vector halfway[6][6], in[6], out[6];
@@ -90,23 +100,31 @@ INLINE void transform(float *const *to, size_t to_side, const float *const *from
             line(out, in);
             UNROLL
             for (size_t column = 0; column < to_side; column++)
-                store_or_add(to[row * to_side + column] + at, out[column], add);
+                store_or_add(to[row * to_side + column] + at,
+                             bias ? out[column] + load(bias + at % BLOCK) : out[column], add);
         }
     }
 }
 
-#define DEFINE_TRANSFORM(name, from_side, to_side, add)                        \
-    static void name(float *const *to, const float *const *from, size_t count) \
-    {                                                                          \
-        transform(to, to_side, from, from_side, count, name##_line, add);      \
+#define DEFINE_TRANSFORM(name, from_side, to_side, add)                         \
+    static void name(float *const *to, const float *const *from, size_t count)  \
+    {                                                                           \
+        transform(to, to_side, from, from_side, count, name##_line, NULL, add); \
     }
 
 DEFINE_TRANSFORM(input, 6, 6, false)
 DEFINE_TRANSFORM(input_gradient, 6, 6, true)
 DEFINE_TRANSFORM(weight, 3, 6, false)
 DEFINE_TRANSFORM(weight_gradient, 6, 3, false)
-DEFINE_TRANSFORM(output, 6, 4, false)
 DEFINE_TRANSFORM(output_gradient, 4, 6, false)
+
+static void output(float *const *to, const float *const *from, const float *bias, size_t count)
+{
+    if (bias)
+        transform(to, 4, from, 6, count, output_line, bias, false);
+    else
+        transform(to, 4, from, 6, count, output_line, NULL, false);
+}
 
 const struct winograd_kernels EXPORTED(winograd) = {
     .input = input,

@@ -80,7 +80,8 @@ int64_t fedavg_round(const struct fedavg_run *run)
 /* Waits until we have a round to train or the run is over, and gives the caller that model. */
 static bool settle(struct fedavg_run *run, struct checkpoint *model, struct error *err)
 {
-    while (fedavg_round(run) >= 0 && !federation_wants_update(run->federation, run->options.first_id))
+    while (fedavg_round(run) >= 0 &&
+           !federation_wants_update(run->federation, run->options.first_id))
         if (!federation_await(run->federation, err))
             return false;
     if (fedavg_round(run) < 0 && !federation_finish(run->federation, err))
@@ -135,12 +136,12 @@ static bool exchange(struct fedavg_run *run, struct checkpoint *model, int64_t s
     if (samples < 1 || (double)samples > MOST_SAMPLES)
         return fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", samples,
                           MOST_SAMPLES);
-    
+
     return checkpoint_check_layout(model, federation_model(run->federation), err) &&
            federation_check_update(update, err) &&
            (kept->count == 0 || federation_save_private(run->federation, update.id, kept, err)) &&
            federation_submit(run->federation, update, err) &&
-           federation_await(run->federation,  err) && settle(run, model, err);
+           federation_await(run->federation, err) && settle(run, model, err);
 }
 
 bool fedavg_exchange(struct fedavg_run *run, struct fedavg_tensors model, int64_t samples,

@@ -21,8 +21,7 @@ static bool annotate(void *context, struct checkpoint *combined, struct checkpoi
         if (each->plugin->annotate &&
             !each->plugin->annotate(each->self, worker, combined, state, err))
             return false;
-    /* A worker written with the library may have begun the run, and described nothing. */
-    return description_write(&worker->description, combined, err);
+    return true;
 }
 
 static void draw(void *context, int64_t round, bool *takes_part)
@@ -123,8 +122,10 @@ static void introduce(struct worker *worker)
 static bool start(struct worker *worker, struct error *err)
 {
     struct checkpoint *state = NULL;
-    bool started =
-        setup_model(worker, err) && setup_training(worker, &state, err) && site_load(worker, err);
+    /* Our updates describe the model, in case a worker written with the library began the run. */
+    bool started = setup_model(worker, err) && setup_training(worker, &state, err) &&
+                   description_write(&worker->description, worker->update, err) &&
+                   site_load(worker, err);
     if (started)
         introduce(worker);
     started =
@@ -177,7 +178,7 @@ static bool train(struct worker *worker, struct error *err)
             if (federation_wants_update(worker->federation, id) &&
                 !contribute(worker, id, &interrupted, err))
                 return false;
-        
+
         if (!interrupted && !federation_await(worker->federation, err))
             return false;
         journal_round_end(worker);

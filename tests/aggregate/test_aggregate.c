@@ -10,37 +10,51 @@ enum { COUNTER, STATISTIC, FROZEN, WEIGHT };
 static struct checkpoint *model_of(float weight, int64_t counter)
 {
     struct checkpoint *model = vector_checkpoint("frozen", (float[]){-0.0F, 1e-42F, 0.1F}, LENGTH);
-    MUST(checkpoint_add(model, "", "weight", dtype_f32, 0, NULL, &err) && checkpoint_add(model, "", "bn.running_var", dtype_f32, 0, NULL, &err) &&
-         checkpoint_add(model, "", "bn.num_batches_tracked", dtype_i64, 0, NULL, &err) && checkpoint_allocate(model, &err));
+    MUST(checkpoint_add(model, "", "weight", dtype_f32, 0, NULL, &err) &&
+         checkpoint_add(model, "", "bn.running_var", dtype_f32, 0, NULL, &err) &&
+         checkpoint_add(model, "", "bn.num_batches_tracked", dtype_i64, 0, NULL, &err) &&
+         checkpoint_allocate(model, &err));
     *(float *)model->tensors[WEIGHT].data = *(float *)model->tensors[STATISTIC].data = weight;
     *(int64_t *)model->tensors[COUNTER].data = counter;
     return model;
 }
 
-static bool read_slice(void *context, size_t update, size_t tensor, size_t first, size_t count, void *into, struct error *unused)
+static bool read_slice(void *context, size_t update, size_t tensor, size_t first, size_t count,
+                       void *into, struct error *unused)
 {
     (void)unused;
-    memcpy(into, (float *)((struct checkpoint **)context)[update]->tensors[tensor].data + first, count * sizeof(float));
+    memcpy(into, (float *)((struct checkpoint **)context)[update]->tensors[tensor].data + first,
+           count * sizeof(float));
     return true;
 }
 
-/* From x = 1, with a weighted mean of 4, so delta = 3; momentum 0.5, beta2 0.75, tau 0.5, rate 2. */
+/* From x = 1, with a weighted mean of 4, so delta = 3; momentum 0.5, beta2 0.75, tau 0.5, rate 2.
+ */
 static const struct {
     const char *name;
     double wanted;
 } results[] = {
-    {"fedavg", 4}, {"fedprox", 4}, {"scaffold", 4}, {"fedavgm", 1 + 2 * 3}, {"fedadam", 1 + 2 * 1.5 / (1.5 + 0.5)},
-    {"fedyogi", 1 + 2 * 1.5 / (1.5 + 0.5)}, {"median", 2}, {"trimmed_mean", (1 + 2 + 6) / 3.0},
+    {"fedavg", 4},
+    {"fedprox", 4},
+    {"scaffold", 4},
+    {"fedavgm", 1 + 2 * 3},
+    {"fedadam", 1 + 2 * 1.5 / (1.5 + 0.5)},
+    {"fedyogi", 1 + 2 * 1.5 / (1.5 + 0.5)},
+    {"median", 2},
+    {"trimmed_mean", (1 + 2 + 6) / 3.0},
 };
 
 START_TEST(each_strategy_follows_its_rule_on_parameters_alone)
 {
     const float values[WORKERS] = {6, -3, 1, 15, 2};
     const double weights[WORKERS] = {5, 1, 2, 1, 4};
-    const struct strategy_options options = {strategy_named(results[_i].name), 2, 0.5, 0.75, 0.5, 0.2};
-    struct checkpoint *model = model_of(1, 0), *result = model_of(0, 0), *state = checkpoint_create(&err), *updates[WORKERS];
+    const struct strategy_options options = {
+        strategy_named(results[_i].name), 2, 0.5, 0.75, 0.5, 0.2};
+    struct checkpoint *model = model_of(1, 0), *result = model_of(0, 0),
+                      *state = checkpoint_create(&err), *updates[WORKERS];
     struct aggregator *aggregator = aggregator_create(options, model, &err);
-    MUST(strategy_declare_state(options.strategy, model, state, &err) && checkpoint_allocate(state, &err));
+    MUST(strategy_declare_state(options.strategy, model, state, &err) &&
+         checkpoint_allocate(state, &err));
     for (size_t i = 0; i < WORKERS; i++) {
         updates[i] = model_of(values[i], ((int64_t)1 << 60) + (int64_t)values[i]);
         aggregator_add(aggregator, updates[i], weights[i]);
@@ -49,7 +63,8 @@ START_TEST(each_strategy_follows_its_rule_on_parameters_alone)
     ck_assert_double_eq_tol(*(float *)result->tensors[WEIGHT].data, results[_i].wanted, 1e-6);
     ck_assert_double_eq_tol(*(float *)result->tensors[STATISTIC].data, 4, 1e-6);
     ck_assert_int_eq(*(int64_t *)result->tensors[COUNTER].data, ((int64_t)1 << 60) + 15);
-    ck_assert_mem_eq(result->tensors[FROZEN].data, model->tensors[FROZEN].data, LENGTH * sizeof(float));
+    ck_assert_mem_eq(result->tensors[FROZEN].data, model->tensors[FROZEN].data,
+                     LENGTH * sizeof(float));
     for (size_t i = 0; i < WORKERS; i++)
         checkpoint_destroy(updates[i]);
     aggregator_destroy(aggregator);
@@ -65,8 +80,10 @@ START_TEST(equal_updates_come_back_bit_for_bit_whatever_their_counts)
     float values[2000];
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = (float)ldexp(random_normal(&random), (int)random_below(&random, 200) - 140);
-    struct checkpoint *update = vector_checkpoint("w", values, COUNT_OF(values)), *result = checkpoint_like(update, &err);
-    struct aggregator *aggregator = aggregator_create((struct strategy_options){&fedavg_strategy}, update, &err);
+    struct checkpoint *update = vector_checkpoint("w", values, COUNT_OF(values)),
+                      *result = checkpoint_like(update, &err);
+    struct aggregator *aggregator =
+        aggregator_create((struct strategy_options){&fedavg_strategy}, update, &err);
     for (size_t i = 1 + random_below(&random, 200); i-- > 0;)
         aggregator_add(aggregator, update, (double)(1 + random_below(&random, 1000000)));
     MUST(aggregator_finish(aggregator, NULL, NULL, result, NULL, NULL, &err));
@@ -87,7 +104,8 @@ START_TEST(powersgd_loses_nothing_and_recovers_from_zero_gradients)
     for (size_t step = 0; step <= 12; step++) {
         for (size_t row = 0, i = 0; row < ROWS; row++)
             for (size_t column = 0; column < COLUMNS; column++, i++)
-                given[i] += matrix[i] = step < 3 ? 0 : (float)((row + 1) * (column + 2) + row % 2 * column);
+                given[i] += matrix[i] =
+                    step < 3 ? 0 : (float)((row + 1) * (column + 2) + row % 2 * column);
         low_rank_compress(&factors, step, matrix);
         low_rank_expand(&factors, matrix);
         for (size_t i = 0; i < SIZE; i++)
@@ -100,7 +118,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, each_strategy_follows_its_rule_on_parameters_alone, 0, COUNT_OF(results));
+    tcase_add_loop_test(tests, each_strategy_follows_its_rule_on_parameters_alone, 0,
+                        COUNT_OF(results));
     tcase_add_loop_test(tests, equal_updates_come_back_bit_for_bit_whatever_their_counts, 0, 10);
     tcase_add_test(tests, powersgd_loses_nothing_and_recovers_from_zero_gradients);
 }

@@ -5,14 +5,17 @@
 
 static struct checkpoint *random_checkpoint(struct random *random)
 {
-    static const char *const types[] = {"F64", "F32", "F16", "BF16", "I64", "I32", "I16", "I8", "U8", "BOOL"};
+    static const char *const types[] = {"F64", "F32", "F16", "BF16", "I64",
+                                        "I32", "I16", "I8",  "U8",   "BOOL"};
     struct checkpoint *checkpoint = checkpoint_create(&err);
     for (size_t i = random_below(random, 6); i-- > 0;) {
         const size_t shape[] = {random_below(random, 5), 1 + random_below(random, 4), 3};
-        MUST(checkpoint_add(checkpoint, (char[]){(char)('a' + i), 0}, ".\"é\"", dtype_named(types[random_below(random, COUNT_OF(types))]),
+        MUST(checkpoint_add(checkpoint, (char[]){(char)('a' + i), 0}, ".\"é\"",
+                            dtype_named(types[random_below(random, COUNT_OF(types))]),
                             random_below(random, 4), shape, &err));
     }
-    MUST(checkpoint_allocate(checkpoint, &err) && checkpoint_set_number(checkpoint, "samples", 0.1, &err));
+    MUST(checkpoint_allocate(checkpoint, &err) &&
+         checkpoint_set_number(checkpoint, "samples", 0.1, &err));
     for (size_t i = 0; i < checkpoint->count; i++)
         for (size_t at = 0; at < checkpoint->tensors[i].bytes; at++)
             ((uint8_t *)checkpoint->tensors[i].data)[at] = (uint8_t)random_bits(random);
@@ -23,7 +26,8 @@ START_TEST(both_formats_round_trip)
 {
     const struct path path = scratch(_i % 2 ? "file.pth" : "file.safetensors");
     struct checkpoint *written = random_checkpoint(&(struct random){(uint64_t)_i}), *read = NULL;
-    MUST(checkpoint_save(path.text, written, &err) && (read = checkpoint_load(path.text, &err)) && checkpoint_check_layout(read, written, &err));
+    MUST(checkpoint_save(path.text, written, &err) && (read = checkpoint_load(path.text, &err)) &&
+         checkpoint_check_layout(read, written, &err));
     for (size_t i = 0; i < read->count; i++)
         ck_assert_mem_eq(read->tensors[i].data, written->tensors[i].data, read->tensors[i].bytes);
     ck_assert(checkpoint_number(read, "samples", 0) == 0.1);
@@ -42,7 +46,8 @@ static struct checkpoint *parse(const uint8_t *data, size_t size)
 START_TEST(every_flipped_bit_and_every_truncation_is_noticed)
 {
     struct checkpoint *original = vector_checkpoint("weight", (float[]){1, 2, 3}, 3);
-    MUST(checkpoint_set_text(original, "run", "abc", &err) && checkpoint_save(scratch("file").text, original, &err));
+    MUST(checkpoint_set_text(original, "run", "abc", &err) &&
+         checkpoint_save(scratch("file").text, original, &err));
     struct bytes file = read_file(scratch("file"));
     for (size_t bit = 0; bit < 8 * file.size; bit++) {
         file.data[bit / 8] ^= 1U << bit % 8;
@@ -61,10 +66,16 @@ static const char *const bad_headers[][2] = {
     {"{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,4]}}", "is F32[2], but has 4 bytes"},
     {"{'a':{'dtype':'F31','shape':[1],'data_offsets':[0,4]}}", "unknown type"},
     {"{'a':{'dtype':'U8','shape':[-4],'data_offsets':[0,4]}}", "no valid shape"},
-    {"{'a':{'dtype':'U8','shape':[4294967296,4294967296,4],'data_offsets':[0,0]}}", "impossible shape"},
-    {"{'a':{'dtype':'U8','shape':[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,4],'data_offsets':[0,4]}}", "more than 16 dimensions"},
-    {"{'a':{'dtype':'U8','shape':[4],'data_offsets':[0,4]},'b':{'dtype':'U8','shape':[2],'data_offsets':[2,4]}}", "overlaps"},
-    {"{'a':{'dtype':'U8','shape':[2],'data_offsets':[0,2]},'a':{'dtype':'U8','shape':[2],'data_offsets':[2,4]}}", "duplicate"},
+    {"{'a':{'dtype':'U8','shape':[4294967296,4294967296,4],'data_offsets':[0,0]}}",
+     "impossible shape"},
+    {"{'a':{'dtype':'U8','shape':[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,4],'data_offsets':[0,4]}}",
+     "more than 16 dimensions"},
+    {"{'a':{'dtype':'U8','shape':[4],'data_offsets':[0,4]},'b':{'dtype':'U8','shape':[2],'data_"
+     "offsets':[2,4]}}",
+     "overlaps"},
+    {"{'a':{'dtype':'U8','shape':[2],'data_offsets':[0,2]},'a':{'dtype':'U8','shape':[2],'data_"
+     "offsets':[2,4]}}",
+     "duplicate"},
     {"{'a':{'dtype':'U8','shape':[1],'data_offsets':[0,1]}}", "3 stray bytes"},
     {"{'__metadata__':{'n':1}}", "is not text"},
 };
@@ -82,7 +93,8 @@ END_TEST
 
 START_TEST(a_pickle_that_calls_anything_is_refused_by_name)
 {
-    const char pickle[] = "\x80\x02" "cbuiltins\nprint\n)R.";
+    const char pickle[] = "\x80\x02"
+                          "cbuiltins\nprint\n)R.";
     write_file(scratch("file.pth"), pickle, sizeof pickle - 1);
     MUST_FAIL(checkpoint_load(scratch("file.pth").text, &err), "refers to builtins.print");
 }
@@ -101,7 +113,8 @@ START_TEST(narrow_floats_round_trip_and_round_to_even)
         dtype_decode(dtype, &pair[1], &next, 1);
         dtype_encode(dtype, &back, pair, 1);
         dtype_encode(dtype, &between, &(double){(pair[0] + pair[1]) / 2}, 1);
-        wrong += dtype_all_finite(dtype, &own, 1) != (isfinite(pair[0]) != 0) || (!isnan(pair[0]) && back != own);
+        wrong += dtype_all_finite(dtype, &own, 1) != (isfinite(pair[0]) != 0) ||
+                 (!isnan(pair[0]) && back != own);
         wrong += isfinite(pair[0] + pair[1]) && between != (own % 2 ? next : own);
         most = isfinite(pair[0]) ? fmax(most, pair[0]) : most;
     }

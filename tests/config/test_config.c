@@ -16,10 +16,15 @@ static struct config *load(const char *text)
 }
 
 static const char *const spellings[] = {
-    "data_path: my pictures\nlearning_rate: 0.002\nbatch_size: 1000\nauto_freeze: true\nmodel_name: Resnet18\n",
-    "\xef\xbb\xbf" "data_path: my pictures/\r\nlearning_rate: 2e-3\r\nbatch_size: 1_000\r\nauto_freeze: yes\r\nmodel_name: RESNET18",
-    "--- # a run\ndata_path: \"./my pictures\"\nlearning_rate: '0.002'\nbatch_size: \"1000\" # many\nauto_freeze: True\nmodel_name: resnet18\n...\n",
-    "{data_path: my pictures, learning_rate: .002, give_up_after: &n 1e3, batch_size: *n, auto_freeze: on, model_name: Resnet18, init_from: }",
+    "data_path: my pictures\nlearning_rate: 0.002\nbatch_size: 1000\nauto_freeze: "
+    "true\nmodel_name: Resnet18\n",
+    "\xef\xbb\xbf"
+    "data_path: my pictures/\r\nlearning_rate: 2e-3\r\nbatch_size: 1_000\r\nauto_freeze: "
+    "yes\r\nmodel_name: RESNET18",
+    "--- # a run\ndata_path: \"./my pictures\"\nlearning_rate: '0.002'\nbatch_size: \"1000\" # "
+    "many\nauto_freeze: True\nmodel_name: resnet18\n...\n",
+    "{data_path: my pictures, learning_rate: .002, give_up_after: &n 1e3, batch_size: *n, "
+    "auto_freeze: on, model_name: Resnet18, init_from: }",
 };
 
 static void check_spelling(struct config *config)
@@ -28,7 +33,8 @@ static void check_spelling(struct config *config)
     ck_assert_str_eq(config->data_path, scratch("my pictures").text);
     ck_assert_str_eq(config->shared_dir, scratch("my pictures/output").text);
     ck_assert_str_eq(config->model_name, "Resnet18");
-    ck_assert(config->learning_rate == 0.002 && config->batch_size == 1000 && config->auto_freeze && !config->init_from);
+    ck_assert(config->learning_rate == 0.002 && config->batch_size == 1000 && config->auto_freeze &&
+              !config->init_from);
     ck_assert(config->num_epochs == 10 && config->num_partitions == 5 && config->threads == UNSET);
     config_destroy(config);
 }
@@ -101,13 +107,15 @@ END_TEST
 
 START_TEST(settings_survive_run_json)
 {
-    struct config *config = load("data_path: x\naugment: [flip, crop]\nnormalize_std: [1, 2, 0.3]\nseed: 9007199254740991\n"
-                                 "min_workers: 2\nmodel_name: custom\nlayers: [flatten, linear: {bias: no}]\nthreads: 3");
+    struct config *config = load(
+        "data_path: x\naugment: [flip, crop]\nnormalize_std: [1, 2, 0.3]\nseed: 9007199254740991\n"
+        "min_workers: 2\nmodel_name: custom\nlayers: [flatten, linear: {bias: no}]\nthreads: 3");
     json_t *settings = config_settings(config, &err);
     struct config *restored;
     MUST(restored = config_from_settings(settings, &err));
     json_t *again = config_settings(restored, &err);
-    ck_assert(json_equal(settings, again) && restored->seed == 9007199254740991 && restored->augment == 3);
+    ck_assert(json_equal(settings, again) && restored->seed == 9007199254740991 &&
+              restored->augment == 3);
     ck_assert(!json_object_get(settings, "threads") && !json_object_get(settings, "data_path"));
     json_decref(settings);
     json_decref(again);
@@ -136,7 +144,8 @@ START_TEST(the_manual_lists_exactly_the_keys)
     size_t keys = 0, entries = 0;
     for (const struct key *key; (key = key_at(keys)); keys++) {
         char entry[128];
-        snprintf(entry, sizeof entry, "\n.It Ic %s %s%s", key->name, key->fallback ? "Pq " : "", key->fallback ? key->fallback : "");
+        snprintf(entry, sizeof entry, "\n.It Ic %s %s%s", key->name, key->fallback ? "Pq " : "",
+                 key->fallback ? key->fallback : "");
         entry[strlen(entry) - !key->fallback] = '\0';
         ck_assert_msg(strstr((char *)page.data, entry), "the manual lacks%s", entry);
     }

@@ -17,7 +17,8 @@ static void write_png(struct path path, uint8_t shade, uint32_t side)
     uint8_t pixels[3 * 4 * AREA];
     for (size_t i = 0; i < sizeof pixels; i++)
         pixels[i] = (uint8_t)(shade + i % 3);
-    png_image image = {.version = PNG_IMAGE_VERSION, .width = side, .height = side, .format = PNG_FORMAT_RGB};
+    png_image image = {
+        .version = PNG_IMAGE_VERSION, .width = side, .height = side, .format = PNG_FORMAT_RGB};
     ck_assert(png_image_write_to_file(&image, path.text, 0, pixels, 0, NULL));
 }
 
@@ -52,7 +53,8 @@ static uint32_t check_set(struct path path, const char *second_class, int tint, 
     struct catalog *catalog;
     struct pictures train, test;
     MUST(catalog = catalog_scan(path.text, NULL, &err));
-    ck_assert(catalog->counts[SPLIT_TRAIN] == 3 && catalog->counts[SPLIT_TEST] == 1 && json_array_size(catalog->classes) == 2);
+    ck_assert(catalog->counts[SPLIT_TRAIN] == 3 && catalog->counts[SPLIT_TEST] == 1 &&
+              json_array_size(catalog->classes) == 2);
     ck_assert_str_eq(json_string_value(json_array_get(catalog->classes, 1)), second_class);
     ck_assert_uint_eq(catalog->skipped, skipped);
     MUST(pictures_load(&train, catalog, SPLIT_TRAIN, (uint32_t[]){2, 0}, 2, 8, &err));
@@ -69,14 +71,16 @@ static uint32_t check_set(struct path path, const char *second_class, int tint, 
 
 static const char *const layouts[][4] = {
     {"train/cat_1.png", "train/sea_lion_1.PNG", "train/sea_lion_2_b.jpg", "test/cat_7.png"},
-    {"down/Train/cat/x.png", "down/Train/sea_lion/a.png", "down/Train/sea_lion/more/b.png", "down/test/cat/x.png"},
+    {"down/Train/cat/x.png", "down/Train/sea_lion/a.png", "down/Train/sea_lion/more/b.png",
+     "down/test/cat/x.png"},
 };
 
 START_TEST(picture_folders_and_their_archives_read_alike)
 {
     struct output output;
     struct archive_writer archive;
-    MUST(output_begin(&output, user_paths(), scratch("archive").text, &err) && archive_writer_open(&archive, &output, _i ? ARCHIVE_ZIP : ARCHIVE_TAR, &err));
+    MUST(output_begin(&output, user_paths(), scratch("archive").text, &err) &&
+         archive_writer_open(&archive, &output, _i ? ARCHIVE_ZIP : ARCHIVE_TAR, &err));
     for (size_t i = 4; i-- > 0;) {
         const struct path path = scratch("set/%s", layouts[_i][i]);
         write_png(path, (uint8_t)(10 + 10 * i), i == 2 ? 50 : SIDE);
@@ -91,7 +95,8 @@ START_TEST(picture_folders_and_their_archives_read_alike)
     write_file(scratch("set/output/log.txt"), "x", 1);
     write_file(scratch("set/notes.txt"), "x", 1);
     write_file(scratch("set/logo.png"), "x", 1);
-    ck_assert_uint_eq(check_set(scratch("set"), "sea_lion", 1, 2), check_set(scratch("archive"), "sea_lion", 1, 0));
+    ck_assert_uint_eq(check_set(scratch("set"), "sea_lion", 1, 2),
+                      check_set(scratch("archive"), "sea_lion", 1, 0));
 }
 END_TEST
 
@@ -118,14 +123,16 @@ START_TEST(cifar_batches_are_read_and_can_be_packed)
     struct catalog *catalog = catalog_scan(scratch("set").text, NULL, &err);
     struct pictures splits[SPLIT_COUNT];
     for (enum split split = 0; split < SPLIT_COUNT; split++)
-        MUST(pictures_load(&splits[split], catalog, split, NULL, catalog->counts[split], SIDE, &err));
+        MUST(pictures_load(&splits[split], catalog, split, NULL, catalog->counts[split], SIDE,
+                           &err));
     MUST(pack_write(scratch("pack.tar").text, catalog->classes, splits, &err));
     check_set(scratch("pack.tar"), "car", 1, 0);
 
     pictures_release(&splits[0]);
     pictures_release(&splits[1]);
     write_cifar(scratch("set/bin/test_batch.bin"), "74");
-    MUST_FAIL(pictures_load(&splits[0], catalog, SPLIT_TEST, NULL, 1, SIDE, &err), "test_batch.bin: it has changed");
+    MUST_FAIL(pictures_load(&splits[0], catalog, SPLIT_TEST, NULL, 1, SIDE, &err),
+              "test_batch.bin: it has changed");
     MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "the label 7");
     write_file(scratch("set/bin/test_batch.bin"), "short", 5);
     MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "test_batch.bin: truncated");
@@ -136,13 +143,16 @@ END_TEST
 
 START_TEST(idx_files_are_read_zipped_or_not)
 {
-    const uint8_t images[] = {0, 0, 8, 3, 0, 0, 0, 3, 0, 0, 0, 1, 0, 0, 0, 2, 10, 10, 20, 20, 30, 30};
+    const uint8_t images[] = {0, 0, 8, 3, 0, 0,  0,  3,  0,  0,  0,
+                              1, 0, 0, 0, 2, 10, 10, 20, 20, 30, 30};
     gzFile zipped = gzopen(scratch("set/train-images-idx3-ubyte.gz").text, "wb");
     ck_assert(gzwrite(zipped, images, sizeof images) > 0 && gzclose(zipped) == Z_OK);
-    write_file(scratch("set/t10k-images.idx3-ubyte"), (uint8_t[]){0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 40}, 17);
+    write_file(scratch("set/t10k-images.idx3-ubyte"),
+               (uint8_t[]){0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 40}, 17);
     write_file(scratch("set/t10k-labels.idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 1, 0}, 9);
     MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "3 training pictures but 0 labels");
-    write_file(scratch("set/train-labels-idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 3, 0, 1, 1}, 11);
+    write_file(scratch("set/train-labels-idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 3, 0, 1, 1},
+               11);
     const uint32_t checksum = check_set(scratch("set"), "1", 0, 0);
     write_file(scratch("set/train-images-idx3-ubyte"), images, sizeof images);
     ck_assert_uint_eq(check_set(scratch("set"), "1", 0, 0), checksum);
@@ -179,18 +189,21 @@ END_TEST
 
 enum { PICTURES = 2000, CLASSES = 10 };
 
-static void check_shares(const struct partition_options *options, const struct partitions *parts, const uint32_t *labels)
+static void check_shares(const struct partition_options *options, const struct partitions *parts,
+                         const uint32_t *labels)
 {
     const size_t shared = PICTURES - parts->starts[0];
     for (size_t worker = 0; worker < options->workers; worker++) {
         unsigned classes = 0;
         for (size_t at = parts->starts[worker]; at < parts->starts[worker + 1]; at++)
             classes |= 1U << labels[parts->indices[at]];
-        const double size = (double)partition_size(parts, worker), workers = (double)options->workers;
+        const double size = (double)partition_size(parts, worker),
+                     workers = (double)options->workers;
         if (options->kind == SHARE_EVENLY)
             ck_assert_double_eq_tol(size, (double)shared / workers, 1);
         if (options->kind == SHARE_BY_SIZES)
-            ck_assert_double_eq_tol(size, (double)(shared * (worker + 1)) * 2 / (workers * (workers + 1)), 1.001);
+            ck_assert_double_eq_tol(
+                size, (double)(shared * (worker + 1)) * 2 / (workers * (workers + 1)), 1.001);
         if (options->kind == SHARE_BY_DIRICHLET)
             ck_assert(size >= 10 && __builtin_popcount(classes) < CLASSES);
         if (options->kind == SHARE_BY_CLASSES)
@@ -202,14 +215,16 @@ START_TEST(partitions_are_disjoint_cover_the_set_and_keep_their_rule)
 {
     struct random random = {(uint64_t)_i};
     const double sizes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13};
-    const struct partition_options options = {_i % 4, 4 + random_below(&random, 10), (uint64_t)_i, 0.05 * (_i % 3), 0.1, 3, sizes};
+    const struct partition_options options = {
+        _i % 4, 4 + random_below(&random, 10), (uint64_t)_i, 0.05 * (_i % 3), 0.1, 3, sizes};
     uint32_t labels[PICTURES];
     bool seen[PICTURES] = {0};
     struct partitions parts;
     for (size_t i = 0; i < PICTURES; i++)
         labels[i] = (uint32_t)random_below(&random, CLASSES);
     MUST(partitions_create(&parts, &options, labels, PICTURES, CLASSES, &err));
-    ck_assert(parts.starts[0] == (size_t)(100 * (_i % 3)) && parts.starts[options.workers] == PICTURES);
+    ck_assert(parts.starts[0] == (size_t)(100 * (_i % 3)) &&
+              parts.starts[options.workers] == PICTURES);
     for (size_t i = 0; i < PICTURES; i++)
         seen[parts.indices[i]] = true;
     ck_assert(!memchr(seen, 0, sizeof seen));
@@ -222,10 +237,14 @@ START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
 {
     static const uint32_t labels[PICTURES];
     struct partitions parts;
-    MUST(partitions_create(&parts, &(struct partition_options){SHARE_BY_SIZES, 2, .sizes = (double[]){70, 500}}, labels, PICTURES, 1, &err));
+    MUST(partitions_create(
+        &parts, &(struct partition_options){SHARE_BY_SIZES, 2, .sizes = (double[]){70, 500}},
+        labels, PICTURES, 1, &err));
     ck_assert(partition_size(&parts, 0) == 70 && partition_size(&parts, 1) == 500);
     partitions_release(&parts);
-    MUST_FAIL(partitions_create(&parts, &(struct partition_options){SHARE_EVENLY, 5}, labels, 4, 1, &err), "would get none");
+    MUST_FAIL(
+        partitions_create(&parts, &(struct partition_options){SHARE_EVENLY, 5}, labels, 4, 1, &err),
+        "would get none");
     partitions_release(&parts);
 }
 END_TEST

@@ -26,7 +26,9 @@ static double plain_product(const struct product *product, size_t row, size_t co
         sum = product->bias[column];
     for (size_t t = 0; t < product->term_count; t++)
         for (size_t k = 0; k < product->depth; k++)
-            sum += (double)product->terms[t].a[product->a_transposed ? place(k, row) : place(row, k)] * product->terms[t].b[place(k, column)];
+            sum +=
+                (double)product->terms[t].a[product->a_transposed ? place(k, row) : place(row, k)] *
+                product->terms[t].b[place(k, column)];
     return sum;
 }
 
@@ -41,20 +43,31 @@ START_TEST(multiply_matches_a_plain_product)
     fill(before, FLOATS, &random);
     for (size_t trial = 0; trial < 240; trial++) {
         const size_t most = trial % 20 == 0 ? 150 : 40;
-        const struct product product = {
-            terms, trial % 3, 1 + random_below(&random, most), 1 + random_below(&random, 80), 1 + random_below(&random, most),
-            STRIDE, STRIDE, STRIDE, result, random_below(&random, 2) ? first[1] : NULL, BLOCK * random_below(&random, 2),
-            random_below(&random, 2), random_below(&random, 2)};
+        const struct product product = {terms,
+                                        trial % 3,
+                                        1 + random_below(&random, most),
+                                        1 + random_below(&random, 80),
+                                        1 + random_below(&random, most),
+                                        STRIDE,
+                                        STRIDE,
+                                        STRIDE,
+                                        result,
+                                        random_below(&random, 2) ? first[1] : NULL,
+                                        BLOCK * random_below(&random, 2),
+                                        random_below(&random, 2),
+                                        random_below(&random, 2)};
         memcpy(result, before, sizeof result);
         test_kernels(_i)->matrix->multiply(&product);
         double worst = 0;
         for (size_t column = 0; column < product.columns; column++) {
             for (size_t row = 0; row < product.rows; row++)
-                worst = fmax(worst, fabs(result[place(row, column)] - plain_product(&product, row, column)));
+                worst = fmax(
+                    worst, fabs(result[place(row, column)] - plain_product(&product, row, column)));
             if (result[place(product.rows, column)] != before[place(product.rows, column)])
                 worst = INFINITY; /* It wrote past its last row. */
         }
-        ck_assert_msg(worst < 1e-4, "%s, trial %zu: off by %g", test_kernels(_i)->name, trial, worst);
+        ck_assert_msg(worst < 1e-4, "%s, trial %zu: off by %g", test_kernels(_i)->name, trial,
+                      worst);
     }
 }
 END_TEST
@@ -85,7 +98,8 @@ START_TEST(activations_match_the_math_library)
     for (map.activation = IDENTITY; map.activation <= TANH; map.activation++) {
         test_kernels(_i)->channel->apply(result, &map, (struct plane){1, ROWS, 0});
         for (size_t i = 0; i < ROWS * BLOCK; i++) {
-            const double z = before[i], gate = 1 / (1 + exp(-z)), wanted[] = {z, fmax(z, 0), z * gate, gate, tanh(z)};
+            const double z = before[i], gate = 1 / (1 + exp(-z)),
+                         wanted[] = {z, fmax(z, 0), z * gate, gate, tanh(z)};
             ck_assert_double_eq_tol(result[i], wanted[map.activation], 1e-6 * fmax(1, fabs(z)));
         }
     }
@@ -96,7 +110,12 @@ START_TEST(optimizer_kernels_match_their_formulas)
 {
     enum { COUNT = 48 };
     struct random random = {3};
-    const struct update update = {.rate = 0.1F, .decay = 0.2F, .shrink = 0.9F, .correction = 3, .momentum = 0.5F, .nesterov = true};
+    const struct update update = {.rate = 0.1F,
+                                  .decay = 0.2F,
+                                  .shrink = 0.9F,
+                                  .correction = 3,
+                                  .momentum = 0.5F,
+                                  .nesterov = true};
     float *weights = first[0], *gradients = first[1], *mean = second[0], *square = second[1];
     double adam[COUNT], sgd[COUNT];
     fill(weights, COUNT, &random);
@@ -105,7 +124,8 @@ START_TEST(optimizer_kernels_match_their_formulas)
         const double gradient = gradients[i] + 0.2 * weights[i];
         result[i] = weights[i];
         before[i] = mean[i] = square[i] = 0.25F;
-        adam[i] = 0.9 * weights[i] - 0.1 * (0.225 + 0.1 * gradient) / (3 * sqrt(0.24975 + 0.001 * gradient * gradient) + 1e-8);
+        adam[i] = 0.9 * weights[i] - 0.1 * (0.225 + 0.1 * gradient) /
+                                         (3 * sqrt(0.24975 + 0.001 * gradient * gradient) + 1e-8);
         sgd[i] = weights[i] - 0.1 * (gradient + 0.5 * (0.125 + gradient));
     }
     test_kernels(_i)->update->adam(weights, gradients, mean, square, &update, COUNT);
@@ -124,7 +144,8 @@ START_TEST(a_path_can_be_forced_but_not_invented)
     setenv("FEDAVG_KERNELS", "mmx", 1);
     MUST_FAIL(kernels_choose(&err), "runs only");
     if (strcmp(kernels_available(0)->name, "avx512") != 0)
-        puts("SKIPPED: this processor has no AVX-512, so those kernels run only as compiled for plain instructions");
+        puts("SKIPPED: this processor has no AVX-512, so those kernels run only as compiled for "
+             "plain instructions");
 }
 END_TEST
 

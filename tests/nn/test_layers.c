@@ -5,11 +5,22 @@
 
 enum { CAPACITY = 19, MOST_VALUES = 1 << 18 };
 
-/* The layer under test follows a 1x1 convolution, whose weight gradient checks its input gradient. */
+/* The layer under test follows a 1x1 convolution, whose weight gradient checks its input gradient.
+ */
 struct layer_case {
     const char *name;
     size_t inputs, side; /* With 0 inputs it reads the pictures itself. */
-    enum { CONVOLUTION, LINEAR, MAX_POOL, AVERAGE_POOL, BATCH_NORM, ACTIVATION, DROPOUT, GATE, FORK } kind;
+    enum {
+        CONVOLUTION,
+        LINEAR,
+        MAX_POOL,
+        AVERAGE_POOL,
+        BATCH_NORM,
+        ACTIVATION,
+        DROPOUT,
+        GATE,
+        FORK
+    } kind;
     struct convolution_options options;
     enum activation activation;
 };
@@ -19,19 +30,35 @@ struct layer_case {
 static const struct layer_case cases[] = {
     {"picture", 0, 7, CONVOLUTION, {.outputs = 20, WINDOW(3, 1, 1), .bias = true}},
     {"picture, strided", 0, 9, CONVOLUTION, {.outputs = 6, WINDOW(7, 2, 3)}},
-    {"picture, pooled", 0, 11, CONVOLUTION, {.outputs = 33, WINDOW(5, 1, 0), .bias = true, .relu_and_pool = true}},
+    {"picture, pooled",
+     0,
+     11,
+     CONVOLUTION,
+     {.outputs = 33, WINDOW(5, 1, 0), .bias = true, .relu_and_pool = true}},
     {"picture, linear", 0, 4, LINEAR, {.outputs = 5, .bias = true}},
     {"winograd", 20, 8, CONVOLUTION, {.outputs = 70, WINDOW(3, 1, 1), .bias = true}},
     {"winograd, ragged", 70, 5, CONVOLUTION, {.outputs = 7, WINDOW(3, 1, 1)}},
     {"winograd, unpadded", 6, 11, CONVOLUTION, {.outputs = 16, WINDOW(3, 1, 0), .bias = true}},
-    {"winograd, pooled", 17, 7, CONVOLUTION, {.outputs = 24, WINDOW(3, 1, 1), .bias = true, .relu_and_pool = true}},
+    {"winograd, pooled",
+     17,
+     7,
+     CONVOLUTION,
+     {.outputs = 24, WINDOW(3, 1, 1), .bias = true, .relu_and_pool = true}},
     {"direct, strided", 24, 7, CONVOLUTION, {.outputs = 40, WINDOW(3, 2, 1), .bias = true}},
     {"direct, skipping", 8, 6, CONVOLUTION, {.outputs = 70, WINDOW(1, 2, 0)}},
     {"direct, dead taps", 530, 1, CONVOLUTION, {.outputs = 18, WINDOW(3, 1, 1)}},
     {"direct, many taps", 5, 9, CONVOLUTION, {.outputs = 9, WINDOW(7, 1, 2), .bias = true}},
-    {"direct, pooled", 5, 4, CONVOLUTION, {.outputs = 9, WINDOW(2, 1, 0), .bias = true, .relu_and_pool = true}},
+    {"direct, pooled",
+     5,
+     4,
+     CONVOLUTION,
+     {.outputs = 9, WINDOW(2, 1, 0), .bias = true, .relu_and_pool = true}},
     {"linear", 18, 3, LINEAR, {.outputs = 21, .bias = true}},
-    {"depthwise", 20, 6, CONVOLUTION, {.outputs = 20, WINDOW(5, 2, 2), .bias = true, .depthwise = true}},
+    {"depthwise",
+     20,
+     6,
+     CONVOLUTION,
+     {.outputs = 20, WINDOW(5, 2, 2), .bias = true, .depthwise = true}},
     {"max pool", 20, 7, MAX_POOL, {WINDOW(3, 2, 1)}},
     {"max pool, ragged", 5, 5, MAX_POOL, {WINDOW(2, 2, 0)}},
     {"average pool", 20, 6, AVERAGE_POOL, {WINDOW(3, 2, 1)}},
@@ -53,7 +80,8 @@ struct rig {
     size_t batch;
 };
 
-static struct value *append_layer(struct network *network, struct value *x, const struct layer_case *layer)
+static struct value *append_layer(struct network *network, struct value *x,
+                                  const struct layer_case *layer)
 {
     switch (layer->kind) {
     case CONVOLUTION:
@@ -73,18 +101,23 @@ static struct value *append_layer(struct network *network, struct value *x, cons
     case GATE:
         return add_gate(network, x, add_global_average_pool(network, x));
     default:
-        return add_batch_norm(network, add_convolution(network, x, layer->options), name_of("norm"), x, layer->activation);
+        return add_batch_norm(network, add_convolution(network, x, layer->options), name_of("norm"),
+                              x, layer->activation);
     }
 }
 
 static struct rig assemble(int index, size_t batch, size_t threads)
 {
     struct rig rig = {&cases[(size_t)index % COUNT_OF(cases)], .batch = batch};
-    const struct engine engine = {test_kernels(index / (int)COUNT_OF(cases)), pool_create(threads, &err)};
-    struct network *network = network_begin(engine, CAPACITY, 3, rig.layer->side, rig.layer->side, &err);
+    const struct engine engine = {test_kernels(index / (int)COUNT_OF(cases)),
+                                  pool_create(threads, &err)};
+    struct network *network =
+        network_begin(engine, CAPACITY, 3, rig.layer->side, rig.layer->side, &err);
     rig.x = &network->input;
     if (rig.layer->inputs > 0)
-        rig.x = add_convolution(network, rig.x, (struct convolution_options){name_of("first"), rig.layer->inputs, square(1, 1, 0)});
+        rig.x = add_convolution(
+            network, rig.x,
+            (struct convolution_options){name_of("first"), rig.layer->inputs, square(1, 1, 0)});
     MUST(rig.network = network_finish(network, append_layer(network, rig.x, rig.layer)));
     struct random random = {7};
     for (size_t i = 0; i < network->parameter_count; i++)
@@ -92,7 +125,8 @@ static struct rig assemble(int index, size_t batch, size_t threads)
     network_initialize(network, 1);
     for (size_t picture = 0; picture < batch; picture++)
         for (size_t row = 0; row < 3 * value_positions(&network->input); row++)
-            network->input.data[value_index(&network->input, picture, 0, row)] = (float)random_normal(&random);
+            network->input.data[value_index(&network->input, picture, 0, row)] =
+                (float)random_normal(&random);
     return rig;
 }
 
@@ -106,7 +140,8 @@ static void dismantle(struct rig rig)
 static size_t element_index(const struct value *value, size_t element)
 {
     const size_t positions = value_positions(value);
-    return value_index(value, element / positions / value->channels, element / positions % value->channels, element % positions);
+    return value_index(value, element / positions / value->channels,
+                       element / positions % value->channels, element % positions);
 }
 
 static size_t element_count(struct rig rig)
@@ -129,17 +164,25 @@ static double run_forward(struct rig rig)
     return loss;
 }
 
-static double plain_window(struct rig rig, const float *weights, size_t picture, size_t channel, size_t row, size_t column)
+static double plain_window(struct rig rig, const float *weights, size_t picture, size_t channel,
+                           size_t row, size_t column)
 {
     const struct convolution_options *options = &rig.layer->options;
-    const struct window window = rig.layer->kind == LINEAR ? square(rig.x->height, 1, 0) : options->window;
-    const size_t taps = window.height * window.width, inputs = weights && !options->depthwise ? rig.x->channels : 1;
-    double sum = options->bias ? rig.network->parameters[rig.network->parameter_count - 1]->values[channel] : 0, most = -INFINITY;
+    const struct window window =
+        rig.layer->kind == LINEAR ? square(rig.x->height, 1, 0) : options->window;
+    const size_t taps = window.height * window.width,
+                 inputs = weights && !options->depthwise ? rig.x->channels : 1;
+    double sum = options->bias
+                     ? rig.network->parameters[rig.network->parameter_count - 1]->values[channel]
+                     : 0,
+           most = -INFINITY;
     for (size_t i = 0; i < inputs * taps; i++) {
-        size_t y = row * window.stride + i % taps / window.width - window.padding, x = column * window.stride + i % window.width - window.padding;
+        size_t y = row * window.stride + i % taps / window.width - window.padding,
+               x = column * window.stride + i % window.width - window.padding;
         if (y >= rig.x->height || x >= rig.x->width)
             continue;
-        double value = rig.x->data[value_index(rig.x, picture, inputs > 1 ? i / taps : channel, y * rig.x->width + x)];
+        double value = rig.x->data[value_index(rig.x, picture, inputs > 1 ? i / taps : channel,
+                                               y * rig.x->width + x)];
         sum += value * (weights ? weights[channel * inputs * taps + i] : 1 / (double)taps);
         most = fmax(most, value);
     }
@@ -155,23 +198,28 @@ static double plain_norm(struct rig rig, size_t picture, size_t channel, size_t 
         sum += value / (double)count;
         squares += value * value / (double)count;
     }
-    double z = (rig.x->data[value_index(rig.x, picture, channel, position)] - sum) / sqrt(squares - sum * sum + 1e-5);
-    z = z * rig.network->parameters[1]->values[channel] + rig.network->parameters[2]->values[channel];
+    double z = (rig.x->data[value_index(rig.x, picture, channel, position)] - sum) /
+               sqrt(squares - sum * sum + 1e-5);
+    z = z * rig.network->parameters[1]->values[channel] +
+        rig.network->parameters[2]->values[channel];
     return rig.layer->activation == SILU ? z / (1 + exp(-z)) : z;
 }
 
 static double plain_output(struct rig rig, const float *weights, size_t element)
 {
     const struct value *y = rig.network->output;
-    const size_t position = element % value_positions(y), row = position / y->width, column = position % y->width;
-    const size_t channel = element / value_positions(y) % y->channels, picture = element / value_positions(y) / y->channels;
+    const size_t position = element % value_positions(y), row = position / y->width,
+                 column = position % y->width;
+    const size_t channel = element / value_positions(y) % y->channels,
+                 picture = element / value_positions(y) / y->channels;
     if (rig.layer->kind == BATCH_NORM)
         return plain_norm(rig, picture, channel, position);
     if (!rig.layer->options.relu_and_pool)
         return plain_window(rig, weights, picture, channel, row, column);
     double most = 0;
     for (size_t corner = 0; corner < 4; corner++)
-        most = fmax(most, plain_window(rig, weights, picture, channel, 2 * row + corner / 2, 2 * column + corner % 2));
+        most = fmax(most, plain_window(rig, weights, picture, channel, 2 * row + corner / 2,
+                                       2 * column + corner % 2));
     return most;
 }
 
@@ -181,7 +229,8 @@ START_TEST(forward_matches_a_plain_loop)
     static double found[MOST_VALUES], wanted[MOST_VALUES];
     for (size_t batch = 2; batch <= CAPACITY; batch += CAPACITY - 2) {
         const struct rig rig = assemble(_i, batch, 1);
-        const struct parameter *weight = rig.layer->kind <= LINEAR ? rig.network->parameters[rig.layer->inputs > 0] : NULL;
+        const struct parameter *weight =
+            rig.layer->kind <= LINEAR ? rig.network->parameters[rig.layer->inputs > 0] : NULL;
         if (weight)
             parameter_unpack(weight, weights, weight->values);
         run_forward(rig);
@@ -190,7 +239,8 @@ START_TEST(forward_matches_a_plain_loop)
             wanted[i] = plain_output(rig, weight ? weights : NULL, i);
         }
         const double error = relative_error(found, wanted, element_count(rig));
-        ck_assert_msg(error < 1e-4, "%s, %s, batch %zu: off by %g", rig.layer->name, rig.network->engine.kernels->name, batch, error);
+        ck_assert_msg(error < 1e-4, "%s, %s, batch %zu: off by %g", rig.layer->name,
+                      rig.network->engine.kernels->name, batch, error);
         dismantle(rig);
     }
 }
@@ -213,7 +263,8 @@ START_TEST(gradients_match_finite_differences)
 {
     enum { PROBES = 12 };
     const struct rig rig = assemble(_i, 3, 1);
-    const bool kinked = rig.layer->options.relu_and_pool || rig.layer->kind == MAX_POOL || rig.layer->activation == RELU;
+    const bool kinked = rig.layer->options.relu_and_pool || rig.layer->kind == MAX_POOL ||
+                        rig.layer->activation == RELU;
     struct random random = {13};
     run_forward(rig);
     network_backward(rig.network);
@@ -223,15 +274,19 @@ START_TEST(gradients_match_finite_differences)
         if (parameter->role != ROLE_WEIGHT)
             continue;
         for (size_t probe = 0; probe < PROBES; probe++) {
-            const size_t output = probe == 0 ? parameter->outputs - 1 : random_below(&random, parameter->outputs);
-            const size_t input = probe == 0 ? parameter->inputs - 1 : random_below(&random, parameter->inputs);
+            const size_t output =
+                probe == 0 ? parameter->outputs - 1 : random_below(&random, parameter->outputs);
+            const size_t input =
+                probe == 0 ? parameter->inputs - 1 : random_below(&random, parameter->inputs);
             const size_t at = probe * 4 % parameter->taps * parameter_tap_size(parameter) +
                               (output / BLOCK * parameter->inputs + input) * BLOCK + output % BLOCK;
             found[probe] = parameter->gradient[at];
-            wanted[probe] = numerical_slope(rig, &parameter->values[at], kinked ? 0x1p-10F : 0x1p-7F);
+            wanted[probe] =
+                numerical_slope(rig, &parameter->values[at], kinked ? 0x1p-10F : 0x1p-7F);
         }
         const double error = relative_error(found, wanted, PROBES);
-        ck_assert_msg(error < (kinked ? 3e-2 : 3e-3), "%s, %s, %s: off by %g", rig.layer->name, rig.network->engine.kernels->name, parameter->name, error);
+        ck_assert_msg(error < (kinked ? 3e-2 : 3e-3), "%s, %s, %s: off by %g", rig.layer->name,
+                      rig.network->engine.kernels->name, parameter->name, error);
     }
     dismantle(rig);
 }
@@ -246,7 +301,8 @@ START_TEST(threads_and_earlier_batches_leave_no_trace)
     ck_assert(run_forward(one) == run_forward(three));
     network_backward(one.network);
     network_backward(three.network);
-    ck_assert_msg(memcmp((void *)one.network->gradients, (void *)three.network->gradients, one.network->parameter_floats * sizeof(float)) == 0,
+    ck_assert_msg(memcmp((void *)one.network->gradients, (void *)three.network->gradients,
+                         one.network->parameter_floats * sizeof(float)) == 0,
                   "%s, %s", one.layer->name, one.network->engine.kernels->name);
     dismantle(one);
     dismantle(three);
@@ -285,8 +341,10 @@ void add_tests(TCase *tests)
     while (cases[with_plain_form].kind <= BATCH_NORM)
         with_plain_form++;
     for (int set = 0; set < test_kernel_count(); set++)
-        tcase_add_loop_test(tests, forward_matches_a_plain_loop, set * count, set * count + with_plain_form);
+        tcase_add_loop_test(tests, forward_matches_a_plain_loop, set * count,
+                            set * count + with_plain_form);
     tcase_add_loop_test(tests, gradients_match_finite_differences, 0, test_kernel_count() * count);
-    tcase_add_loop_test(tests, threads_and_earlier_batches_leave_no_trace, 0, test_kernel_count() * count);
+    tcase_add_loop_test(tests, threads_and_earlier_batches_leave_no_trace, 0,
+                        test_kernel_count() * count);
     tcase_add_test(tests, dropout_keeps_the_mean_and_rests_when_scoring);
 }

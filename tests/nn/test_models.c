@@ -18,7 +18,8 @@ static void train_step(struct network *network, size_t batch)
     struct random random = {1};
     struct tally tally = {0};
     for (size_t i = 0; i < batch * 3 * value_positions(&network->input); i++)
-        network->input.data[value_index(&network->input, i % batch, 0, i / batch)] = (float)random_normal(&random);
+        network->input.data[value_index(&network->input, i % batch, 0, i / batch)] =
+            (float)random_normal(&random);
     network_forward(network, batch, &random);
     loss_train(network->output, (uint32_t[]){3, 7}, batch, 0, &tally);
     network_backward(network);
@@ -28,7 +29,8 @@ static void train_step(struct network *network, size_t batch)
 static const struct {
     const char *name;
     size_t weights;
-} models[] = {{"simplecnn", 1147466}, {"Resnet18", 11181642}, {"Resnet50", 23528522}, {"enet0", 4020358}};
+} models[] = {
+    {"simplecnn", 1147466}, {"Resnet18", 11181642}, {"Resnet50", 23528522}, {"enet0", 4020358}};
 
 START_TEST(each_model_has_its_size_and_takes_a_batch_of_one)
 {
@@ -38,7 +40,9 @@ START_TEST(each_model_has_its_size_and_takes_a_batch_of_one)
     train_step(network, 1);
     size_t weights = 0;
     for (size_t i = 0; i < network->parameter_count; i++)
-        weights += network->parameters[i]->role == ROLE_WEIGHT ? parameter_elements(network->parameters[i]) : 0;
+        weights += network->parameters[i]->role == ROLE_WEIGHT
+                       ? parameter_elements(network->parameters[i])
+                       : 0;
     ck_assert_uint_eq(weights, models[_i].weights);
     ck_assert(dtype_all_finite(dtype_f32, network->values, network->parameter_floats));
     ck_assert(dtype_all_finite(dtype_f32, network->gradients, network->parameter_floats));
@@ -49,7 +53,8 @@ END_TEST
 START_TEST(frozen_blocks_neither_move_nor_cost_a_backward_pass)
 {
     struct network *network = create("SimpleCNN", NULL, 16);
-    struct optimizer *optimizer = optimizer_create(network, (struct optimizer_options){OPTIMIZER_ADAMW, 0.1}, &err);
+    struct optimizer *optimizer =
+        optimizer_create(network, (struct optimizer_options){OPTIMIZER_ADAMW, 0.1}, &err);
     float *before = allocate(network->parameter_floats, sizeof(float), &err);
     network_initialize(network, 0);
     memcpy(before, network->values, network->parameter_floats * sizeof(float));
@@ -59,10 +64,12 @@ START_TEST(frozen_blocks_neither_move_nor_cost_a_backward_pass)
     train_step(network, 2);
     optimizer_step(optimizer, 0.1);
     /* fc1's weight gradient, and both gradients of fc2. */
-    ck_assert_double_eq(network_operations(network) - 2 * forward, 2 * 2 * (512 * 512 + 2 * 512 * 10));
+    ck_assert_double_eq(network_operations(network) - 2 * forward,
+                        2 * 2 * (512 * 512 + 2 * 512 * 10));
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
-        bool same = memcmp((void *)parameter->values, (void *)(before + parameter->offset), parameter_size(parameter) * sizeof(float)) == 0;
+        bool same = memcmp((void *)parameter->values, (void *)(before + parameter->offset),
+                           parameter_size(parameter) * sizeof(float)) == 0;
         ck_assert_msg(same == (parameter->block < 3), "%s", parameter->name);
     }
     free(before);
@@ -72,14 +79,19 @@ START_TEST(frozen_blocks_neither_move_nor_cost_a_backward_pass)
 END_TEST
 
 static const char *const mistakes[][2] = {
-    {"- conv: {channels: 4}\n- conv: {channels: 4, kernel: 9}\n- linear", "line 5 of the config, layer 1 (conv): a 9x9 window"},
+    {"- conv: {channels: 4}\n- conv: {channels: 4, kernel: 9}\n- linear",
+     "line 5 of the config, layer 1 (conv): a 9x9 window"},
     {"- conv: {kernel: 3}\n- linear", "line 4 of the config, layer 0 (conv): needs 'channels'"},
     {"- conv: {channels: 4, strides: 2}\n- linear", "no option 'strides'"},
     {"- flatten\n- gelu\n- linear", "line 5 of the config, layer 1 (gelu): no such layer"},
-    {"- flatten\n- linear: {features: 7}", "line 5 of the config, layer 1 (linear): the model ends in 7x1x1"},
-    {"- relu\n- residual: {body: [conv: {channels: 4}]}\n- linear", "line 5 of the config, layer 1 (residual): the body gives 4x6x6"},
-    {"- residual:\n    body:\n    - relu\n    - max_pool: {kernel: 20}\n- linear", "line 7 of the config, layer 0.body.1"},
-    {"- conv: {channels: 4, kernel: 8}\n- relu\n- max_pool\n- linear", "line 6 of the config, layer 2 (max_pool)"},
+    {"- flatten\n- linear: {features: 7}",
+     "line 5 of the config, layer 1 (linear): the model ends in 7x1x1"},
+    {"- relu\n- residual: {body: [conv: {channels: 4}]}\n- linear",
+     "line 5 of the config, layer 1 (residual): the body gives 4x6x6"},
+    {"- residual:\n    body:\n    - relu\n    - max_pool: {kernel: 20}\n- linear",
+     "line 7 of the config, layer 0.body.1"},
+    {"- conv: {channels: 4, kernel: 8}\n- relu\n- max_pool\n- linear",
+     "line 6 of the config, layer 2 (max_pool)"},
     {"- dropout: {p: 1}\n- linear", "below 1"},
 };
 
@@ -99,14 +111,18 @@ END_TEST
 START_TEST(a_model_too_large_for_memory_is_a_message)
 {
     engine = (struct engine){kernels_choose(&err), pool_create(1, &err)};
-    MUST_FAIL(model_create(&(struct model_options){"SimpleCNN", NULL, 10, 512, -1, -1}, engine, 65536, &err), "does not fit with batches of 65536");
+    MUST_FAIL(model_create(&(struct model_options){"SimpleCNN", NULL, 10, 512, -1, -1}, engine,
+                           65536, &err),
+              "does not fit with batches of 65536");
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, each_model_has_its_size_and_takes_a_batch_of_one, 0, COUNT_OF(models));
+    tcase_add_loop_test(tests, each_model_has_its_size_and_takes_a_batch_of_one, 0,
+                        COUNT_OF(models));
     tcase_add_test(tests, frozen_blocks_neither_move_nor_cost_a_backward_pass);
-    tcase_add_loop_test(tests, a_mistake_in_the_layers_is_reported_with_its_line, 0, COUNT_OF(mistakes));
+    tcase_add_loop_test(tests, a_mistake_in_the_layers_is_reported_with_its_line, 0,
+                        COUNT_OF(mistakes));
     tcase_add_test(tests, a_model_too_large_for_memory_is_a_message);
 }

@@ -1,5 +1,6 @@
 """Reads a picture archive with Pillow, independently of the C code."""
 
+import io
 import tarfile
 
 import numpy as np
@@ -7,17 +8,19 @@ import torch
 from PIL import Image
 
 
-def read_split(archive, split):
+def read_split(archive, split, indices=None):
     """Bytes as [picture][channel][row][column], and labels, in the order of the files' names."""
-    found = {}
     with tarfile.open(archive) as tar:
-        for member in tar:
-            if member.isfile() and f"/{split}/" in f"/{member.name}":
-                picture = Image.open(tar.extractfile(member)).convert("RGB")
-                found[member.name.rsplit("/", 1)[1]] = np.asarray(picture)
-    names = sorted(found)
+        files = {
+            member.name.rsplit("/", 1)[1]: tar.extractfile(member).read()
+            for member in tar
+            if member.isfile() and f"/{split}/" in f"/{member.name}"
+        }
+    names = sorted(files)
     classes = sorted({name.split("_")[0] for name in names})
-    pixels = torch.from_numpy(np.stack([found[name] for name in names])).permute(0, 3, 1, 2)
+    names = [names[index] for index in indices] if indices else names
+    decoded = [np.asarray(Image.open(io.BytesIO(files[name])).convert("RGB")) for name in names]
+    pixels = torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2)
     return pixels, torch.tensor([classes.index(name.split("_")[0]) for name in names])
 
 

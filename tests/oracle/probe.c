@@ -1,8 +1,8 @@
 /* Lets the PyTorch oracle see inside a training step.
  *
- * Usage: probe CONFIG IN OUT. IN holds a state dict, "input" and "labels". OUT gets "logits", "loss",
- * "gradient.<name>", "scores" (the logits when scoring), "rates" (the schedule over 3 epochs of 7
- * steps), and the state dict after STEPS optimizer steps along that one gradient. */
+ * Usage: probe CONFIG IN OUT. IN holds a state dict, "input" and "labels". OUT gets "logits",
+ * "loss", "gradient.<name>", "scores" (the logits when scoring), "rates" (the schedule over 3
+ * epochs of 7 steps), and the state dict after STEPS optimizer steps along that one gradient. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,11 +29,13 @@ static void require(bool succeeded)
 
 static float *add_floats(struct checkpoint *out, const char *name, size_t count)
 {
-    require(checkpoint_add(out, "", name, dtype_f32, 1, &count, &err) && checkpoint_allocate(out, &err));
+    require(checkpoint_add(out, "", name, dtype_f32, 1, &count, &err) &&
+            checkpoint_allocate(out, &err));
     return checkpoint_find(out, name)->data;
 }
 
-static void copy_logits(struct checkpoint *out, const char *name, const struct value *logits, size_t batch)
+static void copy_logits(struct checkpoint *out, const char *name, const struct value *logits,
+                        size_t batch)
 {
     float *plain = add_floats(out, name, batch * logits->channels);
     for (size_t i = 0; i < batch * logits->channels; i++)
@@ -47,27 +49,39 @@ int main(int argc, char **argv)
     const struct config *config = config_load(argv[1], NULL, 0, &err);
     const struct checkpoint *in = checkpoint_load(argv[2], &err);
     const char *path = getenv("FEDAVG_KERNELS");
-    const struct engine engine = {path && strcmp(path, "wide") == 0 ? &wide_kernels : kernels_choose(&err), pool_create(2, &err)};
+    const struct engine engine = {path && strcmp(path, "wide") == 0 ? &wide_kernels
+                                                                    : kernels_choose(&err),
+                                  pool_create(2, &err)};
     require(config && in && engine.kernels && engine.pool);
     const struct tensor *input = checkpoint_find(in, "input");
     const size_t batch = input->shape[0], size = input->count / batch;
-    const struct model_options options = {config->model_name, config->layers, (size_t)checkpoint_number(in, "classes", 10), input->shape[2], 0, 0};
+    const struct model_options options = {config->model_name,
+                                          config->layers,
+                                          (size_t)checkpoint_number(in, "classes", 10),
+                                          input->shape[2],
+                                          0,
+                                          0};
     struct network *network = model_create(&options, engine, (size_t)config->batch_size, &err);
     require(network);
     struct checkpoint *out = state_dict_create(network, &err);
     struct optimizer *optimizer = optimizer_create(
-        network, (struct optimizer_options){(enum optimizer_kind)config->optimizer, config->weight_decay, config->momentum, config->nesterov}, &err);
+        network,
+        (struct optimizer_options){(enum optimizer_kind)config->optimizer, config->weight_decay,
+                                   config->momentum, config->nesterov},
+        &err);
     require(out && optimizer && shadow_declare(out, "gradient.", network, &err));
 
     state_dict_import(network, in);
     for (size_t i = 0; i < input->count; i++)
-        network->input.data[value_index(&network->input, i / size, 0, i % size)] = ((float *)input->data)[i];
+        network->input.data[value_index(&network->input, i / size, 0, i % size)] =
+            ((float *)input->data)[i];
     network_forward(network, batch, NULL);
     copy_logits(out, "scores", network->output, batch);
     struct tally tally = {0};
     network_forward(network, batch, &(struct random){0});
     copy_logits(out, "logits", network->output, batch);
-    loss_train(network->output, checkpoint_find(in, "labels")->data, batch, config->label_smoothing, &tally);
+    loss_train(network->output, checkpoint_find(in, "labels")->data, batch, config->label_smoothing,
+               &tally);
     *add_floats(out, "loss", 1) = (float)(tally.loss / (double)batch);
     network_backward(network);
     shadow_export(out, "gradient.", network, network->gradients);
@@ -75,7 +89,8 @@ int main(int argc, char **argv)
         optimizer_step(optimizer, config->learning_rate);
     state_dict_export(network, out);
 
-    const struct schedule schedule = {(enum schedule_kind)config->lr_schedule, config->learning_rate, 3, 7, 1, config->lr_gamma};
+    const struct schedule schedule = {
+        (enum schedule_kind)config->lr_schedule, config->learning_rate, 3, 7, 1, config->lr_gamma};
     float *rates = add_floats(out, "rates", RATES);
     for (size_t step = 0; step < RATES; step++)
         rates[step] = (float)schedule_rate(&schedule, step);

@@ -12,7 +12,9 @@ from safetensors.torch import load_file, save_file
 
 FLAGS = Path("/proc/cpuinfo").read_text().split()
 PATHS = [
-    pytest.param(name, marks=pytest.mark.skipif(flag not in FLAGS, reason=f"the processor has no {flag}"))
+    pytest.param(
+        name, marks=pytest.mark.skipif(flag not in FLAGS, reason=f"the processor has no {flag}")
+    )
     for name, flag in [("avx512", "avx512f"), ("avx2", "avx2"), ("wide", ":"), ("blas", ":")]
 ]
 STEPS = 3
@@ -25,7 +27,10 @@ EVERY_LAYER = [
     {
         "residual": {
             "body": [{"conv": {"channels": 24}}, "relu", "max_pool"],
-            "shortcut": [{"avg_pool": {"kernel": 4, "stride": 2}}, {"conv": {"channels": 24, "kernel": 1}}],
+            "shortcut": [
+                {"avg_pool": {"kernel": 4, "stride": 2}},
+                {"conv": {"channels": 24, "kernel": 1}},
+            ],
         }
     },
     "tanh",
@@ -59,14 +64,22 @@ def probe(model, pictures, labels, path, name, classes, layers=None, **keys):
     write_config(shared_dir=".", model_name=name, batch_size=64, **keys)
     tensors = model.state_dict() | {"input": pictures, "labels": labels.int()}
     save_file(tensors, "in.safetensors", {"classes": str(classes)})
-    run("probe", "config.yml", "in.safetensors", "out.safetensors", env=os.environ | {"FEDAVG_KERNELS": path})
+    run(
+        "probe",
+        "config.yml",
+        "in.safetensors",
+        "out.safetensors",
+        env=os.environ | {"FEDAVG_KERNELS": path},
+    )
     return load_file("out.safetensors")
 
 
 def step_in(dtype, model, pictures, labels):
     model, pictures = copy.deepcopy(model).to(dtype), pictures.to(dtype)
     results = {"scores": model.eval()(pictures), "logits": model.train()(pictures)}
-    results["loss"] = torch.nn.functional.cross_entropy(results["logits"], labels, label_smoothing=0.1)
+    results["loss"] = torch.nn.functional.cross_entropy(
+        results["logits"], labels, label_smoothing=0.1
+    )
     results["loss"].backward()
     results |= {f"gradient.{name}": weight.grad for name, weight in model.named_parameters()}
     return results | dict(model.named_buffers())
@@ -80,7 +93,12 @@ def case(request):
     with torch.no_grad():
         model(torch.randn(4, 3, side, side))  # Moves the running statistics off their defaults.
     given = (model, torch.randn(batch, 3, side, side), torch.randint(classes, (batch,)))
-    return given, (name, classes, layers), step_in(torch.float64, *given), step_in(torch.float32, *given)
+    return (
+        given,
+        (name, classes, layers),
+        step_in(torch.float64, *given),
+        step_in(torch.float32, *given),
+    )
 
 
 def check_optimizer(model, found, optimizer_class, **options):
@@ -103,6 +121,12 @@ def test_a_step_agrees(case, path):
     given, description, exact, single = case
     found = probe(*given, path, *description, label_smoothing=0.1, learning_rate=0.01)
     for name, wanted in exact.items():
+        if wanted.double().norm() < 1e-6 and name.endswith((".bias", ".running_mean")):
+            # Batch norm makes some biases' gradients and some means zero but for rounding. They
+            # have no relative error, so they are held against the tensor beside them.
+            beside = name.replace(".bias", ".weight").replace("_mean", "_var")
+            assert found[name].norm() < 1e-4 * exact[beside].norm(), name
+            continue
         tolerance = 1e-2 if name.startswith("gradient.") else 1e-3
         assert error(found[name], wanted) < max(tolerance, 3 * error(single[name], wanted)), name
     check_optimizer(given[0], found, torch.optim.Adam, lr=0.01)

@@ -18,13 +18,24 @@ from safetensors.torch import load_file, save_file
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
-RARE = [torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2, torch.complex64]
+RARE = [
+    torch.uint16,
+    torch.uint32,
+    torch.uint64,
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
+    torch.complex64,
+]
 
 
 def assorted(dtypes, seed=0):
     torch.manual_seed(seed)
     shapes = [(), (0, 3), (5, 7), (20000,)]
-    return {f"{dtype}{shape}é": (9 * torch.randn(shape)).abs().to(dtype) for dtype in dtypes for shape in shapes}
+    return {
+        f"{dtype}{shape}é": (9 * torch.randn(shape)).abs().to(dtype)
+        for dtype in dtypes
+        for shape in shapes
+    }
 
 
 def assert_same(found, wanted):
@@ -55,7 +66,9 @@ def test_the_checksum_is_as_the_manual_defines_it():
     assert_same(fedavg.load("rewritten.safetensors"), tensors)
 
 
-@pytest.mark.parametrize("options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}])
+@pytest.mark.parametrize(
+    "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}]
+)
 @pytest.mark.parametrize("wrapper", [None, "state_dict", "model"])
 def test_pth_files_go_both_ways(options, wrapper):
     base = torch.randn(4, 5, 6, 7)
@@ -83,25 +96,44 @@ def timm_style(name):
     if module in outer:
         return f"{outer[module]}.{leaf}"
     _, stage, unit, _, part, piece = module.split(".")
-    convolutions = ["conv_dw", None, "conv_pw"] if stage == "1" else ["conv_pw", "conv_dw", None, "conv_pwl"]
+    convolutions = (
+        ["conv_dw", None, "conv_pw"] if stage == "1" else ["conv_pw", "conv_dw", None, "conv_pwl"]
+    )
     number = sum(1 for convolution in convolutions[: int(part) + 1] if convolution)
-    pieces = {"0": convolutions[int(part)], "1": f"bn{number}", "fc1": "se.conv_reduce", "fc2": "se.conv_expand"}
+    pieces = {
+        "0": convolutions[int(part)],
+        "1": f"bn{number}",
+        "fc1": "se.conv_reduce",
+        "fc2": "se.conv_expand",
+    }
     return f"blocks.{int(stage) - 1}.{unit}.{pieces[piece]}.{leaf}"
 
 
 @pytest.mark.parametrize(
     ("name", "rename"),
-    [("Resnet18", "module.resnet18.{}".format), ("enet0", "efficientnet_b0.{}".format), ("enet0", timm_style)],
+    [
+        ("Resnet18", "module.resnet18.{}".format),
+        ("enet0", "efficientnet_b0.{}".format),
+        ("enet0", timm_style),
+    ],
 )
 def test_init_from_takes_other_programs_names(name, rename):
     state = make_model(name, classes=1000).half().to(memory_format=torch.channels_last).state_dict()
     torch.save({rename(key): value for key, value in state.items()}, "weights.pth")
     run("fedavg_data", "generate", "data.tar", "--pictures", 10)
-    write_config(data_path="data.tar", model_name=name, num_partitions=1, num_epochs=1, init_from="weights.pth")
+    write_config(
+        data_path="data.tar",
+        model_name=name,
+        num_partitions=1,
+        num_epochs=1,
+        init_from="weights.pth",
+    )
     run("fedavg_launch")
     make_model(name).load_state_dict(load_file("output/model_final.safetensors"), strict=True)
     for key, value in load_file("output/model_init.safetensors").items():
-        assert key.startswith(("fc.", "classifier.")) or torch.equal(value, state[key].to(value.dtype))
+        assert key.startswith(("fc.", "classifier.")) or torch.equal(
+            value, state[key].to(value.dtype)
+        )
 
 
 def test_average_handles_every_type():
@@ -173,7 +205,10 @@ def test_torchvisions_python_batches_are_read():
     pixels = np.random.default_rng(0).integers(0, 256, (4, 3072), dtype=np.uint8)
     Path("cifar-10-batches-py").mkdir()
     batch = {b"batch_label": b"x", b"labels": [1, 0, 1, 1], b"data": pixels}
-    for name, content in [("data_batch_1", batch), ("batches.meta", {b"label_names": [b"a", b"b"]})]:
+    for name, content in [
+        ("data_batch_1", batch),
+        ("batches.meta", {b"label_names": [b"a", b"b"]}),
+    ]:
         Path("cifar-10-batches-py", name).write_bytes(pickle.dumps(content, protocol=4))
     run("fedavg_data", "pack", "cifar-10-batches-py", "set.tar")
     found, labels = read_pack("set.tar")
@@ -205,4 +240,6 @@ def test_metrics_and_top_classes_agree_with_pytorch():
     top = run_json("fedavg_eval", "output/model_final.safetensors", "one.png")[0]["top"]
     probabilities, classes = logits[0].softmax(0).topk(3)
     assert [entry["class"] for entry in top] == [f"stripes{index}" for index in classes]
-    assert [entry["probability"] for entry in top] == pytest.approx(probabilities.tolist(), rel=1e-4)
+    assert [entry["probability"] for entry in top] == pytest.approx(
+        probabilities.tolist(), rel=1e-4
+    )

@@ -23,7 +23,9 @@ def start():
     with ExitStack() as stack:
 
         def start_process(*command):
-            process = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True))
+            process = stack.enter_context(
+                subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+            )
             stack.callback(process.kill)
             return process
 
@@ -40,7 +42,9 @@ def test_a_pytorch_worker_trains_with_two_c_workers(own_id, start):
     write_config(data_path="data.tar", num_partitions=3, num_epochs=3, batch_size=16)
     others = [start("fedavg_worker", "--id", other) for other in {0, 1, 2} - {own_id}]
     pixels, labels = read_pack("data.tar")
-    mine = torch.tensor(run_json("fedavg_data", "partitions", "--indices")["parts"][own_id]["indices"])
+    mine = torch.tensor(
+        run_json("fedavg_data", "partitions", "--indices")["parts"][own_id]["indices"]
+    )
     torch.manual_seed(0)
     model = make_model("SimpleCNN", 3).to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters())
@@ -48,7 +52,9 @@ def test_a_pytorch_worker_trains_with_two_c_workers(own_id, start):
         for _ in worker.rounds(samples=len(mine)):
             for batch in mine.split(16):
                 optimizer.zero_grad()
-                torch.nn.functional.cross_entropy(model(normalized(pixels[batch])), labels[batch]).backward()
+                torch.nn.functional.cross_entropy(
+                    model(normalized(pixels[batch])), labels[batch]
+                ).backward()
                 optimizer.step()
     assert [other.wait(120) for other in others] == [0, 0]
     assert accuracy() > 0.7
@@ -84,20 +90,30 @@ def test_ctrl_c_ends_a_wait(start):
     assert run_json("fedavg_status", "output")["workers"][0]["state"] == "left"
 
 
-LAYERS = ["flatten", "linear"]
+LAYERS = [{"conv": {"channels": 8}}, "relu", "flatten", "linear"]
 
 
-def linear_run(**keys):
-    run("fedavg_data", "generate", "data.tar", "--pictures", 1000, "--classes", 3, "--size", 4)
-    write_config(data_path="data.tar", model_name="custom", layers=LAYERS, image_size=4, learning_rate=0.03, batch_size=16, **keys)
+def small_run(**keys):
+    run("fedavg_data", "generate", "data.tar", "--pictures", 1000, "--classes", 3, "--size", 6)
+    write_config(
+        data_path="data.tar",
+        model_name="custom",
+        layers=LAYERS,
+        image_size=6,
+        learning_rate=0.01,
+        batch_size=16,
+        **keys,
+    )
 
 
-@pytest.mark.parametrize(("strategy", "learns"), [("median", True), ("trimmed_mean", True), ("fedavg", False)])
+@pytest.mark.parametrize(
+    ("strategy", "learns"), [("median", True), ("trimmed_mean", True), ("fedavg", False)]
+)
 def test_one_worker_of_five_sends_garbage(strategy, learns, start):
-    linear_run(strategy=strategy)
+    small_run(strategy=strategy)
     others = start("fedavg_worker", "--id", "0-3")
     torch.manual_seed(0)
-    model = make_model("custom", 3, 4, LAYERS)
+    model = make_model("custom", 3, 6, LAYERS)
     with fedavg.Worker(model, id=4) as worker:
         for _ in worker.rounds(samples=200):
             for weight in model.parameters():
@@ -109,34 +125,34 @@ def test_one_worker_of_five_sends_garbage(strategy, learns, start):
 def rewrite(path, change):
     """Alters a file, and gives it a valid checksum."""
     tensors = fedavg.load(path)
-    change(tensors["1.bias"])
+    change(tensors["3.bias"])
     fedavg.save(tensors, path, safe_open(path, "pt").metadata())
 
 
 def test_audit_catches_an_altered_model_with_a_valid_checksum():
-    linear_run(keep_rounds="all", num_epochs=3, strategy="fedadam")
+    small_run(keep_rounds="all", num_epochs=3, strategy="fedadam")
     run("fedavg_launch")
     assert run("fedavg_inspect", "audit", "output").count("agrees") == 3
     rewrite("output/model_combined_1.safetensors", lambda bias: bias.mul_(1.0001))
     run("fedavg_inspect", "verify", "output/model_combined_1.safetensors")
-    assert "round 1: fault: tensor 1.bias" in run("fedavg_inspect", "audit", "output", status=1)
+    assert "round 1: fault: tensor 3.bias" in run("fedavg_inspect", "audit", "output", status=1)
 
 
 def test_an_update_that_is_not_finite_never_reaches_the_sum(start):
-    linear_run(num_partitions=3, num_epochs=1)
+    small_run(num_partitions=3, num_epochs=1)
     workers = [start("fedavg_worker", "--id", number) for number in (0, 2)]
     wait_for("output/model_2_0.safetensors")
     rewrite("output/model_2_0.safetensors", lambda bias: bias.fill_(torch.nan))
     assert "3 NaN" in run("fedavg_inspect", "show", "output/model_2_0.safetensors")
     run("fedavg_worker", "--id", 1)
     assert [worker.wait(120) for worker in workers] == [0, 0]
-    assert "1.bias holds a NaN" in Path("output/log.txt").read_text()
+    assert "3.bias holds a NaN" in Path("output/log.txt").read_text()
     assert len(os.listdir("output/rejected")) == 1
     run("fedavg_inspect", "verify", "output/model_final.safetensors")
 
 
 def test_another_model_is_refused_and_harms_nothing():
-    linear_run(num_partitions=1, num_epochs=1)
+    small_run(num_partitions=1, num_epochs=1)
     run("fedavg_launch")
     with pytest.raises(fedavg.Error, match="holds a different model") as raised:
         fedavg.Worker(torch.nn.Linear(2, 2), id=0)

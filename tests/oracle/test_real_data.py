@@ -20,4 +20,6 @@ def test_pytorch_scores_the_final_model_alike():
     with torch.no_grad():
         chosen = torch.cat([model(normalized(batch)).argmax(1) for batch in pixels.split(100)])
     assert metrics["accuracy"] > 0.45
-    assert float((chosen == labels).double().mean()) == pytest.approx(metrics["accuracy"], abs=0.001)
+    assert float((chosen == labels).double().mean()) == pytest.approx(
+        metrics["accuracy"], abs=0.001
+    )

@@ -18,7 +18,14 @@ from pictures import normalized
 from reference import make_model
 from safetensors.torch import load_file
 
-LAYERS = [{"conv": {"channels": 6}}, "tanh", "flatten", {"linear": {"features": 12}}, "tanh", "linear"]
+LAYERS = [
+    {"conv": {"channels": 6}},
+    "tanh",
+    "flatten",
+    {"linear": {"features": 12}},
+    "tanh",
+    "linear",
+]
 WORKERS, ROUNDS, RATE, STEPS = 5, 3, 0.1, 4
 MODEL = make_model("custom", WORKERS, 6, LAYERS).double()
 SHAPES = {name: weight.shape for name, weight in MODEL.named_parameters()}
@@ -36,7 +43,9 @@ def pieces(vector):
 
 def gradient(weights, data):
     weights = weights.clone().requires_grad_()
-    logits = torch.func.functional_call(MODEL, dict(zip(SHAPES, pieces(weights), strict=True)), data[0])
+    logits = torch.func.functional_call(
+        MODEL, dict(zip(SHAPES, pieces(weights), strict=True)), data[0]
+    )
     return torch.autograd.grad(torch.nn.functional.cross_entropy(logits, data[1]), weights)[0]
 
 
@@ -48,12 +57,24 @@ def launch(**keys):
     run("fedavg_launch")
     pixels, labels = read_pack("data.tar")
     parts = run_json("fedavg_data", "partitions", "--indices")["parts"][:WORKERS]
-    data = [(normalized(pixels[part["indices"]]).double(), labels[part["indices"]]) for part in parts]
+    data = [
+        (normalized(pixels[part["indices"]]).double(), labels[part["indices"]]) for part in parts
+    ]
     return flat("output/model_init.safetensors"), flat("output/model_final.safetensors"), data
 
 
 def generate(pictures):
-    run("fedavg_data", "generate", "data.tar", "--pictures", pictures, "--classes", WORKERS, "--size", 6)
+    run(
+        "fedavg_data",
+        "generate",
+        "data.tar",
+        "--pictures",
+        pictures,
+        "--classes",
+        WORKERS,
+        "--size",
+        6,
+    )
 
 
 def launch_strategy(name, **keys):
@@ -62,14 +83,34 @@ def launch_strategy(name, **keys):
     return launch(strategy=name, num_epochs=2 * ROUNDS, **keys)
 
 
-SERVER = {"server_learning_rate": 0.05, "server_momentum": 0.8, "server_beta2": 0.9, "server_tau": 0.01}
+SERVER = {
+    "server_learning_rate": 0.05,
+    "server_momentum": 0.8,
+    "server_beta2": 0.9,
+    "server_tau": 0.01,
+}
 
 
 @pytest.mark.parametrize(
-    "name", ["fedavg", "equal", "fedavgm", "nesterov", "fedadam", "fedyogi", "fedprox", "scaffold", "median", "trimmed_mean"]
+    "name",
+    [
+        "fedavg",
+        "equal",
+        "fedavgm",
+        "nesterov",
+        "fedadam",
+        "fedyogi",
+        "fedprox",
+        "scaffold",
+        "median",
+        "trimmed_mean",
+    ],
 )
 def test_strategies(name):
-    keys = {"weighting": "equal" if name == "equal" else "samples", "server_nesterov": name == "nesterov"}
+    keys = {
+        "weighting": "equal" if name == "equal" else "samples",
+        "server_nesterov": name == "nesterov",
+    }
     strategy = {"equal": "fedavg", "nesterov": "fedavgm"}.get(name, name)
     start, final, data = launch_strategy(strategy, proximal_mu=2, **SERVER, **keys)
     shares = torch.tensor([1.0 if name == "equal" else len(labels) for _, labels in data]).double()
@@ -79,7 +120,9 @@ def test_strategies(name):
         for i in range(WORKERS):
             y = x
             for _ in range(2):
-                y = y - RATE * (gradient(y, data[i]) + 2 * (y - x) * (name == "fedprox") + c - own[i])
+                y = y - RATE * (
+                    gradient(y, data[i]) + 2 * (y - x) * (name == "fedprox") + c - own[i]
+                )
             if name == "scaffold":
                 own[i] = own[i] - c + (x - y) / (2 * RATE)
             ys.append(y)
@@ -90,7 +133,11 @@ def test_strategies(name):
             x = x + 0.05 * (delta + 0.8 * m if name == "nesterov" else m)
         elif name in ("fedadam", "fedyogi"):
             m = 0.8 * m + 0.2 * delta
-            v = 0.9 * v + 0.1 * delta**2 if name == "fedadam" else v - 0.1 * delta**2 * (v - delta**2).sign()
+            v = (
+                0.9 * v + 0.1 * delta**2
+                if name == "fedadam"
+                else v - 0.1 * delta**2 * (v - delta**2).sign()
+            )
             x = x + 0.05 * m / (v.sqrt() + 0.01)
         elif name in ("median", "trimmed_mean"):
             x = ys.median(0).values if name == "median" else ys.sort(0).values[1:-1].mean(0)
@@ -107,16 +154,24 @@ def test_strategies_agree_with_flower(name):
     initial = common.ndarrays_to_parameters([start.numpy()])
     flower = {
         "fedavg": kinds.FedAvg,
-        "fedavgm": lambda: kinds.FedAvgM(initial_parameters=initial, server_learning_rate=0.05, server_momentum=0.8),
-        "fedyogi": lambda: kinds.FedYogi(initial_parameters=initial, eta=0.05, beta_1=0.8, beta_2=0.9, tau=0.01),
+        "fedavgm": lambda: kinds.FedAvgM(
+            initial_parameters=initial, server_learning_rate=0.05, server_momentum=0.8
+        ),
+        "fedyogi": lambda: kinds.FedYogi(
+            initial_parameters=initial, eta=0.05, beta_1=0.8, beta_2=0.9, tau=0.01
+        ),
         "median": kinds.FedMedian,
         "trimmed_mean": lambda: kinds.FedTrimmedAvg(beta=0.2),
     }[name]()
     for number in range(ROUNDS):
         results = []
         for i, (_, labels) in enumerate(data):
-            update = common.ndarrays_to_parameters([flat(f"output/model_{i}_{number}.safetensors").numpy()])
-            results.append((None, common.FitRes(common.Status(common.Code.OK, ""), update, len(labels), {})))
+            update = common.ndarrays_to_parameters(
+                [flat(f"output/model_{i}_{number}.safetensors").numpy()]
+            )
+            results.append(
+                (None, common.FitRes(common.Status(common.Code.OK, ""), update, len(labels), {}))
+            )
         wanted = common.parameters_to_ndarrays(flower.aggregate_fit(number + 1, results, [])[0])[0]
         found = flat(f"output/model_combined_{number}.safetensors")
         assert error(found - start, torch.from_numpy(wanted) - start) < 1e-4
@@ -140,7 +195,9 @@ def launch_stepped(**keys):
     Path("train_00000000.pack").write_bytes(part + pixels.numpy().tobytes() * STEPS)
     with tarfile.open("data.tar", "w") as tar:
         tar.add("train_00000000.pack")
-    return launch(partition="classes", classes_per_partition=1, batch_size=1, num_epochs=ROUNDS, **keys)
+    return launch(
+        partition="classes", classes_per_partition=1, batch_size=1, num_epochs=ROUNDS, **keys
+    )
 
 
 class Stream:
@@ -179,7 +236,10 @@ class PowerSGD:
         for index, shape in enumerate(SHAPES.values()):
             sides, stream = (shape[0], shape[1:].numel()), Stream(index, Stream.FACTORS)
             if len(shape) > 1 and math.prod(sides) >= 1.5 * 2 * sum(sides):
-                start = [torch.tensor([stream.normal() for _ in range(2 * n)]).view(2, n).T for n in sides]
+                start = [
+                    torch.tensor([stream.normal() for _ in range(2 * n)]).view(2, n).T
+                    for n in sides
+                ]
                 self.factors[index] = [[side.double() for side in start]] * WORKERS
                 self.errors[index] = [0] * WORKERS
 
@@ -234,7 +294,9 @@ def test_schemes_that_exchange_inside_an_epoch(name):
         if name == "ring" and (step + 1) % STEPS:
             models = [exact_mean(models, [i - 1, i, (i + 1) % WORKERS]) for i in everyone]
         elif resync and "resync" in keys and (step + 1) % STEPS:
-            anchor = anchor + resync_stream.average([m - anchor for m in models], everyone, step // 3)
+            anchor = anchor + resync_stream.average(
+                [m - anchor for m in models], everyone, step // 3
+            )
             models = [anchor] * WORKERS
         elif resync or not grouped or (step + 1) % STEPS == 0:
             anchor = exact_mean(models, everyone)

@@ -28,7 +28,8 @@ void disk_power_cut(struct world *world)
     world->power_cuts++;
     for (size_t i = 0; i < world->process_count; i++)
         world->processes[i].dead = true;
-    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++) {
+    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count;
+         entry++) {
         if (world_chance(world, 2))
             point(&entry->inode, entry->durable);
         point(&entry->durable, entry->inode);
@@ -70,13 +71,15 @@ static bool survives(struct directory *directory)
 
 static bool is_free(const struct world *world, const struct entry *entry)
 {
-    return !entry->inode && !entry->durable && entry->changed_ms + world->faults.listing_lag_ms <= world->now_ms;
+    return !entry->inode && !entry->durable &&
+           entry->changed_ms + world->faults.listing_lag_ms <= world->now_ms;
 }
 
 static struct entry *find(struct world *world, const char *name)
 {
     struct entry *spare = NULL;
-    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++) {
+    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count;
+         entry++) {
         if (strcmp(entry->name, name) == 0)
             return entry;
         spare = !spare && is_free(world, entry) ? entry : spare;
@@ -132,7 +135,8 @@ static int fake_create(struct directory *directory, const char *name)
     return new_handle(world, inode);
 }
 
-static int64_t fake_read(struct directory *directory, int handle, void *data, size_t size, uint64_t offset)
+static int64_t fake_read(struct directory *directory, int handle, void *data, size_t size,
+                         uint64_t offset)
 {
     struct world *world = world_of(directory);
     if (!survives(directory))
@@ -148,7 +152,8 @@ static int64_t fake_read(struct directory *directory, int handle, void *data, si
 }
 
 /* On a full NFS disk the write seems to succeed. */
-static int64_t fake_write(struct directory *directory, int handle, const void *data, size_t size, uint64_t offset)
+static int64_t fake_write(struct directory *directory, int handle, const void *data, size_t size,
+                          uint64_t offset)
 {
     struct world *world = world_of(directory);
     struct error ignored;
@@ -198,7 +203,8 @@ static int give_name(struct directory *directory, const char *from, const char *
     struct inode *inode = find(world, from)->inode;
     if (!inode)
         return -ENOENT;
-    if (linking && find(world, to)->inode && !(world->sabotage == SABOTAGE_LINK_REPLACES && starts_with(to, "model_combined")))
+    if (linking && find(world, to)->inode &&
+        !(world->sabotage == SABOTAGE_LINK_REPLACES && starts_with(to, "model_combined")))
         return -EEXIST;
     set_name(directory, to, inode);
     if (!linking)
@@ -251,17 +257,21 @@ static int fake_sync_folder(struct directory *directory, const char *folder)
 }
 
 /* A stale listing shows the folder as it was a while ago, but for the caller's own changes. */
-static int fake_list(struct directory *directory, const char *folder, entry_visitor *visit, void *context)
+static int fake_list(struct directory *directory, const char *folder, entry_visitor *visit,
+                     void *context)
 {
     struct world *world = world_of(directory);
     if (!survives(directory))
         return -EIO;
     if (world_chance(world, world->faults.stale_handle))
         return -ESTALE;
-    const int64_t as_of = world->now_ms - (int64_t)random_below(&world->random, (size_t)world->faults.listing_lag_ms + 1);
+    const int64_t as_of =
+        world->now_ms -
+        (int64_t)random_below(&world->random, (size_t)world->faults.listing_lag_ms + 1);
     char names[MOST_ENTRIES][sizeof world->entries->name];
     size_t count = 0;
-    for (const struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++) {
+    for (const struct entry *entry = world->entries; entry < world->entries + world->entry_count;
+         entry++) {
         bool unseen = entry->changed_ms > as_of && entry->author != (struct process *)directory;
         if (is_in(entry, folder) && (entry->inode != NULL) != unseen)
             memcpy(names[count++], entry->name, sizeof entry->name);
@@ -271,7 +281,8 @@ static int fake_list(struct directory *directory, const char *folder, entry_visi
     return 0;
 }
 
-static void fake_wait(struct directory *directory, const char *folder, const char *prefix, int64_t timeout_ms)
+static void fake_wait(struct directory *directory, const char *folder, const char *prefix,
+                      int64_t timeout_ms)
 {
     (void)folder;
     (void)prefix;
@@ -280,7 +291,8 @@ static void fake_wait(struct directory *directory, const char *folder, const cha
 
 static int64_t fake_now_ms(struct directory *directory)
 {
-    return world_of(directory)->now_ms + 1000003 * (int64_t)((struct process *)directory)->id; /* No two clocks agree. */
+    return world_of(directory)->now_ms +
+           1000003 * (int64_t)((struct process *)directory)->id; /* No two clocks agree. */
 }
 
 static uint64_t fake_unique(struct directory *directory)
@@ -289,6 +301,7 @@ static uint64_t fake_unique(struct directory *directory)
 }
 
 const struct directory_calls simulated_calls = {
-    fake_open, fake_create, fake_read, fake_write, fake_sync, fake_close, fake_link, fake_rename, fake_unlink,
-    fake_make_folder, fake_sync_folder, fake_list, fake_wait, fake_now_ms, fake_unique,
+    fake_open,        fake_create, fake_read,   fake_write,  fake_sync,
+    fake_close,       fake_link,   fake_rename, fake_unlink, fake_make_folder,
+    fake_sync_folder, fake_list,   fake_wait,   fake_now_ms, fake_unique,
 };

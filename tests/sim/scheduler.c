@@ -62,7 +62,8 @@ static struct task *choose(struct world *world, int64_t *due_ms)
     for (size_t i = 0; i < 2 * world->process_count; i++) {
         struct process *process = &world->processes[i / 2];
         struct task *task = i % 2 ? &process->heart : &process->main;
-        int64_t due = task->wakes_ms > process->frozen_until_ms ? task->wakes_ms : process->frozen_until_ms;
+        int64_t due =
+            task->wakes_ms > process->frozen_until_ms ? task->wakes_ms : process->frozen_until_ms;
         due = process->dead || due < world->now_ms ? world->now_ms : due;
         if (!task->running || (chosen && due > *due_ms))
             continue;

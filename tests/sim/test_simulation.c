@@ -39,7 +39,8 @@ static void trace(void *context, const char *text)
 {
     const struct process *process = context;
     if (getenv("SIMULATION_TRACE") && !process->dead)
-        fprintf(stderr, "%6" PRId64 " ms, worker %d: %s\n", process->world->now_ms, process->id, text);
+        fprintf(stderr, "%6" PRId64 " ms, worker %d: %s\n", process->world->now_ms, process->id,
+                text);
 }
 
 /* Nothing here damages a durable file, so setting one aside means that the protocol lost it. */
@@ -47,7 +48,8 @@ static void notice(void *context, const char *text)
 {
     struct process *process = context;
     trace(context, text);
-    if (strstr(text, "set aside") && !strstr(text, "steps/") && !strstr(text, "continues from") && !strstr(text, "useless"))
+    if (strstr(text, "set aside") && !strstr(text, "steps/") && !strstr(text, "continues from") &&
+        !strstr(text, "useless"))
         violate(scenario_of(process), "a visible file was not whole: %s", text);
 }
 
@@ -59,7 +61,8 @@ static bool initialize(void *context, struct checkpoint *model, struct error *un
     return true;
 }
 
-/* A power cut may take back a model that was linked but not yet synced. Otherwise it is for good. */
+/* A power cut may take back a model that was linked but not yet synced. Otherwise it is for good.
+ */
 static void check_agreement(struct process *process)
 {
     struct scenario *scenario = scenario_of(process);
@@ -68,9 +71,12 @@ static void check_agreement(struct process *process)
     const char *parent = checkpoint_text(federation_model(process->federation), "parent");
     if (process->dead)
         return;
-    if (*scenario->agreed[round] && scenario->agreed_at_cut[round] == scenario->world.power_cuts && strcmp(scenario->agreed[round], checksum) != 0)
-        violate(scenario, "round %" PRId64 " was begun from both %s and %s", round, scenario->agreed[round], checksum);
-    if (round > 0 && *scenario->agreed[round - 1] && scenario->agreed_at_cut[round - 1] == scenario->world.power_cuts &&
+    if (*scenario->agreed[round] && scenario->agreed_at_cut[round] == scenario->world.power_cuts &&
+        strcmp(scenario->agreed[round], checksum) != 0)
+        violate(scenario, "round %" PRId64 " was begun from both %s and %s", round,
+                scenario->agreed[round], checksum);
+    if (round > 0 && *scenario->agreed[round - 1] &&
+        scenario->agreed_at_cut[round - 1] == scenario->world.power_cuts &&
         strcmp(scenario->agreed[round - 1], parent) != 0)
         violate(scenario, "the chain forks before round %" PRId64, round);
     snprintf(scenario->agreed[round], sizeof scenario->agreed[round], "%s", checksum);
@@ -78,7 +84,8 @@ static void check_agreement(struct process *process)
 }
 
 /* The "training" depends on private state, so losing or repeating that changes the result. */
-static bool train(struct process *process, struct checkpoint *update, struct checkpoint *kept, bool *interrupted, struct error *failure)
+static bool train(struct process *process, struct checkpoint *update, struct checkpoint *kept,
+                  bool *interrupted, struct error *failure)
 {
     static const bool everyone[MOST_PROCESSES] = {true, true, true, true, true};
     struct federation *federation = process->federation;
@@ -93,27 +100,33 @@ static bool train(struct process *process, struct checkpoint *update, struct che
         world_sleep(process, (int64_t)random_below(&process->world->random, 150));
         *memory = *memory / 2 + *weight * (float)(process->id + 1) / 8;
         *weight += *memory;
-        if (scenario_of(process)->stepped && !federation_share(federation, everyone, weight, 1, interrupted, failure))
+        if (scenario_of(process)->stepped &&
+            !federation_share(federation, everyone, weight, 1, interrupted, failure))
             return false;
     }
-    return *interrupted || (federation_save_private(federation, process->id, kept, failure) &&
-                            federation_submit(federation, (struct contribution){process->id, 10 + process->id, update}, failure));
+    return *interrupted ||
+           (federation_save_private(federation, process->id, kept, failure) &&
+            federation_submit(
+                federation, (struct contribution){process->id, 10 + process->id, update}, failure));
 }
 
-static bool take_part(struct process *process, struct checkpoint *update, struct checkpoint *kept, struct error *failure)
+static bool take_part(struct process *process, struct checkpoint *update, struct checkpoint *kept,
+                      struct error *failure)
 {
     struct federation *federation = process->federation;
     if (!federation_start(federation, (struct federation_layout){update}, failure))
         return false;
     while (check_agreement(process), federation_round(federation) < ROUNDS) {
         bool interrupted = false;
-        if (federation_wants_update(federation, process->id) && !train(process, update, kept, &interrupted, failure))
+        if (federation_wants_update(federation, process->id) &&
+            !train(process, update, kept, &interrupted, failure))
             return false;
-        
-        if (!interrupted && !federation_await(federation,  failure))
+
+        if (!interrupted && !federation_await(federation, failure))
             return false;
     }
-    scenario_of(process)->results[process->id] = *(float *)federation_model(federation)->tensors[0].data;
+    scenario_of(process)->results[process->id] =
+        *(float *)federation_model(federation)->tensors[0].data;
     return federation_finish(federation, failure);
 }
 
@@ -127,15 +140,28 @@ static bool live_once(struct process *process)
 {
     const struct scenario *scenario = scenario_of(process);
     struct federation_options options = {
-        .first_id = process->id, .last_id = process->id, .workers = (int64_t)scenario->world.process_count,
-        .min_workers = scenario->min_workers, .epochs = ROUNDS, .worker_timeout_ms = TIMEOUT_MS, .give_up_ms = 5000,
-        .round_timeout_ms = 300, .keep_rounds = scenario->keep_rounds, .settings = json_object(),
-        .strategy = {scenario->strategy, 1, 0.5}, .stepped = scenario->stepped, .identity = {"host"}, .caller_beats = true,
-        .stop = &process->dead, .hooks = {process, initialize, .notice = notice, .waiting = trace},
+        .first_id = process->id,
+        .last_id = process->id,
+        .workers = (int64_t)scenario->world.process_count,
+        .min_workers = scenario->min_workers,
+        .epochs = ROUNDS,
+        .worker_timeout_ms = TIMEOUT_MS,
+        .give_up_ms = 5000,
+        .round_timeout_ms = 300,
+        .keep_rounds = scenario->keep_rounds,
+        .settings = json_object(),
+        .strategy = {scenario->strategy, 1, 0.5},
+        .stepped = scenario->stepped,
+        .identity = {"host"},
+        .caller_beats = true,
+        .stop = &process->dead,
+        .hooks = {process, initialize, .notice = notice, .waiting = trace},
     };
-    struct checkpoint *update = vector_checkpoint("weight", (float[]){0}, 1), *kept = checkpoint_like(update, &err);
+    struct checkpoint *update = vector_checkpoint("weight", (float[]){0}, 1),
+                      *kept = checkpoint_like(update, &err);
     struct error failure;
-    struct federation *federation = process->federation = federation_join(&process->directory, &options, &failure);
+    struct federation *federation = process->federation =
+        federation_join(&process->directory, &options, &failure);
     if (federation)
         world_spawn(process, &process->heart, beat);
     const bool finished = federation && take_part(process, update, kept, &failure);
@@ -196,7 +222,8 @@ static size_t one_of(struct random *random, size_t often, size_t seldom)
 
 static void plan(struct scenario *scenario, uint64_t seed)
 {
-    static const struct strategy *const strategies[] = {&fedavg_strategy, &fedavgm_strategy, &median_strategy};
+    static const struct strategy *const strategies[] = {&fedavg_strategy, &fedavgm_strategy,
+                                                        &median_strategy};
     struct random random = {seed};
     const size_t workers = 2 + random_below(&random, 3), kind = random_below(&random, 5);
     memset(scenario, 0, sizeof *scenario);
@@ -205,9 +232,10 @@ static void plan(struct scenario *scenario, uint64_t seed)
     scenario->keep_rounds = 1 + (int64_t)random_below(&random, 2);
     scenario->strategy = strategies[random_below(&random, COUNT_OF(strategies))];
     scenario->world.process_count = workers;
-    scenario->world.faults = (struct faults){one_of(&random, 300, 2000), one_of(&random, 1500, 6000), one_of(&random, 100, 600),
-                                             one_of(&random, 30, 300), one_of(&random, 100, 600), one_of(&random, 4, 30),
-                                             (int64_t)one_of(&random, 20, 200)};
+    scenario->world.faults = (struct faults){
+        one_of(&random, 300, 2000),       one_of(&random, 1500, 6000), one_of(&random, 100, 600),
+        one_of(&random, 30, 300),         one_of(&random, 100, 600),   one_of(&random, 4, 30),
+        (int64_t)one_of(&random, 20, 200)};
     scenario->world.random = random;
 }
 
@@ -217,7 +245,8 @@ static float undisturbed_result(uint64_t seed)
     static struct scenario calm;
     static float known[MOST_PROCESSES][2][3];
     plan(&calm, seed);
-    float *result = &known[calm.world.process_count][calm.stepped][calm.strategy->moment_count + 2 * (size_t)!!calm.strategy->reduce];
+    float *result = &known[calm.world.process_count][calm.stepped]
+                          [calm.strategy->moment_count + 2 * (size_t) !!calm.strategy->reduce];
     if (*result == 0) {
         calm.world.faults = (struct faults){0};
         run_to_end(&calm, 0);
@@ -233,7 +262,8 @@ static void judge(struct scenario *scenario, uint64_t seed)
     const float wanted = everyone ? undisturbed_result(seed) : scenario->results[0];
     for (size_t i = 0; i < scenario->world.process_count; i++)
         if (scenario->results[i] != wanted)
-            violate(scenario, "worker %zu ended with %.9g, not %.9g", i, scenario->results[i], wanted);
+            violate(scenario, "worker %zu ended with %.9g, not %.9g", i, scenario->results[i],
+                    wanted);
 }
 
 static const char *simulate(uint64_t seed, enum sabotage sabotage)
@@ -254,10 +284,12 @@ static uint64_t from_environment(const char *name, uint64_t otherwise)
 
 START_TEST(the_protocol_survives_every_storm)
 {
-    const uint64_t first = from_environment("SIMULATION_FIRST", 0), count = from_environment("SIMULATION_SEEDS", 2000);
+    const uint64_t first = from_environment("SIMULATION_FIRST", 0),
+                   count = from_environment("SIMULATION_SEEDS", 2000);
     for (uint64_t seed = first; seed < first + count; seed++) {
         const char *violation = simulate(seed, SABOTAGE_NONE);
-        ck_assert_msg(!*violation, "SIMULATION_FIRST=%" PRIu64 " SIMULATION_SEEDS=1: %s", seed, violation);
+        ck_assert_msg(!*violation, "SIMULATION_FIRST=%" PRIu64 " SIMULATION_SEEDS=1: %s", seed,
+                      violation);
     }
 }
 END_TEST
@@ -268,7 +300,8 @@ START_TEST(a_crash_at_any_one_call_changes_nothing)
     uint64_t seed = 0;
     do
         plan(&scenario, ++seed);
-    while (scenario.min_workers != 2 || scenario.world.process_count != 2 || scenario.stepped != (_i == 1) || !scenario.strategy->step);
+    while (scenario.min_workers != 2 || scenario.world.process_count != 2 ||
+           scenario.stepped != (_i == 1) || !scenario.strategy->step);
     const size_t stride = from_environment("SIMULATION_STRIDE", 1);
     for (size_t call = 1, calls = 1; call <= calls; call += stride) {
         plan(&scenario, seed);
@@ -276,7 +309,8 @@ START_TEST(a_crash_at_any_one_call_changes_nothing)
         scenario.world.crash_at_call = call;
         run_to_end(&scenario, 0);
         judge(&scenario, seed);
-        ck_assert_msg(!*scenario.violation, "seed=%" PRIu64 " crash_at=%zu: %s", seed, call, scenario.violation);
+        ck_assert_msg(!*scenario.violation, "seed=%" PRIu64 " crash_at=%zu: %s", seed, call,
+                      scenario.violation);
         calls = scenario.world.calls;
     }
 }
@@ -288,7 +322,8 @@ START_TEST(a_broken_protocol_is_caught)
     uint64_t seed = 0;
     for (; seed < 2000 && !*violation; seed++)
         violation = simulate(seed, (enum sabotage)_i);
-    ck_assert_msg(*violation && !*simulate(seed - 1, SABOTAGE_NONE), "sabotage %d went unnoticed", _i);
+    ck_assert_msg(*violation && !*simulate(seed - 1, SABOTAGE_NONE), "sabotage %d went unnoticed",
+                  _i);
 }
 END_TEST
 
@@ -299,5 +334,6 @@ void add_tests(TCase *tests)
     if (getenv("SIMULATION_FIRST"))
         return;
     tcase_add_loop_test(tests, a_crash_at_any_one_call_changes_nothing, 0, 2);
-    tcase_add_loop_test(tests, a_broken_protocol_is_caught, SABOTAGE_LINK_REPLACES, SABOTAGE_NO_FOLDER_SYNC + 1);
+    tcase_add_loop_test(tests, a_broken_protocol_is_caught, SABOTAGE_LINK_REPLACES,
+                        SABOTAGE_NO_FOLDER_SYNC + 1);
 }

@@ -12,7 +12,8 @@ START_TEST(rounds_end_at_multiples_of_local_steps_and_at_epochs)
         const bool epoch_ends = step % timetable.steps_per_epoch == 0;
         if (!epoch_ends && step % timetable.local_steps != 0)
             continue;
-        ck_assert_uint_eq(timetable_epoch_ended(&timetable, round), epoch_ends ? step / timetable.steps_per_epoch : 0);
+        ck_assert_uint_eq(timetable_epoch_ended(&timetable, round),
+                          epoch_ends ? step / timetable.steps_per_epoch : 0);
         ck_assert_uint_eq(timetable_start(&timetable, ++round), step);
     }
     ck_assert_uint_eq(timetable_rounds(&timetable), round);
@@ -21,8 +22,9 @@ END_TEST
 
 START_TEST(the_id_comes_from_the_first_source_that_has_one)
 {
-    static const char *const lowest_first[] = {"JOB_COMPLETION_INDEX", "SLURM_PROCID", "PMIX_RANK", "PMI_RANK",
-                                               "OMPI_COMM_WORLD_RANK", "SLURM_ARRAY_TASK_ID", "FEDAVG_ID"};
+    static const char *const lowest_first[] = {
+        "JOB_COMPLETION_INDEX", "SLURM_PROCID",        "PMIX_RANK", "PMI_RANK",
+        "OMPI_COMM_WORLD_RANK", "SLURM_ARRAY_TASK_ID", "FEDAVG_ID"};
     struct id_range ids;
     clearenv();
     for (int i = 0; i < (int)COUNT_OF(lowest_first); i++) {
@@ -32,7 +34,8 @@ START_TEST(the_id_comes_from_the_first_source_that_has_one)
     }
     MUST(identity_find(&ids, " 2-8\r\n", 9, &err));
     ck_assert(ids.first == 2 && ids.last == 8);
-    MUST_FAIL(identity_find(&ids, NULL, 5, &err), "FEDAVG_ID: '6' is not an id; ids go from 0 to 4");
+    MUST_FAIL(identity_find(&ids, NULL, 5, &err),
+              "FEDAVG_ID: '6' is not an id; ids go from 0 to 4");
     MUST_FAIL(identity_find(&ids, "3-2", 5, &err), "not an id");
     MUST_FAIL(identity_find(&ids, "-1", 5, &err), "not an id");
 }
@@ -72,7 +75,8 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
         pixels[i] = i % SIDE;
     for (int trial = 0; trial < 100; trial++) {
         char row[SIDE + 1] = "";
-        batch_fill(&input, &(struct pictures){1, SIDE, pixels}, NULL, 1, &as_bytes, (struct augmentation){1, true, &random});
+        batch_fill(&input, &(struct pictures){1, SIDE, pixels}, NULL, 1, &as_bytes,
+                   (struct augmentation){1, true, &random});
         for (size_t column = 0; column < SIDE; column++)
             row[column] = (char)('0' + lroundf(data[value_index(&input, 0, 0, column)]));
         size_t which = 0;

@@ -12,9 +12,6 @@
 
 enum { TILE = 4, PATCH = 6, POINTS = PATCH * PATCH, TAPS = 9, WAVE_ROWS = 64 };
 
-/* This point goes into every output of its tile with weight 1, so it can carry the bias. */
-enum { BIAS_POINT = PATCH + 1 };
-
 struct wave {
     const struct convolution *convolution;
     struct pass *pass;
@@ -143,7 +140,8 @@ static void write_tile(const struct wave *wave, size_t block, size_t tile, float
     else
         point_at_square(wave, slabs, tile, TILE, 0, y, y->data + block * y->plane, spare);
     spread(points, POINTS, products + tile * count, wave->slab);
-    run_transform(wave->pass->kernels->winograd->output, slabs, points, count);
+    wave->pass->kernels->winograd->output(slabs, (const float *const *)points,
+                                          convolution_bias(wave->convolution, block), count);
     for (size_t quarter = 0; wave->convolution->pooled && quarter < 4; quarter++)
         if (find_quarter(wave, tile, quarter, slabs, square, &position))
             convolution_pool(wave->convolution, block, position, (const float *const *)square);
@@ -165,8 +163,7 @@ static void output_task(void *context, size_t index, size_t thread)
             .c_stride = stride,
             .c = products + point * wave->slab,
             .ahead = wave->weight_stride,
-            .bias =
-                point == BIAS_POINT ? convolution_bias(wave->convolution, group.first_block) : NULL,
+
         };
         pass_multiply_one(wave->pass, product, wave->inputs + point * wave->slab,
                           wave->weights + point * wave->weight_stride + group.first_block * panel);
@@ -221,28 +218,27 @@ static void read_tile_gradient(const struct wave *wave, size_t block, size_t til
     spread(points, POINTS, wave->output_gradients + block * block_stride(wave) + tile * count,
            wave->slab);
     run_transform(wave->pass->kernels->winograd->output_gradient, points, slabs, count);
+
+    const struct parameter *bias = wave->convolution->bias;
+    if (bias && wave->first_tile + tile == 0)
+        memset(bias->gradient + block * BLOCK, 0, BLOCK * sizeof(float));
+    for (size_t i = 0; bias && i < COUNT_OF(slabs); i++)
+        wave->pass->kernels->window->sum_rows(bias->gradient + block * BLOCK, slabs[i],
+                                              wave->pass->batch);
 }
 
 static void weight_gradient_task(void *context, size_t index, size_t thread)
 {
     const struct wave *wave = context;
-    const struct parameter *bias = wave->convolution->bias;
     const struct group group = group_at(wave->pass, wave->y->channels, index);
     const size_t panel = wave->x->channels * BLOCK, stride = block_stride(wave);
     const size_t rows = wave->tiles * wave->pass->batch;
     const float *gradients = wave->output_gradients + group.first_block * stride;
 
-    for (size_t i = 0; i < group.blocks; i++) {
-        size_t block = group.first_block + i;
+    for (size_t i = 0; i < group.blocks; i++)
         for (size_t tile = 0; tile < wave->tiles; tile++)
-            read_tile_gradient(wave, block, tile, layer_scratch(&wave->convolution->layer, thread));
-        if (bias && wave->first_tile == 0)
-            memset(bias->gradient + block * BLOCK, 0, BLOCK * sizeof(float));
-        if (bias)
-            wave->pass->kernels->window->sum_rows(bias->gradient + block * BLOCK,
-                                                  gradients + i * stride + BIAS_POINT * wave->slab,
-                                                  rows);
-    }
+            read_tile_gradient(wave, group.first_block + i, tile,
+                               layer_scratch(&wave->convolution->layer, thread));
     for (size_t point = 0; point < POINTS; point++) {
         struct product product = {
             .rows = wave->x->channels,
