@@ -32,7 +32,7 @@ def run_peer(rank: int, directory: str) -> None:
         for _ in range(STEPS):
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(pictures), torch.arange(BATCH) % 10)
-            torch.autograd.backward(loss)
+            loss.backward()
             optimizer.step()
         times.append(time.perf_counter() - start)
     print(min(times))

@@ -75,7 +75,7 @@ def take_part_in_flower(options: argparse.Namespace) -> None:
                 loss = torch.nn.functional.cross_entropy(
                     forward(normalized(pixels[batch])), labels[batch]
                 )
-                torch.autograd.backward(loss)
+                loss.backward()
                 optimizer.step()
             validation = accuracy(pixels[:HELD_OUT], labels[:HELD_OUT])
             return weights(), len(mine) - HELD_OUT, {"validation": validation}

@@ -36,7 +36,7 @@ def main(worker_id: int) -> None:
             torch.manual_seed(1000 * number + worker_id)  # So that a restart changes nothing.
             for batch in torch.randint(SYMBOLS, (STEPS, BATCH, LENGTH)):
                 optimizer.zero_grad()
-                torch.autograd.backward(nn.functional.cross_entropy(model(batch), batch.flip(1)))
+                nn.functional.cross_entropy(model(batch), batch.flip(1)).backward()
                 optimizer.step()
     unseen = torch.randint(SYMBOLS, (500, LENGTH))
     print(f"accuracy {(model(unseen).argmax(1) == unseen.flip(1)).float().mean():.3f}")

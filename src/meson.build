@@ -26,7 +26,10 @@ core = static_library('core',
 shared_kernels = files('kernels/channel.c', 'kernels/layout.c', 'kernels/set.c', 'kernels/update.c',
   'kernels/window.c', 'kernels/winograd.c')
 own_product = files('kernels/multiply.c')
-kernel_flags = ['-ffp-contract=fast', '-Wno-psabi']
+kernel_flags = ['-ffp-contract=fast'] + cc.get_supported_arguments('-Wno-psabi', '-Wno-pass-failed')
+if get_option('b_sanitize') != 'none'
+  kernel_flags += '-DSANITIZED'
+endif
 kernel_sets = {'blas': [files('kernels/multiply_blas.c'), '-DLANES=4']}
 if host_machine.cpu_family() == 'x86_64'
   kernel_sets += {

@@ -158,7 +158,7 @@ static bool split(const struct arguments *arguments, struct error *err)
                      (size_t)shares.config->image_size, err);
     for (size_t i = 0; done && i < shares.workers; i++) {
         char *path = format_text(err, "%s/site_%zu.tar", folder->path, i);
-        done = path && refuse_same_file(shares.catalog->path, path, err) &&
+        done = path &&
                load(&parts[SPLIT_TRAIN], shares.catalog, share_of(&shares, i),
                     (size_t)shares.config->image_size, err) &&
                pack_write(path, shares.catalog->classes, parts, err);
@@ -179,7 +179,7 @@ static bool pack(const struct arguments *arguments, struct error *err)
     struct catalog *catalog = NULL;
     struct pictures parts[SPLIT_COUNT] = {0};
     bool done = argument_count(arguments, "size", 1, MOST_IMAGE_SIZE, &side, err) &&
-                refuse_same_file(arguments->operands[1], arguments->operands[2], err) &&
+
                 (catalog = catalog_scan(arguments->operands[1], NULL, err)) &&
                 load(&parts[SPLIT_TRAIN], catalog, all_of(catalog, SPLIT_TRAIN), side, err) &&
                 load(&parts[SPLIT_TEST], catalog, all_of(catalog, SPLIT_TEST), side, err) &&

@@ -20,6 +20,10 @@
 /* A worker that crashes this often without the run advancing will not do better next time. */
 enum { MOST_CRASHES = 20, VIEW_ROWS = 16 };
 
+/* How long a worker gets to end by itself: once told to, and once another has seen the run finish.
+ */
+static const double seconds_to_stop = 5, seconds_to_finish = 30;
+
 struct child {
     pid_t pid;
     char ids[48];
@@ -36,8 +40,7 @@ struct supervisor {
     char line[8192], previous_line[8192];
     json_t *status;
     double looked_at;
-    bool ending;
-    int exit_status;
+    double ending_since, finished_since; /* 0 until then. */
 };
 
 static bool start(struct supervisor *self, struct child *child, struct error *err)
@@ -62,10 +65,13 @@ static bool start(struct supervisor *self, struct child *child, struct error *er
 
 static void end_all(struct supervisor *self)
 {
-    for (size_t i = 0; !self->ending && i < self->count; i++)
-        if (self->children[i].pid > 0)
-            kill(self->children[i].pid, SIGTERM);
-    self->ending = true;
+    const bool first = self->ending_since == 0;
+    if (first)
+        self->ending_since = clock_seconds();
+    for (size_t i = 0; i < self->count; i++)
+        if (self->children[i].pid > 0 &&
+            (first || clock_seconds() > self->ending_since + seconds_to_stop))
+            kill(self->children[i].pid, first ? SIGTERM : SIGKILL);
 }
 
 static const char *without_speaker(const char *line)
@@ -79,8 +85,9 @@ static void relay(struct supervisor *self, const char *line)
     const char *text = without_speaker(line);
     const bool routine = starts_with(text, "id ") || starts_with(text, "training ") ||
                          (starts_with(text, "epoch ") && !strstr(text, "combined"));
-    const bool needless = starts_with(text, "waiting for ") || strstr(text, "stopped on request") ||
-                          strstr(self->previous_line, text);
+    const bool needless = (starts_with(text, "waiting for ") &&
+                           (terminal_is_live() || !strstr(text, "not running"))) ||
+                          strstr(text, "stopped on request") || strstr(self->previous_line, text);
     if (needless || (routine && terminal_is_live()))
         return;
     terminal_say(starts_with(line, "fedavg_worker: ") ? TONE_ERROR : TONE_PLAIN, "%s", line);
@@ -131,7 +138,10 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
     child->pid = 0;
     self->running--;
     read_messages(self, 0);
-    if (self->ending || (WIFEXITED(status) && WEXITSTATUS(status) == 0))
+    const bool finished = WIFEXITED(status) && WEXITSTATUS(status) == 0;
+    if (finished && self->finished_since == 0 && config->exchange != EXCHANGE_NONE)
+        self->finished_since = clock_seconds();
+    if (finished || self->ending_since > 0)
         return true;
     if (WIFSIGNALED(status)) {
         refresh(self);
@@ -145,9 +155,8 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
     const int64_t spare =
         config->min_workers == UNSET ? 0 : config->num_partitions - config->min_workers;
     if ((int64_t)self->failed_ids > spare) {
-        self->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
-        error_set(err, self->exit_status == 2 ? ERROR_USAGE : ERROR_FAILED, 0,
-                  "worker %s failed, so the run cannot go on", child->ids);
+        error_set(err, WIFEXITED(status) && WEXITSTATUS(status) == 2 ? ERROR_USAGE : ERROR_FAILED,
+                  0, "worker %s failed, so the run cannot go on", child->ids);
         return false;
     }
     return true;
@@ -161,7 +170,8 @@ static bool watch(struct supervisor *self, bool going, const volatile sig_atomic
             going = fail_stopped(err);
             error_append(err, "; run the same command again to resume");
         }
-        if (!going)
+        if (!going || (self->finished_since > 0 &&
+                       clock_seconds() > self->finished_since + seconds_to_finish))
             end_all(self);
         read_messages(self, 50);
         int status;

@@ -36,7 +36,8 @@ typedef const void *slice_source(void *context, const struct tensor *tensor, siz
 
 enum { SLICE_ELEMENTS = 1 << 14 };
 
-/* Sets the format and the checksum in the metadata, and writes. `source` may be NULL. */
+/* Sets the format and the checksum in the metadata, and writes. The data are the
+ * tensors' own if `source` is NULL. */
 bool safetensors_write(struct output *output, struct checkpoint *checkpoint, slice_source *source,
                        void *context, struct error *err);
 

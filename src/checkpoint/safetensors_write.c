@@ -23,7 +23,7 @@ static json_t *describe(const struct tensor *tensor)
 {
     return json_pack("{ss so s[II]}", "dtype", tensor->dtype->name, "shape",
                      tensor_shape_json(tensor), "data_offsets", (json_int_t)tensor->offset,
-                     (json_int_t)(tensor->offset + tensor->bytes));
+                     (json_int_t)tensor->offset + (json_int_t)tensor->bytes);
 }
 
 /* The length, then the JSON, padded with spaces to a multiple of eight. */
@@ -75,10 +75,10 @@ bool safetensors_stamp(struct checkpoint *checkpoint, struct error *err)
 static bool write_tensor(struct output *output, const struct tensor *tensor, uint64_t start,
                          slice_source *source, void *context, uint32_t *checksum, struct error *err)
 {
-    const size_t step = tensor->data ? tensor->count : SLICE_ELEMENTS, bits = tensor->dtype->bits;
+    const size_t step = source ? SLICE_ELEMENTS : tensor->count, bits = tensor->dtype->bits;
     for (size_t first = 0; first < tensor->count; first += step) {
         size_t count = min_size(step, tensor->count - first);
-        const void *data = tensor->data ? tensor->data : source(context, tensor, first, count, err);
+        const void *data = source ? source(context, tensor, first, count, err) : tensor->data;
         if (!data || !output_write_at(output, data, count * bits / 8,
                                       start + tensor->offset + first * bits / 8, err))
             return false;

@@ -47,6 +47,9 @@ static bool check_training(const struct config *config, struct error *err)
         {config->nesterov && config->momentum == 0, "nesterov needs a momentum above 0"},
         {(stops_early || config->validate_every != UNSET) && config->validation_fraction == 0,
          "target_accuracy, patience and validate_every need a validation_fraction above 0"},
+        {stops_early && config->partition == PARTITION_OWN,
+         "target_accuracy and patience need common validation pictures, and partition: own has "
+         "none"},
         {stops_early && config->exchange == EXCHANGE_NONE,
          "target_accuracy and patience judge the combined model, and exchange: none makes none"},
     };

@@ -33,6 +33,13 @@ static bool fail_parsing(const yaml_parser_t *parser, struct source *source, str
             source->line += source->text[at] == '\n';
         return fail_usage(err, "%s; save the file as UTF-8 text", problem);
     }
+    if (strstr(problem, "expected ':'")) {
+        source->line = parser->context_mark.line + 1;
+        return fail_usage(err, "expected 'key: value', with a plain space after the colon");
+    }
+    if (strstr(problem, "cannot start any token") && !line_has_tab_indent(source, source->line))
+        return fail_usage(
+            err, "YAML cannot start a word with `, @ or %%; remove it, or put the value in quotes");
     if (line_has_tab_indent(source, source->line))
         return fail_usage(err, "a tab indents this line; YAML allows only spaces");
     if (parser->context && parser->context_mark.line != parser->problem_mark.line)
@@ -41,7 +48,7 @@ static bool fail_parsing(const yaml_parser_t *parser, struct source *source, str
     return fail_usage(err, "%s%s", problem,
                       strstr(problem, "mapping values")
                           ? "; check the indentation, and that "
-                            "each key is followed by a colon and a space"
+                            "each key is followed by a colon and a plain (not a no-break) space"
                           : "");
 }
 

@@ -22,6 +22,7 @@ static void release_file(struct data_file *file)
     free(file->labels);
     free(file->fault);
     json_decref(file->class_names);
+    *file = (struct data_file){0};
 }
 
 void catalog_destroy(struct catalog *catalog)

@@ -19,7 +19,7 @@ enum { RUN_FORMAT = 1, MOST_WORKERS = 10000 };
 
 struct federation;
 
-/* Each may be NULL, except `initialize`. */
+/* Each may be NULL. Without `initialize`, a worker waits for another to publish the first model. */
 struct federation_hooks {
     void *context;
     bool (*initialize)(void *context, struct checkpoint *model, struct error *err);
@@ -79,6 +79,9 @@ struct federation_layout {
 bool federation_start(struct federation *federation, struct federation_layout layout,
                       struct error *err);
 
+/* Raises the run's num_epochs to ours. Call it once nothing can refuse this worker any more. */
+bool federation_extend(struct federation *federation, struct error *err);
+
 /* The round to train, and what it starts from. Borrowed until the next call that may wait. */
 int64_t federation_round(const struct federation *federation);
 const struct checkpoint *federation_model(const struct federation *federation);
@@ -109,7 +112,7 @@ struct duty {
     const char *what;   /* Completes "waiting for worker 0 to ...". */
     const char *prefix; /* Of the file that it ends with. */
     bool (*check)(void *context, bool *done, struct error *err);
-    bool (*perform)(void *context, struct error *err);
+    bool (*perform)(void *context, struct error *err); /* NULL if we cannot. */
     void *context;
 };
 

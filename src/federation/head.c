@@ -69,7 +69,8 @@ static bool publish_initial(void *context, struct error *err)
 static enum finding load(struct federation *federation, int64_t round, struct error *err)
 {
     const struct duty duty = {"publish the initial model", INITIAL_FILE, initial_is_there,
-                              publish_initial, federation};
+                              federation->options.hooks.initialize ? publish_initial : NULL,
+                              federation};
     const struct file_name name = head_name(federation, round);
     if (round < 0) {
         if (!federation_see_done(federation, &duty, err))

@@ -7,15 +7,15 @@
 
 #include "base/text.h"
 
-struct file_name file_name_from(const char *pattern, const int64_t *numbers)
+struct file_name file_name_from(const char *pattern, const int64_t numbers[MOST_NAME_NUMBERS])
 {
     struct file_name name = {""};
-    while (*pattern) {
+    for (size_t used = 0; *pattern && used <= MOST_NAME_NUMBERS; used++) {
         size_t plain = strcspn(pattern, "#");
         append_text(name.text, sizeof name.text, "%.*s", (int)plain, pattern);
         pattern += plain;
-        if (*pattern == '#') {
-            append_text(name.text, sizeof name.text, "%" PRId64, *numbers++);
+        if (*pattern == '#' && used < MOST_NAME_NUMBERS) {
+            append_text(name.text, sizeof name.text, "%" PRId64, numbers[used]);
             pattern++;
         }
     }

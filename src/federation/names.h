@@ -41,9 +41,12 @@ struct file_name {
     char text[320];
 };
 
-struct file_name file_name_from(const char *pattern, const int64_t *numbers);
+enum { MOST_NAME_NUMBERS = 4 };
 
-#define file_name(pattern, ...) file_name_from(pattern, (const int64_t[]){__VA_ARGS__})
+struct file_name file_name_from(const char *pattern, const int64_t numbers[MOST_NAME_NUMBERS]);
+
+#define file_name(pattern, ...) \
+    file_name_from(pattern, (const int64_t[MOST_NAME_NUMBERS]){__VA_ARGS__})
 
 struct file_name file_name_in(const char *folder, const char *name);
 

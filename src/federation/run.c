@@ -145,16 +145,25 @@ bool run_open(struct federation *federation, struct error *err)
     if (is_new && !create_run(federation, &found, err))
         return false;
 
-    json_t *file = file_read_json(directory, RUN_FILE, err),
-           *stored = json_object_get(file, "settings");
+    json_t *file = file_read_json(directory, RUN_FILE, err);
     bool opened = file && check_run(federation, file, err) &&
                   (is_new || prepare_to_write(federation, err)) && make_folders(federation, err);
     if (opened)
         snprintf(federation->run, sizeof federation->run, "%s", json_text_at(file, "run"));
-    if (opened && json_integer_at(stored, EPOCHS_KEY) < federation->options.epochs)
-        opened = publish_run(federation, federation->run, stored, PUBLISH_REPLACE, err);
     json_decref(file);
     return opened;
+}
+
+bool federation_extend(struct federation *federation, struct error *err)
+{
+    json_t *file =
+        run_confirm(federation, err) ? file_read_json(federation->directory, RUN_FILE, err) : NULL;
+    json_t *stored = json_object_get(file, "settings");
+    bool extended =
+        file && (json_integer_at(stored, EPOCHS_KEY) >= federation->options.epochs ||
+                 publish_run(federation, federation->run, stored, PUBLISH_REPLACE, err));
+    json_decref(file);
+    return extended;
 }
 
 bool run_confirm(struct federation *federation, struct error *err)

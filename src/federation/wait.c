@@ -120,6 +120,18 @@ bool wait_for_leader(struct federation *federation, struct wait *wait, int64_t l
     return wait_pause(federation, wait, what, err);
 }
 
+static bool wait_for_anyone(struct federation *federation, struct wait *wait, const char *what,
+                            struct error *err)
+{
+    wait->blocked = true;
+    for (int64_t id = 0; id < federation->options.workers; id++) {
+        federation->missing[id] = !is_own_id(federation, id);
+        wait->blocked &= !federation->missing[id] || presence_of(federation, id) != PRESENCE_LIVE ||
+                         wait->elapsed_ms > federation->options.give_up_ms;
+    }
+    return wait_pause(federation, wait, what, err);
+}
+
 bool federation_see_done(struct federation *federation, const struct duty *duty, struct error *err)
 {
     struct wait wait = {.folder = "", .prefix = duty->prefix};
@@ -128,6 +140,11 @@ bool federation_see_done(struct federation *federation, const struct duty *duty,
             return false;
         if (done)
             return true;
+        if (!duty->perform) {
+            if (!wait_for_anyone(federation, &wait, duty->what, err))
+                return false;
+            continue;
+        }
         int64_t leader = presence_leader(federation, NULL);
         if (is_own_id(federation, leader) || wait_leader_stalled(federation, &wait))
             return run_confirm(federation, err) && duty->perform(duty->context, err);

@@ -25,6 +25,7 @@ struct walk {
     void *context;
     struct archive *archive; /* NULL in a folder. */
     const char *path;        /* Of the file being visited. */
+    bool is_link;            /* The archive's entry is one, and so has no content. */
     size_t budget;           /* Bytes that the archive may still yield. */
     struct bytes content, unzipped;
 };
@@ -94,6 +95,13 @@ static bool gunzip(struct walk *walk, size_t limit, struct error *err)
 
 const struct bytes *walk_read(struct walk *walk, size_t limit, struct error *err)
 {
+    if (walk->is_link) {
+        error_set(
+            err, ERROR_FAILED, 0,
+            "%s: a link; unpack the archive, or make it with tar --dereference --hard-dereference",
+            walk->path);
+        return NULL;
+    }
     if (walk->archive ? !read_entry(walk->archive, walk->path, min_size(limit, walk->budget),
                                     &walk->content, err)
                       : !file_read(user_paths(), walk->path, limit, &walk->content, err))
@@ -120,7 +128,8 @@ static bool visit_entry(struct walk *walk, struct archive_entry *entry, struct e
                             walk->root, MOST_EXPANSION);
     walk->path = path;
     walk->content.size = 0;
-    bool visited = archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) ||
+    walk->is_link = archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry);
+    bool visited = (archive_entry_filetype(entry) != AE_IFREG && !walk->is_link) ||
                    passes_through_litter(name) || walk->visit(walk->context, walk, name, err);
     walk->budget -= min_size(walk->budget, max_size(size, walk->content.size) + 512);
     walk->path = NULL;

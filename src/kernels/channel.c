@@ -71,8 +71,8 @@ INLINE void add_slab(struct channel_sums *sums, struct slab_sums slab)
     }
 }
 
-#define FOR_EACH_ROW(at, slab, plane)                                                      \
-    for (size_t at = (slab) * (plane).stride, end = at + (plane).rows * BLOCK; (at) < end; \
+#define FOR_EACH_ROW(at, slab, plane)                                                         \
+    for (size_t(at) = (slab) * (plane).stride, end = (at) + (plane).rows * BLOCK; (at) < end; \
          (at) += BLOCK)
 
 static void moments(struct channel_sums *sums, const float *x, const float *pivot,

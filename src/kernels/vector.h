@@ -13,11 +13,16 @@
 /* A symbol's name in the set being compiled: EXPORTED(matrix) is avx2_matrix, for one. */
 #define EXPORTED(name) JOIN(KERNEL_SET, name)
 
-/* Loops over register tiles must vanish, or the tiles would live in memory. */
+/* Loops over register tiles must vanish, or the tiles would live in memory. With a sanitizer they
+ * do anyway, and unrolling its checks would take minutes to compile. */
+#if defined(SANITIZED)
+#define INLINE static inline __attribute__((unused))
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 

@@ -20,9 +20,8 @@ struct fedavg_run {
 static bool initialize(void *context, struct checkpoint *model, struct error *err)
 {
     const struct fedavg_run *run = context;
-    if (!run->offered || run->config->init_from)
-        return fail_usage(
-            err, "the initial model must come from a fedavg_worker; start one as worker 0");
+    if (!run->offered)
+        return fail(err, "the run has lost all its models; join it again to start over");
     checkpoint_copy_data(model, run->offered);
     return true;
 }
@@ -66,8 +65,9 @@ static bool configure(struct fedavg_run *run, const struct fedavg_options *optio
         return false;
     run->options.first_id = run->options.last_id = ids.first;
     run->options.stop = options->stop;
-    run->options.hooks =
-        (struct federation_hooks){run, initialize, .draw = draw, .notice = tell, .waiting = tell};
+    /* Only a fedavg_worker knows how to fit init_from to the model. */
+    run->options.hooks = (struct federation_hooks){run, run->config->init_from ? NULL : initialize,
+                                                   .draw = draw, .notice = tell, .waiting = tell};
     return ids.first == ids.last || fail_usage(err, "a library worker serves one id, not a range");
 }
 
@@ -108,7 +108,7 @@ struct fedavg_run *fedavg_join(const struct fedavg_options *options, struct feda
                   (run->directory = directory_open(run->config->shared_dir, true, err)) &&
                   (run->federation = federation_join(run->directory, &run->options, err)) &&
                   federation_start(run->federation, (struct federation_layout){view}, err) &&
-                  settle(run, view, err);
+                  federation_extend(run->federation, err) && settle(run, view, err);
     run->offered = NULL;
     view_destroy(view);
     if (joined)

@@ -95,6 +95,21 @@ static bool is_finished(const struct worker *worker)
            *checkpoint_text(federation_model(worker->federation), STOPPED_KEY);
 }
 
+/* Mostly a class that is spelt differently in test/. */
+static void warn_of_untaught_class(struct worker *worker)
+{
+    const struct catalog *catalog = worker->site.catalog;
+    json_t *counts = count_labels(catalog->labels[SPLIT_TRAIN], NULL, catalog->counts[SPLIT_TRAIN],
+                                  json_array_size(catalog->classes));
+    size_t class = 0;
+    while (json_integer_value(json_array_get(counts, class)) > 0)
+        class ++;
+    if (class < json_array_size(counts))
+        journal(worker, TONE_WARNING, "the class '%s' has no training pictures",
+                json_string_value(json_array_get(catalog->classes, class)));
+    json_decref(counts);
+}
+
 static void introduce(struct worker *worker)
 {
     const struct catalog *catalog = worker->site.catalog;
@@ -104,13 +119,15 @@ static void introduce(struct worker *worker)
     for (size_t i = 0; i < min_size(classes, 3); i++)
         append_text(names, sizeof names, "%s%.16s", i ? ", " : "",
                     json_string_value(json_array_get(catalog->classes, i)));
-    journal(worker, TONE_PLAIN, "%s: %s, %zu classes (%s%s)", catalog->path,
-            catalog_format_name(catalog), classes, names, classes > 3 ? ", ..." : "");
+    journal(worker, TONE_PLAIN, "%s: %s", catalog->path, catalog_format_name(catalog));
+    journal(worker, TONE_PLAIN, "%zu classes: %s%s", classes, names, classes > 3 ? ", ..." : "");
     if (catalog->skipped > 0)
         journal(worker, TONE_WARNING,
                 "skipped %zu file%s that %s no part of the data set, such as %s", catalog->skipped,
                 catalog->skipped == 1 ? "" : "s", catalog->skipped == 1 ? "is" : "are",
                 catalog->skipped_example);
+    if (worker->config->partition != PARTITION_OWN)
+        warn_of_untaught_class(worker);
     if (catalog->counts[SPLIT_TEST] == 0)
         journal(worker, TONE_WARNING,
                 "the data set has no test pictures, so there will be no test score");
@@ -126,23 +143,26 @@ static bool start(struct worker *worker, struct error *err)
     bool started = setup_model(worker, err) && setup_training(worker, &state, err) &&
                    description_write(&worker->description, worker->update, err) &&
                    site_load(worker, err);
-    if (started)
-        introduce(worker);
+
     started =
         started &&
         federation_start(worker->federation,
                          (struct federation_layout){worker->update, state, worker->increment}, err);
     checkpoint_destroy(state);
-    if (started && is_finished(worker))
-        journal(worker, TONE_PLAIN,
-                "the run in %s is already finished; raise num_epochs to continue it",
-                worker->directory->path);
-    else if (started && federation_round(worker->federation) > 0)
+    if (!started)
+        return false;
+    const struct checkpoint *model = federation_model(worker->federation);
+    worker->counted = federation_totals(worker->federation);
+    if (is_finished(worker)) {
+        journal(worker, TONE_PLAIN, "the run in %s is already finished%s", worker->directory->path,
+                *checkpoint_text(model, STOPPED_KEY) ? "" : "; raise num_epochs to continue it");
+        return true;
+    }
+    introduce(worker);
+    if (federation_round(worker->federation) > 0)
         journal(worker, TONE_PLAIN, "resuming at round %" PRId64,
                 federation_round(worker->federation));
-    if (started)
-        worker->counted = federation_totals(worker->federation);
-    return started;
+    return federation_extend(worker->federation, err);
 }
 
 static bool contribute(struct worker *worker, int64_t id, bool *interrupted, struct error *err)
@@ -173,15 +193,15 @@ static bool contribute(struct worker *worker, int64_t id, bool *interrupted, str
 static bool train(struct worker *worker, struct error *err)
 {
     while (!is_finished(worker)) {
-        bool interrupted = false;
-        for (int64_t id = worker->ids.first; id <= worker->ids.last; id++)
-            if (federation_wants_update(worker->federation, id) &&
-                !contribute(worker, id, &interrupted, err))
-                return false;
-
-        if (!interrupted && !federation_await(worker->federation, err))
+        bool interrupted = false, going = true;
+        for (int64_t id = worker->ids.first; going && id <= worker->ids.last; id++)
+            going = !federation_wants_update(worker->federation, id) ||
+                    contribute(worker, id, &interrupted, err);
+        going = going && (interrupted || federation_await(worker->federation, err));
+        journal_round_end(
+            worker); /* Even on the way out: what was delivered is not trained again. */
+        if (!going)
             return false;
-        journal_round_end(worker);
     }
     const char *reason = checkpoint_text(federation_model(worker->federation), STOPPED_KEY);
     if (*reason)

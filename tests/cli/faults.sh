@@ -16,7 +16,7 @@ test_fifty_kills_end_in_the_same_tensors() {
         start $id
     done
     finish 0 1 2
-    holds "$(cat ?.log | grep -o 'resuming at round [0-9]*' | sort -u | wc -l) > 1"
+    holds "$(cat [0-9].log | grep -o 'resuming at round [0-9]*' | sort -u | wc -l) > 1"
     same_result output calm
 }
 
@@ -71,7 +71,7 @@ test_a_stalled_leader_is_replaced_and_rejoins() {
     kill -CONT "${workers[0]}"
     finish 0 1 2
     fedavg_inspect audit output
-    [ "$(grep -h 'Test accuracy' ?.log | uniq | wc -l)" = 1 ]
+    [ "$(grep -h 'Test accuracy' [0-9].log | uniq | wc -l)" = 1 ]
 }
 
 test_a_slow_live_worker_is_waited_for_unless_round_timeout_says_otherwise() {
@@ -92,12 +92,22 @@ test_a_duplicate_id_is_refused_and_no_wait_is_endless() {
     tiny_run
     start 0
     eventually grep -q 'waiting for workers 1 and 2 to finish round 0; not running: 1 and 2' 0.log
-    expect 2 'worker 0 is already running' fedavg_worker --id 0
+    expect 2 'worker 0 is already running' fedavg_worker --id 0 --set num_epochs=99
     expect 1 'gave up after 1 s of waiting for worker 2' fedavg_worker --id 1 --set give_up_after=1
     expect 0 'round 0, waiting for 2' fedavg_status output
     crash 0
     expect 0 '0 dead on' fedavg_status output
     fedavg_launch
+    [ "$(wc -l <output/workers/1.jsonl)" = 3 ]
+}
+
+test_the_launcher_names_a_hung_worker_and_ends() {
+    PICTURES=4000 tiny_run num_epochs=1000 worker_timeout=0.5 give_up_after=1
+    fedavg_launch 2>launch.log &
+    eventually test -e output/metrics_0.json
+    kill -STOP "$(field pid <output/heartbeats/1.json)"
+    wait $! && false
+    grep -q 'not running: 1' launch.log
 }
 
 test_a_damaged_update_is_set_aside_and_sent_again() {

@@ -5,6 +5,7 @@ set -u
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD=${FEDAVG_BUILD:-$ROOT/build}
 PATH=$BUILD:$PATH
+workers=()
 export OPENBLAS_NUM_THREADS=1 FEDAVG_MIRROR=file:///nonexistent
 unset FEDAVG_ID SLURM_ARRAY_TASK_ID SLURM_PROCID OMPI_COMM_WORLD_RANK PMI_RANK PMIX_RANK JOB_COMPLETION_INDEX
 
@@ -91,7 +92,6 @@ run_tests() {
             trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
             trap end_workers EXIT
             cd "$SCRATCH"
-            workers=()
             "$name"
         ) >"$SCRATCH/test.out" 2>&1 </dev/null
         status=$? number=$((number + 1))

@@ -12,7 +12,7 @@ test_five_terminals_with_the_original_keys() {
         workers[id]=$!
     done
     finish 0 1 2 3 4
-    [ "$(grep -h 'Test accuracy' ?.log | uniq -c | awk '{ print $1 }')" = 5 ]
+    [ "$(grep -h 'Test accuracy' [0-9].log | uniq -c | awk '{ print $1 }')" = 5 ]
     [ "$(grep -c 'ids go from 0 to 4' 3.log)" = 2 ]
     holds "$(field accuracy <output/metrics_final.json) > 0.6"
     [ "$(grep -c 'epoch ./3: loss' all.log)" = 15 ]
@@ -77,6 +77,9 @@ test_bad_input_gets_a_clear_error() {
     expect 1 'cannot create the directory data.tar/run' fedavg_worker --id 0 --set shared_dir=data.tar/run
     mkdir -p pictures/train && printf '\xff\xd8\xff\xe0%040d' 0 >pictures/train/cat_1.jpg
     expect 1 'train/cat_1.jpg: truncated' fedavg_launch --set data_path=pictures
+    ln -s cat_1.jpg pictures/train/cat_2.jpg && tar -cf linked.tar pictures
+    expect 1 'cat_2.jpg: a link' fedavg_worker --id 0 --set data_path=linked.tar
+    expect 2 'data.tar exists' fedavg_data generate data.tar
     head -c 20000 data.tar >cut.tar
     expect 1 'cut.tar: train_00000000.pack: Truncated' fedavg_worker --id 0 --set data_path=cut.tar
     [ ! -e output ]
@@ -122,8 +125,9 @@ test_stopping_early_keeps_the_best_model() {
     tiny_run num_epochs=50
     expect 0 'has reached target_accuracy' fedavg_launch --set target_accuracy=0.7
     holds "$(field epoch <output/metrics_final.json) < 50"
-    same_as_final() { fedavg_inspect diff "$1"/model_{best,final}.safetensors; }
-    same_as_final output
+    fedavg_inspect diff output/model_{best,final}.safetensors
+    fedavg_launch --set target_accuracy=0.7 --set num_epochs=99
+    expect 0 'already finished' fedavg_launch --set target_accuracy=0.7
     expect 0 'within patience' fedavg_launch --set shared_dir=flat --set patience=2 --set learning_rate=0 --set 'layers=[flatten, linear]'
     [ "$(field epoch <flat/metrics_final.json)" = 3 ]
     expect 0 'round: 0' fedavg_inspect show flat/model_best.safetensors

@@ -176,6 +176,29 @@ START_TEST(a_truncated_picture_is_named_wherever_it_is_cut)
 }
 END_TEST
 
+static const char *const namings[][5] = {
+    {"train/cat_a.png", "train/cat_IMG_1.png", "train/cat_IMG_2.png", "train/dog_my_pet.png",
+     "[\"cat\", \"dog\"]"},
+    {"train/class_1_a.png", "train/class_1_b.png", "train/class_2_a.png", "train/class_2_b.png",
+     "[\"class_1\", \"class_2\"]"},
+    {"training/cat/1.png", "training/train/1.png", "testing/cat_1.png", "testing/train_1.png",
+     "[\"cat\", \"train\"]"},
+    {"x/cat/1.png", "x/cat/2.png", "x/dog/1.png", "x/dog/2.png", "[\"cat\", \"dog\"]"},
+};
+
+START_TEST(classes_are_found_in_the_names_that_people_give)
+{
+    for (size_t i = 0; i < 4; i++)
+        write_png(scratch("set/%s", namings[_i][i]), 1, 1);
+    struct catalog *catalog;
+    MUST(catalog = catalog_scan(scratch("set").text, NULL, &err));
+    char *classes = json_dumps(catalog->classes, 0);
+    ck_assert_str_eq(classes, namings[_i][4]);
+    free(classes);
+    catalog_destroy(catalog);
+}
+END_TEST
+
 START_TEST(what_is_no_single_data_set_is_refused)
 {
     write_file(scratch("set/notes.txt"), "x", 1);
@@ -183,6 +206,8 @@ START_TEST(what_is_no_single_data_set_is_refused)
     write_png(scratch("set/a/train/1.png"), 1, 1);
     MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "a/train/1.png has no class");
     write_png(scratch("set/b/train/cat_1.png"), 1, 1);
+    write_png(scratch("set/b/train/dog/1.png"), 1, 1);
+    MUST_FAIL(catalog_scan(scratch("set/b").text, NULL, &err), "cat_1.png lies beside");
     MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "more than one data set");
 }
 END_TEST
@@ -255,6 +280,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, cifar_batches_are_read_and_can_be_packed);
     tcase_add_test(tests, idx_files_are_read_zipped_or_not);
     tcase_add_loop_test(tests, a_truncated_picture_is_named_wherever_it_is_cut, 0, 2);
+    tcase_add_loop_test(tests, classes_are_found_in_the_names_that_people_give, 0,
+                        COUNT_OF(namings));
     tcase_add_test(tests, what_is_no_single_data_set_is_refused);
     tcase_add_loop_test(tests, partitions_are_disjoint_cover_the_set_and_keep_their_rule, 0, 48);
     tcase_add_test(tests, counts_are_exact_and_an_empty_partition_is_refused);

@@ -321,9 +321,11 @@ START_TEST(dropout_keeps_the_mean_and_rests_when_scoring)
     for (size_t i = 0; i < element_count(rig); i++)
         plain[i] = y->data[element_index(y, i)];
     double factors = 0, zeros = 0, count = 0;
-    for (struct random random = {1}; count < 3e5;) {
+    struct random random = {1};
+    for (int trial = 0; trial < 200; trial++) {
         network_forward(rig.network, CAPACITY, &random);
-        for (size_t i = 0; i < element_count(rig); i++, count++) {
+        for (size_t i = 0; i < element_count(rig); i++) {
+            count++;
             factors += y->data[element_index(y, i)] / plain[i];
             zeros += y->data[element_index(y, i)] == 0;
         }

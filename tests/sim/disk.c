@@ -14,6 +14,8 @@ static struct world *world_of(struct directory *directory)
 
 static void point(struct inode **slot, struct inode *inode)
 {
+    if (*slot == inode)
+        return;
     if (inode)
         inode->references++;
     if (*slot && --(*slot)->references == 0) {
@@ -32,7 +34,8 @@ void disk_power_cut(struct world *world)
          entry++) {
         if (world_chance(world, 2))
             point(&entry->inode, entry->durable);
-        point(&entry->durable, entry->inode);
+        else
+            point(&entry->durable, entry->inode);
         if (entry->inode && !entry->inode->synced)
             entry->inode->data.size = random_below(&world->random, entry->inode->data.size + 1);
     }

@@ -81,6 +81,8 @@ bool pack_write(const char *path, const json_t *classes, const struct pictures s
 {
     struct output output;
     struct archive_writer tar;
+    if (file_exists(user_paths(), path))
+        return fail_usage(err, "%s exists; remove it first, or choose another name", path);
     if (!output_begin(&output, user_paths(), path, err))
         return false;
     char *names = json_dumps(classes, 0);

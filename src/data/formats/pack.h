@@ -7,6 +7,6 @@
 
 #include "data/pictures.h"
 
-/* Replaces `path` whole. */
+/* The file appears whole, and never replaces another. */
 bool pack_write(const char *path, const json_t *classes, const struct pictures splits[SPLIT_COUNT],
                 struct error *err);

@@ -7,6 +7,14 @@
 #include "base/text.h"
 #include "data/format.h"
 
+/* "training" and "testing" will do too. */
+static bool is_folder(const char *part, const char *name)
+{
+    const size_t length = strlen(name);
+    return strncasecmp(part, name, length) == 0 &&
+           (part[length] == '/' || strncasecmp(part + length, "ing/", 4) == 0);
+}
+
 static bool claims(struct data_file *file)
 {
     const char *name = file->name;
@@ -14,8 +22,8 @@ static bool claims(struct data_file *file)
         return false;
     /* The first such folder counts: a class can be called "train" too. */
     for (const char *part = name, *end; (end = strchr(part, '/')); part = end + 1) {
-        bool test = strncasecmp(part, "test/", strlen("test/")) == 0;
-        if (test || strncasecmp(part, "train/", strlen("train/")) == 0) {
+        bool test = is_folder(part, "test");
+        if (test || is_folder(part, "train")) {
             file->split = test ? SPLIT_TEST : SPLIT_TRAIN;
             file->root_length = (size_t)(part - name);
             return true;
@@ -50,47 +58,79 @@ struct class_name {
     char text[256];
 };
 
-/* In a file's name, the class ends before the first later word with a digit, or before the last
- * word: sea_lion_01.jpg and cat_2020_05.jpg. `greedy` always takes all but the last word. */
-static struct class_name class_of(const struct data_file *file, bool greedy)
+/* Where the class ends in a file's name, which the name alone cannot always tell. */
+enum reading {
+    BEFORE_NUMBERS,   /* Before the first later word with a digit: sea_lion_01, cat_2020_05. */
+    BEFORE_LAST_WORD, /* class_1_001 */
+    AFTER_FIRST_WORD, /* cat_on_a_mat */
+};
+
+static const char *within_split(const struct data_file *file)
 {
     const char *name = file->name + file->root_length;
-    name += file->loose ? 0 : strcspn(name, "/") + 1;
-    const char *end = strchr(name, '/');
-    if (!end) {
-        end = strchrnul(name, '_');
-        for (const char *next; *end && (next = strchr(end + 1, '_')); end = next)
-            if (!greedy && strcspn(end, "0123456789") < (size_t)(next - end))
-                break;
-    }
+    return file->loose ? name : strchr(name, '/') + 1;
+}
+
+static bool has_class_folder(const struct data_file *file)
+{
+    return strchr(within_split(file), '/') != NULL;
+}
+
+static struct class_name class_of(const struct data_file *file, enum reading reading)
+{
+    const char *name = within_split(file),
+               *end = strchrnul(name, has_class_folder(file) ? '/' : '_');
+    for (const char *next;
+         *end == '_' && reading != AFTER_FIRST_WORD && (next = strchr(end + 1, '_')); end = next)
+        if (reading == BEFORE_NUMBERS && strcspn(end, "0123456789") < (size_t)(next - end))
+            break;
     struct class_name class = {""};
     append_text(class.text, sizeof class.text, "%.*s", *end ? (int)(end - name) : 0, name);
     make_printable(class.text);
     return class;
 }
 
-static bool collect_classes(const struct catalog *catalog, bool greedy, json_t *set,
+/* Fills `set` with each class and its number of files. */
+static bool collect_classes(const struct catalog *catalog, enum reading reading, json_t *set,
                             struct error *err)
 {
     json_object_clear(set);
     for (size_t i = 0; i < catalog->file_count; i++) {
-        const struct data_file *file = &catalog->files[i];
-        const struct class_name class = class_of(file, greedy);
+        const struct data_file *file = &catalog->files[i], *previous = file - (i > 0);
+        const struct class_name class = class_of(file, reading);
         if (!*class.text)
             return fail_usage(
                 err, "%s has no class; name it <class>_<anything>, or put it in its class's folder",
                 file->name);
-
-        if (json_object_set_new(set, class.text, json_integer(0)) != 0)
+        if (file->split == previous->split && has_class_folder(file) != has_class_folder(previous))
+            return fail_usage(err, "%s lies beside the classes' folders; move it into one, or away",
+                              (has_class_folder(file) ? previous : file)->name);
+        if (json_object_set_new(set, class.text,
+                                json_integer(json_integer_at(set, class.text) + 1)) != 0)
             return fail_memory(err);
     }
-    return json_object_size(set) <= MOST_CLASSES ||
-           fail_usage(err, "more than %d classes", MOST_CLASSES);
+    return true;
 }
 
-static bool assign_labels(struct catalog *catalog, bool greedy, json_t *set, struct error *err)
+/* Later words are no part of the class if they leave a file in a class of its own, or if the first
+ * word is a class by itself. */
+static bool has_free_form_names(const struct catalog *catalog, const json_t *set)
 {
+    for (size_t i = 0; i < catalog->file_count; i++) {
+        const struct class_name full = class_of(&catalog->files[i], BEFORE_NUMBERS),
+                                first = class_of(&catalog->files[i], AFTER_FIRST_WORD);
+        if (strcmp(full.text, first.text) != 0 &&
+            (json_integer_at(set, full.text) == 1 || json_object_get(set, first.text)))
+            return true;
+    }
+    return false;
+}
 
+static bool assign_labels(struct catalog *catalog, enum reading reading, json_t *set,
+                          struct error *err)
+{
+    if (json_object_size(set) > MOST_CLASSES)
+        return fail_usage(err, "more than %d classes", MOST_CLASSES);
     if (!(catalog->classes = json_sorted_keys(set, err)))
         return false;
     size_t label;
@@ -101,7 +141,7 @@ static bool assign_labels(struct catalog *catalog, bool greedy, json_t *set, str
         struct data_file *file = &catalog->files[i];
         if (!(file->labels = allocate(1, sizeof *file->labels, err)))
             return false;
-        file->labels[0] = (uint32_t)json_integer_at(set, class_of(file, greedy).text);
+        file->labels[0] = (uint32_t)json_integer_at(set, class_of(file, reading).text);
         file->label_count = 1;
     }
     return true;
@@ -112,12 +152,15 @@ static bool label(struct catalog *catalog, struct error *err)
     if (catalog->files[0].loose)
         find_loose_root(catalog);
     json_t *set = json_object();
-    bool greedy = false, labelled = collect_classes(catalog, false, set, err);
-    if (labelled && json_object_size(set) == 1) { /* As in class_1_001.jpg and class_2_001.jpg. */
-        greedy = true;
-        labelled = collect_classes(catalog, true, set, err);
-    }
-    labelled = labelled && assign_labels(catalog, greedy, set, err);
+    enum reading reading = BEFORE_NUMBERS;
+    bool labelled = collect_classes(catalog, reading, set, err);
+    if (labelled && json_object_size(set) == 1)
+        labelled = collect_classes(catalog, reading = BEFORE_LAST_WORD, set, err);
+    if (labelled && reading == BEFORE_LAST_WORD && 2 * json_object_size(set) > catalog->file_count)
+        labelled = collect_classes(catalog, reading = BEFORE_NUMBERS, set, err);
+    if (labelled && reading == BEFORE_NUMBERS && has_free_form_names(catalog, set))
+        labelled = collect_classes(catalog, reading = AFTER_FIRST_WORD, set, err);
+    labelled = labelled && assign_labels(catalog, reading, set, err);
     json_decref(set);
     return labelled;
 }

@@ -112,7 +112,7 @@ static void input_gradient_task(void *context, size_t task, size_t thread)
             .add = layer->add_to_input,
         };
         FOR_EACH_LINK (link, links_in(&convolution->links.by_input, position)) {
-            size_t slot = link->tap % slots;
+            size_t slot = slots > 1 ? link->tap : 0;
             float *weights = transposed + slot * group.blocks * panel;
             if (tap_in_slot[slot] != link->tap)
                 convolution_transpose_tap(convolution, weights, link->tap, group);
