@@ -22,7 +22,6 @@ static void release_file(struct data_file *file)
     free(file->labels);
     free(file->fault);
     json_decref(file->class_names);
-    *file = (struct data_file){0};
 }
 
 void catalog_destroy(struct catalog *catalog)
@@ -109,13 +108,14 @@ static void drop_unused_files(struct catalog *catalog)
         any_placed |= !catalog->files[i].loose;
     size_t kept = 0;
     for (size_t i = 0; i < catalog->file_count; i++) {
-        struct data_file *file = &catalog->files[i];
-        if (file->loose && any_placed)
-            skip(catalog, file->name);
-        if ((file->loose && any_placed) || (kept > 0 && repeats(file, &catalog->files[kept - 1])))
-            release_file(file);
+        struct data_file file = catalog->files[i];
+        catalog->files[i] = (struct data_file){0};
+        if (file.loose && any_placed)
+            skip(catalog, file.name);
+        if ((file.loose && any_placed) || (kept > 0 && repeats(&file, &catalog->files[kept - 1])))
+            release_file(&file);
         else
-            catalog->files[kept++] = *file;
+            catalog->files[kept++] = file;
     }
     catalog->file_count = kept;
 }

@@ -126,8 +126,8 @@ static bool write_pth(struct average *self, struct error *err)
 {
     if (!checkpoint_allocate(self->result, err))
         return false;
-    for (const struct tensor *tensor = self->result->tensors;
-         tensor < self->result->tensors + self->result->count; tensor++) {
+    for (size_t i = 0; i < self->result->count; i++) {
+        const struct tensor *tensor = &self->result->tensors[i];
         for (size_t at = 0, width = tensor->dtype->bits / 8; at < tensor->count;
              at += SLICE_ELEMENTS) {
             size_t count = min_size(SLICE_ELEMENTS, tensor->count - at);

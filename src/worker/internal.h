@@ -33,6 +33,13 @@ struct lesson {
     double started, forward_seconds, backward_seconds, optimizer_seconds;
 };
 
+enum { MOST_PLUGINS = 5 };
+
+struct attached {
+    const struct plugin *plugin;
+    void *self;
+};
+
 struct worker {
     const struct config *config;
     struct id_range ids;
@@ -53,7 +60,7 @@ struct worker {
     struct checkpoint *kept;
     int64_t kept_id, kept_round;
 
-    struct attached *plugins;
+    struct attached plugins[MOST_PLUGINS];
     size_t plugin_count;
 
     json_t *records; /* This round's, written once it has ended. */
@@ -86,11 +93,6 @@ struct plugin {
     /* Run by whoever closes a round, before its model is published. */
     bool (*annotate)(void *self, struct worker *worker, struct checkpoint *combined,
                      struct checkpoint *state, struct error *err);
-};
-
-struct attached {
-    const struct plugin *plugin;
-    void *self;
 };
 
 extern const struct plugin fedprox_plugin, scaffold_plugin, step_exchange_plugin,

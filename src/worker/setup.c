@@ -8,7 +8,7 @@
 #include "worker/internal.h"
 
 /* They run in this order: a gradient is corrected, then exchanged, then observed. */
-static const struct plugin *const plugins[] = {
+static const struct plugin *const plugins[MOST_PLUGINS] = {
     &fedprox_plugin,     &scaffold_plugin,   &step_exchange_plugin,
     &auto_freeze_plugin, &early_stop_plugin,
 };
@@ -91,8 +91,6 @@ bool setup_initial_weights(struct worker *worker, bool announce, struct error *e
 
 static bool attach_plugins(struct worker *worker, struct declarations declare, struct error *err)
 {
-    if (!(worker->plugins = allocate(COUNT_OF(plugins), sizeof *worker->plugins, err)))
-        return false;
     for (size_t i = 0; i < COUNT_OF(plugins); i++) {
         const struct plugin *plugin = plugins[i];
         if (!plugin->applies(worker->config))
@@ -143,7 +141,7 @@ void release_model(struct worker *worker)
             each->plugin->release(each->self);
         free(each->self);
     }
-    free(worker->plugins);
+
     checkpoint_destroy(worker->update);
     checkpoint_destroy(worker->increment);
     checkpoint_destroy(worker->kept);
@@ -151,7 +149,7 @@ void release_model(struct worker *worker)
     network_destroy(worker->network);
     pool_destroy(worker->engine.pool);
     worker->plugin_count = 0;
-    worker->plugins = NULL;
+
     worker->update = worker->increment = worker->kept = NULL;
     worker->optimizer = NULL;
     worker->network = NULL;

@@ -103,7 +103,7 @@ run_tests() {
         else
             failures=$((failures + 1))
             echo "not ok $number - $name"
-            tail -n 15 "$SCRATCH"/*.log "$SCRATCH/test.out" 2>/dev/null | sed 's/^/# /'
+            tail -n 15 "$SCRATCH"/*.log "$SCRATCH/test.out" 2>/dev/null | sed 's/^/# /' >&2
         fi
         rm -rf "$SCRATCH"
     done

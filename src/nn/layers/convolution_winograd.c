@@ -147,31 +147,41 @@ static void write_tile(const struct wave *wave, size_t block, size_t tile, float
             convolution_pool(wave->convolution, block, position, (const float *const *)square);
 }
 
-static void output_task(void *context, size_t index, size_t thread)
+typedef void tile_writer(const struct wave *wave, size_t block, size_t tile, float *products,
+                         float *spare);
+
+/* Multiplies each point by the weights for one group of channels, and hands over the tiles. The
+ * weights' panels are `panel` floats apart. */
+static void convolve_points(const struct wave *wave, const float *points, size_t depth,
+                            size_t panel, struct group group, size_t thread, tile_writer *write)
 {
-    const struct wave *wave = context;
-    const struct group group = group_at(wave->pass, wave->y->channels, index);
-    const size_t panel = wave->x->channels * BLOCK, stride = block_stride(wave);
+    const size_t stride = block_stride(wave);
     float *products = layer_scratch(&wave->convolution->layer, thread);
     for (size_t point = 0; point < POINTS; point++) {
         struct product product = {
             .rows = wave->tiles * wave->pass->batch,
             .columns = group.columns,
-            .depth = wave->x->channels,
+            .depth = depth,
             .a_stride = stride,
             .b_stride = panel,
             .c_stride = stride,
             .c = products + point * wave->slab,
             .ahead = wave->weight_stride,
-
         };
-        pass_multiply_one(wave->pass, product, wave->inputs + point * wave->slab,
+        pass_multiply_one(wave->pass, product, points + point * wave->slab,
                           wave->weights + point * wave->weight_stride + group.first_block * panel);
     }
     for (size_t i = 0; i < group.blocks; i++)
         for (size_t tile = 0; tile < wave->tiles; tile++)
-            write_tile(wave, group.first_block + i, tile, products + i * stride,
-                       products + group.blocks * stride);
+            write(wave, group.first_block + i, tile, products + i * stride,
+                  products + group.blocks * stride);
+}
+
+static void output_task(void *context, size_t index, size_t thread)
+{
+    const struct wave *wave = context;
+    convolve_points(wave, wave->inputs, wave->x->channels, wave->x->channels * BLOCK,
+                    group_at(wave->pass, wave->y->channels, index), thread, write_tile);
 }
 
 static void forward(struct layer *layer)
@@ -286,27 +296,9 @@ static void add_tile_gradient(const struct wave *wave, size_t block, size_t tile
 static void input_gradient_task(void *context, size_t index, size_t thread)
 {
     const struct wave *wave = context;
-    const struct group group = group_at(wave->pass, wave->x->channels, index);
-    const size_t panel = round_up(wave->y->channels, BLOCK) * BLOCK, stride = block_stride(wave);
-    float *products = layer_scratch(&wave->convolution->layer, thread);
-    for (size_t point = 0; point < POINTS; point++) {
-        struct product product = {
-            .rows = wave->tiles * wave->pass->batch,
-            .columns = group.columns,
-            .depth = wave->y->channels,
-            .a_stride = stride,
-            .b_stride = panel,
-            .c_stride = stride,
-            .c = products + point * wave->slab,
-            .ahead = wave->weight_stride,
-        };
-        pass_multiply_one(wave->pass, product, wave->output_gradients + point * wave->slab,
-                          wave->weights + point * wave->weight_stride + group.first_block * panel);
-    }
-    for (size_t i = 0; i < group.blocks; i++)
-        for (size_t tile = 0; tile < wave->tiles; tile++)
-            add_tile_gradient(wave, group.first_block + i, tile, products + i * stride,
-                              products + group.blocks * stride);
+    convolve_points(wave, wave->output_gradients, wave->y->channels,
+                    round_up(wave->y->channels, BLOCK) * BLOCK,
+                    group_at(wave->pass, wave->x->channels, index), thread, add_tile_gradient);
 }
 
 static void backward(struct layer *layer)
