@@ -75,7 +75,7 @@ test_a_stalled_leader_is_replaced_and_rejoins() {
 }
 
 test_a_slow_live_worker_is_waited_for_unless_round_timeout_says_otherwise() {
-    PICTURES=12000 tiny_run num_partitions=2 num_epochs=8 local_epochs=8 batch_size=2 partition=sizes \
+    PICTURES=12000 tiny_run num_partitions=2 num_epochs=20 local_epochs=20 batch_size=2 partition=sizes \
         'partition_sizes=[0.999, 0.001]' min_workers=1 worker_timeout=0.5
     for folder in output hasty; do
         start 0 --set shared_dir=$folder
