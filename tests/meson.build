@@ -29,7 +29,7 @@ if get_option('fuzzers')
 endif
 
 foreach name : ['faults', 'main_job', 'schemes', 'tools']
-  test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name in ['faults', 'schemes'] ? ['cli', 'slow'] : 'cli',
+  test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})
 endforeach

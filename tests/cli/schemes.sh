@@ -5,7 +5,8 @@
 
 # Kills the leader and then a follower in mid-run.
 disturb() {
-    PICTURES=1000 tiny_run num_epochs=12 "$@"
+    # The falling rate steadies the last epochs, whose accuracy would otherwise hang on rounding.
+    PICTURES=1000 tiny_run num_epochs=12 lr_schedule=cosine learning_rate=0.02 "$@"
     for id in 0 1 2; do start $id; done
     for id in 0 2; do
         eventually test -s output/workers/$id.jsonl
@@ -28,7 +29,7 @@ test_local_epochs() { survives_bit_for_bit local_epochs=2 weighting=equal optimi
 test_fedadam() { survives_bit_for_bit strategy=fedadam server_learning_rate=0.03; }
 test_fedyogi() { survives_bit_for_bit strategy=fedyogi server_learning_rate=0.03; }
 test_fedprox() { survives_bit_for_bit strategy=fedprox partition=classes classes_per_partition=3; }
-test_scaffold() { survives_bit_for_bit strategy=scaffold optimizer=sgd learning_rate=0.05; }
+test_scaffold() { survives_bit_for_bit strategy=scaffold optimizer=sgd learning_rate=0.2; }
 test_median() { survives_bit_for_bit strategy=median; }
 test_trimmed_mean() { survives_bit_for_bit strategy=trimmed_mean trim_fraction=0.34; }
 test_client_fraction() { survives_bit_for_bit client_fraction=0.67; }
@@ -45,8 +46,9 @@ test_auto_freeze() {
     for exchange in parameters gradients; do
         mkdir $exchange
         cd $exchange
-        # Features that freeze after two epochs stay poor. Chance is 0.25.
-        LEAST_ACCURACY=0.5 survives_bit_for_bit auto_freeze=true exchange=$exchange
+        # The small batch norm moves least, so the layer before it freezes and stays poor. Chance is 0.25.
+        LEAST_ACCURACY=0.5 survives_bit_for_bit auto_freeze=true exchange=$exchange \
+            'layers=[conv: {channels: 16, kernel: 5}, batch_norm, relu, flatten, linear]'
         expect 0 'frozen_blocks: ' fedavg_inspect show output/model_final.safetensors
         expect 1 'tensors differ' fedavg_inspect diff output/model_combined_{10,11}.safetensors
         grep -Eq '^0.weight +0 ' said.txt
