@@ -1,5 +1,6 @@
+# Sixteen lanes on plain instructions spill so much that a packager's -O3 -g would take minutes.
 wide_kernels = static_library('kernels_wide', shared_kernels, own_product,
-  c_args: [kernel_flags, '-DKERNEL_SET=wide', '-DLANES=16'], override_options: ['optimization=1'],
+  c_args: [kernel_flags, '-DKERNEL_SET=wide', '-DLANES=16', '-O1', '-g0'],
   include_directories: includes)
 support = static_library('support', 'support.c', dependencies: [internal, check])
 
