@@ -23,8 +23,8 @@ core = static_library('core',
   c_args: fuzzing, gnu_symbol_visibility: 'hidden', pic: true)
 
 # The kernels are compiled once for each instruction set.
-shared_kernels = files('kernels/channel.c', 'kernels/layout.c', 'kernels/set.c', 'kernels/update.c',
-  'kernels/window.c', 'kernels/winograd.c')
+shared_kernels = files('kernels/channel.c', 'kernels/layout.c', 'kernels/pooled.c', 'kernels/set.c',
+  'kernels/sparse.c', 'kernels/update.c', 'kernels/window.c', 'kernels/winograd.c')
 own_product = files('kernels/multiply.c')
 kernel_flags = ['-ffp-contract=fast'] + cc.get_supported_arguments('-Wno-psabi', '-Wno-pass-failed')
 if get_option('b_sanitize') != 'none'
@@ -58,7 +58,7 @@ engine = static_library('engine',
     'nn/layers/activation.c', 'nn/layers/batch_norm.c', 'nn/layers/convolution.c',
     'nn/layers/convolution_depthwise.c', 'nn/layers/convolution_direct.c',
     'nn/layers/convolution_picture.c', 'nn/layers/convolution_winograd.c', 'nn/layers/dropout.c',
-    'nn/layers/gate.c', 'nn/layers/in_blocks.c', 'nn/layers/pool.c',
+    'nn/layers/gate.c', 'nn/layers/in_blocks.c', 'nn/layers/linear_sparse.c', 'nn/layers/pool.c',
     'nn/models/custom.c', 'nn/models/efficientnet.c', 'nn/models/resnet.c', 'nn/models/simple_cnn.c',
     'offline/audit.c', 'offline/average.c', 'offline/classifier.c', 'offline/inspect.c',
     'offline/stored_run.c',

@@ -37,11 +37,54 @@ struct matrix_kernels {
     void (*multiply)(const struct product *product);
 };
 
+struct entry {
+    uint32_t column;
+    float value;
+};
+
+/* Row i is zero but for entries[starts[i]] up to entries[starts[i + 1]]. */
+struct sparse_matrix {
+    struct entry *entries;
+    uint32_t *starts;
+};
+
+enum { SPARSE_BLOCKS = 4 };
+
+/* c[rows][blocks * BLOCK] = (or +=) a * b, for up to SPARSE_BLOCKS blocks. */
+struct sparse_product {
+    struct sparse_matrix a;
+    const float *b;
+    float *c;
+    size_t rows, blocks, b_stride, c_stride;
+    bool add;
+};
+
+struct sparse_kernels {
+    void (*multiply)(const struct sparse_product *product);
+};
+
+/* One 2x2 pooling window over a convolution of x, a matrix with a column for each picture. */
+struct pooled_window {
+    const float *x;
+    const uint32_t *offsets; /* [taps][4 corners]: of x's rows, in floats. */
+    float *y;                /* [pictures][channels]; going backward, its gradient. */
+    uint8_t *choices;        /* Laid out like y, as maximum() below makes them. */
+    size_t pictures, channels, taps, x_stride, y_stride;
+    float floor;
+};
+
+struct pooled_kernels {
+    /* Fills y and the choices from weights[taps][channels] and bias[channels], or NULL. */
+    void (*forward)(const struct pooled_window *window, const float *weights, const float *bias);
+    /* Adds to gradient[taps][channels]. */
+    void (*backward)(const struct pooled_window *window, float *gradient);
+};
+
 struct layout_kernels {
     /* to[BLOCK][BLOCK] = the transpose of from[rows][BLOCK], padded with zeros. */
     void (*transpose)(float *to, const float *from, size_t rows);
-    /* to[row][BLOCK] = from[indices[row]][BLOCK]. */
-    void (*gather)(float *to, const float *from, const uint32_t *indices, size_t rows);
+    /* to[row][BLOCK] = the BLOCK floats at from + offsets[row]. */
+    void (*gather)(float *to, const float *from, const uint32_t *offsets, size_t rows);
 };
 
 /* Maps a square of arrays, element by element, to another square. Overwrites unless noted. */
@@ -135,6 +178,8 @@ struct update_kernels {
 struct kernels {
     const char *name;
     const struct matrix_kernels *matrix;
+    const struct sparse_kernels *sparse;
+    const struct pooled_kernels *pooled;
     const struct layout_kernels *layout;
     const struct winograd_kernels *winograd;
     const struct window_kernels *window;

@@ -1,5 +1,4 @@
 /* The matrix product: a tile of c stays in registers while every term is summed into it. */
-#include "base/memory.h"
 #include "kernels/vector.h"
 
 /* Six rows of this many vectors, with a row of b and a value of a, fill the register file. */
@@ -10,11 +9,6 @@ struct tile {
     size_t row, column;
     size_t first_ahead, end_ahead; /* This tile's share of each block of the next b, in rows. */
 };
-
-INLINE size_t vector_offset(size_t index, size_t stride)
-{
-    return index / VECTORS_PER_BLOCK * stride + index % VECTORS_PER_BLOCK * LANES;
-}
 
 /* sums += the outer product of a column of a and a row of b. */
 INLINE void add_outer_product(vector sums[][MOST_VECTORS], const float *a, size_t a_step,
@@ -83,12 +77,6 @@ INLINE void multiply_tile(const struct product *product, const struct tile *tile
     }
 }
 
-/* Cuts rows evenly (16 as 6, 5, 5), since a tile of one or two would wait on its own sums. */
-INLINE size_t next_tile_rows(size_t left, size_t most)
-{
-    return left >= 3 * most ? most : divide_up(left, divide_up(left, most));
-}
-
 /* All the rows of `vectors` vectors of columns. */
 INLINE void multiply_panel(const struct product *product, size_t column, size_t vectors,
                            bool transposed)
@@ -102,7 +90,7 @@ INLINE void multiply_panel(const struct product *product, size_t column, size_t 
         size_t left = product->rows - tile.row;
         if (transposed) /* A tile's rows must lie in one block of a. */
             left = min_size(left, BLOCK - tile.row % BLOCK);
-        size_t rows = next_tile_rows(left, MOST_ROWS(vectors));
+        size_t rows = next_even_share(left, MOST_ROWS(vectors));
         UNROLL
         for (size_t constant = 1; constant <= 8; constant++)
             if (constant <= MOST_ROWS(vectors) && rows == constant)

@@ -5,6 +5,8 @@
 #define QUOTE(word) QUOTE_EXPANDED(word)
 
 extern const struct matrix_kernels EXPORTED(matrix);
+extern const struct sparse_kernels EXPORTED(sparse);
+extern const struct pooled_kernels EXPORTED(pooled);
 extern const struct layout_kernels EXPORTED(layout);
 extern const struct winograd_kernels EXPORTED(winograd);
 extern const struct window_kernels EXPORTED(window);
@@ -14,6 +16,8 @@ extern const struct update_kernels EXPORTED(update);
 const struct kernels EXPORTED(kernels) = {
     .name = QUOTE(KERNEL_SET),
     .matrix = &EXPORTED(matrix),
+    .sparse = &EXPORTED(sparse),
+    .pooled = &EXPORTED(pooled),
     .layout = &EXPORTED(layout),
     .winograd = &EXPORTED(winograd),
     .window = &EXPORTED(window),

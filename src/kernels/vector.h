@@ -1,6 +1,7 @@
 /* What differs between instruction sets. The build defines KERNEL_SET and LANES for each. */
 #pragma once
 
+#include "base/memory.h"
 #include "kernels/kernels.h"
 
 #if defined(__AVX2__)
@@ -31,6 +32,18 @@
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t integers __attribute__((vector_size(LANES * sizeof(int32_t))));
 typedef uint8_t narrow_integers __attribute__((vector_size(LANES)));
+
+/* Where the vectors of one row of a blocked matrix lie. */
+INLINE size_t vector_offset(size_t index, size_t stride)
+{
+    return index / VECTORS_PER_BLOCK * stride + index % VECTORS_PER_BLOCK * LANES;
+}
+
+/* Cuts work into even tiles (16 as 6, 5, 5), since one of 1 or 2 would wait on its own sums. */
+INLINE size_t next_even_share(size_t left, size_t most)
+{
+    return left >= 3 * most ? most : divide_up(left, divide_up(left, most));
+}
 
 INLINE vector load(const float *from)
 {
@@ -106,3 +119,22 @@ INLINE void store_bytes(uint8_t *to, integers value)
 }
 
 #endif
+
+/* Max pooling's largest value so far, and where it came from. */
+struct winner {
+    vector value;
+    integers choice;
+};
+
+INLINE struct winner no_winner(float floor)
+{
+    return (struct winner){splat(floor), (integers){0} + NO_CHOICE};
+}
+
+/* The first of equals wins, as in PyTorch. */
+INLINE struct winner contest(struct winner winner, vector value, int32_t choice)
+{
+    const integers better = value > winner.value;
+    return (struct winner){larger(winner.value, value),
+                           (better & choice) | (~better & winner.choice)};
+}

@@ -8,17 +8,12 @@ INLINE void maximum_of(float *y, uint8_t *choices, const float *const *sources, 
                        float floor, size_t count)
 {
     for (size_t at = 0; at < count; at += LANES) {
-        vector best = splat(floor);
-        integers choice = (integers){0} + NO_CHOICE;
+        struct winner winner = no_winner(floor);
 #pragma GCC unroll 4
-        for (size_t i = 0; i < source_count; i++) {
-            vector value = load(sources[i] + at);
-            integers better = value > best; /* The first of equals wins, as in PyTorch. */
-            choice = (better & (int32_t)i) | (~better & choice);
-            best = larger(best, value);
-        }
-        store(y + at, best);
-        store_bytes(choices + at, choice);
+        for (size_t i = 0; i < source_count; i++)
+            winner = contest(winner, load(sources[i] + at), (int32_t)i);
+        store(y + at, winner.value);
+        store_bytes(choices + at, winner.choice);
     }
 }
 

@@ -37,7 +37,8 @@ struct convolution_options {
     size_t outputs;
     struct window window;
     bool bias, depthwise;
-    bool relu_and_pool; /* Follow it with ReLU and 2x2 max pooling, fused where that is possible. */
+    /* What follows it, fused where that is possible. The pooling takes the maximum of 2x2. */
+    enum { THEN_NOTHING, THEN_POOL, THEN_RELU_AND_POOL } then;
     enum { START_DEFAULT, START_FAN_OUT, START_CLASSIFIER } start; /* How PyTorch initialises. */
 };
 

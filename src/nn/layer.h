@@ -86,10 +86,14 @@ static inline struct group group_at(const struct pass *pass, size_t columns, siz
     return (struct group){index * width / BLOCK, divide_up(left, BLOCK), left};
 }
 
+static inline void pass_count(struct pass *pass, size_t multiply_adds)
+{
+    atomic_fetch_add_explicit(&pass->multiply_adds, multiply_adds, memory_order_relaxed);
+}
+
 static inline void pass_multiply(struct pass *pass, const struct product *product)
 {
-    size_t count = product->rows * product->columns * product->depth * product->term_count;
-    atomic_fetch_add_explicit(&pass->multiply_adds, count, memory_order_relaxed);
+    pass_count(pass, product->rows * product->columns * product->depth * product->term_count);
     pass->kernels->matrix->multiply(product);
 }
 

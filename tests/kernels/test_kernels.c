@@ -72,6 +72,70 @@ START_TEST(multiply_matches_a_plain_product)
 }
 END_TEST
 
+START_TEST(a_sparse_product_matches_a_plain_one)
+{
+    enum { ROWS = 9, DEPTH = 40 };
+    struct random random = {4};
+    struct entry entries[ROWS * DEPTH];
+    uint32_t starts[ROWS + 1] = {0}, count = 0;
+    fill(second[0], FLOATS, &random);
+    fill(before, FLOATS, &random);
+    for (uint32_t row = 0; row < ROWS; starts[++row] = count) {
+        for (uint32_t k = 0; k < DEPTH; k++) {
+            const bool kept = random_below(&random, ROWS) < row; /* So the first row is empty. */
+            first[0][place(row, k)] = kept ? (float)random_normal(&random) : 0;
+            if (kept)
+                entries[count++] = (struct entry){k, first[0][place(row, k)]};
+        }
+    }
+    const struct term term = {first[0], second[0]};
+    for (size_t blocks = 1; blocks <= SPARSE_BLOCKS; blocks++) {
+        const struct product plain = {&term, 1, .depth = DEPTH, .add = blocks % 2};
+        memcpy(result, before, sizeof result);
+        test_kernels(_i)->sparse->multiply(&(struct sparse_product){
+            {entries, starts}, second[0], result, ROWS, blocks, STRIDE, STRIDE, plain.add});
+        for (size_t row = 0; row < ROWS; row++)
+            for (size_t column = 0; column < blocks * BLOCK; column++)
+                ck_assert_double_eq_tol(result[place(row, column)],
+                                        plain_product(&plain, row, column), 1e-5);
+    }
+}
+END_TEST
+
+/* More pictures than the kernel takes at once, and nothing a multiple of any tile. */
+START_TEST(the_pooled_gradient_comes_from_the_chosen_corners)
+{
+    enum { PICTURES = 75, CHANNELS = 21, TAPS = 10, SOURCES = 30 };
+    static uint8_t choices[2 * STRIDE];
+    uint32_t offsets[TAPS][4];
+    struct random random = {5};
+    fill(first[0], FLOATS, &random);
+    fill(second[0], FLOATS, &random);
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        choices[i] = random_below(&random, 5) ? (uint8_t)random_below(&random, 4) : NO_CHOICE;
+    for (size_t tap = 0; tap < TAPS; tap++)
+        for (size_t corner = 0; corner < 4; corner++)
+            offsets[tap][corner] = (uint32_t)(random_below(&random, SOURCES) * BLOCK);
+    memset(result, 0, sizeof result);
+    test_kernels(_i)->pooled->backward(&(struct pooled_window){first[0], offsets[0], second[0],
+                                                               choices, PICTURES, CHANNELS, TAPS,
+                                                               STRIDE, STRIDE},
+                                       result);
+    for (size_t channel = 0; channel < CHANNELS; channel++) {
+        for (size_t tap = 0; tap < TAPS; tap++) {
+            double sum = 0;
+            for (size_t picture = 0; picture < PICTURES; picture++) {
+                const size_t at = place(picture, channel);
+                if (choices[at] != NO_CHOICE)
+                    sum += second[0][at] * first[0][offsets[tap][choices[at]] + place(0, picture)];
+            }
+            ck_assert_double_eq_tol(
+                result[(channel / BLOCK * TAPS + tap) * BLOCK + channel % BLOCK], sum, 1e-5);
+        }
+    }
+}
+END_TEST
+
 START_TEST(transpose_and_gather_move_the_right_values)
 {
     fill(before, BLOCK * BLOCK, &(struct random){2});
@@ -80,10 +144,10 @@ START_TEST(transpose_and_gather_move_the_right_values)
         for (size_t i = 0; i < BLOCK * BLOCK; i++)
             ck_assert(result[i] == (i % BLOCK < rows ? before[i % BLOCK * BLOCK + i / BLOCK] : 0));
     }
-    const uint32_t indices[] = {7, 0, 7, 15};
-    test_kernels(_i)->layout->gather(result, before, indices, COUNT_OF(indices));
-    for (size_t i = 0; i < COUNT_OF(indices) * BLOCK; i++)
-        ck_assert(result[i] == before[indices[i / BLOCK] * BLOCK + i % BLOCK]);
+    const uint32_t offsets[] = {7 * BLOCK, 0, 7 * BLOCK, 15 * BLOCK};
+    test_kernels(_i)->layout->gather(result, before, offsets, COUNT_OF(offsets));
+    for (size_t i = 0; i < COUNT_OF(offsets) * BLOCK; i++)
+        ck_assert(result[i] == before[offsets[i / BLOCK] + i % BLOCK]);
 }
 END_TEST
 
@@ -152,6 +216,9 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, multiply_matches_a_plain_product, 0, test_kernel_count());
+    tcase_add_loop_test(tests, a_sparse_product_matches_a_plain_one, 0, test_kernel_count());
+    tcase_add_loop_test(tests, the_pooled_gradient_comes_from_the_chosen_corners, 0,
+                        test_kernel_count());
     tcase_add_loop_test(tests, transpose_and_gather_move_the_right_values, 0, test_kernel_count());
     tcase_add_loop_test(tests, activations_match_the_math_library, 0, test_kernel_count());
     tcase_add_loop_test(tests, optimizer_kernels_match_their_formulas, 0, test_kernel_count());

@@ -18,6 +18,7 @@ struct layer_case {
         BATCH_NORM,
         ACTIVATION,
         DROPOUT,
+        THINNED_LINEAR,
         GATE,
         FORK
     } kind;
@@ -34,7 +35,12 @@ static const struct layer_case cases[] = {
      0,
      11,
      CONVOLUTION,
-     {.outputs = 33, WINDOW(5, 1, 0), .bias = true, .relu_and_pool = true}},
+     {.outputs = 33, WINDOW(5, 1, 0), .bias = true, .then = THEN_RELU_AND_POOL}},
+    {"picture, pooled alone",
+     0,
+     6,
+     CONVOLUTION,
+     {.outputs = 6, WINDOW(3, 1, 1), .then = THEN_POOL}},
     {"picture, linear", 0, 4, LINEAR, {.outputs = 5, .bias = true}},
     {"winograd", 20, 8, CONVOLUTION, {.outputs = 70, WINDOW(3, 1, 1), .bias = true}},
     {"winograd, ragged", 70, 5, CONVOLUTION, {.outputs = 7, WINDOW(3, 1, 1)}},
@@ -43,7 +49,12 @@ static const struct layer_case cases[] = {
      17,
      7,
      CONVOLUTION,
-     {.outputs = 24, WINDOW(3, 1, 1), .bias = true, .relu_and_pool = true}},
+     {.outputs = 24, WINDOW(3, 1, 1), .bias = true, .then = THEN_RELU_AND_POOL}},
+    {"winograd, pooled alone",
+     5,
+     6,
+     CONVOLUTION,
+     {.outputs = 9, WINDOW(3, 1, 1), .then = THEN_POOL}},
     {"direct, strided", 24, 7, CONVOLUTION, {.outputs = 40, WINDOW(3, 2, 1), .bias = true}},
     {"direct, skipping", 8, 6, CONVOLUTION, {.outputs = 70, WINDOW(1, 2, 0)}},
     {"direct, dead taps", 530, 1, CONVOLUTION, {.outputs = 18, WINDOW(3, 1, 1)}},
@@ -52,7 +63,7 @@ static const struct layer_case cases[] = {
      5,
      4,
      CONVOLUTION,
-     {.outputs = 9, WINDOW(2, 1, 0), .bias = true, .relu_and_pool = true}},
+     {.outputs = 9, WINDOW(2, 1, 0), .bias = true, .then = THEN_RELU_AND_POOL}},
     {"linear", 18, 3, LINEAR, {.outputs = 21, .bias = true}},
     {"depthwise",
      20,
@@ -68,6 +79,7 @@ static const struct layer_case cases[] = {
     {"sigmoid", 9, 2, ACTIVATION, .activation = SIGMOID},
     {"tanh", 9, 2, ACTIVATION, .activation = TANH},
     {"dropout", 20, 2, DROPOUT},
+    {"linear, sparse gradient", 80, 2, THINNED_LINEAR, {.outputs = 37, .bias = true}},
     {"gate", 20, 3, GATE},
     {"residual, winograd", 20, 5, FORK, {.outputs = 20, WINDOW(3, 1, 1)}, TANH},
     {"residual, direct", 20, 2, FORK, {.outputs = 20, WINDOW(3, 1, 1)}, SILU},
@@ -98,6 +110,8 @@ static struct value *append_layer(struct network *network, struct value *x,
         return add_activation(network, x, NULL, layer->activation);
     case DROPOUT:
         return add_dropout(network, add_dropout(network, x, 0.3, false), 0.3, true);
+    case THINNED_LINEAR:
+        return add_dropout(network, add_linear(network, x, layer->options), 0.75, false);
     case GATE:
         return add_gate(network, x, add_global_average_pool(network, x));
     default:
@@ -214,9 +228,9 @@ static double plain_output(struct rig rig, const float *weights, size_t element)
                  picture = element / value_positions(y) / y->channels;
     if (rig.layer->kind == BATCH_NORM)
         return plain_norm(rig, picture, channel, position);
-    if (!rig.layer->options.relu_and_pool)
+    if (rig.layer->options.then == THEN_NOTHING)
         return plain_window(rig, weights, picture, channel, row, column);
-    double most = 0;
+    double most = rig.layer->options.then == THEN_POOL ? -INFINITY : 0;
     for (size_t corner = 0; corner < 4; corner++)
         most = fmax(most, plain_window(rig, weights, picture, channel, 2 * row + corner / 2,
                                        2 * column + corner % 2));
@@ -263,7 +277,7 @@ START_TEST(gradients_match_finite_differences)
 {
     enum { PROBES = 12 };
     const struct rig rig = assemble(_i, 3, 1);
-    const bool kinked = rig.layer->options.relu_and_pool || rig.layer->kind == MAX_POOL ||
+    const bool kinked = rig.layer->options.then != THEN_NOTHING || rig.layer->kind == MAX_POOL ||
                         rig.layer->activation == RELU;
     struct random random = {13};
     run_forward(rig);
@@ -309,6 +323,21 @@ START_TEST(threads_and_earlier_batches_leave_no_trace)
 }
 END_TEST
 
+/* The finite differences above would pass as well if the short cut were never taken. */
+START_TEST(a_sparse_gradient_takes_fewer_operations)
+{
+    int index = 0;
+    while (cases[index].kind != THINNED_LINEAR)
+        index++;
+    const struct rig rig = assemble(index, CAPACITY, 1);
+    run_forward(rig);
+    const double forward = network_operations(rig.network);
+    network_backward(rig.network);
+    ck_assert_double_lt(network_operations(rig.network) - forward, forward);
+    dismantle(rig);
+}
+END_TEST
+
 START_TEST(dropout_keeps_the_mean_and_rests_when_scoring)
 {
     int index = 0;
@@ -348,5 +377,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, gradients_match_finite_differences, 0, test_kernel_count() * count);
     tcase_add_loop_test(tests, threads_and_earlier_batches_leave_no_trace, 0,
                         test_kernel_count() * count);
+    tcase_add_test(tests, a_sparse_gradient_takes_fewer_operations);
     tcase_add_test(tests, dropout_keeps_the_mean_and_rests_when_scoring);
 }

@@ -60,17 +60,16 @@ START_TEST(frozen_blocks_neither_move_nor_cost_a_backward_pass)
     memcpy(before, network->values, network->parameter_floats * sizeof(float));
     network_forward(network, 2, NULL);
     const double forward = network_operations(network);
-    network_freeze(network, 3);
+    network_freeze(network, 4);
     train_step(network, 2);
     optimizer_step(optimizer, 0.1);
-    /* fc1's weight gradient, and both gradients of fc2. */
-    ck_assert_double_eq(network_operations(network) - 2 * forward,
-                        2 * 2 * (512 * 512 + 2 * 512 * 10));
+    /* fc2's weight gradient, and nothing else. */
+    ck_assert_double_eq(network_operations(network) - 2 * forward, 2 * 2 * 512 * 10);
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
         bool same = memcmp((void *)parameter->values, (void *)(before + parameter->offset),
                            parameter_size(parameter) * sizeof(float)) == 0;
-        ck_assert_msg(same == (parameter->block < 3), "%s", parameter->name);
+        ck_assert_msg(same == (parameter->block < 4), "%s", parameter->name);
     }
     free(before);
     optimizer_destroy(optimizer);

@@ -16,34 +16,7 @@ void convolution_release(struct layer *layer)
 {
     struct convolution *convolution = (struct convolution *)layer;
     links_release(&convolution->links);
-    free(convolution->patch_rows);
-}
-
-size_t convolution_choice_floats(const struct convolution *convolution)
-{
-    const struct value *y = convolution->layer.output;
-    size_t bytes = convolution->pooled ? size_product(value_blocks(y), y->plane) : 0;
-    return round_up(bytes / sizeof(float), BLOCK);
-}
-
-void convolution_pool(const struct convolution *convolution, size_t block, size_t position,
-                      const float *const square[4])
-{
-    const struct layer *layer = &convolution->layer;
-    size_t at = value_offset(layer->output, block, position);
-    layer->pass->kernels->window->maximum(layer->output->data + at, (uint8_t *)layer->saved + at,
-                                          square, 4, 0, layer->pass->batch * BLOCK);
-}
-
-void convolution_unpool(const struct convolution *convolution, size_t block, size_t position,
-                        float *const square[4])
-{
-    const struct layer *layer = &convolution->layer;
-    size_t at = value_offset(layer->output, block, position);
-    for (int corner = 0; corner < 4; corner++)
-        layer->pass->kernels->window->route(square[corner], layer->output->gradient + at,
-                                            (uint8_t *)layer->saved + at, corner, false,
-                                            layer->pass->batch * BLOCK);
+    free(convolution->patch_offsets);
 }
 
 void convolution_bias_task(void *context, size_t block, size_t thread)
@@ -65,11 +38,14 @@ void convolution_transpose_tap(const struct convolution *convolution, float *to,
     const struct parameter *weight = convolution->weight;
     const float *matrix = weight->values + tap * parameter_tap_size(weight);
     const struct layout_kernels *layout = convolution->layer.pass->kernels->layout;
-    for (size_t i = 0; i < inputs.blocks; i++) {
-        size_t first = (inputs.first_block + i) * BLOCK;
-        for (size_t output = 0; output < weight->outputs; output += BLOCK, to += BLOCK * BLOCK)
-            layout->transpose(to, matrix + output * weight->inputs + first * BLOCK,
+    const size_t panel = convolution_transposed_panel(convolution);
+    for (size_t output = 0; output < weight->outputs; output += BLOCK) {
+        for (size_t i = 0; i < inputs.blocks; i++) {
+            const size_t first = (inputs.first_block + i) * BLOCK;
+            layout->transpose(to + i * panel + output * BLOCK,
+                              matrix + output * weight->inputs + first * BLOCK,
                               min_size(BLOCK, weight->inputs - first));
+        }
     }
 }
 
@@ -127,7 +103,9 @@ static struct value *append(struct network *network, struct value *x,
         choice++;
     const struct method *method = *choice;
 
-    bool pooled = options->relu_and_pool && method->can_pool && shape.height > 1 && shape.width > 1;
+    const bool rectified = options->then == THEN_RELU_AND_POOL;
+    const bool pooled =
+        options->then != THEN_NOTHING && method->can_pool && shape.height > 1 && shape.width > 1;
     struct value stored = shape;
     stored.height /= pooled ? 2 : 1;
     stored.width /= pooled ? 2 : 1;
@@ -139,7 +117,10 @@ static struct value *append(struct network *network, struct value *x,
     convolution->height = shape.height;
     convolution->width = shape.width;
     convolution->pooled = pooled;
-    convolution->layer.needs.saved = convolution_choice_floats(convolution);
+    convolution->floor = rectified ? 0 : -INFINITY;
+    struct value *y = convolution->layer.output;
+    if (pooled)
+        convolution->layer.needs.saved = size_product(value_blocks(y), y->plane) / sizeof(float);
 
     add_parameters(network, convolution, method, options, linear);
     if (network->build_failed)
@@ -149,8 +130,9 @@ static struct value *append(struct network *network, struct value *x,
         return NULL;
     if (!method->prepare(network, convolution))
         return NULL;
-    struct value *y = convolution->layer.output;
-    return options->relu_and_pool && !pooled ? add_max_pool(network, y, square(2, 2, 0), true) : y;
+    return pooled || options->then == THEN_NOTHING
+               ? y
+               : add_max_pool(network, y, square(2, 2, 0), rectified);
 }
 
 struct value *add_convolution(struct network *network, struct value *x,

@@ -8,10 +8,11 @@ struct convolution {
     struct layer layer;
     struct window window;
     size_t height, width; /* Before any pooling. */
-    bool pooled; /* ReLU and 2x2 max pooling are fused in; layer.saved starts with choices. */
+    bool pooled;          /* 2x2 max pooling is fused in; layer.saved holds its choices. */
+    float floor;          /* Of the pooling: 0 makes it a ReLU too. */
     struct parameter *weight, *bias; /* The bias may be NULL. */
     struct links links;              /* If the method asks for them. */
-    uint32_t *patch_rows;            /* The picture method's table. */
+    uint32_t *patch_offsets;         /* The picture method's table. */
 };
 
 struct method {
@@ -34,20 +35,20 @@ static inline const float *convolution_bias(const struct convolution *convolutio
     return convolution->bias ? convolution->bias->values + block * BLOCK : NULL;
 }
 
-/* Floats at the start of layer.saved that hold the choices of fused pooling. */
-size_t convolution_choice_floats(const struct convolution *convolution);
-
-/* Writes one pooled position of one block from the four slabs of its square. */
-void convolution_pool(const struct convolution *convolution, size_t block, size_t position,
-                      const float *const square[4]);
-
-/* Overwrites the four slabs with their gradients. */
-void convolution_unpool(const struct convolution *convolution, size_t block, size_t position,
-                        float *const square[4]);
-
 /* A task for each block: sums the output's gradient into the bias's. Not for pooled outputs. */
 void convolution_bias_task(void *context, size_t block, size_t thread);
 
-/* Transposes some inputs of one tap's weights into to[group.blocks][padded outputs][BLOCK]. */
+/* Floats from one block of inputs to the next in transposed weights. The spare row keeps the blocks
+ * in different cache sets. */
+static inline size_t convolution_transposed_panel(const struct convolution *convolution)
+{
+    return slab_stride(round_up(convolution->weight->outputs, BLOCK));
+}
+
+/* Transposes some inputs of one tap's weights into a blocked [outputs][inputs] matrix. */
 void convolution_transpose_tap(const struct convolution *convolution, float *to, size_t tap,
                                struct group inputs);
+
+/* The direct method's short cut. Does both gradients, or nothing if it would not pay. */
+bool linear_sparse_backward(const struct convolution *convolution);
+void linear_sparse_prepare(const struct network *network, struct convolution *convolution);

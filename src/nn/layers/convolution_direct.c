@@ -90,7 +90,7 @@ static void input_gradient_task(void *context, size_t task, size_t thread)
     const size_t groups = group_count(pass, x->channels), span = positions_for(pass, BACKWARD_ROWS);
     const struct group group = group_at(pass, x->channels, task % groups);
     const size_t first = task / groups * span, end = min_size(first + span, value_positions(x));
-    const size_t panel = round_up(y->channels, BLOCK) * BLOCK,
+    const size_t panel = convolution_transposed_panel(convolution),
                  slots = transposed_slots(convolution);
 
     float *transposed = layer_scratch(layer, thread);
@@ -166,6 +166,8 @@ static void backward(struct layer *layer)
     const struct value *x = layer->input, *y = layer->output;
     if (convolution->bias)
         layer_run(layer, value_blocks(y), convolution_bias_task);
+    if (linear_sparse_backward(convolution))
+        return;
     layer_run(layer,
               divide_up(x->channels, TASK_INPUTS) * convolution->weight->taps *
                   group_count(layer->pass, y->channels),
@@ -185,9 +187,10 @@ static bool suits(const struct value *x, const struct convolution_options *optio
 
 static bool prepare(struct network *network, struct convolution *convolution)
 {
-    size_t panel = round_up(convolution->weight->outputs, BLOCK) * BLOCK;
+    const size_t panel = convolution_transposed_panel(convolution);
     convolution->layer.needs.scratch =
         size_product(transposed_slots(convolution), group_blocks(network->pass) * panel + 1);
+    linear_sparse_prepare(network, convolution);
     return true;
 }
 

@@ -1,6 +1,6 @@
 /* The convolution that reads the pictures. Three channels are too shallow for a product per tap,
- * so each position's whole patch is gathered into one matrix, [channel and tap][picture]. Its last
- * row is all ones, which makes the bias's gradient the last row of the weights'. */
+ * so each position's whole patch counts as one matrix, [channel and tap][picture]. Its last row is
+ * all ones, which makes the bias's gradient the last row of the weights'. */
 #include <string.h>
 
 #include "nn/layers/convolution.h"
@@ -23,61 +23,74 @@ static size_t part_size(const struct convolution *convolution)
     return value_blocks(convolution->layer.output) * patch_rows(convolution) * BLOCK;
 }
 
-/* A thread's scratch holds the four corners of a pooled square, then a patch. */
-static size_t corner_size(const struct convolution *convolution)
-{
-    return value_blocks(convolution->layer.output) * convolution->layer.output->slab;
-}
-
-static size_t corners_of(const struct convolution *convolution)
-{
-    return convolution->pooled ? 4 : 1;
-}
-
-static void gather_patch(const struct convolution *convolution, float *patch, size_t position,
-                         size_t corner)
+static const float *gather_patch(const struct convolution *convolution, size_t position,
+                                 size_t thread)
 {
     const struct layer *layer = &convolution->layer;
     const size_t rows = patch_rows(convolution);
-    const uint32_t *indices =
-        convolution->patch_rows + (position * corners_of(convolution) + corner) * rows;
+    float *patch = layer_scratch(layer, thread);
     for (size_t block = 0; block * BLOCK < layer->pass->batch; block++)
         layer->pass->kernels->layout->gather(patch + block * rows * BLOCK,
                                              layer->input->data + block * layer->input->plane,
-                                             indices, rows);
+                                             convolution->patch_offsets + position * rows, rows);
+    return patch;
 }
 
-static void forward_task(void *context, size_t row, size_t thread)
+static struct pooled_window pooled_window_at(const struct convolution *convolution, size_t position,
+                                             float *y, size_t taps)
 {
-    const struct convolution *convolution = context;
     const struct layer *layer = &convolution->layer;
-    const struct value *y = layer->output;
-    const size_t size = corner_size(convolution);
-    float *corners = layer_scratch(layer, thread), *patch = corners + 4 * size;
-    struct product product = {
-        .rows = layer->pass->batch,
+    return (struct pooled_window){
+        .x = layer->input->data,
+        .offsets = convolution->patch_offsets + position * patch_rows(convolution) * 4,
+        .y = y + position * layer->output->slab,
+        .choices = (uint8_t *)layer->saved + position * layer->output->slab,
+        .pictures = layer->pass->batch,
+        .channels = layer->output->channels,
+        .taps = taps,
+        .x_stride = layer->input->plane,
+        .y_stride = layer->output->plane,
+        .floor = convolution->floor,
+    };
+}
+
+static void forward_pooled(const struct convolution *convolution, size_t position)
+{
+    struct pass *pass = convolution->layer.pass;
+    const struct pooled_window window = pooled_window_at(
+        convolution, position, convolution->layer.output->data, convolution->weight->inputs);
+    pass_count(pass, 4 * window.pictures * window.channels * window.taps);
+    pass->kernels->pooled->forward(&window, convolution->weight->values,
+                                   convolution_bias(convolution, 0));
+}
+
+static void forward_plain(const struct convolution *convolution, size_t position, size_t thread)
+{
+    const struct value *y = convolution->layer.output;
+    const struct product product = {
+        .rows = convolution->layer.pass->batch,
         .columns = y->channels,
         .depth = convolution->weight->inputs,
         .a_stride = patch_rows(convolution) * BLOCK,
         .a_transposed = true,
         .b_stride = convolution->weight->inputs * BLOCK,
-        .c_stride = convolution->pooled ? y->slab : y->plane,
+        .c_stride = y->plane,
+        .c = y->data + position * y->slab,
         .bias = convolution_bias(convolution, 0),
     };
+    pass_multiply_one(convolution->layer.pass, product, gather_patch(convolution, position, thread),
+                      convolution->weight->values);
+}
 
-    for (size_t position = row * y->width; position < (row + 1) * y->width; position++) {
-        for (size_t corner = 0; corner < corners_of(convolution); corner++) {
-            gather_patch(convolution, patch, position, corner);
-            product.c =
-                convolution->pooled ? corners + corner * size : y->data + position * y->slab;
-            pass_multiply_one(layer->pass, product, patch, convolution->weight->values);
-        }
-        for (size_t block = 0; convolution->pooled && block < value_blocks(y); block++) {
-            const float *first = corners + block * y->slab;
-            convolution_pool(
-                convolution, block, position,
-                (const float *[]){first, first + size, first + 2 * size, first + 3 * size});
-        }
+static void forward_task(void *context, size_t row, size_t thread)
+{
+    const struct convolution *convolution = context;
+    const size_t width = convolution->layer.output->width;
+    for (size_t position = row * width; position < (row + 1) * width; position++) {
+        if (convolution->pooled)
+            forward_pooled(convolution, position);
+        else
+            forward_plain(convolution, position, thread);
     }
 }
 
@@ -86,39 +99,46 @@ static void forward(struct layer *layer)
     layer_run(layer, layer->output->height, forward_task);
 }
 
+static void backward_pooled(const struct convolution *convolution, size_t position, float *sums)
+{
+    struct pass *pass = convolution->layer.pass;
+    const struct pooled_window window = pooled_window_at(
+        convolution, position, convolution->layer.output->gradient, patch_rows(convolution));
+    pass_count(pass, window.pictures * window.channels * window.taps);
+    pass->kernels->pooled->backward(&window, sums);
+}
+
+static void backward_plain(const struct convolution *convolution, size_t position, float *sums,
+                           size_t thread)
+{
+    const struct value *y = convolution->layer.output;
+    const size_t rows = patch_rows(convolution);
+    const struct product product = {
+        .rows = rows,
+        .columns = y->channels,
+        .depth = convolution->layer.pass->batch,
+        .a_stride = rows * BLOCK,
+        .b_stride = y->plane,
+        .c_stride = rows * BLOCK,
+        .c = sums,
+        .add = true,
+    };
+    pass_multiply_one(convolution->layer.pass, product, gather_patch(convolution, position, thread),
+                      y->gradient + position * y->slab);
+}
+
 static void part_task(void *context, size_t part, size_t thread)
 {
     const struct convolution *convolution = context;
-    const struct layer *layer = &convolution->layer;
-    const struct value *y = layer->output;
-    const size_t size = corner_size(convolution), rows = patch_rows(convolution);
-    const size_t positions = value_positions(y), parts = part_count(convolution);
-    float *corners = layer_scratch(layer, thread), *patch = corners + 4 * size;
-    struct product product = {
-        .rows = rows,
-        .columns = y->channels,
-        .depth = layer->pass->batch,
-        .a_stride = rows * BLOCK,
-        .b_stride = convolution->pooled ? y->slab : y->plane,
-        .c_stride = rows * BLOCK,
-        .c = layer->pass->workspace + part * part_size(convolution),
-    };
-
-    for (size_t position = part * positions / parts; position < (part + 1) * positions / parts;
-         position++) {
-        for (size_t block = 0; convolution->pooled && block < value_blocks(y); block++) {
-            float *first = corners + block * y->slab;
-            convolution_unpool(
-                convolution, block, position,
-                (float *[]){first, first + size, first + 2 * size, first + 3 * size});
-        }
-        for (size_t corner = 0; corner < corners_of(convolution); corner++) {
-            gather_patch(convolution, patch, position, corner);
-            pass_multiply_one(layer->pass, product, patch,
-                              convolution->pooled ? corners + corner * size
-                                                  : y->gradient + position * y->slab);
-            product.add = true;
-        }
+    const size_t positions = value_positions(convolution->layer.output);
+    const size_t parts = part_count(convolution), end = (part + 1) * positions / parts;
+    float *sums = convolution->layer.pass->workspace + part * part_size(convolution);
+    memset(sums, 0, part_size(convolution) * sizeof *sums);
+    for (size_t position = part * positions / parts; position < end; position++) {
+        if (convolution->pooled)
+            backward_pooled(convolution, position, sums);
+        else
+            backward_plain(convolution, position, sums, thread);
     }
 }
 
@@ -151,21 +171,17 @@ static bool suits(const struct value *x, const struct convolution_options *optio
     return x->is_input;
 }
 
-/* Lists the input's rows that make up the patch at one position, before pooling. */
-static uint32_t *list_patch(const struct convolution *convolution, uint32_t *next, size_t row,
-                            size_t column)
+/* The input's row that is row `index` of the patch at one position, before pooling. */
+static size_t source_row(const struct convolution *convolution, size_t row, size_t column,
+                         size_t index)
 {
     const struct value *x = convolution->layer.input;
     const size_t zeros = x->channels * value_positions(x), ones = zeros + 1;
-    for (size_t channel = 0; channel < x->channels; channel++) {
-        for (size_t tap = 0; tap < convolution->window.height * convolution->window.width; tap++) {
-            ptrdiff_t source = window_source(x, convolution->window, row, column, tap);
-            *next++ =
-                (uint32_t)(source < 0 ? zeros : channel * value_positions(x) + (size_t)source);
-        }
-    }
-    *next++ = (uint32_t)ones;
-    return next;
+    const size_t taps = convolution->window.height * convolution->window.width;
+    if (index == convolution->weight->inputs)
+        return ones;
+    const ptrdiff_t source = window_source(x, convolution->window, row, column, index % taps);
+    return source < 0 ? zeros : index / taps * value_positions(x) + (size_t)source;
 }
 
 static bool prepare(struct network *network, struct convolution *convolution)
@@ -173,16 +189,19 @@ static bool prepare(struct network *network, struct convolution *convolution)
     struct layer *layer = &convolution->layer;
     const struct value *y = layer->output;
     const size_t rows = patch_rows(convolution), side = convolution->pooled ? 2 : 1;
-    uint32_t *next = convolution->patch_rows = allocate(
+    uint32_t *next = convolution->patch_offsets = allocate(
         size_product(value_positions(y) * side * side, rows), sizeof *next, network->build_error);
     if (!next)
         return build_abandon(network);
-    for (size_t position = 0; position < value_positions(y); position++)
-        for (size_t corner = 0; corner < side * side; corner++)
-            next = list_patch(convolution, next, position / y->width * side + corner / 2,
-                              position % y->width * side + corner % 2);
-
-    layer->needs.scratch = 4 * corner_size(convolution) + round_up(network->capacity, BLOCK) * rows;
+    for (size_t position = 0; position < value_positions(y); position++) {
+        const size_t top = position / y->width * side, left = position % y->width * side;
+        for (size_t index = 0; index < rows; index++)
+            for (size_t corner = 0; corner < side * side; corner++)
+                *next++ =
+                    (uint32_t)(source_row(convolution, top + corner / 2, left + corner % 2, index) *
+                               BLOCK);
+    }
+    layer->needs.scratch = round_up(network->capacity, BLOCK) * rows;
     layer->needs.workspace = part_count(convolution) * part_size(convolution);
     return true;
 }

@@ -2,7 +2,8 @@
  *
  * The output is cut into tiles of 4x4. A tile's 6x6 inputs and the weights are each transformed to
  * 36 *points*; one matrix product a point, transformed back, gives the tile. The backward pass
- * runs the same steps in reverse, and reuses the transformed input.
+ * runs the same steps in reverse. It transforms the input again, which is quicker than writing its
+ * points out to memory and fetching them back.
  *
  * Tiles go through in *waves*, with their pictures stacked as the rows of one matrix, so that a
  * small batch still has enough rows and a wave's points stay in the cache. */
@@ -51,10 +52,10 @@ static size_t block_stride(const struct wave *wave)
 static struct wave start(const struct layer *layer)
 {
     struct wave wave = first_wave((const struct convolution *)layer);
-    wave.inputs = layer->saved + convolution_choice_floats(wave.convolution);
     wave.weights = layer->pass->workspace;
     wave.weight_gradients = wave.weights + POINTS * wave.weight_stride;
-    wave.output_gradients = wave.weight_gradients + POINTS * wave.weight_stride;
+    wave.inputs = wave.weight_gradients + POINTS * wave.weight_stride;
+    wave.output_gradients = wave.inputs + value_blocks(wave.x) * block_stride(&wave);
     return wave;
 }
 
@@ -62,8 +63,6 @@ static void advance(struct wave *wave)
 {
     wave->first_tile += wave->tiles;
     wave->tiles = min_size(wave->most_tiles, wave->tile_total - wave->first_tile);
-    if (wave->pass->random && wave->y->wants_gradient)
-        wave->inputs += value_blocks(wave->x) * block_stride(wave);
 }
 
 static void spread(float **pointers, size_t count, float *first, size_t stride)
@@ -102,6 +101,21 @@ static bool find_quarter(const struct wave *wave, size_t tile, size_t quarter, f
             slabs[(quarter / 2 * 2 + corner / 2) * TILE + quarter % 2 * 2 + corner % 2];
     *position = row * wave->y->width + column;
     return row < wave->y->height && column < wave->y->width;
+}
+
+static void pool_square(const struct wave *wave, size_t at, float *const square[4])
+{
+    wave->pass->kernels->window->maximum(
+        wave->y->data + at, (uint8_t *)wave->convolution->layer.saved + at,
+        (const float *const *)square, 4, wave->convolution->floor, wave->pass->batch * BLOCK);
+}
+
+static void unpool_square(const struct wave *wave, size_t at, float *const square[4])
+{
+    for (int corner = 0; corner < 4; corner++)
+        wave->pass->kernels->window->route(square[corner], wave->y->gradient + at,
+                                           (uint8_t *)wave->convolution->layer.saved + at, corner,
+                                           false, wave->pass->batch * BLOCK);
 }
 
 static void transform_weights_task(void *context, size_t block, size_t thread)
@@ -144,7 +158,7 @@ static void write_tile(const struct wave *wave, size_t block, size_t tile, float
                                           convolution_bias(wave->convolution, block), count);
     for (size_t quarter = 0; wave->convolution->pooled && quarter < 4; quarter++)
         if (find_quarter(wave, tile, quarter, slabs, square, &position))
-            convolution_pool(wave->convolution, block, position, (const float *const *)square);
+            pool_square(wave, value_offset(y, block, position), square);
 }
 
 typedef void tile_writer(const struct wave *wave, size_t block, size_t tile, float *products,
@@ -220,7 +234,7 @@ static void read_tile_gradient(const struct wave *wave, size_t block, size_t til
                         (float *)wave->pass->zeros);
     for (size_t quarter = 0; wave->convolution->pooled && quarter < 4; quarter++) {
         if (find_quarter(wave, tile, quarter, slabs, square, &position))
-            convolution_unpool(wave->convolution, block, position, square);
+            unpool_square(wave, value_offset(y, block, position), square);
         else
             for (size_t corner = 0; corner < 4; corner++)
                 memset(square[corner], 0, count * sizeof(float));
@@ -308,6 +322,7 @@ static void backward(struct layer *layer)
     if (wave.x->wants_gradient)
         pool_run(pool, value_blocks(wave.x), transform_transposed_weights_task, &wave);
     for (; wave.tiles > 0; advance(&wave)) {
+        pool_run(pool, value_blocks(wave.x) * wave.tiles, transform_input_task, &wave);
         pool_run(pool, group_count(wave.pass, wave.y->channels), weight_gradient_task, &wave);
         if (wave.x->wants_gradient)
             pool_run(pool, group_count(wave.pass, wave.x->channels), input_gradient_task, &wave);
@@ -325,9 +340,9 @@ static bool prepare(struct network *network, struct convolution *convolution)
 {
     const struct wave wave = first_wave(convolution);
     struct needs *needs = &convolution->layer.needs;
-    size_t stride = block_stride(&wave), waves = divide_up(wave.tile_total, wave.most_tiles);
-    needs->saved = size_sum(needs->saved, size_product(waves * value_blocks(wave.x), stride));
-    needs->workspace = 2 * (POINTS * wave.weight_stride) + value_blocks(wave.y) * stride;
+    const size_t stride = block_stride(&wave);
+    needs->workspace =
+        2 * (POINTS * wave.weight_stride) + (value_blocks(wave.x) + value_blocks(wave.y)) * stride;
     needs->scratch = max_size(group_blocks(network->pass) * stride + wave.y->slab * TILE * TILE,
                               TAPS * (round_up(wave.y->channels, BLOCK) + 1) * BLOCK);
     return true;

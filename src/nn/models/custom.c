@@ -78,12 +78,12 @@ static bool comes(const struct cursor *cursor, size_t ahead, const char *type)
     return kind && strcmp(kind->type, type) == 0;
 }
 
-/* Whether a ReLU and a plain 2x2 max pooling follow, which a convolution can take in. */
-static bool relu_and_pool_come(const struct cursor *cursor)
+/* Whether it is a plain 2x2 max pooling, which a convolution can take in. */
+static bool plain_pool_comes(const struct cursor *cursor, size_t ahead)
 {
-    if (!comes(cursor, 1, "relu") || !comes(cursor, 2, "max_pool"))
+    if (!comes(cursor, ahead, "max_pool"))
         return false;
-    const json_t *pool = json_array_get(cursor->list, cursor->index + 2);
+    const json_t *pool = json_array_get(cursor->list, cursor->index + ahead);
     size_t plain = 1 + (json_object_get(pool, "line") != NULL) +
                    (json_integer_value(json_object_get(pool, "kernel")) == 2) +
                    (json_integer_value(json_object_get(pool, "stride")) == 2);
@@ -101,11 +101,13 @@ static struct value *add_conv(struct cursor *cursor, struct value *x)
         .depthwise = depthwise,
     };
     /* An output too small to pool is left for the pooling layer to report, with its own line. */
-    options.relu_and_pool =
-        relu_and_pool_come(cursor) && min_size(x->height, x->width) + 2 * options.window.padding >=
-                                          options.window.height + options.window.stride;
+    const bool poolable = min_size(x->height, x->width) + 2 * options.window.padding >=
+                          options.window.height + options.window.stride;
+    const size_t pool_ahead = comes(cursor, 1, "relu") ? 2 : 1;
+    if (poolable && plain_pool_comes(cursor, pool_ahead))
+        options.then = pool_ahead == 2 ? THEN_RELU_AND_POOL : THEN_POOL;
     x = add_convolution(cursor->network, x, options);
-    cursor->index += x && options.relu_and_pool ? 2 : 0;
+    cursor->index += x && options.then != THEN_NOTHING ? pool_ahead : 0;
     return x;
 }
 

@@ -17,7 +17,7 @@ static struct value *build(struct network *network, const struct model_options *
         begin_block(network, name.text);
         x = add_convolution(network, x,
                             (struct convolution_options){name, (size_t)32 << i, square(3, 1, 1),
-                                                         .bias = true, .relu_and_pool = true});
+                                                         .bias = true, .then = THEN_RELU_AND_POOL});
     }
     x = add_activation(network, linear_block(network, x, "fc1", 512), NULL, RELU);
     x = add_dropout(network, x, unless_negative(options->dropout, 0.5), false);

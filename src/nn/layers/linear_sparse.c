@@ -1,0 +1,147 @@
+/* The backward pass of a linear layer whose output's gradient is mostly zeros, as it is behind a
+ * ReLU and dropout. The zeros add nothing to any sum, so only the rest is multiplied. */
+#include "nn/layers/convolution.h"
+
+/* With more than one value in this many left, the full product is quicker. */
+enum { LEAST_THINNING = 3 };
+
+struct sparse_pass {
+    const struct convolution *linear;
+    struct sparse_matrix by_picture, by_output;
+};
+
+/* A list is cut off when it is too long, but only after a whole row. */
+static size_t most_entries(size_t pictures, size_t outputs)
+{
+    return size_product(pictures, outputs) / LEAST_THINNING + max_size(pictures, outputs) + 1;
+}
+
+static size_t matrix_floats(size_t pictures, size_t outputs)
+{
+    const size_t starts = max_size(pictures, outputs) + 1;
+    return size_sum(size_product(most_entries(pictures, outputs), 2), starts);
+}
+
+static struct sparse_matrix matrix_at(float *memory, size_t pictures, size_t outputs)
+{
+    struct entry *entries = (struct entry *)memory;
+    return (struct sparse_matrix){entries, (uint32_t *)(entries + most_entries(pictures, outputs))};
+}
+
+/* Lists the gradient as [picture][output], or transposed. False if too little of it is zero. */
+static inline bool list_entries(struct sparse_matrix matrix, const struct value *y, size_t batch,
+                                bool transposed)
+{
+    const size_t rows = transposed ? y->channels : batch,
+                 columns = transposed ? batch : y->channels;
+    const float *gradient = y->gradient;
+    const size_t plane = y->plane;
+    uint32_t count = matrix.starts[0] = 0;
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t column = 0; column < columns; column++) {
+            const size_t picture = transposed ? column : row, output = transposed ? row : column;
+            const float value = gradient[output / BLOCK * plane + picture * BLOCK + output % BLOCK];
+            matrix.entries[count] = (struct entry){(uint32_t)column, value};
+            count += value != 0; /* A branch here could not be predicted. */
+        }
+        matrix.starts[row + 1] = count;
+        if (count > rows * columns / LEAST_THINNING)
+            return false;
+    }
+    return true;
+}
+
+/* The entries make the gradient's transpose, so each block of outputs is turned as it is made. */
+static void weight_gradient(const struct sparse_pass *self, size_t position, struct group inputs,
+                            float *turned)
+{
+    const struct parameter *weight = self->linear->weight;
+    const struct value *x = self->linear->layer.input;
+    const struct kernels *kernels = self->linear->layer.pass->kernels;
+    for (size_t output = 0; output < weight->outputs; output += BLOCK) {
+        const struct sparse_product product = {
+            .a = {self->by_output.entries, self->by_output.starts + output},
+            .b = x->data + value_offset(x, inputs.first_block, position),
+            .c = turned,
+            .rows = min_size(BLOCK, weight->outputs - output),
+            .blocks = inputs.blocks,
+            .b_stride = x->plane,
+            .c_stride = BLOCK * BLOCK,
+        };
+        kernels->sparse->multiply(&product);
+        float *to = weight->gradient + position * parameter_tap_size(weight) +
+                    output * weight->inputs + inputs.first_block * BLOCK * BLOCK;
+        for (size_t i = 0; i < inputs.blocks; i++)
+            kernels->layout->transpose(to + i * BLOCK * BLOCK, turned + i * BLOCK * BLOCK,
+                                       product.rows);
+    }
+}
+
+static void input_gradient(const struct sparse_pass *self, size_t position, struct group inputs,
+                           float *transposed)
+{
+    const struct layer *layer = &self->linear->layer;
+    const struct value *x = layer->input;
+    convolution_transpose_tap(self->linear, transposed, position, inputs);
+    layer->pass->kernels->sparse->multiply(&(struct sparse_product){
+        .a = self->by_picture,
+        .b = transposed,
+        .c = x->gradient + value_offset(x, inputs.first_block, position),
+        .rows = layer->pass->batch,
+        .blocks = inputs.blocks,
+        .b_stride = convolution_transposed_panel(self->linear),
+        .c_stride = x->plane,
+        .add = layer->add_to_input,
+    });
+}
+
+static void backward_task(void *context, size_t task, size_t thread)
+{
+    const struct sparse_pass *self = context;
+    const struct layer *layer = &self->linear->layer;
+    const size_t positions = value_positions(layer->input),
+                 first = task / positions * SPARSE_BLOCKS;
+    const size_t blocks = min_size(SPARSE_BLOCKS, value_blocks(layer->input) - first);
+    const struct group inputs = {first, blocks, blocks * BLOCK};
+    const size_t products = self->by_picture.starts[layer->pass->batch] * inputs.columns;
+    weight_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
+    if (layer->input->wants_gradient)
+        input_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
+    pass_count(layer->pass, layer->input->wants_gradient ? 2 * products : products);
+}
+
+/* Transposing writes whole blocks of inputs, and the entries are counted in 32 bits. */
+static bool suits(const struct convolution *convolution)
+{
+    const struct value *y = convolution->layer.output;
+    return convolution->weight->rank == 2 && convolution->weight->inputs % BLOCK == 0 &&
+           size_product(y->slab / BLOCK, y->channels) < UINT32_MAX;
+}
+
+bool linear_sparse_backward(const struct convolution *convolution)
+{
+    const struct value *x = convolution->layer.input, *y = convolution->layer.output;
+    const struct pass *pass = convolution->layer.pass;
+    if (!suits(convolution))
+        return false;
+    float *second = pass->workspace + matrix_floats(pass->batch, y->channels);
+    struct sparse_pass self = {convolution, matrix_at(pass->workspace, pass->batch, y->channels),
+                               matrix_at(second, pass->batch, y->channels)};
+    if (!list_entries(self.by_picture, y, pass->batch, false) ||
+        !list_entries(self.by_output, y, pass->batch, true))
+        return false;
+    pool_run(pass->pool, value_positions(x) * divide_up(value_blocks(x), SPARSE_BLOCKS),
+             backward_task, &self);
+    return true;
+}
+
+void linear_sparse_prepare(const struct network *network, struct convolution *convolution)
+{
+    struct needs *needs = &convolution->layer.needs;
+    if (!suits(convolution))
+        return;
+    needs->workspace =
+        size_product(2, matrix_floats(network->capacity, convolution->weight->outputs));
+    needs->scratch =
+        max_size(needs->scratch, SPARSE_BLOCKS * convolution_transposed_panel(convolution));
+}
