@@ -29,6 +29,7 @@ core_dependencies = [
 engine_dependencies = core_dependencies + [
   dependency('libjpeg', include_type: 'system'),
   dependency('libpng', include_type: 'system'),
+  dependency('libutf8proc', include_type: 'system'),
   dependency('openblas', include_type: 'system'),
 ]
 includes = include_directories('include', 'src')
@@ -37,8 +38,8 @@ subdir('src')
 
 # The programs go to the top of the build directory, so that it can be put on PATH.
 tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'report', 'status', 'worker']
-tool_support = static_library('tools', 'tools/command.c', 'tools/results.c', 'tools/supervisor.c',
-  dependencies: internal)
+tool_support = static_library('tools', 'tools/command.c', 'tools/relay.c', 'tools/results.c',
+  'tools/supervisor.c', dependencies: internal)
 foreach tool : tools
   executable('fedavg_' + tool, 'tools' / tool + '.c',
     link_with: tool_support, dependencies: internal, install: true)

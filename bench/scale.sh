@@ -24,7 +24,7 @@ test_the_leader() {
         kill -STOP "${workers[0]}"
         fedavg_worker --id 1-$((count - 1)) --set worker_timeout=999 2>others.log &
         eventually grep -q waiting others.log
-        kill $! && wait $! && false
+        kill $! && fails $!
         before=$(processor_ms "${workers[0]}")
         kill -CONT "${workers[0]}"
         eventually test -e run$count/model_0_1.safetensors

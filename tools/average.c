@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/text.h"
 #include "command.h"
@@ -26,7 +27,7 @@ static bool parse_weights(const char *text, double *weights, size_t count, struc
 static bool run(const struct arguments *arguments, struct error *err)
 {
     const char *method = argument(arguments, "method"), *given = argument(arguments, "weights");
-    const bool mean = !method || strcmp(method, "mean") == 0;
+    const bool mean = !method || strcasecmp(method, "mean") == 0;
     struct average_request request = {
         arguments->operands,
         arguments->operand_count,
@@ -42,6 +43,8 @@ static bool run(const struct arguments *arguments, struct error *err)
     if (!mean && (!request.method.strategy || !request.method.strategy->reduce))
         return fail_usage(err, "--method is '%s', but must be mean, median or trimmed_mean",
                           method);
+    if (argument(arguments, "trim") && request.method.strategy != &trimmed_mean_strategy)
+        return fail_usage(err, "--trim needs --method trimmed_mean");
     if (!mean && given)
         return fail_usage(err, "--method %s takes no weights", method);
 

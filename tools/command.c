@@ -70,6 +70,8 @@ static bool parse(const struct command *command, int argc, char **argv, struct a
         size_t i = 0;
         while (i < count && options[i].val != found)
             i++;
+        if (found == '?' && optopt > 0 && optopt < LONG_ONLY && !strchr(letters, optopt))
+            return fail_usage(err, "unknown option '-%c'; see --help", optopt);
         if (i == count)
             return fail_usage(err, "%s '%s'; see --help",
                               found == ':' ? "a value must follow" : "unknown option",
@@ -181,6 +183,16 @@ bool expect_operands(const struct arguments *arguments, size_t least, size_t mos
     if (arguments->operand_count > most)
         return fail_usage(err, "unexpected argument '%s'; see --help", arguments->operands[most]);
     return arguments->operand_count >= least || fail_usage(err, "too few arguments; see --help");
+}
+
+bool expect_flags(const struct arguments *arguments, const char *names, const char *reader,
+                  struct error *err)
+{
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (!is_among(arguments->flags[i]->name, names))
+            return fail_usage(err, "--%s does not apply to %s; see --help",
+                              arguments->flags[i]->name, reader);
+    return true;
 }
 
 bool print_result(const struct arguments *arguments, json_t *result,

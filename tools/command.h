@@ -61,6 +61,10 @@ struct config *argument_config(const struct arguments *arguments, struct error *
 bool expect_operands(const struct arguments *arguments, size_t least, size_t most,
                      struct error *err);
 
+/* Refuses any flag but those in `names`, which has spaces between them. */
+bool expect_flags(const struct arguments *arguments, const char *names, const char *reader,
+                  struct error *err);
+
 /* Prints it as JSON if --json was given, and otherwise with `print`. Releases it. NULL is a
  * failure. */
 bool print_result(const struct arguments *arguments, json_t *result,

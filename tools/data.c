@@ -48,7 +48,7 @@ static void print_table(const json_t *table)
 {
     const json_t *classes = json_object_get(table, "classes"), *item, *count;
     char line[8192] = "";
-    size_t index, class;
+    size_t index, label;
     print_line("%s: %s, checksum %s, %" PRId64 " other files skipped", json_text_at(table, "path"),
                json_text_at(table, "format"), json_text_at(table, "checksum"),
                json_integer_at(table, "skipped"));
@@ -62,7 +62,7 @@ static void print_table(const json_t *table)
     print_line("%-11s %7s%s", "", "all", line);
     json_array_foreach (json_object_get(table, "parts"), index, item) {
         *line = '\0';
-        json_array_foreach (json_object_get(item, "class_counts"), class, count)
+        json_array_foreach (json_object_get(item, "class_counts"), label, count)
             append_text(line, sizeof line, " %5lld", json_integer_value(count));
         print_line("%-11s %7" PRId64 "%s", json_text_at(item, "name"),
                    json_integer_at(item, "pictures"), line);
@@ -146,12 +146,22 @@ static bool load(struct pictures *pictures, const struct catalog *catalog,
                          side, err);
 }
 
+static void print_sites(const json_t *sites)
+{
+    size_t index;
+    const json_t *site;
+    json_array_foreach (sites, index, site)
+        print_line("%s: %" PRId64 " training pictures", json_text_at(site, "path"),
+                   json_integer_at(site, "pictures"));
+}
+
 /* Nothing is held out here: each site holds out its own validation pictures. */
 static bool split(const struct arguments *arguments, struct error *err)
 {
     struct shares shares;
     struct pictures parts[SPLIT_COUNT] = {0};
     struct directory *folder = NULL;
+    json_t *sites = json_array();
     bool done = shares_open(&shares, arguments, false, err) &&
                 (folder = directory_open(arguments->operands[1], true, err)) &&
                 load(&parts[SPLIT_TEST], shares.catalog, all_of(shares.catalog, SPLIT_TEST),
@@ -163,9 +173,13 @@ static bool split(const struct arguments *arguments, struct error *err)
                     (size_t)shares.config->image_size, err) &&
                pack_write(path, shares.catalog->classes, parts, err);
         if (done)
-            print_line("%s: %zu training pictures", path, parts[SPLIT_TRAIN].count);
+            sites =
+                json_appended(sites, json_pack("{so sI}", "path", json_safe_string(path),
+                                               "pictures", (json_int_t)parts[SPLIT_TRAIN].count));
         free(path);
     }
+    done = done && print_result(arguments, json_or_fail(json_incref(sites), err), print_sites);
+    json_decref(sites);
     pictures_release(&parts[SPLIT_TRAIN]);
     pictures_release(&parts[SPLIT_TEST]);
     directory_close(folder);
@@ -179,7 +193,6 @@ static bool pack(const struct arguments *arguments, struct error *err)
     struct catalog *catalog = NULL;
     struct pictures parts[SPLIT_COUNT] = {0};
     bool done = argument_count(arguments, "size", 1, MOST_IMAGE_SIZE, &side, err) &&
-
                 (catalog = catalog_scan(arguments->operands[1], NULL, err)) &&
                 load(&parts[SPLIT_TRAIN], catalog, all_of(catalog, SPLIT_TRAIN), side, err) &&
                 load(&parts[SPLIT_TEST], catalog, all_of(catalog, SPLIT_TEST), side, err) &&
@@ -215,19 +228,20 @@ static bool generate(const struct arguments *arguments, struct error *err)
 static bool run(const struct arguments *arguments, struct error *err)
 {
     static const struct {
-        const char *name;
+        const char *name, *flags;
         size_t operands;
         bool (*run)(const struct arguments *arguments, struct error *err);
-    } commands[] = {{"describe", 2, describe},
-                    {"partitions", 1, show_partitions},
-                    {"split", 2, split},
-                    {"pack", 3, pack},
-                    {"generate", 2, generate}};
+    } commands[] = {{"describe", "json", 2, describe},
+                    {"partitions", "config set indices json", 1, show_partitions},
+                    {"split", "config set json", 2, split},
+                    {"pack", "size", 3, pack},
+                    {"generate", "size pictures classes seed", 2, generate}};
     if (!expect_operands(arguments, 1, SIZE_MAX, err))
         return false;
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(commands[i].name, arguments->operands[0]) == 0)
             return expect_operands(arguments, commands[i].operands, commands[i].operands, err) &&
+                   expect_flags(arguments, commands[i].flags, commands[i].name, err) &&
                    commands[i].run(arguments, err);
     return fail_usage(err,
                       "unknown command '%s'; choose describe, partitions, split, pack or generate",

@@ -13,26 +13,26 @@ enum { MOST_PRINTED_CLASSES = 40 };
 static void print_confusion(const json_t *scores, int width)
 {
     const json_t *matrix = json_object_get(scores, "confusion_matrix"), *row, *cell;
-    size_t class, guess;
+    size_t label, guess;
     if (json_array_size(matrix) > MOST_PRINTED_CLASSES)
         return;
     print_line("Confusion (rows are true classes):");
-    json_array_foreach (matrix, class, row) {
+    json_array_foreach (matrix, label, row) {
         char line[1024] = "";
         json_array_foreach (row, guess, cell)
             append_text(line, sizeof line, " %5lld", json_integer_value(cell));
         print_line("  %-*s%s", width,
-                   json_text_at(json_array_get(json_object_get(scores, "classes"), class), "name"),
+                   json_text_at(json_array_get(json_object_get(scores, "classes"), label), "name"),
                    line);
     }
 }
 
 static void print_scores(const json_t *scores)
 {
-    const json_t *classes = json_object_get(scores, "classes"), *class;
+    const json_t *classes = json_object_get(scores, "classes"), *entry;
     size_t index, width = strlen("class");
-    json_array_foreach (classes, index, class)
-        width = max_size(width, strlen(json_text_at(class, "name")));
+    json_array_foreach (classes, index, entry)
+        width = max_size(width, strlen(json_text_at(entry, "name")));
     print_line("%s: accuracy %.2f%%, loss %.4f, on %" PRId64 " %spictures",
                json_text_at(scores, "file"), 100 * json_number_at(scores, "accuracy"),
                json_number_at(scores, "loss"), json_integer_at(scores, "pictures"),
@@ -40,11 +40,11 @@ static void print_scores(const json_t *scores)
     print_line("  %-*s %9s %9s %9s %9s", (int)width, "class", "pictures", "precision", "recall",
                "F1");
     for (index = 0; index <= json_array_size(classes); index++) {
-        class = index < json_array_size(classes) ? json_array_get(classes, index) : scores;
+        entry = index < json_array_size(classes) ? json_array_get(classes, index) : scores;
         print_line("  %-*s %9" PRId64 " %9.4f %9.4f %9.4f", (int)width,
-                   class == scores ? "mean" : json_text_at(class, "name"),
-                   json_integer_at(class, "pictures"), json_number_at(class, "precision"),
-                   json_number_at(class, "recall"), json_number_at(class, "f1"));
+                   entry == scores ? "mean" : json_text_at(entry, "name"),
+                   json_integer_at(entry, "pictures"), json_number_at(entry, "precision"),
+                   json_number_at(entry, "recall"), json_number_at(entry, "f1"));
     }
     print_confusion(scores, (int)width);
 }

@@ -1,5 +1,8 @@
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/text.h"
+#include "checkpoint/any_format.h"
 #include "command.h"
 #include "report/history.h"
 
@@ -21,12 +24,27 @@ static bool publish(const char *path, writer *write, const struct history *histo
     return published;
 }
 
+/* A slip of the shell's completion must not replace a model or a record with its plot. */
+static bool check_name(const char *path, struct error *err)
+{
+    static const char *const suffixes[] = {".safetensors", ".json", ".jsonl", ".yml", "log.txt"};
+    bool precious = path && names_pth_file(path);
+    for (size_t i = 0; path && i < COUNT_OF(suffixes); i++)
+        precious |= ends_with_ignoring_case(path, suffixes[i]);
+    return !precious ||
+           fail_usage(err, "%s is named like a run's own file; write to a .html or .csv", path);
+}
+
 static bool run(const struct arguments *arguments, struct error *err)
 {
     const char *page = argument(arguments, "output"), *table = argument(arguments, "csv");
     const size_t count = arguments->operand_count;
     if (!expect_operands(arguments, 1, SIZE_MAX, err) ||
         !(page || table || fail_usage(err, "name a file to write with -o or --csv")))
+        return false;
+    if (page && table && strcmp(page, table) == 0)
+        return fail_usage(err, "-o and --csv name the same file");
+    if (!check_name(page, err) || !check_name(table, err))
         return false;
     struct history *histories = allocate(count, sizeof *histories, err);
     bool done = histories != NULL;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,7 @@
 #include "base/json.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "relay.h"
 #include "report/status.h"
 
 /* A worker that crashes this often without the run advancing will not do better next time. */
@@ -37,7 +37,7 @@ struct supervisor {
     struct child *children;
     size_t count, running, failed_ids;
     int messages[2]; /* All the workers' standard errors; each line is one write. */
-    char line[8192], previous_line[8192];
+    struct relay relay;
     json_t *status;
     double looked_at;
     double ending_since, finished_since; /* 0 until then. */
@@ -74,46 +74,10 @@ static void end_all(struct supervisor *self)
             kill(self->children[i].pid, first ? SIGTERM : SIGKILL);
 }
 
-static const char *without_speaker(const char *line)
-{
-    return starts_with(line, "worker") && strstr(line, ": ") ? strstr(line, ": ") + 2 : line;
-}
-
-/* Workers often say the same thing. On a terminal, the view stands in for their routine lines. */
-static void relay(struct supervisor *self, const char *line)
-{
-    const char *text = without_speaker(line);
-    const bool routine = starts_with(text, "id ") || starts_with(text, "training ") ||
-                         (starts_with(text, "epoch ") && !strstr(text, "combined"));
-    const bool needless = (starts_with(text, "waiting for ") &&
-                           (terminal_is_live() || !strstr(text, "not running"))) ||
-                          strstr(text, "stopped on request") || strstr(self->previous_line, text);
-    if (needless || (routine && terminal_is_live()))
-        return;
-    terminal_say(starts_with(line, "fedavg_worker: ") ? TONE_ERROR : TONE_PLAIN, "%s", line);
-    if (strlen(self->previous_line) + strlen(text) + 2 > sizeof self->previous_line)
-        *self->previous_line = '\0';
-    if (!routine)
-        append_text(self->previous_line, sizeof self->previous_line, "%s\n", text);
-    self->looked_at = 0;
-}
-
 static void read_messages(struct supervisor *self, int timeout_ms)
 {
-    char buffer[4096];
-    for (; poll(&(struct pollfd){self->messages[0], POLLIN}, 1, timeout_ms) > 0; timeout_ms = 0) {
-        ssize_t size = read(self->messages[0], buffer, sizeof buffer);
-        if (size <= 0)
-            return;
-        for (ssize_t i = 0; i < size; i++) {
-            if (buffer[i] != '\n') {
-                append_text(self->line, sizeof self->line, "%c", buffer[i]);
-            } else {
-                relay(self, self->line);
-                *self->line = '\0';
-            }
-        }
-    }
+    if (relay_read(&self->relay, self->messages[0], timeout_ms))
+        self->looked_at = 0; /* The line has wiped the view. */
 }
 
 static void refresh(struct supervisor *self)

@@ -21,6 +21,16 @@ DTYPES = {
     "U8": torch.uint8,
     "BOOL": torch.bool,
 }
+# Older versions of PyTorch lack some of these.
+NEWER_DTYPES = {
+    "U16": "uint16",
+    "U32": "uint32",
+    "U64": "uint64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "C64": "complex64",
+}
+DTYPES |= {name: getattr(torch, own) for name, own in NEWER_DTYPES.items() if hasattr(torch, own)}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -100,9 +110,12 @@ def take(checkpoint: Any) -> dict[str, torch.Tensor]:
     try:
         tensors = {}
         for item in checkpoint.contents.tensors.items[: checkpoint.contents.tensors.count]:
-            tensor = torch.empty(item.shape[: item.rank], dtype=DTYPES[item.dtype.decode()])
+            name, dtype = item.name.decode(), item.dtype.decode()
+            if dtype not in DTYPES:
+                raise TypeError(f"tensor {name} is {dtype}, which PyTorch cannot hold")
+            tensor = torch.empty(item.shape[: item.rank], dtype=DTYPES[dtype])
             ctypes.memmove(tensor.data_ptr(), item.data, tensor.numel() * tensor.element_size())
-            tensors[item.name.decode()] = tensor
+            tensors[name] = tensor
         return tensors
     finally:
         library.fedavg_release(checkpoint)

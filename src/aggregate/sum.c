@@ -17,6 +17,11 @@ void sum_add(const struct dtype *dtype, double *sums, const void *values, size_t
             dtype_maximum(dtype, sums, values, count);
         return;
     }
+    if (dtype == dtype_f32 && !first) { /* The usual case, in one pass. */
+        for (size_t i = 0; i < count; i++)
+            sums[i] += weight * ((const float *)values)[i];
+        return;
+    }
     for (size_t at = 0; at < count; at += PIECE) {
         double piece[PIECE];
         size_t size = min_size(PIECE, count - at);

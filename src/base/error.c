@@ -16,6 +16,11 @@ void error_set(struct error *err, enum error_kind kind, int code, const char *fo
         error_append(err, ": %s", strerror(code));
 }
 
+void error_set_memory(struct error *err)
+{
+    error_set(err, ERROR_FAILED, 0, "out of memory");
+}
+
 void error_prefix(struct error *err, const char *format, ...)
 {
     const struct error cause = *err;

@@ -22,6 +22,8 @@ struct error {
 PRINTF_LIKE(4, 5)
 void error_set(struct error *err, enum error_kind kind, int code, const char *format, ...);
 
+void error_set_memory(struct error *err);
+
 /* Puts "context: " before the message. */
 PRINTF_LIKE(2, 3) void error_prefix(struct error *err, const char *format, ...);
 
@@ -33,5 +35,5 @@ PRINTF_LIKE(2, 3) void error_append(struct error *err, const char *format, ...);
 #define fail_damaged(err, ...) (error_set(err, ERROR_DAMAGED, 0, __VA_ARGS__), false)
 #define fail_system(err, code, ...) (error_set(err, ERROR_FAILED, code, __VA_ARGS__), false)
 #define fail_within(err, ...) (error_prefix(err, __VA_ARGS__), false)
-#define fail_memory(err) fail(err, "out of memory")
+#define fail_memory(err) (error_set_memory(err), false)
 #define fail_stopped(err) (error_set(err, ERROR_STOPPED, 0, "stopped on request"), false)

@@ -60,29 +60,73 @@ bool host_process_runs(int64_t pid, int64_t started)
     return started >= 0 && start_time(pid) == started;
 }
 
-static size_t cores_in_quota(const char *quota, const char *period)
+/* Reads a limit from one cgroup's folder. Gives SIZE_MAX if it sets none. */
+typedef size_t limit_reader(const char *folder);
+
+/* The word at `index` of a cgroup's file, or 0 if that is no positive number, as "max" is not. */
+static size_t read_setting(const char *folder, const char *name, int index)
 {
-    long long time = strtoll(quota, NULL, 10), every = strtoll(period, NULL, 10);
-    return time > 0 && every > 0 ? divide_up((size_t)time, (size_t)every) : SIZE_MAX;
+    char path[PATH_MAX + 64], line[64];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    read_line(path, "", line, sizeof line);
+    const long long number = strtoll(line + (index ? strcspn(line, " ") : 0), NULL, 10);
+    return number > 0 ? (size_t)number : 0;
 }
 
-static size_t cgroup_cores(void)
+/* Version 2 of cgroups has the first of each pair of files, and version 1 the second. */
+static size_t read_cores(const char *folder)
 {
-    char group[PATH_MAX], path[PATH_MAX + 32], quota[64], period[64];
-    read_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "", quota, sizeof quota);
-    read_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", period, sizeof period);
-    size_t cores = cores_in_quota(quota, period);
+    size_t quota = read_setting(folder, "cpu.max", 0) + read_setting(folder, "cpu.cfs_quota_us", 0);
+    size_t period =
+        read_setting(folder, "cpu.max", 1) + read_setting(folder, "cpu.cfs_period_us", 0);
+    return quota > 0 && period > 0 ? divide_up(quota, period) : SIZE_MAX;
+}
 
-    /* Under version 2 the tightest quota on the way to the root applies. */
-    if (!read_line("/proc/self/cgroup", "0::", group, sizeof group))
-        return cores;
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpu.max", group + strlen("0::"));
-        if (read_line(path, "", quota, sizeof quota))
-            cores = min_size(cores, cores_in_quota(quota, quota + strcspn(quota, " ")));
+static size_t read_bytes(const char *folder)
+{
+    size_t bytes =
+        read_setting(folder, "memory.max", 0) + read_setting(folder, "memory.limit_in_bytes", 0);
+    return bytes > 0 ? bytes : SIZE_MAX;
+}
+
+/* The tightest limit on the way from each of our cgroups to its root. */
+static size_t cgroup_limit(limit_reader *read)
+{
+    static const char root[] = "/sys/fs/cgroup/";
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    char line[PATH_MAX], folder[sizeof root + PATH_MAX];
+    size_t limit = SIZE_MAX;
+    while (groups && fgets(line, sizeof line, groups)) { /* number:controllers:/path */
+        const char *controllers = strchr(line, ':'),
+                   *path = controllers ? strchr(++controllers, ':') : NULL;
+        if (!path)
+            continue;
+        snprintf(folder, sizeof folder, "%s%.*s%.*s", root, (int)(path - controllers), controllers,
+                 (int)strcspn(path + 1, "\n"), path + 1);
+        for (char *end = strchr(folder, '\0'); end >= folder + strlen(root);
+             end = strrchr(folder, '/')) {
+            *end = '\0';
+            limit = min_size(limit, read(folder));
+        }
     }
-    return cores;
+    if (groups)
+        fclose(groups);
+    return limit;
+}
+
+size_t host_usable_bytes(void)
+{
+    const long pages = sysconf(_SC_PHYS_PAGES), page_size = sysconf(_SC_PAGESIZE);
+    return min_size(pages > 0 && page_size > 0 ? size_product((size_t)pages, (size_t)page_size)
+                                               : SIZE_MAX,
+                    cgroup_limit(read_bytes));
+}
+
+size_t host_resident_bytes(void)
+{
+    char line[64];
+    read_line("/proc/self/status", "RssAnon:", line, sizeof line);
+    return size_product(strtoull(line + strcspn(line, "0123456789"), NULL, 10), 1024);
 }
 
 size_t host_usable_cores(void)
@@ -90,5 +134,5 @@ size_t host_usable_cores(void)
     cpu_set_t allowed;
     bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
     long cores = known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-    return min_size(cores > 0 ? (size_t)cores : 1, cgroup_cores());
+    return min_size(cores > 0 ? (size_t)cores : 1, cgroup_limit(read_cores));
 }

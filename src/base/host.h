@@ -20,3 +20,9 @@ bool host_process_runs(int64_t pid, int64_t started);
 
 /* The cores that affinity and the cgroup's quota leave to this process. */
 size_t host_usable_cores(void);
+
+/* The machine's memory, or the cgroup's limit if that is lower. SIZE_MAX if unknown. */
+size_t host_usable_bytes(void);
+
+/* What this process has in memory now. */
+size_t host_resident_bytes(void);

@@ -47,6 +47,6 @@ json_t *json_sorted_keys(json_t *object, struct error *err)
 json_t *json_or_fail(json_t *json, struct error *err)
 {
     if (!json)
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
     return json;
 }

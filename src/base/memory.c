@@ -1,17 +1,19 @@
 #include "base/memory.h"
 
+#include "base/host.h"
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-/* Linux grants more than the machine has and kills the process later, so we refuse first. */
+/* Of the engine's pages, which are touched only once training starts. */
+static atomic_size_t reserved_bytes;
+
+/* Linux grants more than there is and kills the process later, so we refuse first. */
 static bool could_fit(size_t size)
 {
-    if (size < (size_t)1 << 26)
-        return true;
-    long pages = sysconf(_SC_PHYS_PAGES), page_size = sysconf(_SC_PAGESIZE);
-    return pages < 0 || page_size < 0 || size / (size_t)page_size < (size_t)pages;
+    return size < (size_t)1 << 26 ||
+           size_sum(size, max_size(host_resident_bytes(), reserved_bytes)) < host_usable_bytes();
 }
 
 static void *report_shortage(size_t size, struct error *err)
@@ -58,6 +60,7 @@ bool pages_reserve(struct pages *pages, size_t size, struct error *err)
     }
     (void)madvise(start, size, MADV_HUGEPAGE); /* Only a hint: it saves TLB misses. */
     *pages = (struct pages){start, size};
+    reserved_bytes += size;
     return true;
 }
 
@@ -65,6 +68,7 @@ void pages_release(struct pages *pages)
 {
     if (pages->start)
         munmap(pages->start, pages->size);
+    reserved_bytes -= pages->size;
     *pages = (struct pages){0};
 }
 

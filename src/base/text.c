@@ -28,6 +28,16 @@ bool ends_with_ignoring_case(const char *text, const char *suffix)
     return strcasecmp(tail(text, strlen(suffix)), suffix) == 0;
 }
 
+bool is_among(const char *word, const char *words)
+{
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (length == strlen(word) && strncmp(words, word, length) == 0)
+            return true;
+    }
+    return false;
+}
+
 const char *base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
@@ -43,7 +53,7 @@ char *format_text(struct error *err, const char *format, ...)
     va_end(arguments);
     if (length >= 0)
         return text;
-    error_set(err, ERROR_FAILED, 0, "out of memory");
+    error_set_memory(err);
     return NULL;
 }
 

@@ -10,6 +10,9 @@ bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 bool ends_with_ignoring_case(const char *text, const char *suffix);
 
+/* Whether it is one of `words`, which has spaces between them. */
+bool is_among(const char *word, const char *words);
+
 /* What follows the last slash. */
 const char *base_name(const char *path);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "checkpoint/checksum.h"
 #include "checkpoint/pth.h"
 
 static bool is_pth(const struct input *input)
@@ -12,11 +13,11 @@ static bool is_pth(const struct input *input)
     return input_read(input, start, sizeof start, 0, &too_short) && pth_recognises(start);
 }
 
-bool stored_open(struct stored *stored, struct directory *directory, const char *name,
-                 struct error *err)
+bool stored_open_unchecked(struct stored *stored, struct directory *directory, const char *name,
+                           struct error *err)
 {
     stored->checkpoint = NULL;
-    stored->has_checksum = false;
+    stored->has_checksum = stored->unchecked = false;
     if (!input_open(&stored->input, directory, name, err)) {
         stored->input.directory = NULL;
         return false;
@@ -25,17 +26,37 @@ bool stored_open(struct stored *stored, struct directory *directory, const char 
         return (stored->checkpoint = pth_read(&stored->input, err));
     stored->checkpoint = safetensors_read_header(&stored->input, err);
     stored->has_checksum = stored->checkpoint && safetensors_is_stamped(stored->checkpoint);
-    return stored->checkpoint &&
-           (!stored->has_checksum ||
-            safetensors_read_data(&stored->input, stored->checkpoint, NULL, err));
+    stored->unchecked = stored->has_checksum;
+    return stored->checkpoint && checksum_begin(stored->checkpoint, &stored->checksum, err);
 }
 
-bool stored_read(const struct stored *stored, const struct tensor *tensor, size_t first,
-                 size_t count, void *into, struct error *err)
+bool stored_check(struct stored *stored, struct error *err)
+{
+    const bool due = stored->unchecked;
+    struct error incomplete;
+    stored->unchecked = false;
+    return !due ||
+           safetensors_check_stamp(&stored->input, stored->checkpoint, stored->checksum,
+                                   &incomplete) ||
+           safetensors_read_data(&stored->input, stored->checkpoint, NULL, err);
+}
+
+bool stored_open(struct stored *stored, struct directory *directory, const char *name,
+                 struct error *err)
+{
+    return stored_open_unchecked(stored, directory, name, err) && stored_check(stored, err);
+}
+
+bool stored_read(struct stored *stored, const struct tensor *tensor, size_t first, size_t count,
+                 void *into, struct error *err)
 {
     size_t start = first * tensor->dtype->bits / 8, size = count * tensor->dtype->bits / 8;
-    if (!tensor->data)
-        return input_read(&stored->input, into, size, tensor->offset + start, err);
+    if (!tensor->data) {
+        const bool read = input_read(&stored->input, into, size, tensor->offset + start, err);
+        if (read && stored->unchecked)
+            stored->checksum = checksum_add(stored->checksum, into, size);
+        return read;
+    }
     memcpy(into, (const char *)tensor->data + start, size);
     return true;
 }

@@ -8,13 +8,21 @@ struct stored {
     struct checkpoint *checkpoint;
     struct input input;
     bool has_checksum;
+    bool unchecked;    /* Until stored_check(). */
+    uint32_t checksum; /* Of what has been read meanwhile. */
 };
 
 /* The format is told by content. Close whether this succeeds or not. */
 bool stored_open(struct stored *stored, struct directory *directory, const char *name,
                  struct error *err);
-bool stored_read(const struct stored *stored, const struct tensor *tensor, size_t first,
-                 size_t count, void *into, struct error *err);
+/* The two halves of stored_open(). If every tensor is read between them, once and in order, the
+ * check needs no reading of its own. */
+bool stored_open_unchecked(struct stored *stored, struct directory *directory, const char *name,
+                           struct error *err);
+bool stored_check(struct stored *stored, struct error *err);
+
+bool stored_read(struct stored *stored, const struct tensor *tensor, size_t first, size_t count,
+                 void *into, struct error *err);
 void stored_close(struct stored *stored);
 
 struct checkpoint *checkpoint_load(const char *path, struct error *err);

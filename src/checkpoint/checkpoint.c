@@ -12,7 +12,7 @@ struct checkpoint *checkpoint_create(struct error *err)
 {
     struct checkpoint *checkpoint = allocate(1, sizeof *checkpoint, err);
     if (checkpoint && !(checkpoint->metadata = json_object())) {
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
         free(checkpoint);
         return NULL;
     }

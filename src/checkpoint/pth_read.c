@@ -56,7 +56,7 @@ static struct storage *add_storage(struct reader *reader, const char *key, size_
     reader->storages = storages;
     if (json_object_setn_new_nocheck(reader->index, key, length,
                                      json_integer((json_int_t)reader->count)) != 0) {
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
         return NULL;
     }
     storages[reader->count] = (struct storage){0};

@@ -12,6 +12,10 @@ enum { CHECKPOINT_FORMAT = 1 };
 /* Whether the file claims to be ours, and so to have a checksum. */
 bool safetensors_is_stamped(const struct checkpoint *header);
 
+/* Holds a stamped header against the checksum of its file, and its format against ours. */
+bool safetensors_check_stamp(const struct input *input, const struct checkpoint *header,
+                             uint32_t checksum, struct error *err);
+
 /* Tensors without data, after checking that they tile the file exactly. */
 struct checkpoint *safetensors_read_header(const struct input *input, struct error *err);
 

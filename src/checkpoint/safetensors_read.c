@@ -146,8 +146,8 @@ bool safetensors_is_stamped(const struct checkpoint *header)
 }
 
 /* The checksum comes first, so that a flipped bit in the version is still taken for damage. */
-static bool check_stamp(const struct input *input, const struct checkpoint *header,
-                        uint32_t checksum, struct error *err)
+bool safetensors_check_stamp(const struct input *input, const struct checkpoint *header,
+                             uint32_t checksum, struct error *err)
 {
     if (!safetensors_is_stamped(header))
         return true;
@@ -176,7 +176,7 @@ bool safetensors_read_data(const struct input *input, const struct checkpoint *h
         }
     }
     free(spare);
-    return read && check_stamp(input, header, checksum, err) &&
+    return read && safetensors_check_stamp(input, header, checksum, err) &&
            (!into || into == header || checkpoint_copy_metadata(into, header, err));
 }
 

@@ -15,6 +15,7 @@ enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, P
 enum { AUGMENT_CROP = 1, AUGMENT_FLIP = 2 };
 enum { CHOSEN_ADAM, CHOSEN_ADAMW, CHOSEN_SGD };
 enum { STATE_KEEP, STATE_RESET };
+enum { RATE_CONSTANT, RATE_STEP, RATE_COSINE, RATE_ONE_CYCLE };
 enum { EXCHANGE_PARAMETERS, EXCHANGE_GRADIENTS, EXCHANGE_NONE };
 enum { WEIGHTING_SAMPLES, WEIGHTING_EQUAL };
 enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
@@ -71,7 +72,11 @@ bool config_require_data(const struct config *config, struct error *err);
 json_t *config_settings(const struct config *config, struct error *err);
 json_t *config_default_settings(struct error *err);
 
-/* The reverse, from a run.json. It has no paths. */
+/* Names the settings that are off their defaults although nothing reads them, or gives "". */
+void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
+                        char *text, size_t size);
+
+/* The reverse of config_settings(), from a run.json. It has no paths. */
 struct config *config_from_settings(const json_t *settings, struct error *err);
 
 /* Whether workers exchange inside an epoch, directly with each other. */

@@ -94,6 +94,15 @@ const struct key *key_at(size_t index)
     return index < COUNT_OF(keys) ? &keys[index] : NULL;
 }
 
+/* Whether `letters` are the first of each word in `name`, as "lr" is of "learning_rate". */
+static bool are_initials(const char *letters, const char *name)
+{
+    for (const char *word = name; *letters++ == *word; word++)
+        if (!(word = strchr(word, '_')))
+            return *letters == '\0';
+    return false;
+}
+
 const struct key *key_named(const char *name, struct error *err)
 {
     const struct key *nearest = keys;
@@ -104,7 +113,7 @@ const struct key *key_named(const char *name, struct error *err)
     size_t best = SIZE_MAX;
     for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
         size_t distance = edit_distance(name, key->name);
-        if (strlen(name) > 3 && strstr(key->name, name))
+        if (strlen(name) > 3 ? strstr(key->name, name) != NULL : are_initials(name, key->name))
             distance = min_size(distance, 2);
         if (distance < best) {
             best = distance;

@@ -28,7 +28,7 @@ json_t *config_settings(const struct config *config, struct error *err)
 {
     json_t *settings = json_object();
     const struct key *key;
-    error_set(err, ERROR_FAILED, 0, "out of memory");
+    error_set_memory(err);
     for (size_t i = 0; (key = key_at(i)); i++) {
         const void *field = key_field(key, config);
         if (key->local)

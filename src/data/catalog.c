@@ -259,7 +259,7 @@ bool catalog_relabel(struct catalog *catalog, json_t *classes, struct error *err
 json_t *count_labels(const uint32_t *labels, const uint32_t *indices, size_t count, size_t classes)
 {
     json_t *counts = json_array();
-    for (size_t class = 0; class < classes; class ++)
+    for (size_t label = 0; label < classes; label++)
         counts = json_appended(counts, json_integer(0));
     for (size_t i = 0; i < count; i++) {
         json_t *entry = json_array_get(counts, labels[indices ? indices[i] : i]);

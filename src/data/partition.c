@@ -115,18 +115,18 @@ static bool deal_by_classes(struct deal *deal, struct error *err)
     for (size_t i = 0; i < workers; i++)
         holds[i % classes * workers + i] = 1;
     for (size_t pick = 0; pick<(each - 1) * workers; pick++, unheld -= unheld> 0) {
-        size_t worker = pick % workers, class;
+        size_t worker = pick % workers, label;
         do {
-            class = unheld > 0 ? workers + random_below(&deal->random, classes - workers)
+            label = unheld > 0 ? workers + random_below(&deal->random, classes - workers)
                                : random_below(&deal->random, classes);
-        } while (holds[class * workers + worker] ||
-                 (unheld > 0 && memchr(holds + class * workers, 1, workers * sizeof *holds)));
-        holds[class * workers + worker] = 1;
+        } while (holds[label * workers + worker] ||
+                 (unheld > 0 && memchr(holds + label * workers, 1, workers * sizeof *holds)));
+        holds[label * workers + worker] = 1;
     }
-    for (size_t class = 0; class < classes; class ++) {
+    for (size_t label = 0; label < classes; label++) {
         for (size_t i = 0; i < workers; i++)
-            deal->shares[i] = (double)holds[class * workers + i];
-        cut(deal, class);
+            deal->shares[i] = (double)holds[label * workers + i];
+        cut(deal, label);
     }
     return true;
 }

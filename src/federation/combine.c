@@ -73,7 +73,7 @@ static enum finding fold_one(struct federation *federation, int64_t id, struct e
                   CHECKSUM_KEY, checkpoint_text(update, CHECKSUM_KEY));
     if (json_array_append_new(self->contributors, entry) != 0 ||
         json_object_update_missing(self->notes, update->metadata) != 0) {
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
         return FOUND_ERROR;
     }
     aggregator_add(self->models, update, federation->options.equal_weights ? 1 : (double)samples);

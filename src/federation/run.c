@@ -154,11 +154,24 @@ bool run_open(struct federation *federation, struct error *err)
     return opened;
 }
 
+static json_t *read_own_run(struct federation *federation, struct error *err)
+{
+    json_t *file = file_read_json(federation->directory, RUN_FILE, err);
+    if (!file) {
+        error_prefix(err, "the run's directory has vanished or been emptied");
+        return NULL;
+    }
+    if (strcmp(json_text_at(file, "run"), federation->run) == 0)
+        return file;
+    json_decref(file);
+    error_set(err, ERROR_FAILED, 0, "%s now holds a different run, so this worker stops",
+              federation->directory->path);
+    return NULL;
+}
+
 bool federation_extend(struct federation *federation, struct error *err)
 {
-    json_t *file =
-        run_confirm(federation, err) ? file_read_json(federation->directory, RUN_FILE, err) : NULL;
-    json_t *stored = json_object_get(file, "settings");
+    json_t *file = read_own_run(federation, err), *stored = json_object_get(file, "settings");
     bool extended =
         file && (json_integer_at(stored, EPOCHS_KEY) >= federation->options.epochs ||
                  publish_run(federation, federation->run, stored, PUBLISH_REPLACE, err));
@@ -168,11 +181,8 @@ bool federation_extend(struct federation *federation, struct error *err)
 
 bool run_confirm(struct federation *federation, struct error *err)
 {
-    json_t *file = file_read_json(federation->directory, RUN_FILE, err);
-    if (!file)
-        return fail_within(err, "the run's directory has vanished or been emptied");
-    bool same = strcmp(json_text_at(file, "run"), federation->run) == 0;
+    json_t *file = read_own_run(federation, err);
+    const bool same = file != NULL;
     json_decref(file);
-    return same || fail(err, "%s now holds a different run, so this worker stops",
-                        federation->directory->path);
+    return same;
 }

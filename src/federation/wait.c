@@ -120,15 +120,13 @@ bool wait_for_leader(struct federation *federation, struct wait *wait, int64_t l
     return wait_pause(federation, wait, what, err);
 }
 
+/* For work that we cannot do. Nothing shows who can, so even live workers do not stop the clock. */
 static bool wait_for_anyone(struct federation *federation, struct wait *wait, const char *what,
                             struct error *err)
 {
     wait->blocked = true;
-    for (int64_t id = 0; id < federation->options.workers; id++) {
+    for (int64_t id = 0; id < federation->options.workers; id++)
         federation->missing[id] = !is_own_id(federation, id);
-        wait->blocked &= !federation->missing[id] || presence_of(federation, id) != PRESENCE_LIVE ||
-                         wait->elapsed_ms > federation->options.give_up_ms;
-    }
     return wait_pause(federation, wait, what, err);
 }
 

@@ -10,6 +10,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include "base/text.h"
 #include "fs/file.h"
@@ -52,7 +53,11 @@ static bool passes_through_litter(const char *path)
 static bool fail_archive(struct archive *archive, const char *path, struct error *err)
 {
     const char *cause = archive_error_string(archive);
-    return fail_damaged(err, "%s: %s", path, cause ? cause : "truncated or damaged");
+    const int code = archive_errno(archive);
+    if (code == EACCES || code == EIO || code == ENOMEM || code == ESTALE)
+        return fail_system(err, code, "cannot read %s", path);
+    return fail_damaged(err, "%s: truncated or damaged (%s); copy or download it again", path,
+                        cause ? cause : "no cause given");
 }
 
 static bool read_entry(struct archive *archive, const char *path, size_t limit, struct bytes *bytes,
@@ -111,6 +116,20 @@ const struct bytes *walk_read(struct walk *walk, size_t limit, struct error *err
     return gunzip(walk, limit, err) ? &walk->unzipped : NULL;
 }
 
+/* macOS spells an accent apart from its letter and others do not, so one class could seem two. */
+static bool visit_name(struct walk *walk, const char *name, struct error *err)
+{
+    utf8proc_uint8_t *composed = NULL;
+    const utf8proc_ssize_t length =
+        utf8proc_map((const utf8proc_uint8_t *)name, 0, &composed,
+                     UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    if (length == UTF8PROC_ERROR_NOMEM)
+        return fail_memory(err);
+    bool visited = walk->visit(walk->context, walk, length < 0 ? name : (char *)composed, err);
+    free(composed);
+    return visited;
+}
+
 static bool visit_entry(struct walk *walk, struct archive_entry *entry, struct error *err)
 {
     const char *name = archive_entry_pathname(entry);
@@ -130,7 +149,7 @@ static bool visit_entry(struct walk *walk, struct archive_entry *entry, struct e
     walk->content.size = 0;
     walk->is_link = archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry);
     bool visited = (archive_entry_filetype(entry) != AE_IFREG && !walk->is_link) ||
-                   passes_through_litter(name) || walk->visit(walk->context, walk, name, err);
+                   passes_through_litter(name) || visit_name(walk, name, err);
     walk->budget -= min_size(walk->budget, max_size(size, walk->content.size) + 512);
     walk->path = NULL;
     return visited;
@@ -168,7 +187,7 @@ static bool walk_file(struct walk *walk, size_t size, struct error *err)
         done = visit_entries(walk, err);
     } else if (archive_errno(archive) == EILSEQ) { /* libarchive's "unrecognised format". */
         walk->path = walk->root;
-        done = walk->visit(walk->context, walk, base_name(walk->root), err);
+        done = visit_name(walk, base_name(walk->root), err);
     } else {
         done = fail_archive(archive, walk->root, err);
     }
@@ -204,7 +223,7 @@ static bool visit_node(struct walk *walk, FTS *tree, FTSENT *node, struct error 
         return true;
     const char *name = node->fts_path + strlen(walk->root);
     walk->path = node->fts_path;
-    return walk->visit(walk->context, walk, name + (*name == '/'), err);
+    return visit_name(walk, name + (*name == '/'), err);
 }
 
 static bool walk_folder(struct walk *walk, struct error *err)

@@ -5,7 +5,8 @@
 
 struct walk;
 
-/* `name` is relative to the root. Returning false ends the walk with `err`. */
+/* `name` is relative to the root, with its accents composed. Returning false ends the walk with
+ * `err`. */
 typedef bool walk_visitor(void *context, struct walk *walk, const char *name, struct error *err);
 
 /* Hidden files, and the folders that operating systems and our own runs leave, are passed over.

@@ -1,8 +1,8 @@
 /* Chooses the set of kernels that suits the processor. */
-#include <cblas.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "kernels/blas_threads.h"
 #include "kernels/kernels.h"
 
 extern const struct kernels avx512_kernels, avx2_kernels, blas_kernels;
@@ -19,7 +19,7 @@ const struct kernels *kernels_available(size_t index)
     }
 #endif
     sets[count++] = &blas_kernels;
-    openblas_set_num_threads(1); /* Our pool does the threading, so that the bits are ours. */
+    blas_use_one_thread();
     return index < count ? sets[index] : NULL;
 }
 

@@ -97,7 +97,7 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
 static bool read_slice(void *context, size_t update, size_t tensor, size_t first, size_t count,
                        void *into, struct error *err)
 {
-    const struct stored *file = &((struct audit *)context)->updates[update];
+    struct stored *file = &((struct audit *)context)->updates[update];
     return stored_read(file, &file->checkpoint->tensors[tensor], first, count, into, err);
 }
 
@@ -186,7 +186,7 @@ json_t *audit_run(const char *path, struct error *err)
         going = json_array_append_new(list, entry) == 0 || fail_memory(err);
     }
     if (going && !(result = json_pack("{sb sO}", "sound", sound, "rounds", list)))
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
     json_decref(list);
     free(rounds.items);
     stored_run_close(&run);

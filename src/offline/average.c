@@ -25,7 +25,7 @@ static bool read_slice(void *context, size_t holder, size_t unused, size_t first
 {
     (void)unused;
     const struct average *self = context;
-    const struct stored *file = &self->files[self->holders[holder]];
+    struct stored *file = &self->files[self->holders[holder]];
     return stored_read(file, checkpoint_find(file->checkpoint, self->tensor->name), first, count,
                        into, err);
 }
@@ -121,6 +121,15 @@ static bool merge_layout(struct average *self, size_t index, struct error *err)
     return checkpoint_sort(self->result, err);
 }
 
+/* The files are checked as they are averaged, which saves reading them twice. */
+static bool check_files(struct average *self, struct error *err)
+{
+    for (size_t i = 0; i < self->request->count; i++)
+        if (!stored_check(&self->files[i], err))
+            return false;
+    return true;
+}
+
 /* A .pth file cannot be written out of order, so it is made in memory. */
 static bool write_pth(struct average *self, struct error *err)
 {
@@ -136,7 +145,7 @@ static bool write_pth(struct average *self, struct error *err)
             memcpy((char *)tensor->data + at * width, self->slice, count * width);
         }
     }
-    return checkpoint_save(self->request->output, self->result, err);
+    return check_files(self, err) && checkpoint_save(self->request->output, self->result, err);
 }
 
 static bool run(struct average *self, struct error *err)
@@ -144,19 +153,22 @@ static bool run(struct average *self, struct error *err)
     const struct average_request *request = self->request;
     for (size_t i = 0; i < request->count; i++)
         if (!refuse_same_file(request->paths[i], request->output, err) ||
-            !stored_open(&self->files[i], user_paths(), request->paths[i], err))
+            !stored_open_unchecked(&self->files[i], user_paths(), request->paths[i], err))
             return false;
-    if (!keep_common_metadata(self, err) || !choose_weights(self, err))
+    bool alike = keep_common_metadata(self, err) && choose_weights(self, err);
+    for (size_t i = 0; alike && i < request->count; i++)
+        alike = merge_layout(self, i, err);
+    if (!alike) {
+        (void)check_files(self, err); /* If one is damaged, that is the cause to name. */
         return false;
-    for (size_t i = 0; i < request->count; i++)
-        if (!merge_layout(self, i, err))
-            return false;
+    }
     struct output output;
     if (names_pth_file(request->output))
         return write_pth(self, err);
     return output_begin(&output, user_paths(), request->output, err) &&
            output_finish(&output,
-                         safetensors_write(&output, self->result, average_slice, self, err),
+                         safetensors_write(&output, self->result, average_slice, self, err) &&
+                             check_files(self, err),
                          PUBLISH_REPLACE, err);
 }
 

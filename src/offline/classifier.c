@@ -54,6 +54,8 @@ json_t *classifier_score(struct classifier *self, const char *path, struct error
 {
     const struct description *description = &self->description;
     struct catalog *catalog = catalog_scan(path, NULL, err);
+    if (!catalog && err->kind == ERROR_USAGE)
+        error_append(err, ". To classify pictures, name them instead of their folder");
     if (!catalog)
         return NULL;
     const enum split split = catalog->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : SPLIT_TRAIN;
@@ -80,13 +82,13 @@ static json_t *list_top(const struct classifier *self, const char *path, size_t 
     loss_probabilities(self->network->output, 0, probabilities);
     for (size_t place = 0; place < min_size(top, classes); place++) {
         size_t best = 0;
-        for (size_t class = 1; class < classes; class ++)
-            best = probabilities[class] > probabilities[best] ? class : best;
+        for (size_t label = 1; label < classes; label++)
+            best = probabilities[label] > probabilities[best] ? label : best;
         json_t *entry =
             json_pack("{sO so}", "class", json_array_get(self->description.classes, best),
                       "probability", json_real_or_null(probabilities[best]));
         if (json_array_append_new(json_object_get(result, "top"), entry) != 0) {
-            error_set(err, ERROR_FAILED, 0, "out of memory");
+            error_set_memory(err);
             json_decref(result);
             return NULL;
         }

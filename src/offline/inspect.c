@@ -29,7 +29,7 @@ static void gather(struct statistics *statistics, const double *values, size_t c
     }
 }
 
-static bool add_tensor(json_t *list, const struct stored *file, const struct tensor *tensor,
+static bool add_tensor(json_t *list, struct stored *file, const struct tensor *tensor,
                        struct error *err)
 {
     struct statistics seen = {NAN, NAN};
@@ -67,13 +67,13 @@ json_t *inspect_checkpoint(const char *path, struct error *err)
     if (read && !(facts = json_pack("{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
                                     file.has_checksum, "elements", (json_int_t)elements, "metadata",
                                     file.checkpoint->metadata, "tensors", tensors)))
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
     json_decref(tensors);
     stored_close(&file);
     return facts;
 }
 
-static bool measure(struct comparison *comparison, const struct stored files[2],
+static bool measure(struct comparison *comparison, struct stored files[2],
                     const struct tensor *first, const struct tensor *second, struct error *err)
 {
     for (size_t at = 0; at < first->count; at += SLICE) {
@@ -100,8 +100,8 @@ static const char *find_mismatch(const struct tensor *first, const struct tensor
     return opaque && first->dtype != second->dtype ? "types differ" : NULL;
 }
 
-static bool add_pair(json_t *result, const struct stored files[2], const char *name,
-                     double tolerance, struct error *err)
+static bool add_pair(json_t *result, struct stored files[2], const char *name, double tolerance,
+                     struct error *err)
 {
     const struct tensor *first = checkpoint_find(files[0].checkpoint, name),
                         *second = checkpoint_find(files[1].checkpoint, name);

@@ -145,22 +145,22 @@ static void write_confusion(FILE *out, const json_t *metrics)
 {
     const json_t *matrix = json_object_get(metrics, "confusion_matrix"),
                  *classes = json_object_get(metrics, "classes"), *row, *cell;
-    size_t class, guess;
+    size_t label, guess;
     if (json_array_size(matrix) == 0 || json_array_size(matrix) > MOST_SHOWN_CLASSES)
         return;
     fputs("<figure><h3>Confusion on the ", out);
     html_text(out, json_text_at(metrics, "data"));
     fputs(" pictures</h3><table class=\"matrix\"><thead><tr><td></td>", out);
-    json_array_foreach (classes, class, cell)
+    json_array_foreach (classes, label, cell)
         write_cell(out, "th", json_text_at(cell, "name"));
     fputs("</tr></thead>\n", out);
-    json_array_foreach (matrix, class, row) {
+    json_array_foreach (matrix, label, row) {
         fputs("<tr>", out);
-        write_cell(out, "th", json_text_at(json_array_get(classes, class), "name"));
+        write_cell(out, "th", json_text_at(json_array_get(classes, label), "name"));
         json_array_foreach (row, guess, cell)
             fprintf(out, "<td style=\"background:rgba(37,99,235,%.2f)\">%.0f</td>",
                     0.6 * sqrt(json_number_value(cell) /
-                               fmax(json_number_at(json_array_get(classes, class), "pictures"), 1)),
+                               fmax(json_number_at(json_array_get(classes, label), "pictures"), 1)),
                     json_number_value(cell));
         fputs("</tr>\n", out);
     }

@@ -107,7 +107,7 @@ json_t *status_read(const char *path, const json_t *previous, struct error *err)
         (look.takes_part = allocate((size_t)look.run.config->num_partitions, sizeof(bool), err))) {
         look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
         if (!(status = describe_run(&look, previous)))
-            error_set(err, ERROR_FAILED, 0, "out of memory");
+            error_set_memory(err);
     }
     free(look.takes_part);
     free(rounds.items);
@@ -180,7 +180,7 @@ char *status_format(const json_t *status, size_t most_rows, struct error *err)
     free(awaited);
     if (out && fclose(out) == 0)
         return text;
-    error_set(err, ERROR_FAILED, 0, "out of memory");
+    error_set_memory(err);
     free(text);
     return NULL;
 }

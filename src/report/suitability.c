@@ -135,6 +135,6 @@ json_t *check_suitability(const char *path, struct error *err)
         try_files(report, nearest);
     }
     if (!report)
-        error_set(err, ERROR_FAILED, 0, "out of memory");
+        error_set_memory(err);
     return report;
 }

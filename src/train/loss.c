@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-static double logit(const struct value *logits, size_t picture, size_t class)
+static double logit(const struct value *logits, size_t picture, size_t class_index)
 {
-    return logits->data[value_index(logits, picture, class, 0)];
+    return logits->data[value_index(logits, picture, class_index, 0)];
 }
 
 struct softmax {
@@ -15,12 +15,12 @@ struct softmax {
 static struct softmax softmax_of(const struct value *logits, size_t picture)
 {
     size_t best = 0;
-    for (size_t class = 1; class < logits->channels; class ++)
-        if (logit(logits, picture, class) > logit(logits, picture, best))
-            best = class;
+    for (size_t class_index = 1; class_index < logits->channels; class_index++)
+        if (logit(logits, picture, class_index) > logit(logits, picture, best))
+            best = class_index;
     double peak = logit(logits, picture, best), total = 0;
-    for (size_t class = 0; class < logits->channels; class ++)
-        total += exp(logit(logits, picture, class) - peak);
+    for (size_t class_index = 0; class_index < logits->channels; class_index++)
+        total += exp(logit(logits, picture, class_index) - peak);
     return (struct softmax){best, peak + log(total)};
 }
 
@@ -30,16 +30,16 @@ void loss_train(struct value *logits, const uint32_t *labels, size_t batch, doub
     const size_t classes = logits->channels;
     for (size_t picture = 0; picture < batch; picture++) {
         struct softmax softmax = softmax_of(logits, picture);
-        for (size_t class = 0; class < round_up(classes, BLOCK); class ++) {
+        for (size_t class_index = 0; class_index < round_up(classes, BLOCK); class_index++) {
             double slope = 0;
-            if (class < classes) {
-                double log_probability = logit(logits, picture, class) - softmax.log_total;
+            if (class_index < classes) {
+                double log_probability = logit(logits, picture, class_index) - softmax.log_total;
                 double target = label_smoothing / (double)classes +
-                                (class == labels[picture] ? 1 - label_smoothing : 0);
+                                (class_index == labels[picture] ? 1 - label_smoothing : 0);
                 tally->loss -= target * log_probability;
                 slope = (exp(log_probability) - target) / (double)batch;
             }
-            logits->gradient[value_index(logits, picture, class, 0)] = (float)slope;
+            logits->gradient[value_index(logits, picture, class_index, 0)] = (float)slope;
         }
         tally->correct += softmax.best == labels[picture];
     }
@@ -58,6 +58,6 @@ size_t loss_score(const struct value *logits, size_t picture, size_t label, stru
 void loss_probabilities(const struct value *logits, size_t picture, double *probabilities)
 {
     struct softmax softmax = softmax_of(logits, picture);
-    for (size_t class = 0; class < logits->channels; class ++)
-        probabilities[class] = exp(logit(logits, picture, class) - softmax.log_total);
+    for (size_t class_index = 0; class_index < logits->channels; class_index++)
+        probabilities[class_index] = exp(logit(logits, picture, class_index) - softmax.log_total);
 }

@@ -25,9 +25,9 @@ static bool add_classes(json_t *result, const struct score *score, const json_t 
 {
     double precision = 0, recall = 0, f1 = 0, counted = 0;
     json_t *list = json_object_get(result, "classes");
-    for (size_t class = 0; class < score->classes; class ++) {
-        const struct class_counts counts = score->counts[class];
-        json_t *entry = json_pack("{sO? sI sf sf sf}", "name", json_array_get(names, class),
+    for (size_t label = 0; label < score->classes; label++) {
+        const struct class_counts counts = score->counts[label];
+        json_t *entry = json_pack("{sO? sI sf sf sf}", "name", json_array_get(names, label),
                                   "pictures", (json_int_t)counts.present, "precision",
                                   ratio(counts.right, counts.predicted), "recall",
                                   ratio(counts.right, counts.present), "f1",
@@ -48,14 +48,14 @@ static bool add_classes(json_t *result, const struct score *score, const json_t 
 static bool add_confusion(json_t *result, const struct score *score)
 {
     json_t *matrix = json_object_get(result, "confusion_matrix");
-    for (size_t class = 0; score->confusion && class < score->classes; class ++) {
+    for (size_t label = 0; score->confusion && label < score->classes; label++) {
         json_t *row = json_array();
         if (json_array_append_new(matrix, row) != 0)
             return false;
         for (size_t guess = 0; guess < score->classes; guess++)
             if (json_array_append_new(
                     row, json_integer(
-                             (json_int_t)score->confusion[class * score->classes + guess])) != 0)
+                             (json_int_t)score->confusion[label * score->classes + guess])) != 0)
                 return false;
     }
     return true;
@@ -72,7 +72,7 @@ static json_t *describe(const struct score *score, const json_t *names, struct e
     if (result && add_classes(result, score, names) && add_confusion(result, score))
         return result;
     json_decref(result);
-    error_set(err, ERROR_FAILED, 0, "out of memory");
+    error_set_memory(err);
     return NULL;
 }
 

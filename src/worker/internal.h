@@ -127,6 +127,9 @@ bool setup_training(struct worker *worker, struct checkpoint **state, struct err
 bool choose_threads(struct worker *worker, struct error *err);
 void release_model(struct worker *worker);
 
+/* introduction.c */
+void introduce(struct worker *worker);
+
 /* kept.c */
 bool kept_declare(struct worker *worker, struct error *err);
 bool kept_restore(struct worker *worker, int64_t id, struct error *err);

@@ -15,8 +15,10 @@ struct course {
 
 static struct schedule schedule_of(const struct config *config, const struct timetable *timetable)
 {
-    static const enum schedule_kind kinds[] = {SCHEDULE_CONSTANT, SCHEDULE_STEP, SCHEDULE_COSINE,
-                                               SCHEDULE_ONE_CYCLE};
+    static const enum schedule_kind kinds[] = {[RATE_CONSTANT] = SCHEDULE_CONSTANT,
+                                               [RATE_STEP] = SCHEDULE_STEP,
+                                               [RATE_COSINE] = SCHEDULE_COSINE,
+                                               [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE};
     return (struct schedule){
         kinds[config->lr_schedule], config->learning_rate,          timetable->epochs,
         timetable->steps_per_epoch, (size_t)config->lr_step_epochs, config->lr_gamma};

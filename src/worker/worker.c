@@ -95,47 +95,6 @@ static bool is_finished(const struct worker *worker)
            *checkpoint_text(federation_model(worker->federation), STOPPED_KEY);
 }
 
-/* Mostly a class that is spelt differently in test/. */
-static void warn_of_untaught_class(struct worker *worker)
-{
-    const struct catalog *catalog = worker->site.catalog;
-    json_t *counts = count_labels(catalog->labels[SPLIT_TRAIN], NULL, catalog->counts[SPLIT_TRAIN],
-                                  json_array_size(catalog->classes));
-    size_t class = 0;
-    while (json_integer_value(json_array_get(counts, class)) > 0)
-        class ++;
-    if (class < json_array_size(counts))
-        journal(worker, TONE_WARNING, "the class '%s' has no training pictures",
-                json_string_value(json_array_get(catalog->classes, class)));
-    json_decref(counts);
-}
-
-static void introduce(struct worker *worker)
-{
-    const struct catalog *catalog = worker->site.catalog;
-    const size_t held_out = site_validation(worker).count,
-                 classes = json_array_size(catalog->classes);
-    char names[64] = "";
-    for (size_t i = 0; i < min_size(classes, 3); i++)
-        append_text(names, sizeof names, "%s%.16s", i ? ", " : "",
-                    json_string_value(json_array_get(catalog->classes, i)));
-    journal(worker, TONE_PLAIN, "%s: %s", catalog->path, catalog_format_name(catalog));
-    journal(worker, TONE_PLAIN, "%zu classes: %s%s", classes, names, classes > 3 ? ", ..." : "");
-    if (catalog->skipped > 0)
-        journal(worker, TONE_WARNING,
-                "skipped %zu file%s that %s no part of the data set, such as %s", catalog->skipped,
-                catalog->skipped == 1 ? "" : "s", catalog->skipped == 1 ? "is" : "are",
-                catalog->skipped_example);
-    if (worker->config->partition != PARTITION_OWN)
-        warn_of_untaught_class(worker);
-    if (catalog->counts[SPLIT_TEST] == 0)
-        journal(worker, TONE_WARNING,
-                "the data set has no test pictures, so there will be no test score");
-    journal(worker, TONE_PLAIN, "training %s on %zu of %zu pictures, with %s kernels",
-            worker->description.model, worker->site.pictures.count - held_out,
-            catalog->counts[SPLIT_TRAIN], worker->engine.kernels->name);
-}
-
 static bool start(struct worker *worker, struct error *err)
 {
     struct checkpoint *state = NULL;

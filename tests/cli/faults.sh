@@ -5,11 +5,14 @@
 
 test_fifty_kills_end_in_the_same_tensors() {
     PICTURES=4000 tiny_run num_epochs=150 strategy=fedavgm server_momentum=0.5
+    local began=${EPOCHREALTIME/[.,]/} slice
     fedavg_launch --set shared_dir=calm
+    # The pauses add up to a third of the calm run, whatever the machine's speed.
+    slice=$(((${EPOCHREALTIME/[.,]/} - began) / 750))
     RANDOM=1
     for id in 0 1 2; do start $id; done
     for _ in {1..50}; do
-        sleep "0.0$((RANDOM % 10))"
+        sleep "$((RANDOM % 11 * slice))e-6"
         id=$((RANDOM % 3))
         [ ! -e output/metrics_final.json ]
         crash $id
@@ -27,7 +30,7 @@ test_a_signal_stops_a_run_that_then_resumes_and_continues() {
         fedavg_launch --set num_epochs=35 2>launch.log &
         eventually grep -q combined launch.log
         kill -$signal $!
-        wait $! && false
+        fails $!
         grep -q 'run the same command again' launch.log
         expect 0 'stopped on' fedavg_status output
         rm launch.log
@@ -51,7 +54,8 @@ test_the_launcher_restarts_a_crashed_worker() {
 test_the_others_finish_without_the_leader_and_it_can_return() {
     PICTURES=4000 tiny_run num_epochs=40 min_workers=2 worker_timeout=1
     for id in 0 1 2; do start $id; done
-    eventually test -e output/metrics_1.json
+    pause_when test -e output/metrics_1.json
+    resume
     crash 0
     finish 1 2
     expect 0 'contributors: [{"worker":1,' fedavg_inspect show output/model_final.safetensors
@@ -106,7 +110,7 @@ test_the_launcher_names_a_hung_worker_and_ends() {
     fedavg_launch 2>launch.log &
     eventually test -e output/metrics_0.json
     kill -STOP "$(field pid <output/heartbeats/1.json)"
-    wait $! && false
+    fails $!
     grep -q 'not running: 1' launch.log
 }
 
@@ -142,7 +146,7 @@ test_a_full_disk_or_a_vanished_directory_is_an_error_and_the_run_resumes() {
     start 0
     eventually grep -q waiting 0.log
     mv output elsewhere
-    finish 0 && false
+    fails "${workers[0]}"
     grep -q 'output.*No such file or directory' 0.log
     mv elsewhere output
     fedavg_launch

@@ -2,11 +2,12 @@
 # What the command-line tests share. A test is a function named test_*; it runs in a folder of its
 # own, and fails at the first command that does. run_tests reports in TAP.
 set -u
+shopt -s inherit_errexit
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-BUILD=${FEDAVG_BUILD:-$ROOT/build}
+BUILD=$(realpath -e "${FEDAVG_BUILD:-$ROOT/build}") || exit
 PATH=$BUILD:$PATH
 workers=()
-export OPENBLAS_NUM_THREADS=1 FEDAVG_MIRROR=file:///nonexistent
+export FEDAVG_MIRROR=file:///nonexistent
 unset FEDAVG_ID SLURM_ARRAY_TASK_ID SLURM_PROCID OMPI_COMM_WORLD_RANK PMI_RANK PMIX_RANK JOB_COMPLETION_INDEX
 
 # Writes config.yml for a run that takes a moment. Arguments are KEY=VALUE.
@@ -30,6 +31,28 @@ start() {
 finish() {
     local id
     for id in "$@"; do wait "${workers[$id]}"; done
+}
+
+# The background process ends with status 1, and so by no signal.
+fails() {
+    local status=0
+    wait "$1" || status=$?
+    [ $status = 1 ]
+}
+
+# Lets the workers run in slices until the command succeeds, and leaves them paused. So however
+# fast they are, they cannot finish before a test has had its turn.
+pause_when() {
+    local tries=0
+    until kill -STOP "${workers[@]}" && "$@" 2>/dev/null; do
+        ((tries++ < 30000)) || { echo "never came true: $*" && return 1; }
+        resume
+        sleep 0.002
+    done
+}
+
+resume() {
+    kill -CONT "${workers[@]}"
 }
 
 crash() {
@@ -108,5 +131,5 @@ run_tests() {
         rm -rf "$SCRATCH"
     done
     echo "1..$number"
-    [ $failures = 0 ]
+    [ $failures = 0 ] && [ $number -gt 0 ]
 }

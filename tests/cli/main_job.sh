@@ -73,6 +73,7 @@ test_bad_input_gets_a_clear_error() {
     expect 2 "did you mean 'batch_size'" fedavg_launch --set batchsize=1
     expect 2 'nowhere: No such file' fedavg_launch --set data_path=nowhere
     expect 2 "unknown option '--idd'" fedavg_worker --idd 0
+    expect 2 "unknown option '-i'" fedavg_worker -id 0
     expect 2 'must be a position from 1 to 9' fedavg_worker --id 0 --set freeze_before=10
     expect 1 'cannot create the directory data.tar/run' fedavg_worker --id 0 --set shared_dir=data.tar/run
     mkdir -p pictures/train && printf '\xff\xd8\xff\xe0%040d' 0 >pictures/train/cat_1.jpg
@@ -81,10 +82,16 @@ test_bad_input_gets_a_clear_error() {
     expect 1 'cat_2.jpg: a link' fedavg_worker --id 0 --set data_path=linked.tar
     expect 2 'data.tar exists' fedavg_data generate data.tar
     head -c 20000 data.tar >cut.tar
-    expect 1 'cut.tar: train_00000000.pack: Truncated' fedavg_worker --id 0 --set data_path=cut.tar
+    expect 1 'cut.tar: train_00000000.pack: truncated or damaged' fedavg_worker --id 0 --set data_path=cut.tar
     [ ! -e output ]
     expect 1 'loss is not finite' fedavg_launch --set optimizer=sgd --set learning_rate=1e9
     [ ! -e output/model_combined_0.safetensors ]
+}
+
+test_a_key_that_nothing_reads_draws_a_warning() {
+    tiny_run num_epochs=1 partition_alpha=0.1 lr_gamma=0.5 lr_schedule=step proximal_mu=0.01
+    expect 0 'partition_alpha has no effect without partition: dirichlet' fedavg_launch
+    [ "$(grep -o 'no effect' said.txt | wc -l)" = 1 ]
 }
 
 test_an_unwritable_directory_is_named() {

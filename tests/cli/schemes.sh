@@ -9,10 +9,11 @@ disturb() {
     PICTURES=1000 tiny_run num_epochs=12 lr_schedule=cosine learning_rate=0.02 "$@"
     for id in 0 1 2; do start $id; done
     for id in 0 2; do
-        eventually test -s output/workers/$id.jsonl
-        sleep 0.01
+        pause_when test -s output/workers/$id.jsonl
+        [ -z "$(find output -name '*final*')" ]
         crash $id
         start $id
+        resume
     done
     finish 0 1 2
 }

@@ -13,6 +13,14 @@ test_average_repeats_the_leader_and_guards_its_files() {
     fedavg_inspect diff second.safetensors "${updates[1]}"
     expect 2 'is an input too' fedavg_average -o ./second.safetensors second.safetensors mean.pth
     expect 2 'needs 3 numbers' fedavg_average --weights 1,2 -o x.safetensors "${updates[@]}"
+    expect 2 'needs --method trimmed_mean' fedavg_average --method MEAN --trim 0.1 -o x.safetensors mean.pth
+    cp "${updates[1]}" bad.safetensors && damage bad.safetensors
+    for how in '-o x.safetensors' '-o x.safetensors.pth' '-o x.safetensors --method median' '-o x.safetensors --weights 1,0'; do
+        read -ra options <<<"$how"
+        expect 1 'bad.safetensors: damaged' fedavg_average "${options[@]}" "${updates[0]}" bad.safetensors
+    done
+    sed 's/"0.bias"/"0.bigs"/' "${updates[1]}" >renamed.safetensors
+    expect 1 'renamed.safetensors: damaged' fedavg_average -o x.safetensors "${updates[0]}" renamed.safetensors
     expect 1 '0.bias is missing' fedavg_average -o x.safetensors mean.pth output/state/worker_0_2.safetensors
     [ -z "$(find . -name 'x.safetensors*')" ]
     fedavg_average --partial -o x.safetensors mean.pth output/state/worker_0_2.safetensors
@@ -42,6 +50,8 @@ test_the_report_keeps_names_as_text() {
     grep -q '&#60;script&#62;' report.html
     grep -q 'Gain over training alone' report.html
     [ "$(grep -c "^\"'=<b>\",training" report.csv)" = 9 ]
+    expect 2 "named like a run's own file" fedavg_report alone -o alone/model_0_final.safetensors
+    expect 2 'name the same file' fedavg_report alone -o both --csv both
     expect 0 'd?[31m' fedavg_data describe set
 }
 
@@ -50,6 +60,8 @@ test_data_shows_and_writes_the_partitions() {
     expect 0 'validation       40' fedavg_data partitions
     [ "$(awk '/^worker/ { for (i = 4; i <= NF; i++) held += $i > 0 } END { print held }' said.txt)" = 4 ]
     expect 0 'sites/site_1.tar: 200 training pictures' fedavg_data split sites
+    expect 0 '"pictures": 200' fedavg_data split more --json
+    expect 2 '--config does not apply to pack' fedavg_data pack data.tar x.tar -c config.yml
     fedavg_data pack sites/site_1.tar small.tar --size 4
     expect 0 'train           200' fedavg_data describe small.tar
 }
@@ -77,6 +89,7 @@ test_bench_reports_its_fields_and_every_example_builds() {
 }
 
 test_options_and_manual_pages_are_in_step() {
+    [ "$(find "$BUILD" -maxdepth 1 -type f -name 'fedavg_*' | wc -l)" = "$(find "$ROOT/man" -name '*.1' | wc -l)" ]
     for program in "$BUILD"/fedavg_*; do
         [ -f "$program" ] || continue
         name=${program##*/}

@@ -58,6 +58,7 @@ END_TEST
 static const char *const mistakes[][2] = {
     {"learning_rate: 0,001", "line 2: learning_rate is '0,001', but must be a number"},
     {"learning_rte: 1", "line 2: unknown key 'learning_rte'; did you mean 'learning_rate'?"},
+    {"lr: 1", "did you mean 'learning_rate'?"},
     {"epochs: 1", "did you mean 'num_epochs'?"},
     {"seed: 1\nseed: 2", "line 3: seed is already set on line 2"},
     {"augment:\n\t- crop", "line 3: a tab indents this line"},
@@ -144,9 +145,8 @@ START_TEST(the_manual_lists_exactly_the_keys)
     size_t keys = 0, entries = 0;
     for (const struct key *key; (key = key_at(keys)); keys++) {
         char entry[128];
-        snprintf(entry, sizeof entry, "\n.It Ic %s %s%s", key->name, key->fallback ? "Pq " : "",
+        snprintf(entry, sizeof entry, "\n.It Ic %s%s%s\n", key->name, key->fallback ? " Pq " : "",
                  key->fallback ? key->fallback : "");
-        entry[strlen(entry) - !key->fallback] = '\0';
         ck_assert_msg(strstr((char *)page.data, entry), "the manual lacks%s", entry);
     }
     for (const char *next = (char *)page.data; (next = strstr(next, "\n.It Ic ")); next++)

@@ -100,6 +100,21 @@ START_TEST(picture_folders_and_their_archives_read_alike)
 }
 END_TEST
 
+START_TEST(an_accent_is_the_same_however_it_is_spelt)
+{
+    const char *const spellings[] = {"th\xc3\xa9", "the\xcc\x81"};
+    uint32_t checksums[2];
+    for (size_t set = 0; set < 2; set++) {
+        write_png(scratch("%zu/train/cat/1.png", set), 10, SIDE);
+        write_png(scratch("%zu/train/%s/1.png", set, spellings[set]), 20, SIDE);
+        write_png(scratch("%zu/train/%s/2.png", set, spellings[1]), 30, SIDE);
+        write_png(scratch("%zu/test/cat/1.png", set), 40, SIDE);
+        checksums[set] = check_set(scratch("%zu", set), spellings[0], 1, 0);
+    }
+    ck_assert_uint_eq(checksums[0], checksums[1]);
+}
+END_TEST
+
 static void write_cifar(struct path path, const char *records)
 {
     uint8_t bytes[2][1 + 3 * AREA];
@@ -277,6 +292,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, picture_folders_and_their_archives_read_alike, 0, COUNT_OF(layouts));
+    tcase_add_test(tests, an_accent_is_the_same_however_it_is_spelt);
     tcase_add_test(tests, cifar_batches_are_read_and_can_be_packed);
     tcase_add_test(tests, idx_files_are_read_zipped_or_not);
     tcase_add_loop_test(tests, a_truncated_picture_is_named_wherever_it_is_cut, 0, 2);

@@ -1,5 +1,8 @@
-/* Every set of kernels that a test can run here. */
+/* The sets of kernels that a test runs: all that can run here, or the one in TEST_KERNELS. */
 #pragma once
+
+#include <stdlib.h>
+#include <string.h>
 
 #include "kernels/kernels.h"
 
@@ -9,7 +12,12 @@ extern const struct kernels wide_kernels;
 
 static inline const struct kernels *test_kernels(int index)
 {
-    return index == 0 ? &wide_kernels : kernels_available((size_t)index - 1);
+    const char *only = getenv("TEST_KERNELS");
+    const struct kernels *set = &wide_kernels;
+    for (size_t next = 0; set; set = kernels_available(next++))
+        if ((!only || strcmp(only, set->name) == 0) && index-- == 0)
+            return set;
+    return NULL;
 }
 
 static inline int test_kernel_count(void)
@@ -17,5 +25,7 @@ static inline int test_kernel_count(void)
     int count = 0;
     while (test_kernels(count))
         count++;
+    if (count == 0)
+        abort(); /* Or the tests would pass without running. */
     return count;
 }

@@ -58,16 +58,16 @@ START_TEST(multiply_matches_a_plain_product)
                                         random_below(&random, 2)};
         memcpy(result, before, sizeof result);
         test_kernels(_i)->matrix->multiply(&product);
-        double worst = 0;
+        size_t wrong = 0;
         for (size_t column = 0; column < product.columns; column++) {
             for (size_t row = 0; row < product.rows; row++)
-                worst = fmax(
-                    worst, fabs(result[place(row, column)] - plain_product(&product, row, column)));
-            if (result[place(product.rows, column)] != before[place(product.rows, column)])
-                worst = INFINITY; /* It wrote past its last row. */
+                wrong += !(fabs(result[place(row, column)] - plain_product(&product, row, column)) <
+                           1e-4);
+            /* It must not write past its last row. */
+            wrong += result[place(product.rows, column)] != before[place(product.rows, column)];
         }
-        ck_assert_msg(worst < 1e-4, "%s, trial %zu: off by %g", test_kernels(_i)->name, trial,
-                      worst);
+        ck_assert_msg(wrong == 0, "%s, trial %zu: %zu wrong values", test_kernels(_i)->name, trial,
+                      wrong);
     }
 }
 END_TEST
@@ -208,8 +208,7 @@ START_TEST(a_path_can_be_forced_but_not_invented)
     setenv("FEDAVG_KERNELS", "mmx", 1);
     MUST_FAIL(kernels_choose(&err), "runs only");
     if (strcmp(kernels_available(0)->name, "avx512") != 0)
-        puts("SKIPPED: this processor has no AVX-512, so those kernels run only as compiled for "
-             "plain instructions");
+        puts("SKIPPED: this processor has no AVX-512; tests/avx512/run emulates one that has");
 }
 END_TEST
 

@@ -15,8 +15,8 @@ PATHS = [
     pytest.param(
         name, marks=pytest.mark.skipif(flag not in FLAGS, reason=f"the processor has no {flag}")
     )
-    for name, flag in [("avx512", "avx512f"), ("avx2", "avx2"), ("wide", ":"), ("blas", ":")]
-]
+    for name, flag in [("avx512", "avx512f"), ("avx2", "avx2")]
+] + ["wide", "blas"]
 STEPS = 3
 
 EVERY_LAYER = [

@@ -1,17 +1,11 @@
-"""Checkpoints and pictures against the libraries that define them."""
+"""Checkpoints against the libraries that define them."""
 
-import json
-import pickle
 import zlib
-from pathlib import Path
 
 import fedavg
-import numpy as np
 import pytest
 import torch
-from helpers import error, read_pack, run, run_json, write_config
-from pictures import normalized
-from PIL import Image, ImageOps
+from helpers import error, run, write_config
 from reference import make_model
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -155,91 +149,3 @@ def test_average_handles_every_type():
                 assert error(found, rule(stack.double())) <= torch.finfo(found.dtype).eps, key
             else:
                 assert torch.equal(found, stack.amax(0)), key
-
-
-def write_pictures(folder):
-    random = np.random.default_rng(0)
-    noise = random.integers(0, 256, (9, 12, 3), dtype=np.uint8)
-    colour = Image.fromarray(noise).resize((32, 32), Image.Resampling.BICUBIC)
-    translucent = colour.convert("RGBA")
-    translucent.putalpha(colour.getchannel(0))
-    kinds = {
-        "plain.jpg": colour,
-        "grey.JPEG": colour.convert("L"),
-        "cmyk.jpg": colour.convert("CMYK"),
-        "grey.png": colour.convert("L"),
-        "bilevel.png": colour.convert("1"),
-        "palette.png": colour.convert("P"),
-        "alpha.png": translucent,
-        "greyalpha.png": translucent.convert("LA"),
-        "deep.png": Image.fromarray(np.asarray(colour.convert("L")).astype(np.uint16) * 257),
-        "large.jpg": colour.resize((301, 97)),
-        "small.png": colour.resize((5, 20)),
-    }
-    for name, picture in kinds.items():
-        picture.save(folder / f"café_{name}")
-    colour.save(folder / "café_progressive.jpg", progressive=True)
-    colour.save(folder / "café_misnamed.jpg", "PNG")
-    for orientation in range(2, 9):
-        exif = Image.Exif()
-        exif[0x0112] = orientation
-        colour.resize((40, 32)).save(folder / f"café_turned{orientation}.jpg", exif=exif)
-
-
-def test_pictures_decode_as_in_pillow():
-    folder = Path("set/train")
-    folder.mkdir(parents=True)
-    write_pictures(folder)
-    run("fedavg_data", "pack", "set", "set.tar")
-    assert run_json("fedavg_data", "describe", "set")["classes"] == ["café"]
-    for path, found in zip(sorted(folder.iterdir()), read_pack("set.tar")[0], strict=True):
-        picture = ImageOps.exif_transpose(Image.open(path))
-        if picture.mode.startswith("I"):  # Pillow's own conversion would clip to white.
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        wanted = np.asarray(picture.convert("RGB").resize((32, 32), Image.Resampling.BILINEAR))
-        difference = np.abs(found.permute(1, 2, 0).numpy().astype(int) - wanted).max()
-        assert difference <= (0 if picture.size == (32, 32) else 1), path
-
-
-def test_torchvisions_python_batches_are_read():
-    pixels = np.random.default_rng(0).integers(0, 256, (4, 3072), dtype=np.uint8)
-    Path("cifar-10-batches-py").mkdir()
-    batch = {b"batch_label": b"x", b"labels": [1, 0, 1, 1], b"data": pixels}
-    for name, content in [
-        ("data_batch_1", batch),
-        ("batches.meta", {b"label_names": [b"a", b"b"]}),
-    ]:
-        Path("cifar-10-batches-py", name).write_bytes(pickle.dumps(content, protocol=4))
-    run("fedavg_data", "pack", "cifar-10-batches-py", "set.tar")
-    found, labels = read_pack("set.tar")
-    assert np.array_equal(found.flatten(1), pixels) and labels.tolist() == [1, 0, 1, 1]
-
-
-def test_metrics_and_top_classes_agree_with_pytorch():
-    run("fedavg_data", "generate", "data.tar", "--pictures", 400)
-    write_config(data_path="data.tar", num_partitions=2, num_epochs=1)
-    run("fedavg_launch")
-    model = make_model("SimpleCNN").eval()
-    model.load_state_dict(load_file("output/model_final.safetensors"), strict=True)
-    pixels, labels = read_pack("data.tar", "test")
-    logits = model(normalized(pixels)).detach()
-    confusion = torch.bincount(10 * labels + logits.argmax(1), minlength=100).view(10, 10)
-    metrics = json.loads(Path("output/metrics_final.json").read_text())
-    assert metrics["confusion_matrix"] == confusion.tolist()
-    right, chosen, present = confusion.diag(), confusion.sum(0), confusion.sum(1)
-    wanted = {
-        "loss": torch.nn.functional.cross_entropy(logits, labels),
-        "precision": (right / chosen).nan_to_num().mean(),
-        "recall": (right / present).mean(),
-        "f1": (2 * right / (chosen + present)).mean(),
-    }
-    for key, value in wanted.items():
-        assert metrics[key] == pytest.approx(float(value), rel=1e-4), key
-
-    Image.fromarray(pixels[0].permute(1, 2, 0).numpy()).save("one.png")
-    top = run_json("fedavg_eval", "output/model_final.safetensors", "one.png")[0]["top"]
-    probabilities, classes = logits[0].softmax(0).topk(3)
-    assert [entry["class"] for entry in top] == [f"stripes{index}" for index in classes]
-    assert [entry["probability"] for entry in top] == pytest.approx(
-        probabilities.tolist(), rel=1e-4
-    )

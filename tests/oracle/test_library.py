@@ -15,7 +15,7 @@ from helpers import ROOT, read_pack, run, run_json, wait_for, write_config
 from pictures import normalized
 from reference import make_model
 from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 
 @pytest.fixture
@@ -157,3 +157,11 @@ def test_another_model_is_refused_and_harms_nothing():
     with pytest.raises(fedavg.Error, match="holds a different model") as raised:
         fedavg.Worker(torch.nn.Linear(2, 2), id=0)
     assert raised.value.status == 2 and not Path("output/rejected").exists()
+
+
+def test_only_a_c_worker_can_start_from_init_from():
+    small_run(num_partitions=2, init_from="start.safetensors", give_up_after=0.5)
+    model = make_model("custom", 3, 6, LAYERS)
+    save_file(model.state_dict(), "start.safetensors")
+    with pytest.raises(fedavg.Error, match=r"gave up .* worker 1 to publish the initial model"):
+        fedavg.Worker(model, id=0)

@@ -239,7 +239,7 @@ static void plan(struct scenario *scenario, uint64_t seed)
     scenario->world.random = random;
 }
 
-/* What the run gives undisturbed, worked out without the protocol's files. */
+/* What the same run gives without faults. */
 static float undisturbed_result(uint64_t seed)
 {
     static struct scenario calm;

@@ -84,10 +84,10 @@ static struct class_name class_of(const struct data_file *file, enum reading rea
          *end == '_' && reading != AFTER_FIRST_WORD && (next = strchr(end + 1, '_')); end = next)
         if (reading == BEFORE_NUMBERS && strcspn(end, "0123456789") < (size_t)(next - end))
             break;
-    struct class_name class = {""};
-    append_text(class.text, sizeof class.text, "%.*s", *end ? (int)(end - name) : 0, name);
-    make_printable(class.text);
-    return class;
+    struct class_name found = {""};
+    append_text(found.text, sizeof found.text, "%.*s", *end ? (int)(end - name) : 0, name);
+    make_printable(found.text);
+    return found;
 }
 
 /* Fills `set` with each class and its number of files. */
@@ -97,16 +97,16 @@ static bool collect_classes(const struct catalog *catalog, enum reading reading,
     json_object_clear(set);
     for (size_t i = 0; i < catalog->file_count; i++) {
         const struct data_file *file = &catalog->files[i], *previous = file - (i > 0);
-        const struct class_name class = class_of(file, reading);
-        if (!*class.text)
+        const struct class_name found = class_of(file, reading);
+        if (!*found.text)
             return fail_usage(
                 err, "%s has no class; name it <class>_<anything>, or put it in its class's folder",
                 file->name);
         if (file->split == previous->split && has_class_folder(file) != has_class_folder(previous))
             return fail_usage(err, "%s lies beside the classes' folders; move it into one, or away",
                               (has_class_folder(file) ? previous : file)->name);
-        if (json_object_set_new(set, class.text,
-                                json_integer(json_integer_at(set, class.text) + 1)) != 0)
+        if (json_object_set_new(set, found.text,
+                                json_integer(json_integer_at(set, found.text) + 1)) != 0)
             return fail_memory(err);
     }
     return true;
@@ -147,20 +147,31 @@ static bool assign_labels(struct catalog *catalog, enum reading reading, json_t 
     return true;
 }
 
+/* Leaves the classes of the reading that it chooses in `set`. */
+static bool choose_reading(const struct catalog *catalog, enum reading *reading, json_t *set,
+                           struct error *err)
+{
+    if (!collect_classes(catalog, BEFORE_NUMBERS, set, err))
+        return false;
+    *reading = has_free_form_names(catalog, set) ? AFTER_FIRST_WORD : BEFORE_NUMBERS;
+    /* A single class may be numbered ones, unless most files would then have one to themselves. */
+    if (json_object_size(set) == 1) {
+        if (!collect_classes(catalog, BEFORE_LAST_WORD, set, err))
+            return false;
+        if (2 * json_object_size(set) <= catalog->file_count)
+            *reading = BEFORE_LAST_WORD;
+    }
+    return collect_classes(catalog, *reading, set, err);
+}
+
 static bool label(struct catalog *catalog, struct error *err)
 {
     if (catalog->files[0].loose)
         find_loose_root(catalog);
     json_t *set = json_object();
-    enum reading reading = BEFORE_NUMBERS;
-    bool labelled = collect_classes(catalog, reading, set, err);
-    if (labelled && json_object_size(set) == 1)
-        labelled = collect_classes(catalog, reading = BEFORE_LAST_WORD, set, err);
-    if (labelled && reading == BEFORE_LAST_WORD && 2 * json_object_size(set) > catalog->file_count)
-        labelled = collect_classes(catalog, reading = BEFORE_NUMBERS, set, err);
-    if (labelled && reading == BEFORE_NUMBERS && has_free_form_names(catalog, set))
-        labelled = collect_classes(catalog, reading = AFTER_FIRST_WORD, set, err);
-    labelled = labelled && assign_labels(catalog, reading, set, err);
+    enum reading reading;
+    bool labelled =
+        choose_reading(catalog, &reading, set, err) && assign_labels(catalog, reading, set, err);
     json_decref(set);
     return labelled;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "nn/build.h"
 #include "nn/model.h"
 
@@ -193,19 +194,19 @@ static struct value *add_residual(struct cursor *cursor, struct value *x)
 }
 
 static const struct layer_kind kinds[] = {
-    {"conv", "channels kernel stride padding bias depthwise ", add_conv, IDENTITY},
-    {"linear", "features bias ", add_dense, IDENTITY},
+    {"conv", "channels kernel stride padding bias depthwise", add_conv, IDENTITY},
+    {"linear", "features bias", add_dense, IDENTITY},
     {"batch_norm", "", add_norm, IDENTITY},
     {"relu", "", add_plain_activation, RELU},
     {"silu", "", add_plain_activation, SILU},
     {"sigmoid", "", add_plain_activation, SIGMOID},
     {"tanh", "", add_plain_activation, TANH},
-    {"max_pool", "kernel stride padding ", add_maximum, IDENTITY},
-    {"avg_pool", "kernel stride padding ", add_average, IDENTITY},
+    {"max_pool", "kernel stride padding", add_maximum, IDENTITY},
+    {"avg_pool", "kernel stride padding", add_average, IDENTITY},
     {"global_avg_pool", "", add_global_average, IDENTITY},
-    {"dropout", "p ", add_drop, IDENTITY},
+    {"dropout", "p", add_drop, IDENTITY},
     {"flatten", "", add_flatten, IDENTITY},
-    {"residual", "body shortcut ", add_residual, IDENTITY},
+    {"residual", "body shortcut", add_residual, IDENTITY},
 };
 
 static const char *type_at(const struct cursor *cursor, size_t ahead)
@@ -234,9 +235,8 @@ static bool check_layer(const struct cursor *cursor)
     }
     const char *key;
     const json_t *value;
-    struct name allowed = name_of(" type line %s", kind->options);
     json_object_foreach (json_array_get(cursor->list, cursor->index), key, value)
-        if (!strstr(allowed.text, name_of(" %.60s ", key).text))
+        if (!is_among(key, "type line") && !is_among(key, kind->options))
             return build_fail(cursor->network, "no option '%s'; it takes: %s", key,
                               *kind->options ? kind->options : "none");
     return true;

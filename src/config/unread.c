@@ -1,0 +1,54 @@
+/* Keys that only some choice reads. One config often serves several choices through --set, so a key
+ * without its choice is no error; but it should not pass in silence. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "config/keys.h"
+
+struct dependence {
+    const char *keys, *needs;
+    bool met;
+};
+
+static const char *unmet_need(const struct config *config, const char *name)
+{
+    const char *strategy = config->strategy;
+    const bool compressed = config->compression == COMPRESSION_POWERSGD;
+    const struct dependence dependences[] = {
+        {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
+        {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},
+        {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},
+        {"lr_step_epochs lr_gamma", "lr_schedule: step", config->lr_schedule == RATE_STEP},
+        {"stochastic_depth", "model_name: enet0", strcmp(config->model_name, "enet0") == 0},
+        {"server_learning_rate server_momentum", "strategy: fedavgm, fedadam or fedyogi",
+         is_among(strategy, "fedavgm fedadam fedyogi")},
+        {"server_nesterov", "strategy: fedavgm", is_among(strategy, "fedavgm")},
+        {"server_beta2 server_tau", "strategy: fedadam or fedyogi",
+         is_among(strategy, "fedadam fedyogi")},
+        {"proximal_mu", "strategy: fedprox", is_among(strategy, "fedprox")},
+        {"trim_fraction", "strategy: trimmed_mean", is_among(strategy, "trimmed_mean")},
+        {"num_groups groups_after_step", "topology: groups", config->topology == TOPOLOGY_GROUPS},
+        {"powersgd_after_step", "compression: powersgd", compressed},
+        {"powersgd_rank powersgd_min_rate", "compression: powersgd or resync: low_rank",
+         compressed || config->resync == RESYNC_LOW_RANK},
+    };
+    for (size_t i = 0; i < COUNT_OF(dependences); i++)
+        if (!dependences[i].met && is_among(name, dependences[i].keys))
+            return dependences[i].needs;
+    return NULL;
+}
+
+void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
+                        char *text, size_t size)
+{
+    const struct key *key;
+    *text = '\0';
+    for (size_t i = 0; (key = key_at(i)); i++) {
+        const char *needs = unmet_need(config, key->name);
+        if (needs &&
+            !json_equal(json_object_get(settings, key->name), json_object_get(defaults, key->name)))
+            append_text(text, size, "%s%s has no effect without %s", *text ? "; " : "", key->name,
+                        needs);
+    }
+}

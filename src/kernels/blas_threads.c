@@ -1,0 +1,37 @@
+/* Keeps OpenBLAS on one thread, so that our pool decides the bits.
+ *
+ * Asking it to is not enough. As it is loaded it starts a thread for each core, and each of those
+ * spins for a tenth of a second and maps a large buffer, retrying for ever under `ulimit -v`. It
+ * counts the cores that it may run on, so it is loaded while we allow ourselves only one. */
+#include "kernels/blas_threads.h"
+
+#include <cblas.h>
+#include <sched.h>
+#include <stdbool.h>
+
+static cpu_set_t allowed;
+static bool narrowed;
+
+static void before_libraries_start(void)
+{
+    const int core = sched_getcpu();
+    if (core < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    cpu_set_t one = {0};
+    CPU_SET((size_t)core, &one);
+    narrowed = sched_setaffinity(0, sizeof one, &one) == 0;
+}
+
+__attribute__((used,
+               section(".preinit_array"))) static void (*const hook)(void) = before_libraries_start;
+
+__attribute__((constructor)) static void after_libraries_start(void)
+{
+    if (narrowed)
+        (void)sched_setaffinity(0, sizeof allowed, &allowed); /* It was ours a moment ago. */
+}
+
+void blas_use_one_thread(void)
+{
+    openblas_set_num_threads(1);
+}

@@ -1,0 +1,12 @@
+/* Passes on what the launcher's workers say, without the repeats. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Starts as {0}. */
+struct relay {
+    char line[8192], already_said[8192];
+};
+
+/* Reads whatever has arrived, after waiting so long for some. True if anything was shown. */
+bool relay_read(struct relay *relay, int source, int timeout_ms);
