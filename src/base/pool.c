@@ -139,6 +139,11 @@ size_t pool_capacity(const struct pool *pool)
     return pool->capacity;
 }
 
+size_t pool_threads(const struct pool *pool)
+{
+    return pool->helper_count + 1;
+}
+
 void pool_run(struct pool *pool, size_t count, task_function *function, void *context)
 {
     bool shared = pool->helper_count > 0 && count > 1;

@@ -15,6 +15,9 @@ struct pool *pool_create(size_t threads, struct error *err);
 void pool_destroy(struct pool *pool);
 size_t pool_capacity(const struct pool *pool);
 
+/* How many run at present. Work may be cut up by this, but only in ways that keep its bits. */
+size_t pool_threads(const struct pool *pool);
+
 /* Goes on with this many threads, up to the number that the pool was created with. */
 bool pool_resize(struct pool *pool, size_t threads, struct error *err);
 

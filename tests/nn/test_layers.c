@@ -308,18 +308,22 @@ END_TEST
 
 START_TEST(threads_and_earlier_batches_leave_no_trace)
 {
-    struct rig one = assemble(_i, 11, 1), three = assemble(_i, CAPACITY, 3);
-    run_forward(three);
-    network_backward(three.network);
-    three.batch = one.batch;
-    ck_assert(run_forward(one) == run_forward(three));
+    const struct rig one = assemble(_i, 11, 1);
+    const double loss = run_forward(one);
     network_backward(one.network);
-    network_backward(three.network);
-    ck_assert_msg(memcmp((void *)one.network->gradients, (void *)three.network->gradients,
-                         one.network->parameter_floats * sizeof(float)) == 0,
-                  "%s, %s", one.layer->name, one.network->engine.kernels->name);
+    for (size_t threads = 2; threads <= 5; threads += 3) {
+        struct rig other = assemble(_i, CAPACITY, threads);
+        run_forward(other);
+        network_backward(other.network);
+        other.batch = one.batch;
+        ck_assert(run_forward(other) == loss);
+        network_backward(other.network);
+        ck_assert_msg(memcmp((void *)one.network->gradients, (void *)other.network->gradients,
+                             one.network->parameter_floats * sizeof(float)) == 0,
+                      "%s, %s", one.layer->name, one.network->engine.kernels->name);
+        dismantle(other);
+    }
     dismantle(one);
-    dismantle(three);
 }
 END_TEST
 

@@ -6,7 +6,9 @@
  * points out to memory and fetching them back.
  *
  * Tiles go through in *waves*, with their pictures stacked as the rows of one matrix, so that a
- * small batch still has enough rows and a wave's points stay in the cache. */
+ * small batch still has enough rows and a wave's points stay in the cache. For the same reason each
+ * task makes its own points, even if another makes them too: passing them between cores costs more.
+ */
 #include <string.h>
 
 #include "nn/layers/convolution.h"
@@ -21,13 +23,18 @@ struct wave {
     size_t slab;          /* Floats in one block of one point, for a full wave. */
     size_t weight_stride; /* Floats from one point of the weights to the next. */
     size_t first_tile, tiles;
-    float *inputs;           /* [input block][point][row][BLOCK] */
+
+    /* In the workspace, where tasks write to different parts. */
     float *weights;          /* [point] of a blocked matrix; transposed in the backward pass. */
     float *weight_gradients; /* [point] of a blocked [inputs][outputs] */
+
+    /* In the thread's scratch. */
+    float *inputs;           /* [input block][point][row][BLOCK] */
     float *output_gradients; /* [output block][point][row][BLOCK] */
+    float *spare;            /* For one step at a time. */
 };
 
-static struct wave first_wave(const struct convolution *convolution)
+static struct wave measure(const struct convolution *convolution)
 {
     const struct layer *layer = &convolution->layer;
     struct wave wave = {.convolution = convolution,
@@ -37,11 +44,16 @@ static struct wave first_wave(const struct convolution *convolution)
                         .tiles_across = divide_up(convolution->width, TILE)};
     size_t capacity = wave.x->slab / BLOCK;
     wave.tile_total = wave.tiles_across * divide_up(convolution->height, TILE);
-    wave.tiles = wave.most_tiles =
-        min_size(max_size((WAVE_ROWS + 4) / capacity, 1), wave.tile_total);
+    wave.most_tiles = min_size(max_size((WAVE_ROWS + 4) / capacity, 1), wave.tile_total);
     wave.slab = slab_stride(wave.most_tiles * capacity);
     wave.weight_stride = slab_stride(value_blocks(wave.x) * value_blocks(wave.y) * BLOCK);
     return wave;
+}
+
+static size_t wave_count(const struct convolution *convolution)
+{
+    const struct wave wave = measure(convolution);
+    return divide_up(wave.tile_total, wave.most_tiles);
 }
 
 static size_t block_stride(const struct wave *wave)
@@ -49,20 +61,29 @@ static size_t block_stride(const struct wave *wave)
     return POINTS * wave->slab + BLOCK;
 }
 
-static struct wave start(const struct layer *layer)
+static struct wave wave_at(const struct convolution *convolution, size_t index, size_t thread)
 {
-    struct wave wave = first_wave((const struct convolution *)layer);
-    wave.weights = layer->pass->workspace;
+    struct wave wave = measure(convolution);
+    wave.first_tile = index * wave.most_tiles;
+    wave.tiles = min_size(wave.most_tiles, wave.tile_total - wave.first_tile);
+    wave.weights = wave.pass->workspace;
     wave.weight_gradients = wave.weights + POINTS * wave.weight_stride;
-    wave.inputs = wave.weight_gradients + POINTS * wave.weight_stride;
+    wave.inputs = layer_scratch(&convolution->layer, thread);
     wave.output_gradients = wave.inputs + value_blocks(wave.x) * block_stride(&wave);
+    wave.spare = wave.output_gradients + value_blocks(wave.y) * block_stride(&wave);
     return wave;
 }
 
-static void advance(struct wave *wave)
+/* Of groups of channels. */
+struct range {
+    size_t first, end;
+};
+
+static struct range share_of(const struct value *value, const struct pass *pass, size_t share,
+                             size_t shares)
 {
-    wave->first_tile += wave->tiles;
-    wave->tiles = min_size(wave->most_tiles, wave->tile_total - wave->first_tile);
+    const size_t groups = group_count(pass, value->channels);
+    return (struct range){share * groups / shares, (share + 1) * groups / shares};
 }
 
 static void spread(float **pointers, size_t count, float *first, size_t stride)
@@ -120,26 +141,28 @@ static void unpool_square(const struct wave *wave, size_t at, float *const squar
 
 static void transform_weights_task(void *context, size_t block, size_t thread)
 {
-    (void)thread;
-    const struct wave *wave = context;
-    const struct parameter *weight = wave->convolution->weight;
+    const struct wave wave = wave_at(context, 0, thread);
+    const struct parameter *weight = wave.convolution->weight;
     size_t panel = weight->inputs * BLOCK;
     float *taps[TAPS], *points[POINTS];
     spread(taps, TAPS, weight->values + block * panel, parameter_tap_size(weight));
-    spread(points, POINTS, wave->weights + block * panel, wave->weight_stride);
-    run_transform(wave->pass->kernels->winograd->weight, points, taps, panel);
+    spread(points, POINTS, wave.weights + block * panel, wave.weight_stride);
+    run_transform(wave.pass->kernels->winograd->weight, points, taps, panel);
 }
 
-static void transform_input_task(void *context, size_t task, size_t thread)
+static void transform_input(const struct wave *wave)
 {
-    (void)thread;
-    const struct wave *wave = context;
-    size_t block = task / wave->tiles, tile = task % wave->tiles, count = wave->pass->batch * BLOCK;
+    const size_t count = wave->pass->batch * BLOCK;
     float *slabs[POINTS], *points[POINTS];
-    point_at_square(wave, slabs, tile, PATCH, wave->convolution->window.padding, wave->x,
-                    wave->x->data + block * wave->x->plane, (float *)wave->pass->zeros);
-    spread(points, POINTS, wave->inputs + block * block_stride(wave) + tile * count, wave->slab);
-    run_transform(wave->pass->kernels->winograd->input, points, slabs, count);
+    for (size_t block = 0; block < value_blocks(wave->x); block++) {
+        for (size_t tile = 0; tile < wave->tiles; tile++) {
+            point_at_square(wave, slabs, tile, PATCH, wave->convolution->window.padding, wave->x,
+                            wave->x->data + block * wave->x->plane, (float *)wave->pass->zeros);
+            spread(points, POINTS, wave->inputs + block * block_stride(wave) + tile * count,
+                   wave->slab);
+            run_transform(wave->pass->kernels->winograd->input, points, slabs, count);
+        }
+    }
 }
 
 /* `spare` has room for a tile's sixteen slabs. */
@@ -167,10 +190,10 @@ typedef void tile_writer(const struct wave *wave, size_t block, size_t tile, flo
 /* Multiplies each point by the weights for one group of channels, and hands over the tiles. The
  * weights' panels are `panel` floats apart. */
 static void convolve_points(const struct wave *wave, const float *points, size_t depth,
-                            size_t panel, struct group group, size_t thread, tile_writer *write)
+                            size_t panel, struct group group, tile_writer *write)
 {
     const size_t stride = block_stride(wave);
-    float *products = layer_scratch(&wave->convolution->layer, thread);
+    float *products = wave->spare;
     for (size_t point = 0; point < POINTS; point++) {
         struct product product = {
             .rows = wave->tiles * wave->pass->batch,
@@ -191,44 +214,53 @@ static void convolve_points(const struct wave *wave, const float *points, size_t
                   products + group.blocks * stride);
 }
 
-static void output_task(void *context, size_t index, size_t thread)
+/* A wave's channels are shared out only if there are too few waves to go round. */
+static size_t forward_shares(const struct convolution *convolution)
 {
-    const struct wave *wave = context;
-    convolve_points(wave, wave->inputs, wave->x->channels, wave->x->channels * BLOCK,
-                    group_at(wave->pass, wave->y->channels, index), thread, write_tile);
+    const struct layer *layer = &convolution->layer;
+    return min_size(divide_up(pool_threads(layer->pass->pool), wave_count(convolution)),
+                    group_count(layer->pass, layer->output->channels));
+}
+
+static void forward_task(void *context, size_t task, size_t thread)
+{
+    const size_t shares = forward_shares(context);
+    const struct wave wave = wave_at(context, task / shares, thread);
+    const struct range outputs = share_of(wave.y, wave.pass, task % shares, shares);
+    transform_input(&wave);
+    for (size_t index = outputs.first; index < outputs.end; index++)
+        convolve_points(&wave, wave.inputs, wave.x->channels, wave.x->channels * BLOCK,
+                        group_at(wave.pass, wave.y->channels, index), write_tile);
 }
 
 static void forward(struct layer *layer)
 {
-    struct wave wave = start(layer);
-    struct pool *pool = wave.pass->pool;
-    pool_run(pool, value_blocks(wave.y), transform_weights_task, &wave);
-    for (; wave.tiles > 0; advance(&wave)) {
-        pool_run(pool, value_blocks(wave.x) * wave.tiles, transform_input_task, &wave);
-        pool_run(pool, group_count(wave.pass, wave.y->channels), output_task, &wave);
+    const struct convolution *convolution = (struct convolution *)layer;
+    layer_run(layer, value_blocks(layer->output), transform_weights_task);
+    layer_run(layer, wave_count(convolution) * forward_shares(convolution), forward_task);
+}
+
+static void transform_transposed_weights(const struct wave *wave, struct group inputs)
+{
+    const size_t panel = round_up(wave->y->channels, BLOCK) * BLOCK;
+    float *taps[TAPS], *points[POINTS];
+    spread(taps, TAPS, wave->spare, convolution_transposed_panel(wave->convolution));
+    for (size_t block = inputs.first_block; block < inputs.first_block + inputs.blocks; block++) {
+        for (size_t tap = 0; tap < TAPS; tap++)
+            convolution_transpose_tap(wave->convolution, taps[tap], tap,
+                                      (struct group){block, 1, BLOCK});
+        spread(points, POINTS, wave->weights + block * panel, wave->weight_stride);
+        run_transform(wave->pass->kernels->winograd->weight, points, taps, panel);
     }
 }
 
-static void transform_transposed_weights_task(void *context, size_t block, size_t thread)
-{
-    const struct wave *wave = context;
-    size_t panel = round_up(wave->y->channels, BLOCK) * BLOCK;
-    float *taps[TAPS], *points[POINTS];
-    spread(taps, TAPS, layer_scratch(&wave->convolution->layer, thread), panel + BLOCK);
-    for (size_t tap = 0; tap < TAPS; tap++)
-        convolution_transpose_tap(wave->convolution, taps[tap], tap,
-                                  (struct group){block, 1, BLOCK});
-    spread(points, POINTS, wave->weights + block * panel, wave->weight_stride);
-    run_transform(wave->pass->kernels->winograd->weight, points, taps, panel);
-}
-
-static void read_tile_gradient(const struct wave *wave, size_t block, size_t tile, float *spare)
+static void read_tile_gradient(const struct wave *wave, size_t block, size_t tile, bool for_bias)
 {
     const struct value *y = wave->y;
     size_t count = wave->pass->batch * BLOCK, position;
     float *slabs[TILE * TILE], *points[POINTS], *square[4];
     if (wave->convolution->pooled)
-        spread(slabs, COUNT_OF(slabs), spare, y->slab);
+        spread(slabs, COUNT_OF(slabs), wave->spare, y->slab);
     else
         point_at_square(wave, slabs, tile, TILE, 0, y, y->gradient + block * y->plane,
                         (float *)wave->pass->zeros);
@@ -243,7 +275,7 @@ static void read_tile_gradient(const struct wave *wave, size_t block, size_t til
            wave->slab);
     run_transform(wave->pass->kernels->winograd->output_gradient, points, slabs, count);
 
-    const struct parameter *bias = wave->convolution->bias;
+    const struct parameter *bias = for_bias ? wave->convolution->bias : NULL;
     if (bias && wave->first_tile + tile == 0)
         memset(bias->gradient + block * BLOCK, 0, BLOCK * sizeof(float));
     for (size_t i = 0; bias && i < COUNT_OF(slabs); i++)
@@ -251,18 +283,11 @@ static void read_tile_gradient(const struct wave *wave, size_t block, size_t til
                                               wave->pass->batch);
 }
 
-static void weight_gradient_task(void *context, size_t index, size_t thread)
+static void add_weight_gradient(const struct wave *wave, struct group group)
 {
-    const struct wave *wave = context;
-    const struct group group = group_at(wave->pass, wave->y->channels, index);
     const size_t panel = wave->x->channels * BLOCK, stride = block_stride(wave);
     const size_t rows = wave->tiles * wave->pass->batch;
     const float *gradients = wave->output_gradients + group.first_block * stride;
-
-    for (size_t i = 0; i < group.blocks; i++)
-        for (size_t tile = 0; tile < wave->tiles; tile++)
-            read_tile_gradient(wave, group.first_block + i, tile,
-                               layer_scratch(&wave->convolution->layer, thread));
     for (size_t point = 0; point < POINTS; point++) {
         struct product product = {
             .rows = wave->x->channels,
@@ -307,26 +332,52 @@ static void add_tile_gradient(const struct wave *wave, size_t block, size_t tile
     run_transform(wave->pass->kernels->winograd->input_gradient, slabs, points, count);
 }
 
-static void input_gradient_task(void *context, size_t index, size_t thread)
+/* Takes some outputs' weight gradient, and some inputs' gradient, through every wave. */
+static void differentiate(const struct convolution *convolution, struct range outputs,
+                          struct range inputs, size_t thread)
 {
-    const struct wave *wave = context;
-    convolve_points(wave, wave->output_gradients, wave->y->channels,
-                    round_up(wave->y->channels, BLOCK) * BLOCK,
-                    group_at(wave->pass, wave->x->channels, index), thread, add_tile_gradient);
+    for (size_t number = 0; number < wave_count(convolution); number++) {
+        const struct wave wave = wave_at(convolution, number, thread);
+        if (outputs.first < outputs.end)
+            transform_input(&wave);
+        for (size_t index = 0; index < group_count(wave.pass, wave.y->channels); index++) {
+            const struct group group = group_at(wave.pass, wave.y->channels, index);
+            const bool ours = index >= outputs.first && index < outputs.end;
+            for (size_t i = 0; (ours || inputs.first < inputs.end) && i < group.blocks * wave.tiles;
+                 i++)
+                read_tile_gradient(&wave, group.first_block + i / wave.tiles, i % wave.tiles, ours);
+            if (ours)
+                add_weight_gradient(&wave, group);
+        }
+        for (size_t index = inputs.first; index < inputs.end; index++) {
+            const struct group group = group_at(wave.pass, wave.x->channels, index);
+            if (number == 0)
+                transform_transposed_weights(&wave, group);
+            convolve_points(&wave, wave.output_gradients, wave.y->channels,
+                            round_up(wave.y->channels, BLOCK) * BLOCK, group, add_tile_gradient);
+        }
+    }
+}
+
+/* The two gradients cost about the same, so each gets half of the threads. An odd thread out would
+ * gain nothing, and a single one does both. */
+static void backward_task(void *context, size_t task, size_t thread)
+{
+    const struct layer *layer = context;
+    const size_t threads = pool_threads(layer->pass->pool);
+    const bool both = layer->input->wants_gradient, apart = both && threads > 1;
+    const size_t shares = apart ? threads / 2 : threads;
+    struct range outputs = {0}, inputs = {0};
+    if (task < shares)
+        outputs = share_of(layer->output, layer->pass, task, shares);
+    if (apart ? task >= shares && task < 2 * shares : both)
+        inputs = share_of(layer->input, layer->pass, task % shares, shares);
+    differentiate(context, outputs, inputs, thread);
 }
 
 static void backward(struct layer *layer)
 {
-    struct wave wave = start(layer);
-    struct pool *pool = wave.pass->pool;
-    if (wave.x->wants_gradient)
-        pool_run(pool, value_blocks(wave.x), transform_transposed_weights_task, &wave);
-    for (; wave.tiles > 0; advance(&wave)) {
-        pool_run(pool, value_blocks(wave.x) * wave.tiles, transform_input_task, &wave);
-        pool_run(pool, group_count(wave.pass, wave.y->channels), weight_gradient_task, &wave);
-        if (wave.x->wants_gradient)
-            pool_run(pool, group_count(wave.pass, wave.x->channels), input_gradient_task, &wave);
-    }
+    layer_run(layer, pool_threads(layer->pass->pool), backward_task);
 }
 
 static bool suits(const struct value *x, const struct convolution_options *options)
@@ -338,13 +389,13 @@ static bool suits(const struct value *x, const struct convolution_options *optio
 
 static bool prepare(struct network *network, struct convolution *convolution)
 {
-    const struct wave wave = first_wave(convolution);
-    struct needs *needs = &convolution->layer.needs;
+    const struct wave wave = measure(convolution);
     const size_t stride = block_stride(&wave);
-    needs->workspace =
-        2 * (POINTS * wave.weight_stride) + (value_blocks(wave.x) + value_blocks(wave.y)) * stride;
-    needs->scratch = max_size(group_blocks(network->pass) * stride + wave.y->slab * TILE * TILE,
-                              TAPS * (round_up(wave.y->channels, BLOCK) + 1) * BLOCK);
+    const size_t spare = max_size(group_blocks(network->pass) * stride + wave.y->slab * TILE * TILE,
+                                  TAPS * convolution_transposed_panel(convolution));
+    convolution->layer.needs.workspace = 2 * (POINTS * wave.weight_stride);
+    convolution->layer.needs.scratch =
+        (value_blocks(wave.x) + value_blocks(wave.y)) * stride + spare;
     return true;
 }
 
