@@ -26,6 +26,18 @@ INLINE void add_outer_product(vector sums[][MOST_VECTORS], const float *a, size_
     }
 }
 
+/* The blocks of a lie too far apart for the processor to follow, so a tile fetches its rows two
+ * blocks ahead, and towards its end those of the next tile. `left` is the depth still to come. */
+INLINE void fetch_rows(const struct product *product, const float *a, size_t left, size_t rows)
+{
+    a += 2 * product->a_stride;
+    if (left <= 2 * BLOCK)
+        a = a + rows * BLOCK - product->depth / BLOCK * product->a_stride;
+    UNROLL
+    for (size_t r = 0; r < rows; r++)
+        __builtin_prefetch(a + r * BLOCK);
+}
+
 INLINE void multiply_tile(const struct product *product, const struct tile *tile, size_t rows,
                           size_t vectors, bool transposed)
 {
@@ -56,6 +68,8 @@ INLINE void multiply_tile(const struct product *product, const struct tile *tile
                     __builtin_prefetch(b + product->ahead + k * BLOCK + vector_offset(v, b_stride),
                                        0, 2);
             }
+            if (!transposed)
+                fetch_rows(product, a, left, rows);
 #pragma GCC unroll 4
             for (size_t k = 0; k < BLOCK; k++)
                 add_outer_product(sums, a + k * depth_step, row_step, b + k * BLOCK, b_stride, rows,
