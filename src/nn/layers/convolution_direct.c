@@ -36,6 +36,23 @@ static size_t positions_for(const struct pass *pass, size_t rows)
     return divide_up(rows, pass->batch);
 }
 
+/* The sum that makes a group of channels at one position of `to`, from `from`. Its weights' panels
+ * are `panel` floats apart. */
+static struct product product_into(const struct pass *pass, const struct value *from,
+                                   const struct value *to, float *slab, struct group group,
+                                   size_t panel)
+{
+    return (struct product){
+        .rows = pass->batch,
+        .columns = group.columns,
+        .depth = from->channels,
+        .a_stride = from->plane,
+        .b_stride = panel,
+        .c_stride = to->plane,
+        .c = slab + group.first_block * to->plane,
+    };
+}
+
 static void forward_task(void *context, size_t task, size_t thread)
 {
     (void)thread;
@@ -51,17 +68,9 @@ static void forward_task(void *context, size_t task, size_t thread)
     struct sum sum;
     sum.pass = pass;
     for (size_t position = first; position < end; position++) {
-        sum.product = (struct product){
-            .rows = pass->batch,
-            .columns = group.columns,
-            .depth = x->channels,
-            .a_stride = x->plane,
-            .b_stride = panel,
-            .c_stride = y->plane,
-            .c = y->data + value_offset(y, group.first_block, position),
-            .bias = convolution_bias(convolution, group.first_block),
-            .ahead = first == 0 ? group.blocks * panel : 0,
-        };
+        sum.product = product_into(pass, x, y, y->data + position * y->slab, group, panel);
+        sum.product.bias = convolution_bias(convolution, group.first_block);
+        sum.product.ahead = first == 0 ? group.blocks * panel : 0;
         FOR_EACH_LINK (link, links_in(&convolution->links.by_output, position))
             sum_add(&sum, x->data + link->input * x->slab, weights + link->tap * tap_size);
         sum_flush(&sum);
@@ -101,16 +110,8 @@ static void input_gradient_task(void *context, size_t task, size_t thread)
     struct sum sum;
     sum.pass = pass;
     for (size_t position = first; position < end; position++) {
-        sum.product = (struct product){
-            .rows = pass->batch,
-            .columns = group.columns,
-            .depth = y->channels,
-            .a_stride = y->plane,
-            .b_stride = panel,
-            .c_stride = x->plane,
-            .c = x->gradient + value_offset(x, group.first_block, position),
-            .add = layer->add_to_input,
-        };
+        sum.product = product_into(pass, y, x, x->gradient + position * x->slab, group, panel);
+        sum.product.add = layer->add_to_input;
         FOR_EACH_LINK (link, links_in(&convolution->links.by_input, position)) {
             size_t slot = slots > 1 ? link->tap : 0;
             float *weights = transposed + slot * group.blocks * panel;
