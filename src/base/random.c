@@ -42,7 +42,7 @@ double random_log_gamma(struct random *random, double shape)
     }
 }
 
-void random_shuffle(struct random *random, uint32_t *items, size_t count)
+static void shuffle(struct random *random, uint32_t *items, size_t count)
 {
     for (size_t left = count; left > 1; left--) {
         size_t pick = random_below(random, left);
@@ -56,5 +56,5 @@ void random_permutation(struct random *random, uint32_t *items, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         items[i] = (uint32_t)i;
-    random_shuffle(random, items, count);
+    shuffle(random, items, count);
 }

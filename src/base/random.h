@@ -40,7 +40,5 @@ double random_normal(struct random *random);
 /* The logarithm of a Gamma(shape, 1) draw: small shapes would underflow the draw itself. */
 double random_log_gamma(struct random *random, double shape);
 
-void random_shuffle(struct random *random, uint32_t *items, size_t count);
-
 /* Fills `items` with 0 to count - 1 in random order. */
 void random_permutation(struct random *random, uint32_t *items, size_t count);

@@ -30,8 +30,7 @@ static const struct dtype dtypes[] = {
     {"F4", NULL, 4, NUMBER_OPAQUE},
 };
 
-const struct dtype *const dtype_f32 = &dtypes[0], *const dtype_i64 = &dtypes[1],
-                          *const dtype_u8 = &dtypes[2];
+const struct dtype *const dtype_f32 = &dtypes[0], *const dtype_i64 = &dtypes[1];
 
 const struct dtype *dtype_named(const char *name)
 {

@@ -16,7 +16,7 @@ struct dtype {
     bool lacks_infinity; /* Its top exponent holds ordinary numbers, and one NaN. */
 };
 
-extern const struct dtype *const dtype_f32, *const dtype_i64, *const dtype_u8;
+extern const struct dtype *const dtype_f32, *const dtype_i64;
 
 const struct dtype *dtype_named(const char *name);      /* NULL if unknown. */
 const struct dtype *dtype_of_storage(const char *name); /* NULL if unknown. */

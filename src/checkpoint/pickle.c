@@ -374,7 +374,7 @@ const struct node *node_item(const struct node *node, size_t index, enum node_ki
                                                                            : NULL;
 }
 
-bool node_equals(const struct node *node, const char *text)
+static bool node_equals(const struct node *node, const char *text)
 {
     return node && node->kind == NODE_STRING && node->size == strlen(text) &&
            memcmp(node->bytes, text, node->size) == 0;

@@ -42,5 +42,3 @@ void pickle_release(struct pickle *pickle);
 /* These accept NULL, and give NULL unless they find a node of the kind asked for. */
 const struct node *node_item(const struct node *node, size_t index, enum node_kind kind);
 const struct node *node_lookup(const struct node *dict, const char *key, enum node_kind kind);
-
-bool node_equals(const struct node *node, const char *text);

@@ -34,21 +34,55 @@ static json_t *convert_scalar(const char *text)
     return parse_flag(text, &flag) ? json_boolean(flag) : json_string(text);
 }
 
+static bool convert_options(struct conversion *conversion, const yaml_node_t *options,
+                            json_t *layer);
+
+/* YAML's "<<: *other" lends the options that the layer does not set itself. */
+static bool merge_options(struct conversion *conversion, const yaml_node_t *options, json_t *layer)
+{
+    if (options->type != YAML_MAPPING_NODE)
+        return fail_usage(conversion->err, "'<<' takes one mapping of options");
+    json_t *lent = json_object();
+    conversion->depth++;
+    const bool merged =
+        convert_options(conversion, options, lent) &&
+        (json_object_update_missing(layer, lent) == 0 || fail_memory(conversion->err));
+    conversion->depth--;
+    json_decref(lent);
+    return merged;
+}
+
 static bool convert_option(struct conversion *conversion, const yaml_node_pair_t *pair,
-                           json_t *layer)
+                           json_t *layer, const yaml_node_t **to_merge)
 {
     const yaml_node_t *name = yaml_document_get_node(conversion->document, pair->key);
     const yaml_node_t *value = yaml_document_get_node(conversion->document, pair->value);
     const char *key = yaml_text(name);
     if (!visit(conversion, name))
         return false;
-    if (!key || json_object_get(layer, key))
+    const bool merges = key && strcmp(key, "<<") == 0;
+    if (!key || json_object_get(layer, key) || (merges && *to_merge))
         return fail_usage(conversion->err, "a layer cannot take '%.80s' here, or twice",
                           key ? key : "");
+    if (merges) {
+        *to_merge = value;
+        return true;
+    }
     json_t *option = yaml_text(value) ? convert_scalar(yaml_text(value)) : json_array();
     if (json_object_set_new(layer, key, option) != 0)
         return fail_memory(conversion->err);
     return yaml_text(value) || convert_list(conversion, value, option);
+}
+
+static bool convert_options(struct conversion *conversion, const yaml_node_t *options,
+                            json_t *layer)
+{
+    const yaml_node_t *to_merge = NULL;
+    for (const yaml_node_pair_t *pair = options->data.mapping.pairs.start;
+         pair < options->data.mapping.pairs.top; pair++)
+        if (!convert_option(conversion, pair, layer, &to_merge))
+            return false;
+    return !to_merge || merge_options(conversion, to_merge, layer);
 }
 
 /* A layer is "type", or "type: {option: value, ...}". */
@@ -71,11 +105,7 @@ static bool convert_layer(struct conversion *conversion, const yaml_node_t *node
         json_pack("{ss sI}", "type", yaml_text(type), "line", (json_int_t)yaml_line(node));
     if (json_array_append_new(into, layer) != 0)
         return fail_memory(conversion->err);
-    for (const yaml_node_pair_t *pair = options ? options->data.mapping.pairs.start : NULL;
-         options && pair < options->data.mapping.pairs.top; pair++)
-        if (!convert_option(conversion, pair, layer))
-            return false;
-    return true;
+    return !options || convert_options(conversion, options, layer);
 }
 
 static bool convert_list(struct conversion *conversion, const yaml_node_t *list, json_t *into)

@@ -114,7 +114,7 @@ static bool deal_by_classes(struct deal *deal, struct error *err)
     size_t *holds = deal->quotas, unheld = classes - min_size(workers, classes);
     for (size_t i = 0; i < workers; i++)
         holds[i % classes * workers + i] = 1;
-    for (size_t pick = 0; pick<(each - 1) * workers; pick++, unheld -= unheld> 0) {
+    for (size_t pick = 0; pick < (each - 1) * workers; pick++) {
         size_t worker = pick % workers, label;
         do {
             label = unheld > 0 ? workers + random_below(&deal->random, classes - workers)
@@ -122,6 +122,7 @@ static bool deal_by_classes(struct deal *deal, struct error *err)
         } while (holds[label * workers + worker] ||
                  (unheld > 0 && memchr(holds + label * workers, 1, workers * sizeof *holds)));
         holds[label * workers + worker] = 1;
+        unheld -= unheld > 0;
     }
     for (size_t label = 0; label < classes; label++) {
         for (size_t i = 0; i < workers; i++)

@@ -70,9 +70,8 @@ json_t *federation_roll_call(struct federation *federation, struct error *err);
 /* Layouts, without data. The last two may be NULL. */
 struct federation_layout {
     const struct checkpoint *model;
-    const struct checkpoint *state; /* Travels with each combined model, and starts as zeros. */
-    const struct checkpoint
-        *increment; /* Travels with each update; state += their sum / workers. */
+    const struct checkpoint *state;     /* Travels with each combined model; zeros at first. */
+    const struct checkpoint *increment; /* With each update; state += their sum / workers. */
 };
 
 /* Loads the newest model, after publishing or waiting for the initial one if there is none. */

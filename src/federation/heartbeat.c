@@ -84,8 +84,7 @@ int64_t federation_beat(struct federation *federation)
         json_t *there = read_beat(federation, beat_name(id));
         bool same_run = strcmp(json_text_at(there, "run"), federation->run) == 0;
         bool ours = strcmp(json_text_at(there, "token"), heartbeat->token) == 0;
-        struct error
-            ignored; /* The next beat tries again, and real work reports a lasting fault. */
+        struct error ignored; /* The next beat tries again, and real work reports what lasts. */
         if (same_run && !ours && json_integer_at(there, "generation") >= generation)
             heartbeat->superseded = true;
         else if (same_run || run_confirm(federation, &ignored))

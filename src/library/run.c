@@ -45,10 +45,8 @@ static bool check_scheme(const struct config *config, struct error *err)
             !config->auto_freeze && config->partition != PARTITION_OWN &&
             config->target_accuracy == UNSET && config->patience == UNSET) ||
            fail_usage(err, "the library exchanges whole models after whole epochs; it cannot take "
-                           "part with exchange, "
-                           "topology, local_steps, auto_freeze, target_accuracy, patience, "
-                           "strategy: scaffold or "
-                           "partition: own");
+                           "part with exchange, topology, local_steps, auto_freeze, "
+                           "target_accuracy, patience, strategy: scaffold or partition: own");
 }
 
 static bool configure(struct fedavg_run *run, const struct fedavg_options *options,

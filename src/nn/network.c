@@ -30,7 +30,6 @@ void network_initialize(struct network *network, uint64_t seed)
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         struct random random = random_stream(seed, 0, i, PURPOSE_WEIGHTS);
-
         parameter_initialize(network->parameters[i], &random);
     }
 }

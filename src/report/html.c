@@ -9,28 +9,37 @@
 enum { MOST_SHOWN_CLASSES = 30 };
 
 static const char page_start[] =
-    "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>fedavg report</title>\n"
+    "<!DOCTYPE html>\n"
+    "<html lang=\"en\"><meta charset=\"utf-8\"><title>fedavg report</title>\n"
     "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-    "'unsafe-inline'\">\n<style>\n"
-    "body{font:14px/1.4 "
-    "system-ui,sans-serif;color:#0f172a;background:#fff;max-width:1000px;margin:2em auto;padding:0 "
-    "1em}\n"
-    "h2{margin-top:1.6em;overflow-wrap:anywhere}h3{font-size:14px;margin:0 0 .4em}\n"
-    "section{display:grid;grid-template-columns:repeat(auto-fill,minmax(380px,1fr));gap:1.6em "
-    "2em}\n"
-    "figure{margin:0;overflow-x:auto}figcaption{font-size:12px;color:#475569}figcaption "
-    "span{display:inline-block;margin-right:.6em}\n"
-    "i{display:inline-block;width:.8em;height:.8em;margin-right:.3em}\n"
-    "svg text{font-size:11px;fill:#475569}svg path{stroke:#e2e8f0}\n"
-    "polyline{fill:none;stroke-linejoin:round;stroke-linecap:round}.bold{stroke-width:2.5}.faint{"
-    "stroke-width:1.2;opacity:.5}\n"
-    "table{border-collapse:collapse}td,th{padding:.25em .8em;text-align:right}th{font-weight:600}\n"
-    "td:first-child,th:first-child{text-align:left;padding-left:0}tr{border-bottom:1px solid "
-    "#e2e8f0}\n"
-    ".matrix{font-size:11px}.matrix td,.matrix th{padding:.35em .5em}.matrix thead "
-    "th{writing-mode:vertical-rl;rotate:180deg;text-align:left}\n"
-    "</style>\n<h1>fedavg report</h1>\n";
+    "<meta http-equiv=\"Content-Security-Policy\"\n"
+    "  content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+    "<style>\n"
+    "body { font: 14px/1.4 system-ui, sans-serif; color: #0f172a; background: #fff }\n"
+    "body { max-width: 1000px; margin: 2em auto; padding: 0 1em }\n"
+    "h2 { margin-top: 1.6em; overflow-wrap: anywhere }\n"
+    "h3 { font-size: 14px; margin: 0 0 .4em }\n"
+    "section { display: grid; gap: 1.6em 2em }\n"
+    "section { grid-template-columns: repeat(auto-fill, minmax(380px, 1fr)) }\n"
+    "figure { margin: 0; overflow-x: auto }\n"
+    "figcaption { font-size: 12px; color: #475569 }\n"
+    "figcaption span { display: inline-block; margin-right: .6em }\n"
+    "i { display: inline-block; width: .8em; height: .8em; margin-right: .3em }\n"
+    "svg text { font-size: 11px; fill: #475569 }\n"
+    "svg path { stroke: #e2e8f0 }\n"
+    "polyline { fill: none; stroke-linejoin: round; stroke-linecap: round }\n"
+    ".bold { stroke-width: 2.5 }\n"
+    ".faint { stroke-width: 1.2; opacity: .5 }\n"
+    "table { border-collapse: collapse }\n"
+    "td, th { padding: .25em .8em; text-align: right }\n"
+    "th { font-weight: 600 }\n"
+    "td:first-child, th:first-child { text-align: left; padding-left: 0 }\n"
+    "tr { border-bottom: 1px solid #e2e8f0 }\n"
+    ".matrix { font-size: 11px }\n"
+    ".matrix td, .matrix th { padding: .35em .5em }\n"
+    ".matrix thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left }\n"
+    "</style>\n"
+    "<h1>fedavg report</h1>\n";
 
 static const char *const computing = "#2563eb", *const exchanging = "#ea580c",
                          *const waiting = "#cbd5e1";
@@ -264,9 +273,8 @@ static void write_gains(FILE *out, const struct history *alone, const struct his
 void write_html(FILE *out, const struct history *histories, size_t count)
 {
     fputs(page_start, out);
-    fputs("<table><tr><th>Run</th><th>Model</th><th>Workers</th><th>Epochs</th><th>Strategy</"
-          "th><th>Written</th>"
-          "<th>Waiting</th><th>Test accuracy</th></tr>\n",
+    fputs("<table><tr><th>Run</th><th>Model</th><th>Workers</th><th>Epochs</th>"
+          "<th>Strategy</th><th>Written</th><th>Waiting</th><th>Test accuracy</th></tr>\n",
           out);
     for (size_t i = 0; i < count; i++)
         write_summary(out, &histories[i], i);

@@ -88,8 +88,8 @@ struct plugin {
     bool (*after_backward)(void *self, struct worker *worker, struct lesson *lesson,
                            struct error *err);
     bool (*after_step)(void *self, struct worker *worker, struct lesson *lesson, struct error *err);
-    void (*end)(void *self, struct worker *worker,
-                const struct lesson *lesson); /* After the export. */
+    /* After the update has been exported. */
+    void (*end)(void *self, struct worker *worker, const struct lesson *lesson);
     /* Run by whoever closes a round, before its model is published. */
     bool (*annotate)(void *self, struct worker *worker, struct checkpoint *combined,
                      struct checkpoint *state, struct error *err);
@@ -140,8 +140,7 @@ bool lesson_run(struct worker *worker, struct lesson *lesson, struct error *err)
 
 /* review.c */
 json_t *review_network(struct worker *worker, struct error *err); /* On the validation pictures. */
-bool review_combined(struct worker *worker,
-                     struct error *err); /* Its metrics, and the best model. */
+bool review_combined(struct worker *worker, struct error *err);   /* Also keeps the best model. */
 json_t *review_final(struct worker *worker, struct error *err);
 
 /* journal.c */

@@ -122,8 +122,8 @@ static json_t *score_test_set(struct worker *worker, struct error *err)
     const struct catalog *catalog = worker->site.catalog;
     struct pictures pictures;
     json_t *scores = NULL;
-    pictures_release(
-        &worker->site.pictures); /* Training is over, so the test set can have its room. */
+    /* Training is over, so the test set can have its room. */
+    pictures_release(&worker->site.pictures);
     if (catalog->counts[SPLIT_TEST] == 0)
         return json_pack("{si snsnsnsnsn s[] s[]}", "pictures", 0, "loss", "accuracy", "precision",
                          "recall", "f1", "classes", "confusion_matrix");

@@ -99,12 +99,9 @@ static bool start(struct worker *worker, struct error *err)
 {
     struct checkpoint *state = NULL;
     /* Our updates describe the model, in case a worker written with the library began the run. */
-    bool started = setup_model(worker, err) && setup_training(worker, &state, err) &&
-                   description_write(&worker->description, worker->update, err) &&
-                   site_load(worker, err);
-
-    started =
-        started &&
+    bool started =
+        setup_model(worker, err) && setup_training(worker, &state, err) &&
+        description_write(&worker->description, worker->update, err) && site_load(worker, err) &&
         federation_start(worker->federation,
                          (struct federation_layout){worker->update, state, worker->increment}, err);
     checkpoint_destroy(state);
@@ -157,8 +154,8 @@ static bool train(struct worker *worker, struct error *err)
             going = !federation_wants_update(worker->federation, id) ||
                     contribute(worker, id, &interrupted, err);
         going = going && (interrupted || federation_await(worker->federation, err));
-        journal_round_end(
-            worker); /* Even on the way out: what was delivered is not trained again. */
+        /* Even on the way out: what was delivered is not trained again. */
+        journal_round_end(worker);
         if (!going)
             return false;
     }

@@ -45,6 +45,18 @@ START_TEST(ordinary_spellings_mean_the_same)
 }
 END_TEST
 
+START_TEST(a_layer_can_borrow_options)
+{
+    struct config *config =
+        load("data_path: x\nmodel_name: custom\nlayers:\n"
+             "  - conv: &base {channels: 8, padding: 1}\n  - conv: {<<: *base, channels: 16}\n");
+    MUST(config);
+    ck_assert_int_eq(json_integer_at(json_array_get(config->layers, 1), "channels"), 16);
+    ck_assert_int_eq(json_integer_at(json_array_get(config->layers, 1), "padding"), 1);
+    config_destroy(config);
+}
+END_TEST
+
 START_TEST(utf16_is_read)
 {
     uint16_t wide[256] = {0xfeff};
@@ -59,6 +71,7 @@ static const char *const mistakes[][2] = {
     {"learning_rate: 0,001", "line 2: learning_rate is '0,001', but must be a number"},
     {"learning_rte: 1", "line 2: unknown key 'learning_rte'; did you mean 'learning_rate'?"},
     {"lr: 1", "did you mean 'learning_rate'?"},
+    {"layers: [conv: &self {<<: *self}]", "expands to more than"},
     {"epochs: 1", "did you mean 'num_epochs'?"},
     {"seed: 1\nseed: 2", "line 3: seed is already set on line 2"},
     {"augment:\n\t- crop", "line 3: a tab indents this line"},
@@ -159,6 +172,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, ordinary_spellings_mean_the_same, 0, COUNT_OF(spellings));
+    tcase_add_test(tests, a_layer_can_borrow_options);
     tcase_add_test(tests, utf16_is_read);
     tcase_add_loop_test(tests, a_mistake_is_named, 0, COUNT_OF(mistakes));
     tcase_add_test(tests, paths_start_where_they_were_written);

@@ -302,3 +302,24 @@ def test_schemes_that_exchange_inside_an_epoch(name):
             anchor = exact_mean(models, everyone)
             models = [anchor] * WORKERS
     assert error(final - start, anchor - start) < 1e-4
+
+
+def test_auto_freeze_stops_at_the_block_that_has_settled_most():
+    generate(150)
+    layers = [{"conv": {"channels": 16, "kernel": 5}}, "batch_norm", "relu", "flatten", "linear"]
+    keys = {"data_path": "data.tar", "model_name": "custom", "layers": layers, "image_size": 6}
+    write_config(**keys, auto_freeze=True, num_epochs=2, keep_rounds="all")
+    run("fedavg_launch")
+    names = ["model_init", "model_combined_0", "model_combined_1"]
+    first, second, third = (load_file(f"output/{name}.safetensors") for name in names)
+    scores = {
+        block: sum(
+            float((third[name] - 2 * second[name] + first[name]).norm())
+            for name in (f"{block}.weight", f"{block}.bias")
+        )
+        for block in (0, 1, 4)
+    }
+    calmest = min(scores, key=scores.get)
+    assert calmest > 0, "this case must freeze something"
+    shown = run_json("fedavg_inspect", "show", "output/model_final.safetensors")[0]
+    assert shown["metadata"]["frozen_blocks"] == str(calmest)

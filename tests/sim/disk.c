@@ -220,7 +220,7 @@ static int give_name(struct directory *directory, const char *from, const char *
 
 static int fake_link(struct directory *directory, const char *from, const char *to)
 {
-    return give_name(directory, from, to, true);
+    return world_of(directory)->lacks_links ? -EPERM : give_name(directory, from, to, true);
 }
 
 static int fake_rename(struct directory *directory, const char *from, const char *to)

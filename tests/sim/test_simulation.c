@@ -294,6 +294,21 @@ START_TEST(the_protocol_survives_every_storm)
 }
 END_TEST
 
+START_TEST(a_run_that_needs_everyone_survives_without_hard_links)
+{
+    static struct scenario scenario;
+    for (uint64_t seed = 0; seed < from_environment("SIMULATION_SEEDS", 2000) / 8; seed++) {
+        plan(&scenario, seed);
+        if (scenario.min_workers < (int64_t)scenario.world.process_count)
+            continue;
+        scenario.world.lacks_links = true;
+        run_to_end(&scenario, STORM_MS);
+        judge(&scenario, seed);
+        ck_assert_msg(!*scenario.violation, "seed %" PRIu64 ": %s", seed, scenario.violation);
+    }
+}
+END_TEST
+
 START_TEST(a_crash_at_any_one_call_changes_nothing)
 {
     static struct scenario scenario;
@@ -333,6 +348,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_protocol_survives_every_storm);
     if (getenv("SIMULATION_FIRST"))
         return;
+    tcase_add_test(tests, a_run_that_needs_everyone_survives_without_hard_links);
     tcase_add_loop_test(tests, a_crash_at_any_one_call_changes_nothing, 0, 2);
     tcase_add_loop_test(tests, a_broken_protocol_is_caught, SABOTAGE_LINK_REPLACES,
                         SABOTAGE_NO_FOLDER_SYNC + 1);

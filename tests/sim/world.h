@@ -56,6 +56,7 @@ struct world {
     struct random random;
     struct faults faults;
     enum sabotage sabotage;
+    bool lacks_links; /* As on exFAT, and some FUSE and SMB mounts. */
     int64_t now_ms;
     size_t calls, crash_at_call;
     struct process processes[MOST_PROCESSES];
