@@ -70,9 +70,32 @@ INLINE vector choose(integers condition, vector yes, vector no)
     return (vector)((condition & (integers)yes) | (~condition & (integers)no));
 }
 
-#if defined(__AVX2__) && LANES == 8
+/* GCC 12 takes the plain forms of the next four apart lane by lane, or into several instructions.
+ */
+#if defined(__AVX512F__) && LANES == 16
 
-/* GCC 12 takes these four apart lane by lane, or into several instructions, on AVX2. */
+INLINE vector larger(vector a, vector b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+INLINE vector smaller(vector a, vector b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+INLINE integers load_bytes(const uint8_t *from)
+{
+    return (integers)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE void store_bytes(uint8_t *to, integers value)
+{
+    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)value));
+}
+
+#elif defined(__AVX2__) && LANES == 8
+
 INLINE vector larger(vector a, vector b)
 {
     return _mm256_max_ps(a, b);
