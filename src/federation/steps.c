@@ -112,6 +112,12 @@ static bool send(struct federation *federation, struct checkpoint *message, stru
            (!first || look(federation, true, &seen, err));
 }
 
+/* Only a message opens an attempt, so a worker that begins one by listening sends an empty one. */
+static bool must_announce(const struct steps *steps)
+{
+    return steps->attempt > 0 && !steps->has_sent;
+}
+
 static bool await_message(struct federation *federation, const bool *sources, int64_t from,
                           struct wait *wait, bool *interrupted, struct error *err)
 {
@@ -154,23 +160,29 @@ static bool receive(struct federation *federation, int64_t id, struct checkpoint
     return !*interrupted || head_reload(federation, &moved, err);
 }
 
+static struct tensor tensor_of(float *values, size_t count)
+{
+    static char name[] = "values";
+    return (struct tensor){name, dtype_f32, 1, {count}, count, count * sizeof *values, values};
+}
+
 bool federation_share(struct federation *federation, const bool *sources, float *values,
                       size_t count, bool *interrupted, struct error *err)
 {
     struct steps *steps = &federation->steps;
-    struct tensor tensor = {(char[]){"values"},     dtype_f32, 1, {count}, count,
-                            count * sizeof *values, values};
+    const bool speaks = sources[federation->options.first_id];
+    struct tensor tensor = tensor_of(values, speaks ? count : 0);
     struct checkpoint message = {&tensor, 1, .metadata = json_object()};
     struct wait wait = {.folder = STEPS_FOLDER, .prefix = ""};
     size_t taken = 0;
     *interrupted = false;
     bool going = federation_may_go_on(federation, err) &&
                  bytes_reserve(&steps->sums, count * sizeof(double), err) &&
-                 bytes_reserve(&steps->incoming, tensor.bytes, err) &&
-                 (!sources[federation->options.first_id] || send(federation, &message, err));
+                 bytes_reserve(&steps->incoming, count * sizeof *values, err) &&
+                 (!(speaks || must_announce(steps)) || send(federation, &message, err));
 
     double *sums = (void *)steps->sums.data;
-    tensor.data = steps->incoming.data;
+    tensor = tensor_of((void *)steps->incoming.data, count);
     for (int64_t id = 0; going && !*interrupted && id < federation->options.workers; id++) {
         if (sources[id] && !is_own_id(federation, id))
             going = await_message(federation, sources, id, &wait, interrupted, err) &&

@@ -83,11 +83,21 @@ static void check_agreement(struct process *process)
     scenario->agreed_at_cut[round] = scenario->world.power_cuts;
 }
 
+/* Besides whole averages, the patterns of groups: some hear only their own group, and at a resync
+ * some hear others without speaking. */
+static void choose_sources(bool *sources, const struct process *process, int step)
+{
+    const int64_t turn = federation_round(process->federation) + step;
+    for (int id = 0; id < MOST_PROCESSES; id++) {
+        const bool patterns[] = {true, id % 2 == 0, id / 2 == process->id / 2};
+        sources[id] = patterns[turn % (int64_t)COUNT_OF(patterns)];
+    }
+}
+
 /* The "training" depends on private state, so losing or repeating that changes the result. */
 static bool train(struct process *process, struct checkpoint *update, struct checkpoint *kept,
                   bool *interrupted, struct error *failure)
 {
-    static const bool everyone[MOST_PROCESSES] = {true, true, true, true, true};
     struct federation *federation = process->federation;
     float *weight = update->tensors[0].data, *memory = kept->tensors[0].data;
     int64_t saved;
@@ -100,8 +110,10 @@ static bool train(struct process *process, struct checkpoint *update, struct che
         world_sleep(process, (int64_t)random_below(&process->world->random, 150));
         *memory = *memory / 2 + *weight * (float)(process->id + 1) / 8;
         *weight += *memory;
+        bool sources[MOST_PROCESSES];
+        choose_sources(sources, process, step);
         if (scenario_of(process)->stepped &&
-            !federation_share(federation, everyone, weight, 1, interrupted, failure))
+            !federation_share(federation, sources, weight, 1, interrupted, failure))
             return false;
     }
     return *interrupted ||
