@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/any_format.h"
 #include "command.h"
+#include "data/raster.h"
 #include "report/history.h"
 
 typedef void writer(FILE *out, const struct history *histories, size_t count);
@@ -31,8 +32,10 @@ static bool check_name(const char *path, struct error *err)
     bool precious = path && names_pth_file(path);
     for (size_t i = 0; path && i < COUNT_OF(suffixes); i++)
         precious |= ends_with_ignoring_case(path, suffixes[i]);
-    return !precious ||
-           fail_usage(err, "%s is named like a run's own file; write to a .html or .csv", path);
+    const bool picture = path && names_picture(path);
+    return !(precious || picture) ||
+           fail_usage(err, "%s is named like %s; write to a .html or .csv", path,
+                      picture ? "a picture" : "a run's own file");
 }
 
 static bool run(const struct arguments *arguments, struct error *err)

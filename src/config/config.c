@@ -88,8 +88,10 @@ struct config *config_load(const char *path, const char *const *overrides, size_
     bool loaded = config && (!path || read_file(config, path, err));
     for (size_t i = 0; loaded && i < override_count; i++)
         loaded = apply_override(config, overrides[i], err);
-    if (loaded && ((derive_paths(config, err) && config_check(config, err)) ||
-                   fail_within(err, "%s", path ? path : "--set")))
+    if (loaded &&
+        ((derive_paths(config, err) && config_check(config, err)) ||
+         fail_within(err, "%s%s%s", path ? path : "", path && override_count > 0 ? " with " : "",
+                     !path || override_count > 0 ? "--set" : "")))
         return config;
     err->kind = ERROR_USAGE;
     config_destroy(config);

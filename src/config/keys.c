@@ -103,6 +103,17 @@ static bool are_initials(const char *letters, const char *name)
     return false;
 }
 
+/* What other tools call num_partitions, which is spelt like none of them. */
+static bool counts_workers(const char *name)
+{
+    static const char *const names[] = {"num_workers", "workers", "num_clients", "clients",
+                                        "world_size"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
 const struct key *key_named(const char *name, struct error *err)
 {
     const struct key *nearest = keys;
@@ -120,7 +131,8 @@ const struct key *key_named(const char *name, struct error *err)
             nearest = key;
         }
     }
-    error_set(err, ERROR_USAGE, 0, "unknown key '%.80s'; did you mean '%s'?", name, nearest->name);
+    error_set(err, ERROR_USAGE, 0, "unknown key '%.80s'; did you mean '%s'?", name,
+              counts_workers(name) ? "num_partitions" : nearest->name);
     return NULL;
 }
 

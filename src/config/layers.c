@@ -99,8 +99,8 @@ static bool convert_layer(struct conversion *conversion, const yaml_node_t *node
         options = yaml_text(options) && !*yaml_text(options) ? NULL : options;
     }
     if (!yaml_text(type) || (options && options->type != YAML_MAPPING_NODE))
-        return fail_usage(conversion->err,
-                          "write a layer as '- relu' or '- conv: {channels: 32, kernel: 3}'");
+        return fail_usage(conversion->err, "write a layer as '- relu', '- dropout: {p: 0.2}' or '- "
+                                           "conv: {channels: 32, kernel: 3}'");
     json_t *layer =
         json_pack("{ss sI}", "type", yaml_text(type), "line", (json_int_t)yaml_line(node));
     if (json_array_append_new(into, layer) != 0)

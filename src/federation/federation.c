@@ -82,7 +82,7 @@ bool federation_start(struct federation *federation, struct federation_layout la
            head_reload(federation, &moved, err);
 }
 
-static struct file_name final_name(const struct federation *federation)
+struct file_name federation_final_name(const struct federation *federation)
 {
     return federation->options.alone ? file_name(OWN_FINAL_PATTERN, federation->options.first_id)
                                      : file_name_in("", FINAL_FILE);
@@ -92,7 +92,7 @@ static bool final_is_there(void *context, bool *done, struct error *err)
 {
     struct federation *federation = context;
     struct checkpoint *header;
-    if (!federation_read_header(federation, final_name(federation).text, &header, err))
+    if (!federation_read_header(federation, federation_final_name(federation).text, &header, err))
         return false;
     /* A later one means that others were given more epochs and have run ahead of us. */
     *done =
@@ -106,7 +106,7 @@ static bool publish_final(void *context, struct error *err)
 {
     struct federation *federation = context;
     clean_old_rounds(federation);
-    return store_publish(federation, final_name(federation).text, federation->model,
+    return store_publish(federation, federation_final_name(federation).text, federation->model,
                          PUBLISH_REPLACE, err);
 }
 

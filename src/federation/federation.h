@@ -10,6 +10,7 @@
 #include "aggregate/strategy.h"
 #include "base/host.h"
 #include "checkpoint/checkpoint.h"
+#include "federation/names.h"
 #include "fs/directory.h"
 
 enum { RUN_FORMAT = 1, MOST_WORKERS = 10000 };
@@ -105,6 +106,7 @@ bool federation_await(struct federation *federation, struct error *err);
 
 /* Publishes the newest model as the final one, or waits for the leader to. */
 bool federation_finish(struct federation *federation, struct error *err);
+struct file_name federation_final_name(const struct federation *federation);
 
 /* Work that one worker should do for all. Several may, so it must not matter who does. */
 struct duty {

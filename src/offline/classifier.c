@@ -55,7 +55,7 @@ json_t *classifier_score(struct classifier *self, const char *path, struct error
     const struct description *description = &self->description;
     struct catalog *catalog = catalog_scan(path, NULL, err);
     if (!catalog && err->kind == ERROR_USAGE)
-        error_append(err, ". To classify pictures, name them instead of their folder");
+        error_append(err, ". To classify pictures, name each JPEG or PNG file");
     if (!catalog)
         return NULL;
     const enum split split = catalog->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : SPLIT_TRAIN;

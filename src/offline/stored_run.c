@@ -31,6 +31,13 @@ void stored_run_close(struct stored_run *run)
     *run = (struct stored_run){0};
 }
 
+const char *stored_run_model_name(const struct stored_run *run)
+{
+    const bool engine_joined =
+        run->config->partition == PARTITION_OWN || file_exists(run->directory, DATA_FILE);
+    return engine_joined ? run->config->model_name : "external";
+}
+
 json_t *stored_run_record(const struct stored_run *run, const char *name)
 {
     struct error ignored;

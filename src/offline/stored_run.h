@@ -14,6 +14,9 @@ struct stored_run {
 bool stored_run_open(struct stored_run *run, const char *path, struct error *err);
 void stored_run_close(struct stored_run *run);
 
+/* The config's model_name, unless only the library's workers, who bring their own, took part. */
+const char *stored_run_model_name(const struct stored_run *run);
+
 /* NULL if it is absent, damaged or another run's. */
 json_t *stored_run_record(const struct stored_run *run, const char *name);
 

@@ -237,7 +237,7 @@ static void write_summary(FILE *out, const struct history *history, size_t index
     fprintf(out,
             "</td><td>%s</td><td>%" PRId64 "</td><td>%" PRId64
             "</td><td>%s</td><td>%s</td><td>%.0f%%</td><td>",
-            config->model_name, config->num_partitions, config->num_epochs,
+            stored_run_model_name(&history->run), config->num_partitions, config->num_epochs,
             config->exchange == EXCHANGE_NONE ? "alone" : config->strategy,
             format_bytes(total_of(history, "bytes_written")).text,
             all > 0 ? 100 * waited / all : 0);

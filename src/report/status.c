@@ -65,35 +65,59 @@ static bool all_finished_alone(const struct look *look)
     return finished;
 }
 
-static json_t *describe_run(struct look *look, const json_t *previous)
+/* The library's workers score nothing, so only their leaving shows that they are done. */
+static bool finished_without_test(const struct look *look, const json_t *workers)
 {
     const struct config *config = look->run.config;
-    const bool alone = config->exchange == EXCHANGE_NONE;
-    json_t *final = stored_run_record(&look->run, FINAL_METRICS_FILE);
-    const bool finished = alone
-                              ? all_finished_alone(look)
-                              : final && json_integer_at(final, "round") == look->round - 1 &&
-                                    (json_integer_at(final, "epoch") >= config->num_epochs ||
-                                     config->patience != UNSET || config->target_accuracy != UNSET);
-    json_t *status =
-        json_pack("{ss ss sI sI sb sO? s[] s[]}", "run", look->run.name, "model",
-                  config->model_name, "round", (json_int_t)look->round, "epochs",
-                  (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
-                  finished ? json_object_get(final, "accuracy") : NULL, "waiting_for", "workers");
-    json_decref(final);
-    draw_clients(config, look->round, look->takes_part);
-    for (int64_t id = 0; status && id < config->num_partitions; id++) {
-        json_t *worker = describe_worker(
-            look, id, json_array_get(json_object_get(previous, "workers"), (size_t)id));
-        bool awaited = !finished && !alone && look->takes_part[id] &&
-                       json_is_false(json_object_get(worker, "delivered"));
-        if (json_array_append_new(json_object_get(status, "workers"), worker) != 0 ||
-            (awaited && json_array_append_new(json_object_get(status, "waiting_for"),
-                                              json_integer(id)) != 0)) {
-            json_decref(status);
-            status = NULL;
-        }
+    bool any_finished = false, any_present = false;
+    size_t id;
+    const json_t *worker;
+    json_array_foreach (workers, id, worker) {
+        const char *state = json_text_at(worker, "state");
+        any_present |= strcmp(state, "alive") == 0 || strcmp(state, "unknown") == 0;
+        any_finished |= strcmp(json_text_at(worker, "phase"), "finished") == 0;
     }
+    return any_finished && !any_present && config->local_steps == 0 &&
+           look->round >= config->num_epochs / config->local_epochs;
+}
+
+static bool is_tested(const struct look *look, const json_t *final)
+{
+    const struct config *config = look->run.config;
+    return final && json_integer_at(final, "round") == look->round - 1 &&
+           (json_integer_at(final, "epoch") >= config->num_epochs || config->patience != UNSET ||
+            config->target_accuracy != UNSET);
+}
+
+static json_t *list_awaited(const struct look *look, const json_t *workers)
+{
+    json_t *ids = json_array(), *worker;
+    size_t id;
+    draw_clients(look->run.config, look->round, look->takes_part);
+    json_array_foreach (workers, id, worker)
+        if (look->takes_part[id] && json_is_false(json_object_get(worker, "delivered")))
+            ids = json_appended(ids, json_integer((json_int_t)id));
+    return ids;
+}
+
+static json_t *describe_run(const struct look *look, const json_t *previous)
+{
+    const struct config *config = look->run.config;
+    const json_t *before = json_object_get(previous, "workers");
+    json_t *workers = json_array(), *final = stored_run_record(&look->run, FINAL_METRICS_FILE);
+    for (int64_t id = 0; id < config->num_partitions; id++)
+        workers =
+            json_appended(workers, describe_worker(look, id, json_array_get(before, (size_t)id)));
+    const bool alone = config->exchange == EXCHANGE_NONE, tested = is_tested(look, final),
+               finished = alone ? all_finished_alone(look)
+                                : tested || finished_without_test(look, workers);
+    json_t *status = json_pack(
+        "{ss ss sI sI sb sO? so so}", "run", look->run.name, "model",
+        stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
+        (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
+        tested ? json_object_get(final, "accuracy") : NULL, "waiting_for",
+        finished || alone ? json_array() : list_awaited(look, workers), "workers", workers);
+    json_decref(final);
     return status;
 }
 

@@ -1,4 +1,6 @@
 /* What a worker says before it trains: what it found, and what looks like a mistake. */
+#include <string.h>
+
 #include "base/text.h"
 #include "worker/internal.h"
 
@@ -15,6 +17,29 @@ static void warn_of_untaught_class(struct worker *worker)
         journal(worker, TONE_WARNING, "the class '%s' has no training pictures",
                 json_string_value(json_array_get(catalog->classes, label)));
     json_decref(counts);
+}
+
+static const char *class_containing(const struct catalog *catalog, const char *word)
+{
+    size_t label;
+    const json_t *name;
+    json_array_foreach (catalog->classes, label, name)
+        if (strcasestr(json_string_value(name), word))
+            return json_string_value(name);
+    return NULL;
+}
+
+static void warn_of_missing_test_set(struct worker *worker)
+{
+    const char *train = class_containing(worker->site.catalog, "train"),
+               *test = class_containing(worker->site.catalog, "test");
+    if (train && test)
+        journal(worker, TONE_WARNING,
+                "'%s' and '%s' are taken for classes; if they are not, rename them train and test",
+                train, test);
+    journal(worker, TONE_WARNING,
+            "the data set has no test pictures, so there will be no test score; they belong in "
+            "test/, beside train/");
 }
 
 static void warn_of_unread_keys(struct worker *worker)
@@ -46,8 +71,7 @@ void introduce(struct worker *worker)
     if (worker->config->partition != PARTITION_OWN)
         warn_of_untaught_class(worker);
     if (catalog->counts[SPLIT_TEST] == 0)
-        journal(worker, TONE_WARNING,
-                "the data set has no test pictures, so there will be no test score");
+        warn_of_missing_test_set(worker);
     journal(worker, TONE_PLAIN, "training %s on %zu of %zu pictures, with %s kernels",
             worker->description.model, worker->site.pictures.count - held_out,
             catalog->counts[SPLIT_TRAIN], worker->engine.kernels->name);

@@ -59,8 +59,8 @@ static bool agree_on(struct worker *worker, const char *name, const char *whose,
                     json_integer_at(theirs, "training_pictures"),
                     json_integer_at(theirs, "test_pictures"), json_text_at(theirs, "checksum")));
     if (theirs && !same)
-        error_append(
-            err, "; use the same copy, or start a run with partition: own in another shared_dir");
+        error_append(err, "; use the same copy, or set another shared_dir for a new run. Workers "
+                          "with different data need partition: own");
     json_decref(ours);
     json_decref(theirs);
     return same;

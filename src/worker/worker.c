@@ -174,6 +174,9 @@ static bool run(const struct config *config, struct id_range ids, const volatile
         train(&worker, err))
         metrics = review_final(&worker, err);
     terminal_draw("");
+    if (metrics && (ids.first == 0 || worker.options.alone))
+        journal(&worker, TONE_PLAIN, "the model is %s/%s", worker.directory->path,
+                federation_final_name(worker.federation).text);
     if (json_is_number(json_object_get(metrics, "accuracy")))
         journal_quietly(
             &worker,

@@ -144,7 +144,10 @@ test_a_set_without_test_pictures_trains() {
     tiny_run data_path=set
     mkdir set && tar -xf data.tar -C set --exclude 'test_*'
     expect 0 'no test score' fedavg_launch
+    grep -q 'the model is set/output/model_final.safetensors' said.txt
     fedavg_inspect verify set/output/model_final.safetensors
+    echo '["seg_test", "seg_train", "c", "d"]' >set/classes.pack
+    expect 0 "'seg_train' and 'seg_test' are taken for classes" fedavg_launch --set shared_dir=other
 }
 
 test_a_stored_run_of_format_1_opens_and_resumes() {

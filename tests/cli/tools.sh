@@ -51,6 +51,7 @@ test_the_report_keeps_names_as_text() {
     grep -q 'Gain over training alone' report.html
     [ "$(grep -c "^\"'=<b>\",training" report.csv)" = 9 ]
     expect 2 "named like a run's own file" fedavg_report alone -o alone/model_0_final.safetensors
+    expect 2 'named like a picture' fedavg_report alone -o report.png
     expect 2 'name the same file' fedavg_report alone -o both --csv both
     expect 0 'd?[31m' fedavg_data describe set
 }

@@ -73,6 +73,8 @@ static const char *const mistakes[][2] = {
     {"lr: 1", "did you mean 'learning_rate'?"},
     {"layers: [conv: &self {<<: *self}]", "expands to more than"},
     {"epochs: 1", "did you mean 'num_epochs'?"},
+    {"num_workers: 3", "did you mean 'num_partitions'?"},
+    {"layers: [dropout: 0.2]", "'- dropout: {p: 0.2}'"},
     {"seed: 1\nseed: 2", "line 3: seed is already set on line 2"},
     {"augment:\n\t- crop", "line 3: a tab indents this line"},
     {"batch_size: 6.5", "whole number"},

@@ -198,6 +198,8 @@ static const char *const namings[][5] = {
      "[\"class_1\", \"class_2\"]"},
     {"training/cat/1.png", "training/train/1.png", "testing/cat_1.png", "testing/train_1.png",
      "[\"cat\", \"train\"]"},
+    {"train/cat.1.png", "train/cat.2.png", "train/dog.1.png", "test/dog.2.png",
+     "[\"cat\", \"dog\"]"},
     {"x/cat/1.png", "x/cat/2.png", "x/dog/1.png", "x/dog/2.png", "[\"cat\", \"dog\"]"},
 };
 

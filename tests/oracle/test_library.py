@@ -79,6 +79,8 @@ def test_three_transformers_survive_a_kill(start):
         for worker in workers:
             assert float(worker.communicate(timeout=120)[0].split()[1]) > 0.95
     run("fedavg_inspect", "diff", "calm/model_final.safetensors", "output/model_final.safetensors")
+    status = run_json("fedavg_status", "output")
+    assert (status["finished"], status["waiting_for"], status["model"]) == (True, [], "external")
 
 
 def test_ctrl_c_ends_a_wait(start):

@@ -5,11 +5,24 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import read_pack, run, run_json, write_config
+from helpers import ROOT, read_pack, run, run_json, write_config
 from pictures import normalized
 from PIL import Image
 from reference import make_model
 from safetensors.torch import load_file
+
+
+def test_the_manuals_snippet_predicts_as_fedavg_eval_does():
+    run("fedavg_data", "generate", "data.tar", "--pictures", 200)
+    write_config(data_path="data.tar", num_partitions=1, num_epochs=1, normalize_std=0.25)
+    run("fedavg_launch")
+    picture = Image.fromarray(read_pack("data.tar")[0][0].permute(1, 2, 0).numpy())
+    picture.resize((50, 40)).save("picture.jpg")
+    names = {}
+    exec((ROOT / "docs/pytorch.md").read_text().split("```python")[1].split("```")[0], names)
+    top = run_json("fedavg_eval", "output/model_final.safetensors", "picture.jpg")[0]["top"][0]
+    assert top["class"] == names["classes"][names["probabilities"].argmax()]
+    assert top["probability"] == pytest.approx(names["probabilities"].max().item(), rel=1e-3)
 
 
 def test_metrics_and_top_classes_agree_with_pytorch():

@@ -80,6 +80,8 @@ static struct class_name class_of(const struct data_file *file, enum reading rea
 {
     const char *name = within_split(file),
                *end = strchrnul(name, has_class_folder(file) ? '/' : '_');
+    if (!*end && strchr(name, '.') != strrchr(name, '.')) /* cat.1.jpg */
+        end = strchr(name, '.');
     for (const char *next;
          *end == '_' && reading != AFTER_FIRST_WORD && (next = strchr(end + 1, '_')); end = next)
         if (reading == BEFORE_NUMBERS && strcspn(end, "0123456789") < (size_t)(next - end))

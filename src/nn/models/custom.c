@@ -237,8 +237,10 @@ static bool check_layer(const struct cursor *cursor)
     const json_t *value;
     json_object_foreach (json_array_get(cursor->list, cursor->index), key, value)
         if (!is_among(key, "type line") && !is_among(key, kind->options))
-            return build_fail(cursor->network, "no option '%s'; it takes: %s", key,
-                              *kind->options ? kind->options : "none");
+            return strchr(key, ':')
+                       ? build_fail(cursor->network, "'%s' needs a space after its colon", key)
+                       : build_fail(cursor->network, "no option '%s'; it takes: %s", key,
+                                    *kind->options ? kind->options : "none");
     return true;
 }
 
