@@ -6,6 +6,7 @@
 #include "kernels/blas_threads.h"
 
 #include <cblas.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdbool.h>
 
@@ -34,4 +35,19 @@ __attribute__((constructor)) static void after_libraries_start(void)
 void blas_use_one_thread(void)
 {
     openblas_set_num_threads(1);
+}
+
+/* A build of OpenBLAS without threads may hand two callers the same buffer, so they take turns. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+void blas_enter(void)
+{
+    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
+        pthread_mutex_lock(&turn);
+}
+
+void blas_leave(void)
+{
+    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
+        pthread_mutex_unlock(&turn);
 }

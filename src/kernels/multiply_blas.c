@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "kernels/blas_threads.h"
 #include "kernels/vector.h"
 
 /* The copies are on the stack, so the product is taken in pieces. */
@@ -41,9 +42,11 @@ static void multiply_piece(const struct product *product, struct span rows, stru
             unblock(a, (size_t)a_width, product->terms[t].a, product->a_stride,
                     transposed ? depth : rows, transposed ? rows : depth);
             unblock(b, PIECE_COLUMNS, product->terms[t].b, product->b_stride, depth, columns);
+            blas_enter();
             cblas_sgemm(CblasRowMajor, transposed ? CblasTrans : CblasNoTrans, CblasNoTrans,
                         (int)rows.count, (int)columns.count, (int)depth.count, 1, a, a_width, b,
                         PIECE_COLUMNS, 1, c[0], PIECE_COLUMNS);
+            blas_leave();
         }
     }
 

@@ -38,6 +38,17 @@ test_threads_arrival_and_processes_do_not_change_the_bits() {
     expect 1 'tensors differ' fedavg_inspect diff {output,reseeded}/model_final.safetensors
 }
 
+test_threads_do_not_change_the_bits_with_a_serial_openblas() {
+    local serial
+    serial=/usr/lib/$(uname -m)-linux-gnu/openblas-serial
+    [ -d "$serial" ] || skip 'needs libopenblas0-serial'
+    # Its kernels for newer processors take small products without the buffer that is at stake.
+    export LD_LIBRARY_PATH=$serial OPENBLAS_CORETYPE=Nehalem FEDAVG_KERNELS=blas
+    tiny_run
+    for threads in 1 4; do fedavg_launch --processes 1 --set threads=$threads --set shared_dir=$threads; done
+    same_result 1 4
+}
+
 test_other_settings_or_data_are_refused_and_touch_nothing() {
     tiny_run
     fedavg_launch
