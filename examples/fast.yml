@@ -2,9 +2,9 @@
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/fast
 num_epochs: 14
-local_steps: 12
+local_steps: 4
 optimizer: sgd
-learning_rate: 0.3
+learning_rate: 0.2
 momentum: 0.9
 nesterov: true
 weight_decay: 5e-4
@@ -19,21 +19,21 @@ layers:
   - max_pool
   - batch_norm
   - relu
-  - &conv64 {conv: {channels: 64, padding: 1, bias: false}}
+  - conv: {channels: 48, padding: 1, bias: false}
   - batch_norm
   - relu
-  - *conv64
+  - conv: {channels: 64, padding: 1, bias: false}
   - max_pool
   - batch_norm
   - relu
-  - &conv128 {conv: {channels: 128, padding: 1, bias: false}}
+  - conv: {channels: 96, padding: 1, bias: false}
   - batch_norm
   - relu
-  - *conv128
+  - conv: {channels: 128, padding: 1, bias: false}
   - max_pool
   - batch_norm
   - relu
-  - *conv128
+  - conv: {channels: 192, padding: 1, bias: false}
   - batch_norm
   - relu
   - global_avg_pool
