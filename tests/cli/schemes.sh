@@ -40,7 +40,8 @@ test_ring() { survives_bit_for_bit topology=ring local_steps=2; }
 test_groups() { survives_bit_for_bit exchange=gradients topology=groups resync_every=4 groups_after_step=5; }
 
 test_groups_compressed() {
-    survives_bit_for_bit exchange=gradients topology=groups resync_every=4 resync=low_rank compression=powersgd
+    survives_bit_for_bit exchange=gradients topology=groups resync_every=4 resync=low_rank compression=powersgd \
+        powersgd_rank=4
 }
 
 test_auto_freeze() {
