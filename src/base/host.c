@@ -29,7 +29,8 @@ static bool read_line(const char *path, const char *prefix, char *line, int size
 static int64_t start_time(int64_t pid)
 {
     char path[64], line[1024];
-    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", pid);
+    /* The main thread's file, since qemu-user makes up a process's own /proc/PID/stat. */
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/task/%" PRId64 "/stat", pid, pid);
     const char *field = read_line(path, "", line, sizeof line) ? strrchr(line, ')') : NULL;
     if (!field || starts_with(field, ") Z"))
         return -1;
