@@ -106,12 +106,7 @@ static bool are_initials(const char *letters, const char *name)
 /* What other tools call num_partitions, which is spelt like none of them. */
 static bool counts_workers(const char *name)
 {
-    static const char *const names[] = {"num_workers", "workers", "num_clients", "clients",
-                                        "world_size"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
+    return is_among(name, "num_workers workers num_clients clients world_size");
 }
 
 const struct key *key_named(const char *name, struct error *err)
