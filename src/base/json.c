@@ -1,9 +1,45 @@
 #include "base/json.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
+
+/* Enough for the header of a checkpoint that has the most tensors allowed. */
+enum { MOST_MARKS = 5000000 };
+
+bool json_check_size(const char *text, size_t size, struct error *err)
+{
+    if (size <= MOST_MARKS)
+        return true;
+    size_t marks = 0;
+    bool quoted = false;
+    for (size_t at = 0; at < size; at++) {
+        if (text[at] == '\\')
+            at++;
+        else if (text[at] == '"')
+            quoted = !quoted;
+        else if (!quoted && text[at] && strchr("{}[],:", text[at]))
+            marks++;
+    }
+    return marks <= MOST_MARKS ||
+           fail_damaged(err, "above the limit of %d brackets, commas and colons", MOST_MARKS);
+}
+
+json_t *json_parse(const void *text, size_t size, struct error *err)
+{
+    if (!json_check_size(text, size, err))
+        return NULL;
+    json_error_t problem;
+    errno = 0; /* jansson can report a lack of memory as bad syntax. */
+    json_t *json = json_loadb(text, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
+    if (!json && errno == ENOMEM)
+        error_set_memory(err);
+    else if (!json)
+        error_set(err, ERROR_DAMAGED, 0, "damaged (%s)", problem.text);
+    return json;
+}
 
 json_t *json_safe_string(const char *text)
 {

@@ -7,6 +7,13 @@
 
 #include "base/error.h"
 
+/* A parsed value takes up to a hundred times the room of its text, so a limit on bytes alone would
+ * not protect memory. This one is on the punctuation outside strings. */
+bool json_check_size(const char *text, size_t size, struct error *err);
+
+/* Any value that passes json_check_size() and has no duplicate key. */
+json_t *json_parse(const void *text, size_t size, struct error *err);
+
 /* Like json_string(), but it also takes what is not UTF-8, such as some paths. */
 json_t *json_safe_string(const char *text);
 

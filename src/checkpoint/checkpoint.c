@@ -215,8 +215,9 @@ double checkpoint_number(const struct checkpoint *checkpoint, const char *key, d
 
 json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key)
 {
-    return json_loads(checkpoint_text(checkpoint, key), JSON_DECODE_ANY | JSON_REJECT_DUPLICATES,
-                      NULL);
+    struct error ignored;
+    const char *text = checkpoint_text(checkpoint, key);
+    return json_parse(text, strlen(text), &ignored);
 }
 
 bool checkpoint_set_text(struct checkpoint *checkpoint, const char *key, const char *text,

@@ -261,11 +261,12 @@ static bool read_state_dict(struct reader *reader, struct error *err)
 static bool read_metadata(const struct reader *reader, struct error *err)
 {
     const struct storage *entry = find_storage(reader, PTH_METADATA, strlen(PTH_METADATA));
-    json_t *metadata =
-        entry && entry->data ? json_loadb((const char *)entry->data, entry->size, 0, NULL) : NULL;
+    if (!entry || !entry->data)
+        return true;
+    json_t *metadata = json_parse(entry->data, entry->size, err);
     const char *key;
     const json_t *value;
-    bool read = true;
+    bool read = metadata || fail_within(err, "its metadata");
     json_object_foreach (metadata, key, value)
         read =
             read && checkpoint_set_text(reader->checkpoint, key, json_text_at(metadata, key), err);

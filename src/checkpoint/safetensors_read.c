@@ -6,8 +6,6 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/safetensors.h"
 
-enum { MOST_HEADER_BYTES = 32 << 20 };
-
 /* Small enough that the checksum finds each piece still in the cache. */
 enum { PIECE_BYTES = 1 << 17 };
 
@@ -87,10 +85,8 @@ static bool check_tiling(struct checkpoint *checkpoint, uint64_t start, uint64_t
 static bool parse_header(struct checkpoint *checkpoint, const char *text, size_t length,
                          uint64_t file_size, struct error *err)
 {
-    json_error_t problem;
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem), *entry;
-    bool parsed = json_is_object(header) || fail_damaged(err, "its header is damaged (%s)",
-                                                         header ? "not a mapping" : problem.text);
+    json_t *header = json_parse(text, length, err), *entry; /* It starts with a brace. */
+    bool parsed = header || fail_within(err, "its header");
     const char *name;
     json_object_foreach (header, name, entry)
         parsed = parsed && (strcmp(name, "__metadata__") == 0

@@ -26,6 +26,16 @@ static json_t *describe(const struct tensor *tensor)
                      (json_int_t)tensor->offset + (json_int_t)tensor->bytes);
 }
 
+/* A file that we would refuse to read must not be written, least of all over a sound one. */
+static bool check_readable(const char *header, size_t length, struct error *err)
+{
+    if ((length <= MOST_HEADER_BYTES || fail(err, "above the limit of 32 MiB")) &&
+        json_check_size(header, length, err))
+        return true;
+    err->kind = ERROR_FAILED;
+    return fail_within(err, "cannot make a header for so many names and so much metadata");
+}
+
 /* The length, then the JSON, padded with spaces to a multiple of eight. */
 static bool encode_header(const struct checkpoint *checkpoint, struct bytes *bytes,
                           struct error *err)
@@ -41,7 +51,7 @@ static bool encode_header(const struct checkpoint *checkpoint, struct bytes *byt
     if (!text)
         return fail(err, "cannot make a header: a tensor's name is not usable, or memory is short");
     size_t length = strlen(text), padded = round_up(length, 8);
-    bool encoded = bytes_reserve(bytes, 8 + padded, err);
+    bool encoded = check_readable(text, length, err) && bytes_reserve(bytes, 8 + padded, err);
     if (encoded) {
         bytes->size = 8 + padded;
         write_little_endian(bytes->data, 8, padded);

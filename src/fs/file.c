@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 enum { MOST_JSON_BYTES = 1 << 28 };
@@ -116,11 +117,11 @@ json_t *file_read_json(struct directory *directory, const char *name, struct err
     struct bytes bytes = {0};
     json_t *json = NULL;
     if (file_read(directory, name, MOST_JSON_BYTES, &bytes, err)) {
-        json_error_t problem;
-        json = json_loadb((char *)bytes.data, bytes.size, JSON_REJECT_DUPLICATES, &problem);
+        json = json_parse(bytes.data, bytes.size, err);
         if (!json_is_object(json)) {
-            error_set(err, ERROR_DAMAGED, 0, "%s%s%s: damaged (%s)", directory->path,
-                      *directory->path ? "/" : "", name, json ? "not an object" : problem.text);
+            if (json)
+                error_set(err, ERROR_DAMAGED, 0, "damaged (not an object)");
+            error_prefix(err, "%s%s%s", directory->path, *directory->path ? "/" : "", name);
             json_decref(json);
             json = NULL;
         }

@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "checkpoint/any_format.h"
 #include "library/bridge.h"
@@ -96,7 +97,9 @@ void fedavg_release(struct fedavg_checkpoint *checkpoint)
 
 static bool take_metadata(struct checkpoint *view, const char *text, struct error *err)
 {
-    json_t *metadata = json_loads(text, JSON_REJECT_DUPLICATES, NULL), *value;
+    json_t *metadata = json_parse(text, strlen(text), err), *value;
+    if (!metadata && err->kind != ERROR_DAMAGED)
+        return false;
     const char *key;
     bool taken = json_is_object(metadata);
     json_object_foreach (metadata, key, value)

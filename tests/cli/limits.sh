@@ -3,12 +3,17 @@
 # shellcheck source=tests/cli/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-# refused STATUS WORDS COMMAND...: as `expect`, within 700 MB of address space and 30 s of processor.
+# capped MEGABYTES STATUS WORDS COMMAND...: as `expect`, within that address space and 30 s of
+# processor. An emulator shares the space, so what it takes for itself comes on top.
+capped() {
+    local bytes=$((($1 + ${EMULATOR_MEGABYTES:-0}) * 1000000)) status=$2 words=$3
+    shift 3
+    prlimit --as=$bytes fedavg_worker --version >/dev/null 2>&1 || skip 'a sanitizer needs more address space'
+    expect "$status" "$words" prlimit --as=$bytes --cpu=30 "$@"
+}
+
 refused() {
-    local status=$1 words=$2
-    shift 2
-    (ulimit -v 700000 && fedavg_worker --version >/dev/null 2>&1) || skip 'a sanitizer or an emulator needs more address space'
-    expect "$status" "$words" prlimit --as=700000000 --cpu=30 "$@"
+    capped 700 "$@"
 }
 
 repeat() {
@@ -39,9 +44,28 @@ test_safetensors() {
     repeat 1000000 '{"%d":' | with_header
     refused 1 'parsing depth' fedavg_inspect verify x.safetensors
     { echo '{"a":[' && repeat 10000000 '[],' && echo '0]}'; } | with_header
-    refused 1 'x.safetensors: its header' fedavg_inspect verify x.safetensors
+    refused 1 'x.safetensors: its header: above the limit of 5000000' fedavg_inspect verify x.safetensors
     echo '{"a":{"dtype":"U8","shape":[1000000000000],"data_offsets":[0,1000000000000]}}' | with_header
     refused 1 truncated fedavg_convert x.safetensors x.pth
+}
+
+# The stamp that fedavg adds would take this header over the limit.
+test_no_header_is_written_that_could_not_be_read() {
+    { printf '{"__metadata__":{"note":"' && head -c $((2 ** 25 - 40)) /dev/zero | tr '\0' , && printf '"}}'; } | with_header
+    fedavg_inspect verify x.safetensors
+    refused 1 'limit of 32 MiB' fedavg_convert x.safetensors y.safetensors
+    [ ! -e y.safetensors ]
+}
+
+test_json() {
+    mkdir set
+    { echo '[' && repeat 5000000 '{},' && echo '0]'; } >set/classes.pack
+    refused 1 'classes.pack: above the limit of 5000000' fedavg_data describe set
+    mv set/classes.pack set/run.json
+    refused 1 'run.json: above the limit of 5000000' fedavg_status set
+    # A sound file must not be called damaged, and so be set aside, for lack of memory.
+    { echo '{"a":[' && repeat 1600000 '{},' && echo '0]}'; } >set/run.json
+    capped 200 1 'run.json: out of memory' fedavg_status set
 }
 
 test_pickle() {
@@ -88,7 +112,11 @@ test_archives() {
     mkdir set && truncate -s 1T set/data_batch_1.bin
     tar -cSf sparse.tar set
     refused 1 'expands more than 200 times' fedavg_data describe sparse.tar
-    rm set/*
+}
+
+test_gzipped_files() {
+    [ -z "${EMULATOR_MEGABYTES:-}" ] || skip 'qemu needs room for two copies of a buffer that grows'
+    mkdir set
     head -c 16M /dev/zero | gzip -9 >piece
     for _ in {1..24}; do cat piece; done >set/train-images-idx3-ubyte.gz
     refused 1 'expands beyond the limit' fedavg_data describe set
@@ -111,8 +139,7 @@ test_a_cgroup_limit_counts_as_the_size_of_memory() {
 }
 
 test_a_tight_address_space_does_not_hang_openblas() {
-    (ulimit -v 150000 && fedavg_worker --version >/dev/null 2>&1) || skip 'a sanitizer or an emulator needs more address space'
-    expect 0 'ms a step' prlimit --as=150000000 --cpu=30 fedavg_bench --seconds 0 --batch-size 2
+    capped 150 0 'ms a step' fedavg_bench --seconds 0 --batch-size 2
 }
 
 run_tests

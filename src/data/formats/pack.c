@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "data/format.h"
 #include "fs/archive_writer.h"
@@ -20,7 +21,9 @@ static bool claims(struct data_file *file)
 
 static bool read_classes(const struct bytes *bytes, struct contents *contents, struct error *err)
 {
-    json_t *names = json_loadb((const char *)bytes->data, bytes->size, 0, NULL);
+    json_t *names = json_parse(bytes->data, bytes->size, err);
+    if (!names)
+        return false;
     bool read = json_is_array(names);
     for (size_t i = 0; read && i < json_array_size(names); i++) {
         const json_t *name = json_array_get(names, i);
