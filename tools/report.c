@@ -42,8 +42,10 @@ static bool run(const struct arguments *arguments, struct error *err)
 {
     const char *page = argument(arguments, "output"), *table = argument(arguments, "csv");
     const size_t count = arguments->operand_count;
+    const bool as_json = argument(arguments, "json");
     if (!expect_operands(arguments, 1, SIZE_MAX, err) ||
-        !(page || table || fail_usage(err, "name a file to write with -o or --csv")))
+        !(page || table || as_json ||
+          fail_usage(err, "name a file to write with -o or --csv, or give --json")))
         return false;
     if (page && table && strcmp(page, table) == 0)
         return fail_usage(err, "-o and --csv name the same file");
@@ -54,7 +56,8 @@ static bool run(const struct arguments *arguments, struct error *err)
     for (size_t i = 0; done && i < count; i++)
         done = history_read(&histories[i], arguments->operands[i], err);
     done = done && (!page || publish(page, write_html, histories, count, err)) &&
-           (!table || publish(table, write_csv, histories, count, err));
+           (!table || publish(table, write_csv, histories, count, err)) &&
+           (!as_json || print_result(arguments, histories_json(histories, count, err), NULL));
     for (size_t i = 0; histories && i < count; i++)
         history_release(&histories[i]);
     free(histories);
@@ -66,7 +69,9 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         {"output", 'o', "FILE", "write one self-contained HTML page"},
         {"csv", 0, "FILE", "write the records as CSV"},
-        {0}};
+        JSON_FLAG,
+        {0},
+    };
     static const struct command command = {"fedavg_report", "DIR... -o FILE.html",
                                            "Plot a run, or compare several.", flags, run};
     return command_main(&command, argc, argv);

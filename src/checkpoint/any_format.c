@@ -1,6 +1,7 @@
 #include "checkpoint/any_format.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 #include "checkpoint/checksum.h"
@@ -13,12 +14,24 @@ static bool is_pth(const struct input *input)
     return input_read(input, start, sizeof start, 0, &too_short) && pth_recognises(start);
 }
 
+/* Other tools take a run's directory, so it is easily given in place of its model. */
+static bool open_input(struct input *input, struct directory *directory, const char *name,
+                       struct error *err)
+{
+    if (input_open(input, directory, name, err))
+        return true;
+    struct stat status;
+    if (directory == user_paths() && stat(name, &status) == 0 && S_ISDIR(status.st_mode))
+        error_append(err, "; name a checkpoint in it, such as model_final.safetensors");
+    return false;
+}
+
 bool stored_open_unchecked(struct stored *stored, struct directory *directory, const char *name,
                            struct error *err)
 {
     stored->checkpoint = NULL;
     stored->has_checksum = stored->unchecked = false;
-    if (!input_open(&stored->input, directory, name, err)) {
+    if (!open_input(&stored->input, directory, name, err)) {
         stored->input.directory = NULL;
         return false;
     }
@@ -71,7 +84,7 @@ void stored_close(struct stored *stored)
 struct checkpoint *checkpoint_load(const char *path, struct error *err)
 {
     struct input input;
-    if (!input_open(&input, user_paths(), path, err))
+    if (!open_input(&input, user_paths(), path, err))
         return NULL;
     struct checkpoint *checkpoint =
         is_pth(&input) ? pth_read(&input, err) : safetensors_read(&input, err);

@@ -13,7 +13,10 @@ static bool parse_records(const struct history *history, const struct bytes *tex
     for (size_t at = 0, length; at < text->size; at += length + 1) {
         const uint8_t *end = memchr(text->data + at, '\n', text->size - at);
         length = end ? (size_t)(end - text->data) - at : text->size - at;
-        json_t *record = json_loadb((const char *)text->data + at, length, 0, NULL);
+        struct error torn;
+        json_t *record = json_parse(text->data + at, length, &torn);
+        if (!record && torn.kind != ERROR_DAMAGED)
+            return false;
         if (strcmp(json_text_at(record, "run"), history->run.name) != 0) {
             json_decref(record);
             continue;
@@ -67,6 +70,17 @@ bool history_read(struct history *history, const char *path, struct error *err)
         read = read_worker(history, id, err);
     free(rounds.items);
     return read;
+}
+
+json_t *histories_json(const struct history *histories, size_t count, struct error *err)
+{
+    json_t *list = json_array();
+    for (const struct history *history = histories; history < histories + count; history++)
+        list = json_appended(
+            list, json_pack("{so ss sO sO sO?}", "directory", json_safe_string(history->name),
+                            "run", history->run.name, "training", history->workers, "validation",
+                            history->metrics, "test", history->final));
+    return json_or_fail(list, err);
 }
 
 void history_release(struct history *history)

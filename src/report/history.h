@@ -17,5 +17,6 @@ struct history {
 bool history_read(struct history *history, const char *path, struct error *err);
 void history_release(struct history *history);
 
+json_t *histories_json(const struct history *histories, size_t count, struct error *err);
 void write_html(FILE *out, const struct history *histories, size_t count);
 void write_csv(FILE *out, const struct history *histories, size_t count);

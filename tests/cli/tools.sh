@@ -30,6 +30,8 @@ test_average_repeats_the_leader_and_guards_its_files() {
 test_inspect_and_eval_agree_with_the_run() {
     tiny_run
     fedavg_launch
+    expect 1 'name a checkpoint in it' fedavg_eval output data.tar
+    expect 1 'name a checkpoint in it' fedavg_inspect show output
     fedavg_eval --json output/model_final.safetensors data.tar >scores.json
     for key in loss accuracy f1; do [ "$(field $key <scores.json)" = "$(field $key <output/metrics_final.json)" ]; done
     expect 0 'all zero' fedavg_inspect show output/model_init.safetensors
@@ -50,6 +52,9 @@ test_the_report_keeps_names_as_text() {
     grep -q '&#60;script&#62;' report.html
     grep -q 'Gain over training alone' report.html
     [ "$(grep -c "^\"'=<b>\",training" report.csv)" = 9 ]
+    fedavg_report '=<b>' alone --json >report.json
+    [ "$(field directory <report.json)" = '"=<b>"' ]
+    [ "$(grep -c compute_seconds report.json)" = "$(grep -c ,training, report.csv)" ]
     expect 2 "named like a run's own file" fedavg_report alone -o alone/model_0_final.safetensors
     expect 2 'named like a picture' fedavg_report alone -o report.png
     expect 2 'name the same file' fedavg_report alone -o both --csv both
