@@ -81,6 +81,15 @@ static bool derive_paths(struct config *config, struct error *err)
     return config->shared_dir != NULL;
 }
 
+/* A fault that spans keys has no line, so the message names all that the keys came from. */
+static bool complete(struct config *config, const char *path, bool overridden, struct error *err)
+{
+    if (derive_paths(config, err) && config_check(config, err))
+        return true;
+    return path ? fail_within(err, "%s%s", path, overridden ? " with --set" : "")
+                : fail_within(err, "--set");
+}
+
 struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
                            struct error *err)
 {
@@ -88,10 +97,7 @@ struct config *config_load(const char *path, const char *const *overrides, size_
     bool loaded = config && (!path || read_file(config, path, err));
     for (size_t i = 0; loaded && i < override_count; i++)
         loaded = apply_override(config, overrides[i], err);
-    if (loaded &&
-        ((derive_paths(config, err) && config_check(config, err)) ||
-         fail_within(err, "%s%s%s", path ? path : "", path && override_count > 0 ? " with " : "",
-                     !path || override_count > 0 ? "--set" : "")))
+    if (loaded && complete(config, path, override_count > 0, err))
         return config;
     err->kind = ERROR_USAGE;
     config_destroy(config);

@@ -12,9 +12,10 @@ static json_t *identify_weights(const char *path, struct error *err)
 {
     struct checkpoint *checkpoint = checkpoint_load(path, err);
     if (!checkpoint) {
-        err->kind = err->code == ENOENT ? ERROR_USAGE : err->kind;
-        if (err->code == ENOENT)
+        if (err->code == ENOENT) {
+            err->kind = ERROR_USAGE;
             error_append(err, "; name a checkpoint file, such as one from fedavg_fetch");
+        }
         error_prefix(err, "init_from");
         return NULL;
     }
