@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the tests that boot an emulated machine share. Sourced from the top of the checkout, with
+# What the tests on an emulated machine share. Sourced from the top of the checkout, with
 # $subject set to what is being tested.
 # shellcheck source=tools/prepare.sh
 . tools/prepare.sh
@@ -11,14 +11,19 @@ skip() {
     exit 0
 }
 
+# require_emulator PACKAGE...
+require_emulator() {
+    if [ "$(uname -m)" != x86_64 ] || [ "$(id -u)" != 0 ] || ! has_apt; then
+        skip 'it needs root on Debian for x86-64'
+    fi
+    install_packages "$@" || skip 'its emulator cannot be installed'
+}
+
 # prepare_guest PACKAGE...: installs the packages, and unpacks a kernel and its tools in $parts, so
 # that the host gains no kernel and no service.
 prepare_guest() {
     local image
-    if [ "$(uname -m)" != x86_64 ] || [ "$(id -u)" != 0 ] || ! has_apt; then
-        skip 'it needs root on Debian for x86-64'
-    fi
-    install_packages cpio kmod "$@" || skip 'its emulator cannot be installed'
+    require_emulator cpio kmod "$@"
     [ ! -e "$parts/complete" ] || return 0
     rm -rf "$parts" && mkdir -p "$parts"
     apt-get update -qq || true
