@@ -10,7 +10,7 @@ measure() {
     local what=$1
     shift
     command time -f '%U %S %M' -o usage "$@" >measured.log 2>&1
-    awk -v what="$what" '{ printf "measured: %s: %.2f s of processor, %.0f MB\n", what, $1 + $2, $3 * 1024 / 1e6 }' usage
+    awk -v what="$what" '{ printf "measured: %s: %.2f s + %.2f s in the kernel, %.0f MB\n", what, $1, $2, $3 * 1024 / 1e6 }' usage
 }
 
 test_picture_files() {
