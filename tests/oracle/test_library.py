@@ -85,7 +85,9 @@ def test_three_transformers_survive_a_kill(start):
 
 def test_ctrl_c_ends_a_wait(start):
     write_config(shared_dir="output", num_partitions=2)
-    worker = start(sys.executable, ROOT / "examples/transformer_worker.py", 0)
+    # A shell's background job inherits SIGINT as ignored, and Python then leaves it so.
+    python = ("env", "--default-signal=INT", sys.executable)
+    worker = start(*python, ROOT / "examples/transformer_worker.py", 0)
     wait_for("output/model_0_0.safetensors")
     worker.send_signal(signal.SIGINT)
     assert worker.wait(60) == -signal.SIGINT
