@@ -1,7 +1,7 @@
 #include "checkpoint/any_format.h"
 
+#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/text.h"
 #include "checkpoint/checksum.h"
@@ -20,8 +20,7 @@ static bool open_input(struct input *input, struct directory *directory, const c
 {
     if (input_open(input, directory, name, err))
         return true;
-    struct stat status;
-    if (directory == user_paths() && stat(name, &status) == 0 && S_ISDIR(status.st_mode))
+    if (directory == user_paths() && input->handle == -EISDIR)
         error_append(err, "; name a checkpoint in it, such as model_final.safetensors");
     return false;
 }
