@@ -103,10 +103,13 @@ static char *read_header_text(const struct input *input, size_t *length, struct 
     if (!input_read(input, start, sizeof start, 0, err))
         return NULL;
     *length = read_little_endian(start, 8);
-    if (start[8] != '{' || *length > MOST_HEADER_BYTES) {
-        error_set(err, ERROR_DAMAGED, 0, "%s: %s", input->path,
-                  start[8] != '{' ? "not a safetensors file"
-                                  : "its header is above the limit of 32 MiB");
+    if (start[8] != '{') {
+        error_set(err, ERROR_DAMAGED, 0, "%s: not a safetensors file", input->path);
+        return NULL;
+    }
+    if (*length > MOST_HEADER_BYTES) {
+        error_set(err, ERROR_DAMAGED, 0, "%s: its header is above the limit of %d MiB", input->path,
+                  MOST_HEADER_BYTES >> 20);
         return NULL;
     }
     char *text = allocate(*length, 1, err);
