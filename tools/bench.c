@@ -9,13 +9,13 @@
 #include "train/loss.h"
 #include "train/optimizer.h"
 
-enum { WARM_UP_STEPS = 3, LEAST_STEPS = 5, MOST_STEPS = 100000, CLASSES = 10, BATCHES = 8 };
+enum { WARM_UP_STEPS = 3, MIN_STEPS = 5, MAX_STEPS = 100000, CLASSES = 10, BATCHES = 8 };
 
 struct bench {
-    struct engine engine;
+    struct cpu cpu;
     struct network *network;
     struct optimizer *optimizer; /* NULL when scoring. */
-    struct pictures pictures;
+    struct images images;
     double *times;
 };
 
@@ -24,15 +24,15 @@ static double time_step(struct bench *bench, size_t step)
 {
     static const struct normalization normalization = {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
     struct network *network = bench->network;
-    const struct pictures batch =
-        pictures_slice(&bench->pictures, step % BATCHES * network->capacity, network->capacity);
+    const struct images batch =
+        images_slice(&bench->images, step % BATCHES * network->capacity, network->capacity);
     struct random random = random_stream(0, 0, step, PURPOSE_STEP);
     double mark = clock_seconds();
     batch_fill(&network->input, &batch, NULL, batch.count, &normalization,
                (struct augmentation){0});
     network_forward(network, batch.count, bench->optimizer ? &random : NULL);
     if (bench->optimizer) {
-        loss_train(network->output, batch.labels, batch.count, 0, &(struct tally){0});
+        loss_train(network->output, batch.labels, batch.count, 0, &(struct metrics){0});
         network_backward(network);
         optimizer_step(bench->optimizer, 1e-3);
     }
@@ -53,19 +53,18 @@ static json_t *measure(struct bench *bench, const char *model, double seconds)
         time_step(bench, i);
     const double operations = network_operations(bench->network) / WARM_UP_STEPS,
                  end = clock_seconds() + seconds;
-    for (; steps < LEAST_STEPS || (steps < MOST_STEPS && clock_seconds() < end); steps++)
+    for (; steps < MIN_STEPS || (steps < MAX_STEPS && clock_seconds() < end); steps++)
         bench->times[steps] = time_step(bench, steps);
     qsort(bench->times, steps, sizeof *bench->times, ascending);
     const double median = bench->times[steps / 2];
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
-    return json_pack("{ss sI sI ss sI sf sf sf sf}", "model", model, "batch_size",
-                     (json_int_t)bench->network->capacity, "threads",
-                     (json_int_t)pool_capacity(bench->engine.pool), "kernels",
-                     bench->engine.kernels->name, "steps", (json_int_t)steps, "ms_per_step",
-                     1000 * median, "images_per_second", (double)bench->network->capacity / median,
-                     "gflops", operations / median / 1e9, "peak_megabytes",
-                     (double)usage.ru_maxrss * 1024 / 1e6);
+    return json_pack(
+        "{ss sI sI ss sI sf sf sf sf}", "model", model, "batch_size",
+        (json_int_t)bench->network->capacity, "threads", (json_int_t)pool_capacity(bench->cpu.pool),
+        "kernels", bench->cpu.kernels->name, "steps", (json_int_t)steps, "ms_per_step",
+        1000 * median, "images_per_second", (double)bench->network->capacity / median, "gflops",
+        operations / median / 1e9, "peak_megabytes", (double)usage.ru_maxrss * 1024 / 1e6);
 }
 
 static void print_timing(const json_t *result)
@@ -98,25 +97,24 @@ static bool run(const struct arguments *arguments, struct error *err)
         expect_operands(arguments, 0, 0, err) &&
         argument_count(arguments, "batch-size", 1, 65536, &batch, err) &&
         argument_count(arguments, "threads", 1, 1024, &threads, err) &&
-        argument_count(arguments, "image-size", 1, MOST_IMAGE_SIZE, &options.image_size, err) &&
+        argument_count(arguments, "image-size", 1, MAX_IMAGE_SIZE, &options.image_size, err) &&
         argument_number(arguments, "seconds", 0, 3600, &seconds, err) &&
-        (bench.engine.kernels = kernels_choose(err)) &&
-        (bench.engine.pool = pool_create(threads, err)) &&
-        (bench.network = model_create(&options, bench.engine, batch, err)) &&
+        (bench.cpu.kernels = kernels_choose(err)) && (bench.cpu.pool = pool_create(threads, err)) &&
+        (bench.network = model_create(&options, bench.cpu, batch, err)) &&
         (argument(arguments, "score") ||
          (bench.optimizer =
               optimizer_create(bench.network, (struct optimizer_options){OPTIMIZER_ADAM}, err))) &&
-        pictures_generate(&bench.pictures, BATCHES * batch, CLASSES, options.image_size, 0,
-                          SPLIT_TRAIN, err) &&
-        (bench.times = allocate(MOST_STEPS, sizeof *bench.times, err)) &&
+        images_generate(&bench.images, BATCHES * batch, CLASSES, options.image_size, 0, SPLIT_TRAIN,
+                        err) &&
+        (bench.times = allocate(MAX_STEPS, sizeof *bench.times, err)) &&
         (print_result(arguments, measure(&bench, model_find(options.name)->name, seconds),
                       print_timing) ||
          fail_memory(err));
     free(bench.times);
-    pictures_release(&bench.pictures);
+    images_release(&bench.images);
     optimizer_destroy(bench.optimizer);
     network_destroy(bench.network);
-    pool_destroy(bench.engine.pool);
+    pool_destroy(bench.cpu.pool);
     config_destroy(config);
     return done;
 }

@@ -13,14 +13,14 @@
 #include "base/text.h"
 #include "config/keys.h"
 
-enum { MOST_FLAGS = 16, LONG_ONLY = 256 };
+enum { MAX_FLAGS = 16, LONG_ONLY = 256 };
 
 static const struct flag help_flag = {"help", 'h', NULL, "print this"};
 static const struct flag version_flag = {"version", 0, NULL, "print the version"};
 
 static volatile sig_atomic_t stop_signal;
 
-static size_t list_flags(const struct command *command, const struct flag *flags[MOST_FLAGS])
+static size_t list_flags(const struct command *command, const struct flag *flags[MAX_FLAGS])
 {
     size_t count = 0;
     for (; command->flags[count].name; count++)
@@ -32,7 +32,7 @@ static size_t list_flags(const struct command *command, const struct flag *flags
 
 static void print_help(const struct command *command)
 {
-    const struct flag *flags[MOST_FLAGS];
+    const struct flag *flags[MAX_FLAGS];
     printf("Usage: %s %s\n\n%s\n\n", command->name, command->usage, command->summary);
     for (size_t i = 0, count = list_flags(command, flags); i < count; i++) {
         char left[64] = "";
@@ -48,9 +48,9 @@ static void print_help(const struct command *command)
 static bool parse(const struct command *command, int argc, char **argv, struct arguments *arguments,
                   struct error *err)
 {
-    const struct flag *flags[MOST_FLAGS];
-    struct option options[MOST_FLAGS + 1] = {0};
-    char letters[2 * MOST_FLAGS + 2] = ":";
+    const struct flag *flags[MAX_FLAGS];
+    struct option options[MAX_FLAGS + 1] = {0};
+    char letters[2 * MAX_FLAGS + 2] = ":";
     const size_t count = list_flags(command, flags);
     size_t most = 1;
     for (size_t i = 0; i < count; i++) {

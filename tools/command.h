@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "config/config.h"
+#include "config/load.h"
 
 struct flag {
     const char *name;

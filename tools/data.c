@@ -6,6 +6,7 @@
 #include "checkpoint/checksum.h"
 #include "command.h"
 #include "data/formats/pack.h"
+#include "data/scan.h"
 #include "federation/names.h"
 #include "train/batch.h"
 #include "worker/choices.h"
@@ -16,18 +17,18 @@ struct selection {
     size_t count;
 };
 
-static struct selection all_of(const struct catalog *catalog, enum split split)
+static struct selection all_of(const struct dataset_index *dataset, enum split split)
 {
-    return (struct selection){split, NULL, catalog->counts[split]};
+    return (struct selection){split, NULL, dataset->counts[split]};
 }
 
-static bool add_row(json_t *table, const char *name, const struct catalog *catalog,
+static bool add_row(json_t *table, const char *name, const struct dataset_index *dataset,
                     struct selection selection, bool listed, struct error *err)
 {
     json_t *row = json_pack("{ss sI so so*}", "name", name, "pictures", (json_int_t)selection.count,
                             "class_counts",
-                            count_labels(catalog->labels[selection.split], selection.indices,
-                                         selection.count, json_array_size(catalog->classes)),
+                            count_labels(dataset->labels[selection.split], selection.indices,
+                                         selection.count, json_array_size(dataset->classes)),
                             "indices", listed ? json_array() : NULL);
     bool added = json_array_append_new(json_object_get(table, "parts"), row) == 0;
     for (size_t i = 0; added && listed && i < selection.count; i++)
@@ -36,12 +37,12 @@ static bool add_row(json_t *table, const char *name, const struct catalog *catal
     return added || fail_memory(err);
 }
 
-static json_t *begin_table(const struct catalog *catalog)
+static json_t *begin_table(const struct dataset_index *dataset)
 {
-    return json_pack("{so ss ss sI sO s[]}", "path", json_safe_string(catalog->path), "format",
-                     catalog_format_name(catalog), "checksum",
-                     checksum_format(catalog->checksum).text, "skipped",
-                     (json_int_t)catalog->skipped, "classes", catalog->classes, "parts");
+    return json_pack("{so ss ss sI sO s[]}", "path", json_safe_string(dataset->path), "format",
+                     dataset_format_name(dataset), "checksum",
+                     checksum_format(dataset->checksum).text, "skipped",
+                     (json_int_t)dataset->skipped, "classes", dataset->classes, "parts");
 }
 
 static void print_table(const json_t *table)
@@ -71,21 +72,21 @@ static void print_table(const json_t *table)
 
 static bool describe(const struct arguments *arguments, struct error *err)
 {
-    struct catalog *catalog = catalog_scan(arguments->operands[1], NULL, err);
-    json_t *table = catalog ? begin_table(catalog) : NULL;
-    bool done = catalog &&
-                add_row(table, "train", catalog, all_of(catalog, SPLIT_TRAIN), false, err) &&
-                add_row(table, "test", catalog, all_of(catalog, SPLIT_TEST), false, err) &&
+    struct dataset_index *dataset = dataset_scan(arguments->operands[1], NULL, err);
+    json_t *table = dataset ? begin_table(dataset) : NULL;
+    bool done = dataset &&
+                add_row(table, "train", dataset, all_of(dataset, SPLIT_TRAIN), false, err) &&
+                add_row(table, "test", dataset, all_of(dataset, SPLIT_TEST), false, err) &&
                 print_result(arguments, json_incref(table), print_table);
     json_decref(table);
-    catalog_destroy(catalog);
+    dataset_destroy(dataset);
     return done;
 }
 
 /* A config's data, shared out as its workers would. */
 struct shares {
     struct config *config;
-    struct catalog *catalog;
+    struct dataset_index *dataset;
     struct partitions partitions;
     size_t workers;
 };
@@ -94,14 +95,14 @@ static bool shares_open(struct shares *self, const struct arguments *arguments, 
                         struct error *err)
 {
     *self = (struct shares){argument_config(arguments, err)};
-    if (!self->config || !(self->catalog = catalog_scan(self->config->data_path, NULL, err)))
+    if (!self->config || !(self->dataset = dataset_scan(self->config->data_path, NULL, err)))
         return false;
     struct partition_options options = partition_options_from(self->config);
     options.validation_fraction *= hold_out;
     self->workers = options.workers;
-    return partitions_create(&self->partitions, &options, self->catalog->labels[SPLIT_TRAIN],
-                             self->catalog->counts[SPLIT_TRAIN],
-                             json_array_size(self->catalog->classes), err);
+    return partitions_create(&self->partitions, &options, self->dataset->labels[SPLIT_TRAIN],
+                             self->dataset->counts[SPLIT_TRAIN],
+                             json_array_size(self->dataset->classes), err);
 }
 
 static struct selection share_of(const struct shares *self, size_t worker)
@@ -114,7 +115,7 @@ static struct selection share_of(const struct shares *self, size_t worker)
 static void shares_close(struct shares *self)
 {
     partitions_release(&self->partitions);
-    catalog_destroy(self->catalog);
+    dataset_destroy(self->dataset);
     config_destroy(self->config);
 }
 
@@ -123,12 +124,12 @@ static bool show_partitions(const struct arguments *arguments, struct error *err
     struct shares shares;
     const bool listed = argument(arguments, "indices");
     bool done = shares_open(&shares, arguments, true, err);
-    json_t *table = done ? begin_table(shares.catalog) : NULL;
+    json_t *table = done ? begin_table(shares.dataset) : NULL;
     for (size_t i = 0; done && i < shares.workers; i++)
-        done = add_row(table, file_name("worker #", (int64_t)i).text, shares.catalog,
+        done = add_row(table, file_name("worker #", (int64_t)i).text, shares.dataset,
                        share_of(&shares, i), listed, err);
     done = done &&
-           add_row(table, "validation", shares.catalog,
+           add_row(table, "validation", shares.dataset,
                    (struct selection){SPLIT_TRAIN, shares.partitions.indices,
                                       shares.partitions.starts[0]},
                    listed, err) &&
@@ -138,12 +139,12 @@ static bool show_partitions(const struct arguments *arguments, struct error *err
     return done;
 }
 
-static bool load(struct pictures *pictures, const struct catalog *catalog,
+static bool load(struct images *images, const struct dataset_index *dataset,
                  struct selection selection, size_t side, struct error *err)
 {
-    pictures_release(pictures);
-    return pictures_load(pictures, catalog, selection.split, selection.indices, selection.count,
-                         side, err);
+    images_release(images);
+    return images_load(images, dataset, selection.split, selection.indices, selection.count, side,
+                       err);
 }
 
 static void print_sites(const json_t *sites)
@@ -155,23 +156,23 @@ static void print_sites(const json_t *sites)
                    json_integer_at(site, "pictures"));
 }
 
-/* Nothing is held out here: each site holds out its own validation pictures. */
+/* Nothing is held out here: each site holds out its own validation images. */
 static bool split(const struct arguments *arguments, struct error *err)
 {
     struct shares shares;
-    struct pictures parts[SPLIT_COUNT] = {0};
+    struct images parts[SPLIT_COUNT] = {0};
     struct directory *folder = NULL;
     json_t *sites = json_array();
     bool done = shares_open(&shares, arguments, false, err) &&
                 (folder = directory_open(arguments->operands[1], true, err)) &&
-                load(&parts[SPLIT_TEST], shares.catalog, all_of(shares.catalog, SPLIT_TEST),
+                load(&parts[SPLIT_TEST], shares.dataset, all_of(shares.dataset, SPLIT_TEST),
                      (size_t)shares.config->image_size, err);
     for (size_t i = 0; done && i < shares.workers; i++) {
         char *path = format_text(err, "%s/site_%zu.tar", folder->path, i);
         done = path &&
-               load(&parts[SPLIT_TRAIN], shares.catalog, share_of(&shares, i),
+               load(&parts[SPLIT_TRAIN], shares.dataset, share_of(&shares, i),
                     (size_t)shares.config->image_size, err) &&
-               pack_write(path, shares.catalog->classes, parts, err);
+               pack_write(path, shares.dataset->classes, parts, err);
         if (done)
             sites =
                 json_appended(sites, json_pack("{so sI}", "path", json_safe_string(path),
@@ -180,8 +181,8 @@ static bool split(const struct arguments *arguments, struct error *err)
     }
     done = done && print_result(arguments, json_or_fail(json_incref(sites), err), print_sites);
     json_decref(sites);
-    pictures_release(&parts[SPLIT_TRAIN]);
-    pictures_release(&parts[SPLIT_TEST]);
+    images_release(&parts[SPLIT_TRAIN]);
+    images_release(&parts[SPLIT_TEST]);
     directory_close(folder);
     shares_close(&shares);
     return done;
@@ -190,37 +191,37 @@ static bool split(const struct arguments *arguments, struct error *err)
 static bool pack(const struct arguments *arguments, struct error *err)
 {
     size_t side = 32;
-    struct catalog *catalog = NULL;
-    struct pictures parts[SPLIT_COUNT] = {0};
-    bool done = argument_count(arguments, "size", 1, MOST_IMAGE_SIZE, &side, err) &&
-                (catalog = catalog_scan(arguments->operands[1], NULL, err)) &&
-                load(&parts[SPLIT_TRAIN], catalog, all_of(catalog, SPLIT_TRAIN), side, err) &&
-                load(&parts[SPLIT_TEST], catalog, all_of(catalog, SPLIT_TEST), side, err) &&
-                pack_write(arguments->operands[2], catalog->classes, parts, err);
-    pictures_release(&parts[SPLIT_TRAIN]);
-    pictures_release(&parts[SPLIT_TEST]);
-    catalog_destroy(catalog);
+    struct dataset_index *dataset = NULL;
+    struct images parts[SPLIT_COUNT] = {0};
+    bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err) &&
+                (dataset = dataset_scan(arguments->operands[1], NULL, err)) &&
+                load(&parts[SPLIT_TRAIN], dataset, all_of(dataset, SPLIT_TRAIN), side, err) &&
+                load(&parts[SPLIT_TEST], dataset, all_of(dataset, SPLIT_TEST), side, err) &&
+                pack_write(arguments->operands[2], dataset->classes, parts, err);
+    images_release(&parts[SPLIT_TRAIN]);
+    images_release(&parts[SPLIT_TEST]);
+    dataset_destroy(dataset);
     return done;
 }
 
 static bool generate(const struct arguments *arguments, struct error *err)
 {
     size_t side = 32, count = 5000, classes = 10, seed = 0;
-    struct pictures parts[SPLIT_COUNT] = {0};
+    struct images parts[SPLIT_COUNT] = {0};
     json_t *names = json_array();
-    bool done = argument_count(arguments, "size", 1, MOST_IMAGE_SIZE, &side, err) &&
+    bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err) &&
                 argument_count(arguments, "pictures", 1, 1 << 30, &count, err) &&
-                argument_count(arguments, "classes", 2, MOST_CLASSES, &classes, err) &&
+                argument_count(arguments, "classes", 2, MAX_CLASSES, &classes, err) &&
                 argument_count(arguments, "seed", 0, UINT32_MAX, &seed, err);
     for (size_t i = 0; done && i < classes; i++)
         done = json_array_append_new(names, json_sprintf("stripes%zu", i)) == 0 || fail_memory(err);
     done = done &&
-           pictures_generate(&parts[SPLIT_TRAIN], count, classes, side, seed, SPLIT_TRAIN, err) &&
-           pictures_generate(&parts[SPLIT_TEST], divide_up(count, 5), classes, side, seed,
-                             SPLIT_TEST, err) &&
+           images_generate(&parts[SPLIT_TRAIN], count, classes, side, seed, SPLIT_TRAIN, err) &&
+           images_generate(&parts[SPLIT_TEST], divide_up(count, 5), classes, side, seed, SPLIT_TEST,
+                           err) &&
            pack_write(arguments->operands[1], names, parts, err);
-    pictures_release(&parts[SPLIT_TRAIN]);
-    pictures_release(&parts[SPLIT_TEST]);
+    images_release(&parts[SPLIT_TRAIN]);
+    images_release(&parts[SPLIT_TEST]);
     json_decref(names);
     return done;
 }

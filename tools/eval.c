@@ -5,16 +5,16 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "command.h"
-#include "data/raster.h"
+#include "data/decode.h"
 #include "offline/classifier.h"
 
-enum { MOST_PRINTED_CLASSES = 40 };
+enum { MAX_PRINTED_CLASSES = 40 };
 
 static void print_confusion(const json_t *scores, int width)
 {
     const json_t *matrix = json_object_get(scores, "confusion_matrix"), *row, *cell;
     size_t label, guess;
-    if (json_array_size(matrix) > MOST_PRINTED_CLASSES)
+    if (json_array_size(matrix) > MAX_PRINTED_CLASSES)
         return;
     print_line("Confusion (rows are true classes):");
     json_array_foreach (matrix, label, row) {
@@ -72,7 +72,7 @@ static bool run(const struct arguments *arguments, struct error *err)
 {
     size_t top = 3, threads = host_usable_cores();
     if (!expect_operands(arguments, 2, SIZE_MAX, err) ||
-        !argument_count(arguments, "top", 1, MOST_CLASSES, &top, err) ||
+        !argument_count(arguments, "top", 1, MAX_CLASSES, &top, err) ||
         !argument_count(arguments, "threads", 1, 1024, &threads, err))
         return false;
     struct classifier classifier;
@@ -82,8 +82,8 @@ static bool run(const struct arguments *arguments, struct error *err)
     json_t *results = opened ? json_array() : NULL;
     for (size_t i = 1; opened && i < arguments->operand_count; i++) {
         const char *path = arguments->operands[i];
-        json_t *result = names_picture(path) ? classifier_classify(&classifier, path, top, err)
-                                             : classifier_score(&classifier, path, err);
+        json_t *result = names_image(path) ? classifier_classify(&classifier, path, top, err)
+                                           : classifier_score(&classifier, path, err);
         if (!result)
             terminal_say(TONE_ERROR, "fedavg_eval: %s", err->message);
         sound &= json_array_append_new(results, result) == 0;

@@ -46,7 +46,7 @@ static bool run(const struct arguments *arguments, struct error *err)
         expect_operands(arguments, 0, 0, err) ? argument_config(arguments, err) : NULL;
     const char **words = config ? pass_on(arguments, err) : NULL;
     size_t processes = config ? (size_t)config->num_partitions : 0;
-    bool done = words && argument_count(arguments, "processes", 1, MOST_WORKERS, &processes, err) &&
+    bool done = words && argument_count(arguments, "processes", 1, MAX_WORKERS, &processes, err) &&
                 (config->partition != PARTITION_OWN || config->num_partitions == 1 ||
                  fail_usage(err, "with partition: own each worker has its own data_path; start "
                                  "each with fedavg_worker")) &&

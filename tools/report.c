@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/any_format.h"
 #include "command.h"
-#include "data/raster.h"
+#include "data/decode.h"
 #include "report/history.h"
 
 typedef void writer(FILE *out, const struct history *histories, size_t count);
@@ -32,10 +32,9 @@ static bool check_name(const char *path, struct error *err)
     bool precious = path && names_pth_file(path);
     for (size_t i = 0; path && i < COUNT_OF(suffixes); i++)
         precious |= ends_with_ignoring_case(path, suffixes[i]);
-    const bool picture = path && names_picture(path);
-    return !(precious || picture) ||
-           fail_usage(err, "%s is named like %s; write to a .html or .csv", path,
-                      picture ? "a picture" : "a run's own file");
+    const bool image = path && names_image(path);
+    return !(precious || image) || fail_usage(err, "%s is named like %s; write to a .html or .csv",
+                                              path, image ? "a picture" : "a run's own file");
 }
 
 static bool run(const struct arguments *arguments, struct error *err)

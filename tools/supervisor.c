@@ -18,7 +18,7 @@
 #include "report/status.h"
 
 /* A worker that crashes this often without the run advancing will not do better next time. */
-enum { MOST_CRASHES = 20, VIEW_ROWS = 16 };
+enum { MAX_CRASHES = 20, VIEW_ROWS = 16 };
 
 /* How long a worker gets to end by itself: once told to, and once another has seen the run finish.
  */
@@ -109,7 +109,7 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
         return true;
     if (WIFSIGNALED(status)) {
         refresh(self);
-        const bool again = ++child->crashes <= MOST_CRASHES;
+        const bool again = ++child->crashes <= MAX_CRASHES;
         terminal_say(TONE_WARNING, "worker %s crashed (%s); %s", child->ids,
                      strsignal(WTERMSIG(status)), again ? "restarting it" : "giving up on it");
         if (again)

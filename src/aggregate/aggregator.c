@@ -7,7 +7,7 @@
 
 enum { PIECE = 1024, TABLE_VALUES = 1 << 19 };
 
-static const char *const moment_prefixes[MOST_MOMENTS] = {"first_moment.", "second_moment."};
+static const char *const moment_prefixes[MAX_MOMENTS] = {"first_moment.", "second_moment."};
 
 struct aggregator {
     struct strategy_options options;
@@ -21,7 +21,7 @@ bool strategy_declare_state(const struct strategy *strategy, const struct checkp
 {
     for (size_t i = 0; i < model->count; i++) {
         const struct tensor *tensor = &model->tensors[i];
-        for (size_t moment = 0; moment < min_size(strategy->moment_count, MOST_MOMENTS); moment++)
+        for (size_t moment = 0; moment < min_size(strategy->moment_count, MAX_MOMENTS); moment++)
             if (tensor_is_parameter(tensor) &&
                 !checkpoint_add(state, moment_prefixes[moment], tensor->name, dtype_f32,
                                 tensor->rank, tensor->shape, err))
@@ -125,8 +125,8 @@ static void take_step(const struct aggregator *aggregator, double *sums, const s
                       struct checkpoint *state, struct tensor *result)
 {
     const struct strategy *strategy = aggregator->options.strategy;
-    float *moments[MOST_MOMENTS];
-    for (size_t i = 0; i < min_size(strategy->moment_count, MOST_MOMENTS); i++)
+    float *moments[MAX_MOMENTS];
+    for (size_t i = 0; i < min_size(strategy->moment_count, MAX_MOMENTS); i++)
         moments[i] = checkpoint_find_prefixed(state, moment_prefixes[i], model->name)->data;
     /* A frozen tensor must not coast on its old momentum. */
     bool changed = take_delta(sums, aggregator->total_weight, model);

@@ -11,7 +11,7 @@ struct strategy_options {
     bool nesterov;
 };
 
-enum { MOST_MOMENTS = 2 };
+enum { MAX_MOMENTS = 2 };
 
 /* With neither function the result is the weighted mean. */
 struct strategy {

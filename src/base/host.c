@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/memory.h"
+#include "base/size.h"
 #include "base/text.h"
 
 /* Finds the first line that starts with `prefix`. Leaves "" if there is none. */

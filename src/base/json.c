@@ -7,11 +7,11 @@
 #include "base/text.h"
 
 /* Enough for the header of a checkpoint that has the most tensors allowed. */
-enum { MOST_MARKS = 5000000 };
+enum { MAX_MARKS = 5000000 };
 
 bool json_check_size(const char *text, size_t size, struct error *err)
 {
-    if (size <= MOST_MARKS)
+    if (size <= MAX_MARKS)
         return true;
     size_t marks = 0;
     bool quoted = false;
@@ -23,8 +23,8 @@ bool json_check_size(const char *text, size_t size, struct error *err)
         else if (!quoted && text[at] && strchr("{}[],:", text[at]))
             marks++;
     }
-    return marks <= MOST_MARKS ||
-           fail_damaged(err, "above the limit of %d brackets, commas and colons", MOST_MARKS);
+    return marks <= MAX_MARKS ||
+           fail_damaged(err, "above the limit of %d brackets, commas and colons", MAX_MARKS);
 }
 
 json_t *json_parse(const void *text, size_t size, struct error *err)

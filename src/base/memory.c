@@ -1,10 +1,11 @@
 #include "base/memory.h"
 
-#include "base/host.h"
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include "base/host.h"
 
 /* Of the engine's pages, which are touched only once training starts. */
 static atomic_size_t reserved_bytes;

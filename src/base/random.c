@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/memory.h"
+#include "base/size.h"
 
 struct random random_stream(uint64_t seed, uint64_t worker, uint64_t moment, enum purpose purpose)
 {

@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/memory.h"
+#include "base/size.h"
 #include "base/text.h"
 
 /* There is one terminal, so this is the one piece of global state. */

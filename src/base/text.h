@@ -16,6 +16,13 @@ bool is_among(const char *word, const char *words);
 /* What follows the last slash. */
 const char *base_name(const char *path);
 
+/* A short text, held by value so that it can be made inside an argument list. */
+struct name {
+    char text[96];
+};
+
+PRINTF_LIKE(1, 2) struct name name_of(const char *format, ...);
+
 /* Release with free(). */
 PRINTF_LIKE(2, 3) char *format_text(struct error *err, const char *format, ...);
 

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-enum { MOST_LISTED = 12 };
+enum { MAX_LISTED = 12 };
 
 struct checkpoint *checkpoint_create(struct error *err)
 {
@@ -34,8 +34,8 @@ void checkpoint_destroy(struct checkpoint *checkpoint)
 
 static bool measure(struct tensor *tensor, const char *name, const size_t *shape, struct error *err)
 {
-    if (tensor->rank > MOST_RANK)
-        return fail_damaged(err, "tensor %s has more than %d dimensions", name, MOST_RANK);
+    if (tensor->rank > MAX_RANK)
+        return fail_damaged(err, "tensor %s has more than %d dimensions", name, MAX_RANK);
     tensor->count = 1;
     for (size_t i = 0; i < tensor->rank; i++) {
         tensor->shape[i] = shape[i];
@@ -51,8 +51,8 @@ struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix,
                               struct error *err)
 {
     struct tensor tensor = {.dtype = dtype, .rank = rank};
-    if (checkpoint->count == MOST_TENSORS) {
-        error_set(err, ERROR_DAMAGED, 0, "more than the limit of %d tensors", MOST_TENSORS);
+    if (checkpoint->count == MAX_TENSORS) {
+        error_set(err, ERROR_DAMAGED, 0, "more than the limit of %d tensors", MAX_TENSORS);
         return NULL;
     }
     struct tensor *tensors = grow(checkpoint->tensors, &checkpoint->capacity, checkpoint->count + 1,
@@ -178,7 +178,7 @@ bool checkpoint_check_layout(const struct checkpoint *found, const struct checkp
         const struct tensor *tensor = &wanted->tensors[i],
                             *other = checkpoint_find(found, tensor->name);
         if ((other && other->dtype == tensor->dtype && tensor_same_shape(other, tensor)) ||
-            faults++ >= MOST_LISTED)
+            faults++ >= MAX_LISTED)
             continue;
         if (other)
             append_text(list, sizeof list, "; %s is %s, not %s", tensor->name,
@@ -187,10 +187,10 @@ bool checkpoint_check_layout(const struct checkpoint *found, const struct checkp
             append_text(list, sizeof list, "; %s is missing", tensor->name);
     }
     for (size_t i = 0; i < found->count; i++)
-        if (!checkpoint_find(wanted, found->tensors[i].name) && faults++ < MOST_LISTED)
+        if (!checkpoint_find(wanted, found->tensors[i].name) && faults++ < MAX_LISTED)
             append_text(list, sizeof list, "; %s is extra", found->tensors[i].name);
-    if (faults > MOST_LISTED)
-        append_text(list, sizeof list, "; and %zu more", faults - MOST_LISTED);
+    if (faults > MAX_LISTED)
+        append_text(list, sizeof list, "; and %zu more", faults - MAX_LISTED);
     return faults == 0 || fail_damaged(err, "the tensors do not match: %s", list + strlen("; "));
 }
 

@@ -5,12 +5,12 @@
 #include "base/memory.h"
 #include "checkpoint/dtype.h"
 
-enum { MOST_RANK = 16, MOST_TENSORS = 1 << 18 };
+enum { MAX_RANK = 16, MAX_TENSORS = 1 << 18 };
 
 struct tensor {
     char *name;
     const struct dtype *dtype;
-    size_t rank, shape[MOST_RANK];
+    size_t rank, shape[MAX_RANK];
     size_t count, bytes;
     void *data;      /* Row-major. NULL while only a header has been read. */
     uint64_t offset; /* Of the data in the file that it came from. */
@@ -51,7 +51,7 @@ struct tensor *checkpoint_find_prefixed(const struct checkpoint *checkpoint, con
 bool tensor_same_shape(const struct tensor *first, const struct tensor *second);
 
 struct shape_text {
-    char text[24 * MOST_RANK];
+    char text[24 * MAX_RANK];
 };
 
 json_t *tensor_shape_json(const struct tensor *tensor);

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-enum { MOST_OPERATIONS = 1 << 22, MOST_MARKS = 256, MOST_NAME = 200 };
+enum { MAX_OPERATIONS = 1 << 22, MAX_MARKS = 256, MAX_NAME = 200 };
 
 struct machine {
     struct pickle *pickle;
@@ -13,7 +13,7 @@ struct machine {
     size_t size;
     bool (*allows)(const char *global);
     struct node stack, memo;
-    size_t marks[MOST_MARKS], mark_count;
+    size_t marks[MAX_MARKS], mark_count;
     struct error *err;
 };
 
@@ -181,8 +181,8 @@ static bool push_global(struct machine *machine, size_t lines)
                       *name = node_item(global, 1, NODE_STRING);
     if (!module || !name)
         return malformed(machine);
-    global->name = format_text(machine->err, "%.*s.%.*s", (int)min_size(module->size, MOST_NAME),
-                               (const char *)module->bytes, (int)min_size(name->size, MOST_NAME),
+    global->name = format_text(machine->err, "%.*s.%.*s", (int)min_size(module->size, MAX_NAME),
+                               (const char *)module->bytes, (int)min_size(name->size, MAX_NAME),
                                (const char *)name->bytes);
     return global->name &&
            (strcmp(global->name, "collections.OrderedDict") == 0 || machine->allows(global->name) ||
@@ -193,8 +193,8 @@ static bool push_global(struct machine *machine, size_t lines)
 static bool push_mark(struct machine *machine, size_t unused)
 {
     (void)unused;
-    if (machine->mark_count == MOST_MARKS)
-        return fail_damaged(machine->err, "its pickle nests more than %d deep", MOST_MARKS);
+    if (machine->mark_count == MAX_MARKS)
+        return fail_damaged(machine->err, "its pickle nests more than %d deep", MAX_MARKS);
     machine->marks[machine->mark_count++] = machine->stack.count;
     return true;
 }
@@ -349,9 +349,9 @@ bool pickle_read(struct pickle *pickle, const uint8_t *data, size_t size,
     struct machine machine = {pickle, data, size, allows, .err = err};
     bool running = true;
     for (size_t count = 0; running && !pickle->root; count++)
-        running = count < MOST_OPERATIONS
+        running = count < MAX_OPERATIONS
                       ? run_next(&machine)
-                      : fail_damaged(err, "its pickle has over %d operations", MOST_OPERATIONS);
+                      : fail_damaged(err, "its pickle has over %d operations", MAX_OPERATIONS);
     free(machine.stack.items);
     free(machine.memo.items);
     return running;

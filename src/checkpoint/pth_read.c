@@ -8,7 +8,7 @@
 #include "checkpoint/pth.h"
 
 /* Views and compression let a file describe more than it holds, but only this much more. */
-enum { MOST_GROWTH = 64, GROWTH_ALLOWANCE = 1 << 26 };
+enum { MAX_GROWTH = 64, GROWTH_ALLOWANCE = 1 << 26 };
 
 struct storage {
     const uint8_t *data;
@@ -41,7 +41,7 @@ static bool allows(const char *global)
 static bool spend(struct reader *reader, size_t bytes, struct error *err)
 {
     if (bytes > reader->budget)
-        return fail_damaged(err, "it describes over %d times more data than it holds", MOST_GROWTH);
+        return fail_damaged(err, "it describes over %d times more data than it holds", MAX_GROWTH);
     reader->budget -= bytes;
     return true;
 }
@@ -182,7 +182,7 @@ static bool read_old_format(struct reader *reader, struct error *err)
 
 static bool read_sizes(const struct node *list, size_t *sizes)
 {
-    for (size_t i = 0; list && i < min_size(list->count, MOST_RANK); i++) {
+    for (size_t i = 0; list && i < min_size(list->count, MAX_RANK); i++) {
         if (!node_item(list, i, NODE_INTEGER) || list->items[i]->integer < 0)
             return false;
         sizes[i] = (size_t)list->items[i]->integer;
@@ -194,7 +194,7 @@ static bool copy_view(struct tensor *tensor, const struct storage *storage, size
                       const size_t *strides)
 {
     const size_t width = tensor->dtype->bits / 8;
-    size_t last = start, index[MOST_RANK] = {0};
+    size_t last = start, index[MAX_RANK] = {0};
     for (size_t i = 0; i < tensor->rank; i++)
         last = size_sum(last, size_product(tensor->shape[i] - 1, strides[i]));
     if (tensor->count > 0 && (!storage->data || last >= storage->size / width))
@@ -223,7 +223,7 @@ static bool read_tensor(struct reader *reader, const char *name, const struct no
     const struct node *start = node_item(arguments, 1, NODE_INTEGER);
     const struct node *dimensions = node_item(arguments, 2, NODE_LIST),
                       *steps = node_item(arguments, 3, NODE_LIST);
-    size_t shape[MOST_RANK] = {0}, strides[MOST_RANK] = {0};
+    size_t shape[MAX_RANK] = {0}, strides[MAX_RANK] = {0};
     if (!storage || !start || !read_sizes(dimensions, shape) || !read_sizes(steps, strides) ||
         dimensions->count != steps->count)
         return fail_damaged(err, "'%s' is not a plain tensor; save model.state_dict()", name);
@@ -279,7 +279,7 @@ struct checkpoint *pth_read(const struct input *input, struct error *err)
     struct reader reader = {.index = json_object(),
                             .checkpoint = checkpoint_create(err),
                             .budget =
-                                size_sum(size_product(input->size, MOST_GROWTH), GROWTH_ALLOWANCE)};
+                                size_sum(size_product(input->size, MAX_GROWTH), GROWTH_ALLOWANCE)};
     bool read = reader.checkpoint && bytes_reserve(&reader.file, input->size, err) &&
                 input_read(input, reader.file.data, input->size, 0, err);
     if (read) {

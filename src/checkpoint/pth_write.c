@@ -55,7 +55,7 @@ static void put_tuple(struct writer *writer, const size_t *values, size_t count)
 static void put_tensor(struct writer *writer, const struct tensor *tensor, size_t index)
 {
     char key[24];
-    size_t strides[MOST_RANK];
+    size_t strides[MAX_RANK];
     snprintf(key, sizeof key, "%zu", index);
     for (size_t i = tensor->rank, stride = 1; i-- > 0; stride *= max_size(tensor->shape[i], 1))
         strides[i] = stride;

@@ -4,7 +4,7 @@
 #include "checkpoint/checkpoint.h"
 #include "fs/file.h"
 
-enum { CHECKPOINT_FORMAT = 1, MOST_HEADER_BYTES = 32 << 20 };
+enum { CHECKPOINT_FORMAT = 1, MAX_HEADER_BYTES = 32 << 20 };
 
 #define FORMAT_KEY "fedavg_format"
 #define CHECKSUM_KEY "crc32"

@@ -24,11 +24,11 @@ static bool parse_tensor(struct checkpoint *checkpoint, const char *name, const 
     if (!dtype)
         return fail_damaged(err, "tensor %s has the unknown type '%s'", name,
                             json_text_at(entry, "dtype"));
-    size_t shape[MOST_RANK] = {0}, rank = json_array_size(dimensions), begin, end;
+    size_t shape[MAX_RANK] = {0}, rank = json_array_size(dimensions), begin, end;
     bool valid = json_is_array(dimensions) && json_array_size(offsets) == 2 &&
                  read_size(json_array_get(offsets, 0), &begin) &&
                  read_size(json_array_get(offsets, 1), &end) && begin <= end;
-    for (size_t i = 0; valid && i < min_size(rank, MOST_RANK); i++)
+    for (size_t i = 0; valid && i < min_size(rank, MAX_RANK); i++)
         valid = read_size(json_array_get(dimensions, i), &shape[i]);
     if (!valid)
         return fail_damaged(err, "tensor %s has no valid shape and offsets", name);
@@ -107,9 +107,9 @@ static char *read_header_text(const struct input *input, size_t *length, struct 
         error_set(err, ERROR_DAMAGED, 0, "%s: not a safetensors file", input->path);
         return NULL;
     }
-    if (*length > MOST_HEADER_BYTES) {
+    if (*length > MAX_HEADER_BYTES) {
         error_set(err, ERROR_DAMAGED, 0, "%s: its header is above the limit of %d MiB", input->path,
-                  MOST_HEADER_BYTES >> 20);
+                  MAX_HEADER_BYTES >> 20);
         return NULL;
     }
     char *text = allocate(*length, 1, err);

@@ -29,8 +29,8 @@ static json_t *describe(const struct tensor *tensor)
 /* A file that we would refuse to read must not be written, least of all over a sound one. */
 static bool check_readable(const char *header, size_t length, struct error *err)
 {
-    if ((length <= MOST_HEADER_BYTES ||
-         fail(err, "above the limit of %d MiB", MOST_HEADER_BYTES >> 20)) &&
+    if ((length <= MAX_HEADER_BYTES ||
+         fail(err, "above the limit of %d MiB", MAX_HEADER_BYTES >> 20)) &&
         json_check_size(header, length, err))
         return true;
     err->kind = ERROR_FAILED;

@@ -57,16 +57,6 @@ struct config {
     bool record_steps;
 };
 
-/* Every key at its default. */
-struct config *config_create(struct error *err);
-
-/* Reads the file (none if `path` is NULL), applies each "KEY=VALUE", and checks the whole. */
-struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
-                           struct error *err);
-void config_destroy(struct config *config);
-
-bool config_require_data(const struct config *config, struct error *err);
-
 /* The settings that all workers of a run must share, or their defaults. num_epochs is left out,
  * since it may rise. `init_from` is given by its content, since paths may differ. */
 json_t *config_settings(const struct config *config, struct error *err);

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "config/yaml.h"
+#include "config/layers.h"
 
 /* Aliases can make a short file describe a vast list, or one that contains itself. */
-enum { MOST_VALUES = 20000, MOST_DEPTH = 8 };
+enum { MAX_VALUES = 20000, MAX_DEPTH = 8 };
 
 struct conversion {
     yaml_document_t *document;
@@ -19,9 +19,9 @@ static bool convert_list(struct conversion *conversion, const yaml_node_t *list,
 static bool visit(struct conversion *conversion, const yaml_node_t *node)
 {
     *conversion->line = yaml_line(node);
-    return (++conversion->values <= MOST_VALUES && conversion->depth <= MOST_DEPTH) ||
+    return (++conversion->values <= MAX_VALUES && conversion->depth <= MAX_DEPTH) ||
            fail_usage(conversion->err, "layers expands to more than %d values or %d levels",
-                      MOST_VALUES, MOST_DEPTH);
+                      MAX_VALUES, MAX_DEPTH);
 }
 
 static json_t *convert_scalar(const char *text)

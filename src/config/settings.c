@@ -5,6 +5,7 @@
 
 #include "checkpoint/any_format.h"
 #include "checkpoint/checksum.h"
+#include "config/load.h"
 #include "config/yaml.h"
 
 /* Covers the tensors alone, so either format and any metadata give the same. */

@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "config/keys.h"
+#include "config/types.h"
 
 bool parse_number(const char *text, double *number)
 {

@@ -5,8 +5,9 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "config/layers.h"
 
-enum { MOST_NESTING = 32, MOST_ANCHORS = 1000 };
+enum { MAX_NESTING = 32, MAX_ANCHORS = 1000 };
 
 struct source {
     const uint8_t *text;
@@ -88,9 +89,9 @@ static bool check_stream(struct source *source, struct error *err)
         documents += type == YAML_DOCUMENT_START_EVENT;
         anchors += has_anchor(&event);
         bool is_scalar = type == YAML_SCALAR_EVENT;
-        if (depth > MOST_NESTING || anchors > MOST_ANCHORS)
-            sound = fail_usage(err, "more than %d levels of nesting or %d anchors", MOST_NESTING,
-                               MOST_ANCHORS);
+        if (depth > MAX_NESTING || anchors > MAX_ANCHORS)
+            sound = fail_usage(err, "more than %d levels of nesting or %d anchors", MAX_NESTING,
+                               MAX_ANCHORS);
         else if (is_scalar && documents > 1 && event.data.scalar.length > 0)
             sound =
                 fail_usage(err, "a second YAML document starts above; remove the '---' before it");

@@ -1,8 +1,6 @@
 /* From YAML text to keys. */
 #pragma once
 
-#include <yaml.h>
-
 #include "config/keys.h"
 
 /* Reads a mapping of keys. Messages start with `origin` and the line. */
@@ -12,19 +10,3 @@ bool yaml_read_config(struct config *config, const uint8_t *text, size_t size, c
 /* Reads the value of one key, as --set gives it. */
 bool yaml_read_value(struct config *config, const struct key *key, const char *text,
                      struct error *err);
-
-/* NULL if the node is not a scalar. */
-static inline const char *yaml_text(const yaml_node_t *node)
-{
-    return node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : NULL;
-}
-
-static inline size_t yaml_line(const yaml_node_t *node)
-{
-    return node->start_mark.line + 1;
-}
-
-/* A list of layers, as JSON objects that each have a "type" and a "line". Sets `*line` on failure.
- */
-json_t *layers_from_yaml(yaml_document_t *document, const yaml_node_t *list, size_t *line,
-                         struct error *err);

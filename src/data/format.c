@@ -30,8 +30,8 @@ bool contents_add_class(struct contents *contents, const void *name, size_t leng
     append_text(text, sizeof text, "%.*s", (int)min_size(length, sizeof text), (const char *)name);
     if (!contents->class_names)
         contents->class_names = json_array();
-    if (json_array_size(contents->class_names) == MOST_CLASSES)
-        return fail_damaged(err, "more than the limit of %d classes", MOST_CLASSES);
+    if (json_array_size(contents->class_names) == MAX_CLASSES)
+        return fail_damaged(err, "more than the limit of %d classes", MAX_CLASSES);
     return json_array_append_new(contents->class_names, json_string(make_printable(text))) == 0 ||
            fail_memory(err);
 }

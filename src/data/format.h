@@ -1,13 +1,13 @@
 /* A way of storing a data set. */
 #pragma once
 
-#include "data/catalog.h"
+#include "data/dataset_index.h"
 #include "data/raster.h"
 
-/* What one file holds: any of pictures, labels and class names. */
+/* What one file holds: any of images, labels and class names. */
 struct contents {
-    struct raster raster; /* The first picture. The others follow `picture_step` bytes apart. */
-    size_t pictures, picture_step;
+    struct raster raster; /* The first image. The others follow `image_step` bytes apart. */
+    size_t images, image_step;
     uint32_t *labels;
     size_t label_count;
     json_t *class_names;
@@ -23,11 +23,11 @@ struct format {
     /* The pixels may point into `bytes`. Without `pixels` they need only be counted. */
     bool (*read)(const char *name, const struct bytes *bytes, bool pixels,
                  struct contents *contents, struct error *err);
-    /* Gives each file its label, and the catalog its classes. NULL if the files hold labels. */
-    bool (*label)(struct catalog *catalog, struct error *err);
+    /* Gives each file its label, and the index its classes. NULL if the files hold labels. */
+    bool (*label)(struct dataset_index *dataset, struct error *err);
 };
 
-extern const struct format picture_format, cifar_binary_format, cifar_python_format, idx_format,
+extern const struct format image_format, cifar_binary_format, cifar_python_format, idx_format,
     pack_format;
 
 /* Takes `count` labels of one byte each, `step` bytes apart. */

@@ -9,7 +9,7 @@
 #include "data/raster.h"
 
 /* Each scan of a progressive file revisits every pixel. Real ones have about ten. */
-enum { MOST_SCANS = 200 };
+enum { MAX_SCANS = 200 };
 
 struct decoder {
     struct jpeg_decompress_struct jpeg;
@@ -40,8 +40,8 @@ static void judge_message(j_common_ptr jpeg, int level)
 static void limit_scans(j_common_ptr jpeg)
 {
     struct decoder *decoder = (struct decoder *)jpeg;
-    if (decoder->jpeg.input_scan_number > MOST_SCANS) {
-        error_set(decoder->err, ERROR_DAMAGED, 0, "more than the limit of %d scans", MOST_SCANS);
+    if (decoder->jpeg.input_scan_number > MAX_SCANS) {
+        error_set(decoder->err, ERROR_DAMAGED, 0, "more than the limit of %d scans", MAX_SCANS);
         longjmp(decoder->escape, 1);
     }
 }

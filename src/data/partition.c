@@ -8,8 +8,8 @@
 
 enum { DIRICHLET_LEAST = 10, DIRICHLET_TRIES = 1000 };
 
-/* A partitioner fills in how many pictures of each pool each worker gets. The pools are the
- * classes, or for the IID kinds a single one of all the pictures. */
+/* A partitioner fills in how many images of each pool each worker gets. The pools are the
+ * classes, or for the IID kinds a single one of all the images. */
 struct deal {
     const struct partition_options *options;
     struct random random;
@@ -54,7 +54,7 @@ static bool deal_by_sizes(struct deal *deal, struct error *err)
         whole_numbers &= deal->shares[i] == floor(deal->shares[i]);
     }
     /* Small whole numbers are ratios or percentages. Counts that reach into the validation
-     * pictures shrink in proportion. */
+     * images shrink in proportion. */
     if (whole_numbers && sum > 100) {
         if (sum > (double)(deal->total + deal->held_out))
             return fail_usage(
@@ -142,7 +142,7 @@ static const struct {
     [SHARE_BY_SIZES] = {deal_by_sizes, false},
 };
 
-/* Goes through the shuffled pictures, and gives each to the first worker with quota left. */
+/* Goes through the shuffled images, and gives each to the first worker with quota left. */
 static bool hand_out(struct partitions *partitions, struct deal *deal, const uint32_t *shuffled,
                      const uint32_t *labels, struct error *err)
 {

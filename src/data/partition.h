@@ -1,4 +1,4 @@
-/* Who trains on which pictures. It depends only on the seed and the labels. */
+/* Who trains on which images. It depends only on the seed and the labels. */
 #pragma once
 
 #include "base/memory.h"
@@ -14,7 +14,7 @@ struct partition_options {
     const double *sizes; /* One for each worker. */
 };
 
-/* `indices` lists the validation pictures, then each worker's, then any that are left unused. */
+/* `indices` lists the validation images, then each worker's, then any that are left unused. */
 struct partitions {
     uint32_t *indices;
     size_t *starts; /* Worker i has those from starts[i] up to starts[i + 1]. */

@@ -8,7 +8,7 @@
 struct sweep {
     struct federation *federation;
     int64_t horizon; /* Rounds before this one go... */
-    int64_t anchor;  /* ...but for the combined model that a power cut would send us back to. */
+    int64_t anchor;  /* ...but for the global model that a power cut would send us back to. */
     const char *folder;
     bool (*is_obsolete)(const struct sweep *sweep, const char *name);
     struct bytes names;

@@ -45,7 +45,7 @@ static bool check_origin(struct federation *federation, const char *name, int64_
     if (checkpoint_number(update, "worker", -1) != (double)id)
         return fail_damaged(err, "%s/%s: it was made by worker '%s'", path, name,
                             checkpoint_text(update, "worker"));
-    if (!(samples >= 1 && samples <= MOST_SAMPLES && samples == floor(samples)))
+    if (!(samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)))
         return fail_damaged(err, "%s/%s: '%s' is no count of samples", path, name,
                             checkpoint_text(update, "samples"));
     if (strcmp(checkpoint_text(update, "parent"), head_checksum(federation)) == 0)

@@ -1,4 +1,4 @@
-/* Agreeing on a chain of combined models through a shared directory; see fedavg-protocol(7).
+/* Agreeing on a chain of global models through a shared directory; see fedavg-protocol(7).
  * This code knows named tensors, and nothing of what they mean.
  *
  * A participant joins, starts, and then repeats: train from federation_model(), submit, await.
@@ -13,10 +13,10 @@
 #include "federation/names.h"
 #include "fs/directory.h"
 
-enum { RUN_FORMAT = 1, MOST_WORKERS = 10000 };
+enum { RUN_FORMAT = 1, MAX_WORKERS = 10000 };
 
 /* In one update: more than any data set has, and so few that no sum of them loses a digit. */
-#define MOST_SAMPLES 1e11
+#define MAX_SAMPLES 1e11
 
 struct federation;
 
@@ -24,7 +24,7 @@ struct federation;
 struct federation_hooks {
     void *context;
     bool (*initialize)(void *context, struct checkpoint *model, struct error *err);
-    /* May add to the metadata and state of a combined model that is about to be published. It must
+    /* May add to the metadata and state of a global model that is about to be published. It must
      * give the same result whoever runs it. */
     bool (*annotate)(void *context, struct checkpoint *combined, struct checkpoint *state,
                      struct error *err);
@@ -71,7 +71,7 @@ json_t *federation_roll_call(struct federation *federation, struct error *err);
 /* Layouts, without data. The last two may be NULL. */
 struct federation_layout {
     const struct checkpoint *model;
-    const struct checkpoint *state;     /* Travels with each combined model; zeros at first. */
+    const struct checkpoint *state;     /* Travels with each global model; zeros at first. */
     const struct checkpoint *increment; /* With each update; state += their sum / workers. */
 };
 

@@ -11,7 +11,7 @@
 
 /* One listing of the directory, as it bears on the current round. */
 struct survey {
-    int64_t newest; /* The highest round that has a combined model, or -1. */
+    int64_t newest; /* The highest round that has a global model, or -1. */
     bool *delivered;
 };
 
@@ -40,7 +40,7 @@ struct federation {
     struct heartbeat *heartbeat;
     struct sighting *sightings;
 
-    /* The head: the newest combined model that we know of, which ended round `round - 1`. */
+    /* The head: the newest global model that we know of, which ended round `round - 1`. */
     int64_t round;
     struct checkpoint *model, *state;
     struct checkpoint *incoming, *incoming_state;

@@ -7,14 +7,14 @@
 
 #include "base/text.h"
 
-struct file_name file_name_from(const char *pattern, const int64_t numbers[MOST_NAME_NUMBERS])
+struct file_name file_name_from(const char *pattern, const int64_t numbers[MAX_NAME_NUMBERS])
 {
     struct file_name name = {""};
-    for (size_t used = 0; *pattern && used <= MOST_NAME_NUMBERS; used++) {
+    for (size_t used = 0; *pattern && used <= MAX_NAME_NUMBERS; used++) {
         size_t plain = strcspn(pattern, "#");
         append_text(name.text, sizeof name.text, "%.*s", (int)plain, pattern);
         pattern += plain;
-        if (*pattern == '#' && used < MOST_NAME_NUMBERS) {
+        if (*pattern == '#' && used < MAX_NAME_NUMBERS) {
             append_text(name.text, sizeof name.text, "%" PRId64, numbers[used]);
             pattern++;
         }

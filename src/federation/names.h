@@ -41,12 +41,12 @@ struct file_name {
     char text[320];
 };
 
-enum { MOST_NAME_NUMBERS = 4 };
+enum { MAX_NAME_NUMBERS = 4 };
 
-struct file_name file_name_from(const char *pattern, const int64_t numbers[MOST_NAME_NUMBERS]);
+struct file_name file_name_from(const char *pattern, const int64_t numbers[MAX_NAME_NUMBERS]);
 
 #define file_name(pattern, ...) \
-    file_name_from(pattern, (const int64_t[MOST_NAME_NUMBERS]){__VA_ARGS__})
+    file_name_from(pattern, (const int64_t[MAX_NAME_NUMBERS]){__VA_ARGS__})
 
 struct file_name file_name_in(const char *folder, const char *name);
 

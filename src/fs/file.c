@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-enum { MOST_JSON_BYTES = 1 << 28 };
+enum { MAX_JSON_BYTES = 1 << 28 };
 
 /* ESTALE means that a cached handle was out of date; looking the name up again is the cure. */
 enum { STALE_RETRIES = 5 };
@@ -116,7 +116,7 @@ json_t *file_read_json(struct directory *directory, const char *name, struct err
 {
     struct bytes bytes = {0};
     json_t *json = NULL;
-    if (file_read(directory, name, MOST_JSON_BYTES, &bytes, err)) {
+    if (file_read(directory, name, MAX_JSON_BYTES, &bytes, err)) {
         json = json_parse(bytes.data, bytes.size, err);
         if (!json_is_object(json)) {
             if (json)

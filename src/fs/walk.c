@@ -15,10 +15,10 @@
 #include "base/text.h"
 #include "fs/file.h"
 
-enum { MOST_DEPTH = 16, READ_BYTES = 1 << 16 };
+enum { MAX_DEPTH = 16, READ_BYTES = 1 << 16 };
 
-/* An archive may grow this many times over, beyond a first allowance. Pictures hardly compress. */
-enum { MOST_EXPANSION = 200, EXPANSION_ALLOWANCE = 1 << 28 };
+/* An archive may grow this many times over, beyond a first allowance. Images hardly compress. */
+enum { MAX_EXPANSION = 200, EXPANSION_ALLOWANCE = 1 << 28 };
 
 struct walk {
     const char *root;
@@ -76,7 +76,7 @@ static bool read_entry(struct archive *archive, const char *path, size_t limit, 
 
 static size_t expansion_limit(size_t packed_size)
 {
-    return size_sum(size_product(packed_size, MOST_EXPANSION), EXPANSION_ALLOWANCE);
+    return size_sum(size_product(packed_size, MAX_EXPANSION), EXPANSION_ALLOWANCE);
 }
 
 static bool gunzip(struct walk *walk, size_t limit, struct error *err)
@@ -144,7 +144,7 @@ static bool visit_entry(struct walk *walk, struct archive_entry *entry, struct e
         return fail_damaged(err,
                             "%s: expands more than %d times over; unpack it yourself if it is "
                             "to be trusted",
-                            walk->root, MOST_EXPANSION);
+                            walk->root, MAX_EXPANSION);
     walk->path = path;
     walk->content.size = 0;
     walk->is_link = archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry);
@@ -214,8 +214,8 @@ static bool visit_node(struct walk *walk, FTS *tree, FTSENT *node, struct error 
         fts_set(tree, node, FTS_SKIP);
         return true;
     }
-    if (node->fts_level > MOST_DEPTH)
-        return fail(err, "%s: folders nest more than %d deep", node->fts_path, MOST_DEPTH);
+    if (node->fts_level > MAX_DEPTH)
+        return fail(err, "%s: folders nest more than %d deep", node->fts_path, MAX_DEPTH);
     if (node->fts_info == FTS_DNR || node->fts_info == FTS_ERR || node->fts_info == FTS_NS)
         return node->fts_errno == ENOENT ||
                fail_system(err, node->fts_errno, "cannot read %s", node->fts_path);

@@ -155,8 +155,8 @@ static void differentiate(struct channel_sums *sums, float *dy, const struct cha
             differentiate_with(sums, dy, *map, plane, (enum activation)constant);
 }
 
-static void blend(float *dx, const float *dy, const float *factor, const struct channel_map *map,
-                  struct plane plane)
+static void batch_norm_backward(float *dx, const float *dy, const float *factor,
+                                const struct channel_map *map, struct plane plane)
 {
     struct channel_map copy = *map;
     copy.residual = NULL;
@@ -174,5 +174,5 @@ const struct channel_kernels EXPORTED(channel) = {
     .moments = moments,
     .apply = apply,
     .differentiate = differentiate,
-    .blend = blend,
+    .batch_norm_backward = batch_norm_backward,
 };

@@ -63,13 +63,13 @@ struct sparse_kernels {
     void (*multiply)(const struct sparse_product *product);
 };
 
-/* One 2x2 pooling window over a convolution of x, a matrix with a column for each picture. */
+/* One 2x2 pooling window over a convolution of x, a matrix with a column for each image. */
 struct pooled_window {
     const float *x;
     const uint32_t *offsets; /* [taps][4 corners]: of x's rows, in floats. */
-    float *y;                /* [pictures][channels]; going backward, its gradient. */
+    float *y;                /* [images][channels]; going backward, its gradient. */
     uint8_t *choices;        /* Laid out like y, as maximum() below makes them. */
-    size_t pictures, channels, taps, x_stride, y_stride;
+    size_t images, channels, taps, x_stride, y_stride;
     float floor;
 };
 
@@ -106,17 +106,17 @@ struct window_kernels {
     void (*maximum)(float *y, uint8_t *choices, const float *const *sources, size_t source_count,
                     float floor, size_t count);
     /* dx = (or +=) dy where choices == choice, and 0 elsewhere. */
-    void (*route)(float *dx, const float *dy, const uint8_t *choices, int choice, bool add,
-                  size_t count);
+    void (*max_pool_backward)(float *dx, const float *dy, const uint8_t *choices, int choice,
+                              bool add, size_t count);
     /* y[rows][BLOCK] = (or +=) the sum over terms of a[rows][BLOCK] * b[BLOCK], + bias[BLOCK]. */
-    void (*weigh)(float *y, const struct term *terms, size_t term_count, const float *bias,
-                  bool add, size_t rows);
+    void (*depthwise_fma)(float *y, const struct term *terms, size_t term_count, const float *bias,
+                          bool add, size_t rows);
     /* sums[BLOCK] += the sum over rows of a[rows][BLOCK] * b[rows][BLOCK]. */
     void (*correlate)(float *sums, const float *a, const float *b, size_t rows);
     /* sums[BLOCK] += the sum over rows of a[rows][BLOCK]. */
     void (*sum_rows)(float *sums, const float *a, size_t rows);
     /* y = (or +=) a * b. */
-    void (*modulate)(float *y, const float *a, const float *b, bool add, size_t count);
+    void (*multiply)(float *y, const float *a, const float *b, bool add, size_t count);
     /* y = (or +=) x * factor. */
     void (*scale)(float *y, const float *x, float factor, bool add, size_t count);
 };
@@ -150,12 +150,12 @@ struct channel_kernels {
     void (*differentiate)(struct channel_sums *sums, float *dy, const struct channel_map *map,
                           struct plane plane);
     /* dx = dy * factor[BLOCK] + (x - mean) * scale + shift. */
-    void (*blend)(float *dx, const float *dy, const float *factor, const struct channel_map *map,
-                  struct plane plane);
+    void (*batch_norm_backward)(float *dx, const float *dy, const float *factor,
+                                const struct channel_map *map, struct plane plane);
 };
 
 /* One optimizer step. The gradient counts as gradient + decay * weight. */
-struct update {
+struct step_options {
     float rate, decay;
     float shrink;     /* Adam: multiplies the weight first, for decoupled decay. */
     float correction; /* Adam: 1 / sqrt(1 - beta2^step). */
@@ -169,10 +169,10 @@ struct update {
 
 struct update_kernels {
     void (*adam)(float *weights, const float *gradients, float *first, float *second,
-                 const struct update *update, size_t count);
+                 const struct step_options *update, size_t count);
     /* `velocity` is NULL without momentum. */
     void (*sgd)(float *weights, const float *gradients, float *velocity,
-                const struct update *update, size_t count);
+                const struct step_options *update, size_t count);
 };
 
 struct kernels {

@@ -2,8 +2,8 @@
 #include "kernels/vector.h"
 
 /* Six rows of this many vectors, with a row of b and a value of a, fill the register file. */
-#define MOST_VECTORS (LANES == 16 ? 4 : 2)
-#define MOST_ROWS(vectors) (2 * (vectors) > MOST_VECTORS ? 6 : 8)
+#define MAX_VECTORS (LANES == 16 ? 4 : 2)
+#define MAX_ROWS(vectors) (2 * (vectors) > MAX_VECTORS ? 6 : 8)
 
 struct tile {
     size_t row, column;
@@ -11,10 +11,10 @@ struct tile {
 };
 
 /* sums += the outer product of a column of a and a row of b. */
-INLINE void add_outer_product(vector sums[][MOST_VECTORS], const float *a, size_t a_step,
+INLINE void add_outer_product(vector sums[][MAX_VECTORS], const float *a, size_t a_step,
                               const float *b, size_t b_stride, size_t rows, size_t vectors)
 {
-    vector b_row[MOST_VECTORS];
+    vector b_row[MAX_VECTORS];
     UNROLL
     for (size_t v = 0; v < vectors; v++)
         b_row[v] = load(b + vector_offset(v, b_stride));
@@ -47,7 +47,7 @@ INLINE void multiply_tile(const struct product *product, const struct tile *tile
         transposed ? tile->row / BLOCK * product->a_stride + tile->row % BLOCK : tile->row * BLOCK;
     const size_t b_stride = product->b_stride, c_stride = product->c_stride;
 
-    vector sums[8][MOST_VECTORS];
+    vector sums[8][MAX_VECTORS];
     UNROLL
     for (size_t v = 0; v < vectors; v++) {
         bool biased = product->bias && !product->add;
@@ -97,17 +97,17 @@ INLINE void multiply_panel(const struct product *product, size_t column, size_t 
 {
     struct tile tile = {.column = column};
     size_t share =
-        product->ahead ? divide_up(BLOCK, divide_up(product->rows, MOST_ROWS(vectors))) : 0;
+        product->ahead ? divide_up(BLOCK, divide_up(product->rows, MAX_ROWS(vectors))) : 0;
     while (tile.row < product->rows) {
         tile.first_ahead = tile.end_ahead;
         tile.end_ahead = min_size(tile.first_ahead + share, BLOCK);
         size_t left = product->rows - tile.row;
         if (transposed) /* A tile's rows must lie in one block of a. */
             left = min_size(left, BLOCK - tile.row % BLOCK);
-        size_t rows = next_even_share(left, MOST_ROWS(vectors));
+        size_t rows = next_even_share(left, MAX_ROWS(vectors));
         UNROLL
         for (size_t constant = 1; constant <= 8; constant++)
-            if (constant <= MOST_ROWS(vectors) && rows == constant)
+            if (constant <= MAX_ROWS(vectors) && rows == constant)
                 multiply_tile(product, &tile, constant, vectors, transposed);
         tile.row += rows;
     }
@@ -115,10 +115,10 @@ INLINE void multiply_panel(const struct product *product, size_t column, size_t 
 
 static void multiply(const struct product *product)
 {
-    for (size_t column = 0; column < product->columns; column += (size_t)MOST_VECTORS * LANES) {
-        size_t vectors = min_size(divide_up(product->columns - column, LANES), MOST_VECTORS);
+    for (size_t column = 0; column < product->columns; column += (size_t)MAX_VECTORS * LANES) {
+        size_t vectors = min_size(divide_up(product->columns - column, LANES), MAX_VECTORS);
         UNROLL
-        for (size_t constant = 1; constant <= MOST_VECTORS; constant++) {
+        for (size_t constant = 1; constant <= MAX_VECTORS; constant++) {
             if (vectors == constant && product->a_transposed)
                 multiply_panel(product, column, constant, true);
             else if (vectors == constant)
@@ -128,6 +128,6 @@ static void multiply(const struct product *product)
 }
 
 const struct matrix_kernels EXPORTED(matrix) = {
-    .tile_columns = (size_t)MOST_VECTORS * LANES,
+    .tile_columns = (size_t)MAX_VECTORS * LANES,
     .multiply = multiply,
 };

@@ -1,25 +1,25 @@
-/* The convolution of the pictures and the 2x2 max pooling after it, as one. */
+/* The convolution of the images and the 2x2 max pooling after it, as one. */
 #include "kernels/shuffle.h"
 
 enum { CORNERS = 4 };
 
-/* Going forward a vector holds pictures, so a layer of few channels wastes no lanes. The corners of
+/* Going forward a vector holds images, so a layer of few channels wastes no lanes. The corners of
  * this many channels fill the register file. */
-enum { MOST_CHANNELS = LANES == 16 ? 6 : 3 };
+enum { MAX_CHANNELS = LANES == 16 ? 6 : 3 };
 
 /* Going backward a vector holds channels, and this many taps hide the latency of their sums. */
-enum { TAPS_AT_ONCE = 7, PICTURES_AT_ONCE = 64 };
+enum { TAPS_AT_ONCE = 7, IMAGES_AT_ONCE = 64 };
 
-INLINE const float *pictures_from(const struct pooled_window *window, size_t first)
+INLINE const float *images_from(const struct pooled_window *window, size_t first)
 {
     return window->x + first / BLOCK * window->x_stride + first % BLOCK;
 }
 
-/* Fills `channels` rows of best and of choices, for the LANES pictures at x. */
+/* Fills `channels` rows of best and of choices, for the LANES images at x. */
 INLINE void pool_channels(vector *best, vector *choices, const struct pooled_window *window,
                           const float *x, const float *weights, const float *bias, size_t channels)
 {
-    vector sums[MOST_CHANNELS][CORNERS];
+    vector sums[MAX_CHANNELS][CORNERS];
     UNROLL
     for (size_t c = 0; c < channels; c++) {
         UNROLL
@@ -47,7 +47,7 @@ INLINE void pool_channels(vector *best, vector *choices, const struct pooled_win
     }
 }
 
-/* Writes the rows of one block, which hold channels, as the rows of `count` pictures. */
+/* Writes the rows of one block, which hold channels, as the rows of `count` images. */
 INLINE void store_transposed(float *y, uint8_t *bytes, vector *best, vector *choices, size_t count)
 {
     for (size_t left = 0; left < BLOCK; left += LANES) {
@@ -62,16 +62,16 @@ INLINE void store_transposed(float *y, uint8_t *bytes, vector *best, vector *cho
 
 static void forward(const struct pooled_window *window, const float *weights, const float *bias)
 {
-    for (size_t first = 0; first < window->pictures; first += LANES) {
+    for (size_t first = 0; first < window->images; first += LANES) {
         for (size_t block = 0; block * BLOCK < window->channels; block++) {
             const size_t channels = min_size(BLOCK, window->channels - block * BLOCK);
             vector best[BLOCK], choices[BLOCK];
             for (size_t c = 0, count; c < channels; c += count) {
-                count = next_even_share(channels - c, MOST_CHANNELS);
+                count = next_even_share(channels - c, MAX_CHANNELS);
                 UNROLL
-                for (size_t constant = 1; constant <= MOST_CHANNELS; constant++)
+                for (size_t constant = 1; constant <= MAX_CHANNELS; constant++)
                     if (count == constant)
-                        pool_channels(best + c, choices + c, window, pictures_from(window, first),
+                        pool_channels(best + c, choices + c, window, images_from(window, first),
                                       weights + block * window->taps * BLOCK + c,
                                       bias ? bias + block * BLOCK + c : NULL, constant);
             }
@@ -79,21 +79,20 @@ static void forward(const struct pooled_window *window, const float *weights, co
                 best[c] = choices[c] = splat(0);
             const size_t at = block * window->y_stride + first * BLOCK;
             store_transposed(window->y + at, window->choices + at, best, choices,
-                             min_size(LANES, window->pictures - first));
+                             min_size(LANES, window->images - first));
         }
     }
 }
 
-/* The four corners under one tap, side by side for each picture. */
+/* The four corners under one tap, side by side for each image. */
 struct quads {
-    vector of[TAPS_AT_ONCE][PICTURES_AT_ONCE / LANES][CORNERS];
+    vector of[TAPS_AT_ONCE][IMAGES_AT_ONCE / LANES][CORNERS];
 };
 
-/* Of the first tap. Each later one's is PICTURES_AT_ONCE quads further on. */
-INLINE const float *quad_of(const struct quads *quads, size_t picture)
+/* Of the first tap. Each later one's is IMAGES_AT_ONCE quads further on. */
+INLINE const float *quad_of(const struct quads *quads, size_t image)
 {
-    return (const float *)quads + (picture / LANES * 4 + picture % 4) * LANES +
-           picture % LANES / 4 * 4;
+    return (const float *)quads + (image / LANES * 4 + image % 4) * LANES + image % LANES / 4 * 4;
 }
 
 /* Taps past the last repeat it. */
@@ -103,8 +102,8 @@ INLINE void collect_quads(struct quads *quads, const struct pooled_window *windo
     for (size_t tap = 0; tap < TAPS_AT_ONCE; tap++) {
         const uint32_t *offsets =
             window->offsets + min_size(first_tap + tap, window->taps - 1) * CORNERS;
-        for (size_t picture = 0; picture < count; picture += LANES) {
-            const float *x = pictures_from(window, first + picture);
+        for (size_t image = 0; image < count; image += LANES) {
+            const float *x = images_from(window, first + image);
             vector corners[CORNERS];
             UNROLL
             for (size_t corner = 0; corner < CORNERS; corner++)
@@ -112,7 +111,7 @@ INLINE void collect_quads(struct quads *quads, const struct pooled_window *windo
             transpose_quads(corners);
             UNROLL
             for (size_t i = 0; i < CORNERS; i++)
-                quads->of[tap][picture / LANES][i] = corners[i];
+                quads->of[tap][image / LANES][i] = corners[i];
         }
     }
 }
@@ -122,12 +121,12 @@ INLINE void correlate_quads(float *gradient, size_t taps, const struct quads *qu
                             const float *dy, const uint8_t *choices, size_t count)
 {
     vector sums[TAPS_AT_ONCE] = {0};
-    for (size_t picture = 0; picture < count; picture++) {
-        const integers choice = load_bytes(choices + picture * BLOCK);
-        const vector slope = choose(choice == NO_CHOICE, splat(0), load(dy + picture * BLOCK));
-        const float *quad = quad_of(quads, picture);
+    for (size_t image = 0; image < count; image++) {
+        const integers choice = load_bytes(choices + image * BLOCK);
+        const vector slope = choose(choice == NO_CHOICE, splat(0), load(dy + image * BLOCK));
+        const float *quad = quad_of(quads, image);
         UNROLL
-        for (size_t tap = 0; tap < TAPS_AT_ONCE; tap++, quad += (size_t)CORNERS * PICTURES_AT_ONCE)
+        for (size_t tap = 0; tap < TAPS_AT_ONCE; tap++, quad += (size_t)CORNERS * IMAGES_AT_ONCE)
             sums[tap] += slope * pick(quad, choice);
     }
     UNROLL
@@ -139,8 +138,8 @@ INLINE void correlate_quads(float *gradient, size_t taps, const struct quads *qu
 static void backward(const struct pooled_window *window, float *gradient)
 {
     struct quads quads;
-    for (size_t first = 0; first < window->pictures; first += PICTURES_AT_ONCE) {
-        const size_t count = min_size(PICTURES_AT_ONCE, window->pictures - first);
+    for (size_t first = 0; first < window->images; first += IMAGES_AT_ONCE) {
+        const size_t count = min_size(IMAGES_AT_ONCE, window->images - first);
         for (size_t tap = 0; tap < window->taps; tap += TAPS_AT_ONCE) {
             collect_quads(&quads, window, tap, first, count);
             for (size_t c = 0; c < window->channels; c += LANES) {

@@ -4,9 +4,9 @@
 #include "kernels/vector.h"
 
 static void adam(float *restrict weights, const float *restrict gradients, float *restrict first,
-                 float *restrict second, const struct update *update, size_t count)
+                 float *restrict second, const struct step_options *update, size_t count)
 {
-    const struct update step = *update;
+    const struct step_options step = *update;
     for (size_t i = 0; i < count; i++) {
         float gradient = gradients[i] + step.decay * weights[i];
         first[i] += (gradient - first[i]) * (float)(1 - ADAM_BETA1);
@@ -17,9 +17,9 @@ static void adam(float *restrict weights, const float *restrict gradients, float
 }
 
 static void sgd(float *restrict weights, const float *restrict gradients, float *restrict velocity,
-                const struct update *update, size_t count)
+                const struct step_options *update, size_t count)
 {
-    const struct update step = *update;
+    const struct step_options step = *update;
     for (size_t i = 0; i < count; i++) {
         float direction = gradients[i] + step.decay * weights[i];
         if (velocity) {

@@ -28,8 +28,8 @@ static void maximum(float *y, uint8_t *choices, const float *const *sources, siz
     }
 }
 
-static void route(float *dx, const float *dy, const uint8_t *choices, int choice, bool add,
-                  size_t count)
+static void max_pool_backward(float *dx, const float *dy, const uint8_t *choices, int choice,
+                              bool add, size_t count)
 {
 #pragma GCC unroll 2
     for (size_t at = 0; at < count; at += LANES)
@@ -54,8 +54,8 @@ INLINE void weigh_vectors(float *y, size_t at, size_t vectors, const struct term
         store_or_add(y + at + v * LANES, sums[v], add);
 }
 
-static void weigh(float *y, const struct term *terms, size_t term_count, const float *bias,
-                  bool add, size_t rows)
+static void depthwise_fma(float *y, const struct term *terms, size_t term_count, const float *bias,
+                          bool add, size_t rows)
 {
     size_t at = 0;
     for (; at + CHAINS * LANES <= rows * BLOCK; at += CHAINS * LANES)
@@ -98,7 +98,7 @@ static void sum_rows(float *sums, const float *a, size_t rows)
     reduce_rows(sums, a, a, false, rows);
 }
 
-static void modulate(float *y, const float *a, const float *b, bool add, size_t count)
+static void multiply(float *y, const float *a, const float *b, bool add, size_t count)
 {
     for (size_t at = 0; at < count; at += LANES)
         store_or_add(y + at, load(a + at) * load(b + at), add);
@@ -112,10 +112,10 @@ static void scale(float *y, const float *x, float factor, bool add, size_t count
 
 const struct window_kernels EXPORTED(window) = {
     .maximum = maximum,
-    .route = route,
-    .weigh = weigh,
+    .max_pool_backward = max_pool_backward,
+    .depthwise_fma = depthwise_fma,
     .correlate = correlate,
     .sum_rows = sum_rows,
-    .modulate = modulate,
+    .multiply = multiply,
     .scale = scale,
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/terminal.h"
+#include "config/load.h"
 #include "library/bridge.h"
 #include "worker/choices.h"
 #include "worker/identity.h"
@@ -131,9 +132,9 @@ static bool exchange(struct fedavg_run *run, struct checkpoint *model, int64_t s
     const struct contribution update = {run->options.first_id, samples, model};
     if (fedavg_round(run) < 0)
         return fail_usage(err, "the run is finished, so there is nothing to exchange");
-    if (samples < 1 || (double)samples > MOST_SAMPLES)
+    if (samples < 1 || (double)samples > MAX_SAMPLES)
         return fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", samples,
-                          MOST_SAMPLES);
+                          MAX_SAMPLES);
 
     return checkpoint_check_layout(model, federation_model(run->federation), err) &&
            federation_check_update(update, err) &&

@@ -29,17 +29,7 @@ void *build_fail(struct network *network, const char *format, ...)
     return build_abandon(network);
 }
 
-struct name name_of(const char *format, ...)
-{
-    struct name name;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name.text, sizeof name.text, format, arguments);
-    va_end(arguments);
-    return name;
-}
-
-struct network *network_begin(struct engine engine, size_t capacity, size_t channels, size_t height,
+struct network *network_begin(struct cpu cpu, size_t capacity, size_t channels, size_t height,
                               size_t width, struct error *err)
 {
     struct network *network = allocate(1, sizeof *network, err);
@@ -49,9 +39,9 @@ struct network *network_begin(struct engine engine, size_t capacity, size_t chan
         free(pass);
         return NULL;
     }
-    pass->kernels = engine.kernels;
-    pass->pool = engine.pool;
-    network->engine = engine;
+    pass->kernels = cpu.kernels;
+    pass->pool = cpu.pool;
+    network->cpu = cpu;
     network->capacity = capacity;
     network->pass = pass;
     network->build_error = err;
@@ -65,8 +55,8 @@ struct network *network_begin(struct engine engine, size_t capacity, size_t chan
 
 void begin_block(struct network *network, const char *name)
 {
-    if (network->block_count == MOST_BLOCKS)
-        build_fail(network, "a model has at most %d top-level layers", MOST_BLOCKS);
+    if (network->block_count == MAX_BLOCKS)
+        build_fail(network, "a model has at most %d top-level layers", MAX_BLOCKS);
     else
         snprintf(network->block_names[network->block_count++], sizeof network->block_names[0], "%s",
                  name);

@@ -2,10 +2,11 @@
  * return NULL and accept NULL, so a model needs only the one check in network_finish(). */
 #pragma once
 
+#include "base/text.h"
 #include "nn/network.h"
 
 /* `err` receives the first error of the whole build. */
-struct network *network_begin(struct engine engine, size_t capacity, size_t channels, size_t height,
+struct network *network_begin(struct cpu cpu, size_t capacity, size_t channels, size_t height,
                               size_t width, struct error *err);
 
 /* Reserves the memory. On failure, of this or of any builder, destroys the network. */
@@ -15,13 +16,6 @@ struct network *network_finish(struct network *network, struct value *output);
 void begin_block(struct network *network, const char *name);
 
 PRINTF_LIKE(2, 3) void *build_fail(struct network *network, const char *format, ...);
-
-/* A dotted name, held by value so that it can be made inside an argument list. */
-struct name {
-    char text[80];
-};
-
-PRINTF_LIKE(1, 2) struct name name_of(const char *format, ...);
 
 struct window {
     size_t height, width, stride, padding;
@@ -62,11 +56,11 @@ struct value *add_max_pool(struct network *network, struct value *x, struct wind
 struct value *add_average_pool(struct network *network, struct value *x, struct window window);
 struct value *add_global_average_pool(struct network *network, struct value *x);
 
-/* Dropping whole pictures is stochastic depth. */
+/* Dropping whole images is stochastic depth. */
 struct value *add_dropout(struct network *network, struct value *x, double probability,
-                          bool whole_pictures);
+                          bool whole_images);
 
-/* x times a gate that has one value for each picture and channel. */
+/* x times a gate that has one value for each image and channel. */
 struct value *add_gate(struct network *network, struct value *x, struct value *gate);
 
 /* Returns x itself, unless it is the network's input: most layers cannot read that layout. */

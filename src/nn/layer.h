@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "nn/network.h"
+#include "nn/graph.h"
 
 /* One trip through the network. */
 struct pass {

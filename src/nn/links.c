@@ -21,7 +21,7 @@ bool window_fits(struct network *network, const struct value *x, struct window w
 ptrdiff_t window_source(const struct value *x, struct window window, size_t row, size_t column,
                         size_t tap)
 {
-    /* Above and to the left of the picture these wrap around, and so compare as too large. */
+    /* Above and to the left of the image these wrap around, and so compare as too large. */
     size_t source_row = row * window.stride + tap / window.width - window.padding;
     size_t source_column = column * window.stride + tap % window.width - window.padding;
     if (source_row >= x->height || source_column >= x->width)

@@ -1,4 +1,4 @@
-/* The geometry of a sliding window, as lists of the taps that fall inside the picture. Layers walk
+/* The geometry of a sliding window, as lists of the taps that fall inside the image. Layers walk
  * these lists, so none of them pads, clips or knows about strides. */
 #pragma once
 

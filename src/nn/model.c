@@ -21,8 +21,8 @@ const struct model *model_find(const char *name)
     return NULL;
 }
 
-struct network *model_create(const struct model_options *options, struct engine engine,
-                             size_t capacity, struct error *err)
+struct network *model_create(const struct model_options *options, struct cpu cpu, size_t capacity,
+                             struct error *err)
 {
     const struct model *model = model_find(options->name);
     if (!model) {
@@ -32,7 +32,7 @@ struct network *model_create(const struct model_options *options, struct engine 
         return NULL;
     }
     size_t side = options->image_size;
-    struct network *network = network_begin(engine, capacity, 3, side, side, err);
+    struct network *network = network_begin(cpu, capacity, 3, side, side, err);
     if (!network)
         return NULL;
     network = network_finish(network, model->build(network, options));

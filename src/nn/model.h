@@ -27,8 +27,8 @@ const struct model *model_at(size_t index); /* NULL past the last. */
 const struct model *model_find(const char *name);
 
 /* The parameters start as zeros: initialise or load them. */
-struct network *model_create(const struct model_options *options, struct engine engine,
-                             size_t capacity, struct error *err);
+struct network *model_create(const struct model_options *options, struct cpu cpu, size_t capacity,
+                             struct error *err);
 
 static inline double unless_negative(double value, double otherwise)
 {

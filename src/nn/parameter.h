@@ -6,7 +6,7 @@
 #include "kernels/kernels.h"
 
 enum role {
-    ROLE_WEIGHT,    /* Has a gradient. */
+    ROLE_PARAMETER, /* Has a gradient. */
     ROLE_STATISTIC, /* A running mean or variance. */
     ROLE_COUNTER,   /* A scalar integer, held in `counter`. */
 };

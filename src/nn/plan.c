@@ -88,8 +88,8 @@ static void write_row_of_ones(struct network *network)
 {
     struct value *input = &network->input;
     size_t row = input->channels * value_positions(input) + 1;
-    for (size_t picture = 0; picture < network->capacity; picture++)
-        input->data[value_index(input, picture, 0, row)] = 1;
+    for (size_t image = 0; image < network->capacity; image++)
+        input->data[value_index(input, image, 0, row)] = 1;
 }
 
 static bool reserve(struct network *network, struct error *err)

@@ -1,4 +1,4 @@
-/* Recomputes a run's combined models from their updates. */
+/* Recomputes a run's global models from their updates. */
 #pragma once
 
 #include <jansson.h>

@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "checkpoint/any_format.h"
-#include "data/raster.h"
+#include "data/decode.h"
+#include "data/scan.h"
 #include "train/loss.h"
 #include "train/score.h"
 #include "train/tensors.h"
 
-/* Pixels in a batch: 64 pictures of 32x32, and fewer of larger ones. */
-enum { BATCH_PIXELS = 1 << 16, LEAST_BATCH = 8 };
+/* Pixels in a batch: 64 images of 32x32, and fewer of larger ones. */
+enum { BATCH_PIXELS = 1 << 16, MIN_BATCH = 8 };
 
 static bool describe(struct classifier *self, const struct checkpoint *checkpoint, const char *path,
                      struct error *err)
@@ -27,13 +28,13 @@ bool classifier_open(struct classifier *self, const char *path, const char *like
     struct checkpoint *checkpoint = checkpoint_load(path, err), *other = NULL;
     bool opened = checkpoint && (!like || (other = checkpoint_load(like, err))) &&
                   describe(self, like ? other : checkpoint, like ? like : path, err) &&
-                  (self->engine.kernels = kernels_choose(err)) &&
-                  (self->engine.pool = pool_create(threads, err));
+                  (self->cpu.kernels = kernels_choose(err)) &&
+                  (self->cpu.pool = pool_create(threads, err));
     if (opened) {
         const struct model_options options = description_model(&self->description);
         const size_t batch = min_size(
-            max_size(BATCH_PIXELS / (options.image_size * options.image_size), LEAST_BATCH), 64);
-        opened = ((self->network = model_create(&options, self->engine, batch, err)) &&
+            max_size(BATCH_PIXELS / (options.image_size * options.image_size), MIN_BATCH), 64);
+        opened = ((self->network = model_create(&options, self->cpu, batch, err)) &&
                   state_dict_import_foreign(self->network, model_find(options.name), checkpoint,
                                             NULL, err)) ||
                  fail_within(err, "%s", path);
@@ -46,31 +47,31 @@ bool classifier_open(struct classifier *self, const char *path, const char *like
 void classifier_close(struct classifier *self)
 {
     network_destroy(self->network);
-    pool_destroy(self->engine.pool);
+    pool_destroy(self->cpu.pool);
     description_release(&self->description);
 }
 
 json_t *classifier_score(struct classifier *self, const char *path, struct error *err)
 {
     const struct description *description = &self->description;
-    struct catalog *catalog = catalog_scan(path, NULL, err);
-    if (!catalog && err->kind == ERROR_USAGE)
+    struct dataset_index *dataset = dataset_scan(path, NULL, err);
+    if (!dataset && err->kind == ERROR_USAGE)
         error_append(err, ". To classify pictures, name each JPEG or PNG file");
-    if (!catalog)
+    if (!dataset)
         return NULL;
-    const enum split split = catalog->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : SPLIT_TRAIN;
-    struct pictures pictures = {0};
+    const enum split split = dataset->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : SPLIT_TRAIN;
+    struct images images = {0};
     json_t *result = NULL;
-    if ((catalog->counts[split] > 0 || fail(err, "%s holds no pictures", path)) &&
-        catalog_relabel(catalog, description->classes, err) &&
-        pictures_load(&pictures, catalog, split, NULL, catalog->counts[split],
-                      description->image_size, err))
-        result = score_pictures(self->network, &pictures, description->classes,
-                                &description->normalization, NULL, err);
+    if ((dataset->counts[split] > 0 || fail(err, "%s holds no pictures", path)) &&
+        dataset_relabel(dataset, description->classes, err) &&
+        images_load(&images, dataset, split, NULL, dataset->counts[split], description->image_size,
+                    err))
+        result = score_images(self->network, &images, description->classes,
+                              &description->normalization, NULL, err);
     json_object_set_new(result, "file", json_safe_string(path));
     json_object_set_new(result, "data", json_string(split == SPLIT_TEST ? "test" : "all"));
-    pictures_release(&pictures);
-    catalog_destroy(catalog);
+    images_release(&images);
+    dataset_destroy(dataset);
     return result;
 }
 
@@ -102,19 +103,19 @@ json_t *classifier_classify(struct classifier *self, const char *path, size_t to
 {
     struct bytes file = {0}, storage = {0};
     struct raster raster;
-    struct pictures picture = {0};
+    struct images image = {0};
     json_t *result = NULL;
     double *probabilities = allocate(self->network->output->channels, sizeof *probabilities, err);
-    if (probabilities && file_read(user_paths(), path, MOST_DATA_FILE_BYTES, &file, err) &&
-        (raster_decode(&raster, &storage, &file, err) || fail_within(err, "%s", path)) &&
-        pictures_reserve(&picture, 1, self->description.image_size, err) &&
-        raster_fit(&raster, picture.pixels, picture.side, err)) {
-        batch_fill(&self->network->input, &picture, NULL, 1, &self->description.normalization,
+    if (probabilities && file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
+        (image_decode(&raster, &storage, &file, err) || fail_within(err, "%s", path)) &&
+        images_reserve(&image, 1, self->description.image_size, err) &&
+        raster_fit(&raster, image.pixels, image.side, err)) {
+        batch_fill(&self->network->input, &image, NULL, 1, &self->description.normalization,
                    (struct augmentation){0});
         network_forward(self->network, 1, NULL);
         result = list_top(self, path, top, probabilities, err);
     }
-    pictures_release(&picture);
+    images_release(&image);
     free(probabilities);
     free(file.data);
     free(storage.data);

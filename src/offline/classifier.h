@@ -5,7 +5,7 @@
 
 struct classifier {
     struct description description;
-    struct engine engine;
+    struct cpu cpu;
     struct network *network;
 };
 
@@ -14,7 +14,7 @@ bool classifier_open(struct classifier *self, const char *path, const char *like
                      struct error *err);
 void classifier_close(struct classifier *self);
 
-/* Scores the set's test pictures, or all its pictures if it has none. */
+/* Scores the set's test images, or all its images if it has none. */
 json_t *classifier_score(struct classifier *self, const char *path, struct error *err);
 
 /* {file, top: [{class, probability}]} */

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "config/load.h"
 #include "federation/federation.h"
 
 bool stored_run_open(struct stored_run *run, const char *path, struct error *err)

@@ -1,4 +1,4 @@
-/* One row for each worker and round, and one for each score of the combined model. */
+/* One row for each worker and round, and one for each score of the global model. */
 #include <string.h>
 
 #include "base/json.h"

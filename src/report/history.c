@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 
-enum { MOST_RECORD_BYTES = 1 << 30 };
+enum { MAX_RECORD_BYTES = 1 << 30 };
 
 /* A crash can tear the last line, and a round that was trained again is recorded again. */
 static bool parse_records(const struct history *history, const struct bytes *text, json_t *records)
@@ -37,7 +37,7 @@ static bool read_worker(struct history *history, int64_t id, struct error *err)
     json_t *records = json_array();
     bool read =
         (file_read(history->run.directory, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
-                   MOST_RECORD_BYTES, &text, err) ||
+                   MAX_RECORD_BYTES, &text, err) ||
          error_is_absence(err)) &&
         ((json_array_append(history->workers, records) == 0 &&
           parse_records(history, &text, records)) ||

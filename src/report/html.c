@@ -6,7 +6,7 @@
 #include "report/history.h"
 #include "report/plot.h"
 
-enum { MOST_SHOWN_CLASSES = 30 };
+enum { MAX_SHOWN_CLASSES = 30 };
 
 static const char page_start[] =
     "<!DOCTYPE html>\n"
@@ -44,7 +44,7 @@ static const char page_start[] =
 static const char *const computing = "#2563eb", *const exchanging = "#ea580c",
                          *const waiting = "#cbd5e1";
 
-/* A quantity by epoch, for all runs: bold for the combined model and faint for each worker. */
+/* A quantity by epoch, for all runs: bold for the global model and faint for each worker. */
 struct curves {
     const char *title, *combined_key, *worker_key;
     double scale;
@@ -155,7 +155,7 @@ static void write_confusion(FILE *out, const json_t *metrics)
     const json_t *matrix = json_object_get(metrics, "confusion_matrix"),
                  *classes = json_object_get(metrics, "classes"), *row, *cell;
     size_t label, guess;
-    if (json_array_size(matrix) == 0 || json_array_size(matrix) > MOST_SHOWN_CLASSES)
+    if (json_array_size(matrix) == 0 || json_array_size(matrix) > MAX_SHOWN_CLASSES)
         return;
     fputs("<figure><h3>Confusion on the ", out);
     html_text(out, json_text_at(metrics, "data"));
@@ -190,7 +190,7 @@ static void write_run(FILE *out, const struct history *history)
     if (plot_begin(
             out, (struct plot){.title = "Class mix by worker", .x_label = "pictures", .rows = true},
             draw_class_mix, history)) {
-        for (size_t i = 0; i < min_size(json_array_size(classes), MOST_SHOWN_CLASSES); i++)
+        for (size_t i = 0; i < min_size(json_array_size(classes), MAX_SHOWN_CLASSES); i++)
             plot_legend(out, plot_colour(i), json_text_at(json_array_get(classes, i), "name"));
         plot_end(out);
     }

@@ -1,9 +1,9 @@
 #include "train/batch.h"
 
-/* Where each row and column of one picture is taken from. */
+/* Where each row and column of one image is taken from. */
 struct view {
     const uint8_t *pixels;
-    uint16_t rows[MOST_IMAGE_SIZE], columns[MOST_IMAGE_SIZE];
+    uint16_t rows[MAX_IMAGE_SIZE], columns[MAX_IMAGE_SIZE];
 };
 
 static void shift_lines(uint16_t *lines, size_t side, struct augmentation augmentation,
@@ -19,7 +19,7 @@ static void shift_lines(uint16_t *lines, size_t side, struct augmentation augmen
     }
 }
 
-/* A row of all the block's pictures at a time, since they share the input's cache lines. */
+/* A row of all the block's images at a time, since they share the input's cache lines. */
 static void fill_block(float *to, const struct view *views, size_t lanes, size_t side,
                        float levels[3][256])
 {
@@ -35,7 +35,7 @@ static void fill_block(float *to, const struct view *views, size_t lanes, size_t
     }
 }
 
-void batch_fill(struct value *input, const struct pictures *pictures, const uint32_t *indices,
+void batch_fill(struct value *input, const struct images *images, const uint32_t *indices,
                 size_t count, const struct normalization *normalization,
                 struct augmentation augmentation)
 {
@@ -45,15 +45,14 @@ void batch_fill(struct value *input, const struct pictures *pictures, const uint
             levels[channel][byte] = (float)(((double)byte / 255 - normalization->mean[channel]) /
                                             normalization->deviation[channel]);
 
-    const size_t side = pictures->side;
+    const size_t side = images->side;
     struct view views[BLOCK];
     for (size_t first = 0; first < count; first += BLOCK) {
         const size_t lanes = min_size(BLOCK, count - first);
         for (size_t lane = 0; lane < lanes; lane++) {
             bool mirrored = augmentation.flip && random_below(augmentation.random, 2);
-            views[lane].pixels =
-                pictures->pixels +
-                (indices ? indices[first + lane] : first + lane) * picture_bytes(side);
+            views[lane].pixels = images->pixels + (indices ? indices[first + lane] : first + lane) *
+                                                      image_bytes(side);
             shift_lines(views[lane].rows, side, augmentation, false);
             shift_lines(views[lane].columns, side, augmentation, mirrored);
         }

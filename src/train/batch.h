@@ -1,10 +1,10 @@
 /* From bytes to the network's input. */
 #pragma once
 
-#include "data/pictures.h"
+#include "data/images.h"
 #include "nn/network.h"
 
-enum { MOST_IMAGE_SIZE = 1024 };
+enum { MAX_IMAGE_SIZE = 1024 };
 
 /* A pixel becomes (byte / 255 - mean) / deviation. */
 struct normalization {
@@ -17,7 +17,7 @@ struct augmentation {
     struct random *random;
 };
 
-/* Takes the pictures with these indices, or the first `count` if that is NULL. */
-void batch_fill(struct value *input, const struct pictures *pictures, const uint32_t *indices,
+/* Takes the images with these indices, or the first `count` if that is NULL. */
+void batch_fill(struct value *input, const struct images *images, const uint32_t *indices,
                 size_t count, const struct normalization *normalization,
                 struct augmentation augmentation);

@@ -34,7 +34,7 @@ static bool is_list_of_names(const json_t *list)
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!json_is_string(json_array_get(list, i)))
             return false;
-    return json_array_size(list) > 0 && json_array_size(list) <= MOST_CLASSES;
+    return json_array_size(list) > 0 && json_array_size(list) <= MAX_CLASSES;
 }
 
 bool description_read(struct description *description, const struct checkpoint *checkpoint,
@@ -44,7 +44,7 @@ bool description_read(struct description *description, const struct checkpoint *
     double side = checkpoint_number(checkpoint, "image_size", 0);
     *description = (struct description){.layers = checkpoint_json(checkpoint, "layers"),
                                         .classes = checkpoint_json(checkpoint, "classes")};
-    if (!model || !(side >= 1 && side <= MOST_IMAGE_SIZE) ||
+    if (!model || !(side >= 1 && side <= MAX_IMAGE_SIZE) ||
         !is_list_of_names(description->classes) ||
         !get_triple(checkpoint, "normalize_mean", description->normalization.mean) ||
         !get_triple(checkpoint, "normalize_std", description->normalization.deviation))

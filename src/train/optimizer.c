@@ -21,7 +21,7 @@ static bool cut_into_pieces(struct optimizer *optimizer, struct error *err)
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
         size_t tap_size = parameter_tap_size(parameter);
-        for (size_t tap = 0; parameter->role == ROLE_WEIGHT && tap < parameter->taps; tap++) {
+        for (size_t tap = 0; parameter->role == ROLE_PARAMETER && tap < parameter->taps; tap++) {
             if (parameter_tap_is_dead(parameter, tap) && optimizer->options.weight_decay == 0)
                 continue;
             for (size_t at = 0; at < tap_size; at += PIECE_FLOATS) {
@@ -87,7 +87,7 @@ static void step_task(void *context, size_t task, size_t thread)
     (void)thread;
     const struct optimizer *optimizer = context;
     const struct network *network = optimizer->network;
-    const struct update_kernels *kernels = network->engine.kernels->update;
+    const struct update_kernels *kernels = network->cpu.kernels->update;
     const struct optimizer_piece *piece = &optimizer->pieces[task];
     if (!network_trains(network, piece->parameter))
         return;
@@ -106,7 +106,7 @@ void optimizer_step(struct optimizer *optimizer, double learning_rate)
     const struct optimizer_options *options = &optimizer->options;
     const double steps = (double)++optimizer->steps;
     const bool decoupled = options->kind == OPTIMIZER_ADAMW;
-    optimizer->update = (struct update){
+    optimizer->update = (struct step_options){
         .rate =
             (float)(options->kind == OPTIMIZER_SGD ? learning_rate
                                                    : learning_rate / (1 - pow(ADAM_BETA1, steps))),
@@ -116,5 +116,5 @@ void optimizer_step(struct optimizer *optimizer, double learning_rate)
         .momentum = (float)options->momentum,
         .nesterov = options->nesterov,
     };
-    pool_run(optimizer->network->engine.pool, optimizer->piece_count, step_task, optimizer);
+    pool_run(optimizer->network->cpu.pool, optimizer->piece_count, step_task, optimizer);
 }

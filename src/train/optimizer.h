@@ -20,7 +20,7 @@ struct optimizer {
     const char *moment_names[2];
 
     struct pages memory;
-    struct update update;
+    struct step_options update;
     struct optimizer_piece *pieces;
     size_t piece_count;
 };

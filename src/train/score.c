@@ -10,7 +10,7 @@ struct class_counts {
 };
 
 struct score {
-    struct tally tally;
+    struct metrics metrics;
     size_t classes;
     struct class_counts *counts;
     size_t *confusion; /* [true class][predicted class], or NULL. */
@@ -63,11 +63,11 @@ static bool add_confusion(json_t *result, const struct score *score)
 
 static json_t *describe(const struct score *score, const json_t *names, struct error *err)
 {
-    const struct tally *tally = &score->tally;
+    const struct metrics *metrics = &score->metrics;
     json_t *result =
-        json_pack("{sI so sf sf sf sf s[] s[]}", "pictures", (json_int_t)tally->pictures, "loss",
-                  json_real_or_null(tally->loss / (double)tally->pictures), "accuracy",
-                  ratio(tally->correct, tally->pictures), "precision", 0.0, "recall", 0.0, "f1",
+        json_pack("{sI so sf sf sf sf s[] s[]}", "pictures", (json_int_t)metrics->images, "loss",
+                  json_real_or_null(metrics->loss / (double)metrics->images), "accuracy",
+                  ratio(metrics->correct, metrics->images), "precision", 0.0, "recall", 0.0, "f1",
                   0.0, "classes", "confusion_matrix");
     if (result && add_classes(result, score, names) && add_confusion(result, score))
         return result;
@@ -76,11 +76,10 @@ static json_t *describe(const struct score *score, const json_t *names, struct e
     return NULL;
 }
 
-static void count_batch(struct score *score, const struct value *logits,
-                        const struct pictures *batch)
+static void count_batch(struct score *score, const struct value *logits, const struct images *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
-        size_t label = batch->labels[i], guess = loss_score(logits, i, label, &score->tally);
+        size_t label = batch->labels[i], guess = loss_score(logits, i, label, &score->metrics);
         score->counts[label].present++;
         score->counts[guess].predicted++;
         score->counts[label].right += guess == label;
@@ -89,19 +88,19 @@ static void count_batch(struct score *score, const struct value *logits,
     }
 }
 
-json_t *score_pictures(struct network *network, const struct pictures *pictures,
-                       const json_t *class_names, const struct normalization *normalization,
-                       const volatile sig_atomic_t *stop, struct error *err)
+json_t *score_images(struct network *network, const struct images *images,
+                     const json_t *class_names, const struct normalization *normalization,
+                     const volatile sig_atomic_t *stop, struct error *err)
 {
     const size_t classes = network->output->channels;
     struct score score = {.classes = classes,
                           .counts = allocate(classes, sizeof *score.counts, err)};
     bool going =
-        score.counts && (classes > MOST_CONFUSED_CLASSES ||
+        score.counts && (classes > MAX_CONFUSED_CLASSES ||
                          (score.confusion = allocate(classes * classes, sizeof(size_t), err)));
-    for (size_t first = 0; going && first < pictures->count; first += network->capacity) {
-        const struct pictures batch =
-            pictures_slice(pictures, first, min_size(network->capacity, pictures->count - first));
+    for (size_t first = 0; going && first < images->count; first += network->capacity) {
+        const struct images batch =
+            images_slice(images, first, min_size(network->capacity, images->count - first));
         batch_fill(&network->input, &batch, NULL, batch.count, normalization,
                    (struct augmentation){0});
         network_forward(network, batch.count, NULL);

@@ -159,7 +159,7 @@ bool shadow_declare(struct checkpoint *checkpoint, const char *prefix,
                     const struct network *network, struct error *err)
 {
     for (size_t i = 0; i < network->parameter_count; i++)
-        if (network->parameters[i]->role == ROLE_WEIGHT &&
+        if (network->parameters[i]->role == ROLE_PARAMETER &&
             !declare(checkpoint, prefix, network->parameters[i], err))
             return false;
     return true;
@@ -170,7 +170,7 @@ void shadow_export(struct checkpoint *checkpoint, const char *prefix, const stru
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
-        if (parameter->role == ROLE_WEIGHT)
+        if (parameter->role == ROLE_PARAMETER)
             parameter_unpack(parameter, shadow_of(checkpoint, prefix, parameter),
                              array + parameter->offset);
     }
@@ -181,7 +181,7 @@ void shadow_import(const struct checkpoint *checkpoint, const char *prefix,
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
-        if (parameter->role == ROLE_WEIGHT)
+        if (parameter->role == ROLE_PARAMETER)
             parameter_pack(parameter, array + parameter->offset,
                            shadow_of(checkpoint, prefix, parameter));
     }

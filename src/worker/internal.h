@@ -15,25 +15,25 @@
 
 /* This process's share of the data. */
 struct site {
-    struct catalog *catalog;
+    struct dataset_index *dataset;
     struct partitions partitions;
-    struct pictures pictures; /* The validation pictures, then each id's. */
-    size_t largest;           /* The most pictures that any worker of the run has. */
+    struct images images; /* The validation images, then each id's. */
+    size_t largest;       /* The most images that any worker of the run has. */
 };
 
 /* One id's training in one round. */
 struct lesson {
     int64_t id, round;
-    struct pictures pictures;
+    struct images images;
     size_t step;      /* The one in progress. */
     double rate;      /* Its learning rate. */
     double rate_sum;  /* Over the round so far. */
     bool interrupted; /* Another worker needs the round to begin again. */
-    struct tally tally;
+    struct metrics metrics;
     double started, forward_seconds, backward_seconds, optimizer_seconds;
 };
 
-enum { MOST_PLUGINS = 5 };
+enum { MAX_PLUGINS = 5 };
 
 struct attached {
     const struct plugin *plugin;
@@ -50,7 +50,7 @@ struct worker {
     struct site site;
 
     struct description description;
-    struct engine engine;
+    struct cpu cpu;
     struct network *network;
     struct optimizer *optimizer;
     size_t frozen_by_config;
@@ -60,7 +60,7 @@ struct worker {
     struct checkpoint *kept;
     int64_t kept_id, kept_round;
 
-    struct attached plugins[MOST_PLUGINS];
+    struct attached plugins[MAX_PLUGINS];
     size_t plugin_count;
 
     json_t *records; /* This round's, written once it has ended. */
@@ -73,7 +73,7 @@ struct worker {
 /* Where a plugin declares its tensors. */
 struct declarations {
     struct checkpoint *kept;      /* Private to an id, and saved after each round. */
-    struct checkpoint *state;     /* Shared, and travelling with the combined model. */
+    struct checkpoint *state;     /* Shared, and travelling with the global model. */
     struct checkpoint *increment; /* Sent with each update, to be added to the state. */
 };
 
@@ -110,10 +110,10 @@ bool site_scan(struct worker *worker, struct error *err);
 bool site_agree(struct worker *worker, struct error *err); /* On the data, or on the classes. */
 bool site_load(struct worker *worker, struct error *err);
 void site_release(struct site *site);
-struct pictures site_validation(const struct worker *worker);
-struct pictures site_training(const struct worker *worker, int64_t id);
+struct images site_validation(const struct worker *worker);
+struct images site_training(const struct worker *worker, int64_t id);
 
-/* The pictures that an id goes through in an epoch: its own, or as many as the largest has. */
+/* The images that an id goes through in an epoch: its own, or as many as the largest has. */
 size_t site_epoch_length(const struct worker *worker, int64_t id);
 struct timetable site_timetable(const struct worker *worker, int64_t id);
 
@@ -139,7 +139,7 @@ bool kept_save(struct worker *worker, int64_t id, struct error *err);
 bool lesson_run(struct worker *worker, struct lesson *lesson, struct error *err);
 
 /* review.c */
-json_t *review_network(struct worker *worker, struct error *err); /* On the validation pictures. */
+json_t *review_network(struct worker *worker, struct error *err); /* On the validation images. */
 bool review_combined(struct worker *worker, struct error *err);   /* Also keeps the best model. */
 json_t *review_final(struct worker *worker, struct error *err);
 
@@ -148,7 +148,7 @@ PRINTF_LIKE(3, 4) void journal(struct worker *worker, enum tone tone, const char
 void journal_quietly(struct worker *worker, const char *text); /* To the log alone. */
 void journal_progress(struct worker *worker, const struct lesson *lesson, size_t steps_done,
                       double seconds);
-void journal_step(struct worker *worker, const struct lesson *lesson, struct tally batch,
+void journal_step(struct worker *worker, const struct lesson *lesson, struct metrics batch,
                   const json_t *validation);
 void journal_lesson(struct worker *worker, const struct lesson *lesson, const json_t *validation);
 void journal_round_end(struct worker *worker);

@@ -58,14 +58,14 @@ void journal(struct worker *worker, enum tone tone, const char *format, ...)
     journal_quietly(worker, text);
 }
 
-static double mean_loss(struct tally tally)
+static double mean_loss(struct metrics metrics)
 {
-    return tally.loss / (double)max_size(tally.pictures, 1);
+    return metrics.loss / (double)max_size(metrics.images, 1);
 }
 
-static double accuracy(struct tally tally)
+static double accuracy(struct metrics metrics)
 {
-    return (double)tally.correct / (double)max_size(tally.pictures, 1);
+    return (double)metrics.correct / (double)max_size(metrics.images, 1);
 }
 
 void journal_progress(struct worker *worker, const struct lesson *lesson, size_t steps_done,
@@ -79,8 +79,8 @@ void journal_progress(struct worker *worker, const struct lesson *lesson, size_t
     char text[160];
     snprintf(text, sizeof text, "epoch %zu/%" PRId64 " %s loss %.3f  %4.1f%%  %.0f pic/s  %s left",
              lesson->step / steps + 1, worker->config->num_epochs,
-             format_bar((double)done / (double)steps, 12).text, mean_loss(lesson->tally),
-             100 * accuracy(lesson->tally), (double)lesson->tally.pictures / seconds,
+             format_bar((double)done / (double)steps, 12).text, mean_loss(lesson->metrics),
+             100 * accuracy(lesson->metrics), (double)lesson->metrics.images / seconds,
              format_duration(seconds / (double)steps_done * (double)(steps - done)).text);
     terminal_draw(text);
     federation_report(worker->federation, "training", json_pack("{ss}", "text", text));
@@ -98,18 +98,18 @@ static void append_record(struct worker *worker, struct file_name name, const js
 }
 
 static json_t *common_fields(const struct worker *worker, const struct lesson *lesson,
-                             struct tally tally, const json_t *validation)
+                             struct metrics metrics, const json_t *validation)
 {
     return json_pack("{ss sI sI so sf sf sO* sO*}", "run",
                      checkpoint_text(federation_model(worker->federation), "run"), "worker",
                      (json_int_t)lesson->id, "round", (json_int_t)lesson->round, "loss",
-                     json_real_or_null(mean_loss(tally)), "accuracy", accuracy(tally),
+                     json_real_or_null(mean_loss(metrics)), "accuracy", accuracy(metrics),
                      "learning_rate", lesson->rate, "validation_loss",
                      json_object_get(validation, "loss"), "validation_accuracy",
                      json_object_get(validation, "accuracy"));
 }
 
-void journal_step(struct worker *worker, const struct lesson *lesson, struct tally batch,
+void journal_step(struct worker *worker, const struct lesson *lesson, struct metrics batch,
                   const json_t *validation)
 {
     json_t *record = common_fields(worker, lesson, batch, validation);
@@ -154,8 +154,8 @@ static void announce(struct worker *worker, const struct lesson *lesson, size_t 
     if (worker->ids.first < worker->ids.last)
         append_text(text, sizeof text, "id %" PRId64 ", ", lesson->id);
     append_text(text, sizeof text, "epoch %zu/%" PRId64 ": loss %.3f, accuracy %.1f%%", epoch,
-                worker->config->num_epochs, mean_loss(lesson->tally),
-                100 * accuracy(lesson->tally));
+                worker->config->num_epochs, mean_loss(lesson->metrics),
+                100 * accuracy(lesson->metrics));
     if (validation)
         append_text(text, sizeof text, ", validation %.1f%%",
                     100 * json_number_at(validation, "accuracy"));
@@ -167,17 +167,17 @@ void journal_lesson(struct worker *worker, const struct lesson *lesson, const js
     const struct timetable timetable = site_timetable(worker, lesson->id);
     const size_t first = timetable_start(&timetable, (size_t)lesson->round),
                  epoch = timetable_epoch_ended(&timetable, (size_t)lesson->round);
-    json_t *record = common_fields(worker, lesson, lesson->tally, validation);
+    json_t *record = common_fields(worker, lesson, lesson->metrics, validation);
     json_object_update_new(
         record,
         json_pack("{sf sI sI sf sf sf sf sf so*}", "epoch",
                   (double)lesson->step / (double)timetable.steps_per_epoch, "steps",
-                  (json_int_t)(lesson->step - first), "samples", (json_int_t)lesson->pictures.count,
+                  (json_int_t)(lesson->step - first), "samples", (json_int_t)lesson->images.count,
                   "started", wall_seconds() - (clock_seconds() - lesson->started),
                   "forward_seconds", lesson->forward_seconds, "backward_seconds",
                   lesson->backward_seconds, "optimizer_seconds", lesson->optimizer_seconds,
                   "scoring_seconds", worker->scoring_seconds, "class_counts",
-                  epoch > 0 ? count_labels(lesson->pictures.labels, NULL, lesson->pictures.count,
+                  epoch > 0 ? count_labels(lesson->images.labels, NULL, lesson->images.count,
                                            json_array_size(worker->description.classes))
                             : NULL));
     charge(worker, record, lesson->started,

@@ -8,7 +8,7 @@
 struct course {
     struct timetable timetable;
     struct schedule schedule;
-    size_t length;    /* Pictures in an epoch. */
+    size_t length;    /* Images in an epoch. */
     uint32_t *order;  /* This epoch's, with room to wrap around. */
     uint32_t *labels; /* This batch's. */
 };
@@ -31,12 +31,12 @@ static void shuffle_epoch(const struct worker *worker, const struct lesson *less
     struct random random =
         random_stream((uint64_t)worker->config->seed, (uint64_t)lesson->id,
                       lesson->step / course->timetable.steps_per_epoch, PURPOSE_ORDER);
-    for (size_t at = 0; at < course->length; at += lesson->pictures.count)
-        random_permutation(&random, course->order + at, lesson->pictures.count);
+    for (size_t at = 0; at < course->length; at += lesson->images.count)
+        random_permutation(&random, course->order + at, lesson->images.count);
 }
 
-static struct tally compute_gradient(struct worker *worker, struct lesson *lesson,
-                                     struct course *course)
+static struct metrics compute_gradient(struct worker *worker, struct lesson *lesson,
+                                       struct course *course)
 {
     const struct config *config = worker->config;
     struct network *network = worker->network;
@@ -47,11 +47,11 @@ static struct tally compute_gradient(struct worker *worker, struct lesson *lesso
     const struct augmentation augmentation = {
         config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
         config->augment & AUGMENT_FLIP, &random};
-    struct tally batch = {0};
+    struct metrics batch = {0};
     double mark = clock_seconds();
     for (size_t i = 0; i < count; i++)
-        course->labels[i] = lesson->pictures.labels[course->order[first + i]];
-    batch_fill(&network->input, &lesson->pictures, course->order + first, count,
+        course->labels[i] = lesson->images.labels[course->order[first + i]];
+    batch_fill(&network->input, &lesson->images, course->order + first, count,
                &worker->description.normalization, augmentation);
     network_forward(network, count, &random);
     loss_train(network->output, course->labels, count, config->label_smoothing, &batch);
@@ -61,14 +61,14 @@ static struct tally compute_gradient(struct worker *worker, struct lesson *lesso
     return batch;
 }
 
-static bool record_step(struct worker *worker, struct lesson *lesson, struct tally batch,
+static bool record_step(struct worker *worker, struct lesson *lesson, struct metrics batch,
                         struct error *err)
 {
     const struct config *config = worker->config;
     json_t *validation = NULL;
-    lesson->tally.loss += batch.loss;
-    lesson->tally.correct += batch.correct;
-    lesson->tally.pictures += batch.pictures;
+    lesson->metrics.loss += batch.loss;
+    lesson->metrics.correct += batch.correct;
+    lesson->metrics.images += batch.images;
     if (config->validate_every != UNSET &&
         (lesson->step + 1) % (size_t)config->validate_every == 0 &&
         !(validation = review_network(worker, err)))
@@ -84,7 +84,7 @@ static bool take_step(struct worker *worker, struct lesson *lesson, struct cours
 {
     if (!federation_may_go_on(worker->federation, err) || !choose_threads(worker, err))
         return false;
-    const struct tally batch = compute_gradient(worker, lesson, course);
+    const struct metrics batch = compute_gradient(worker, lesson, course);
     if (!isfinite(batch.loss))
         return fail(err,
                     "the loss is not finite at step %zu of round %" PRId64
@@ -143,7 +143,7 @@ bool lesson_run(struct worker *worker, struct lesson *lesson, struct error *err)
     struct course course = {site_timetable(worker, lesson->id),
                             .length = site_epoch_length(worker, lesson->id)};
     course.schedule = schedule_of(worker->config, &course.timetable);
-    bool done = (course.order = allocate(round_up(course.length, lesson->pictures.count),
+    bool done = (course.order = allocate(round_up(course.length, lesson->images.count),
                                          sizeof(uint32_t), err)) &&
                 (course.labels = allocate(worker->network->capacity, sizeof(uint32_t), err)) &&
                 begin(worker, lesson, err) && take_steps(worker, lesson, &course, err);

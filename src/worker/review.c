@@ -7,18 +7,18 @@
 #include "train/score.h"
 #include "worker/internal.h"
 
-static json_t *score(struct worker *worker, const struct pictures *pictures, struct error *err)
+static json_t *score(struct worker *worker, const struct images *images, struct error *err)
 {
     double mark = clock_seconds();
-    json_t *scores = score_pictures(worker->network, pictures, worker->description.classes,
-                                    &worker->description.normalization, worker->stop, err);
+    json_t *scores = score_images(worker->network, images, worker->description.classes,
+                                  &worker->description.normalization, worker->stop, err);
     worker->scoring_seconds += clock_lap(&mark);
     return scores;
 }
 
 json_t *review_network(struct worker *worker, struct error *err)
 {
-    const struct pictures validation = site_validation(worker);
+    const struct images validation = site_validation(worker);
     return score(worker, &validation, err);
 }
 
@@ -119,19 +119,19 @@ static bool final_test_is_done(void *context, bool *done, struct error *err)
 
 static json_t *score_test_set(struct worker *worker, struct error *err)
 {
-    const struct catalog *catalog = worker->site.catalog;
-    struct pictures pictures;
+    const struct dataset_index *dataset = worker->site.dataset;
+    struct images images;
     json_t *scores = NULL;
     /* Training is over, so the test set can have its room. */
-    pictures_release(&worker->site.pictures);
-    if (catalog->counts[SPLIT_TEST] == 0)
+    images_release(&worker->site.images);
+    if (dataset->counts[SPLIT_TEST] == 0)
         return json_pack("{si snsnsnsnsn s[] s[]}", "pictures", 0, "loss", "accuracy", "precision",
                          "recall", "f1", "classes", "confusion_matrix");
     state_dict_import(worker->network, federation_model(worker->federation));
-    if (pictures_load(&pictures, catalog, SPLIT_TEST, NULL, catalog->counts[SPLIT_TEST],
-                      worker->description.image_size, err))
-        scores = score(worker, &pictures, err);
-    pictures_release(&pictures);
+    if (images_load(&images, dataset, SPLIT_TEST, NULL, dataset->counts[SPLIT_TEST],
+                    worker->description.image_size, err))
+        scores = score(worker, &images, err);
+    images_release(&images);
     return scores;
 }
 
@@ -141,7 +141,7 @@ static bool run_final_test(void *context, struct error *err)
     struct worker *worker = test->worker;
     federation_report(worker->federation, "testing", NULL);
     /* The other workers are only waiting now, so their cores are free. */
-    return pool_resize(worker->engine.pool, worker->options.alone ? 1 : SIZE_MAX, err) &&
+    return pool_resize(worker->cpu.pool, worker->options.alone ? 1 : SIZE_MAX, err) &&
            review_combined(worker, err) &&
            (test->metrics = label_metrics(worker, "test", score_test_set(worker, err), err)) &&
            (!worker->options.alone ||

@@ -8,7 +8,7 @@
 #include "worker/internal.h"
 
 /* They run in this order: a gradient is corrected, then exchanged, then observed. */
-static const struct plugin *const plugins[MOST_PLUGINS] = {
+static const struct plugin *const plugins[MAX_PLUGINS] = {
     &fedprox_plugin,     &scaffold_plugin,   &step_exchange_plugin,
     &auto_freeze_plugin, &early_stop_plugin,
 };
@@ -45,7 +45,7 @@ bool setup_model(struct worker *worker, struct error *err)
     *description =
         (struct description){.model = model_find(config->model_name)->name,
                              .layers = json_object_get(worker->options.settings, "layers"),
-                             .classes = worker->site.catalog->classes,
+                             .classes = worker->site.dataset->classes,
                              .image_size = (size_t)config->image_size};
     for (size_t channel = 0; channel < 3; channel++) {
         description->normalization.mean[channel] =
@@ -59,10 +59,10 @@ bool setup_model(struct worker *worker, struct error *err)
     options.stochastic_depth = config->stochastic_depth;
 
     size_t threads = config->threads == UNSET ? host_usable_cores() : (size_t)config->threads;
-    return (worker->engine.kernels = kernels_choose(err)) &&
-           (worker->engine.pool = pool_create(threads, err)) &&
+    return (worker->cpu.kernels = kernels_choose(err)) &&
+           (worker->cpu.pool = pool_create(threads, err)) &&
            (worker->network =
-                model_create(&options, worker->engine, (size_t)config->batch_size, err)) &&
+                model_create(&options, worker->cpu, (size_t)config->batch_size, err)) &&
            find_frozen_blocks(worker, err);
 }
 
@@ -126,7 +126,7 @@ bool setup_training(struct worker *worker, struct checkpoint **state, struct err
 /* Workers come and go, so the share of the cores is worked out afresh every second. */
 bool choose_threads(struct worker *worker, struct error *err)
 {
-    struct pool *pool = worker->engine.pool;
+    struct pool *pool = worker->cpu.pool;
     if (worker->config->threads != UNSET || pool_capacity(pool) == 1 ||
         clock_seconds() < worker->threads_chosen_at + 1)
         return true;
@@ -147,11 +147,11 @@ void release_model(struct worker *worker)
     checkpoint_destroy(worker->kept);
     optimizer_destroy(worker->optimizer);
     network_destroy(worker->network);
-    pool_destroy(worker->engine.pool);
+    pool_destroy(worker->cpu.pool);
     worker->plugin_count = 0;
 
     worker->update = worker->increment = worker->kept = NULL;
     worker->optimizer = NULL;
     worker->network = NULL;
-    worker->engine.pool = NULL;
+    worker->cpu.pool = NULL;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "checkpoint/checksum.h"
+#include "data/scan.h"
 #include "federation/names.h"
 #include "worker/choices.h"
 #include "worker/internal.h"
@@ -16,31 +17,31 @@ bool site_scan(struct worker *worker, struct error *err)
 {
     struct site *site = &worker->site;
     const struct partition_options options = partition_options_from(worker->config);
-    if (!(site->catalog = catalog_scan(worker->config->data_path, worker->stop, err))) {
+    if (!(site->dataset = dataset_scan(worker->config->data_path, worker->stop, err))) {
         err->kind = err->code == ENOENT ? ERROR_USAGE : err->kind;
         return fail_within(err, "data_path");
     }
-    const struct catalog *catalog = site->catalog;
-    if (json_array_size(catalog->classes) < 2 && worker->config->partition != PARTITION_OWN)
+    const struct dataset_index *dataset = site->dataset;
+    if (json_array_size(dataset->classes) < 2 && worker->config->partition != PARTITION_OWN)
         return fail_usage(err, "%s has fewer than two classes, so there is nothing to learn",
-                          catalog->path);
-    if (!partitions_create(&site->partitions, &options, catalog->labels[SPLIT_TRAIN],
-                           catalog->counts[SPLIT_TRAIN], json_array_size(catalog->classes), err))
+                          dataset->path);
+    if (!partitions_create(&site->partitions, &options, dataset->labels[SPLIT_TRAIN],
+                           dataset->counts[SPLIT_TRAIN], json_array_size(dataset->classes), err))
         return false;
     for (size_t i = 0; i < options.workers; i++)
         site->largest = max_size(site->largest, partition_size(&site->partitions, i));
     return true;
 }
 
-/* Counts and names, but no pictures and no path. */
+/* Counts and names, but no images and no path. */
 static json_t *describe(const struct worker *worker)
 {
     const struct site *site = &worker->site;
-    const struct catalog *catalog = site->catalog;
-    return json_pack("{ss sI sI sI sO}", "checksum", checksum_format(catalog->checksum).text,
-                     "training_pictures", (json_int_t)catalog->counts[SPLIT_TRAIN], "test_pictures",
-                     (json_int_t)catalog->counts[SPLIT_TEST], "largest_partition",
-                     (json_int_t)site->largest, "classes", catalog->classes);
+    const struct dataset_index *dataset = site->dataset;
+    return json_pack("{ss sI sI sI sO}", "checksum", checksum_format(dataset->checksum).text,
+                     "training_pictures", (json_int_t)dataset->counts[SPLIT_TRAIN], "test_pictures",
+                     (json_int_t)dataset->counts[SPLIT_TEST], "largest_partition",
+                     (json_int_t)site->largest, "classes", dataset->classes);
 }
 
 static bool agree_on(struct worker *worker, const char *name, const char *whose, struct error *err)
@@ -101,7 +102,7 @@ bool site_agree(struct worker *worker, struct error *err)
         return false;
     json_t *roll = federation_roll_call(worker->federation, err);
     json_t *classes = roll ? merge_sites(&worker->site, json_object_get(roll, "sites"), err) : NULL;
-    bool agreed = classes && catalog_relabel(worker->site.catalog, classes, err);
+    bool agreed = classes && dataset_relabel(worker->site.dataset, classes, err);
     json_decref(classes);
     json_decref(roll);
     return agreed;
@@ -118,31 +119,31 @@ bool site_load(struct worker *worker, struct error *err)
         return false;
     memcpy(indices, site->partitions.indices, held_out * sizeof *indices);
     memcpy(indices + held_out, site->partitions.indices + first, (end - first) * sizeof *indices);
-    bool loaded = pictures_load(&site->pictures, site->catalog, SPLIT_TRAIN, indices,
-                                held_out + end - first, (size_t)worker->config->image_size, err);
+    bool loaded = images_load(&site->images, site->dataset, SPLIT_TRAIN, indices,
+                              held_out + end - first, (size_t)worker->config->image_size, err);
     free(indices);
     return loaded;
 }
 
 void site_release(struct site *site)
 {
-    catalog_destroy(site->catalog);
+    dataset_destroy(site->dataset);
     partitions_release(&site->partitions);
-    pictures_release(&site->pictures);
+    images_release(&site->images);
 }
 
-struct pictures site_validation(const struct worker *worker)
+struct images site_validation(const struct worker *worker)
 {
-    return pictures_slice(&worker->site.pictures, 0, worker->site.partitions.starts[0]);
+    return images_slice(&worker->site.images, 0, worker->site.partitions.starts[0]);
 }
 
-struct pictures site_training(const struct worker *worker, int64_t id)
+struct images site_training(const struct worker *worker, int64_t id)
 {
     const struct partitions *partitions = &worker->site.partitions;
     size_t first = partitions->starts[part_of(worker, id)] -
                    partitions->starts[part_of(worker, worker->ids.first)];
-    return pictures_slice(&worker->site.pictures, partitions->starts[0] + first,
-                          partition_size(partitions, part_of(worker, id)));
+    return images_slice(&worker->site.images, partitions->starts[0] + first,
+                        partition_size(partitions, part_of(worker, id)));
 }
 
 size_t site_epoch_length(const struct worker *worker, int64_t id)

@@ -133,7 +133,7 @@ static bool contribute(struct worker *worker, int64_t id, bool *interrupted, str
         return done;
 
     json_t *validation = NULL;
-    const struct contribution update = {id, (int64_t)lesson.pictures.count, worker->update,
+    const struct contribution update = {id, (int64_t)lesson.images.count, worker->update,
                                         worker->increment};
     /* By now the leader has reviewed the model that we began from, unless it died first. */
     done = (!ends_epoch(worker, lesson.round) || site_validation(worker).count == 0 ||

@@ -1,6 +1,7 @@
 #include "aggregate/strategy.h"
 #include "base/text.h"
 #include "config/keys.h"
+#include "config/load.h"
 #include "nn/model.h"
 #include "support.h"
 

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "data/formats/pack.h"
 #include "data/partition.h"
+#include "data/scan.h"
 #include "fs/archive_writer.h"
 #include "support.h"
 
@@ -46,26 +47,26 @@ static void write_noisy_jpeg(struct path path)
     ck_assert_int_eq(fclose(file), 0);
 }
 
-/* Each set below has three training pictures, of shades 10, 20 and 30 and classes 0, 1 and 1, and a
- * test picture of shade 40 and class 0. Returns its checksum. */
+/* Each set below has three training images, of shades 10, 20 and 30 and classes 0, 1 and 1, and a
+ * test image of shade 40 and class 0. Returns its checksum. */
 static uint32_t check_set(struct path path, const char *second_class, int tint, size_t skipped)
 {
-    struct catalog *catalog;
-    struct pictures train, test;
-    MUST(catalog = catalog_scan(path.text, NULL, &err));
-    ck_assert(catalog->counts[SPLIT_TRAIN] == 3 && catalog->counts[SPLIT_TEST] == 1 &&
-              json_array_size(catalog->classes) == 2);
-    ck_assert_str_eq(json_string_value(json_array_get(catalog->classes, 1)), second_class);
-    ck_assert_uint_eq(catalog->skipped, skipped);
-    MUST(pictures_load(&train, catalog, SPLIT_TRAIN, (uint32_t[]){2, 0}, 2, 8, &err));
-    MUST(pictures_load(&test, catalog, SPLIT_TEST, NULL, 1, SIDE, &err));
+    struct dataset_index *dataset;
+    struct images train, test;
+    MUST(dataset = dataset_scan(path.text, NULL, &err));
+    ck_assert(dataset->counts[SPLIT_TRAIN] == 3 && dataset->counts[SPLIT_TEST] == 1 &&
+              json_array_size(dataset->classes) == 2);
+    ck_assert_str_eq(json_string_value(json_array_get(dataset->classes, 1)), second_class);
+    ck_assert_uint_eq(dataset->skipped, skipped);
+    MUST(images_load(&train, dataset, SPLIT_TRAIN, (uint32_t[]){2, 0}, 2, 8, &err));
+    MUST(images_load(&test, dataset, SPLIT_TEST, NULL, 1, SIDE, &err));
     ck_assert(train.labels[0] == 1 && train.labels[1] == 0 && test.labels[0] == 0);
-    ck_assert(train.pixels[0] == 30 && train.pixels[picture_bytes(8)] == 10);
+    ck_assert(train.pixels[0] == 30 && train.pixels[image_bytes(8)] == 10);
     ck_assert(test.pixels[AREA - 1] == 40 && test.pixels[3 * AREA - 1] == 40 + 2 * tint);
-    const uint32_t checksum = catalog->checksum;
-    pictures_release(&train);
-    pictures_release(&test);
-    catalog_destroy(catalog);
+    const uint32_t checksum = dataset->checksum;
+    images_release(&train);
+    images_release(&test);
+    dataset_destroy(dataset);
     return checksum;
 }
 
@@ -75,7 +76,7 @@ static const char *const layouts[][4] = {
      "down/test/cat/x.png"},
 };
 
-START_TEST(picture_folders_and_their_archives_read_alike)
+START_TEST(image_folders_and_their_archives_read_alike)
 {
     struct output output;
     struct archive_writer archive;
@@ -135,46 +136,44 @@ START_TEST(cifar_batches_are_read_and_can_be_packed)
     write_file(scratch("set/bin/batches.meta.txt"), "plane\r\ncar\n\n", 12);
     check_set(scratch("set"), "car", 1, 0);
 
-    struct catalog *catalog = catalog_scan(scratch("set").text, NULL, &err);
-    struct pictures splits[SPLIT_COUNT];
+    struct dataset_index *dataset = dataset_scan(scratch("set").text, NULL, &err);
+    struct images splits[SPLIT_COUNT];
     for (enum split split = 0; split < SPLIT_COUNT; split++)
-        MUST(pictures_load(&splits[split], catalog, split, NULL, catalog->counts[split], SIDE,
-                           &err));
-    MUST(pack_write(scratch("pack.tar").text, catalog->classes, splits, &err));
+        MUST(images_load(&splits[split], dataset, split, NULL, dataset->counts[split], SIDE, &err));
+    MUST(pack_write(scratch("pack.tar").text, dataset->classes, splits, &err));
     check_set(scratch("pack.tar"), "car", 1, 0);
 
-    pictures_release(&splits[0]);
-    pictures_release(&splits[1]);
+    images_release(&splits[0]);
+    images_release(&splits[1]);
     write_cifar(scratch("set/bin/test_batch.bin"), "74");
-    MUST_FAIL(pictures_load(&splits[0], catalog, SPLIT_TEST, NULL, 1, SIDE, &err),
+    MUST_FAIL(images_load(&splits[0], dataset, SPLIT_TEST, NULL, 1, SIDE, &err),
               "test_batch.bin: it has changed");
-    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "the label 7");
+    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "the label 7");
     write_file(scratch("set/bin/test_batch.bin"), "short", 5);
-    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "test_batch.bin: truncated");
-    pictures_release(&splits[0]);
-    catalog_destroy(catalog);
+    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "test_batch.bin: truncated");
+    images_release(&splits[0]);
+    dataset_destroy(dataset);
 }
 END_TEST
 
 START_TEST(idx_files_are_read_zipped_or_not)
 {
-    const uint8_t images[] = {0, 0, 8, 3, 0, 0,  0,  3,  0,  0,  0,
-                              1, 0, 0, 0, 2, 10, 10, 20, 20, 30, 30};
+    const uint8_t idx[] = {0, 0, 8, 3, 0, 0, 0, 3, 0, 0, 0, 1, 0, 0, 0, 2, 10, 10, 20, 20, 30, 30};
     gzFile zipped = gzopen(scratch("set/train-images-idx3-ubyte.gz").text, "wb");
-    ck_assert(gzwrite(zipped, images, sizeof images) > 0 && gzclose(zipped) == Z_OK);
+    ck_assert(gzwrite(zipped, idx, sizeof idx) > 0 && gzclose(zipped) == Z_OK);
     write_file(scratch("set/t10k-images.idx3-ubyte"),
                (uint8_t[]){0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 40}, 17);
     write_file(scratch("set/t10k-labels.idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 1, 0}, 9);
-    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "3 training pictures but 0 labels");
+    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "3 training pictures but 0 labels");
     write_file(scratch("set/train-labels-idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 3, 0, 1, 1},
                11);
     const uint32_t checksum = check_set(scratch("set"), "1", 0, 0);
-    write_file(scratch("set/train-images-idx3-ubyte"), images, sizeof images);
+    write_file(scratch("set/train-images-idx3-ubyte"), idx, sizeof idx);
     ck_assert_uint_eq(check_set(scratch("set"), "1", 0, 0), checksum);
 }
 END_TEST
 
-START_TEST(a_truncated_picture_is_named_wherever_it_is_cut)
+START_TEST(a_truncated_image_is_named_wherever_it_is_cut)
 {
     const struct path path = scratch("set/train/cat_1.jpg");
     if (_i == 0)
@@ -184,7 +183,7 @@ START_TEST(a_truncated_picture_is_named_wherever_it_is_cut)
     struct bytes file = read_file(path);
     for (size_t size = 0; size < file.size; size += 1 + file.size / 50) {
         write_file(path, file.data, size);
-        MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "train/cat_1.jpg: ");
+        MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "train/cat_1.jpg: ");
         ck_assert(strstr(err.message, "truncated"));
     }
     free(file.data);
@@ -207,34 +206,34 @@ START_TEST(classes_are_found_in_the_names_that_people_give)
 {
     for (size_t i = 0; i < 4; i++)
         write_png(scratch("set/%s", namings[_i][i]), 1, 1);
-    struct catalog *catalog;
-    MUST(catalog = catalog_scan(scratch("set").text, NULL, &err));
-    char *classes = json_dumps(catalog->classes, 0);
+    struct dataset_index *dataset;
+    MUST(dataset = dataset_scan(scratch("set").text, NULL, &err));
+    char *classes = json_dumps(dataset->classes, 0);
     ck_assert_str_eq(classes, namings[_i][4]);
     free(classes);
-    catalog_destroy(catalog);
+    dataset_destroy(dataset);
 }
 END_TEST
 
 START_TEST(what_is_no_single_data_set_is_refused)
 {
     write_file(scratch("set/notes.txt"), "x", 1);
-    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "no data set found");
+    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "no data set found");
     write_png(scratch("set/a/train/1.png"), 1, 1);
-    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "a/train/1.png has no class");
+    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "a/train/1.png has no class");
     write_png(scratch("set/b/train/cat_1.png"), 1, 1);
     write_png(scratch("set/b/train/dog/1.png"), 1, 1);
-    MUST_FAIL(catalog_scan(scratch("set/b").text, NULL, &err), "cat_1.png lies beside");
-    MUST_FAIL(catalog_scan(scratch("set").text, NULL, &err), "more than one data set");
+    MUST_FAIL(dataset_scan(scratch("set/b").text, NULL, &err), "cat_1.png lies beside");
+    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "more than one data set");
 }
 END_TEST
 
-enum { PICTURES = 2000, CLASSES = 10 };
+enum { IMAGES = 2000, CLASSES = 10 };
 
 static void check_shares(const struct partition_options *options, const struct partitions *parts,
                          const uint32_t *labels)
 {
-    const size_t shared = PICTURES - parts->starts[0];
+    const size_t shared = IMAGES - parts->starts[0];
     for (size_t worker = 0; worker < options->workers; worker++) {
         unsigned classes = 0;
         for (size_t at = parts->starts[worker]; at < parts->starts[worker + 1]; at++)
@@ -259,15 +258,15 @@ START_TEST(partitions_are_disjoint_cover_the_set_and_keep_their_rule)
     const double sizes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13};
     const struct partition_options options = {
         _i % 4, 4 + random_below(&random, 10), (uint64_t)_i, 0.05 * (_i % 3), 0.1, 3, sizes};
-    uint32_t labels[PICTURES];
-    bool seen[PICTURES] = {0};
+    uint32_t labels[IMAGES];
+    bool seen[IMAGES] = {0};
     struct partitions parts;
-    for (size_t i = 0; i < PICTURES; i++)
+    for (size_t i = 0; i < IMAGES; i++)
         labels[i] = (uint32_t)random_below(&random, CLASSES);
-    MUST(partitions_create(&parts, &options, labels, PICTURES, CLASSES, &err));
+    MUST(partitions_create(&parts, &options, labels, IMAGES, CLASSES, &err));
     ck_assert(parts.starts[0] == (size_t)(100 * (_i % 3)) &&
-              parts.starts[options.workers] == PICTURES);
-    for (size_t i = 0; i < PICTURES; i++)
+              parts.starts[options.workers] == IMAGES);
+    for (size_t i = 0; i < IMAGES; i++)
         seen[parts.indices[i]] = true;
     ck_assert(!memchr(seen, 0, sizeof seen));
     check_shares(&options, &parts, labels);
@@ -277,11 +276,11 @@ END_TEST
 
 START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
 {
-    static const uint32_t labels[PICTURES];
+    static const uint32_t labels[IMAGES];
     struct partitions parts;
     MUST(partitions_create(
         &parts, &(struct partition_options){SHARE_BY_SIZES, 2, .sizes = (double[]){70, 500}},
-        labels, PICTURES, 1, &err));
+        labels, IMAGES, 1, &err));
     ck_assert(partition_size(&parts, 0) == 70 && partition_size(&parts, 1) == 500);
     partitions_release(&parts);
     MUST_FAIL(
@@ -293,11 +292,11 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, picture_folders_and_their_archives_read_alike, 0, COUNT_OF(layouts));
+    tcase_add_loop_test(tests, image_folders_and_their_archives_read_alike, 0, COUNT_OF(layouts));
     tcase_add_test(tests, an_accent_is_the_same_however_it_is_spelt);
     tcase_add_test(tests, cifar_batches_are_read_and_can_be_packed);
     tcase_add_test(tests, idx_files_are_read_zipped_or_not);
-    tcase_add_loop_test(tests, a_truncated_picture_is_named_wherever_it_is_cut, 0, 2);
+    tcase_add_loop_test(tests, a_truncated_image_is_named_wherever_it_is_cut, 0, 2);
     tcase_add_loop_test(tests, classes_are_found_in_the_names_that_people_give, 0,
                         COUNT_OF(namings));
     tcase_add_test(tests, what_is_no_single_data_set_is_refused);

@@ -5,6 +5,7 @@
 
 #include "checkpoint/pth.h"
 #include "checkpoint/safetensors.h"
+#include "config/load.h"
 #include "config/yaml.h"
 #include "data/format.h"
 #include "federation/names.h"
@@ -32,20 +33,20 @@ static void fuzz_pth(const struct bytes *bytes)
 
 static void fuzz_config(const struct bytes *bytes)
 {
-    static struct engine engine;
-    if (!engine.pool)
-        engine = (struct engine){kernels_available(0), pool_create(1, &failure)};
+    static struct cpu cpu;
+    if (!cpu.pool)
+        cpu = (struct cpu){kernels_available(0), pool_create(1, &failure)};
     struct config *config = config_create(&failure);
     if (yaml_read_config(config, bytes->data, bytes->size, "input", "", &failure) &&
         config_check(config, &failure) && config->layers)
         network_destroy(model_create(
-            &(struct model_options){"custom", config->layers, 3, 6, -1, -1}, engine, 1, &failure));
+            &(struct model_options){"custom", config->layers, 3, 6, -1, -1}, cpu, 1, &failure));
     config_destroy(config);
 }
 
 static void fuzz_data(const struct bytes *bytes)
 {
-    static const struct format *const formats[] = {&picture_format, &cifar_binary_format,
+    static const struct format *const formats[] = {&image_format, &cifar_binary_format,
                                                    &cifar_python_format, &idx_format, &pack_format};
     static const char *const names[] = {"train", "batches", "classes"};
     for (size_t i = 0; i < COUNT_OF(formats) * COUNT_OF(names); i++) {
@@ -53,8 +54,8 @@ static void fuzz_data(const struct bytes *bytes)
         uint8_t square[3 * 2 * 2];
         if (formats[i / COUNT_OF(names)]->read(names[i % COUNT_OF(names)], bytes, i > 1, &contents,
                                                &failure) &&
-            contents.pictures > 0 && contents.raster.origin) {
-            contents.raster.origin += (contents.pictures - 1) * contents.picture_step;
+            contents.images > 0 && contents.raster.origin) {
+            contents.raster.origin += (contents.images - 1) * contents.image_step;
             raster_fit(&contents.raster, square, 2, &failure);
         }
         contents_release(&contents);

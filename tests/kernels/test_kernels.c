@@ -102,10 +102,10 @@ START_TEST(a_sparse_product_matches_a_plain_one)
 }
 END_TEST
 
-/* More pictures than the kernel takes at once, and nothing a multiple of any tile. */
+/* More images than the kernel takes at once, and nothing a multiple of any tile. */
 START_TEST(the_pooled_gradient_comes_from_the_chosen_corners)
 {
-    enum { PICTURES = 75, CHANNELS = 21, TAPS = 10, SOURCES = 30 };
+    enum { IMAGES = 75, CHANNELS = 21, TAPS = 10, SOURCES = 30 };
     static uint8_t choices[2 * STRIDE];
     uint32_t offsets[TAPS][4];
     struct random random = {5};
@@ -118,16 +118,16 @@ START_TEST(the_pooled_gradient_comes_from_the_chosen_corners)
             offsets[tap][corner] = (uint32_t)(random_below(&random, SOURCES) * BLOCK);
     memset(result, 0, sizeof result);
     test_kernels(_i)->pooled->backward(&(struct pooled_window){first[0], offsets[0], second[0],
-                                                               choices, PICTURES, CHANNELS, TAPS,
+                                                               choices, IMAGES, CHANNELS, TAPS,
                                                                STRIDE, STRIDE},
                                        result);
     for (size_t channel = 0; channel < CHANNELS; channel++) {
         for (size_t tap = 0; tap < TAPS; tap++) {
             double sum = 0;
-            for (size_t picture = 0; picture < PICTURES; picture++) {
-                const size_t at = place(picture, channel);
+            for (size_t image = 0; image < IMAGES; image++) {
+                const size_t at = place(image, channel);
                 if (choices[at] != NO_CHOICE)
-                    sum += second[0][at] * first[0][offsets[tap][choices[at]] + place(0, picture)];
+                    sum += second[0][at] * first[0][offsets[tap][choices[at]] + place(0, image)];
             }
             ck_assert_double_eq_tol(
                 result[(channel / BLOCK * TAPS + tap) * BLOCK + channel % BLOCK], sum, 1e-5);
@@ -174,12 +174,12 @@ START_TEST(optimizer_kernels_match_their_formulas)
 {
     enum { COUNT = 48 };
     struct random random = {3};
-    const struct update update = {.rate = 0.1F,
-                                  .decay = 0.2F,
-                                  .shrink = 0.9F,
-                                  .correction = 3,
-                                  .momentum = 0.5F,
-                                  .nesterov = true};
+    const struct step_options update = {.rate = 0.1F,
+                                        .decay = 0.2F,
+                                        .shrink = 0.9F,
+                                        .correction = 3,
+                                        .momentum = 0.5F,
+                                        .nesterov = true};
     float *weights = first[0], *gradients = first[1], *mean = second[0], *square = second[1];
     double adam[COUNT], sgd[COUNT];
     fill(weights, COUNT, &random);

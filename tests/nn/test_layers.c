@@ -3,13 +3,13 @@
 #include "nn/build.h"
 #include "support.h"
 
-enum { CAPACITY = 19, MOST_VALUES = 1 << 18 };
+enum { CAPACITY = 19, MAX_VALUES = 1 << 18 };
 
 /* The layer under test follows a 1x1 convolution, whose weight gradient checks its input gradient.
  */
 struct layer_case {
     const char *name;
-    size_t inputs, side; /* With 0 inputs it reads the pictures itself. */
+    size_t inputs, side; /* With 0 inputs it reads the images itself. */
     enum {
         CONVOLUTION,
         LINEAR,
@@ -123,10 +123,9 @@ static struct value *append_layer(struct network *network, struct value *x,
 static struct rig assemble(int index, size_t batch, size_t threads)
 {
     struct rig rig = {&cases[(size_t)index % COUNT_OF(cases)], .batch = batch};
-    const struct engine engine = {test_kernels(index / (int)COUNT_OF(cases)),
-                                  pool_create(threads, &err)};
+    const struct cpu cpu = {test_kernels(index / (int)COUNT_OF(cases)), pool_create(threads, &err)};
     struct network *network =
-        network_begin(engine, CAPACITY, 3, rig.layer->side, rig.layer->side, &err);
+        network_begin(cpu, CAPACITY, 3, rig.layer->side, rig.layer->side, &err);
     rig.x = &network->input;
     if (rig.layer->inputs > 0)
         rig.x = add_convolution(
@@ -137,16 +136,16 @@ static struct rig assemble(int index, size_t batch, size_t threads)
     for (size_t i = 0; i < network->parameter_count; i++)
         network->parameters[i]->initializer = (struct initializer){INITIAL_UNIFORM, 0.5};
     network_initialize(network, 1);
-    for (size_t picture = 0; picture < batch; picture++)
+    for (size_t image = 0; image < batch; image++)
         for (size_t row = 0; row < 3 * value_positions(&network->input); row++)
-            network->input.data[value_index(&network->input, picture, 0, row)] =
+            network->input.data[value_index(&network->input, image, 0, row)] =
                 (float)random_normal(&random);
     return rig;
 }
 
 static void dismantle(struct rig rig)
 {
-    struct pool *pool = rig.network->engine.pool;
+    struct pool *pool = rig.network->cpu.pool;
     network_destroy(rig.network);
     pool_destroy(pool);
 }
@@ -178,7 +177,7 @@ static double run_forward(struct rig rig)
     return loss;
 }
 
-static double plain_window(struct rig rig, const float *weights, size_t picture, size_t channel,
+static double plain_window(struct rig rig, const float *weights, size_t image, size_t channel,
                            size_t row, size_t column)
 {
     const struct convolution_options *options = &rig.layer->options;
@@ -195,7 +194,7 @@ static double plain_window(struct rig rig, const float *weights, size_t picture,
                x = column * window.stride + i % window.width - window.padding;
         if (y >= rig.x->height || x >= rig.x->width)
             continue;
-        double value = rig.x->data[value_index(rig.x, picture, inputs > 1 ? i / taps : channel,
+        double value = rig.x->data[value_index(rig.x, image, inputs > 1 ? i / taps : channel,
                                                y * rig.x->width + x)];
         sum += value * (weights ? weights[channel * inputs * taps + i] : 1 / (double)taps);
         most = fmax(most, value);
@@ -203,7 +202,7 @@ static double plain_window(struct rig rig, const float *weights, size_t picture,
     return rig.layer->kind == MAX_POOL ? most : sum;
 }
 
-static double plain_norm(struct rig rig, size_t picture, size_t channel, size_t position)
+static double plain_norm(struct rig rig, size_t image, size_t channel, size_t position)
 {
     const size_t positions = value_positions(rig.x), count = rig.batch * positions;
     double sum = 0, squares = 0;
@@ -212,7 +211,7 @@ static double plain_norm(struct rig rig, size_t picture, size_t channel, size_t 
         sum += value / (double)count;
         squares += value * value / (double)count;
     }
-    double z = (rig.x->data[value_index(rig.x, picture, channel, position)] - sum) /
+    double z = (rig.x->data[value_index(rig.x, image, channel, position)] - sum) /
                sqrt(squares - sum * sum + 1e-5);
     z = z * rig.network->parameters[1]->values[channel] +
         rig.network->parameters[2]->values[channel];
@@ -225,22 +224,22 @@ static double plain_output(struct rig rig, const float *weights, size_t element)
     const size_t position = element % value_positions(y), row = position / y->width,
                  column = position % y->width;
     const size_t channel = element / value_positions(y) % y->channels,
-                 picture = element / value_positions(y) / y->channels;
+                 image = element / value_positions(y) / y->channels;
     if (rig.layer->kind == BATCH_NORM)
-        return plain_norm(rig, picture, channel, position);
+        return plain_norm(rig, image, channel, position);
     if (rig.layer->options.then == THEN_NOTHING)
-        return plain_window(rig, weights, picture, channel, row, column);
+        return plain_window(rig, weights, image, channel, row, column);
     double most = rig.layer->options.then == THEN_POOL ? -INFINITY : 0;
     for (size_t corner = 0; corner < 4; corner++)
-        most = fmax(most, plain_window(rig, weights, picture, channel, 2 * row + corner / 2,
+        most = fmax(most, plain_window(rig, weights, image, channel, 2 * row + corner / 2,
                                        2 * column + corner % 2));
     return most;
 }
 
 START_TEST(forward_matches_a_plain_loop)
 {
-    static float weights[MOST_VALUES];
-    static double found[MOST_VALUES], wanted[MOST_VALUES];
+    static float weights[MAX_VALUES];
+    static double found[MAX_VALUES], wanted[MAX_VALUES];
     for (size_t batch = 2; batch <= CAPACITY; batch += CAPACITY - 2) {
         const struct rig rig = assemble(_i, batch, 1);
         const struct parameter *weight =
@@ -254,7 +253,7 @@ START_TEST(forward_matches_a_plain_loop)
         }
         const double error = relative_error(found, wanted, element_count(rig));
         ck_assert_msg(error < 1e-4, "%s, %s, batch %zu: off by %g", rig.layer->name,
-                      rig.network->engine.kernels->name, batch, error);
+                      rig.network->cpu.kernels->name, batch, error);
         dismantle(rig);
     }
 }
@@ -285,7 +284,7 @@ START_TEST(gradients_match_finite_differences)
     for (size_t i = 0; i < rig.network->parameter_count; i++) {
         struct parameter *parameter = rig.network->parameters[i];
         double found[PROBES], wanted[PROBES];
-        if (parameter->role != ROLE_WEIGHT)
+        if (parameter->role != ROLE_PARAMETER)
             continue;
         for (size_t probe = 0; probe < PROBES; probe++) {
             const size_t output =
@@ -300,7 +299,7 @@ START_TEST(gradients_match_finite_differences)
         }
         const double error = relative_error(found, wanted, PROBES);
         ck_assert_msg(error < (kinked ? 3e-2 : 3e-3), "%s, %s, %s: off by %g", rig.layer->name,
-                      rig.network->engine.kernels->name, parameter->name, error);
+                      rig.network->cpu.kernels->name, parameter->name, error);
     }
     dismantle(rig);
 }
@@ -320,7 +319,7 @@ START_TEST(threads_and_earlier_batches_leave_no_trace)
         network_backward(other.network);
         ck_assert_msg(memcmp((void *)one.network->gradients, (void *)other.network->gradients,
                              one.network->parameter_floats * sizeof(float)) == 0,
-                      "%s, %s", one.layer->name, one.network->engine.kernels->name);
+                      "%s, %s", one.layer->name, one.network->cpu.kernels->name);
         dismantle(other);
     }
     dismantle(one);
@@ -349,7 +348,7 @@ START_TEST(dropout_keeps_the_mean_and_rests_when_scoring)
         index++;
     const struct rig rig = assemble(index, CAPACITY, 1);
     const struct value *y = rig.network->output;
-    static float plain[MOST_VALUES];
+    static float plain[MAX_VALUES];
     network_forward(rig.network, CAPACITY, NULL);
     for (size_t i = 0; i < element_count(rig); i++)
         plain[i] = y->data[element_index(y, i)];

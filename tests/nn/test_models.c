@@ -1,29 +1,29 @@
-#include "config/config.h"
+#include "config/load.h"
 #include "nn/model.h"
 #include "support.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 
-static struct engine engine;
+static struct cpu cpu;
 
 static struct network *create(const char *name, const json_t *layers, size_t side)
 {
-    if (!engine.pool)
-        engine = (struct engine){kernels_choose(&err), pool_create(1, &err)};
-    return model_create(&(struct model_options){name, layers, 10, side, -1, -1}, engine, 2, &err);
+    if (!cpu.pool)
+        cpu = (struct cpu){kernels_choose(&err), pool_create(1, &err)};
+    return model_create(&(struct model_options){name, layers, 10, side, -1, -1}, cpu, 2, &err);
 }
 
 static void train_step(struct network *network, size_t batch)
 {
     struct random random = {1};
-    struct tally tally = {0};
+    struct metrics metrics = {0};
     for (size_t i = 0; i < batch * 3 * value_positions(&network->input); i++)
         network->input.data[value_index(&network->input, i % batch, 0, i / batch)] =
             (float)random_normal(&random);
     network_forward(network, batch, &random);
-    loss_train(network->output, (uint32_t[]){3, 7}, batch, 0, &tally);
+    loss_train(network->output, (uint32_t[]){3, 7}, batch, 0, &metrics);
     network_backward(network);
-    ck_assert(isfinite(tally.loss));
+    ck_assert(isfinite(metrics.loss));
 }
 
 static const struct {
@@ -40,7 +40,7 @@ START_TEST(each_model_has_its_size_and_takes_a_batch_of_one)
     train_step(network, 1);
     size_t weights = 0;
     for (size_t i = 0; i < network->parameter_count; i++)
-        weights += network->parameters[i]->role == ROLE_WEIGHT
+        weights += network->parameters[i]->role == ROLE_PARAMETER
                        ? parameter_elements(network->parameters[i])
                        : 0;
     ck_assert_uint_eq(weights, models[_i].weights);
@@ -110,10 +110,10 @@ END_TEST
 
 START_TEST(a_model_too_large_for_memory_is_a_message)
 {
-    engine = (struct engine){kernels_choose(&err), pool_create(1, &err)};
-    MUST_FAIL(model_create(&(struct model_options){"SimpleCNN", NULL, 10, 512, -1, -1}, engine,
-                           65536, &err),
-              "does not fit with batches of 65536");
+    cpu = (struct cpu){kernels_choose(&err), pool_create(1, &err)};
+    MUST_FAIL(
+        model_create(&(struct model_options){"SimpleCNN", NULL, 10, 512, -1, -1}, cpu, 65536, &err),
+        "does not fit with batches of 65536");
 }
 END_TEST
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "checkpoint/any_format.h"
-#include "config/config.h"
+#include "config/load.h"
 #include "kernels/sets.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
@@ -49,10 +49,10 @@ int main(int argc, char **argv)
     const struct config *config = config_load(argv[1], NULL, 0, &err);
     const struct checkpoint *in = checkpoint_load(argv[2], &err);
     const char *path = getenv("FEDAVG_KERNELS");
-    const struct engine engine = {path && strcmp(path, "wide") == 0 ? &wide_kernels
-                                                                    : kernels_choose(&err),
-                                  pool_create(2, &err)};
-    require(config && in && engine.kernels && engine.pool);
+    const struct cpu cpu = {path && strcmp(path, "wide") == 0 ? &wide_kernels
+                                                              : kernels_choose(&err),
+                            pool_create(2, &err)};
+    require(config && in && cpu.kernels && cpu.pool);
     const struct tensor *input = checkpoint_find(in, "input");
     const size_t batch = input->shape[0], size = input->count / batch;
     const struct model_options options = {config->model_name,
@@ -61,7 +61,7 @@ int main(int argc, char **argv)
                                           input->shape[2],
                                           0,
                                           0};
-    struct network *network = model_create(&options, engine, (size_t)config->batch_size, &err);
+    struct network *network = model_create(&options, cpu, (size_t)config->batch_size, &err);
     require(network);
     struct checkpoint *out = state_dict_create(network, &err);
     struct optimizer *optimizer = optimizer_create(
@@ -77,12 +77,12 @@ int main(int argc, char **argv)
             ((float *)input->data)[i];
     network_forward(network, batch, NULL);
     copy_logits(out, "scores", network->output, batch);
-    struct tally tally = {0};
+    struct metrics metrics = {0};
     network_forward(network, batch, &(struct random){0});
     copy_logits(out, "logits", network->output, batch);
     loss_train(network->output, checkpoint_find(in, "labels")->data, batch, config->label_smoothing,
-               &tally);
-    *add_floats(out, "loss", 1) = (float)(tally.loss / (double)batch);
+               &metrics);
+    *add_floats(out, "loss", 1) = (float)(metrics.loss / (double)batch);
     network_backward(network);
     shadow_export(out, "gradient.", network, network->gradients);
     for (int step = 0; step < STEPS; step++)

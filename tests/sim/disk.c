@@ -87,7 +87,7 @@ static struct entry *find(struct world *world, const char *name)
             return entry;
         spare = !spare && is_free(world, entry) ? entry : spare;
     }
-    if (!spare && world->entry_count == MOST_ENTRIES)
+    if (!spare && world->entry_count == MAX_ENTRIES)
         abort(); /* The protocol is leaking files. */
     spare = spare ? spare : &world->entries[world->entry_count++];
     *spare = (struct entry){.changed_ms = INT32_MIN};
@@ -271,7 +271,7 @@ static int fake_list(struct directory *directory, const char *folder, entry_visi
     const int64_t as_of =
         world->now_ms -
         (int64_t)random_below(&world->random, (size_t)world->faults.listing_lag_ms + 1);
-    char names[MOST_ENTRIES][sizeof world->entries->name];
+    char names[MAX_ENTRIES][sizeof world->entries->name];
     size_t count = 0;
     for (const struct entry *entry = world->entries; entry < world->entries + world->entry_count;
          entry++) {

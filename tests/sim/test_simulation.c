@@ -17,7 +17,7 @@ struct scenario {
     const struct strategy *strategy;
     char agreed[ROUNDS + 1][16]; /* The checksum that each round was begun from. */
     size_t agreed_at_cut[ROUNDS + 1];
-    float results[MOST_PROCESSES];
+    float results[MAX_PROCESSES];
     char violation[2304];
 };
 
@@ -88,7 +88,7 @@ static void check_agreement(struct process *process)
 static void choose_sources(bool *sources, const struct process *process, int step)
 {
     const int64_t turn = federation_round(process->federation) + step;
-    for (int id = 0; id < MOST_PROCESSES; id++) {
+    for (int id = 0; id < MAX_PROCESSES; id++) {
         const bool patterns[] = {true, id % 2 == 0, id / 2 == process->id / 2};
         sources[id] = patterns[turn % (int64_t)COUNT_OF(patterns)];
     }
@@ -110,7 +110,7 @@ static bool train(struct process *process, struct checkpoint *update, struct che
         world_sleep(process, (int64_t)random_below(&process->world->random, 150));
         *memory = *memory / 2 + *weight * (float)(process->id + 1) / 8;
         *weight += *memory;
-        bool sources[MOST_PROCESSES];
+        bool sources[MAX_PROCESSES];
         choose_sources(sources, process, step);
         if (scenario_of(process)->stepped &&
             !federation_share(federation, sources, weight, 1, interrupted, failure))
@@ -255,7 +255,7 @@ static void plan(struct scenario *scenario, uint64_t seed)
 static float undisturbed_result(uint64_t seed)
 {
     static struct scenario calm;
-    static float known[MOST_PROCESSES][2][3];
+    static float known[MAX_PROCESSES][2][3];
     plan(&calm, seed);
     float *result = &known[calm.world.process_count][calm.stepped]
                           [calm.strategy->moment_count + 2 * (size_t) !!calm.strategy->reduce];

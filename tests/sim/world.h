@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "federation/federation.h"
 
-enum { MOST_PROCESSES = 5, MOST_ENTRIES = 512, MOST_HANDLES = 64 };
+enum { MAX_PROCESSES = 5, MAX_ENTRIES = 512, MAX_HANDLES = 64 };
 
 /* Ways to break the protocol from underneath, to show that the simulation notices. */
 enum sabotage {
@@ -59,13 +59,13 @@ struct world {
     bool lacks_links; /* As on exFAT, and some FUSE and SMB mounts. */
     int64_t now_ms;
     size_t calls, crash_at_call;
-    struct process processes[MOST_PROCESSES];
+    struct process processes[MAX_PROCESSES];
     size_t process_count;
     struct task *current;
     ucontext_t scheduler;
-    struct entry entries[MOST_ENTRIES];
+    struct entry entries[MAX_ENTRIES];
     size_t entry_count;
-    struct inode *handles[MOST_HANDLES];
+    struct inode *handles[MAX_HANDLES];
     size_t power_cuts;
 };
 

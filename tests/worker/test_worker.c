@@ -63,7 +63,7 @@ END_TEST
 START_TEST(augmentation_reflects_shifts_and_mirrors)
 {
     enum { SIDE = 4, AREA = SIDE * SIDE };
-    /* The top row of a picture whose pixels are their column, shifted by -1, 0 and 1. */
+    /* The top row of an image whose pixels are their column, shifted by -1, 0 and 1. */
     static const char *const rows[] = {"1012", "0123", "1232", "2101", "3210", "2321"};
     uint8_t pixels[3 * AREA];
     float data[3 * AREA * 16];
@@ -75,7 +75,7 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
         pixels[i] = i % SIDE;
     for (int trial = 0; trial < 100; trial++) {
         char row[SIDE + 1] = "";
-        batch_fill(&input, &(struct pictures){1, SIDE, pixels}, NULL, 1, &as_bytes,
+        batch_fill(&input, &(struct images){1, SIDE, pixels}, NULL, 1, &as_bytes,
                    (struct augmentation){1, true, &random});
         for (size_t column = 0; column < SIDE; column++)
             row[column] = (char)('0' + lroundf(data[value_index(&input, 0, 0, column)]));

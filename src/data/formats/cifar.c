@@ -7,7 +7,7 @@
 #include "checkpoint/pickle.h"
 #include "data/format.h"
 
-enum { SIDE = 32, PICTURE_BYTES = 3 * SIDE * SIDE, RECORD_BYTES = 1 + PICTURE_BYTES };
+enum { SIDE = 32, IMAGE_BYTES = 3 * SIDE * SIDE, RECORD_BYTES = 1 + IMAGE_BYTES };
 
 static bool claims_any(struct data_file *file, const char *train, const char *test,
                        const char *names)
@@ -46,9 +46,9 @@ static bool read_binary(const char *name, const struct bytes *bytes, bool pixels
         return fail_damaged(err, "truncated (%zu bytes are no whole number of records)",
                             bytes->size);
     contents->raster = planar_raster(bytes->data + 1, SIDE, SIDE, false);
-    contents->pictures = bytes->size / RECORD_BYTES;
-    contents->picture_step = RECORD_BYTES;
-    return contents_take_labels(contents, bytes->data, RECORD_BYTES, contents->pictures, err);
+    contents->images = bytes->size / RECORD_BYTES;
+    contents->image_step = RECORD_BYTES;
+    return contents_take_labels(contents, bytes->data, RECORD_BYTES, contents->images, err);
 }
 
 const struct format cifar_binary_format = {"CIFAR-10 binary batches", claims_binary, read_binary};
@@ -87,19 +87,19 @@ static bool read_pickled_batch(const struct node *batch, struct contents *conten
     const struct node *column_major = node_item(state, 3, NODE_INTEGER),
                       *data = node_item(state, 4, NODE_STRING);
     if (!labels || !data || !column_major || column_major->integer ||
-        data->size != labels->count * PICTURE_BYTES)
+        data->size != labels->count * IMAGE_BYTES)
         return fail_damaged(err, "not a batch of 32x32 pictures with their labels");
     if (!(contents->labels = allocate(labels->count, sizeof *contents->labels, err)))
         return false;
     for (size_t i = 0; i < labels->count; i++) {
         const struct node *label = node_item(labels, i, NODE_INTEGER);
-        if (!label || label->integer < 0 || label->integer >= MOST_CLASSES)
+        if (!label || label->integer < 0 || label->integer >= MAX_CLASSES)
             return fail_damaged(err, "label %zu is no class's number", i);
         contents->labels[i] = (uint32_t)label->integer;
     }
     contents->raster = planar_raster(data->bytes, SIDE, SIDE, false);
-    contents->pictures = contents->label_count = labels->count;
-    contents->picture_step = PICTURE_BYTES;
+    contents->images = contents->label_count = labels->count;
+    contents->image_step = IMAGE_BYTES;
     return true;
 }
 

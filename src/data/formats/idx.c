@@ -35,8 +35,8 @@ static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
     if (rank == 1)
         return contents_take_labels(contents, bytes->data + start, 1, shape[0], err);
     contents->raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
-    contents->pictures = shape[0];
-    contents->picture_step = area;
+    contents->images = shape[0];
+    contents->image_step = area;
     return true;
 }
 

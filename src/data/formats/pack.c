@@ -49,23 +49,22 @@ static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
         return false;
     memcpy(contents->labels, bytes->data + HEADER_BYTES, 4 * count);
     contents->raster = planar_raster(bytes->data + HEADER_BYTES + 4 * count, side, side, false);
-    contents->pictures = contents->label_count = count;
-    contents->picture_step = step;
+    contents->images = contents->label_count = count;
+    contents->image_step = step;
     return true;
 }
 
 const struct format pack_format = {"packed pictures", claims, read_part};
 
-static bool write_split(struct archive_writer *tar, const char *split,
-                        const struct pictures *pictures, struct error *err)
+static bool write_split(struct archive_writer *tar, const char *split, const struct images *images,
+                        struct error *err)
 {
-    const size_t size = picture_bytes(pictures->side),
-                 most = divide_up(PART_BYTES, max_size(size, 1));
+    const size_t size = image_bytes(images->side), most = divide_up(PART_BYTES, max_size(size, 1));
     struct bytes part = {0};
     bool written = true;
-    for (size_t first = 0; written && first < pictures->count; first += most) {
-        const struct pictures slice =
-            pictures_slice(pictures, first, min_size(most, pictures->count - first));
+    for (size_t first = 0; written && first < images->count; first += most) {
+        const struct images slice =
+            images_slice(images, first, min_size(most, images->count - first));
         const uint32_t header[] = {(uint32_t)slice.side, (uint32_t)slice.count};
         char name[48];
         snprintf(name, sizeof name, "%s_%08zu.pack", split, first / most);
@@ -79,7 +78,7 @@ static bool write_split(struct archive_writer *tar, const char *split,
     return written;
 }
 
-bool pack_write(const char *path, const json_t *classes, const struct pictures splits[SPLIT_COUNT],
+bool pack_write(const char *path, const json_t *classes, const struct images splits[SPLIT_COUNT],
                 struct error *err)
 {
     struct output output;

@@ -118,7 +118,8 @@ static void backward_task(void *context, size_t block, size_t thread)
     }
     activation_pass_gradient(layer, block, layer->side, layer->add_to_side);
     if (layer->input->wants_gradient)
-        kernels->blend(layer->input->gradient + at, dy, map.scale, &correction, layer_plane(layer));
+        kernels->batch_norm_backward(layer->input->gradient + at, dy, map.scale, &correction,
+                                     layer_plane(layer));
 }
 
 static void backward(struct layer *layer)
@@ -138,8 +139,8 @@ struct value *add_batch_norm(struct network *network, struct value *x, struct na
     const struct initializer zero = {INITIAL_CONSTANT, 0}, one = {INITIAL_CONSTANT, 1};
     self->activation = activation;
     self->layer.needs.saved = value_blocks(x) * sizeof(struct statistics) / sizeof(float);
-    self->weight = layer_add_vector(network, name.text, "weight", ROLE_WEIGHT, one);
-    self->bias = layer_add_vector(network, name.text, "bias", ROLE_WEIGHT, zero);
+    self->weight = layer_add_vector(network, name.text, "weight", ROLE_PARAMETER, one);
+    self->bias = layer_add_vector(network, name.text, "bias", ROLE_PARAMETER, zero);
     self->running_mean = layer_add_vector(network, name.text, "running_mean", ROLE_STATISTIC, zero);
     self->running_variance =
         layer_add_vector(network, name.text, "running_var", ROLE_STATISTIC, one);

@@ -12,7 +12,7 @@ struct convolution {
     float floor;          /* Of the pooling: 0 makes it a ReLU too. */
     struct parameter *weight, *bias; /* The bias may be NULL. */
     struct links links;              /* If the method asks for them. */
-    uint32_t *patch_offsets;         /* The picture method's table. */
+    uint32_t *patch_offsets;         /* The image method's table. */
 };
 
 struct method {
@@ -24,9 +24,9 @@ struct method {
     bool flat_weights; /* Wants [input channel][tap] as the rows of a single matrix. */
 };
 
-extern const struct method picture_method, depthwise_method, winograd_method, direct_method;
+extern const struct method image_method, depthwise_method, winograd_method, direct_method;
 
-enum { MOST_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
+enum { MAX_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
 
 void convolution_release(struct layer *layer);
 

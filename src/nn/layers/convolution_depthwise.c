@@ -13,13 +13,14 @@ static void forward_task(void *context, size_t block, size_t thread)
     const size_t tap_size = parameter_tap_size(convolution->weight);
 
     for (size_t position = 0; position < value_positions(y); position++) {
-        struct term terms[MOST_WINDOW_TAPS];
+        struct term terms[MAX_WINDOW_TAPS];
         size_t count = 0;
         FOR_EACH_LINK (link, links_in(&convolution->links.by_output, position))
             terms[count++] = (struct term){x->data + value_offset(x, block, link->input),
                                            weights + link->tap * tap_size};
-        pass->kernels->window->weigh(y->data + value_offset(y, block, position), terms, count,
-                                     convolution_bias(convolution, block), false, pass->batch);
+        pass->kernels->window->depthwise_fma(y->data + value_offset(y, block, position), terms,
+                                             count, convolution_bias(convolution, block), false,
+                                             pass->batch);
     }
 }
 
@@ -44,7 +45,7 @@ static void backward_task(void *context, size_t block, size_t thread)
         memset(weight->gradient + tap * tap_size + block * BLOCK, 0, BLOCK * sizeof(float));
 
     for (size_t position = 0; position < value_positions(x); position++) {
-        struct term terms[MOST_WINDOW_TAPS];
+        struct term terms[MAX_WINDOW_TAPS];
         size_t count = 0, at = value_offset(x, block, position);
         FOR_EACH_LINK (link, links_in(&convolution->links.by_input, position)) {
             const float *dy = y->gradient + value_offset(y, block, link->output);
@@ -53,7 +54,8 @@ static void backward_task(void *context, size_t block, size_t thread)
             terms[count++] = (struct term){dy, weight->values + tap};
         }
         if (x->wants_gradient)
-            kernels->weigh(x->gradient + at, terms, count, NULL, layer->add_to_input, batch);
+            kernels->depthwise_fma(x->gradient + at, terms, count, NULL, layer->add_to_input,
+                                   batch);
     }
 }
 
@@ -75,8 +77,8 @@ static bool prepare(struct network *network, struct convolution *convolution)
         return build_fail(network,
                           "a depthwise convolution keeps its %zu channels; it cannot make %zu",
                           layer->input->channels, layer->output->channels);
-    if (convolution->weight->taps > MOST_WINDOW_TAPS)
-        return build_fail(network, "a depthwise convolution has at most %d taps", MOST_WINDOW_TAPS);
+    if (convolution->weight->taps > MAX_WINDOW_TAPS)
+        return build_fail(network, "a depthwise convolution has at most %d taps", MAX_WINDOW_TAPS);
     return true;
 }
 

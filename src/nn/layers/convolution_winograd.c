@@ -5,7 +5,7 @@
  * runs the same steps in reverse. It transforms the input again, which is quicker than writing its
  * points out to memory and fetching them back.
  *
- * Tiles go through in *waves*, with their pictures stacked as the rows of one matrix, so that a
+ * Tiles go through in *waves*, with their images stacked as the rows of one matrix, so that a
  * small batch still has enough rows and a wave's points stay in the cache. For the same reason each
  * task makes its own points, even if another makes them too: passing them between cores costs more.
  */
@@ -98,7 +98,7 @@ static void run_transform(transform_kernel *kernel, float **to, float **from, si
 }
 
 /* Points at the slabs of a tile's `side` x `side` square that starts `margin` above and to the
- * left of it. Those beyond the picture point at `outside`. */
+ * left of it. Those beyond the image point at `outside`. */
 static void point_at_square(const struct wave *wave, float **pointers, size_t tile, size_t side,
                             size_t margin, const struct value *value, float *plane, float *outside)
 {
@@ -134,9 +134,9 @@ static void pool_square(const struct wave *wave, size_t at, float *const square[
 static void unpool_square(const struct wave *wave, size_t at, float *const square[4])
 {
     for (int corner = 0; corner < 4; corner++)
-        wave->pass->kernels->window->route(square[corner], wave->y->gradient + at,
-                                           (uint8_t *)wave->convolution->layer.saved + at, corner,
-                                           false, wave->pass->batch * BLOCK);
+        wave->pass->kernels->window->max_pool_backward(
+            square[corner], wave->y->gradient + at, (uint8_t *)wave->convolution->layer.saved + at,
+            corner, false, wave->pass->batch * BLOCK);
 }
 
 static void transform_weights_task(void *context, size_t block, size_t thread)

@@ -1,4 +1,4 @@
-/* Dropout of single values, or of whole pictures. layer.saved holds the mask. */
+/* Dropout of single values, or of whole images. layer.saved holds the mask. */
 #include <string.h>
 
 #include "nn/build.h"
@@ -7,7 +7,7 @@
 struct dropout {
     struct layer layer;
     double probability;
-    bool whole_pictures; /* Then one slab of the mask serves every position and block. */
+    bool whole_images; /* Then one slab of the mask serves every position and block. */
 };
 
 static void draw_rows(const struct dropout *self, float *mask)
@@ -18,8 +18,7 @@ static void draw_rows(const struct dropout *self, float *mask)
     for (size_t row = 0; row < self->layer.pass->batch; row++, mask += BLOCK) {
         uint32_t draws[BLOCK];
         for (size_t lane = 0; lane < BLOCK; lane++)
-            draws[lane] =
-                lane > 0 && self->whole_pictures ? draws[0] : (uint32_t)random_bits(random);
+            draws[lane] = lane > 0 && self->whole_images ? draws[0] : (uint32_t)random_bits(random);
         for (size_t lane = 0; lane < BLOCK; lane++)
             mask[lane] = draws[lane] < threshold ? 0 : kept;
     }
@@ -33,8 +32,8 @@ static void apply_mask(const struct dropout *self, size_t block, float *to, cons
     for (size_t position = 0; position < value_positions(layer->output); position++) {
         size_t at = value_offset(layer->output, block, position), count = pass->batch * BLOCK;
         if (pass->random)
-            pass->kernels->window->modulate(
-                to + at, from + at, layer->saved + (self->whole_pictures ? 0 : at), add, count);
+            pass->kernels->window->multiply(
+                to + at, from + at, layer->saved + (self->whole_images ? 0 : at), add, count);
         else
             memcpy(to + at, from + at, count * sizeof *to);
     }
@@ -52,7 +51,7 @@ static void forward(struct layer *layer)
     const struct dropout *self = (struct dropout *)layer;
     const struct value *y = layer->output;
     size_t positions = value_positions(y);
-    size_t slabs = self->whole_pictures ? 1 : value_blocks(y) * positions;
+    size_t slabs = self->whole_images ? 1 : value_blocks(y) * positions;
     for (size_t slab = 0; layer->pass->random && slab < slabs; slab++)
         draw_rows(self, layer->saved + value_offset(y, slab / positions, slab % positions));
     layer_run(layer, value_blocks(y), forward_task);
@@ -74,7 +73,7 @@ static void backward(struct layer *layer)
 static const struct layer_type dropout_type = {forward, backward, .can_add_to_input = true};
 
 struct value *add_dropout(struct network *network, struct value *x, double probability,
-                          bool whole_pictures)
+                          bool whole_images)
 {
     if (!x || probability == 0)
         return x;
@@ -86,7 +85,7 @@ struct value *add_dropout(struct network *network, struct value *x, double proba
         return NULL;
     struct value *y = self->layer.output;
     self->probability = probability;
-    self->whole_pictures = whole_pictures;
-    self->layer.needs.saved = whole_pictures ? y->slab : size_product(value_blocks(y), y->plane);
+    self->whole_images = whole_images;
+    self->layer.needs.saved = whole_images ? y->slab : size_product(value_blocks(y), y->plane);
     return y;
 }

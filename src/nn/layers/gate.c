@@ -9,7 +9,7 @@ static void forward_task(void *context, size_t block, size_t thread)
     const struct value *x = layer->input, *gate = layer->side, *y = layer->output;
     for (size_t position = 0; position < value_positions(y); position++) {
         size_t at = value_offset(y, block, position);
-        layer->pass->kernels->window->modulate(y->data + at, x->data + at,
+        layer->pass->kernels->window->multiply(y->data + at, x->data + at,
                                                gate->data + block * gate->plane, false,
                                                layer->pass->batch * BLOCK);
     }
@@ -30,10 +30,10 @@ static void backward_task(void *context, size_t block, size_t thread)
     for (size_t position = 0; position < value_positions(y); position++) {
         size_t at = value_offset(y, block, position);
         if (gate->wants_gradient)
-            kernels->modulate(gate->gradient + gate_at, y->gradient + at, x->data + at,
+            kernels->multiply(gate->gradient + gate_at, y->gradient + at, x->data + at,
                               layer->add_to_side || position > 0, count);
         if (x->wants_gradient)
-            kernels->modulate(x->gradient + at, y->gradient + at, gate->data + gate_at,
+            kernels->multiply(x->gradient + at, y->gradient + at, gate->data + gate_at,
                               layer->add_to_input, count);
     }
 }

@@ -6,10 +6,10 @@ static void forward(struct layer *layer)
 {
     const struct value *x = layer->input, *y = layer->output;
     for (size_t position = 0; position < value_positions(y); position++)
-        for (size_t picture = 0; picture < layer->pass->batch; picture++)
+        for (size_t image = 0; image < layer->pass->batch; image++)
             for (size_t channel = 0; channel < round_up(y->channels, BLOCK); channel++)
-                y->data[value_index(y, picture, channel, position)] =
-                    channel < x->channels ? x->data[value_index(x, picture, channel, position)] : 0;
+                y->data[value_index(y, image, channel, position)] =
+                    channel < x->channels ? x->data[value_index(x, image, channel, position)] : 0;
 }
 
 /* Nothing before it trains, so it has no backward pass. */

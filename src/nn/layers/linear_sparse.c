@@ -3,32 +3,32 @@
 #include "nn/layers/convolution.h"
 
 /* With more than one value in this many left, the full product is quicker. */
-enum { LEAST_THINNING = 3 };
+enum { MIN_THINNING = 3 };
 
 struct sparse_pass {
     const struct convolution *linear;
-    struct sparse_matrix by_picture, by_output;
+    struct sparse_matrix by_image, by_output;
 };
 
 /* A list is cut off when it is too long, but only after a whole row. */
-static size_t most_entries(size_t pictures, size_t outputs)
+static size_t most_entries(size_t images, size_t outputs)
 {
-    return size_product(pictures, outputs) / LEAST_THINNING + max_size(pictures, outputs) + 1;
+    return size_product(images, outputs) / MIN_THINNING + max_size(images, outputs) + 1;
 }
 
-static size_t matrix_floats(size_t pictures, size_t outputs)
+static size_t matrix_floats(size_t images, size_t outputs)
 {
-    const size_t starts = max_size(pictures, outputs) + 1;
-    return size_sum(size_product(most_entries(pictures, outputs), 2), starts);
+    const size_t starts = max_size(images, outputs) + 1;
+    return size_sum(size_product(most_entries(images, outputs), 2), starts);
 }
 
-static struct sparse_matrix matrix_at(float *memory, size_t pictures, size_t outputs)
+static struct sparse_matrix matrix_at(float *memory, size_t images, size_t outputs)
 {
     struct entry *entries = (struct entry *)memory;
-    return (struct sparse_matrix){entries, (uint32_t *)(entries + most_entries(pictures, outputs))};
+    return (struct sparse_matrix){entries, (uint32_t *)(entries + most_entries(images, outputs))};
 }
 
-/* Lists the gradient as [picture][output], or transposed. False if too little of it is zero. */
+/* Lists the gradient as [image][output], or transposed. False if too little of it is zero. */
 static inline bool list_entries(struct sparse_matrix matrix, const struct value *y, size_t batch,
                                 bool transposed)
 {
@@ -39,13 +39,13 @@ static inline bool list_entries(struct sparse_matrix matrix, const struct value 
     uint32_t count = matrix.starts[0] = 0;
     for (size_t row = 0; row < rows; row++) {
         for (size_t column = 0; column < columns; column++) {
-            const size_t picture = transposed ? column : row, output = transposed ? row : column;
-            const float value = gradient[output / BLOCK * plane + picture * BLOCK + output % BLOCK];
+            const size_t image = transposed ? column : row, output = transposed ? row : column;
+            const float value = gradient[output / BLOCK * plane + image * BLOCK + output % BLOCK];
             matrix.entries[count] = (struct entry){(uint32_t)column, value};
             count += value != 0; /* A branch here could not be predicted. */
         }
         matrix.starts[row + 1] = count;
-        if (count > rows * columns / LEAST_THINNING)
+        if (count > rows * columns / MIN_THINNING)
             return false;
     }
     return true;
@@ -84,7 +84,7 @@ static void input_gradient(const struct sparse_pass *self, size_t position, stru
     const struct value *x = layer->input;
     convolution_transpose_tap(self->linear, transposed, position, inputs);
     layer->pass->kernels->sparse->multiply(&(struct sparse_product){
-        .a = self->by_picture,
+        .a = self->by_image,
         .b = transposed,
         .c = x->gradient + value_offset(x, inputs.first_block, position),
         .rows = layer->pass->batch,
@@ -103,7 +103,7 @@ static void backward_task(void *context, size_t task, size_t thread)
                  first = task / positions * SPARSE_BLOCKS;
     const size_t blocks = min_size(SPARSE_BLOCKS, value_blocks(layer->input) - first);
     const struct group inputs = {first, blocks, blocks * BLOCK};
-    const size_t products = self->by_picture.starts[layer->pass->batch] * inputs.columns;
+    const size_t products = self->by_image.starts[layer->pass->batch] * inputs.columns;
     weight_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
     if (layer->input->wants_gradient)
         input_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
@@ -127,7 +127,7 @@ bool linear_sparse_backward(const struct convolution *convolution)
     float *second = pass->workspace + matrix_floats(pass->batch, y->channels);
     struct sparse_pass self = {convolution, matrix_at(pass->workspace, pass->batch, y->channels),
                                matrix_at(second, pass->batch, y->channels)};
-    if (!list_entries(self.by_picture, y, pass->batch, false) ||
+    if (!list_entries(self.by_image, y, pass->batch, false) ||
         !list_entries(self.by_output, y, pass->batch, true))
         return false;
     pool_run(pass->pool, value_positions(x) * divide_up(value_blocks(x), SPARSE_BLOCKS),

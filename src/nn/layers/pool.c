@@ -23,7 +23,7 @@ static void maximum_task(void *context, size_t block, size_t thread)
     const struct layer *layer = &self->layer;
     const struct value *x = layer->input, *y = layer->output;
     for (size_t position = 0; position < value_positions(y); position++) {
-        const float *sources[MOST_WINDOW_TAPS];
+        const float *sources[MAX_WINDOW_TAPS];
         size_t count = 0, at = value_offset(y, block, position);
         FOR_EACH_LINK (link, links_in(&self->links.by_output, position))
             sources[count++] = x->data + value_offset(x, block, link->input);
@@ -73,8 +73,8 @@ static void backward_task(void *context, size_t block, size_t thread)
             if (self->share > 0)
                 kernels->scale(dx, y->gradient + at, self->share, add, count);
             else
-                kernels->route(dx, y->gradient + at, (uint8_t *)layer->saved + at,
-                               choice_of(self, link), add, count);
+                kernels->max_pool_backward(dx, y->gradient + at, (uint8_t *)layer->saved + at,
+                                           choice_of(self, link), add, count);
             add = true;
         }
         if (!add)
@@ -118,8 +118,8 @@ static struct pooling *append(struct network *network, const struct layer_type *
 struct value *add_max_pool(struct network *network, struct value *x, struct window window,
                            bool relu)
 {
-    if (window.height * window.width > MOST_WINDOW_TAPS)
-        return build_fail(network, "a max pooling window has at most %d values", MOST_WINDOW_TAPS);
+    if (window.height * window.width > MAX_WINDOW_TAPS)
+        return build_fail(network, "a max pooling window has at most %d values", MAX_WINDOW_TAPS);
     struct pooling *self = append(network, &maximum_type, x, window);
     if (!self)
         return NULL;

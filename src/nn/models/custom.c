@@ -9,7 +9,7 @@
 #include "nn/build.h"
 #include "nn/model.h"
 
-enum { MOST_NESTING = 4, MOST_CHANNELS = 1 << 16, MOST_SIDE = 64 };
+enum { MAX_NESTING = 4, MAX_CHANNELS = 1 << 16, MAX_SIDE = 64 };
 
 /* A place in a list of layers. */
 struct cursor {
@@ -58,9 +58,9 @@ static bool flag_option(struct cursor *cursor, const char *key, bool fallback)
 
 static struct window window_option(struct cursor *cursor, bool pooling)
 {
-    size_t side = whole_option(cursor, "kernel", pooling ? 2 : 3, 1, MOST_SIDE);
-    return square(side, whole_option(cursor, "stride", pooling ? side : 1, 1, MOST_SIDE),
-                  whole_option(cursor, "padding", 0, 0, MOST_SIDE));
+    size_t side = whole_option(cursor, "kernel", pooling ? 2 : 3, 1, MAX_SIDE);
+    return square(side, whole_option(cursor, "stride", pooling ? side : 1, 1, MAX_SIDE),
+                  whole_option(cursor, "padding", 0, 0, MAX_SIDE));
 }
 
 static struct name name_here(const struct cursor *cursor)
@@ -96,7 +96,7 @@ static struct value *add_conv(struct cursor *cursor, struct value *x)
     bool depthwise = flag_option(cursor, "depthwise", false);
     struct convolution_options options = {
         .name = name_here(cursor),
-        .outputs = whole_option(cursor, "channels", depthwise ? x->channels : 0, 1, MOST_CHANNELS),
+        .outputs = whole_option(cursor, "channels", depthwise ? x->channels : 0, 1, MAX_CHANNELS),
         .window = window_option(cursor, false),
         .bias = flag_option(cursor, "bias", true),
         .depthwise = depthwise,
@@ -118,7 +118,7 @@ static struct value *add_dense(struct cursor *cursor, struct value *x)
         cursor->network, x,
         (struct convolution_options){
             name_here(cursor),
-            whole_option(cursor, "features", cursor->options->classes, 1, MOST_CHANNELS),
+            whole_option(cursor, "features", cursor->options->classes, 1, MAX_CHANNELS),
             .bias = flag_option(cursor, "bias", true)});
 }
 
@@ -181,8 +181,8 @@ static struct value *add_branch(const struct cursor *cursor, const char *key, st
 
 static struct value *add_residual(struct cursor *cursor, struct value *x)
 {
-    if (cursor->nesting == MOST_NESTING)
-        return build_fail(cursor->network, "residual blocks nest at most %d deep", MOST_NESTING);
+    if (cursor->nesting == MAX_NESTING)
+        return build_fail(cursor->network, "residual blocks nest at most %d deep", MAX_NESTING);
     x = in_blocks(cursor->network, x);
     struct value *body = add_branch(cursor, "body", x);
     struct value *shortcut = option(cursor, "shortcut") ? add_branch(cursor, "shortcut", x) : x;

@@ -1,5 +1,5 @@
 /* Freezes for good the blocks before the one whose movement has settled most. The movement is an
- * epoch's mean gradient, or its change in the combined model. Whoever closes the round decides, and
+ * epoch's mean gradient, or its change in the global model. Whoever closes the round decides, and
  * the decision travels with the model, so all workers agree on it even after a restart. */
 #include <string.h>
 
@@ -52,8 +52,8 @@ static bool observe(void *context, struct worker *worker, struct lesson *lesson,
     for (size_t i = 0; sum && i < worker->network->parameter_count; i++) {
         const struct parameter *parameter = worker->network->parameters[i];
         if (network_trains(worker->network, parameter))
-            worker->engine.kernels->window->scale(sum + parameter->offset, parameter->gradient,
-                                                  share, true, parameter_size(parameter));
+            worker->cpu.kernels->window->scale(sum + parameter->offset, parameter->gradient, share,
+                                               true, parameter_size(parameter));
     }
     return true;
 }
@@ -96,11 +96,11 @@ static bool decide(void *context, struct worker *worker, struct checkpoint *comb
     const size_t epoch =
         timetable_epoch_ended(&timetable, (size_t)federation_round(worker->federation));
     const size_t frozen = frozen_blocks(worker);
-    double scores[MOST_BLOCKS] = {0};
-    bool trains[MOST_BLOCKS] = {0};
+    double scores[MAX_BLOCKS] = {0};
+    bool trains[MAX_BLOCKS] = {0};
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
-        if (parameter->role != ROLE_WEIGHT || parameter->block < frozen)
+        if (parameter->role != ROLE_PARAMETER || parameter->block < frozen)
             continue;
         if (!((struct freezer *)context)->gradient_sum.start)
             add_change(parameter, state, federation_model(worker->federation), combined);

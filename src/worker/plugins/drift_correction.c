@@ -28,7 +28,7 @@ static float *array_of(void *self)
     return ((struct correction *)self)->memory.start;
 }
 
-/* FedProx (Li et al., 2020) pulls each weight back towards the combined model. */
+/* FedProx (Li et al., 2020) pulls each weight back towards the global model. */
 static bool is_fedprox(const struct config *config)
 {
     return strcmp(config->strategy, "fedprox") == 0;
@@ -88,7 +88,7 @@ static void take_difference(void *self, struct worker *worker, const struct less
     (void)lesson;
     for (size_t i = 0; i < worker->network->parameter_count; i++) {
         const struct parameter *parameter = worker->network->parameters[i];
-        if (parameter->role != ROLE_WEIGHT)
+        if (parameter->role != ROLE_PARAMETER)
             continue;
         const float *common = shadow_of(federation_state(worker->federation), CONTROL, parameter);
         const float *own = shadow_of(worker->kept, CONTROL, parameter);
@@ -107,7 +107,7 @@ static bool correct_step(void *self, struct worker *worker, struct lesson *lesso
     for (size_t i = 0; i < worker->network->parameter_count; i++) {
         const struct parameter *parameter = worker->network->parameters[i];
         if (network_trains(worker->network, parameter))
-            worker->engine.kernels->window->scale(
+            worker->cpu.kernels->window->scale(
                 parameter->values, array_of(self) + parameter->offset, -(float)lesson->rate, true,
                 parameter_size(parameter));
     }
@@ -120,7 +120,7 @@ static void update_controls(void *self, struct worker *worker, const struct less
     (void)self;
     for (size_t i = 0; i < worker->network->parameter_count; i++) {
         const struct parameter *parameter = worker->network->parameters[i];
-        if (parameter->role != ROLE_WEIGHT)
+        if (parameter->role != ROLE_PARAMETER)
             continue;
         const float *x = shadow_of(federation_model(worker->federation), "", parameter);
         const float *y = shadow_of(worker->update, "", parameter);

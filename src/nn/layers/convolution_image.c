@@ -1,12 +1,12 @@
-/* The convolution that reads the pictures. Three channels are too shallow for a product per tap,
- * so each position's whole patch counts as one matrix, [channel and tap][picture]. Its last row is
+/* The convolution that reads the images. Three channels are too shallow for a product per tap,
+ * so each position's whole patch counts as one matrix, [channel and tap][image]. Its last row is
  * all ones, which makes the bias's gradient the last row of the weights'. */
 #include <string.h>
 
 #include "nn/layers/convolution.h"
 
 /* The weight gradient is summed in this many parts, however many threads there are. */
-enum { MOST_PARTS = 16 };
+enum { MAX_PARTS = 16 };
 
 static size_t patch_rows(const struct convolution *convolution)
 {
@@ -15,7 +15,7 @@ static size_t patch_rows(const struct convolution *convolution)
 
 static size_t part_count(const struct convolution *convolution)
 {
-    return min_size(MOST_PARTS, value_positions(convolution->layer.output));
+    return min_size(MAX_PARTS, value_positions(convolution->layer.output));
 }
 
 static size_t part_size(const struct convolution *convolution)
@@ -45,7 +45,7 @@ static struct pooled_window pooled_window_at(const struct convolution *convoluti
         .offsets = convolution->patch_offsets + position * patch_rows(convolution) * 4,
         .y = y + position * layer->output->slab,
         .choices = (uint8_t *)layer->saved + position * layer->output->slab,
-        .pictures = layer->pass->batch,
+        .images = layer->pass->batch,
         .channels = layer->output->channels,
         .taps = taps,
         .x_stride = layer->input->plane,
@@ -59,7 +59,7 @@ static void forward_pooled(const struct convolution *convolution, size_t positio
     struct pass *pass = convolution->layer.pass;
     const struct pooled_window window = pooled_window_at(
         convolution, position, convolution->layer.output->data, convolution->weight->inputs);
-    pass_count(pass, 4 * window.pictures * window.channels * window.taps);
+    pass_count(pass, 4 * window.images * window.channels * window.taps);
     pass->kernels->pooled->forward(&window, convolution->weight->values,
                                    convolution_bias(convolution, 0));
 }
@@ -104,7 +104,7 @@ static void backward_pooled(const struct convolution *convolution, size_t positi
     struct pass *pass = convolution->layer.pass;
     const struct pooled_window window = pooled_window_at(
         convolution, position, convolution->layer.output->gradient, patch_rows(convolution));
-    pass_count(pass, window.pictures * window.channels * window.taps);
+    pass_count(pass, window.images * window.channels * window.taps);
     pass->kernels->pooled->backward(&window, sums);
 }
 
@@ -206,7 +206,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
     return true;
 }
 
-const struct method picture_method = {
+const struct method image_method = {
     .type = {forward, backward, convolution_release},
     .suits = suits,
     .prepare = prepare,

@@ -1,4 +1,4 @@
-#include "config/config.h"
+#include "config/load.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "config/yaml.h"
 #include "fs/file.h"
 
-enum { MOST_CONFIG_BYTES = 1 << 20 };
+enum { MAX_CONFIG_BYTES = 1 << 20 };
 
 void config_destroy(struct config *config)
 {
@@ -41,7 +41,7 @@ static bool read_file(struct config *config, const char *path, struct error *err
 {
     struct bytes text = {0};
     char *folder = folder_of(path, err);
-    bool read = folder && file_read(user_paths(), path, MOST_CONFIG_BYTES, &text, err) &&
+    bool read = folder && file_read(user_paths(), path, MAX_CONFIG_BYTES, &text, err) &&
                 yaml_read_config(config, text.data, text.size, path, folder, err);
     if (!read && err->code == ENOENT)
         error_append(err, "; copy config.yml.example there, or name a file with -c");

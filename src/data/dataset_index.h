@@ -8,23 +8,23 @@
 
 enum split { SPLIT_TRAIN, SPLIT_TEST, SPLIT_COUNT };
 
-enum { MOST_CLASSES = 1 << 16, MOST_DATA_FILE_BYTES = 1 << 30 };
+enum { MAX_CLASSES = 1 << 16, MAX_DATA_FILE_BYTES = 1 << 30 };
 
 struct data_file {
     char *name;         /* From the top of the folder or archive. */
     size_t root_length; /* How much of the name leads up to the data set. */
     const struct format *format;
     enum split split;
-    bool loose; /* A picture outside train/ and test/, used only if there are no others. */
+    bool loose; /* An image outside train/ and test/, used only if there are no others. */
     uint32_t checksum;
-    size_t first, pictures; /* It holds these of its split's pictures. */
+    size_t first, images; /* It holds these of its split's images. */
     uint32_t *labels;
     size_t label_count;
     json_t *class_names;
     char *fault;
 };
 
-struct catalog {
+struct dataset_index {
     char *path;
     const volatile sig_atomic_t *stop;
     const struct format *format;
@@ -38,15 +38,11 @@ struct catalog {
     char skipped_example[128];
 };
 
-/* Reads every file once, and detects the layout. `stop` may be NULL. */
-struct catalog *catalog_scan(const char *path, const volatile sig_atomic_t *stop,
-                             struct error *err);
-void catalog_destroy(struct catalog *catalog);
-
-const char *catalog_format_name(const struct catalog *catalog);
+void data_file_release(struct data_file *file);
+void dataset_destroy(struct dataset_index *dataset);
 
 /* Numbers the labels by another list of classes, which must include all of the set's. */
-bool catalog_relabel(struct catalog *catalog, json_t *classes, struct error *err);
+bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err);
 
 /* A list of how many of the labels at these indices (or of the first `count`) are of each class. */
 json_t *count_labels(const uint32_t *labels, const uint32_t *indices, size_t count, size_t classes);

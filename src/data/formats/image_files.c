@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "data/decode.h"
 #include "data/format.h"
 
 /* "training" and "testing" will do too. */
@@ -18,7 +19,7 @@ static bool is_folder(const char *part, const char *name)
 static bool claims(struct data_file *file)
 {
     const char *name = file->name;
-    if (!names_picture(name))
+    if (!names_image(name))
         return false;
     /* The first such folder counts: a class can be called "train" too. */
     for (const char *part = name, *end; (end = strchr(part, '/')); part = end + 1) {
@@ -33,25 +34,25 @@ static bool claims(struct data_file *file)
     return true;
 }
 
-static bool read_picture(const char *name, const struct bytes *bytes, bool pixels,
-                         struct contents *contents, struct error *err)
+static bool read_image(const char *name, const struct bytes *bytes, bool pixels,
+                       struct contents *contents, struct error *err)
 {
     (void)name;
-    contents->pictures = 1;
-    return (!pixels && raster_looks_whole(bytes)) ||
-           raster_decode(&contents->raster, &contents->storage, bytes, err);
+    contents->images = 1;
+    return (!pixels && image_looks_whole(bytes)) ||
+           image_decode(&contents->raster, &contents->storage, bytes, err);
 }
 
-/* Loose pictures are rooted at the deepest folder that holds them all. */
-static void find_loose_root(struct catalog *catalog)
+/* Loose images are rooted at the deepest folder that holds them all. */
+static void find_loose_root(struct dataset_index *dataset)
 {
-    const char *first = catalog->files[0].name,
-               *last = catalog->files[catalog->file_count - 1].name;
+    const char *first = dataset->files[0].name,
+               *last = dataset->files[dataset->file_count - 1].name;
     size_t root = 0;
     for (size_t at = 0; first[at] && first[at] == last[at]; at++)
         root = first[at] == '/' ? at + 1 : root;
-    for (size_t i = 0; i < catalog->file_count; i++)
-        catalog->files[i].root_length = root;
+    for (size_t i = 0; i < dataset->file_count; i++)
+        dataset->files[i].root_length = root;
 }
 
 struct class_name {
@@ -93,12 +94,12 @@ static struct class_name class_of(const struct data_file *file, enum reading rea
 }
 
 /* Fills `set` with each class and its number of files. */
-static bool collect_classes(const struct catalog *catalog, enum reading reading, json_t *set,
+static bool collect_classes(const struct dataset_index *dataset, enum reading reading, json_t *set,
                             struct error *err)
 {
     json_object_clear(set);
-    for (size_t i = 0; i < catalog->file_count; i++) {
-        const struct data_file *file = &catalog->files[i], *previous = file - (i > 0);
+    for (size_t i = 0; i < dataset->file_count; i++) {
+        const struct data_file *file = &dataset->files[i], *previous = file - (i > 0);
         const struct class_name found = class_of(file, reading);
         if (!*found.text)
             return fail_usage(
@@ -116,11 +117,11 @@ static bool collect_classes(const struct catalog *catalog, enum reading reading,
 
 /* Later words are no part of the class if they leave a file in a class of its own, or if the first
  * word is a class by itself. */
-static bool has_free_form_names(const struct catalog *catalog, const json_t *set)
+static bool has_free_form_names(const struct dataset_index *dataset, const json_t *set)
 {
-    for (size_t i = 0; i < catalog->file_count; i++) {
-        const struct class_name full = class_of(&catalog->files[i], BEFORE_NUMBERS),
-                                first = class_of(&catalog->files[i], AFTER_FIRST_WORD);
+    for (size_t i = 0; i < dataset->file_count; i++) {
+        const struct class_name full = class_of(&dataset->files[i], BEFORE_NUMBERS),
+                                first = class_of(&dataset->files[i], AFTER_FIRST_WORD);
         if (strcmp(full.text, first.text) != 0 &&
             (json_integer_at(set, full.text) == 1 || json_object_get(set, first.text)))
             return true;
@@ -128,19 +129,19 @@ static bool has_free_form_names(const struct catalog *catalog, const json_t *set
     return false;
 }
 
-static bool assign_labels(struct catalog *catalog, enum reading reading, json_t *set,
+static bool assign_labels(struct dataset_index *dataset, enum reading reading, json_t *set,
                           struct error *err)
 {
-    if (json_object_size(set) > MOST_CLASSES)
-        return fail_usage(err, "more than %d classes", MOST_CLASSES);
-    if (!(catalog->classes = json_sorted_keys(set, err)))
+    if (json_object_size(set) > MAX_CLASSES)
+        return fail_usage(err, "more than %d classes", MAX_CLASSES);
+    if (!(dataset->classes = json_sorted_keys(set, err)))
         return false;
     size_t label;
     const json_t *name;
-    json_array_foreach (catalog->classes, label, name)
+    json_array_foreach (dataset->classes, label, name)
         json_integer_set(json_object_get(set, json_string_value(name)), (json_int_t)label);
-    for (size_t i = 0; i < catalog->file_count; i++) {
-        struct data_file *file = &catalog->files[i];
+    for (size_t i = 0; i < dataset->file_count; i++) {
+        struct data_file *file = &dataset->files[i];
         if (!(file->labels = allocate(1, sizeof *file->labels, err)))
             return false;
         file->labels[0] = (uint32_t)json_integer_at(set, class_of(file, reading).text);
@@ -150,32 +151,32 @@ static bool assign_labels(struct catalog *catalog, enum reading reading, json_t 
 }
 
 /* Leaves the classes of the reading that it chooses in `set`. */
-static bool choose_reading(const struct catalog *catalog, enum reading *reading, json_t *set,
+static bool choose_reading(const struct dataset_index *dataset, enum reading *reading, json_t *set,
                            struct error *err)
 {
-    if (!collect_classes(catalog, BEFORE_NUMBERS, set, err))
+    if (!collect_classes(dataset, BEFORE_NUMBERS, set, err))
         return false;
-    *reading = has_free_form_names(catalog, set) ? AFTER_FIRST_WORD : BEFORE_NUMBERS;
+    *reading = has_free_form_names(dataset, set) ? AFTER_FIRST_WORD : BEFORE_NUMBERS;
     /* A single class may be numbered ones, unless most files would then have one to themselves. */
     if (json_object_size(set) == 1) {
-        if (!collect_classes(catalog, BEFORE_LAST_WORD, set, err))
+        if (!collect_classes(dataset, BEFORE_LAST_WORD, set, err))
             return false;
-        if (2 * json_object_size(set) <= catalog->file_count)
+        if (2 * json_object_size(set) <= dataset->file_count)
             *reading = BEFORE_LAST_WORD;
     }
-    return collect_classes(catalog, *reading, set, err);
+    return collect_classes(dataset, *reading, set, err);
 }
 
-static bool label(struct catalog *catalog, struct error *err)
+static bool label(struct dataset_index *dataset, struct error *err)
 {
-    if (catalog->files[0].loose)
-        find_loose_root(catalog);
+    if (dataset->files[0].loose)
+        find_loose_root(dataset);
     json_t *set = json_object();
     enum reading reading;
     bool labelled =
-        choose_reading(catalog, &reading, set, err) && assign_labels(catalog, reading, set, err);
+        choose_reading(dataset, &reading, set, err) && assign_labels(dataset, reading, set, err);
     json_decref(set);
     return labelled;
 }
 
-const struct format picture_format = {"picture files", claims, read_picture, label};
+const struct format image_format = {"picture files", claims, read_image, label};

@@ -1,0 +1,111 @@
+/* Builds convolutions and linear layers, with the best method that suits each. */
+#include <math.h>
+
+#include "nn/layers/convolution.h"
+
+static const struct method *const methods[] = {
+    &depthwise_method,
+    &image_method,
+    &winograd_method,
+    &direct_method,
+};
+
+static bool mark_dead_taps(struct network *network, struct convolution *convolution)
+{
+    struct parameter *weight = convolution->weight;
+    weight->dead_taps = allocate(weight->taps, sizeof(bool), network->build_error);
+    if (!weight->dead_taps)
+        return build_abandon(network);
+    for (size_t tap = 0; tap < weight->taps; tap++) {
+        struct link_range range = links_in(&convolution->links.by_tap, tap);
+        weight->dead_taps[tap] = range.first == range.end;
+    }
+    return true;
+}
+
+static void add_parameters(struct network *network, struct convolution *convolution,
+                           const struct method *method, const struct convolution_options *options,
+                           bool linear)
+{
+    const struct window window = options->window;
+    size_t inputs = options->depthwise ? 1 : convolution->layer.input->channels;
+    size_t taps = window.height * window.width;
+    struct initializer for_bias = {INITIAL_UNIFORM, 1 / sqrt((double)(inputs * taps))};
+    struct parameter weight = {
+        .rank = linear ? 2 : 4,
+        .shape = {options->outputs, linear ? inputs * taps : inputs, window.height, window.width},
+        .outputs = options->outputs,
+        .inputs = method->flat_weights ? inputs * taps : inputs,
+        .taps = method->flat_weights ? 1 : taps,
+        .initializer = for_bias,
+    };
+    if (options->start == START_FAN_OUT)
+        weight.initializer =
+            (struct initializer){INITIAL_NORMAL, sqrt(2 / (double)(options->outputs * taps))};
+    if (options->start == START_CLASSIFIER)
+        weight.initializer.size = 1 / sqrt((double)options->outputs);
+    if (options->start != START_DEFAULT)
+        for_bias = (struct initializer){INITIAL_CONSTANT, 0};
+
+    const char *name = options->name.text;
+    convolution->weight = layer_add_parameter(network, name, "weight", weight);
+    if (options->bias)
+        convolution->bias = layer_add_vector(network, name, "bias", ROLE_PARAMETER, for_bias);
+}
+
+static struct value *append(struct network *network, struct value *x,
+                            const struct convolution_options *options, bool linear)
+{
+    struct value shape = {.channels = options->outputs};
+    if (!x || !window_fits(network, x, options->window, &shape))
+        return NULL;
+    const struct method *const *choice = methods;
+    while (!(*choice)->suits(x, options))
+        choice++;
+    const struct method *method = *choice;
+
+    const bool rectified = options->then == THEN_RELU_AND_POOL;
+    const bool pooled =
+        options->then != THEN_NOTHING && method->can_pool && shape.height > 1 && shape.width > 1;
+    struct value stored = shape;
+    stored.height /= pooled ? 2 : 1;
+    stored.width /= pooled ? 2 : 1;
+    struct convolution *convolution =
+        layer_append(network, &method->type, sizeof *convolution, x, stored);
+    if (!convolution)
+        return NULL;
+    convolution->window = options->window;
+    convolution->height = shape.height;
+    convolution->width = shape.width;
+    convolution->pooled = pooled;
+    convolution->floor = rectified ? 0 : -INFINITY;
+    struct value *y = convolution->layer.output;
+    if (pooled)
+        convolution->layer.needs.saved = size_product(value_blocks(y), y->plane) / sizeof(float);
+
+    add_parameters(network, convolution, method, options, linear);
+    if (network->build_failed)
+        return NULL;
+    if (method->uses_links && !(links_create(network, &convolution->links, x, options->window) &&
+                                mark_dead_taps(network, convolution)))
+        return NULL;
+    if (!method->prepare(network, convolution))
+        return NULL;
+    return pooled || options->then == THEN_NOTHING
+               ? y
+               : add_max_pool(network, y, square(2, 2, 0), rectified);
+}
+
+struct value *add_convolution(struct network *network, struct value *x,
+                              struct convolution_options options)
+{
+    return append(network, options.depthwise ? in_blocks(network, x) : x, &options, false);
+}
+
+struct value *add_linear(struct network *network, struct value *x,
+                         struct convolution_options options)
+{
+    if (x)
+        options.window = (struct window){x->height, x->width, 1, 0};
+    return append(network, x, &options, true);
+}
