@@ -4,21 +4,25 @@ wide_kernels = static_library('kernels_wide', shared_kernels, own_product,
   include_directories: includes)
 support = static_library('support', 'support.c', dependencies: [internal, check])
 
+world = ['sim/disk.c', 'sim/scenario.c', 'sim/scheduler.c']
+wrapped = '-Wl,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=mmap64,--wrap=vasprintf'
 units = {
   'aggregate': ['aggregate/test_aggregate.c'],
+  'allocations': ['sim/test_allocations.c', world],
   'checkpoint': ['checkpoint/test_checkpoint.c'],
   'config': ['config/test_config.c'],
   'data': ['data/test_data.c'],
+  'federation': ['federation/test_federation.c'],
   'kernels': ['kernels/test_kernels.c'],
   'layers': ['nn/test_layers.c'],
   'models': ['nn/test_models.c'],
-  'simulation': ['sim/test_simulation.c', 'sim/disk.c', 'sim/scheduler.c'],
+  'simulation': ['sim/test_simulation.c', world],
   'worker': ['worker/test_worker.c'],
 }
 foreach name, sources : units
   unit = executable('test_' + name, sources, link_with: [support, wide_kernels],
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
-    dependencies: [internal, check])
+    link_args: name == 'allocations' ? wrapped : [], dependencies: [internal, check])
   test(name, unit, suite: 'unit', timeout: 900)
 endforeach
 

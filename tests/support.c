@@ -4,7 +4,7 @@
 #include <stdarg.h>
 
 #include "base/text.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 struct error err;
 
@@ -40,14 +40,13 @@ struct path scratch(const char *format, ...)
     va_end(arguments);
     struct path parent = path;
     *strrchr(parent.text, '/') = '\0';
-    directory_close(directory_open(parent.text, true, &err));
+    storage_close(storage_open(parent.text, true, &err));
     return path;
 }
 
 void write_file(struct path path, const void *data, size_t size)
 {
-    MUST(file_publish(user_paths(), path.text, data, size, PUBLISH_REPLACE | PUBLISH_UNSYNCED,
-                      &err));
+    MUST(file_publish(user_paths(), path.text, data, size, PUT_REPLACE | PUT_UNSYNCED, &err));
 }
 
 struct bytes read_file(struct path path)
@@ -64,6 +63,12 @@ struct checkpoint *vector_checkpoint(const char *name, const float *values, size
          checkpoint_allocate(checkpoint, &err));
     memcpy(checkpoint->tensors[0].data, values, count * sizeof *values);
     return checkpoint;
+}
+
+uint64_t from_environment(const char *name, uint64_t otherwise)
+{
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
 double relative_error(const double *found, const double *wanted, size_t count)

@@ -9,7 +9,7 @@
 
 #undef fail /* Check's is deprecated, and ours has the same name. */
 #include "checkpoint/checkpoint.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 void add_tests(TCase *tests);
 
@@ -36,5 +36,7 @@ struct bytes read_file(struct path path);
 
 /* One F32 vector named `name`. */
 struct checkpoint *vector_checkpoint(const char *name, const float *values, size_t count);
+
+uint64_t from_environment(const char *name, uint64_t otherwise);
 
 double relative_error(const double *found, const double *wanted, size_t count);

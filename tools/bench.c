@@ -4,39 +4,34 @@
 
 #include "base/clock.h"
 #include "command.h"
-#include "nn/model.h"
-#include "train/batch.h"
-#include "train/loss.h"
-#include "train/optimizer.h"
+#include "engine/engine.h"
 
 enum { WARM_UP_STEPS = 3, MIN_STEPS = 5, MAX_STEPS = 100000, CLASSES = 10, BATCHES = 8 };
 
 struct bench {
-    struct cpu cpu;
-    struct network *network;
-    struct optimizer *optimizer; /* NULL when scoring. */
+    struct engine_options options;
+    struct engine *engine;
     struct images images;
     double *times;
 };
 
 /* All that a worker's step does, from bytes to new weights. */
-static double time_step(struct bench *bench, size_t step)
+static bool time_step(struct bench *bench, size_t step, struct error *err)
 {
-    static const struct normalization normalization = {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
-    struct network *network = bench->network;
-    const struct images batch =
-        images_slice(&bench->images, step % BATCHES * network->capacity, network->capacity);
+    struct engine *engine = bench->engine;
+    const struct images images =
+        images_slice(&bench->images, step % BATCHES * engine->batch_size, engine->batch_size);
     struct random random = random_stream(0, 0, step, PURPOSE_STEP);
+    const struct batch batch = {&images, NULL, images.count, {.random = &random}};
     double mark = clock_seconds();
-    batch_fill(&network->input, &batch, NULL, batch.count, &normalization,
-               (struct augmentation){0});
-    network_forward(network, batch.count, bench->optimizer ? &random : NULL);
-    if (bench->optimizer) {
-        loss_train(network->output, batch.labels, batch.count, 0, &(struct metrics){0});
-        network_backward(network);
-        optimizer_step(bench->optimizer, 1e-3);
-    }
-    return clock_lap(&mark);
+    const bool done =
+        bench->options.trains
+            ? engine->type->compute_gradients(engine, &batch, &(struct metrics){0}, err)
+            : engine->type->predict(engine, &images, err) != NULL;
+    if (done && bench->options.trains)
+        engine->type->step(engine, 1e-3);
+    bench->times[step] = clock_lap(&mark);
+    return done;
 }
 
 static int ascending(const void *first, const void *second)
@@ -45,26 +40,31 @@ static int ascending(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-static json_t *measure(struct bench *bench, const char *model, double seconds)
+static json_t *measure(struct bench *bench, double seconds, struct error *err)
 {
+    struct engine *engine = bench->engine;
     size_t steps = 0;
-    network_initialize(bench->network, 0);
+    engine->type->initialize(engine, 0);
     for (size_t i = 0; i < WARM_UP_STEPS; i++)
-        time_step(bench, i);
-    const double operations = network_operations(bench->network) / WARM_UP_STEPS,
-                 end = clock_seconds() + seconds;
+        if (!time_step(bench, i, err))
+            return NULL;
+    const double operations = engine->operations / WARM_UP_STEPS, end = clock_seconds() + seconds;
     for (; steps < MIN_STEPS || (steps < MAX_STEPS && clock_seconds() < end); steps++)
-        bench->times[steps] = time_step(bench, steps);
+        if (!time_step(bench, steps, err))
+            return NULL;
     qsort(bench->times, steps, sizeof *bench->times, ascending);
     const double median = bench->times[steps / 2];
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
-    return json_pack(
-        "{ss sI sI ss sI sf sf sf sf}", "model", model, "batch_size",
-        (json_int_t)bench->network->capacity, "threads", (json_int_t)pool_capacity(bench->cpu.pool),
-        "kernels", bench->cpu.kernels->name, "steps", (json_int_t)steps, "ms_per_step",
-        1000 * median, "images_per_second", (double)bench->network->capacity / median, "gflops",
-        operations / median / 1e9, "peak_megabytes", (double)usage.ru_maxrss * 1024 / 1e6);
+    return json_or_fail(json_pack("{ss sI sI ss sI sf sf sf sf}", "model",
+                                  model_find(bench->options.model.name)->name, "batch_size",
+                                  (json_int_t)engine->batch_size, "threads",
+                                  (json_int_t)bench->options.threads, "kernels", engine->kernels,
+                                  "steps", (json_int_t)steps, "ms_per_step", 1000 * median,
+                                  "images_per_second", (double)engine->batch_size / median,
+                                  "gflops", operations / median / 1e9, "peak_megabytes",
+                                  (double)usage.ru_maxrss * 1024 / 1e6),
+                        err);
 }
 
 static void print_timing(const json_t *result)
@@ -84,37 +84,30 @@ static bool run(const struct arguments *arguments, struct error *err)
         path ? config_load(path, (const char *[]){"shared_dir=."}, 1, err) : config_create(err);
     if (!config)
         return false;
-    struct model_options options = {name ? name : config->model_name,
-                                    config->layers,
-                                    CLASSES,
-                                    (size_t)config->image_size,
-                                    -1,
-                                    -1};
-    size_t batch = (size_t)config->batch_size, threads = 1;
+    struct bench bench = {{config->device_name,
+                           {name ? name : config->model_name, config->layers, CLASSES,
+                            (size_t)config->image_size, -1, -1},
+                           {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}},
+                           (size_t)config->batch_size,
+                           .threads = 1,
+                           .trains = !argument(arguments, "score"),
+                           .optimizer = {OPTIMIZER_ADAM}}};
+    struct engine_options *options = &bench.options;
     double seconds = 3;
-    struct bench bench = {0};
-    bool done =
-        expect_operands(arguments, 0, 0, err) &&
-        argument_count(arguments, "batch-size", 1, 65536, &batch, err) &&
-        argument_count(arguments, "threads", 1, 1024, &threads, err) &&
-        argument_count(arguments, "image-size", 1, MAX_IMAGE_SIZE, &options.image_size, err) &&
-        argument_number(arguments, "seconds", 0, 3600, &seconds, err) &&
-        (bench.cpu.kernels = kernels_choose(err)) && (bench.cpu.pool = pool_create(threads, err)) &&
-        (bench.network = model_create(&options, bench.cpu, batch, err)) &&
-        (argument(arguments, "score") ||
-         (bench.optimizer =
-              optimizer_create(bench.network, (struct optimizer_options){OPTIMIZER_ADAM}, err))) &&
-        images_generate(&bench.images, BATCHES * batch, CLASSES, options.image_size, 0, SPLIT_TRAIN,
-                        err) &&
-        (bench.times = allocate(MAX_STEPS, sizeof *bench.times, err)) &&
-        (print_result(arguments, measure(&bench, model_find(options.name)->name, seconds),
-                      print_timing) ||
-         fail_memory(err));
+    bool done = expect_operands(arguments, 0, 0, err) &&
+                argument_count(arguments, "batch-size", 1, 65536, &options->batch_size, err) &&
+                argument_count(arguments, "threads", 1, 1024, &options->threads, err) &&
+                argument_count(arguments, "image-size", 1, MAX_IMAGE_SIZE,
+                               &options->model.image_size, err) &&
+                argument_number(arguments, "seconds", 0, 3600, &seconds, err) &&
+                (bench.engine = engine_create(options, err)) &&
+                images_generate(&bench.images, BATCHES * options->batch_size, CLASSES,
+                                options->model.image_size, 0, SPLIT_TRAIN, err) &&
+                (bench.times = allocate(MAX_STEPS, sizeof *bench.times, err)) &&
+                print_result(arguments, measure(&bench, seconds, err), print_timing);
     free(bench.times);
     images_release(&bench.images);
-    optimizer_destroy(bench.optimizer);
-    network_destroy(bench.network);
-    pool_destroy(bench.cpu.pool);
+    engine_destroy(bench.engine);
     config_destroy(config);
     return done;
 }

@@ -6,10 +6,11 @@
 #include "checkpoint/checksum.h"
 #include "command.h"
 #include "data/formats/pack.h"
+#include "data/images.h"
+#include "data/partition.h"
 #include "data/scan.h"
 #include "federation/names.h"
 #include "train/batch.h"
-#include "worker/choices.h"
 
 struct selection {
     enum split split;
@@ -161,10 +162,10 @@ static bool split(const struct arguments *arguments, struct error *err)
 {
     struct shares shares;
     struct images parts[SPLIT_COUNT] = {0};
-    struct directory *folder = NULL;
+    struct storage *folder = NULL;
     json_t *sites = json_array();
     bool done = shares_open(&shares, arguments, false, err) &&
-                (folder = directory_open(arguments->operands[1], true, err)) &&
+                (folder = storage_open(arguments->operands[1], true, err)) &&
                 load(&parts[SPLIT_TEST], shares.dataset, all_of(shares.dataset, SPLIT_TEST),
                      (size_t)shares.config->image_size, err);
     for (size_t i = 0; done && i < shares.workers; i++) {
@@ -183,7 +184,7 @@ static bool split(const struct arguments *arguments, struct error *err)
     json_decref(sites);
     images_release(&parts[SPLIT_TRAIN]);
     images_release(&parts[SPLIT_TEST]);
-    directory_close(folder);
+    storage_close(folder);
     shares_close(&shares);
     return done;
 }

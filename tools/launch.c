@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "command.h"
-#include "federation/federation.h"
+#include "federation/options.h"
 #include "offline/stored_run.h"
 #include "results.h"
 #include "supervisor.h"
@@ -12,7 +12,7 @@ static json_t *read_results(const struct config *config, struct error *err)
     struct stored_run run;
     json_t *results = NULL;
     if (stored_run_open(&run, config->shared_dir, err)) {
-        const bool alone = config->exchange == EXCHANGE_NONE;
+        const bool alone = !scheme_of(config)->aggregates;
         results = alone ? json_array() : stored_run_record(&run, FINAL_METRICS_FILE);
         for (int64_t id = 0; alone && id < config->num_partitions; id++)
             json_array_append_new(

@@ -4,33 +4,45 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/terminal.h"
+#include "base/event.h"
+#include "base/json.h"
 #include "base/text.h"
 
-static const char *without_speaker(const char *line)
+/* On a terminal, the view stands in for routine lines and for waits. */
+static bool is_needless(enum event_type type)
 {
-    return starts_with(line, "worker") && strstr(line, ": ") ? strstr(line, ": ") + 2 : line;
+    return type == EVENT_WAITING || type == EVENT_STOPPED ||
+           (event_traits[type].kind != NEWS && terminal_is_live());
 }
 
-/* On a terminal, the view stands in for the routine lines. If a worker's wording changes, the worst
- * that happens is that more is shown. */
-static bool pass_on(struct relay *relay)
+/* Every worker finds the same data, and often the same fault. */
+static bool is_repeat(struct relay *relay, const char *text)
 {
-    const char *text = without_speaker(relay->line);
-    const bool routine = starts_with(text, "id ") || starts_with(text, "training ") ||
-                         (starts_with(text, "epoch ") && !strstr(text, "combined"));
-    const bool needless = (starts_with(text, "waiting for ") &&
-                           (terminal_is_live() || !strstr(text, "not running"))) ||
-                          strstr(text, "stopped on request") || strstr(relay->already_said, text);
-    if (needless || (routine && terminal_is_live()))
-        return false;
-    terminal_say(starts_with(relay->line, "fedavg_worker: ") ? TONE_ERROR : TONE_PLAIN, "%s",
-                 relay->line);
+    if (strstr(relay->already_said, text))
+        return true;
     if (strlen(relay->already_said) + strlen(text) + 2 > sizeof relay->already_said)
         *relay->already_said = '\0';
-    if (!routine)
-        append_text(relay->already_said, sizeof relay->already_said, "%s\n", text);
-    return true;
+    append_text(relay->already_said, sizeof relay->already_said, "%s\n", text);
+    return false;
+}
+
+/* A line that is no event, such as the system's word on a crash, is shown as it is. */
+static bool pass_on(struct relay *relay)
+{
+    json_t *event = json_loads(relay->line, 0, NULL);
+    const char *text = json_text_at(event, "text");
+    enum event_type type = 0;
+    while (type < EVENT_TYPES && strcmp(event_traits[type].name, json_text_at(event, "event")) != 0)
+        type++;
+    const bool shown =
+        type == EVENT_TYPES ||
+        !(is_needless(type) || (event_traits[type].kind != ROUTINE && is_repeat(relay, text)));
+    if (type == EVENT_TYPES)
+        terminal_say(TONE_PLAIN, "%s", relay->line);
+    else if (shown)
+        terminal_say(event_traits[type].tone, "%s: %s", json_text_at(event, "speaker"), text);
+    json_decref(event);
+    return shown;
 }
 
 bool relay_read(struct relay *relay, int source, int timeout_ms)

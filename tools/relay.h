@@ -1,4 +1,4 @@
-/* Passes on what the launcher's workers say, without the repeats. */
+/* Passes on the events of the launcher's workers, without the repeats. */
 #pragma once
 
 #include <stdbool.h>

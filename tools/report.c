@@ -20,7 +20,7 @@ static bool publish(const char *path, writer *write, const struct history *histo
     write(out, histories, count);
     const bool whole = !ferror(out);
     bool published = ((fclose(out) == 0 && whole) || fail_memory(err)) &&
-                     file_publish(user_paths(), path, text, size, PUBLISH_REPLACE, err);
+                     file_publish(user_paths(), path, text, size, PUT_REPLACE, err);
     free(text);
     return published;
 }

@@ -28,33 +28,17 @@ static void print_status(const json_t *status)
     free(text);
 }
 
-/* `heard` and `counter` only serve the next look. */
-static json_t *for_printing(const json_t *status)
-{
-    json_t *copy = json_deep_copy(status), *worker;
-    size_t id;
-    json_array_foreach (json_object_get(copy, "workers"), id, worker) {
-        json_object_del(worker, "heard");
-        json_object_del(worker, "counter");
-    }
-    return copy;
-}
-
-static void show_frame(const struct arguments *arguments, const json_t *status,
-                       const json_t *previous)
+static void show_frame(const struct arguments *arguments, json_t *status, const json_t *previous)
 {
     struct error ignored;
-    json_t *now = for_printing(status), *before = for_printing(previous);
     if (terminal_is_live() && !argument(arguments, "json")) {
         char *text = status_format(status, WATCH_ROWS, &ignored);
         terminal_draw(text ? text : "");
         free(text);
-    } else if (!json_equal(now, before)) {
-        print_result(arguments, json_incref(now), print_status);
+    } else if (!json_equal(status, previous)) {
+        print_result(arguments, json_incref(status), print_status);
         fflush(stdout);
     }
-    json_decref(now);
-    json_decref(before);
 }
 
 static bool run(const struct arguments *arguments, struct error *err)
@@ -70,7 +54,8 @@ static bool run(const struct arguments *arguments, struct error *err)
 
     const bool watching = argument(arguments, "watch");
     const volatile sig_atomic_t *stop = catch_stop_signals();
-    json_t *status = status_read(path, NULL, err), *previous = NULL;
+    struct status_watch watch = {0};
+    json_t *status = status_read(path, &watch, err), *previous = NULL;
     while (status && !*stop &&
            (watching ? json_is_false(json_object_get(status, "finished"))
                      : status_is_uncertain(status))) {
@@ -79,13 +64,12 @@ static bool run(const struct arguments *arguments, struct error *err)
         usleep(LOOK_EVERY_MICROSECONDS);
         json_decref(previous);
         previous = status;
-        status = status_read(path, previous, err);
+        status = status_read(path, &watch, err);
     }
     terminal_draw("");
-    bool printed = print_result(arguments, for_printing(status), print_status);
     json_decref(previous);
-    json_decref(status);
-    return printed;
+    free(watch.peers);
+    return print_result(arguments, status, print_status);
 }
 
 int main(int argc, char **argv)

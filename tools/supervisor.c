@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "config/scheme.h"
 #include "relay.h"
 #include "report/status.h"
 
@@ -38,6 +39,7 @@ struct supervisor {
     size_t count, running, failed_ids;
     int messages[2]; /* All the workers' standard errors; each line is one write. */
     struct relay relay;
+    struct status_watch watch;
     json_t *status;
     double looked_at;
     double ending_since, finished_since; /* 0 until then. */
@@ -83,7 +85,7 @@ static void read_messages(struct supervisor *self, int timeout_ms)
 static void refresh(struct supervisor *self)
 {
     struct error ignored; /* There is nothing to show until a worker has created the run. */
-    json_t *status = status_read(self->config->shared_dir, self->status, &ignored);
+    json_t *status = status_read(self->config->shared_dir, &self->watch, &ignored);
     for (size_t i = 0; json_integer_at(status, "round") > json_integer_at(self->status, "round") &&
                        i < self->count;
          i++)
@@ -103,7 +105,7 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
     self->running--;
     read_messages(self, 0);
     const bool finished = WIFEXITED(status) && WEXITSTATUS(status) == 0;
-    if (finished && self->finished_since == 0 && config->exchange != EXCHANGE_NONE)
+    if (finished && self->finished_since == 0 && scheme_of(config)->aggregates)
         self->finished_since = clock_seconds();
     if (finished || self->ending_since > 0)
         return true;
@@ -116,9 +118,7 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
             return start(self, child, err);
     }
     self->failed_ids += child->id_count;
-    const int64_t spare =
-        config->min_workers == UNSET ? 0 : config->num_partitions - config->min_workers;
-    if ((int64_t)self->failed_ids > spare) {
+    if ((int64_t)self->failed_ids > config->num_partitions - config_min_workers(config)) {
         error_set(err, WIFEXITED(status) && WEXITSTATUS(status) == 2 ? ERROR_USAGE : ERROR_FAILED,
                   0, "worker %s failed, so the run cannot go on", child->ids);
         return false;
@@ -166,12 +166,13 @@ static bool prepare(struct supervisor *self, const char *const *words, struct er
         return fail_system(err, errno, "cannot prepare to start the workers");
     snprintf(self->program, sizeof self->program, "%.*sfedavg_worker", (int)(base_name(own) - own),
              own);
-    if (!(self->command = allocate(count + 4, sizeof *self->command, err)) ||
+    if (!(self->command = allocate(count + 5, sizeof *self->command, err)) ||
         !(self->children = allocate(self->count, sizeof *self->children, err)))
         return false;
     self->command[0] = self->program;
     self->command[1] = "--id";
-    memcpy(self->command + 3, words, count * sizeof *words);
+    self->command[3] = "--events";
+    memcpy(self->command + 4, words, count * sizeof *words);
     for (size_t i = 0, workers = (size_t)self->config->num_partitions; i < self->count; i++) {
         struct child *child = &self->children[i];
         const size_t first = i * workers / self->count;
@@ -196,6 +197,7 @@ bool supervise(const struct config *config, const char *const *words, size_t pro
         if (self.messages[i] >= 0)
             close(self.messages[i]);
     json_decref(self.status);
+    free(self.watch.peers);
     free(self.children);
     free(self.command);
     return going;

@@ -3,6 +3,8 @@
 
 #include "aggregate/strategy.h"
 
+#define KEYS "server_learning_rate server_momentum server_beta2 server_tau"
+
 /* `pull` says how far the second moment would move towards the square with a beta of zero. */
 static inline void step(const struct strategy_options *options, double *delta,
                         float *const *moments, size_t count,
@@ -41,7 +43,7 @@ static void yogi_step(const struct strategy_options *options, double *delta, flo
     step(options, delta, moments, count, yogi_pull);
 }
 
-const struct strategy fedadam_strategy = {"fedadam", .learning_rate = 0.01, .moment_count = 2,
+const struct strategy fedadam_strategy = {"fedadam", KEYS, .learning_rate = 0.01, .moment_count = 2,
                                           .step = adam_step};
-const struct strategy fedyogi_strategy = {"fedyogi", .learning_rate = 0.01, .moment_count = 2,
+const struct strategy fedyogi_strategy = {"fedyogi", KEYS, .learning_rate = 0.01, .moment_count = 2,
                                           .step = yogi_step};

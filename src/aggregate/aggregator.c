@@ -1,9 +1,9 @@
 #include "aggregate/aggregator.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "aggregate/sum.h"
-#include "checkpoint/compare.h"
 
 enum { PIECE = 1024, TABLE_VALUES = 1 << 19 };
 
@@ -19,14 +19,9 @@ struct aggregator {
 bool strategy_declare_state(const struct strategy *strategy, const struct checkpoint *model,
                             struct checkpoint *state, struct error *err)
 {
-    for (size_t i = 0; i < model->count; i++) {
-        const struct tensor *tensor = &model->tensors[i];
-        for (size_t moment = 0; moment < min_size(strategy->moment_count, MAX_MOMENTS); moment++)
-            if (tensor_is_parameter(tensor) &&
-                !checkpoint_add(state, moment_prefixes[moment], tensor->name, dtype_f32,
-                                tensor->rank, tensor->shape, err))
-                return false;
-    }
+    for (size_t i = 0; i < min_size(strategy->moment_count, MAX_MOMENTS); i++)
+        if (!checkpoint_add_per_parameter(state, moment_prefixes[i], model, err))
+            return false;
     return true;
 }
 
@@ -69,7 +64,7 @@ void aggregator_add(struct aggregator *aggregator, const struct checkpoint *upda
     double *sums = aggregator->sums;
     for (size_t i = 0; i < update->count; sums += update->tensors[i++].count) {
         const struct tensor *tensor = &update->tensors[i];
-        if (!aggregator->options.strategy->reduce || !tensor_is_parameter(tensor))
+        if (!aggregator->options.strategy->reduce || tensor->role != ROLE_PARAMETER)
             sum_add(tensor->dtype, sums, tensor->data, tensor->count, weight,
                     aggregator->updates == 0);
     }
@@ -127,7 +122,7 @@ static void take_step(const struct aggregator *aggregator, double *sums, const s
     const struct strategy *strategy = aggregator->options.strategy;
     float *moments[MAX_MOMENTS];
     for (size_t i = 0; i < min_size(strategy->moment_count, MAX_MOMENTS); i++)
-        moments[i] = checkpoint_find_prefixed(state, moment_prefixes[i], model->name)->data;
+        moments[i] = checkpoint_floats(state, moment_prefixes[i], model->name);
     /* A frozen tensor must not coast on its old momentum. */
     bool changed = take_delta(sums, aggregator->total_weight, model);
     if (changed)
@@ -142,13 +137,14 @@ bool aggregator_finish(struct aggregator *aggregator, const struct checkpoint *m
 {
     const struct strategy *strategy = aggregator->options.strategy;
     double *sums = aggregator->sums;
+    assert(aggregator->updates > 0 && aggregator->total_weight > 0);
     for (size_t i = 0; i < result->count; sums += result->tensors[i++].count) {
         struct tensor *tensor = &result->tensors[i];
-        if (strategy->reduce && tensor_is_parameter(tensor)) {
+        if (strategy->reduce && tensor->role == ROLE_PARAMETER) {
             if (!reduce_slice(&aggregator->options, tensor->dtype, i, 0, tensor->count,
                               aggregator->updates, read, context, tensor->data, err))
                 return false;
-        } else if (strategy->step && tensor_is_parameter(tensor)) {
+        } else if (strategy->step && tensor->role == ROLE_PARAMETER) {
             take_step(aggregator, sums, &model->tensors[i], state, tensor);
         } else {
             sum_finish(tensor->dtype, tensor->data, sums, tensor->count, aggregator->total_weight);

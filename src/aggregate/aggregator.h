@@ -24,8 +24,8 @@ void aggregator_reset(struct aggregator *aggregator);
 /* The order of these calls decides the last bits of the result. */
 void aggregator_add(struct aggregator *aggregator, const struct checkpoint *update, double weight);
 
-/* Writes the next model to `result` and moves `state` on. Batch-norm statistics take the plain
- * mean and integers the maximum, whatever the strategy. A strategy that needs every update at
+/* Writes the next model to `result` and moves `state` on. Statistics take the plain
+ * mean and counters the maximum, whatever the strategy. A strategy that needs every update at
  * once gets them through `read`, a slice at a time. Reset before adding again. */
 bool aggregator_finish(struct aggregator *aggregator, const struct checkpoint *model,
                        struct checkpoint *state, struct checkpoint *result, slice_reader *read,

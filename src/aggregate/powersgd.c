@@ -5,24 +5,13 @@
 #include <stdbool.h>
 #include <string.h>
 
-void low_rank_start(const struct low_rank *self, struct random *random)
+static void start(const struct low_rank *self, struct random *random)
 {
     for (size_t i = 0; i < self->rank * self->rows; i++)
         self->p[i] = (float)random_normal(random);
     for (size_t i = 0; i < self->rank * self->columns; i++)
         self->q[i] = (float)random_normal(random);
     memset(self->error, 0, self->rows * self->columns * sizeof *self->error);
-}
-
-struct factor low_rank_basis(const struct low_rank *self, size_t step)
-{
-    return step % 2 == 0 ? (struct factor){self->p, self->rank * self->rows}
-                         : (struct factor){self->q, self->rank * self->columns};
-}
-
-struct factor low_rank_message(const struct low_rank *self, size_t step)
-{
-    return low_rank_basis(self, step + 1);
 }
 
 /* Makes one vector a unit one at right angles to those before it. False if it lay among them. */
@@ -59,7 +48,7 @@ static void add_product(const struct low_rank *self, float *matrix, float scale,
                 self->p, rows, self->q, columns, keep, matrix, columns);
 }
 
-void low_rank_compress(const struct low_rank *self, size_t step, const float *matrix)
+static void compress(const struct low_rank *self, size_t step, const float *matrix)
 {
     const struct factor basis = low_rank_basis(self, step), message = low_rank_message(self, step);
     const size_t depth = basis.count / self->rank, length = message.count / self->rank;
@@ -72,7 +61,9 @@ void low_rank_compress(const struct low_rank *self, size_t step, const float *ma
     add_product(self, self->error, -1, 1);
 }
 
-void low_rank_expand(const struct low_rank *self, float *matrix)
+static void expand(const struct low_rank *self, float *matrix)
 {
     add_product(self, matrix, 1, 0);
 }
+
+const struct low_rank_calls low_rank_on_host = {start, compress, expand};

@@ -17,15 +17,26 @@ struct factor {
     size_t count;
 };
 
-/* Every worker must give the same stream. */
-void low_rank_start(const struct low_rank *self, struct random *random);
-
 /* The factor that all members must hold alike before this step, and the one that they average. */
-struct factor low_rank_basis(const struct low_rank *self, size_t step);
-struct factor low_rank_message(const struct low_rank *self, size_t step);
+static inline struct factor low_rank_basis(const struct low_rank *self, size_t step)
+{
+    return step % 2 == 0 ? (struct factor){self->p, self->rank * self->rows}
+                         : (struct factor){self->q, self->rank * self->columns};
+}
 
-/* Computes this worker's message from matrix[rows][columns], and keeps the error. */
-void low_rank_compress(const struct low_rank *self, size_t step, const float *matrix);
+static inline struct factor low_rank_message(const struct low_rank *self, size_t step)
+{
+    return low_rank_basis(self, step + 1);
+}
 
-/* Overwrites the matrix with the product of the factors, once the message has been averaged. */
-void low_rank_expand(const struct low_rank *self, float *matrix);
+/* The arithmetic is lent by the trainer, so that libfedavg loads no BLAS into its caller. */
+struct low_rank_calls {
+    /* Every worker must give the same stream. */
+    void (*start)(const struct low_rank *self, struct random *random);
+    /* Computes this worker's message from matrix[rows][columns], and keeps the error. */
+    void (*compress)(const struct low_rank *self, size_t step, const float *matrix);
+    /* Overwrites the matrix with the product of the factors, once the message has been averaged. */
+    void (*expand)(const struct low_rank *self, float *matrix);
+};
+
+extern const struct low_rank_calls low_rank_on_host;

@@ -46,4 +46,5 @@ static double trimmed_mean(const struct strategy_options *options, double *value
 }
 
 const struct strategy median_strategy = {.name = "median", .reduce = median};
-const struct strategy trimmed_mean_strategy = {.name = "trimmed_mean", .reduce = trimmed_mean};
+const struct strategy trimmed_mean_strategy = {"trimmed_mean", "trim_fraction",
+                                               .reduce = trimmed_mean};

@@ -6,8 +6,8 @@
 
 /* These three combine alike. FedProx and SCAFFOLD differ in how the workers train. */
 const struct strategy fedavg_strategy = {.name = "fedavg"};
-const struct strategy fedprox_strategy = {.name = "fedprox"};
-const struct strategy scaffold_strategy = {.name = "scaffold"};
+const struct strategy fedprox_strategy = {"fedprox", "proximal_mu", CORRECT_PROXIMAL};
+const struct strategy scaffold_strategy = {"scaffold", NULL, CORRECT_CONTROL_VARIATES};
 
 static const struct strategy *const strategies[] = {
     &fedavg_strategy,  &fedavgm_strategy,  &fedadam_strategy, &fedyogi_strategy,

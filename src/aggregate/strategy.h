@@ -1,4 +1,4 @@
-/* A rule for turning the workers' models into the next combined one. */
+/* A rule for turning the workers' models into the next global one. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +16,12 @@ enum { MAX_MOMENTS = 2 };
 /* With neither function the result is the weighted mean. */
 struct strategy {
     const char *name;
+    const char *keys; /* Those of the config that it reads, with spaces between; or NULL. */
+    enum {
+        CORRECT_NOTHING,
+        CORRECT_PROXIMAL,
+        CORRECT_CONTROL_VARIATES
+    } correction; /* Of local steps. */
     double learning_rate;
     size_t moment_count;
 

@@ -10,6 +10,7 @@ enum error_kind {
     ERROR_USAGE,   /* The command line or the configuration is wrong. */
     ERROR_DAMAGED, /* A file was read, and its content is at fault. */
     ERROR_STOPPED, /* The user asked to stop. */
+    ERROR_STALE,   /* What was being read has changed meanwhile: look again. */
 };
 
 struct error {
@@ -33,6 +34,7 @@ PRINTF_LIKE(2, 3) void error_append(struct error *err, const char *format, ...);
 #define fail(err, ...) (error_set(err, ERROR_FAILED, 0, __VA_ARGS__), false)
 #define fail_usage(err, ...) (error_set(err, ERROR_USAGE, 0, __VA_ARGS__), false)
 #define fail_damaged(err, ...) (error_set(err, ERROR_DAMAGED, 0, __VA_ARGS__), false)
+#define fail_stale(err, ...) (error_set(err, ERROR_STALE, 0, __VA_ARGS__), false)
 #define fail_system(err, code, ...) (error_set(err, ERROR_FAILED, code, __VA_ARGS__), false)
 #define fail_within(err, ...) (error_prefix(err, __VA_ARGS__), false)
 #define fail_memory(err) (error_set_memory(err), false)

@@ -32,13 +32,38 @@ json_t *json_parse(const void *text, size_t size, struct error *err)
     if (!json_check_size(text, size, err))
         return NULL;
     json_error_t problem;
-    errno = 0; /* jansson can report a lack of memory as bad syntax. */
+    errno = 0; /* jansson can report a lack of memory as bad syntax, or drop a letter over it. */
     json_t *json = json_loadb(text, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
-    if (!json && errno == ENOMEM)
+    if (errno == ENOMEM) {
+        json_decref(json);
         error_set_memory(err);
-    else if (!json)
+        return NULL;
+    }
+    if (!json)
         error_set(err, ERROR_DAMAGED, 0, "damaged (%s)", problem.text);
     return json;
+}
+
+char *json_format(const json_t *json, size_t flags, struct error *err)
+{
+    errno = 0;
+    char *text = json_dumps(json, flags);
+    if (text && errno != ENOMEM)
+        return text;
+    free(text);
+    error_set_memory(err);
+    return NULL;
+}
+
+bool json_merge(json_t *object, json_t *other, enum merge_rule rule)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (other, key, value)
+        if ((rule == REPLACE_EXISTING || !json_object_get(object, key)) &&
+            json_object_set(object, key, value) != 0)
+            return false;
+    return object && other;
 }
 
 json_t *json_safe_string(const char *text)

@@ -14,6 +14,14 @@ bool json_check_size(const char *text, size_t size, struct error *err);
 /* Any value that passes json_check_size() and has no duplicate key. */
 json_t *json_parse(const void *text, size_t size, struct error *err);
 
+/* json_dumps(), which can leave out a key without a word when memory is short. Release with free().
+ */
+char *json_format(const json_t *json, size_t flags, struct error *err);
+
+/* False if memory is short. Unlike jansson's own, it never loses a key in silence. */
+enum merge_rule { KEEP_EXISTING, REPLACE_EXISTING };
+bool json_merge(json_t *object, json_t *other, enum merge_rule rule);
+
 /* Like json_string(), but it also takes what is not UTF-8, such as some paths. */
 json_t *json_safe_string(const char *text);
 

@@ -15,23 +15,23 @@ static bool is_pth(const struct input *input)
 }
 
 /* Other tools take a run's directory, so it is easily given in place of its model. */
-static bool open_input(struct input *input, struct directory *directory, const char *name,
+static bool open_input(struct input *input, struct storage *storage, const char *name,
                        struct error *err)
 {
-    if (input_open(input, directory, name, err))
+    if (input_open(input, storage, name, err))
         return true;
-    if (directory == user_paths() && input->handle == -EISDIR)
+    if (storage == user_paths() && input->handle == -EISDIR)
         error_append(err, "; name a checkpoint in it, such as model_final.safetensors");
     return false;
 }
 
-bool stored_open_unchecked(struct stored *stored, struct directory *directory, const char *name,
+bool stored_open_unchecked(struct stored *stored, struct storage *storage, const char *name,
                            struct error *err)
 {
     stored->checkpoint = NULL;
     stored->has_checksum = stored->unchecked = false;
-    if (!open_input(&stored->input, directory, name, err)) {
-        stored->input.directory = NULL;
+    if (!open_input(&stored->input, storage, name, err)) {
+        stored->input.storage = NULL;
         return false;
     }
     if (is_pth(&stored->input))
@@ -53,10 +53,10 @@ bool stored_check(struct stored *stored, struct error *err)
            safetensors_read_data(&stored->input, stored->checkpoint, NULL, err);
 }
 
-bool stored_open(struct stored *stored, struct directory *directory, const char *name,
+bool stored_open(struct stored *stored, struct storage *storage, const char *name,
                  struct error *err)
 {
-    return stored_open_unchecked(stored, directory, name, err) && stored_check(stored, err);
+    return stored_open_unchecked(stored, storage, name, err) && stored_check(stored, err);
 }
 
 bool stored_read(struct stored *stored, const struct tensor *tensor, size_t first, size_t count,
@@ -99,8 +99,8 @@ bool names_pth_file(const char *path)
 bool checkpoint_save(const char *path, struct checkpoint *checkpoint, struct error *err)
 {
     if (!names_pth_file(path))
-        return safetensors_publish(user_paths(), path, checkpoint, PUBLISH_REPLACE, NULL, err);
+        return safetensors_publish(user_paths(), path, checkpoint, PUT_REPLACE, NULL, err);
     struct output output;
     return output_begin(&output, user_paths(), path, err) &&
-           output_finish(&output, pth_write(&output, checkpoint, err), PUBLISH_REPLACE, err);
+           output_finish(&output, pth_write(&output, checkpoint, err), PUT_REPLACE, err);
 }

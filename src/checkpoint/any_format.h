@@ -13,11 +13,11 @@ struct stored {
 };
 
 /* The format is told by content. Close whether this succeeds or not. */
-bool stored_open(struct stored *stored, struct directory *directory, const char *name,
+bool stored_open(struct stored *stored, struct storage *storage, const char *name,
                  struct error *err);
 /* The two halves of stored_open(). If every tensor is read between them, once and in order, the
  * check needs no reading of its own. */
-bool stored_open_unchecked(struct stored *stored, struct directory *directory, const char *name,
+bool stored_open_unchecked(struct stored *stored, struct storage *storage, const char *name,
                            struct error *err);
 bool stored_check(struct stored *stored, struct error *err);
 

@@ -1,5 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
+#include <assert.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,11 +48,19 @@ static bool measure(struct tensor *tensor, const char *name, const size_t *shape
     return bits % 8 == 0 || fail_damaged(err, "tensor %s has an impossible shape", name);
 }
 
+static enum tensor_role guess_role(const char *name, const struct dtype *dtype)
+{
+    if (dtype->kind != NUMBER_FLOAT)
+        return ROLE_COUNTER;
+    return ends_with(name, "running_mean") || ends_with(name, "running_var") ? ROLE_STATISTIC
+                                                                             : ROLE_PARAMETER;
+}
+
 struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix, const char *name,
                               const struct dtype *dtype, size_t rank, const size_t *shape,
                               struct error *err)
 {
-    struct tensor tensor = {.dtype = dtype, .rank = rank};
+    struct tensor tensor = {.dtype = dtype, .rank = rank, .role = guess_role(name, dtype)};
     if (checkpoint->count == MAX_TENSORS) {
         error_set(err, ERROR_DAMAGED, 0, "more than the limit of %d tensors", MAX_TENSORS);
         return NULL;
@@ -65,6 +75,19 @@ struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix,
         return NULL;
     tensors[checkpoint->count] = tensor;
     return &tensors[checkpoint->count++];
+}
+
+bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *prefix,
+                                  const struct checkpoint *model, struct error *err)
+{
+    for (size_t i = 0; i < model->count; i++) {
+        const struct tensor *tensor = &model->tensors[i];
+        if (tensor->role == ROLE_PARAMETER &&
+            !checkpoint_add(checkpoint, prefix, tensor->name, dtype_f32, tensor->rank,
+                            tensor->shape, err))
+            return false;
+    }
+    return true;
 }
 
 static int by_name(const void *first, const void *second)
@@ -100,6 +123,8 @@ struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error 
         const struct tensor *tensor = &model->tensors[i];
         made = checkpoint_add(checkpoint, "", tensor->name, tensor->dtype, tensor->rank,
                               tensor->shape, err);
+        if (made)
+            checkpoint->tensors[i].role = tensor->role;
     }
     if (made && checkpoint_allocate(checkpoint, err))
         return checkpoint;
@@ -109,8 +134,11 @@ struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error 
 
 void checkpoint_copy_data(struct checkpoint *to, const struct checkpoint *from)
 {
-    for (size_t i = 0; i < to->count; i++)
+    assert(to->count == from->count);
+    for (size_t i = 0; i < to->count; i++) {
+        assert(to->tensors[i].bytes == from->tensors[i].bytes);
         memcpy(to->tensors[i].data, from->tensors[i].data, to->tensors[i].bytes);
+    }
 }
 
 void checkpoint_zero(struct checkpoint *checkpoint)
@@ -204,13 +232,16 @@ bool checkpoint_check_finite(const struct checkpoint *checkpoint, struct error *
     return true;
 }
 
-/* Numbers go through jansson, which ignores the locale of a program that has loaded our library. */
+/* It allocates nothing, so that a lack of memory cannot make a sound file look damaged. A program
+ * that has loaded our library may have any locale. */
 double checkpoint_number(const struct checkpoint *checkpoint, const char *key, double otherwise)
 {
-    json_t *json = checkpoint_json(checkpoint, key);
-    double number = json_is_number(json) ? json_number_value(json) : otherwise;
-    json_decref(json);
-    return number;
+    const char *text = checkpoint_text(checkpoint, key);
+    char *end;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    const double number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end > text && !*end && isfinite(number) ? number : otherwise;
 }
 
 json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key)
@@ -240,8 +271,8 @@ bool checkpoint_set_number(struct checkpoint *checkpoint, const char *key, doubl
 bool checkpoint_set_json(struct checkpoint *checkpoint, const char *key, const json_t *json,
                          struct error *err)
 {
-    char *text = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
-    bool set = text ? checkpoint_set_text(checkpoint, key, text, err) : fail_memory(err);
+    char *text = json_format(json, JSON_COMPACT | JSON_ENCODE_ANY, err);
+    bool set = text && checkpoint_set_text(checkpoint, key, text, err);
     free(text);
     return set;
 }

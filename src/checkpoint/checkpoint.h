@@ -7,6 +7,14 @@
 
 enum { MAX_RANK = 16, MAX_TENSORS = 1 << 18 };
 
+/* What a tensor is to its model. Whatever treats tensors differently reads this, not their names.
+ */
+enum tensor_role {
+    ROLE_PARAMETER, /* Learned by gradient. */
+    ROLE_STATISTIC, /* A running mean or variance. */
+    ROLE_COUNTER,   /* An integer. */
+};
+
 struct tensor {
     char *name;
     const struct dtype *dtype;
@@ -14,6 +22,7 @@ struct tensor {
     size_t count, bytes;
     void *data;      /* Row-major. NULL while only a header has been read. */
     uint64_t offset; /* Of the data in the file that it came from. */
+    enum tensor_role role;
 };
 
 struct checkpoint {
@@ -25,10 +34,16 @@ struct checkpoint {
 struct checkpoint *checkpoint_create(struct error *err);
 void checkpoint_destroy(struct checkpoint *checkpoint);
 
-/* Adds a tensor without data, named `prefix` followed by `name`. Valid until the next change. */
+/* Adds a tensor without data, named `prefix` followed by `name`. Valid until the next change. Files
+ * record no roles, so its role is guessed from its name and type; a trainer then declares its own.
+ */
 struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix, const char *name,
                               const struct dtype *dtype, size_t rank, const size_t *shape,
                               struct error *err);
+
+/* Adds an F32 tensor "<prefix><name>" for each of the model's parameters: a moment, say. */
+bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *prefix,
+                                  const struct checkpoint *model, struct error *err);
 
 /* Fails if a name occurs twice. */
 bool checkpoint_sort(struct checkpoint *checkpoint, struct error *err);
@@ -36,7 +51,7 @@ bool checkpoint_sort(struct checkpoint *checkpoint, struct error *err);
 /* Sorts, and gives zeros to each tensor that has no data. */
 bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err);
 
-/* The same names, types and shapes, filled with zeros, and no metadata. */
+/* The same names, types, shapes and roles, filled with zeros, and no metadata. */
 struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err);
 
 /* Between checkpoints of the same layout. */
@@ -47,6 +62,13 @@ void checkpoint_zero(struct checkpoint *checkpoint);
 struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
 struct tensor *checkpoint_find_prefixed(const struct checkpoint *checkpoint, const char *prefix,
                                         const char *name);
+
+/* The data of an F32 tensor that is known to be there. */
+static inline float *checkpoint_floats(const struct checkpoint *checkpoint, const char *prefix,
+                                       const char *name)
+{
+    return checkpoint_find_prefixed(checkpoint, prefix, name)->data;
+}
 
 bool tensor_same_shape(const struct tensor *first, const struct tensor *second);
 

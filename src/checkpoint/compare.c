@@ -1,7 +1,5 @@
 #include "checkpoint/compare.h"
 
-#include "base/text.h"
-
 enum { PIECE = 1024 };
 
 void compare_slices(struct comparison *comparison, const struct dtype *first_type,
@@ -28,18 +26,12 @@ void compare_slices(struct comparison *comparison, const struct dtype *first_typ
     *comparison = sums;
 }
 
-bool tensor_is_parameter(const struct tensor *tensor)
-{
-    return tensor->dtype->kind == NUMBER_FLOAT && !ends_with(tensor->name, "running_mean") &&
-           !ends_with(tensor->name, "running_var");
-}
-
 double parameter_distance(const struct checkpoint *first, const struct checkpoint *second)
 {
     struct comparison comparison = {0};
     for (size_t i = 0; i < first->count; i++) {
         const struct tensor *a = &first->tensors[i], *b = &second->tensors[i];
-        if (tensor_is_parameter(a))
+        if (a->role == ROLE_PARAMETER)
             compare_slices(&comparison, a->dtype, a->data, b->dtype, b->data, a->count);
     }
     return sqrt(comparison.difference_squares);

@@ -15,6 +15,3 @@ void compare_slices(struct comparison *comparison, const struct dtype *first_typ
 
 /* The Euclidean distance over the parameters of two checkpoints of one layout. */
 double parameter_distance(const struct checkpoint *first, const struct checkpoint *second);
-
-/* Whether a tensor is learned by gradient, unlike batch-norm statistics and counters. */
-bool tensor_is_parameter(const struct tensor *tensor);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 /* Whether a file that starts with these bytes is PyTorch's. */
 bool pth_recognises(const uint8_t start[9]);

@@ -10,7 +10,7 @@
 /* Views and compression let a file describe more than it holds, but only this much more. */
 enum { MAX_GROWTH = 64, GROWTH_ALLOWANCE = 1 << 26 };
 
-struct storage {
+struct torch_storage {
     const uint8_t *data;
     size_t size;
     uint8_t *owned;
@@ -18,7 +18,7 @@ struct storage {
 
 struct reader {
     struct bytes file;
-    struct storage *storages; /* In a zip, every entry. */
+    struct torch_storage *storages; /* In a zip, every entry. */
     size_t count, capacity;
     json_t *index; /* From a storage's key to its place in `storages`. */
     size_t budget;
@@ -46,10 +46,10 @@ static bool spend(struct reader *reader, size_t bytes, struct error *err)
     return true;
 }
 
-static struct storage *add_storage(struct reader *reader, const char *key, size_t length,
-                                   struct error *err)
+static struct torch_storage *add_storage(struct reader *reader, const char *key, size_t length,
+                                         struct error *err)
 {
-    struct storage *storages =
+    struct torch_storage *storages =
         grow(reader->storages, &reader->capacity, reader->count + 1, sizeof *storages, err);
     if (!storages)
         return NULL;
@@ -59,12 +59,12 @@ static struct storage *add_storage(struct reader *reader, const char *key, size_
         error_set_memory(err);
         return NULL;
     }
-    storages[reader->count] = (struct storage){0};
+    storages[reader->count] = (struct torch_storage){0};
     return &storages[reader->count++];
 }
 
-static const struct storage *find_storage(const struct reader *reader, const void *key,
-                                          size_t length)
+static const struct torch_storage *find_storage(const struct reader *reader, const void *key,
+                                                size_t length)
 {
     const json_t *place = json_object_getn(reader->index, key, length);
     return place ? &reader->storages[json_integer_value(place)] : NULL;
@@ -81,7 +81,7 @@ static bool read_zip_entry(struct reader *reader, struct archive *zip, struct ar
 {
     const char *path = archive_entry_pathname(entry), *name = base_name(path ? path : "");
     size_t size = (size_t)archive_entry_size(entry);
-    struct storage *storage =
+    struct torch_storage *storage =
         spend(reader, size, err) ? add_storage(reader, name, strlen(name), err) : NULL;
     if (!storage || !(storage->data = storage->owned = allocate(size + 1, 1, err)))
         return false;
@@ -109,8 +109,8 @@ static bool read_zip(struct reader *reader, struct error *err)
     free(reader->file.data);
     reader->file = (struct bytes){0};
 
-    const struct storage *pickle = find_storage(reader, "data.pkl", strlen("data.pkl"));
-    const struct storage *order = find_storage(reader, "byteorder", strlen("byteorder"));
+    const struct torch_storage *pickle = find_storage(reader, "data.pkl", strlen("data.pkl"));
+    const struct torch_storage *order = find_storage(reader, "byteorder", strlen("byteorder"));
     if (order && strcmp((const char *)order->data, "little") != 0)
         return fail_damaged(err, "it was saved on a big-endian machine");
     return pickle ? pickle_read(&reader->pickle, pickle->data, pickle->size, allows, err)
@@ -132,7 +132,7 @@ static bool note_element_sizes(struct reader *reader, struct error *err)
     for (const struct node *node = reader->pickle.newest, *key; node; node = node->older) {
         const struct dtype *dtype =
             node->kind == NODE_PERSISTENT ? reference_type(node, &key) : NULL;
-        struct storage *storage =
+        struct torch_storage *storage =
             dtype ? add_storage(reader, (const char *)key->bytes, key->size, err) : NULL;
         if (dtype && !storage)
             return false;
@@ -148,8 +148,8 @@ static bool place_old_storages(struct reader *reader, const struct node *keys, s
     const struct bytes *file = &reader->file;
     for (size_t i = 0; i < keys->count; i++) {
         const struct node *key = node_item(keys, i, NODE_STRING);
-        struct storage *storage =
-            key ? (struct storage *)find_storage(reader, key->bytes, key->size) : NULL;
+        struct torch_storage *storage =
+            key ? (struct torch_storage *)find_storage(reader, key->bytes, key->size) : NULL;
         if (!storage || storage->data || file->size - at < 8)
             return fail_damaged(err, "its list of storages is damaged");
         storage->size = size_product(storage->size, read_little_endian(file->data + at, 8));
@@ -190,7 +190,7 @@ static bool read_sizes(const struct node *list, size_t *sizes)
     return list != NULL;
 }
 
-static bool copy_view(struct tensor *tensor, const struct storage *storage, size_t start,
+static bool copy_view(struct tensor *tensor, const struct torch_storage *storage, size_t start,
                       const size_t *strides)
 {
     const size_t width = tensor->dtype->bits / 8;
@@ -219,7 +219,8 @@ static bool read_tensor(struct reader *reader, const char *name, const struct no
     if (node_item(arguments, 0, NODE_CALL)) /* An nn.Parameter around it. */
         arguments = node_item(arguments->items[0], 1, NODE_LIST);
     const struct dtype *dtype = reference_type(node_item(arguments, 0, NODE_PERSISTENT), &key);
-    const struct storage *storage = dtype ? find_storage(reader, key->bytes, key->size) : NULL;
+    const struct torch_storage *storage =
+        dtype ? find_storage(reader, key->bytes, key->size) : NULL;
     const struct node *start = node_item(arguments, 1, NODE_INTEGER);
     const struct node *dimensions = node_item(arguments, 2, NODE_LIST),
                       *steps = node_item(arguments, 3, NODE_LIST);
@@ -260,7 +261,7 @@ static bool read_state_dict(struct reader *reader, struct error *err)
 
 static bool read_metadata(const struct reader *reader, struct error *err)
 {
-    const struct storage *entry = find_storage(reader, PTH_METADATA, strlen(PTH_METADATA));
+    const struct torch_storage *entry = find_storage(reader, PTH_METADATA, strlen(PTH_METADATA));
     if (!entry || !entry->data)
         return true;
     json_t *metadata = json_parse(entry->data, entry->size, err);

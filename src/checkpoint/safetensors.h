@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 enum { CHECKPOINT_FORMAT = 1, MAX_HEADER_BYTES = 32 << 20 };
 
@@ -27,11 +27,10 @@ bool safetensors_read_data(const struct input *input, const struct checkpoint *h
 struct checkpoint *safetensors_read(const struct input *input, struct error *err);
 
 /* Opens, reads the header alone, and closes. */
-struct checkpoint *safetensors_peek(struct directory *directory, const char *name,
-                                    struct error *err);
+struct checkpoint *safetensors_peek(struct storage *storage, const char *name, struct error *err);
 
 /* Loads a file that must have the layout of `into`. */
-bool safetensors_load_into(struct directory *directory, const char *name, struct checkpoint *into,
+bool safetensors_load_into(struct storage *storage, const char *name, struct checkpoint *into,
                            struct error *err);
 
 /* Produces elements of a tensor that has no data in memory. Borrowed until the next call. */
@@ -49,6 +48,5 @@ bool safetensors_write(struct output *output, struct checkpoint *checkpoint, sli
 bool safetensors_stamp(struct checkpoint *checkpoint, struct error *err);
 
 /* Adds the file's size to `*bytes`, unless that is NULL. */
-bool safetensors_publish(struct directory *directory, const char *name,
-                         struct checkpoint *checkpoint, unsigned flags, uint64_t *bytes,
-                         struct error *err);
+bool safetensors_publish(struct storage *storage, const char *name, struct checkpoint *checkpoint,
+                         unsigned flags, uint64_t *bytes, struct error *err);

@@ -189,22 +189,21 @@ struct checkpoint *safetensors_read(const struct input *input, struct error *err
     return NULL;
 }
 
-struct checkpoint *safetensors_peek(struct directory *directory, const char *name,
-                                    struct error *err)
+struct checkpoint *safetensors_peek(struct storage *storage, const char *name, struct error *err)
 {
     struct input input;
-    if (!input_open(&input, directory, name, err))
+    if (!input_open(&input, storage, name, err))
         return NULL;
     struct checkpoint *header = safetensors_read_header(&input, err);
     input_close(&input);
     return header;
 }
 
-bool safetensors_load_into(struct directory *directory, const char *name, struct checkpoint *into,
+bool safetensors_load_into(struct storage *storage, const char *name, struct checkpoint *into,
                            struct error *err)
 {
     struct input input;
-    if (!input_open(&input, directory, name, err))
+    if (!input_open(&input, storage, name, err))
         return false;
     struct checkpoint *header = safetensors_read_header(&input, err);
     bool loaded =

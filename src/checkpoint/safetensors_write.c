@@ -47,7 +47,7 @@ static bool encode_header(const struct checkpoint *checkpoint, struct bytes *byt
         built = strcmp(checkpoint->tensors[i].name, "__metadata__") != 0 &&
                 json_object_set_new(header, checkpoint->tensors[i].name,
                                     describe(&checkpoint->tensors[i])) == 0;
-    char *text = built ? json_dumps(header, JSON_COMPACT) : NULL;
+    char *text = built ? json_format(header, JSON_COMPACT, err) : NULL;
     json_decref(header);
     if (!text)
         return fail(err, "cannot make a header: a tensor's name is not usable, or memory is short");
@@ -118,12 +118,11 @@ bool safetensors_write(struct output *output, struct checkpoint *checkpoint, sli
     return written;
 }
 
-bool safetensors_publish(struct directory *directory, const char *name,
-                         struct checkpoint *checkpoint, unsigned flags, uint64_t *bytes,
-                         struct error *err)
+bool safetensors_publish(struct storage *storage, const char *name, struct checkpoint *checkpoint,
+                         unsigned flags, uint64_t *bytes, struct error *err)
 {
     struct output output;
-    if (!output_begin(&output, directory, name, err) ||
+    if (!output_begin(&output, storage, name, err) ||
         !output_finish(&output, safetensors_write(&output, checkpoint, NULL, NULL, err), flags,
                        err))
         return false;

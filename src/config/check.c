@@ -2,8 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "aggregate/strategy.h"
 #include "base/memory.h"
 #include "config/keys.h"
+#include "config/scheme.h"
 
 struct rule {
     bool broken;
@@ -28,7 +30,7 @@ static bool check_training(const struct config *config, struct error *err)
     const bool custom = strcmp(config->model_name, "custom") == 0,
                sgd = config->optimizer == CHOSEN_SGD;
     const bool by_sizes = config->partition == PARTITION_SIZES;
-    const bool stops_early = config->target_accuracy != UNSET || config->patience != UNSET;
+    const bool stops_early = config_stops_early(config);
     const struct rule rules[] = {
         {custom && json_array_size(config->layers) == 0,
          "model_name: custom needs a list of layers"},
@@ -62,10 +64,10 @@ static bool check_federation(const struct config *config, struct error *err)
                alone = config->exchange == EXCHANGE_NONE;
     const bool ring = config->topology == TOPOLOGY_RING,
                groups = config->topology == TOPOLOGY_GROUPS;
-    const bool stepped = config_is_stepped(config), plain = strcmp(config->strategy, "fedavg") == 0;
+    const bool per_step = scheme_of(config)->per_step_sync;
+    const struct strategy *strategy = strategy_named(config->strategy);
     const bool partial =
-        config->client_fraction < 1 ||
-        (config->min_workers != UNSET && config->min_workers < config->num_partitions);
+        config->client_fraction < 1 || config_min_workers(config) < config->num_partitions;
     const struct rule rules[] = {
         {config->min_workers > config->num_partitions, "min_workers cannot exceed num_partitions"},
         {config->local_epochs > 1 && config->local_steps > 0,
@@ -87,17 +89,17 @@ static bool check_federation(const struct config *config, struct error *err)
          "resync: low_rank needs resync_every"},
         {gradients && config->local_steps > 0,
          "exchange: gradients averages at every step, so local_steps must be 0"},
-        {stepped && config->local_epochs > 1,
+        {per_step && config->local_epochs > 1,
          "with gradients, a ring or groups a round is one epoch, so local_epochs must be 1"},
-        {stepped && partial, "with gradients, a ring or groups every step needs every worker, so "
-                             "min_workers and client_fraction cannot leave any out"},
-        {(stepped || alone) && !plain,
+        {per_step && partial, "with gradients, a ring or groups every step needs every worker, so "
+                              "min_workers and client_fraction cannot leave any out"},
+        {(per_step || alone) && strategy != &fedavg_strategy,
          "a strategy combines models at a leader, so it needs exchange: "
          "parameters and topology: star"},
         {alone && (partial || config->local_steps > 0 || config->auto_freeze),
          "with exchange: none nothing is combined, so min_workers, client_fraction, local_steps "
          "and auto_freeze do not apply"},
-        {strcmp(config->strategy, "scaffold") == 0 &&
+        {strategy->correction == CORRECT_CONTROL_VARIATES &&
              (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
          "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
          "learning_rate above 0"},
@@ -107,10 +109,5 @@ static bool check_federation(const struct config *config, struct error *err)
 
 bool config_check(const struct config *config, struct error *err)
 {
-    if (strcmp(config->device_name, "cpu") != 0)
-        return fail_usage(
-            err,
-            "device_name is '%s', but this engine trains on the CPU only; set device_name: cpu",
-            config->device_name);
     return check_training(config, err) && check_federation(config, err);
 }

@@ -57,6 +57,16 @@ struct config {
     bool record_steps;
 };
 
+static inline int64_t config_min_workers(const struct config *config)
+{
+    return config->min_workers == UNSET ? config->num_partitions : config->min_workers;
+}
+
+static inline bool config_stops_early(const struct config *config)
+{
+    return config->target_accuracy != UNSET || config->patience != UNSET;
+}
+
 /* The settings that all workers of a run must share, or their defaults. num_epochs is left out,
  * since it may rise. `init_from` is given by its content, since paths may differ. */
 json_t *config_settings(const struct config *config, struct error *err);
@@ -68,9 +78,3 @@ void config_list_unread(const struct config *config, const json_t *settings, con
 
 /* The reverse of config_settings(), from a run.json. It has no paths. */
 struct config *config_from_settings(const json_t *settings, struct error *err);
-
-/* Whether workers exchange inside an epoch, directly with each other. */
-static inline bool config_is_stepped(const struct config *config)
-{
-    return config->exchange == EXCHANGE_GRADIENTS || config->topology != TOPOLOGY_STAR;
-}

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "config/yaml.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 enum { MAX_CONFIG_BYTES = 1 << 20 };
 

@@ -2,6 +2,7 @@
  * without its choice is no error; but it should not pass in silence. */
 #include <string.h>
 
+#include "aggregate/strategy.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "config/keys.h"
@@ -11,9 +12,26 @@ struct dependence {
     bool met;
 };
 
-static const char *unmet_need(const struct config *config, const char *name)
+/* "strategy: a, b or c" if only those read the key, and none of them is ours. Else "". */
+static struct name unmet_strategy(const struct config *config, const char *key)
 {
-    const char *strategy = config->strategy;
+    const struct strategy *strategy, *last = NULL;
+    struct name needs = {""};
+    for (size_t i = 0; (strategy = strategy_at(i)); i++) {
+        if (!strategy->keys || !is_among(key, strategy->keys))
+            continue;
+        if (strategy == strategy_named(config->strategy))
+            return (struct name){""};
+        if (last)
+            append_text(needs.text, sizeof needs.text, "%s%s", *needs.text ? ", " : "", last->name);
+        last = strategy;
+    }
+    return last ? name_of("strategy: %s%s%s", needs.text, *needs.text ? " or " : "", last->name)
+                : needs;
+}
+
+static struct name unmet_need(const struct config *config, const char *name)
+{
     const bool compressed = config->compression == COMPRESSION_POWERSGD;
     const struct dependence dependences[] = {
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
@@ -21,13 +39,6 @@ static const char *unmet_need(const struct config *config, const char *name)
         {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},
         {"lr_step_epochs lr_gamma", "lr_schedule: step", config->lr_schedule == RATE_STEP},
         {"stochastic_depth", "model_name: enet0", strcmp(config->model_name, "enet0") == 0},
-        {"server_learning_rate server_momentum", "strategy: fedavgm, fedadam or fedyogi",
-         is_among(strategy, "fedavgm fedadam fedyogi")},
-        {"server_nesterov", "strategy: fedavgm", is_among(strategy, "fedavgm")},
-        {"server_beta2 server_tau", "strategy: fedadam or fedyogi",
-         is_among(strategy, "fedadam fedyogi")},
-        {"proximal_mu", "strategy: fedprox", is_among(strategy, "fedprox")},
-        {"trim_fraction", "strategy: trimmed_mean", is_among(strategy, "trimmed_mean")},
         {"num_groups groups_after_step", "topology: groups", config->topology == TOPOLOGY_GROUPS},
         {"powersgd_after_step", "compression: powersgd", compressed},
         {"powersgd_rank powersgd_min_rate", "compression: powersgd or resync: low_rank",
@@ -35,8 +46,8 @@ static const char *unmet_need(const struct config *config, const char *name)
     };
     for (size_t i = 0; i < COUNT_OF(dependences); i++)
         if (!dependences[i].met && is_among(name, dependences[i].keys))
-            return dependences[i].needs;
-    return NULL;
+            return name_of("%s", dependences[i].needs);
+    return unmet_strategy(config, name);
 }
 
 void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
@@ -45,10 +56,10 @@ void config_list_unread(const struct config *config, const json_t *settings, con
     const struct key *key;
     *text = '\0';
     for (size_t i = 0; (key = key_at(i)); i++) {
-        const char *needs = unmet_need(config, key->name);
-        if (needs &&
+        const struct name needs = unmet_need(config, key->name);
+        if (*needs.text &&
             !json_equal(json_object_get(settings, key->name), json_object_get(defaults, key->name)))
             append_text(text, size, "%s%s has no effect without %s", *text ? "; " : "", key->name,
-                        needs);
+                        needs.text);
     }
 }

@@ -214,3 +214,21 @@ void partitions_release(struct partitions *partitions)
     free(partitions->starts);
     *partitions = (struct partitions){0};
 }
+
+struct partition_options partition_options_from(const struct config *config)
+{
+    static const enum partition_kind kinds[] = {
+        [PARTITION_IID] = SHARE_EVENLY,         [PARTITION_DIRICHLET] = SHARE_BY_DIRICHLET,
+        [PARTITION_CLASSES] = SHARE_BY_CLASSES, [PARTITION_SIZES] = SHARE_BY_SIZES,
+        [PARTITION_OWN] = SHARE_EVENLY,
+    };
+    return (struct partition_options){
+        .kind = kinds[config->partition],
+        .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions,
+        .seed = (uint64_t)config->seed,
+        .validation_fraction = config->validation_fraction,
+        .alpha = config->partition_alpha,
+        .classes_each = (size_t)config->classes_per_partition,
+        .sizes = config->partition_sizes.values,
+    };
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "config/config.h"
 
 enum partition_kind { SHARE_EVENLY, SHARE_BY_DIRICHLET, SHARE_BY_CLASSES, SHARE_BY_SIZES };
 
@@ -13,6 +14,9 @@ struct partition_options {
     size_t classes_each;
     const double *sizes; /* One for each worker. */
 };
+
+/* With `partition: own`, those of one site. */
+struct partition_options partition_options_from(const struct config *config);
 
 /* `indices` lists the validation images, then each worker's, then any that are left unused. */
 struct partitions {

@@ -1,56 +1,43 @@
-/* Removing what no restart needs. It is never a reason to fail, and touches only this run's files.
- */
+#include "federation/cleanup.h"
+
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "federation/internal.h"
+#include "base/text.h"
+#include "federation/store.h"
 
 struct sweep {
-    struct federation *federation;
+    const struct run *run;
+    int64_t owner;   /* Of the chain. */
     int64_t horizon; /* Rounds before this one go... */
     int64_t anchor;  /* ...but for the global model that a power cut would send us back to. */
-    const char *folder;
     bool (*is_obsolete)(const struct sweep *sweep, const char *name);
     struct bytes names;
 };
 
-static bool is_old_temporary(const struct sweep *sweep, const char *name)
+static bool is_of_closed_round(const void *run, int64_t owner, const char *name)
 {
-    int64_t numbers[2];
-    return match_numbers(name, "#." COMBINED_PATTERN ".*", numbers) &&
-           numbers[1] < sweep->federation->round;
-}
-
-static bool is_own_temporary(const struct sweep *sweep, const char *name)
-{
-    int64_t owner;
-    return match_numbers(name, "#.*", &owner) && is_own_id(sweep->federation, owner) &&
-           !strstr(name, ".claim") &&
-           !strstr(name, ".probe."); /* Those may be a rival's, who must get its refusal. */
+    (void)owner;
+    int64_t round;
+    return match_numbers(name, GLOBAL_PATTERN "*", &round) &&
+           round < ((const struct run *)run)->round;
 }
 
 static bool is_old_model(const struct sweep *sweep, const char *name)
 {
-    const struct federation *federation = sweep->federation;
     int64_t numbers[2];
     if (match_numbers(name, UPDATE_PATTERN, numbers))
-        return numbers[1] < sweep->horizon &&
-               (!federation->options.alone || is_own_id(federation, numbers[0]));
-    return match_numbers(name, COMBINED_PATTERN, numbers) && numbers[0] < sweep->horizon &&
-           numbers[0] != sweep->anchor;
-}
-
-static bool is_old_companion(const struct sweep *sweep, const char *name)
-{
-    int64_t numbers[2];
-    return match_numbers(name, COMPANION_PATTERN, numbers) && numbers[0] < sweep->horizon &&
-           numbers[0] != sweep->anchor;
+        return numbers[1] < sweep->horizon && (sweep->owner < 0 || numbers[0] == sweep->owner);
+    return (match_numbers(name, GLOBAL_PATTERN, numbers) ||
+            match_numbers(name, SIDECAR_PATTERN, numbers)) &&
+           numbers[0] < sweep->horizon && numbers[0] != sweep->anchor;
 }
 
 static bool is_old_message(const struct sweep *sweep, const char *name)
 {
     int64_t numbers[4];
-    return match_numbers(name, MESSAGE_PATTERN, numbers) && numbers[0] < sweep->federation->round;
+    return match_numbers(name, MESSAGE_PATTERN, numbers) && numbers[0] < sweep->run->round;
 }
 
 static void collect(void *context, const char *name)
@@ -61,49 +48,37 @@ static void collect(void *context, const char *name)
         bytes_append(&sweep->names, name, strlen(name) + 1, &ignored);
 }
 
-static bool is_of_this_run(const struct federation *federation, const char *name)
-{
-    struct error ignored;
-    struct checkpoint *header = safetensors_peek(federation->directory, name, &ignored);
-    bool ours = header && strcmp(checkpoint_text(header, "run"), federation->run) == 0;
-    checkpoint_destroy(header);
-    return ours;
-}
-
-/* Temporary files and messages are worth nothing to any run, so they go unread. */
 static void sweep_folder(struct sweep sweep, const char *folder,
-                         bool (*is_obsolete)(const struct sweep *, const char *), bool unread)
+                         bool (*is_obsolete)(const struct sweep *, const char *))
 {
+    const struct run *run = sweep.run;
     struct error ignored;
     sweep.is_obsolete = is_obsolete;
-    directory_list(sweep.federation->directory, folder, collect, &sweep, &ignored);
+    storage_list(run->storage, folder, collect, &sweep, &ignored);
     for (size_t at = 0; at < sweep.names.size; at += strlen((char *)sweep.names.data + at) + 1) {
-        struct file_name name = file_name_in(folder, (char *)sweep.names.data + at);
-        if (unread || is_of_this_run(sweep.federation, name.text))
-            remove_file(sweep.federation, name.text);
+        const struct file_name name = file_name_in(folder, (char *)sweep.names.data + at);
+        /* Messages are worth nothing to any run, so they go unread. */
+        if (is_obsolete == is_old_message || store_header_has(run, name.text, "run", run->name))
+            storage_remove(run->storage, name.text);
     }
     free(sweep.names.data);
 }
 
-void clean_old_rounds(struct federation *federation)
+void clean_old_rounds(const struct run *run, const struct federation_options *options)
 {
-    struct directory *directory = federation->directory;
-    const int64_t keep = federation->options.keep_rounds;
-    struct sweep sweep = {federation, .horizon = keep < 0 ? 0 : federation->round - keep,
-                          .anchor = federation->round - 1};
-    while (durability(federation, sweep.anchor) == PUBLISH_UNSYNCED)
+    struct storage *storage = run->storage;
+    const int64_t keep = options->config->keep_rounds, newest = run->round - 1;
+    struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep, newest};
+    assert(sweep.horizon <= newest || sweep.horizon == 0); /* The newest model stays. */
+    while (!run_ends_epoch(run, sweep.anchor))
         sweep.anchor--;
-    /* Another leader may have linked the newest model and not yet made that durable. */
-    if (sweep.anchor == federation->round - 1 && directory->calls->sync_folder(directory, "") != 0)
+    struct error ignored;
+    /* Another leader may have published the newest model and not yet made that durable. */
+    if (sweep.anchor == newest && !storage->type->sync(storage, "", &ignored))
         return;
-    sweep_folder(sweep, TEMPORARY_FOLDER, is_old_temporary, true);
-    sweep_folder(sweep, "", is_old_model, false);
-    sweep_folder(sweep, STATE_FOLDER, is_old_companion, false);
-    if (federation->options.stepped)
-        sweep_folder(sweep, STEPS_FOLDER, is_old_message, true);
-}
-
-void clean_own_temporaries(struct federation *federation)
-{
-    sweep_folder((struct sweep){federation}, TEMPORARY_FOLDER, is_own_temporary, true);
+    storage->type->cancel_puts(storage, is_of_closed_round, run);
+    sweep_folder(sweep, "", is_old_model);
+    sweep_folder(sweep, STATE_FOLDER, is_old_model);
+    if (options->scheme->per_step_sync)
+        sweep_folder(sweep, STEPS_FOLDER, is_old_message);
 }

@@ -1,147 +1,65 @@
-/* A federation's life: joining, starting, finishing and leaving. */
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "federation/federation.h"
+
 #include <string.h>
 
-#include "federation/internal.h"
+#include "federation/cleanup.h"
 
-void notify(const struct federation *federation, const char *format, ...)
+bool federation_join(struct federation *self, struct storage *storage,
+                     const struct federation_options *options, struct event_sink events,
+                     struct error *err)
 {
-    const struct federation_hooks *hooks = &federation->options.hooks;
-    char text[sizeof(struct error) + 256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (hooks->notice)
-        hooks->notice(hooks->context, text);
+    *self = (struct federation){options, {storage, events, .round = -1}};
+    storage->owner = options->ids.first;
+    if (!run_open(&self->run, options, err) ||
+        !heartbeat_start(&self->heartbeat, &self->run, options, err))
+        return false;
+    self->waiter = (struct waiter){&self->run, options, self->heartbeat, &self->membership};
+    return membership_start(&self->membership, &self->run, options, err);
 }
 
-unsigned durability(const struct federation *federation, int64_t round)
+void federation_leave(struct federation *self, const struct error *failure)
 {
-    const struct federation_hooks *hooks = &federation->options.hooks;
-    bool durable = round < 0 || !hooks->is_durable || hooks->is_durable(hooks->context, round);
-    return durable ? 0 : PUBLISH_UNSYNCED;
+    heartbeat_stop(self->heartbeat, failure);
+    allreduce_release(&self->allreduce);
+    aggregation_release(&self->aggregation);
+    chain_release(&self->chain);
+    membership_release(&self->membership);
 }
 
-struct federation *federation_join(struct directory *directory,
-                                   const struct federation_options *options, struct error *err)
+bool federation_start(struct federation *self, struct federation_plan plan, struct error *err)
 {
-    struct federation *federation = allocate(1, sizeof *federation, err);
-    if (!federation)
-        return NULL;
-    size_t workers = (size_t)options->workers;
-    *federation = (struct federation){
-        .directory = directory, .options = *options, .workers = workers, .round = -1};
-    directory->owner = options->first_id;
-    if ((federation->takes_part = allocate(workers, sizeof(bool), err)) &&
-        (federation->missing = allocate(workers, sizeof(bool), err)) &&
-        (federation->survey.delivered = allocate(workers, sizeof(bool), err)) &&
-        (federation->steps.latest = allocate(workers, sizeof(int64_t), err)) &&
-        run_open(federation, err) && heartbeat_start(federation, err) &&
-        presence_start(federation, err))
-        return federation;
-    federation_leave(federation, err);
-    return NULL;
+    self->run.schedule = plan.schedule;
+    return aggregation_start(&self->aggregation, &self->chain, self->options->config, plan.codec,
+                             plan.global.model, plan.state_delta, err) &&
+           chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial, err) &&
+           allreduce_start(&self->allreduce, &self->chain, err);
 }
 
-void federation_leave(struct federation *federation, const struct error *failure)
+static bool has_final(void *context, bool *done, struct error *err)
 {
-    if (!federation)
-        return;
-    heartbeat_stop(federation, failure);
-    combination_destroy(&federation->combination);
-    checkpoint_destroy(federation->model);
-    checkpoint_destroy(federation->state);
-    checkpoint_destroy(federation->incoming);
-    checkpoint_destroy(federation->incoming_state);
-    free(federation->sightings);
-    free(federation->takes_part);
-    free(federation->missing);
-    free(federation->survey.delivered);
-    free(federation->steps.latest);
-    free(federation->steps.sums.data);
-    free(federation->steps.incoming.data);
-    free(federation);
-}
-
-bool federation_start(struct federation *federation, struct federation_layout layout,
-                      struct error *err)
-{
-    const struct checkpoint nothing = {0};
-    bool moved;
-    return (federation->model = checkpoint_like(layout.model, err)) &&
-           (federation->incoming = checkpoint_like(layout.model, err)) &&
-           (federation->state = checkpoint_like(layout.state ? layout.state : &nothing, err)) &&
-           strategy_declare_state(federation->options.strategy.strategy, layout.model,
-                                  federation->state, err) &&
-           checkpoint_allocate(federation->state, err) &&
-           (federation->incoming_state = checkpoint_like(federation->state, err)) &&
-           combination_create(federation, layout.increment ? layout.increment : &nothing, err) &&
-           head_reload(federation, &moved, err);
-}
-
-struct file_name federation_final_name(const struct federation *federation)
-{
-    return federation->options.alone ? file_name(OWN_FINAL_PATTERN, federation->options.first_id)
-                                     : file_name_in("", FINAL_FILE);
-}
-
-static bool final_is_there(void *context, bool *done, struct error *err)
-{
-    struct federation *federation = context;
+    const struct federation *self = context;
     struct checkpoint *header;
-    if (!federation_read_header(federation, federation_final_name(federation).text, &header, err))
+    if (store_verify(&self->run, final_model_name(chain_owner(self->options)).text, &header, err) ==
+        LOAD_FAILED)
         return false;
     /* A later one means that others were given more epochs and have run ahead of us. */
-    *done =
-        header && (strcmp(checkpoint_text(header, CHECKSUM_KEY), head_checksum(federation)) == 0 ||
-                   checkpoint_number(header, "round", -1) >= (double)federation->round);
+    *done = header && (strcmp(checkpoint_text(header, CHECKSUM_KEY), self->run.parent) == 0 ||
+                       checkpoint_number(header, "round", -1) >= (double)self->run.round);
     checkpoint_destroy(header);
     return true;
 }
 
 static bool publish_final(void *context, struct error *err)
 {
-    struct federation *federation = context;
-    clean_old_rounds(federation);
-    return store_publish(federation, federation_final_name(federation).text, federation->model,
-                         PUBLISH_REPLACE, err);
+    struct federation *self = context;
+    clean_old_rounds(&self->run, self->options);
+    return store_publish(&self->run, final_model_name(chain_owner(self->options)).text,
+                         self->chain.current.model, PUT_REPLACE, err);
 }
 
-bool federation_finish(struct federation *federation, struct error *err)
+bool federation_finish(struct federation *self, struct error *err)
 {
-    const struct duty duty = {"publish the final model", "model_", final_is_there, publish_final,
-                              federation};
-    return federation_see_done(federation, &duty, err);
-}
-
-bool federation_may_go_on(const struct federation *federation, struct error *err)
-{
-    if (federation->options.stop && *federation->options.stop)
-        return fail_stopped(err);
-    return !heartbeat_superseded(federation) ||
-           fail(err, "another process has taken over as worker %" PRId64 ", so this one stops",
-                federation->options.first_id);
-}
-
-int64_t federation_round(const struct federation *federation)
-{
-    return federation->round;
-}
-
-const struct checkpoint *federation_model(const struct federation *federation)
-{
-    return federation->model;
-}
-
-const struct checkpoint *federation_state(const struct federation *federation)
-{
-    return federation->state;
-}
-
-struct federation_totals federation_totals(const struct federation *federation)
-{
-    return federation->totals;
+    const struct leader_task task = {"publish the final model", "model_", has_final, publish_final,
+                                     self};
+    return run_once(&self->waiter, &task, err);
 }

@@ -29,13 +29,25 @@ struct file_name file_name_in(const char *folder, const char *name)
     return joined;
 }
 
-struct file_name combined_name(int64_t round)
+struct file_name global_model_name(int64_t owner, int64_t round)
 {
-    return round < 0 ? file_name_in("", INITIAL_FILE) : file_name(COMBINED_PATTERN, round);
+    if (round < 0)
+        return file_name_in("", INITIAL_FILE);
+    return owner < 0 ? file_name(GLOBAL_PATTERN, round) : file_name(UPDATE_PATTERN, owner, round);
 }
 
-struct file_name companion_name(const struct checkpoint *owner, int64_t round)
+struct file_name final_model_name(int64_t owner)
+{
+    return file_name(owner < 0 ? FINAL_FILE : OWN_FINAL_PATTERN, owner);
+}
+
+struct file_name final_metrics_name(int64_t owner)
+{
+    return file_name(owner < 0 ? FINAL_METRICS_FILE : OWN_FINAL_METRICS_PATTERN, owner);
+}
+
+struct file_name sidecar_name(const struct checkpoint *owner, int64_t round)
 {
     uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, "companion"), NULL, 16);
-    return file_name(STATE_FOLDER "/" COMPANION_PATTERN, round, checksum);
+    return file_name(STATE_FOLDER "/" SIDECAR_PATTERN, round, checksum);
 }

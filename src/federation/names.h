@@ -4,28 +4,29 @@
 #include <stdint.h>
 
 #include "checkpoint/checkpoint.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 #define RUN_FILE "run.json"
 #define INITIAL_FILE "model_init.safetensors"
 #define FINAL_FILE "model_final.safetensors"
 #define BEST_FILE "model_best.safetensors"
 #define FINAL_METRICS_FILE "metrics_final.json"
-#define COMBINED_PATTERN "model_combined_#.safetensors"  /* round */
+#define GLOBAL_PATTERN "model_combined_#.safetensors"    /* round */
 #define UPDATE_PATTERN "model_#_#.safetensors"           /* id, round */
 #define METRICS_PATTERN "metrics_#.json"                 /* round */
 #define OWN_FINAL_PATTERN "model_#_final.safetensors"    /* id */
 #define OWN_FINAL_METRICS_PATTERN "metrics_#_final.json" /* id */
 
+#define LOG_FILE "log.txt"
 #define RECORDS_FOLDER "workers"
 #define RECORDS_PATTERN "#.jsonl"            /* id */
 #define STEP_RECORDS_PATTERN "#.steps.jsonl" /* id */
 
 #define STATE_FOLDER "state"
-#define PRIVATE_PATTERN "worker_#_#.safetensors"      /* id, round */
-#define COMPANION_PATTERN "companion_#_#.safetensors" /* round, checksum */
+#define CLIENT_STATE_PATTERN "worker_#_#.safetensors" /* id, round */
+#define SIDECAR_PATTERN "companion_#_#.safetensors"   /* round, checksum */
 #define SITE_PATTERN "site_#.json"                    /* id */
-#define ROLL_CALL_FILE STATE_FOLDER "/roll_call.json"
+#define RENDEZVOUS_FILE STATE_FOLDER "/roll_call.json"
 #define DATA_FILE STATE_FOLDER "/data.json"
 
 #define HEARTBEAT_FOLDER "heartbeats"
@@ -50,8 +51,13 @@ struct file_name file_name_from(const char *pattern, const int64_t numbers[MAX_N
 
 struct file_name file_name_in(const char *folder, const char *name);
 
-/* The model that ends a round; round -1 is the initial one. */
-struct file_name combined_name(int64_t round);
+/* `owner` is the id that trains alone, or -1. The model of round -1 is the initial one. */
+struct file_name global_model_name(int64_t owner, int64_t round);
+struct file_name final_model_name(int64_t owner);
+struct file_name final_metrics_name(int64_t owner);
+
+#define heartbeat_name(id) file_name(HEARTBEAT_FOLDER "/" HEARTBEAT_PATTERN, id)
+#define site_name(id) file_name(STATE_FOLDER "/" SITE_PATTERN, id)
 
 /* The tensors that travel beside a model of that round. */
-struct file_name companion_name(const struct checkpoint *owner, int64_t round);
+struct file_name sidecar_name(const struct checkpoint *owner, int64_t round);

@@ -1,144 +1,162 @@
-/* A round from one participant's side: deliver an update, and see the round closed. */
-#include <stdio.h>
+#include "federation/round.h"
+
+#include <assert.h>
 #include <string.h>
 
-#include "federation/internal.h"
+#include "base/text.h"
+#include "federation/cleanup.h"
 
-static struct file_name update_name(const struct federation *federation, int64_t id)
+static struct file_name update_name(const struct run *run, int64_t id)
 {
-    return file_name(UPDATE_PATTERN, id, federation->round);
+    return file_name(UPDATE_PATTERN, id, run->round);
 }
 
-bool federation_wants_update(struct federation *federation, int64_t id)
+static bool holds_update(const struct federation *federation, int64_t id)
 {
-    if (!federation->takes_part[id])
+    return federation->sent.tensors && federation->sent_at_move == federation->chain.moves &&
+           federation->sent.worker == id;
+}
+
+bool round_needs_update(const struct federation *federation, int64_t id)
+{
+    const struct run *run = &federation->run;
+    if (!federation->chain.sampled[id])
         return false;
     /* The others may need our steps again, even if an earlier update of ours is there. */
-    if (federation->options.stepped)
-        return !federation->sent.model;
-    struct error ignored; /* If it cannot be read, we make it again. */
-    struct checkpoint *header =
-        safetensors_peek(federation->directory, update_name(federation, id).text, &ignored);
-    bool there = header && strcmp(checkpoint_text(header, "run"), federation->run) == 0 &&
-                 strcmp(checkpoint_text(header, "parent"), head_checksum(federation)) == 0;
-    checkpoint_destroy(header);
-    return !there;
+    if (federation->options->scheme->per_step_sync)
+        return !holds_update(federation, id);
+    return !store_header_has(run, update_name(run, id).text, "parent", run->parent);
 }
 
-static bool inherit_metadata(struct checkpoint *update, const struct checkpoint *parent,
-                             struct error *err)
+bool round_submit(struct federation *federation, const struct update *update, struct error *err)
 {
-    if (json_object_update(update->metadata, parent->metadata) != 0)
-        return fail_memory(err);
-    json_object_del(update->metadata, "contributors");
-    return true;
-}
-
-bool federation_check_update(struct contribution update, struct error *err)
-{
-    return (checkpoint_check_finite(update.model, err) &&
-            (!update.increment || checkpoint_check_finite(update.increment, err))) ||
-           fail_within(err, "training has diverged, so nothing is published; lower learning_rate");
-}
-
-bool federation_submit(struct federation *federation, struct contribution update, struct error *err)
-{
-    struct checkpoint *model = update.model;
-    if (!federation_check_update(update, err))
+    struct run *run = &federation->run;
+    struct checkpoint *file = update->tensors;
+    assert(is_own_id(federation->options, update->worker) &&
+           federation->chain.sampled[update->worker]);
+    assert(strcmp(update->base, run->parent) == 0);
+    federation->sent = *update;
+    federation->sent_at_move = federation->chain.moves;
+    if (!check_cancelled(federation->heartbeat, err) || !run_confirm(run, err))
         return false;
-    federation->sent = update;
-    return federation_may_go_on(federation, err) && run_confirm(federation, err) &&
-           inherit_metadata(model, federation->model, err) && store_label(federation, model, err) &&
-           checkpoint_set_number(model, "worker", (double)update.id, err) &&
-           checkpoint_set_number(model, "samples", (double)update.samples, err) &&
-           store_publish_companion(federation, model, update.increment, err) &&
-           store_publish(federation, update_name(federation, update.id).text, model,
-                         PUBLISH_ONCE | durability(federation, federation->round), err);
+    if (!json_merge(file->metadata, federation->chain.current.model->metadata, REPLACE_EXISTING))
+        return fail_memory(err);
+    json_object_del(file->metadata, "contributors");
+    return store_label(run, file, err) && update_write_metadata(update, err) &&
+           store_publish_sidecar(run, file, update->state_delta, err) &&
+           store_publish(run, update_name(run, update->worker).text, file,
+                         PUT_IF_ABSENT | run_sync_flag(run), err);
 }
 
-/* An update of ours that is not there has been set aside. Sets `*work` if we no longer have it. */
+/* An update of ours that is not there is in quarantine. Sets `*work` if we no longer have it. */
 static bool restore_own_updates(struct federation *federation, bool *work, struct error *err)
 {
-    for (int64_t id = federation->options.first_id; id <= federation->options.last_id && !*work;
+    const struct run *run = &federation->run;
+    struct chain *chain = &federation->chain;
+    for (int64_t id = federation->options->ids.first; id <= federation->options->ids.last && !*work;
          id++) {
-        if (!federation->takes_part[id] || federation->survey.delivered[id] ||
-            file_exists(federation->directory, update_name(federation, id).text))
+        if (!chain->sampled[id] || chain->delivered[id] ||
+            file_exists(run->storage, update_name(run, id).text))
             continue;
-        if (!head_is_current(federation))
-            return head_reload(federation, work, err);
-        *work = !federation->sent.model || federation->sent.id != id;
-        notify(federation, "%s is missing, and will be sent again",
-               update_name(federation, id).text);
-        if (!*work && !federation_submit(federation, federation->sent, err))
+        if (!chain_is_current(chain))
+            return chain_reload(chain, work, err);
+        *work = !holds_update(federation, id);
+        emit(run->events, EVENT_RESENT, "%s is missing, and will be sent again",
+             update_name(run, id).text);
+        if (!*work && !round_submit(federation, &federation->sent, err))
             return false;
     }
     return true;
 }
 
-static size_t count_deliveries(struct federation *federation)
+static bool find_work(struct federation *federation, bool *work, struct error *err)
 {
-    size_t delivered = 0;
-    for (size_t id = 0; id < federation->workers; id++) {
-        bool there = federation->survey.delivered[id];
-        federation->missing[id] = federation->takes_part[id] && !there;
-        delivered += federation->takes_part[id] && there;
+    if (!chain_follow(&federation->chain, work, err))
+        return false;
+    if (!*work && !restore_own_updates(federation, work, err))
+        return false;
+    if (*work || !federation->options->scheme->per_step_sync)
+        return true;
+    if (!allreduce_is_restarted(&federation->allreduce, work, err))
+        return false;
+    if (*work)
+        federation->sent.tensors = NULL;
+    return true;
+}
+
+static const enum attendance *take_roll(struct federation *federation)
+{
+    return membership_roll(&federation->membership, federation->chain.sampled,
+                           federation->chain.delivered);
+}
+
+/* Like everyone, a leader continues from the file that won. */
+static enum round_turn see_who_won(struct federation *federation, struct wait *wait,
+                                   struct error *err)
+{
+    bool moved;
+    aggregation_reset(&federation->aggregation);
+    if (!chain_reload(&federation->chain, &moved, err))
+        return TURN_FAILED;
+    if (moved) {
+        clean_old_rounds(&federation->run, federation->options);
+        return TURN_WORK;
     }
-    return delivered;
+    return wait_for_leader(&federation->waiter, wait, federation->options->ids.first, "try again",
+                           err)
+               ? TURN_WAITED
+               : TURN_FAILED;
 }
 
 /* Some updates may prove bad on the way, and then the round stays open. */
-static bool try_to_close(struct federation *federation, struct wait *wait, bool *moved,
-                         struct error *err)
+static enum round_turn try_to_close(struct federation *federation, struct wait *wait,
+                                    struct error *err)
 {
-    bool done = combination_fold(federation, true, err);
-    if (done && wait_is_over(federation, wait, count_deliveries(federation)))
-        done = combination_publish(federation, err);
-    combination_reset(&federation->combination);
-    if (!done || !head_reload(federation, moved, err))
-        return false;
-    if (*moved)
-        clean_old_rounds(federation);
-    return true;
+    const struct global_model candidate = federation->chain.spare;
+    if (!aggregation_accumulate(&federation->aggregation, true, candidate.model, err))
+        return TURN_FAILED;
+    if (!wait_may_end(&federation->waiter, wait, take_roll(federation)))
+        return see_who_won(federation, wait, err);
+    if (aggregation_finish(&federation->aggregation, candidate, err))
+        return TURN_CANDIDATE;
+    return err->kind == ERROR_STALE ? see_who_won(federation, wait, err) : TURN_FAILED;
 }
 
-static bool take_turn(struct federation *federation, struct wait *wait, bool *moved,
-                      struct error *err)
+enum round_turn round_commit(struct federation *federation, struct wait *wait, struct error *err)
 {
-    bool closable = wait_is_over(federation, wait, count_deliveries(federation));
-    /* One that has not delivered is still training, and cannot be expected to close the round. */
-    int64_t leader = presence_leader(federation, federation->missing);
-    bool leading = is_own_id(federation, leader);
-    wait->prefix = leading ? "model_" : "model_combined_";
-    if (closable && (leading || wait_leader_stalled(federation, wait)))
-        return try_to_close(federation, wait, moved, err) &&
-               (*moved ||
-                wait_for_leader(federation, wait, federation->options.first_id, "try again", err));
-    if (leading && !combination_fold(federation, false, err))
-        return false;
-
-    char what[64];
-    snprintf(what, sizeof what, "%s round %" PRId64, closable ? "combine" : "finish",
-             federation->round);
-    return closable ? wait_for_leader(federation, wait, leader, what, err)
-                    : wait_pause(federation, wait, what, err);
+    assert(wait->quorum.may_close);
+    return chain_append(&federation->chain, federation->chain.spare, err)
+               ? see_who_won(federation, wait, err)
+               : TURN_FAILED;
 }
 
-bool federation_await(struct federation *federation, struct error *err)
+enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err)
 {
-    struct wait wait = {.folder = ""};
-    bool work = false;
-
-    if (federation->options.alone) {
-        bool reloaded = head_reload(federation, &work, err);
-        clean_old_rounds(federation);
-        return reloaded;
+    struct waiter *waiter = &federation->waiter;
+    if (!federation->options->scheme->aggregates) /* Our update is the next link. */
+        return see_who_won(federation, wait, err) == TURN_FAILED ? TURN_FAILED : TURN_WORK;
+    bool work;
+    if (!find_work(federation, &work, err))
+        return TURN_FAILED;
+    if (work) {
+        aggregation_reset(&federation->aggregation);
+        return TURN_WORK;
     }
-    combination_reset(&federation->combination);
-    while (!work)
-        if (!head_follow(federation, &work, err) ||
-            !(work || restore_own_updates(federation, &work, err)) ||
-            !(work || steps_restarted(federation, &work, err)) ||
-            !(work || take_turn(federation, &wait, &work, err)))
-            return false;
-    return true;
+
+    const enum attendance *roll = take_roll(federation);
+    const bool closable = wait_may_end(waiter, wait, roll);
+    /* One that has not delivered is still training, and cannot be expected to close the round. */
+    const int64_t leader = membership_leader(&federation->membership, roll);
+    const bool leading = is_own_id(federation->options, leader);
+    wait->prefix = leading ? "model_" : "model_combined_";
+    if (closable && (leading || wait_leader_stalled(waiter, wait)))
+        return try_to_close(federation, wait, err);
+    if (leading && !aggregation_accumulate(&federation->aggregation, false,
+                                           federation->chain.spare.model, err))
+        return TURN_FAILED;
+    const struct name what =
+        name_of("%s round %" PRId64, closable ? "combine" : "finish", federation->run.round);
+    const bool waited = closable ? wait_for_leader(waiter, wait, leader, what.text, err)
+                                 : wait_pause(waiter, wait, roll, what.text, err);
+    return waited ? TURN_WAITED : TURN_FAILED;
 }

@@ -1,10 +1,11 @@
-/* run.json: which run a directory holds, and with what settings. */
+#include "federation/run.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "checkpoint/checksum.h"
-#include "federation/internal.h"
 
 #define EPOCHS_KEY "num_epochs"
 
@@ -16,7 +17,7 @@ struct leftovers {
 static void note_leftover(void *context, const char *name)
 {
     static const char *const patterns[] = {INITIAL_FILE,       FINAL_FILE,       BEST_FILE,
-                                           FINAL_METRICS_FILE, COMBINED_PATTERN, UPDATE_PATTERN,
+                                           FINAL_METRICS_FILE, GLOBAL_PATTERN,   UPDATE_PATTERN,
                                            METRICS_PATTERN,    OWN_FINAL_PATTERN};
     struct leftovers *found = context;
     int64_t numbers[2];
@@ -26,79 +27,76 @@ static void note_leftover(void *context, const char *name)
             found->example = file_name_in("", name);
 }
 
-/* Without hard links racing creators overwrite each other, so they must all write the same. */
-static bool name_new_run(const struct federation *federation, char name[17], struct error *err)
+static bool publish_run(const struct run *run, json_t *settings, int64_t epochs, unsigned flags,
+                        struct error *err)
 {
-    struct directory *directory = federation->directory;
-    char *settings = json_dumps(federation->options.settings, JSON_SORT_KEYS);
-    if (!settings)
-        return fail_memory(err);
-    snprintf(name, 17, "%016" PRIx64,
-             directory->lacks_links ? checksum_add(0, settings, strlen(settings))
-                                    : directory->calls->unique(directory));
-    free(settings);
-    return true;
-}
-
-static bool publish_run(const struct federation *federation, const char *run, json_t *settings,
-                        unsigned flags, struct error *err)
-{
-    json_t *file = json_pack("{si ss so}", "format_version", RUN_FORMAT, "run", run, "settings",
-                             json_copy(settings));
-    bool published = (json_object_set_new(json_object_get(file, "settings"), EPOCHS_KEY,
-                                          json_integer(federation->options.epochs)) == 0 ||
-                      fail_memory(err)) &&
-                     file_publish_json(federation->directory, RUN_FILE, file, flags, err);
+    json_t *file =
+               json_pack("{si ss s{}}", "format_version", RUN_FORMAT, "run", run->name, "settings"),
+           *stored = json_object_get(file, "settings");
+    const bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
+                      json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
+    const bool published =
+        made ? file_publish_json(run->storage, RUN_FILE, file, flags, err) : fail_memory(err);
     json_decref(file);
     return published;
 }
 
-static bool prepare_to_write(struct federation *federation, struct error *err)
+static bool prepare_to_write(struct storage *storage, const struct config *config,
+                             struct error *err)
 {
-    struct directory *directory = federation->directory;
-    const struct federation_options *options = &federation->options;
-    if (!directory_make_folder(directory, TEMPORARY_FOLDER, err))
-        return fail_system(err, err->code, "cannot write in %s", directory->path);
-    if (!directory_probe(directory, err))
+    if (!storage->type->probe(storage, err))
         return false;
     /* With everyone taking part, racing leaders compute the same model and any of them may win. */
-    return !directory->lacks_links || options->min_workers == options->workers ||
+    return !storage->lacks_put_if_absent || config_min_workers(config) == config->num_partitions ||
            fail_usage(err,
                       "%s has no hard links, which min_workers needs to pick one model a "
                       "round; leave min_workers out, or use another shared_dir",
-                      directory->path);
+                      storage->path);
 }
 
-static bool create_run(struct federation *federation, const struct leftovers *found,
-                       struct error *err)
+static bool create_run(struct run *run, const struct federation_options *options,
+                       const struct leftovers *found, struct error *err)
 {
+    struct storage *storage = run->storage;
     if (*found->example.text)
         return fail_usage(err,
                           "%s holds %s from another run, but no " RUN_FILE "; move that "
                           "run's files away, or set another shared_dir",
-                          federation->directory->path, found->example.text);
-    char run[17];
-    return prepare_to_write(federation, err) && name_new_run(federation, run, err) &&
-           publish_run(federation, run, federation->options.settings, PUBLISH_ONCE, err);
+                          storage->path, found->example.text);
+    char *settings = prepare_to_write(storage, options->config, err)
+                         ? json_format(options->settings, JSON_SORT_KEYS, err)
+                         : NULL;
+    if (!settings)
+        return false;
+    /* Without put-if-absent racing creators overwrite each other, so they must all write the same.
+     */
+    snprintf(run->name, sizeof run->name, "%016" PRIx64,
+             storage->lacks_put_if_absent ? checksum_add(0, settings, strlen(settings))
+                                          : storage_unique(storage));
+    free(settings);
+    return publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
 }
 
 /* Settings are compared as run.json spells them, to fifteen digits. */
-static void note_difference(char *list, size_t size, const char *key, const json_t *stored,
-                            const json_t *ours)
+static bool note_difference(char *list, size_t size, const char *key, const json_t *stored,
+                            const json_t *ours, struct error *err)
 {
     const size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15);
-    char *there = json_dumps(stored, flags), *here = json_dumps(ours, flags);
-    if (!there || !here || strcmp(there, here) != 0)
-        append_text(list, size, "; %s is %.60s there and %.60s here", key, there ? there : "unset",
-                    here ? here : "unknown");
+    char *there = stored ? json_format(stored, flags, err) : duplicate("unset", err),
+         *here = json_format(ours, flags, err);
+    const bool compared = there && here;
+    if (compared && strcmp(there, here) != 0)
+        append_text(list, size, "; %s is %.60s there and %.60s here", key, there, here);
     free(there);
     free(here);
+    return compared;
 }
 
-static bool check_run(const struct federation *federation, const json_t *file, struct error *err)
+static bool check_run(const char *path, const struct federation_options *options,
+                      const json_t *file, struct error *err)
 {
-    const struct federation_options *options = &federation->options;
-    const char *path = federation->directory->path, *key;
+    const int64_t epochs = options->config->num_epochs;
+    const char *key;
     json_t *stored = json_object_get(file, "settings"), *value;
     if (json_integer_at(file, "format_version") > RUN_FORMAT)
         return fail(err, "%s/" RUN_FILE " is of a newer format than this program; upgrade fedavg",
@@ -110,78 +108,77 @@ static bool check_run(const struct federation *federation, const json_t *file, s
     char list[sizeof err->message] = "";
     json_object_foreach (options->settings, key, value) {
         const json_t *there = json_object_get(stored, key);
-        note_difference(list, sizeof list, key,
-                        there ? there : json_object_get(options->defaults, key), value);
+        if (!note_difference(list, sizeof list, key,
+                             there ? there : json_object_get(options->defaults, key), value, err))
+            return false;
     }
     json_object_foreach (stored, key, value)
         if (!json_object_get(options->settings, key) && strcmp(key, EPOCHS_KEY) != 0)
             append_text(list, sizeof list, "; %s is set there and unknown here", key);
-    if (json_integer_at(stored, EPOCHS_KEY) > options->epochs)
+    if (json_integer_at(stored, EPOCHS_KEY) > epochs)
         append_text(list, sizeof list,
                     "; " EPOCHS_KEY " is %" PRId64 " there and %" PRId64 " here, and can only rise",
-                    json_integer_at(stored, EPOCHS_KEY), options->epochs);
+                    json_integer_at(stored, EPOCHS_KEY), epochs);
     return !*list || fail_usage(err,
                                 "%s holds a run with other settings: %s. Restore them, or set "
                                 "another shared_dir",
                                 path, list + strlen("; "));
 }
 
-static bool make_folders(struct federation *federation, struct error *err)
+static bool make_folders(struct storage *storage, const struct scheme *scheme, struct error *err)
 {
-    struct directory *directory = federation->directory;
-    return directory_make_folder(directory, STATE_FOLDER, err) &&
-           directory_make_folder(directory, HEARTBEAT_FOLDER, err) &&
-           directory_make_folder(directory, RECORDS_FOLDER, err) &&
-           (!federation->options.stepped || directory_make_folder(directory, STEPS_FOLDER, err));
+    const char *const folders[] = {STATE_FOLDER, HEARTBEAT_FOLDER, RECORDS_FOLDER,
+                                   scheme->per_step_sync ? STEPS_FOLDER : NULL, NULL};
+    for (const char *const *folder = folders; *folder; folder++)
+        if (!storage->type->make_folder(storage, *folder, err))
+            return false;
+    return true;
 }
 
-bool run_open(struct federation *federation, struct error *err)
+bool run_open(struct run *run, const struct federation_options *options, struct error *err)
 {
-    struct directory *directory = federation->directory;
+    struct storage *storage = run->storage;
     struct leftovers found = {0};
-    if (!directory_list(directory, "", note_leftover, &found, err))
+    if (!storage_list(storage, "", note_leftover, &found, err))
         return false;
-    bool is_new = !found.has_run_file && !file_exists(directory, RUN_FILE);
-    if (is_new && !create_run(federation, &found, err))
+    const bool is_new = !found.has_run_file && !file_exists(storage, RUN_FILE);
+    if (is_new && !create_run(run, options, &found, err))
         return false;
 
-    json_t *file = file_read_json(directory, RUN_FILE, err);
-    bool opened = file && check_run(federation, file, err) &&
-                  (is_new || prepare_to_write(federation, err)) && make_folders(federation, err);
-    if (opened)
-        snprintf(federation->run, sizeof federation->run, "%s", json_text_at(file, "run"));
+    json_t *file = file_read_json(storage, RUN_FILE, err);
+    const bool matches = file && check_run(storage->path, options, file, err);
+    snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
     json_decref(file);
-    return opened;
+    return matches && (is_new || prepare_to_write(storage, options->config, err)) &&
+           make_folders(storage, options->scheme, err);
 }
 
-static json_t *read_own_run(struct federation *federation, struct error *err)
+static json_t *read_own_run(const struct run *run, struct error *err)
 {
-    json_t *file = file_read_json(federation->directory, RUN_FILE, err);
-    if (!file) {
-        error_prefix(err, "the run's directory has vanished or been emptied");
-        return NULL;
-    }
-    if (strcmp(json_text_at(file, "run"), federation->run) == 0)
+    json_t *file = file_read_json(run->storage, RUN_FILE, err);
+    if (strcmp(json_text_at(file, "run"), run->name) == 0)
         return file;
+    if (file)
+        error_set(err, ERROR_FAILED, 0, "%s now holds a different run, so this worker stops",
+                  run->storage->path);
+    else if (error_is_absence(err))
+        error_prefix(err, "the run's directory has vanished or been emptied");
     json_decref(file);
-    error_set(err, ERROR_FAILED, 0, "%s now holds a different run, so this worker stops",
-              federation->directory->path);
     return NULL;
 }
 
-bool federation_extend(struct federation *federation, struct error *err)
+bool run_extend(const struct run *run, int64_t epochs, struct error *err)
 {
-    json_t *file = read_own_run(federation, err), *stored = json_object_get(file, "settings");
-    bool extended =
-        file && (json_integer_at(stored, EPOCHS_KEY) >= federation->options.epochs ||
-                 publish_run(federation, federation->run, stored, PUBLISH_REPLACE, err));
+    json_t *file = read_own_run(run, err), *stored = json_object_get(file, "settings");
+    const bool extended = file && (json_integer_at(stored, EPOCHS_KEY) >= epochs ||
+                                   publish_run(run, stored, epochs, PUT_REPLACE, err));
     json_decref(file);
     return extended;
 }
 
-bool run_confirm(struct federation *federation, struct error *err)
+bool run_confirm(const struct run *run, struct error *err)
 {
-    json_t *file = read_own_run(federation, err);
+    json_t *file = read_own_run(run, err);
     const bool same = file != NULL;
     json_decref(file);
     return same;

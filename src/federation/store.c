@@ -1,62 +1,74 @@
-/* Reading and writing this run's files. Nothing read is trusted, and nothing bad is deleted. */
+#include "federation/store.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "federation/internal.h"
+#include "base/text.h"
 
-static bool set_aside(struct federation *federation, const char *name, const struct error *why,
-                      struct error *err)
+#define SIDECAR_KEY "companion"
+
+static bool quarantine(const struct run *run, const char *name, enum event_type type,
+                       struct error *err)
 {
-    struct directory *directory = federation->directory;
+    struct storage *storage = run->storage;
+    const struct error cause = *err;
     /* If the directory has been given to another run, it is we who are foreign. */
-    if (!run_confirm(federation, err) || !directory_make_folder(directory, REJECTED_FOLDER, err))
+    if (!run_confirm(run, err) || !storage->type->make_folder(storage, REJECTED_FOLDER, err))
         return false;
-    char target[sizeof(struct file_name) + 32];
+    char target[sizeof(struct file_name) + 32], text[sizeof cause.message + sizeof target];
     snprintf(target, sizeof target, REJECTED_FOLDER "/%s.%08" PRIx32, base_name(name),
-             (uint32_t)directory->calls->unique(directory));
-    int result = directory->calls->rename(directory, name, target);
-    if (result == 0)
-        notify(federation, "%s; set aside as %s", why->message, target);
-    return result == 0 || result == -ENOENT || result == -ESTALE ||
-           fail_system(err, -result, "%s; and it cannot be set aside", why->message);
+             (uint32_t)storage_unique(storage));
+    if (!storage->type->move(storage, name, target, err))
+        return error_is_absence(err) ||
+               fail_within(err, "%s; and it cannot be set aside", cause.message);
+    snprintf(text, sizeof text, "%s; set aside as %s", cause.message, target);
+    run->events.handle(run->events.context, (struct event){type, text, name});
+    return true;
 }
 
-enum finding store_judge(struct federation *federation, const char *name, struct error *err)
+enum load_result store_handle_failure(const struct run *run, const char *name,
+                                      enum event_type event, struct error *err)
 {
-    const struct error why = *err;
-    if (why.kind == ERROR_DAMAGED)
-        return set_aside(federation, name, &why, err) ? FOUND_NOTHING : FOUND_ERROR;
-    return error_is_absence(&why) ? FOUND_NOTHING : FOUND_ERROR;
+    if (err->kind == ERROR_DAMAGED)
+        return quarantine(run, name, event, err) ? LOAD_ABSENT : LOAD_FAILED;
+    if (err->kind == ERROR_STALE)
+        return LOAD_STALE;
+    return error_is_absence(err) ? LOAD_ABSENT : LOAD_FAILED;
 }
 
-static bool check_run(const struct federation *federation, const char *name, const char *run,
-                      struct error *err)
+static bool check_run(const struct run *run, const char *name, const char *found, struct error *err)
 {
-    return strcmp(run, federation->run) == 0 ||
-           fail_damaged(err, "%s/%s: belongs to another run", federation->directory->path, name);
+    return strcmp(found, run->name) == 0 ||
+           fail_damaged(err, "%s/%s: belongs to another run", run->storage->path, name);
 }
 
-/* Reads the whole file, into `into` or (if that is NULL) just to check it. Returns its header. */
-static struct checkpoint *read_checked(struct federation *federation, const char *name,
-                                       struct checkpoint *into, struct error *err)
+/* Reads the data into `into`, or with NULL only checks them. */
+static bool read_data(const struct run *run, const struct input *input,
+                      const struct checkpoint *header, struct checkpoint *into, struct error *err)
+{
+    if (!*checkpoint_text(header, FORMAT_KEY))
+        return fail_damaged(err, "%s: has no checksum", input->path);
+    struct error mismatch;
+    const bool fits = !into || checkpoint_check_layout(header, into, &mismatch);
+    if (!safetensors_read_data(input, header, fits ? into : NULL, err))
+        return false;
+    if (fits)
+        return true;
+    /* The file is sound. Before we have accepted any model, the odd one out is us. */
+    *err = mismatch;
+    err->kind = run->round < 0 ? ERROR_USAGE : ERROR_DAMAGED;
+    return fail_within(err, "%s holds a different model", input->path);
+}
+
+static struct checkpoint *read_file(const struct run *run, const char *name,
+                                    struct checkpoint *into, struct error *err)
 {
     struct input input;
-    if (!input_open(&input, federation->directory, name, err))
+    if (!input_open(&input, run->storage, name, err))
         return NULL;
     struct checkpoint *header = safetensors_read_header(&input, err);
-    bool read = header && check_run(federation, name, checkpoint_text(header, "run"), err) &&
-                (*checkpoint_text(header, FORMAT_KEY) ||
-                 fail_damaged(err, "%s: has no checksum", input.path));
-    struct error mismatch;
-    bool fits = read && (!into || checkpoint_check_layout(header, into, &mismatch));
-    read = read && safetensors_read_data(&input, header, fits ? into : NULL, err);
-    if (read && !fits) {
-        /* The file is sound. Before we have accepted any model, the odd one out is us. */
-        *err = mismatch;
-        err->kind = federation->round < 0 ? ERROR_USAGE : ERROR_DAMAGED;
-        read = fail_within(err, "%s holds a different model", input.path);
-    }
+    const bool read = header && check_run(run, name, checkpoint_text(header, "run"), err) &&
+                      read_data(run, &input, header, into, err);
     input_close(&input);
     if (read)
         return header;
@@ -64,110 +76,102 @@ static struct checkpoint *read_checked(struct federation *federation, const char
     return NULL;
 }
 
-bool store_load(struct federation *federation, const char *name, int64_t round,
-                struct checkpoint *into, struct error *err)
+static bool check_content(const struct checkpoint *checkpoint, int64_t round, struct error *err)
 {
-    struct checkpoint *header = read_checked(federation, name, into, err);
-    if (!header)
-        return false;
-    checkpoint_destroy(header);
-    return ((checkpoint_number(into, "round", NAN) == (double)round ||
-             fail_damaged(err, "it was made in round '%s'", checkpoint_text(into, "round"))) &&
-            checkpoint_check_finite(into, err)) ||
-           fail_within(err, "%s/%s", federation->directory->path, name);
+    if (checkpoint_number(checkpoint, "round", NAN) != (double)round)
+        return fail_damaged(err, "it was made in round '%s'", checkpoint_text(checkpoint, "round"));
+    return checkpoint_check_finite(checkpoint, err);
 }
 
-static void ignore_entry(void *context, const char *name)
+enum load_result store_load(const struct run *run, const char *name, int64_t round,
+                            struct checkpoint *into, struct error *err)
 {
-    (void)context;
-    (void)name;
+    struct checkpoint *header = read_file(run, name, into, err);
+    if (header) {
+        checkpoint_destroy(header);
+        if (check_content(into, round, err))
+            return LOAD_OK;
+        error_prefix(err, "%s/%s", run->storage->path, name);
+    }
+    return store_handle_failure(run, name, EVENT_QUARANTINED, err);
 }
 
-bool store_load_companion(struct federation *federation, const char *name,
-                          const struct checkpoint *owner, int64_t round, struct checkpoint *into,
-                          struct error *err)
+enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
+                                 struct checkpoint *into, struct checkpoint *sidecar,
+                                 struct error *err)
 {
-    if (into->count == 0)
-        return true;
-    const struct file_name companion = companion_name(owner, round);
-    if (!directory_list(federation->directory, STATE_FOLDER, ignore_entry, NULL, err))
-        return false;
-    if (store_load(federation, companion.text, round, into, err))
-        return true;
-    if (err->code == ESTALE || store_judge(federation, companion.text, err) == FOUND_ERROR)
-        return false;
-    return fail_damaged(err, "%s/%s: useless without %s", federation->directory->path, name,
-                        companion.text);
+    enum load_result result = store_load(run, name, round, into, err);
+    if (result != LOAD_OK || sidecar->count == 0)
+        return result;
+    const struct file_name beside = sidecar_name(into, round);
+    if (!folder_refresh(run->storage, STATE_FOLDER, err))
+        return store_handle_failure(run, name, EVENT_ORPHANED, err);
+    result = store_load(run, beside.text, round, sidecar, err);
+    if (result != LOAD_ABSENT)
+        return result;
+    error_set(err, ERROR_DAMAGED, 0, "%s/%s: useless without %s", run->storage->path, name,
+              beside.text);
+    return store_handle_failure(run, name, EVENT_ORPHANED, err);
 }
 
-bool store_label(const struct federation *federation, struct checkpoint *checkpoint,
-                 struct error *err)
+enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **header,
+                              struct error *err)
 {
-    return checkpoint_set_text(checkpoint, "run", federation->run, err) &&
-           checkpoint_set_number(checkpoint, "round", (double)federation->round, err) &&
-           checkpoint_set_text(checkpoint, "parent", head_checksum(federation), err);
+    *header = read_file(run, name, NULL, err);
+    return *header ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
 }
 
-bool store_publish(struct federation *federation, const char *name, struct checkpoint *checkpoint,
-                   unsigned flags, struct error *err)
+enum load_result store_load_record(const struct run *run, const char *name, json_t **record,
+                                   struct error *err)
 {
-    return safetensors_publish(federation->directory, name, checkpoint, flags,
-                               &federation->totals.bytes_written, err);
-}
-
-bool store_publish_companion(struct federation *federation, struct checkpoint *owner,
-                             struct checkpoint *companion, struct error *err)
-{
-    json_object_del(owner->metadata, "companion");
-    if (!companion || companion->count == 0)
-        return true;
-    json_object_clear(companion->metadata);
-    return store_label(federation, companion, err) && safetensors_stamp(companion, err) &&
-           checkpoint_set_text(owner, "companion", checkpoint_text(companion, CHECKSUM_KEY), err) &&
-           store_publish(federation, companion_name(owner, federation->round).text, companion,
-                         PUBLISH_REPLACE | durability(federation, federation->round), err);
-}
-
-bool federation_read_header(struct federation *federation, const char *name,
-                            struct checkpoint **header, struct error *err)
-{
-    *header = read_checked(federation, name, NULL, err);
-    return *header || store_judge(federation, name, err) != FOUND_ERROR;
-}
-
-bool federation_read_record(struct federation *federation, const char *name, json_t **record,
-                            struct error *err)
-{
-    *record = file_read_json(federation->directory, name, err);
-    if (*record && check_run(federation, name, json_text_at(*record, "run"), err))
-        return true;
+    *record = file_read_json(run->storage, name, err);
+    if (*record && check_run(run, name, json_text_at(*record, "run"), err))
+        return LOAD_OK;
     json_decref(*record);
     *record = NULL;
-    return store_judge(federation, name, err) != FOUND_ERROR;
+    return store_handle_failure(run, name, EVENT_QUARANTINED, err);
 }
 
-static bool publish_labelled(struct federation *federation, const char *name, json_t *record,
-                             unsigned flags, struct error *err)
+bool store_header_has(const struct run *run, const char *name, const char *key, const char *value)
 {
-    return (json_object_set_new(record, "run", json_string(federation->run)) == 0 ||
-            fail_memory(err)) &&
-           file_publish_json(federation->directory, name, record, flags, err);
+    struct error ignored;
+    struct checkpoint *header = safetensors_peek(run->storage, name, &ignored);
+    const bool has = header && strcmp(checkpoint_text(header, "run"), run->name) == 0 &&
+                     strcmp(checkpoint_text(header, key), value) == 0;
+    checkpoint_destroy(header);
+    return has;
 }
 
-bool federation_publish_record(struct federation *federation, const char *name, json_t *record,
-                               struct error *err)
+bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err)
 {
-    return publish_labelled(federation, name, record, PUBLISH_REPLACE, err);
+    return checkpoint_set_text(checkpoint, "run", run->name, err) &&
+           checkpoint_set_number(checkpoint, "round", (double)run->round, err) &&
+           checkpoint_set_text(checkpoint, "parent", run->parent, err);
 }
 
-json_t *federation_agree(struct federation *federation, const char *name, const json_t *mine,
-                         struct error *err)
+bool store_publish(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
+                   struct error *err)
 {
-    json_t *agreed = NULL, *copy = json_deep_copy(mine);
-    while (federation_may_go_on(federation, err) &&
-           federation_read_record(federation, name, &agreed, err) && !agreed &&
-           publish_labelled(federation, name, copy, PUBLISH_ONCE, err))
-        continue;
-    json_decref(copy);
-    return agreed;
+    return safetensors_publish(run->storage, name, checkpoint, flags, &run->bytes_written, err);
+}
+
+bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct checkpoint *sidecar,
+                           struct error *err)
+{
+    json_object_del(owner->metadata, SIDECAR_KEY);
+    if (!sidecar || sidecar->count == 0)
+        return true;
+    json_object_clear(sidecar->metadata);
+    return store_label(run, sidecar, err) && safetensors_stamp(sidecar, err) &&
+           checkpoint_set_text(owner, SIDECAR_KEY, checkpoint_text(sidecar, CHECKSUM_KEY), err) &&
+           store_publish(run, sidecar_name(owner, run->round).text, sidecar,
+                         PUT_REPLACE | run_sync_flag(run), err);
+}
+
+bool store_publish_record(const struct run *run, const char *name, json_t *record, unsigned flags,
+                          struct error *err)
+{
+    if (json_object_set_new(record, "run", json_string(run->name)) != 0)
+        return fail_memory(err);
+    return file_publish_json(run->storage, name, record, flags, err);
 }

@@ -1,7 +1,7 @@
 /* Writes an uncompressed archive to an output. */
 #pragma once
 
-#include "fs/file.h"
+#include "storage/file.h"
 
 struct archive_writer {
     struct archive *archive;

@@ -13,7 +13,7 @@
 #include <utf8proc.h>
 
 #include "base/text.h"
-#include "fs/file.h"
+#include "storage/file.h"
 
 enum { MAX_DEPTH = 16, READ_BYTES = 1 << 16 };
 

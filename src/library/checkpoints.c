@@ -17,7 +17,8 @@ bool report_error(struct fedavg_error *error, const struct error *err)
     static const int statuses[] = {[ERROR_FAILED] = FEDAVG_FAILED,
                                    [ERROR_USAGE] = FEDAVG_USAGE,
                                    [ERROR_DAMAGED] = FEDAVG_FAILED,
-                                   [ERROR_STOPPED] = FEDAVG_STOPPED};
+                                   [ERROR_STOPPED] = FEDAVG_STOPPED,
+                                   [ERROR_STALE] = FEDAVG_FAILED};
     if (error) {
         error->status = statuses[err->kind];
         snprintf(error->message, sizeof error->message, "%s", err->message);
@@ -63,7 +64,7 @@ struct fedavg_checkpoint *hand_over(struct checkpoint *checkpoint, struct error 
     struct handed_over *self =
         checkpoint ? allocate(1, sizeof *self + checkpoint->count * sizeof *self->items, err)
                    : NULL;
-    if (!self || !((self->metadata = json_dumps(checkpoint->metadata, 0)) || fail_memory(err))) {
+    if (!self || !(self->metadata = json_format(checkpoint->metadata, 0, err))) {
         report_error(error, err);
         checkpoint_destroy(checkpoint);
         free(self);

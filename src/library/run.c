@@ -1,53 +1,41 @@
-/* A participant whose training is the caller's. The protocol is the one that fedavg_worker runs. */
-#include <inttypes.h>
+/* A participant whose trainer is the caller, who hands in whole rounds. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/terminal.h"
+#include "base/clock.h"
 #include "config/load.h"
+#include "federation/client_state.h"
 #include "library/bridge.h"
-#include "worker/choices.h"
-#include "worker/identity.h"
+#include "participant/identity.h"
+#include "participant/participant.h"
 
 struct fedavg_run {
     struct config *config;
-    struct directory *directory;
     struct federation_options options;
-    struct federation *federation;
-    const struct checkpoint *offered; /* During fedavg_join(). */
-    struct error failure;             /* Why we would be leaving, if we left now. */
+    struct storage *storage;
+    struct participant *participant;
+    struct trainer trainer;
+    struct layout layout;      /* The caller's tensors, during fedavg_join(). */
+    struct local_round *round; /* NULL once the run is finished. */
+    bool has_failed;
+    struct error failure;
 };
 
 static bool initialize(void *context, struct checkpoint *model, struct error *err)
 {
     const struct fedavg_run *run = context;
-    if (!run->offered)
+    if (!run->layout.state_dict)
         return fail(err, "the run has lost all its models; join it again to start over");
-    checkpoint_copy_data(model, run->offered);
+    checkpoint_copy_data(model, run->layout.state_dict);
     return true;
 }
 
-static void draw(void *context, int64_t round, bool *takes_part)
+/* The screen is the caller's, so only waits and warnings are shown, and nothing is redrawn. */
+static void tell(void *unused, struct event event)
 {
-    draw_clients(((struct fedavg_run *)context)->config, round, takes_part);
-}
-
-static void tell(void *context, const char *text)
-{
-    terminal_say(TONE_PLAIN, "worker %" PRId64 ": %s",
-                 ((struct fedavg_run *)context)->options.first_id, text);
-}
-
-/* The others need a hand inside the training loop, or a leader that can score the model. */
-static bool check_scheme(const struct config *config, struct error *err)
-{
-    return (config->exchange == EXCHANGE_PARAMETERS && config->topology == TOPOLOGY_STAR &&
-            config->local_steps == 0 && strcmp(config->strategy, "scaffold") != 0 &&
-            !config->auto_freeze && config->partition != PARTITION_OWN &&
-            config->target_accuracy == UNSET && config->patience == UNSET) ||
-           fail_usage(err, "the library exchanges whole models after whole epochs; it cannot take "
-                           "part with exchange, topology, local_steps, auto_freeze, "
-                           "target_accuracy, patience, strategy: scaffold or partition: own");
+    (void)unused;
+    const struct event_traits traits = event_traits[event.type];
+    if (traits.kind == PASSING || traits.tone != TONE_PLAIN)
+        terminal_say(TONE_PLAIN, "%s: %s", event.speaker, event.text);
 }
 
 static bool configure(struct fedavg_run *run, const struct fedavg_options *options,
@@ -56,39 +44,45 @@ static bool configure(struct fedavg_run *run, const struct fedavg_options *optio
     size_t count = 0;
     while (options->settings && options->settings[count])
         count++;
-    struct id_range ids;
-    if (!(run->config = config_load(options->config_path, options->settings, count, err)) ||
-        !check_scheme(run->config, err) ||
-        !identity_find(&ids, options->id, run->config->num_partitions, err) ||
-        !federation_options_from(&run->options, run->config, err))
+    run->config = config_load(options->config_path, options->settings, count, err);
+    if (!run->config)
         return false;
-    run->options.first_id = run->options.last_id = ids.first;
-    run->options.stop = options->stop;
     /* Only a fedavg_worker knows how to fit init_from to the model. */
-    run->options.hooks = (struct federation_hooks){run, run->config->init_from ? NULL : initialize,
-                                                   .draw = draw, .notice = tell, .waiting = tell};
-    return ids.first == ids.last || fail_usage(err, "a library worker serves one id, not a range");
-}
-
-int64_t fedavg_round(const struct fedavg_run *run)
-{
-    int64_t round = federation_round(run->federation);
-    return round < run->config->num_epochs / run->config->local_epochs ? round : -1;
+    run->trainer = (struct trainer){run, &run->layout,
+                                    .initialize = run->config->init_from ? NULL : initialize};
+    if (run->config->partition == PARTITION_OWN)
+        return fail_usage(
+            err, "a library worker lists no classes, so it cannot take part with partition: own");
+    struct id_range ids;
+    if (!participant_check(run->config, &run->trainer, err) ||
+        !identity_find(&ids, options->id, run->config->num_partitions, err))
+        return false;
+    if (ids.first < ids.last)
+        return fail_usage(err, "a library worker serves one id, not a range");
+    return federation_options_from(&run->options, run->config, ids, options->stop, err);
 }
 
 /* Waits until we have a round to train or the run is over, and gives the caller that model. */
-static bool settle(struct fedavg_run *run, struct checkpoint *model, struct error *err)
+static bool advance(struct fedavg_run *run, struct checkpoint *model, struct error *err)
 {
-    while (fedavg_round(run) >= 0 &&
-           !federation_wants_update(run->federation, run->options.first_id))
-        if (!federation_await(run->federation, err))
-            return false;
-    if (fedavg_round(run) < 0 && !federation_finish(run->federation, err))
+    json_t *no_metrics;
+    if (!participant_next_round(run->participant, &run->round, err))
         return false;
-    checkpoint_copy_data(model, federation_model(run->federation));
-    federation_report(run->federation, "training", NULL);
-    run->failure = (struct error){ERROR_STOPPED};
+    if (!run->round && !participant_finish(run->participant, &no_metrics, err))
+        return false;
+    checkpoint_copy_data(model, participant_federation(run->participant)->chain.current.model);
     return true;
+}
+
+static bool join(struct fedavg_run *run, struct error *err)
+{
+    run->storage = storage_open(run->config->shared_dir, true, err);
+    if (run->storage)
+        run->participant =
+            participant_join(run->storage, &run->options, (struct event_sink){tell}, err);
+    return run->participant &&
+           participant_start(run->participant, &run->trainer, transforms, err) &&
+           advance(run, run->layout.state_dict, err);
 }
 
 struct fedavg_run *fedavg_join(const struct fedavg_options *options, struct fedavg_tensors model,
@@ -101,67 +95,68 @@ struct fedavg_run *fedavg_join(const struct fedavg_options *options, struct feda
         return NULL;
     }
     struct error *err = &run->failure;
-    struct checkpoint *view = view_create(model, err);
-    run->offered = view;
-    bool joined = view && configure(run, options, err) &&
-                  (run->directory = directory_open(run->config->shared_dir, true, err)) &&
-                  (run->federation = federation_join(run->directory, &run->options, err)) &&
-                  federation_start(run->federation, (struct federation_layout){view}, err) &&
-                  federation_extend(run->federation, err) && settle(run, view, err);
-    run->offered = NULL;
-    view_destroy(view);
-    if (joined)
+    run->layout.state_dict = view_create(model, err);
+    run->has_failed = !(run->layout.state_dict && configure(run, options, err) && join(run, err));
+    view_destroy(run->layout.state_dict);
+    run->layout.state_dict = NULL;
+    if (!run->has_failed)
         return run;
     report_error(error, err);
     fedavg_leave(run);
     return NULL;
 }
 
+int64_t fedavg_round(const struct fedavg_run *run)
+{
+    return participant_is_finished(run->participant)
+               ? -1
+               : participant_federation(run->participant)->run.round;
+}
+
 struct fedavg_checkpoint *fedavg_restore(struct fedavg_run *run, struct fedavg_error *error)
 {
     struct error err;
-    struct checkpoint *kept;
-    if (federation_open_private(run->federation, run->options.first_id, &kept, &err) && !kept)
-        kept = checkpoint_create(&err);
-    return hand_over(kept, &err, error);
+    struct checkpoint *state = NULL;
+    int64_t saved;
+    if (client_state_load(&participant_federation(run->participant)->run, run->options.ids.first,
+                          &state, &saved, &err) &&
+        !state)
+        state = checkpoint_create(&err);
+    return hand_over(state, &err, error);
 }
 
 static bool exchange(struct fedavg_run *run, struct checkpoint *model, int64_t samples,
-                     struct checkpoint *kept, struct error *err)
+                     struct checkpoint *state, struct error *err)
 {
-    const struct contribution update = {run->options.first_id, samples, model};
     if (fedavg_round(run) < 0)
         return fail_usage(err, "the run is finished, so there is nothing to exchange");
-    if (samples < 1 || (double)samples > MAX_SAMPLES)
-        return fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", samples,
-                          MAX_SAMPLES);
-
-    return checkpoint_check_layout(model, federation_model(run->federation), err) &&
-           federation_check_update(update, err) &&
-           (kept->count == 0 || federation_save_private(run->federation, update.id, kept, err)) &&
-           federation_submit(run->federation, update, err) &&
-           federation_await(run->federation, err) && settle(run, model, err);
+    if (!run->round)
+        return fail_usage(err, "an exchange has failed while waiting; leave and join again");
+    run->round->client_state = state; /* Its layout is the caller's, and may change. */
+    const struct local_result result = {model, samples, clock_seconds() - run->round->started};
+    return participant_end_round(run->participant, result, err) && advance(run, model, err);
 }
 
 bool fedavg_exchange(struct fedavg_run *run, struct fedavg_tensors model, int64_t samples,
                      struct fedavg_tensors kept, struct fedavg_error *error)
 {
     struct error *err = &run->failure;
-    struct checkpoint *model_view = view_create(model, err), *kept_view = view_create(kept, err);
-    bool exchanged = model_view && kept_view && exchange(run, model_view, samples, kept_view, err);
+    struct checkpoint *model_view = view_create(model, err), *state_view = view_create(kept, err);
+    run->has_failed =
+        !(model_view && state_view && exchange(run, model_view, samples, state_view, err));
     view_destroy(model_view);
-    view_destroy(kept_view);
-    return exchanged || report_error(error, err);
+    view_destroy(state_view);
+    return !run->has_failed || report_error(error, err);
 }
 
 void fedavg_leave(struct fedavg_run *run)
 {
     if (!run)
         return;
-    bool finished =
-        run->failure.kind == ERROR_STOPPED && !*run->failure.message && fedavg_round(run) < 0;
-    federation_leave(run->federation, finished ? NULL : &run->failure);
-    directory_close(run->directory);
+    if (!run->has_failed)
+        run->failure = (struct error){ERROR_STOPPED};
+    participant_leave(run->participant, run->has_failed || run->round ? &run->failure : NULL);
+    storage_close(run->storage);
     federation_options_release(&run->options);
     config_destroy(run->config);
     free(run);

@@ -129,7 +129,7 @@ struct parameter *layer_add_parameter(struct network *network, const char *prefi
 }
 
 struct parameter *layer_add_vector(struct network *network, const char *prefix, const char *suffix,
-                                   enum role role, struct initializer initializer)
+                                   enum tensor_role role, struct initializer initializer)
 {
     size_t length = network->layers[network->layer_count - 1]->output->channels;
     struct parameter model = {.role = role, .inputs = 1, .taps = 1, .initializer = initializer};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/pool.h"
+#include "checkpoint/layout.h"
 #include "nn/parameter.h"
 
 /* A tensor that flows between layers, stored as [block of channels][position][image][BLOCK].
@@ -50,8 +51,6 @@ struct cpu {
     const struct kernels *kernels;
     struct pool *pool;
 };
-
-enum { MAX_BLOCKS = 256 };
 
 struct network {
     struct cpu cpu;

@@ -115,7 +115,7 @@ struct parameter *layer_add_parameter(struct network *network, const char *prefi
                                       const char *suffix, struct parameter model);
 
 struct parameter *layer_add_vector(struct network *network, const char *prefix, const char *suffix,
-                                   enum role role, struct initializer initializer);
+                                   enum tensor_role role, struct initializer initializer);
 
 /* Marks the build as failed, with `build_error` already set. Returns NULL. */
 void *build_abandon(struct network *network);

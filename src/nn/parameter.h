@@ -1,15 +1,9 @@
 /* A named tensor of the model, kept in the layout that the kernels read. */
 #pragma once
 
-#include "base/memory.h"
 #include "base/random.h"
+#include "checkpoint/checkpoint.h"
 #include "kernels/kernels.h"
-
-enum role {
-    ROLE_PARAMETER, /* Has a gradient. */
-    ROLE_STATISTIC, /* A running mean or variance. */
-    ROLE_COUNTER,   /* A scalar integer, held in `counter`. */
-};
 
 struct initializer {
     enum { INITIAL_CONSTANT, INITIAL_UNIFORM, INITIAL_NORMAL } kind;
@@ -20,7 +14,7 @@ struct initializer {
  * matrix, with zeros in the padding. A vector has one input and one tap. */
 struct parameter {
     char name[96];
-    enum role role;
+    enum tensor_role role;
     size_t rank, shape[4]; /* As PyTorch sees it. */
     size_t outputs, inputs, taps;
     bool *dead_taps; /* Taps that only ever meet padding, so their gradient is zero. May be NULL. */
@@ -28,7 +22,7 @@ struct parameter {
     size_t block;  /* The top-level block of the model that it belongs to. */
     size_t offset; /* Of its values, in any array that is laid out like the model's. */
     float *values, *gradient;
-    int64_t counter;
+    int64_t counter; /* The value of a ROLE_COUNTER, which is a scalar. */
 };
 
 static inline size_t parameter_tap_size(const struct parameter *parameter)

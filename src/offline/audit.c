@@ -6,23 +6,25 @@
 
 #include "aggregate/aggregator.h"
 #include "checkpoint/any_format.h"
+#include "federation/options.h"
 #include "offline/stored_run.h"
-#include "worker/choices.h"
+#include "update/transform.h"
 
 /* One round. A failure with ENOENT means that clean-up has taken what the check needs. */
 struct audit {
     const struct stored_run *run;
     int64_t round;
-    struct checkpoint *combined, *parent, *state, *scratch;
+    struct checkpoint *global, *parent, *state, *scratch, *client_state;
     json_t *contributors;
     struct stored *updates;
+    struct codec *codec;
     struct aggregator *aggregator;
 };
 
 static struct checkpoint *load(const struct audit *audit, const char *name, struct error *err)
 {
     struct input input;
-    if (!input_open(&input, audit->run->directory, name, err))
+    if (!input_open(&input, audit->run->storage, name, err))
         return NULL;
     struct checkpoint *checkpoint = safetensors_read(&input, err);
     input_close(&input);
@@ -36,40 +38,40 @@ static struct checkpoint *load(const struct audit *audit, const char *name, stru
 
 static bool check_parent(struct audit *audit, struct error *err)
 {
-    const struct file_name name = combined_name(audit->round - 1);
-    if (checkpoint_number(audit->combined, "round", -1) != (double)audit->round)
+    const struct file_name name = global_model_name(-1, audit->round - 1);
+    if (checkpoint_number(audit->global, "round", -1) != (double)audit->round)
         return fail_damaged(err, "it was made in round '%s'",
-                            checkpoint_text(audit->combined, "round"));
+                            checkpoint_text(audit->global, "round"));
     if (!(audit->parent = load(audit, name.text, err)))
         return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step;
-    return checkpoint_check_layout(audit->combined, audit->parent, err) &&
-           (strcmp(checkpoint_text(audit->combined, "parent"),
+    return checkpoint_check_layout(audit->global, audit->parent, err) &&
+           (strcmp(checkpoint_text(audit->global, "parent"),
                    checkpoint_text(audit->parent, CHECKSUM_KEY)) == 0 ||
             fail_damaged(err, "its parent is %s, but %s is %s",
-                         checkpoint_text(audit->combined, "parent"), name.text,
+                         checkpoint_text(audit->global, "parent"), name.text,
                          checkpoint_text(audit->parent, CHECKSUM_KEY)));
 }
 
 static bool load_state(struct audit *audit, const struct strategy *strategy, struct error *err)
 {
     if (!(audit->state = checkpoint_create(err)) ||
-        !strategy_declare_state(strategy, audit->combined, audit->state, err) ||
+        !strategy_declare_state(strategy, audit->global, audit->state, err) ||
         !checkpoint_allocate(audit->state, err))
         return false;
     if (audit->round == 0 || audit->state->count == 0)
         return true;
-    struct checkpoint *companion =
-        load(audit, companion_name(audit->parent, audit->round - 1).text, err);
-    bool loaded = companion != NULL;
+    struct checkpoint *sidecar =
+        load(audit, sidecar_name(audit->parent, audit->round - 1).text, err);
+    bool loaded = sidecar != NULL;
     for (size_t i = 0; loaded && i < audit->state->count; i++) {
         const struct tensor *wanted = &audit->state->tensors[i],
-                            *found = checkpoint_find(companion, wanted->name);
+                            *found = checkpoint_find(sidecar, wanted->name);
         loaded = (found && found->bytes == wanted->bytes) ||
                  fail_damaged(err, "the strategy's state lacks %s", wanted->name);
         if (loaded)
             memcpy(wanted->data, found->data, wanted->bytes);
     }
-    checkpoint_destroy(companion);
+    checkpoint_destroy(sidecar);
     return loaded;
 }
 
@@ -78,19 +80,23 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
     const json_t *entry = json_array_get(audit->contributors, index);
     const struct file_name name =
         file_name(UPDATE_PATTERN, json_integer_at(entry, "worker"), audit->round);
-    struct checkpoint *update = audit->scratch;
-    if (!safetensors_load_into(audit->run->directory, name.text, update, err) ||
+    struct checkpoint *update = codec_inbox(audit->codec, audit->scratch);
+    if (!safetensors_load_into(audit->run->storage, name.text, update, err) ||
         (strategy_named(audit->run->config->strategy)->reduce &&
-         !stored_open(&audit->updates[index], audit->run->directory, name.text, err)))
+         !stored_open(&audit->updates[index], audit->run->storage, name.text, err)))
         return false;
     if (strcmp(checkpoint_text(update, CHECKSUM_KEY), json_text_at(entry, CHECKSUM_KEY)) != 0)
         return fail_damaged(err, "%s is not the file that was combined", name.text);
-    if (strcmp(checkpoint_text(update, "parent"), checkpoint_text(audit->combined, "parent")) != 0)
+    if (strcmp(checkpoint_text(update, "parent"), checkpoint_text(audit->global, "parent")) != 0)
         return fail_damaged(err, "%s continues from another parent", name.text);
-    aggregator_add(audit->aggregator, update,
-                   audit->run->config->weighting == WEIGHTING_EQUAL
-                       ? 1
-                       : checkpoint_number(update, "samples", 0));
+    struct update sent = {json_integer_at(entry, "worker"), .tensors = update};
+    if (update != audit->scratch && !audit->parent)
+        return fail_system(err, ENOENT, "decoding %s needs its parent", name.text);
+    if (!update_read_metadata(&sent, err) ||
+        !codec_decode(audit->codec, sent, audit->parent, audit->scratch, err))
+        return fail_within(err, "%s", name.text);
+    aggregator_add(audit->aggregator, audit->scratch,
+                   update_weight(audit->run->config, sent.samples));
     return true;
 }
 
@@ -104,17 +110,20 @@ static bool read_slice(void *context, size_t update, size_t tensor, size_t first
 static bool recompute(struct audit *audit, struct error *err)
 {
     const struct strategy_options options = strategy_options_from(audit->run->config);
-    if (!(audit->combined = load(audit, combined_name(audit->round).text, err)) ||
+    if (!(audit->global = load(audit, global_model_name(-1, audit->round).text, err)) ||
         !check_parent(audit, err))
         return false;
-    audit->contributors = checkpoint_json(audit->combined, "contributors");
+    audit->contributors = checkpoint_json(audit->global, "contributors");
     const size_t count = json_array_size(audit->contributors);
     if (count == 0 || count > (size_t)audit->run->config->num_partitions)
         return fail_damaged(err, "it has no valid list of contributors");
     if (!load_state(audit, options.strategy, err) ||
-        !(audit->scratch = checkpoint_like(audit->combined, err)) ||
+        !(audit->client_state = checkpoint_create(err)) ||
+        !(audit->scratch = checkpoint_like(audit->global, err)) ||
+        !(audit->codec = codec_create(transforms, audit->run->config, audit->global,
+                                      audit->client_state, err)) ||
         !(audit->updates = allocate(count, sizeof *audit->updates, err)) ||
-        !(audit->aggregator = aggregator_create(options, audit->combined, err)))
+        !(audit->aggregator = aggregator_create(options, audit->global, err)))
         return false;
     for (size_t i = 0; i < count; i++)
         if (!add_update(audit, i, err))
@@ -122,8 +131,8 @@ static bool recompute(struct audit *audit, struct error *err)
     if (!aggregator_finish(audit->aggregator, audit->parent, audit->state, audit->scratch,
                            read_slice, audit, err))
         return false;
-    for (size_t i = 0; i < audit->combined->count; i++) {
-        const struct tensor *stored = &audit->combined->tensors[i];
+    for (size_t i = 0; i < audit->global->count; i++) {
+        const struct tensor *stored = &audit->global->tensors[i];
         if (memcmp(stored->data, audit->scratch->tensors[i].data, stored->bytes) != 0)
             return fail_damaged(err, "tensor %s is not what its updates give", stored->name);
     }
@@ -133,7 +142,7 @@ static bool recompute(struct audit *audit, struct error *err)
 /* The final model must be a copy of the round that it names. */
 static bool check_final(const struct audit *audit, struct error *err)
 {
-    struct checkpoint *final = safetensors_peek(audit->run->directory, FINAL_FILE, err);
+    struct checkpoint *final = safetensors_peek(audit->run->storage, FINAL_FILE, err);
     bool ours = final && checkpoint_number(final, "round", -1) == (double)audit->round;
     bool unreadable = !final && err->code != ENOENT;
     checkpoint_destroy(final);
@@ -141,7 +150,7 @@ static bool check_final(const struct audit *audit, struct error *err)
         return !unreadable;
     final = load(audit, FINAL_FILE, err);
     bool same = final && (strcmp(checkpoint_text(final, CHECKSUM_KEY),
-                                 checkpoint_text(audit->combined, CHECKSUM_KEY)) == 0 ||
+                                 checkpoint_text(audit->global, CHECKSUM_KEY)) == 0 ||
                           fail_damaged(err, FINAL_FILE " differs from this round's model"));
     checkpoint_destroy(final);
     return same;
@@ -163,11 +172,13 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
         stored_close(&audit.updates[i]);
     free(audit.updates);
     aggregator_destroy(audit.aggregator);
+    codec_destroy(audit.codec);
     json_decref(audit.contributors);
-    checkpoint_destroy(audit.combined);
+    checkpoint_destroy(audit.global);
     checkpoint_destroy(audit.parent);
     checkpoint_destroy(audit.state);
     checkpoint_destroy(audit.scratch);
+    checkpoint_destroy(audit.client_state);
     return result;
 }
 
@@ -177,7 +188,7 @@ json_t *audit_run(const char *path, struct error *err)
     struct rounds rounds = {0};
     json_t *list = json_array(), *result = NULL;
     bool going = stored_run_open(&run, path, err) &&
-                 stored_run_list(&run, COMBINED_PATTERN, &rounds, err) &&
+                 stored_run_list(&run, GLOBAL_PATTERN, &rounds, err) &&
                  (rounds.count > 0 || fail(err, "%s holds no combined model to audit", path));
     bool sound = true;
     for (size_t i = 0; going && sound && i < rounds.count; i++) {

@@ -39,7 +39,7 @@ static const void *average_slice(void *context, const struct tensor *tensor, siz
     for (size_t i = 0; i < self->request->count; i++)
         if (self->weights[i] > 0 && checkpoint_find(self->files[i].checkpoint, tensor->name))
             self->holders[self->holder_count++] = i;
-    if (self->request->method.strategy->reduce && tensor_is_parameter(tensor))
+    if (self->request->method.strategy->reduce && tensor->role == ROLE_PARAMETER)
         return reduce_slice(&self->request->method, tensor->dtype, 0, first, count,
                             self->holder_count, read_slice, self, self->slice, err)
                    ? self->slice
@@ -169,7 +169,7 @@ static bool run(struct average *self, struct error *err)
            output_finish(&output,
                          safetensors_write(&output, self->result, average_slice, self, err) &&
                              check_files(self, err),
-                         PUBLISH_REPLACE, err);
+                         PUT_REPLACE, err);
 }
 
 bool average_files(const struct average_request *request, struct error *err)

@@ -5,9 +5,9 @@
 #include "checkpoint/any_format.h"
 #include "data/decode.h"
 #include "data/scan.h"
+#include "engine/score.h"
+#include "train/foreign.h"
 #include "train/loss.h"
-#include "train/score.h"
-#include "train/tensors.h"
 
 /* Pixels in a batch: 64 images of 32x32, and fewer of larger ones. */
 enum { BATCH_PIXELS = 1 << 16, MIN_BATCH = 8 };
@@ -21,24 +21,34 @@ static bool describe(struct classifier *self, const struct checkpoint *checkpoin
     return fail_within(err, "%s", path);
 }
 
+static bool build(struct classifier *self, const struct checkpoint *weights, size_t threads,
+                  struct error *err)
+{
+    const struct description *description = &self->description;
+    const size_t side = description->image_size;
+    const struct engine_options options = {
+        "cpu",
+        {description->model, description->layers, json_array_size(description->classes), side, -1,
+         -1},
+        description->normalization,
+        min_size(max_size(BATCH_PIXELS / (side * side), MIN_BATCH), 64),
+        threads};
+    struct engine *engine = self->engine = engine_create(&options, err);
+    if (!engine || !foreign_weights_take(engine->layout.state_dict, weights, &engine->layout,
+                                         model_find(description->model), NULL, err))
+        return false;
+    engine->type->import_weights(engine, engine->layout.state_dict);
+    return true;
+}
+
 bool classifier_open(struct classifier *self, const char *path, const char *like, size_t threads,
                      struct error *err)
 {
     *self = (struct classifier){0};
     struct checkpoint *checkpoint = checkpoint_load(path, err), *other = NULL;
-    bool opened = checkpoint && (!like || (other = checkpoint_load(like, err))) &&
-                  describe(self, like ? other : checkpoint, like ? like : path, err) &&
-                  (self->cpu.kernels = kernels_choose(err)) &&
-                  (self->cpu.pool = pool_create(threads, err));
-    if (opened) {
-        const struct model_options options = description_model(&self->description);
-        const size_t batch = min_size(
-            max_size(BATCH_PIXELS / (options.image_size * options.image_size), MIN_BATCH), 64);
-        opened = ((self->network = model_create(&options, self->cpu, batch, err)) &&
-                  state_dict_import_foreign(self->network, model_find(options.name), checkpoint,
-                                            NULL, err)) ||
-                 fail_within(err, "%s", path);
-    }
+    const bool opened = checkpoint && (!like || (other = checkpoint_load(like, err))) &&
+                        describe(self, like ? other : checkpoint, like ? like : path, err) &&
+                        (build(self, checkpoint, threads, err) || fail_within(err, "%s", path));
     checkpoint_destroy(checkpoint);
     checkpoint_destroy(other);
     return opened;
@@ -46,8 +56,7 @@ bool classifier_open(struct classifier *self, const char *path, const char *like
 
 void classifier_close(struct classifier *self)
 {
-    network_destroy(self->network);
-    pool_destroy(self->cpu.pool);
+    engine_destroy(self->engine);
     description_release(&self->description);
 }
 
@@ -66,8 +75,7 @@ json_t *classifier_score(struct classifier *self, const char *path, struct error
         dataset_relabel(dataset, description->classes, err) &&
         images_load(&images, dataset, split, NULL, dataset->counts[split], description->image_size,
                     err))
-        result = score_images(self->network, &images, description->classes,
-                              &description->normalization, NULL, err);
+        result = score_images(self->engine, &images, description->classes, NULL, err);
     json_object_set_new(result, "file", json_safe_string(path));
     json_object_set_new(result, "data", json_string(split == SPLIT_TEST ? "test" : "all"));
     images_release(&images);
@@ -76,11 +84,11 @@ json_t *classifier_score(struct classifier *self, const char *path, struct error
 }
 
 static json_t *list_top(const struct classifier *self, const char *path, size_t top,
-                        double *probabilities, struct error *err)
+                        const float *logits, double *probabilities, struct error *err)
 {
-    const size_t classes = self->network->output->channels;
+    const size_t classes = self->engine->classes;
     json_t *result = json_pack("{so s[]}", "file", json_safe_string(path), "top");
-    loss_probabilities(self->network->output, 0, probabilities);
+    loss_probabilities(logits, classes, probabilities);
     for (size_t place = 0; place < min_size(top, classes); place++) {
         size_t best = 0;
         for (size_t label = 1; label < classes; label++)
@@ -105,15 +113,13 @@ json_t *classifier_classify(struct classifier *self, const char *path, size_t to
     struct raster raster;
     struct images image = {0};
     json_t *result = NULL;
-    double *probabilities = allocate(self->network->output->channels, sizeof *probabilities, err);
+    double *probabilities = allocate(self->engine->classes, sizeof *probabilities, err);
     if (probabilities && file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
         (image_decode(&raster, &storage, &file, err) || fail_within(err, "%s", path)) &&
         images_reserve(&image, 1, self->description.image_size, err) &&
         raster_fit(&raster, image.pixels, image.side, err)) {
-        batch_fill(&self->network->input, &image, NULL, 1, &self->description.normalization,
-                   (struct augmentation){0});
-        network_forward(self->network, 1, NULL);
-        result = list_top(self, path, top, probabilities, err);
+        const float *logits = self->engine->type->predict(self->engine, &image, err);
+        result = logits ? list_top(self, path, top, logits, probabilities, err) : NULL;
     }
     images_release(&image);
     free(probabilities);

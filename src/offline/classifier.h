@@ -1,12 +1,12 @@
 /* A trained model, ready for use. */
 #pragma once
 
+#include "engine/engine.h"
 #include "train/description.h"
 
 struct classifier {
     struct description description;
-    struct cpu cpu;
-    struct network *network;
+    struct engine *engine;
 };
 
 /* Takes the description from `like` if that is not NULL. Close whether it succeeds or not. */

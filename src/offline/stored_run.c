@@ -7,14 +7,14 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "config/load.h"
-#include "federation/federation.h"
+#include "federation/run.h"
 
 bool stored_run_open(struct stored_run *run, const char *path, struct error *err)
 {
-    *run = (struct stored_run){directory_open(path, false, err)};
-    json_t *file = run->directory ? file_read_json(run->directory, RUN_FILE, err) : NULL;
+    *run = (struct stored_run){storage_open(path, false, err)};
+    json_t *file = run->storage ? file_read_json(run->storage, RUN_FILE, err) : NULL;
     if (!file)
-        return run->directory && err->code == ENOENT &&
+        return run->storage && err->code == ENOENT &&
                fail(err, "%s holds no run: it has no " RUN_FILE, path);
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
     bool opened = ((json_integer_at(file, "format_version") <= RUN_FORMAT ||
@@ -27,7 +27,7 @@ bool stored_run_open(struct stored_run *run, const char *path, struct error *err
 
 void stored_run_close(struct stored_run *run)
 {
-    directory_close(run->directory);
+    storage_close(run->storage);
     config_destroy(run->config);
     *run = (struct stored_run){0};
 }
@@ -35,14 +35,14 @@ void stored_run_close(struct stored_run *run)
 const char *stored_run_model_name(const struct stored_run *run)
 {
     const bool engine_joined =
-        run->config->partition == PARTITION_OWN || file_exists(run->directory, DATA_FILE);
+        run->config->partition == PARTITION_OWN || file_exists(run->storage, DATA_FILE);
     return engine_joined ? run->config->model_name : "external";
 }
 
 json_t *stored_run_record(const struct stored_run *run, const char *name)
 {
     struct error ignored;
-    json_t *record = file_read_json(run->directory, name, &ignored);
+    json_t *record = file_read_json(run->storage, name, &ignored);
     if (strcmp(json_text_at(record, "run"), run->name) == 0)
         return record;
     json_decref(record);
@@ -74,7 +74,7 @@ bool stored_run_list(const struct stored_run *run, const char *pattern, struct r
                      struct error *err)
 {
     struct listing listing = {pattern, .err = err};
-    bool listed = directory_list(run->directory, "", note_name, &listing, err) && !listing.failed;
+    bool listed = storage_list(run->storage, "", note_name, &listing, err) && !listing.failed;
     *rounds = (struct rounds){(void *)listing.numbers.data, listing.numbers.size / sizeof(int64_t)};
     if (rounds->count > 1)
         qsort(rounds->items, rounds->count, sizeof *rounds->items, ascending);

@@ -1,11 +1,11 @@
 /* A run's directory, opened only to be read. */
 #pragma once
 
-#include "config/config.h"
+#include "config/scheme.h"
 #include "federation/names.h"
 
 struct stored_run {
-    struct directory *directory;
+    struct storage *storage;
     struct config *config;
     char name[17];
 };

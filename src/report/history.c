@@ -36,7 +36,7 @@ static bool read_worker(struct history *history, int64_t id, struct error *err)
     struct bytes text = {0};
     json_t *records = json_array();
     bool read =
-        (file_read(history->run.directory, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
+        (file_read(history->run.storage, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
                    MAX_RECORD_BYTES, &text, err) ||
          error_is_absence(err)) &&
         ((json_array_append(history->workers, records) == 0 &&
@@ -57,9 +57,9 @@ bool history_read(struct history *history, const char *path, struct error *err)
     bool read = stored_run_open(&history->run, path, err) &&
                 stored_run_list(&history->run, METRICS_PATTERN, &rounds, err);
     if (read)
-        history->final = history->run.config->exchange == EXCHANGE_NONE
-                             ? json_array()
-                             : stored_run_record(&history->run, FINAL_METRICS_FILE);
+        history->final = scheme_of(history->run.config)->aggregates
+                             ? stored_run_record(&history->run, FINAL_METRICS_FILE)
+                             : json_array();
     for (size_t i = 0; read && i < rounds.count; i++) {
         json_t *metrics =
             stored_run_record(&history->run, file_name(METRICS_PATTERN, rounds.items[i]).text);

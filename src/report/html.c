@@ -238,7 +238,7 @@ static void write_summary(FILE *out, const struct history *history, size_t index
             "</td><td>%s</td><td>%" PRId64 "</td><td>%" PRId64
             "</td><td>%s</td><td>%s</td><td>%.0f%%</td><td>",
             stored_run_model_name(&history->run), config->num_partitions, config->num_epochs,
-            config->exchange == EXCHANGE_NONE ? "alone" : config->strategy,
+            scheme_of(config)->aggregates ? config->strategy : "alone",
             format_bytes(total_of(history, "bytes_written")).text,
             all > 0 ? 100 * waited / all : 0);
     if (!isnan(test_accuracy(history->final)))

@@ -5,50 +5,34 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "federation/options.h"
 #include "offline/stored_run.h"
-#include "worker/choices.h"
 
 struct look {
     struct stored_run run;
     struct process_identity self;
     int64_t round;
-    bool *takes_part;
+    bool *sampled;
 };
 
-static const char *judge(const struct look *look, const json_t *beat, const json_t *before,
-                         double *heard)
+static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer)
 {
-    const bool changed = json_integer_at(beat, "counter") != json_integer_at(before, "counter") ||
-                         json_integer_at(beat, "pid") != json_integer_at(before, "pid");
-    *heard = before && !changed ? json_number_at(before, "heard") : clock_seconds();
-    if (!beat || json_is_true(json_object_get(beat, "left")))
-        return beat ? "left" : "absent";
-    if (*look->self.system && strcmp(json_text_at(beat, "system"), look->self.system) == 0)
-        return host_process_runs(json_integer_at(beat, "pid"), json_integer_at(beat, "started"))
-                   ? "alive"
-                   : "dead";
-    if (clock_seconds() - *heard > 4 * fmin(json_number_at(beat, "interval_ms"), 1000) / 1000)
-        return "dead";
-    return before && (changed || strcmp(json_text_at(before, "state"), "alive") == 0) ? "alive"
-                                                                                      : "unknown";
-}
-
-static json_t *describe_worker(const struct look *look, int64_t id, const json_t *before)
-{
-    json_t *beat =
-        stored_run_record(&look->run, file_name(HEARTBEAT_FOLDER "/" HEARTBEAT_PATTERN, id).text);
-    double heard;
-    const char *state = judge(look, beat, before, &heard), *failure = json_text_at(beat, "failure");
+    static const char *const states[] = {
+        [PEER_ABSENT] = "absent", [PEER_UNKNOWN] = "unknown", [PEER_ALIVE] = "alive",
+        [PEER_STALLED] = "alive", [PEER_DEAD] = "dead",       [PEER_LEFT] = "left"};
+    json_t *beat = stored_run_record(&look->run, heartbeat_name(id).text);
+    peer_observe(peer, beat, &look->self, storage_now_ms(look->run.storage));
+    /* run.json has no timeouts, and nobody wants to wait for one. */
+    const char *state = states[peer_state(peer, 4 * peer->interval_ms)],
+               *failure = json_text_at(beat, "failure");
     json_t *worker = json_pack(
-        "{sI ss ss sI ss sI ss sb sI sf}", "id", (json_int_t)id, "state", state, "phase",
+        "{sI ss ss sI ss sI ss sb}", "id", (json_int_t)id, "state", state, "phase",
         json_text_at(beat, "phase"), "round", (json_int_t)json_integer_at(beat, "round"), "host",
         json_text_at(beat, "host"), "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
         *failure ? failure : json_text_at(json_object_get(beat, "progress"), "text"), "delivered",
-        file_exists(look->run.directory, file_name(UPDATE_PATTERN, id, look->round).text),
-        "counter", (json_int_t)json_integer_at(beat, "counter"), "heard", heard);
+        file_exists(look->run.storage, file_name(UPDATE_PATTERN, id, look->round).text));
     json_decref(beat);
     return worker;
 }
@@ -85,30 +69,27 @@ static bool is_tested(const struct look *look, const json_t *final)
 {
     const struct config *config = look->run.config;
     return final && json_integer_at(final, "round") == look->round - 1 &&
-           (json_integer_at(final, "epoch") >= config->num_epochs || config->patience != UNSET ||
-            config->target_accuracy != UNSET);
+           (json_integer_at(final, "epoch") >= config->num_epochs || config_stops_early(config));
 }
 
 static json_t *list_awaited(const struct look *look, const json_t *workers)
 {
     json_t *ids = json_array(), *worker;
     size_t id;
-    draw_clients(look->run.config, look->round, look->takes_part);
+    sample_clients(look->run.config, look->round, look->sampled);
     json_array_foreach (workers, id, worker)
-        if (look->takes_part[id] && json_is_false(json_object_get(worker, "delivered")))
+        if (look->sampled[id] && json_is_false(json_object_get(worker, "delivered")))
             ids = json_appended(ids, json_integer((json_int_t)id));
     return ids;
 }
 
-static json_t *describe_run(const struct look *look, const json_t *previous)
+static json_t *describe_run(const struct look *look, struct peer *peers)
 {
     const struct config *config = look->run.config;
-    const json_t *before = json_object_get(previous, "workers");
     json_t *workers = json_array(), *final = stored_run_record(&look->run, FINAL_METRICS_FILE);
     for (int64_t id = 0; id < config->num_partitions; id++)
-        workers =
-            json_appended(workers, describe_worker(look, id, json_array_get(before, (size_t)id)));
-    const bool alone = config->exchange == EXCHANGE_NONE, tested = is_tested(look, final),
+        workers = json_appended(workers, describe_worker(look, id, &peers[id]));
+    const bool alone = !scheme_of(config)->aggregates, tested = is_tested(look, final),
                finished = alone ? all_finished_alone(look)
                                 : tested || finished_without_test(look, workers);
     json_t *status = json_pack(
@@ -121,19 +102,33 @@ static json_t *describe_run(const struct look *look, const json_t *previous)
     return status;
 }
 
-json_t *status_read(const char *path, const json_t *previous, struct error *err)
+static bool watch_run(struct status_watch *watch, const struct stored_run *run, struct error *err)
+{
+    const size_t workers = (size_t)run->config->num_partitions;
+    if (watch->workers == workers && strcmp(watch->run, run->name) == 0)
+        return true;
+    free(watch->peers);
+    *watch = (struct status_watch){allocate(workers, sizeof *watch->peers, err)};
+    if (!watch->peers)
+        return false;
+    watch->workers = workers;
+    memcpy(watch->run, run->name, sizeof watch->run);
+    return true;
+}
+
+json_t *status_read(const char *path, struct status_watch *watch, struct error *err)
 {
     struct look look = {.self = host_this_process()};
     struct rounds rounds = {0};
     json_t *status = NULL;
-    if (stored_run_open(&look.run, path, err) &&
-        stored_run_list(&look.run, COMBINED_PATTERN, &rounds, err) &&
-        (look.takes_part = allocate((size_t)look.run.config->num_partitions, sizeof(bool), err))) {
+    if (stored_run_open(&look.run, path, err) && watch_run(watch, &look.run, err) &&
+        stored_run_list(&look.run, GLOBAL_PATTERN, &rounds, err) &&
+        (look.sampled = allocate((size_t)look.run.config->num_partitions, sizeof(bool), err))) {
         look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
-        if (!(status = describe_run(&look, previous)))
+        if (!(status = describe_run(&look, watch->peers)))
             error_set_memory(err);
     }
-    free(look.takes_part);
+    free(look.sampled);
     free(rounds.items);
     stored_run_close(&look.run);
     return status;

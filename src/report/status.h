@@ -1,14 +1,20 @@
 /* Where a run stands, from its directory alone. */
 #pragma once
 
-#include <jansson.h>
-
 #include "base/memory.h"
+#include "federation/liveness.h"
+
+/* What earlier looks have seen. Starts as {0}; release with free(watch.peers). */
+struct status_watch {
+    struct peer *peers;
+    size_t workers;
+    char run[17];
+};
 
 /* {run, round, epochs, finished, test_accuracy, waiting_for, workers: [{id, state, phase, round,
  * host, pid, text, delivered}]}. A state is "alive", "dead", "left", "absent" (never seen) or
- * "unknown": a worker on another machine can only be judged against a `previous` look. */
-json_t *status_read(const char *path, const json_t *previous, struct error *err);
+ * "unknown": a worker on another machine can only be judged over several looks. */
+json_t *status_read(const char *path, struct status_watch *watch, struct error *err);
 
 bool status_is_uncertain(const json_t *status);
 

@@ -60,10 +60,3 @@ void description_release(struct description *description)
     json_decref(description->classes);
     *description = (struct description){0};
 }
-
-struct model_options description_model(const struct description *description)
-{
-    return (struct model_options){
-        description->model,      description->layers, json_array_size(description->classes),
-        description->image_size, .dropout = -1,       .stochastic_depth = -1};
-}

@@ -19,5 +19,3 @@ bool description_write(const struct description *description, struct checkpoint 
 bool description_read(struct description *description, const struct checkpoint *checkpoint,
                       struct error *err);
 void description_release(struct description *description);
-
-struct model_options description_model(const struct description *description);

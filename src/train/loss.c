@@ -2,9 +2,15 @@
 
 #include <math.h>
 
-static double logit(const struct value *logits, size_t image, size_t class_index)
+/* One image's logits, in blocks that are `stride` floats apart. */
+struct row {
+    const float *data;
+    size_t classes, stride;
+};
+
+static double logit(struct row row, size_t label)
 {
-    return logits->data[value_index(logits, image, class_index, 0)];
+    return row.data[label / BLOCK * row.stride + label % BLOCK];
 }
 
 struct softmax {
@@ -12,15 +18,15 @@ struct softmax {
     double log_total; /* A class's log probability is its logit minus this. */
 };
 
-static struct softmax softmax_of(const struct value *logits, size_t image)
+static struct softmax softmax_of(struct row row)
 {
     size_t best = 0;
-    for (size_t class_index = 1; class_index < logits->channels; class_index++)
-        if (logit(logits, image, class_index) > logit(logits, image, best))
-            best = class_index;
-    double peak = logit(logits, image, best), total = 0;
-    for (size_t class_index = 0; class_index < logits->channels; class_index++)
-        total += exp(logit(logits, image, class_index) - peak);
+    for (size_t label = 1; label < row.classes; label++)
+        if (logit(row, label) > logit(row, best))
+            best = label;
+    double peak = logit(row, best), total = 0;
+    for (size_t label = 0; label < row.classes; label++)
+        total += exp(logit(row, label) - peak);
     return (struct softmax){best, peak + log(total)};
 }
 
@@ -29,35 +35,37 @@ void loss_train(struct value *logits, const uint32_t *labels, size_t batch, doub
 {
     const size_t classes = logits->channels;
     for (size_t image = 0; image < batch; image++) {
-        struct softmax softmax = softmax_of(logits, image);
-        for (size_t class_index = 0; class_index < round_up(classes, BLOCK); class_index++) {
+        const struct row row = {logits->data + value_index(logits, image, 0, 0), classes,
+                                logits->plane};
+        const struct softmax softmax = softmax_of(row);
+        for (size_t label = 0; label < round_up(classes, BLOCK); label++) {
             double slope = 0;
-            if (class_index < classes) {
-                double log_probability = logit(logits, image, class_index) - softmax.log_total;
+            if (label < classes) {
+                double log_probability = logit(row, label) - softmax.log_total;
                 double target = label_smoothing / (double)classes +
-                                (class_index == labels[image] ? 1 - label_smoothing : 0);
+                                (label == labels[image] ? 1 - label_smoothing : 0);
                 metrics->loss -= target * log_probability;
                 slope = (exp(log_probability) - target) / (double)batch;
             }
-            logits->gradient[value_index(logits, image, class_index, 0)] = (float)slope;
+            logits->gradient[value_index(logits, image, label, 0)] = (float)slope;
         }
         metrics->correct += softmax.best == labels[image];
     }
-    metrics->images += batch;
+    metrics->samples += batch;
 }
 
-size_t loss_score(const struct value *logits, size_t image, size_t label, struct metrics *metrics)
+size_t loss_score(const float *logits, size_t classes, size_t label, struct metrics *metrics)
 {
-    struct softmax softmax = softmax_of(logits, image);
-    metrics->loss += softmax.log_total - logit(logits, image, label);
+    const struct softmax softmax = softmax_of((struct row){logits, classes, BLOCK});
+    metrics->loss += softmax.log_total - logits[label];
     metrics->correct += softmax.best == label;
-    metrics->images++;
+    metrics->samples++;
     return softmax.best;
 }
 
-void loss_probabilities(const struct value *logits, size_t image, double *probabilities)
+void loss_probabilities(const float *logits, size_t classes, double *probabilities)
 {
-    struct softmax softmax = softmax_of(logits, image);
-    for (size_t class_index = 0; class_index < logits->channels; class_index++)
-        probabilities[class_index] = exp(logit(logits, image, class_index) - softmax.log_total);
+    const struct softmax softmax = softmax_of((struct row){logits, classes, BLOCK});
+    for (size_t label = 0; label < classes; label++)
+        probabilities[label] = exp(logits[label] - softmax.log_total);
 }

@@ -1,12 +1,11 @@
-/* One participant, from reading the data to the test result. */
+/* fedavg_worker: a participant that trains with an engine, from reading the data to the test
+ * result. */
 #pragma once
 
-#include <signal.h>
-
-#include "config/config.h"
-#include "worker/identity.h"
+#include "base/event.h"
+#include "federation/options.h"
 
 /* Trains until the run is finished, and returns a list of its final metrics: one, or with
  * `exchange: none` one for each id. Ends with ERROR_STOPPED soon after `*stop` is set. */
 json_t *worker_run(const struct config *config, struct id_range ids,
-                   const volatile sig_atomic_t *stop, struct error *err);
+                   const volatile sig_atomic_t *stop, struct event_sink events, struct error *err);

@@ -74,6 +74,37 @@ START_TEST(each_strategy_follows_its_rule_on_parameters_alone)
 }
 END_TEST
 
+/* From zero moments the two agree, so this takes a second round, whose delta is small: 0.5 after 3.
+ * The first moment is then 1. The second, 2.25, moves a quarter of the way to 0.25 under Adam, and
+ * falls by a quarter of 0.25 under Yogi. */
+START_TEST(adam_and_yogi_part_in_the_second_round)
+{
+    const double second_moments[] = {1.75, 2.1875};
+    const struct strategy_options options = {_i ? &fedyogi_strategy : &fedadam_strategy, 2, 0.5,
+                                             0.75, 0.5};
+    struct checkpoint *models[] = {model_of(1, 0), model_of(0, 0), model_of(0, 0)},
+                      *updates[] = {model_of(4, 0), model_of(3, 0)},
+                      *state = checkpoint_create(&err);
+    struct aggregator *aggregator = aggregator_create(options, models[0], &err);
+    MUST(strategy_declare_state(options.strategy, models[0], state, &err) &&
+         checkpoint_allocate(state, &err));
+    for (size_t round = 0; round < 2; round++) {
+        aggregator_reset(aggregator);
+        aggregator_add(aggregator, updates[round], 1);
+        MUST(aggregator_finish(aggregator, models[round], state, models[round + 1], NULL, NULL,
+                               &err));
+        checkpoint_destroy(updates[round]);
+        checkpoint_destroy(models[round]);
+    }
+    ck_assert_double_eq(*checkpoint_floats(state, "second_moment.", "weight"), second_moments[_i]);
+    ck_assert_double_eq_tol(*checkpoint_floats(models[2], "", "weight"),
+                            2.5 + 2 / (sqrt(second_moments[_i]) + 0.5), 1e-6);
+    aggregator_destroy(aggregator);
+    checkpoint_destroy(models[2]);
+    checkpoint_destroy(state);
+}
+END_TEST
+
 START_TEST(equal_updates_come_back_bit_for_bit_whatever_their_counts)
 {
     struct random random = {(uint64_t)_i};
@@ -100,14 +131,14 @@ START_TEST(powersgd_loses_nothing_and_recovers_from_zero_gradients)
     float p[RANK * ROWS], q[RANK * COLUMNS], error[SIZE], matrix[SIZE];
     double given[SIZE] = {0}, passed[SIZE] = {0};
     const struct low_rank factors = {ROWS, COLUMNS, RANK, p, q, error};
-    low_rank_start(&factors, &(struct random){1});
+    low_rank_on_host.start(&factors, &(struct random){1});
     for (size_t step = 0; step <= 12; step++) {
         for (size_t row = 0, i = 0; row < ROWS; row++)
             for (size_t column = 0; column < COLUMNS; column++, i++)
                 given[i] += matrix[i] =
                     step < 3 ? 0 : (float)((row + 1) * (column + 2) + row % 2 * column);
-        low_rank_compress(&factors, step, matrix);
-        low_rank_expand(&factors, matrix);
+        low_rank_on_host.compress(&factors, step, matrix);
+        low_rank_on_host.expand(&factors, matrix);
         for (size_t i = 0; i < SIZE; i++)
             passed[i] += matrix[i];
     }
@@ -120,6 +151,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_strategy_follows_its_rule_on_parameters_alone, 0,
                         COUNT_OF(results));
+    tcase_add_loop_test(tests, adam_and_yogi_part_in_the_second_round, 0, 2);
     tcase_add_loop_test(tests, equal_updates_come_back_bit_for_bit_whatever_their_counts, 0, 10);
     tcase_add_test(tests, powersgd_loses_nothing_and_recovers_from_zero_gradients);
 }

@@ -10,16 +10,16 @@ test_fifty_kills_end_in_the_same_tensors() {
     # The pauses add up to a third of the calm run, whatever the machine's speed.
     slice=$(((${EPOCHREALTIME/[.,]/} - began) / 750))
     RANDOM=1
-    for id in 0 1 2; do start $id; done
+    for id in 0 1 2; do start $id --events; done
     for _ in {1..50}; do
         sleep "$((RANDOM % 11 * slice))e-6"
         id=$((RANDOM % 3))
         [ ! -e output/metrics_final.json ]
         crash $id
-        start $id
+        start $id --events
     done
     finish 0 1 2
-    holds "$(cat [0-9].log | grep -o 'resuming at round [0-9]*' | sort -u | wc -l) > 1"
+    holds "$(events resumed [0-9].log | sort -u | wc -l) > 3"
     same_result output calm
 }
 
@@ -27,8 +27,9 @@ test_a_signal_stops_a_run_that_then_resumes_and_continues() {
     PICTURES=4000 tiny_run num_epochs=40
     fedavg_launch --set shared_dir=calm
     for signal in INT TERM; do
+        epochs=$(find . -path './output/metrics_*' | wc -l)
         fedavg_launch --set num_epochs=35 2>launch.log &
-        eventually grep -q combined launch.log
+        eventually test -e "output/metrics_$((epochs + 1)).json"
         kill -$signal $!
         fails $!
         grep -q 'run the same command again' launch.log
@@ -94,8 +95,9 @@ test_a_slow_live_worker_is_waited_for_unless_round_timeout_says_otherwise() {
 
 test_a_duplicate_id_is_refused_and_no_wait_is_endless() {
     tiny_run
-    start 0
-    eventually grep -q 'waiting for workers 1 and 2 to finish round 0; not running: 1 and 2' 0.log
+    start 0 --events
+    eventually events blocked 0.log
+    grep -q 'waiting for workers 1 and 2 to finish round 0; not running: 1 and 2' 0.log
     expect 2 'worker 0 is already running' fedavg_worker --id 0 --set num_epochs=99
     expect 1 'gave up after 1 s of waiting for worker 2' fedavg_worker --id 1 --set give_up_after=1
     expect 0 'round 0, waiting for 2' fedavg_status output
@@ -143,8 +145,8 @@ test_a_full_disk_or_a_vanished_directory_is_an_error_and_the_run_resumes() {
     expect 1 'cannot write output/state/worker_0_1.safetensors: File too large' \
         bash -c 'ulimit -f 10 && fedavg_worker --id 0'
     [ -z "$(ls output/tmp)" ]
-    start 0
-    eventually grep -q waiting 0.log
+    start 0 --events
+    eventually events blocked 0.log
     mv output elsewhere
     fails "${workers[0]}"
     grep -q 'output.*No such file or directory' 0.log

@@ -28,6 +28,11 @@ start() {
     workers[$1]=$!
 }
 
+# events TYPE LOG...: prints those events, and fails if there are none. The worker needs --events.
+events() {
+    grep -h "^{\"event\": \"$1\"" "${@:2}"
+}
+
 finish() {
     local id
     for id in "$@"; do wait "${workers[$id]}"; done
@@ -44,15 +49,20 @@ fails() {
 # fast they are, they cannot finish before a test has had its turn.
 pause_when() {
     local tries=0
-    until kill -STOP "${workers[@]}" && "$@" 2>/dev/null; do
+    until signal_all STOP && "$@" 2>/dev/null; do
         ((tries++ < 30000)) || { echo "never came true: $*" && return 1; }
         resume
         sleep 0.002
     done
 }
 
+# One that trains alone may have finished.
+signal_all() {
+    kill "-$1" "${workers[@]}" 2>/dev/null || true
+}
+
 resume() {
-    kill -CONT "${workers[@]}"
+    signal_all CONT
 }
 
 crash() {

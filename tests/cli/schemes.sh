@@ -10,7 +10,8 @@ disturb() {
     for id in 0 1 2; do start $id; done
     for id in 0 2; do
         pause_when test -s output/workers/$id.jsonl
-        [ -z "$(find output -name '*final*')" ]
+        [ ! -e output/model_final.safetensors ]
+        [ ! -e output/model_${id}_final.safetensors ]
         crash $id
         start $id
         resume

@@ -106,6 +106,12 @@ test_options_and_manual_pages_are_in_step() {
     done
 }
 
+test_every_event_is_in_the_manual() {
+    grep -o '= {"[a-z_]*' "$ROOT/src/base/event.c" | cut -c5- >types
+    [ -s types ]
+    while read -r type; do grep -q "^\.Cm.* $type\b" "$ROOT/man/fedavg_worker.1"; done <types
+}
+
 test_completion_offers_options_and_commands() {
     # shellcheck source=tools/completion.bash
     . "$ROOT/tools/completion.bash"

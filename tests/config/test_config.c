@@ -86,7 +86,6 @@ static const char *const mistakes[][2] = {
     {"learning_rate: nan", "must be a number"},
     {"nesterov: flase", "true or false"},
     {"model_name: vgg", "must be one of: SimpleCNN"},
-    {"device_name: cuda", "CPU only"},
     {"normalize_mean: [1, 2]", "one number or three"},
     {"---\nseed: 1", "second YAML document"},
     {"init_from: caf\xe9 1", "line 2: invalid trailing UTF-8 octet; save the file as UTF-8"},

@@ -90,7 +90,7 @@ START_TEST(image_folders_and_their_archives_read_alike)
         free(file.data);
     }
     MUST(archive_writer_add(&archive, "__MACOSX/set/train/._cat_1.png", "x", 1));
-    MUST(output_finish(&output, archive_writer_close(&archive, true), PUBLISH_REPLACE, &err));
+    MUST(output_finish(&output, archive_writer_close(&archive, true), PUT_REPLACE, &err));
     write_file(scratch("set/train/._cat_1.png"), "x", 1);
     write_file(scratch("set/train/Thumbs.db"), "x", 1);
     write_file(scratch("set/output/log.txt"), "x", 1);

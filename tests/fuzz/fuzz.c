@@ -67,15 +67,17 @@ static void fuzz_run(const struct bytes *bytes)
 {
     static const char *const names[] = {RUN_FILE, "heartbeats/0.json", "workers/0.jsonl",
                                         "metrics_0.json", FINAL_METRICS_FILE};
-    directory_make_folder(user_paths(), HEARTBEAT_FOLDER, &failure);
-    directory_make_folder(user_paths(), RECORDS_FOLDER, &failure);
+    folder_storage.make_folder(user_paths(), HEARTBEAT_FOLDER, &failure);
+    folder_storage.make_folder(user_paths(), RECORDS_FOLDER, &failure);
     for (size_t i = 0, at = 0; i < COUNT_OF(names); i++) {
         size_t length = strnlen((const char *)bytes->data + at, bytes->size - at);
-        file_publish(user_paths(), names[i], bytes->data + at, length,
-                     PUBLISH_REPLACE | PUBLISH_UNSYNCED, &failure);
+        file_publish(user_paths(), names[i], bytes->data + at, length, PUT_REPLACE | PUT_UNSYNCED,
+                     &failure);
         at = min_size(at + length + 1, bytes->size);
     }
-    json_t *status = status_read(".", NULL, &failure);
+    struct status_watch watch = {0};
+    json_t *status = status_read(".", &watch, &failure);
+    free(watch.peers);
     free(status ? status_format(status, 10, &failure) : NULL);
     json_decref(status);
     struct history history;

@@ -10,6 +10,7 @@
 #include "checkpoint/any_format.h"
 #include "config/load.h"
 #include "kernels/sets.h"
+#include "nn/model.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
@@ -69,7 +70,8 @@ int main(int argc, char **argv)
         (struct optimizer_options){(enum optimizer_kind)config->optimizer, config->weight_decay,
                                    config->momentum, config->nesterov},
         &err);
-    require(out && optimizer && shadow_declare(out, "gradient.", network, &err));
+    require(out && optimizer &&
+            checkpoint_add_per_parameter(out, "gradient.", state_dict_create(network, &err), &err));
 
     state_dict_import(network, in);
     for (size_t i = 0; i < input->count; i++)

@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "sim/world.h"
 
-static struct world *world_of(struct directory *directory)
+static struct world *world_of(struct storage *storage)
 {
-    return ((struct process *)directory)->world;
+    return ((struct process *)storage)->world;
 }
 
 static void point(struct inode **slot, struct inode *inode)
@@ -50,9 +50,9 @@ void disk_release(struct world *world)
 }
 
 /* Every call starts here: others may run first, and the caller may be paused or killed. */
-static bool survives(struct directory *directory)
+static bool survives(struct storage *storage)
 {
-    struct process *process = (struct process *)directory;
+    struct process *process = (struct process *)storage;
     struct world *world = process->world;
     if (process->dead)
         return false;
@@ -95,12 +95,12 @@ static struct entry *find(struct world *world, const char *name)
     return spare;
 }
 
-static void set_name(struct directory *directory, const char *name, struct inode *inode)
+static void set_name(struct storage *storage, const char *name, struct inode *inode)
 {
-    struct entry *entry = find(world_of(directory), name);
+    struct entry *entry = find(world_of(storage), name);
     if (!entry->inode != !inode && !starts_with(name, "tmp/")) {
-        entry->changed_ms = world_of(directory)->now_ms;
-        entry->author = (struct process *)directory;
+        entry->changed_ms = world_of(storage)->now_ms;
+        entry->author = (struct process *)storage;
     }
     point(&entry->inode, inode);
 }
@@ -114,10 +114,10 @@ static int new_handle(struct world *world, struct inode *inode)
     return handle;
 }
 
-static int fake_open(struct directory *directory, const char *name, uint64_t *size)
+static int fake_open(struct storage *storage, const char *name, uint64_t *size)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     if (world_chance(world, world->faults.stale_handle))
         return -ESTALE;
@@ -126,23 +126,25 @@ static int fake_open(struct directory *directory, const char *name, uint64_t *si
     return inode ? new_handle(world, inode) : -ENOENT;
 }
 
-static int fake_create(struct directory *directory, const char *name)
+static int fake_create(struct storage *storage, const char *name)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     if (world_chance(world, world->faults.full_disk))
         return -ENOSPC;
+    world->is_allocating = true;
     struct inode *inode = calloc(1, sizeof *inode);
-    set_name(directory, name, inode);
+    world->is_allocating = false;
+    set_name(storage, name, inode);
     return new_handle(world, inode);
 }
 
-static int64_t fake_read(struct directory *directory, int handle, void *data, size_t size,
+static int64_t fake_read(struct storage *storage, int handle, void *data, size_t size,
                          uint64_t offset)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     const struct inode *inode = world->handles[handle];
     if (inode->references == 1 || world_chance(world, world->faults.stale_handle))
@@ -155,17 +157,20 @@ static int64_t fake_read(struct directory *directory, int handle, void *data, si
 }
 
 /* On a full NFS disk the write seems to succeed. */
-static int64_t fake_write(struct directory *directory, int handle, const void *data, size_t size,
+static int64_t fake_write(struct storage *storage, int handle, const void *data, size_t size,
                           uint64_t offset)
 {
-    struct world *world = world_of(directory);
+    struct world *world = world_of(storage);
     struct error ignored;
-    if (!survives(directory))
+    if (!survives(storage))
         return -EIO;
     struct inode *inode = world->handles[handle];
     size = world_chance(world, 16) ? divide_up(size, 2) : size;
     inode->write_lost |= world_chance(world, world->faults.full_disk);
-    if (inode->write_lost || !bytes_reserve(&inode->data, offset + size, &ignored))
+    world->is_allocating = true;
+    const bool stored = !inode->write_lost && bytes_reserve(&inode->data, offset + size, &ignored);
+    world->is_allocating = false;
+    if (!stored)
         return (int64_t)size;
     if (offset > inode->data.size)
         memset(inode->data.data + inode->data.size, 0, offset - inode->data.size);
@@ -181,27 +186,35 @@ static int report_lost_write_once(struct inode *inode)
     return lost ? -ENOSPC : 0;
 }
 
-static int fake_sync(struct directory *directory, int handle)
+static int fake_sync(struct storage *storage, int handle)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     world->handles[handle]->synced = world->sabotage != SABOTAGE_NO_FILE_SYNC;
     return report_lost_write_once(world->handles[handle]);
 }
 
-static int fake_close(struct directory *directory, int handle)
+static int fake_close(struct storage *storage, int handle)
 {
-    struct world *world = world_of(directory);
-    int result = survives(directory) ? report_lost_write_once(world->handles[handle]) : -EIO;
+    struct world *world = world_of(storage);
+    int result = survives(storage) ? report_lost_write_once(world->handles[handle]) : -EIO;
     point(&world->handles[handle], NULL);
     return result;
 }
 
-static int give_name(struct directory *directory, const char *from, const char *to, bool linking)
+/* Nothing reads the logs. */
+static int fake_append(struct storage *storage, const char *name, const char *text)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    (void)name;
+    (void)text;
+    return survives(storage) ? 0 : -EIO;
+}
+
+static int give_name(struct storage *storage, const char *from, const char *to, bool linking)
+{
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     struct inode *inode = find(world, from)->inode;
     if (!inode)
@@ -209,37 +222,37 @@ static int give_name(struct directory *directory, const char *from, const char *
     if (linking && find(world, to)->inode &&
         !(world->sabotage == SABOTAGE_LINK_REPLACES && starts_with(to, "model_combined")))
         return -EEXIST;
-    set_name(directory, to, inode);
+    set_name(storage, to, inode);
     if (!linking)
-        set_name(directory, from, NULL);
+        set_name(storage, from, NULL);
     if (!world_chance(world, world->faults.false_failure))
         return 0;
     const int repeated = linking ? -EEXIST : -ENOENT; /* What a request sent twice would get. */
     return world_chance(world, 2) ? -EIO : repeated;
 }
 
-static int fake_link(struct directory *directory, const char *from, const char *to)
+static int fake_link(struct storage *storage, const char *from, const char *to)
 {
-    return world_of(directory)->lacks_links ? -EPERM : give_name(directory, from, to, true);
+    return world_of(storage)->lacks_links ? -EPERM : give_name(storage, from, to, true);
 }
 
-static int fake_rename(struct directory *directory, const char *from, const char *to)
+static int fake_rename(struct storage *storage, const char *from, const char *to)
 {
-    return give_name(directory, from, to, false);
+    return give_name(storage, from, to, false);
 }
 
-static int fake_unlink(struct directory *directory, const char *name)
+static int fake_unlink(struct storage *storage, const char *name)
 {
-    if (!survives(directory))
+    if (!survives(storage))
         return -EIO;
-    set_name(directory, name, NULL);
+    set_name(storage, name, NULL);
     return 0;
 }
 
-static int fake_make_folder(struct directory *directory, const char *folder)
+static int fake_make_folder(struct storage *storage, const char *folder)
 {
     (void)folder;
-    return survives(directory) ? 0 : -EIO;
+    return survives(storage) ? 0 : -EIO;
 }
 
 static bool is_in(const struct entry *entry, const char *folder)
@@ -248,10 +261,10 @@ static bool is_in(const struct entry *entry, const char *folder)
     return starts_with(entry->name, folder) && length == strlen(folder) + (*folder != '\0');
 }
 
-static int fake_sync_folder(struct directory *directory, const char *folder)
+static int fake_sync_folder(struct storage *storage, const char *folder)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++)
         if (is_in(entry, folder) && world->sabotage != SABOTAGE_NO_FOLDER_SYNC)
@@ -260,11 +273,11 @@ static int fake_sync_folder(struct directory *directory, const char *folder)
 }
 
 /* A stale listing shows the folder as it was a while ago, but for the caller's own changes. */
-static int fake_list(struct directory *directory, const char *folder, entry_visitor *visit,
+static int fake_list(struct storage *storage, const char *folder, entry_visitor *visit,
                      void *context)
 {
-    struct world *world = world_of(directory);
-    if (!survives(directory))
+    struct world *world = world_of(storage);
+    if (!survives(storage))
         return -EIO;
     if (world_chance(world, world->faults.stale_handle))
         return -ESTALE;
@@ -275,7 +288,7 @@ static int fake_list(struct directory *directory, const char *folder, entry_visi
     size_t count = 0;
     for (const struct entry *entry = world->entries; entry < world->entries + world->entry_count;
          entry++) {
-        bool unseen = entry->changed_ms > as_of && entry->author != (struct process *)directory;
+        bool unseen = entry->changed_ms > as_of && entry->author != (struct process *)storage;
         if (is_in(entry, folder) && (entry->inode != NULL) != unseen)
             memcpy(names[count++], entry->name, sizeof entry->name);
     }
@@ -284,27 +297,27 @@ static int fake_list(struct directory *directory, const char *folder, entry_visi
     return 0;
 }
 
-static void fake_wait(struct directory *directory, const char *folder, const char *prefix,
+static void fake_wait(struct storage *storage, const char *folder, const char *prefix,
                       int64_t timeout_ms)
 {
     (void)folder;
     (void)prefix;
-    world_sleep((struct process *)directory, timeout_ms);
+    world_sleep((struct process *)storage, timeout_ms);
 }
 
-static int64_t fake_now_ms(struct directory *directory)
+static int64_t fake_now_ms(struct storage *storage)
 {
-    return world_of(directory)->now_ms +
-           1000003 * (int64_t)((struct process *)directory)->id; /* No two clocks agree. */
+    return world_of(storage)->now_ms +
+           1000003 * (int64_t)((struct process *)storage)->id; /* No two clocks agree. */
 }
 
-static uint64_t fake_unique(struct directory *directory)
+static uint64_t fake_unique(struct storage *storage)
 {
-    return random_bits(&world_of(directory)->random);
+    return random_bits(&world_of(storage)->random);
 }
 
-const struct directory_calls simulated_calls = {
-    fake_open,        fake_create, fake_read,   fake_write,  fake_sync,
-    fake_close,       fake_link,   fake_rename, fake_unlink, fake_make_folder,
-    fake_sync_folder, fake_list,   fake_wait,   fake_now_ms, fake_unique,
+const struct system_calls simulated_calls = {
+    fake_open,   fake_create, fake_read,   fake_write,  fake_sync,        fake_close,
+    fake_append, fake_link,   fake_rename, fake_unlink, fake_make_folder, fake_sync_folder,
+    fake_list,   fake_wait,   fake_now_ms, fake_unique,
 };

@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "federation/federation.h"
+#include "participant/participant.h"
 
 enum { MAX_PROCESSES = 5, MAX_ENTRIES = 512, MAX_HANDLES = 64 };
 
@@ -38,7 +38,7 @@ struct entry {
 };
 
 struct process {
-    struct directory directory; /* First, so that a call can find its process. */
+    struct storage storage; /* First, so that a call can find its process. */
     struct world *world;
     int id;
     struct task {
@@ -47,7 +47,7 @@ struct process {
         int64_t wakes_ms;
         bool running;
     } main, heart;
-    struct federation *federation;
+    struct participant *participant;
     volatile sig_atomic_t dead; /* Its calls fail without effect while it unwinds. */
     int64_t frozen_until_ms;
 };
@@ -67,9 +67,10 @@ struct world {
     size_t entry_count;
     struct inode *handles[MAX_HANDLES];
     size_t power_cuts;
+    volatile bool is_allocating; /* For the disk, and not for a process. Read inside calloc(). */
 };
 
-extern const struct directory_calls simulated_calls;
+extern const struct system_calls simulated_calls;
 
 static inline bool world_chance(struct world *world, size_t one_in)
 {

@@ -1,24 +1,6 @@
+#include "participant/identity.h"
 #include "support.h"
 #include "train/batch.h"
-#include "worker/choices.h"
-#include "worker/identity.h"
-#include "worker/timetable.h"
-
-START_TEST(rounds_end_at_multiples_of_local_steps_and_at_epochs)
-{
-    const struct timetable timetable = {5, 1 + (size_t)_i % 7, 1, 1 + (size_t)_i / 7};
-    size_t round = 0;
-    for (size_t step = 1; step <= timetable.epochs * timetable.steps_per_epoch; step++) {
-        const bool epoch_ends = step % timetable.steps_per_epoch == 0;
-        if (!epoch_ends && step % timetable.local_steps != 0)
-            continue;
-        ck_assert_uint_eq(timetable_epoch_ended(&timetable, round),
-                          epoch_ends ? step / timetable.steps_per_epoch : 0);
-        ck_assert_uint_eq(timetable_start(&timetable, ++round), step);
-    }
-    ck_assert_uint_eq(timetable_rounds(&timetable), round);
-}
-END_TEST
 
 START_TEST(the_id_comes_from_the_first_source_that_has_one)
 {
@@ -38,25 +20,6 @@ START_TEST(the_id_comes_from_the_first_source_that_has_one)
               "FEDAVG_ID: '6' is not an id; ids go from 0 to 4");
     MUST_FAIL(identity_find(&ids, "3-2", 5, &err), "not an id");
     MUST_FAIL(identity_find(&ids, "-1", 5, &err), "not an id");
-}
-END_TEST
-
-START_TEST(clients_are_drawn_fairly_and_in_the_right_number)
-{
-    const struct config config = {.num_partitions = 10, .client_fraction = 0.3};
-    double drawn[10] = {0};
-    for (int64_t round = 0; round < 2000; round++) {
-        bool takes_part[10];
-        int count = 0;
-        draw_clients(&config, round, takes_part);
-        for (size_t id = 0; id < 10; id++) {
-            count += takes_part[id];
-            drawn[id] += takes_part[id] / 2000.0;
-        }
-        ck_assert_int_eq(count, 3);
-    }
-    for (size_t id = 0; id < 10; id++)
-        ck_assert_double_eq_tol(drawn[id], 0.3, 0.04);
 }
 END_TEST
 
@@ -90,8 +53,6 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, rounds_end_at_multiples_of_local_steps_and_at_epochs, 0, 7 * 9);
     tcase_add_test(tests, the_id_comes_from_the_first_source_that_has_one);
-    tcase_add_test(tests, clients_are_drawn_fairly_and_in_the_right_number);
     tcase_add_test(tests, augmentation_reflects_shifts_and_mirrors);
 }

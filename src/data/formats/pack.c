@@ -94,5 +94,5 @@ bool pack_write(const char *path, const json_t *classes, const struct images spl
                    write_split(&tar, "train", &splits[SPLIT_TRAIN], err) &&
                    write_split(&tar, "test", &splits[SPLIT_TEST], err);
     free(names);
-    return output_finish(&output, archive_writer_close(&tar, written), PUBLISH_REPLACE, err);
+    return output_finish(&output, archive_writer_close(&tar, written), PUT_REPLACE, err);
 }

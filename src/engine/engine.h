@@ -1,0 +1,77 @@
+/* What trains the built-in models: one table, with a row for each kind of device. */
+#pragma once
+
+#include "nn/model.h"
+#include "participant/trainer.h"
+#include "train/batch.h"
+#include "train/optimizer.h"
+
+struct engine_options {
+    const char *device; /* As device_name spells it: "cpu", or "NAME:NUMBER". */
+    struct model_options model;
+    struct normalization normalization;
+    size_t batch_size, threads;
+
+    bool trains; /* Else it only predicts, and the rest is not read. */
+    struct optimizer_options optimizer;
+    bool keeps_optimizer_state; /* From round to round. */
+    double label_smoothing;
+};
+
+struct batch {
+    const struct images *images;
+    const uint32_t *indices; /* NULL for the first `count`. */
+    size_t count;
+    struct augmentation augmentation; /* Dropout draws from its stream too. */
+};
+
+struct step_seconds {
+    double forward, backward, optimizer;
+};
+
+/* Each engine's own struct starts with this. */
+struct engine {
+    const struct engine_type *type;
+    struct layout layout; /* Its state dict has data, for the caller's use. */
+    size_t batch_size, classes;
+    const char *kernels;         /* For messages. */
+    struct step_seconds seconds; /* Since the round began. */
+    double operations;           /* Of floating point, in the matrix products so far. */
+};
+
+/* A call without an error may only queue its work. If that fails, the next call with one does. */
+struct engine_type {
+    const char *name;
+    struct engine *(*create)(const struct engine_options *, struct error *);
+    void (*destroy)(struct engine *);
+
+    /* Uses 1 / `shares` of the threads that it was created with. No result depends on it. */
+    bool (*share_threads)(struct engine *, size_t shares, struct error *);
+
+    /* Draws the weights as PyTorch would. */
+    void (*initialize)(struct engine *, uint64_t seed);
+    void (*import_weights)(struct engine *, const struct checkpoint *state_dict);
+    bool (*export_weights)(struct engine *, struct checkpoint *state_dict, struct error *);
+
+    /* Gives logits[image][class] for up to batch_size images, valid until the next call. */
+    const float *(*predict)(struct engine *, const struct images *, struct error *);
+
+    /* A round, with all that struct local_round asks of its steps and of the optimizer's state. */
+    bool (*declare_state)(struct engine *, struct checkpoint *client_state, struct error *);
+    bool (*begin_round)(struct engine *, const struct local_round *, struct error *);
+    bool (*compute_gradients)(struct engine *, const struct batch *, struct metrics *,
+                              struct error *);
+    void (*step)(struct engine *, double rate);
+    void (*end_round)(struct engine *, const struct local_round *);
+
+    /* As in struct trainer. */
+    size_t (*read)(struct engine *, struct tensor_part, float *to);
+    size_t (*write)(struct engine *, struct tensor_part, const float *from);
+    const struct low_rank_calls *low_rank;
+};
+
+extern const struct engine_type cpu_engine;
+
+/* Refuses a device that has no row. */
+struct engine *engine_create(const struct engine_options *options, struct error *err);
+void engine_destroy(struct engine *engine);

@@ -1,0 +1,180 @@
+#include "federation/chain.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static struct file_name link_name(const struct chain *self, int64_t round)
+{
+    return global_model_name(chain_owner(self->waiter->options), round);
+}
+
+static void note_entry(void *context, const char *name)
+{
+    struct chain *self = context;
+    const struct federation_options *options = self->waiter->options;
+    const int64_t owner = chain_owner(options);
+    int64_t numbers[2], round = -1;
+    if (match_numbers(name, UPDATE_PATTERN, numbers)) {
+        if (numbers[0] == owner)
+            round = numbers[1];
+        else if (numbers[1] == self->run->round && numbers[0] < (int64_t)options->workers)
+            self->delivered[numbers[0]] = true;
+    } else if (owner < 0 && match_numbers(name, GLOBAL_PATTERN, numbers)) {
+        round = numbers[0];
+    }
+    if (round > self->newest)
+        self->newest = round;
+}
+
+static bool list(struct chain *self, struct error *err)
+{
+    self->newest = -1;
+    memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
+    return storage_list(self->run->storage, "", note_entry, self, err);
+}
+
+bool chain_is_current(const struct chain *self)
+{
+    const struct run *run = self->run;
+    return store_header_has(run, link_name(self, run->round - 1).text, CHECKSUM_KEY, run->parent);
+}
+
+static bool has_any_model(void *context, bool *done, struct error *err)
+{
+    struct chain *self = context;
+    if (!list(self, err))
+        return false;
+    *done = self->newest >= 0 || file_exists(self->run->storage, INITIAL_FILE);
+    return true;
+}
+
+static bool publish_initial(void *context, struct error *err)
+{
+    struct chain *self = context;
+    struct checkpoint *model = self->spare.model;
+    json_object_clear(model->metadata);
+    if (!self->initial.fill(self->initial.context, model, err))
+        return false;
+    if (!checkpoint_check_finite(model, err))
+        return fail_within(err, "the initial model");
+    return checkpoint_set_text(model, "run", self->run->name, err) &&
+           checkpoint_set_number(model, "round", -1, err) &&
+           store_publish(self->run, INITIAL_FILE, model, PUT_IF_ABSENT, err);
+}
+
+static enum load_result load(struct chain *self, int64_t round, struct error *err)
+{
+    if (round >= 0)
+        return store_load_pair(self->run, link_name(self, round).text, round, self->spare.model,
+                               self->spare.server_state, err);
+    const struct leader_task task = {"publish the initial model", INITIAL_FILE, has_any_model,
+                                     self->initial.fill ? publish_initial : NULL, self};
+    if (!run_once(self->waiter, &task, err))
+        return LOAD_FAILED;
+    checkpoint_zero(self->spare.server_state);
+    return store_load(self->run, INITIAL_FILE, round, self->spare.model, err);
+}
+
+static void adopt(struct chain *self, int64_t round)
+{
+    struct run *run = self->run;
+    if (round < run->round - 1)
+        emit(run->events, EVENT_ROLLED_BACK, "the newest model is gone, so the run goes back to %s",
+             link_name(self, round).text);
+    const struct global_model loaded = self->spare;
+    self->spare = self->current;
+    self->current = loaded;
+    self->moves++;
+    run->round = round + 1;
+    snprintf(run->parent, sizeof run->parent, "%s", checkpoint_text(loaded.model, CHECKSUM_KEY));
+    sample_clients(self->waiter->options->config, run->round, self->sampled);
+}
+
+bool chain_reload(struct chain *self, bool *moved, struct error *err)
+{
+    struct storage *storage = self->run->storage;
+    if (!list(self, err))
+        return false;
+    for (int64_t pause_ms = 0;; pause_ms = (int64_t)min_size((size_t)pause_ms * 2 + 1, 250)) {
+        const int64_t round = self->newest;
+        const enum load_result result = load(self, round, err);
+        if (result == LOAD_FAILED)
+            return false;
+        if (result != LOAD_OK)
+            storage->type->wait(storage, "", "model_", pause_ms);
+        if (!check_cancelled(self->waiter->heartbeat, err) || !list(self, err))
+            return false;
+        /* A leader that slept through its round can publish it again after clean-up. But clean-up
+         * needs a later round, so a model that is still the newest after we read it is genuine. */
+        if (result == LOAD_OK && self->newest == round) {
+            *moved =
+                round != self->run->round - 1 ||
+                strcmp(checkpoint_text(self->spare.model, CHECKSUM_KEY), self->run->parent) != 0;
+            if (*moved)
+                adopt(self, round);
+            return true;
+        }
+    }
+}
+
+bool chain_follow(struct chain *self, bool *moved, struct error *err)
+{
+    *moved = false;
+    if (!list(self, err))
+        return false;
+    const int64_t ours = self->run->round - 1;
+    if (self->newest == ours || (self->newest < ours && chain_is_current(self)))
+        return true;
+    return chain_reload(self, moved, err);
+}
+
+/* The put begins before the parent is checked, and clean-up cancels puts before it removes models.
+ * So a leader that slept through this round fails either the check or the commit. */
+static bool publish_fenced(struct chain *self, struct checkpoint *model, struct error *err)
+{
+    struct run *run = self->run;
+    struct output output;
+    if (!output_begin(&output, run->storage, link_name(self, run->round).text, err))
+        return false;
+    const bool written = chain_is_current(self)
+                             ? safetensors_write(&output, model, NULL, NULL, err)
+                             : fail_stale(err, "the parent of %s is gone", output.name);
+    run->bytes_written += output.size;
+    return output_finish(&output, written, PUT_IF_ABSENT | run_sync_flag(run), err);
+}
+
+bool chain_append(struct chain *self, struct global_model next, struct error *err)
+{
+    const bool published = store_publish_sidecar(self->run, next.model, next.server_state, err) &&
+                           publish_fenced(self, next.model, err);
+    return published || error_is_absence(err);
+}
+
+bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
+                 struct global_model layout, struct initial_model initial, struct error *err)
+{
+    *self = (struct chain){
+        run,
+        waiter,
+        initial,
+        {checkpoint_like(layout.model, err), checkpoint_like(layout.server_state, err)},
+        {checkpoint_like(layout.model, err), checkpoint_like(layout.server_state, err)},
+        .sampled = allocate(waiter->options->workers, sizeof(bool), err),
+        .delivered = allocate(waiter->options->workers, sizeof(bool), err)};
+    return self->current.model && self->current.server_state && self->spare.model &&
+           self->spare.server_state && self->sampled && self->delivered &&
+           chain_reload(self, &(bool){false}, err);
+}
+
+void chain_release(struct chain *self)
+{
+    checkpoint_destroy(self->current.model);
+    checkpoint_destroy(self->current.server_state);
+    checkpoint_destroy(self->spare.model);
+    checkpoint_destroy(self->spare.server_state);
+    free(self->sampled);
+    free(self->delivered);
+}

@@ -1,0 +1,48 @@
+/* Following the chain: everyone continues from the newest sound global model in the directory. */
+#pragma once
+
+#include "federation/store.h"
+#include "federation/waiter.h"
+
+struct global_model {
+    struct checkpoint *model;
+    struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
+};
+
+/* Fills in the first model's tensors and metadata. Without `fill`, another worker has to. */
+struct initial_model {
+    bool (*fill)(void *context, struct checkpoint *model, struct error *err);
+    void *context;
+};
+
+struct chain {
+    struct run *run;
+    struct waiter *waiter;
+    struct initial_model initial;
+    struct global_model current; /* What run->round starts from. */
+    struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
+    size_t moves;                /* How often `current` has changed. */
+    bool *sampled;               /* For this round. */
+
+    /* The latest listing. */
+    int64_t newest; /* The highest round that has a global model, or -1. */
+    bool *delivered;
+};
+
+/* Loads the newest model, after publishing or waiting for the initial one if there is none.
+ * `layout` is only read for its tensors' shapes. Release whether it succeeds or not. */
+bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
+                 struct global_model layout, struct initial_model initial, struct error *err);
+void chain_release(struct chain *self);
+
+/* Whether the directory still holds the very model that we continue from. */
+bool chain_is_current(const struct chain *self);
+
+/* Moves to the newest sound model in the directory, forward or back. */
+bool chain_reload(struct chain *self, bool *moved, struct error *err);
+
+/* Lists the directory, and reloads only if the newest model is not ours. */
+bool chain_follow(struct chain *self, bool *moved, struct error *err);
+
+/* Tries to make this the round's global model. Success only means that it is worth reloading. */
+bool chain_append(struct chain *self, struct global_model next, struct error *err);

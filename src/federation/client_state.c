@@ -1,0 +1,80 @@
+#include "federation/client_state.h"
+
+#include "base/text.h"
+
+struct search {
+    int64_t id, before, newest;
+};
+
+static void note_state(void *context, const char *name)
+{
+    struct search *search = context;
+    int64_t numbers[2];
+    if (match_numbers(name, CLIENT_STATE_PATTERN, numbers) && numbers[0] == search->id &&
+        numbers[1] < search->before && numbers[1] > search->newest)
+        search->newest = numbers[1];
+}
+
+/* Replaces `*round` by the newest one before it that has a state, or by -1. */
+static bool step_back(const struct run *run, int64_t id, int64_t *round, struct error *err)
+{
+    struct search search = {id, *round, -1};
+    bool listed = storage_list(run->storage, STATE_FOLDER, note_state, &search, err);
+    *round = search.newest;
+    return listed;
+}
+
+static struct file_name state_name(int64_t id, int64_t round)
+{
+    return file_name(STATE_FOLDER "/" CLIENT_STATE_PATTERN, id, round);
+}
+
+/* The two newest are kept: the one before is needed if the round's update has to be made again. */
+bool client_state_save(struct run *run, int64_t id, struct checkpoint *state, struct error *err)
+{
+    int64_t round = run->round;
+    if (!run_confirm(run, err) || !store_label(run, state, err) ||
+        !store_publish(run, state_name(id, round).text, state, PUT_REPLACE | run_sync_flag(run),
+                       err) ||
+        !step_back(run, id, &round, err))
+        return false;
+    while (round >= 0) {
+        if (!step_back(run, id, &round, err))
+            return false;
+        if (round >= 0)
+            storage_remove(run->storage, state_name(id, round).text);
+    }
+    return true;
+}
+
+static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
+                                        struct checkpoint **state, struct error *err)
+{
+    struct checkpoint *found = safetensors_peek(run->storage, name, err);
+    const enum load_result result = found && checkpoint_allocate(found, err)
+                                        ? store_load(run, name, round, found, err)
+                                        : store_handle_failure(run, name, EVENT_QUARANTINED, err);
+    if (result == LOAD_OK)
+        *state = found;
+    else
+        checkpoint_destroy(found);
+    return result;
+}
+
+bool client_state_load(const struct run *run, int64_t id, struct checkpoint **state, int64_t *round,
+                       struct error *err)
+{
+    for (*round = run->round; step_back(run, id, round, err);) {
+        if (*round < 0)
+            return true;
+        const struct file_name name = state_name(id, *round);
+        const enum load_result result = *state
+                                            ? store_load(run, name.text, *round, *state, err)
+                                            : load_any_layout(run, name.text, *round, state, err);
+        if (result == LOAD_OK || result == LOAD_FAILED)
+            return result == LOAD_OK;
+        if (result == LOAD_STALE)
+            ++*round; /* Look for it again. */
+    }
+    return false;
+}

@@ -1,0 +1,22 @@
+/* Claiming ids, and showing that their process lives. Each holder of an id has a generation, won
+ * by publishing a claim; a holder that finds a later one in its place stops. */
+#pragma once
+
+#include "federation/run.h"
+
+/* Claims the ids and starts beating. Call heartbeat_stop() whether it succeeds or not. */
+struct heartbeat;
+bool heartbeat_start(struct heartbeat **started, const struct run *run,
+                     const struct federation_options *options, struct error *err);
+
+/* Tells the others that this process has gone, and why if `failure` is not NULL. Accepts NULL. */
+void heartbeat_stop(struct heartbeat *self, const struct error *failure);
+
+/* What the next heartbeats say. `text` may be NULL. */
+void heartbeat_report(struct heartbeat *self, const char *phase, const char *text);
+
+/* Writes the heartbeats once, and returns the milliseconds until the next are due. */
+int64_t heartbeat_beat(struct heartbeat *self);
+
+/* Fails if the user asked to stop, or another process has taken over our ids. */
+bool check_cancelled(const struct heartbeat *self, struct error *err);

@@ -1,0 +1,97 @@
+#include "federation/membership.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void observe(struct membership *self, int64_t id)
+{
+    const struct process_identity *identity = &self->options->identity;
+    struct member *member = &self->members[id];
+    struct error ignored;
+    json_t *beat = file_read_json(self->run->storage, heartbeat_name(id).text, &ignored);
+    const bool ours = strcmp(json_text_at(beat, "run"), self->run->name) == 0;
+    peer_observe(&member->peer, ours ? beat : NULL, identity, storage_now_ms(self->run->storage));
+    if (ours) {
+        member->shares_cores = json_integer_at(beat, "first_id") == id &&
+                               strcmp(json_text_at(beat, "cores"), identity->cores) == 0;
+        snprintf(member->failure, sizeof member->failure, "%s", json_text_at(beat, "failure"));
+    }
+    json_decref(beat);
+}
+
+bool membership_start(struct membership *self, const struct run *run,
+                      const struct federation_options *options, struct error *err)
+{
+    *self =
+        (struct membership){run, options, allocate(options->workers, sizeof *self->members, err),
+                            allocate(options->workers, sizeof *self->roll, err)};
+    if (!self->members || !self->roll)
+        return false;
+    for (int64_t id = 0; id < (int64_t)options->workers; id++)
+        if (!is_own_id(options, id))
+            observe(self, id);
+    return true;
+}
+
+void membership_release(struct membership *self)
+{
+    free(self->members);
+    free(self->roll);
+}
+
+static enum attendance if_awaited(struct membership *self, int64_t id)
+{
+    const int64_t timeout_ms = self->options->worker_timeout_ms;
+    const struct peer *peer = &self->members[id].peer;
+    if (is_own_id(self->options, id))
+        return AWAITED_LIVE;
+    /* The more workers, the rarer the looks, so that waiting stays cheap. */
+    const size_t gap_ms = min_size((size_t)timeout_ms / 4, 250 + 20 * self->options->workers);
+    if (storage_now_ms(self->run->storage) - peer->looked_ms >= (int64_t)gap_ms)
+        observe(self, id);
+    if (peer_is_gone(peer, timeout_ms))
+        return AWAITED_GONE;
+    const enum peer_state state = peer_state(peer, timeout_ms);
+    return state == PEER_ALIVE || state == PEER_UNKNOWN ? AWAITED_LIVE : AWAITED_DOWN;
+}
+
+const enum attendance *membership_roll(struct membership *self, const bool *expected,
+                                       const bool *delivered)
+{
+    for (int64_t id = 0; id < (int64_t)self->options->workers; id++) {
+        if (expected && !expected[id])
+            self->roll[id] = NOT_EXPECTED;
+        else if (delivered ? delivered[id] : is_own_id(self->options, id))
+            self->roll[id] = DELIVERED;
+        else
+            self->roll[id] = if_awaited(self, id);
+    }
+    return self->roll;
+}
+
+const enum attendance *membership_roll_of_one(struct membership *self, int64_t awaited)
+{
+    for (int64_t id = 0; id < (int64_t)self->options->workers; id++)
+        self->roll[id] = id == awaited ? if_awaited(self, id) : NOT_EXPECTED;
+    return self->roll;
+}
+
+int64_t membership_leader(struct membership *self, const enum attendance *roll)
+{
+    if (chain_owner(self->options) >= 0)
+        return chain_owner(self->options);
+    int64_t id = 0;
+    while (!is_own_id(self->options, id) &&
+           ((roll && is_awaited(roll[id])) || if_awaited(self, id) == AWAITED_GONE))
+        id++;
+    return id;
+}
+
+size_t membership_neighbours(struct membership *self)
+{
+    size_t count = 1;
+    for (int64_t id = 0; id < (int64_t)self->options->workers; id++)
+        count += if_awaited(self, id) == AWAITED_LIVE && self->members[id].shares_cores;
+    return count;
+}

@@ -1,0 +1,36 @@
+/* Watching the other workers' heartbeats: who is there, and who leads. */
+#pragma once
+
+#include "federation/liveness.h"
+#include "federation/quorum.h"
+#include "federation/run.h"
+
+struct member {
+    struct peer peer;
+    bool shares_cores;
+    char failure[256]; /* Why it left, or "". */
+};
+
+struct membership {
+    const struct run *run;
+    const struct federation_options *options;
+    struct member *members;
+    enum attendance *roll;
+};
+
+/* Release whether it succeeds or not. */
+bool membership_start(struct membership *self, const struct run *run,
+                      const struct federation_options *options, struct error *err);
+void membership_release(struct membership *self);
+
+/* These give a roll that lasts until the next. A NULL `expected` stands for all ids, and a NULL
+ * `delivered` for our own. */
+const enum attendance *membership_roll(struct membership *self, const bool *expected,
+                                       const bool *delivered);
+const enum attendance *membership_roll_of_one(struct membership *self, int64_t awaited);
+
+/* The lowest id that is not gone. Given a roll, it passes over those who are still awaited. */
+int64_t membership_leader(struct membership *self, const enum attendance *roll);
+
+/* The live processes of this run, ours included, that compete for our cores. */
+size_t membership_neighbours(struct membership *self);

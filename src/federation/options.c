@@ -1,0 +1,67 @@
+#include "federation/options.h"
+
+#include <math.h>
+
+#include "base/random.h"
+#include "base/size.h"
+
+static int64_t milliseconds(double seconds)
+{
+    return seconds < 0 ? -1 : llround(seconds * 1000);
+}
+
+struct strategy_options strategy_options_from(const struct config *config)
+{
+    return (struct strategy_options){
+        .strategy = strategy_named(config->strategy),
+        .learning_rate = config->server_learning_rate,
+        .momentum = config->server_momentum,
+        .nesterov = config->server_nesterov,
+        .beta2 = config->server_beta2,
+        .tau = config->server_tau,
+        .trim_fraction = config->trim_fraction,
+    };
+}
+
+bool federation_options_from(struct federation_options *options, const struct config *config,
+                             struct id_range ids, const volatile sig_atomic_t *stop,
+                             struct error *err)
+{
+    *options = (struct federation_options){
+        .config = config,
+        .scheme = scheme_of(config),
+        .ids = ids,
+        .workers = (size_t)config->num_partitions,
+        .worker_timeout_ms = milliseconds(config->worker_timeout),
+        .round_timeout_ms = milliseconds(config->round_timeout),
+        .give_up_ms = milliseconds(config->give_up_after),
+        .identity = host_this_process(),
+        .stop = stop,
+    };
+    if (ids.first < ids.last && options->scheme->per_step_sync)
+        return fail_usage(err, "with gradients, a ring or groups all workers take each step "
+                               "together, so each needs a process of its own");
+    options->settings = config_settings(config, err);
+    options->defaults = options->settings ? config_default_settings(err) : NULL;
+    return options->defaults != NULL;
+}
+
+void federation_options_release(struct federation_options *options)
+{
+    json_decref(options->settings);
+    json_decref(options->defaults);
+    options->settings = options->defaults = NULL;
+}
+
+/* Knuth's selection sampling: every subset of the wanted size is equally likely. */
+void sample_clients(const struct config *config, int64_t round, bool *sampled)
+{
+    struct random random =
+        random_stream((uint64_t)config->seed, 0, (uint64_t)round, PURPOSE_CLIENTS);
+    const size_t workers = (size_t)config->num_partitions;
+    size_t wanted = max_size((size_t)llround(config->client_fraction * (double)workers), 1);
+    for (size_t id = 0; id < workers; id++) {
+        sampled[id] = random_below(&random, workers - id) < wanted;
+        wanted -= sampled[id];
+    }
+}

@@ -1,0 +1,54 @@
+/* What a config asks of the protocol. */
+#pragma once
+
+#include <signal.h>
+
+#include "aggregate/strategy.h"
+#include "base/host.h"
+#include "config/scheme.h"
+
+enum { MAX_WORKERS = 10000 };
+
+struct id_range {
+    int64_t first, last;
+};
+
+struct federation_options {
+    const struct config *config;
+    const struct scheme *scheme;
+    struct id_range ids; /* Those that this process serves. */
+    size_t workers;
+    int64_t worker_timeout_ms, give_up_ms, round_timeout_ms; /* The last is negative for none. */
+    json_t *settings;                                        /* What all must share. */
+    json_t *defaults; /* For settings that an older run.json lacks. */
+    struct process_identity identity;
+    bool caller_beats;                 /* No thread is started; call heartbeat_beat() instead. */
+    const volatile sig_atomic_t *stop; /* Ends any wait with ERROR_STOPPED. May be NULL. */
+};
+
+/* Borrows the config. Release whether it succeeds or not. */
+bool federation_options_from(struct federation_options *options, const struct config *config,
+                             struct id_range ids, const volatile sig_atomic_t *stop,
+                             struct error *err);
+void federation_options_release(struct federation_options *options);
+
+struct strategy_options strategy_options_from(const struct config *config);
+
+static inline double update_weight(const struct config *config, int64_t samples)
+{
+    return config->weighting == WEIGHTING_EQUAL ? 1 : (double)samples;
+}
+
+/* Marks the ids that client_fraction chooses for a round. */
+void sample_clients(const struct config *config, int64_t round, bool *sampled);
+
+static inline bool is_own_id(const struct federation_options *options, int64_t id)
+{
+    return id >= options->ids.first && id <= options->ids.last;
+}
+
+/* Whose chain of models this process follows: an id's own, or -1 for everyone's. */
+static inline int64_t chain_owner(const struct federation_options *options)
+{
+    return options->scheme->aggregates ? -1 : options->ids.first;
+}

@@ -1,0 +1,39 @@
+#include "federation/round_schedule.h"
+
+static size_t common_divisor(size_t a, size_t b)
+{
+    return b == 0 ? a : common_divisor(b, a % b);
+}
+
+/* The number of rounds that have ended once `steps` steps are done. */
+static size_t rounds_within(const struct round_schedule *schedule, size_t steps)
+{
+    const size_t epoch = schedule->steps_per_epoch, every = schedule->local_steps;
+    if (every == 0)
+        return steps / (epoch * schedule->local_epochs);
+    return steps / epoch + steps / every - steps / (epoch / common_divisor(epoch, every) * every);
+}
+
+size_t schedule_rounds(const struct round_schedule *schedule)
+{
+    return rounds_within(schedule, schedule->epochs * schedule->steps_per_epoch);
+}
+
+size_t schedule_first_step(const struct round_schedule *schedule, size_t round)
+{
+    size_t low = 0, high = round * schedule->steps_per_epoch * schedule->local_epochs;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (rounds_within(schedule, middle) < round)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+size_t schedule_epoch_ended(const struct round_schedule *schedule, size_t round)
+{
+    size_t end = schedule_first_step(schedule, round + 1);
+    return end % schedule->steps_per_epoch == 0 ? end / schedule->steps_per_epoch : 0;
+}

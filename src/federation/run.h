@@ -1,0 +1,43 @@
+/* run.json: which run a directory holds, and with what settings. */
+#pragma once
+
+#include <inttypes.h>
+
+#include "base/event.h"
+#include "federation/names.h"
+#include "federation/options.h"
+#include "federation/round_schedule.h"
+
+enum { RUN_FORMAT = 1 };
+
+/* The run that this process has joined, and where it stands in it. */
+struct run {
+    struct storage *storage;
+    struct event_sink events;
+    char name[17];
+    struct round_schedule schedule;
+    int64_t round;  /* In progress; -1 until a global model has been loaded. */
+    char parent[9]; /* The checksum of that model. */
+    uint64_t bytes_written;
+};
+
+/* Creates or checks run.json, and sets the name. */
+bool run_open(struct run *run, const struct federation_options *options, struct error *err);
+
+/* Fails if the directory no longer holds this run. */
+bool run_confirm(const struct run *run, struct error *err);
+
+/* Raises the run's num_epochs. Call it once nothing can refuse this worker any more. */
+bool run_extend(const struct run *run, int64_t epochs, struct error *err);
+
+/* Only the files of such a round need survive a power cut. */
+static inline bool run_ends_epoch(const struct run *run, int64_t round)
+{
+    return round < 0 || schedule_epoch_ended(&run->schedule, (size_t)round) > 0;
+}
+
+/* For the files of the round in progress. */
+static inline unsigned run_sync_flag(const struct run *run)
+{
+    return run_ends_epoch(run, run->round) ? 0 : PUT_UNSYNCED;
+}

@@ -1,0 +1,50 @@
+/* Reading and writing a run's files. Nothing read is trusted, and nothing bad is deleted. */
+#pragma once
+
+#include "checkpoint/safetensors.h"
+#include "federation/run.h"
+
+enum load_result {
+    LOAD_OK,
+    LOAD_ABSENT, /* Not there, or at fault and now in quarantine. */
+    LOAD_STALE,  /* It changed while it was read, and may well be there. */
+    LOAD_FAILED,
+};
+
+/* Loads a file that must be of this run and round, finite, and laid out as `into`. */
+enum load_result store_load(const struct run *run, const char *name, int64_t round,
+                            struct checkpoint *into, struct error *err);
+
+/* The same, and its sidecar too unless `sidecar` is empty. */
+enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
+                                 struct checkpoint *into, struct checkpoint *sidecar,
+                                 struct error *err);
+
+/* Checks a whole file, and gives its tensors without their data; or NULL. */
+enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **header,
+                              struct error *err);
+
+/* Gives a JSON file, or NULL. */
+enum load_result store_load_record(const struct run *run, const char *name, json_t **record,
+                                   struct error *err);
+
+/* What a failed read comes to. If `err` blames the file, it is quarantined and `event` is emitted.
+ */
+enum load_result store_handle_failure(const struct run *run, const char *name,
+                                      enum event_type event, struct error *err);
+
+/* Whether a file's header has this value. False if it cannot be read. */
+bool store_header_has(const struct run *run, const char *name, const char *key, const char *value);
+
+/* Records the run, the round in progress and its parent. */
+bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err);
+bool store_publish(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
+                   struct error *err);
+
+/* Publishes `sidecar`, unless it is NULL or empty, and points `owner` at it. */
+bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct checkpoint *sidecar,
+                           struct error *err);
+
+/* Adds the run's name to the record. */
+bool store_publish_record(const struct run *run, const char *name, json_t *record, unsigned flags,
+                          struct error *err);

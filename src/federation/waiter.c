@@ -1,0 +1,131 @@
+#include "federation/waiter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum { FIRST_PAUSE_MS = 2, LONGEST_PAUSE_MS = 250 };
+
+/* A wait shorter than this is not worth a message. */
+enum { QUIET_MS = 300 };
+
+bool wait_may_end(const struct waiter *self, struct wait *wait, const enum attendance *roll)
+{
+    const struct federation_options *options = self->options;
+    const struct quorum_rule rule = {(size_t)config_min_workers(options->config),
+                                     options->round_timeout_ms};
+    wait->quorum = quorum_decide(rule, roll, options->workers, wait->reached_ms);
+    return wait->quorum.may_close;
+}
+
+bool wait_leader_stalled(const struct waiter *self, struct wait *wait)
+{
+    /* Higher ids hold back longer, so that they do not all step in at once. */
+    int64_t timeout = self->options->worker_timeout_ms;
+    wait->ready = true;
+    return wait->ready_ms >=
+           timeout + self->options->ids.first * (int64_t)min_size((size_t)timeout / 4, 1000);
+}
+
+/* Writes the text, and returns how many of the awaited are not running. `marks` has two for each
+ * id. */
+static size_t describe(const struct waiter *self, const enum attendance *roll, const char *what,
+                       bool *marks, char *text, size_t size)
+{
+    const size_t workers = self->options->workers;
+    const struct member *members = self->membership->members;
+    bool *awaited = marks, *down = marks + workers;
+    size_t awaited_count = 0, down_count = 0, failed = workers;
+    for (size_t id = 0; id < workers; id++) {
+        awaited_count += awaited[id] = is_awaited(roll[id]);
+        down_count += down[id] = awaited[id] && roll[id] != AWAITED_LIVE;
+        failed = down[id] && *members[id].failure ? id : failed;
+    }
+    append_text(text, size, "waiting for worker%s ", awaited_count == 1 ? "" : "s");
+    append_ranges(text, size, awaited, workers);
+    append_text(text, size, " to %s%s", what, down_count > 0 ? "; not running: " : "");
+    append_ranges(text, size, down, workers);
+    if (failed < workers)
+        append_text(text, size, " (%zu failed: %s)", failed, members[failed].failure);
+    make_printable(text);
+    return down_count;
+}
+
+static bool report(struct waiter *self, struct wait *wait, const enum attendance *roll,
+                   const char *what, struct error *err)
+{
+    char text[sizeof wait->text] = "";
+    bool *marks = run_confirm(self->run, err) ? allocate(2, self->options->workers, err) : NULL;
+    if (!marks)
+        return false;
+    const size_t down = describe(self, roll, what, marks, text, sizeof text);
+    free(marks);
+    if (wait->quorum.blocked && wait->blocked_ms >= self->options->give_up_ms)
+        return fail(
+            err,
+            "gave up after %.0f s of %s. Start the missing workers and this one again to resume",
+            (double)wait->blocked_ms / 1000, text);
+    if (strcmp(text, wait->text) != 0) {
+        memcpy(wait->text, text, sizeof text);
+        heartbeat_report(self->heartbeat, "waiting", text);
+        emit(self->run->events, down > 0 ? EVENT_BLOCKED : EVENT_WAITING, "%s", text);
+    }
+    return true;
+}
+
+static void run_timer(int64_t *timer_ms, bool running, int64_t passed_ms)
+{
+    *timer_ms = running ? *timer_ms + passed_ms : 0;
+}
+
+bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,
+                const char *what, struct error *err)
+{
+    struct storage *storage = self->run->storage;
+    const int64_t start = storage_now_ms(storage);
+    if (!check_cancelled(self->heartbeat, err))
+        return false;
+    if (wait->elapsed_ms >= QUIET_MS && !report(self, wait, roll, what, err))
+        return false;
+
+    wait->pause_ms = (int64_t)min_size(max_size((size_t)wait->pause_ms * 3 / 2, FIRST_PAUSE_MS),
+                                       LONGEST_PAUSE_MS);
+    storage->type->wait(storage, wait->folder, wait->prefix, wait->pause_ms);
+    /* Time spent suspended is nobody else's fault. */
+    int64_t passed = storage_now_ms(storage) - start;
+    int64_t counted = (int64_t)min_size((size_t)passed, (size_t)8 * LONGEST_PAUSE_MS);
+    run_timer(&wait->blocked_ms, wait->quorum.blocked, counted);
+    run_timer(&wait->reached_ms, wait->quorum.reached, counted);
+    run_timer(&wait->ready_ms, wait->ready, counted);
+    wait->ready = false;
+    wait->elapsed_ms += passed;
+    self->total_ms += passed;
+    return true;
+}
+
+bool wait_for_leader(struct waiter *self, struct wait *wait, int64_t leader, const char *what,
+                     struct error *err)
+{
+    return wait_pause(self, wait, membership_roll_of_one(self->membership, leader), what, err);
+}
+
+bool run_once(struct waiter *self, const struct leader_task *task, struct error *err)
+{
+    /* Nothing shows who can do what we cannot, so then even live workers do not stop the clock. */
+    struct wait wait = {"", task->prefix, .quorum.blocked = !task->perform};
+    for (bool done = false;;) {
+        if (!folder_refresh(self->run->storage, "", err) || !task->check(task->context, &done, err))
+            return false;
+        if (done)
+            return true;
+        const int64_t leader = membership_leader(self->membership, NULL);
+        if (task->perform && (is_own_id(self->options, leader) || wait_leader_stalled(self, &wait)))
+            return run_confirm(self->run, err) && task->perform(task->context, err);
+        const enum attendance *roll = task->perform
+                                          ? membership_roll_of_one(self->membership, leader)
+                                          : membership_roll(self->membership, NULL, NULL);
+        if (!wait_pause(self, &wait, roll, task->what, err))
+            return false;
+    }
+}

@@ -1,0 +1,46 @@
+/* Waiting for others: never silent, and never endless. */
+#pragma once
+
+#include "federation/heartbeat.h"
+#include "federation/membership.h"
+
+struct waiter {
+    const struct run *run;
+    const struct federation_options *options;
+    struct heartbeat *heartbeat;
+    struct membership *membership;
+    int64_t total_ms; /* Spent waiting. */
+};
+
+/* One wait, over many pauses. Set the first two members, and leave the rest zero. */
+struct wait {
+    const char *folder, *prefix; /* What should wake us. */
+    int64_t pause_ms, elapsed_ms;
+    struct quorum quorum;
+    bool ready;                               /* For the leader's work. */
+    int64_t blocked_ms, reached_ms, ready_ms; /* How long each has held. */
+    char text[512];
+};
+
+/* Whether to go on without those who are still awaited. */
+bool wait_may_end(const struct waiter *self, struct wait *wait, const enum attendance *roll);
+
+/* Whether the leader has sat for too long on work that is ready. */
+bool wait_leader_stalled(const struct waiter *self, struct wait *wait);
+
+/* Says who is awaited to do `what`, and sleeps a little. */
+bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,
+                const char *what, struct error *err);
+bool wait_for_leader(struct waiter *self, struct wait *wait, int64_t leader, const char *what,
+                     struct error *err);
+
+/* Work that one worker should do for all. Several may, so it must not matter who does. */
+struct leader_task {
+    const char *what;   /* Completes "waiting for worker 0 to ...". */
+    const char *prefix; /* Of the file that it ends with. */
+    bool (*check)(void *context, bool *done, struct error *err);
+    bool (*perform)(void *context, struct error *err); /* NULL if we cannot. */
+    void *context;
+};
+
+bool run_once(struct waiter *self, const struct leader_task *task, struct error *err);

@@ -1,0 +1,22 @@
+/* Having models evaluated, and the files that say how they did. */
+#pragma once
+
+#include "federation/chain.h"
+#include "participant/trainer.h"
+
+struct evaluation {
+    const struct trainer *trainer;
+    struct chain *chain;
+    double seconds; /* Spent so far; its owner resets it. */
+};
+
+/* Asks the trainer. `model` is NULL for the weights in training. */
+json_t *evaluate(struct evaluation *self, const struct checkpoint *model, enum evaluation_data data,
+                 struct error *err);
+
+/* Publishes the global model's validation metrics, and keeps it if it is the best; unless that has
+ * been done or is not due. */
+bool evaluate_global_model(struct evaluation *self, struct error *err);
+
+/* Gives its test metrics, computed by whoever leads. */
+json_t *evaluate_final_model(struct evaluation *self, struct error *err);

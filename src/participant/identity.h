@@ -1,0 +1,7 @@
+/* Which worker this process is. */
+#pragma once
+
+#include "federation/options.h"
+
+/* From `given` (--id), else the environment, else a prompt on standard input. */
+bool identity_find(struct id_range *ids, const char *given, int64_t workers, struct error *err);

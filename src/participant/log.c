@@ -1,0 +1,54 @@
+#include "participant/log.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "federation/names.h"
+
+static void tell_user(void *context, struct event event)
+{
+    const struct log *log = context;
+    event.speaker = log->speaker.text;
+    log->user.handle(log->user.context, event);
+}
+
+static void append(struct log *log, struct storage *storage, const char *name, const char *line)
+{
+    struct error err;
+    if (storage->type->append(storage, name, line, &err))
+        return;
+    if (!log->has_failed)
+        emit((struct event_sink){tell_user, log}, EVENT_WARNING, "%s; going on without it",
+             err.message);
+    log->has_failed = true;
+}
+
+void log_quietly(struct log *log, const char *text)
+{
+    char line[4096] = "";
+    struct tm local;
+    if (!log->storage)
+        return;
+    if (localtime_r(&(time_t){time(NULL)}, &local))
+        strftime(line, sizeof line, "%F %T ", &local);
+    append_text(line, sizeof line - 1, "%s: %s", log->speaker.text, text);
+    append_text(make_printable(line), sizeof line, "\n");
+    append(log, log->path ? user_paths() : log->storage, log->path ? log->path : LOG_FILE, line);
+}
+
+void log_event(void *log, struct event event)
+{
+    tell_user(log, event);
+    log_quietly(log, event.text);
+}
+
+void log_append_json(struct log *log, const char *name, const json_t *record)
+{
+    struct error ignored;
+    char *text = json_format(record, JSON_REAL_PRECISION(12), &ignored),
+         *line = text ? format_text(&ignored, "%s\n", text) : NULL;
+    if (line)
+        append(log, log->storage, name, line);
+    free(text);
+    free(line);
+}

@@ -1,0 +1,462 @@
+#include "participant/participant.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "federation/client_state.h"
+#include "federation/round.h"
+#include "participant/plugins/plugin.h"
+#include "participant/records.h"
+
+static const struct plugin *const plugins[] = {
+    &fedprox_plugin,     &scaffold_plugin,   &step_exchange_plugin,
+    &auto_freeze_plugin, &early_stop_plugin,
+};
+
+struct attached {
+    const struct plugin *plugin;
+    void *self;
+};
+
+#define FOR_EACH_PLUGIN(each, participant) \
+    for (const struct attached *(each) = (participant)->attached; (each)->plugin; (each)++)
+
+struct participant {
+    struct log log;
+    struct federation federation;
+    struct evaluation evaluation;
+    struct records records;
+    struct plugin_context context;
+    struct attached attached[COUNT_OF(plugins) + 1];
+    struct codec *codec;
+
+    struct local_round round;
+    bool is_training;
+    int64_t next_id; /* To be asked whether it has work in this round. */
+    int64_t state_id,
+        state_round; /* Whose client state is in memory, and from the end of which round. */
+    struct checkpoint outgoing; /* The trainer's tensors, under metadata of our own. */
+};
+
+bool participant_check(const struct config *config, const struct trainer *trainer,
+                       struct error *err)
+{
+    const struct scheme *scheme = scheme_of(config);
+    const bool steps = trainer->steps_per_epoch != NULL, evaluates = trainer->evaluate != NULL;
+    const struct {
+        bool unmet;
+        const char *setting;
+    } needs[] = {
+        {!steps && scheme->per_step_sync, scheme->setting},
+        {!steps && config->local_steps > 0, "local_steps"},
+        {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
+        {!steps && config->auto_freeze, "auto_freeze"},
+        {!evaluates && !scheme->aggregates, scheme->setting},
+        {!evaluates && config->target_accuracy != UNSET, "target_accuracy"},
+        {!evaluates && config->patience != UNSET, "patience"},
+    };
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        if (needs[i].unmet)
+            return fail_usage(err,
+                              "this worker exchanges whole models after whole epochs, and does not "
+                              "score them; it cannot take part with %s",
+                              needs[i].setting);
+    return true;
+}
+
+struct participant *participant_join(struct storage *storage,
+                                     const struct federation_options *options,
+                                     struct event_sink events, struct error *err)
+{
+    struct participant *self = allocate(1, sizeof *self, err);
+    if (!self)
+        return NULL;
+    const struct id_range ids = options->ids;
+    self->log = (struct log){ids.first == ids.last
+                                 ? name_of("worker %" PRId64, ids.first)
+                                 : name_of("workers %" PRId64 "-%" PRId64, ids.first, ids.last),
+                             events, options->config->logging_path};
+    if (!federation_join(&self->federation, storage, options,
+                         (struct event_sink){log_event, &self->log}, err)) {
+        participant_leave(self, err);
+        return NULL;
+    }
+    self->log.storage = storage;
+    self->next_id = ids.first;
+    self->state_id = -1;
+    return self;
+}
+
+void participant_leave(struct participant *self, const struct error *failure)
+{
+    if (!self)
+        return;
+    /* What was delivered is not trained again, so its records must not be lost. */
+    self->records.last_model = NULL;
+    if (self->records.pending)
+        records_flush(&self->records);
+    if (failure && *failure->message)
+        log_quietly(&self->log, failure->message);
+    federation_leave(&self->federation, failure);
+    FOR_EACH_PLUGIN (each, self) {
+        if (each->plugin->release)
+            each->plugin->release(each->self);
+        free(each->self);
+    }
+    codec_destroy(self->codec);
+    checkpoint_destroy(self->context.client_state);
+    checkpoint_destroy(self->context.state_delta);
+    json_decref(self->outgoing.metadata);
+    free(self);
+}
+
+struct federation *participant_federation(struct participant *self)
+{
+    return &self->federation;
+}
+
+static struct round_schedule schedule_of(const struct plugin_context *context, int64_t id)
+{
+    const struct config *config = context->config;
+    const struct trainer *trainer = context->trainer;
+    /* In a ring, local_steps says how often neighbours average, and a round is still an epoch. */
+    return (struct round_schedule){
+        (size_t)config->num_epochs,
+        trainer->steps_per_epoch ? trainer->steps_per_epoch(trainer->context, id) : 1,
+        (size_t)config->local_epochs,
+        scheme_of(config)->per_step_sync ? 0 : (size_t)config->local_steps};
+}
+
+/* Lets the plugins, the trainer, the strategy and the transforms declare their tensors. */
+static bool declare_state(struct participant *self, const struct transform *const *table,
+                          struct checkpoint *server_state, struct error *err)
+{
+    const struct plugin_context *context = &self->context;
+    const struct trainer *trainer = context->trainer;
+    const struct checkpoint *model = trainer->layout->state_dict;
+    struct attached *next = self->attached;
+    for (size_t i = 0; i < COUNT_OF(plugins); i++) {
+        if (!plugins[i]->applies(context->config))
+            continue;
+        void *state = allocate(1, plugins[i]->size, err);
+        if (!state)
+            return false;
+        *next++ = (struct attached){plugins[i], state};
+        if (plugins[i]->prepare && !plugins[i]->prepare(state, context, server_state, err))
+            return false;
+    }
+    if (trainer->declare_state &&
+        !trainer->declare_state(trainer->context, context->client_state, err))
+        return false;
+    self->codec = codec_create(table, context->config, model, context->client_state, err);
+    return self->codec &&
+           strategy_declare_state(strategy_named(context->config->strategy), model, server_state,
+                                  err) &&
+           checkpoint_allocate(context->client_state, err) &&
+           checkpoint_allocate(context->state_delta, err);
+}
+
+static const char *stop_reason(const struct participant *self)
+{
+    return checkpoint_text(self->federation.chain.current.model, STOPPED_KEY);
+}
+
+bool participant_is_finished(const struct participant *self)
+{
+    const struct run *run = &self->federation.run;
+    return (size_t)run->round >= schedule_rounds(&run->schedule) || *stop_reason(self);
+}
+
+static bool announce_start(struct participant *self, struct error *err)
+{
+    const struct federation_options *options = self->federation.options;
+    const struct run *run = &self->federation.run;
+    if (participant_is_finished(self)) {
+        emit(run->events, EVENT_ALREADY_FINISHED, "the run in %s is already finished%s",
+             run->storage->path, *stop_reason(self) ? "" : "; raise num_epochs to continue it");
+        return true;
+    }
+    char unread[1024];
+    config_list_unread(options->config, options->settings, options->defaults, unread,
+                       sizeof unread);
+    if (*unread)
+        emit(run->events, EVENT_WARNING, "%s", unread);
+    if (run->round > 0)
+        emit(run->events, EVENT_RESUMED, "resuming at round %" PRId64, run->round);
+    return run_extend(run, options->config->num_epochs, err);
+}
+
+bool participant_start(struct participant *self, const struct trainer *trainer,
+                       const struct transform *const *table, struct error *err)
+{
+    struct federation *federation = &self->federation;
+    self->evaluation = (struct evaluation){trainer, &federation->chain};
+    self->context = (struct plugin_context){federation->options->config, trainer,
+                                            &federation->chain,          &federation->allreduce,
+                                            &self->evaluation,           checkpoint_create(err),
+                                            checkpoint_create(err)};
+    self->outgoing.metadata = json_or_fail(json_object(), err);
+    struct checkpoint *server_state = checkpoint_create(err);
+    bool started = self->context.client_state && self->context.state_delta &&
+                   self->outgoing.metadata && server_state &&
+                   declare_state(self, table, server_state, err);
+    const struct federation_plan plan = {
+        schedule_of(&self->context, federation->options->ids.first),
+        {trainer->layout->state_dict, server_state},
+        self->context.state_delta,
+        self->codec,
+        {trainer->initialize, trainer->context}};
+    started = started && federation_start(federation, plan, err);
+    checkpoint_destroy(server_state);
+    self->records = (struct records){&self->log, &federation->chain,
+                                     .charged_bytes = federation->run.bytes_written,
+                                     .charged_waiting_ms = federation->waiter.total_ms};
+    return started && announce_start(self, err);
+}
+
+static bool restore_client_state(struct participant *self, struct local_round *round,
+                                 struct error *err)
+{
+    const struct config *config = self->context.config;
+    const struct run *run = &self->federation.run;
+    const bool in_memory = self->state_id == round->id && self->state_round < round->index;
+    self->state_id = -1; /* Until the round ends, it belongs to none. */
+    round->state_is_loaded = !in_memory && round->client_state->count > 0;
+    if (!round->state_is_loaded)
+        return true;
+    int64_t saved;
+    if (!client_state_load(run, round->id, &round->client_state, &saved, err))
+        return false;
+    if (saved < 0)
+        checkpoint_zero(round->client_state);
+    const bool never_misses =
+        config->client_fraction == 1 && config_min_workers(config) == config->num_partitions;
+    if (never_misses && saved != round->index - 1 && run_ends_epoch(run, round->index - 1))
+        emit(run->events, EVENT_STATE_LOST,
+             "the private state of round %" PRId64 " is lost, so the result will differ "
+             "a little from an undisturbed run's",
+             round->index - 1);
+    return true;
+}
+
+static bool begin_round(struct participant *self, int64_t id, struct error *err)
+{
+    struct federation *federation = &self->federation;
+    const struct id_range ids = federation->options->ids;
+    const struct round_schedule schedule = schedule_of(&self->context, id);
+    const int64_t index = federation->run.round;
+    const size_t first_step = schedule_first_step(&schedule, (size_t)index);
+    struct local_round *round = &self->round;
+    *round = (struct local_round){
+        id,
+        index,
+        first_step,
+        first_step,
+        schedule_first_step(&schedule, (size_t)index + 1),
+        schedule.steps_per_epoch,
+        .model = federation->chain.current.model,
+        .client_state = self->context.client_state,
+        /* Inside an epoch it is written only to make room for another id's. */
+        .state_is_wanted = ids.first < ids.last || run_ends_epoch(&federation->run, index),
+        .frozen_blocks = self->context.trainer->frozen_blocks,
+        .proximal_mu = -1,
+        .started = clock_seconds(),
+    };
+    const bool leads =
+        is_own_id(federation->options, membership_leader(&federation->membership, NULL));
+    if (leads && !evaluate_global_model(&self->evaluation, err))
+        return false;
+    if (!restore_client_state(self, round, err))
+        return false;
+    if (federation->options->scheme->per_step_sync &&
+        !allreduce_begin_round(&federation->allreduce, err))
+        return false;
+    FOR_EACH_PLUGIN (each, self)
+        if (each->plugin->begin_round)
+            each->plugin->begin_round(each->self, &self->context, round);
+    heartbeat_report(federation->heartbeat, "training", NULL);
+    self->is_training = true;
+    return true;
+}
+
+static bool on_aggregate(struct participant *self, struct error *err)
+{
+    FOR_EACH_PLUGIN (each, self)
+        if (each->plugin->on_aggregate &&
+            !each->plugin->on_aggregate(&self->context, self->federation.chain.spare, err))
+            return false;
+    return true;
+}
+
+/* Returns when there is a newer global model, or an update to make again. */
+static bool await_work(struct participant *self, struct error *err)
+{
+    struct wait wait = {""};
+    enum round_turn turn = TURN_WAITED;
+    while (turn == TURN_WAITED) {
+        turn = round_poll(&self->federation, &wait, err);
+        if (turn == TURN_CANDIDATE)
+            turn =
+                on_aggregate(self, err) ? round_commit(&self->federation, &wait, err) : TURN_FAILED;
+    }
+    records_flush(&self->records);
+    if (turn == TURN_WORK && *stop_reason(self))
+        emit(self->federation.run.events, EVENT_STOPPED_EARLY, "stopping early: %s",
+             stop_reason(self));
+    return turn == TURN_WORK;
+}
+
+bool participant_next_round(struct participant *self, struct local_round **round, struct error *err)
+{
+    const struct id_range ids = self->federation.options->ids;
+    assert(!self->is_training || self->round.abandoned);
+    if (self->is_training)
+        self->next_id = ids.first;
+    self->is_training = false;
+    for (*round = NULL; !participant_is_finished(self); self->next_id = ids.first) {
+        while (self->next_id <= ids.last && !round_needs_update(&self->federation, self->next_id))
+            self->next_id++;
+        if (self->next_id <= ids.last) {
+            *round = begin_round(self, self->next_id++, err) ? &self->round : NULL;
+            return *round != NULL;
+        }
+        if (!await_work(self, err))
+            return false;
+    }
+    return true;
+}
+
+bool participant_next_step(struct participant *self)
+{
+    assert(self->is_training);
+    if (self->round.abandoned || self->round.step == self->round.end_step)
+        return false;
+    FOR_EACH_PLUGIN (each, self)
+        if (each->plugin->before_step)
+            each->plugin->before_step(each->self, &self->round);
+    return true;
+}
+
+bool participant_after_gradients(struct participant *self, struct error *err)
+{
+    FOR_EACH_PLUGIN (each, self)
+        if (each->plugin->after_gradients &&
+            !each->plugin->after_gradients(each->self, &self->round, err))
+            return false;
+    return true;
+}
+
+bool participant_after_step(struct participant *self, struct metrics batch, double rate,
+                            struct error *err)
+{
+    const struct config *config = self->context.config;
+    struct local_round *round = &self->round;
+    assert(self->is_training && !round->abandoned && round->step < round->end_step);
+    round->rate = rate;
+    round->rate_sum += rate;
+    round->metrics.loss += batch.loss;
+    round->metrics.correct += batch.correct;
+    round->metrics.samples += batch.samples;
+    FOR_EACH_PLUGIN (each, self)
+        if (each->plugin->after_step && !each->plugin->after_step(each->self, round, err))
+            return false;
+
+    const bool validates =
+        config->validate_every != UNSET && (round->step + 1) % (size_t)config->validate_every == 0;
+    json_t *validation = validates ? evaluate(&self->evaluation, NULL, ON_VALIDATION, err) : NULL;
+    if (validates && !validation)
+        return false;
+    if (validates || config->record_steps)
+        record_step(&self->records, round, batch, validation);
+    json_decref(validation);
+    round->step++;
+    return check_cancelled(self->federation.heartbeat, err);
+}
+
+static bool send_update(struct participant *self, struct local_result result, struct error *err)
+{
+    struct federation *federation = &self->federation;
+    const struct local_round *round = &self->round;
+    struct update update = {round->id, result.samples,  federation->run.parent,
+                            "",        &self->outgoing, self->context.state_delta};
+    self->outgoing = (struct checkpoint){result.model->tensors, result.model->count,
+                                         .metadata = self->outgoing.metadata};
+    if (!check_not_diverged(update.tensors, err) || !check_not_diverged(update.state_delta, err) ||
+        !checkpoint_copy_metadata(update.tensors, result.model, err) ||
+        !codec_encode(self->codec, &update, round->model, round->client_state, err) ||
+        !check_cancelled(federation->heartbeat, err))
+        return false;
+    /* The state goes first: once the update is there, a restart will not train this round again. */
+    if (round->state_is_wanted && round->client_state->count > 0 &&
+        !client_state_save(&federation->run, round->id, round->client_state, err))
+        return false;
+    self->state_id = round->id;
+    self->state_round = round->index;
+    return round_submit(federation, &update, err);
+}
+
+static void announce_epoch(const struct participant *self, const json_t *validation)
+{
+    const struct local_round *round = &self->round;
+    const struct id_range ids = self->federation.options->ids;
+    const struct name id = name_of("id %" PRId64 ", ", round->id),
+                      score = name_of(", validation %.1f%%",
+                                      100 * json_number_at(validation, "accuracy"));
+    emit(self->federation.run.events, EVENT_EPOCH_ENDED,
+         "%sepoch %zu/%" PRId64 ": loss %.3f, accuracy %.1f%%%s",
+         ids.first < ids.last ? id.text : "", round->end_step / round->steps_per_epoch,
+         self->context.config->num_epochs, metrics_loss(round->metrics),
+         100 * metrics_accuracy(round->metrics), validation ? score.text : "");
+}
+
+bool participant_end_round(struct participant *self, struct local_result result, struct error *err)
+{
+    const struct local_round *round = &self->round;
+    assert(self->is_training && !round->abandoned && round->index == self->federation.run.round);
+    if (result.samples < 1 || (double)result.samples > MAX_SAMPLES)
+        return fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", result.samples,
+                          MAX_SAMPLES);
+    if (!checkpoint_check_layout(result.model, round->model, err))
+        return false;
+    FOR_EACH_PLUGIN (each, self)
+        if (each->plugin->end_round)
+            each->plugin->end_round(&self->context, round, result.model);
+
+    const bool ends_epoch = run_ends_epoch(&self->federation.run, round->index),
+               validates = ends_epoch && self->context.trainer->has_validation_data;
+    json_t *validation = validates ? evaluate(&self->evaluation, NULL, ON_VALIDATION, err) : NULL;
+    /* By now the leader has evaluated the model that we began from, unless it died first. */
+    const bool sent = (validation || !validates) && evaluate_global_model(&self->evaluation, err) &&
+                      send_update(self, result, err);
+    if (sent) {
+        record_round(&self->records, round, result, validation, self->evaluation.seconds);
+        self->evaluation.seconds = 0;
+        self->is_training = false;
+    }
+    if (sent && ends_epoch && round->metrics.samples > 0)
+        announce_epoch(self, validation);
+    json_decref(validation);
+    return sent;
+}
+
+bool participant_finish(struct participant *self, json_t **metrics, struct error *err)
+{
+    const struct federation_options *options = self->federation.options;
+    const struct run *run = &self->federation.run;
+    assert(participant_is_finished(self));
+    *metrics = NULL;
+    if (!federation_finish(&self->federation, err))
+        return false;
+    if (!self->context.trainer->evaluate)
+        return true;
+    *metrics = evaluate_final_model(&self->evaluation, err);
+    if (*metrics && (options->ids.first == 0 || !options->scheme->aggregates))
+        emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
+             final_model_name(chain_owner(options)).text);
+    if (json_is_number(json_object_get(*metrics, "accuracy")))
+        log_quietly(
+            &self->log,
+            name_of("test accuracy %.2f%%", 100 * json_number_at(*metrics, "accuracy")).text);
+    return *metrics != NULL;
+}

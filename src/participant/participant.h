@@ -1,0 +1,57 @@
+/* One member of a run. It owns all that taking part means: the scheme, client state, evaluation,
+ * records, early stopping and the best model. It knows tensors and their roles, and nothing of
+ * networks or data. The trainer owns the loop:
+ *
+ *     join, start
+ *     while next_round gives a round:
+ *         while next_step:
+ *             compute gradients; after_gradients; take the step; after_step
+ *         end_round
+ *     finish, leave
+ *
+ * Any of these may wait for others, and does the leader's work if that falls to it. */
+#pragma once
+
+#include "federation/federation.h"
+#include "participant/trainer.h"
+
+struct participant;
+
+/* Refuses, by name, a setting that needs a function which the trainer lacks. */
+bool participant_check(const struct config *config, const struct trainer *trainer,
+                       struct error *err);
+
+/* Creates or checks the run, and claims the ids. The storage and the options are borrowed. */
+struct participant *participant_join(struct storage *storage,
+                                     const struct federation_options *options,
+                                     struct event_sink events, struct error *err);
+
+/* Tells the others that this process has gone, and why if `failure` is not NULL. Accepts NULL. */
+void participant_leave(struct participant *self, const struct error *failure);
+
+/* For agreeing on data, reporting progress, and reading where the run stands. */
+struct federation *participant_federation(struct participant *self);
+
+/* Loads the newest global model. The trainer is borrowed; `table` is usually `transforms`. */
+bool participant_start(struct participant *self, const struct trainer *trainer,
+                       const struct transform *const *table, struct error *err);
+bool participant_is_finished(const struct participant *self);
+
+/* Waits until one of our ids has a round to train, or gives NULL once the run is finished. */
+bool participant_next_round(struct participant *self, struct local_round **round,
+                            struct error *err);
+
+/* Whether there is another step to take. */
+bool participant_next_step(struct participant *self);
+
+/* If this abandons the round, the step is not to be taken. */
+bool participant_after_gradients(struct participant *self, struct error *err);
+bool participant_after_step(struct participant *self, struct metrics batch, double rate,
+                            struct error *err);
+
+/* Saves the client state and sends the update. Not for an abandoned round. */
+bool participant_end_round(struct participant *self, struct local_result result, struct error *err);
+
+/* Sees the final model published. Gives its test metrics, or NULL if the trainer cannot evaluate.
+ */
+bool participant_finish(struct participant *self, json_t **metrics, struct error *err);

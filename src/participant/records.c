@@ -1,0 +1,97 @@
+#include "participant/records.h"
+
+#include <time.h>
+
+#include "base/clock.h"
+#include "checkpoint/compare.h"
+
+static json_t *common_fields(const struct records *self, const struct local_round *round,
+                             struct metrics metrics, const json_t *validation)
+{
+    const bool known = metrics.samples > 0;
+    return json_pack("{ss sI sI so* so* so* sO* sO*}", "run", self->chain->run->name, "worker",
+                     (json_int_t)round->id, "round", (json_int_t)round->index, "loss",
+                     known ? json_real_or_null(metrics_loss(metrics)) : NULL, "accuracy",
+                     known ? json_real(metrics_accuracy(metrics)) : NULL, "learning_rate",
+                     known ? json_real(round->rate) : NULL, "validation_loss",
+                     json_object_get(validation, "loss"), "validation_accuracy",
+                     json_object_get(validation, "accuracy"));
+}
+
+void record_step(struct records *self, const struct local_round *round, struct metrics batch,
+                 const json_t *validation)
+{
+    json_t *record = common_fields(self, round, batch, validation);
+    if (json_object_set_new(record, "step", json_integer((json_int_t)round->step)) == 0)
+        log_append_json(self->log,
+                        file_name(RECORDS_FOLDER "/" STEP_RECORDS_PATTERN, round->id).text, record);
+    json_decref(record);
+}
+
+static double wall_seconds(void)
+{
+    struct timespec now = {0};
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static void add_to(json_t *record, const char *key, double amount)
+{
+    json_object_set_new(record, key, json_real(json_number_at(record, key) + amount));
+}
+
+/* Charges the time since `since`, and the bytes, to a record. What was neither waiting nor
+ * `computing` was spent exchanging. */
+static void charge(struct records *self, json_t *record, double since, double computing)
+{
+    const double waiting =
+        (double)(self->chain->waiter->total_ms - self->charged_waiting_ms) / 1000;
+    const uint64_t bytes = self->chain->run->bytes_written - self->charged_bytes;
+    add_to(record, "compute_seconds", computing);
+    add_to(record, "exchange_seconds", fmax(clock_seconds() - since - computing - waiting, 0));
+    add_to(record, "waiting_seconds", waiting);
+    json_object_set_new(record, "bytes_written",
+                        json_integer(json_integer_at(record, "bytes_written") + (json_int_t)bytes));
+    self->charged_waiting_ms = self->chain->waiter->total_ms;
+    self->charged_bytes += bytes;
+    self->charged_at = clock_seconds();
+}
+
+void record_round(struct records *self, const struct local_round *round, struct local_result result,
+                  const json_t *validation, double scoring_seconds)
+{
+    json_t *record = common_fields(self, round, round->metrics, validation);
+    json_object_update_new(
+        record, json_pack("{sf so* sI sf sf}", "epoch",
+                          (double)round->end_step / (double)round->steps_per_epoch, "steps",
+                          round->metrics.samples > 0
+                              ? json_integer((json_int_t)(round->end_step - round->first_step))
+                              : NULL,
+                          "samples", (json_int_t)result.samples, "started",
+                          wall_seconds() - (clock_seconds() - round->started), "scoring_seconds",
+                          scoring_seconds));
+    json_object_update(record, result.details);
+    charge(self, record, round->started, result.compute_seconds + scoring_seconds);
+    self->last_model = run_ends_epoch(self->chain->run, round->index) ? result.model : NULL;
+    self->pending = json_appended(self->pending ? self->pending : json_array(), record);
+}
+
+void records_flush(struct records *self)
+{
+    size_t index;
+    json_t *record = json_array_get(self->pending, json_array_size(self->pending) - 1);
+    charge(self, record, self->charged_at, 0);
+    /* Only the last id's model is still in memory. */
+    if (record && self->last_model &&
+        json_integer_at(record, "round") == self->chain->run->round - 1)
+        json_object_set_new(
+            record, "drift",
+            json_real_or_null(parameter_distance(self->last_model, self->chain->current.model)));
+    json_array_foreach (self->pending, index, record)
+        log_append_json(
+            self->log,
+            file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, json_integer_at(record, "worker")).text,
+            record);
+    json_decref(self->pending);
+    self->pending = NULL;
+}

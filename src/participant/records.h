@@ -1,0 +1,25 @@
+/* Each id's lines in workers/. A lack of memory or of room loses a line, and nothing more. */
+#pragma once
+
+#include "federation/chain.h"
+#include "participant/log.h"
+#include "participant/trainer.h"
+
+struct records {
+    struct log *log;
+    const struct chain *chain;
+    json_t *pending;                     /* This round's, written once it has ended. */
+    const struct checkpoint *last_model; /* The last one's, if it ended an epoch. */
+    uint64_t charged_bytes;
+    int64_t charged_waiting_ms;
+    double charged_at;
+};
+
+/* `validation` may be NULL. */
+void record_step(struct records *self, const struct local_round *round, struct metrics batch,
+                 const json_t *validation);
+void record_round(struct records *self, const struct local_round *round, struct local_result result,
+                  const json_t *validation, double scoring_seconds);
+
+/* Adds the wait for the round's end, and writes. */
+void records_flush(struct records *self);

@@ -1,0 +1,76 @@
+/* Between a participant and whoever trains for it. The participant says what is to be done, and the
+ * trainer does it where the tensors live. */
+#pragma once
+
+#include "aggregate/powersgd.h"
+#include "base/metrics.h"
+#include "checkpoint/layout.h"
+
+/* A tensor "<prefix><name>" for each parameter. Unused if `checkpoint` is NULL. */
+struct tensor_set {
+    struct checkpoint *checkpoint;
+    const char *prefix;
+};
+
+/* One id's training in one round. */
+struct local_round {
+    /* Set by the participant. Steps count from 0 over the whole run. */
+    int64_t id, index;
+    size_t first_step, step, end_step, steps_per_epoch;
+    bool abandoned;                 /* Another worker needs the round to begin again. */
+    const struct checkpoint *model; /* To start from. */
+    struct checkpoint *client_state;
+    bool state_is_loaded; /* It is not what the trainer has in memory, so import it. */
+    bool state_is_wanted; /* It will be saved, so export it. */
+
+    /* How the scheme changes each step. */
+    size_t frozen_blocks;
+    double proximal_mu;       /* gradient += mu * (weight - model's). Negative: not at all. */
+    struct tensor_set offset; /* After the optimizer's step, weight -= rate * offset. */
+    struct tensor_set mean_gradient; /* To fill, with the sum of gradient / steps_per_epoch. */
+
+    /* Kept by the participant. */
+    struct metrics metrics;
+    double started, rate, rate_sum;
+};
+
+/* What a trainer hands in. Everything is borrowed until participant_next_round() returns. */
+struct local_result {
+    struct checkpoint *model;
+    int64_t samples;
+    double compute_seconds;
+    json_t *details; /* More fields for the round's record. May be NULL. */
+};
+
+/* One of the layout's entries, for averaging inside a round. */
+struct tensor_part {
+    size_t entry;
+    bool gradient; /* Else its values. */
+    bool
+        plain; /* In the state dict's order. Else in any, and perhaps without what never changes. */
+};
+
+enum evaluation_data { ON_VALIDATION, ON_TEST };
+
+/* Any function may be NULL. A setting that needs a missing one is refused. */
+struct trainer {
+    void *context;
+    const struct layout *layout;
+    size_t frozen_blocks;
+    bool has_validation_data;
+
+    bool (*initialize)(void *context, struct checkpoint *model, struct error *err);
+    bool (*declare_state)(void *context, struct checkpoint *client_state, struct error *err);
+
+    /* A trainer that has these calls the participant at each step.
+     * Both copies return the number of floats, and reading to NULL only counts them. */
+    size_t (*steps_per_epoch)(void *context, int64_t id);
+    size_t (*read)(void *context, struct tensor_part part, float *to);
+    size_t (*write)(void *context, struct tensor_part part, const float *from);
+    const struct low_rank_calls *low_rank;
+
+    /* Gives at least {loss, accuracy}, for `model` or, with NULL, for the weights in training.
+     * Given a model, it may overwrite those. */
+    json_t *(*evaluate)(void *context, const struct checkpoint *model, enum evaluation_data data,
+                        struct error *err);
+};

@@ -1,0 +1,269 @@
+/* A folder as storage, local or on NFS. A put is written under a temporary name, and then linked or
+ * renamed into place. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "storage/storage.h"
+#include "storage/watch.h"
+
+#define TEMPORARY_FOLDER "tmp"
+
+/* ESTALE means that a cached handle was out of date; looking the name up again is the cure. */
+enum { STALE_RETRIES = 5 };
+
+static bool check(int64_t result, const char *action, const struct storage *storage,
+                  const char *name, struct error *err)
+{
+    if (result < 0)
+        error_set(err, result == -ESTALE ? ERROR_STALE : ERROR_FAILED, (int)-result,
+                  "cannot %s %s%s%s", action, storage->path, *storage->path && *name ? "/" : "",
+                  name);
+    return result >= 0;
+}
+
+static bool folder_connect(struct storage *storage, bool create, struct error *err)
+{
+    storage->connection = allocate(1, sizeof(struct watch), err);
+    return storage->connection && system_find_folder(storage->path, create, err);
+}
+
+static void folder_disconnect(struct storage *storage)
+{
+    if (storage->connection)
+        watch_close(storage->connection);
+    free(storage->connection);
+}
+
+static bool folder_make_folder(struct storage *storage, const char *folder, struct error *err)
+{
+    int result = storage->system->make_folder(storage, folder);
+    return result == -EEXIST || check(result, "create", storage, folder, err);
+}
+
+static int open_file(struct storage *storage, const char *name, uint64_t *size)
+{
+    int handle = -ESTALE;
+    for (int attempt = 0; attempt < STALE_RETRIES && handle == -ESTALE; attempt++)
+        handle = storage->system->open(storage, name, size);
+    return handle;
+}
+
+static bool exists(struct storage *storage, const char *name)
+{
+    int handle = open_file(storage, name, &(uint64_t){0});
+    if (handle >= 0)
+        storage->system->close(storage, handle);
+    return handle != -ENOENT;
+}
+
+static bool folder_open(struct input *input, const char *name, struct error *err)
+{
+    input->handle = open_file(input->storage, name, &input->size);
+    if (input->handle == -ELOOP || input->handle == -EISDIR || input->handle == -ENXIO)
+        return fail_damaged(err, "%s: not a regular file", input->path);
+    return check(input->handle, "open", input->storage, name, err);
+}
+
+static bool folder_get(const struct input *input, void *data, size_t size, uint64_t offset,
+                       struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        int64_t got = input->storage->system->read(input->storage, input->handle,
+                                                   (char *)data + done, size - done, offset + done);
+        if (got == 0)
+            return fail_damaged(err, "%s: it shrank while being read", input->path);
+        if (got < 0 && got != -EINTR)
+            return check(got, "read", &(struct storage){.path = input->path}, "", err);
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return true;
+}
+
+static void folder_close(struct input *input)
+{
+    input->storage->system->close(input->storage, input->handle);
+}
+
+static bool folder_begin(struct output *output, struct error *err)
+{
+    struct storage *storage = output->storage;
+    const uint64_t unique = storage->system->unique(storage);
+    if (storage->is_private)
+        snprintf(output->temporary, sizeof output->temporary, "%s.%016" PRIx64 ".tmp", output->name,
+                 unique);
+    else
+        snprintf(output->temporary, sizeof output->temporary,
+                 TEMPORARY_FOLDER "/%" PRId64 ".%s.%016" PRIx64, storage->owner,
+                 base_name(output->name), unique);
+    output->handle = storage->system->create(storage, output->temporary);
+    return check(output->handle, "write", storage, output->name, err);
+}
+
+static bool folder_put(struct output *output, const void *data, size_t size, uint64_t offset,
+                       struct error *err)
+{
+    struct storage *storage = output->storage;
+    for (size_t done = 0; done < size;) {
+        int64_t put = storage->system->write(storage, output->handle, (const char *)data + done,
+                                             size - done, offset + done);
+        if (put <= 0 && put != -EINTR)
+            return check(put < 0 ? put : -ENOSPC, "write", storage, output->name, err);
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return true;
+}
+
+static void folder_abort(struct output *output)
+{
+    struct storage *storage = output->storage;
+    if (output->handle >= 0)
+        storage->system->close(storage, output->handle);
+    output->handle = -1;
+    storage->system->unlink(storage, output->temporary);
+}
+
+/* On NFS a full disk is reported by whichever of these two comes first, and not by the other. */
+static int seal(struct output *output, bool durable)
+{
+    struct storage *storage = output->storage;
+    int synced = durable ? storage->system->sync(storage, output->handle) : 0;
+    int closed = storage->system->close(storage, output->handle);
+    output->handle = -1;
+    return synced < 0 ? synced : closed;
+}
+
+/* Over NFS both calls can report failure after succeeding, so we look at what is there. */
+static int give_final_name(const struct output *output, bool replace)
+{
+    struct storage *storage = output->storage;
+    if (!replace && !storage->lacks_put_if_absent) {
+        int result = storage->system->link(storage, output->temporary, output->name);
+        return result == -EEXIST || (result < 0 && exists(storage, output->name)) ? 0 : result;
+    }
+    if (!replace && exists(storage, output->name))
+        return 0;
+    int result = storage->system->rename(storage, output->temporary, output->name);
+    bool moved = result < 0 && !exists(storage, output->temporary) && exists(storage, output->name);
+    return moved ? 0 : result;
+}
+
+static bool folder_commit(struct output *output, unsigned flags, struct error *err)
+{
+    struct storage *storage = output->storage;
+    const bool durable = !(flags & PUT_UNSYNCED);
+    int result = seal(output, durable);
+    if (result == 0)
+        result = give_final_name(output, flags & PUT_REPLACE);
+    if (result < 0 || !(flags & PUT_REPLACE))
+        folder_abort(output);
+    if (result == 0 && durable) {
+        char folder[PATH_MAX];
+        int length = (int)(base_name(output->name) - output->name);
+        snprintf(folder, sizeof folder, "%.*s", length > 1 ? length - 1 : length, output->name);
+        result = storage->system->sync_folder(storage, folder);
+    }
+    return check(result, "write", storage, output->name, err);
+}
+
+static bool folder_probe(struct storage *storage, struct error *err)
+{
+    struct output probe = {storage, .name = "probe"};
+    if (!folder_make_folder(storage, TEMPORARY_FOLDER, err) || !folder_begin(&probe, err))
+        return check(-err->code, "write in", storage, "", err);
+    char second[sizeof probe.temporary + 8];
+    snprintf(second, sizeof second, "%s.link", probe.temporary);
+    int sealed = seal(&probe, false);
+    int linked = storage->system->link(storage, probe.temporary, second);
+    storage->lacks_put_if_absent = linked == -EPERM || linked == -EOPNOTSUPP || linked == -ENOSYS;
+    storage->system->unlink(storage, second);
+    folder_abort(&probe);
+    return check(sealed, "write in", storage, "", err);
+}
+
+static bool folder_list(struct storage *storage, const char *folder, entry_visitor *visit,
+                        void *context, struct error *err)
+{
+    int result = -ESTALE;
+    for (int attempt = 0; attempt < STALE_RETRIES && result == -ESTALE; attempt++)
+        result = storage->system->list(storage, folder, visit, context);
+    return check(result, "list", storage, folder, err);
+}
+
+struct cancellation {
+    struct storage *storage;
+    put_filter *chosen;
+    const void *context;
+};
+
+/* A probe is spared: it may be that of a rival for an id, who must get as far as its refusal. */
+static void cancel_if_chosen(void *context, const char *name)
+{
+    const struct cancellation *self = context;
+    char path[PATH_MAX];
+    int64_t owner;
+    snprintf(path, sizeof path, TEMPORARY_FOLDER "/%s", name);
+    if (match_numbers(name, "#.*", &owner) && !strstr(name, ".probe.") &&
+        self->chosen(self->context, owner, strchr(name, '.') + 1))
+        self->storage->system->unlink(self->storage, path);
+}
+
+static void folder_cancel_puts(struct storage *storage, put_filter *chosen, const void *context)
+{
+    struct error ignored;
+    folder_list(storage, TEMPORARY_FOLDER, cancel_if_chosen,
+                &(struct cancellation){storage, chosen, context}, &ignored);
+}
+
+static void folder_remove(struct storage *storage, const char *name)
+{
+    storage->system->unlink(storage, name);
+}
+
+static bool folder_move(struct storage *storage, const char *from, const char *to,
+                        struct error *err)
+{
+    return check(storage->system->rename(storage, from, to), "move", storage, from, err);
+}
+
+static bool folder_sync(struct storage *storage, const char *folder, struct error *err)
+{
+    return check(storage->system->sync_folder(storage, folder), "sync", storage, folder, err);
+}
+
+static bool folder_append(struct storage *storage, const char *name, const char *text,
+                          struct error *err)
+{
+    return check(storage->system->append(storage, name, text), "write", storage, name, err);
+}
+
+static void folder_wait(struct storage *storage, const char *folder, const char *prefix,
+                        int64_t timeout_ms)
+{
+    storage->system->wait(storage, folder, prefix, timeout_ms);
+}
+
+const struct storage_type folder_storage = {
+    "",
+    folder_connect,
+    folder_disconnect,
+    folder_probe,
+    folder_make_folder,
+    folder_open,
+    folder_get,
+    folder_close,
+    folder_begin,
+    folder_put,
+    folder_commit,
+    folder_abort,
+    folder_cancel_puts,
+    folder_list,
+    folder_remove,
+    folder_move,
+    folder_sync,
+    folder_append,
+    folder_wait,
+};

@@ -1,0 +1,120 @@
+/* Where a run's files live: one table, with a row for each kind of storage. */
+#pragma once
+
+#include <errno.h>
+#include <limits.h>
+
+#include "storage/system.h"
+
+/* One version of a file, being read; or bytes in memory that stand for one. */
+struct input {
+    struct storage *storage; /* NULL for memory. */
+    int handle;
+    const uint8_t *memory;
+    uint64_t size;
+    char path[PATH_MAX]; /* For messages. */
+};
+
+/* A put in progress. Nobody sees any of it until it is committed. */
+struct output {
+    struct storage *storage;
+    int handle;
+    uint64_t size;
+    char name[PATH_MAX], temporary[PATH_MAX];
+};
+
+enum put_flags {
+    PUT_IF_ABSENT = 0, /* The first writer wins, and a later one succeeds without effect. */
+    PUT_REPLACE = 1,
+    PUT_UNSYNCED = 2, /* Need not survive a power cut. */
+};
+
+/* Chooses among unfinished puts, by their owner and a text that starts with their base name. */
+typedef bool put_filter(const void *context, int64_t owner, const char *name);
+
+/* A name is "file" or "folder/file"; the folder "" is the top. A missing file is an error with the
+ * code ENOENT, and one that changed under its reader is ERROR_STALE. The heartbeat's thread gets
+ * and puts at the same time as the main one. */
+struct storage_type {
+    const char *prefix; /* Of the paths that it serves, such as "s3://". */
+    bool (*connect)(struct storage *, bool create, struct error *);
+    void (*disconnect)(struct storage *);
+
+    /* Fails if it cannot be written, and finds out whether it lacks_put_if_absent. */
+    bool (*probe)(struct storage *, struct error *);
+    bool (*make_folder)(struct storage *, const char *folder, struct error *);
+
+    /* Ranged get. `open` sets the size and the handle; `get` reads all of a range within it. */
+    bool (*open)(struct input *, const char *name, struct error *);
+    bool (*get)(const struct input *, void *data, size_t size, uint64_t offset, struct error *);
+    void (*close)(struct input *);
+
+    /* Put and put-if-absent. Ranges come in any order. A commit ends the put even if it fails. */
+    bool (*begin)(struct output *, struct error *);
+    bool (*put)(struct output *, const void *data, size_t size, uint64_t offset, struct error *);
+    bool (*commit)(struct output *, unsigned flags, struct error *);
+    void (*abort)(struct output *);
+
+    /* Makes the chosen puts, anyone's, fail their commit. That fences a leader who has slept. */
+    void (*cancel_puts)(struct storage *, put_filter *chosen, const void *context);
+
+    /* Gives base names, perhaps twice. A file that it has given can be opened. */
+    bool (*list)(struct storage *, const char *folder, entry_visitor *, void *, struct error *);
+    void (*remove)(struct storage *, const char *name);
+    bool (*move)(struct storage *, const char *from, const char *to, struct error *);
+
+    /* Makes durable whatever others have put in the folder. */
+    bool (*sync)(struct storage *, const char *folder, struct error *);
+
+    /* For logs. Never blocks for long; a line may be lost instead. */
+    bool (*append)(struct storage *, const char *name, const char *text, struct error *);
+
+    /* Sleeps, but may wake early when a name with this prefix appears in the folder. */
+    void (*wait)(struct storage *, const char *folder, const char *prefix, int64_t timeout_ms);
+};
+
+struct storage {
+    const struct storage_type *type;
+    const struct system_calls *system;
+    const char *path;
+    void *connection;         /* The type's own. */
+    int64_t owner;            /* Marks this process's puts. */
+    bool is_private;          /* The user's own paths: links are followed, and there is no tmp/. */
+    bool lacks_put_if_absent; /* Then racing puts have no single winner. */
+};
+
+extern const struct storage_type folder_storage;
+
+/* Storage that others write to as well, of the type that the path names. */
+struct storage *storage_open(const char *path, bool create, struct error *err);
+void storage_close(struct storage *storage);
+
+/* Takes names as the user's own paths. Not to be closed. */
+struct storage *user_paths(void);
+
+static inline bool error_is_absence(const struct error *err)
+{
+    return err->code == ENOENT || err->kind == ERROR_STALE;
+}
+
+static inline bool storage_list(struct storage *storage, const char *folder, entry_visitor *visit,
+                                void *context, struct error *err)
+{
+    return storage->type->list(storage, folder, visit, context, err);
+}
+
+/* What cannot be removed stays, for a later clean-up. */
+static inline void storage_remove(struct storage *storage, const char *name)
+{
+    storage->type->remove(storage, name);
+}
+
+static inline int64_t storage_now_ms(struct storage *storage)
+{
+    return storage->system->now_ms(storage);
+}
+
+static inline uint64_t storage_unique(struct storage *storage)
+{
+    return storage->system->unique(storage);
+}

@@ -1,0 +1,160 @@
+#include "worker/training.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "train/schedule.h"
+
+static const double seconds_between_frames = 0.1;
+
+struct loop {
+    struct participant *participant;
+    const struct config *config;
+    const struct local_data *data;
+    struct engine *engine;
+    double shown_at, threads_chosen_at;
+};
+
+/* One id's images, and their order in this epoch. */
+struct sampler {
+    struct images images;
+    size_t length;   /* Of an epoch. */
+    uint32_t *order; /* With room to wrap around. */
+};
+
+/* A partition smaller than the epoch is shuffled again each time that it runs out. */
+static struct batch next_batch(struct sampler *sampler, const struct config *config,
+                               const struct local_round *round, struct random *random)
+{
+    const uint64_t seed = (uint64_t)config->seed, id = (uint64_t)round->id;
+    const size_t first = round->step % round->steps_per_epoch * (size_t)config->batch_size;
+    if (first == 0 || round->step == round->first_step) {
+        *random = random_stream(seed, id, round->step / round->steps_per_epoch, PURPOSE_ORDER);
+        for (size_t at = 0; at < sampler->length; at += sampler->images.count)
+            random_permutation(random, sampler->order + at, sampler->images.count);
+    }
+    *random = random_stream(seed, id, round->step, PURPOSE_STEP);
+    return (struct batch){&sampler->images,
+                          sampler->order + first,
+                          min_size((size_t)config->batch_size, sampler->length - first),
+                          {config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
+                           config->augment & AUGMENT_FLIP, random}};
+}
+
+static double learning_rate(const struct config *config, const struct local_round *round)
+{
+    static const enum schedule_kind kinds[] = {[RATE_CONSTANT] = SCHEDULE_CONSTANT,
+                                               [RATE_STEP] = SCHEDULE_STEP,
+                                               [RATE_COSINE] = SCHEDULE_COSINE,
+                                               [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE};
+    const struct schedule schedule = {kinds[config->lr_schedule],     config->learning_rate,
+                                      (size_t)config->num_epochs,     round->steps_per_epoch,
+                                      (size_t)config->lr_step_epochs, config->lr_gamma};
+    return schedule_rate(&schedule, round->step);
+}
+
+/* Workers come and go, so the share of the cores is worked out afresh every second. */
+static bool choose_threads(struct loop *loop, struct error *err)
+{
+    if (loop->config->threads != UNSET || clock_seconds() < loop->threads_chosen_at + 1)
+        return true;
+    loop->threads_chosen_at = clock_seconds();
+    const size_t neighbours =
+        membership_neighbours(&participant_federation(loop->participant)->membership);
+    return loop->engine->type->share_threads(loop->engine, neighbours, err);
+}
+
+static void show_progress(struct loop *loop, const struct local_round *round, double seconds)
+{
+    if (clock_seconds() < loop->shown_at + seconds_between_frames)
+        return;
+    loop->shown_at = clock_seconds();
+    const size_t steps = round->steps_per_epoch, last = round->step - 1, done = last % steps + 1;
+    char text[160];
+    snprintf(text, sizeof text, "epoch %zu/%" PRId64 " %s loss %.3f  %4.1f%%  %.0f pic/s  %s left",
+             last / steps + 1, loop->config->num_epochs,
+             format_bar((double)done / (double)steps, 12).text, metrics_loss(round->metrics),
+             100 * metrics_accuracy(round->metrics), (double)round->metrics.samples / seconds,
+             format_duration(seconds / (double)(round->step - round->first_step) *
+                             (double)(steps - done))
+                 .text);
+    terminal_draw(text);
+    heartbeat_report(participant_federation(loop->participant)->heartbeat, "training", text);
+}
+
+static bool take_steps(struct loop *loop, const struct local_round *round, struct sampler *sampler,
+                       struct error *err)
+{
+    struct engine *engine = loop->engine;
+    const double start = clock_seconds();
+    while (participant_next_step(loop->participant)) {
+        struct random random;
+        struct metrics metrics = {0};
+        const struct batch batch = next_batch(sampler, loop->config, round, &random);
+        if (!choose_threads(loop, err) ||
+            !engine->type->compute_gradients(engine, &batch, &metrics, err))
+            return false;
+        if (!isfinite(metrics.loss))
+            return fail(err,
+                        "the loss is not finite at step %zu of round %" PRId64
+                        ", so nothing is published; lower learning_rate, in another shared_dir",
+                        round->step, round->index);
+        if (!participant_after_gradients(loop->participant, err))
+            return false;
+        if (round->abandoned)
+            break;
+        const double rate = learning_rate(loop->config, round);
+        engine->type->step(engine, rate);
+        if (!participant_after_step(loop->participant, metrics, rate, err))
+            return false;
+        show_progress(loop, round, clock_seconds() - start);
+    }
+    return true;
+}
+
+static bool hand_in(struct loop *loop, const struct local_round *round, const struct images *images,
+                    struct error *err)
+{
+    struct engine *engine = loop->engine;
+    const struct step_seconds seconds = engine->seconds;
+    engine->type->end_round(engine, round);
+    if (!engine->type->export_weights(engine, engine->layout.state_dict, err))
+        return false;
+    const bool ends_epoch = round->end_step % round->steps_per_epoch == 0;
+    const struct local_result result = {
+        engine->layout.state_dict, (int64_t)images->count,
+        seconds.forward + seconds.backward + seconds.optimizer,
+        json_pack("{sf sf sf so*}", "forward_seconds", seconds.forward, "backward_seconds",
+                  seconds.backward, "optimizer_seconds", seconds.optimizer, "class_counts",
+                  ends_epoch ? count_labels(images->labels, NULL, images->count, engine->classes)
+                             : NULL)};
+    const bool sent = participant_end_round(loop->participant, result, err);
+    json_decref(result.details);
+    return sent;
+}
+
+static bool train_round(struct loop *loop, const struct local_round *round, struct error *err)
+{
+    struct sampler sampler = {training_images(loop->data, round->id),
+                              epoch_length(loop->data, round->id)};
+    sampler.order =
+        allocate(round_up(sampler.length, sampler.images.count), sizeof *sampler.order, err);
+    const bool trained = sampler.order &&
+                         loop->engine->type->begin_round(loop->engine, round, err) &&
+                         take_steps(loop, round, &sampler, err);
+    free(sampler.order);
+    return trained && (round->abandoned || hand_in(loop, round, &sampler.images, err));
+}
+
+bool train(struct participant *participant, struct image_trainer *trainer, struct error *err)
+{
+    struct loop loop = {participant, trainer->options->config, &trainer->data, trainer->engine};
+    for (struct local_round *round; participant_next_round(participant, &round, err);) {
+        if (!round)
+            return true;
+        if (!train_round(&loop, round, err))
+            break;
+    }
+    return false;
+}

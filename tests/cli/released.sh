@@ -1,0 +1,107 @@
+#!/usr/bin/env bash
+# Holds this build against the released commit, whose build FEDAVG_RELEASED names. `.ci/run released`
+# makes that build and runs this.
+# shellcheck source=tests/cli/lib.sh
+. "$(dirname "$0")/lib.sh"
+RELEASED=$(realpath -e "${FEDAVG_RELEASED:?}") || exit
+
+# Runs both builds with these options, and compares the printed scores and the final tensors.
+both_agree() {
+    rm -rf old new
+    "$RELEASED/fedavg_launch" "$@" --set shared_dir=old >old.txt
+    fedavg_launch "$@" --set shared_dir=new >new.txt
+    diff old.txt new.txt
+    for model in old/model_*final.safetensors; do fedavg_inspect diff "$model" "new/${model#old/}"; done
+}
+
+test_every_example_gives_the_released_bits() {
+    fedavg_data generate data.tar --pictures 1000 --classes 10 --size 32
+    fedavg_data generate many.tar --pictures 5000 --classes 10 --size 8
+    fedavg_launch --set data_path=data.tar --set shared_dir=start --set model_name=Resnet18 \
+        --set num_epochs=1 --set num_partitions=1
+    for example in "$ROOT"/examples/*.yml "$ROOT/config.yml.example"; do
+        local options=(--set num_epochs=2 --set batch_size=16)
+        case ${example##*/} in
+        own_data.yml) continue ;; # It has a test of its own.
+        niid_bench.yml) options+=(--set num_epochs=20) ;;
+        many_clients.yml) options+=(--set data_path=many.tar --set num_epochs=6 --processes 2) ;;
+        groups.yml) options+=(--set num_epochs=7) ;;
+        finetune_resnet18.yml) options+=(--set init_from=start/model_final.safetensors --set local_steps=7) ;;
+        esac
+        echo "${example##*/}"
+        both_agree -c "$example" --set data_path=data.tar "${options[@]}"
+    done
+}
+
+test_what_no_example_sets_gives_the_released_bits() {
+    # The second convolution has taps that only meet padding.
+    local layers='layers=[conv: {channels: 8, kernel: 8}, batch_norm, relu, conv: {channels: 8, padding: 1},
+        flatten, linear: {features: 24}, relu, linear]'
+    while read -ra settings; do
+        echo "${settings[*]}"
+        tiny_run "$layers" num_epochs=5 "${settings[@]}"
+        both_agree
+    done <<'END'
+strategy=fedadam optimizer_state=reset
+strategy=fedyogi weighting=equal partition=dirichlet
+strategy=fedprox weight_decay=0.01
+strategy=scaffold optimizer=sgd momentum=0.5 client_fraction=0.67 local_steps=3
+strategy=trimmed_mean trim_fraction=0.34
+auto_freeze=true
+auto_freeze=true exchange=gradients
+patience=1 freeze_before=2
+target_accuracy=0.5 validate_every=4
+topology=ring resync_every=3 resync=low_rank weight_decay=0.01 freeze_before=2
+exchange=gradients topology=groups groups_after_step=3 resync_every=4 resync=low_rank compression=powersgd
+END
+}
+
+# Starts the released worker, as start() does ours.
+start_released() {
+    PATH=$RELEASED:$PATH start "$@"
+}
+
+test_released_workers_and_ours_share_a_run() {
+    while read -ra settings; do
+        tiny_run "${settings[@]}"
+        rm -rf calm output
+        for id in 0 1 2; do start_released $id --set shared_dir=calm; done
+        finish 0 1 2
+        for leader in start start_released; do
+            rm -rf output
+            $leader 0
+            start_released 1
+            start 2
+            finish 0 1 2
+            same_result output calm
+            [ ! -e output/rejected ]
+            "$RELEASED/fedavg_inspect" audit output
+        done
+    done <<'END'
+seed=0
+partition=own
+strategy=scaffold optimizer=sgd
+exchange=gradients topology=groups resync_every=4 resync=low_rank compression=powersgd
+END
+}
+
+test_sites_with_their_own_data_give_the_released_bits() {
+    for id in 0 1 2; do fedavg_data generate $id.tar --pictures 60 --classes $((id + 2)) --size 32 --seed $id; done
+    local options=(-c "$ROOT/examples/own_data.yml" --set num_epochs=2)
+    for starter in start start_released; do
+        for id in 0 1 2; do $starter $id "${options[@]}" --set data_path=$id.tar --set shared_dir=$starter; done
+        finish 0 1 2
+    done
+    same_result start start_released
+}
+
+test_each_continues_a_run_of_the_other() {
+    tiny_run num_epochs=6 strategy=fedadam
+    "$RELEASED/fedavg_launch" --set shared_dir=calm
+    "$RELEASED/fedavg_launch" --set num_epochs=2
+    fedavg_launch --set num_epochs=4
+    "$RELEASED/fedavg_launch"
+    same_result output calm
+}
+
+run_tests

@@ -1,0 +1,444 @@
+#include "sim/scenario.h"
+
+#include <stdarg.h>
+
+#include "base/text.h"
+#include "config/load.h"
+#include "support.h"
+
+enum { STEPS_PER_EPOCH = 2, SIDE = 2, WEIGHTS = SIDE * SIDE, DEADLINE_MS = 120000 };
+
+static struct scenario *scenario_of(const struct process *process)
+{
+    return (struct scenario *)process->world;
+}
+
+PRINTF_LIKE(2, 3) static void violate(struct scenario *scenario, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (!*scenario->violation)
+        vsnprintf(scenario->violation, sizeof scenario->violation, format, arguments);
+    va_end(arguments);
+}
+
+static void trace(const struct process *process, const char *text)
+{
+    if (getenv("SIMULATION_TRACE") && !process->dead)
+        fprintf(stderr, "%6" PRId64 " ms, process %d: %s\n", process->world->now_ms, process->id,
+                text);
+}
+
+/* Only a power cut damages a file here, and only one that need not be synced. */
+static void hear(void *context, struct event event)
+{
+    struct process *process = context;
+    struct scenario *scenario = scenario_of(process);
+    trace(process, event.text);
+    scenario->events[event.type]++;
+    if (event.type != EVENT_QUARANTINED)
+        return;
+    int64_t numbers[2];
+    const char *name = base_name(event.file);
+    const int64_t round = match_numbers(name, UPDATE_PATTERN, numbers) ||
+                                  match_numbers(name, CLIENT_STATE_PATTERN, numbers)
+                              ? numbers[1]
+                          : match_numbers(name, GLOBAL_PATTERN, numbers) ||
+                                  match_numbers(name, SIDECAR_PATTERN, numbers)
+                              ? numbers[0]
+                              : 1;
+    const bool unsynced = starts_with(event.file, STEPS_FOLDER) ||
+                          (scenario->plan.scheme == LOCAL_STEPS && round % 2 == 0);
+    if (!unsynced || scenario->world.power_cuts == 0)
+        violate(scenario, "a visible file was not whole: %s", event.text);
+}
+
+/* Its steps depend on its memory, so losing or repeating client state changes the result. */
+struct toy {
+    struct process *process;
+    struct layout layout;
+    struct layout_entry entry;
+    float gradient[WEIGHTS], memory;
+};
+
+static float *weights_of(const struct checkpoint *model)
+{
+    return model->tensors[0].data;
+}
+
+static bool initialize(void *context, struct checkpoint *model, struct error *unused)
+{
+    (void)context;
+    (void)unused;
+    memcpy(weights_of(model), (float[]){1, 2, -3, 5}, WEIGHTS * sizeof(float));
+    return true;
+}
+
+/* Inside an epoch client state is not saved, so with local_steps it would not survive a crash. */
+static bool has_memory(const struct toy *toy)
+{
+    return scenario_of(toy->process)->plan.scheme != LOCAL_STEPS;
+}
+
+static bool declare_state(void *context, struct checkpoint *state, struct error *failure)
+{
+    return !has_memory(context) || checkpoint_add(state, "", "memory", dtype_f32, 0, NULL, failure);
+}
+
+static size_t steps_per_epoch(void *context, int64_t id)
+{
+    (void)context;
+    (void)id;
+    return STEPS_PER_EPOCH;
+}
+
+static size_t read_part(void *context, struct tensor_part part, float *to)
+{
+    const struct toy *toy = context;
+    if (to)
+        memcpy(to, part.gradient ? toy->gradient : weights_of(toy->layout.state_dict),
+               sizeof toy->gradient);
+    return WEIGHTS;
+}
+
+static size_t write_part(void *context, struct tensor_part part, const float *from)
+{
+    struct toy *toy = context;
+    memcpy(part.gradient ? toy->gradient : weights_of(toy->layout.state_dict), from,
+           sizeof toy->gradient);
+    return WEIGHTS;
+}
+
+/* The first weight falls from 1, and the accuracy rises as it does. */
+static json_t *evaluate(void *context, const struct checkpoint *model, enum evaluation_data data,
+                        struct error *failure)
+{
+    (void)data;
+    const float weight = *weights_of(model ? model : ((struct toy *)context)->layout.state_dict);
+    return json_or_fail(json_pack("{sf sf}", "loss", (double)weight, "accuracy", 1.0 - weight),
+                        failure);
+}
+
+static bool train(struct toy *toy, const struct local_round *round, struct error *failure)
+{
+    struct participant *participant = toy->process->participant;
+    float *weights = weights_of(toy->layout.state_dict);
+    float *saved =
+        has_memory(toy) ? checkpoint_floats(round->client_state, "", "memory") : &(float){0};
+    checkpoint_copy_data(toy->layout.state_dict, round->model);
+    if (round->state_is_loaded || !has_memory(toy))
+        toy->memory = *saved;
+    while (participant_next_step(participant)) {
+        world_sleep(toy->process, (int64_t)random_below(&toy->process->world->random, 150));
+        toy->memory = toy->memory / 2 + *weights * (float)(round->id + 1) / 8;
+        for (size_t i = 0; i < WEIGHTS; i++)
+            toy->gradient[i] = toy->memory + weights[i] / 16;
+        if (!participant_after_gradients(participant, failure))
+            return false;
+        if (round->abandoned)
+            return true;
+        const float *offset =
+            round->offset.checkpoint
+                ? checkpoint_floats(round->offset.checkpoint, round->offset.prefix, "weight")
+                : NULL;
+        for (size_t i = 0; i < WEIGHTS; i++)
+            weights[i] -= (toy->gradient[i] + (offset ? offset[i] : 0)) / 4;
+        if (!participant_after_step(participant, (struct metrics){1, 1, 1}, 0.25, failure))
+            return false;
+    }
+    if (round->state_is_wanted)
+        *saved = toy->memory;
+    return round->abandoned ||
+           participant_end_round(
+               participant, (struct local_result){toy->layout.state_dict, 10 + round->id}, failure);
+}
+
+/* A transform that changes the layout and reads the base: it sends the bits that have changed. */
+static bool always(const struct config *config)
+{
+    return config != NULL;
+}
+
+static bool declare_bits(const struct config *config, const struct checkpoint *plain,
+                         struct checkpoint *encoded, struct checkpoint *client_state,
+                         struct error *failure)
+{
+    (void)config;
+    (void)client_state;
+    return checkpoint_add(encoded, "", "bits", dtype_named("U8"), 1, &plain->tensors[0].bytes,
+                          failure);
+}
+
+static bool flip_bits(struct transform_call call, struct error *unused)
+{
+    (void)unused;
+    const uint8_t *from = call.update->tensors->tensors[0].data, *base = call.base->tensors[0].data;
+    for (size_t i = 0; i < WEIGHTS * sizeof(float); i++)
+        ((uint8_t *)call.result->tensors[0].data)[i] = from[i] ^ base[i];
+    return true;
+}
+
+static const struct transform changed_bits = {"changed_bits", always, declare_bits, flip_bits,
+                                              flip_bits};
+
+/* A power cut may take back a model that was not yet synced. Otherwise it is for good. */
+static void check_agreement(struct process *process)
+{
+    struct scenario *scenario = scenario_of(process);
+    const struct federation *federation = participant_federation(process->participant);
+    const int64_t round = federation->run.round,
+                  chain = scenario->plan.scheme == ALONE ? process->id : 0;
+    char(*agreed)[16] = scenario->agreed[chain];
+    size_t *cuts = scenario->agreed_at_cut[chain];
+    if (process->dead)
+        return;
+    if (*agreed[round] && cuts[round] == scenario->world.power_cuts &&
+        strcmp(agreed[round], federation->run.parent) != 0)
+        violate(scenario, "round %" PRId64 " was begun from both %s and %s", round, agreed[round],
+                federation->run.parent);
+    if (round > 0 && *agreed[round - 1] && cuts[round - 1] == scenario->world.power_cuts &&
+        strcmp(agreed[round - 1], checkpoint_text(federation->chain.current.model, "parent")) != 0)
+        violate(scenario, "the chain forks before round %" PRId64, round);
+    snprintf(agreed[round], sizeof agreed[round], "%s", federation->run.parent);
+    cuts[round] = scenario->world.power_cuts;
+}
+
+static bool take_part(struct toy *toy, const struct trainer *trainer, struct error *failure)
+{
+    static const struct transform *const with_transform[] = {&changed_bits, NULL};
+    struct process *process = toy->process;
+    struct scenario *scenario = scenario_of(process);
+    struct local_round *round;
+    if (!participant_start(process->participant, trainer,
+                           scenario->plan.transforms ? with_transform : transforms, failure))
+        return false;
+    do {
+        if (!participant_next_round(process->participant, &round, failure))
+            return false;
+        check_agreement(process);
+        if (round && !train(toy, round, failure))
+            return false;
+    } while (round);
+    const float *weights =
+        weights_of(participant_federation(process->participant)->chain.current.model);
+    scenario->results[process->id] = weights[0] + weights[1] + weights[2] + weights[3];
+    json_t *metrics;
+    const bool finished = participant_finish(process->participant, &metrics, failure);
+    if (finished && trainer->evaluate && (float)json_number_at(metrics, "loss") != *weights &&
+        !process->dead)
+        violate(scenario, "the test score is not the final model's");
+    json_decref(metrics);
+    return finished;
+}
+
+static void beat(struct process *process)
+{
+    while (process->participant && !process->dead)
+        world_sleep(process,
+                    heartbeat_beat(participant_federation(process->participant)->heartbeat));
+}
+
+static bool live_once(struct process *process)
+{
+    static char name[] = "weight";
+    struct scenario *scenario = scenario_of(process);
+    const struct plan *plan = &scenario->plan;
+    struct federation_options options = scenario->options;
+    const size_t first = (size_t)process->id * plan->ids_each;
+    options.ids = (struct id_range){(int64_t)first,
+                                    (int64_t)min_size(first + plan->ids_each, plan->workers) - 1};
+    options.stop = &process->dead;
+
+    float weights[WEIGHTS];
+    struct tensor tensor = {name, dtype_f32, 2, {SIDE, SIDE}, WEIGHTS, sizeof weights, weights};
+    struct toy toy = {process,
+                      {&(struct checkpoint){&tensor, 1, .metadata = options.settings}, &toy.entry,
+                       .native_floats = WEIGHTS},
+                      {&tensor}};
+    const struct trainer trainer = {&toy,
+                                    &toy.layout,
+                                    0,
+                                    plan->evaluates,
+                                    initialize,
+                                    declare_state,
+                                    steps_per_epoch,
+                                    read_part,
+                                    write_part,
+                                    &low_rank_on_host,
+                                    plan->evaluates ? evaluate : NULL};
+    struct error failure;
+    struct participant *participant = process->participant =
+        participant_join(&process->storage, &options, (struct event_sink){hear, process}, &failure);
+    if (participant)
+        world_spawn(process, &process->heart, beat);
+    const bool finished = participant && take_part(&toy, &trainer, &failure);
+    if (!finished) {
+        trace(process, failure.message);
+        scenario->last_failure = failure;
+    }
+    process->participant = NULL;
+    while (process->heart.running)
+        world_sleep(process, process->dead ? 0 : 20);
+    participant_leave(participant, finished ? NULL : &failure);
+    return finished && !process->dead;
+}
+
+/* Like a scheduler that requeues a job until it succeeds. */
+static void live(struct process *process)
+{
+    do {
+        process->dead = false;
+        process->frozen_until_ms = 0;
+        world_sleep(process, (int64_t)random_below(&process->world->random, 600));
+        process->dead = process->world->now_ms >= DEADLINE_MS;
+    } while (!live_once(process) && process->world->now_ms < DEADLINE_MS);
+}
+
+static void configure(struct scenario *scenario)
+{
+    static const char *const schemes[][5] = {
+        [LOCAL_STEPS] = {"local_steps=1", "num_epochs=3"},
+        [GRADIENTS] = {"exchange=gradients"},
+        /* Some members of a group listen to its factors without speaking. */
+        [GROUPS] = {"exchange=gradients", "topology=groups", "compression=powersgd",
+                    "powersgd_rank=1", "powersgd_min_rate=0"},
+        [RING] = {"topology=ring"},
+        [ALONE] = {"exchange=none"},
+    };
+    static const char *const strategies[] = {"strategy=fedavg", "strategy=fedavgm",
+                                             "strategy=median", "strategy=scaffold"};
+    const struct plan *plan = &scenario->plan;
+    const struct name sizes[] = {name_of("num_partitions=%zu", plan->workers),
+                                 name_of("min_workers=%zu", plan->min_workers),
+                                 name_of("keep_rounds=%zu", plan->keep_rounds)};
+    const char *settings[24] = {"shared_dir=shared",
+                                "num_epochs=4",
+                                "optimizer=sgd",
+                                "server_momentum=0.5",
+                                "worker_timeout=0.4",
+                                "round_timeout=0.3",
+                                "give_up_after=5",
+                                sizes[0].text,
+                                sizes[1].text,
+                                sizes[2].text,
+                                strategies[plan->strategy],
+                                plan->samples_clients ? "client_fraction=0.6" : "client_fraction=1",
+                                plan->stops_early ? "target_accuracy=0.2" : "target_accuracy=none"};
+    size_t count = 0;
+    while (settings[count])
+        count++;
+    for (size_t i = 0; i < COUNT_OF(*schemes) && schemes[plan->scheme][i]; i++)
+        settings[count++] = schemes[plan->scheme][i];
+    MUST(scenario->config = config_load(NULL, settings, count, &err));
+    MUST(federation_options_from(&scenario->options, scenario->config, (struct id_range){0}, NULL,
+                                 &err));
+    json_object_clear(
+        scenario->options.settings); /* run.json is read often, and this keeps it short. */
+    scenario->options.identity = (struct process_identity){"host"};
+    scenario->options.caller_beats = true;
+}
+
+static void run_to_end(struct scenario *scenario, int64_t storm_ms)
+{
+    struct world *world = &scenario->world;
+    configure(scenario);
+    world->process_count = divide_up(scenario->plan.workers, scenario->plan.ids_each);
+    for (size_t i = 0; i < world->process_count; i++) {
+        struct process *process = &world->processes[i];
+        *process = (struct process){{&folder_storage, &simulated_calls, "shared"}, world, (int)i};
+        world_spawn(process, &process->main, live);
+    }
+    world_run(world, storm_ms);
+    world->faults = (struct faults){0};
+    /* A power cut can undo the end of a run, so everyone is started once more in the calm. */
+    for (size_t i = 0; i < world->process_count; i++)
+        if (!world->processes[i].main.running && world->power_cuts > 0)
+            world_spawn(&world->processes[i], &world->processes[i].main, live);
+    if (!world_run(world, DEADLINE_MS))
+        violate(scenario, "the run did not finish after the faults stopped");
+    for (size_t i = 0; i < world->process_count; i++)
+        world->processes[i].dead = true;
+    world_run(world, INT64_MAX);
+    for (size_t i = 0; i < world->process_count; i++) {
+        free(world->processes[i].main.stack);
+        free(world->processes[i].heart.stack);
+    }
+    disk_release(world);
+    federation_options_release(&scenario->options);
+    config_destroy(scenario->config);
+}
+
+static size_t one_of(struct random *random, size_t often, size_t seldom)
+{
+    const size_t choices[] = {0, often, seldom};
+    return choices[random_below(random, COUNT_OF(choices))];
+}
+
+void scenario_plan(struct scenario *scenario, uint64_t seed)
+{
+    static const int schemes[] = {PARAMETERS, PARAMETERS, PARAMETERS,  PARAMETERS,
+                                  PARAMETERS, PARAMETERS, LOCAL_STEPS, LOCAL_STEPS,
+                                  GRADIENTS,  GROUPS,     RING,        ALONE};
+    memset(scenario, 0, sizeof *scenario);
+    struct world *world = &scenario->world;
+    struct random *random = &world->random;
+    struct plan *plan = &scenario->plan;
+    *random = (struct random){seed};
+    plan->scheme = schemes[random_below(random, COUNT_OF(schemes))];
+    plan->min_workers = plan->workers =
+        max_size(2 + random_below(random, 3), plan->scheme == RING ? 3 : 0);
+    plan->keep_rounds = 1 + random_below(random, 2);
+    plan->ids_each = 1;
+    plan->evaluates = plan->scheme == ALONE || world_chance(world, 3);
+    plan->stops_early = plan->evaluates && plan->scheme != ALONE && world_chance(world, 2);
+    if (plan->scheme <= LOCAL_STEPS) {
+        plan->strategy = random_below(random, SCAFFOLD + 1);
+        plan->samples_clients = world_chance(world, 4);
+        plan->ids_each += world_chance(world, 4);
+        plan->transforms = plan->strategy != MEDIAN && world_chance(world, 4);
+        if (world_chance(world, 2))
+            plan->min_workers = 1 + random_below(random, plan->workers - 1);
+    }
+    world->faults.crash = one_of(random, 300, 2000);
+    world->faults.power_cut = one_of(random, 1500, 6000);
+    world->faults.pause = one_of(random, 100, 600);
+    world->faults.stale_handle = one_of(random, 30, 300);
+    world->faults.full_disk = one_of(random, 100, 600);
+    world->faults.false_failure = one_of(random, 4, 30);
+    world->faults.listing_lag_ms = (int64_t)one_of(random, 20, 200);
+}
+
+/* What the same run gives without faults, id ranges or transforms, none of which may matter. */
+static const float *undisturbed_results(struct plan plan)
+{
+    static struct scenario calm;
+    static float known[MAX_PROCESSES][ALONE + 1][SCAFFOLD + 1][2][2][MAX_PROCESSES];
+    float *results =
+        known[plan.workers][plan.scheme][plan.strategy][plan.samples_clients][plan.stops_early];
+    if (*results == 0) {
+        memset(&calm, 0, sizeof calm);
+        calm.plan = plan;
+        calm.plan.ids_each = 1;
+        calm.plan.transforms = false;
+        run_to_end(&calm, 0);
+        ck_assert_msg(!*calm.violation, "undisturbed: %s", calm.violation);
+        memcpy(results, calm.results, sizeof calm.results);
+    }
+    return results;
+}
+
+const char *scenario_run(struct scenario *scenario, int64_t storm_ms)
+{
+    const struct plan *plan = &scenario->plan;
+    const bool repeatable = plan->min_workers == plan->workers &&
+                            !(plan->scheme == LOCAL_STEPS && plan->strategy == SCAFFOLD);
+    const float *wanted = repeatable ? undisturbed_results(*plan) : scenario->results;
+    run_to_end(scenario, storm_ms);
+    for (size_t i = 0; i < scenario->world.process_count; i++) {
+        const float own = wanted[plan->scheme == ALONE ? i : 0];
+        if (scenario->results[i] != own)
+            violate(scenario, "process %zu ended with %.9g, not %.9g", i, scenario->results[i],
+                    own);
+    }
+    return scenario->violation;
+}

@@ -1,0 +1,37 @@
+/* Real participants with a toy trainer, in a simulated world. SIMULATION_TRACE prints their events.
+ */
+#pragma once
+
+#include "sim/world.h"
+
+enum { MAX_ROUNDS = 8 };
+
+/* What kind of run a seed stands for. */
+struct plan {
+    size_t workers, ids_each; /* A process serves so many ids. */
+    size_t min_workers;
+    enum { PARAMETERS, LOCAL_STEPS, GRADIENTS, GROUPS, RING, ALONE } scheme;
+    enum { FEDAVG, FEDAVGM, MEDIAN, SCAFFOLD } strategy;
+    bool samples_clients, evaluates, stops_early, transforms;
+    size_t keep_rounds;
+};
+
+struct scenario {
+    struct world world; /* First, so that a process can find its scenario. */
+    struct plan plan;
+    struct config *config;
+    struct federation_options options;
+    char agreed[MAX_PROCESSES][MAX_ROUNDS + 1][16]; /* For each chain, each round's parent. */
+    size_t agreed_at_cut[MAX_PROCESSES][MAX_ROUNDS + 1];
+    float results[MAX_PROCESSES];
+    size_t events[EVENT_TYPES];
+    struct error last_failure;
+    char violation[2304];
+};
+
+/* Chooses the plan and the faults. */
+void scenario_plan(struct scenario *scenario, uint64_t seed);
+
+/* Runs it, with faults until `storm_ms`, and holds the result against an undisturbed run's. Returns
+ * the first violation, or "". */
+const char *scenario_run(struct scenario *scenario, int64_t storm_ms);
