@@ -22,8 +22,8 @@ test_the_leader() {
         start 0
         eventually test -e run$count/model_0_0.safetensors
         kill -STOP "${workers[0]}"
-        fedavg_worker --id 1-$((count - 1)) --set worker_timeout=999 2>others.log &
-        eventually grep -q waiting others.log
+        fedavg_worker --id 1-$((count - 1)) --set worker_timeout=999 --events 2>others.log &
+        eventually events '\(waiting\|blocked\)' others.log
         kill $! && fails $!
         before=$(processor_ms "${workers[0]}")
         kill -CONT "${workers[0]}"

@@ -130,8 +130,10 @@ static bool exchange(struct fedavg_run *run, struct checkpoint *model, int64_t s
 {
     if (fedavg_round(run) < 0)
         return fail_usage(err, "the run is finished, so there is nothing to exchange");
-    if (!run->round)
-        return fail_usage(err, "an exchange has failed while waiting; leave and join again");
+    if (!run->round) { /* An earlier call delivered the update, and failed while it waited. */
+        participant_federation(run->participant)->sent.tensors = NULL;
+        return advance(run, model, err);
+    }
     run->round->client_state = state; /* Its layout is the caller's, and may change. */
     const struct local_result result = {model, samples, clock_seconds() - run->round->started};
     return participant_end_round(run->participant, result, err) && advance(run, model, err);

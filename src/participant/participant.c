@@ -48,7 +48,10 @@ bool participant_check(const struct config *config, const struct trainer *traine
         bool unmet;
         const char *setting;
     } needs[] = {
-        {!steps && scheme->per_step_sync, scheme->setting},
+        {!(steps && trainer->read) && scheme->per_step_sync, scheme->setting},
+        {!trainer->low_rank && config->compression == COMPRESSION_POWERSGD,
+         "compression: powersgd"},
+        {!trainer->low_rank && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
         {!steps && config->local_steps > 0, "local_steps"},
         {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
         {!steps && config->auto_freeze, "auto_freeze"},
@@ -58,9 +61,7 @@ bool participant_check(const struct config *config, const struct trainer *traine
     };
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         if (needs[i].unmet)
-            return fail_usage(err,
-                              "this worker exchanges whole models after whole epochs, and does not "
-                              "score them; it cannot take part with %s",
+            return fail_usage(err, "this kind of worker cannot take part with %s",
                               needs[i].setting);
     return true;
 }
@@ -173,8 +174,9 @@ static bool announce_start(struct participant *self, struct error *err)
     const struct federation_options *options = self->federation.options;
     const struct run *run = &self->federation.run;
     if (participant_is_finished(self)) {
-        emit(run->events, EVENT_ALREADY_FINISHED, "the run in %s is already finished%s",
-             run->storage->path, *stop_reason(self) ? "" : "; raise num_epochs to continue it");
+        emit(run->events, EVENT_ALREADY_FINISHED, "the run in %s is already finished; %s",
+             run->storage->path,
+             *stop_reason(self) ? stop_reason(self) : "raise num_epochs to continue it");
         return true;
     }
     char unread[1024];

@@ -7,7 +7,8 @@
 static bool check_locally(struct image_trainer *trainer, struct error *err)
 {
     const struct federation_options *options = trainer->options;
-    if (!local_data_scan(&trainer->data, options, err) || !image_trainer_build(trainer, err))
+    if (!local_data_scan(&trainer->data, options, err) || !image_trainer_build(trainer, err) ||
+        !participant_check(options->config, &trainer->trainer, err))
         return false;
     return !options->config->init_from ||
            trainer->trainer.initialize(trainer, trainer->engine->layout.state_dict, err);

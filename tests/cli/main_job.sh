@@ -146,7 +146,7 @@ test_stopping_early_keeps_the_best_model() {
     holds "$(field epoch <output/metrics_final.json) < 50"
     fedavg_inspect diff output/model_{best,final}.safetensors
     fedavg_launch --set target_accuracy=0.7 --set num_epochs=99
-    expect 0 'already finished' fedavg_launch --set target_accuracy=0.7
+    expect 0 'already finished; validation accuracy' fedavg_launch --set target_accuracy=0.7
     expect 0 'within patience' fedavg_launch --set shared_dir=flat --set patience=2 --set learning_rate=0 --set 'layers=[flatten, linear]'
     [ "$(field epoch <flat/metrics_final.json)" = 3 ]
     expect 0 'round: 0' fedavg_inspect show flat/model_best.safetensors

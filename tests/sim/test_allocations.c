@@ -2,6 +2,7 @@
  * no file, and reach the same model when it is started again. The linker sends our calls here. */
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
@@ -36,9 +37,9 @@ static bool must_fail(void)
 WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
 WRAP(void *, realloc, NULL, (void *old, size_t size), (old, size))
 WRAP(char *, strdup, NULL, (const char *text), (text))
-WRAP(void *, mmap64, (void *)-1,
+WRAP(void *, mmap64, MAP_FAILED,
      (void *at, size_t size, int how, int flags, int file, off_t offset),
-     (at, size, how, flags, file, offset)) // NOLINT(performance-no-int-to-ptr)
+     (at, size, how, flags, file, offset))
 WRAP(int, vasprintf, -1, (char **text, const char *format, va_list arguments),
      (text, format, arguments))
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
