@@ -27,13 +27,14 @@ foreach name, sources : units
 endforeach
 
 executable('probe', 'oracle/probe.c', link_with: wide_kernels, dependencies: internal)
+shared_module('mount_shim', 'cli/mount_shim.c', override_options: 'b_sanitize=none')
 executable('line_fit', '../examples/line_fit.c', link_with: libfedavg, include_directories: includes)
 
 if get_option('fuzzers')
   executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)
 endif
 
-foreach name : ['faults', 'limits', 'main_job', 'schemes', 'tools']
+foreach name : ['faults', 'limits', 'main_job', 'mounts', 'schemes', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})

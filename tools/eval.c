@@ -33,9 +33,9 @@ static void print_scores(const json_t *scores)
     size_t index, width = strlen("class");
     json_array_foreach (classes, index, entry)
         width = max_size(width, strlen(json_text_at(entry, "name")));
-    print_line("%s: accuracy %.2f%%, loss %.4f, on %" PRId64 " %spictures",
+    print_line("%s: accuracy %.2f%%, loss %s, on %" PRId64 " %spictures",
                json_text_at(scores, "file"), 100 * json_number_at(scores, "accuracy"),
-               json_number_at(scores, "loss"), json_integer_at(scores, "pictures"),
+               json_figure(scores, "loss", 1, 4).text, json_integer_at(scores, "pictures"),
                strcmp(json_text_at(scores, "data"), "test") == 0 ? "test " : "");
     print_line("  %-*s %9s %9s %9s %9s", (int)width, "class", "pictures", "precision", "recall",
                "F1");
@@ -55,8 +55,9 @@ static void print_top(const json_t *result)
     size_t index;
     const json_t *entry;
     json_array_foreach (json_object_get(result, "top"), index, entry)
-        append_text(line, sizeof line, "%s %s %.1f%%", index ? "," : "",
-                    json_text_at(entry, "class"), 100 * json_number_at(entry, "probability"));
+        append_text(line, sizeof line, "%s %s %s%s", index ? "," : "", json_text_at(entry, "class"),
+                    json_figure(entry, "probability", 100, 1).text,
+                    json_is_number(json_object_get(entry, "probability")) ? "%" : "");
     print_line("%s:%s", json_text_at(result, "file"), line);
 }
 

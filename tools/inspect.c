@@ -139,6 +139,8 @@ static void print_audit(const json_t *result)
     json_array_foreach (json_object_get(result, "rounds"), index, round)
         print_line("round %" PRId64 ": %s: %s", json_integer_at(round, "round"),
                    json_text_at(round, "result"), json_text_at(round, "detail"));
+    if (*json_text_at(result, "reason"))
+        print_line("not shown to be sound: %s", json_text_at(result, "reason"));
 }
 
 static bool print_and_exit_by(const struct arguments *arguments, json_t *result,

@@ -12,8 +12,8 @@ static void print_one(const json_t *metrics)
     if (json_integer_at(metrics, "pictures") == 0)
         puts("Finished, with no test score: the data set has no test pictures.");
     else
-        printf("Test accuracy %.2f%%, loss %.4f, F1 %.4f, on %" PRId64 " pictures\n",
-               100 * json_number_at(metrics, "accuracy"), json_number_at(metrics, "loss"),
+        printf("Test accuracy %.2f%%, loss %s, F1 %.4f, on %" PRId64 " pictures\n",
+               100 * json_number_at(metrics, "accuracy"), json_figure(metrics, "loss", 1, 4).text,
                json_number_at(metrics, "f1"), json_integer_at(metrics, "pictures"));
 }
 

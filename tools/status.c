@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,11 +42,8 @@ static void show_frame(const struct arguments *arguments, json_t *status, const 
     }
 }
 
-static bool run(const struct arguments *arguments, struct error *err)
+static bool show(const struct arguments *arguments, const char *path, struct error *err)
 {
-    if (!expect_operands(arguments, 1, 1, err))
-        return false;
-    const char *path = arguments->operands[0];
     if (argument(arguments, "check")) {
         json_t *report = check_suitability(path, err);
         const bool usable = json_is_true(json_object_get(report, "usable"));
@@ -72,6 +70,20 @@ static bool run(const struct arguments *arguments, struct error *err)
     return print_result(arguments, status, print_status);
 }
 
+static bool run(const struct arguments *arguments, struct error *err)
+{
+    if (!expect_operands(arguments, 0, 1, err))
+        return false;
+    if (arguments->operand_count == 1)
+        return show(arguments, arguments->operands[0], err);
+    struct config *config = config_load("config.yml", NULL, 0, err);
+    if (!config && err->code == ENOENT)
+        return fail_usage(err, "there is no ./config.yml, so name the run's directory");
+    const bool shown = config && show(arguments, config->shared_dir, err);
+    config_destroy(config);
+    return shown;
+}
+
 int main(int argc, char **argv)
 {
     static const struct flag flags[] = {
@@ -81,7 +93,7 @@ int main(int argc, char **argv)
         {0},
     };
     static const struct command command = {
-        "fedavg_status", "[--watch | --check] DIR",
+        "fedavg_status", "[--watch | --check] [DIR]",
         "Show who is alive, in which round, and who is being waited for.", flags, run};
     return command_main(&command, argc, argv);
 }

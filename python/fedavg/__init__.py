@@ -5,6 +5,7 @@ with fedavg.Worker(model, "config.yml", optimizer=optimizer) as worker:
         train_one_epoch(model, data)
 """
 
+import copy
 import ctypes
 import io
 import json
@@ -71,6 +72,7 @@ class Worker:
         settings: Mapping[str, object] | None = None,
     ) -> None:
         self._model, self._optimizer = model, optimizer
+        self._fresh = copy.deepcopy(optimizer.state_dict()) if optimizer else {}
         self._stop = ctypes.c_int(0)
         self._run: int | None = None
         pairs = [f"{key}={value}".encode() for key, value in (settings or {}).items()]
@@ -102,9 +104,12 @@ class Worker:
     def exchange(self, samples: int) -> None:
         """Delivers the model, trained on so many examples, and loads the combined one."""
         run, state, kept = self._joined(), on_host(self._model.state_dict()), self._kept()
-        call = library.fedavg_exchange
+        call, trained = library.fedavg_exchange, self.round
         self._wait_for(lambda: _call(call, run, lend(state), samples, lend(kept)))
         self._model.load_state_dict(state)
+        if trained is not None and self.round not in (None, trained + 1):
+            # The run may have gone back, or replayed rounds from their stored updates.
+            self._restore_optimizer(or_reset=True)
 
     def rounds(self, samples: int) -> Iterator[int]:
         """Yields each round that is left to train, and exchanges after it."""
@@ -143,8 +148,10 @@ class Worker:
         torch.save(self._optimizer.state_dict(), buffer)
         return {_OPTIMIZER: torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8)}
 
-    def _restore_optimizer(self) -> None:
+    def _restore_optimizer(self, or_reset: bool = False) -> None:
         saved = take(_call(library.fedavg_restore, self._run)).get(_OPTIMIZER)
         if self._optimizer is not None and saved is not None:
             buffer = io.BytesIO(ctypes.string_at(saved.data_ptr(), saved.numel()))
             self._optimizer.load_state_dict(torch.load(buffer, "cpu", weights_only=True))
+        elif self._optimizer is not None and or_reset:
+            self._optimizer.load_state_dict(copy.deepcopy(self._fresh))

@@ -64,7 +64,7 @@ void aggregator_add(struct aggregator *aggregator, const struct checkpoint *upda
     double *sums = aggregator->sums;
     for (size_t i = 0; i < update->count; sums += update->tensors[i++].count) {
         const struct tensor *tensor = &update->tensors[i];
-        if (!aggregator->options.strategy->reduce || tensor->role != ROLE_PARAMETER)
+        if (!is_reduced(&aggregator->options, tensor))
             sum_add(tensor->dtype, sums, tensor->data, tensor->count, weight,
                     aggregator->updates == 0);
     }
@@ -140,7 +140,7 @@ bool aggregator_finish(struct aggregator *aggregator, const struct checkpoint *m
     assert(aggregator->updates > 0 && aggregator->total_weight > 0);
     for (size_t i = 0; i < result->count; sums += result->tensors[i++].count) {
         struct tensor *tensor = &result->tensors[i];
-        if (strategy->reduce && tensor->role == ROLE_PARAMETER) {
+        if (is_reduced(&aggregator->options, tensor)) {
             if (!reduce_slice(&aggregator->options, tensor->dtype, i, 0, tensor->count,
                               aggregator->updates, read, context, tensor->data, err))
                 return false;

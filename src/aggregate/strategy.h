@@ -9,6 +9,7 @@ struct strategy_options {
     double learning_rate; /* Negative: the strategy's own. */
     double momentum, beta2, tau, trim_fraction;
     bool nesterov;
+    bool averages_statistics; /* Even under `reduce`, as runs of format 1 do. */
 };
 
 enum { MAX_MOMENTS = 2 };

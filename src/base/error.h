@@ -6,11 +6,12 @@
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 enum error_kind {
-    ERROR_FAILED,  /* The work could not be done. */
-    ERROR_USAGE,   /* The command line or the configuration is wrong. */
-    ERROR_DAMAGED, /* A file was read, and its content is at fault. */
-    ERROR_STOPPED, /* The user asked to stop. */
-    ERROR_STALE,   /* What was being read has changed meanwhile: look again. */
+    ERROR_FAILED,   /* The work could not be done. */
+    ERROR_USAGE,    /* The command line or the configuration is wrong. */
+    ERROR_DAMAGED,  /* A file was read, and its content is at fault. */
+    ERROR_STOPPED,  /* The user asked to stop. */
+    ERROR_STALE,    /* What was being read has changed meanwhile: look again. */
+    ERROR_DIVERGED, /* Training has left the finite numbers. */
 };
 
 struct error {

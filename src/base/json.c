@@ -105,6 +105,14 @@ json_t *json_sorted_keys(json_t *object, struct error *err)
     return json_or_fail(list, err);
 }
 
+struct name json_figure(const json_t *object, const char *key, double scale, int decimals)
+{
+    if (!json_is_number(json_object_get(object, key)))
+        return name_of("not finite");
+    const double figure = scale * json_number_at(object, key);
+    return name_of(fabs(figure) < 1e9 ? "%.*f" : "%.*e", decimals, figure);
+}
+
 json_t *json_or_fail(json_t *json, struct error *err)
 {
     if (!json)

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "base/text.h"
 
 /* A parsed value takes up to a hundred times the room of its text, so a limit on bytes alone would
  * not protect memory. This one is on the punctuation outside strings. */
@@ -50,6 +50,10 @@ static inline double json_number_at(const json_t *object, const char *key)
 {
     return json_number_value(json_object_get(object, key));
 }
+
+/* A number times `scale`, with so many decimals; or "not finite" for the null that stands for that.
+ */
+struct name json_figure(const json_t *object, const char *key, double scale, int decimals);
 
 /* JSON has no NaN or infinity. */
 static inline json_t *json_real_or_null(double value)

@@ -16,6 +16,12 @@ static inline size_t max_size(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+static inline void raise_to(int64_t *value, int64_t least)
+{
+    if (*value < least)
+        *value = least;
+}
+
 static inline size_t divide_up(size_t count, size_t unit)
 {
     return count / unit + (count % unit != 0);

@@ -7,18 +7,20 @@
 #include "checkpoint/any_format.h"
 
 bool aggregation_start(struct aggregation *self, struct chain *chain, const struct config *config,
-                       struct codec *codec, const struct checkpoint *model,
+                       unsigned rules, struct codec *codec, const struct checkpoint *model,
                        const struct checkpoint *state_delta, struct error *err)
 {
     *self = (struct aggregation){chain, config, codec};
-    self->models = aggregator_create(strategy_options_from(config), model, err);
+    self->models = aggregator_create(strategy_options_from(config, rules), model, err);
     self->state_deltas =
         aggregator_create((struct strategy_options){&fedavg_strategy}, state_delta, err);
     self->state_delta = checkpoint_like(state_delta, err);
+    self->contributions =
+        allocate((size_t)config->num_partitions, sizeof *self->contributions, err);
     self->contributors = json_or_fail(json_array(), err);
     self->notes = json_or_fail(json_object(), err);
-    return self->models && self->state_deltas && self->state_delta && self->contributors &&
-           self->notes;
+    return self->models && self->state_deltas && self->state_delta && self->contributions &&
+           self->contributors && self->notes;
 }
 
 void aggregation_release(struct aggregation *self)
@@ -26,6 +28,7 @@ void aggregation_release(struct aggregation *self)
     aggregator_destroy(self->models);
     aggregator_destroy(self->state_deltas);
     checkpoint_destroy(self->state_delta);
+    free(self->contributions);
     json_decref(self->contributors);
     json_decref(self->notes);
 }
@@ -77,6 +80,8 @@ static bool add(struct aggregation *self, const struct update *update,
     aggregator_add(self->models, plain, update_weight(self->config, update->samples));
     aggregator_add(self->state_deltas, update->state_delta, 1);
     self->samples += update->samples;
+    self->contributions[update->worker] =
+        (struct contribution){update->samples, largest_change(self->chain->current.model, plain)};
     return true;
 }
 
@@ -85,6 +90,7 @@ bool aggregation_accumulate(struct aggregation *self, bool closing, struct check
 {
     for (; self->next_id < self->config->num_partitions; self->next_id++) {
         bool *delivered = &self->chain->delivered[self->next_id];
+        self->contributions[self->next_id] = (struct contribution){0};
         if (!self->chain->sampled[self->next_id])
             continue;
         struct update update = {self->next_id, .tensors = codec_inbox(self->codec, buffer),
@@ -183,15 +189,34 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
            checkpoint_set_json(model, "contributors", self->contributors, err);
 }
 
-bool aggregation_finish(struct aggregation *self, struct global_model result, struct error *err)
+static bool check_result(const struct aggregation *self, struct global_model result,
+                         json_t *incidents, struct error *err)
 {
-    assert(self->next_id == self->config->num_partitions);
-    if (!compute_model(self, result, err) || !add_state_deltas(self, result.server_state, err))
-        return false;
+    const struct run *run = self->chain->run;
     if (checkpoint_check_finite(result.model, err) &&
         checkpoint_check_finite(result.server_state, err))
-        return label_model(self, result.model, err);
+        return true;
     err->kind = ERROR_FAILED;
-    return fail_within(err, "combining round %" PRId64 " overflowed; lower server_learning_rate",
-                       self->chain->run->round);
+    error_prefix(err, "combining %s overflowed",
+                 schedule_describe(&run->schedule, run->round).text);
+    incidents_explain(incidents, "lower server_learning_rate", err);
+    return false;
+}
+
+bool aggregation_finish(struct aggregation *self, struct global_model result, struct error *err)
+{
+    const struct chain *chain = self->chain;
+    assert(self->next_id == self->config->num_partitions);
+    if (!compute_model(self, result, err) || !add_state_deltas(self, result.server_state, err) ||
+        !label_model(self, result.model, err))
+        return false;
+    json_t *incidents = incidents_read(chain->current.model, err);
+    const bool finished = incidents &&
+                          incidents_add_round(incidents, chain->run, chain->sampled,
+                                              self->contributions, (size_t)self->next_id, err) &&
+                          check_result(self, result, incidents, err) &&
+                          (json_object_size(incidents) == 0 ||
+                           checkpoint_set_json(result.model, INCIDENTS_KEY, incidents, err));
+    json_decref(incidents);
+    return finished;
 }

@@ -3,6 +3,7 @@
 
 #include "aggregate/aggregator.h"
 #include "federation/chain.h"
+#include "federation/incidents.h"
 #include "update/transform.h"
 
 struct aggregation {
@@ -12,13 +13,14 @@ struct aggregation {
     struct aggregator *models, *state_deltas;
     struct checkpoint *state_delta;
     int64_t next_id, samples;
+    struct contribution *contributions; /* For each id. */
     json_t *contributors;
     json_t *notes; /* What the updates say about the model, which its parent may not. */
 };
 
 /* The checkpoints give layouts. Release whether it succeeds or not. */
 bool aggregation_start(struct aggregation *self, struct chain *chain, const struct config *config,
-                       struct codec *codec, const struct checkpoint *model,
+                       unsigned rules, struct codec *codec, const struct checkpoint *model,
                        const struct checkpoint *state_delta, struct error *err);
 void aggregation_release(struct aggregation *self);
 void aggregation_reset(struct aggregation *self);

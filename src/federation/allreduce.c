@@ -39,12 +39,6 @@ struct attempts {
     bool remove_earlier;  /* Remove our own messages of earlier attempts. */
 };
 
-static void raise_to(int64_t *value, int64_t least)
-{
-    if (*value < least)
-        *value = least;
-}
-
 static void note_message(void *context, const char *name)
 {
     struct attempts *seen = context;
@@ -93,7 +87,8 @@ bool allreduce_begin_round(struct allreduce *self, struct error *err)
         self->latest[id] = -1;
     if (self->attempt > 0)
         emit(run->events, EVENT_ROUND_RESTARTED,
-             "round %" PRId64 " begins again, since a worker has lost its place in it", run->round);
+             "%s begins again, since a worker has lost its place in it",
+             schedule_describe(&run->schedule, run->round).text);
     return true;
 }
 
@@ -144,8 +139,9 @@ static bool await_message(struct allreduce *self, const bool *sources, int64_t f
         for (int64_t id = 0; id < workers_of(self); id++)
             self->arrived[id] = id == own_id(self) || self->latest[id] >= self->sequence;
         const enum attendance *roll = membership_roll(waiter->membership, sources, self->arrived);
-        const struct name what = name_of("send exchange %" PRId64 " of round %" PRId64,
-                                         self->sequence, waiter->run->round);
+        const struct name what =
+            name_of("send exchange %" PRId64 " of %s", self->sequence,
+                    schedule_describe(&waiter->run->schedule, waiter->run->round).text);
         wait_may_end(waiter, wait, roll); /* It may not, but this tells when to give up. */
         if (!wait_pause(waiter, wait, roll, what.text, err))
             return false;

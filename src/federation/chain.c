@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "federation/incidents.h"
+
+/* A file can be out of reach for a moment, however short give_up_after is. */
+enum { MIN_PATIENCE_MS = 2000 };
 
 static struct file_name link_name(const struct chain *self, int64_t round)
 {
@@ -17,7 +20,11 @@ static void note_entry(void *context, const char *name)
     const struct federation_options *options = self->waiter->options;
     const int64_t owner = chain_owner(options);
     int64_t numbers[2], round = -1;
-    if (match_numbers(name, UPDATE_PATTERN, numbers)) {
+    if (match_numbers(name, METRICS_PATTERN, numbers)) {
+        raise_to(&self->reached, numbers[0]);
+    } else if (match_numbers(name, UPDATE_PATTERN, numbers)) {
+        if (owner < 0)
+            raise_to(&self->reached, numbers[1] - 1);
         if (numbers[0] == owner)
             round = numbers[1];
         else if (numbers[1] == self->run->round && numbers[0] < (int64_t)options->workers)
@@ -25,13 +32,12 @@ static void note_entry(void *context, const char *name)
     } else if (owner < 0 && match_numbers(name, GLOBAL_PATTERN, numbers)) {
         round = numbers[0];
     }
-    if (round > self->newest)
-        self->newest = round;
+    raise_to(&self->newest, round);
 }
 
 static bool list(struct chain *self, struct error *err)
 {
-    self->newest = -1;
+    self->newest = self->reached = -1;
     memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
     return storage_list(self->run->storage, "", note_entry, self, err);
 }
@@ -48,7 +54,9 @@ static bool has_any_model(void *context, bool *done, struct error *err)
     if (!list(self, err))
         return false;
     *done = self->newest >= 0 || file_exists(self->run->storage, INITIAL_FILE);
-    return true;
+    const char *obstacle = self->waiter->options->cannot_initialize;
+    return *done || !obstacle || membership_may_initialize(self->waiter->membership) ||
+           fail_usage(err, "no worker of this run can make the initial model: %s", obstacle);
 }
 
 static bool publish_initial(void *context, struct error *err)
@@ -78,12 +86,17 @@ static enum load_result load(struct chain *self, int64_t round, struct error *er
     return store_load(self->run, INITIAL_FILE, round, self->spare.model, err);
 }
 
-static void adopt(struct chain *self, int64_t round)
+/* `known` is the highest round whose global model we have seen any sign of. */
+static bool adopt(struct chain *self, int64_t round, int64_t known, struct error *err)
 {
     struct run *run = self->run;
-    if (round < run->round - 1)
+    json_t *incidents = incidents_read(self->spare.model, err);
+    if (!incidents)
+        return false;
+    if (round < known)
         emit(run->events, EVENT_ROLLED_BACK, "the newest model is gone, so the run goes back to %s",
              link_name(self, round).text);
+    self->has_rolled_back |= round < known;
     const struct global_model loaded = self->spare;
     self->spare = self->current;
     self->current = loaded;
@@ -91,6 +104,11 @@ static void adopt(struct chain *self, int64_t round)
     run->round = round + 1;
     snprintf(run->parent, sizeof run->parent, "%s", checkpoint_text(loaded.model, CHECKSUM_KEY));
     sample_clients(self->waiter->options->config, run->round, self->sampled);
+    if (self->incidents)
+        incidents_announce(run, self->waiter->options, self->incidents, incidents);
+    json_decref(self->incidents);
+    self->incidents = incidents;
+    return true;
 }
 
 bool chain_reload(struct chain *self, bool *moved, struct error *err)
@@ -98,13 +116,19 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
     struct storage *storage = self->run->storage;
     if (!list(self, err))
         return false;
+    int64_t known = self->run->round - 1, waited_ms = 0;
     for (int64_t pause_ms = 0;; pause_ms = (int64_t)min_size((size_t)pause_ms * 2 + 1, 250)) {
         const int64_t round = self->newest;
+        if (self->run->round < 0)
+            raise_to(&known, self->reached);
         const enum load_result result = load(self, round, err);
         if (result == LOAD_FAILED)
             return false;
+        if (result != LOAD_OK && waited_ms > MIN_PATIENCE_MS + self->waiter->options->give_up_ms)
+            return fail_within(err, "gave up loading the newest model");
         if (result != LOAD_OK)
             storage->type->wait(storage, "", "model_", pause_ms);
+        waited_ms += pause_ms;
         if (!check_cancelled(self->waiter->heartbeat, err) || !list(self, err))
             return false;
         /* A leader that slept through its round can publish it again after clean-up. But clean-up
@@ -113,9 +137,7 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
             *moved =
                 round != self->run->round - 1 ||
                 strcmp(checkpoint_text(self->spare.model, CHECKSUM_KEY), self->run->parent) != 0;
-            if (*moved)
-                adopt(self, round);
-            return true;
+            return !*moved || adopt(self, round, known, err);
         }
     }
 }
@@ -175,6 +197,7 @@ void chain_release(struct chain *self)
     checkpoint_destroy(self->current.server_state);
     checkpoint_destroy(self->spare.model);
     checkpoint_destroy(self->spare.server_state);
+    json_decref(self->incidents);
     free(self->sampled);
     free(self->delivered);
 }

@@ -22,10 +22,13 @@ struct chain {
     struct global_model current; /* What run->round starts from. */
     struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
     size_t moves;                /* How often `current` has changed. */
-    bool *sampled;               /* For this round. */
+    json_t *incidents;           /* As `current` records them. */
+    bool has_rolled_back;
+    bool *sampled; /* For this round. */
 
     /* The latest listing. */
-    int64_t newest; /* The highest round that has a global model, or -1. */
+    int64_t newest;  /* The highest round that has a global model, or -1. */
+    int64_t reached; /* The highest whose global model is known to have existed, or -1. */
     bool *delivered;
 };
 

@@ -15,10 +15,10 @@ static void note_state(void *context, const char *name)
         search->newest = numbers[1];
 }
 
-/* Replaces `*round` by the newest one before it that has a state, or by -1. */
-static bool step_back(const struct run *run, int64_t id, int64_t *round, struct error *err)
+bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
+                       struct error *err)
 {
-    struct search search = {id, *round, -1};
+    struct search search = {id, before, -1};
     bool listed = storage_list(run->storage, STATE_FOLDER, note_state, &search, err);
     *round = search.newest;
     return listed;
@@ -29,22 +29,28 @@ static struct file_name state_name(int64_t id, int64_t round)
     return file_name(STATE_FOLDER "/" CLIENT_STATE_PATTERN, id, round);
 }
 
-/* The two newest are kept: the one before is needed if the round's update has to be made again. */
-bool client_state_save(struct run *run, int64_t id, struct checkpoint *state, struct error *err)
+/* Two earlier ones are kept: the one that the round began from, in case its update has to be made
+ * again or is not counted; and the one that a power cut would send us back to. */
+bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
+                       struct error *err)
 {
-    int64_t round = run->round;
     if (!run_confirm(run, err) || !store_label(run, state, err) ||
-        !store_publish(run, state_name(id, round).text, state, PUT_REPLACE | run_sync_flag(run),
-                       err) ||
-        !step_back(run, id, &round, err))
+        !store_publish(run, state_name(id, run->round).text, state,
+                       PUT_REPLACE | run_sync_flag(run), err))
         return false;
-    while (round >= 0) {
-        if (!step_back(run, id, &round, err))
-            return false;
-        if (round >= 0)
+    int64_t unsynced = run->round, later = INT64_MAX;
+    while (!run_ends_epoch(run, unsynced - 1))
+        unsynced--;
+    for (int64_t round = run->round; client_state_find(run, id, round, &round, err);
+         later = round) {
+        if (round < 0)
+            return true;
+        const bool kept =
+            (round < before && later >= before) || (round < unsynced && later >= unsynced);
+        if (!kept)
             storage_remove(run->storage, state_name(id, round).text);
     }
-    return true;
+    return false;
 }
 
 static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
@@ -61,10 +67,10 @@ static enum load_result load_any_layout(const struct run *run, const char *name,
     return result;
 }
 
-bool client_state_load(const struct run *run, int64_t id, struct checkpoint **state, int64_t *round,
-                       struct error *err)
+bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
+                       int64_t *round, struct error *err)
 {
-    for (*round = run->round; step_back(run, id, round, err);) {
+    for (*round = before; client_state_find(run, id, *round, round, err);) {
         if (*round < 0)
             return true;
         const struct file_name name = state_name(id, *round);

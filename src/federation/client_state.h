@@ -3,10 +3,15 @@
 
 #include "federation/store.h"
 
-/* Save it before submitting the round's update. */
-bool client_state_save(struct run *run, int64_t id, struct checkpoint *state, struct error *err);
+/* The newest round before `before` whose state is saved, or -1. */
+bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
+                       struct error *err);
 
-/* Loads the newest from before the current round, and sets `*round` to its round, or to -1. If
- * `*state` is NULL it takes any layout, and is given a new checkpoint if there is a state. */
-bool client_state_load(const struct run *run, int64_t id, struct checkpoint **state, int64_t *round,
+/* Loads that one, and sets `*round` likewise. If `*state` is NULL it takes any layout, and is given
+ * a new checkpoint if there is a state. */
+bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
+                       int64_t *round, struct error *err);
+
+/* Save it before submitting the round's update. `before` is what the round's loading was given. */
+bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
                        struct error *err);

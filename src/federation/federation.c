@@ -29,8 +29,9 @@ void federation_leave(struct federation *self, const struct error *failure)
 bool federation_start(struct federation *self, struct federation_plan plan, struct error *err)
 {
     self->run.schedule = plan.schedule;
-    return aggregation_start(&self->aggregation, &self->chain, self->options->config, plan.codec,
-                             plan.global.model, plan.state_delta, err) &&
+    return aggregation_start(&self->aggregation, &self->chain, self->options->config,
+                             self->run.rules, plan.codec, plan.global.model, plan.state_delta,
+                             err) &&
            chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial, err) &&
            allreduce_start(&self->allreduce, &self->chain, err);
 }

@@ -26,6 +26,9 @@ struct heartbeat {
     pthread_cond_t wake;
     bool ending;
     json_t *report;
+    bool is_working;
+    clockid_t work_clock;
+    int64_t work_ns;
 
     int64_t generations[]; /* For each of our ids; 0 until it is claimed. */
 };
@@ -55,7 +58,13 @@ static bool write_beat(struct heartbeat *self, struct file_name name, int64_t ge
         (json_int_t)time(NULL));
     pthread_mutex_lock(&self->mutex);
     json_t *report = self->report ? json_deep_copy(self->report) : json_object();
+    struct timespec used;
+    if (self->is_working && clock_gettime(self->work_clock, &used) == 0)
+        self->work_ns = used.tv_sec * 1000000000 + used.tv_nsec;
+    json_object_set_new(report, "work", json_integer(self->work_ns));
     pthread_mutex_unlock(&self->mutex);
+    if (self->options->cannot_initialize)
+        json_object_set_new(report, "initializes", json_false());
     bool written =
         (json_object_update_new(beat, report) == 0 || fail_memory(err)) &&
         file_publish_json(self->run->storage, name.text, beat, flags | PUT_UNSYNCED, err);
@@ -233,6 +242,14 @@ void heartbeat_report(struct heartbeat *self, const char *phase, const char *tex
     replace_report(self,
                    json_pack("{ss sI so*}", "phase", phase, "round", (json_int_t)self->run->round,
                              "progress", text ? json_pack("{ss}", "text", text) : NULL));
+}
+
+void heartbeat_set_working(struct heartbeat *self, bool working)
+{
+    pthread_mutex_lock(&self->mutex);
+    self->is_working = working && self->has_thread &&
+                       pthread_getcpuclockid(pthread_self(), &self->work_clock) == 0;
+    pthread_mutex_unlock(&self->mutex);
 }
 
 void heartbeat_stop(struct heartbeat *self, const struct error *failure)

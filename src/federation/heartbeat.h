@@ -15,6 +15,10 @@ void heartbeat_stop(struct heartbeat *self, const struct error *failure);
 /* What the next heartbeats say. `text` may be NULL. */
 void heartbeat_report(struct heartbeat *self, const char *phase, const char *text);
 
+/* Call it around the leader's work. Meanwhile the heartbeats show the calling thread's processor
+ * time, by which the others can tell a slow leader from a stuck one. */
+void heartbeat_set_working(struct heartbeat *self, bool working);
+
 /* Writes the heartbeats once, and returns the milliseconds until the next are due. */
 int64_t heartbeat_beat(struct heartbeat *self);
 

@@ -15,6 +15,8 @@ static void observe(struct membership *self, int64_t id)
     if (ours) {
         member->shares_cores = json_integer_at(beat, "first_id") == id &&
                                strcmp(json_text_at(beat, "cores"), identity->cores) == 0;
+        member->work = json_integer_at(beat, "work");
+        member->cannot_initialize = json_is_false(json_object_get(beat, "initializes"));
         snprintf(member->failure, sizeof member->failure, "%s", json_text_at(beat, "failure"));
     }
     json_decref(beat);
@@ -86,6 +88,14 @@ int64_t membership_leader(struct membership *self, const enum attendance *roll)
            ((roll && is_awaited(roll[id])) || if_awaited(self, id) == AWAITED_GONE))
         id++;
     return id;
+}
+
+bool membership_may_initialize(const struct membership *self)
+{
+    for (int64_t id = 0; id < (int64_t)self->options->workers; id++)
+        if (!is_own_id(self->options, id) && !self->members[id].cannot_initialize)
+            return true;
+    return false;
 }
 
 size_t membership_neighbours(struct membership *self)

@@ -7,7 +7,8 @@
 
 struct member {
     struct peer peer;
-    bool shares_cores;
+    bool shares_cores, cannot_initialize;
+    int64_t work;      /* Changes while it makes progress with the leader's work. */
     char failure[256]; /* Why it left, or "". */
 };
 
@@ -31,6 +32,9 @@ const enum attendance *membership_roll_of_one(struct membership *self, int64_t a
 
 /* The lowest id that is not gone. Given a roll, it passes over those who are still awaited. */
 int64_t membership_leader(struct membership *self, const enum attendance *roll);
+
+/* False once every other id has said that it cannot make the initial model. */
+bool membership_may_initialize(const struct membership *self);
 
 /* The live processes of this run, ours included, that compete for our cores. */
 size_t membership_neighbours(struct membership *self);

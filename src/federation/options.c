@@ -10,7 +10,16 @@ static int64_t milliseconds(double seconds)
     return seconds < 0 ? -1 : llround(seconds * 1000);
 }
 
-struct strategy_options strategy_options_from(const struct config *config)
+unsigned rules_needed(const struct config *config)
+{
+    const struct strategy *strategy = strategy_named(config->strategy);
+    if (strategy->correction == CORRECT_CONTROL_VARIATES &&
+        config_min_workers(config) < config->num_partitions)
+        return RULE_COUNTED_CONTROLS;
+    return strategy->reduce ? RULE_ROBUST_STATISTICS : 0;
+}
+
+struct strategy_options strategy_options_from(const struct config *config, unsigned rules)
 {
     return (struct strategy_options){
         .strategy = strategy_named(config->strategy),
@@ -20,6 +29,7 @@ struct strategy_options strategy_options_from(const struct config *config)
         .beta2 = config->server_beta2,
         .tau = config->server_tau,
         .trim_fraction = config->trim_fraction,
+        .averages_statistics = !(rules & RULE_ROBUST_STATISTICS),
     };
 }
 
@@ -53,15 +63,30 @@ void federation_options_release(struct federation_options *options)
     options->settings = options->defaults = NULL;
 }
 
-/* Knuth's selection sampling: every subset of the wanted size is equally likely. */
-void sample_clients(const struct config *config, int64_t round, bool *sampled)
+/* Knuth's selection sampling: every subset of the wanted size is equally likely. It goes up to
+ * `last`, and says whether that one was chosen. */
+static bool sample_up_to(const struct config *config, int64_t round, size_t last, bool *sampled)
 {
     struct random random =
         random_stream((uint64_t)config->seed, 0, (uint64_t)round, PURPOSE_CLIENTS);
     const size_t workers = (size_t)config->num_partitions;
     size_t wanted = max_size((size_t)llround(config->client_fraction * (double)workers), 1);
-    for (size_t id = 0; id < workers; id++) {
-        sampled[id] = random_below(&random, workers - id) < wanted;
-        wanted -= sampled[id];
+    bool chosen = false;
+    for (size_t id = 0; id <= last; id++) {
+        chosen = random_below(&random, workers - id) < wanted;
+        wanted -= chosen;
+        if (sampled)
+            sampled[id] = chosen;
     }
+    return chosen;
+}
+
+void sample_clients(const struct config *config, int64_t round, bool *sampled)
+{
+    sample_up_to(config, round, (size_t)config->num_partitions - 1, sampled);
+}
+
+bool is_sampled(const struct config *config, int64_t round, int64_t id)
+{
+    return sample_up_to(config, round, (size_t)id, NULL);
 }

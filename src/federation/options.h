@@ -22,6 +22,7 @@ struct federation_options {
     json_t *settings;                                        /* What all must share. */
     json_t *defaults; /* For settings that an older run.json lacks. */
     struct process_identity identity;
+    const char *cannot_initialize;     /* Why this worker cannot make the initial model, or NULL. */
     bool caller_beats;                 /* No thread is started; call heartbeat_beat() instead. */
     const volatile sig_atomic_t *stop; /* Ends any wait with ERROR_STOPPED. May be NULL. */
 };
@@ -32,7 +33,13 @@ bool federation_options_from(struct federation_options *options, const struct co
                              struct error *err);
 void federation_options_release(struct federation_options *options);
 
-struct strategy_options strategy_options_from(const struct config *config);
+/* Corrections to the rules of format 1. A run keeps those that it was created with. */
+enum { RULE_ROBUST_STATISTICS = 1, RULE_COUNTED_CONTROLS = 2 };
+
+/* Those that make a difference under this config. */
+unsigned rules_needed(const struct config *config);
+
+struct strategy_options strategy_options_from(const struct config *config, unsigned rules);
 
 static inline double update_weight(const struct config *config, int64_t samples)
 {
@@ -41,6 +48,8 @@ static inline double update_weight(const struct config *config, int64_t samples)
 
 /* Marks the ids that client_fraction chooses for a round. */
 void sample_clients(const struct config *config, int64_t round, bool *sampled);
+
+bool is_sampled(const struct config *config, int64_t round, int64_t id);
 
 static inline bool is_own_id(const struct federation_options *options, int64_t id)
 {

@@ -102,8 +102,9 @@ static enum round_turn see_who_won(struct federation *federation, struct wait *w
         clean_old_rounds(&federation->run, federation->options);
         return TURN_WORK;
     }
-    return wait_for_leader(&federation->waiter, wait, federation->options->ids.first, "try again",
-                           err)
+    wait->quorum.blocked = true; /* If this goes on, nothing will ever come of it. */
+    return wait_for_leader(&federation->waiter, wait, federation->options->ids.first,
+                           "publish a model that stays", err)
                ? TURN_WAITED
                : TURN_FAILED;
 }
@@ -139,6 +140,8 @@ enum round_turn round_poll(struct federation *federation, struct wait *wait, str
     if (!find_work(federation, &work, err))
         return TURN_FAILED;
     if (work) {
+        if (federation->run.storage->only_owners_remove)
+            clean_old_rounds(&federation->run, federation->options);
         aggregation_reset(&federation->aggregation);
         return TURN_WORK;
     }
@@ -149,13 +152,15 @@ enum round_turn round_poll(struct federation *federation, struct wait *wait, str
     const int64_t leader = membership_leader(&federation->membership, roll);
     const bool leading = is_own_id(federation->options, leader);
     wait->prefix = leading ? "model_" : "model_combined_";
-    if (closable && (leading || wait_leader_stalled(waiter, wait)))
+    heartbeat_set_working(federation->heartbeat, leading);
+    if (closable && (leading || wait_leader_stalled(waiter, wait, leader)))
         return try_to_close(federation, wait, err);
     if (leading && !aggregation_accumulate(&federation->aggregation, false,
                                            federation->chain.spare.model, err))
         return TURN_FAILED;
     const struct name what =
-        name_of("%s round %" PRId64, closable ? "combine" : "finish", federation->run.round);
+        name_of("%s %s", closable ? "combine" : "finish",
+                schedule_describe(&federation->run.schedule, federation->run.round).text);
     const bool waited = closable ? wait_for_leader(waiter, wait, leader, what.text, err)
                                  : wait_pause(waiter, wait, roll, what.text, err);
     return waited ? TURN_WAITED : TURN_FAILED;

@@ -37,3 +37,16 @@ size_t schedule_epoch_ended(const struct round_schedule *schedule, size_t round)
     size_t end = schedule_first_step(schedule, round + 1);
     return end % schedule->steps_per_epoch == 0 ? end / schedule->steps_per_epoch : 0;
 }
+
+struct name schedule_describe(const struct round_schedule *schedule, int64_t round)
+{
+    const size_t last = schedule_first_step(schedule, (size_t)round + 1) - 1,
+                 epoch = last / schedule->steps_per_epoch + 1;
+    if (schedule->local_steps > 0)
+        return name_of("step %zu of epoch %zu/%zu", last % schedule->steps_per_epoch + 1, epoch,
+                       schedule->epochs);
+    if (schedule->local_epochs > 1)
+        return name_of("epochs %zu-%zu/%zu", epoch + 1 - schedule->local_epochs, epoch,
+                       schedule->epochs);
+    return name_of("epoch %zu/%zu", epoch, schedule->epochs);
+}

@@ -1,8 +1,7 @@
 /* Which steps make up each round. Steps count from 0 over the whole run. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/text.h"
 
 struct round_schedule {
     size_t epochs, steps_per_epoch;
@@ -18,3 +17,6 @@ size_t schedule_first_step(const struct round_schedule *schedule, size_t round);
 
 /* The number of epochs completed by the end of a round, or 0 if it ends in the middle of one. */
 size_t schedule_epoch_ended(const struct round_schedule *schedule, size_t round);
+
+/* For people, who count epochs from 1 and are spared the rounds: "epoch 3/10". */
+struct name schedule_describe(const struct round_schedule *schedule, int64_t round);

@@ -9,6 +9,24 @@
 
 #define EPOCHS_KEY "num_epochs"
 
+/* In the order of their bits. */
+static const char *const rule_names[] = {"robust_statistics", "counted_controls"};
+
+bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
+{
+    const json_t *named = json_object_get(file, "rules");
+    size_t known = 0;
+    *rules = 0;
+    for (size_t i = 0; i < COUNT_OF(rule_names); i++) {
+        const bool has = json_is_true(json_object_get(named, rule_names[i]));
+        *rules |= (unsigned)has << i;
+        known += has;
+    }
+    return (json_integer_at(file, "format_version") <= RUN_FORMAT &&
+            known == json_object_size(named)) ||
+           fail(err, "it is of a newer format than this program; upgrade fedavg");
+}
+
 struct leftovers {
     bool has_run_file;
     struct file_name example;
@@ -30,11 +48,17 @@ static void note_leftover(void *context, const char *name)
 static bool publish_run(const struct run *run, json_t *settings, int64_t epochs, unsigned flags,
                         struct error *err)
 {
-    json_t *file =
-               json_pack("{si ss s{}}", "format_version", RUN_FORMAT, "run", run->name, "settings"),
+    json_t *file = json_pack("{si ss s{}}", "format_version", run->rules ? 2 : 1, "run", run->name,
+                             "settings"),
            *stored = json_object_get(file, "settings");
-    const bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
-                      json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
+    bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
+                json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
+    if (run->rules)
+        json_object_set_new(file, "rules", json_object());
+    for (size_t i = 0; i < COUNT_OF(rule_names); i++)
+        if (run->rules >> i & 1)
+            made &= json_object_set_new(json_object_get(file, "rules"), rule_names[i],
+                                        json_true()) == 0;
     const bool published =
         made ? file_publish_json(run->storage, RUN_FILE, file, flags, err) : fail_memory(err);
     json_decref(file);
@@ -74,6 +98,7 @@ static bool create_run(struct run *run, const struct federation_options *options
              storage->lacks_put_if_absent ? checksum_add(0, settings, strlen(settings))
                                           : storage_unique(storage));
     free(settings);
+    run->rules = rules_needed(options->config);
     return publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
 }
 
@@ -92,15 +117,14 @@ static bool note_difference(char *list, size_t size, const char *key, const json
     return compared;
 }
 
-static bool check_run(const char *path, const struct federation_options *options,
-                      const json_t *file, struct error *err)
+static bool check_run(struct run *run, const struct federation_options *options, const json_t *file,
+                      struct error *err)
 {
     const int64_t epochs = options->config->num_epochs;
-    const char *key;
+    const char *path = run->storage->path, *key;
     json_t *stored = json_object_get(file, "settings"), *value;
-    if (json_integer_at(file, "format_version") > RUN_FORMAT)
-        return fail(err, "%s/" RUN_FILE " is of a newer format than this program; upgrade fedavg",
-                    path);
+    if (!run_read_rules(file, &run->rules, err))
+        return fail_within(err, "%s/" RUN_FILE, path);
     if (json_integer_at(file, "format_version") < 1 || strlen(json_text_at(file, "run")) != 16 ||
         !json_is_object(stored))
         return fail(err, "%s/" RUN_FILE " does not describe a run; set another shared_dir", path);
@@ -146,7 +170,7 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
         return false;
 
     json_t *file = file_read_json(storage, RUN_FILE, err);
-    const bool matches = file && check_run(storage->path, options, file, err);
+    const bool matches = file && check_run(run, options, file, err);
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
     json_decref(file);
     return matches && (is_new || prepare_to_write(storage, options->config, err)) &&

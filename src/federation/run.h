@@ -8,20 +8,25 @@
 #include "federation/options.h"
 #include "federation/round_schedule.h"
 
-enum { RUN_FORMAT = 1 };
+/* The newest. A run is given the lowest that can say what it means, so that older programs join. */
+enum { RUN_FORMAT = 2 };
 
 /* The run that this process has joined, and where it stands in it. */
 struct run {
     struct storage *storage;
     struct event_sink events;
     char name[17];
+    unsigned rules;
     struct round_schedule schedule;
     int64_t round;  /* In progress; -1 until a global model has been loaded. */
     char parent[9]; /* The checksum of that model. */
     uint64_t bytes_written;
 };
 
-/* Creates or checks run.json, and sets the name. */
+/* From the content of run.json. Fails if its format or one of its rules is too new. */
+bool run_read_rules(const json_t *file, unsigned *rules, struct error *err);
+
+/* Creates or checks run.json, and sets the name and the rules. */
 bool run_open(struct run *run, const struct federation_options *options, struct error *err);
 
 /* Fails if the directory no longer holds this run. */

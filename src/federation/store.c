@@ -105,7 +105,7 @@ enum load_result store_load_pair(const struct run *run, const char *name, int64_
         return result;
     const struct file_name beside = sidecar_name(into, round);
     if (!folder_refresh(run->storage, STATE_FOLDER, err))
-        return store_handle_failure(run, name, EVENT_ORPHANED, err);
+        return err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
     result = store_load(run, beside.text, round, sidecar, err);
     if (result != LOAD_ABSENT)
         return result;
@@ -118,7 +118,10 @@ enum load_result store_verify(const struct run *run, const char *name, struct ch
                               struct error *err)
 {
     *header = read_file(run, name, NULL, err);
-    return *header ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
+    const enum load_result result =
+        *header ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
+    /* In a sticky folder another user's file cannot be moved, but it can be written over. */
+    return result == LOAD_FAILED && err->code == EPERM ? LOAD_ABSENT : result;
 }
 
 enum load_result store_load_record(const struct run *run, const char *name, json_t **record,

@@ -19,13 +19,17 @@ bool wait_may_end(const struct waiter *self, struct wait *wait, const enum atten
     return wait->quorum.may_close;
 }
 
-bool wait_leader_stalled(const struct waiter *self, struct wait *wait)
+bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t leader)
 {
-    /* Higher ids hold back longer, so that they do not all step in at once. */
-    int64_t timeout = self->options->worker_timeout_ms;
+    const struct member *member = &self->membership->members[leader];
+    if (member->work != wait->leader_work)
+        wait->ready_ms = 0;
+    wait->leader_work = member->work;
     wait->ready = true;
+    /* Higher ids hold back longer, so that they do not all step in at once. */
+    const int64_t lease = peer_lease_ms(&member->peer, self->options->worker_timeout_ms);
     return wait->ready_ms >=
-           timeout + self->options->ids.first * (int64_t)min_size((size_t)timeout / 4, 1000);
+           lease + self->options->ids.first * (int64_t)min_size((size_t)lease / 4, 1000);
 }
 
 /* Writes the text, and returns how many of the awaited are not running. `marks` has two for each
@@ -84,6 +88,7 @@ bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *r
 {
     struct storage *storage = self->run->storage;
     const int64_t start = storage_now_ms(storage);
+    heartbeat_set_working(self->heartbeat, false);
     if (!check_cancelled(self->heartbeat, err))
         return false;
     if (wait->elapsed_ms >= QUIET_MS && !report(self, wait, roll, what, err))
@@ -110,6 +115,14 @@ bool wait_for_leader(struct waiter *self, struct wait *wait, int64_t leader, con
     return wait_pause(self, wait, membership_roll_of_one(self->membership, leader), what, err);
 }
 
+static bool perform(const struct waiter *self, const struct leader_task *task, struct error *err)
+{
+    heartbeat_set_working(self->heartbeat, true);
+    const bool done = run_confirm(self->run, err) && task->perform(task->context, err);
+    heartbeat_set_working(self->heartbeat, false);
+    return done;
+}
+
 bool run_once(struct waiter *self, const struct leader_task *task, struct error *err)
 {
     /* Nothing shows who can do what we cannot, so then even live workers do not stop the clock. */
@@ -120,8 +133,9 @@ bool run_once(struct waiter *self, const struct leader_task *task, struct error 
         if (done)
             return true;
         const int64_t leader = membership_leader(self->membership, NULL);
-        if (task->perform && (is_own_id(self->options, leader) || wait_leader_stalled(self, &wait)))
-            return run_confirm(self->run, err) && task->perform(task->context, err);
+        if (task->perform &&
+            (is_own_id(self->options, leader) || wait_leader_stalled(self, &wait, leader)))
+            return perform(self, task, err);
         const enum attendance *roll = task->perform
                                           ? membership_roll_of_one(self->membership, leader)
                                           : membership_roll(self->membership, NULL, NULL);

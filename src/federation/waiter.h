@@ -19,14 +19,15 @@ struct wait {
     struct quorum quorum;
     bool ready;                               /* For the leader's work. */
     int64_t blocked_ms, reached_ms, ready_ms; /* How long each has held. */
+    int64_t leader_work;
     char text[512];
 };
 
 /* Whether to go on without those who are still awaited. */
 bool wait_may_end(const struct waiter *self, struct wait *wait, const enum attendance *roll);
 
-/* Whether the leader has sat for too long on work that is ready. */
-bool wait_leader_stalled(const struct waiter *self, struct wait *wait);
+/* Whether the leader has gone too long without progress on work that is ready. */
+bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t leader);
 
 /* Says who is awaited to do `what`, and sleeps a little. */
 bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,

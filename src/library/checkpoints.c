@@ -14,11 +14,10 @@ struct handed_over {
 
 bool report_error(struct fedavg_error *error, const struct error *err)
 {
-    static const int statuses[] = {[ERROR_FAILED] = FEDAVG_FAILED,
-                                   [ERROR_USAGE] = FEDAVG_USAGE,
-                                   [ERROR_DAMAGED] = FEDAVG_FAILED,
-                                   [ERROR_STOPPED] = FEDAVG_STOPPED,
-                                   [ERROR_STALE] = FEDAVG_FAILED};
+    static const int statuses[] = {
+        [ERROR_FAILED] = FEDAVG_FAILED,  [ERROR_USAGE] = FEDAVG_USAGE,
+        [ERROR_DAMAGED] = FEDAVG_FAILED, [ERROR_STOPPED] = FEDAVG_STOPPED,
+        [ERROR_STALE] = FEDAVG_FAILED,   [ERROR_DIVERGED] = FEDAVG_FAILED};
     if (error) {
         error->status = statuses[err->kind];
         snprintf(error->message, sizeof error->message, "%s", err->message);

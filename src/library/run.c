@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "checkpoint/any_format.h"
 #include "config/load.h"
 #include "federation/client_state.h"
 #include "library/bridge.h"
@@ -17,12 +18,30 @@ struct fedavg_run {
     struct layout layout;      /* The caller's tensors, during fedavg_join(). */
     struct local_round *round; /* NULL once the run is finished. */
     bool has_failed;
-    struct error failure;
+    struct error failure, misfit;
 };
+
+/* Only a fedavg_worker can rename tensors, or fit a head to the data's classes. */
+static bool load_initial_weights(const struct config *config, struct checkpoint *model,
+                                 bool copying, struct error *err)
+{
+    struct checkpoint *weights = checkpoint_load(config->init_from, err);
+    bool fits = weights && checkpoint_check_layout(weights, model, err);
+    if (fits && config->data_path && *checkpoint_text(weights, "classes"))
+        fits = fail(err, "its classes have to be matched with those of data_path");
+    if (fits && copying)
+        checkpoint_copy_data(model, weights);
+    checkpoint_destroy(weights);
+    return fits ||
+           fail_within(err, "a library worker takes init_from only as it is, but %s does not fit",
+                       config->init_from);
+}
 
 static bool initialize(void *context, struct checkpoint *model, struct error *err)
 {
     const struct fedavg_run *run = context;
+    if (run->config->init_from)
+        return load_initial_weights(run->config, model, true, err);
     if (!run->layout.state_dict)
         return fail(err, "the run has lost all its models; join it again to start over");
     checkpoint_copy_data(model, run->layout.state_dict);
@@ -47,9 +66,7 @@ static bool configure(struct fedavg_run *run, const struct fedavg_options *optio
     run->config = config_load(options->config_path, options->settings, count, err);
     if (!run->config)
         return false;
-    /* Only a fedavg_worker knows how to fit init_from to the model. */
-    run->trainer = (struct trainer){run, &run->layout,
-                                    .initialize = run->config->init_from ? NULL : initialize};
+    run->trainer = (struct trainer){run, &run->layout, .initialize = initialize};
     if (run->config->partition == PARTITION_OWN)
         return fail_usage(
             err, "a library worker lists no classes, so it cannot take part with partition: own");
@@ -76,6 +93,11 @@ static bool advance(struct fedavg_run *run, struct checkpoint *model, struct err
 
 static bool join(struct fedavg_run *run, struct error *err)
 {
+    if (run->config->init_from &&
+        !load_initial_weights(run->config, run->layout.state_dict, false, &run->misfit)) {
+        run->trainer.initialize = NULL;
+        run->options.cannot_initialize = run->misfit.message;
+    }
     run->storage = storage_open(run->config->shared_dir, true, err);
     if (run->storage)
         run->participant =
@@ -118,8 +140,8 @@ struct fedavg_checkpoint *fedavg_restore(struct fedavg_run *run, struct fedavg_e
     struct error err;
     struct checkpoint *state = NULL;
     int64_t saved;
-    if (client_state_load(&participant_federation(run->participant)->run, run->options.ids.first,
-                          &state, &saved, &err) &&
+    const struct run *joined = &participant_federation(run->participant)->run;
+    if (client_state_load(joined, run->options.ids.first, joined->round, &state, &saved, &err) &&
         !state)
         state = checkpoint_create(&err);
     return hand_over(state, &err, error);

@@ -21,14 +21,14 @@ struct audit {
     struct aggregator *aggregator;
 };
 
-static struct checkpoint *load(const struct audit *audit, const char *name, struct error *err)
+static struct checkpoint *load(const struct stored_run *run, const char *name, struct error *err)
 {
     struct input input;
-    if (!input_open(&input, audit->run->storage, name, err))
+    if (!input_open(&input, run->storage, name, err))
         return NULL;
     struct checkpoint *checkpoint = safetensors_read(&input, err);
     input_close(&input);
-    if (!checkpoint || (strcmp(checkpoint_text(checkpoint, "run"), audit->run->name) == 0 &&
+    if (!checkpoint || (strcmp(checkpoint_text(checkpoint, "run"), run->name) == 0 &&
                         *checkpoint_text(checkpoint, FORMAT_KEY)))
         return checkpoint;
     error_set(err, ERROR_DAMAGED, 0, "%s belongs to another run", name);
@@ -42,7 +42,7 @@ static bool check_parent(struct audit *audit, struct error *err)
     if (checkpoint_number(audit->global, "round", -1) != (double)audit->round)
         return fail_damaged(err, "it was made in round '%s'",
                             checkpoint_text(audit->global, "round"));
-    if (!(audit->parent = load(audit, name.text, err)))
+    if (!(audit->parent = load(audit->run, name.text, err)))
         return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step;
     return checkpoint_check_layout(audit->global, audit->parent, err) &&
            (strcmp(checkpoint_text(audit->global, "parent"),
@@ -61,7 +61,7 @@ static bool load_state(struct audit *audit, const struct strategy *strategy, str
     if (audit->round == 0 || audit->state->count == 0)
         return true;
     struct checkpoint *sidecar =
-        load(audit, sidecar_name(audit->parent, audit->round - 1).text, err);
+        load(audit->run, sidecar_name(audit->parent, audit->round - 1).text, err);
     bool loaded = sidecar != NULL;
     for (size_t i = 0; loaded && i < audit->state->count; i++) {
         const struct tensor *wanted = &audit->state->tensors[i],
@@ -109,8 +109,9 @@ static bool read_slice(void *context, size_t update, size_t tensor, size_t first
 
 static bool recompute(struct audit *audit, struct error *err)
 {
-    const struct strategy_options options = strategy_options_from(audit->run->config);
-    if (!(audit->global = load(audit, global_model_name(-1, audit->round).text, err)) ||
+    const struct strategy_options options =
+        strategy_options_from(audit->run->config, audit->run->rules);
+    if (!(audit->global = load(audit->run, global_model_name(-1, audit->round).text, err)) ||
         !check_parent(audit, err))
         return false;
     audit->contributors = checkpoint_json(audit->global, "contributors");
@@ -139,28 +140,11 @@ static bool recompute(struct audit *audit, struct error *err)
     return true;
 }
 
-/* The final model must be a copy of the round that it names. */
-static bool check_final(const struct audit *audit, struct error *err)
-{
-    struct checkpoint *final = safetensors_peek(audit->run->storage, FINAL_FILE, err);
-    bool ours = final && checkpoint_number(final, "round", -1) == (double)audit->round;
-    bool unreadable = !final && err->code != ENOENT;
-    checkpoint_destroy(final);
-    if (!ours)
-        return !unreadable;
-    final = load(audit, FINAL_FILE, err);
-    bool same = final && (strcmp(checkpoint_text(final, CHECKSUM_KEY),
-                                 checkpoint_text(audit->global, CHECKSUM_KEY)) == 0 ||
-                          fail_damaged(err, FINAL_FILE " differs from this round's model"));
-    checkpoint_destroy(final);
-    return same;
-}
-
 static json_t *audit_round(const struct stored_run *run, int64_t round)
 {
     struct audit audit = {run, round};
     struct error err;
-    const bool agrees = recompute(&audit, &err) && check_final(&audit, &err);
+    const bool agrees = recompute(&audit, &err);
     const char *verdict = agrees ? "agrees" : "fault";
     if (agrees)
         error_set(&err, ERROR_FAILED, 0, "%zu updates%s", json_array_size(audit.contributors),
@@ -182,23 +166,113 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
     return result;
 }
 
+/* The run is over once it has stopped early, or its last epoch is combined or scored. */
+static bool is_last(const struct stored_run *run, const struct checkpoint *newest, int64_t round)
+{
+    const struct config *config = run->config;
+    json_t *metrics = stored_run_record(run, file_name(METRICS_PATTERN, round).text);
+    const bool counts_rounds = config->local_steps == 0 || scheme_of(config)->per_step_sync;
+    const int64_t epochs =
+        counts_rounds ? (round + 1) * config->local_epochs : json_integer_at(metrics, "epoch");
+    json_decref(metrics);
+    return *checkpoint_text(newest, "stopped") || epochs >= config->num_epochs;
+}
+
+static bool has_same_tensors(const struct checkpoint *first, const struct checkpoint *second,
+                             struct error *err)
+{
+    bool same = checkpoint_check_layout(first, second, err);
+    for (size_t i = 0; same && i < first->count; i++)
+        same =
+            memcmp(first->tensors[i].data, second->tensors[i].data, first->tensors[i].bytes) == 0;
+    return same;
+}
+
+/* The final and the best model are copies of the round that they name, and the metrics are theirs.
+ */
+static bool check_copy(const struct stored_run *run, const struct checkpoint *copy,
+                       const char *name, int64_t newest, struct error *err)
+{
+    const double named = checkpoint_number(copy, "round", -1);
+    if (named < 0 || named > (double)newest || *checkpoint_text(copy, "worker"))
+        return fail_damaged(err, "%s is no combined model of this run", name);
+    const int64_t round = (int64_t)named;
+    struct checkpoint *source = load(run, global_model_name(-1, round).text, err);
+    const bool differs = source && !has_same_tensors(copy, source, err);
+    checkpoint_destroy(source);
+    return !differs ||
+           fail_damaged(err, "%s differs from %s", name, global_model_name(-1, round).text);
+}
+
+/* An earlier one is left from before num_epochs was raised, until the run ends again. */
+static bool check_final(const struct stored_run *run, const struct checkpoint *final,
+                        int64_t newest, struct error *err)
+{
+    struct checkpoint *last =
+        safetensors_peek(run->storage, global_model_name(-1, newest).text, err);
+    json_t *metrics = stored_run_record(run, FINAL_METRICS_FILE);
+    const bool is_over = last && is_last(run, last, newest), tested = metrics != NULL;
+    const int64_t round = final ? (int64_t)checkpoint_number(final, "round", -1) : -1;
+    const bool other_tested = tested && json_integer_at(metrics, "round") >= round &&
+                              (!final || strcmp(json_text_at(metrics, "model_" CHECKSUM_KEY),
+                                                checkpoint_text(final, CHECKSUM_KEY)) != 0);
+    checkpoint_destroy(last);
+    json_decref(metrics);
+    if (other_tested)
+        return fail_damaged(err, FINAL_FILE " is %s that " FINAL_METRICS_FILE " scores",
+                            final ? "not the model" : "missing: the model");
+    return !final || !is_over || round == newest ||
+           fail_damaged(err, FINAL_FILE " is of round %" PRId64 ", not of the last", round);
+}
+
+static bool check_copies(const struct stored_run *run, int64_t newest, struct error *err)
+{
+    static const char *const names[] = {BEST_FILE, FINAL_FILE};
+    bool sound = true;
+    for (size_t i = 0; sound && i < COUNT_OF(names); i++) {
+        struct checkpoint *copy = load(run, names[i], err);
+        sound = copy ? check_copy(run, copy, names[i], newest, err) : err->code == ENOENT;
+        if (sound && strcmp(names[i], FINAL_FILE) == 0)
+            sound = check_final(run, copy, newest, err);
+        checkpoint_destroy(copy);
+    }
+    return sound;
+}
+
+/* Appends an entry for each round, up to the first fault. Fails, in `verdict`, unless the run is
+ * sound. */
+static bool audit_rounds(const struct stored_run *run, struct rounds rounds, json_t *list,
+                         struct error *verdict)
+{
+    size_t checked = 0;
+    for (size_t i = 0; i < rounds.count; i++) {
+        json_t *entry = audit_round(run, rounds.items[i]);
+        if (json_array_append_new(list, entry) != 0)
+            return fail_memory(verdict);
+        if (strcmp(json_text_at(entry, "result"), "fault") == 0)
+            return fail(verdict, "round %" PRId64 " is at fault", rounds.items[i]);
+        checked += strcmp(json_text_at(entry, "result"), "agrees") == 0;
+    }
+    if (!check_copies(run, rounds.items[rounds.count - 1], verdict))
+        return false;
+    return checked > 0 || fail(verdict, "no round could be checked, since its inputs are not kept; "
+                                        "this needs a keep_rounds of 2 or more");
+}
+
 json_t *audit_run(const char *path, struct error *err)
 {
     struct stored_run run;
     struct rounds rounds = {0};
-    json_t *list = json_array(), *result = NULL;
-    bool going = stored_run_open(&run, path, err) &&
-                 stored_run_list(&run, GLOBAL_PATTERN, &rounds, err) &&
-                 (rounds.count > 0 || fail(err, "%s holds no combined model to audit", path));
-    bool sound = true;
-    for (size_t i = 0; going && sound && i < rounds.count; i++) {
-        json_t *entry = audit_round(&run, rounds.items[i]);
-        sound = strcmp(json_text_at(entry, "result"), "fault") != 0;
-        going = json_array_append_new(list, entry) == 0 || fail_memory(err);
+    json_t *result = NULL;
+    if (stored_run_open(&run, path, err) && stored_run_list(&run, GLOBAL_PATTERN, &rounds, err) &&
+        (rounds.count > 0 || fail(err, "%s holds no combined model to audit", path))) {
+        struct error verdict;
+        json_t *list = json_array();
+        const bool sound = audit_rounds(&run, rounds, list, &verdict);
+        result = json_or_fail(json_pack("{sb so so*}", "sound", sound, "rounds", list, "reason",
+                                        sound ? NULL : json_safe_string(verdict.message)),
+                              err);
     }
-    if (going && !(result = json_pack("{sb sO}", "sound", sound, "rounds", list)))
-        error_set_memory(err);
-    json_decref(list);
     free(rounds.items);
     stored_run_close(&run);
     return result;

@@ -39,7 +39,7 @@ static const void *average_slice(void *context, const struct tensor *tensor, siz
     for (size_t i = 0; i < self->request->count; i++)
         if (self->weights[i] > 0 && checkpoint_find(self->files[i].checkpoint, tensor->name))
             self->holders[self->holder_count++] = i;
-    if (self->request->method.strategy->reduce && tensor->role == ROLE_PARAMETER)
+    if (is_reduced(&self->request->method, tensor))
         return reduce_slice(&self->request->method, tensor->dtype, 0, first, count,
                             self->holder_count, read_slice, self, self->slice, err)
                    ? self->slice
@@ -78,8 +78,8 @@ static bool choose_weights(struct average *self, struct error *err)
 /* What all the files say alike still holds, except where they stood in a run. */
 static bool keep_common_metadata(struct average *self, struct error *err)
 {
-    static const char *const dropped[] = {"run",     "round",        "worker",   "parent",
-                                          "samples", "contributors", "companion"};
+    static const char *const dropped[] = {"run",     "round",        "worker",    "parent",
+                                          "samples", "contributors", "companion", "incidents"};
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;

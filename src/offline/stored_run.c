@@ -6,8 +6,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "checkpoint/safetensors.h"
 #include "config/load.h"
-#include "federation/run.h"
+#include "federation/incidents.h"
 
 bool stored_run_open(struct stored_run *run, const char *path, struct error *err)
 {
@@ -17,8 +18,7 @@ bool stored_run_open(struct stored_run *run, const char *path, struct error *err
         return run->storage && err->code == ENOENT &&
                fail(err, "%s holds no run: it has no " RUN_FILE, path);
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
-    bool opened = ((json_integer_at(file, "format_version") <= RUN_FORMAT ||
-                    fail(err, "its format is newer; upgrade fedavg")) &&
+    bool opened = (run_read_rules(file, &run->rules, err) &&
                    (run->config = config_from_settings(json_object_get(file, "settings"), err))) ||
                   fail_within(err, "%s/" RUN_FILE, path);
     json_decref(file);
@@ -47,6 +47,15 @@ json_t *stored_run_record(const struct stored_run *run, const char *name)
         return record;
     json_decref(record);
     return NULL;
+}
+
+json_t *stored_run_incidents(const struct stored_run *run, int64_t round, struct error *err)
+{
+    struct checkpoint *header =
+        safetensors_peek(run->storage, global_model_name(-1, round).text, err);
+    json_t *incidents = incidents_read(header ? header : &(struct checkpoint){0}, err);
+    checkpoint_destroy(header);
+    return incidents;
 }
 
 struct listing {

@@ -8,6 +8,7 @@ struct stored_run {
     struct storage *storage;
     struct config *config;
     char name[17];
+    unsigned rules;
 };
 
 /* Close whether it succeeds or not. */
@@ -19,6 +20,9 @@ const char *stored_run_model_name(const struct stored_run *run);
 
 /* NULL if it is absent, damaged or another run's. */
 json_t *stored_run_record(const struct stored_run *run, const char *name);
+
+/* The incidents that the global model of this round records; none if it cannot be read. */
+json_t *stored_run_incidents(const struct stored_run *run, int64_t round, struct error *err);
 
 struct rounds {
     int64_t *items;

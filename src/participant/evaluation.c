@@ -80,8 +80,8 @@ static bool publish_validation(struct evaluation *self, const char *name, struct
                            store_publish_record(run, name, metrics, PUT_REPLACE, err);
     if (published)
         emit(run->events, EVENT_EVALUATED,
-             "epoch %zu/%zu combined: validation loss %.3f, accuracy %.1f%%", epochs_done(run),
-             run->schedule.epochs, json_number_at(metrics, "loss"), 100 * accuracy);
+             "epoch %zu/%zu combined: validation loss %s, accuracy %.1f%%", epochs_done(run),
+             run->schedule.epochs, json_figure(metrics, "loss", 1, 3).text, 100 * accuracy);
     json_decref(metrics);
     return published;
 }

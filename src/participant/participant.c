@@ -184,8 +184,14 @@ static bool announce_start(struct participant *self, struct error *err)
                        sizeof unread);
     if (*unread)
         emit(run->events, EVENT_WARNING, "%s", unread);
+    if (run->rules != rules_needed(options->config))
+        emit(run->events, EVENT_WARNING,
+             "this run was begun by an older fedavg, and keeps its faulty rule for "
+             "strategy: %s; see fedavg-protocol(7)",
+             options->config->strategy);
     if (run->round > 0)
-        emit(run->events, EVENT_RESUMED, "resuming at round %" PRId64, run->round);
+        emit(run->events, EVENT_RESUMED, "resuming at %s",
+             schedule_describe(&run->schedule, run->round).text);
     return run_extend(run, options->config->num_epochs, err);
 }
 
@@ -217,28 +223,59 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
     return started && announce_start(self, err);
 }
 
-static bool restore_client_state(struct participant *self, struct local_round *round,
-                                 struct error *err)
+/* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
+static bool has_controls(const struct participant *self)
+{
+    return scaffold_plugin.applies(self->context.config);
+}
+
+/* The client state to go on from is the newest before this round. */
+static int64_t state_bound(const struct participant *self, int64_t id)
+{
+    const struct run *run = &self->federation.run;
+    return run->rules & RULE_COUNTED_CONTROLS
+               ? incidents_left_out_since(self->federation.chain.incidents, id, run->round)
+               : run->round;
+}
+
+static void check_for_lost_state(struct participant *self, int64_t id, int64_t saved)
 {
     const struct config *config = self->context.config;
     const struct run *run = &self->federation.run;
-    const bool in_memory = self->state_id == round->id && self->state_round < round->index;
+    if (config_min_workers(config) < config->num_partitions ||
+        (config->client_fraction < 1 && !self->federation.chain.has_rolled_back))
+        return;
+    int64_t trained = run->round - 1;
+    while (trained > saved && !is_sampled(config, trained, id))
+        trained--;
+    if (trained > saved && (run_ends_epoch(run, trained) || has_controls(self)))
+        emit(run->events, EVENT_STATE_LOST,
+             "the private state of %s is lost, so the result will differ from an undisturbed run's",
+             schedule_describe(&run->schedule, trained).text);
+}
+
+static bool restore_client_state(struct participant *self, struct local_round *round,
+                                 struct error *err)
+{
+    const struct run *run = &self->federation.run;
+    const int64_t bound = state_bound(self, round->id);
+    const bool usable = self->state_id == round->id && self->state_round < bound;
+    int64_t saved = -1;
     self->state_id = -1; /* Until the round ends, it belongs to none. */
-    round->state_is_loaded = !in_memory && round->client_state->count > 0;
-    if (!round->state_is_loaded)
+    if (round->client_state->count == 0)
         return true;
-    int64_t saved;
-    if (!client_state_load(run, round->id, &round->client_state, &saved, err))
+    /* After a rollback, rounds whose updates were still there have passed without our training. */
+    if (usable && self->state_round < bound - 1 &&
+        !client_state_find(run, round->id, bound, &saved, err))
+        return false;
+    if (usable && saved <= self->state_round)
+        return true;
+    round->state_is_loaded = true;
+    if (!client_state_load(run, round->id, bound, &round->client_state, &saved, err))
         return false;
     if (saved < 0)
         checkpoint_zero(round->client_state);
-    const bool never_misses =
-        config->client_fraction == 1 && config_min_workers(config) == config->num_partitions;
-    if (never_misses && saved != round->index - 1 && run_ends_epoch(run, round->index - 1))
-        emit(run->events, EVENT_STATE_LOST,
-             "the private state of round %" PRId64 " is lost, so the result will differ "
-             "a little from an undisturbed run's",
-             round->index - 1);
+    check_for_lost_state(self, round->id, saved);
     return true;
 }
 
@@ -259,8 +296,9 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         schedule.steps_per_epoch,
         .model = federation->chain.current.model,
         .client_state = self->context.client_state,
-        /* Inside an epoch it is written only to make room for another id's. */
-        .state_is_wanted = ids.first < ids.last || run_ends_epoch(&federation->run, index),
+        /* Inside an epoch it is written only to make room for another id's, or for SCAFFOLD. */
+        .state_is_wanted =
+            ids.first < ids.last || has_controls(self) || run_ends_epoch(&federation->run, index),
         .frozen_blocks = self->context.trainer->frozen_blocks,
         .proximal_mu = -1,
         .started = clock_seconds(),
@@ -302,6 +340,7 @@ static bool await_work(struct participant *self, struct error *err)
             turn =
                 on_aggregate(self, err) ? round_commit(&self->federation, &wait, err) : TURN_FAILED;
     }
+    heartbeat_set_working(self->federation.heartbeat, false);
     records_flush(&self->records);
     if (turn == TURN_WORK && *stop_reason(self))
         emit(self->federation.run.events, EVENT_STOPPED_EARLY, "stopping early: %s",
@@ -340,12 +379,29 @@ bool participant_next_step(struct participant *self)
     return true;
 }
 
-bool participant_after_gradients(struct participant *self, struct error *err)
+/* Always false. A divergence may be another worker's fault. */
+static bool explain(const struct participant *self, struct error *err)
 {
+    if (err->kind == ERROR_DIVERGED)
+        incidents_explain(self->federation.chain.incidents,
+                          "lower learning_rate, in another shared_dir", err);
+    return false;
+}
+
+bool participant_after_gradients(struct participant *self, double loss, struct error *err)
+{
+    const struct local_round *round = &self->round;
+    if (!isfinite(loss)) {
+        error_set(err, ERROR_DIVERGED, 0,
+                  "the loss is not finite at step %zu of epoch %zu, so nothing is published",
+                  round->step % round->steps_per_epoch + 1,
+                  round->step / round->steps_per_epoch + 1);
+        return explain(self, err);
+    }
     FOR_EACH_PLUGIN (each, self)
         if (each->plugin->after_gradients &&
             !each->plugin->after_gradients(each->self, &self->round, err))
-            return false;
+            return explain(self, err);
     return true;
 }
 
@@ -362,7 +418,7 @@ bool participant_after_step(struct participant *self, struct metrics batch, doub
     round->metrics.samples += batch.samples;
     FOR_EACH_PLUGIN (each, self)
         if (each->plugin->after_step && !each->plugin->after_step(each->self, round, err))
-            return false;
+            return explain(self, err);
 
     const bool validates =
         config->validate_every != UNSET && (round->step + 1) % (size_t)config->validate_every == 0;
@@ -391,7 +447,8 @@ static bool send_update(struct participant *self, struct local_result result, st
         return false;
     /* The state goes first: once the update is there, a restart will not train this round again. */
     if (round->state_is_wanted && round->client_state->count > 0 &&
-        !client_state_save(&federation->run, round->id, round->client_state, err))
+        !client_state_save(&federation->run, round->id, state_bound(self, round->id),
+                           round->client_state, err))
         return false;
     self->state_id = round->id;
     self->state_round = round->index;
@@ -439,26 +496,35 @@ bool participant_end_round(struct participant *self, struct local_result result,
     if (sent && ends_epoch && round->metrics.samples > 0)
         announce_epoch(self, validation);
     json_decref(validation);
-    return sent;
+    return sent || explain(self, err);
+}
+
+static void announce_end(struct participant *self, const json_t *metrics)
+{
+    const struct federation_options *options = self->federation.options;
+    const struct run *run = &self->federation.run;
+    if (metrics && (options->ids.first == 0 || !options->scheme->aggregates))
+        emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
+             final_model_name(chain_owner(options)).text);
+    json_t *summary = incidents_summary(self->federation.chain.incidents, run->round);
+    for (size_t i = 0; i < json_array_size(summary); i++)
+        emit(run->events, EVENT_WARNING, "%s", json_string_value(json_array_get(summary, i)));
+    json_decref(summary);
+    if (json_is_number(json_object_get(metrics, "accuracy")))
+        log_quietly(
+            &self->log,
+            name_of("test accuracy %.2f%%", 100 * json_number_at(metrics, "accuracy")).text);
 }
 
 bool participant_finish(struct participant *self, json_t **metrics, struct error *err)
 {
-    const struct federation_options *options = self->federation.options;
-    const struct run *run = &self->federation.run;
     assert(participant_is_finished(self));
     *metrics = NULL;
     if (!federation_finish(&self->federation, err))
         return false;
-    if (!self->context.trainer->evaluate)
-        return true;
-    *metrics = evaluate_final_model(&self->evaluation, err);
-    if (*metrics && (options->ids.first == 0 || !options->scheme->aggregates))
-        emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
-             final_model_name(chain_owner(options)).text);
-    if (json_is_number(json_object_get(*metrics, "accuracy")))
-        log_quietly(
-            &self->log,
-            name_of("test accuracy %.2f%%", 100 * json_number_at(*metrics, "accuracy")).text);
-    return *metrics != NULL;
+    if (self->context.trainer->evaluate &&
+        !(*metrics = evaluate_final_model(&self->evaluation, err)))
+        return false;
+    announce_end(self, *metrics);
+    return true;
 }

@@ -45,7 +45,7 @@ bool participant_next_round(struct participant *self, struct local_round **round
 bool participant_next_step(struct participant *self);
 
 /* If this abandons the round, the step is not to be taken. */
-bool participant_after_gradients(struct participant *self, struct error *err);
+bool participant_after_gradients(struct participant *self, double loss, struct error *err);
 bool participant_after_step(struct participant *self, struct metrics batch, double rate,
                             struct error *err);
 

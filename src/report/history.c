@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
+#include "federation/incidents.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
 
@@ -50,6 +50,19 @@ static bool read_worker(struct history *history, int64_t id, struct error *err)
     return json_array_append_new(history->final, own ? own : json_null()) == 0 || fail_memory(err);
 }
 
+static bool read_warnings(struct history *history, struct error *err)
+{
+    struct rounds rounds;
+    const bool listed = stored_run_list(&history->run, GLOBAL_PATTERN, &rounds, err);
+    const int64_t newest = rounds.count > 0 ? rounds.items[rounds.count - 1] : -1;
+    free(rounds.items);
+    json_t *incidents = listed ? stored_run_incidents(&history->run, newest, err) : NULL;
+    history->warnings =
+        incidents ? json_or_fail(incidents_summary(incidents, newest + 1), err) : NULL;
+    json_decref(incidents);
+    return history->warnings != NULL;
+}
+
 bool history_read(struct history *history, const char *path, struct error *err)
 {
     struct rounds rounds = {0};
@@ -69,17 +82,18 @@ bool history_read(struct history *history, const char *path, struct error *err)
     for (int64_t id = 0; read && id < history->run.config->num_partitions; id++)
         read = read_worker(history, id, err);
     free(rounds.items);
-    return read;
+    return read && read_warnings(history, err);
 }
 
 json_t *histories_json(const struct history *histories, size_t count, struct error *err)
 {
     json_t *list = json_array();
     for (const struct history *history = histories; history < histories + count; history++)
-        list = json_appended(
-            list, json_pack("{so ss sO sO sO?}", "directory", json_safe_string(history->name),
-                            "run", history->run.name, "training", history->workers, "validation",
-                            history->metrics, "test", history->final));
+        list = json_appended(list,
+                             json_pack("{so ss sO sO sO? sO}", "directory",
+                                       json_safe_string(history->name), "run", history->run.name,
+                                       "training", history->workers, "validation", history->metrics,
+                                       "test", history->final, "warnings", history->warnings));
     return json_or_fail(list, err);
 }
 
@@ -89,4 +103,5 @@ void history_release(struct history *history)
     json_decref(history->metrics);
     json_decref(history->workers);
     json_decref(history->final);
+    json_decref(history->warnings);
 }

@@ -8,9 +8,10 @@
 struct history {
     const char *name; /* Borrowed. */
     struct stored_run run;
-    json_t *metrics; /* The global model's, in round order. */
-    json_t *workers; /* For each id, its records in round order. */
-    json_t *final;   /* NULL until the run ends. With `exchange: none`, a list by id. */
+    json_t *metrics;  /* The global model's, in round order. */
+    json_t *workers;  /* For each id, its records in round order. */
+    json_t *warnings; /* Sentences on who was left out, or an outlier. */
+    json_t *final;    /* NULL until the run ends. With `exchange: none`, a list by id. */
 };
 
 /* Release whether it succeeds or not. */

@@ -246,6 +246,17 @@ static void write_summary(FILE *out, const struct history *history, size_t index
     fputs("</td></tr>\n", out);
 }
 
+static void write_warnings(FILE *out, const struct history *history)
+{
+    for (size_t i = 0; i < json_array_size(history->warnings); i++) {
+        fputs("<p><strong>Warning</strong>, ", out);
+        html_text(out, history->name);
+        fputs(": ", out);
+        html_text(out, json_string_value(json_array_get(history->warnings, i)));
+        fputs("</p>\n", out);
+    }
+}
+
 static void write_gains(FILE *out, const struct history *alone, const struct history *histories,
                         size_t count)
 {
@@ -279,6 +290,8 @@ void write_html(FILE *out, const struct history *histories, size_t count)
     for (size_t i = 0; i < count; i++)
         write_summary(out, &histories[i], i);
     fputs("</table>\n", out);
+    for (size_t i = 0; i < count; i++)
+        write_warnings(out, &histories[i]);
     write_curves(out, histories, count);
     for (size_t i = 0; i < count; i++)
         if (json_is_array(histories[i].final))

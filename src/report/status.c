@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "federation/options.h"
+#include "federation/incidents.h"
 #include "offline/stored_run.h"
 
 struct look {
@@ -15,6 +15,7 @@ struct look {
     struct process_identity self;
     int64_t round;
     bool *sampled;
+    json_t *incidents;
 };
 
 static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer)
@@ -28,11 +29,13 @@ static json_t *describe_worker(const struct look *look, int64_t id, struct peer 
     const char *state = states[peer_state(peer, 4 * peer->interval_ms)],
                *failure = json_text_at(beat, "failure");
     json_t *worker = json_pack(
-        "{sI ss ss sI ss sI ss sb}", "id", (json_int_t)id, "state", state, "phase",
+        "{sI ss ss sI ss sI ss sb sI sI}", "id", (json_int_t)id, "state", state, "phase",
         json_text_at(beat, "phase"), "round", (json_int_t)json_integer_at(beat, "round"), "host",
         json_text_at(beat, "host"), "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
         *failure ? failure : json_text_at(json_object_get(beat, "progress"), "text"), "delivered",
-        file_exists(look->run.storage, file_name(UPDATE_PATTERN, id, look->round).text));
+        file_exists(look->run.storage, file_name(UPDATE_PATTERN, id, look->round).text), "left_out",
+        (json_int_t)json_integer_at(incidents_of(look->incidents, id), "left_out"), "outliers",
+        (json_int_t)json_integer_at(incidents_of(look->incidents, id), "outliers"));
     json_decref(beat);
     return worker;
 }
@@ -83,6 +86,21 @@ static json_t *list_awaited(const struct look *look, const json_t *workers)
     return ids;
 }
 
+/* In the workers' terms, as far as run.json tells: it does not say how long an epoch is. */
+static struct name describe_position(const struct look *look)
+{
+    const struct config *config = look->run.config;
+    const struct round_schedule schedule = {(size_t)config->num_epochs, 1,
+                                            (size_t)config->local_epochs};
+    if (!scheme_of(config)->aggregates)
+        return name_of("training alone");
+    if (config->local_steps > 0 && !scheme_of(config)->per_step_sync)
+        return name_of("%" PRId64 " rounds done", look->round);
+    return (size_t)look->round < schedule_rounds(&schedule)
+               ? schedule_describe(&schedule, look->round)
+               : name_of("all epochs done");
+}
+
 static json_t *describe_run(const struct look *look, struct peer *peers)
 {
     const struct config *config = look->run.config;
@@ -92,12 +110,14 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
     const bool alone = !scheme_of(config)->aggregates, tested = is_tested(look, final),
                finished = alone ? all_finished_alone(look)
                                 : tested || finished_without_test(look, workers);
-    json_t *status = json_pack(
-        "{ss ss sI sI sb sO? so so}", "run", look->run.name, "model",
-        stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
-        (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
-        tested ? json_object_get(final, "accuracy") : NULL, "waiting_for",
-        finished || alone ? json_array() : list_awaited(look, workers), "workers", workers);
+    json_t *status =
+        json_pack("{ss ss sI sI sb sO? so so ss so}", "run", look->run.name, "model",
+                  stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
+                  (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
+                  tested ? json_object_get(final, "accuracy") : NULL, "waiting_for",
+                  finished || alone ? json_array() : list_awaited(look, workers), "workers",
+                  workers, "position", describe_position(look).text, "warnings",
+                  incidents_summary(look->incidents, look->round));
     json_decref(final);
     return status;
 }
@@ -125,9 +145,10 @@ json_t *status_read(const char *path, struct status_watch *watch, struct error *
         stored_run_list(&look.run, GLOBAL_PATTERN, &rounds, err) &&
         (look.sampled = allocate((size_t)look.run.config->num_partitions, sizeof(bool), err))) {
         look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
-        if (!(status = describe_run(&look, watch->peers)))
-            error_set_memory(err);
+        look.incidents = stored_run_incidents(&look.run, look.round - 1, err);
+        status = look.incidents ? json_or_fail(describe_run(&look, watch->peers), err) : NULL;
     }
+    json_decref(look.incidents);
     free(look.sampled);
     free(rounds.items);
     stored_run_close(&look.run);
@@ -157,8 +178,8 @@ static void print_headline(FILE *out, const json_t *status, bool *awaited)
     if (json_is_true(json_object_get(status, "finished")))
         fputs("finished", out);
     else
-        fprintf(out, "round %" PRId64 "%s%s", json_integer_at(status, "round"),
-                *list ? ", waiting for " : "", list);
+        fprintf(out, "%s%s%s", json_text_at(status, "position"), *list ? ", waiting for " : "",
+                list);
     if (json_is_number(accuracy))
         fprintf(out, ", test accuracy %.2f%%", 100 * json_number_value(accuracy));
     fputc('\n', out);
@@ -195,6 +216,12 @@ char *status_format(const json_t *status, size_t most_rows, struct error *err)
             print_worker(out, json_array_get(workers, id));
         if (count > most_rows)
             fprintf(out, "    and %zu more\n", count - most_rows);
+        const json_t *warnings = json_object_get(status, "warnings");
+        for (size_t i = 0; i < json_array_size(warnings); i++) {
+            char line[512] = "";
+            append_text(line, sizeof line, "%s", json_string_value(json_array_get(warnings, i)));
+            fprintf(out, "warning: %s\n", make_printable(line));
+        }
     }
     free(awaited);
     if (out && fclose(out) == 0)

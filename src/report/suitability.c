@@ -2,8 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
-#include <limits.h>
+#include <mntent.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,9 +14,8 @@
 #include <unistd.h>
 
 #include "base/json.h"
-#include "base/memory.h"
 #include "base/terminal.h"
-#include "base/text.h"
+#include "federation/names.h"
 
 enum verdict { OK, WARNING, FAULT };
 
@@ -90,27 +90,132 @@ static void check_permissions(json_t *report, const struct stat *status)
              status->st_mode & S_IWGRP ? "the group" : "only the owner");
 }
 
+/* By their own manuals these have no links, and show other machines' files minutes late. */
+static void check_mount(json_t *report, const char *path)
+{
+    char place[PATH_MAX];
+    struct name type = {""};
+    FILE *mounts = realpath(path, place) ? setmntent("/proc/self/mounts", "re") : NULL;
+    size_t longest = 0;
+    for (const struct mntent *mount; mounts && (mount = getmntent(mounts));) {
+        const size_t length = strlen(mount->mnt_dir);
+        if (length < longest || !starts_with(place, mount->mnt_dir) ||
+            (length > 1 && place[length] && place[length] != '/'))
+            continue;
+        longest = length;
+        type = name_of("%s",
+                       strcmp(mount->mnt_type, "fuse") == 0 ? mount->mnt_fsname : mount->mnt_type);
+    }
+    if (mounts)
+        endmntent(mounts);
+    if (is_among(type.text, "fuse.rclone fuse.s3fs fuse.gcsfuse mountpoint-s3"))
+        note(report, "mount", FAULT,
+             "%s: workers do not see each other's files in a mounted bucket", type.text);
+}
+
+struct search {
+    const char *name;
+    bool found;
+};
+
+static void note_name(void *context, const char *name)
+{
+    struct search *search = context;
+    search->found |= strcmp(name, search->name) == 0;
+}
+
+/* All that a worker does to a file, through the same code. */
+static bool exercise(struct storage *storage, const char *folder, struct error *err)
+{
+    const struct name base = name_of("check-%016" PRIx64, storage_unique(storage));
+    const struct file_name name = file_name_in(folder, base.text);
+    struct search search = {base.text};
+    struct bytes read = {0};
+    bool works = file_publish(storage, name.text, "a", 1, PUT_IF_ABSENT, err) &&
+                 file_publish(storage, name.text, "b", 1, PUT_REPLACE, err) &&
+                 file_publish(storage, name.text, "c", 1, PUT_IF_ABSENT, err) &&
+                 storage_list(storage, folder, note_name, &search, err) &&
+                 file_read(storage, name.text, 16, &read, err);
+    if (works && !(search.found && read.size == 1 && *read.data == 'b'))
+        works = fail(err, "%s/%s does not show what was written to it", storage->path, name.text);
+    storage_remove(storage, name.text);
+    free(read.data);
+    return works;
+}
+
+/* Of a run that is there already, we must be able to read the files and replace the few that
+ * change. */
+static bool check_access(const struct storage *storage, struct error *err)
+{
+    static const char *const names[] = {RUN_FILE, BEST_FILE, FINAL_FILE, FINAL_METRICS_FILE};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", storage->path, names[i]);
+        if (access(path, storage->only_owners_remove ? R_OK | W_OK : R_OK) != 0 && errno != ENOENT)
+            return fail_system(err, errno, "cannot use %s", path);
+    }
+    return true;
+}
+
+static void try_locks(json_t *report, const char *path)
+{
+    char name[PATH_MAX + 32];
+    snprintf(name, sizeof name, "%s/.fedavg-check-XXXXXX", path);
+    const int file = mkstemp(name);
+    if (file >= 0 &&
+        fcntl(file, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET}) == 0)
+        note(report, "locks", OK, "they work on this machine");
+    else
+        note(report, "locks", WARNING, "%s; the common log may lose lines", strerror(errno));
+    if (file >= 0 && (close(file) != 0) + (unlink(name) != 0) > 0)
+        note(report, "clean-up", FAULT, "%s: %s", name, strerror(errno));
+}
+
+/* The one folder that this may make is removed again, lest it keep our umask. */
 static void try_files(json_t *report, const char *path)
 {
-    char first[PATH_MAX + 32], second[sizeof first + 8];
-    snprintf(first, sizeof first, "%s/.fedavg-check-XXXXXX", path);
-    int file = mkstemp(first);
-    if (file < 0 || write(file, first, sizeof first) != sizeof first || fsync(file) != 0) {
-        note(report, "writing", FAULT, "%s", strerror(errno));
-    } else {
-        note(report, "writing", OK, "a file was written and synced");
-        snprintf(second, sizeof second, "%s.link", first);
-        if (link(first, second) == 0 && unlink(second) == 0)
-            note(report, "hard links", OK, "they work");
-        else
-            note(report, "hard links", WARNING, "%s; min_workers will be refused", strerror(errno));
-        if (fcntl(file, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET}) == 0)
-            note(report, "locks", OK, "they work on this machine");
-        else
-            note(report, "locks", WARNING, "%s; the common log may lose lines", strerror(errno));
+    static const char *const folders[] = {TEMPORARY_FOLDER, STATE_FOLDER, HEARTBEAT_FOLDER,
+                                          RECORDS_FOLDER, STEPS_FOLDER};
+    char places[COUNT_OF(folders)][PATH_MAX + 32];
+    bool existed[COUNT_OF(folders)];
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        snprintf(places[i], sizeof places[i], "%s/%s", path, folders[i]);
+        existed[i] = access(places[i], F_OK) == 0;
     }
-    if (file >= 0 && (close(file) != 0) + (unlink(first) != 0) > 0)
-        note(report, "clean-up", FAULT, "%s: %s", first, strerror(errno));
+    struct error err;
+    struct storage *storage = storage_open(path, false, &err);
+    bool works = storage && storage->type->probe(storage, &err) && check_access(storage, &err) &&
+                 exercise(storage, "", &err);
+    for (size_t i = 1; works && i < COUNT_OF(folders); i++)
+        works = !existed[i] || exercise(storage, folders[i], &err);
+    if (works) {
+        note(report, "writing", OK, "files were published, replaced, listed and read");
+        note(report, "hard links", storage->lacks_put_if_absent ? WARNING : OK, "%s",
+             storage->lacks_put_if_absent ? "there are none; min_workers will be refused"
+                                          : "they work");
+        try_locks(report, path);
+    } else {
+        note(report, "writing", FAULT, "%s%s", err.message,
+             err.code == EACCES && existed[0]
+                 ? "; its owner can share it with chmod -R g+rwX, and umask 007 from then on"
+                 : "");
+    }
+    storage_close(storage);
+    if (!existed[0])
+        (void)rmdir(places[0]);
+}
+
+/* Where a worker would make the directory, we make one for the trial. */
+static void try_new_folder(json_t *report, const char *parent)
+{
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/.fedavg-check-XXXXXX", parent);
+    if (!mkdtemp(path)) {
+        note(report, "writing", FAULT, "%s", strerror(errno));
+        return;
+    }
+    try_files(report, path);
+    (void)rmdir(path);
 }
 
 json_t *check_suitability(const char *path, struct error *err)
@@ -132,7 +237,8 @@ json_t *check_suitability(const char *path, struct error *err)
              strcmp(nearest, path) == 0 ? "" : "will be created under ", nearest);
         check_file_system(report, nearest);
         check_permissions(report, &status);
-        try_files(report, nearest);
+        check_mount(report, nearest);
+        (strcmp(nearest, path) == 0 ? try_files : try_new_folder)(report, nearest);
     }
     if (!report)
         error_set_memory(err);

@@ -10,7 +10,7 @@
 #include "storage/storage.h"
 #include "storage/watch.h"
 
-#define TEMPORARY_FOLDER "tmp"
+#define STAGED_PREFIX "tmp."
 
 /* ESTALE means that a cached handle was out of date; looking the name up again is the cure. */
 enum { STALE_RETRIES = 5 };
@@ -28,7 +28,8 @@ static bool check(int64_t result, const char *action, const struct storage *stor
 static bool folder_connect(struct storage *storage, bool create, struct error *err)
 {
     storage->connection = allocate(1, sizeof(struct watch), err);
-    return storage->connection && system_find_folder(storage->path, create, err);
+    return storage->connection &&
+           system_find_folder(storage->path, create, &storage->only_owners_remove, err);
 }
 
 static void folder_disconnect(struct storage *storage)
@@ -100,6 +101,11 @@ static bool folder_begin(struct output *output, struct error *err)
                  TEMPORARY_FOLDER "/%" PRId64 ".%s.%016" PRIx64, storage->owner,
                  base_name(output->name), unique);
     output->handle = storage->system->create(storage, output->temporary);
+    /* Cleaners of scratch space remove empty folders. */
+    if (output->handle == -ENOENT && !storage->is_private) {
+        storage->system->make_folder(storage, TEMPORARY_FOLDER);
+        output->handle = storage->system->create(storage, output->temporary);
+    }
     return check(output->handle, "write", storage, output->name, err);
 }
 
@@ -136,17 +142,44 @@ static int seal(struct output *output, bool durable)
     return synced < 0 ? synced : closed;
 }
 
-/* Over NFS both calls can report failure after succeeding, so we look at what is there. */
-static int give_final_name(const struct output *output, bool replace)
+/* Moves the file beside its target, where a link can be made. cancel_puts() looks there too. */
+static int stage(struct output *output)
 {
     struct storage *storage = output->storage;
-    if (!replace && !storage->lacks_put_if_absent) {
-        int result = storage->system->link(storage, output->temporary, output->name);
-        return result == -EEXIST || (result < 0 && exists(storage, output->name)) ? 0 : result;
-    }
+    char staged[PATH_MAX];
+    snprintf(staged, sizeof staged, "%.*s" STAGED_PREFIX "%s",
+             (int)(base_name(output->name) - output->name), output->name,
+             base_name(output->temporary));
+    const int result = storage->system->rename(storage, output->temporary, staged);
+    if (result < 0 && !exists(storage, staged))
+        return result;
+    memcpy(output->temporary, staged, sizeof staged);
+    return 0;
+}
+
+/* Over NFS a link or a rename can report failure after succeeding, so we look at what is there. */
+static int link_into_place(struct output *output)
+{
+    struct storage *storage = output->storage;
+    int result = storage->links_within_folder ? stage(output) : 0;
+    if (result == 0)
+        result = storage->system->link(storage, output->temporary, output->name);
+    return result == -EEXIST || (result < 0 && exists(storage, output->name)) ? 0 : result;
+}
+
+static int give_final_name(struct output *output, bool replace)
+{
+    struct storage *storage = output->storage;
+    if (!replace && !storage->lacks_put_if_absent)
+        return link_into_place(output);
     if (!replace && exists(storage, output->name))
         return 0;
     int result = storage->system->rename(storage, output->temporary, output->name);
+    if (result == -EPERM && storage->only_owners_remove) {
+        result = storage->system->overwrite(storage, output->temporary, output->name);
+        folder_abort(output);
+        return result;
+    }
     bool moved = result < 0 && !exists(storage, output->temporary) && exists(storage, output->name);
     return moved ? 0 : result;
 }
@@ -169,19 +202,37 @@ static bool folder_commit(struct output *output, unsigned flags, struct error *e
     return check(result, "write", storage, output->name, err);
 }
 
+static int try_link(struct storage *storage, const char *from, const char *prefix)
+{
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s%s.link", prefix, base_name(from));
+    const int result = storage->system->link(storage, from, name);
+    const bool linked = result == 0 || exists(storage, name);
+    storage->system->unlink(storage, name);
+    return linked ? 0 : result;
+}
+
+static bool is_refusal(int result)
+{
+    return result == -EPERM || result == -EOPNOTSUPP || result == -ENOSYS || result == -EXDEV;
+}
+
+/* A checkpoint's header is written last, which mounted buckets cannot do. */
 static bool folder_probe(struct storage *storage, struct error *err)
 {
     struct output probe = {storage, .name = "probe"};
-    if (!folder_make_folder(storage, TEMPORARY_FOLDER, err) || !folder_begin(&probe, err))
+    if (!folder_begin(&probe, err))
         return check(-err->code, "write in", storage, "", err);
-    char second[sizeof probe.temporary + 8];
-    snprintf(second, sizeof second, "%s.link", probe.temporary);
-    int sealed = seal(&probe, false);
-    int linked = storage->system->link(storage, probe.temporary, second);
-    storage->lacks_put_if_absent = linked == -EPERM || linked == -EOPNOTSUPP || linked == -ENOSYS;
-    storage->system->unlink(storage, second);
+    const bool written = folder_put(&probe, "b", 1, 1, err) && folder_put(&probe, "a", 1, 0, err);
+    const int sealed = seal(&probe, false),
+              across = try_link(storage, probe.temporary, STAGED_PREFIX);
+    const int linked =
+        is_refusal(across) ? try_link(storage, probe.temporary, TEMPORARY_FOLDER "/") : across;
     folder_abort(&probe);
-    return check(sealed, "write in", storage, "", err);
+    storage->lacks_put_if_absent = is_refusal(linked);
+    storage->links_within_folder = across < 0 && linked == 0;
+    return check(written ? sealed : -err->code, "write in", storage, "", err) &&
+           (is_refusal(linked) || check(linked, "make a hard link in", storage, "", err));
 }
 
 static bool folder_list(struct storage *storage, const char *folder, entry_visitor *visit,
@@ -197,25 +248,34 @@ struct cancellation {
     struct storage *storage;
     put_filter *chosen;
     const void *context;
+    const char *folder, *prefix;
 };
 
 /* A probe is spared: it may be that of a rival for an id, who must get as far as its refusal. */
-static void cancel_if_chosen(void *context, const char *name)
+static void cancel_if_chosen(void *context, const char *entry)
 {
     const struct cancellation *self = context;
+    if (!starts_with(entry, self->prefix))
+        return;
+    const char *name = entry + strlen(self->prefix);
     char path[PATH_MAX];
     int64_t owner;
-    snprintf(path, sizeof path, TEMPORARY_FOLDER "/%s", name);
+    snprintf(path, sizeof path, "%s%s", self->folder, entry);
     if (match_numbers(name, "#.*", &owner) && !strstr(name, ".probe.") &&
         self->chosen(self->context, owner, strchr(name, '.') + 1))
         self->storage->system->unlink(self->storage, path);
 }
 
+/* In the order in which a put moves, so that none slips through. */
 static void folder_cancel_puts(struct storage *storage, put_filter *chosen, const void *context)
 {
     struct error ignored;
     folder_list(storage, TEMPORARY_FOLDER, cancel_if_chosen,
-                &(struct cancellation){storage, chosen, context}, &ignored);
+                &(struct cancellation){storage, chosen, context, TEMPORARY_FOLDER "/", ""},
+                &ignored);
+    if (storage->links_within_folder)
+        folder_list(storage, "", cancel_if_chosen,
+                    &(struct cancellation){storage, chosen, context, "", STAGED_PREFIX}, &ignored);
 }
 
 static void folder_remove(struct storage *storage, const char *name)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -143,6 +144,20 @@ static int real_rename(struct storage *storage, const char *from, const char *to
     return give_name(storage, from, to, false);
 }
 
+static int real_overwrite(struct storage *storage, const char *from, const char *to)
+{
+    uint64_t size = 0;
+    const int source = real_open(storage, from, &size), target = open_with(storage, to, O_WRONLY);
+    int result = source < 0 ? source : target;
+    for (off_t at = 0; result >= 0 && (uint64_t)at < size;) {
+        const ssize_t sent = sendfile(target, source, &at, size - (uint64_t)at);
+        result = sent > 0 ? 0 : -(sent < 0 ? errno : EIO);
+    }
+    if (result >= 0)
+        result = result_of(ftruncate(target, (off_t)size) != 0 ? -1 : fsync(target));
+    return closing(source, closing(target, result));
+}
+
 static int real_unlink(struct storage *storage, const char *name)
 {
     int parent = open_parent(storage, name);
@@ -214,6 +229,7 @@ const struct system_calls real_system = {
     .append = real_append,
     .link = real_link,
     .rename = real_rename,
+    .overwrite = real_overwrite,
     .unlink = real_unlink,
     .make_folder = real_make_folder,
     .sync_folder = real_sync_folder,
@@ -237,10 +253,12 @@ static int make_path(const char *path)
     return 0;
 }
 
-bool system_find_folder(const char *path, bool create, struct error *err)
+bool system_find_folder(const char *path, bool create, bool *sticky, struct error *err)
 {
     int made = create ? make_path(path) : 0;
     int handle = made < 0 ? made : open_folder(&(struct storage){.path = path}, "", 0);
+    struct stat status;
+    *sticky = handle >= 0 && fstat(handle, &status) == 0 && (status.st_mode & S_ISVTX);
     return closing(handle, handle) >= 0 || fail_system(err, -handle, "cannot %s the directory %s",
                                                        made < 0 ? "create" : "open", path);
 }

@@ -80,10 +80,13 @@ struct storage {
     void *connection;         /* The type's own. */
     int64_t owner;            /* Marks this process's puts. */
     bool is_private;          /* The user's own paths: links are followed, and there is no tmp/. */
+    bool links_within_folder; /* A folder whose links cannot lead out of tmp/. */
+    bool only_owners_remove;  /* A sticky folder: each worker has to clean up after itself. */
     bool lacks_put_if_absent; /* Then racing puts have no single winner. */
 };
 
 extern const struct storage_type folder_storage;
+#define TEMPORARY_FOLDER "tmp" /* Of its unfinished puts. */
 
 /* Storage that others write to as well, of the type that the path names. */
 struct storage *storage_open(const char *path, bool create, struct error *err);

@@ -21,6 +21,8 @@ struct system_calls {
     int (*append)(struct storage *, const char *name, const char *text);
     int (*link)(struct storage *, const char *from, const char *to);
     int (*rename)(struct storage *, const char *from, const char *to);
+    /* Copies into the existing file, which readers may meanwhile find torn. */
+    int (*overwrite)(struct storage *, const char *from, const char *to);
     int (*unlink)(struct storage *, const char *name);
     int (*make_folder)(struct storage *, const char *folder);
     int (*sync_folder)(struct storage *, const char *folder);
@@ -34,4 +36,4 @@ struct system_calls {
 extern const struct system_calls real_system;
 
 /* Like mkdir -p if `create`. Fails unless the path is then a folder that can be opened. */
-bool system_find_folder(const char *path, bool create, struct error *err);
+bool system_find_folder(const char *path, bool create, bool *sticky, struct error *err);

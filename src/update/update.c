@@ -1,5 +1,9 @@
 #include "update/update.h"
 
+#include <string.h>
+
+#include "checkpoint/compare.h"
+
 bool update_write_metadata(const struct update *update, struct error *err)
 {
     struct checkpoint *file = update->tensors;
@@ -31,6 +35,36 @@ void update_strip_metadata(json_t *metadata)
 
 bool check_not_diverged(const struct checkpoint *tensors, struct error *err)
 {
-    return !tensors || checkpoint_check_finite(tensors, err) ||
-           fail_within(err, "training has diverged, so nothing is published; lower learning_rate");
+    if (!tensors || checkpoint_check_finite(tensors, err))
+        return true;
+    err->kind = ERROR_DIVERGED;
+    return fail_within(err, "training has diverged, so nothing is published");
+}
+
+/* The bits of floats without a sign are in their order, and a maximum of integers is vectorised. */
+static double largest_f32_change(const float *from, const float *to, size_t count)
+{
+    int32_t largest = 0, bits;
+    for (size_t i = 0; i < count; i++) {
+        const float change = fabsf(to[i] - from[i]);
+        memcpy(&bits, &change, sizeof bits);
+        largest = bits > largest ? bits : largest;
+    }
+    float result;
+    memcpy(&result, &largest, sizeof result);
+    return result;
+}
+
+double largest_change(const struct checkpoint *from, const struct checkpoint *to)
+{
+    struct comparison all = {0};
+    for (size_t i = 0; i < from->count; i++) {
+        const struct tensor *a = &from->tensors[i], *b = &to->tensors[i];
+        if (a->dtype == dtype_f32)
+            all.largest_difference =
+                fmax(all.largest_difference, largest_f32_change(a->data, b->data, a->count));
+        else if (a->role != ROLE_COUNTER)
+            compare_slices(&all, a->dtype, a->data, b->dtype, b->data, a->count);
+    }
+    return all.largest_difference;
 }

@@ -24,5 +24,8 @@ bool update_read_metadata(struct update *update, struct error *err);
 /* Removes from metadata what is true of one update only. */
 void update_strip_metadata(json_t *metadata);
 
-/* Fails, for the sender, if a value is a NaN or an infinity. Accepts NULL. */
+/* Fails as ERROR_DIVERGED if a value is a NaN or an infinity. Accepts NULL. */
 bool check_not_diverged(const struct checkpoint *tensors, struct error *err);
+
+/* The most that a parameter or a statistic differs by. */
+double largest_change(const struct checkpoint *from, const struct checkpoint *to);

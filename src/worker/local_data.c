@@ -59,8 +59,10 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
                     json_integer_at(theirs, "training_pictures"),
                     json_integer_at(theirs, "test_pictures"), json_text_at(theirs, "checksum")));
     if (theirs && !same)
-        error_append(err, "; use the same copy, or set another shared_dir for a new run. Workers "
-                          "with different data need partition: own");
+        error_append(err, "; use the same copy, or set another shared_dir for a new run%s",
+                     self->config->partition == PARTITION_OWN
+                         ? ""
+                         : ". Workers with different data need partition: own");
     json_decref(ours);
     json_decref(theirs);
     return same;

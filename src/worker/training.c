@@ -95,12 +95,7 @@ static bool take_steps(struct loop *loop, const struct local_round *round, struc
         if (!choose_threads(loop, err) ||
             !engine->type->compute_gradients(engine, &batch, &metrics, err))
             return false;
-        if (!isfinite(metrics.loss))
-            return fail(err,
-                        "the loss is not finite at step %zu of round %" PRId64
-                        ", so nothing is published; lower learning_rate, in another shared_dir",
-                        round->step, round->index);
-        if (!participant_after_gradients(loop->participant, err))
+        if (!participant_after_gradients(loop->participant, metrics.loss, err))
             return false;
         if (round->abandoned)
             break;

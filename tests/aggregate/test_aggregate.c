@@ -44,7 +44,7 @@ static const struct {
     {"trimmed_mean", (1 + 2 + 6) / 3.0},
 };
 
-START_TEST(each_strategy_follows_its_rule_on_parameters_alone)
+START_TEST(each_strategy_follows_its_rule)
 {
     const float values[WORKERS] = {6, -3, 1, 15, 2};
     const double weights[WORKERS] = {5, 1, 2, 1, 4};
@@ -61,7 +61,8 @@ START_TEST(each_strategy_follows_its_rule_on_parameters_alone)
     }
     MUST(aggregator_finish(aggregator, model, state, result, read_slice, updates, &err));
     ck_assert_double_eq_tol(*(float *)result->tensors[WEIGHT].data, results[_i].wanted, 1e-6);
-    ck_assert_double_eq_tol(*(float *)result->tensors[STATISTIC].data, 4, 1e-6);
+    ck_assert_double_eq_tol(*(float *)result->tensors[STATISTIC].data,
+                            options.strategy->reduce ? results[_i].wanted : 4, 1e-6);
     ck_assert_int_eq(*(int64_t *)result->tensors[COUNTER].data, ((int64_t)1 << 60) + 15);
     ck_assert_mem_eq(result->tensors[FROZEN].data, model->tensors[FROZEN].data,
                      LENGTH * sizeof(float));
@@ -149,8 +150,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, each_strategy_follows_its_rule_on_parameters_alone, 0,
-                        COUNT_OF(results));
+    tcase_add_loop_test(tests, each_strategy_follows_its_rule, 0, COUNT_OF(results));
     tcase_add_loop_test(tests, adam_and_yogi_part_in_the_second_round, 0, 2);
     tcase_add_loop_test(tests, equal_updates_come_back_bit_for_bit_whatever_their_counts, 0, 10);
     tcase_add_test(tests, powersgd_loses_nothing_and_recovers_from_zero_gradients);

@@ -37,7 +37,7 @@ test_a_signal_stops_a_run_that_then_resumes_and_continues() {
         rm launch.log
     done
     fedavg_launch --set num_epochs=35
-    expect 0 'resuming at round 35' fedavg_launch
+    expect 0 'resuming at epoch 36/40' fedavg_launch
     same_result output calm
 }
 
@@ -97,10 +97,10 @@ test_a_duplicate_id_is_refused_and_no_wait_is_endless() {
     tiny_run
     start 0 --events
     eventually events blocked 0.log
-    grep -q 'waiting for workers 1 and 2 to finish round 0; not running: 1 and 2' 0.log
+    grep -q 'waiting for workers 1 and 2 to finish epoch 1/3; not running: 1 and 2' 0.log
     expect 2 'worker 0 is already running' fedavg_worker --id 0 --set num_epochs=99
     expect 1 'gave up after 1 s of waiting for worker 2' fedavg_worker --id 1 --set give_up_after=1
-    expect 0 'round 0, waiting for 2' fedavg_status output
+    expect 0 'epoch 1/3, waiting for 2' fedavg_status output
     crash 0
     expect 0 '0 dead on' fedavg_status output
     fedavg_launch

@@ -167,7 +167,7 @@ test_a_stored_run_of_format_1_opens_and_resumes() {
     expect 0 'round 1: agrees' fedavg_inspect audit output
     [ "$(fedavg_eval --json output/model_final.safetensors data.tar | field accuracy)" = "$(field accuracy <output/metrics_final.json)" ]
     fedavg_report output -o report.html
-    expect 0 'resuming at round 2' fedavg_launch --set num_epochs=3
+    expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3
     [ ! -e output/rejected ]
     fedavg_launch --set num_epochs=3 --set shared_dir=fresh
     fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_final.safetensors

@@ -46,7 +46,6 @@ strategy=fedadam optimizer_state=reset
 strategy=fedyogi weighting=equal partition=dirichlet
 strategy=fedprox weight_decay=0.01
 strategy=scaffold optimizer=sgd momentum=0.5 client_fraction=0.67 local_steps=3
-strategy=trimmed_mean trim_fraction=0.34
 auto_freeze=true
 auto_freeze=true exchange=gradients
 patience=1 freeze_before=2
@@ -102,6 +101,22 @@ test_each_continues_a_run_of_the_other() {
     fedavg_launch --set num_epochs=4
     "$RELEASED/fedavg_launch"
     same_result output calm
+}
+
+test_a_corrected_rule_is_for_new_runs_only() {
+    for settings in strategy=median 'strategy=trimmed_mean trim_fraction=0.34' 'strategy=scaffold optimizer=sgd min_workers=2'; do
+        rm -rf calm output new
+        read -ra words <<<"$settings"
+        tiny_run num_epochs=4 "${words[@]}"
+        "$RELEASED/fedavg_launch" --set shared_dir=calm
+        "$RELEASED/fedavg_launch" --set num_epochs=2
+        fedavg_inspect audit output
+        expect 0 'keeps its faulty rule' fedavg_launch
+        same_result output calm
+        "$RELEASED/fedavg_inspect" audit output
+        fedavg_launch --set shared_dir=new
+        expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0 --set shared_dir=new
+    done
 }
 
 run_tests

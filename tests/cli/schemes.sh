@@ -32,6 +32,7 @@ test_fedadam() { survives_bit_for_bit strategy=fedadam server_learning_rate=0.03
 test_fedyogi() { survives_bit_for_bit strategy=fedyogi server_learning_rate=0.03; }
 test_fedprox() { survives_bit_for_bit strategy=fedprox partition=classes classes_per_partition=3; }
 test_scaffold() { survives_bit_for_bit strategy=scaffold optimizer=sgd learning_rate=0.2; }
+test_scaffold_with_local_steps() { survives_bit_for_bit strategy=scaffold optimizer=sgd learning_rate=0.2 local_steps=5; }
 test_median() { survives_bit_for_bit strategy=median; }
 test_trimmed_mean() { survives_bit_for_bit strategy=trimmed_mean trim_fraction=0.34; }
 test_client_fraction() { survives_bit_for_bit client_fraction=0.67; }

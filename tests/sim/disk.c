@@ -98,7 +98,7 @@ static struct entry *find(struct world *world, const char *name)
 static void set_name(struct storage *storage, const char *name, struct inode *inode)
 {
     struct entry *entry = find(world_of(storage), name);
-    if (!entry->inode != !inode && !starts_with(name, "tmp/")) {
+    if (!entry->inode != !inode && !starts_with(name, "tmp") && !strstr(name, "/tmp.")) {
         entry->changed_ms = world_of(storage)->now_ms;
         entry->author = (struct process *)storage;
     }
@@ -233,7 +233,12 @@ static int give_name(struct storage *storage, const char *from, const char *to, 
 
 static int fake_link(struct storage *storage, const char *from, const char *to)
 {
-    return world_of(storage)->lacks_links ? -EPERM : give_name(storage, from, to, true);
+    const struct world *world = world_of(storage);
+    const size_t folder = (size_t)(base_name(from) - from);
+    const bool across = base_name(to) != to + folder || strncmp(from, to, folder) != 0;
+    return world->lacks_links || (world->links_within_folder && across)
+               ? -EPERM
+               : give_name(storage, from, to, true);
 }
 
 static int fake_rename(struct storage *storage, const char *from, const char *to)
@@ -317,7 +322,20 @@ static uint64_t fake_unique(struct storage *storage)
 }
 
 const struct system_calls simulated_calls = {
-    fake_open,   fake_create, fake_read,   fake_write,  fake_sync,        fake_close,
-    fake_append, fake_link,   fake_rename, fake_unlink, fake_make_folder, fake_sync_folder,
-    fake_list,   fake_wait,   fake_now_ms, fake_unique,
+    .open = fake_open,
+    .create = fake_create,
+    .read = fake_read,
+    .write = fake_write,
+    .sync = fake_sync,
+    .close = fake_close,
+    .append = fake_append,
+    .link = fake_link,
+    .rename = fake_rename,
+    .unlink = fake_unlink,
+    .make_folder = fake_make_folder,
+    .sync_folder = fake_sync_folder,
+    .list = fake_list,
+    .wait = fake_wait,
+    .now_ms = fake_now_ms,
+    .unique = fake_unique,
 };

@@ -119,12 +119,31 @@ static json_t *evaluate(void *context, const struct checkpoint *model, enum eval
                         failure);
 }
 
+/* SCAFFOLD's c is the mean of the c_i only if each id goes on from its last update that counted. */
+static void check_control(struct scenario *scenario, const struct local_round *round)
+{
+    float wanted = 0;
+    for (int64_t earlier = 0; earlier < round->index; earlier++)
+        if (scenario->counted[earlier][round->id])
+            wanted = scenario->controls[earlier][round->id];
+    const float found = *checkpoint_floats(round->client_state, "control.", "weight");
+    if (found != wanted)
+        violate(scenario, "id %" PRId64 " began round %" PRId64 " with the control %g, not %g",
+                round->id, round->index, found, wanted);
+}
+
 static bool train(struct toy *toy, const struct local_round *round, struct error *failure)
 {
     struct participant *participant = toy->process->participant;
     float *weights = weights_of(toy->layout.state_dict);
     float *saved =
         has_memory(toy) ? checkpoint_floats(round->client_state, "", "memory") : &(float){0};
+    struct scenario *scenario = scenario_of(toy->process);
+    /* After a power cut, what we noted may be of rounds that have been taken back. */
+    const bool has_controls =
+        scenario->plan.strategy == SCAFFOLD && scenario->world.power_cuts == 0;
+    if (has_controls && !toy->process->dead)
+        check_control(scenario, round);
     checkpoint_copy_data(toy->layout.state_dict, round->model);
     if (round->state_is_loaded || !has_memory(toy))
         toy->memory = *saved;
@@ -133,7 +152,7 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
         toy->memory = toy->memory / 2 + *weights * (float)(round->id + 1) / 8;
         for (size_t i = 0; i < WEIGHTS; i++)
             toy->gradient[i] = toy->memory + weights[i] / 16;
-        if (!participant_after_gradients(participant, failure))
+        if (!participant_after_gradients(participant, 1, failure))
             return false;
         if (round->abandoned)
             return true;
@@ -148,9 +167,16 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
     }
     if (round->state_is_wanted)
         *saved = toy->memory;
-    return round->abandoned ||
-           participant_end_round(
-               participant, (struct local_result){toy->layout.state_dict, 10 + round->id}, failure);
+    const struct local_result result = {toy->layout.state_dict, 10 + round->id};
+    /* As the participant will work it out: the update may land and count, though we then die. */
+    if (has_controls)
+        scenario->controls[round->index][round->id] =
+            *checkpoint_floats(round->client_state, "control.", "weight") +
+            (float)(((double)*weights_of(round->model) - *weights) / round->rate_sum -
+                    *checkpoint_floats(
+                        participant_federation(participant)->chain.current.server_state, "control.",
+                        "weight"));
+    return round->abandoned || participant_end_round(participant, result, failure);
 }
 
 /* A transform that changes the layout and reads the base: it sends the bits that have changed. */
@@ -201,6 +227,10 @@ static void check_agreement(struct process *process)
         violate(scenario, "the chain forks before round %" PRId64, round);
     snprintf(agreed[round], sizeof agreed[round], "%s", federation->run.parent);
     cuts[round] = scenario->world.power_cuts;
+    const char *contributors = checkpoint_text(federation->chain.current.model, "contributors");
+    for (size_t id = 0; round > 0 && id < scenario->plan.workers; id++)
+        scenario->counted[round - 1][id] =
+            strstr(contributors, name_of("\"worker\":%zu,", id).text);
 }
 
 static bool take_part(struct toy *toy, const struct trainer *trainer, struct error *failure)
@@ -399,6 +429,7 @@ void scenario_plan(struct scenario *scenario, uint64_t seed)
         if (world_chance(world, 2))
             plan->min_workers = 1 + random_below(random, plan->workers - 1);
     }
+    world->links_within_folder = world_chance(world, 6);
     world->faults.crash = one_of(random, 300, 2000);
     world->faults.power_cut = one_of(random, 1500, 6000);
     world->faults.pause = one_of(random, 100, 600);
@@ -430,8 +461,7 @@ static const float *undisturbed_results(struct plan plan)
 const char *scenario_run(struct scenario *scenario, int64_t storm_ms)
 {
     const struct plan *plan = &scenario->plan;
-    const bool repeatable = plan->min_workers == plan->workers &&
-                            !(plan->scheme == LOCAL_STEPS && plan->strategy == SCAFFOLD);
+    const bool repeatable = plan->min_workers == plan->workers;
     const float *wanted = repeatable ? undisturbed_results(*plan) : scenario->results;
     run_to_end(scenario, storm_ms);
     for (size_t i = 0; i < scenario->world.process_count; i++) {

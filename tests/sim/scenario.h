@@ -23,6 +23,8 @@ struct scenario {
     struct federation_options options;
     char agreed[MAX_PROCESSES][MAX_ROUNDS + 1][16]; /* For each chain, each round's parent. */
     size_t agreed_at_cut[MAX_PROCESSES][MAX_ROUNDS + 1];
+    bool counted[MAX_ROUNDS][MAX_PROCESSES];
+    float controls[MAX_ROUNDS][MAX_PROCESSES]; /* Under SCAFFOLD, each id's after each round. */
     float results[MAX_PROCESSES];
     size_t events[EVENT_TYPES];
     struct error last_failure;

@@ -56,7 +56,8 @@ struct world {
     struct random random;
     struct faults faults;
     enum sabotage sabotage;
-    bool lacks_links; /* As on exFAT, and some FUSE and SMB mounts. */
+    bool lacks_links;         /* As on exFAT, and some FUSE and SMB mounts. */
+    bool links_within_folder; /* As on BeeGFS before 7.4. */
     int64_t now_ms;
     size_t calls, crash_at_call;
     struct process processes[MAX_PROCESSES];

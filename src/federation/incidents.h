@@ -1,0 +1,38 @@
+/* What has gone amiss with each id: rounds that closed without it, and updates far out of line. The
+ * record travels in the global model's metadata, so it outlives clean-up and any change of leader.
+ * It is an object with a member for each id that has had an incident; see fedavg-protocol(7). */
+#pragma once
+
+#include "federation/run.h"
+
+#define INCIDENTS_KEY "incidents"
+
+/* Empty if the model has none. */
+json_t *incidents_read(const struct checkpoint *model, struct error *err);
+
+/* One id in the round that is being closed. */
+struct contribution {
+    int64_t samples; /* 0 if it is not counted. */
+    double largest_change;
+};
+
+/* Adds that round's. */
+bool incidents_add_round(json_t *incidents, const struct run *run, const bool *sampled,
+                         const struct contribution *contributions, size_t workers,
+                         struct error *err);
+
+/* An id's member, or NULL. */
+json_t *incidents_of(const json_t *incidents, int64_t id);
+
+/* The first of the rounds up to `round` that have all closed without this id; or `round`. */
+int64_t incidents_left_out_since(const json_t *incidents, int64_t id, int64_t round);
+
+/* Tells what is new in `after`. */
+void incidents_announce(const struct run *run, const struct federation_options *options,
+                        const json_t *before, json_t *after);
+
+/* A few sentences, for whoever reads the result of so many rounds. NULL if memory is short. */
+json_t *incidents_summary(json_t *incidents, int64_t rounds);
+
+/* Ends the message of a divergence: with the latest outlier if there is one, else with `advice`. */
+void incidents_explain(json_t *incidents, const char *advice, struct error *err);

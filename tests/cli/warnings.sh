@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# No wrong result without a word, and no word that misleads.
+# shellcheck source=tests/cli/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+test_a_worker_that_is_left_out_is_named_everywhere() {
+    local summary='worker 2 was left out of 4 of 4 rounds, so the model has learnt nothing from its data'
+    tiny_run num_epochs=4 min_workers=2 round_timeout=0
+    start 2 --set worker_timeout=0.2
+    eventually test -e output/model_2_0.safetensors
+    kill -STOP "${workers[2]}"
+    rm output/model_2_0.safetensors
+    expect 0 "$summary" fedavg_worker --id 0-1
+    grep -q 'epoch 1/4 closed without worker 2' said.txt
+    resume
+    finish 2
+    grep -q 'worker 2 is too late: 4 of 4 rounds have closed without it' 2.log
+    tail -n 2 2.log | grep -q "$summary"
+    expect 0 "warning: $summary" fedavg_status output
+    expect 0 '"left_out": 4' fedavg_status output --json
+    expect 0 "$summary" fedavg_report output --json -o report.html
+    grep -q "$summary" report.html
+    expect 0 "$summary" fedavg_launch
+}
+
+test_skewed_honest_workers_draw_no_warning() {
+    PICTURES=2000 tiny_run partition=sizes 'partition_sizes=[98, 1, 1]' client_fraction=0.67 num_epochs=6
+    fedavg_launch
+    expect 0 '"warnings": []' fedavg_status output --json
+}
+
+test_a_rollback_is_announced_and_ends_in_the_same_bits() {
+    for harm in 'damage output/model_combined_3.safetensors' 'rm output/model_combined_3.safetensors'; do
+        for fraction in 1 0.67; do
+            rm -rf output calm
+            tiny_run num_epochs=7 keep_rounds=1 client_fraction=$fraction
+            fedavg_launch --set shared_dir=calm
+            fedavg_launch --set num_epochs=4
+            $harm
+            expect 0 'the run goes back to model_init.safetensors' fedavg_launch
+            [ "$(grep -c 'goes back' said.txt)" = 1 ]
+            same_result output calm
+        done
+    done
+}
+
+test_a_rollback_past_the_saved_state_says_that_the_result_differs() {
+    tiny_run num_epochs=9 keep_rounds=all client_fraction=0.67
+    fedavg_launch
+    rm output/model_*_[2-8].safetensors
+    expect 0 'is lost, so the result will differ' fedavg_launch
+}
+
+test_a_loss_that_is_not_finite_is_not_printed_as_a_number() {
+    tiny_run num_partitions=1 num_epochs=1 'layers=[flatten, linear: {features: 8}, linear]' optimizer=sgd \
+        batch_size=400 learning_rate=1e9 normalize_std=1e-9
+    expect 0 'loss not finite, F1' fedavg_worker --id 0
+    grep -q 'validation loss not finite' said.txt
+    expect 0 'loss not finite, on' fedavg_eval output/model_final.safetensors data.tar
+}
+
+test_an_audit_that_checks_no_round_fails() {
+    tiny_run strategy=fedadam keep_rounds=1
+    fedavg_launch
+    expect 1 'no round could be checked' fedavg_inspect audit output
+    expect 1 '"sound": false' fedavg_inspect audit output --json
+}
+
+test_an_audit_notices_another_final_or_best_model() {
+    tiny_run
+    fedavg_launch
+    for swap in 'init final' 'combined_1 final' '0_2 final' 'init best'; do
+        rm -rf copy && cp -r output copy
+        cp "copy/model_${swap% *}.safetensors" "copy/model_${swap#* }.safetensors"
+        expect 1 "not shown to be sound: model_${swap#* }.safetensors is" fedavg_inspect audit copy
+    done
+    rm copy/metrics_*.json copy/model_best.safetensors # As a run of library workers has none.
+    cp copy/model_{combined_1,final}.safetensors
+    expect 1 'not of the last' fedavg_inspect audit copy
+    rm output/model_final.safetensors
+    expect 1 'model_final.safetensors is missing' fedavg_inspect audit output
+}
+
+test_one_screen_counts_in_one_way() {
+    tiny_run num_epochs=4
+    start 0
+    eventually test -e output/model_0_0.safetensors
+    eventually grep -q waiting 0.log
+    expect 0 'epoch 1/4, waiting for 1 and 2' fedavg_status output
+    grep -q 'to finish epoch 1/4' 0.log
+    grep 'round 0' 0.log said.txt && false
+    expect 0 '"round": 0' fedavg_status output --json
+}
+
+test_own_data_are_not_told_to_be_own() {
+    tiny_run num_partitions=1 partition=own
+    fedavg_launch
+    fedavg_data generate other.tar --pictures 100 --classes 4 --size 8
+    expect 2 'that this id began the run with' fedavg_worker --id 0 --set data_path=other.tar
+    grep -q 'for a new run$' said.txt
+}
+
+test_status_finds_the_run_in_the_config() {
+    expect 2 'there is no ./config.yml' fedavg_status
+    tiny_run shared_dir=elsewhere
+    expect 0 'will do' fedavg_status --check
+    fedavg_launch
+    expect 0 'finished, test accuracy' fedavg_status
+}
+
+run_tests
