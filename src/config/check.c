@@ -66,8 +66,7 @@ static bool check_federation(const struct config *config, struct error *err)
                groups = config->topology == TOPOLOGY_GROUPS;
     const bool per_step = scheme_of(config)->per_step_sync;
     const struct strategy *strategy = strategy_named(config->strategy);
-    const bool partial =
-        config->client_fraction < 1 || config_min_workers(config) < config->num_partitions;
+    const bool partial = config_lets_workers_miss(config);
     const struct rule rules[] = {
         {config->min_workers > config->num_partitions, "min_workers cannot exceed num_partitions"},
         {config->local_epochs > 1 && config->local_steps > 0,

@@ -62,6 +62,11 @@ static inline int64_t config_min_workers(const struct config *config)
     return config->min_workers == UNSET ? config->num_partitions : config->min_workers;
 }
 
+static inline bool config_lets_workers_miss(const struct config *config)
+{
+    return config->client_fraction < 1 || config_min_workers(config) < config->num_partitions;
+}
+
 static inline bool config_stops_early(const struct config *config)
 {
     return config->target_accuracy != UNSET || config->patience != UNSET;

@@ -32,11 +32,10 @@ static struct file_name state_name(int64_t id, int64_t round)
 /* Two earlier ones are kept: the one that the round began from, in case its update has to be made
  * again or is not counted; and the one that a power cut would send us back to. */
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
-                       struct error *err)
+                       unsigned flags, struct error *err)
 {
     if (!run_confirm(run, err) || !store_label(run, state, err) ||
-        !store_publish(run, state_name(id, run->round).text, state,
-                       PUT_REPLACE | run_sync_flag(run), err))
+        !store_publish(run, state_name(id, run->round).text, state, PUT_REPLACE | flags, err))
         return false;
     int64_t unsynced = run->round, later = INT64_MAX;
     while (!run_ends_epoch(run, unsynced - 1))

@@ -12,6 +12,7 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
 bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
                        int64_t *round, struct error *err);
 
-/* Save it before submitting the round's update. `before` is what the round's loading was given. */
+/* Save it before submitting the round's update. `before` is what the round's loading was given;
+ * `flags` may have PUT_UNSYNCED. */
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
-                       struct error *err);
+                       unsigned flags, struct error *err);

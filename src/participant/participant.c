@@ -445,10 +445,15 @@ static bool send_update(struct participant *self, struct local_result result, st
         !codec_encode(self->codec, &update, round->model, round->client_state, err) ||
         !check_cancelled(federation->heartbeat, err))
         return false;
+    /* An id that may miss the epoch's last round cannot leave the syncing of its c_i to that one.
+     */
+    const unsigned flags = has_controls(self) && config_lets_workers_miss(self->context.config)
+                               ? 0
+                               : run_sync_flag(&federation->run);
     /* The state goes first: once the update is there, a restart will not train this round again. */
     if (round->state_is_wanted && round->client_state->count > 0 &&
         !client_state_save(&federation->run, round->id, state_bound(self, round->id),
-                           round->client_state, err))
+                           round->client_state, flags, err))
         return false;
     self->state_id = round->id;
     self->state_round = round->index;

@@ -173,4 +173,13 @@ test_a_stored_run_of_format_1_opens_and_resumes() {
     fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_final.safetensors
 }
 
+test_a_stored_run_of_format_2_opens_and_resumes() {
+    cp -r "$ROOT"/tests/fixtures/format_2/. "$ROOT"/tests/fixtures/format_1/data.tar .
+    expect 0 'round 1: agrees' fedavg_inspect audit output
+    expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3
+    grep -q '"robust_statistics": true' output/run.json
+    fedavg_launch --set num_epochs=3 --set shared_dir=fresh
+    fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_final.safetensors
+}
+
 run_tests
