@@ -6,28 +6,28 @@
 #include "base/memory.h"
 
 static const struct dtype dtypes[] = {
-    {"F32", "FloatStorage", 32, NUMBER_FLOAT},
-    {"I64", "LongStorage", 64, NUMBER_SIGNED},
-    {"U8", "ByteStorage", 8, NUMBER_UNSIGNED},
-    {"F64", "DoubleStorage", 64, NUMBER_FLOAT},
-    {"F16", "HalfStorage", 16, NUMBER_FLOAT, 10},
-    {"BF16", "BFloat16Storage", 16, NUMBER_FLOAT, 7},
-    {"F8_E5M2", NULL, 8, NUMBER_FLOAT, 2},
-    {"F8_E4M3", NULL, 8, NUMBER_FLOAT, 3, .lacks_infinity = true},
-    {"I32", "IntStorage", 32, NUMBER_SIGNED},
-    {"I16", "ShortStorage", 16, NUMBER_SIGNED},
-    {"I8", "CharStorage", 8, NUMBER_SIGNED},
-    {"U64", NULL, 64, NUMBER_UNSIGNED},
-    {"U32", NULL, 32, NUMBER_UNSIGNED},
-    {"U16", NULL, 16, NUMBER_UNSIGNED},
-    {"BOOL", "BoolStorage", 8, NUMBER_UNSIGNED},
-    {"C64", "ComplexFloatStorage", 64, NUMBER_OPAQUE},
-    {"F8_E8M0", NULL, 8, NUMBER_OPAQUE},
-    {"F8_E4M3FNUZ", NULL, 8, NUMBER_OPAQUE},
-    {"F8_E5M2FNUZ", NULL, 8, NUMBER_OPAQUE},
-    {"F6_E2M3", NULL, 6, NUMBER_OPAQUE},
-    {"F6_E3M2", NULL, 6, NUMBER_OPAQUE},
-    {"F4", NULL, 4, NUMBER_OPAQUE},
+    {"F32", "FloatStorage", "float32", 32, NUMBER_FLOAT},
+    {"I64", "LongStorage", "int64", 64, NUMBER_SIGNED},
+    {"U8", "ByteStorage", "uint8", 8, NUMBER_UNSIGNED},
+    {"F64", "DoubleStorage", "float64", 64, NUMBER_FLOAT},
+    {"F16", "HalfStorage", "float16", 16, NUMBER_FLOAT, 10},
+    {"BF16", "BFloat16Storage", "bfloat16", 16, NUMBER_FLOAT, 7},
+    {"F8_E5M2", NULL, "float8_e5m2", 8, NUMBER_FLOAT, 2},
+    {"F8_E4M3", NULL, "float8_e4m3fn", 8, NUMBER_FLOAT, 3, .lacks_infinity = true},
+    {"I32", "IntStorage", "int32", 32, NUMBER_SIGNED},
+    {"I16", "ShortStorage", "int16", 16, NUMBER_SIGNED},
+    {"I8", "CharStorage", "int8", 8, NUMBER_SIGNED},
+    {"U64", NULL, "uint64", 64, NUMBER_UNSIGNED},
+    {"U32", NULL, "uint32", 32, NUMBER_UNSIGNED},
+    {"U16", NULL, "uint16", 16, NUMBER_UNSIGNED},
+    {"BOOL", "BoolStorage", "bool", 8, NUMBER_UNSIGNED},
+    {"C64", "ComplexFloatStorage", "complex64", 64, NUMBER_OPAQUE},
+    {"F8_E8M0", NULL, "float8_e8m0fnu", 8, NUMBER_OPAQUE},
+    {"F8_E4M3FNUZ", NULL, "float8_e4m3fnuz", 8, NUMBER_OPAQUE},
+    {"F8_E5M2FNUZ", NULL, "float8_e5m2fnuz", 8, NUMBER_OPAQUE},
+    {"F6_E2M3", NULL, NULL, 6, NUMBER_OPAQUE},
+    {"F6_E3M2", NULL, NULL, 6, NUMBER_OPAQUE},
+    {"F4", NULL, NULL, 4, NUMBER_OPAQUE},
 };
 
 const struct dtype *const dtype_f32 = &dtypes[0], *const dtype_i64 = &dtypes[1];
@@ -40,10 +40,11 @@ const struct dtype *dtype_named(const char *name)
     return NULL;
 }
 
-const struct dtype *dtype_of_storage(const char *name)
+const struct dtype *dtype_of_torch(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(dtypes); i++)
-        if (dtypes[i].storage && strcmp(dtypes[i].storage, name) == 0)
+        if ((dtypes[i].storage && strcmp(dtypes[i].storage, name) == 0) ||
+            (dtypes[i].torch && strcmp(dtypes[i].torch, name) == 0))
             return &dtypes[i];
     return NULL;
 }
@@ -139,6 +140,28 @@ void dtype_maximum(const struct dtype *dtype, void *into, const void *other, siz
     for (size_t i = 0; i < count; i++)
         if ((bits_at(dtype, other, i) ^ flip) > (bits_at(dtype, into, i) ^ flip))
             write_little_endian((uint8_t *)into + i * size, size, bits_at(dtype, other, i));
+}
+
+bool dtype_negate(const struct dtype *dtype, void *data, size_t count)
+{
+    if (dtype == dtype_named("C64"))
+        return dtype_negate(dtype_f32, data, 2 * count);
+    if (dtype->kind == NUMBER_OPAQUE || dtype == dtype_named("BOOL"))
+        return false;
+    const size_t size = dtype->bits / 8;
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t bits = bits_at(dtype, data, i);
+        write_little_endian((uint8_t *)data + i * size, size,
+                            dtype->kind == NUMBER_FLOAT ? bits ^ sign_bit(dtype) : -bits);
+    }
+    return true;
+}
+
+void dtype_conjugate(const struct dtype *dtype, void *data, size_t count)
+{
+    if (dtype == dtype_named("C64"))
+        for (size_t i = 0; i < count; i++)
+            ((float *)data)[2 * i + 1] = -((float *)data)[2 * i + 1];
 }
 
 bool dtype_all_finite(const struct dtype *dtype, const void *data, size_t count)

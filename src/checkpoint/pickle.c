@@ -13,7 +13,7 @@ struct machine {
     size_t size;
     bool (*allows)(const char *global);
     struct node stack, memo;
-    size_t marks[MAX_MARKS], mark_count;
+    size_t marks[MAX_MARKS], mark_count, operations;
     struct error *err;
 };
 
@@ -127,14 +127,15 @@ static bool push_integer(struct machine *machine, size_t width)
            push(machine, (struct node){NODE_INTEGER, width == 4 ? (int32_t)bits : (int64_t)bits});
 }
 
-/* Of an integer wider than 64 bits, only the low ones are kept. */
 static bool push_long(struct machine *machine, size_t width)
 {
     uint64_t length = 0;
     const uint8_t *bytes = NULL;
     if (!take_number(machine, width, &length) || !take_bytes(machine, length, &bytes))
         return false;
-    uint64_t bits = read_little_endian(bytes, min_size(length, 8));
+    if (length > 8)
+        return push_empty(machine, NODE_FLOAT);
+    uint64_t bits = read_little_endian(bytes, length);
     if (length > 0 && length < 8 && bytes[length - 1] >= 0x80)
         bits |= UINT64_MAX << 8 * length;
     return push(machine, (struct node){NODE_INTEGER, (int64_t)bits});
@@ -221,8 +222,19 @@ static bool make_call(struct machine *machine, size_t count)
         return true;
     call->kind = NODE_DICT;
     call->count = 0;
-    return call->items[1]->count == 0 ||
-           fail_damaged(machine->err, "it was saved by Python 2; load and save it again");
+    /* Python 2 passes the content as a list of pairs, which many calls could share. */
+    const struct node *pairs = node_item(call->items[1], 0, NODE_LIST);
+    if (!pairs)
+        return call->items[1]->count == 0 || malformed(machine);
+    machine->operations += pairs->count;
+    for (size_t i = 0; i < pairs->count; i++) {
+        const struct node *pair = node_item(pairs, i, NODE_LIST);
+        if (!pair || pair->count != 2)
+            return malformed(machine);
+        if (!append(machine, call, pair->items[0]) || !append(machine, call, pair->items[1]))
+            return false;
+    }
+    return true;
 }
 
 static bool extend(struct machine *machine, size_t count, enum node_kind kind)
@@ -288,45 +300,52 @@ static bool stop(struct machine *machine, size_t unused)
 }
 
 static const struct operation operations[] = {
-    {0x80, skip, 1},              /* PROTO */
-    {0x95, skip, 8},              /* FRAME */
-    {'.', stop, 0},               /* STOP */
-    {'(', push_mark, 0},          /* MARK */
-    {'N', push_empty, NODE_NONE}, /* NONE */
-    {']', push_empty, NODE_LIST}, /* EMPTY_LIST */
-    {')', push_empty, NODE_LIST}, /* EMPTY_TUPLE */
-    {'}', push_empty, NODE_DICT}, /* EMPTY_DICT */
-    {0x88, push_boolean, 1},      /* NEWTRUE */
-    {0x89, push_boolean, 0},      /* NEWFALSE */
-    {'K', push_integer, 1},       /* BININT1 */
-    {'M', push_integer, 2},       /* BININT2 */
-    {'J', push_integer, 4},       /* BININT */
-    {0x8a, push_long, 1},         /* LONG1 */
-    {'G', push_float, 8},         /* BINFLOAT */
-    {'U', push_string, 1},        /* SHORT_BINSTRING */
-    {'T', push_string, 4},        /* BINSTRING */
-    {'C', push_string, 1},        /* SHORT_BINBYTES */
-    {'B', push_string, 4},        /* BINBYTES */
-    {0x8c, push_string, 1},       /* SHORT_BINUNICODE */
-    {'X', push_string, 4},        /* BINUNICODE */
-    {'c', push_global, 2},        /* GLOBAL */
-    {0x93, push_global, 0},       /* STACK_GLOBAL */
-    {0x85, make_tuple, 1},        /* TUPLE1 */
-    {0x86, make_tuple, 2},        /* TUPLE2 */
-    {0x87, make_tuple, 3},        /* TUPLE3 */
-    {'t', make_tuple, TO_MARK},   /* TUPLE */
-    {'Q', make_persistent, 1},    /* BINPERSID */
-    {'R', make_call, 2},          /* REDUCE */
-    {'b', set_state, 1},          /* BUILD */
-    {'a', extend_list, 1},        /* APPEND */
-    {'e', extend_list, TO_MARK},  /* APPENDS */
-    {'s', extend_dict, 2},        /* SETITEM */
-    {'u', extend_dict, TO_MARK},  /* SETITEMS */
-    {'q', remember, 1},           /* BINPUT */
-    {'r', remember, 4},           /* LONG_BINPUT */
-    {0x94, remember, 0},          /* MEMOIZE */
-    {'h', recall, 1},             /* BINGET */
-    {'j', recall, 4},             /* LONG_BINGET */
+    {0x80, skip, 1},               /* PROTO */
+    {0x95, skip, 8},               /* FRAME */
+    {'.', stop, 0},                /* STOP */
+    {'(', push_mark, 0},           /* MARK */
+    {'N', push_empty, NODE_NONE},  /* NONE */
+    {']', push_empty, NODE_LIST},  /* EMPTY_LIST */
+    {')', push_empty, NODE_LIST},  /* EMPTY_TUPLE */
+    {0x8f, push_empty, NODE_LIST}, /* EMPTY_SET */
+    {'}', push_empty, NODE_DICT},  /* EMPTY_DICT */
+    {0x88, push_boolean, 1},       /* NEWTRUE */
+    {0x89, push_boolean, 0},       /* NEWFALSE */
+    {'K', push_integer, 1},        /* BININT1 */
+    {'M', push_integer, 2},        /* BININT2 */
+    {'J', push_integer, 4},        /* BININT */
+    {0x8a, push_long, 1},          /* LONG1 */
+    {0x8b, push_long, 4},          /* LONG4 */
+    {'G', push_float, 8},          /* BINFLOAT */
+    {'U', push_string, 1},         /* SHORT_BINSTRING */
+    {'T', push_string, 4},         /* BINSTRING */
+    {'C', push_string, 1},         /* SHORT_BINBYTES */
+    {'B', push_string, 4},         /* BINBYTES */
+    {0x8e, push_string, 8},        /* BINBYTES8 */
+    {0x96, push_string, 8},        /* BYTEARRAY8 */
+    {0x8c, push_string, 1},        /* SHORT_BINUNICODE */
+    {'X', push_string, 4},         /* BINUNICODE */
+    {'c', push_global, 2},         /* GLOBAL */
+    {0x93, push_global, 0},        /* STACK_GLOBAL */
+    {0x85, make_tuple, 1},         /* TUPLE1 */
+    {0x86, make_tuple, 2},         /* TUPLE2 */
+    {0x87, make_tuple, 3},         /* TUPLE3 */
+    {'t', make_tuple, TO_MARK},    /* TUPLE */
+    {0x91, make_tuple, TO_MARK},   /* FROZENSET */
+    {'Q', make_persistent, 1},     /* BINPERSID */
+    {'R', make_call, 2},           /* REDUCE */
+    {0x81, make_call, 2},          /* NEWOBJ */
+    {'b', set_state, 1},           /* BUILD */
+    {'a', extend_list, 1},         /* APPEND */
+    {'e', extend_list, TO_MARK},   /* APPENDS */
+    {0x90, extend_list, TO_MARK},  /* ADDITEMS */
+    {'s', extend_dict, 2},         /* SETITEM */
+    {'u', extend_dict, TO_MARK},   /* SETITEMS */
+    {'q', remember, 1},            /* BINPUT */
+    {'r', remember, 4},            /* LONG_BINPUT */
+    {0x94, remember, 0},           /* MEMOIZE */
+    {'h', recall, 1},              /* BINGET */
+    {'j', recall, 4},              /* LONG_BINGET */
 };
 
 static bool run_next(struct machine *machine)
@@ -348,8 +367,8 @@ bool pickle_read(struct pickle *pickle, const uint8_t *data, size_t size,
     *pickle = (struct pickle){0};
     struct machine machine = {pickle, data, size, allows, .err = err};
     bool running = true;
-    for (size_t count = 0; running && !pickle->root; count++)
-        running = count < MAX_OPERATIONS
+    while (running && !pickle->root)
+        running = machine.operations++ < MAX_OPERATIONS
                       ? run_next(&machine)
                       : fail_damaged(err, "its pickle has over %d operations", MAX_OPERATIONS);
     free(machine.stack.items);

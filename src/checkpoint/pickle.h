@@ -7,9 +7,9 @@
 enum node_kind {
     NODE_NONE,
     NODE_INTEGER, /* Booleans too. */
-    NODE_FLOAT,   /* Its value is not kept. */
+    NODE_FLOAT,   /* Or an integer wider than 64 bits. Its value is not kept. */
     NODE_STRING,  /* Text or bytes. */
-    NODE_LIST,    /* Tuples too. */
+    NODE_LIST,    /* Tuples too, and sets where no call makes them. */
     NODE_DICT,    /* Keys and values alternate. OrderedDict too. */
     NODE_GLOBAL,
     NODE_CALL,       /* Items: the global, its arguments, then any state. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "checkpoint/pth.h"
 #include "fs/archive_writer.h"
 
@@ -42,6 +43,11 @@ static void put_string(struct writer *writer, const char *text)
     put_codes(writer, text);
 }
 
+static void put_global(struct writer *writer, const char *module, const char *name)
+{
+    put_codes(writer, name_of("c%s\n%s\n", module, name).text); /* GLOBAL */
+}
+
 static void put_tuple(struct writer *writer, const size_t *values, size_t count)
 {
     put_codes(writer, "("); /* MARK */
@@ -50,8 +56,9 @@ static void put_tuple(struct writer *writer, const size_t *values, size_t count)
     put_codes(writer, "t"); /* TUPLE */
 }
 
-/* _rebuild_tensor_v2(("storage", type, key, "cpu", count), 0, shape, strides, False, OrderedDict())
- */
+/* _rebuild_tensor_v2(("storage", type, key, "cpu", count), 0, shape, strides, False,
+ * OrderedDict()). A type without a storage class takes _v3, with a storage of bytes and itself as
+ * one more argument. */
 static void put_tensor(struct writer *writer, const struct tensor *tensor, size_t index)
 {
     char key[24];
@@ -60,20 +67,24 @@ static void put_tensor(struct writer *writer, const struct tensor *tensor, size_
     for (size_t i = tensor->rank, stride = 1; i-- > 0; stride *= max_size(tensor->shape[i], 1))
         strides[i] = stride;
 
-    put_codes(writer, "ctorch._utils\n_rebuild_tensor_v2\n(("); /* GLOBAL, MARK, MARK */
+    const char *storage = tensor->dtype->storage;
+    put_global(writer, "torch._utils", storage ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
+    put_codes(writer, "(("); /* MARK, MARK */
     put_string(writer, "storage");
-    put_codes(writer, "ctorch\n");
-    put_codes(writer, tensor->dtype->storage);
-    put_codes(writer, "\n");
+    put_global(writer, storage ? "torch" : "torch.storage", storage ? storage : "UntypedStorage");
     put_string(writer, key);
     put_string(writer, "cpu");
-    put_integer(writer, tensor->count);
+    put_integer(writer, storage ? tensor->count : tensor->bytes);
     put_codes(writer, "tQ"); /* TUPLE, BINPERSID */
     put_integer(writer, 0);
     put_tuple(writer, tensor->shape, tensor->rank);
     put_tuple(writer, strides, tensor->rank);
-    put_codes(writer, "\x89");                            /* NEWFALSE */
-    put_codes(writer, "ccollections\nOrderedDict\n)RtR"); /* GLOBAL, (), REDUCE, TUPLE, REDUCE */
+    put_codes(writer, "\x89"); /* NEWFALSE */
+    put_global(writer, "collections", "OrderedDict");
+    put_codes(writer, ")R"); /* EMPTY_TUPLE, REDUCE */
+    if (!storage)
+        put_global(writer, "torch", tensor->dtype->torch);
+    put_codes(writer, "tR"); /* TUPLE, REDUCE */
 }
 
 static void put_state_dict(struct writer *writer, const struct checkpoint *checkpoint)
@@ -101,16 +112,15 @@ static bool add_storages(struct archive_writer *zip, const struct checkpoint *ch
 bool pth_write(struct output *output, const struct checkpoint *checkpoint, struct error *err)
 {
     for (size_t i = 0; i < checkpoint->count; i++)
-        if (!checkpoint->tensors[i].dtype->storage)
+        if (!checkpoint->tensors[i].dtype->torch)
             return fail(err, "tensor %s is %s, which we cannot write to a .pth file",
                         checkpoint->tensors[i].name, checkpoint->tensors[i].dtype->name);
     struct writer writer = {.err = err};
     struct archive_writer zip;
-    char *metadata = json_dumps(checkpoint->metadata, JSON_COMPACT);
+    char *metadata = json_format(checkpoint->metadata, JSON_COMPACT, err);
     put_state_dict(&writer, checkpoint);
     bool written =
-        archive_writer_open(&zip, output, ARCHIVE_ZIP, err) && !writer.failed &&
-        (metadata || fail_memory(err)) &&
+        archive_writer_open(&zip, output, ARCHIVE_ZIP, err) && !writer.failed && metadata &&
         archive_writer_add(&zip, "archive/data.pkl", writer.pickle.data, writer.pickle.size) &&
         archive_writer_add(&zip, "archive/byteorder", "little", strlen("little")) &&
         archive_writer_add(&zip, "archive/version", "3\n", 2) &&
