@@ -1,9 +1,10 @@
-/* Checkpoints at the user's own paths, in either format. */
+/* Checkpoints at the user's own paths, in either format, whole or as the index of their shards. */
 #pragma once
 
 #include "checkpoint/safetensors.h"
 
-/* A checked file whose tensors are read a slice at a time. A .pth file is held in memory. */
+/* A checked file whose tensors are read a slice at a time. A .pth file is held in memory, and so
+ * are shards. */
 struct stored {
     struct checkpoint *checkpoint;
     struct input input;
