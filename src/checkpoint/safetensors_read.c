@@ -151,9 +151,17 @@ bool safetensors_check_stamp(const struct input *input, const struct checkpoint 
     if (!safetensors_is_stamped(header))
         return true;
     const char *recorded = checkpoint_text(header, CHECKSUM_KEY);
-    if (strcmp(recorded, checksum_format(checksum).text) != 0)
-        return fail_damaged(err, "%s: damaged (its checksum is %s, but it records '%s')",
-                            input->path, checksum_format(checksum).text, recorded);
+    if (strcmp(recorded, checksum_format(checksum).text) != 0) {
+        error_set(err, ERROR_DAMAGED, 0, "%s: damaged (its checksum is %s, but it records '%s')",
+                  input->path, checksum_format(checksum).text, recorded);
+        /* A run's own files are never edited, and are of no use to it without a checksum. */
+        if (input->storage == user_paths() && *checkpoint_text(header, FORMAT_KEY))
+            error_append(err,
+                         "; if it was edited on purpose, as with the safetensors library, the "
+                         "old checksum was kept: save a copy without the metadata key '" FORMAT_KEY
+                         "'");
+        return false;
+    }
     return checkpoint_number(header, FORMAT_KEY, INFINITY) <= CHECKPOINT_FORMAT ||
            fail(err, "%s: format %s is newer than this program; upgrade fedavg", input->path,
                 checkpoint_text(header, FORMAT_KEY));
