@@ -244,11 +244,19 @@ double checkpoint_number(const struct checkpoint *checkpoint, const char *key, d
     return end > text && !*end && isfinite(number) ? number : otherwise;
 }
 
+bool checkpoint_get_json(const struct checkpoint *checkpoint, const char *key, json_t **json,
+                         struct error *err)
+{
+    const char *text = checkpoint_text(checkpoint, key);
+    *json = json_parse(text, strlen(text), err);
+    return *json || err->kind == ERROR_DAMAGED;
+}
+
 json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key)
 {
     struct error ignored;
-    const char *text = checkpoint_text(checkpoint, key);
-    return json_parse(text, strlen(text), &ignored);
+    json_t *json;
+    return checkpoint_get_json(checkpoint, key, &json, &ignored) ? json : NULL;
 }
 
 bool checkpoint_set_text(struct checkpoint *checkpoint, const char *key, const char *text,

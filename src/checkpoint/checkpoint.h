@@ -96,7 +96,12 @@ static inline const char *checkpoint_text(const struct checkpoint *checkpoint, c
 
 double checkpoint_number(const struct checkpoint *checkpoint, const char *key, double otherwise);
 
-/* A value that is itself JSON; NULL if it is absent or is not. Release with json_decref(). */
+/* A value that is itself JSON; NULL if it is absent or is not. Fails only for lack of memory.
+ * Release with json_decref(). */
+bool checkpoint_get_json(const struct checkpoint *checkpoint, const char *key, json_t **json,
+                         struct error *err);
+
+/* The same, but a lack of memory gives NULL too. */
 json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key);
 
 bool checkpoint_set_text(struct checkpoint *checkpoint, const char *key, const char *text,

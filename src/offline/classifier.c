@@ -17,7 +17,8 @@ static bool describe(struct classifier *self, const struct checkpoint *checkpoin
 {
     if (description_read(&self->description, checkpoint, err))
         return true;
-    error_append(err, "; name one of ours for the same model with --like");
+    if (err->kind == ERROR_USAGE)
+        error_append(err, "; name one of ours for the same model with --like");
     return fail_within(err, "%s", path);
 }
 

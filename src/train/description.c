@@ -1,5 +1,7 @@
 #include "train/description.h"
 
+#include <string.h>
+
 static bool set_triple(struct checkpoint *checkpoint, const char *key, const double values[3],
                        struct error *err)
 {
@@ -21,10 +23,13 @@ bool description_write(const struct description *description, struct checkpoint 
            set_triple(checkpoint, "normalize_std", description->normalization.deviation, err);
 }
 
-static bool get_triple(const struct checkpoint *checkpoint, const char *key, double values[3])
+static bool get_triple(const struct checkpoint *checkpoint, const char *key, double values[3],
+                       struct error *err)
 {
-    json_t *list = checkpoint_json(checkpoint, key);
-    bool got = json_unpack(list, "[FFF!]", &values[0], &values[1], &values[2]) == 0;
+    json_t *list;
+    const bool got = checkpoint_get_json(checkpoint, key, &list, err);
+    if (json_unpack(list, "[FFF!]", &values[0], &values[1], &values[2]) != 0)
+        values[0] = values[1] = values[2] = NAN;
     json_decref(list);
     return got;
 }
@@ -37,21 +42,34 @@ static bool is_list_of_names(const json_t *list)
     return json_array_size(list) > 0 && json_array_size(list) <= MAX_CLASSES;
 }
 
+bool description_read_partial(struct description *description, const struct checkpoint *checkpoint,
+                              struct error *err)
+{
+    const struct model *model = model_find(checkpoint_text(checkpoint, "model"));
+    const double side = checkpoint_number(checkpoint, "image_size", 0);
+    *description =
+        (struct description){.model = model ? model->name : NULL,
+                             .image_size = side >= 1 && side <= MAX_IMAGE_SIZE ? (size_t)side : 0};
+    if (!checkpoint_get_json(checkpoint, "layers", &description->layers, err) ||
+        !checkpoint_get_json(checkpoint, "classes", &description->classes, err))
+        return false;
+    if (!is_list_of_names(description->classes)) {
+        json_decref(description->classes);
+        description->classes = NULL;
+    }
+    return get_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
+           get_triple(checkpoint, "normalize_std", description->normalization.deviation, err);
+}
+
 bool description_read(struct description *description, const struct checkpoint *checkpoint,
                       struct error *err)
 {
-    const struct model *model = model_find(checkpoint_text(checkpoint, "model"));
-    double side = checkpoint_number(checkpoint, "image_size", 0);
-    *description = (struct description){.layers = checkpoint_json(checkpoint, "layers"),
-                                        .classes = checkpoint_json(checkpoint, "classes")};
-    if (!model || !(side >= 1 && side <= MAX_IMAGE_SIZE) ||
-        !is_list_of_names(description->classes) ||
-        !get_triple(checkpoint, "normalize_mean", description->normalization.mean) ||
-        !get_triple(checkpoint, "normalize_std", description->normalization.deviation))
-        return fail_usage(err, "it does not say which model, classes and preprocessing it is for");
-    description->model = model->name;
-    description->image_size = (size_t)side;
-    return true;
+    if (!description_read_partial(description, checkpoint, err))
+        return false;
+    return (description->model && description->image_size > 0 && description->classes &&
+            !isnan(description->normalization.mean[0]) &&
+            !isnan(description->normalization.deviation[0])) ||
+           fail_usage(err, "it does not say which model, classes and preprocessing it is for");
 }
 
 void description_release(struct description *description)
@@ -59,4 +77,33 @@ void description_release(struct description *description)
     json_decref(description->layers);
     json_decref(description->classes);
     *description = (struct description){0};
+}
+
+static void append_difference(char *buffer, size_t size, const char *key, struct name theirs,
+                              struct name ours)
+{
+    if (strcmp(theirs.text, ours.text) != 0)
+        append_text(buffer, size, "%s%s: %s (here %s)", *buffer ? ", " : "", key, theirs.text,
+                    ours.text);
+}
+
+/* Values are compared as they are shown, so setting what is shown always settles it. */
+static struct name triple_text(const double values[3])
+{
+    return name_of("[%g, %g, %g]", values[0], values[1], values[2]);
+}
+
+void description_append_differences(char *buffer, size_t size, const struct description *theirs,
+                                    const struct description *ours)
+{
+    const struct normalization *then = &theirs->normalization, *now = &ours->normalization;
+    if (!isnan(then->mean[0]))
+        append_difference(buffer, size, "normalize_mean", triple_text(then->mean),
+                          triple_text(now->mean));
+    if (!isnan(then->deviation[0]))
+        append_difference(buffer, size, "normalize_std", triple_text(then->deviation),
+                          triple_text(now->deviation));
+    if (theirs->image_size > 0)
+        append_difference(buffer, size, "image_size", name_of("%zu", theirs->image_size),
+                          name_of("%zu", ours->image_size));
 }

@@ -15,7 +15,16 @@ struct description {
 bool description_write(const struct description *description, struct checkpoint *checkpoint,
                        struct error *err);
 
-/* Release whether it succeeds or not. */
+/* Whatever is not recorded is NULL, 0 or NaN. Release whether it succeeds or not. */
+bool description_read_partial(struct description *description, const struct checkpoint *checkpoint,
+                              struct error *err);
+
+/* The same, but anything that is not recorded is ERROR_USAGE. */
 bool description_read(struct description *description, const struct checkpoint *checkpoint,
                       struct error *err);
 void description_release(struct description *description);
+
+/* Appends "KEY: THEIRS (here OURS)" for each setting of the preprocessing that `theirs` records
+ * otherwise. */
+void description_append_differences(char *buffer, size_t size, const struct description *theirs,
+                                    const struct description *ours);

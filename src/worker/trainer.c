@@ -6,6 +6,49 @@
 #include "engine/score.h"
 #include "train/foreign.h"
 
+enum { MAX_NAMED_CLASSES = 10 };
+
+struct class_list {
+    char text[1024];
+};
+
+/* Our classes that their head has, or those that it lacks, as "2 (cat, dog)". */
+static struct class_list list_classes(const struct new_head *head, bool matched)
+{
+    struct class_list names = {""}, list = {""};
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(head->classes); i++) {
+        const char *name = json_string_value(json_array_get(head->classes, i));
+        if ((json_object_get(head->their_rows, name) != NULL) == matched &&
+            ++count <= MAX_NAMED_CLASSES)
+            append_text(names.text, sizeof names.text, "%s%s", count > 1 ? ", " : "", name);
+    }
+    if (count == 0)
+        return (struct class_list){"none"};
+    append_text(list.text, sizeof list.text, "%zu (%s%s)", count, names.text,
+                count > MAX_NAMED_CLASSES ? ", ..." : "");
+    return list;
+}
+
+static void warn_of_changes(const struct image_trainer *self, const struct new_head *head,
+                            const char *differences)
+{
+    const char *path = self->options->config->init_from;
+    if (head->outcome == HEAD_PASSED_OVER)
+        emit(self->events, EVENT_WARNING,
+             "%s has a head of another size, so the head is re-initialised for %zu classes", path,
+             self->engine->classes);
+    if (head->outcome == HEAD_MATCHED)
+        emit(self->events, EVENT_WARNING,
+             "%s has another list of classes, so the head is re-initialised for %zu classes, "
+             "except for the rows that match by name. Matched: %s. New: %s",
+             path, self->engine->classes, list_classes(head, true).text,
+             list_classes(head, false).text);
+    if (*differences)
+        emit(self->events, EVENT_WARNING,
+             "%s was trained with other preprocessing; to match it, set %s", path, differences);
+}
+
 static bool load_initial_weights(struct image_trainer *self, struct checkpoint *model,
                                  struct error *err)
 {
@@ -13,19 +56,27 @@ static bool load_initial_weights(struct image_trainer *self, struct checkpoint *
     struct checkpoint *weights = checkpoint_load(config->init_from, err);
     if (!weights)
         return false;
-    bool new_head = false;
-    const bool fits = foreign_weights_take(model, weights, &self->engine->layout,
-                                           model_find(config->model_name), &new_head, err);
-    checkpoint_destroy(weights);
-    if (!fits) {
-        err->kind = ERROR_USAGE;
-        return fail_within(err, "init_from: %s", config->init_from);
+    struct description theirs;
+    char differences[512] = "";
+    bool fits = description_read_partial(&theirs, weights, err);
+    struct new_head head = {self->description.classes, theirs.classes};
+    if (fits) {
+        description_append_differences(differences, sizeof differences, &theirs,
+                                       &self->description);
+        fits = foreign_weights_take(model, weights, &self->engine->layout,
+                                    model_find(config->model_name), &head, err);
     }
-    if (new_head && self->events.handle)
-        emit(self->events, EVENT_WARNING,
-             "%s has a head of another size, so the head is re-initialised for %zu classes",
-             config->init_from, self->engine->classes);
-    return true;
+    if (fits && self->events.handle)
+        warn_of_changes(self, &head, differences);
+    if (!fits && err->kind == ERROR_DAMAGED) {
+        err->kind = ERROR_USAGE;
+        if (*differences)
+            error_append(err, ". It was trained with %s", differences);
+    }
+    json_decref(head.their_rows);
+    description_release(&theirs);
+    checkpoint_destroy(weights);
+    return fits || fail_within(err, "init_from: %s", config->init_from);
 }
 
 static bool initialize(void *context, struct checkpoint *model, struct error *err)

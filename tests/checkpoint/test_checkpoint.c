@@ -2,6 +2,8 @@
 #include "checkpoint/any_format.h"
 #include "checkpoint/pth.h"
 #include "support.h"
+#include "train/description.h"
+#include "train/foreign.h"
 
 static struct checkpoint *random_checkpoint(struct random *random)
 {
@@ -123,6 +125,101 @@ START_TEST(narrow_floats_round_trip_and_round_to_even)
 }
 END_TEST
 
+START_TEST(a_run_takes_an_edited_file_or_an_index_for_damage)
+{
+    struct checkpoint *original = vector_checkpoint("weight", (float[]){1}, 1);
+    const struct path folder = scratch("run"), path = scratch("run/file");
+    MUST(checkpoint_save(path.text, original, &err));
+    const char index[] = "{\"weight_map\": {\"weight\": \"file\"}}";
+    write_file(scratch("run/index"), index, strlen(index));
+    struct storage *run = storage_open(folder.text, false, &err);
+    struct stored stored;
+    MUST(run);
+    MUST_FAIL(stored_open(&stored, run, "index", &err), "not a safetensors file");
+    ck_assert(err.kind == ERROR_DAMAGED);
+    stored_close(&stored);
+
+    struct bytes file = read_file(path);
+    file.data[file.size - 1] ^= 1;
+    write_file(path, file.data, file.size);
+    MUST_FAIL(stored_open(&stored, run, "file", &err), "file: damaged");
+    ck_assert(err.kind == ERROR_DAMAGED && !strstr(err.message, "edited"));
+    stored_close(&stored);
+    MUST_FAIL(checkpoint_load(path.text, &err), "edited");
+    ck_assert(err.kind == ERROR_DAMAGED);
+    storage_close(run);
+    free(file.data);
+    checkpoint_destroy(original);
+}
+END_TEST
+
+static size_t allocations, doomed;
+
+/* jansson's parser does not survive losing its token buffer, which doubles from 16 bytes. */
+static void *allocate_unless_doomed(size_t size)
+{
+    const bool may_be_token = size > 16 && (size & (size - 1)) == 0;
+    if (may_be_token || ++allocations != doomed)
+        return malloc(size);
+    errno = ENOMEM;
+    return NULL;
+}
+
+START_TEST(a_lack_of_memory_is_not_taken_for_missing_metadata)
+{
+    struct checkpoint *checkpoint = checkpoint_create(&err);
+    struct description written = {"custom", json_pack("[s]", "linear"), json_pack("[ss]", "a", "b"),
+                                  8},
+                       read;
+    MUST(description_write(&written, checkpoint, &err));
+    json_set_alloc_funcs(allocate_unless_doomed, free);
+    for (doomed = 1; doomed == 1 || allocations + 1 >= doomed; doomed++) {
+        allocations = 0;
+        if (description_read(&read, checkpoint, &err))
+            ck_assert(json_equal(read.layers, written.layers) &&
+                      json_equal(read.classes, written.classes));
+        else
+            ck_assert_msg(strstr(err.message, "memory"), "allocation %zu: %s", doomed, err.message);
+        description_release(&read);
+    }
+    json_set_alloc_funcs(malloc, free);
+    ck_assert_uint_gt(doomed, 10);
+    description_release(&written);
+    checkpoint_destroy(checkpoint);
+}
+END_TEST
+
+START_TEST(a_lack_of_memory_does_not_skip_the_matching_of_classes)
+{
+    struct checkpoint *ours = vector_checkpoint("bias", (float[]){0, 0}, 2),
+                      *theirs = vector_checkpoint("bias", (float[]){1, 2}, 2);
+    const float *bias = ours->tensors->data;
+    const struct layout layout = {ours, &(struct layout_entry){ours->tensors}};
+    json_t *classes = json_pack("[ss]", "b", "c");
+    MUST(checkpoint_set_text(theirs, "classes", "[\"a\", \"b\"]", &err));
+    json_set_alloc_funcs(allocate_unless_doomed, free);
+    for (doomed = 1; doomed == 1 || allocations + 1 >= doomed; doomed++) {
+        struct description read;
+        allocations = 0;
+        checkpoint_zero(ours);
+        const bool described = description_read_partial(&read, theirs, &err);
+        struct new_head head = {classes, read.classes};
+        if (described &&
+            foreign_weights_take(ours, theirs, &layout, model_find("custom"), &head, &err))
+            ck_assert(bias[0] == 2 && bias[1] == 0);
+        else
+            ck_assert_msg(strstr(err.message, "memory"), "allocation %zu: %s", doomed, err.message);
+        json_decref(head.their_rows);
+        description_release(&read);
+    }
+    json_set_alloc_funcs(malloc, free);
+    ck_assert_uint_gt(doomed, 10);
+    json_decref(classes);
+    checkpoint_destroy(ours);
+    checkpoint_destroy(theirs);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, both_formats_round_trip, 0, 40);
@@ -130,4 +227,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_bad_header_is_refused, 0, COUNT_OF(bad_headers));
     tcase_add_test(tests, a_pickle_that_calls_anything_is_refused_by_name);
     tcase_add_loop_test(tests, narrow_floats_round_trip_and_round_to_even, 0, 4);
+    tcase_add_test(tests, a_run_takes_an_edited_file_or_an_index_for_damage);
+    tcase_add_test(tests, a_lack_of_memory_is_not_taken_for_missing_metadata);
+    tcase_add_test(tests, a_lack_of_memory_does_not_skip_the_matching_of_classes);
 }
