@@ -1,11 +1,20 @@
 """Checkpoints against the libraries that define them."""
 
+import collections
+import io
+import json
+import os
+import re
+import shutil
+import zipfile
 import zlib
+from pathlib import Path
 
 import fedavg
 import pytest
 import torch
-from helpers import error, run, write_config
+import torch.utils.serialization
+from helpers import error, run, run_json, write_config
 from reference import make_model
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -83,6 +92,251 @@ def test_a_whole_pickled_model_is_refused_by_name():
     assert "torch.nn.modules.linear.Linear" in run("fedavg_inspect", "show", "model.pth", status=1)
 
 
+def converted(path):
+    run("fedavg_convert", path, "converted.safetensors")
+    return load_file("converted.safetensors")
+
+
+def refusal(path):
+    return run("fedavg_convert", path, "converted.safetensors", status=1)
+
+
+def write_pickle(path, pickle, storages=()):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("archive/data.pkl", pickle)
+        archive.writestr("archive/version", "3")
+        for key, data in enumerate(storages):
+            archive.writestr(f"archive/data/{key}", data)
+
+
+UNREPRESENTABLE = {
+    "is sparse": lambda: torch.eye(3).to_sparse(),
+    "is sparse;": lambda: torch.eye(3).to_sparse_csr(),
+    "is quantised": lambda: torch.quantize_per_tensor(torch.ones(3), 0.1, 0, torch.qint32),
+    "is quantised;": lambda: torch.quantize_per_channel(
+        torch.eye(2), torch.ones(2), torch.zeros(2).long(), 0, torch.quint8
+    ),
+    "is nested": lambda: torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]),
+    "is nested;": lambda: torch.nested.nested_tensor([torch.ones(2)], layout=torch.jagged),
+    "is on the meta device": lambda: torch.ones(3, device="meta"),
+    "has the type torch.ComplexDouble": lambda: torch.ones(3, dtype=torch.complex128),
+    "has the type torch.bits16": lambda: torch.zeros(3).view(torch.bits16),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 5}]
+)
+def test_a_state_dict_loads_whatever_plain_data_is_beside_it(options):
+    model = torch.nn.Linear(2, 3)
+    optimizer = torch.optim.Adam(model.parameters())
+    saved = {
+        "odd tensors": [make() for make in UNREPRESENTABLE.values()],
+        "scheduler": torch.optim.lr_scheduler.MultiStepLR(optimizer, [3, 5]).state_dict(),
+        "values": [{1, 2}, set(), frozenset([1]), b"\xff", b"", bytearray(b"a"), 1j, 2**4000],
+        "torch's": [torch.Size([2]), torch.device("cpu"), torch.bfloat16, torch.sparse_coo],
+        "optimizer": optimizer.state_dict(),
+        "model": model.state_dict(),
+    }
+    torch.save(saved, "training.pth", **options)
+    assert_same(converted("training.pth"), model.state_dict())
+
+
+def test_every_name_that_torch_allows_is_allowed():
+    import torch._dynamo
+    import torch.distributed.tensor
+
+    unpickler = torch._weights_only_unpickler
+    names = unpickler._get_allowed_globals() | unpickler._get_user_allowed_globals()
+    listed = "".join("c{}\n{}\n".format(*name.rsplit(".", 1)) for name in names).encode()
+    new_object = b"ctorch\nSize\n)\x81"
+    write_pickle("all.pth", b"\x80\x02}(U\x01a(" + listed + new_object + b"\x8ftU\x05model}u.")
+    assert torch.load("all.pth", weights_only=True)["model"] == {}
+    assert converted("all.pth") == {}
+
+
+@pytest.mark.parametrize("name", ["torch.load", "torch.storage._load_from_bytes", "builtins.eval"])
+def test_other_names_are_refused(name):
+    write_pickle("code.pth", "\x80\x02c{}\n{}\n.".format(*name.rsplit(".", 1)).encode("latin1"))
+    assert f"refers to {name}" in refusal("code.pth")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("words", UNREPRESENTABLE)
+def test_a_tensor_that_we_cannot_hold_is_named(words):
+    torch.save({"a": torch.ones(1), "odd.weight": UNREPRESENTABLE[words]()}, "odd.pth")
+    assert f"tensor odd.weight {words}" in refusal("odd.pth")
+
+
+def test_newer_types_go_both_ways_in_pth_files():
+    tensors = assorted([*RARE, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz])
+    tensors["view"] = torch.arange(24).to(torch.uint32).view(4, 6)[1:, ::2].T
+    torch.save(tensors, "theirs.pth")
+    assert_same(converted("theirs.pth"), tensors)
+    run("fedavg_convert", "converted.safetensors", "ours.pth")
+    assert_same(torch.load("ours.pth", weights_only=True), tensors)
+
+
+class Call:
+    """Pickles as a call, as other versions of PyTorch and other devices write them."""
+
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensors_are_found_inside_every_wrapper():
+    base = torch.randn(2, 3)
+    noted, parameter = base.clone(), torch.nn.Parameter(base)
+    noted.note = parameter.note = "an attribute"
+    from_device = torch._utils._rebuild_device_tensor_from_cpu_tensor
+    pairs = [
+        ["noted", noted],
+        ["parameter", parameter],
+        ["old parameter", Call(torch.nn.Parameter, base)],
+        ["old tensor", Call(torch._utils._rebuild_tensor, base.storage(), 1, (2,), (3,))],
+        ["from a device", Call(from_device, base, base.dtype, "cpu", False)],
+    ]
+    torch.save(Call(collections.OrderedDict, pairs), "wrapped.pth")
+    assert_same(converted("wrapped.pth"), torch.load("wrapped.pth", weights_only=True))
+
+
+def test_shared_pairs_count_against_the_limit():
+    pairs = b"](" + b"NN\x86" * 100_000 + b"e\x85q\x01"
+    calls = b"h\x00h\x01R" * 100_000
+    write_pickle("x.pth", b"\x80\x02(ccollections\nOrderedDict\nq\x00" + pairs + calls + b"t.")
+    assert "operations" in refusal("x.pth")
+
+
+@pytest.mark.parametrize("options", [{}, {"_use_new_zipfile_serialization": False}])
+def test_negative_and_conjugate_bits_are_applied(options):
+    numbers = torch.randn(3, 4, dtype=torch.complex64)
+    tensors = {name: value._neg_view() for name, value in assorted(FLOATS + INTEGERS[:-1]).items()}
+    tensors |= {
+        "plain": numbers,
+        "conjugate": numbers.conj().T,
+        "imaginary": numbers.clone().conj().imag,
+    }
+    tensors |= {"negative": numbers._neg_view(), "both": numbers.conj()._neg_view()}
+    torch.save(tensors, "lazy.pth", **options)
+    assert_same(converted("lazy.pth"), torch.load("lazy.pth", weights_only=True))
+
+
+def test_crcs_are_checked_unless_torch_left_them_out():
+    tensors = {"a": torch.tensor(list(b"AAAAAAAA"), dtype=torch.uint8)}
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        torch.save(tensors, "quick.pth")
+    assert_same(converted("quick.pth"), tensors)
+    torch.save(tensors, "usual.pth")
+    Path("bad.pth").write_bytes(Path("usual.pth").read_bytes().replace(b"AAAAAAAA", b"AAAABAAA"))
+    assert "bad CRC" in refusal("bad.pth")
+
+
+class SparseFile(io.FileIO):
+    ZEROS = bytes(1 << 22)
+
+    def write(self, data):
+        if data is not self.ZEROS:
+            return super().write(data)
+        self.seek(len(data), os.SEEK_CUR)
+        return len(data)
+
+
+def test_a_storage_of_over_4_gib_is_read():
+    size, tail = 1 << 32, bytes(range(1, 9))
+    available = int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+    if min(available, shutil.disk_usage(".").free) < 1.5 * size:
+        pytest.skip("needs 6 GiB of free memory and disk")
+    view = torch.empty(size + len(tail), dtype=torch.uint8)[size:]
+    try:
+        with torch.serialization.skip_data():
+            torch.save({"end": view, "next": torch.empty(8, dtype=torch.uint8)}, "big.pth")
+        pickle = zipfile.ZipFile("big.pth").read("big/data.pkl")
+        with SparseFile("big.pth", "w") as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("big/data.pkl", pickle)
+            with archive.open("big/data/0", "w", force_zip64=True) as storage:
+                for _ in range(size // len(file.ZEROS)):
+                    storage.write(file.ZEROS)
+                storage.write(tail)
+            archive.writestr("big/data/1", tail[::-1])
+        found = converted("big.pth")
+    finally:
+        Path("big.pth").unlink(missing_ok=True)
+    assert (bytes(found["end"].tolist()), bytes(found["next"].tolist())) == (tail, tail[::-1])
+
+
+INDEX = "hub/model.safetensors.index.json"
+
+
+def write_shards(**changes):
+    tensors = assorted(FLOATS) | {"extra": torch.ones(2)}
+    files = {name: f"model-{place % 3}.safetensors" for place, name in enumerate(tensors)}
+    os.mkdir("hub")
+    for file in set(files.values()):
+        shard = {name: tensors[name] for name in tensors if files[name] == file}
+        save_file(shard, f"hub/{file}", {"note": "kept"})
+    Path(INDEX).write_text(json.dumps({"metadata": {}, "weight_map": changes | files | changes}))
+    return tensors
+
+
+def test_an_index_stands_for_its_shards():
+    tensors = write_shards()
+    os.rename("hub/model-0.safetensors", "blob")
+    os.symlink("../blob", "hub/model-0.safetensors")
+    assert_same(converted(INDEX), tensors)
+    assert_same(fedavg.load(INDEX), tensors)
+    assert run_json("fedavg_inspect", "show", INDEX)[0]["metadata"] == {"note": "kept"}
+    run("fedavg_inspect", "diff", INDEX, "converted.safetensors")
+    run("fedavg_average", "-o", "mean.safetensors", INDEX, INDEX)
+    assert_same(load_file("mean.safetensors"), tensors)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"x": "gone.safetensors"}, "the shard hub/gone.safetensors is missing"),
+        ({"x": "../outside"}, "'../outside' is not a file in the index's folder"),
+        ({"x": "../hub/../outside"}, "is not a file in the index's folder"),
+        ({"x": "./../outside"}, "is not a file in the index's folder"),
+        ({"x": "/outside"}, "is not a file in the index's folder"),
+        ({"x": 3}, "is not a file in the index's folder"),
+        ({"x": "model.safetensors.index.json"}, "not a safetensors file"),
+        ({"x": "model-0.safetensors"}, "model-0.safetensors lacks the tensor x"),
+        ({"extra": "./model-1.safetensors"}, "which is not listed there"),
+    ],
+)
+def test_a_faulty_index_is_refused(changes, words):
+    write_shards(**changes)
+    save_file({"x": torch.ones(1)}, "outside")
+    said = refusal(INDEX)
+    assert f"{INDEX}: " in said and words in said
+
+
+def test_an_oversized_index_is_refused():
+    Path("index.json").write_text('{"weight_map": {}}' + " " * (32 << 20))
+    assert "limit of 32 MiB" in refusal("index.json")
+
+
+def test_an_edited_checkpoint_is_told_how_to_go_on():
+    fedavg.save({"a": torch.ones(2)}, "ours.safetensors", {"classes": '["x"]'})
+    metadata, edited = safe_open("ours.safetensors", "pt").metadata(), {"a": torch.zeros(2)}
+    save_file(edited, "edited.safetensors", metadata)
+    for said in (
+        refusal("edited.safetensors"),
+        run("fedavg_inspect", "show", "edited.safetensors", status=1),
+    ):
+        assert "edited.safetensors: damaged (its checksum" in said and "edited on purpose" in said
+    del metadata[re.search(r"without the metadata key '(\w+)'", said)[1]]
+    save_file(edited, "copy.safetensors", metadata)
+    assert_same(converted("copy.safetensors"), edited)
+    [facts] = run_json("fedavg_inspect", "show", "converted.safetensors")
+    assert facts["checksum"] and facts["metadata"]["classes"] == '["x"]'
+
+
 def timm_style(name):
     outer = {"features.0.0": "conv_stem", "features.0.1": "bn1", "features.8.0": "conv_head"}
     outer |= {"features.8.1": "bn2", "classifier.1": "classifier"}
@@ -109,6 +363,7 @@ def timm_style(name):
         ("Resnet18", "module.resnet18.{}".format),
         ("enet0", "efficientnet_b0.{}".format),
         ("enet0", timm_style),
+        ("SimpleCNN", "model._orig_mod.{}".format),
     ],
 )
 def test_init_from_takes_other_programs_names(name, rename):
@@ -125,7 +380,7 @@ def test_init_from_takes_other_programs_names(name, rename):
     run("fedavg_launch")
     make_model(name).load_state_dict(load_file("output/model_final.safetensors"), strict=True)
     for key, value in load_file("output/model_init.safetensors").items():
-        assert key.startswith(("fc.", "classifier.")) or torch.equal(
+        assert key.startswith(("fc.", "fc2.", "classifier.")) or torch.equal(
             value, state[key].to(value.dtype)
         )
 
