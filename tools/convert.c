@@ -12,7 +12,7 @@ static bool run(const struct arguments *arguments, struct error *err)
             err, "%s: the name must end in .safetensors, .pth or .pt, to say which format to write",
             to);
     struct checkpoint *checkpoint =
-        refuse_same_file(from, to, err) ? checkpoint_load(from, err) : NULL;
+        refuse_overwrite(from, to, err) ? checkpoint_load(from, err) : NULL;
     bool done = checkpoint && checkpoint_save(to, checkpoint, err);
     checkpoint_destroy(checkpoint);
     return done;

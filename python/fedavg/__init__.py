@@ -40,7 +40,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
-    """Reads a .safetensors or .pth file, and checks its checksum if it has one."""
+    """Reads a .safetensors or .pth file or an index of shards, and checks any checksum."""
     return take(_call(library.fedavg_read, os.fsencode(path)))
 
 

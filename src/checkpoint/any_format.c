@@ -1,6 +1,7 @@
 #include "checkpoint/any_format.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -191,6 +192,28 @@ struct checkpoint *checkpoint_load(const char *path, struct error *err)
         is_index(&input) ? read_shards(&input, err) : read_whole(&input, err);
     input_close(&input);
     return checkpoint;
+}
+
+bool refuse_overwrite(const char *input, const char *output, struct error *err)
+{
+    struct input file;
+    json_t *index = NULL, *shard;
+    if (input_open(&file, user_paths(), input, err)) { /* If not, its reader will say why. */
+        if (is_index(&file) && file.size <= MAX_HEADER_BYTES)
+            index = file_read_json(user_paths(), input, err);
+        input_close(&file);
+    }
+    bool safe = refuse_same_file(input, output, err);
+    const char *name;
+    json_t *map = json_object_get(index, "weight_map");
+    json_object_foreach (map, name, shard) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%s", (int)(base_name(input) - input), input,
+                 json_text_at(map, name));
+        safe = safe && refuse_same_file(path, output, err);
+    }
+    json_decref(index);
+    return safe;
 }
 
 bool names_pth_file(const char *path)

@@ -31,4 +31,7 @@ struct checkpoint *checkpoint_load(const char *path, struct error *err);
 /* PyTorch's format if the path ends in .pth or .pt, else safetensors. Replaces the file whole. */
 bool checkpoint_save(const char *path, struct checkpoint *checkpoint, struct error *err);
 
+/* Fails if writing `output` would replace the checkpoint `input`, or one of its shards. */
+bool refuse_overwrite(const char *input, const char *output, struct error *err);
+
 bool names_pth_file(const char *path);

@@ -252,13 +252,6 @@ bool checkpoint_get_json(const struct checkpoint *checkpoint, const char *key, j
     return *json || err->kind == ERROR_DAMAGED;
 }
 
-json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key)
-{
-    struct error ignored;
-    json_t *json;
-    return checkpoint_get_json(checkpoint, key, &json, &ignored) ? json : NULL;
-}
-
 bool checkpoint_set_text(struct checkpoint *checkpoint, const char *key, const char *text,
                          struct error *err)
 {

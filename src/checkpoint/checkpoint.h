@@ -101,9 +101,6 @@ double checkpoint_number(const struct checkpoint *checkpoint, const char *key, d
 bool checkpoint_get_json(const struct checkpoint *checkpoint, const char *key, json_t **json,
                          struct error *err);
 
-/* The same, but a lack of memory gives NULL too. */
-json_t *checkpoint_json(const struct checkpoint *checkpoint, const char *key);
-
 bool checkpoint_set_text(struct checkpoint *checkpoint, const char *key, const char *text,
                          struct error *err);
 bool checkpoint_set_number(struct checkpoint *checkpoint, const char *key, double number,

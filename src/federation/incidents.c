@@ -1,7 +1,6 @@
 #include "federation/incidents.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* An outlier is this many times beyond the others. Honest sites with skewed data stay well within.
  */
@@ -11,9 +10,8 @@ enum { MAX_SUMMARY_LINES = 10 };
 
 json_t *incidents_read(const struct checkpoint *model, struct error *err)
 {
-    const char *text = checkpoint_text(model, INCIDENTS_KEY);
-    json_t *incidents = *text ? json_parse(text, strlen(text), err) : NULL;
-    if (*text && !incidents && err->kind != ERROR_DAMAGED)
+    json_t *incidents;
+    if (!checkpoint_get_json(model, INCIDENTS_KEY, &incidents, err))
         return NULL;
     if (json_is_object(incidents))
         return incidents;

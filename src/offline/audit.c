@@ -114,7 +114,8 @@ static bool recompute(struct audit *audit, struct error *err)
     if (!(audit->global = load(audit->run, global_model_name(-1, audit->round).text, err)) ||
         !check_parent(audit, err))
         return false;
-    audit->contributors = checkpoint_json(audit->global, "contributors");
+    if (!checkpoint_get_json(audit->global, "contributors", &audit->contributors, err))
+        return false;
     const size_t count = json_array_size(audit->contributors);
     if (count == 0 || count > (size_t)audit->run->config->num_partitions)
         return fail_damaged(err, "it has no valid list of contributors");

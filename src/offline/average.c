@@ -152,7 +152,7 @@ static bool run(struct average *self, struct error *err)
 {
     const struct average_request *request = self->request;
     for (size_t i = 0; i < request->count; i++)
-        if (!refuse_same_file(request->paths[i], request->output, err) ||
+        if (!refuse_overwrite(request->paths[i], request->output, err) ||
             !stored_open_unchecked(&self->files[i], user_paths(), request->paths[i], err))
             return false;
     bool alike = keep_common_metadata(self, err) && choose_weights(self, err);

@@ -27,6 +27,13 @@ test_average_repeats_the_leader_and_guards_its_files() {
     expect 0 'exp_avg.0.bias' fedavg_inspect show x.safetensors
 }
 
+test_a_shard_is_not_written_over() {
+    cp "$ROOT/tests/fixtures/format_1/output/model_final.safetensors" part.safetensors
+    echo '{"weight_map": {"0.weight": "part.safetensors"}}' >index.json
+    expect 2 'is an input too' fedavg_convert index.json part.safetensors
+    expect 2 'is an input too' fedavg_average -o ./part.safetensors index.json
+}
+
 test_inspect_and_eval_agree_with_the_run() {
     tiny_run
     fedavg_launch
