@@ -11,6 +11,7 @@ enum { MAX_WORKERS = 10000 };
 
 struct id_range {
     int64_t first, last;
+    char origin[96]; /* Where they came from, for messages: "--id", or a variable's name. */
 };
 
 struct federation_options {
