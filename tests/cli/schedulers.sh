@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The Slurm and mpirun examples on a real one-node cluster, in a network namespace of its own.
-# Run by hand as root, with Debian's slurm-wlm, munge and openmpi-bin.
+# Slurm, mpirun and torchrun on a real one-node cluster, in a network namespace of its own.
+# Run by hand as root, with Debian's slurm-wlm, munge and openmpi-bin, and PyTorch.
 [ -n "${INSIDE_NAMESPACE:-}" ] || INSIDE_NAMESPACE=1 exec unshare --net --uts "$0"
 # shellcheck source=tests/cli/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -52,6 +52,22 @@ leader_has_resumed() {
 
 test_slurm_array() { submit_and_requeue slurm_array.sh _0; }
 test_slurm_srun() { submit_and_requeue slurm_srun.sh ''; }
+
+test_slurm_array_of_several_ranks() {
+    tiny_run num_partitions=6 give_up_after=20
+    fedavg_launch --set shared_dir=calm
+    start_slurm
+    sbatch --wait --array=0-1 --ntasks=3 --output=%a.log --wrap 'srun fedavg_worker'
+    same_result output calm
+}
+
+test_torchrun() {
+    command -v torchrun >/dev/null || skip 'torchrun is not on PATH'
+    tiny_run
+    fedavg_launch --set shared_dir=calm
+    torchrun --master-addr 127.0.0.1 --nproc-per-node 3 --no-python fedavg_worker
+    same_result output calm
+}
 
 test_mpirun() {
     command -v mpirun >/dev/null || skip 'Open MPI is not installed'

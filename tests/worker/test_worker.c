@@ -2,23 +2,92 @@
 #include "support.h"
 #include "train/batch.h"
 
-START_TEST(the_id_comes_from_the_first_source_that_has_one)
+#define ARRAY(task, count) "SLURM_ARRAY_TASK_ID=" #task " SLURM_ARRAY_TASK_COUNT=" #count " "
+#define SRUN(rank, count) "SLURM_PROCID=" #rank " SLURM_STEP_NUM_TASKS=" #count " "
+#define MPIRUN(rank, count) "OMPI_COMM_WORLD_RANK=" #rank " OMPI_COMM_WORLD_SIZE=" #count " "
+#define TORCHRUN(rank, count, here) "RANK=" #rank " WORLD_SIZE=" #count " LOCAL_WORLD_SIZE=" #here
+
+/* In a run of six workers. An id of -1 is a refusal, and then `words` are of its message. */
+static const struct {
+    const char *variables;
+    int64_t id;
+    const char *words, *piped;
+} launches[] = {
+    {"FEDAVG_ID=4 " ARRAY(1, 2) SRUN(2, 5), 4, "FEDAVG_ID"},
+    {ARRAY(3, 6) "SLURM_PROCID=0 SLURM_NTASKS=4", 3, "SLURM_ARRAY_TASK_ID"},
+    {ARRAY(3, 1) SRUN(0, 1), 3, "SLURM_ARRAY_TASK_ID"},
+    {ARRAY(3, 6) SRUN(1, 2) MPIRUN(0, 1), 3, "SLURM_ARRAY_TASK_ID"},
+    {MPIRUN(2, 6) "PMI_RANK=3 PMIX_RANK=4 SLURM_PROCID=1", 2, "OMPI_COMM_WORLD_RANK"},
+    {"PMI_RANK=3 PMIX_RANK=4 SLURM_PROCID=1", 3, "PMI_RANK"},
+    {"PMIX_RANK=4 SLURM_PROCID=1", 4, "PMIX_RANK"},
+    {"SLURM_PROCID=1 JOB_COMPLETION_INDEX=5", 1, "SLURM_PROCID", "2"},
+    {"JOB_COMPLETION_INDEX=5", 5, "JOB_COMPLETION_INDEX"},
+    {"", 2, "standard input", "2"},
+
+    {ARRAY(1, 2) SRUN(0, 3), 3, "SLURM_ARRAY_TASK_ID * 3 + SLURM_PROCID"},
+    {ARRAY(2, 3) "SLURM_PROCID=0 " MPIRUN(1, 2), 5,
+     "SLURM_ARRAY_TASK_ID * 2 + OMPI_COMM_WORLD_RANK"},
+    {ARRAY(1, 2) "SLURM_PROCID=0 " TORCHRUN(2, 3, 3), 5, "SLURM_ARRAY_TASK_ID * 3 + RANK"},
+    {ARRAY(17, 20) SRUN(4, 6), 4, "SLURM_PROCID"},
+    {ARRAY(4, 6) SRUN(0, 2), 4, "SLURM_ARRAY_TASK_ID"},
+    {ARRAY(4, 6) SRUN(1, 2), -1, "SLURM_ARRAY_TASK_ID is 4 and SLURM_PROCID is 1"},
+    {ARRAY(4, 6) SRUN(1, 6), -1, "--id or FEDAVG_ID"},
+    {ARRAY(1, 1) SRUN(0, 3), -1, "--id or FEDAVG_ID"},
+    {ARRAY(1, 2) "SLURM_PROCID=1", -1, "--id or FEDAVG_ID"},
+    {ARRAY(2, 2) SRUN(0, 3), -1, "SLURM_ARRAY_TASK_ID * 3 + SLURM_PROCID: '6' is not an id"},
+
+    {"PBS_ARRAY_INDEX=0", 0, "PBS_ARRAY_INDEX"},
+    {"PBS_ARRAYID=5", 5, "PBS_ARRAYID"},
+    {"LSB_JOBINDEX=6", 5, "LSB_JOBINDEX - 1"},
+    {"SGE_TASK_ID=1", 0, "SGE_TASK_ID - 1"},
+    {"SGE_TASK_ID=7", -1, "SGE_TASK_ID - 1: '6' is not an id"},
+    {"LSB_JOBINDEX=0 SGE_TASK_ID=undefined RANK=1", -1, "no id was given"},
+    {"PBS_ARRAY_INDEX=3", 2, "standard input", "2"},
+    {"LSB_JOBINDEX=3 " MPIRUN(0, 6), 0, "OMPI_COMM_WORLD_RANK"},
+    {"LSB_JOBINDEX=3 PMIX_RANK=0", 0, "PMIX_RANK"},
+    {"LSB_JOBINDEX=3 " MPIRUN(0, 1), 2, "LSB_JOBINDEX - 1"},
+    {"PBS_ARRAYID=1 " MPIRUN(0, 3), -1, "PBS_ARRAYID is 1 and OMPI_COMM_WORLD_RANK is 0"},
+
+    {TORCHRUN(4, 6, 6), 4, "RANK"},
+    {TORCHRUN(4, 6, 1), 4, "RANK"},
+    {"SLURM_PROCID=0 " TORCHRUN(4, 6, 6), 4, "RANK"},
+    {SRUN(1, 2) TORCHRUN(0, 6, 3), 0, "RANK"},
+    {SRUN(1, 6) TORCHRUN(4, 6, 1), 1, "SLURM_PROCID"},
+    {"JOB_COMPLETION_INDEX=5 " TORCHRUN(0, 4, 4), 5, "JOB_COMPLETION_INDEX"},
+    {SRUN(1, 2) TORCHRUN(1, 3, 3), -1, "SLURM_PROCID is 1 and RANK is 1"},
+};
+
+START_TEST(the_id_comes_from_what_started_the_worker)
 {
-    static const char *const lowest_first[] = {
-        "JOB_COMPLETION_INDEX", "SLURM_PROCID",        "PMIX_RANK", "PMI_RANK",
-        "OMPI_COMM_WORLD_RANK", "SLURM_ARRAY_TASK_ID", "FEDAVG_ID"};
-    struct id_range ids;
+    static char variables[256];
+    const char *piped = launches[_i].piped ? launches[_i].piped : "";
+    write_file(scratch("input"), piped, strlen(piped));
+    ck_assert(freopen(scratch("input").text, "r", stdin));
     clearenv();
-    for (int i = 0; i < (int)COUNT_OF(lowest_first); i++) {
-        setenv(lowest_first[i], (char[]){(char)('0' + i), 0}, 1);
-        MUST(identity_find(&ids, NULL, 9, &err));
-        ck_assert(ids.first == i && ids.last == i);
+    snprintf(variables, sizeof variables, "%s", launches[_i].variables);
+    for (char *setting = strtok(variables, " "); setting; setting = strtok(NULL, " "))
+        putenv(setting);
+    struct id_range ids;
+    if (launches[_i].id < 0) {
+        MUST_FAIL(identity_find(&ids, NULL, 6, &err), launches[_i].words);
+        return;
     }
+    MUST(identity_find(&ids, NULL, 6, &err));
+    ck_assert(ids.first == launches[_i].id && ids.last == ids.first);
+    ck_assert_str_eq(ids.origin, launches[_i].words);
+}
+END_TEST
+
+START_TEST(a_given_id_may_be_a_range)
+{
+    struct id_range ids;
+    setenv("FEDAVG_ID", "6", 1);
     MUST(identity_find(&ids, " 2-8\r\n", 9, &err));
     ck_assert(ids.first == 2 && ids.last == 8);
+    ck_assert_str_eq(ids.origin, "--id");
     MUST_FAIL(identity_find(&ids, NULL, 5, &err),
               "FEDAVG_ID: '6' is not an id; ids go from 0 to 4");
-    MUST_FAIL(identity_find(&ids, "3-2", 5, &err), "not an id");
+    MUST_FAIL(identity_find(&ids, "3-2", 5, &err), "--id: '3-2' is not an id");
     MUST_FAIL(identity_find(&ids, "-1", 5, &err), "not an id");
 }
 END_TEST
@@ -53,6 +122,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, the_id_comes_from_the_first_source_that_has_one);
+    tcase_add_loop_test(tests, the_id_comes_from_what_started_the_worker, 0, COUNT_OF(launches));
+    tcase_add_test(tests, a_given_id_may_be_a_range);
     tcase_add_test(tests, augmentation_reflects_shifts_and_mirrors);
 }
