@@ -94,40 +94,52 @@ const struct key *key_at(size_t index)
     return index < COUNT_OF(keys) ? &keys[index] : NULL;
 }
 
-/* Whether `letters` are the first of each word in `name`, as "lr" is of "learning_rate". */
-static bool are_initials(const char *letters, const char *name)
+/* What other tools call a key, where that is spelt nothing like it. */
+static const char *const other_names[][2] = {
+    {"num_partitions", "num_workers workers num_clients clients world_size"},
+    {"learning_rate", "lr"},
+    {"batch_size", "bs"},
+    {"weight_decay", "wd"},
+};
+
+/* Whether `part` is whole words of `name`, as "epochs" is of "num_epochs". */
+static bool has_words(const char *name, const char *part)
 {
-    for (const char *word = name; *letters++ == *word; word++)
-        if (!(word = strchr(word, '_')))
-            return *letters == '\0';
-    return false;
+    return strlen(part) > 3 && strstr(name_of("_%s_", name).text, name_of("_%.80s_", part).text);
 }
 
-/* What other tools call num_partitions, which is spelt like none of them. */
-static bool counts_workers(const char *name)
+/* NULL if none is near: a wrong guess misleads more than no guess. */
+static const char *nearest_name(const char *name)
 {
-    return is_among(name, "num_workers workers num_clients clients world_size");
+    for (size_t i = 0; i < COUNT_OF(other_names); i++)
+        if (is_among(name, other_names[i][1]))
+            return other_names[i][0];
+    const char *nearest = NULL;
+    const size_t most = strlen(name) > 4 ? 2 : 1;
+    size_t best = most + 1;
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+        size_t distance = edit_distance(name, key->name);
+        if (has_words(key->name, name) || has_words(name, key->name))
+            distance = min_size(distance, most);
+        if (distance < best) {
+            best = distance;
+            nearest = key->name;
+        }
+    }
+    return nearest;
 }
 
 const struct key *key_named(const char *name, struct error *err)
 {
-    const struct key *nearest = keys;
     for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++)
         if (strcmp(key->name, name) == 0)
             return key;
-    /* "epochs" is further from "num_epochs" than from "seed", but it is what was meant. */
-    size_t best = SIZE_MAX;
-    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
-        size_t distance = edit_distance(name, key->name);
-        if (strlen(name) > 3 ? strstr(key->name, name) != NULL : are_initials(name, key->name))
-            distance = min_size(distance, 2);
-        if (distance < best) {
-            best = distance;
-            nearest = key;
-        }
-    }
-    error_set(err, ERROR_USAGE, 0, "unknown key '%.80s'; did you mean '%s'?", name,
-              counts_workers(name) ? "num_partitions" : nearest->name);
+    const char *nearest = nearest_name(name);
+    if (nearest)
+        error_set(err, ERROR_USAGE, 0, "unknown key '%.80s'; did you mean '%s'?", name, nearest);
+    else
+        error_set(err, ERROR_USAGE, 0, "unknown key '%.80s'; 'man fedavg-config' lists the keys",
+                  name);
     return NULL;
 }
 

@@ -5,7 +5,7 @@
 
 const struct key *key_at(size_t index); /* NULL past the last. */
 
-/* Fails with the nearest name if there is no such key. */
+/* Fails if there is no such key, and names one that is near. */
 const struct key *key_named(const char *name, struct error *err);
 
 static inline void *key_field(const struct key *key, const struct config *config)

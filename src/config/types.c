@@ -1,4 +1,5 @@
 /* How each type of key is read, and written to run.json. */
+#include <limits.h>
 #include <locale.h>
 #include <math.h>
 #include <pwd.h>
@@ -209,16 +210,15 @@ static const char *home_of(const char *user, size_t length)
     return entry ? entry->pw_dir : NULL;
 }
 
-static bool parse_path(const struct key *key, void *field, struct written value, struct error *err)
+static char *resolve_path(const char *text, const char *folder, struct error *err)
 {
-    const char *text = value.words[0], *start = *text == '/' ? "" : value.folder;
-    if (!*text)
-        return fail_usage(err, "%s is empty", key->name);
+    const char *start = *text == '/' ? "" : folder;
     if (*text == '~') {
         size_t length = strcspn(text, "/");
-        if (!(start = home_of(text + 1, length - 1)))
-            return fail_usage(err, "%s is '%s', but that user has no home folder here", key->name,
-                              text);
+        if (!(start = home_of(text + 1, length - 1))) {
+            error_set(err, ERROR_USAGE, 0, "that user has no home folder here");
+            return NULL;
+        }
         text += length + (text[length] == '/');
     }
     while (starts_with(text, "./") && text[2] && text[2] != '/')
@@ -227,7 +227,62 @@ static bool parse_path(const struct key *key, void *field, struct written value,
         format_text(err, "%s%s%s", start, *start && !ends_with(start, "/") ? "/" : "", text);
     for (size_t length = path ? strlen(path) : 0; length > 1 && path[length - 1] == '/';)
         path[--length] = '\0';
-    return replace_text(field, path);
+    return path;
+}
+
+static size_t variable_length(const char *text)
+{
+    static const char letters[] = "0123456789_ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    return *text >= '0' && *text <= '9' ? 0 : strspn(text, letters);
+}
+
+/* Replaces $NAME, ${NAME} and $$. A dollar that could begin none of them stays, as in C$/share. */
+static bool expand(const char *text, char expanded[PATH_MAX], struct error *err)
+{
+    for (*expanded = '\0'; *text;) {
+        const bool dollar = *text == '$', braced = dollar && text[1] == '{';
+        const char *start = text + 1 + braced;
+        const size_t length = dollar ? variable_length(start) : 0;
+        if (braced ? length == 0 || start[length] != '}' : dollar && *start == '(')
+            return fail_usage(err, "only $NAME and ${NAME} are expanded; write $$ for a dollar");
+        const struct name name = name_of("%.*s", (int)length, start);
+        const char *value = length ? getenv(name.text) : (const char[]){*text, '\0'};
+        if (!value || !*value)
+            return fail_usage(err, "the variable %s is %s; export it, or write $$ for a dollar",
+                              name.text, value ? "empty" : "not set");
+        if (strlen(expanded) + strlen(value) >= PATH_MAX)
+            return fail_usage(err, "that is too long for a path");
+        append_text(expanded, PATH_MAX, "%s", value);
+        text = start + length + (braced || starts_with(text, "$$"));
+    }
+    return true;
+}
+
+/* Version 1.0 expanded nothing, so a run of its making must not be left behind unnoticed. */
+static bool check_not_literal(const char *text, const char *folder, struct error *err)
+{
+    char *path = resolve_path(text, folder, err);
+    const bool exists = path && access(path, F_OK) == 0;
+    if (exists)
+        error_set(err, ERROR_USAGE, 0,
+                  "'%s' exists under that very name; write each $ as $$ to go on using it, or move "
+                  "it away to have the variables expanded",
+                  path);
+    free(path);
+    return !exists;
+}
+
+static bool parse_path(const struct key *key, void *field, struct written value, struct error *err)
+{
+    const char *text = value.words[0];
+    char expanded[PATH_MAX];
+    if (!*text)
+        return fail_usage(err, "%s is empty", key->name);
+    if (expand(text, expanded, err) &&
+        (strcmp(text, expanded) == 0 || check_not_literal(text, value.folder, err)) &&
+        replace_text(field, resolve_path(expanded, value.folder, err)))
+        return true;
+    return fail_within(err, "%s is '%.200s'", key->name, text);
 }
 
 static void release_numbers(void *field)

@@ -75,6 +75,17 @@ static const char *const mistakes[][2] = {
     {"layers: [conv: &self {<<: *self}]", "expands to more than"},
     {"epochs: 1", "did you mean 'num_epochs'?"},
     {"num_workers: 3", "did you mean 'num_partitions'?"},
+    {"random_seed: 3", "did you mean 'seed'?"},
+    {"trheads: 3", "did you mean 'threads'?"},
+    {"dp_noise: 1", "unknown key 'dp_noise'; 'man fedavg-config' lists the keys"},
+    {"dp: true", "lists the keys"},
+    {"num_rounds: 3", "lists the keys"},
+    {"mode: fast", "lists the keys"},
+    {"shared_dir: $NOT_SET/run",
+     "line 2: shared_dir is '$NOT_SET/run': the variable NOT_SET is not set"},
+    {"shared_dir: ${HOME/run", "only $NAME and ${NAME}"},
+    {"shared_dir: ${HOME:-x}", "only $NAME and ${NAME}"},
+    {"shared_dir: $(pwd)/run", "only $NAME and ${NAME}"},
     {"layers: [dropout: 0.2]", "'- dropout: {p: 0.2}'"},
     {"seed: 1\nseed: 2", "line 3: seed is already set on line 2"},
     {"augment:\n\t- crop", "line 3: a tab indents this line"},
@@ -117,6 +128,34 @@ START_TEST(paths_start_where_they_were_written)
     ck_assert_str_eq(config->shared_dir, scratch("output").text);
     ck_assert_str_eq(config->logging_path, "/home/somebody/log");
     ck_assert_str_eq(config->init_from, "b");
+    config_destroy(config);
+}
+END_TEST
+
+START_TEST(variables_in_paths_are_expanded_once)
+{
+    setenv("SCRATCH", "/a $b", 1);
+    setenv("N_1", "7", 1);
+    const char text[] = "data_path: $SCRATCH/set\nlogging_path: ${N_1}x$N_1.log";
+    struct config *config = load_bytes(text, strlen(text), "init_from=C$/$$N_1/$1$");
+    MUST(config);
+    ck_assert_str_eq(config->shared_dir, "/a $b/set/output");
+    ck_assert_str_eq(config->logging_path, scratch("7x7.log").text);
+    ck_assert_str_eq(config->init_from, "C$/$N_1/$1$");
+    config_destroy(config);
+    setenv("SCRATCH", "", 1);
+    MUST_FAIL(load(text), "the variable SCRATCH is empty");
+}
+END_TEST
+
+START_TEST(a_folder_named_with_a_dollar_is_not_left_behind)
+{
+    setenv("SCRATCH", "/elsewhere", 1);
+    write_file(scratch("$SCRATCH/run/run.json"), "", 0);
+    MUST_FAIL(load("shared_dir: $SCRATCH/run"), "exists under that very name; write each $ as $$");
+    struct config *config = load("shared_dir: $$SCRATCH/run");
+    MUST(config);
+    ck_assert_str_eq(config->shared_dir, scratch("$SCRATCH/run").text);
     config_destroy(config);
 }
 END_TEST
@@ -178,6 +217,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, utf16_is_read);
     tcase_add_loop_test(tests, a_mistake_is_named, 0, COUNT_OF(mistakes));
     tcase_add_test(tests, paths_start_where_they_were_written);
+    tcase_add_test(tests, variables_in_paths_are_expanded_once);
+    tcase_add_test(tests, a_folder_named_with_a_dollar_is_not_left_behind);
     tcase_add_test(tests, settings_survive_run_json);
     tcase_add_test(tests, the_choices_are_the_models_and_strategies_that_exist);
     tcase_add_test(tests, the_manual_lists_exactly_the_keys);
