@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/host.h"
 #include "command.h"
 #include "engine/engine.h"
 
@@ -54,17 +54,14 @@ static json_t *measure(struct bench *bench, double seconds, struct error *err)
             return NULL;
     qsort(bench->times, steps, sizeof *bench->times, ascending);
     const double median = bench->times[steps / 2];
-    struct rusage usage = {0};
-    getrusage(RUSAGE_SELF, &usage);
-    return json_or_fail(json_pack("{ss sI sI ss sI sf sf sf sf}", "model",
-                                  model_find(bench->options.model.name)->name, "batch_size",
-                                  (json_int_t)engine->batch_size, "threads",
-                                  (json_int_t)bench->options.threads, "kernels", engine->kernels,
-                                  "steps", (json_int_t)steps, "ms_per_step", 1000 * median,
-                                  "images_per_second", (double)engine->batch_size / median,
-                                  "gflops", operations / median / 1e9, "peak_megabytes",
-                                  (double)usage.ru_maxrss * 1024 / 1e6),
-                        err);
+    return json_or_fail(
+        json_pack("{ss sI sI ss sI sf sf sf sf}", "model",
+                  model_find(bench->options.model.name)->name, "batch_size",
+                  (json_int_t)engine->batch_size, "threads", (json_int_t)bench->options.threads,
+                  "kernels", engine->kernels, "steps", (json_int_t)steps, "ms_per_step",
+                  1000 * median, "images_per_second", (double)engine->batch_size / median, "gflops",
+                  operations / median / 1e9, "peak_megabytes", (double)host_peak_bytes() / 1e6),
+        err);
 }
 
 static void print_timing(const json_t *result)

@@ -123,11 +123,22 @@ size_t host_usable_bytes(void)
                     cgroup_limit(read_bytes));
 }
 
-size_t host_resident_bytes(void)
+static size_t status_bytes(const char *label)
 {
     char line[64];
-    read_line("/proc/self/status", "RssAnon:", line, sizeof line);
+    read_line("/proc/self/status", label, line, sizeof line);
     return size_product(strtoull(line + strcspn(line, "0123456789"), NULL, 10), 1024);
+}
+
+size_t host_resident_bytes(void)
+{
+    return status_bytes("RssAnon:");
+}
+
+/* Not getrusage(), whose peak survives exec and so can be that of whoever started us. */
+size_t host_peak_bytes(void)
+{
+    return status_bytes("VmHWM:");
 }
 
 size_t host_usable_cores(void)
