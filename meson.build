@@ -6,6 +6,9 @@ project('fedavg', 'c',
 )
 
 cc = meson.get_compiler('c')
+if cc.get_id() == 'gcc' and cc.version().version_compare('< 8')
+  error('GCC 8 or later is needed. Name one in CC, or use conda as docs/clusters.md shows.')
+endif
 add_project_arguments('-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64',
   '-DFEDAVG_VERSION="@0@"'.format(meson.project_version()),
   cc.get_supported_arguments(
@@ -21,16 +24,33 @@ add_project_arguments('-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64',
 core_dependencies = [
   cc.find_library('m'),
   dependency('threads'),
-  dependency('jansson', version: '>= 2.14', include_type: 'system'),
+  dependency('jansson', version: '>= 2.13', include_type: 'system'),
   dependency('libarchive', include_type: 'system'),
   dependency('yaml-0.1', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
 ]
+
+# Fedora and its kin ship OpenBLAS without a .pc file, and keep its headers in a folder of their own.
+openblas = dependency('openblas', required: false, include_type: 'system')
+cblas_header = 'cblas.h'
+if not openblas.found()
+  openblas = cc.find_library('openblas', required: false)
+  if cc.has_header('openblas/cblas.h')
+    cblas_header = 'openblas/cblas.h'
+  endif
+  if not openblas.found() or not cc.has_header_symbol(cblas_header, 'openblas_get_parallel')
+    error('OpenBLAS was not found. Install libopenblas-dev (Debian, Ubuntu) or openblas-devel',
+      '(Fedora, Rocky), or name its folders in CPATH and LIBRARY_PATH.')
+  endif
+endif
+add_project_arguments('-DCBLAS_HEADER=<@0@>'.format(cblas_header), language: 'c')
+
 engine_dependencies = core_dependencies + [
+  cc.find_library('dl', required: false),
   dependency('libjpeg', include_type: 'system'),
   dependency('libpng', include_type: 'system'),
   dependency('libutf8proc', include_type: 'system'),
-  dependency('openblas', include_type: 'system'),
+  openblas,
 ]
 includes = include_directories('include', 'src')
 

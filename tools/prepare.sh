@@ -15,6 +15,7 @@ install_packages() {
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     if ! has_apt || ! command -v "${as_root[0]:-env}" >/dev/null; then
         echo "Install these packages (as Debian names them), then try again: ${missing[*]}" >&2
+        echo 'docs/clusters.md has the names on other systems, and a way that needs no root.' >&2
         return 1
     fi
     echo "Installing ${missing[*]}" >&2
@@ -35,8 +36,10 @@ require() {
 
 require_build_tools() {
     require "build-essential:${CC:-cc}" meson:meson ninja-build:ninja pkg-config:pkg-config \
-        libyaml-dev:yaml-0.1 zlib1g-dev:zlib libopenblas-dev:openblas libjansson-dev:jansson \
+        libyaml-dev:yaml-0.1 zlib1g-dev:zlib libjansson-dev:jansson \
         libarchive-dev:libarchive libjpeg-dev:libjpeg libpng-dev:libpng libutf8proc-dev:libutf8proc
+    # Elsewhere OpenBLAS may have no .pc file, and meson looks further.
+    if has_apt; then require libopenblas-dev:openblas; fi
 }
 
 # build DIRECTORY [MESON OPTION]...

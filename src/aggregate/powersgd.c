@@ -1,6 +1,6 @@
 #include "aggregate/powersgd.h"
 
-#include <cblas.h>
+#include CBLAS_HEADER
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>

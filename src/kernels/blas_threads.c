@@ -5,7 +5,8 @@
  * counts the cores that it may run on, so it is loaded while we allow ourselves only one. */
 #include "kernels/blas_threads.h"
 
-#include <cblas.h>
+#include CBLAS_HEADER
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -32,8 +33,19 @@ __attribute__((constructor)) static void after_libraries_start(void)
         (void)sched_setaffinity(0, sizeof allowed, &allowed); /* It was ours a moment ago. */
 }
 
+/* A build of OpenBLAS with OpenMP goes by OpenMP's count, of which each thread has its own. */
+static void limit_openmp(void)
+{
+    static _Thread_local bool limited;
+    void (*set_threads)(int) = limited ? NULL : dlsym(RTLD_DEFAULT, "omp_set_num_threads");
+    if (set_threads)
+        set_threads(1);
+    limited = true;
+}
+
 void blas_use_one_thread(void)
 {
+    limit_openmp();
     openblas_set_num_threads(1);
 }
 
@@ -42,6 +54,7 @@ static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
 void blas_enter(void)
 {
+    limit_openmp();
     if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
         pthread_mutex_lock(&turn);
 }

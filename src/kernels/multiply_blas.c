@@ -1,5 +1,5 @@
 /* The matrix product on processors that have no kernel of ours: OpenBLAS, on plain copies. */
-#include <cblas.h>
+#include CBLAS_HEADER
 #include <string.h>
 
 #include "base/memory.h"

@@ -131,14 +131,27 @@ INLINE vector smaller(vector a, vector b)
     return choose(a < b, a, b);
 }
 
+#if defined(__clang__) || __GNUC__ >= 9
+#define CONVERT __builtin_convertvector
+#else
+#define CONVERT(from, type)             \
+    __extension__({                     \
+        type lanes = {0};               \
+        UNROLL                          \
+        for (int i = 0; i < LANES; i++) \
+            lanes[i] = (from)[i];       \
+        lanes;                          \
+    })
+#endif
+
 INLINE integers load_bytes(const uint8_t *from)
 {
-    return __builtin_convertvector(*(const narrow_integers *)from, integers);
+    return CONVERT(*(const narrow_integers *)from, integers);
 }
 
 INLINE void store_bytes(uint8_t *to, integers value)
 {
-    *(narrow_integers *)to = __builtin_convertvector(value, narrow_integers);
+    *(narrow_integers *)to = CONVERT(value, narrow_integers);
 }
 
 #endif
