@@ -7,14 +7,13 @@ reports its median step in each of several turns, and its best turn counts.
 import argparse
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from common import BUILD, ONE_THREAD, TUNED_MALLOC, processor
+from common import BUILD, ONE_THREAD, TUNED_MALLOC, peak_megabytes, processor
 
 HELD_TO_AVX2 = {
     "FEDAVG_KERNELS": "avx2",
@@ -59,7 +58,7 @@ def serve_as_peer(options: argparse.Namespace) -> None:
         times = [step()]
         while len(times) < 3 or sum(times) < options.seconds:
             times.append(step())
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+        peak = peak_megabytes()
         result = {"ms_per_step": 1000 * statistics.median(times), "peak_megabytes": peak}
         print(json.dumps(result), flush=True)
 

@@ -137,8 +137,8 @@ static bool await_lease_expiry(struct heartbeat *self, int64_t id, const json_t 
     return state == PEER_DEAD || state == PEER_LEFT ||
            fail_usage(err,
                       "worker %" PRId64 " is already running (process %" PRId64
-                      " on %s); give each worker its own id",
-                      id, json_integer_at(holder, "pid"), host);
+                      " on %s); give each worker its own id. This one's is from %s",
+                      id, json_integer_at(holder, "pid"), host, self->options->ids.origin);
 }
 
 /* A claim reads like a heartbeat, so one whose maker has not beaten yet is judged the same way. */

@@ -75,7 +75,7 @@ static bool configure(struct fedavg_run *run, const struct fedavg_options *optio
         !identity_find(&ids, options->id, run->config->num_partitions, err))
         return false;
     if (ids.first < ids.last)
-        return fail_usage(err, "a library worker serves one id, not a range");
+        return fail_usage(err, "%s: a library worker serves one id, not a range", ids.origin);
     return federation_options_from(&run->options, run->config, ids, options->stop, err);
 }
 

@@ -70,11 +70,13 @@ json_t *worker_run(const struct config *config, struct id_range ids,
     const int64_t span = scheme_of(config)->aggregates ? ids.last - ids.first : 0;
     json_t *results = json_or_fail(json_array(), err);
     for (int64_t id = ids.first; results && id <= ids.last; id += span + 1) {
+        struct id_range served = ids;
+        served.first = id;
+        served.last = id + span;
         struct federation_options options;
-        json_t *metrics =
-            federation_options_from(&options, config, (struct id_range){id, id + span}, stop, err)
-                ? serve(&options, events, err)
-                : NULL;
+        json_t *metrics = federation_options_from(&options, config, served, stop, err)
+                              ? serve(&options, events, err)
+                              : NULL;
         federation_options_release(&options);
         results = json_appended(results, metrics);
         if (metrics && !results)

@@ -99,6 +99,7 @@ test_a_duplicate_id_is_refused_and_no_wait_is_endless() {
     eventually events blocked 0.log
     grep -q 'waiting for workers 1 and 2 to finish epoch 1/3; not running: 1 and 2' 0.log
     expect 2 'worker 0 is already running' fedavg_worker --id 0 --set num_epochs=99
+    expect 2 "This one's is from SLURM_PROCID" env SLURM_PROCID=0 fedavg_worker
     expect 1 'gave up after 1 s of waiting for worker 2' fedavg_worker --id 1 --set give_up_after=1
     expect 0 'epoch 1/3, waiting for 2' fedavg_status output
     crash 0
