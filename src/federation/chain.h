@@ -4,6 +4,9 @@
 #include "federation/store.h"
 #include "federation/waiter.h"
 
+/* In a global model's metadata: why it is the last. */
+#define STOPPED_KEY "stopped"
+
 struct global_model {
     struct checkpoint *model;
     struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
@@ -37,6 +40,13 @@ struct chain {
 bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
                  struct global_model layout, struct initial_model initial, struct error *err);
 void chain_release(struct chain *self);
+
+/* Whether a result of this round can only be that of workers who were given more epochs, and have
+ * run ahead of us. After an early stop it is left over from before a rollback. */
+static inline bool chain_is_behind(const struct chain *self, double round)
+{
+    return round >= (double)self->run->round && !*checkpoint_text(self->current.model, STOPPED_KEY);
+}
 
 /* Whether the directory still holds the very model that we continue from. */
 bool chain_is_current(const struct chain *self);

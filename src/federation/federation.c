@@ -43,9 +43,8 @@ static bool has_final(void *context, bool *done, struct error *err)
     if (store_verify(&self->run, final_model_name(chain_owner(self->options)).text, &header, err) ==
         LOAD_FAILED)
         return false;
-    /* A later one means that others were given more epochs and have run ahead of us. */
     *done = header && (strcmp(checkpoint_text(header, CHECKSUM_KEY), self->run.parent) == 0 ||
-                       checkpoint_number(header, "round", -1) >= (double)self->run.round);
+                       chain_is_behind(&self->chain, checkpoint_number(header, "round", -1)));
     checkpoint_destroy(header);
     return true;
 }

@@ -4,7 +4,7 @@
 
 /* An outlier is this many times beyond the others. Honest sites with skewed data stay well within.
  */
-static const double outlier_factor = 100;
+static const double outlier_factor = 100, samples_factor = 1000;
 
 enum { MAX_SUMMARY_LINES = 10 };
 
@@ -80,7 +80,7 @@ static struct name find_excess(struct contribution own, struct contribution typi
         own.largest_change > outlier_factor * size * typical.largest_change)
         return name_of("changed a value by %.3g, against a typical %.3g", own.largest_change,
                        typical.largest_change);
-    if (others > 0 && (double)own.samples > outlier_factor * (double)others)
+    if (others > 0 && (double)own.samples > samples_factor * (double)others)
         return name_of("claimed %" PRId64 " samples, against the others' %" PRId64, own.samples,
                        others);
     return (struct name){""};
@@ -149,7 +149,19 @@ void incidents_announce(const struct run *run, const struct federation_options *
     }
 }
 
-json_t *incidents_summary(json_t *incidents, int64_t rounds)
+static bool was_never_counted(const struct config *config, const json_t *incidents, const char *key,
+                              int64_t rounds)
+{
+    int64_t id;
+    if (!match_numbers(key, "#", &id) || id >= config->num_partitions)
+        return false;
+    int64_t round = incidents_left_out_since(incidents, id, rounds) - 1;
+    while (round >= 0 && !is_sampled(config, round, id))
+        round--;
+    return round < 0;
+}
+
+json_t *incidents_summary(const struct config *config, json_t *incidents, int64_t rounds)
 {
     json_t *lines = json_array(), *own;
     const char *key;
@@ -163,11 +175,11 @@ json_t *incidents_summary(json_t *incidents, int64_t rounds)
         }
         if (left_out > 0)
             lines = json_appended(
-                lines,
-                json_sprintf("worker %s was left out of %" PRId64 " of %" PRId64 " rounds%s", key,
-                             left_out, rounds,
-                             left_out == rounds ? ", so the model has learnt nothing from its data"
-                                                : ""));
+                lines, json_sprintf("worker %s was left out of %" PRId64 " of %" PRId64 " rounds%s",
+                                    key, left_out, rounds,
+                                    was_never_counted(config, incidents, key, rounds)
+                                        ? ", so the model has learnt nothing from its data"
+                                        : ""));
         if (outliers > 0)
             lines = json_appended(lines, json_sprintf("worker %s was an outlier in %" PRId64
                                                       " of %" PRId64 " rounds; it last %s",

@@ -32,7 +32,7 @@ void incidents_announce(const struct run *run, const struct federation_options *
                         const json_t *before, json_t *after);
 
 /* A few sentences, for whoever reads the result of so many rounds. NULL if memory is short. */
-json_t *incidents_summary(json_t *incidents, int64_t rounds);
+json_t *incidents_summary(const struct config *config, json_t *incidents, int64_t rounds);
 
 /* Ends the message of a divergence: with the latest outlier if there is one, else with `advice`. */
 void incidents_explain(json_t *incidents, const char *advice, struct error *err);

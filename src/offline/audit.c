@@ -6,9 +6,11 @@
 
 #include "aggregate/aggregator.h"
 #include "checkpoint/any_format.h"
-#include "federation/options.h"
+#include "federation/chain.h"
 #include "offline/stored_run.h"
 #include "update/transform.h"
+
+enum { MAX_ATTEMPTS = 5 };
 
 /* One round. A failure with ENOENT means that clean-up has taken what the check needs. */
 struct audit {
@@ -176,7 +178,7 @@ static bool is_last(const struct stored_run *run, const struct checkpoint *newes
     const int64_t epochs =
         counts_rounds ? (round + 1) * config->local_epochs : json_integer_at(metrics, "epoch");
     json_decref(metrics);
-    return *checkpoint_text(newest, "stopped") || epochs >= config->num_epochs;
+    return *checkpoint_text(newest, STOPPED_KEY) || epochs >= config->num_epochs;
 }
 
 static bool has_same_tensors(const struct checkpoint *first, const struct checkpoint *second,
@@ -226,17 +228,65 @@ static bool check_final(const struct stored_run *run, const struct checkpoint *f
            fail_damaged(err, FINAL_FILE " is of round %" PRId64 ", not of the last", round);
 }
 
-static bool check_copies(const struct stored_run *run, int64_t newest, struct error *err)
+/* The highest validation accuracy up to this round, or -1. */
+static bool find_best_accuracy(const struct stored_run *run, int64_t newest, double *accuracy,
+                               struct error *err)
 {
-    static const char *const names[] = {BEST_FILE, FINAL_FILE};
-    bool sound = true;
-    for (size_t i = 0; sound && i < COUNT_OF(names); i++) {
-        struct checkpoint *copy = load(run, names[i], err);
-        sound = copy ? check_copy(run, copy, names[i], newest, err) : err->code == ENOENT;
-        if (sound && strcmp(names[i], FINAL_FILE) == 0)
-            sound = check_final(run, copy, newest, err);
-        checkpoint_destroy(copy);
+    struct rounds rounds;
+    const bool listed = stored_run_list(run, METRICS_PATTERN, &rounds, err);
+    *accuracy = -1;
+    for (size_t i = 0; i < rounds.count && rounds.items[i] <= newest; i++) {
+        json_t *metrics = stored_run_record(run, file_name(METRICS_PATTERN, rounds.items[i]).text);
+        *accuracy = metrics ? fmax(*accuracy, json_number_at(metrics, "accuracy")) : *accuracy;
+        json_decref(metrics);
     }
+    free(rounds.items);
+    return listed;
+}
+
+/* Gives NULL if it is absent. */
+static bool load_copy(const struct stored_run *run, const char *name, int64_t newest,
+                      struct checkpoint **copy, struct error *err)
+{
+    *copy = load(run, name, err);
+    return *copy ? check_copy(run, *copy, name, newest, err) : err->code == ENOENT;
+}
+
+static bool check_best(const struct stored_run *run, int64_t newest, struct error *err)
+{
+    double highest;
+    struct checkpoint *best = NULL;
+    const bool loaded = find_best_accuracy(run, newest, &highest, err) &&
+                        load_copy(run, BEST_FILE, newest, &best, err);
+    const double own = best ? checkpoint_number(best, "validation_accuracy", -1) : -1;
+    checkpoint_destroy(best);
+    /* The metrics have fifteen digits. */
+    return loaded &&
+           (own > highest - 1e-12 ||
+            fail_damaged(err, BEST_FILE " is missing, or is not the model that scored %.2f%%",
+                         100 * highest));
+}
+
+/* No later round has read the newest model's sidecar, but the next one will. */
+static bool check_sidecar(const struct stored_run *run, int64_t newest, struct error *err)
+{
+    struct checkpoint *model =
+        safetensors_peek(run->storage, global_model_name(-1, newest).text, err);
+    const bool has_one = model && *checkpoint_text(model, "companion");
+    struct checkpoint *sidecar = has_one ? load(run, sidecar_name(model, newest).text, err) : NULL;
+    const bool sound = !has_one || sidecar;
+    checkpoint_destroy(model);
+    checkpoint_destroy(sidecar);
+    return sound;
+}
+
+static bool check_results(const struct stored_run *run, int64_t newest, struct error *err)
+{
+    struct checkpoint *final = NULL;
+    const bool sound = check_sidecar(run, newest, err) && check_best(run, newest, err) &&
+                       load_copy(run, FINAL_FILE, newest, &final, err) &&
+                       check_final(run, final, newest, err);
+    checkpoint_destroy(final);
     return sound;
 }
 
@@ -254,27 +304,45 @@ static bool audit_rounds(const struct stored_run *run, struct rounds rounds, jso
             return fail(verdict, "round %" PRId64 " is at fault", rounds.items[i]);
         checked += strcmp(json_text_at(entry, "result"), "agrees") == 0;
     }
-    if (!check_copies(run, rounds.items[rounds.count - 1], verdict))
+    if (!check_results(run, rounds.items[rounds.count - 1], verdict))
         return false;
     return checked > 0 || fail(verdict, "no round could be checked, since its inputs are not kept; "
-                                        "this needs a keep_rounds of 2 or more");
+                                        "raise keep_rounds");
+}
+
+/* A run in progress can move on under the audit, which then starts again. */
+static json_t *audit_until_settled(const struct stored_run *run, struct error *err)
+{
+    json_t *result = NULL;
+    int64_t audited = -1;
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && !json_is_true(json_object_get(result, "sound"));
+         attempt++) {
+        struct rounds rounds;
+        const bool listed = stored_run_list(run, GLOBAL_PATTERN, &rounds, err) &&
+                            (rounds.count > 0 ||
+                             fail(err, "%s holds no combined model to audit", run->storage->path));
+        const bool is_new = listed && rounds.items[rounds.count - 1] != audited;
+        if (is_new) {
+            struct error verdict;
+            json_t *list = json_array();
+            const bool sound = audit_rounds(run, rounds, list, &verdict);
+            audited = rounds.items[rounds.count - 1];
+            json_decref(result);
+            result = json_or_fail(json_pack("{sb so so*}", "sound", sound, "rounds", list, "reason",
+                                            sound ? NULL : json_safe_string(verdict.message)),
+                                  err);
+        }
+        free(rounds.items);
+        if (!is_new)
+            break;
+    }
+    return result;
 }
 
 json_t *audit_run(const char *path, struct error *err)
 {
     struct stored_run run;
-    struct rounds rounds = {0};
-    json_t *result = NULL;
-    if (stored_run_open(&run, path, err) && stored_run_list(&run, GLOBAL_PATTERN, &rounds, err) &&
-        (rounds.count > 0 || fail(err, "%s holds no combined model to audit", path))) {
-        struct error verdict;
-        json_t *list = json_array();
-        const bool sound = audit_rounds(&run, rounds, list, &verdict);
-        result = json_or_fail(json_pack("{sb so so*}", "sound", sound, "rounds", list, "reason",
-                                        sound ? NULL : json_safe_string(verdict.message)),
-                              err);
-    }
-    free(rounds.items);
+    json_t *result = stored_run_open(&run, path, err) ? audit_until_settled(&run, err) : NULL;
     stored_run_close(&run);
     return result;
 }

@@ -19,13 +19,14 @@ static size_t epochs_done(const struct run *run)
 }
 
 /* Gives NULL for metrics that are of an earlier model. */
-static bool read_metrics(const struct run *run, const char *name, json_t **metrics,
+static bool read_metrics(const struct chain *chain, const char *name, json_t **metrics,
                          struct error *err)
 {
+    const struct run *run = chain->run;
     if (store_load_record(run, name, metrics, err) == LOAD_FAILED)
         return false;
     if (strcmp(json_text_at(*metrics, "model_" CHECKSUM_KEY), run->parent) != 0 &&
-        json_integer_at(*metrics, "round") < run->round) {
+        !chain_is_behind(chain, json_number_at(*metrics, "round"))) {
         json_decref(*metrics);
         *metrics = NULL;
     }
@@ -51,13 +52,30 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
     return NULL;
 }
 
-static bool keep_if_best(const struct chain *chain, double accuracy, struct error *err)
+/* If this round has the metrics of another model, the run has gone back and taken another course. A
+ * best model of this round or a later one is then no longer part of it. */
+static bool keep_if_best(const struct chain *chain, const char *metrics_name, double accuracy,
+                         struct error *err)
 {
-    struct checkpoint *best;
-    if (store_verify(chain->run, BEST_FILE, &best, err) == LOAD_FAILED)
+    const struct run *run = chain->run;
+    json_t *earlier;
+    if (store_load_record(run, metrics_name, &earlier, err) == LOAD_FAILED)
         return false;
-    const bool better = !best || accuracy > checkpoint_number(best, "validation_accuracy", -1);
+    const bool has_forked =
+        earlier && strcmp(json_text_at(earlier, "model_" CHECKSUM_KEY), run->parent) != 0;
+    json_decref(earlier);
+    struct checkpoint *best;
+    if (store_verify(run, BEST_FILE, &best, err) == LOAD_FAILED)
+        return false;
+    const bool abandoned =
+        best && has_forked && checkpoint_number(best, "round", -1) >= (double)run->round - 1;
+    const bool better =
+        !best || abandoned || accuracy > checkpoint_number(best, "validation_accuracy", -1);
     checkpoint_destroy(best);
+    if (abandoned)
+        emit(run->events, EVENT_WARNING,
+             BEST_FILE " was of a course that the run has left, and is now the best from %s on",
+             schedule_describe(&run->schedule, run->round - 1).text);
     if (!better)
         return true;
     struct checkpoint copy = *chain->current.model; /* Shares the tensors. */
@@ -76,7 +94,7 @@ static bool publish_validation(struct evaluation *self, const char *name, struct
     json_t *metrics = measure_global_model(self, ON_VALIDATION, err);
     const double accuracy = json_number_at(metrics, "accuracy");
     /* The metrics go last: they are the sign that all of this has been done. */
-    const bool published = metrics && keep_if_best(self->chain, accuracy, err) &&
+    const bool published = metrics && keep_if_best(self->chain, name, accuracy, err) &&
                            store_publish_record(run, name, metrics, PUT_REPLACE, err);
     if (published)
         emit(run->events, EVENT_EVALUATED,
@@ -94,7 +112,7 @@ bool evaluate_global_model(struct evaluation *self, struct error *err)
         return true;
     const struct file_name name = file_name(METRICS_PATTERN, run->round - 1);
     json_t *metrics;
-    if (!read_metrics(run, name.text, &metrics, err))
+    if (!read_metrics(self->chain, name.text, &metrics, err))
         return false;
     const bool done = metrics != NULL;
     json_decref(metrics);
@@ -110,7 +128,7 @@ struct final_test {
 static bool final_test_is_done(void *context, bool *done, struct error *err)
 {
     struct final_test *test = context;
-    bool read = read_metrics(test->evaluation->chain->run, test->name.text, &test->metrics, err);
+    bool read = read_metrics(test->evaluation->chain, test->name.text, &test->metrics, err);
     *done = test->metrics != NULL;
     return read;
 }

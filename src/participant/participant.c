@@ -238,20 +238,25 @@ static int64_t state_bound(const struct participant *self, int64_t id)
                : run->round;
 }
 
+/* Looking back through the samples of many rounds is slow, so it is done only with cause. */
 static void check_for_lost_state(struct participant *self, int64_t id, int64_t saved)
 {
     const struct config *config = self->context.config;
-    const struct run *run = &self->federation.run;
-    if (config_min_workers(config) < config->num_partitions ||
-        (config->client_fraction < 1 && !self->federation.chain.has_rolled_back))
+    const struct chain *chain = &self->federation.chain;
+    if (config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self))
         return;
-    int64_t trained = run->round - 1;
-    while (trained > saved && !is_sampled(config, trained, id))
-        trained--;
-    if (trained > saved && (run_ends_epoch(run, trained) || has_controls(self)))
-        emit(run->events, EVENT_STATE_LOST,
-             "the private state of %s is lost, so the result will differ from an undisturbed run's",
-             schedule_describe(&run->schedule, trained).text);
+    int64_t counted = incidents_left_out_since(chain->incidents, id, chain->run->round) - 1;
+    while (counted > saved && !is_sampled(config, counted, id))
+        counted--;
+    if (counted > saved && (run_ends_epoch(chain->run, counted) || has_controls(self)))
+        emit(
+            chain->run->events, EVENT_STATE_LOST,
+            "worker %" PRId64
+            "'s private state of %s is lost, so the result will differ from an undisturbed run's%s",
+            id, schedule_describe(&chain->run->schedule, counted).text,
+            has_controls(self)
+                ? ", and SCAFFOLD's correction stays biased; start again in another shared_dir"
+                : "");
 }
 
 static bool restore_client_state(struct participant *self, struct local_round *round,
@@ -511,7 +516,8 @@ static void announce_end(struct participant *self, const json_t *metrics)
     if (metrics && (options->ids.first == 0 || !options->scheme->aggregates))
         emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
              final_model_name(chain_owner(options)).text);
-    json_t *summary = incidents_summary(self->federation.chain.incidents, run->round);
+    json_t *summary =
+        incidents_summary(options->config, self->federation.chain.incidents, run->round);
     for (size_t i = 0; i < json_array_size(summary); i++)
         emit(run->events, EVENT_WARNING, "%s", json_string_value(json_array_get(summary, i)));
     json_decref(summary);

@@ -7,7 +7,25 @@
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
 
-/* A crash can tear the last line, and a round that was trained again is recorded again. */
+/* Takes it over. A round that was trained again is recorded again; but after a rollback, later
+ * rounds whose updates could be used again are not. */
+static bool place_record(json_t *records, json_t *record)
+{
+    const int64_t round = json_integer_at(record, "round");
+    size_t low = 0, high = json_array_size(records);
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (json_integer_at(json_array_get(records, middle), "round") < round)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const bool again = low < json_array_size(records) &&
+                       json_integer_at(json_array_get(records, low), "round") == round;
+    return (again ? json_array_set_new : json_array_insert_new)(records, low, record) == 0;
+}
+
+/* A crash can tear the last line. */
 static bool parse_records(const struct history *history, const struct bytes *text, json_t *records)
 {
     for (size_t at = 0, length; at < text->size; at += length + 1) {
@@ -21,11 +39,7 @@ static bool parse_records(const struct history *history, const struct bytes *tex
             json_decref(record);
             continue;
         }
-        for (size_t last; (last = json_array_size(records)) > 0 &&
-                          json_integer_at(json_array_get(records, last - 1), "round") >=
-                              json_integer_at(record, "round");)
-            json_array_remove(records, last - 1);
-        if (json_array_append_new(records, record) != 0)
+        if (!place_record(records, record))
             return false;
     }
     return true;
@@ -58,7 +72,8 @@ static bool read_warnings(struct history *history, struct error *err)
     free(rounds.items);
     json_t *incidents = listed ? stored_run_incidents(&history->run, newest, err) : NULL;
     history->warnings =
-        incidents ? json_or_fail(incidents_summary(incidents, newest + 1), err) : NULL;
+        incidents ? json_or_fail(incidents_summary(history->run.config, incidents, newest + 1), err)
+                  : NULL;
     json_decref(incidents);
     return history->warnings != NULL;
 }

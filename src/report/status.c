@@ -117,7 +117,7 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
                   tested ? json_object_get(final, "accuracy") : NULL, "waiting_for",
                   finished || alone ? json_array() : list_awaited(look, workers), "workers",
                   workers, "position", describe_position(look).text, "warnings",
-                  incidents_summary(look->incidents, look->round));
+                  incidents_summary(config, look->incidents, look->round));
     json_decref(final);
     return status;
 }

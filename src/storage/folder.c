@@ -103,8 +103,10 @@ static bool folder_begin(struct output *output, struct error *err)
     output->handle = storage->system->create(storage, output->temporary);
     /* Cleaners of scratch space remove empty folders. */
     if (output->handle == -ENOENT && !storage->is_private) {
-        storage->system->make_folder(storage, TEMPORARY_FOLDER);
-        output->handle = storage->system->create(storage, output->temporary);
+        const int made = storage->system->make_folder(storage, TEMPORARY_FOLDER);
+        output->handle = made == 0 || made == -EEXIST
+                             ? storage->system->create(storage, output->temporary)
+                             : made;
     }
     return check(output->handle, "write", storage, output->name, err);
 }

@@ -24,7 +24,7 @@ test_a_worker_that_is_left_out_is_named_everywhere() {
 }
 
 test_skewed_honest_workers_draw_no_warning() {
-    PICTURES=2000 tiny_run partition=sizes 'partition_sizes=[98, 1, 1]' client_fraction=0.67 num_epochs=6
+    PICTURES=600 tiny_run partition=sizes 'partition_sizes=[98, 1, 1]' client_fraction=0.67 num_epochs=6
     fedavg_launch
     expect 0 '"warnings": []' fedavg_status output --json
 }
@@ -40,6 +40,9 @@ test_a_rollback_is_announced_and_ends_in_the_same_bits() {
             expect 0 'the run goes back to model_init.safetensors' fedavg_launch
             [ "$(grep -c 'goes back' said.txt)" = 1 ]
             same_result output calm
+            fedavg_report output --csv output.csv
+            fedavg_report calm --csv calm.csv
+            diff <(cut -d, -f2-9 output.csv) <(cut -d, -f2-9 calm.csv)
         done
     done
 }
@@ -49,6 +52,35 @@ test_a_rollback_past_the_saved_state_says_that_the_result_differs() {
     fedavg_launch
     rm output/model_*_[2-8].safetensors
     expect 0 'is lost, so the result will differ' fedavg_launch
+}
+
+test_scaffold_says_what_a_lost_state_does_to_it() {
+    tiny_run strategy=scaffold optimizer=sgd min_workers=2
+    fedavg_launch
+    rm output/state/worker_2_*
+    expect 0 "worker 2's private state of epoch 3/4 is lost" fedavg_launch --set num_epochs=4
+    grep -q 'stays biased' said.txt
+}
+
+test_results_of_a_course_that_the_run_has_left_are_replaced() {
+    tiny_run num_epochs=4 min_workers=2 keep_rounds=1 worker_timeout=0.3
+    fedavg_launch --processes 1
+    damage output/model_combined_3.safetensors
+    expect 0 'model_best.safetensors was of a course that the run has left' fedavg_worker --id 1-2
+    expect 0 'contributors: [{"worker":1,' fedavg_inspect show output/model_best.safetensors
+    fedavg_inspect audit output
+}
+
+test_a_worker_that_is_never_there_when_drawn_has_taught_nothing() {
+    tiny_run num_partitions=5 min_workers=2 client_fraction=0.6 worker_timeout=0.3 num_epochs=10
+    expect 0 'left out of 8 of 10 rounds, so the model has learnt nothing' fedavg_worker --id 0-3
+}
+
+test_an_audit_notices_a_damaged_sidecar() {
+    tiny_run strategy=fedavgm
+    fedavg_launch
+    damage output/state/companion_2_*
+    expect 1 'not shown to be sound: output/state/companion_2_' fedavg_inspect audit output
 }
 
 test_a_loss_that_is_not_finite_is_not_printed_as_a_number() {
@@ -69,7 +101,7 @@ test_an_audit_that_checks_no_round_fails() {
 test_an_audit_notices_another_final_or_best_model() {
     tiny_run
     fedavg_launch
-    for swap in 'init final' 'combined_1 final' '0_2 final' 'init best'; do
+    for swap in 'init final' 'combined_1 final' '0_2 final' 'init best' 'combined_1 best'; do
         rm -rf copy && cp -r output copy
         cp "copy/model_${swap% *}.safetensors" "copy/model_${swap#* }.safetensors"
         expect 1 "not shown to be sound: model_${swap#* }.safetensors is" fedavg_inspect audit copy

@@ -4,9 +4,6 @@
 #include "federation/allreduce.h"
 #include "participant/evaluation.h"
 
-/* In a global model's metadata: why it is the last. */
-#define STOPPED_KEY "stopped"
-
 struct plugin_context {
     const struct config *config;
     const struct trainer *trainer;
