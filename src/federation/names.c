@@ -48,6 +48,6 @@ struct file_name final_metrics_name(int64_t owner)
 
 struct file_name sidecar_name(const struct checkpoint *owner, int64_t round)
 {
-    uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, "companion"), NULL, 16);
+    uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, SIDECAR_KEY), NULL, 16);
     return file_name(STATE_FOLDER "/" SIDECAR_PATTERN, round, checksum);
 }

@@ -38,6 +38,9 @@
 
 #define REJECTED_FOLDER "rejected"
 
+/* In a model's metadata: the checksum of its sidecar. */
+#define SIDECAR_KEY "companion"
+
 struct file_name {
     char text[320];
 };

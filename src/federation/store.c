@@ -5,8 +5,6 @@
 
 #include "base/text.h"
 
-#define SIDECAR_KEY "companion"
-
 static bool quarantine(const struct run *run, const char *name, enum event_type type,
                        struct error *err)
 {

@@ -6,7 +6,8 @@
 
 #include "aggregate/aggregator.h"
 #include "checkpoint/any_format.h"
-#include "federation/chain.h"
+#include "federation/options.h"
+#include "offline/audit_results.h"
 #include "offline/stored_run.h"
 #include "update/transform.h"
 
@@ -23,28 +24,13 @@ struct audit {
     struct aggregator *aggregator;
 };
 
-static struct checkpoint *load(const struct stored_run *run, const char *name, struct error *err)
-{
-    struct input input;
-    if (!input_open(&input, run->storage, name, err))
-        return NULL;
-    struct checkpoint *checkpoint = safetensors_read(&input, err);
-    input_close(&input);
-    if (!checkpoint || (strcmp(checkpoint_text(checkpoint, "run"), run->name) == 0 &&
-                        *checkpoint_text(checkpoint, FORMAT_KEY)))
-        return checkpoint;
-    error_set(err, ERROR_DAMAGED, 0, "%s belongs to another run", name);
-    checkpoint_destroy(checkpoint);
-    return NULL;
-}
-
 static bool check_parent(struct audit *audit, struct error *err)
 {
     const struct file_name name = global_model_name(-1, audit->round - 1);
     if (checkpoint_number(audit->global, "round", -1) != (double)audit->round)
         return fail_damaged(err, "it was made in round '%s'",
                             checkpoint_text(audit->global, "round"));
-    if (!(audit->parent = load(audit->run, name.text, err)))
+    if (!(audit->parent = stored_run_load(audit->run, name.text, err)))
         return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step;
     return checkpoint_check_layout(audit->global, audit->parent, err) &&
            (strcmp(checkpoint_text(audit->global, "parent"),
@@ -63,7 +49,7 @@ static bool load_state(struct audit *audit, const struct strategy *strategy, str
     if (audit->round == 0 || audit->state->count == 0)
         return true;
     struct checkpoint *sidecar =
-        load(audit->run, sidecar_name(audit->parent, audit->round - 1).text, err);
+        stored_run_load(audit->run, sidecar_name(audit->parent, audit->round - 1).text, err);
     bool loaded = sidecar != NULL;
     for (size_t i = 0; loaded && i < audit->state->count; i++) {
         const struct tensor *wanted = &audit->state->tensors[i],
@@ -113,7 +99,8 @@ static bool recompute(struct audit *audit, struct error *err)
 {
     const struct strategy_options options =
         strategy_options_from(audit->run->config, audit->run->rules);
-    if (!(audit->global = load(audit->run, global_model_name(-1, audit->round).text, err)) ||
+    if (!(audit->global =
+              stored_run_load(audit->run, global_model_name(-1, audit->round).text, err)) ||
         !check_parent(audit, err))
         return false;
     if (!checkpoint_get_json(audit->global, "contributors", &audit->contributors, err))
@@ -169,127 +156,6 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
     return result;
 }
 
-/* The run is over once it has stopped early, or its last epoch is combined or scored. */
-static bool is_last(const struct stored_run *run, const struct checkpoint *newest, int64_t round)
-{
-    const struct config *config = run->config;
-    json_t *metrics = stored_run_record(run, file_name(METRICS_PATTERN, round).text);
-    const bool counts_rounds = config->local_steps == 0 || scheme_of(config)->per_step_sync;
-    const int64_t epochs =
-        counts_rounds ? (round + 1) * config->local_epochs : json_integer_at(metrics, "epoch");
-    json_decref(metrics);
-    return *checkpoint_text(newest, STOPPED_KEY) || epochs >= config->num_epochs;
-}
-
-static bool has_same_tensors(const struct checkpoint *first, const struct checkpoint *second,
-                             struct error *err)
-{
-    bool same = checkpoint_check_layout(first, second, err);
-    for (size_t i = 0; same && i < first->count; i++)
-        same =
-            memcmp(first->tensors[i].data, second->tensors[i].data, first->tensors[i].bytes) == 0;
-    return same;
-}
-
-/* The final and the best model are copies of the round that they name, and the metrics are theirs.
- */
-static bool check_copy(const struct stored_run *run, const struct checkpoint *copy,
-                       const char *name, int64_t newest, struct error *err)
-{
-    const double named = checkpoint_number(copy, "round", -1);
-    if (named < 0 || named > (double)newest || *checkpoint_text(copy, "worker"))
-        return fail_damaged(err, "%s is no combined model of this run", name);
-    const int64_t round = (int64_t)named;
-    struct checkpoint *source = load(run, global_model_name(-1, round).text, err);
-    const bool differs = source && !has_same_tensors(copy, source, err);
-    checkpoint_destroy(source);
-    return !differs ||
-           fail_damaged(err, "%s differs from %s", name, global_model_name(-1, round).text);
-}
-
-/* An earlier one is left from before num_epochs was raised, until the run ends again. */
-static bool check_final(const struct stored_run *run, const struct checkpoint *final,
-                        int64_t newest, struct error *err)
-{
-    struct checkpoint *last =
-        safetensors_peek(run->storage, global_model_name(-1, newest).text, err);
-    json_t *metrics = stored_run_record(run, FINAL_METRICS_FILE);
-    const bool is_over = last && is_last(run, last, newest), tested = metrics != NULL;
-    const int64_t round = final ? (int64_t)checkpoint_number(final, "round", -1) : -1;
-    const bool other_tested = tested && json_integer_at(metrics, "round") >= round &&
-                              (!final || strcmp(json_text_at(metrics, "model_" CHECKSUM_KEY),
-                                                checkpoint_text(final, CHECKSUM_KEY)) != 0);
-    checkpoint_destroy(last);
-    json_decref(metrics);
-    if (other_tested)
-        return fail_damaged(err, FINAL_FILE " is %s that " FINAL_METRICS_FILE " scores",
-                            final ? "not the model" : "missing: the model");
-    return !final || !is_over || round == newest ||
-           fail_damaged(err, FINAL_FILE " is of round %" PRId64 ", not of the last", round);
-}
-
-/* The highest validation accuracy up to this round, or -1. */
-static bool find_best_accuracy(const struct stored_run *run, int64_t newest, double *accuracy,
-                               struct error *err)
-{
-    struct rounds rounds;
-    const bool listed = stored_run_list(run, METRICS_PATTERN, &rounds, err);
-    *accuracy = -1;
-    for (size_t i = 0; i < rounds.count && rounds.items[i] <= newest; i++) {
-        json_t *metrics = stored_run_record(run, file_name(METRICS_PATTERN, rounds.items[i]).text);
-        *accuracy = metrics ? fmax(*accuracy, json_number_at(metrics, "accuracy")) : *accuracy;
-        json_decref(metrics);
-    }
-    free(rounds.items);
-    return listed;
-}
-
-/* Gives NULL if it is absent. */
-static bool load_copy(const struct stored_run *run, const char *name, int64_t newest,
-                      struct checkpoint **copy, struct error *err)
-{
-    *copy = load(run, name, err);
-    return *copy ? check_copy(run, *copy, name, newest, err) : err->code == ENOENT;
-}
-
-static bool check_best(const struct stored_run *run, int64_t newest, struct error *err)
-{
-    double highest;
-    struct checkpoint *best = NULL;
-    const bool loaded = find_best_accuracy(run, newest, &highest, err) &&
-                        load_copy(run, BEST_FILE, newest, &best, err);
-    const double own = best ? checkpoint_number(best, "validation_accuracy", -1) : -1;
-    checkpoint_destroy(best);
-    /* The metrics have fifteen digits. */
-    return loaded &&
-           (own > highest - 1e-12 ||
-            fail_damaged(err, BEST_FILE " is missing, or is not the model that scored %.2f%%",
-                         100 * highest));
-}
-
-/* No later round has read the newest model's sidecar, but the next one will. */
-static bool check_sidecar(const struct stored_run *run, int64_t newest, struct error *err)
-{
-    struct checkpoint *model =
-        safetensors_peek(run->storage, global_model_name(-1, newest).text, err);
-    const bool has_one = model && *checkpoint_text(model, "companion");
-    struct checkpoint *sidecar = has_one ? load(run, sidecar_name(model, newest).text, err) : NULL;
-    const bool sound = !has_one || sidecar;
-    checkpoint_destroy(model);
-    checkpoint_destroy(sidecar);
-    return sound;
-}
-
-static bool check_results(const struct stored_run *run, int64_t newest, struct error *err)
-{
-    struct checkpoint *final = NULL;
-    const bool sound = check_sidecar(run, newest, err) && check_best(run, newest, err) &&
-                       load_copy(run, FINAL_FILE, newest, &final, err) &&
-                       check_final(run, final, newest, err);
-    checkpoint_destroy(final);
-    return sound;
-}
-
 /* Appends an entry for each round, up to the first fault. Fails, in `verdict`, unless the run is
  * sound. */
 static bool audit_rounds(const struct stored_run *run, struct rounds rounds, json_t *list,
@@ -304,7 +170,7 @@ static bool audit_rounds(const struct stored_run *run, struct rounds rounds, jso
             return fail(verdict, "round %" PRId64 " is at fault", rounds.items[i]);
         checked += strcmp(json_text_at(entry, "result"), "agrees") == 0;
     }
-    if (!check_results(run, rounds.items[rounds.count - 1], verdict))
+    if (!audit_results(run, rounds.items[rounds.count - 1], verdict))
         return false;
     return checked > 0 || fail(verdict, "no round could be checked, since its inputs are not kept; "
                                         "raise keep_rounds");

@@ -49,6 +49,22 @@ json_t *stored_run_record(const struct stored_run *run, const char *name)
     return NULL;
 }
 
+struct checkpoint *stored_run_load(const struct stored_run *run, const char *name,
+                                   struct error *err)
+{
+    struct input input;
+    if (!input_open(&input, run->storage, name, err))
+        return NULL;
+    struct checkpoint *checkpoint = safetensors_read(&input, err);
+    input_close(&input);
+    if (!checkpoint || (strcmp(checkpoint_text(checkpoint, "run"), run->name) == 0 &&
+                        *checkpoint_text(checkpoint, FORMAT_KEY)))
+        return checkpoint;
+    error_set(err, ERROR_DAMAGED, 0, "%s belongs to another run", name);
+    checkpoint_destroy(checkpoint);
+    return NULL;
+}
+
 json_t *stored_run_incidents(const struct stored_run *run, int64_t round, struct error *err)
 {
     struct checkpoint *header =

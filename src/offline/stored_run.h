@@ -21,6 +21,10 @@ const char *stored_run_model_name(const struct stored_run *run);
 /* NULL if it is absent, damaged or another run's. */
 json_t *stored_run_record(const struct stored_run *run, const char *name);
 
+/* Fails unless it is whole, and of this run. */
+struct checkpoint *stored_run_load(const struct stored_run *run, const char *name,
+                                   struct error *err);
+
 /* The incidents that the global model of this round records; none if it cannot be read. */
 json_t *stored_run_incidents(const struct stored_run *run, int64_t round, struct error *err);
 

@@ -52,7 +52,7 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
     return NULL;
 }
 
-/* If this round has the metrics of another model, the run has gone back and taken another course. A
+/* If this round has the metrics of another model, the run has gone back and come out differently. A
  * best model of this round or a later one is then no longer part of it. */
 static bool keep_if_best(const struct chain *chain, const char *metrics_name, double accuracy,
                          struct error *err)
@@ -74,7 +74,7 @@ static bool keep_if_best(const struct chain *chain, const char *metrics_name, do
     checkpoint_destroy(best);
     if (abandoned)
         emit(run->events, EVENT_WARNING,
-             BEST_FILE " was of a course that the run has left, and is now the best from %s on",
+             BEST_FILE " was from before the rollback, and is now the best from %s on",
              schedule_describe(&run->schedule, run->round - 1).text);
     if (!better)
         return true;

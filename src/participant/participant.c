@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "federation/client_state.h"
 #include "federation/round.h"
 #include "participant/plugins/plugin.h"
 #include "participant/records.h"
+#include "participant/state_keeper.h"
 
 static const struct plugin *const plugins[] = {
     &fedprox_plugin,     &scaffold_plugin,   &step_exchange_plugin,
@@ -27,15 +27,14 @@ struct participant {
     struct federation federation;
     struct evaluation evaluation;
     struct records records;
+    struct state_keeper state;
     struct plugin_context context;
     struct attached attached[COUNT_OF(plugins) + 1];
     struct codec *codec;
 
     struct local_round round;
     bool is_training;
-    int64_t next_id; /* To be asked whether it has work in this round. */
-    int64_t state_id,
-        state_round; /* Whose client state is in memory, and from the end of which round. */
+    int64_t next_id;            /* To be asked whether it has work in this round. */
     struct checkpoint outgoing; /* The trainer's tensors, under metadata of our own. */
 };
 
@@ -85,7 +84,7 @@ struct participant *participant_join(struct storage *storage,
     }
     self->log.storage = storage;
     self->next_id = ids.first;
-    self->state_id = -1;
+    self->state = (struct state_keeper){options, &self->federation.chain, .id = -1};
     return self;
 }
 
@@ -223,71 +222,9 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
     return started && announce_start(self, err);
 }
 
-/* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
-static bool has_controls(const struct participant *self)
-{
-    return scaffold_plugin.applies(self->context.config);
-}
-
-/* The client state to go on from is the newest before this round. */
-static int64_t state_bound(const struct participant *self, int64_t id)
-{
-    const struct run *run = &self->federation.run;
-    return run->rules & RULE_COUNTED_CONTROLS
-               ? incidents_left_out_since(self->federation.chain.incidents, id, run->round)
-               : run->round;
-}
-
-/* Looking back through the samples of many rounds is slow, so it is done only with cause. */
-static void check_for_lost_state(struct participant *self, int64_t id, int64_t saved)
-{
-    const struct config *config = self->context.config;
-    const struct chain *chain = &self->federation.chain;
-    if (config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self))
-        return;
-    int64_t counted = incidents_left_out_since(chain->incidents, id, chain->run->round) - 1;
-    while (counted > saved && !is_sampled(config, counted, id))
-        counted--;
-    if (counted > saved && (run_ends_epoch(chain->run, counted) || has_controls(self)))
-        emit(
-            chain->run->events, EVENT_STATE_LOST,
-            "worker %" PRId64
-            "'s private state of %s is lost, so the result will differ from an undisturbed run's%s",
-            id, schedule_describe(&chain->run->schedule, counted).text,
-            has_controls(self)
-                ? ", and SCAFFOLD's correction stays biased; start again in another shared_dir"
-                : "");
-}
-
-static bool restore_client_state(struct participant *self, struct local_round *round,
-                                 struct error *err)
-{
-    const struct run *run = &self->federation.run;
-    const int64_t bound = state_bound(self, round->id);
-    const bool usable = self->state_id == round->id && self->state_round < bound;
-    int64_t saved = -1;
-    self->state_id = -1; /* Until the round ends, it belongs to none. */
-    if (round->client_state->count == 0)
-        return true;
-    /* After a rollback, rounds whose updates were still there have passed without our training. */
-    if (usable && self->state_round < bound - 1 &&
-        !client_state_find(run, round->id, bound, &saved, err))
-        return false;
-    if (usable && saved <= self->state_round)
-        return true;
-    round->state_is_loaded = true;
-    if (!client_state_load(run, round->id, bound, &round->client_state, &saved, err))
-        return false;
-    if (saved < 0)
-        checkpoint_zero(round->client_state);
-    check_for_lost_state(self, round->id, saved);
-    return true;
-}
-
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
 {
     struct federation *federation = &self->federation;
-    const struct id_range ids = federation->options->ids;
     const struct round_schedule schedule = schedule_of(&self->context, id);
     const int64_t index = federation->run.round;
     const size_t first_step = schedule_first_step(&schedule, (size_t)index);
@@ -301,9 +238,6 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         schedule.steps_per_epoch,
         .model = federation->chain.current.model,
         .client_state = self->context.client_state,
-        /* Inside an epoch it is written only to make room for another id's, or for SCAFFOLD. */
-        .state_is_wanted =
-            ids.first < ids.last || has_controls(self) || run_ends_epoch(&federation->run, index),
         .frozen_blocks = self->context.trainer->frozen_blocks,
         .proximal_mu = -1,
         .started = clock_seconds(),
@@ -312,7 +246,7 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         is_own_id(federation->options, membership_leader(&federation->membership, NULL));
     if (leads && !evaluate_global_model(&self->evaluation, err))
         return false;
-    if (!restore_client_state(self, round, err))
+    if (!state_restore(&self->state, round, err))
         return false;
     if (federation->options->scheme->per_step_sync &&
         !allreduce_begin_round(&federation->allreduce, err))
@@ -450,19 +384,8 @@ static bool send_update(struct participant *self, struct local_result result, st
         !codec_encode(self->codec, &update, round->model, round->client_state, err) ||
         !check_cancelled(federation->heartbeat, err))
         return false;
-    /* An id that may miss the epoch's last round cannot leave the syncing of its c_i to that one.
-     */
-    const unsigned flags = has_controls(self) && config_lets_workers_miss(self->context.config)
-                               ? 0
-                               : run_sync_flag(&federation->run);
     /* The state goes first: once the update is there, a restart will not train this round again. */
-    if (round->state_is_wanted && round->client_state->count > 0 &&
-        !client_state_save(&federation->run, round->id, state_bound(self, round->id),
-                           round->client_state, flags, err))
-        return false;
-    self->state_id = round->id;
-    self->state_round = round->index;
-    return round_submit(federation, &update, err);
+    return state_save(&self->state, round, err) && round_submit(federation, &update, err);
 }
 
 static void announce_epoch(const struct participant *self, const json_t *validation)

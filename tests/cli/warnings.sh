@@ -58,15 +58,15 @@ test_scaffold_says_what_a_lost_state_does_to_it() {
     tiny_run strategy=scaffold optimizer=sgd min_workers=2
     fedavg_launch
     rm output/state/worker_2_*
-    expect 0 "worker 2's private state of epoch 3/4 is lost" fedavg_launch --set num_epochs=4
+    expect 0 "worker 2's client state of epoch 3/4 is lost" fedavg_launch --set num_epochs=4
     grep -q 'stays biased' said.txt
 }
 
-test_results_of_a_course_that_the_run_has_left_are_replaced() {
+test_a_best_model_from_before_a_rollback_is_replaced() {
     tiny_run num_epochs=4 min_workers=2 keep_rounds=1 worker_timeout=0.3
     fedavg_launch --processes 1
     damage output/model_combined_3.safetensors
-    expect 0 'model_best.safetensors was of a course that the run has left' fedavg_worker --id 1-2
+    expect 0 'model_best.safetensors was from before the rollback' fedavg_worker --id 1-2
     expect 0 'contributors: [{"worker":1,' fedavg_inspect show output/model_best.safetensors
     fedavg_inspect audit output
 }

@@ -1,0 +1,79 @@
+#include "participant/state_keeper.h"
+
+#include "federation/client_state.h"
+#include "federation/incidents.h"
+
+/* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
+static bool has_controls(const struct state_keeper *self)
+{
+    return strategy_named(self->options->config->strategy)->correction == CORRECT_CONTROL_VARIATES;
+}
+
+/* The client state to go on from is the newest before this round. */
+static int64_t state_bound(const struct state_keeper *self, int64_t id)
+{
+    const struct run *run = self->chain->run;
+    return run->rules & RULE_COUNTED_CONTROLS
+               ? incidents_left_out_since(self->chain->incidents, id, run->round)
+               : run->round;
+}
+
+/* Looking back through the samples of many rounds is slow, so it is done only with cause. */
+static void check_for_lost_state(struct state_keeper *self, int64_t id, int64_t saved)
+{
+    const struct config *config = self->options->config;
+    const struct chain *chain = self->chain;
+    if (config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self))
+        return;
+    int64_t counted = incidents_left_out_since(chain->incidents, id, chain->run->round) - 1;
+    while (counted > saved && !is_sampled(config, counted, id))
+        counted--;
+    if (counted > saved && (run_ends_epoch(chain->run, counted) || has_controls(self)))
+        emit(chain->run->events, EVENT_STATE_LOST,
+             "worker %" PRId64
+             "'s client state of %s is lost, so the result will differ from an undisturbed run's%s",
+             id, schedule_describe(&chain->run->schedule, counted).text,
+             has_controls(self)
+                 ? ", and SCAFFOLD's correction stays biased; start again in another shared_dir"
+                 : "");
+}
+
+bool state_restore(struct state_keeper *self, struct local_round *round, struct error *err)
+{
+    const struct run *run = self->chain->run;
+    const int64_t bound = state_bound(self, round->id);
+    const bool usable = self->id == round->id && self->round < bound;
+    int64_t saved = -1;
+    self->id = -1; /* Until the round ends, it belongs to none. */
+    /* Inside an epoch it is written only to make room for another id's, or for SCAFFOLD. */
+    round->state_is_wanted = self->options->ids.first < self->options->ids.last ||
+                             has_controls(self) || run_ends_epoch(run, round->index);
+    if (round->client_state->count == 0)
+        return true;
+    /* After a rollback, rounds whose updates were still there have passed without our training. */
+    if (usable && self->round < bound - 1 && !client_state_find(run, round->id, bound, &saved, err))
+        return false;
+    if (usable && saved <= self->round)
+        return true;
+    round->state_is_loaded = true;
+    if (!client_state_load(run, round->id, bound, &round->client_state, &saved, err))
+        return false;
+    if (saved < 0)
+        checkpoint_zero(round->client_state);
+    check_for_lost_state(self, round->id, saved);
+    return true;
+}
+
+bool state_save(struct state_keeper *self, const struct local_round *round, struct error *err)
+{
+    struct run *run = self->chain->run;
+    /* An id that may miss the epoch's last round cannot leave the syncing of its c_i to that. */
+    const bool must_sync = has_controls(self) && config_lets_workers_miss(self->options->config);
+    if (round->state_is_wanted && round->client_state->count > 0 &&
+        !client_state_save(run, round->id, state_bound(self, round->id), round->client_state,
+                           must_sync ? 0 : run_sync_flag(run), err))
+        return false;
+    self->id = round->id;
+    self->round = round->index;
+    return true;
+}

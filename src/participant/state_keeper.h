@@ -1,0 +1,15 @@
+/* Which client state an id goes on from, and when it is saved. */
+#pragma once
+
+#include "federation/chain.h"
+#include "participant/trainer.h"
+
+struct state_keeper {
+    const struct federation_options *options;
+    const struct chain *chain;
+    int64_t id, round; /* Whose state is in memory, or -1; and from the end of which round. */
+};
+
+/* Sets the round's state_is_loaded and state_is_wanted. */
+bool state_restore(struct state_keeper *self, struct local_round *round, struct error *err);
+bool state_save(struct state_keeper *self, const struct local_round *round, struct error *err);
