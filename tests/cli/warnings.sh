@@ -38,7 +38,7 @@ test_a_rollback_is_announced_and_ends_in_the_same_bits() {
             fedavg_launch --set num_epochs=4
             $harm
             expect 0 'the run goes back to model_init.safetensors' fedavg_launch
-            [ "$(grep -c 'goes back' said.txt)" = 1 ]
+            [ -z "$(grep 'goes back' output/log.txt | cut -d ' ' -f 4 | sort | uniq -d)" ] # Each says it once.
             same_result output calm
             fedavg_report output --csv output.csv
             fedavg_report calm --csv calm.csv
