@@ -22,6 +22,21 @@ INLINE vector sigmoid(vector z)
     return 1 / (1 + exponential(-z));
 }
 
+/* The standard normal distribution at z. */
+struct normal {
+    vector density, below;
+};
+
+/* The tail is Abramowitz and Stegun's 26.2.17, which is within 8e-8. */
+INLINE struct normal normal(vector z)
+{
+    const vector density = 0.398942280F * exponential(-0.5F * z * z);
+    const vector t = 1 / (1 + 0.2316419F * larger(z, -z));
+    const vector series = 1.781477937F + t * (-1.821255978F + t * 1.330274429F);
+    const vector tail = density * t * (0.319381530F + t * (-0.356563782F + t * series));
+    return (struct normal){density, choose(z < 0, tail, 1 - tail)};
+}
+
 INLINE vector activate(vector z, enum activation activation)
 {
     switch (activation) {
@@ -31,6 +46,8 @@ INLINE vector activate(vector z, enum activation activation)
         return z / (1 + exponential(-z));
     case SIGMOID:
         return sigmoid(z);
+    case GELU:
+        return z * normal(z).below;
     case TANH:
         return 2 * sigmoid(2 * z) - 1;
     default:
@@ -48,6 +65,8 @@ INLINE vector times_slope(vector dy, vector z, enum activation activation)
         return dy * gate * (1 + z * (1 - gate));
     case SIGMOID:
         return dy * gate * (1 - gate);
+    case GELU:
+        return dy * (normal(z).below + z * normal(z).density);
     case TANH:
         return dy * 4 * gate * (1 - gate);
     default:

@@ -121,7 +121,7 @@ struct window_kernels {
     void (*scale)(float *y, const float *x, float factor, bool add, size_t count);
 };
 
-enum activation { IDENTITY, RELU, SILU, SIGMOID, TANH };
+enum activation { IDENTITY, RELU, SILU, SIGMOID, GELU, TANH };
 
 /* One block of channels at every position: `slabs` slabs of `rows` rows, `stride` floats apart. */
 struct plane {

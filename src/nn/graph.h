@@ -46,10 +46,13 @@ static inline size_t value_index(const struct value *value, size_t image, size_t
     return value_offset(value, channel / BLOCK, position) + image * BLOCK + channel % BLOCK;
 }
 
-/* What runs a network. Both are borrowed, and outlive it. */
+enum precision { PRECISION_FLOAT32, PRECISION_MIXED };
+
+/* What runs a network. The kernels and the pool are borrowed, and outlive it. */
 struct cpu {
     const struct kernels *kernels;
     struct pool *pool;
+    enum precision precision;
 };
 
 struct network {
