@@ -1,6 +1,7 @@
 # The CIFAR form of ResNet-18: a 3x3 first layer and no early pooling. 11,173,962 parameters.
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/cifar_resnet18
+precision: mixed
 augment: [crop, flip]
 model_name: custom
 layers:

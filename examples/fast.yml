@@ -1,6 +1,7 @@
 # A small network with batch norm that learns far more than the default job in little more time.
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/fast
+precision: mixed
 num_epochs: 14
 local_steps: 4
 optimizer: sgd

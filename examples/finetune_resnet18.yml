@@ -2,6 +2,7 @@
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/finetune_resnet18
 model_name: Resnet18
+precision: mixed
 init_from: ../data/resnet18.safetensors
 normalize_mean: [0.485, 0.456, 0.406]
 normalize_std: [0.229, 0.224, 0.225]

@@ -55,23 +55,26 @@ static json_t *measure(struct bench *bench, double seconds, struct error *err)
     qsort(bench->times, steps, sizeof *bench->times, ascending);
     const double median = bench->times[steps / 2];
     return json_or_fail(
-        json_pack("{ss sI sI ss sI sf sf sf sf}", "model",
+        json_pack("{ss sI sI ss ss sI sf sf sf sf}", "model",
                   model_find(bench->options.model.name)->name, "batch_size",
                   (json_int_t)engine->batch_size, "threads", (json_int_t)bench->options.threads,
-                  "kernels", engine->kernels, "steps", (json_int_t)steps, "ms_per_step",
-                  1000 * median, "images_per_second", (double)engine->batch_size / median, "gflops",
-                  operations / median / 1e9, "peak_megabytes", (double)host_peak_bytes() / 1e6),
+                  "kernels", engine->kernels, "precision",
+                  bench->options.precision == PRECISION_MIXED ? "mixed" : "float32", "steps",
+                  (json_int_t)steps, "ms_per_step", 1000 * median, "images_per_second",
+                  (double)engine->batch_size / median, "gflops", operations / median / 1e9,
+                  "peak_megabytes", (double)host_peak_bytes() / 1e6),
         err);
 }
 
 static void print_timing(const json_t *result)
 {
     print_line("%s, batch %" PRId64 ", %" PRId64
-               " thread%s, %s: %.2f ms a step, %.0f pictures a second",
+               " thread%s, %s, %s: %.2f ms a step, %.0f pictures a second",
                json_text_at(result, "model"), json_integer_at(result, "batch_size"),
                json_integer_at(result, "threads"),
                json_integer_at(result, "threads") == 1 ? "" : "s", json_text_at(result, "kernels"),
-               json_number_at(result, "ms_per_step"), json_number_at(result, "images_per_second"));
+               json_text_at(result, "precision"), json_number_at(result, "ms_per_step"),
+               json_number_at(result, "images_per_second"));
 }
 
 static bool run(const struct arguments *arguments, struct error *err)
@@ -79,14 +82,17 @@ static bool run(const struct arguments *arguments, struct error *err)
     const char *path = argument(arguments, "config"), *name = argument(arguments, "model");
     struct config *config =
         path ? config_load(path, (const char *[]){"shared_dir=."}, 1, err) : config_create(err);
-    if (!config)
+    if (!config || !argument_arithmetic(arguments, config, err)) {
+        config_destroy(config);
         return false;
+    }
     struct bench bench = {{config->device_name,
                            {name ? name : config->model_name, config->layers, CLASSES,
                             (size_t)config->image_size, -1, -1},
                            {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}},
                            (size_t)config->batch_size,
                            .threads = 1,
+                           .precision = precision_of(config),
                            .trains = !argument(arguments, "score"),
                            .optimizer = {OPTIMIZER_ADAM}}};
     struct engine_options *options = &bench.options;
@@ -113,12 +119,14 @@ int main(int argc, char **argv)
 {
     static const struct flag flags[] = {
         {"model", 0, "NAME", "SimpleCNN (default), Resnet18, Resnet50 or enet0"},
-        {"config", 'c', "FILE", "take the model, sizes and any layers from a config"},
+        {"config", 'c', "FILE", "take the model, sizes, device and precision from a config"},
         {"batch-size", 0, "B", "default 64"},
         {"image-size", 0, "SIDE", "default 32"},
         {"threads", 0, "T", "default 1"},
         {"seconds", 0, "S", "how long to measure; default 3"},
         {"score", 0, NULL, "time scoring (the forward pass) instead"},
+        DEVICE_FLAG,
+        PRECISION_FLAG,
         JSON_FLAG,
         {0},
     };

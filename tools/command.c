@@ -177,6 +177,21 @@ struct config *argument_config(const struct arguments *arguments, struct error *
     return config;
 }
 
+static bool argument_setting(const struct arguments *arguments, const char *flag, const char *name,
+                             struct config *config, struct error *err)
+{
+    const char *text = argument(arguments, flag);
+    return !text || key_set_text(key_named(name, err), config, text, err) ||
+           fail_within(err, "--%s", flag);
+}
+
+bool argument_arithmetic(const struct arguments *arguments, struct config *config,
+                         struct error *err)
+{
+    return argument_setting(arguments, "device", "device_name", config, err) &&
+           argument_setting(arguments, "precision", "precision", config, err);
+}
+
 bool expect_operands(const struct arguments *arguments, size_t least, size_t most,
                      struct error *err)
 {

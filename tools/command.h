@@ -22,6 +22,14 @@ struct flag {
     {                                                                          \
         "set", 0, "KEY=VALUE", "override a key of the config; may be repeated" \
     }
+#define DEVICE_FLAG                                                    \
+    {                                                                  \
+        "device", 0, "NAME", "as device_name in a config; default cpu" \
+    }
+#define PRECISION_FLAG                                       \
+    {                                                        \
+        "precision", 0, "NAME", "float32 (default) or mixed" \
+    }
 #define JSON_FLAG                     \
     {                                 \
         "json", 0, NULL, "print JSON" \
@@ -57,6 +65,10 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
 
 /* From --config and --set. */
 struct config *argument_config(const struct arguments *arguments, struct error *err);
+
+/* Lets --device and --precision replace the config's. */
+bool argument_arithmetic(const struct arguments *arguments, struct config *config,
+                         struct error *err);
 
 bool expect_operands(const struct arguments *arguments, size_t least, size_t most,
                      struct error *err);

@@ -8,6 +8,10 @@ _fedavg() {
     fedavg_data:1:*) words='describe partitions split pack generate' ;;
     fedavg_fetch:1:*) words='cifar10 resnet18 resnet50 enet0' ;;
     esac
+    case ${3-} in
+    --device) words=cpu ;;
+    --precision) words='float32 mixed' ;;
+    esac
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")
 }
 complete -o default -F _fedavg fedavg_{average,bench,convert,data,eval,fetch,inspect,launch,report,status,worker}

@@ -69,17 +69,29 @@ static void print_all(const json_t *results)
         (json_object_get(result, "top") ? print_top : print_scores)(result);
 }
 
+static bool open_classifier(struct classifier *classifier, const struct arguments *arguments,
+                            struct error *err)
+{
+    struct config *config = config_create(err);
+    bool opened = config && argument_arithmetic(arguments, config, err);
+    if (opened) {
+        struct classifier_options options = {argument(arguments, "like"), config->device_name,
+                                             precision_of(config), host_usable_cores()};
+        opened = argument_count(arguments, "threads", 1, 1024, &options.threads, err) &&
+                 classifier_open(classifier, arguments->operands[0], &options, err);
+    }
+    config_destroy(config);
+    return opened;
+}
+
 static bool run(const struct arguments *arguments, struct error *err)
 {
-    size_t top = 3, threads = host_usable_cores();
+    size_t top = 3;
     if (!expect_operands(arguments, 2, SIZE_MAX, err) ||
-        !argument_count(arguments, "top", 1, MAX_CLASSES, &top, err) ||
-        !argument_count(arguments, "threads", 1, 1024, &threads, err))
+        !argument_count(arguments, "top", 1, MAX_CLASSES, &top, err))
         return false;
-    struct classifier classifier;
-    bool opened = classifier_open(&classifier, arguments->operands[0], argument(arguments, "like"),
-                                  threads, err),
-         sound = true;
+    struct classifier classifier = {0};
+    bool opened = open_classifier(&classifier, arguments, err), sound = true;
     json_t *results = opened ? json_array() : NULL;
     for (size_t i = 1; opened && i < arguments->operand_count; i++) {
         const char *path = arguments->operands[i];
@@ -99,6 +111,8 @@ int main(int argc, char **argv)
         {"top", 0, "K", "list this many classes for a picture; default 3"},
         {"like", 0, "CHECKPOINT", "take the model's description from this file"},
         {"threads", 0, "T", "default: all usable cores"},
+        DEVICE_FLAG,
+        PRECISION_FLAG,
         JSON_FLAG,
         {0},
     };

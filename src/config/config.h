@@ -11,6 +11,7 @@
 enum { UNSET = -1 };
 
 /* Each list is in the order of its key's choices. */
+enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
 enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, PARTITION_OWN };
 enum { AUGMENT_CROP = 1, AUGMENT_FLIP = 2 };
 enum { CHOSEN_ADAM, CHOSEN_ADAMW, CHOSEN_SGD };
@@ -28,7 +29,7 @@ struct numbers {
 };
 
 struct config {
-    int64_t batch_size, num_epochs, num_partitions, seed, threads;
+    int64_t batch_size, num_epochs, num_partitions, seed, threads, precision;
     double learning_rate;
     char *model_name, *device_name;
     json_t *layers;
@@ -72,14 +73,17 @@ static inline bool config_stops_early(const struct config *config)
     return config->target_accuracy != UNSET || config->patience != UNSET;
 }
 
-/* The settings that all workers of a run must share, or their defaults. num_epochs is left out,
- * since it may rise. `init_from` is given by its content, since paths may differ. */
+/* The settings that all workers of a run must share. num_epochs is left out, since it may rise, and
+ * so is a newer key at its default. `init_from` is given by its content, since paths may differ. */
 json_t *config_settings(const struct config *config, struct error *err);
+
+/* The default of every such setting, the newer ones too. */
 json_t *config_default_settings(struct error *err);
 
-/* Names the settings that are off their defaults although nothing reads them, or gives "". */
+/* Names the settings that are off their defaults although nothing reads them, or gives "". A
+ * library worker has no engine. */
 void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
-                        char *text, size_t size);
+                        bool has_engine, char *text, size_t size);
 
 /* The reverse of config_settings(), from a run.json. It has no paths. */
 struct config *config_from_settings(const json_t *settings, struct error *err);

@@ -21,6 +21,7 @@ static const struct key keys[] = {
     KEY(num_partitions, integer, "5", 1, 10000),
     KEY(model_name, name, "SimpleCNN", .words = "SimpleCNN Resnet18 Resnet50 enet0 custom"),
     KEY(device_name, name, "cpu", .local = true),
+    KEY(precision, choice, "float32", .words = "float32 mixed", .newer = true),
     KEY(data_path, path, NULL, .local = true),
     KEY(logging_path, path, NULL, .local = true),
     KEY(shared_dir, path, NULL, .local = true),

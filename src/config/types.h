@@ -20,6 +20,7 @@ struct key {
     const char *words; /* Choices, separated by spaces; or the word that stands for UNSET. */
     bool above_least, below_most;
     bool local; /* May differ between the workers of a run. */
+    bool newer; /* Than 1.0, which refuses a run.json that has it. */
 };
 
 struct key_type {

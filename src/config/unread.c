@@ -30,10 +30,11 @@ static struct name unmet_strategy(const struct config *config, const char *key)
                 : needs;
 }
 
-static struct name unmet_need(const struct config *config, const char *name)
+static struct name unmet_need(const struct config *config, bool has_engine, const char *name)
 {
     const bool compressed = config->compression == COMPRESSION_POWERSGD;
     const struct dependence dependences[] = {
+        {"precision", "the engine of fedavg_worker", has_engine},
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
         {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},
         {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},
@@ -51,14 +52,14 @@ static struct name unmet_need(const struct config *config, const char *name)
 }
 
 void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
-                        char *text, size_t size)
+                        bool has_engine, char *text, size_t size)
 {
     const struct key *key;
     *text = '\0';
     for (size_t i = 0; (key = key_at(i)); i++) {
-        const struct name needs = unmet_need(config, key->name);
-        if (*needs.text &&
-            !json_equal(json_object_get(settings, key->name), json_object_get(defaults, key->name)))
+        const struct name needs = unmet_need(config, has_engine, key->name);
+        const json_t *value = json_object_get(settings, key->name);
+        if (*needs.text && value && !json_equal(value, json_object_get(defaults, key->name)))
             append_text(text, size, "%s%s has no effect without %s", *text ? "; " : "", key->name,
                         needs.text);
     }

@@ -49,6 +49,7 @@ static bool build(struct cpu_engine *self, struct error *err)
     const struct engine_options *options = &self->options;
     if (strchr(options->device, ':'))
         return fail_usage(err, "device_name is '%s', but cpu takes no number", options->device);
+    self->cpu.precision = options->precision;
     self->cpu.kernels = kernels_choose(err);
     self->cpu.pool = self->cpu.kernels ? pool_create(options->threads, err) : NULL;
     self->network =

@@ -1,22 +1,29 @@
 /* What trains the built-in models: one table, with a row for each kind of device. */
 #pragma once
 
+#include "config/config.h"
 #include "nn/model.h"
 #include "participant/trainer.h"
 #include "train/batch.h"
 #include "train/optimizer.h"
 
 struct engine_options {
-    const char *device; /* As device_name spells it: "cpu", or "NAME:NUMBER". */
+    const char *device; /* As device_name spells it: "cpu", or "NAME:NUMBER". Not kept. */
     struct model_options model;
     struct normalization normalization;
     size_t batch_size, threads;
+    enum precision precision;
 
     bool trains; /* Else it only predicts, and the rest is not read. */
     struct optimizer_options optimizer;
     bool keeps_optimizer_state; /* From round to round. */
     double label_smoothing;
 };
+
+static inline enum precision precision_of(const struct config *config)
+{
+    return config->precision == CHOSEN_MIXED ? PRECISION_MIXED : PRECISION_FLOAT32;
+}
 
 struct batch {
     const struct images *images;

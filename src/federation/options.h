@@ -21,9 +21,10 @@ struct federation_options {
     size_t workers;
     int64_t worker_timeout_ms, give_up_ms, round_timeout_ms; /* The last is negative for none. */
     json_t *settings;                                        /* What all must share. */
-    json_t *defaults; /* For settings that an older run.json lacks. */
+    json_t *defaults; /* For settings that they or a run.json lack. */
     struct process_identity identity;
     const char *cannot_initialize;     /* Why this worker cannot make the initial model, or NULL. */
+    bool caller_trains;                /* With code of its own, through the library. */
     bool caller_beats;                 /* No thread is started; call heartbeat_beat() instead. */
     const volatile sig_atomic_t *stop; /* Ends any wait with ERROR_STOPPED. May be NULL. */
 };

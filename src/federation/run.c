@@ -107,8 +107,7 @@ static bool note_difference(char *list, size_t size, const char *key, const json
                             const json_t *ours, struct error *err)
 {
     const size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15);
-    char *there = stored ? json_format(stored, flags, err) : duplicate("unset", err),
-         *here = json_format(ours, flags, err);
+    char *there = json_format(stored, flags, err), *here = json_format(ours, flags, err);
     const bool compared = there && here;
     if (compared && strcmp(there, here) != 0)
         append_text(list, size, "; %s is %.60s there and %.60s here", key, there, here);
@@ -130,14 +129,15 @@ static bool check_run(struct run *run, const struct federation_options *options,
         return fail(err, "%s/" RUN_FILE " does not describe a run; set another shared_dir", path);
 
     char list[sizeof err->message] = "";
-    json_object_foreach (options->settings, key, value) {
-        const json_t *there = json_object_get(stored, key);
-        if (!note_difference(list, sizeof list, key,
-                             there ? there : json_object_get(options->defaults, key), value, err))
+    json_object_foreach (options->defaults, key, value) {
+        const json_t *there = json_object_get(stored, key),
+                     *here = json_object_get(options->settings, key);
+        if ((there || here) && !note_difference(list, sizeof list, key, there ? there : value,
+                                                here ? here : value, err))
             return false;
     }
     json_object_foreach (stored, key, value)
-        if (!json_object_get(options->settings, key) && strcmp(key, EPOCHS_KEY) != 0)
+        if (!json_object_get(options->defaults, key) && strcmp(key, EPOCHS_KEY) != 0)
             append_text(list, sizeof list, "; %s is set there and unknown here", key);
     if (json_integer_at(stored, EPOCHS_KEY) > epochs)
         append_text(list, sizeof list,

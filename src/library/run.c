@@ -76,7 +76,10 @@ static bool configure(struct fedavg_run *run, const struct fedavg_options *optio
         return false;
     if (ids.first < ids.last)
         return fail_usage(err, "%s: a library worker serves one id, not a range", ids.origin);
-    return federation_options_from(&run->options, run->config, ids, options->stop, err);
+    if (!federation_options_from(&run->options, run->config, ids, options->stop, err))
+        return false;
+    run->options.caller_trains = true;
+    return true;
 }
 
 /* Waits until we have a round to train or the run is over, and gives the caller that model. */

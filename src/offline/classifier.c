@@ -22,18 +22,19 @@ static bool describe(struct classifier *self, const struct checkpoint *checkpoin
     return fail_within(err, "%s", path);
 }
 
-static bool build(struct classifier *self, const struct checkpoint *weights, size_t threads,
-                  struct error *err)
+static bool build(struct classifier *self, const struct checkpoint *weights,
+                  const struct classifier_options *wanted, struct error *err)
 {
     const struct description *description = &self->description;
     const size_t side = description->image_size;
     const struct engine_options options = {
-        "cpu",
+        wanted->device,
         {description->model, description->layers, json_array_size(description->classes), side, -1,
          -1},
         description->normalization,
         min_size(max_size(BATCH_PIXELS / (side * side), MIN_BATCH), 64),
-        threads};
+        wanted->threads,
+        wanted->precision};
     struct engine *engine = self->engine = engine_create(&options, err);
     if (!engine || !foreign_weights_take(engine->layout.state_dict, weights, &engine->layout,
                                          model_find(description->model), NULL, err))
@@ -42,14 +43,15 @@ static bool build(struct classifier *self, const struct checkpoint *weights, siz
     return true;
 }
 
-bool classifier_open(struct classifier *self, const char *path, const char *like, size_t threads,
-                     struct error *err)
+bool classifier_open(struct classifier *self, const char *path,
+                     const struct classifier_options *options, struct error *err)
 {
     *self = (struct classifier){0};
+    const char *like = options->like;
     struct checkpoint *checkpoint = checkpoint_load(path, err), *other = NULL;
     const bool opened = checkpoint && (!like || (other = checkpoint_load(like, err))) &&
                         describe(self, like ? other : checkpoint, like ? like : path, err) &&
-                        (build(self, checkpoint, threads, err) || fail_within(err, "%s", path));
+                        (build(self, checkpoint, options, err) || fail_within(err, "%s", path));
     checkpoint_destroy(checkpoint);
     checkpoint_destroy(other);
     return opened;

@@ -9,9 +9,16 @@ struct classifier {
     struct engine *engine;
 };
 
-/* Takes the description from `like` if that is not NULL. Close whether it succeeds or not. */
-bool classifier_open(struct classifier *self, const char *path, const char *like, size_t threads,
-                     struct error *err);
+struct classifier_options {
+    const char *like; /* The checkpoint to take the description from, or NULL. */
+    const char *device;
+    enum precision precision;
+    size_t threads;
+};
+
+/* Close whether it succeeds or not. */
+bool classifier_open(struct classifier *self, const char *path,
+                     const struct classifier_options *options, struct error *err);
 void classifier_close(struct classifier *self);
 
 /* Scores the set's test images, or all its images if it has none. */

@@ -179,8 +179,8 @@ static bool announce_start(struct participant *self, struct error *err)
         return true;
     }
     char unread[1024];
-    config_list_unread(options->config, options->settings, options->defaults, unread,
-                       sizeof unread);
+    config_list_unread(options->config, options->settings, options->defaults,
+                       !options->caller_trains, unread, sizeof unread);
     if (*unread)
         emit(run->events, EVENT_WARNING, "%s", unread);
     if (run->rules != rules_needed(options->config))

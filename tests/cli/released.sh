@@ -29,7 +29,8 @@ test_every_example_gives_the_released_bits() {
         finetune_resnet18.yml) options+=(--set init_from=start/model_final.safetensors --set local_steps=7) ;;
         esac
         echo "${example##*/}"
-        both_agree -c "$example" --set data_path=data.tar "${options[@]}"
+        grep -v '^precision:' "$example" >example.yml # The release has only float32.
+        both_agree -c example.yml --set data_path=data.tar "${options[@]}"
     done
 }
 

@@ -101,6 +101,22 @@ test_bench_reports_its_fields_and_every_example_builds() {
     done
 }
 
+test_precision_is_shared_and_recorded_only_when_mixed() {
+    tiny_run num_epochs=1
+    fedavg_launch --set shared_dir=plain
+    expect 1 0 grep -c precision plain/run.json
+    expect 2 'precision is "float32" there and "mixed" here' fedavg_worker --id 0 --set shared_dir=plain --set precision=mixed
+    fedavg_launch --set precision=mixed
+    expect 2 'precision is "mixed" there and "float32" here' fedavg_worker --id 0
+    fedavg_inspect audit output
+    fedavg_eval output/model_final.safetensors data.tar --device cpu --precision mixed --json >eval.json
+    [ "$(field loss <eval.json)" = "$(field loss <output/metrics_final.json)" ]
+    expect 2 'there is no engine for that' fedavg_eval output/model_final.safetensors data.tar --device abacus
+    expect 2 'must be one of: float32 mixed' fedavg_bench --precision half
+    expect 0 '"precision": "mixed"' fedavg_bench -c "$ROOT/config.yml.example" --seconds 0 --json
+    expect 0 '"precision": "float32"' fedavg_bench -c "$ROOT/config.yml.example" --seconds 0 --json --precision float32
+}
+
 test_options_and_manual_pages_are_in_step() {
     [ "$(find "$BUILD" -maxdepth 1 -type f -name 'fedavg_*' | wc -l)" = "$(find "$ROOT/man" -name '*.1' | wc -l)" ]
     for program in "$BUILD"/fedavg_*; do
@@ -127,6 +143,8 @@ test_completion_offers_options_and_commands() {
     [ "${COMPREPLY[*]}" = --processes ]
     _fedavg fedavg_inspect au
     [ "${COMPREPLY[*]}" = audit ]
+    _fedavg fedavg_bench m --precision
+    [ "${COMPREPLY[*]}" = mixed ]
 }
 
 test_the_library_exports_its_interface_and_nothing_else() {
@@ -136,9 +154,10 @@ test_the_library_exports_its_interface_and_nothing_else() {
 }
 
 test_the_c_example_federates() {
-    printf 'shared_dir: output\nnum_partitions: 2\nnum_epochs: 20\n' >config.yml
+    printf 'shared_dir: output\nnum_partitions: 2\nnum_epochs: 20\nprecision: mixed\n' >config.yml
     "$BUILD/tests/line_fit" 1 >1.log &
     expect 0 'y = 3.00 x + 1.00' "$BUILD/tests/line_fit" 0
+    grep -q 'precision has no effect without the engine of fedavg_worker' said.txt
     wait $!
 }
 

@@ -9,8 +9,8 @@
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
+#include "engine/engine.h"
 #include "kernels/sets.h"
-#include "nn/model.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
@@ -50,10 +50,11 @@ int main(int argc, char **argv)
     const struct config *config = config_load(argv[1], NULL, 0, &err);
     const struct checkpoint *in = checkpoint_load(argv[2], &err);
     const char *path = getenv("FEDAVG_KERNELS");
+    require(config && in);
     const struct cpu cpu = {path && strcmp(path, "wide") == 0 ? &wide_kernels
                                                               : kernels_choose(&err),
-                            pool_create(2, &err)};
-    require(config && in && cpu.kernels && cpu.pool);
+                            pool_create(2, &err), precision_of(config)};
+    require(cpu.kernels && cpu.pool);
     const struct tensor *input = checkpoint_find(in, "input");
     const size_t batch = input->shape[0], size = input->count / batch;
     const struct model_options options = {config->model_name,
