@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from common import BUILD, ONE_THREAD, TUNED_MALLOC, peak_megabytes, processor
 
@@ -23,20 +24,38 @@ HELD_TO_AVX2 = {
 }
 
 
+class Case(NamedTuple):
+    model: str
+    side: int
+    batch: int
+
+
+EVERY_MODEL = ["SimpleCNN", "Resnet18", "Resnet50", "enet0"]
+SUITES = {
+    "small": [Case(model, 32, 64) for model in EVERY_MODEL],
+    "large": [Case("Resnet18", 224, 16), Case("Resnet50", 224, 8), Case("enet0", 224, 16)],
+    "between": [
+        Case(model, side, batch)
+        for model in EVERY_MODEL[1:]
+        for side, batch in [(96, 4), (96, 16), (160, 10), (224, 4), (299, 6), (512, 4)]
+    ],
+}
+
+
 def serve_as_peer(options: argparse.Namespace) -> None:
     """Answers each line of input with a turn's timing, so that compiling is done only once."""
     import torch
     import yaml
     from reference import make_model
 
-    name, layers = options.models[0], None
+    name, side, layers = options.models[0], options.image_size, None
     if name.endswith(".yml"):
         name, layers = "custom", yaml.safe_load(Path(name).read_text())["layers"]
-    model = make_model(name, layers=layers).to(memory_format=torch.channels_last)
+    model = make_model(name, side=side, layers=layers).to(memory_format=torch.channels_last)
     model.train(not options.score)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     forward = torch.compile(model) if options.peer == "compiled" else model
-    pictures = torch.randn(options.batch_size, 3, 32, 32).to(memory_format=torch.channels_last)
+    pictures = torch.randn(options.batch_size, 3, side, side).to(memory_format=torch.channels_last)
     labels = torch.arange(options.batch_size) % 10
     torch.set_flush_denormal(True)
 
@@ -63,14 +82,16 @@ def serve_as_peer(options: argparse.Namespace) -> None:
         print(json.dumps(result), flush=True)
 
 
-def compare(model: str, variant: str, options: argparse.Namespace) -> None:
+def compare(case: Case, variant: str, options: argparse.Namespace) -> None:
     environment = os.environ | ONE_THREAD | (HELD_TO_AVX2 if options.avx2 else {})
-    shared = ["--batch-size", str(options.batch_size), "--seconds", str(options.seconds)]
-    shared += ["--score"] * options.score
-    command = [str(BUILD / "fedavg_bench"), "-c" if model.endswith(".yml") else "--model", model]
-    ours, theirs = [], []
+    shared = [f"--batch-size={case.batch}", f"--image-size={case.side}"]
+    shared += [f"--seconds={options.seconds}"] + ["--score"] * options.score
+    model = ["-c" if case.model.endswith(".yml") else "--model", case.model]
+    command = [str(BUILD / "fedavg_bench"), *model, "--json", *shared]
+    ours: dict[str, list[Any]] = {precision: [] for precision in options.precision.split(",")}
+    theirs = []
     with subprocess.Popen(
-        [sys.executable, __file__, model, "--peer", variant, *shared],
+        [sys.executable, __file__, case.model, "--peer", variant, *shared],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -80,23 +101,28 @@ def compare(model: str, variant: str, options: argparse.Namespace) -> None:
         for _ in range(options.turns):
             print(file=peer.stdin, flush=True)
             theirs.append(json.loads(peer.stdout.readline()))
-            output = subprocess.check_output([*command, "--json", *shared], env=environment)
-            ours.append(json.loads(output))
-    own, other = (min(side, key=lambda turn: turn["ms_per_step"]) for side in (ours, theirs))
-    print(
-        f"{Path(model).stem:10} {own['kernels']:6} {own['ms_per_step']:7.2f} ms"
-        f" {own['gflops']:4.0f} GFLOP/s {own['peak_megabytes']:4.0f} MB |"
-        f" PyTorch {variant:8} {other['ms_per_step']:8.2f} ms {other['peak_megabytes']:5.0f} MB |"
-        f" {other['ms_per_step'] / own['ms_per_step']:.2f}x",
-        flush=True,
-    )
+            for precision, turns in ours.items():
+                asked = [*command, f"--precision={precision}"]
+                turns.append(json.loads(subprocess.check_output(asked, env=environment)))
+    for precision, turns in ours.items():
+        own, other = (min(side, key=lambda turn: turn["ms_per_step"]) for side in (turns, theirs))
+        print(
+            f"{Path(case.model).stem:10} {case.side:3} px, batch {case.batch:3} |"
+            f" {own['kernels']:6} {precision:7} {own['ms_per_step']:7.1f} ms"
+            f" {own['gflops']:4.0f} GFLOP/s {own['peak_megabytes']:4.0f} MB |"
+            f" PyTorch {variant:8} {other['ms_per_step']:7.1f} ms {other['peak_megabytes']:5.0f} MB"
+            f" | {other['ms_per_step'] / own['ms_per_step']:.2f}x",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    every_model = ["SimpleCNN", "Resnet18", "Resnet50", "enet0"]
-    parser.add_argument("models", nargs="*", default=every_model, help="names, or .yml configs")
+    parser.add_argument("models", nargs="*", default=EVERY_MODEL, help="names, or .yml configs")
     parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--image-size", type=int, default=32)
+    parser.add_argument("--suite", choices=SUITES, help="a list of sizes, in place of those two")
+    parser.add_argument("--precision", default="mixed,float32", help="ours: either, or both")
     parser.add_argument("--against", default="eager", help="any of eager,compiled,bf16")
     parser.add_argument("--score", action="store_true", help="time the forward pass alone")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
@@ -108,10 +134,13 @@ def main() -> None:
         serve_as_peer(options)
         return
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print(f"{processor()}, one core, batch {options.batch_size}")
-    for model in options.models:
+    print(f"{processor()}, one core")
+    cases = [Case(model, options.image_size, options.batch_size) for model in options.models]
+    if options.suite:
+        cases = [case for case in SUITES[options.suite] if case.model in options.models]
+    for case in cases:
         for variant in options.against.split(","):
-            compare(model, variant, options)
+            compare(case, variant, options)
 
 
 if __name__ == "__main__":
