@@ -31,9 +31,10 @@ core = static_library('core',
   c_args: fuzzing, gnu_symbol_visibility: 'hidden', pic: true)
 
 # The kernels are compiled once for each instruction set.
-shared_kernels = files('kernels/channel.c', 'kernels/layout.c', 'kernels/pooled.c', 'kernels/set.c',
-  'kernels/sparse.c', 'kernels/update.c', 'kernels/window.c', 'kernels/winograd.c')
-own_product = files('kernels/multiply.c')
+shared_kernels = files('kernels/channel.c', 'kernels/depthwise.c', 'kernels/layout.c',
+  'kernels/pooled.c', 'kernels/set.c', 'kernels/sparse.c', 'kernels/update.c', 'kernels/window.c',
+  'kernels/winograd.c')
+own_product = files('kernels/multiply.c', 'kernels/packed_float32.c', 'kernels/packed_int16.c')
 kernel_flags = ['-ffp-contract=fast'] + cc.get_supported_arguments('-Wno-psabi', '-Wno-pass-failed')
 if get_option('b_sanitize') != 'none'
   kernel_flags += '-DSANITIZED'
@@ -66,8 +67,9 @@ engine = static_library('engine',
     'nn/build.c', 'nn/layers/activation.c', 'nn/layers/batch_norm.c', 'nn/layers/convolution.c',
     'nn/layers/convolution_build.c', 'nn/layers/convolution_depthwise.c',
     'nn/layers/convolution_direct.c', 'nn/layers/convolution_image.c',
-    'nn/layers/convolution_winograd.c', 'nn/layers/dropout.c', 'nn/layers/gate.c',
-    'nn/layers/in_blocks.c', 'nn/layers/linear_sparse.c', 'nn/layers/pool.c', 'nn/links.c',
+    'nn/layers/convolution_tiled.c', 'nn/layers/convolution_winograd.c',
+    'nn/layers/dropout.c', 'nn/layers/gate.c', 'nn/layers/in_blocks.c', 'nn/layers/linear_sparse.c',
+    'nn/layers/pool.c', 'nn/layers/winograd_wave.c', 'nn/links.c',
     'nn/model.c', 'nn/models/custom.c', 'nn/models/efficientnet.c', 'nn/models/resnet.c',
     'nn/models/simple_cnn.c', 'nn/network.c', 'nn/parameter.c', 'nn/plan.c',
     'offline/audit.c', 'offline/audit_results.c', 'offline/average.c', 'offline/classifier.c',

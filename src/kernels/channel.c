@@ -13,8 +13,7 @@ INLINE vector exponential(vector x)
     vector r = x - n * 0.693359375F + n * 2.12194440e-4F; /* ln(2), in two parts. */
     vector series = 1.0F / 120 + r * (1.0F / 720);
     series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * series))));
-    typedef uint32_t bits __attribute__((vector_size(sizeof(vector))));
-    return series * (vector)(((bits)shifted + 127) << 23);
+    return series * (vector)(((words)shifted + 127) << 23);
 }
 
 INLINE vector sigmoid(vector z)

@@ -23,6 +23,15 @@ const struct kernels *kernels_available(size_t index)
     return index < count ? sets[index] : NULL;
 }
 
+const struct packed_kernels *kernels_int16(const struct kernels *kernels)
+{
+#if defined(__x86_64__)
+    if (kernels == &avx512_kernels && !__builtin_cpu_supports("avx512vnni"))
+        return NULL;
+#endif
+    return kernels->int16;
+}
+
 const struct kernels *kernels_choose(struct error *err)
 {
     const char *wanted = getenv("FEDAVG_KERNELS");

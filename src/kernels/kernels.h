@@ -37,6 +37,38 @@ struct matrix_kernels {
     void (*multiply)(const struct product *product);
 };
 
+/* Some rows of a blocked matrix. They are adjacent, or else at these offsets, which rise. */
+struct submatrix {
+    float *data;
+    size_t rows, columns, stride;
+    const size_t *offsets;
+};
+
+enum { PANEL_DEPTH = 128 };
+
+/* c = bias + a * b, or c += a * b, of operands that were packed for it. */
+struct packed_product {
+    struct submatrix c;
+    const float *a, *b;
+    size_t depth;
+    const float *bias; /* [columns], or NULL. */
+    size_t ahead; /* If not 0, the next product's b is this far past ours: fetch it meanwhile. */
+    bool a_transposed; /* a comes from pack_columns(). */
+    bool add;
+    struct submatrix next; /* What will be needed next, to be fetched meanwhile. May be empty. */
+};
+
+/* The rows of a and the columns of b are *lines*, of `depth` values each. Those from BLOCK * n on
+ * start at size(BLOCK * n, depth), and a block's values from PANEL_DEPTH * n on start at
+ * size(BLOCK, PANEL_DEPTH * n). So these pieces can be packed and used apart. */
+struct packed_kernels {
+    size_t (*size)(size_t lines, size_t depth); /* In floats. */
+    void (*pack_rows)(float *a, const struct submatrix *from);
+    void (*pack_columns)(float *a_or_b, const struct submatrix *from);
+    void (*pack_transposed)(float *b, const struct submatrix *from); /* Of from's rows. */
+    void (*multiply)(const struct packed_product *product);
+};
+
 struct entry {
     uint32_t column;
     float value;
@@ -121,6 +153,27 @@ struct window_kernels {
     void (*scale)(float *y, const float *x, float factor, bool add, size_t count);
 };
 
+enum { MIN_STRIP_WIDTH = 4, STRIP_WIDTH = 7 };
+enum { STRIP_TAPS = 5, STRIP_SPAN = 2 * (STRIP_WIDTH - 1) + STRIP_TAPS };
+
+/* Some adjacent outputs of a depthwise convolution of side 3 or 5 and stride 1 or 2, for one block.
+ * Positions in the padding point at zeros in x, and at spare room in dx. */
+struct strip {
+    float *x[STRIP_TAPS][STRIP_SPAN], *dx[STRIP_TAPS][STRIP_SPAN]; /* [row][column] of slabs. */
+    float *y;             /* The first output's slab; going backward, its gradient. */
+    const float *weights; /* Of the first row's first tap. */
+    float *weight_gradient;
+    const float *bias; /* [BLOCK], or NULL. */
+    size_t side, stride, rows, width, images;
+    size_t slab, tap_size;   /* Floats from one output, and from one tap, to the next. */
+    size_t x_ahead, y_ahead; /* To the same columns of the next row of outputs: fetch them. */
+};
+
+struct depthwise_kernels {
+    void (*forward)(const struct strip *strip);
+    void (*backward)(const struct strip *strip); /* Adds to both gradients. */
+};
+
 enum activation { IDENTITY, RELU, SILU, SIGMOID, GELU, TANH };
 
 /* One block of channels at every position: `slabs` slabs of `rows` rows, `stride` floats apart. */
@@ -178,17 +231,22 @@ struct update_kernels {
 struct kernels {
     const char *name;
     const struct matrix_kernels *matrix;
+    const struct packed_kernels *float32, *int16; /* NULL in a set that lacks them. */
     const struct sparse_kernels *sparse;
     const struct pooled_kernels *pooled;
     const struct layout_kernels *layout;
     const struct winograd_kernels *winograd;
     const struct window_kernels *window;
+    const struct depthwise_kernels *depthwise;
     const struct channel_kernels *channel;
     const struct update_kernels *update;
 };
 
 /* The sets that this processor can run, best first. NULL past the last. */
 const struct kernels *kernels_available(size_t index);
+
+/* The set's int16 products, or NULL if it has none that this processor runs. */
+const struct packed_kernels *kernels_int16(const struct kernels *kernels);
 
 /* The best set, or the one that FEDAVG_KERNELS names. */
 const struct kernels *kernels_choose(struct error *err);

@@ -1,6 +1,9 @@
 /* What differs between instruction sets. The build defines KERNEL_SET and LANES for each. */
 #pragma once
 
+#include <math.h>
+#include <string.h>
+
 #include "base/memory.h"
 #include "kernels/kernels.h"
 
@@ -24,13 +27,14 @@
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 20")
 #endif
 
 #define VECTORS_PER_BLOCK (BLOCK / LANES)
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t integers __attribute__((vector_size(LANES * sizeof(int32_t))));
+typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
 typedef uint8_t narrow_integers __attribute__((vector_size(LANES)));
 
 /* Where the vectors of one row of a blocked matrix lie. */
@@ -65,12 +69,20 @@ INLINE vector splat(float value)
     return value - (vector){0};
 }
 
+/* Like splat(*from), but keeps any bits as they are. */
+INLINE vector broadcast(const float *from)
+{
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (vector)((words){0} + bits);
+}
+
 INLINE vector choose(integers condition, vector yes, vector no)
 {
     return (vector)((condition & (integers)yes) | (~condition & (integers)no));
 }
 
-/* GCC 12 takes the plain forms of the next four apart lane by lane, or into several instructions.
+/* GCC 12 takes the plain forms of the next six apart lane by lane, or into several instructions.
  */
 #if defined(__AVX512F__) && LANES == 16
 
@@ -82,6 +94,16 @@ INLINE vector larger(vector a, vector b)
 INLINE vector smaller(vector a, vector b)
 {
     return _mm512_min_ps(a, b);
+}
+
+INLINE vector square_root(vector x)
+{
+    return _mm512_sqrt_ps(x);
+}
+
+INLINE vector as_floats(integers x)
+{
+    return _mm512_cvtepi32_ps((__m512i)x);
 }
 
 INLINE integers load_bytes(const uint8_t *from)
@@ -106,6 +128,16 @@ INLINE vector smaller(vector a, vector b)
     return _mm256_min_ps(a, b);
 }
 
+INLINE vector square_root(vector x)
+{
+    return _mm256_sqrt_ps(x);
+}
+
+INLINE vector as_floats(integers x)
+{
+    return _mm256_cvtepi32_ps((__m256i)x);
+}
+
 INLINE integers load_bytes(const uint8_t *from)
 {
     return (integers)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
@@ -113,9 +145,9 @@ INLINE integers load_bytes(const uint8_t *from)
 
 INLINE void store_bytes(uint8_t *to, integers value)
 {
-    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)value),
-                                    _mm256_extracti128_si256((__m256i)value, 1));
-    _mm_storel_epi64((__m128i *)to, _mm_packus_epi16(words, words));
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)value),
+                                     _mm256_extracti128_si256((__m256i)value, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packus_epi16(halves, halves));
 }
 
 #else
@@ -143,6 +175,18 @@ INLINE vector smaller(vector a, vector b)
         lanes;                          \
     })
 #endif
+
+INLINE vector square_root(vector x)
+{
+    for (size_t lane = 0; lane < LANES; lane++)
+        x[lane] = sqrtf(x[lane]);
+    return x;
+}
+
+INLINE vector as_floats(integers x)
+{
+    return CONVERT(x, vector);
+}
 
 INLINE integers load_bytes(const uint8_t *from)
 {

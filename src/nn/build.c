@@ -41,8 +41,10 @@ struct network *network_begin(struct cpu cpu, size_t capacity, size_t channels, 
     }
     pass->kernels = cpu.kernels;
     pass->pool = cpu.pool;
+    pass->capacity = capacity;
     network->cpu = cpu;
     network->capacity = capacity;
+    network->large_images = width >= 64;
     network->pass = pass;
     network->build_error = err;
     network->input = (struct value){.channels = channels,

@@ -59,6 +59,7 @@ struct network {
     struct cpu cpu;
     size_t capacity; /* The largest batch. */
     struct value input, *output;
+    bool large_images; /* Tiling for the cache pays, even in float32. */
 
     struct layer **layers;
     size_t layer_count, layer_capacity;

@@ -9,7 +9,7 @@
 struct pass {
     const struct kernels *kernels;
     struct pool *pool;
-    size_t batch;
+    size_t capacity, batch;
     struct random *random; /* NULL when scoring. */
     const float *zeros;    /* A slab of them. */
     float *workspace;      /* Shared by the threads; lost when the layer returns. */
@@ -41,6 +41,7 @@ struct layer_type {
     void (*backward)(struct layer *layer);
     void (*release)(struct layer *layer); /* May be NULL. */
     bool can_add_to_input;
+    bool works_in_place; /* The input, or its gradient, may share memory with the output's. */
 };
 
 /* An odd number of cache lines, so that slabs this far apart fall in different cache sets. */
@@ -49,9 +50,24 @@ static inline size_t slab_stride(size_t rows)
     return size_product(rows | 1, BLOCK);
 }
 
+/* Hands out floats from `start`. With no start it only measures. */
+struct arena {
+    float *start;
+    size_t used;
+};
+
+static inline float *arena_take(struct arena *arena, size_t floats)
+{
+    float *taken = arena->start ? arena->start + arena->used : NULL;
+    arena->used = size_sum(arena->used, slab_stride(divide_up(floats, BLOCK)));
+    return taken;
+}
+
+/* NULL until the network has its memory. */
 static inline float *layer_scratch(const struct layer *layer, size_t thread)
 {
-    return layer->pass->scratch + thread * layer->pass->scratch_stride;
+    const struct pass *pass = layer->pass;
+    return pass->scratch ? pass->scratch + thread * pass->scratch_stride : NULL;
 }
 
 static inline void layer_run(struct layer *layer, size_t tasks, task_function *function)
@@ -84,6 +100,21 @@ static inline struct group group_at(const struct pass *pass, size_t columns, siz
     size_t width = pass->kernels->matrix->tile_columns;
     size_t left = min_size(width, columns - index * width);
     return (struct group){index * width / BLOCK, divide_up(left, BLOCK), left};
+}
+
+/* Of groups, positions or the like. */
+struct range {
+    size_t first, end;
+};
+
+static inline size_t range_length(struct range range)
+{
+    return range.end - range.first;
+}
+
+static inline struct range share_of(size_t total, size_t share, size_t shares)
+{
+    return (struct range){share * total / shares, (share + 1) * total / shares};
 }
 
 static inline void pass_count(struct pass *pass, size_t multiply_adds)

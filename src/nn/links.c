@@ -36,6 +36,31 @@ static uint32_t field_of(const struct link *link, size_t field)
     return value;
 }
 
+/* Along one tap's links both the inputs and the outputs rise, so this can bisect. */
+static const struct link *first_at(struct link_range range, size_t field, size_t position)
+{
+    while (range.first < range.end) {
+        const struct link *middle = range.first + (range.end - range.first) / 2;
+        if (field_of(middle, field) < position)
+            range.first = middle + 1;
+        else
+            range.end = middle;
+    }
+    return range.first;
+}
+
+struct link_range links_from(struct link_range of_tap, size_t first, size_t end)
+{
+    const size_t field = offsetof(struct link, input);
+    return (struct link_range){first_at(of_tap, field, first), first_at(of_tap, field, end)};
+}
+
+struct link_range links_to(struct link_range of_tap, size_t first, size_t end)
+{
+    const size_t field = offsetof(struct link, output);
+    return (struct link_range){first_at(of_tap, field, first), first_at(of_tap, field, end)};
+}
+
 /* A counting sort, so each group keeps the order of `all`. */
 static bool group_by(struct link_groups *groups, size_t group_count, const struct link *all,
                      size_t count, size_t field, struct error *err)

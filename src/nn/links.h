@@ -33,6 +33,10 @@ static inline struct link_range links_in(const struct link_groups *groups, size_
     for (const struct link *(link) = (range).first, *const links_end = (range).end; \
          (link) < links_end; (link)++)
 
+/* The links of one tap that read, or that write, the positions from `first` up to `end`. */
+struct link_range links_from(struct link_range of_tap, size_t first, size_t end);
+struct link_range links_to(struct link_range of_tap, size_t first, size_t end);
+
 /* Sets the height and width that the window makes of x, or fails the build. */
 bool window_fits(struct network *network, const struct value *x, struct window window,
                  struct value *shape);

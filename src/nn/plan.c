@@ -27,6 +27,12 @@ static void trace_uses(struct network *network)
     }
 }
 
+static bool overwrites_input(const struct layer *layer)
+{
+    return layer->type->works_in_place && !layer->input->is_input && !layer->add_to_input &&
+           layer->input != layer->side;
+}
+
 /* A gradient lives from its value's last use back to its producer, so most can share memory.
  * Gives each the lowest offset that is free for that time, and returns the total. */
 static size_t share_gradients(const struct network *network, size_t *offsets)
@@ -34,6 +40,10 @@ static size_t share_gradients(const struct network *network, size_t *offsets)
     size_t total = 0;
     for (size_t i = 0; i < network->layer_count; i++) {
         size_t size = value_size(network->layers[i]->output), start = 0;
+        if (overwrites_input(network->layers[i])) {
+            offsets[i] = offsets[network->layers[i]->input->producer];
+            continue;
+        }
         for (size_t earlier = 0; earlier < i && start < SIZE_MAX;) {
             const struct value *other = network->layers[earlier]->output;
             size_t end = size_sum(offsets[earlier], value_size(other));
@@ -48,40 +58,28 @@ static size_t share_gradients(const struct network *network, size_t *offsets)
     return total;
 }
 
-/* Hands out floats from `start`. With no start it only measures. */
-struct arena {
-    float *start;
-    size_t used;
-};
-
-static float *take(struct arena *arena, size_t floats)
-{
-    float *taken = arena->start ? arena->start + arena->used : NULL;
-    arena->used = size_sum(arena->used, slab_stride(divide_up(floats, BLOCK)));
-    return taken;
-}
-
 static void lay_out(struct network *network, struct arena *arena, size_t *offsets)
 {
     struct pass *pass = network->pass;
     size_t workspace = 0, scratch = 0;
-    network->values = take(arena, network->parameter_floats);
-    network->gradients = take(arena, network->parameter_floats);
+    network->values = arena_take(arena, network->parameter_floats);
+    network->gradients = arena_take(arena, network->parameter_floats);
     network->input.data =
-        take(arena, size_product(divide_up(network->capacity, BLOCK), network->input.plane));
-    float *shared = take(arena, share_gradients(network, offsets));
+        arena_take(arena, size_product(divide_up(network->capacity, BLOCK), network->input.plane));
+    float *shared = arena_take(arena, share_gradients(network, offsets));
     for (size_t i = 0; i < network->layer_count; i++) {
         struct layer *layer = network->layers[i];
-        layer->output->kept = take(arena, value_size(layer->output));
+        layer->output->kept = arena_take(arena, value_size(layer->output));
         layer->output->gradient = shared ? shared + offsets[i] : NULL;
-        layer->saved = take(arena, layer->needs.saved);
+        layer->saved = arena_take(arena, layer->needs.saved);
         workspace = max_size(workspace, layer->needs.workspace);
         scratch = max_size(scratch, layer->needs.scratch);
     }
-    pass->zeros = take(arena, slab_stride(network->capacity));
-    pass->workspace = take(arena, workspace);
+    pass->zeros = arena_take(arena, slab_stride(network->capacity));
+    pass->workspace = arena_take(arena, workspace);
     pass->scratch_stride = round_up(scratch, BLOCK);
-    pass->scratch = take(arena, size_product(pass->scratch_stride, pool_capacity(pass->pool)));
+    pass->scratch =
+        arena_take(arena, size_product(pass->scratch_stride, pool_capacity(pass->pool)));
 }
 
 static void write_row_of_ones(struct network *network)

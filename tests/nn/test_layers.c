@@ -41,6 +41,7 @@ static const struct layer_case cases[] = {
      6,
      CONVOLUTION,
      {.outputs = 6, WINDOW(3, 1, 1), .then = THEN_POOL}},
+    {"picture, several runs", 0, 17, CONVOLUTION, {.outputs = 17, WINDOW(2, 1, 0)}},
     {"picture, linear", 0, 4, LINEAR, {.outputs = 5, .bias = true}},
     {"winograd", 20, 8, CONVOLUTION, {.outputs = 70, WINDOW(3, 1, 1), .bias = true}},
     {"winograd, ragged", 70, 5, CONVOLUTION, {.outputs = 7, WINDOW(3, 1, 1)}},
@@ -55,6 +56,9 @@ static const struct layer_case cases[] = {
      6,
      CONVOLUTION,
      {.outputs = 9, WINDOW(3, 1, 1), .then = THEN_POOL}},
+    {"winograd, one wave", 70, 4, CONVOLUTION, {.outputs = 67, WINDOW(3, 1, 1), .bias = true}},
+    {"direct, several parts", 17, 16, CONVOLUTION, {.outputs = 19, WINDOW(2, 2, 1), .bias = true}},
+    {"direct, several runs", 67, 6, CONVOLUTION, {.outputs = 69, WINDOW(1, 1, 0)}},
     {"direct, strided", 24, 7, CONVOLUTION, {.outputs = 40, WINDOW(3, 2, 1), .bias = true}},
     {"direct, skipping", 8, 6, CONVOLUTION, {.outputs = 70, WINDOW(1, 2, 0)}},
     {"direct, dead taps", 530, 1, CONVOLUTION, {.outputs = 18, WINDOW(3, 1, 1)}},
@@ -70,6 +74,31 @@ static const struct layer_case cases[] = {
      6,
      CONVOLUTION,
      {.outputs = 20, WINDOW(5, 2, 2), .bias = true, .depthwise = true}},
+    {"depthwise, strips",
+     20,
+     15,
+     CONVOLUTION,
+     {.outputs = 20, WINDOW(3, 1, 1), .bias = true, .depthwise = true}},
+    {"depthwise, strips of 5",
+     7,
+     6,
+     CONVOLUTION,
+     {.outputs = 7, WINDOW(5, 1, 2), .depthwise = true}},
+    {"depthwise, strided strips",
+     7,
+     10,
+     CONVOLUTION,
+     {.outputs = 7, WINDOW(3, 2, 0), .depthwise = true}},
+    {"depthwise, strided strips of 5",
+     7,
+     13,
+     CONVOLUTION,
+     {.outputs = 7, WINDOW(5, 2, 2), .depthwise = true}},
+    {"depthwise, on the picture",
+     0,
+     7,
+     CONVOLUTION,
+     {.outputs = 3, WINDOW(3, 1, 1), .depthwise = true}},
     {"max pool", 20, 7, MAX_POOL, {WINDOW(3, 2, 1)}},
     {"max pool, ragged", 5, 5, MAX_POOL, {WINDOW(2, 2, 0)}},
     {"average pool", 20, 6, AVERAGE_POOL, {WINDOW(3, 2, 1)}},
@@ -120,12 +149,17 @@ static struct value *append_layer(struct network *network, struct value *x,
     }
 }
 
-static struct rig assemble(int index, size_t batch, size_t threads)
+/* Each leads to other methods and kernels. */
+enum arithmetic { PLAIN, FOR_LARGE_IMAGES, MIXED };
+
+static struct rig assemble_for(enum arithmetic arithmetic, int index, size_t batch, size_t threads)
 {
     struct rig rig = {&cases[(size_t)index % COUNT_OF(cases)], .batch = batch};
-    const struct cpu cpu = {test_kernels(index / (int)COUNT_OF(cases)), pool_create(threads, &err)};
+    const struct cpu cpu = {test_kernels(index / (int)COUNT_OF(cases)), pool_create(threads, &err),
+                            arithmetic == MIXED ? PRECISION_MIXED : PRECISION_FLOAT32};
     struct network *network =
         network_begin(cpu, CAPACITY, 3, rig.layer->side, rig.layer->side, &err);
+    network->large_images = arithmetic == FOR_LARGE_IMAGES;
     rig.x = &network->input;
     if (rig.layer->inputs > 0)
         rig.x = add_convolution(
@@ -141,6 +175,11 @@ static struct rig assemble(int index, size_t batch, size_t threads)
             network->input.data[value_index(&network->input, image, 0, row)] =
                 (float)random_normal(&random);
     return rig;
+}
+
+static struct rig assemble(int index, size_t batch, size_t threads)
+{
+    return assemble_for(PLAIN, index, batch, threads);
 }
 
 static void dismantle(struct rig rig)
@@ -270,14 +309,19 @@ static double numerical_slope(struct rig rig, float *weight, float step)
     return (above - below) / (2 * step);
 }
 
+static bool is_kinked(const struct layer_case *layer)
+{
+    return layer->options.then != THEN_NOTHING || layer->kind == MAX_POOL ||
+           layer->activation == RELU;
+}
+
 /* Across a ReLU's or a maximum's kink a difference is no slope, so those get a smaller step and
  * more room. A wrong gradient is off by tens of percent. */
 START_TEST(gradients_match_finite_differences)
 {
     enum { PROBES = 12 };
     const struct rig rig = assemble(_i, 3, 1);
-    const bool kinked = rig.layer->options.then != THEN_NOTHING || rig.layer->kind == MAX_POOL ||
-                        rig.layer->activation == RELU;
+    const bool kinked = is_kinked(rig.layer);
     struct random random = {13};
     run_forward(rig);
     network_backward(rig.network);
@@ -305,13 +349,63 @@ START_TEST(gradients_match_finite_differences)
 }
 END_TEST
 
-START_TEST(threads_and_earlier_batches_leave_no_trace)
+static double floats_error(const float *found, const float *wanted, size_t count)
 {
-    const struct rig one = assemble(_i, 11, 1);
+    double off = 0, size = 0;
+    for (size_t i = 0; i < count; i++) {
+        off += pow((double)found[i] - wanted[i], 2);
+        size += pow(wanted[i], 2);
+    }
+    return off == 0 ? 0 : sqrt(off / size);
+}
+
+/* The plain arithmetic is what the tests above hold to the truth. In mixed precision a few values
+ * fall on the other side of a kink, which moves their gradient altogether. */
+static void compare_with_plain(enum arithmetic arithmetic, int index, size_t batch)
+{
+    static float outputs[2][MAX_VALUES];
+    const struct rig rigs[] = {assemble_for(arithmetic, index, batch, 1),
+                               assemble(index, batch, 1)};
+    for (size_t side = 0; side < 2; side++) {
+        const struct value *y = rigs[side].network->output;
+        run_forward(rigs[side]);
+        for (size_t i = 0; i < element_count(rigs[side]); i++)
+            outputs[side][i] = y->data[element_index(y, i)];
+        network_backward(rigs[side].network);
+    }
+    const struct network *found = rigs[0].network, *wanted = rigs[1].network;
+    const double limit = arithmetic == MIXED ? 2e-3 : 1e-5;
+    double error = floats_error(outputs[0], outputs[1], element_count(rigs[0]));
+    ck_assert_msg(error < limit, "%s, %s, arithmetic %d, batch %zu: off by %g", rigs[0].layer->name,
+                  found->cpu.kernels->name, arithmetic, batch, error);
+    for (size_t i = 0; i < found->parameter_count; i++) {
+        const struct parameter *parameter = found->parameters[i];
+        error = floats_error(parameter->gradient, wanted->parameters[i]->gradient,
+                             parameter_size(parameter));
+        ck_assert_msg(error < (arithmetic == MIXED && is_kinked(rigs[0].layer) ? 5e-2 : limit),
+                      "%s, %s, arithmetic %d, batch %zu, %s: off by %g", rigs[0].layer->name,
+                      found->cpu.kernels->name, arithmetic, batch, parameter->name, error);
+    }
+    dismantle(rigs[0]);
+    dismantle(rigs[1]);
+}
+
+START_TEST(every_arithmetic_agrees_with_the_plain_one)
+{
+    for (size_t batch = 3; batch <= CAPACITY; batch += CAPACITY - 3) {
+        compare_with_plain(FOR_LARGE_IMAGES, _i, batch);
+        compare_with_plain(MIXED, _i, batch);
+    }
+}
+END_TEST
+
+static void compare_threads(enum arithmetic arithmetic, int index)
+{
+    const struct rig one = assemble_for(arithmetic, index, 11, 1);
     const double loss = run_forward(one);
     network_backward(one.network);
     for (size_t threads = 2; threads <= 5; threads += 3) {
-        struct rig other = assemble(_i, CAPACITY, threads);
+        struct rig other = assemble_for(arithmetic, index, CAPACITY, threads);
         run_forward(other);
         network_backward(other.network);
         other.batch = one.batch;
@@ -323,6 +417,12 @@ START_TEST(threads_and_earlier_batches_leave_no_trace)
         dismantle(other);
     }
     dismantle(one);
+}
+
+START_TEST(threads_and_earlier_batches_leave_no_trace)
+{
+    for (enum arithmetic arithmetic = PLAIN; arithmetic <= MIXED; arithmetic++)
+        compare_threads(arithmetic, _i);
 }
 END_TEST
 
@@ -378,6 +478,8 @@ void add_tests(TCase *tests)
         tcase_add_loop_test(tests, forward_matches_a_plain_loop, set * count,
                             set * count + with_plain_form);
     tcase_add_loop_test(tests, gradients_match_finite_differences, 0, test_kernel_count() * count);
+    tcase_add_loop_test(tests, every_arithmetic_agrees_with_the_plain_one, 0,
+                        test_kernel_count() * count);
     tcase_add_loop_test(tests, threads_and_earlier_batches_leave_no_trace, 0,
                         test_kernel_count() * count);
     tcase_add_test(tests, a_sparse_gradient_takes_fewer_operations);

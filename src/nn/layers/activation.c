@@ -35,7 +35,7 @@ struct channel_map activation_map(const struct layer *layer, size_t block,
 void activation_pass_gradient(const struct layer *layer, size_t block, const struct value *to,
                               bool add)
 {
-    if (!to || !to->wants_gradient)
+    if (!to || !to->wants_gradient || to->gradient == layer->output->gradient)
         return;
     for (size_t position = 0; position < value_positions(to); position++) {
         size_t at = value_offset(to, block, position);
@@ -86,7 +86,8 @@ static void backward(struct layer *layer)
     layer_run(layer, value_blocks(layer->output), backward_task);
 }
 
-static const struct layer_type activation_type = {forward, backward, .can_add_to_input = true};
+static const struct layer_type activation_type = {forward, backward, .can_add_to_input = true,
+                                                  .works_in_place = true};
 
 struct value *add_activation(struct network *network, struct value *x, struct value *residual,
                              enum activation activation)

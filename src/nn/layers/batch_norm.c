@@ -127,7 +127,7 @@ static void backward(struct layer *layer)
     layer_run(layer, value_blocks(layer->output), backward_task);
 }
 
-static const struct layer_type batch_norm_type = {.forward = forward, .backward = backward};
+static const struct layer_type batch_norm_type = {forward, backward, .works_in_place = true};
 
 struct value *add_batch_norm(struct network *network, struct value *x, struct name name,
                              struct value *residual, enum activation activation)

@@ -10,21 +10,26 @@ struct convolution {
     size_t height, width; /* Before any pooling. */
     bool pooled;          /* 2x2 max pooling is fused in; layer.saved holds its choices. */
     float floor;          /* Of the pooling: 0 makes it a ReLU too. */
-    struct parameter *weight, *bias; /* The bias may be NULL. */
-    struct links links;              /* If the method asks for them. */
-    uint32_t *patch_offsets;         /* The image method's table. */
+    struct parameter *weight, *bias;     /* The bias may be NULL. */
+    struct links links;                  /* If the method asks for them. */
+    const struct packed_kernels *packed; /* NULL if it multiplies its operands where they lie. */
+    bool tuned; /* Its sums may be cut up to suit the cache. If not, they have version 1.0's order.
+                 */
+    uint32_t *patch_offsets; /* The image method's table. */
 };
 
 struct method {
     struct layer_type type;
     bool (*suits)(const struct value *x, const struct convolution_options *options);
+    bool packs; /* It is for convolutions with packed kernels, and only for those. */
     /* Adds to layer.needs and makes any tables. Fails the build if it cannot. */
     bool (*prepare)(struct network *network, struct convolution *convolution);
     bool can_pool, uses_links;
     bool flat_weights; /* Wants [input channel][tap] as the rows of a single matrix. */
 };
 
-extern const struct method image_method, depthwise_method, winograd_method, direct_method;
+extern const struct method image_method, depthwise_method, winograd_method, tiled_method,
+    direct_method;
 
 enum { MAX_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
 
@@ -33,6 +38,13 @@ void convolution_release(struct layer *layer);
 static inline const float *convolution_bias(const struct convolution *convolution, size_t block)
 {
     return convolution->bias ? convolution->bias->values + block * BLOCK : NULL;
+}
+
+static inline void convolution_multiply(const struct convolution *convolution,
+                                        const struct packed_product *product)
+{
+    pass_count(convolution->layer.pass, product->c.rows * product->c.columns * product->depth);
+    convolution->packed->multiply(product);
 }
 
 /* A task for each block: sums the output's gradient into the bias's. Not for pooled outputs. */

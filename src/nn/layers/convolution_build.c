@@ -4,11 +4,27 @@
 #include "nn/layers/convolution.h"
 
 static const struct method *const methods[] = {
-    &depthwise_method,
-    &image_method,
-    &winograd_method,
-    &direct_method,
+    &depthwise_method, &image_method, &winograd_method, &tiled_method, &direct_method,
 };
+
+/* On small images in float32 there is little to gain, so results stay the same bit for bit. */
+static bool is_tuned(const struct network *network)
+{
+    return network->cpu.precision == PRECISION_MIXED || network->large_images;
+}
+
+/* Packing pays only if each packed value is then used often enough. */
+static const struct packed_kernels *choose_packing(const struct network *network,
+                                                   const struct value *x, const struct value *y)
+{
+    const struct kernels *kernels = network->cpu.kernels;
+    if (!is_tuned(network) || network->capacity * value_positions(y) < 32)
+        return NULL;
+    const bool wide = (x->is_input || x->channels >= BLOCK) && y->channels >= BLOCK;
+    if (network->cpu.precision == PRECISION_MIXED && kernels_int16(kernels) && wide)
+        return kernels->int16;
+    return network->large_images && value_positions(y) > 1 ? kernels->float32 : NULL;
+}
 
 static bool mark_dead_taps(struct network *network, struct convolution *convolution)
 {
@@ -60,7 +76,8 @@ static struct value *append(struct network *network, struct value *x,
     if (!x || !window_fits(network, x, options->window, &shape))
         return NULL;
     const struct method *const *choice = methods;
-    while (!(*choice)->suits(x, options))
+    const struct packed_kernels *packed = choose_packing(network, x, &shape);
+    while (!(*choice)->suits(x, options) || ((*choice)->packs && !packed))
         choice++;
     const struct method *method = *choice;
 
@@ -77,6 +94,8 @@ static struct value *append(struct network *network, struct value *x,
     convolution->window = options->window;
     convolution->height = shape.height;
     convolution->width = shape.width;
+    convolution->packed = packed;
+    convolution->tuned = is_tuned(network);
     convolution->pooled = pooled;
     convolution->floor = rectified ? 0 : -INFINITY;
     struct value *y = convolution->layer.output;

@@ -8,6 +8,9 @@
 /* The weight gradient is summed in this many parts, however many threads there are. */
 enum { MAX_PARTS = 16 };
 
+/* Packed patches go into the weight gradient in runs of about this many. */
+enum { RUN_ROWS = 256 };
+
 static size_t patch_rows(const struct convolution *convolution)
 {
     return convolution->weight->inputs + 1;
@@ -23,8 +26,12 @@ static size_t part_size(const struct convolution *convolution)
     return value_blocks(convolution->layer.output) * patch_rows(convolution) * BLOCK;
 }
 
-static const float *gather_patch(const struct convolution *convolution, size_t position,
-                                 size_t thread)
+static size_t patch_floats(const struct convolution *convolution)
+{
+    return round_up(convolution->layer.pass->capacity, BLOCK) * patch_rows(convolution);
+}
+
+static float *gather_patch(const struct convolution *convolution, size_t position, size_t thread)
 {
     const struct layer *layer = &convolution->layer;
     const size_t rows = patch_rows(convolution);
@@ -82,6 +89,24 @@ static void forward_plain(const struct convolution *convolution, size_t position
                       convolution->weight->values);
 }
 
+static void forward_packed(const struct convolution *convolution, size_t position, size_t thread)
+{
+    const struct layer *layer = &convolution->layer;
+    const struct value *y = layer->output;
+    const size_t depth = convolution->weight->inputs, batch = layer->pass->batch;
+    float *patch = gather_patch(convolution, position, thread),
+          *a = patch + patch_floats(convolution);
+    convolution->packed->pack_columns(
+        a, &(struct submatrix){patch, depth, batch, patch_rows(convolution) * BLOCK});
+    convolution_multiply(convolution, &(struct packed_product){{y->data + position * y->slab, batch,
+                                                                y->channels, y->plane},
+                                                               a,
+                                                               layer->pass->workspace,
+                                                               depth,
+                                                               convolution_bias(convolution, 0),
+                                                               .a_transposed = true});
+}
+
 static void forward_task(void *context, size_t row, size_t thread)
 {
     const struct convolution *convolution = context;
@@ -89,6 +114,8 @@ static void forward_task(void *context, size_t row, size_t thread)
     for (size_t position = row * width; position < (row + 1) * width; position++) {
         if (convolution->pooled)
             forward_pooled(convolution, position);
+        else if (convolution->packed)
+            forward_packed(convolution, position, thread);
         else
             forward_plain(convolution, position, thread);
     }
@@ -96,6 +123,12 @@ static void forward_task(void *context, size_t row, size_t thread)
 
 static void forward(struct layer *layer)
 {
+    const struct convolution *convolution = (struct convolution *)layer;
+    const struct parameter *weight = convolution->weight;
+    if (convolution->packed)
+        convolution->packed->pack_columns(
+            layer->pass->workspace, &(struct submatrix){weight->values, weight->inputs,
+                                                        weight->outputs, weight->inputs * BLOCK});
     layer_run(layer, layer->output->height, forward_task);
 }
 
@@ -127,14 +160,86 @@ static void backward_plain(const struct convolution *convolution, size_t positio
                       y->gradient + position * y->slab);
 }
 
+/* A thread's memory for a run, which follows that for one patch. */
+struct run {
+    size_t positions;         /* At most. */
+    struct submatrix patches; /* [position and image][channel and tap] */
+    size_t *offsets;          /* Of the same rows in the output. */
+    float *a, *b;
+    size_t scratch; /* The floats that all these take. */
+};
+
+static struct run run_for(const struct convolution *convolution, size_t thread)
+{
+    const struct layer *layer = &convolution->layer;
+    const size_t capacity = layer->pass->capacity, columns = patch_rows(convolution);
+    const size_t positions = max_size(RUN_ROWS / capacity, 1), rows = positions * capacity;
+    struct arena arena = {layer_scratch(layer, thread), patch_floats(convolution)};
+    struct run run = {positions, {.columns = columns, .stride = slab_stride(rows + BLOCK)}};
+    run.patches.data = arena_take(&arena, divide_up(columns, BLOCK) * run.patches.stride);
+    run.offsets = (size_t *)arena_take(&arena, rows * sizeof(size_t) / sizeof(float));
+    run.a = arena_take(&arena, convolution->packed->size(columns, rows));
+    run.b = arena_take(&arena, convolution->packed->size(layer->output->channels, rows));
+    run.scratch = arena.used;
+    return run;
+}
+
+/* Transposing writes whole blocks of rows; the next position overwrites those past the batch. */
+static void append_patch(struct run *run, const struct convolution *convolution, size_t position,
+                         size_t thread)
+{
+    const struct pass *pass = convolution->layer.pass;
+    const struct submatrix to = run->patches;
+    const float *patch = gather_patch(convolution, position, thread);
+    for (size_t image = 0; image < pass->batch; image += BLOCK)
+        for (size_t column = 0; column < to.columns; column += BLOCK)
+            pass->kernels->layout->transpose(
+                to.data + column / BLOCK * to.stride + (to.rows + image) * BLOCK,
+                patch + image * to.columns + column * BLOCK, min_size(BLOCK, to.columns - column));
+    for (size_t image = 0; image < pass->batch; image++)
+        run->offsets[run->patches.rows++] =
+            position * convolution->layer.output->slab + image * BLOCK;
+}
+
+static void backward_packed(const struct convolution *convolution, struct range positions,
+                            float *sums, size_t thread)
+{
+    const struct value *y = convolution->layer.output;
+    const size_t columns = patch_rows(convolution);
+    struct run run = run_for(convolution, thread);
+    for (size_t position = positions.first; position < positions.end; run.patches.rows = 0) {
+        for (size_t i = 0; i < run.positions && position < positions.end; i++)
+            append_patch(&run, convolution, position++, thread);
+        const size_t rows = run.patches.rows,
+                     ahead = min_size(run.positions, positions.end - position);
+        convolution->packed->pack_columns(run.a, &run.patches);
+        convolution->packed->pack_columns(
+            run.b, &(struct submatrix){y->gradient, rows, y->channels, y->plane, run.offsets});
+        convolution_multiply(
+            convolution,
+            &(struct packed_product){{sums, columns, y->channels, columns * BLOCK},
+                                     run.a,
+                                     run.b,
+                                     rows,
+                                     .a_transposed = true,
+                                     .add = true,
+                                     .next = {y->gradient + position * y->slab,
+                                              ahead * y->slab / BLOCK, y->channels, y->plane}});
+    }
+}
+
 static void part_task(void *context, size_t part, size_t thread)
 {
     const struct convolution *convolution = context;
-    const size_t positions = value_positions(convolution->layer.output);
-    const size_t parts = part_count(convolution), end = (part + 1) * positions / parts;
+    const struct range positions =
+        share_of(value_positions(convolution->layer.output), part, part_count(convolution));
     float *sums = convolution->layer.pass->workspace + part * part_size(convolution);
     memset(sums, 0, part_size(convolution) * sizeof *sums);
-    for (size_t position = part * positions / parts; position < end; position++) {
+    if (convolution->packed) {
+        backward_packed(convolution, positions, sums, thread);
+        return;
+    }
+    for (size_t position = positions.first; position < positions.end; position++) {
         if (convolution->pooled)
             backward_pooled(convolution, position, sums);
         else
@@ -201,8 +306,17 @@ static bool prepare(struct network *network, struct convolution *convolution)
                     (uint32_t)(source_row(convolution, top + corner / 2, left + corner % 2, index) *
                                BLOCK);
     }
-    layer->needs.scratch = round_up(network->capacity, BLOCK) * rows;
+    layer->needs.scratch = patch_floats(convolution);
     layer->needs.workspace = part_count(convolution) * part_size(convolution);
+    if (convolution->pooled) /* That has kernels of its own. */
+        convolution->packed = NULL;
+    if (convolution->packed) {
+        const struct packed_kernels *packed = convolution->packed;
+        layer->needs.scratch =
+            max_size(layer->needs.scratch + packed->size(network->capacity, rows),
+                     run_for(convolution, 0).scratch);
+        layer->needs.workspace = max_size(layer->needs.workspace, packed->size(y->channels, rows));
+    }
     return true;
 }
 

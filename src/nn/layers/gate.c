@@ -43,7 +43,8 @@ static void backward(struct layer *layer)
     layer_run(layer, value_blocks(layer->output), backward_task);
 }
 
-static const struct layer_type gate_type = {forward, backward, .can_add_to_input = true};
+static const struct layer_type gate_type = {forward, backward, .can_add_to_input = true,
+                                            .works_in_place = true};
 
 struct value *add_gate(struct network *network, struct value *x, struct value *gate)
 {

@@ -1,0 +1,211 @@
+#include "nn/layers/winograd_wave.h"
+
+#include <string.h>
+
+struct waves waves_plan(const struct convolution *convolution, size_t rows, bool whole_batches)
+{
+    const size_t capacity = convolution->layer.pass->capacity;
+    struct waves waves = {convolution, .tiles_across = divide_up(convolution->width, TILE)};
+    waves.tile_total = waves.tiles_across * divide_up(convolution->height, TILE);
+    waves.most_images = whole_batches ? capacity : min_size(capacity, rows);
+    const size_t fitting = whole_batches ? (rows + 4) / (capacity | 1) : rows / waves.most_images;
+    waves.most_tiles = min_size(max_size(fitting, 1), waves.tile_total);
+    waves.slab = slab_stride(waves.most_tiles * waves.most_images);
+    waves.stride = POINTS * waves.slab + BLOCK;
+    return waves;
+}
+
+size_t waves_count(const struct waves *waves, size_t batch)
+{
+    return divide_up(waves->tile_total, waves->most_tiles) * divide_up(batch, waves->most_images);
+}
+
+static struct range piece_of(size_t total, size_t index, size_t length)
+{
+    return (struct range){index * length, min_size((index + 1) * length, total)};
+}
+
+struct wave waves_at(const struct waves *waves, size_t index)
+{
+    const size_t batch = waves->convolution->layer.pass->batch;
+    const size_t parts = divide_up(batch, waves->most_images);
+    const struct range tiles = piece_of(waves->tile_total, index / parts, waves->most_tiles);
+    const struct range images = piece_of(batch, index % parts, waves->most_images);
+    return (struct wave){*waves,
+                         tiles,
+                         images,
+                         range_length(tiles) * range_length(images),
+                         .first = index == 0,
+                         .last = index + 1 == waves_count(waves, batch)};
+}
+
+struct submatrix wave_ahead(const struct wave *wave, const struct value *value, float *data,
+                            size_t piece, size_t pieces)
+{
+    const size_t batch = wave->of.convolution->layer.pass->batch, lines = value->plane / BLOCK;
+    const size_t total = wave->of.tile_total * batch;
+    const size_t done = (wave->tiles.first + wave->of.tiles_across * 5 / 4) * batch +
+                        wave->images.first * range_length(wave->tiles);
+    const size_t first = min_size(lines * done / total, lines);
+    const size_t end = min_size(lines * (done + wave->rows) / total, lines);
+    const struct range rows = share_of(end - first, piece, pieces);
+    return (struct submatrix){data + (first + rows.first) * BLOCK, range_length(rows),
+                              value->channels, value->plane};
+}
+
+/* One tile of a wave, in one block. */
+struct tile {
+    const struct wave *wave;
+    const struct convolution *convolution;
+    const struct kernels *kernels;
+    size_t block, row, column;
+    size_t count; /* Floats in a slab of the wave's images. */
+    float *points[POINTS], *slabs[POINTS];
+};
+
+static void find_tile(struct tile *tile, const struct wave *wave, size_t block, size_t index,
+                      float *points)
+{
+    tile->wave = wave;
+    tile->convolution = wave->of.convolution;
+    tile->kernels = tile->convolution->layer.pass->kernels;
+    tile->block = block;
+    tile->row = index / wave->of.tiles_across;
+    tile->column = index % wave->of.tiles_across;
+    tile->count = range_length(wave->images) * BLOCK;
+    spread(tile->points, POINTS, points + (index - wave->tiles.first) * tile->count, wave->of.slab);
+}
+
+static size_t slab_at(const struct tile *tile, const struct value *value, size_t row, size_t column)
+{
+    return value_offset(value, tile->block, row * value->width + column) +
+           tile->wave->images.first * BLOCK;
+}
+
+/* Points at the slabs of the `side` x `side` square that starts `margin` above and to the left of
+ * the tile. Those beyond the image point at `outside`. */
+static inline void point_at_square(struct tile *tile, size_t side, size_t margin,
+                                   const struct value *value, float *data, const float *outside)
+{
+    const struct value shape = *value;
+    const size_t top = tile->row * TILE - margin, left = tile->column * TILE - margin;
+    size_t start = slab_at(tile, value, top, left); /* Negative ones wrap to huge, and back. */
+    for (size_t i = 0; i < side; i++, start += shape.width * shape.slab)
+        for (size_t j = 0; j < side; j++)
+            tile->slabs[i * side + j] = top + i < shape.height && left + j < shape.width
+                                            ? data + (start + j * shape.slab)
+                                            : (float *)outside;
+}
+
+/* Points at the tile's outputs, or at room for them if they are to be pooled. */
+static void point_at_outputs(struct tile *tile, float *data, float *spare, const float *outside)
+{
+    const struct value *y = tile->convolution->layer.output;
+    if (tile->convolution->pooled)
+        spread(tile->slabs, (size_t)TILE * TILE, spare, tile->count + BLOCK);
+    else
+        point_at_square(tile, TILE, 0, y, data, outside);
+}
+
+/* Finds one of the four pooled positions of a tile and its four slabs. False if it is cut off. */
+static bool find_quarter(const struct tile *tile, size_t quarter, float *square[4], size_t *at)
+{
+    const struct value *y = tile->convolution->layer.output;
+    const size_t row = tile->row * 2 + quarter / 2, column = tile->column * 2 + quarter % 2;
+    for (size_t corner = 0; corner < 4; corner++)
+        square[corner] =
+            tile->slabs[(quarter / 2 * 2 + corner / 2) * TILE + quarter % 2 * 2 + corner % 2];
+    *at = slab_at(tile, y, row, column);
+    return row < y->height && column < y->width;
+}
+
+static void pool(const struct tile *tile)
+{
+    const struct layer *layer = &tile->convolution->layer;
+    for (size_t quarter = 0, at; quarter < 4; quarter++) {
+        float *square[4];
+        if (find_quarter(tile, quarter, square, &at))
+            tile->kernels->window->maximum(layer->output->data + at, (uint8_t *)layer->saved + at,
+                                           (const float *const *)square, 4,
+                                           tile->convolution->floor, tile->count);
+    }
+}
+
+static void unpool(const struct tile *tile)
+{
+    const struct layer *layer = &tile->convolution->layer;
+    for (size_t quarter = 0, at; quarter < 4; quarter++) {
+        float *square[4];
+        const bool inside = find_quarter(tile, quarter, square, &at);
+        for (int corner = 0; corner < 4; corner++) {
+            if (inside)
+                tile->kernels->window->max_pool_backward(
+                    square[corner], layer->output->gradient + at, (uint8_t *)layer->saved + at,
+                    corner, false, tile->count);
+            else
+                memset(square[corner], 0, tile->count * sizeof(float));
+        }
+    }
+}
+
+void wave_read_input(const struct wave *wave, size_t block, float *points)
+{
+    const struct layer *layer = &wave->of.convolution->layer;
+    struct tile tile;
+    for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
+        find_tile(&tile, wave, block, index, points);
+        point_at_square(&tile, PATCH, tile.convolution->window.padding, layer->input,
+                        layer->input->data, layer->pass->zeros);
+        run_transform(tile.kernels->winograd->input, tile.points, tile.slabs, tile.count);
+    }
+}
+
+void wave_write_output(const struct wave *wave, size_t block, float *points, float *spare)
+{
+    struct tile tile;
+    for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
+        find_tile(&tile, wave, block, index, points);
+        point_at_outputs(&tile, tile.convolution->layer.output->data, spare, spare);
+        tile.kernels->winograd->output(tile.slabs, (const float *const *)tile.points,
+                                       convolution_bias(tile.convolution, block), tile.count);
+        if (tile.convolution->pooled)
+            pool(&tile);
+    }
+}
+
+void wave_read_output_gradient(const struct wave *wave, size_t block, float *points, float *spare,
+                               bool for_bias_too)
+{
+    const struct layer *layer = &wave->of.convolution->layer;
+    const struct parameter *bias = for_bias_too ? wave->of.convolution->bias : NULL;
+    if (bias && wave->first)
+        memset(bias->gradient + block * BLOCK, 0, BLOCK * sizeof(float));
+    struct tile tile;
+    for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
+        find_tile(&tile, wave, block, index, points);
+        point_at_outputs(&tile, layer->output->gradient, spare, layer->pass->zeros);
+        if (tile.convolution->pooled)
+            unpool(&tile);
+        run_transform(tile.kernels->winograd->output_gradient, tile.points, tile.slabs, tile.count);
+        for (size_t i = 0; bias && i < (size_t)TILE * TILE; i++)
+            tile.kernels->window->sum_rows(bias->gradient + block * BLOCK, tile.slabs[i],
+                                           range_length(wave->images));
+    }
+}
+
+/* Patches overlap by two, so each adds to the gradient; the first to reach a slab clears it. */
+void wave_add_input_gradient(const struct wave *wave, size_t block, float *points, float *spare)
+{
+    const struct layer *layer = &wave->of.convolution->layer;
+    struct tile tile;
+    for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
+        find_tile(&tile, wave, block, index, points);
+        point_at_square(&tile, PATCH, tile.convolution->window.padding, layer->input,
+                        layer->input->gradient, spare);
+        for (size_t i = tile.row ? 2 : 0; i < PATCH && !layer->add_to_input; i++)
+            for (size_t j = tile.column ? 2 : 0; j < PATCH; j++)
+                if (tile.slabs[i * PATCH + j] != spare)
+                    memset(tile.slabs[i * PATCH + j], 0, tile.count * sizeof(float));
+        run_transform(tile.kernels->winograd->input_gradient, tile.slabs, tile.points, tile.count);
+    }
+}
