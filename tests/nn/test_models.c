@@ -83,7 +83,7 @@ static const char *const mistakes[][2] = {
     {"- conv: {kernel: 3}\n- linear", "line 4 of the config, layer 0 (conv): needs 'channels'"},
     {"- conv: {channels: 4, strides: 2}\n- linear", "no option 'strides'"},
     {"- conv: {channels:4}\n- linear", "'channels:4' needs a space after its colon"},
-    {"- flatten\n- gelu\n- linear", "line 5 of the config, layer 1 (gelu): no such layer"},
+    {"- flatten\n- mish\n- linear", "line 5 of the config, layer 1 (mish): no such layer"},
     {"- flatten\n- linear: {features: 7}",
      "line 5 of the config, layer 1 (linear): the model ends in 7x1x1"},
     {"- relu\n- residual: {body: [conv: {channels: 4}]}\n- linear",

@@ -56,9 +56,11 @@ def make_layer(kind, options, x, classes):
         return Residual(*(sequential(branch, x, classes) for branch in branches))
     if kind == "global_avg_pool":
         return nn.AdaptiveAvgPool2d(1)
+    if kind == "global_max_pool":
+        return nn.AdaptiveMaxPool2d(1)
     if kind == "dropout":
         return nn.Dropout(options.get("p", 0.5))
-    plain = (nn.ReLU, nn.SiLU, nn.Sigmoid, nn.Tanh, nn.Flatten)
+    plain = (nn.ReLU, nn.SiLU, nn.GELU, nn.Sigmoid, nn.Tanh, nn.Flatten)
     return {module.__name__.lower(): module for module in plain}[kind]()
 
 

@@ -44,6 +44,8 @@ EVERY_LAYER = [
     "sigmoid",
     "linear",
 ]
+GELU_AND_MAXIMUM = [{"conv": {"channels": 20}}, "gelu", {"conv": {"channels": 9}}, "batch_norm"]
+GELU_AND_MAXIMUM += ["gelu", "global_max_pool", "flatten", "linear"]
 CASES = {
     "SimpleCNN, batch 64": ("SimpleCNN", 64, 32, 10, None),
     "SimpleCNN, batch 1": ("SimpleCNN", 1, 32, 10, None),
@@ -54,6 +56,7 @@ CASES = {
     "enet0": ("enet0", 11, 32, 10, None),
     "enet0 at 50x50": ("enet0", 4, 50, 10, None),
     "every layer": ("custom", 21, 24, 5, EVERY_LAYER),
+    "GELU and a global maximum": ("custom", 7, 9, 5, GELU_AND_MAXIMUM),
     "NIID-Bench": ("custom", 50, 32, 10, example_layers("niid_bench")),
     "CIFAR ResNet-18": ("custom", 3, 16, 10, example_layers("cifar_resnet18")),
 }

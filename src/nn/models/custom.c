@@ -146,6 +146,11 @@ static struct value *add_global_average(struct cursor *cursor, struct value *x)
     return add_global_average_pool(cursor->network, x);
 }
 
+static struct value *add_global_maximum(struct cursor *cursor, struct value *x)
+{
+    return add_max_pool(cursor->network, x, (struct window){x->height, x->width, 1, 0}, false);
+}
+
 static struct value *add_drop(struct cursor *cursor, struct value *x)
 {
     const json_t *given = option(cursor, "p");
@@ -199,11 +204,13 @@ static const struct layer_kind kinds[] = {
     {"batch_norm", "", add_norm, IDENTITY},
     {"relu", "", add_plain_activation, RELU},
     {"silu", "", add_plain_activation, SILU},
+    {"gelu", "", add_plain_activation, GELU},
     {"sigmoid", "", add_plain_activation, SIGMOID},
     {"tanh", "", add_plain_activation, TANH},
     {"max_pool", "kernel stride padding", add_maximum, IDENTITY},
     {"avg_pool", "kernel stride padding", add_average, IDENTITY},
     {"global_avg_pool", "", add_global_average, IDENTITY},
+    {"global_max_pool", "", add_global_maximum, IDENTITY},
     {"dropout", "p", add_drop, IDENTITY},
     {"flatten", "", add_flatten, IDENTITY},
     {"residual", "body shortcut", add_residual, IDENTITY},
