@@ -38,6 +38,7 @@ struct config {
     double validation_fraction, partition_alpha;
     int64_t partition, classes_per_partition, image_size, augment, crop_padding;
     struct numbers partition_sizes, normalize_mean, normalize_std;
+    bool score_mirrored;
 
     int64_t optimizer, optimizer_state, lr_schedule, lr_step_epochs;
     double momentum, weight_decay, lr_gamma, dropout, stochastic_depth, label_smoothing;

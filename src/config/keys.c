@@ -40,6 +40,7 @@ static const struct key keys[] = {
     KEY(normalize_std, numbers, "0.5", POSITIVE),
     KEY(augment, choices, NULL, .words = "crop flip"),
     KEY(crop_padding, integer, "4", 1, 1023),
+    KEY(score_mirrored, flag, "false", .newer = true),
 
     KEY(optimizer, choice, "adam", .words = "adam adamw sgd"),
     KEY(momentum, real, "0", BELOW_ONE),

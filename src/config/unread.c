@@ -34,7 +34,7 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
 {
     const bool compressed = config->compression == COMPRESSION_POWERSGD;
     const struct dependence dependences[] = {
-        {"precision", "the engine of fedavg_worker", has_engine},
+        {"precision score_mirrored", "the engine of fedavg_worker", has_engine},
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
         {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},
         {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},

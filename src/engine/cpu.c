@@ -102,17 +102,32 @@ static bool export_weights(struct engine *engine, struct checkpoint *state_dict,
     return true;
 }
 
+static void score_view(struct cpu_engine *self, const struct images *images, enum flip flip)
+{
+    batch_fill(&self->network->input, images, NULL, images->count, &self->options.normalization,
+               (struct augmentation){.flip = flip});
+    network_forward(self->network, images->count, NULL);
+}
+
+/* `index` counts through [image][class]. */
+static float logit_at(const struct value *output, size_t index)
+{
+    return output->data[value_index(output, index / output->channels, index % output->channels, 0)];
+}
+
 static const float *predict(struct engine *engine, const struct images *images, struct error *err)
 {
     (void)err;
     struct cpu_engine *self = cpu_of(engine);
-    const struct value *output = self->network->output;
-    batch_fill(&self->network->input, images, NULL, images->count, &self->options.normalization,
-               (struct augmentation){0});
-    network_forward(self->network, images->count, NULL);
-    for (size_t i = 0; i < images->count * engine->classes; i++)
-        self->logits[i] =
-            output->data[value_index(output, i / engine->classes, i % engine->classes, 0)];
+    const size_t count = images->count * engine->classes;
+    score_view(self, images, FLIP_NEVER);
+    for (size_t i = 0; i < count; i++)
+        self->logits[i] = logit_at(self->network->output, i);
+    if (self->options.score_mirrored) {
+        score_view(self, images, FLIP_ALWAYS);
+        for (size_t i = 0; i < count; i++)
+            self->logits[i] = (self->logits[i] + logit_at(self->network->output, i)) / 2;
+    }
     engine->operations = network_operations(self->network);
     return self->logits;
 }

@@ -13,6 +13,7 @@ struct engine_options {
     struct normalization normalization;
     size_t batch_size, threads;
     enum precision precision;
+    bool score_mirrored; /* A prediction is the mean of an image's logits and its mirror's. */
 
     bool trains; /* Else it only predicts, and the rest is not read. */
     struct optimizer_options optimizer;

@@ -34,7 +34,8 @@ static bool build(struct classifier *self, const struct checkpoint *weights,
         description->normalization,
         min_size(max_size(BATCH_PIXELS / (side * side), MIN_BATCH), 64),
         wanted->threads,
-        wanted->precision};
+        wanted->precision,
+        description->score_mirrored};
     struct engine *engine = self->engine = engine_create(&options, err);
     if (!engine || !foreign_weights_take(engine->layout.state_dict, weights, &engine->layout,
                                          model_find(description->model), NULL, err))

@@ -50,7 +50,9 @@ void batch_fill(struct value *input, const struct images *images, const uint32_t
     for (size_t first = 0; first < count; first += BLOCK) {
         const size_t lanes = min_size(BLOCK, count - first);
         for (size_t lane = 0; lane < lanes; lane++) {
-            bool mirrored = augmentation.flip && random_below(augmentation.random, 2);
+            bool mirrored = augmentation.flip == FLIP_AT_RANDOM
+                                ? random_below(augmentation.random, 2)
+                                : augmentation.flip == FLIP_ALWAYS;
             views[lane].pixels = images->pixels + (indices ? indices[first + lane] : first + lane) *
                                                       image_bytes(side);
             shift_lines(views[lane].rows, side, augmentation, false);

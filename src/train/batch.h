@@ -11,9 +11,11 @@ struct normalization {
     double mean[3], deviation[3];
 };
 
+enum flip { FLIP_NEVER, FLIP_AT_RANDOM, FLIP_ALWAYS };
+
 struct augmentation {
     size_t crop_padding; /* Pads by reflection and crops back at random; 0 for none. */
-    bool flip;
+    enum flip flip;
     struct random *random;
 };
 

@@ -20,7 +20,9 @@ bool description_write(const struct description *description, struct checkpoint 
            checkpoint_set_json(checkpoint, "classes", description->classes, err) &&
            checkpoint_set_number(checkpoint, "image_size", (double)description->image_size, err) &&
            set_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
-           set_triple(checkpoint, "normalize_std", description->normalization.deviation, err);
+           set_triple(checkpoint, "normalize_std", description->normalization.deviation, err) &&
+           (!description->score_mirrored ||
+            checkpoint_set_text(checkpoint, "score_mirrored", "true", err));
 }
 
 static bool get_triple(const struct checkpoint *checkpoint, const char *key, double values[3],
@@ -50,6 +52,8 @@ bool description_read_partial(struct description *description, const struct chec
     *description =
         (struct description){.model = model ? model->name : NULL,
                              .image_size = side >= 1 && side <= MAX_IMAGE_SIZE ? (size_t)side : 0};
+    description->score_mirrored =
+        strcmp(checkpoint_text(checkpoint, "score_mirrored"), "true") == 0;
     if (!checkpoint_get_json(checkpoint, "layers", &description->layers, err) ||
         !checkpoint_get_json(checkpoint, "classes", &description->classes, err))
         return false;

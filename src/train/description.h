@@ -10,6 +10,7 @@ struct description {
     json_t *layers, *classes;
     size_t image_size;
     struct normalization normalization;
+    bool score_mirrored; /* Recorded only if true. */
 };
 
 bool description_write(const struct description *description, struct checkpoint *checkpoint,

@@ -156,9 +156,9 @@ static bool find_frozen_blocks(const struct layout *layout, const char *wanted, 
 static struct description describe(const struct federation_options *options, json_t *classes)
 {
     const struct config *config = options->config;
-    struct description description = {model_find(config->model_name)->name,
-                                      json_object_get(options->settings, "layers"), classes,
-                                      (size_t)config->image_size};
+    struct description description = {
+        model_find(config->model_name)->name, json_object_get(options->settings, "layers"), classes,
+        (size_t)config->image_size, .score_mirrored = config->score_mirrored};
     for (size_t channel = 0; channel < 3; channel++) {
         description.normalization.mean[channel] =
             config->normalize_mean.values[channel % config->normalize_mean.count];
@@ -183,6 +183,7 @@ static struct engine_options engine_options_from(const struct config *config,
         .batch_size = (size_t)config->batch_size,
         .threads = config->threads == UNSET ? host_usable_cores() : (size_t)config->threads,
         .precision = precision_of(config),
+        .score_mirrored = description->score_mirrored,
         .trains = true,
         .optimizer = {kinds[config->optimizer], config->weight_decay, config->momentum,
                       config->nesterov},

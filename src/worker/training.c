@@ -39,7 +39,7 @@ static struct batch next_batch(struct sampler *sampler, const struct config *con
                           sampler->order + first,
                           min_size((size_t)config->batch_size, sampler->length - first),
                           {config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
-                           config->augment & AUGMENT_FLIP, random}};
+                           config->augment & AUGMENT_FLIP ? FLIP_AT_RANDOM : FLIP_NEVER, random}};
 }
 
 static double learning_rate(const struct config *config, const struct local_round *round)

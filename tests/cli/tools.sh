@@ -117,6 +117,18 @@ test_precision_is_shared_and_recorded_only_when_mixed() {
     expect 0 '"precision": "float32"' fedavg_bench -c "$ROOT/config.yml.example" --seconds 0 --json --precision float32
 }
 
+test_mirrored_scoring_is_recorded_and_leaves_training_alone() {
+    tiny_run num_epochs=1
+    fedavg_launch --set shared_dir=plain
+    expect 1 0 grep -c score_mirrored plain/run.json plain/model_final.safetensors
+    fedavg_launch --set score_mirrored=true
+    same_result output plain
+    expect 2 'score_mirrored is true there and false here' fedavg_worker --id 0
+    [ "$(field loss <output/metrics_final.json)" != "$(field loss <plain/metrics_final.json)" ]
+    fedavg_eval output/model_final.safetensors data.tar --json >eval.json
+    [ "$(field loss <eval.json)" = "$(field loss <output/metrics_final.json)" ]
+}
+
 test_options_and_manual_pages_are_in_step() {
     [ "$(find "$BUILD" -maxdepth 1 -type f -name 'fedavg_*' | wc -l)" = "$(find "$ROOT/man" -name '*.1' | wc -l)" ]
     for program in "$BUILD"/fedavg_*; do
@@ -154,10 +166,11 @@ test_the_library_exports_its_interface_and_nothing_else() {
 }
 
 test_the_c_example_federates() {
-    printf 'shared_dir: output\nnum_partitions: 2\nnum_epochs: 20\nprecision: mixed\n' >config.yml
+    printf 'shared_dir: output\nnum_partitions: 2\nnum_epochs: 20\nprecision: mixed\nscore_mirrored: true\n' >config.yml
     "$BUILD/tests/line_fit" 1 >1.log &
     expect 0 'y = 3.00 x + 1.00' "$BUILD/tests/line_fit" 0
     grep -q 'precision has no effect without the engine of fedavg_worker' said.txt
+    grep -q 'score_mirrored has no effect without' said.txt
     wait $!
 }
 

@@ -12,10 +12,11 @@ from reference import make_model
 from safetensors.torch import load_file
 
 
-def test_the_manuals_snippet_predicts_as_fedavg_eval_does():
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_the_manuals_snippet_predicts_as_fedavg_eval_does(mirrored):
     run("fedavg_data", "generate", "data.tar", "--pictures", 200)
     write_config(data_path="data.tar", num_partitions=1, num_epochs=1, normalize_std=0.25)
-    run("fedavg_launch")
+    run("fedavg_launch", "--set", f"score_mirrored={mirrored}")
     picture = Image.fromarray(read_pack("data.tar")[0][0].permute(1, 2, 0).numpy())
     picture.resize((50, 40)).save("picture.jpg")
     names = {}
@@ -25,14 +26,17 @@ def test_the_manuals_snippet_predicts_as_fedavg_eval_does():
     assert top["probability"] == pytest.approx(names["probabilities"].max().item(), rel=1e-3)
 
 
-def test_metrics_and_top_classes_agree_with_pytorch():
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_metrics_and_top_classes_agree_with_pytorch(mirrored):
     run("fedavg_data", "generate", "data.tar", "--pictures", 400)
-    write_config(data_path="data.tar", num_partitions=2, num_epochs=1)
+    write_config(data_path="data.tar", num_partitions=2, num_epochs=1, score_mirrored=mirrored)
     run("fedavg_launch")
     model = make_model("SimpleCNN").eval()
     model.load_state_dict(load_file("output/model_final.safetensors"), strict=True)
     pixels, labels = read_pack("data.tar", "test")
     logits = model(normalized(pixels)).detach()
+    if mirrored:
+        logits = (logits + model(normalized(pixels).flip(3)).detach()) / 2
     confusion = torch.bincount(10 * labels + logits.argmax(1), minlength=100).view(10, 10)
     metrics = json.loads(Path("output/metrics_final.json").read_text())
     assert metrics["confusion_matrix"] == confusion.tolist()

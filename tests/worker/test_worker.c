@@ -108,7 +108,7 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
     for (int trial = 0; trial < 100; trial++) {
         char row[SIDE + 1] = "";
         batch_fill(&input, &(struct images){1, SIDE, pixels}, NULL, 1, &as_bytes,
-                   (struct augmentation){1, true, &random});
+                   (struct augmentation){1, FLIP_AT_RANDOM, &random});
         for (size_t column = 0; column < SIDE; column++)
             row[column] = (char)('0' + lroundf(data[value_index(&input, 0, 0, column)]));
         size_t which = 0;
