@@ -47,7 +47,7 @@ static const struct key keys[] = {
     KEY(nesterov, flag, "false"),
     KEY(weight_decay, real, "0", 0, MANY),
     KEY(optimizer_state, choice, "keep", .words = "keep reset"),
-    KEY(lr_schedule, choice, "constant", .words = "constant step cosine one_cycle"),
+    KEY(lr_schedule, choice, "constant", .words = "constant step cosine one_cycle linear"),
     KEY(lr_step_epochs, integer, "10", 1, MANY),
     KEY(lr_gamma, real, "0.1", POSITIVE),
     KEY(dropout, real, "default", BELOW_ONE, .words = "default"),

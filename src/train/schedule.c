@@ -28,6 +28,8 @@ double schedule_rate(const struct schedule *schedule, size_t step)
         return anneal(schedule->rate, 0, (double)step / total);
     case SCHEDULE_ONE_CYCLE:
         return one_cycle(schedule->rate, (double)step, total);
+    case SCHEDULE_LINEAR:
+        return schedule->rate * (1 - (double)step / total);
     default:
         return schedule->rate;
     }

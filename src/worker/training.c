@@ -47,7 +47,8 @@ static double learning_rate(const struct config *config, const struct local_roun
     static const enum schedule_kind kinds[] = {[RATE_CONSTANT] = SCHEDULE_CONSTANT,
                                                [RATE_STEP] = SCHEDULE_STEP,
                                                [RATE_COSINE] = SCHEDULE_COSINE,
-                                               [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE};
+                                               [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE,
+                                               [RATE_LINEAR] = SCHEDULE_LINEAR};
     const struct schedule schedule = {kinds[config->lr_schedule],     config->learning_rate,
                                       (size_t)config->num_epochs,     round->steps_per_epoch,
                                       (size_t)config->lr_step_epochs, config->lr_gamma};

@@ -164,7 +164,7 @@ def test_optimizers_agree(name, options, path):
     check_optimizer(given[0], found, getattr(torch.optim, name), lr=0.05, **options)
 
 
-@pytest.mark.parametrize("name", ["step", "cosine", "one_cycle"])
+@pytest.mark.parametrize("name", ["step", "cosine", "one_cycle", "linear"])
 def test_schedules_agree(name):
     *given, layers = small_case()
     found = probe(*given, "blas", "custom", 3, layers, lr_schedule=name, learning_rate=0.5)
@@ -173,6 +173,7 @@ def test_schedules_agree(name):
         "step": lambda: kinds.StepLR(optimizer, 7),
         "cosine": lambda: kinds.CosineAnnealingLR(optimizer, 21),
         "one_cycle": lambda: kinds.OneCycleLR(optimizer, 0.5, 21, cycle_momentum=False),
+        "linear": lambda: kinds.LinearLR(optimizer, 1, 0, 21),
     }[name]()
     for rate in found["rates"]:
         assert float(rate) == pytest.approx(schedule.get_last_lr()[0], rel=1e-5)
