@@ -28,7 +28,7 @@ static bool one_or_three(struct numbers numbers)
 static bool check_training(const struct config *config, struct error *err)
 {
     const bool custom = strcmp(config->model_name, "custom") == 0,
-               sgd = config->optimizer == CHOSEN_SGD;
+               sgd = config->optimizer == CHOSEN_SGD, muon = config->optimizer == CHOSEN_MUON;
     const bool by_sizes = config->partition == PARTITION_SIZES;
     const bool stops_early = config_stops_early(config);
     const struct rule rules[] = {
@@ -44,8 +44,10 @@ static bool check_training(const struct config *config, struct error *err)
          "partition_sizes is only read with partition: sizes"},
         {(config->augment & AUGMENT_CROP) && config->crop_padding >= config->image_size,
          "crop_padding must be less than image_size"},
-        {!sgd && (config->momentum > 0 || config->nesterov),
-         "momentum and nesterov are only read with optimizer: sgd"},
+        {!sgd && !muon && (config->momentum > 0 || config->nesterov),
+         "momentum and nesterov are only read with optimizer: sgd or muon"},
+        {muon && config->weight_decay > 0,
+         "optimizer: muon holds the weights at a fixed norm, so weight_decay must be 0"},
         {config->nesterov && config->momentum == 0, "nesterov needs a momentum above 0"},
         {(stops_early || config->validate_every != UNSET) && config->validation_fraction == 0,
          "target_accuracy, patience and validate_every need a validation_fraction above 0"},

@@ -42,7 +42,7 @@ static const struct key keys[] = {
     KEY(crop_padding, integer, "4", 1, 1023),
     KEY(score_mirrored, flag, "false", .newer = true),
 
-    KEY(optimizer, choice, "adam", .words = "adam adamw sgd"),
+    KEY(optimizer, choice, "adam", .words = "adam adamw sgd muon"),
     KEY(momentum, real, "0", BELOW_ONE),
     KEY(nesterov, flag, "false"),
     KEY(weight_decay, real, "0", 0, MANY),

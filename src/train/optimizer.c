@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "train/muon.h"
+
 enum { PIECE_FLOATS = 1 << 16 };
 
 /* A task's share of one parameter. */
@@ -12,30 +14,69 @@ struct optimizer_piece {
     size_t offset, count;
 };
 
+static bool belongs_to_muon(const struct optimizer *optimizer, const struct parameter *parameter)
+{
+    return optimizer->options.kind == OPTIMIZER_MUON && parameter->rank > 1 &&
+           parameter->block != network_head(optimizer->network);
+}
+
+static bool add_piece(struct optimizer *optimizer, struct optimizer_piece piece, struct error *err)
+{
+    struct optimizer_piece *pieces = grow(optimizer->pieces, &optimizer->piece_capacity,
+                                          optimizer->piece_count + 1, sizeof *pieces, err);
+    if (!pieces)
+        return false;
+    optimizer->pieces = pieces;
+    pieces[optimizer->piece_count++] = piece;
+    return true;
+}
+
 /* Without weight decay a dead tap never moves, so it gets no piece. At 32x32 that spares more than
  * half of ResNet-18. */
-static bool cut_into_pieces(struct optimizer *optimizer, struct error *err)
+static bool cut_into_pieces(struct optimizer *optimizer, const struct parameter *parameter,
+                            struct error *err)
 {
-    const struct network *network = optimizer->network;
-    size_t capacity = 0;
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        const struct parameter *parameter = network->parameters[i];
-        size_t tap_size = parameter_tap_size(parameter);
-        for (size_t tap = 0; parameter->role == ROLE_PARAMETER && tap < parameter->taps; tap++) {
-            if (parameter_tap_is_dead(parameter, tap) && optimizer->options.weight_decay == 0)
-                continue;
-            for (size_t at = 0; at < tap_size; at += PIECE_FLOATS) {
-                struct optimizer_piece *pieces = grow(
-                    optimizer->pieces, &capacity, optimizer->piece_count + 1, sizeof *pieces, err);
-                if (!pieces)
-                    return false;
-                optimizer->pieces = pieces;
-                pieces[optimizer->piece_count++] =
-                    (struct optimizer_piece){parameter, parameter->offset + tap * tap_size + at,
-                                             min_size(PIECE_FLOATS, tap_size - at)};
-            }
+    const size_t tap_size = parameter_tap_size(parameter);
+    for (size_t tap = 0; tap < parameter->taps; tap++) {
+        if (parameter_tap_is_dead(parameter, tap) && optimizer->options.weight_decay == 0)
+            continue;
+        for (size_t at = 0; at < tap_size; at += PIECE_FLOATS) {
+            const struct optimizer_piece piece = {parameter,
+                                                  parameter->offset + tap * tap_size + at,
+                                                  min_size(PIECE_FLOATS, tap_size - at)};
+            if (!add_piece(optimizer, piece, err))
+                return false;
         }
     }
+    return true;
+}
+
+/* Muon needs its matrices whole. */
+static bool plan(struct optimizer *optimizer, const struct parameter *parameter, struct error *err)
+{
+    if (!belongs_to_muon(optimizer, parameter))
+        return parameter->role != ROLE_PARAMETER || cut_into_pieces(optimizer, parameter, err);
+    optimizer->scratch_floats = max_size(optimizer->scratch_floats, muon_scratch_floats(parameter));
+    const struct optimizer_piece whole = {parameter, parameter->offset, parameter_size(parameter)};
+    return add_piece(optimizer, whole, err);
+}
+
+static bool prepare(struct optimizer *optimizer, struct error *err)
+{
+    const struct network *network = optimizer->network;
+    for (size_t i = 0; i < network->parameter_count; i++)
+        if (!plan(optimizer, network->parameters[i], err))
+            return false;
+    const size_t floats = network->parameter_floats, moments = optimizer->moment_count * floats;
+    const size_t scratch =
+        size_product(optimizer->scratch_floats, pool_capacity(network->cpu.pool));
+    if (!pages_reserve(&optimizer->memory, size_product(size_sum(moments, scratch), sizeof(float)),
+                       err))
+        return false;
+    float *start = optimizer->memory.start;
+    for (size_t i = 0; i < optimizer->moment_count; i++)
+        optimizer->moments[i] = start + i * floats;
+    optimizer->scratch = scratch > 0 ? start + moments : NULL;
     return true;
 }
 
@@ -52,15 +93,10 @@ struct optimizer *optimizer_create(struct network *network, struct optimizer_opt
         .moment_count = sgd ? options.momentum != 0 : 2,
         .moment_names = {sgd ? "momentum_buffer" : "exp_avg", "exp_avg_sq"},
     };
-    size_t floats = network->parameter_floats;
-    if (!pages_reserve(&optimizer->memory, optimizer->moment_count * floats * sizeof(float), err) ||
-        !cut_into_pieces(optimizer, err)) {
-        optimizer_destroy(optimizer);
-        return NULL;
-    }
-    for (size_t i = 0; i < optimizer->moment_count; i++)
-        optimizer->moments[i] = (float *)optimizer->memory.start + i * floats;
-    return optimizer;
+    if (prepare(optimizer, err))
+        return optimizer;
+    optimizer_destroy(optimizer);
+    return NULL;
 }
 
 void optimizer_destroy(struct optimizer *optimizer)
@@ -82,23 +118,39 @@ void optimizer_reset(struct optimizer *optimizer)
     optimizer->steps = 0;
 }
 
+/* Muon's rate is a share of a weight's norm, which is far too much for Adam. */
+static float share_beside_muon(const struct parameter *parameter)
+{
+    if (parameter->rank > 1) /* The head, whose steps add up in each logit. */
+        return 2 / (float)(parameter->inputs * parameter->taps);
+    /* Batch norm's scales stay, or they would undo the fixed norms. */
+    return strcmp(strrchr(parameter->name, '.'), ".bias") == 0 ? 0.2F : 0;
+}
+
 static void step_task(void *context, size_t task, size_t thread)
 {
-    (void)thread;
     const struct optimizer *optimizer = context;
     const struct network *network = optimizer->network;
-    const struct update_kernels *kernels = network->cpu.kernels->update;
+    const struct kernels *kernels = network->cpu.kernels;
     const struct optimizer_piece *piece = &optimizer->pieces[task];
     if (!network_trains(network, piece->parameter))
         return;
     size_t at = piece->offset;
     float *first = optimizer->moment_count > 0 ? optimizer->moments[0] + at : NULL;
-    if (optimizer->options.kind == OPTIMIZER_SGD)
-        kernels->sgd(network->values + at, network->gradients + at, first, &optimizer->update,
-                     piece->count);
-    else
-        kernels->adam(network->values + at, network->gradients + at, first,
-                      optimizer->moments[1] + at, &optimizer->update, piece->count);
+    struct step_options update = optimizer->update;
+    if (belongs_to_muon(optimizer, piece->parameter)) {
+        muon_step(kernels, piece->parameter, first, &update,
+                  optimizer->scratch + thread * optimizer->scratch_floats);
+    } else if (optimizer->options.kind == OPTIMIZER_SGD) {
+        kernels->update->sgd(network->values + at, network->gradients + at, first, &update,
+                             piece->count);
+    } else {
+        update.rate = optimizer->adam_rate;
+        if (optimizer->options.kind == OPTIMIZER_MUON)
+            update.rate *= share_beside_muon(piece->parameter);
+        kernels->update->adam(network->values + at, network->gradients + at, first,
+                              optimizer->moments[1] + at, &update, piece->count);
+    }
 }
 
 void optimizer_step(struct optimizer *optimizer, double learning_rate)
@@ -106,10 +158,9 @@ void optimizer_step(struct optimizer *optimizer, double learning_rate)
     const struct optimizer_options *options = &optimizer->options;
     const double steps = (double)++optimizer->steps;
     const bool decoupled = options->kind == OPTIMIZER_ADAMW;
+    optimizer->adam_rate = (float)(learning_rate / (1 - pow(ADAM_BETA1, steps)));
     optimizer->update = (struct step_options){
-        .rate =
-            (float)(options->kind == OPTIMIZER_SGD ? learning_rate
-                                                   : learning_rate / (1 - pow(ADAM_BETA1, steps))),
+        .rate = (float)learning_rate,
         .decay = decoupled ? 0 : (float)options->weight_decay,
         .shrink = decoupled ? (float)(1 - learning_rate * options->weight_decay) : 1,
         .correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, steps))),

@@ -1,9 +1,10 @@
-/* Adam, AdamW and SGD, computing what PyTorch's do. */
+/* Adam, AdamW and SGD, computing what PyTorch's do; and Muon, which leaves to Adam the head and
+ * the biases. */
 #pragma once
 
 #include "nn/network.h"
 
-enum optimizer_kind { OPTIMIZER_ADAM, OPTIMIZER_ADAMW, OPTIMIZER_SGD };
+enum optimizer_kind { OPTIMIZER_ADAM, OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_MUON };
 
 struct optimizer_options {
     enum optimizer_kind kind;
@@ -20,9 +21,12 @@ struct optimizer {
     const char *moment_names[2];
 
     struct pages memory;
+    float *scratch; /* Muon's: `scratch_floats` for each thread. */
+    size_t scratch_floats;
     struct step_options update;
+    float adam_rate; /* update.rate, corrected for the first moment's start at zero. */
     struct optimizer_piece *pieces;
-    size_t piece_count;
+    size_t piece_count, piece_capacity;
 };
 
 struct optimizer *optimizer_create(struct network *network, struct optimizer_options options,

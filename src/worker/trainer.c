@@ -173,7 +173,8 @@ static struct engine_options engine_options_from(const struct config *config,
 {
     static const enum optimizer_kind kinds[] = {[CHOSEN_ADAM] = OPTIMIZER_ADAM,
                                                 [CHOSEN_ADAMW] = OPTIMIZER_ADAMW,
-                                                [CHOSEN_SGD] = OPTIMIZER_SGD};
+                                                [CHOSEN_SGD] = OPTIMIZER_SGD,
+                                                [CHOSEN_MUON] = OPTIMIZER_MUON};
     return (struct engine_options){
         .device = config->device_name,
         /* The config's layers know their lines. */

@@ -38,6 +38,13 @@ test_threads_arrival_and_processes_do_not_change_the_bits() {
     expect 1 'tensors differ' fedavg_inspect diff {output,reseeded}/model_final.safetensors
 }
 
+test_threads_do_not_change_the_bits_of_muon() {
+    tiny_run optimizer=muon momentum=0.7 nesterov=true optimizer_state=reset strategy=fedprox
+    fedavg_launch --set threads=1 --set shared_dir=one
+    fedavg_launch --set threads=3 --processes 1
+    same_result output one
+}
+
 test_threads_do_not_change_the_bits_with_a_serial_openblas() {
     local serial
     serial=/usr/lib/$(uname -m)-linux-gnu/openblas-serial

@@ -37,6 +37,7 @@ test_median() { survives_bit_for_bit strategy=median; }
 test_trimmed_mean() { survives_bit_for_bit strategy=trimmed_mean trim_fraction=0.34; }
 test_client_fraction() { survives_bit_for_bit client_fraction=0.67; }
 test_gradients() { survives_bit_for_bit exchange=gradients; }
+test_muon() { survives_bit_for_bit optimizer=muon momentum=0.7 learning_rate=0.1 lr_schedule=linear exchange=gradients; }
 test_powersgd() { survives_bit_for_bit exchange=gradients compression=powersgd powersgd_after_step=3; }
 test_ring() { survives_bit_for_bit topology=ring local_steps=2; }
 test_groups() { survives_bit_for_bit exchange=gradients topology=groups resync_every=4 groups_after_step=5; }

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import error, example_layers, run, write_config
-from reference import make_model, without_randomness
+from reference import Muon, make_model, without_randomness
 from safetensors.torch import load_file, save_file
 
 FLAGS = Path("/proc/cpuinfo").read_text().split()
@@ -107,7 +107,7 @@ def case(request):
 def check_optimizer(model, found, optimizer_class, **options):
     """Both sides take the same gradient, so this is as sharp as a test of one layer."""
     model = copy.deepcopy(model).double()
-    optimizer = optimizer_class(model.parameters(), **options)
+    optimizer = optimizer_class(model.named_parameters(), **options)
     for name, weight in model.named_parameters():
         weight.grad = found[f"gradient.{name}"].double()
     start = copy.deepcopy(model.state_dict())
@@ -162,6 +162,19 @@ def test_optimizers_agree(name, options, path):
     *given, layers = small_case()
     found = probe(*given, path, "custom", 3, layers, optimizer=name, learning_rate=0.05, **options)
     check_optimizer(given[0], found, getattr(torch.optim, name), lr=0.05, **options)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("options", [{}, {"momentum": 0.7}, {"momentum": 0.7, "nesterov": True}])
+def test_muon_agrees(options, path):
+    """Its matrices are wide, tall, depthwise, linear and with dead taps; none fills its blocks."""
+    layers = [{"conv": {"channels": 37}}, "batch_norm", {"conv": {"depthwise": True}}, "tanh"]
+    layers += [{"conv": {"channels": 21}}, {"conv": {"channels": 70, "padding": 1}}, "flatten"]
+    layers += [{"linear": {"features": 5}}, "tanh", "linear"]
+    torch.manual_seed(2)
+    given = make_model("custom", 3, 7, layers), torch.randn(9, 3, 7, 7), torch.arange(9) % 3
+    found = probe(*given, path, "custom", 3, layers, optimizer="muon", learning_rate=0.1, **options)
+    check_optimizer(given[0], found, Muon, lr=0.1, **options)
 
 
 @pytest.mark.parametrize("name", ["step", "cosine", "one_cycle", "linear"])
