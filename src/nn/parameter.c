@@ -40,6 +40,18 @@ static double draw(struct initializer initializer, struct random *random)
     return initializer.size * (initializer.kind == INITIAL_NORMAL ? random_normal(random) : 1);
 }
 
+static void write_identity(struct parameter *filters)
+{
+    const size_t *shape = filters->shape, area = shape[2] * shape[3];
+    const size_t centre = shape[2] / 2 * shape[3] + shape[3] / 2;
+    for (size_t output = 0; output < min_size(shape[0], shape[1]); output++) {
+        float *first = filters->values + output / BLOCK * filters->inputs * BLOCK + output % BLOCK;
+        for (size_t at = 0; at < shape[1] * area; at++)
+            first[at % filters->taps * parameter_tap_size(filters) + at / filters->taps * BLOCK] =
+                at == output * area + centre ? 1 : 0;
+    }
+}
+
 void parameter_initialize(struct parameter *parameter, struct random *random)
 {
     size_t blocks = divide_up(parameter->outputs, BLOCK), size = parameter_size(parameter);
@@ -48,5 +60,7 @@ void parameter_initialize(struct parameter *parameter, struct random *random)
         for (size_t lane = 0; lane < min_size(BLOCK, parameter->outputs - first); lane++)
             parameter->values[at + lane] = (float)draw(parameter->initializer, random);
     }
+    if (parameter->initializer.identity)
+        write_identity(parameter);
     parameter->counter = 0;
 }

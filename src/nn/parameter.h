@@ -7,7 +7,8 @@
 
 struct initializer {
     enum { INITIAL_CONSTANT, INITIAL_UNIFORM, INITIAL_NORMAL } kind;
-    double size; /* The constant, the bound, or the standard deviation. */
+    double size;   /* The constant, the bound, or the standard deviation. */
+    bool identity; /* The first filters of a convolution then each pass on one input. */
 };
 
 /* PyTorch stores [outputs][inputs][taps]. Ours is, for each tap, a blocked [inputs][outputs]

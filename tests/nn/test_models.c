@@ -92,6 +92,7 @@ static const char *const mistakes[][2] = {
      "line 7 of the config, layer 0.body.1"},
     {"- conv: {channels: 4, kernel: 8}\n- relu\n- max_pool\n- linear",
      "line 6 of the config, layer 2 (max_pool)"},
+    {"- conv: {depthwise: true, identity: true}\n- linear", "does not go with 'depthwise'"},
     {"- dropout: {p: 1}\n- linear", "below 1"},
 };
 

@@ -35,7 +35,7 @@ def make_layer(kind, options, x, classes):
     """The module for one entry of a `layers` list, given an example of its input."""
     channels = x.shape[1]
     if kind == "conv":
-        return nn.Conv2d(
+        conv = nn.Conv2d(
             channels,
             options.get("channels", channels),
             options.get("kernel", 3),
@@ -44,6 +44,9 @@ def make_layer(kind, options, x, classes):
             bias=options.get("bias", True),
             groups=channels if options.get("depthwise") else 1,
         )
+        if options.get("identity"):
+            nn.init.dirac_(conv.weight.data[:channels])
+        return conv
     if kind == "linear":
         return nn.Linear(channels, options.get("features", classes), options.get("bias", True))
     if kind == "batch_norm":

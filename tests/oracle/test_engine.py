@@ -205,3 +205,17 @@ def test_weights_start_with_the_same_spread(name):
             assert torch.equal(ours[key], theirs), key
         elif theirs.numel() > 2000:
             assert error(ours[key].std(), theirs.std()) < 0.08, key
+
+
+def test_filters_start_as_the_identity():
+    shapes = [(20, 3), (37, 2), (18, 1)]
+    layers = [{"conv": {"channels": n, "kernel": side, "identity": True}} for n, side in shapes]
+    layers += ["flatten", "linear"]
+    run("fedavg_data", "generate", "data.tar", "--pictures", 10, "--size", 8)
+    write_config(data_path="data.tar", model_name="custom", layers=layers, image_size=8)
+    run("fedavg_launch", "--set", "num_partitions=1", "--set", "num_epochs=1")
+    found = load_file("output/model_init.safetensors")
+    for index, conv in enumerate(make_model("custom", 10, 8, layers)[:3]):
+        ours, inputs = found[f"{index}.weight"], conv.in_channels
+        assert torch.equal(ours[:inputs], conv.weight[:inputs])
+        assert ours[inputs:].all()

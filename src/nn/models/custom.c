@@ -94,6 +94,9 @@ static bool plain_pool_comes(const struct cursor *cursor, size_t ahead)
 static struct value *add_conv(struct cursor *cursor, struct value *x)
 {
     bool depthwise = flag_option(cursor, "depthwise", false);
+    bool identity = flag_option(cursor, "identity", false);
+    if (depthwise && identity)
+        return build_fail(cursor->network, "'identity' does not go with 'depthwise'");
     struct convolution_options options = {
         .name = name_here(cursor),
         .outputs = whole_option(cursor, "channels", depthwise ? x->channels : 0, 1, MAX_CHANNELS),
@@ -107,7 +110,10 @@ static struct value *add_conv(struct cursor *cursor, struct value *x)
     const size_t pool_ahead = comes(cursor, 1, "relu") ? 2 : 1;
     if (poolable && plain_pool_comes(cursor, pool_ahead))
         options.then = pool_ahead == 2 ? THEN_RELU_AND_POOL : THEN_POOL;
+    const size_t weight = cursor->network->parameter_count;
     x = add_convolution(cursor->network, x, options);
+    if (x)
+        cursor->network->parameters[weight]->initializer.identity = identity;
     cursor->index += x && options.then != THEN_NOTHING ? pool_ahead : 0;
     return x;
 }
@@ -199,7 +205,7 @@ static struct value *add_residual(struct cursor *cursor, struct value *x)
 }
 
 static const struct layer_kind kinds[] = {
-    {"conv", "channels kernel stride padding bias depthwise", add_conv, IDENTITY},
+    {"conv", "channels kernel stride padding bias depthwise identity", add_conv, IDENTITY},
     {"linear", "features bias", add_dense, IDENTITY},
     {"batch_norm", "", add_norm, IDENTITY},
     {"relu", "", add_plain_activation, RELU},
