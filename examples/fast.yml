@@ -1,42 +1,44 @@
-# A small network with batch norm that learns far more than the default job in little more time.
+# Learns far more than the default job in about twice its time. After Keller Jordan's airbench.
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/fast
 precision: mixed
-num_epochs: 14
-local_steps: 4
-optimizer: sgd
-learning_rate: 0.2
-momentum: 0.9
+num_epochs: 12
+batch_size: 125
+validation_fraction: 0 # Nothing here reads the scores, and they would take a tenth of the time.
+exchange: gradients # Muon gains most from the joined batch. Over NFS, try local_steps: 4.
+optimizer: muon
+learning_rate: 0.07
+momentum: 0.7
 nesterov: true
-weight_decay: 5e-4
-lr_schedule: one_cycle
-label_smoothing: 0.1
+lr_schedule: linear
+label_smoothing: 0.2
 augment: [crop, flip]
 crop_padding: 2
+score_mirrored: true
 normalize_std: 0.25
 model_name: custom
 layers:
   - conv: {channels: 32, padding: 1, bias: false}
   - max_pool
   - batch_norm
-  - relu
-  - conv: {channels: 48, padding: 1, bias: false}
-  - batch_norm
-  - relu
-  - conv: {channels: 64, padding: 1, bias: false}
+  - gelu
+  - conv: &narrow {channels: 64, padding: 1, bias: false, identity: true}
   - max_pool
   - batch_norm
-  - relu
-  - conv: {channels: 96, padding: 1, bias: false}
+  - gelu
+  - conv: *narrow
   - batch_norm
-  - relu
-  - conv: {channels: 128, padding: 1, bias: false}
+  - gelu
+  - conv: &wide {<<: *narrow, channels: 128}
   - max_pool
   - batch_norm
-  - relu
-  - conv: {channels: 192, padding: 1, bias: false}
+  - gelu
+  - conv: *wide
   - batch_norm
-  - relu
-  - global_avg_pool
+  - gelu
+  - conv: *wide
+  - batch_norm
+  - gelu
+  - global_max_pool
   - flatten
   - linear

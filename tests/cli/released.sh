@@ -23,6 +23,7 @@ test_every_example_gives_the_released_bits() {
         local options=(--set num_epochs=2 --set batch_size=16)
         case ${example##*/} in
         own_data.yml) continue ;; # It has a test of its own.
+        fast.yml) continue ;;     # The release has no Muon.
         niid_bench.yml) options+=(--set num_epochs=20) ;;
         many_clients.yml) options+=(--set data_path=many.tar --set num_epochs=6 --processes 2) ;;
         groups.yml) options+=(--set num_epochs=7) ;;
@@ -47,6 +48,7 @@ strategy=fedadam optimizer_state=reset
 strategy=fedyogi weighting=equal partition=dirichlet
 strategy=fedprox weight_decay=0.01
 strategy=scaffold optimizer=sgd momentum=0.5 client_fraction=0.67 local_steps=3
+optimizer=sgd momentum=0.9 nesterov=true weight_decay=5e-4 lr_schedule=one_cycle label_smoothing=0.1 augment=[crop,flip] crop_padding=2 local_steps=4
 auto_freeze=true
 auto_freeze=true exchange=gradients
 patience=1 freeze_before=2
