@@ -26,7 +26,9 @@ foreach name, sources : units
   test(name, unit, suite: 'unit', timeout: 900)
 endforeach
 
-executable('probe', 'oracle/probe.c', link_with: wide_kernels, dependencies: internal)
+foreach name : ['probe', 'probe_layer']
+  executable(name, 'oracle' / name + '.c', link_with: wide_kernels, dependencies: internal)
+endforeach
 shared_module('mount_shim', 'cli/mount_shim.c', override_options: 'b_sanitize=none')
 executable('line_fit', '../examples/line_fit.c', link_with: libfedavg, include_directories: includes)
 

@@ -65,7 +65,8 @@ struct packed_kernels {
     size_t (*size)(size_t lines, size_t depth); /* In floats. */
     void (*pack_rows)(float *a, const struct submatrix *from);
     void (*pack_columns)(float *a_or_b, const struct submatrix *from);
-    void (*pack_transposed)(float *b, const struct submatrix *from); /* Of from's rows. */
+    /* Of from's rows, whose last block must be padded with zeros. */
+    void (*pack_transposed)(float *b, const struct submatrix *from);
     void (*multiply)(const struct packed_product *product);
 };
 

@@ -23,6 +23,21 @@ test_fifty_kills_end_in_the_same_tensors() {
     same_result output calm
 }
 
+test_kills_and_threads_cost_no_bit_in_mixed_precision() {
+    PICTURES=2000 tiny_run num_epochs=24 precision=mixed batch_size=32 "layers=$WIDE_LAYERS"
+    fedavg_launch --set shared_dir=calm --set threads=1
+    for id in 0 1 2; do start $id --set threads=$((id + 1)); done
+    for id in 0 1 2; do
+        pause_when test -e "output/metrics_$((3 * id)).json"
+        crash $id
+        resume
+        start $id --events
+    done
+    finish 0 1 2
+    events resumed [0-9].log
+    same_result output calm
+}
+
 test_a_signal_stops_a_run_that_then_resumes_and_continues() {
     PICTURES=4000 tiny_run num_epochs=40
     fedavg_launch --set shared_dir=calm

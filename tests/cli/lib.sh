@@ -23,6 +23,11 @@ tiny_run() {
     [ -e data.tar ] || fedavg_data generate data.tar --pictures "${PICTURES:-400}" --classes 4 --size 8
 }
 
+# Wide enough for every method of convolution to multiply in 16 bits.
+# shellcheck disable=SC2034
+WIDE_LAYERS='[conv: {channels: 16, padding: 1}, batch_norm, relu, conv: {channels: 32, padding: 1},
+    relu, max_pool, conv: {channels: 16, kernel: 2}, relu, flatten, linear]'
+
 # Starts a worker in the background; its process is ${workers[ID]}, and its output ID.log.
 start() {
     fedavg_worker --id "$@" >>"$1.log" 2>&1 &

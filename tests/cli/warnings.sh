@@ -91,6 +91,12 @@ test_a_loss_that_is_not_finite_is_not_printed_as_a_number() {
     expect 0 'loss not finite, on' fedavg_eval output/model_final.safetensors data.tar
 }
 
+test_mixed_precision_notices_a_loss_that_is_not_finite() {
+    tiny_run precision=mixed "layers=$WIDE_LAYERS" optimizer=sgd learning_rate=1e9
+    expect 1 'loss is not finite' fedavg_launch
+    [ ! -e output/model_combined_0.safetensors ]
+}
+
 test_an_audit_that_checks_no_round_fails() {
     tiny_run strategy=fedadam keep_rounds=1
     fedavg_launch

@@ -29,3 +29,10 @@ static inline int test_kernel_count(void)
         abort(); /* Or the tests would pass without running. */
     return count;
 }
+
+/* The set that FEDAVG_KERNELS names, which here may also be "wide". */
+static inline const struct kernels *oracle_kernels(struct error *err)
+{
+    const char *name = getenv("FEDAVG_KERNELS");
+    return name && strcmp(name, "wide") == 0 ? &wide_kernels : kernels_choose(err);
+}

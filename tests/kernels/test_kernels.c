@@ -72,6 +72,109 @@ START_TEST(multiply_matches_a_plain_product)
 }
 END_TEST
 
+/* Multiplies first[0] by second[0] into result, packing each in one of the two ways. */
+static void multiply_packed(const struct packed_kernels *packed, const struct product *product,
+                            bool b_transposed)
+{
+    const size_t rows = product->rows, columns = product->columns, depth = product->depth;
+    float *a = first[1], *b = second[1];
+    ck_assert(packed->size(rows, depth) <= FLOATS && packed->size(columns, depth) <= FLOATS);
+    if (product->a_transposed)
+        packed->pack_columns(a, &(struct submatrix){first[0], depth, rows, STRIDE});
+    else
+        packed->pack_rows(a, &(struct submatrix){first[0], rows, depth, STRIDE});
+    for (size_t k = 0; k < round_up(depth, BLOCK); k++)
+        for (size_t column = 0; column < columns; column++)
+            result[place(column, k)] = k < depth ? second[0][place(k, column)] : 0;
+    if (b_transposed)
+        packed->pack_transposed(b, &(struct submatrix){result, columns, depth, STRIDE});
+    else
+        packed->pack_columns(b, &(struct submatrix){second[0], depth, columns, STRIDE});
+    memcpy(result, before, sizeof result);
+    packed->multiply(&(struct packed_product){{result, rows, columns, STRIDE},
+                                              a,
+                                              b,
+                                              depth,
+                                              product->bias,
+                                              .a_transposed = product->a_transposed,
+                                              .add = product->add});
+}
+
+static void check_packed_products(const struct packed_kernels *packed, double tolerance)
+{
+    struct random random = {6};
+    const struct term term = {first[0], second[0]};
+    fill(first[0], FLOATS, &random);
+    fill(second[0], FLOATS, &random);
+    fill(before, FLOATS, &random);
+    for (size_t trial = 0; trial < 120; trial++) {
+        const size_t most = trial % 10 == 0 ? 140 : 40;
+        const struct product product = {&term,
+                                        1,
+                                        1 + random_below(&random, most),
+                                        1 + random_below(&random, 80),
+                                        trial % 20 == 0 ? 129 + trial % 7
+                                                        : 1 + random_below(&random, most),
+                                        .bias = random_below(&random, 2) ? before : NULL,
+                                        .a_transposed = random_below(&random, 2),
+                                        .add = random_below(&random, 2)};
+        multiply_packed(packed, &product, random_below(&random, 2));
+        size_t wrong = 0;
+        for (size_t column = 0; column < product.columns; column++) {
+            for (size_t row = 0; row < product.rows; row++)
+                wrong += !(fabs(result[place(row, column)] - plain_product(&product, row, column)) <
+                           tolerance);
+            wrong += result[place(product.rows, column)] != before[place(product.rows, column)];
+        }
+        ck_assert_msg(wrong == 0, "trial %zu: %zu wrong values", trial, wrong);
+    }
+}
+
+START_TEST(packed_products_match_a_plain_one)
+{
+    if (test_kernels(_i)->float32)
+        check_packed_products(test_kernels(_i)->float32, 1e-4);
+    if (kernels_int16(test_kernels(_i)))
+        check_packed_products(test_kernels(_i)->int16, 4e-3);
+}
+END_TEST
+
+/* A line times itself makes the largest sum there is, and rounding may enlarge every value. */
+START_TEST(int16_sums_do_not_overflow)
+{
+    const struct packed_kernels *packed = kernels_int16(test_kernels(_i));
+    const float sizes[] = {1, -3e-15F, 7e17F};
+    const struct term term = {first[0], second[0]};
+    for (size_t trial = 0; packed && trial < 3 * PANEL_DEPTH; trial++) {
+        const struct product product = {&term, 1, 1, 1, 1 + trial / 3, .a_transposed = trial % 2};
+        for (size_t k = 0; k < product.depth; k++)
+            first[0][place(0, k)] = first[0][place(k, 0)] = second[0][place(k, 0)] =
+                sizes[trial % 3];
+        multiply_packed(packed, &product, trial / 2 % 2);
+        ck_assert_double_eq_tol(result[0] / plain_product(&product, 0, 0), 1, 4e-4);
+    }
+}
+END_TEST
+
+START_TEST(int16_passes_on_what_is_not_finite_and_keeps_zeros)
+{
+    const struct packed_kernels *packed = kernels_int16(test_kernels(_i));
+    for (size_t trial = 0; packed && trial < 8; trial++) {
+        const struct product product = {NULL, 0, 3, 3, 131, .a_transposed = trial % 2};
+        const float bad = trial / 4 ? NAN : -INFINITY;
+        memset(first[0], 0, sizeof first[0]);
+        fill(second[0], FLOATS, &(struct random){7});
+        first[0][product.a_transposed ? place(130, 1) : place(1, 130)] = bad;
+        second[0][place(5, 2)] = bad;
+        multiply_packed(packed, &product, trial / 2 % 2);
+        for (size_t i = 0; i < 9; i++) {
+            const float found = result[place(i / 3, i % 3)];
+            ck_assert(i / 3 == 1 || i % 3 == 2 ? !isfinite(found) : found == 0);
+        }
+    }
+}
+END_TEST
+
 START_TEST(a_sparse_product_matches_a_plain_one)
 {
     enum { ROWS = 9, DEPTH = 40 };
@@ -163,7 +266,8 @@ START_TEST(activations_match_the_math_library)
         test_kernels(_i)->channel->apply(result, &map, (struct plane){1, ROWS, 0});
         for (size_t i = 0; i < ROWS * BLOCK; i++) {
             const double z = before[i], gate = 1 / (1 + exp(-z)),
-                         wanted[] = {z, fmax(z, 0), z * gate, gate, tanh(z)};
+                         wanted[] = {z,      fmax(z, 0), z * gate, gate, z * erfc(-z / sqrt(2)) / 2,
+                                     tanh(z)};
             ck_assert_double_eq_tol(result[i], wanted[map.activation], 1e-6 * fmax(1, fabs(z)));
         }
     }
@@ -215,6 +319,10 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, multiply_matches_a_plain_product, 0, test_kernel_count());
+    tcase_add_loop_test(tests, packed_products_match_a_plain_one, 0, test_kernel_count());
+    tcase_add_loop_test(tests, int16_sums_do_not_overflow, 0, test_kernel_count());
+    tcase_add_loop_test(tests, int16_passes_on_what_is_not_finite_and_keeps_zeros, 0,
+                        test_kernel_count());
     tcase_add_loop_test(tests, a_sparse_product_matches_a_plain_one, 0, test_kernel_count());
     tcase_add_loop_test(tests, the_pooled_gradient_comes_from_the_chosen_corners, 0,
                         test_kernel_count());

@@ -5,7 +5,6 @@
  * epochs of 7 steps), and the state dict after STEPS optimizer steps along that one gradient. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
@@ -49,11 +48,8 @@ int main(int argc, char **argv)
         return 2;
     const struct config *config = config_load(argv[1], NULL, 0, &err);
     const struct checkpoint *in = checkpoint_load(argv[2], &err);
-    const char *path = getenv("FEDAVG_KERNELS");
     require(config && in);
-    const struct cpu cpu = {path && strcmp(path, "wide") == 0 ? &wide_kernels
-                                                              : kernels_choose(&err),
-                            pool_create(2, &err), precision_of(config)};
+    const struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), precision_of(config)};
     require(cpu.kernels && cpu.pool);
     const struct tensor *input = checkpoint_find(in, "input");
     const size_t batch = input->shape[0], size = input->count / batch;
