@@ -95,15 +95,15 @@ test_a_stalled_leader_is_replaced_and_rejoins() {
 }
 
 test_a_slow_live_worker_is_waited_for_unless_round_timeout_says_otherwise() {
-    PICTURES=12000 tiny_run num_partitions=2 num_epochs=20 local_epochs=20 batch_size=2 partition=sizes \
-        'partition_sizes=[0.999, 0.001]' min_workers=1 worker_timeout=0.5
+    PICTURES=12000 tiny_run num_partitions=2 num_epochs=30 local_epochs=30 batch_size=2 partition=sizes \
+        'partition_sizes=[0.999, 0.001]' min_workers=1 worker_timeout=1
     for folder in output hasty; do
         start 0 --set shared_dir=$folder
         eventually test -e $folder/model_init.safetensors
         start 1 --set shared_dir=$folder --set round_timeout="$([ $folder = hasty ] && echo 0 || echo none)"
         finish 0 1
     done
-    holds "$(field waiting_seconds <output/workers/1.jsonl) > 0.5"
+    holds "$(field waiting_seconds <output/workers/1.jsonl) > 1"
     expect 0 'contributors: [{"worker":0,' fedavg_inspect show output/model_final.safetensors
     expect 0 'contributors: [{"worker":1,' fedavg_inspect show hasty/model_final.safetensors
 }
