@@ -61,6 +61,6 @@ static inline size_t convolution_transposed_panel(const struct convolution *conv
 void convolution_transpose_tap(const struct convolution *convolution, float *to, size_t tap,
                                struct group inputs);
 
-/* The direct method's short cut. Does both gradients, or nothing if it would not pay. */
+/* A short cut for linear layers. Does both gradients, or nothing if it would not pay. */
 bool linear_sparse_backward(const struct convolution *convolution);
 void linear_sparse_prepare(const struct network *network, struct convolution *convolution);

@@ -321,6 +321,8 @@ static void backward(struct layer *layer)
     const size_t blocks = value_blocks(layer->output);
     if (convolution->bias)
         layer_run(layer, blocks, convolution_bias_task);
+    if (linear_sparse_backward(convolution))
+        return;
     layer_run(layer, task_count(layer->pass, layer->input), backward_task);
     if (part_count(layer->input, layer->pass->batch) > 1)
         layer_run(layer, convolution->weight->taps * blocks, sum_parts_task);
@@ -341,6 +343,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
     needs->scratch = lists_floats(network->capacity) + 2 * operand_floats(convolution) +
                      either_way(convolution->packed, weight->inputs, weight->outputs);
     needs->workspace = size_product(parts - 1, parameter_size(weight));
+    linear_sparse_prepare(network, convolution);
     return true;
 }
 

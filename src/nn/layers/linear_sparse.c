@@ -141,7 +141,8 @@ void linear_sparse_prepare(const struct network *network, struct convolution *co
     if (!suits(convolution))
         return;
     needs->workspace =
-        size_product(2, matrix_floats(network->capacity, convolution->weight->outputs));
+        max_size(needs->workspace,
+                 size_product(2, matrix_floats(network->capacity, convolution->weight->outputs)));
     needs->scratch =
         max_size(needs->scratch, SPARSE_BLOCKS * convolution_transposed_panel(convolution));
 }
