@@ -36,6 +36,30 @@ INLINE struct normal normal(vector z)
     return (struct normal){density, choose(z < 0, tail, 1 - tail)};
 }
 
+/* A curve that rises from 0 to 1, as 1/2 + z p(z^2) / q(z^2) between -limit and limit. The
+ * coefficients minimise the largest error, and make it meet 0 and 1 at the limits. */
+struct ramp {
+    float limit, p[3], q[3];
+};
+
+static const struct ramp sigmoid_ramp = {12,
+                                         {0.249986363F, 7.07003685e-3F, 2.20878328e-5F},
+                                         {0.111572754F, 1.06184868e-3F, 7.84019125e-7F}};
+static const struct ramp normal_ramp = {4.3F,
+                                        {0.398811087F, 3.87905653e-2F, 2.74868254e-3F},
+                                        {0.262793647F, 2.67216209e-2F, 4.24744495e-4F}};
+static const struct ramp gelu_slope_ramp = {4.2F,
+                                            {0.797356772F, -1.99263444e-2F, 1.2233141e-2F},
+                                            {0.305722855F, 4.49767738e-2F, 2.79322855e-3F}};
+
+INLINE vector ramp_at(struct ramp ramp, vector z)
+{
+    z = smaller(splat(ramp.limit), larger(splat(-ramp.limit), z));
+    const vector u = z * z;
+    return 0.5F + z * (ramp.p[0] + u * (ramp.p[1] + u * ramp.p[2])) /
+                      (1 + u * (ramp.q[0] + u * (ramp.q[1] + u * ramp.q[2])));
+}
+
 INLINE vector activate(vector z, enum activation activation)
 {
     switch (activation) {
@@ -49,6 +73,10 @@ INLINE vector activate(vector z, enum activation activation)
         return z * normal(z).below;
     case TANH:
         return 2 * sigmoid(2 * z) - 1;
+    case ROUGH_SILU:
+        return z * ramp_at(sigmoid_ramp, z);
+    case ROUGH_GELU:
+        return z * ramp_at(normal_ramp, z);
     default:
         return z;
     }
@@ -56,11 +84,13 @@ INLINE vector activate(vector z, enum activation activation)
 
 INLINE vector times_slope(vector dy, vector z, enum activation activation)
 {
-    vector gate = sigmoid(activation == TANH ? 2 * z : z);
+    const vector gate = activation == ROUGH_SILU ? ramp_at(sigmoid_ramp, z)
+                                                 : sigmoid(activation == TANH ? 2 * z : z);
     switch (activation) {
     case RELU:
         return choose(z > 0, dy, splat(0));
     case SILU:
+    case ROUGH_SILU:
         return dy * gate * (1 + z * (1 - gate));
     case SIGMOID:
         return dy * gate * (1 - gate);
@@ -68,6 +98,8 @@ INLINE vector times_slope(vector dy, vector z, enum activation activation)
         return dy * (normal(z).below + z * normal(z).density);
     case TANH:
         return dy * 4 * gate * (1 - gate);
+    case ROUGH_GELU:
+        return dy * ramp_at(gelu_slope_ramp, z);
     default:
         return dy;
     }
@@ -138,7 +170,7 @@ INLINE void apply_with(float *y, struct channel_map map, struct plane plane,
 static void apply(float *y, const struct channel_map *map, struct plane plane)
 {
     UNROLL
-    for (int constant = IDENTITY; constant <= TANH; constant++)
+    for (int constant = IDENTITY; constant < ACTIVATIONS; constant++)
         if ((int)map->activation == constant)
             apply_with(y, *map, plane, (enum activation)constant);
 }
@@ -168,7 +200,7 @@ static void differentiate(struct channel_sums *sums, float *dy, const struct cha
 {
     *sums = (struct channel_sums){0};
     UNROLL
-    for (int constant = IDENTITY; constant <= TANH; constant++)
+    for (int constant = IDENTITY; constant < ACTIVATIONS; constant++)
         if ((int)map->activation == constant)
             differentiate_with(sums, dy, *map, plane, (enum activation)constant);
 }

@@ -175,7 +175,8 @@ struct depthwise_kernels {
     void (*backward)(const struct strip *strip); /* Adds to both gradients. */
 };
 
-enum activation { IDENTITY, RELU, SILU, SIGMOID, GELU, TANH };
+/* The rough ones are for mixed precision: far quicker, and within 3e-4, slopes too. */
+enum activation { IDENTITY, RELU, SILU, SIGMOID, GELU, TANH, ROUGH_SILU, ROUGH_GELU, ACTIVATIONS };
 
 /* One block of channels at every position: `slabs` slabs of `rows` rows, `stride` floats apart. */
 struct plane {

@@ -99,6 +99,10 @@ void *layer_append(struct network *network, const struct layer_type *type, size_
                             .input = input,
                             .output = output,
                             .block = max_size(network->block_count, 1) - 1};
+    const struct layer *previous = network->layer_count ? layers[network->layer_count - 1] : NULL;
+    const bool chained = previous && previous->type->forward_block && type->forward_block &&
+                         previous->output->channels == output->channels;
+    layer->chain = chained ? previous->chain : network->layer_count;
     layers[network->layer_count++] = layer;
     return layer;
 }

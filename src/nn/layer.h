@@ -31,15 +31,19 @@ struct layer {
     struct needs needs;
     float *saved; /* Survives from the forward to the backward pass. */
     size_t block;
+    size_t chain; /* The index of its chain's first layer. */
     bool has_weights;
     bool add_to_input, add_to_side; /* A later layer has already written that gradient. */
 };
 
+/* The backward pass is called if the output wants a gradient, and may overwrite that gradient.
+ *
+ * A layer that treats each block of channels on its own gives both passes as tasks, for a block
+ * each. Adjacent ones form a *chain*, which takes a block through them all while it is cached. */
 struct layer_type {
-    void (*forward)(struct layer *layer);
-    /* Called if the output wants a gradient, and may overwrite that gradient. */
-    void (*backward)(struct layer *layer);
+    void (*forward)(struct layer *layer), (*backward)(struct layer *layer);
     void (*release)(struct layer *layer); /* May be NULL. */
+    task_function *forward_block, *backward_block;
     bool can_add_to_input;
     bool works_in_place; /* The input, or its gradient, may share memory with the output's. */
 };

@@ -51,25 +51,53 @@ static bool backward_pass_reads(const struct network *network, const struct valu
                                      network->layers[value->last_use]->output->wants_gradient);
 }
 
+struct chain {
+    struct layer **first, **end;
+};
+
+static void forward_block(void *context, size_t block, size_t thread)
+{
+    const struct chain *chain = context;
+    for (struct layer **layer = chain->first; layer < chain->end; layer++)
+        (*layer)->type->forward_block(*layer, block, thread);
+}
+
+static void backward_block(void *context, size_t block, size_t thread)
+{
+    const struct chain *chain = context;
+    for (struct layer **layer = chain->end; layer-- > chain->first;)
+        if ((*layer)->output->wants_gradient)
+            (*layer)->type->backward_block(*layer, block, thread);
+}
+
 void network_forward(struct network *network, size_t batch, struct random *random)
 {
+    struct layer **const layers = network->layers;
     network->pass->batch = batch;
     network->pass->random = random;
     for (size_t i = 0; i < network->layer_count; i++) {
-        struct layer *layer = network->layers[i];
+        struct layer *layer = layers[i];
         struct value *output = layer->output;
         /* Data that die young go through the gradients' shared memory, which stays in cache. */
         output->data =
             random && backward_pass_reads(network, output) ? output->kept : output->gradient;
-        layer->type->forward(layer);
+        if (layer->type->forward)
+            layer->type->forward(layer);
+        else if (i + 1 == network->layer_count || layers[i + 1]->chain != layer->chain)
+            pool_run(network->pass->pool, value_blocks(output), forward_block,
+                     &(struct chain){layers + layer->chain, layers + i + 1});
     }
 }
 
 void network_backward(struct network *network)
 {
-    for (size_t i = network->layer_count; i-- > 0;) {
-        struct layer *layer = network->layers[i];
-        if (layer->output->wants_gradient)
+    struct layer **const layers = network->layers;
+    for (size_t end = network->layer_count; end > 0; end = layers[end - 1]->chain) {
+        struct layer *layer = layers[end - 1];
+        if (layer->type->backward_block)
+            pool_run(network->pass->pool, value_blocks(layer->output), backward_block,
+                     &(struct chain){layers + layer->chain, layers + end});
+        else if (layer->output->wants_gradient)
             layer->type->backward(layer);
     }
 }

@@ -34,7 +34,8 @@ static bool overwrites_input(const struct layer *layer)
 }
 
 /* A gradient lives from its value's last use back to its producer, so most can share memory.
- * Gives each the lowest offset that is free for that time, and returns the total. */
+ * The layers of a chain count as running at once. Gives each the lowest offset that is free for
+ * that time, and returns the total. */
 static size_t share_gradients(const struct network *network, size_t *offsets)
 {
     size_t total = 0;
@@ -47,8 +48,8 @@ static size_t share_gradients(const struct network *network, size_t *offsets)
         for (size_t earlier = 0; earlier < i && start < SIZE_MAX;) {
             const struct value *other = network->layers[earlier]->output;
             size_t end = size_sum(offsets[earlier], value_size(other));
-            bool clash =
-                other->last_use >= i && start < end && offsets[earlier] < size_sum(start, size);
+            bool clash = other->last_use >= network->layers[i]->chain && start < end &&
+                         offsets[earlier] < size_sum(start, size);
             start = clash ? end : start;
             earlier = clash ? 0 : earlier + 1;
         }

@@ -274,6 +274,34 @@ START_TEST(activations_match_the_math_library)
 }
 END_TEST
 
+START_TEST(rough_activations_and_their_slopes_are_close)
+{
+    enum { ROWS = 250, COUNT = ROWS * BLOCK };
+    const struct channel_kernels *kernels = test_kernels(_i)->channel;
+    const enum activation pairs[][2] = {{SILU, ROUGH_SILU}, {GELU, ROUGH_GELU}};
+    const struct plane plane = {1, ROWS, 0};
+    struct channel_map map = {.x = before};
+    for (size_t pair = 0; pair < COUNT_OF(pairs); pair++) {
+        for (size_t i = 0; i < COUNT; i++) {
+            before[i] = sinhf(((float)i - 2000) / 350);
+            second[0][i] = second[1][i] = map.scale[i % BLOCK] = 1;
+        }
+        for (size_t rough = 0; rough < 2; rough++) {
+            map.activation = pairs[pair][rough];
+            kernels->apply(first[rough], &map, plane);
+            kernels->differentiate(&(struct channel_sums){0}, second[rough], &map, plane);
+        }
+        for (size_t i = 0; i < COUNT; i++) {
+            ck_assert_double_eq_tol(first[1][i], first[0][i], 3e-4);
+            ck_assert_double_eq_tol(second[1][i], second[0][i], 3e-4);
+        }
+        before[0] = NAN;
+        kernels->apply(result, &map, plane);
+        ck_assert(isnan(result[0]));
+    }
+}
+END_TEST
+
 START_TEST(optimizer_kernels_match_their_formulas)
 {
     enum { COUNT = 48 };
@@ -328,6 +356,8 @@ void add_tests(TCase *tests)
                         test_kernel_count());
     tcase_add_loop_test(tests, transpose_and_gather_move_the_right_values, 0, test_kernel_count());
     tcase_add_loop_test(tests, activations_match_the_math_library, 0, test_kernel_count());
+    tcase_add_loop_test(tests, rough_activations_and_their_slopes_are_close, 0,
+                        test_kernel_count());
     tcase_add_loop_test(tests, optimizer_kernels_match_their_formulas, 0, test_kernel_count());
     tcase_add_test(tests, a_path_can_be_forced_but_not_invented);
 }

@@ -5,6 +5,13 @@ struct activation_layer {
     enum activation activation;
 };
 
+enum activation activation_for(const struct network *network, enum activation wanted)
+{
+    if (network->cpu.precision != PRECISION_MIXED)
+        return wanted;
+    return wanted == SILU ? ROUGH_SILU : wanted == GELU ? ROUGH_GELU : wanted;
+}
+
 void *activation_append(struct network *network, const struct layer_type *type, size_t size,
                         struct value *x, struct value *residual)
 {
@@ -61,11 +68,6 @@ static void forward_task(void *context, size_t block, size_t thread)
                                          layer_plane(layer));
 }
 
-static void forward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), forward_task);
-}
-
 static void backward_task(void *context, size_t block, size_t thread)
 {
     (void)thread;
@@ -81,12 +83,9 @@ static void backward_task(void *context, size_t block, size_t thread)
                              layer->add_to_input || layer->input == layer->side);
 }
 
-static void backward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), backward_task);
-}
-
-static const struct layer_type activation_type = {forward, backward, .can_add_to_input = true,
+static const struct layer_type activation_type = {.forward_block = forward_task,
+                                                  .backward_block = backward_task,
+                                                  .can_add_to_input = true,
                                                   .works_in_place = true};
 
 struct value *add_activation(struct network *network, struct value *x, struct value *residual,
@@ -96,6 +95,6 @@ struct value *add_activation(struct network *network, struct value *x, struct va
         activation_append(network, &activation_type, sizeof *self, x, residual);
     if (!self)
         return NULL;
-    self->activation = activation;
+    self->activation = activation_for(network, activation);
     return self->layer.output;
 }

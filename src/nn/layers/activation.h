@@ -15,3 +15,6 @@ struct channel_map activation_map(const struct layer *layer, size_t block,
 /* Gives one block of the output's gradient to an input, if that wants it. */
 void activation_pass_gradient(const struct layer *layer, size_t block, const struct value *to,
                               bool add);
+
+/* The form of it that the network's precision calls for. */
+enum activation activation_for(const struct network *network, enum activation wanted);

@@ -78,6 +78,8 @@ static void forward_task(void *context, size_t block, size_t thread)
     (void)thread;
     const struct layer *layer = context;
     struct statistics *used = (struct statistics *)layer->saved + block;
+    if (block == 0)
+        ((struct batch_norm *)context)->batches_tracked->counter += uses_batch_statistics(layer);
     if (uses_batch_statistics(layer))
         measure_batch(context, block, used);
     else
@@ -85,12 +87,6 @@ static void forward_task(void *context, size_t block, size_t thread)
     struct channel_map map = normalizing_map(context, block, used);
     layer->pass->kernels->channel->apply(layer->output->data + block * layer->output->plane, &map,
                                          layer_plane(layer));
-}
-
-static void forward(struct layer *layer)
-{
-    ((struct batch_norm *)layer)->batches_tracked->counter += uses_batch_statistics(layer);
-    layer_run(layer, value_blocks(layer->output), forward_task);
 }
 
 static void backward_task(void *context, size_t block, size_t thread)
@@ -122,12 +118,8 @@ static void backward_task(void *context, size_t block, size_t thread)
                                      layer_plane(layer));
 }
 
-static void backward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), backward_task);
-}
-
-static const struct layer_type batch_norm_type = {forward, backward, .works_in_place = true};
+static const struct layer_type batch_norm_type = {
+    .forward_block = forward_task, .backward_block = backward_task, .works_in_place = true};
 
 struct value *add_batch_norm(struct network *network, struct value *x, struct name name,
                              struct value *residual, enum activation activation)
@@ -137,7 +129,7 @@ struct value *add_batch_norm(struct network *network, struct value *x, struct na
     if (!self)
         return NULL;
     const struct initializer zero = {INITIAL_CONSTANT, 0}, one = {INITIAL_CONSTANT, 1};
-    self->activation = activation;
+    self->activation = activation_for(network, activation);
     self->layer.needs.saved = value_blocks(x) * sizeof(struct statistics) / sizeof(float);
     self->weight = layer_add_vector(network, name.text, "weight", ROLE_PARAMETER, one);
     self->bias = layer_add_vector(network, name.text, "bias", ROLE_PARAMETER, zero);

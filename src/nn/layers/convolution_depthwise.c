@@ -117,11 +117,6 @@ static void forward_task(void *context, size_t block, size_t thread)
     (goes_in_strips(context) ? forward_in_strips : forward_by_links)(context, block);
 }
 
-static void forward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), forward_task);
-}
-
 /* Both gradients, an input position at a time: they read the same slabs of the output's. */
 static void backward_by_links(const struct convolution *convolution, size_t block)
 {
@@ -161,11 +156,6 @@ static void backward_task(void *context, size_t block, size_t thread)
         backward_by_links(convolution, block);
 }
 
-static void backward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), backward_task);
-}
-
 static bool suits(const struct value *x, const struct convolution_options *options)
 {
     (void)x;
@@ -186,7 +176,10 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method depthwise_method = {
-    .type = {forward, backward, convolution_release, .can_add_to_input = true},
+    .type = {.release = convolution_release,
+             .forward_block = forward_task,
+             .backward_block = backward_task,
+             .can_add_to_input = true},
     .suits = suits,
     .prepare = prepare,
     .uses_links = true,

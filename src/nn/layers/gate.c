@@ -15,11 +15,6 @@ static void forward_task(void *context, size_t block, size_t thread)
     }
 }
 
-static void forward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), forward_task);
-}
-
 static void backward_task(void *context, size_t block, size_t thread)
 {
     (void)thread;
@@ -38,12 +33,9 @@ static void backward_task(void *context, size_t block, size_t thread)
     }
 }
 
-static void backward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), backward_task);
-}
-
-static const struct layer_type gate_type = {forward, backward, .can_add_to_input = true,
+static const struct layer_type gate_type = {.forward_block = forward_task,
+                                            .backward_block = backward_task,
+                                            .can_add_to_input = true,
                                             .works_in_place = true};
 
 struct value *add_gate(struct network *network, struct value *x, struct value *gate)

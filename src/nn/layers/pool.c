@@ -82,23 +82,14 @@ static void backward_task(void *context, size_t block, size_t thread)
     }
 }
 
-static void maximum_forward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), maximum_task);
-}
-
-static void average_forward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), average_task);
-}
-
-static void backward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), backward_task);
-}
-
-static const struct layer_type maximum_type = {maximum_forward, backward, release, true};
-static const struct layer_type average_type = {average_forward, backward, release, true};
+static const struct layer_type maximum_type = {.release = release,
+                                               .forward_block = maximum_task,
+                                               .backward_block = backward_task,
+                                               .can_add_to_input = true};
+static const struct layer_type average_type = {.release = release,
+                                               .forward_block = average_task,
+                                               .backward_block = backward_task,
+                                               .can_add_to_input = true};
 
 static struct pooling *append(struct network *network, const struct layer_type *type,
                               struct value *x, struct window window)
