@@ -90,6 +90,7 @@ struct sparse_product {
     float *c;
     size_t rows, blocks, b_stride, c_stride;
     bool add;
+    const float *fetch[2]; /* Arrays of c's size to be fetched meanwhile, or NULL. */
 };
 
 struct sparse_kernels {

@@ -6,6 +6,8 @@ INLINE void multiply_blocks(const struct sparse_product *product, size_t blocks)
     const size_t vectors = blocks * VECTORS_PER_BLOCK;
     for (size_t row = 0; row < product->rows; row++) {
         vector sums[SPARSE_BLOCKS * VECTORS_PER_BLOCK] = {0};
+        for (size_t i = 0; product->fetch[0] && i < 2 * blocks; i++)
+            __builtin_prefetch(product->fetch[i % 2] + (row * blocks + i / 2) * BLOCK, 0, 2);
         for (size_t i = product->a.starts[row]; i < product->a.starts[row + 1]; i++) {
             const struct entry entry = product->a.entries[i];
             const float *b = product->b + entry.column * BLOCK;

@@ -59,7 +59,10 @@ static void weight_gradient(const struct sparse_pass *self, size_t position, str
     const struct value *x = self->linear->layer.input;
     const struct kernels *kernels = self->linear->layer.pass->kernels;
     for (size_t output = 0; output < weight->outputs; output += BLOCK) {
+        const size_t at = position * parameter_tap_size(weight) + output * weight->inputs +
+                          inputs.first_block * BLOCK * BLOCK;
         const struct sparse_product product = {
+            .fetch = {weight->gradient + at, weight->values + at},
             .a = {self->by_output.entries, self->by_output.starts + output},
             .b = x->data + value_offset(x, inputs.first_block, position),
             .c = turned,
@@ -69,8 +72,7 @@ static void weight_gradient(const struct sparse_pass *self, size_t position, str
             .c_stride = BLOCK * BLOCK,
         };
         kernels->sparse->multiply(&product);
-        float *to = weight->gradient + position * parameter_tap_size(weight) +
-                    output * weight->inputs + inputs.first_block * BLOCK * BLOCK;
+        float *to = weight->gradient + at;
         for (size_t i = 0; i < inputs.blocks; i++)
             kernels->layout->transpose(to + i * BLOCK * BLOCK, turned + i * BLOCK * BLOCK,
                                        product.rows);
