@@ -55,6 +55,7 @@ CASES = {
     "Resnet50": ("Resnet50", 9, 32, 10, None),
     "enet0": ("enet0", 11, 32, 10, None),
     "enet0 at 50x50": ("enet0", 4, 50, 10, None),
+    "enet0 at 96x96": ("enet0", 3, 96, 10, None),
     "every layer": ("custom", 21, 24, 5, EVERY_LAYER),
     "GELU and a global maximum": ("custom", 7, 9, 5, GELU_AND_MAXIMUM),
     "NIID-Bench": ("custom", 50, 32, 10, example_layers("niid_bench")),
@@ -137,6 +138,29 @@ def test_a_step_agrees(case, path):
     for name in ("scores", "logits", "loss", "rates"):
         del ours[name]
     copy.deepcopy(given[0]).load_state_dict(ours, strict=True)
+
+
+@pytest.mark.parametrize("path", PATHS[:2])
+@pytest.mark.parametrize(
+    ("name", "batch", "side"),
+    [("SimpleCNN", 64, 32), ("Resnet18", 5, 70), ("enet0", 4, 64), ("fast", 21, 32)],
+)
+def test_a_step_in_mixed_precision_is_as_exact_as_autocast(name, batch, side, path):
+    name, layers = ("custom", example_layers(name)) if name == "fast" else (name, None)
+    torch.manual_seed(0)
+    model = without_randomness(make_model(name, 10, side, layers))
+    given = (model, torch.randn(batch, 3, side, side), torch.randint(10, (batch,)))
+    exact = step_in(torch.float64, *given)
+    with torch.autocast("cpu"):
+        autocast = step_in(torch.float32, *given)
+    found = probe(*given, path, name, 10, layers, label_smoothing=0.1, precision="mixed")
+    for kind in ("scores", "logits", "gradient."):
+        names = [key for key in exact if key.startswith(kind)]
+        ours, theirs, wanted = (
+            torch.cat([results[key].flatten() for key in names])
+            for results in (found, autocast, exact)
+        )
+        assert error(ours, wanted) < error(theirs, wanted), kind
 
 
 def small_case():
