@@ -126,10 +126,26 @@ def print_training_share(directory: Path) -> None:
         print(f"  {part}: {sum(record[f'{part}_seconds'] for record in records) / WORKERS:.1f} s")
 
 
+def measure_ours(options: argparse.Namespace, precision: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as directory:
+        settings = [
+            f"data_path={options.archive}",
+            f"shared_dir={directory}",
+            f"num_epochs={options.epochs}",
+            f"precision={precision}",
+        ]
+        worker = [str(BUILD / "fedavg_worker"), "--json"] + [f"--set={s}" for s in settings]
+        commands = [[*worker, f"--id={i}"] for i in range(WORKERS)]
+        cost = measure(f"fedavg, {precision}", commands, dict(os.environ))
+        print_training_share(Path(directory))
+    return cost
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", help="CIFAR-10 as a tar of pictures")
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--precision", default="mixed,float32", help="ours: either, or both")
     parser.add_argument("--compile", action="store_true", help="give Flower torch.compile")
     parser.add_argument("--role", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--address", help=argparse.SUPPRESS)
@@ -139,15 +155,7 @@ def main() -> None:
         return
 
     print(f"{processor()}, {len(os.sched_getaffinity(0))} cores")
-    with tempfile.TemporaryDirectory() as directory:
-        settings = [
-            f"data_path={options.archive}",
-            f"shared_dir={directory}",
-            f"num_epochs={options.epochs}",
-        ]
-        worker = [str(BUILD / "fedavg_worker"), "--json"] + [f"--set={s}" for s in settings]
-        ours = measure("fedavg", [[*worker, f"--id={i}"] for i in range(WORKERS)], dict(os.environ))
-        print_training_share(Path(directory))
+    ours = {name: measure_ours(options, name) for name in options.precision.split(",")}
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     peer = [sys.executable, __file__, *sys.argv[1:], f"--address={address}"]
@@ -157,7 +165,9 @@ def main() -> None:
         [[*peer, f"--role={i}"] for i in range(WORKERS + 1)],
         os.environ | ONE_THREAD | TUNED_MALLOC | quiet,
     )
-    print(f"{theirs[0] / ours[0]:.2f}x as fast, in {ours[1] / theirs[1]:.0%} of the memory")
+    for precision, (seconds, megabytes) in ours.items():
+        speed, memory = theirs[0] / seconds, megabytes / theirs[1]
+        print(f"{precision}: {speed:.2f}x as fast, in {memory:.0%} of the memory")
 
 
 if __name__ == "__main__":
