@@ -44,6 +44,8 @@ static bool check_training(const struct config *config, struct error *err)
          "partition_sizes is only read with partition: sizes"},
         {(config->augment & AUGMENT_CROP) && config->crop_padding >= config->image_size,
          "crop_padding must be less than image_size"},
+        {(config->augment & AUGMENT_FLIP) && (config->augment & AUGMENT_ALTERNATING_FLIP),
+         "augment takes flip or alternating_flip, not both"},
         {!sgd && !muon && (config->momentum > 0 || config->nesterov),
          "momentum and nesterov are only read with optimizer: sgd or muon"},
         {muon && config->weight_decay > 0,

@@ -38,7 +38,7 @@ static const struct key keys[] = {
     KEY(image_size, integer, "32", 1, 1024),
     KEY(normalize_mean, numbers, "0.5", -MANY, MANY),
     KEY(normalize_std, numbers, "0.5", POSITIVE),
-    KEY(augment, choices, NULL, .words = "crop flip"),
+    KEY(augment, choices, NULL, .words = "crop flip alternating_flip"),
     KEY(crop_padding, integer, "4", 1, 1023),
     KEY(score_mirrored, flag, "false", .newer = true),
 

@@ -6,6 +6,14 @@ struct view {
     uint16_t rows[MAX_IMAGE_SIZE], columns[MAX_IMAGE_SIZE];
 };
 
+static bool is_mirrored(struct augmentation augmentation, size_t index)
+{
+    if (augmentation.flip == FLIP_AT_RANDOM)
+        return random_below(augmentation.random, 2);
+    return augmentation.flip == FLIP_ALWAYS ||
+           augmentation.flip == (index % 2 ? FLIP_ODD : FLIP_EVEN);
+}
+
 static void shift_lines(uint16_t *lines, size_t side, struct augmentation augmentation,
                         bool mirrored)
 {
@@ -50,11 +58,9 @@ void batch_fill(struct value *input, const struct images *images, const uint32_t
     for (size_t first = 0; first < count; first += BLOCK) {
         const size_t lanes = min_size(BLOCK, count - first);
         for (size_t lane = 0; lane < lanes; lane++) {
-            bool mirrored = augmentation.flip == FLIP_AT_RANDOM
-                                ? random_below(augmentation.random, 2)
-                                : augmentation.flip == FLIP_ALWAYS;
-            views[lane].pixels = images->pixels + (indices ? indices[first + lane] : first + lane) *
-                                                      image_bytes(side);
+            const size_t index = indices ? indices[first + lane] : first + lane;
+            const bool mirrored = is_mirrored(augmentation, index);
+            views[lane].pixels = images->pixels + index * image_bytes(side);
             shift_lines(views[lane].rows, side, augmentation, false);
             shift_lines(views[lane].columns, side, augmentation, mirrored);
         }

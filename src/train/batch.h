@@ -11,7 +11,8 @@ struct normalization {
     double mean[3], deviation[3];
 };
 
-enum flip { FLIP_NEVER, FLIP_AT_RANDOM, FLIP_ALWAYS };
+/* The last two go by an image's index. */
+enum flip { FLIP_NEVER, FLIP_AT_RANDOM, FLIP_ALWAYS, FLIP_EVEN, FLIP_ODD };
 
 struct augmentation {
     size_t crop_padding; /* Pads by reflection and crops back at random; 0 for none. */

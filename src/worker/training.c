@@ -23,6 +23,13 @@ struct sampler {
     uint32_t *order; /* With room to wrap around. */
 };
 
+static enum flip flip_in(const struct config *config, size_t epoch)
+{
+    if (config->augment & AUGMENT_ALTERNATING_FLIP)
+        return epoch % 2 ? FLIP_ODD : FLIP_EVEN;
+    return config->augment & AUGMENT_FLIP ? FLIP_AT_RANDOM : FLIP_NEVER;
+}
+
 /* A partition smaller than the epoch is shuffled again each time that it runs out. */
 static struct batch next_batch(struct sampler *sampler, const struct config *config,
                                const struct local_round *round, struct random *random)
@@ -39,7 +46,7 @@ static struct batch next_batch(struct sampler *sampler, const struct config *con
                           sampler->order + first,
                           min_size((size_t)config->batch_size, sampler->length - first),
                           {config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
-                           config->augment & AUGMENT_FLIP ? FLIP_AT_RANDOM : FLIP_NEVER, random}};
+                           flip_in(config, round->step / round->steps_per_epoch), random}};
 }
 
 static double learning_rate(const struct config *config, const struct local_round *round)

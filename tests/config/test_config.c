@@ -106,6 +106,7 @@ static const char *const mistakes[][2] = {
     {"exchange: gradients\nmin_workers: 2", "every step needs every worker"},
     {"strategy: scaffold", "needs optimizer: sgd"},
     {"strategy: scaffold\noptimizer: muon", "needs optimizer: sgd"},
+    {"augment: [flip, alternating_flip]", "not both"},
     {"optimizer: muon\nweight_decay: 0.1", "weight_decay must be 0"},
     {"layers: &a [residual: {body: *a}]", "layers expands to more than"},
     {"augment: [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", "levels of nesting"},

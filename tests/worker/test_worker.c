@@ -120,9 +120,29 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
 }
 END_TEST
 
+START_TEST(a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch)
+{
+    enum { SIDE = 2, BYTES = 3 * SIDE * SIDE, IMAGES = 4 };
+    const uint32_t order[IMAGES] = {3, 1, 0, 2};
+    const struct normalization as_bytes = {{0}, {1 / 255.0, 1, 1}};
+    uint8_t pixels[IMAGES * BYTES];
+    float data[BYTES * 16];
+    struct value input = {3, SIDE, SIDE, .data = data, .is_input = true};
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = i % SIDE;
+    for (size_t parity = 0; parity < 2; parity++) {
+        batch_fill(&input, &(struct images){IMAGES, SIDE, pixels}, order, IMAGES, &as_bytes,
+                   (struct augmentation){.flip = parity ? FLIP_ODD : FLIP_EVEN});
+        for (size_t i = 0; i < IMAGES; i++)
+            ck_assert_int_eq(lroundf(data[value_index(&input, i, 0, 0)]), order[i] % 2 == parity);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_id_comes_from_what_started_the_worker, 0, COUNT_OF(launches));
     tcase_add_test(tests, a_given_id_may_be_a_range);
     tcase_add_test(tests, augmentation_reflects_shifts_and_mirrors);
+    tcase_add_test(tests, a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch);
 }
