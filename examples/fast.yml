@@ -2,17 +2,17 @@
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/fast
 precision: mixed
-num_epochs: 12
+num_epochs: 16
 batch_size: 125
 validation_fraction: 0 # Nothing here reads the scores, and they would take a tenth of the time.
 exchange: gradients # Muon gains most from the joined batch. Over NFS, try local_steps: 4.
 optimizer: muon
-learning_rate: 0.07
-momentum: 0.7
+learning_rate: 0.05
+momentum: 0.85
 nesterov: true
 lr_schedule: linear
 label_smoothing: 0.2
-augment: [crop, flip]
+augment: [crop, alternating_flip]
 crop_padding: 2
 score_mirrored: true
 normalize_std: 0.25
