@@ -36,7 +36,7 @@ require() {
 
 require_build_tools() {
     require "build-essential:${CC:-cc}" meson:meson ninja-build:ninja pkg-config:pkg-config \
-        libyaml-dev:yaml-0.1 zlib1g-dev:zlib libjansson-dev:jansson \
+        libyaml-dev:yaml-0.1 zlib1g-dev:zlib libdeflate-dev:libdeflate libjansson-dev:jansson \
         libarchive-dev:libarchive libjpeg-dev:libjpeg libpng-dev:libpng libutf8proc-dev:libutf8proc
     # Elsewhere OpenBLAS may have no .pc file, and meson looks further.
     if has_apt; then require libopenblas-dev:openblas; fi

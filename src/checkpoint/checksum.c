@@ -1,16 +1,16 @@
 #include "checkpoint/checksum.h"
 
 #include <inttypes.h>
+#include <libdeflate.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "checkpoint/safetensors.h"
 
 uint32_t checksum_add(uint32_t checksum, const void *data, size_t size)
 {
-    return size > 0 ? (uint32_t)crc32_z(checksum, data, size) : checksum;
+    return size > 0 ? libdeflate_crc32(checksum, data, size) : checksum;
 }
 
 static uint32_t add_string(uint32_t checksum, const char *text)

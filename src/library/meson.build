@@ -18,4 +18,4 @@ install_headers('../../include/fedavg/fedavg.h', subdir: 'fedavg')
 import('pkgconfig').generate(name: 'fedavg',
   description: 'Federated averaging through a shared directory',
   libraries: ['-L${libdir}', '-lfedavg'], libraries_private: ['-lm', '-pthread'],
-  requires_private: ['jansson', 'libarchive', 'yaml-0.1', 'zlib'])
+  requires_private: ['jansson', 'libarchive', 'libdeflate', 'yaml-0.1', 'zlib'])
