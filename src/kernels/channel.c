@@ -178,9 +178,12 @@ static void apply(float *y, const struct channel_map *map, struct plane plane)
 INLINE void differentiate_with(struct channel_sums *sums, float *dy, struct channel_map map,
                                struct plane plane, enum activation activation)
 {
+    const size_t ahead = 1024; /* By now a large plane has left the cache. */
     for (size_t slab = 0; slab < plane.slabs; slab++) {
         struct slab_sums partial = {0};
         FOR_EACH_ROW (at, slab, plane) {
+            __builtin_prefetch(dy + at + ahead, 0, 2);
+            __builtin_prefetch(map.x + at + ahead, 0, 2);
             UNROLL
             for (size_t v = 0; v < VECTORS_PER_BLOCK; v++) {
                 size_t lane = v * LANES;
