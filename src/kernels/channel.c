@@ -158,13 +158,22 @@ INLINE vector mapped(const struct channel_map *map, size_t at, size_t lane)
 INLINE void apply_with(float *y, struct channel_map map, struct plane plane,
                        enum activation activation)
 {
+    const size_t cached_rows = 40000; /* A larger plane would not stay until it is read. */
+    const bool streams = y != map.x && plane.slabs * plane.rows > cached_rows;
     for (size_t slab = 0; slab < plane.slabs; slab++) {
         FOR_EACH_ROW (at, slab, plane) {
             UNROLL
-            for (size_t lane = 0; lane < BLOCK; lane += LANES)
-                store(y + at + lane, activate(mapped(&map, at, lane), activation));
+            for (size_t lane = 0; lane < BLOCK; lane += LANES) {
+                const vector value = activate(mapped(&map, at, lane), activation);
+                if (streams)
+                    stream(y + at + lane, value);
+                else
+                    store(y + at + lane, value);
+            }
         }
     }
+    if (streams)
+        end_streams();
 }
 
 static void apply(float *y, const struct channel_map *map, struct plane plane)

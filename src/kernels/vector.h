@@ -64,6 +64,25 @@ INLINE void store_or_add(float *to, vector value, bool add)
     store(to, add ? load(to) + value : value);
 }
 
+/* Stores past the cache, which spares reading each line first. end_streams() must follow. */
+INLINE void stream(float *to, vector value)
+{
+#if defined(__AVX512F__) && LANES == 16
+    _mm512_stream_ps(to, value);
+#elif defined(__AVX2__) && LANES == 8
+    _mm256_stream_ps(to, value);
+#else
+    store(to, value);
+#endif
+}
+
+INLINE void end_streams(void)
+{
+#if defined(__AVX2__)
+    _mm_sfence();
+#endif
+}
+
 INLINE vector splat(float value)
 {
     return value - (vector){0};
