@@ -47,6 +47,9 @@ static void warn_of_changes(const struct image_trainer *self, const struct new_h
     if (*differences)
         emit(self->events, EVENT_WARNING,
              "%s was trained with other preprocessing; to match it, set %s", path, differences);
+    if (self->options->config->optimizer == CHOSEN_MUON)
+        emit(self->events, EVENT_WARNING,
+             "muon rescales the weights of %s; to fine-tune them, use another optimizer", path);
 }
 
 static bool load_initial_weights(struct image_trainer *self, struct checkpoint *model,

@@ -23,6 +23,12 @@ test_a_worker_that_is_left_out_is_named_everywhere() {
     expect 0 "$summary" fedavg_launch
 }
 
+test_muon_says_that_it_rescales_pretrained_weights() {
+    tiny_run
+    fedavg_launch --set shared_dir=first
+    expect 0 'muon rescales the weights of' fedavg_launch --set optimizer=muon --set init_from=first/model_final.safetensors
+}
+
 test_skewed_honest_workers_draw_no_warning() {
     PICTURES=600 tiny_run partition=sizes 'partition_sizes=[98, 1, 1]' client_fraction=0.67 num_epochs=6
     fedavg_launch
