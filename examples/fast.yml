@@ -5,7 +5,7 @@ precision: mixed
 num_epochs: 16
 batch_size: 125
 validation_fraction: 0 # Nothing here reads the scores, and they would take a tenth of the time.
-exchange: gradients # Muon gains most from the joined batch. Over NFS, try local_steps: 4.
+exchange: gradients # Muon gains from the joined batch. Over NFS, put local_steps: 4 in its place.
 optimizer: muon
 learning_rate: 0.05
 momentum: 0.85
