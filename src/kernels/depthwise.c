@@ -1,5 +1,7 @@
 /* Depthwise convolution of a strip of outputs. Each input that is loaded serves all the outputs
  * that it reaches, so the loops are unrolled for each side, stride and width. */
+#include <assert.h>
+
 #include "kernels/vector.h"
 
 struct shape {
@@ -14,6 +16,7 @@ INLINE size_t span(struct shape shape)
 /* The output that reads this column through this tap, or at least `width` if there is none. */
 INLINE size_t reader(struct shape shape, size_t column, size_t tap)
 {
+    assert(shape.stride > 0);
     return column >= tap && (column - tap) % shape.stride == 0 ? (column - tap) / shape.stride
                                                                : shape.width;
 }

@@ -1,6 +1,7 @@
 /* What a layer implements, and what the network lends it. */
 #pragma once
 
+#include <assert.h>
 #include <stdatomic.h>
 
 #include "nn/graph.h"
@@ -91,7 +92,9 @@ struct group {
 
 static inline size_t group_blocks(const struct pass *pass)
 {
-    return pass->kernels->matrix->tile_columns / BLOCK;
+    const size_t blocks = pass->kernels->matrix->tile_columns / BLOCK;
+    assert(blocks > 0);
+    return blocks;
 }
 
 static inline size_t group_count(const struct pass *pass, size_t columns)

@@ -3,6 +3,7 @@
  * that the far larger X is multiplied only once at each end. */
 #include "train/muon.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -116,7 +117,9 @@ static struct matrix matrix_like(const struct parameter *weight, float *data)
 /* Where the weight's slab with this index is in that matrix. */
 static float *slab_in(struct matrix matrix, const struct parameter *weight, size_t index)
 {
-    const size_t blocks = divide_up(weight->outputs, BLOCK), tap = index / blocks;
+    const size_t blocks = divide_up(weight->outputs, BLOCK);
+    assert(blocks > 0);
+    const size_t tap = index / blocks;
     return matrix.data + index % blocks * stride_of(matrix) + tap * weight->inputs * BLOCK;
 }
 

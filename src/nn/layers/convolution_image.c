@@ -1,6 +1,7 @@
 /* The convolution that reads the images. Three channels are too shallow for a product per tap,
  * so each position's whole patch counts as one matrix, [channel and tap][image]. Its last row is
  * all ones, which makes the bias's gradient the last row of the weights'. */
+#include <assert.h>
 #include <string.h>
 
 #include "nn/layers/convolution.h"
@@ -207,6 +208,7 @@ static void backward_packed(const struct convolution *convolution, struct range 
     const struct value *y = convolution->layer.output;
     const size_t columns = patch_rows(convolution);
     struct run run = run_for(convolution, thread);
+    assert(run.offsets); /* The network has its memory by now. */
     for (size_t position = positions.first; position < positions.end; run.patches.rows = 0) {
         for (size_t i = 0; i < run.positions && position < positions.end; i++)
             append_patch(&run, convolution, position++, thread);

@@ -4,6 +4,7 @@
  * A task takes a part of the positions and a share of the channels. The shares depend on the
  * threads, which changes no bit. The parts do not, since the weight gradient is summed from them.
  */
+#include <assert.h>
 #include <string.h>
 
 #include "nn/layers/convolution.h"
@@ -118,6 +119,7 @@ static void list_next_run(struct task *task)
 
 static void for_each_run(struct task *task, void (*function)(const struct task *task))
 {
+    assert(task->links.first);
     list_next_run(task);
     for (task->first_run = true; task->next.rows > 0; task->first_run = false) {
         const struct run done = task->run;
