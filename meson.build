@@ -61,15 +61,22 @@ subdir('src')
 tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'report', 'status', 'worker']
 tool_support = static_library('tools', 'tools/command.c', 'tools/relay.c', 'tools/results.c',
   'tools/supervisor.c', dependencies: internal)
+programs = get_option('bindir')
+if get_option('wheel')
+  subdir('python')
+  programs = package / 'bin'
+endif
 foreach tool : tools
   executable('fedavg_' + tool, 'tools' / tool + '.c',
-    link_with: tool_support, dependencies: internal, install: true)
+    link_with: tool_support, dependencies: internal, install: true, install_dir: programs)
 endforeach
 configure_file(input: 'tools/fetch.sh', output: 'fedavg_fetch',
   configuration: {'VERSION': meson.project_version()},
-  install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
+  install_dir: programs, install_mode: 'rwxr-xr-x')
 
-completions = get_option('datadir') / 'bash-completion/completions'
+# In a wheel, datadir stands for the root of the environment.
+share = get_option('wheel') ? get_option('datadir') / 'share' : get_option('datadir')
+completions = share / 'bash-completion/completions'
 foreach tool : tools + ['fetch']
   install_data('tools/completion.bash', rename: 'fedavg_' + tool, install_dir: completions)
 endforeach
@@ -77,9 +84,9 @@ endforeach
 subdir('src/library')
 subdir('man')
 
-install_data('config.yml.example', install_dir: get_option('datadir') / 'doc/fedavg')
-install_subdir('examples', install_dir: get_option('datadir') / 'doc/fedavg')
-install_subdir('docs', install_dir: get_option('datadir') / 'doc/fedavg')
+install_data('config.yml.example', install_dir: share / 'doc/fedavg')
+install_subdir('examples', install_dir: share / 'doc/fedavg')
+install_subdir('docs', install_dir: share / 'doc/fedavg')
 
 check = dependency('check', required: get_option('tests'), include_type: 'system')
 if check.found()

@@ -31,13 +31,15 @@ def main(worker_id: int) -> None:
     torch.manual_seed(0)
     model = Reverser()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    torch.manual_seed(1 + worker_id)
     with fedavg.Worker(model, id=worker_id, optimizer=optimizer) as worker:
-        for number in worker.rounds(samples=STEPS * BATCH):
-            torch.manual_seed(1000 * number + worker_id)  # So that a restart changes nothing.
-            for batch in torch.randint(SYMBOLS, (STEPS, BATCH, LENGTH)):
+        for _ in worker.epochs(samples=STEPS * BATCH):
+            for batch in worker.batches(torch.randint(SYMBOLS, (STEPS, BATCH, LENGTH))):
                 optimizer.zero_grad()
-                nn.functional.cross_entropy(model(batch), batch.flip(1)).backward()
+                loss = nn.functional.cross_entropy(model(batch), batch.flip(1))
+                loss.backward()
                 optimizer.step()
+                worker.log(loss=loss)
     unseen = torch.randint(SYMBOLS, (500, LENGTH))
     print(f"accuracy {(model(unseen).argmax(1) == unseen.flip(1)).float().mean():.3f}")
 

@@ -1,4 +1,11 @@
+pages = ['libfedavg.3', 'fedavg-config.5', 'fedavg-protocol.7']
 foreach tool : tools + ['fetch']
-  install_man('fedavg_' + tool + '.1')
+  pages += 'fedavg_' + tool + '.1'
 endforeach
-install_man('libfedavg.3', 'fedavg-config.5', 'fedavg-protocol.7')
+foreach page : pages
+  if get_option('wheel')
+    install_data(page, install_dir: share / 'man' / ('man' + page.split('.')[1]))
+  else
+    install_man(page)
+  endif
+endforeach

@@ -30,7 +30,9 @@ foreach name : ['probe', 'probe_layer']
   executable(name, 'oracle' / name + '.c', link_with: wide_kernels, dependencies: internal)
 endforeach
 shared_module('mount_shim', 'cli/mount_shim.c', override_options: 'b_sanitize=none')
-executable('line_fit', '../examples/line_fit.c', link_with: libfedavg, include_directories: includes)
+foreach name : ['line_fit', 'line_steps']
+  executable(name, '../examples' / name + '.c', link_with: libfedavg, include_directories: includes)
+endforeach
 
 if get_option('fuzzers')
   executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)

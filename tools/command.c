@@ -151,7 +151,8 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
     return number == floor(number) || fail_usage(err, "--%s must be a whole number", name);
 }
 
-struct config *argument_config(const struct arguments *arguments, struct error *err)
+struct config *argument_config(const struct arguments *arguments, bool for_engine,
+                               struct error *err)
 {
     const char **overrides = allocate(arguments->flag_count, sizeof *overrides, err),
                *path = argument(arguments, "config");
@@ -167,7 +168,8 @@ struct config *argument_config(const struct arguments *arguments, struct error *
     }
     if (!path && (!sets_data || access("config.yml", F_OK) == 0))
         path = "config.yml";
-    struct config *config = config_load(path, overrides, count, err);
+    struct config *config =
+        (for_engine ? config_load : config_load_without_engine)(path, overrides, count, err);
     free(overrides);
     if (config && !config_require_data(config, err)) {
         error_prefix(err, "%s", path);

@@ -64,7 +64,8 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
                     size_t *value, struct error *err);
 
 /* From --config and --set. */
-struct config *argument_config(const struct arguments *arguments, struct error *err);
+struct config *argument_config(const struct arguments *arguments, bool for_engine,
+                               struct error *err);
 
 /* Lets --device and --precision replace the config's. */
 bool argument_arithmetic(const struct arguments *arguments, struct config *config,

@@ -95,7 +95,7 @@ struct shares {
 static bool shares_open(struct shares *self, const struct arguments *arguments, bool hold_out,
                         struct error *err)
 {
-    *self = (struct shares){argument_config(arguments, err)};
+    *self = (struct shares){argument_config(arguments, false, err)};
     if (!self->config || !(self->dataset = dataset_scan(self->config->data_path, NULL, err)))
         return false;
     struct partition_options options = partition_options_from(self->config);

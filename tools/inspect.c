@@ -76,7 +76,8 @@ static json_t *judge(const char *path, json_t *facts, struct error *err)
     const json_t *tensor;
     bool sound = facts != NULL;
     json_array_foreach (json_object_get(facts, "tensors"), index, tensor)
-        if (sound && json_integer_at(tensor, "nan") + json_integer_at(tensor, "infinite") > 0)
+        if (sound && !json_object_get(tensor, "unbounded") &&
+            json_integer_at(tensor, "nan") + json_integer_at(tensor, "infinite") > 0)
             sound = fail(err, "%s: tensor %s holds a NaN or an infinity", path,
                          json_text_at(tensor, "name"));
     json_t *verdict = json_pack("{so sb sb so*}", "file", json_safe_string(path), "ok", sound,

@@ -43,7 +43,7 @@ static const char **pass_on(const struct arguments *arguments, struct error *err
 static bool run(const struct arguments *arguments, struct error *err)
 {
     struct config *config =
-        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, err) : NULL;
+        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, true, err) : NULL;
     const char **words = config ? pass_on(arguments, err) : NULL;
     size_t processes = config ? (size_t)config->num_partitions : 0;
     bool done = words && argument_count(arguments, "processes", 1, MAX_WORKERS, &processes, err) &&

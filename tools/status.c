@@ -76,7 +76,7 @@ static bool run(const struct arguments *arguments, struct error *err)
         return false;
     if (arguments->operand_count == 1)
         return show(arguments, arguments->operands[0], err);
-    struct config *config = config_load("config.yml", NULL, 0, err);
+    struct config *config = config_load_without_engine("config.yml", NULL, 0, err);
     if (!config && err->code == ENOENT)
         return fail_usage(err, "there is no ./config.yml, so name the run's directory");
     const bool shown = config && show(arguments, config->shared_dir, err);

@@ -6,7 +6,7 @@
 static bool run(const struct arguments *arguments, struct error *err)
 {
     struct config *config =
-        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, err) : NULL;
+        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, true, err) : NULL;
     const struct event_sink events = {argument(arguments, "events") ? event_print_json
                                                                     : event_print};
     struct id_range ids;

@@ -57,6 +57,8 @@ struct fedavg_options {
     const volatile sig_atomic_t *stop; /* Set it to end a call with FEDAVG_STOPPED. May be NULL. */
 };
 
+/* The simple way to take part, for rounds of whole epochs. */
+
 /* Joins or resumes a run. `model` is offered as the initial model, and then overwritten with the
  * one to train from. Like fedavg_exchange(), this returns once there is work or the run has ended.
  */
@@ -79,6 +81,118 @@ FEDAVG_API bool fedavg_exchange(struct fedavg_run *run, struct fedavg_tensors mo
 
 /* Accepts NULL. */
 FEDAVG_API void fedavg_leave(struct fedavg_run *run);
+
+/* The way to take part in every scheme:
+ *
+ *     enter
+ *     while next_epoch gives one:
+ *         begin_epoch
+ *         while next_step:
+ *             compute gradients; after_gradients; take the step; after_step
+ *         end_epoch
+ *     leave */
+
+/* What a tensor of floats is. Only a parameter takes a step at the server, and only an unbounded
+ * buffer, such as a mask, may hold infinities. */
+enum { FEDAVG_PARAMETER, FEDAVG_BUFFER, FEDAVG_UNBOUNDED };
+
+enum { FEDAVG_VALUES, FEDAVG_GRADIENTS, FEDAVG_KEPT };
+
+/* Elements of one tensor, in row-major order. A tensor is gone through from its start to its end.
+ */
+struct fedavg_slice {
+    int part;      /* FEDAVG_VALUES or FEDAVG_GRADIENTS of the model, or FEDAVG_KEPT. */
+    size_t tensor; /* Its place in that list. */
+    size_t first, count;
+};
+
+/* One worker's version of a tensor. */
+struct fedavg_update {
+    int64_t worker, samples;
+    const char *logged,
+        *evaluated; /* JSON objects: its figures for the round, and for the parent. */
+    void *data;
+};
+
+/* All but `model` may be NULL. The structure is copied, but the tensors' data must stay where they
+ * are. A callback runs inside a call of yours, makes none itself, and fails it with false or NULL.
+ */
+struct fedavg_trainer {
+    void *context; /* For the callbacks. */
+    struct fedavg_tensors model;
+    const int *roles;       /* One for each tensor. Without them, roles are guessed from names. */
+    void *const *gradients; /* Likewise, each in its parameter's type. */
+    const char *metadata;   /* A JSON object of strings about the model, on which all must agree. */
+
+    /* For tensors and gradients without data, such as those on a device. */
+    bool (*read)(void *context, const struct fedavg_slice *slice, void *into);
+    bool (*write)(void *context, const struct fedavg_slice *slice, const void *from);
+
+    /* State for this id alone, such as an optimizer's. What `save` gives must last until the call
+     * in progress returns. `restore` releases what it is given; NULL means to start afresh. */
+    bool (*save)(void *context, struct fedavg_tensors *kept);
+    bool (*restore)(void *context, struct fedavg_checkpoint *kept);
+
+    /* Scores the model, as it now is, on data of your own. Gives a JSON object of numbers,
+     * "samples" among them, which must last until the next callback. */
+    const char *(*evaluate)(void *context);
+
+    /* Takes the place of the mean, for each tensor of floats. The updates are in id order. */
+    bool (*aggregate)(void *context, const struct fedavg_tensor *parent,
+                      const struct fedavg_update *updates, size_t count, void *result);
+
+    /* Takes a line about a wait or a fault, in place of standard error. */
+    void (*say)(void *context, const char *line);
+};
+
+/* What the scheme asks of one step. */
+struct fedavg_step {
+    int64_t index, count;  /* Within the epoch. The index can jump ahead; the count may be 0. */
+    bool begins_round;     /* The model is the global one, and what follows is new. */
+    bool resets_optimizer; /* When a round begins. */
+    double proximal_mu;    /* Add mu * (weight - the round's first) to each shared gradient. */
+    struct fedavg_tensors offsets; /* F32, by name. After the step, weight -= rate * offset. */
+};
+
+/* Joins or resumes a run, without waiting for anyone. */
+FEDAVG_API struct fedavg_run *fedavg_enter(const struct fedavg_options *options,
+                                           const struct fedavg_trainer *trainer,
+                                           struct fedavg_error *error);
+FEDAVG_API int64_t fedavg_id(const struct fedavg_run *run);
+
+/* Waits for an epoch to train, and loads the model and any saved state for it. Epochs count from 0,
+ * and one may be passed over or come again. Gives -1, and loads the final model, at the end. */
+FEDAVG_API bool fedavg_next_epoch(struct fedavg_run *run, int64_t *epoch,
+                                  struct fedavg_error *error);
+
+/* `samples` is this worker's weight, and `steps` how many batches it has. That may be 0, for
+ * unknown, unless the workers keep in step; then all take as many as the longest has. */
+FEDAVG_API bool fedavg_begin_epoch(struct fedavg_run *run, int64_t samples, int64_t steps,
+                                   struct fedavg_error *error);
+
+/* False once the epoch is over, or has to begin again. */
+FEDAVG_API bool fedavg_next_step(struct fedavg_run *run, struct fedavg_step *step);
+
+/* These may wait for others, and change the gradients or the model. `rate` is the step's. */
+FEDAVG_API bool fedavg_after_gradients(struct fedavg_run *run, struct fedavg_error *error);
+FEDAVG_API bool fedavg_after_step(struct fedavg_run *run, double rate, struct fedavg_error *error);
+
+/* If that ends the round, saves the state and delivers the model. */
+FEDAVG_API bool fedavg_end_epoch(struct fedavg_run *run, struct fedavg_error *error);
+
+/* A JSON object of numbers, whose means go into the round's record. */
+FEDAVG_API bool fedavg_log(struct fedavg_run *run, const char *figures, struct fedavg_error *error);
+
+/* Makes each "epoch" a whole round without steps, as in the simple way. */
+FEDAVG_API bool fedavg_by_whole_rounds(struct fedavg_run *run, struct fedavg_error *error);
+
+/* Leaves, and tells the others why. A NULL reason means that it was stopped on request. */
+FEDAVG_API void fedavg_abandon(struct fedavg_run *run, const char *reason);
+
+/* Looks without joining. Gives the tensors, without data, and the metadata of the run's model, or
+ * else of init_from, or else none. The metadata also has "settings", a JSON object. */
+FEDAVG_API struct fedavg_checkpoint *fedavg_preview(const struct fedavg_options *options,
+                                                    struct fedavg_error *error);
 
 #ifdef __cplusplus
 }

@@ -1,37 +1,39 @@
 """libfedavg's types and calls, as include/fedavg/fedavg.h declares them."""
 
+from __future__ import annotations
+
 import ctypes
+import json
 import os
-from collections.abc import Mapping
-from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, Mapping
 
-import torch
+FAILED, USAGE = 1, 2
+PARAMETER, BUFFER, UNBOUNDED = range(3)
+VALUES, GRADIENTS, KEPT = range(3)
 
-DTYPES = {
-    "F64": torch.float64,
-    "F32": torch.float32,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "I64": torch.int64,
-    "I32": torch.int32,
-    "I16": torch.int16,
-    "I8": torch.int8,
-    "U8": torch.uint8,
-    "BOOL": torch.bool,
-}
-# Older versions of PyTorch lack some of these.
-NEWER_DTYPES = {
-    "U16": "uint16",
-    "U32": "uint32",
-    "U64": "uint64",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "C64": "complex64",
-}
-DTYPES |= {name: getattr(torch, own) for name, own in NEWER_DTYPES.items() if hasattr(torch, own)}
-DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+class Error(Exception):
+    """A failure in libfedavg. `status` is 1 if the work failed and 2 for a wrong configuration."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def __reduce__(self) -> tuple[type[Error], tuple[int, str]]:
+        return Error, (self.status, str(self))
 
 
 class Failure(ctypes.Structure):
@@ -65,20 +67,76 @@ class Options(ctypes.Structure):
     ]
 
 
+class Slice(ctypes.Structure):
+    _fields_ = [("part", c_int), ("tensor", c_size_t), ("first", c_size_t), ("count", c_size_t)]
+
+
+class Update(ctypes.Structure):
+    _fields_ = [
+        ("worker", c_int64),
+        ("samples", c_int64),
+        ("logged", c_char_p),
+        ("evaluated", c_char_p),
+        ("data", c_void_p),
+    ]
+
+
+class Step(ctypes.Structure):
+    _fields_ = [
+        ("index", c_int64),
+        ("count", c_int64),
+        ("begins_round", c_bool),
+        ("resets_optimizer", c_bool),
+        ("proximal_mu", c_double),
+        ("offsets", Tensors),
+    ]
+
+
+CALLBACKS: dict[str, Any] = {
+    "read": CFUNCTYPE(c_bool, c_void_p, POINTER(Slice), c_void_p),
+    "write": CFUNCTYPE(c_bool, c_void_p, POINTER(Slice), c_void_p),
+    "save": CFUNCTYPE(c_bool, c_void_p, POINTER(Tensors)),
+    "restore": CFUNCTYPE(c_bool, c_void_p, POINTER(Checkpoint)),
+    "evaluate": CFUNCTYPE(c_void_p, c_void_p),
+    "aggregate": CFUNCTYPE(c_bool, c_void_p, POINTER(Tensor), POINTER(Update), c_size_t, c_void_p),
+    "say": CFUNCTYPE(None, c_void_p, c_char_p),
+}
+
+
+class Trainer(ctypes.Structure):
+    _fields_ = [
+        ("context", c_void_p),
+        ("model", Tensors),
+        ("roles", POINTER(c_int)),
+        ("gradients", c_void_p),
+        ("metadata", c_char_p),
+        *CALLBACKS.items(),
+    ]
+
+
 def _load() -> ctypes.CDLL:
     beside = Path(__file__).with_name("libfedavg.so")
     default = str(beside) if beside.exists() else "libfedavg.so.1"
     loaded = ctypes.CDLL(os.environ.get("FEDAVG_LIBRARY", default))
-    failure, checkpoint = POINTER(Failure), POINTER(Checkpoint)
+    run, failure, checkpoint = c_void_p, POINTER(Failure), POINTER(Checkpoint)
     signatures: dict[str, tuple[Any, list[Any]]] = {
         "read": (checkpoint, [c_char_p, failure]),
         "release": (None, [checkpoint]),
         "write": (c_bool, [c_char_p, checkpoint, failure]),
-        "join": (c_void_p, [POINTER(Options), Tensors, failure]),
-        "round": (c_int64, [c_void_p]),
-        "restore": (checkpoint, [c_void_p, failure]),
-        "exchange": (c_bool, [c_void_p, Tensors, c_int64, Tensors, failure]),
-        "leave": (None, [c_void_p]),
+        "preview": (checkpoint, [POINTER(Options), failure]),
+        "enter": (run, [POINTER(Options), POINTER(Trainer), failure]),
+        "id": (c_int64, [run]),
+        "round": (c_int64, [run]),
+        "by_whole_rounds": (c_bool, [run, failure]),
+        "next_epoch": (c_bool, [run, POINTER(c_int64), failure]),
+        "begin_epoch": (c_bool, [run, c_int64, c_int64, failure]),
+        "next_step": (c_bool, [run, POINTER(Step)]),
+        "after_gradients": (c_bool, [run, failure]),
+        "after_step": (c_bool, [run, c_double, failure]),
+        "end_epoch": (c_bool, [run, failure]),
+        "log": (c_bool, [run, c_char_p, failure]),
+        "abandon": (None, [run, c_char_p]),
+        "leave": (None, [run]),
     }
     for name, (result, arguments) in signatures.items():
         function = getattr(loaded, f"fedavg_{name}")
@@ -89,33 +147,42 @@ def _load() -> ctypes.CDLL:
 library = _load()
 
 
-def on_host(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Contiguous tensors in main memory; copies only where that is needed."""
-    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+def checked(function: Callable[..., Any], *arguments: Any) -> Any:
+    failure = Failure()
+    result = function(*arguments, failure)
+    if not result:
+        raise Error(failure.status, failure.message.decode(errors="replace"))
+    return result
 
 
-def lend(tensors: Mapping[str, torch.Tensor]) -> Tensors:
-    """Describes tensors from on_host(), which must outlive the result."""
-    items = (Tensor * len(tensors))()
-    for index, (name, tensor) in enumerate(tensors.items()):
-        if tensor.dtype not in DTYPE_NAMES:
-            raise TypeError(f"tensor {name} is {tensor.dtype}, which cannot be exchanged")
-        dtype, shape = DTYPE_NAMES[tensor.dtype], (c_size_t * tensor.dim())(*tensor.shape)
-        items[index] = Tensor(name.encode(), dtype.encode(), tensor.dim(), shape, tensor.data_ptr())
-    return Tensors(items, len(tensors))
+def _spelt(value: object) -> str:
+    """As YAML, where a pattern such as *.bias needs its quotes."""
+    if isinstance(value, (list, tuple)):
+        return json.dumps(value, default=float, ensure_ascii=False)
+    return json.dumps(value) if isinstance(value, str) and value[:1] == "*" else str(value)
 
 
-def take(checkpoint: Any) -> dict[str, torch.Tensor]:
-    """Copies the tensors out of a checkpoint, and releases it."""
-    try:
-        tensors = {}
-        for item in checkpoint.contents.tensors.items[: checkpoint.contents.tensors.count]:
-            name, dtype = item.name.decode(), item.dtype.decode()
-            if dtype not in DTYPES:
-                raise TypeError(f"tensor {name} is {dtype}, which PyTorch cannot hold")
-            tensor = torch.empty(item.shape[: item.rank], dtype=DTYPES[dtype])
-            ctypes.memmove(tensor.data_ptr(), item.data, tensor.numel() * tensor.element_size())
-            tensors[name] = tensor
-        return tensors
-    finally:
+def make_options(
+    config: str | os.PathLike[str] | None, id: int | None, settings: Mapping[str, object] | None
+) -> Options:
+    pairs = [os.fsencode(f"{key}={_spelt(value)}") for key, value in (settings or {}).items()]
+    return Options(
+        None if config is None else os.fsencode(config),
+        (c_char_p * (len(pairs) + 1))(*pairs),
+        None if id is None else str(id).encode(),
+    )
+
+
+def items_of(tensors: Tensors) -> list[Tensor]:
+    return list(tensors.items[: tensors.count])
+
+
+class Preview:
+    """A config's settings, and what its run's model is like, if it has one yet."""
+
+    def __init__(self, options: Options) -> None:
+        checkpoint = checked(library.fedavg_preview, options)
+        self.names = {item.name.decode() for item in items_of(checkpoint.contents.tensors)}
+        self.metadata: dict[str, str] = json.loads(checkpoint.contents.metadata)
+        self.settings: dict[str, Any] = json.loads(self.metadata.pop("settings"))
         library.fedavg_release(checkpoint)

@@ -2,6 +2,8 @@
  * one of two thin factors in turn, and what they miss is kept for the next step. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/random.h"
 
 /* All arrays are borrowed, and persist from step to step. */
@@ -10,6 +12,7 @@ struct low_rank {
     float *p;     /* [rank][rows] */
     float *q;     /* [rank][columns] */
     float *error; /* [rows][columns] */
+    const struct algebra *algebra;
 };
 
 struct factor {
@@ -29,14 +32,30 @@ static inline struct factor low_rank_message(const struct low_rank *self, size_t
     return low_rank_basis(self, step + 1);
 }
 
-/* The arithmetic is lent by the trainer, so that libfedavg loads no BLAS into its caller. */
-struct low_rank_calls {
-    /* Every worker must give the same stream. */
-    void (*start)(const struct low_rank *self, struct random *random);
-    /* Computes this worker's message from matrix[rows][columns], and keeps the error. */
-    void (*compress)(const struct low_rank *self, size_t step, const float *matrix);
-    /* Overwrites the matrix with the product of the factors, once the message has been averaged. */
-    void (*expand)(const struct low_rank *self, float *matrix);
+/* c = scale * a b, or with `adds` c += that. All are row-major, and c is [rows][columns]. */
+struct thin_product {
+    enum { TRANSPOSE_NEITHER, TRANSPOSE_A, TRANSPOSE_B } transposed;
+    size_t rows, columns, depth;
+    float scale;
+    const float *a, *b;
+    float *c;
+    bool adds;
 };
 
-extern const struct low_rank_calls low_rank_on_host;
+/* The arithmetic is lent by the trainer. */
+struct algebra {
+    double (*dot)(size_t count, const float *x, const float *y);
+    void (*add_scaled)(size_t count, float factor, const float *x, float *y); /* To y. */
+    void (*multiply)(struct thin_product product);
+};
+
+extern const struct algebra blas_algebra, plain_algebra;
+
+/* Every worker must give the same stream. */
+void low_rank_start(const struct low_rank *self, struct random *random);
+
+/* Computes this worker's message from matrix[rows][columns], and keeps the error. */
+void low_rank_compress(const struct low_rank *self, size_t step, const float *matrix);
+
+/* Overwrites the matrix with the product of the factors, once the message has been averaged. */
+void low_rank_expand(const struct low_rank *self, float *matrix);

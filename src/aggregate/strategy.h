@@ -1,8 +1,15 @@
 /* A rule for turning the workers' models into the next global one. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "checkpoint/checkpoint.h"
+
+struct combined_models;
+
+/* The user's code, in place of the mean of each tensor of floats. It writes the result's. */
+struct own_rule {
+    bool (*combine)(void *context, const struct combined_models *, size_t tensor, struct error *);
+    void *context;
+};
 
 struct strategy_options {
     const struct strategy *strategy;
@@ -10,6 +17,7 @@ struct strategy_options {
     double momentum, beta2, tau, trim_fraction;
     bool nesterov;
     bool averages_statistics; /* Even under `reduce`, as runs of format 1 do. */
+    struct own_rule own_rule; /* If it has a function. */
 };
 
 enum { MAX_MOMENTS = 2 };
@@ -45,3 +53,26 @@ static inline double strategy_rate(const struct strategy_options *options)
 {
     return options->learning_rate < 0 ? options->strategy->learning_rate : options->learning_rate;
 }
+
+static inline size_t moment_count(const struct strategy *strategy)
+{
+    return min_size(strategy->moment_count, MAX_MOMENTS);
+}
+
+/* Whether the strategy's `step`, or its `reduce`, takes the place of the mean for this tensor. */
+static inline bool takes_step(const struct strategy *strategy, const struct tensor *tensor)
+{
+    return strategy->step && tensor->role == ROLE_PARAMETER;
+}
+
+static inline bool is_reduced(const struct strategy_options *options, const struct tensor *tensor)
+{
+    return options->strategy->reduce && tensor->role != ROLE_COUNTER &&
+           (tensor->role == ROLE_PARAMETER || !options->averages_statistics);
+}
+
+/* Adds to `state` the tensors in which the strategy keeps its moments for this model. */
+bool strategy_declare_state(const struct strategy *strategy, const struct checkpoint *model,
+                            struct checkpoint *state, struct error *err);
+const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
+                                 const struct tensor *parameter);

@@ -12,3 +12,7 @@ void sum_add(const struct dtype *dtype, double *sums, const void *values, size_t
  * terms that were all equal come out bit for bit. */
 void sum_finish(const struct dtype *dtype, void *result, double *sums, size_t count,
                 double total_weight);
+
+/* Overwrites sums of floats with their mean less `values`. False if that is zero throughout. */
+bool sum_subtract(const struct dtype *dtype, double *sums, const void *values, size_t count,
+                  double total_weight);

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/checksum.h"
 #include "checkpoint/pth.h"
 
 static bool is_pth(const struct input *input)
@@ -129,8 +128,7 @@ static bool open_input(struct input *input, struct storage *storage, const char 
 bool stored_open_unchecked(struct stored *stored, struct storage *storage, const char *name,
                            struct error *err)
 {
-    stored->checkpoint = NULL;
-    stored->has_checksum = stored->unchecked = false;
+    *stored = (struct stored){0};
     if (!open_input(&stored->input, storage, name, err)) {
         stored->input.storage = NULL;
         return false;
@@ -139,48 +137,13 @@ bool stored_open_unchecked(struct stored *stored, struct storage *storage, const
         return (stored->checkpoint = read_shards(&stored->input, err));
     if (is_pth(&stored->input))
         return (stored->checkpoint = pth_read(&stored->input, err));
-    stored->checkpoint = safetensors_read_header(&stored->input, err);
-    stored->has_checksum = stored->checkpoint && safetensors_is_stamped(stored->checkpoint);
-    stored->unchecked = stored->has_checksum;
-    return stored->checkpoint && checksum_begin(stored->checkpoint, &stored->checksum, err);
-}
-
-bool stored_check(struct stored *stored, struct error *err)
-{
-    const bool due = stored->unchecked;
-    struct error incomplete;
-    stored->unchecked = false;
-    return !due ||
-           safetensors_check_stamp(&stored->input, stored->checkpoint, stored->checksum,
-                                   &incomplete) ||
-           safetensors_read_data(&stored->input, stored->checkpoint, NULL, err);
+    return stored_read_header(stored, err);
 }
 
 bool stored_open(struct stored *stored, struct storage *storage, const char *name,
                  struct error *err)
 {
     return stored_open_unchecked(stored, storage, name, err) && stored_check(stored, err);
-}
-
-bool stored_read(struct stored *stored, const struct tensor *tensor, size_t first, size_t count,
-                 void *into, struct error *err)
-{
-    size_t start = first * tensor->dtype->bits / 8, size = count * tensor->dtype->bits / 8;
-    if (!tensor->data) {
-        const bool read = input_read(&stored->input, into, size, tensor->offset + start, err);
-        if (read && stored->unchecked)
-            stored->checksum = checksum_add(stored->checksum, into, size);
-        return read;
-    }
-    memcpy(into, (const char *)tensor->data + start, size);
-    return true;
-}
-
-void stored_close(struct stored *stored)
-{
-    checkpoint_destroy(stored->checkpoint);
-    stored->checkpoint = NULL;
-    input_close(&stored->input);
 }
 
 struct checkpoint *checkpoint_load(const char *path, struct error *err)

@@ -48,7 +48,7 @@ static bool measure(struct tensor *tensor, const char *name, const size_t *shape
     return bits % 8 == 0 || fail_damaged(err, "tensor %s has an impossible shape", name);
 }
 
-static enum tensor_role guess_role(const char *name, const struct dtype *dtype)
+enum tensor_role guess_role(const char *name, const struct dtype *dtype)
 {
     if (dtype->kind != NUMBER_FLOAT)
         return ROLE_COUNTER;
@@ -75,6 +75,26 @@ struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix,
         return NULL;
     tensors[checkpoint->count] = tensor;
     return &tensors[checkpoint->count++];
+}
+
+bool view_add(struct checkpoint *view, const char *prefix, const struct tensor *tensor,
+              struct error *err)
+{
+    struct tensor *added =
+        checkpoint_add(view, prefix, tensor->name, tensor->dtype, tensor->rank, tensor->shape, err);
+    if (added) {
+        char *name = added->name;
+        *added = *tensor;
+        added->name = name;
+    }
+    return added != NULL;
+}
+
+void view_destroy(struct checkpoint *view)
+{
+    for (size_t i = 0; view && i < view->count; i++)
+        view->tensors[i].data = NULL;
+    checkpoint_destroy(view);
 }
 
 bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *prefix,
@@ -115,7 +135,7 @@ bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err)
     return checkpoint_sort(checkpoint, err);
 }
 
-struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err)
+struct checkpoint *checkpoint_outline(const struct checkpoint *model, struct error *err)
 {
     struct checkpoint *checkpoint = checkpoint_create(err);
     bool made = checkpoint != NULL;
@@ -126,7 +146,16 @@ struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error 
         if (made)
             checkpoint->tensors[i].role = tensor->role;
     }
-    if (made && checkpoint_allocate(checkpoint, err))
+    if (made && checkpoint_sort(checkpoint, err))
+        return checkpoint;
+    checkpoint_destroy(checkpoint);
+    return NULL;
+}
+
+struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err)
+{
+    struct checkpoint *checkpoint = checkpoint_outline(model, err);
+    if (checkpoint && checkpoint_allocate(checkpoint, err))
         return checkpoint;
     checkpoint_destroy(checkpoint);
     return NULL;
@@ -220,16 +249,6 @@ bool checkpoint_check_layout(const struct checkpoint *found, const struct checkp
     if (faults > MAX_LISTED)
         append_text(list, sizeof list, "; and %zu more", faults - MAX_LISTED);
     return faults == 0 || fail_damaged(err, "the tensors do not match: %s", list + strlen("; "));
-}
-
-bool checkpoint_check_finite(const struct checkpoint *checkpoint, struct error *err)
-{
-    for (size_t i = 0; i < checkpoint->count; i++) {
-        const struct tensor *tensor = &checkpoint->tensors[i];
-        if (!dtype_all_finite(tensor->dtype, tensor->data, tensor->count))
-            return fail_damaged(err, "tensor %s holds a NaN or an infinity", tensor->name);
-    }
-    return true;
 }
 
 /* It allocates nothing, so that a lack of memory cannot make a sound file look damaged. A program

@@ -11,7 +11,8 @@ enum { MAX_RANK = 16, MAX_TENSORS = 1 << 18 };
  */
 enum tensor_role {
     ROLE_PARAMETER, /* Learned by gradient. */
-    ROLE_STATISTIC, /* A running mean or variance. */
+    ROLE_STATISTIC, /* Any other float, such as a running mean. */
+    ROLE_UNBOUNDED, /* A statistic that may be infinite, such as a mask. */
     ROLE_COUNTER,   /* An integer. */
 };
 
@@ -20,9 +21,10 @@ struct tensor {
     const struct dtype *dtype;
     size_t rank, shape[MAX_RANK];
     size_t count, bytes;
-    void *data;      /* Row-major. NULL while only a header has been read. */
-    uint64_t offset; /* Of the data in the file that it came from. */
+    void *data;      /* Row-major. NULL if it is not in memory. */
+    uint64_t offset; /* Where its file, or its backing, has the data. */
     enum tensor_role role;
+    const struct backing *backing; /* Without `data`, the way to it, or NULL. See slices.h. */
 };
 
 struct checkpoint {
@@ -34,12 +36,19 @@ struct checkpoint {
 struct checkpoint *checkpoint_create(struct error *err);
 void checkpoint_destroy(struct checkpoint *checkpoint);
 
-/* Adds a tensor without data, named `prefix` followed by `name`. Valid until the next change. Files
- * record no roles, so its role is guessed from its name and type; a trainer then declares its own.
- */
+/* By PyTorch's names for batch norm. A trainer declares its own, and a file may record them. */
+enum tensor_role guess_role(const char *name, const struct dtype *dtype);
+
+/* Adds a tensor without data, named `prefix` followed by `name`. Valid until the next change. */
 struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix, const char *name,
                               const struct dtype *dtype, size_t rank, const size_t *shape,
                               struct error *err);
+
+/* The same for one that shares another's role, and its data or backing. A checkpoint of such
+ * tensors is a view. */
+bool view_add(struct checkpoint *view, const char *prefix, const struct tensor *tensor,
+              struct error *err);
+void view_destroy(struct checkpoint *view);
 
 /* Adds an F32 tensor "<prefix><name>" for each of the model's parameters: a moment, say. */
 bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *prefix,
@@ -51,10 +60,17 @@ bool checkpoint_sort(struct checkpoint *checkpoint, struct error *err);
 /* Sorts, and gives zeros to each tensor that has no data. */
 bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err);
 
-/* The same names, types, shapes and roles, filled with zeros, and no metadata. */
+/* The same names, types, shapes and roles, and no metadata. The first has no data, and the second
+ * has zeros. */
+struct checkpoint *checkpoint_outline(const struct checkpoint *model, struct error *err);
 struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err);
 
-/* Between checkpoints of the same layout. */
+static inline bool is_outline(const struct checkpoint *checkpoint)
+{
+    return checkpoint->count > 0 && !checkpoint->tensors->data;
+}
+
+/* Between checkpoints in memory, of the same layout. */
 void checkpoint_copy_data(struct checkpoint *to, const struct checkpoint *from);
 void checkpoint_zero(struct checkpoint *checkpoint);
 
@@ -84,9 +100,6 @@ struct shape_text tensor_describe(const struct tensor *tensor);
 /* Fails as ERROR_DAMAGED, listing what is missing, extra or different in `found`. */
 bool checkpoint_check_layout(const struct checkpoint *found, const struct checkpoint *wanted,
                              struct error *err);
-
-/* Fails as ERROR_DAMAGED, naming the first tensor that holds a NaN or an infinity. */
-bool checkpoint_check_finite(const struct checkpoint *checkpoint, struct error *err);
 
 /* "" if absent. */
 static inline const char *checkpoint_text(const struct checkpoint *checkpoint, const char *key)

@@ -1,12 +1,12 @@
 #include "checkpoint/checksum.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <libdeflate.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "checkpoint/safetensors.h"
+#include <zlib.h>
 
 uint32_t checksum_add(uint32_t checksum, const void *data, size_t size)
 {
@@ -34,6 +34,24 @@ bool checksum_begin(const struct checkpoint *checkpoint, uint32_t *checksum, str
         *checksum = add_string(add_string(*checksum, tensor->name), tensor_describe(tensor).text);
     }
     json_decref(keys);
+    return true;
+}
+
+void checksum_extend(struct tensor_checksum *checksum, const void *data, size_t size)
+{
+    checksum->value = checksum_add(checksum->value, data, size);
+    checksum->bytes += size;
+}
+
+bool checksum_join(const struct checkpoint *checkpoint, const struct tensor_checksum *parts,
+                   uint32_t *checksum, struct error *err)
+{
+    if (!checksum_begin(checkpoint, checksum, err))
+        return false;
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        assert(parts[i].bytes == checkpoint->tensors[i].bytes);
+        *checksum = (uint32_t)crc32_combine(*checksum, parts[i].value, (z_off_t)parts[i].bytes);
+    }
     return true;
 }
 

@@ -1,6 +1,11 @@
 #include "checkpoint/compare.h"
 
-enum { PIECE = 1024 };
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/slices.h"
+
+enum { PIECE = 1024, LANES = 8 };
 
 void compare_slices(struct comparison *comparison, const struct dtype *first_type,
                     const void *first, const struct dtype *second_type, const void *second,
@@ -26,13 +31,89 @@ void compare_slices(struct comparison *comparison, const struct dtype *first_typ
     *comparison = sums;
 }
 
-double parameter_distance(const struct checkpoint *first, const struct checkpoint *second)
+/* The differences of up to PIECE floats, padded with zeros to whole lanes. */
+static size_t subtract(const struct dtype *dtype, const void *from, const void *to, size_t count,
+                       float *changes)
 {
-    struct comparison comparison = {0};
-    for (size_t i = 0; i < first->count; i++) {
-        const struct tensor *a = &first->tensors[i], *b = &second->tensors[i];
-        if (a->role == ROLE_PARAMETER)
-            compare_slices(&comparison, a->dtype, a->data, b->dtype, b->data, a->count);
+    if (dtype == dtype_f32) {
+        for (size_t i = 0; i < count; i++)
+            changes[i] = ((const float *)to)[i] - ((const float *)from)[i];
+    } else {
+        double a[PIECE], b[PIECE];
+        dtype_decode(dtype, a, from, count);
+        dtype_decode(dtype, b, to, count);
+        for (size_t i = 0; i < count; i++)
+            changes[i] = (float)(b[i] - a[i]);
     }
-    return sqrt(comparison.difference_squares);
+    while (count % LANES != 0)
+        changes[count++] = 0;
+    return count;
+}
+
+/* The bits of floats without a sign are in their order, NaN last, and a maximum of integers is
+ * vectorised. */
+static void take_largest(double *largest, const float *changes, size_t count)
+{
+    float value = (float)*largest;
+    int32_t most, bits;
+    memcpy(&most, &value, sizeof most);
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&bits, &changes[i], sizeof bits);
+        most = (bits & INT32_MAX) > most ? bits & INT32_MAX : most;
+    }
+    memcpy(&value, &most, sizeof value);
+    *largest = value;
+}
+
+static void add_squares(double *sum, const float *changes, size_t count)
+{
+    double lanes[LANES] = {0};
+    for (size_t at = 0; at < count; at += LANES)
+        for (size_t i = 0; i < LANES; i++)
+            lanes[i] += (double)changes[at + i] * changes[at + i];
+    for (size_t i = 0; i < LANES; i++)
+        *sum += lanes[i];
+}
+
+/* Takes `result` through the changes of each tensor whose role is `last` or before it. */
+static bool fold_changes(const struct checkpoint *from, const struct checkpoint *to,
+                         enum tensor_role last, void (*fold)(double *, const float *, size_t),
+                         double *result, struct error *err)
+{
+    struct bytes rooms[2] = {0};
+    bool read = true;
+    *result = 0;
+    for (size_t i = 0; i < from->count; i++) {
+        const struct tensor *tensor = &from->tensors[i];
+        for (struct slice slice = {0};
+             read && tensor->role <= last && slice_next(tensor, &slice);) {
+            const char *a = tensor_view(tensor, slice, &rooms[0], err),
+                       *b = a ? tensor_view(&to->tensors[i], slice, &rooms[1], err) : NULL;
+            read = b != NULL;
+            for (size_t at = 0; read && at < slice.count; at += PIECE) {
+                float changes[PIECE];
+                const size_t skipped = bytes_of(tensor, at);
+                fold(result, changes,
+                     subtract(tensor->dtype, a + skipped, b + skipped,
+                              min_size(PIECE, slice.count - at), changes));
+            }
+        }
+    }
+    free(rooms[0].data);
+    free(rooms[1].data);
+    return read;
+}
+
+bool largest_change(const struct checkpoint *from, const struct checkpoint *to, double *change,
+                    struct error *err)
+{
+    return fold_changes(from, to, ROLE_STATISTIC, take_largest, change, err);
+}
+
+bool parameter_distance(const struct checkpoint *from, const struct checkpoint *to,
+                        double *distance, struct error *err)
+{
+    const bool read = fold_changes(from, to, ROLE_PARAMETER, add_squares, distance, err);
+    *distance = sqrt(*distance);
+    return read;
 }

@@ -13,5 +13,9 @@ void compare_slices(struct comparison *comparison, const struct dtype *first_typ
                     const void *first, const struct dtype *second_type, const void *second,
                     size_t count);
 
-/* The Euclidean distance over the parameters of two checkpoints of one layout. */
-double parameter_distance(const struct checkpoint *first, const struct checkpoint *second);
+/* Between two models of one layout: the most that a parameter or a statistic differs by, which is
+ * not finite if any of them is not; and the Euclidean distance over the parameters. */
+bool largest_change(const struct checkpoint *from, const struct checkpoint *to, double *change,
+                    struct error *err);
+bool parameter_distance(const struct checkpoint *from, const struct checkpoint *to,
+                        double *distance, struct error *err);

@@ -31,6 +31,7 @@ static const struct dtype dtypes[] = {
 };
 
 const struct dtype *const dtype_f32 = &dtypes[0], *const dtype_i64 = &dtypes[1];
+static const struct dtype *const dtype_bf16 = &dtypes[5];
 
 const struct dtype *dtype_named(const char *name)
 {
@@ -70,41 +71,116 @@ static uint64_t first_special(const struct dtype *dtype)
     return sign_bit(dtype) - (dtype->lacks_infinity ? 1 : (uint64_t)1 << dtype->mantissa_bits);
 }
 
-static double decode_narrow(const struct dtype *dtype, uint64_t bits)
+static double from_bits(uint64_t bits)
 {
-    const uint64_t magnitude = bits & (sign_bit(dtype) - 1), one = 1U << dtype->mantissa_bits;
-    const int exponent = (int)(magnitude >> dtype->mantissa_bits);
-    double value =
-        ldexp((double)(exponent > 0 ? one + magnitude % one : magnitude),
-              (exponent > 0 ? exponent : 1) - exponent_bias(dtype) - dtype->mantissa_bits);
-    if (magnitude >= first_special(dtype))
-        value = magnitude == first_special(dtype) && !dtype->lacks_infinity ? INFINITY : NAN;
-    return bits & sign_bit(dtype) ? -value : value;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
-static uint64_t encode_narrow(const struct dtype *dtype, double value)
+static uint64_t to_bits(double value)
 {
-    const uint64_t sign = signbit(value) ? sign_bit(dtype) : 0;
-    if (!isfinite(value))
-        return sign | (isnan(value) ? sign_bit(dtype) - 1 : first_special(dtype));
-    const int lowest = 1 - exponent_bias(dtype);
-    const int exponent = value != 0 && ilogb(value) > lowest ? ilogb(value) : lowest;
-    /* A mantissa that rounds up to the next power of two carries into the exponent by itself. */
-    uint64_t steps = (uint64_t)nearbyint(ldexp(fabs(value), dtype->mantissa_bits - exponent));
-    uint64_t magnitude = ((uint64_t)(exponent - lowest) << dtype->mantissa_bits) + steps;
-    return sign | min_size(magnitude, first_special(dtype));
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
 }
 
-static double decode_one(const struct dtype *dtype, uint64_t bits)
+/* A float narrower than 32 bits. Its conversions have no branch, and work on the high half of a
+ * double, so that their loops are vectorised on any processor. */
+struct narrow {
+    int32_t sign_shift, mantissa_bits, first_special;
+    int32_t lowest; /* The exponent of its smallest normal number, as a double would hold it. */
+    int32_t last_infinity;
+};
+
+enum { HIGH_MANTISSA_BITS = 20, HIGH_INFINITY = 0x7ff00000, HIGH_NAN = 0x7ff80000 };
+
+static struct narrow narrow_of(const struct dtype *dtype)
 {
-    switch (dtype->kind) {
-    case NUMBER_FLOAT:
-        return decode_narrow(dtype, bits);
-    case NUMBER_SIGNED:
-        return (double)(int64_t)((bits ^ sign_bit(dtype)) - sign_bit(dtype));
-    default:
-        return (double)bits;
-    }
+    const int32_t special = (int32_t)first_special(dtype);
+    return (struct narrow){32 - (int32_t)dtype->bits, dtype->mantissa_bits, special,
+                           1024 - exponent_bias(dtype), special - dtype->lacks_infinity};
+}
+
+static inline double power_of_two(int32_t exponent)
+{
+    return from_bits((uint64_t)(uint32_t)(exponent << HIGH_MANTISSA_BITS) << 32);
+}
+
+static inline double decode_narrow(struct narrow type, uint32_t bits)
+{
+    const uint32_t sign = bits << type.sign_shift & 0x80000000U;
+    const int32_t magnitude = (int32_t)(bits & INT32_MAX >> type.sign_shift),
+                  field = magnitude >> type.mantissa_bits, raised = field - (field > 0);
+    const double value = (magnitude - (raised << type.mantissa_bits)) *
+                         power_of_two(type.lowest + raised - type.mantissa_bits);
+    const int32_t high = (int32_t)(to_bits(value) >> 32), /* The low half is zero. */
+        special = magnitude > type.last_infinity ? HIGH_NAN : HIGH_INFINITY;
+    const int32_t is_special = -(magnitude >= type.first_special);
+    return from_bits((uint64_t)(sign | (uint32_t)((high & ~is_special) | (special & is_special)))
+                     << 32);
+}
+
+static inline uint32_t encode_narrow(struct narrow type, double value)
+{
+    const uint64_t bits = to_bits(value);
+    const int32_t high = (int32_t)(bits >> 32) & INT32_MAX, own = high >> HIGH_MANTISSA_BITS,
+                  top = type.lowest + (type.first_special >> type.mantissa_bits);
+    const int32_t raised = own > type.lowest ? own : type.lowest,
+                  exponent = raised < top ? raised : top;
+    /* The addition rounds away the bits that do not fit, and leaves the rest in the low half. A
+     * mantissa that rounds up to the next power of two carries into the exponent by itself. */
+    const uint32_t steps =
+        (uint32_t)to_bits(fabs(value) + power_of_two(exponent + 52 - type.mantissa_bits));
+    const int32_t rounded =
+                      ((exponent - type.lowest) << type.mantissa_bits) + (int32_t)(steps & 0xffff),
+                  magnitude = rounded < type.first_special ? rounded : type.first_special;
+    const int32_t is_nan = -((high | ((uint32_t)bits != 0)) > HIGH_INFINITY),
+                  overflows = -(own >= top);
+    const int32_t chosen = (magnitude & ~overflows) | (type.first_special & overflows) | is_nan;
+    return ((uint32_t)(bits >> 32) & 0x80000000U) >> type.sign_shift |
+           (uint32_t)(chosen & INT32_MAX >> type.sign_shift);
+}
+
+/* It is the high half of a float. */
+static double decode_bf16(uint32_t bits)
+{
+    float value;
+    bits <<= 16;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static double decode_integer(const struct dtype *dtype, uint64_t bits)
+{
+    return dtype->kind == NUMBER_SIGNED
+               ? (double)(int64_t)((bits ^ sign_bit(dtype)) - sign_bit(dtype))
+               : (double)bits;
+}
+
+static void decode_all_narrow(const struct dtype *dtype, double *to, const void *from, size_t count)
+{
+    const struct narrow type = narrow_of(dtype);
+    if (dtype == dtype_bf16)
+        for (size_t i = 0; i < count; i++)
+            to[i] = decode_bf16(((const uint16_t *)from)[i]);
+    else if (dtype->bits == 16)
+        for (size_t i = 0; i < count; i++)
+            to[i] = decode_narrow(type, ((const uint16_t *)from)[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            to[i] = decode_narrow(type, ((const uint8_t *)from)[i]);
+}
+
+static void encode_all_narrow(const struct dtype *dtype, void *to, const double *from, size_t count)
+{
+    const struct narrow type = narrow_of(dtype);
+    if (dtype->bits == 16)
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)to)[i] = (uint16_t)encode_narrow(type, from[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            ((uint8_t *)to)[i] = (uint8_t)encode_narrow(type, from[i]);
 }
 
 void dtype_decode(const struct dtype *dtype, double *to, const void *from, size_t count)
@@ -112,24 +188,24 @@ void dtype_decode(const struct dtype *dtype, double *to, const void *from, size_
     if (dtype == dtype_f32)
         for (size_t i = 0; i < count; i++)
             to[i] = ((const float *)from)[i];
-    else if (dtype->kind == NUMBER_FLOAT && dtype->bits == 64)
+    else if (dtype->kind != NUMBER_FLOAT)
+        for (size_t i = 0; i < count; i++)
+            to[i] = decode_integer(dtype, bits_at(dtype, from, i));
+    else if (dtype->bits == 64)
         memcpy(to, from, count * sizeof *to);
     else
-        for (size_t i = 0; i < count; i++)
-            to[i] = decode_one(dtype, bits_at(dtype, from, i));
+        decode_all_narrow(dtype, to, from, count);
 }
 
 void dtype_encode(const struct dtype *dtype, void *to, const double *from, size_t count)
 {
-    const size_t size = dtype->bits / 8;
     if (dtype == dtype_f32)
         for (size_t i = 0; i < count; i++)
             ((float *)to)[i] = (float)from[i];
     else if (dtype->bits == 64)
-        memcpy(to, from, count * size);
+        memcpy(to, from, count * sizeof *from);
     else
-        for (size_t i = 0; i < count; i++)
-            write_little_endian((uint8_t *)to + i * size, size, encode_narrow(dtype, from[i]));
+        encode_all_narrow(dtype, to, from, count);
 }
 
 void dtype_maximum(const struct dtype *dtype, void *into, const void *other, size_t count)
@@ -173,6 +249,9 @@ bool dtype_all_finite(const struct dtype *dtype, const void *data, size_t count)
     else if (dtype->kind == NUMBER_FLOAT && dtype->bits == 64)
         for (size_t i = 0; i < count; i++)
             faults |= !isfinite(((const double *)data)[i]);
+    else if (dtype->kind == NUMBER_FLOAT && dtype->bits == 16)
+        for (size_t i = 0, special = first_special(dtype); i < count; i++)
+            faults |= (((const uint16_t *)data)[i] & INT16_MAX) >= (int16_t)special;
     else if (dtype->kind == NUMBER_FLOAT)
         for (size_t i = 0; i < count; i++)
             faults |= (bits_at(dtype, data, i) & (sign_bit(dtype) - 1)) >= first_special(dtype);

@@ -1,13 +1,13 @@
 /* The safetensors format, with a checksum over the header's content and the data. */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/checksum.h"
+#include "checkpoint/slices.h"
 #include "storage/file.h"
 
 enum { CHECKPOINT_FORMAT = 1, MAX_HEADER_BYTES = 32 << 20 };
 
 #define FORMAT_KEY "fedavg_format"
-#define CHECKSUM_KEY "crc32"
 
 /* Whether the file claims to be ours, and so to have a checksum. */
 bool safetensors_is_stamped(const struct checkpoint *header);
@@ -33,16 +33,24 @@ struct checkpoint *safetensors_peek(struct storage *storage, const char *name, s
 bool safetensors_load_into(struct storage *storage, const char *name, struct checkpoint *into,
                            struct error *err);
 
-/* Produces elements of a tensor that has no data in memory. Borrowed until the next call. */
-typedef const void *slice_source(void *context, const struct tensor *tensor, size_t first,
-                                 size_t count, struct error *err);
+/* Sets the format and the checksum in the metadata, and writes. */
+bool safetensors_write(struct output *output, struct checkpoint *checkpoint, struct error *err);
 
-enum { SLICE_ELEMENTS = 1 << 14 };
+/* The same for data that are made on the way. It must not move while it is in use. */
+struct safetensors_writer {
+    struct output *output;
+    struct checkpoint *checkpoint;
+    struct backing backing;
+    uint64_t start, *offsets;
+    struct tensor_checksum *checksums;
+};
 
-/* Sets the format and the checksum in the metadata, and writes. The data are the
- * tensors' own if `source` is NULL. */
-bool safetensors_write(struct output *output, struct checkpoint *checkpoint, slice_source *source,
-                       void *context, struct error *err);
+/* Backs the checkpoint's tensors, which have no data, with the file: write each from its start to
+ * its end. Meanwhile the metadata may change, but not its length. End it whether this succeeds or
+ * not; that is false unless `written`, and accepts one that is all zeros. */
+bool safetensors_begin(struct safetensors_writer *writer, struct output *output,
+                       struct checkpoint *checkpoint, struct error *err);
+bool safetensors_end(struct safetensors_writer *writer, bool written, struct error *err);
 
 /* Sets the format and the checksum without writing. */
 bool safetensors_stamp(struct checkpoint *checkpoint, struct error *err);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/checksum.h"
+#include "checkpoint/roles.h"
 #include "checkpoint/safetensors.h"
 
 /* Small enough that the checksum finds each piece still in the cache. */
@@ -94,7 +94,7 @@ static bool parse_header(struct checkpoint *checkpoint, const char *text, size_t
                                 : parse_tensor(checkpoint, name, entry, 8 + length, err));
     json_decref(header);
     return parsed && check_tiling(checkpoint, 8 + length, file_size, err) &&
-           checkpoint_sort(checkpoint, err);
+           checkpoint_sort(checkpoint, err) && roles_read(checkpoint, err);
 }
 
 static char *read_header_text(const struct input *input, size_t *length, struct error *err)

@@ -1,29 +1,29 @@
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "checkpoint/checksum.h"
 #include "checkpoint/safetensors.h"
 
 /* Wide types first, so that every tensor is aligned for readers that map the file. */
-static void assign_offsets(struct checkpoint *checkpoint)
+static void assign_offsets(const struct checkpoint *checkpoint, uint64_t *offsets)
 {
     uint64_t next = 0;
     for (size_t bits = 64; bits >= 8; bits /= 2) {
         for (size_t i = 0; i < checkpoint->count; i++) {
-            struct tensor *tensor = &checkpoint->tensors[i];
+            const struct tensor *tensor = &checkpoint->tensors[i];
             if (max_size(tensor->dtype->bits, 8) == bits) {
-                tensor->offset = next;
+                offsets[i] = next;
                 next += tensor->bytes;
             }
         }
     }
 }
 
-static json_t *describe(const struct tensor *tensor)
+static json_t *describe(const struct tensor *tensor, uint64_t offset)
 {
     return json_pack("{ss so s[II]}", "dtype", tensor->dtype->name, "shape",
-                     tensor_shape_json(tensor), "data_offsets", (json_int_t)tensor->offset,
-                     (json_int_t)tensor->offset + (json_int_t)tensor->bytes);
+                     tensor_shape_json(tensor), "data_offsets", (json_int_t)offset,
+                     (json_int_t)offset + (json_int_t)tensor->bytes);
 }
 
 /* A file that we would refuse to read must not be written, least of all over a sound one. */
@@ -38,15 +38,16 @@ static bool check_readable(const char *header, size_t length, struct error *err)
 }
 
 /* The length, then the JSON, padded with spaces to a multiple of eight. */
-static bool encode_header(const struct checkpoint *checkpoint, struct bytes *bytes,
+static bool encode_header(const struct safetensors_writer *writer, struct bytes *bytes,
                           struct error *err)
 {
+    const struct checkpoint *checkpoint = writer->checkpoint;
     json_t *header = json_pack("{sO}", "__metadata__", checkpoint->metadata);
     bool built = header != NULL;
     for (size_t i = 0; built && i < checkpoint->count; i++)
         built = strcmp(checkpoint->tensors[i].name, "__metadata__") != 0 &&
                 json_object_set_new(header, checkpoint->tensors[i].name,
-                                    describe(&checkpoint->tensors[i])) == 0;
+                                    describe(&checkpoint->tensors[i], writer->offsets[i])) == 0;
     char *text = built ? json_format(header, JSON_COMPACT, err) : NULL;
     json_decref(header);
     if (!text)
@@ -63,59 +64,95 @@ static bool encode_header(const struct checkpoint *checkpoint, struct bytes *byt
     return encoded;
 }
 
-static bool begin_stamp(struct checkpoint *checkpoint, uint32_t *checksum, struct error *err)
+static bool set_stamp(struct checkpoint *checkpoint, uint32_t checksum, struct error *err)
 {
     /* Hugging Face's loaders insist on "format". */
     return checkpoint_set_text(checkpoint, "format", "pt", err) &&
            checkpoint_set_number(checkpoint, FORMAT_KEY, CHECKPOINT_FORMAT, err) &&
-           checkpoint_set_text(checkpoint, CHECKSUM_KEY, checksum_format(0).text, err) &&
-           checksum_begin(checkpoint, checksum, err);
+           checkpoint_set_text(checkpoint, CHECKSUM_KEY, checksum_format(checksum).text, err);
 }
 
 bool safetensors_stamp(struct checkpoint *checkpoint, struct error *err)
 {
     uint32_t checksum;
-    if (!begin_stamp(checkpoint, &checksum, err))
+    if (!set_stamp(checkpoint, 0, err) || !checksum_begin(checkpoint, &checksum, err))
         return false;
     for (size_t i = 0; i < checkpoint->count; i++)
         checksum =
             checksum_add(checksum, checkpoint->tensors[i].data, checkpoint->tensors[i].bytes);
-    return checkpoint_set_text(checkpoint, CHECKSUM_KEY, checksum_format(checksum).text, err);
+    return set_stamp(checkpoint, checksum, err);
 }
 
-static bool write_tensor(struct output *output, const struct tensor *tensor, uint64_t start,
-                         slice_source *source, void *context, uint32_t *checksum, struct error *err)
+static bool write_slice(void *context, const struct tensor *tensor, struct slice slice,
+                        const void *from, struct error *err)
 {
-    const size_t step = source ? SLICE_ELEMENTS : tensor->count, bits = tensor->dtype->bits;
-    for (size_t first = 0; first < tensor->count; first += step) {
-        size_t count = min_size(step, tensor->count - first);
-        const void *data = source ? source(context, tensor, first, count, err) : tensor->data;
-        if (!data || !output_write_at(output, data, count * bits / 8,
-                                      start + tensor->offset + first * bits / 8, err))
-            return false;
-        *checksum = checksum_add(*checksum, data, count * bits / 8);
-    }
-    return true;
+    struct safetensors_writer *writer = context;
+    const size_t index = (size_t)(tensor - writer->checkpoint->tensors),
+                 start = bytes_of(tensor, slice.first), size = bytes_of(tensor, slice.count);
+    assert(writer->checksums[index].bytes == start);
+    checksum_extend(&writer->checksums[index], from, size);
+    return output_write_at(writer->output, from, size,
+                           writer->start + writer->offsets[index] + start, err);
 }
 
-bool safetensors_write(struct output *output, struct checkpoint *checkpoint, slice_source *source,
-                       void *context, struct error *err)
+/* The header is made twice: here for its length, and again once the checksum is known. */
+static bool plan_file(struct safetensors_writer *writer, struct output *output,
+                      struct checkpoint *checkpoint, struct error *err)
 {
-    /* The header is made twice: first for its length, and again once the checksum is known. */
+    *writer = (struct safetensors_writer){
+        output, checkpoint, (struct backing){.write = write_slice, .context = writer},
+        .offsets = allocate(checkpoint->count, sizeof *writer->offsets, err),
+        .checksums = allocate(checkpoint->count, sizeof *writer->checksums, err)};
+    if (!writer->offsets || !writer->checksums)
+        return false;
+    assign_offsets(checkpoint, writer->offsets);
+    struct bytes header = {0};
+    const bool planned = set_stamp(checkpoint, 0, err) && encode_header(writer, &header, err);
+    writer->start = header.size;
+    free(header.data);
+    return planned;
+}
+
+bool safetensors_begin(struct safetensors_writer *writer, struct output *output,
+                       struct checkpoint *checkpoint, struct error *err)
+{
+    for (size_t i = 0; i < checkpoint->count; i++)
+        checkpoint->tensors[i].backing = &writer->backing;
+    return plan_file(writer, output, checkpoint, err);
+}
+
+bool safetensors_end(struct safetensors_writer *writer, bool written, struct error *err)
+{
+    struct checkpoint *checkpoint = writer->checkpoint;
     struct bytes header = {0};
     uint32_t checksum;
-    assign_offsets(checkpoint);
-    bool written =
-        begin_stamp(checkpoint, &checksum, err) && encode_header(checkpoint, &header, err);
-    for (size_t i = 0; written && i < checkpoint->count; i++)
-        written = write_tensor(output, &checkpoint->tensors[i], header.size, source, context,
-                               &checksum, err);
-    written = written &&
-              checkpoint_set_text(checkpoint, CHECKSUM_KEY, checksum_format(checksum).text, err) &&
-              encode_header(checkpoint, &header, err) &&
-              output_write_at(output, header.data, header.size, 0, err);
+    written = written && checksum_join(checkpoint, writer->checksums, &checksum, err) &&
+              set_stamp(checkpoint, checksum, err) && encode_header(writer, &header, err);
+    assert(!written || header.size == writer->start);
+    written = written && output_write_at(writer->output, header.data, header.size, 0, err);
+    for (size_t i = 0; checkpoint && i < checkpoint->count; i++)
+        if (checkpoint->tensors[i].backing == &writer->backing)
+            checkpoint->tensors[i].backing = NULL;
     free(header.data);
+    free(writer->offsets);
+    free(writer->checksums);
     return written;
+}
+
+bool safetensors_write(struct output *output, struct checkpoint *checkpoint, struct error *err)
+{
+    struct safetensors_writer writer;
+    struct bytes room = {0};
+    bool written = plan_file(&writer, output, checkpoint, err);
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        const struct tensor *tensor = &checkpoint->tensors[i];
+        for (struct slice slice = {0}; written && slice_next(tensor, &slice);) {
+            const void *data = tensor_view(tensor, slice, &room, err);
+            written = data && write_slice(&writer, tensor, slice, data, err);
+        }
+    }
+    free(room.data);
+    return safetensors_end(&writer, written, err);
 }
 
 bool safetensors_publish(struct storage *storage, const char *name, struct checkpoint *checkpoint,
@@ -123,8 +160,7 @@ bool safetensors_publish(struct storage *storage, const char *name, struct check
 {
     struct output output;
     if (!output_begin(&output, storage, name, err) ||
-        !output_finish(&output, safetensors_write(&output, checkpoint, NULL, NULL, err), flags,
-                       err))
+        !output_finish(&output, safetensors_write(&output, checkpoint, err), flags, err))
         return false;
     if (bytes)
         *bytes += output.size;

@@ -51,11 +51,8 @@ static bool check_training(const struct config *config, struct error *err)
         {muon && config->weight_decay > 0,
          "optimizer: muon holds the weights at a fixed norm, so weight_decay must be 0"},
         {config->nesterov && config->momentum == 0, "nesterov needs a momentum above 0"},
-        {(stops_early || config->validate_every != UNSET) && config->validation_fraction == 0,
-         "target_accuracy, patience and validate_every need a validation_fraction above 0"},
-        {stops_early && config->partition == PARTITION_OWN,
-         "target_accuracy and patience need common validation pictures, and partition: own has "
-         "none"},
+        {strcmp(config->best_by, "loss") == 0 && config->best_is == BEST_HIGHEST,
+         "best_by: loss would keep the worst model, unless best_is: lowest is set too"},
         {stops_early && config->exchange == EXCHANGE_NONE,
          "target_accuracy and patience judge the combined model, and exchange: none makes none"},
     };
@@ -102,10 +99,6 @@ static bool check_federation(const struct config *config, struct error *err)
         {alone && (partial || config->local_steps > 0 || config->auto_freeze),
          "with exchange: none nothing is combined, so min_workers, client_fraction, local_steps "
          "and auto_freeze do not apply"},
-        {strategy->correction == CORRECT_CONTROL_VARIATES &&
-             (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
-         "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
-         "learning_rate above 0"},
     };
     return check_rules(rules, COUNT_OF(rules), err);
 }
@@ -113,4 +106,25 @@ static bool check_federation(const struct config *config, struct error *err)
 bool config_check(const struct config *config, struct error *err)
 {
     return check_training(config, err) && check_federation(config, err);
+}
+
+bool config_check_for_engine(const struct config *config, struct error *err)
+{
+    const bool stops_early = config_stops_early(config);
+    const struct rule rules[] = {
+        {(stops_early || config->validate_every != UNSET) && config->validation_fraction == 0,
+         "target_accuracy, patience and validate_every need a validation_fraction above 0"},
+        {stops_early && config->partition == PARTITION_OWN,
+         "target_accuracy and patience need common validation pictures, and partition: own has "
+         "none"},
+        {strategy_named(config->strategy)->correction == CORRECT_CONTROL_VARIATES &&
+             (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
+         "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
+         "learning_rate above 0"},
+        {!is_among(config->best_by, "accuracy loss precision recall f1"),
+         "best_by must be accuracy, loss, precision, recall or f1 for fedavg_worker"},
+        {json_array_size(config->local_tensors) > 0,
+         "local_tensors is only for workers written with the library or in Python"},
+    };
+    return check_rules(rules, COUNT_OF(rules), err);
 }

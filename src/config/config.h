@@ -10,6 +10,11 @@
 /* The value of a number that was given as "auto", "all", "none" or "default". */
 enum { UNSET = -1 };
 
+/* Of one that has two such words, for the second. */
+enum { AUTO = -2 };
+
+enum { MAX_FIGURE_NAME = 80 };
+
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
 enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, PARTITION_OWN };
@@ -21,6 +26,7 @@ enum { EXCHANGE_PARAMETERS, EXCHANGE_GRADIENTS, EXCHANGE_NONE };
 enum { WEIGHTING_SAMPLES, WEIGHTING_EQUAL };
 enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
 enum { RESYNC_EXACT, RESYNC_LOW_RANK };
+enum { BEST_HIGHEST, BEST_LOWEST };
 enum { COMPRESSION_NONE, COMPRESSION_POWERSGD };
 
 struct numbers {
@@ -57,11 +63,20 @@ struct config {
     int64_t min_workers, keep_rounds, patience, validate_every;
     double worker_timeout, round_timeout, give_up_after, target_accuracy;
     bool record_steps;
+    char *best_by;
+    int64_t best_is;
+    json_t *local_tensors; /* A list of patterns, or NULL. */
 };
 
 static inline int64_t config_min_workers(const struct config *config)
 {
     return config->min_workers == UNSET ? config->num_partitions : config->min_workers;
+}
+
+/* UNSET for all. */
+static inline int64_t config_kept_rounds(const struct config *config)
+{
+    return config->keep_rounds == AUTO ? 2 : config->keep_rounds;
 }
 
 static inline bool config_lets_workers_miss(const struct config *config)

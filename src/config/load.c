@@ -82,24 +82,38 @@ static bool derive_paths(struct config *config, struct error *err)
 }
 
 /* A fault that spans keys has no line, so the message names all that the keys came from. */
-static bool complete(struct config *config, const char *path, bool overridden, struct error *err)
+static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
+                     struct error *err)
 {
-    if (derive_paths(config, err) && config_check(config, err))
+    if (derive_paths(config, err) && config_check(config, err) &&
+        (!for_engine || config_check_for_engine(config, err)))
         return true;
     return path ? fail_within(err, "%s%s", path, overridden ? " with --set" : "")
                 : fail_within(err, "--set");
 }
 
-struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
-                           struct error *err)
+static struct config *load(const char *path, const char *const *overrides, size_t override_count,
+                           bool for_engine, struct error *err)
 {
     struct config *config = config_create(err);
     bool loaded = config && (!path || read_file(config, path, err));
     for (size_t i = 0; loaded && i < override_count; i++)
         loaded = apply_override(config, overrides[i], err);
-    if (loaded && complete(config, path, override_count > 0, err))
+    if (loaded && complete(config, path, override_count > 0, for_engine, err))
         return config;
     err->kind = ERROR_USAGE;
     config_destroy(config);
     return NULL;
+}
+
+struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
+                           struct error *err)
+{
+    return load(path, overrides, override_count, true, err);
+}
+
+struct config *config_load_without_engine(const char *path, const char *const *overrides,
+                                          size_t override_count, struct error *err)
+{
+    return load(path, overrides, override_count, false, err);
 }

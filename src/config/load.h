@@ -9,6 +9,8 @@ struct config *config_create(struct error *err);
 /* Reads the file (none if `path` is NULL), applies each "KEY=VALUE", and checks the whole. */
 struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
                            struct error *err);
+struct config *config_load_without_engine(const char *path, const char *const *overrides,
+                                          size_t override_count, struct error *err);
 void config_destroy(struct config *config);
 
 bool config_require_data(const struct config *config, struct error *err);

@@ -24,3 +24,9 @@ static inline const struct scheme *scheme_of(const struct config *config)
         return config->exchange == EXCHANGE_GRADIENTS ? &gradients : &alone;
     return &parameters;
 }
+
+/* Whether all workers take the same number of steps in an epoch. */
+static inline bool config_keeps_in_step(const struct config *config)
+{
+    return config->local_steps > 0 || scheme_of(config)->per_step_sync;
+}

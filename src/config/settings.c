@@ -11,21 +11,29 @@
 /* Covers the tensors alone, so either format and any metadata give the same. */
 static json_t *identify_weights(const char *path, struct error *err)
 {
-    struct checkpoint *checkpoint = checkpoint_load(path, err);
-    if (!checkpoint) {
-        if (err->code == ENOENT) {
-            err->kind = ERROR_USAGE;
-            error_append(err, "; name a checkpoint file, such as one from fedavg_fetch");
-        }
-        error_prefix(err, "init_from");
-        return NULL;
-    }
+    struct stored file;
+    struct bytes room = {0};
     uint32_t checksum = 0;
-    for (size_t i = 0; i < checkpoint->count; i++)
-        checksum =
-            checksum_add(checksum, checkpoint->tensors[i].data, checkpoint->tensors[i].bytes);
-    checkpoint_destroy(checkpoint);
-    return json_sprintf("tensors with CRC-32 %s", checksum_format(checksum).text);
+    bool read = stored_open_unchecked(&file, user_paths(), path, err);
+    for (size_t i = 0; read && i < file.checkpoint->count; i++) {
+        const struct tensor *tensor = &file.checkpoint->tensors[i];
+        for (struct slice slice = {0}; read && slice_next(tensor, &slice);) {
+            const void *data = tensor_view(tensor, slice, &room, err);
+            read = data != NULL;
+            checksum = read ? checksum_add(checksum, data, bytes_of(tensor, slice.count)) : 0;
+        }
+    }
+    read = read && stored_check(&file, err);
+    stored_close(&file);
+    free(room.data);
+    if (read)
+        return json_sprintf("tensors with CRC-32 %s", checksum_format(checksum).text);
+    if (err->code == ENOENT) {
+        err->kind = ERROR_USAGE;
+        error_append(err, "; name a checkpoint file, such as one from fedavg_fetch");
+    }
+    error_prefix(err, "init_from");
+    return NULL;
 }
 
 static json_t *all_settings(const struct config *config, struct error *err)

@@ -62,8 +62,9 @@ bool parse_flag(const char *text, bool *flag)
 static bool read_number(const struct key *key, const char *text, bool whole, double *number,
                         struct error *err)
 {
-    if (find_word(key->words, text) >= 0) {
-        *number = UNSET;
+    const int64_t word = find_word(key->words, text);
+    if (word >= 0) {
+        *number = word == 0 ? UNSET : AUTO;
         return true;
     }
     if (parse_number(text, number) && (!whole || *number == floor(*number)) &&
@@ -73,8 +74,10 @@ static bool read_number(const struct key *key, const char *text, bool whole, dou
     error_set(err, ERROR_USAGE, 0, "%s is '%.80s', but must be a %snumber %s %.16g and %s %.16g",
               key->name, text, whole ? "whole " : "", key->above_least ? "above" : "of at least",
               key->least, key->below_most ? "below" : "at most", key->most);
-    if (key->words)
-        error_append(err, ", or '%s'", key->words);
+    for (const char *words = key->words; words; words = strchr(words, ' ')) {
+        words += *words == ' ';
+        error_append(err, ", or '%.*s'", (int)strcspn(words, " "), words);
+    }
     if (strchr(text, ','))
         error_append(err, "; a comma is ambiguous, so write 0.001 or 1000%s",
                      key->type->takes_list ? ", and a list as [1, 2, 3]" : "");
@@ -199,6 +202,36 @@ static json_t *text_to_json(const struct key *key, const void *field)
     return text ? json_string(text) : json_null();
 }
 
+static bool parse_text(const struct key *key, void *field, struct written value, struct error *err)
+{
+    const char *text = value.words[0];
+    if (!*text || strlen(text) > MAX_FIGURE_NAME)
+        return fail_usage(err, "%s must have from 1 to %d bytes", key->name, MAX_FIGURE_NAME);
+    return replace_text(field, duplicate(text, err));
+}
+
+static void release_texts(void *field)
+{
+    json_decref(*(json_t **)field);
+}
+
+static bool parse_texts(const struct key *key, void *field, struct written value, struct error *err)
+{
+    (void)key;
+    json_t *list = json_array();
+    for (size_t i = 0; i < value.count; i++)
+        list = json_appended(list, json_string(value.words[i]));
+    release_texts(field);
+    return (*(json_t **)field = json_or_fail(list, err)) != NULL;
+}
+
+static json_t *texts_to_json(const struct key *key, const void *field)
+{
+    (void)key;
+    json_t *list = *(json_t *const *)field;
+    return list ? json_incref(list) : json_array();
+}
+
 static const char *home_of(const char *user, size_t length)
 {
     char name[256] = "";
@@ -319,5 +352,7 @@ const struct key_type flag_type = {parse_flag_key, flag_to_json};
 const struct key_type choice_type = {parse_choice, choice_to_json};
 const struct key_type choices_type = {parse_choices, choices_to_json, .takes_list = true};
 const struct key_type name_type = {parse_name, text_to_json, release_text};
+const struct key_type text_type = {parse_text, text_to_json, release_text};
+const struct key_type texts_type = {parse_texts, texts_to_json, release_texts, true};
 const struct key_type path_type = {parse_path, text_to_json, release_text};
 const struct key_type numbers_type = {parse_numbers, numbers_to_json, release_numbers, true};

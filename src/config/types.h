@@ -17,7 +17,7 @@ struct key {
     const struct key_type *type;
     const char *fallback; /* The default, as one would write it; NULL if it has none. */
     double least, most;
-    const char *words; /* Choices, separated by spaces; or the word that stands for UNSET. */
+    const char *words; /* Choices, separated by spaces; or the words for UNSET and AUTO. */
     bool above_least, below_most;
     bool local; /* May differ between the workers of a run. */
     bool newer; /* Than 1.0, which refuses a run.json that has it. */
@@ -31,7 +31,7 @@ struct key_type {
 };
 
 extern const struct key_type integer_type, real_type, flag_type, name_type, path_type, choice_type,
-    choices_type, numbers_type, layers_type;
+    choices_type, numbers_type, text_type, texts_type, layers_type;
 
 /* As YAML and its users write them: 1_000, 1e-3, yes. */
 bool parse_number(const char *text, double *number);

@@ -306,7 +306,7 @@ static size_t write_part(struct engine *engine, struct tensor_part part, const f
 }
 
 const struct engine_type cpu_engine = {
-    "cpu",          create,    destroy,       share_threads,     initialize,        import_weights,
-    export_weights, predict,   declare_state, begin_round,       compute_gradients, step,
-    end_round,      read_part, write_part,    &low_rank_on_host,
+    "cpu",          create,    destroy,       share_threads, initialize,        import_weights,
+    export_weights, predict,   declare_state, begin_round,   compute_gradients, step,
+    end_round,      read_part, write_part,    &blas_algebra,
 };

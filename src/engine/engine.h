@@ -72,10 +72,10 @@ struct engine_type {
     void (*step)(struct engine *, double rate);
     void (*end_round)(struct engine *, const struct local_round *);
 
-    /* As in struct trainer. Without `low_rank`, PowerSGD is refused. */
+    /* As in struct trainer. Without `algebra`, PowerSGD is refused. */
     size_t (*read)(struct engine *, struct tensor_part, float *to);
     size_t (*write)(struct engine *, struct tensor_part, const float *from);
-    const struct low_rank_calls *low_rank;
+    const struct algebra *algebra;
 };
 
 extern const struct engine_type cpu_engine;

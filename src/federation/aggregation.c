@@ -4,23 +4,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "checkpoint/any_format.h"
+#include "checkpoint/compare.h"
+#include "federation/recombine.h"
 
-bool aggregation_start(struct aggregation *self, struct chain *chain, const struct config *config,
-                       unsigned rules, struct codec *codec, const struct checkpoint *model,
+bool aggregation_start(struct aggregation *self, struct chain *chain,
+                       struct strategy_options strategy, struct codec *codec,
                        const struct checkpoint *state_delta, struct error *err)
 {
-    *self = (struct aggregation){chain, config, codec};
-    self->models = aggregator_create(strategy_options_from(config, rules), model, err);
+    const struct config *config = chain->waiter->options->config;
+    const bool sums = !chain->streams && !strategy.strategy->reduce && !strategy.own_rule.combine;
+    *self = (struct aggregation){chain, config, codec, strategy};
+    if (sums && !(self->models = aggregator_create(strategy, chain->current.model, err)))
+        return false;
     self->state_deltas =
         aggregator_create((struct strategy_options){&fedavg_strategy}, state_delta, err);
     self->state_delta = checkpoint_like(state_delta, err);
     self->contributions =
         allocate((size_t)config->num_partitions, sizeof *self->contributions, err);
     self->contributors = json_or_fail(json_array(), err);
+    self->scores = json_or_fail(json_array(), err);
     self->notes = json_or_fail(json_object(), err);
-    return self->models && self->state_deltas && self->state_delta && self->contributions &&
-           self->contributors && self->notes;
+    return self->state_deltas && self->state_delta && self->contributions && self->contributors &&
+           self->scores && self->notes;
 }
 
 void aggregation_release(struct aggregation *self)
@@ -30,16 +35,33 @@ void aggregation_release(struct aggregation *self)
     checkpoint_destroy(self->state_delta);
     free(self->contributions);
     json_decref(self->contributors);
+    json_decref(self->scores);
     json_decref(self->notes);
 }
 
 void aggregation_reset(struct aggregation *self)
 {
-    aggregator_reset(self->models);
+    if (self->models)
+        aggregator_reset(self->models);
     aggregator_reset(self->state_deltas);
     json_array_clear(self->contributors);
+    json_array_clear(self->scores);
     json_object_clear(self->notes);
     self->next_id = self->samples = 0;
+}
+
+/* A change that is finite shows that the update is, which saves a pass over it. */
+static bool measure(void *context, const struct checkpoint *update, struct error *err)
+{
+    struct aggregation *self = context;
+    struct reopened file = {0};
+    double *change = &self->contributions[self->next_id].largest_change;
+    const struct checkpoint *parent = chain_open(self->chain, &file, err);
+    const bool measured = parent && largest_change(parent, update, change, err),
+               doubtful = measured ? !isfinite(*change) : parent && err->kind == ERROR_DAMAGED;
+    const bool confirmed = !doubtful || store_confirm(self->chain->run, &file, err);
+    stored_close(&file.stored);
+    return measured && confirmed && (!doubtful || checkpoint_check_finite(update, err));
 }
 
 static enum load_result receive(struct aggregation *self, struct update *update,
@@ -48,7 +70,10 @@ static enum load_result receive(struct aggregation *self, struct update *update,
     const struct run *run = self->chain->run;
     const struct file_name name = file_name(UPDATE_PATTERN, update->worker, run->round);
     const enum load_result result =
-        store_load_pair(run, name.text, run->round, update->tensors, update->state_delta, err);
+        self->chain->streams ? store_visit(run, name.text, run->round, update->tensors,
+                                           (struct visitor){measure, self}, err)
+                             : store_load_pair(run, name.text, run->round, update->tensors,
+                                               update->state_delta, err);
     if (result != LOAD_OK)
         return result;
     const bool labelled = update_read_metadata(update, err),
@@ -64,6 +89,16 @@ static enum load_result receive(struct aggregation *self, struct update *update,
     return store_handle_failure(run, name.text, orphaned ? EVENT_ORPHANED : EVENT_QUARANTINED, err);
 }
 
+static bool note_scores(struct aggregation *self, const struct update *update, struct error *err)
+{
+    json_t *scores;
+    const bool noted = update_read_attached(update->tensors, SCORES_KEY, &scores, err) &&
+                       (!scores_are_usable(scores, update->worker) ||
+                        json_array_append(self->scores, scores) == 0 || fail_memory(err));
+    json_decref(scores);
+    return noted;
+}
+
 static bool add(struct aggregation *self, const struct update *update,
                 const struct checkpoint *plain, struct error *err)
 {
@@ -77,17 +112,17 @@ static bool add(struct aggregation *self, const struct update *update,
     if (json_array_append_new(self->contributors, entry) != 0 ||
         !json_merge(self->notes, update->tensors->metadata, KEEP_EXISTING))
         return fail_memory(err);
-    aggregator_add(self->models, plain, update_weight(self->config, update->samples));
+    if (self->models)
+        aggregator_add(self->models, plain, update_weight(self->config, update->samples));
     aggregator_add(self->state_deltas, update->state_delta, 1);
     self->samples += update->samples;
-    self->contributions[update->worker] =
-        (struct contribution){update->samples, largest_change(self->chain->current.model, plain)};
-    return true;
+    self->contributions[update->worker].samples = update->samples;
+    return (self->chain->streams || measure(self, plain, err)) && note_scores(self, update, err);
 }
 
-bool aggregation_accumulate(struct aggregation *self, bool closing, struct checkpoint *buffer,
-                            struct error *err)
+bool aggregation_accumulate(struct aggregation *self, bool closing, struct error *err)
 {
+    struct checkpoint *buffer = self->chain->spare.model;
     for (; self->next_id < self->config->num_partitions; self->next_id++) {
         bool *delivered = &self->chain->delivered[self->next_id];
         self->contributions[self->next_id] = (struct contribution){0};
@@ -106,57 +141,9 @@ bool aggregation_accumulate(struct aggregation *self, bool closing, struct check
     return true;
 }
 
-/* The updates again, for strategies that need a slice of each at once. */
-struct reopened {
-    const struct aggregation *aggregation;
-    struct stored *files;
-};
-
-static bool read_slice(void *context, size_t update, size_t tensor, size_t first, size_t count,
-                       void *into, struct error *err)
+static void add_state_deltas(struct aggregation *self, struct checkpoint *server_state)
 {
-    const struct reopened *reopened = context;
-    const struct chain *chain = reopened->aggregation->chain;
-    const json_t *entry = json_array_get(reopened->aggregation->contributors, update);
-    struct stored *file = &reopened->files[update];
-    if (!file->checkpoint) {
-        struct file_name name =
-            file_name(UPDATE_PATTERN, json_integer_at(entry, "worker"), chain->run->round);
-        if (!stored_open(file, chain->run->storage, name.text, err))
-            return false;
-        if (strcmp(checkpoint_text(file->checkpoint, CHECKSUM_KEY),
-                   json_text_at(entry, CHECKSUM_KEY)) != 0 ||
-            !checkpoint_check_layout(file->checkpoint, chain->current.model, err))
-            return fail_stale(err, "%s has been replaced", name.text);
-    }
-    return stored_read(file, &file->checkpoint->tensors[tensor], first, count, into, err);
-}
-
-static bool compute_model(struct aggregation *self, struct global_model result, struct error *err)
-{
-    const struct global_model parent = self->chain->current;
-    const size_t count =
-        strategy_named(self->config->strategy)->reduce ? json_array_size(self->contributors) : 0;
-    struct reopened reopened = {self, allocate(count, sizeof(struct stored), err)};
-    if (!reopened.files)
-        return false;
-    checkpoint_copy_data(result.server_state, parent.server_state);
-    const bool computed = aggregator_finish(self->models, parent.model, result.server_state,
-                                            result.model, read_slice, &reopened, err);
-    for (size_t i = 0; i < count; i++)
-        stored_close(&reopened.files[i]);
-    free(reopened.files);
-    /* It was sound a moment ago, and the next attempt will find out what became of it. */
-    if (!computed && (error_is_absence(err) || err->kind == ERROR_DAMAGED))
-        err->kind = ERROR_STALE;
-    return computed;
-}
-
-static bool add_state_deltas(struct aggregation *self, struct checkpoint *server_state,
-                             struct error *err)
-{
-    if (!aggregator_finish(self->state_deltas, NULL, NULL, self->state_delta, NULL, NULL, err))
-        return false;
+    aggregator_finish(self->state_deltas, NULL, NULL, self->state_delta);
     const double share =
         (double)json_array_size(self->contributors) / (double)self->config->num_partitions;
     for (size_t i = 0; i < self->state_delta->count; i++) {
@@ -165,7 +152,43 @@ static bool add_state_deltas(struct aggregation *self, struct checkpoint *server
         for (size_t at = 0; at < mean->count; at++)
             state[at] = (float)(state[at] + share * ((const float *)mean->data)[at]);
     }
-    return true;
+}
+
+static bool compute_in_memory(struct aggregation *self, struct global_model result,
+                              struct error *err)
+{
+    const struct global_model parent = self->chain->current;
+    checkpoint_copy_data(result.server_state, parent.server_state);
+    if (self->models)
+        aggregator_finish(self->models, parent.model, result.server_state, result.model);
+    else if (!recombine(self->chain, self->strategy, self->contributors, result, err))
+        return false;
+    add_state_deltas(self, result.server_state);
+    if (checkpoint_check_finite(result.model, err) &&
+        checkpoint_check_finite(result.server_state, err))
+        return true;
+    err->kind = ERROR_DIVERGED;
+    return false;
+}
+
+static bool compute(void *context, struct global_model result, struct error *err)
+{
+    struct aggregation *self = context;
+    const struct run *run = self->chain->run;
+    if (self->chain->streams
+            ? recombine(self->chain, self->strategy, self->contributors, result, err)
+            : compute_in_memory(self, result, err))
+        return true;
+    if (err->kind != ERROR_DIVERGED)
+        return false;
+    struct error ignored;
+    json_t *incidents = incidents_read(result.model, &ignored);
+    err->kind = ERROR_FAILED;
+    error_prefix(err, "combining %s overflowed",
+                 schedule_describe(&run->schedule, run->round).text);
+    incidents_explain(incidents, "lower server_learning_rate", err);
+    json_decref(incidents);
+    return false;
 }
 
 /* Nothing here may depend on who is leading, or when: racing leaders should write the same file. */
@@ -189,34 +212,29 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
            checkpoint_set_json(model, "contributors", self->contributors, err);
 }
 
-static bool check_result(const struct aggregation *self, struct global_model result,
-                         json_t *incidents, struct error *err)
-{
-    const struct run *run = self->chain->run;
-    if (checkpoint_check_finite(result.model, err) &&
-        checkpoint_check_finite(result.server_state, err))
-        return true;
-    err->kind = ERROR_FAILED;
-    error_prefix(err, "combining %s overflowed",
-                 schedule_describe(&run->schedule, run->round).text);
-    incidents_explain(incidents, "lower server_learning_rate", err);
-    return false;
-}
-
-bool aggregation_finish(struct aggregation *self, struct global_model result, struct error *err)
+static bool note_incidents(const struct aggregation *self, struct checkpoint *model,
+                           struct error *err)
 {
     const struct chain *chain = self->chain;
-    assert(self->next_id == self->config->num_partitions);
-    if (!compute_model(self, result, err) || !add_state_deltas(self, result.server_state, err) ||
-        !label_model(self, result.model, err))
-        return false;
     json_t *incidents = incidents_read(chain->current.model, err);
-    const bool finished = incidents &&
-                          incidents_add_round(incidents, chain->run, chain->sampled,
-                                              self->contributions, (size_t)self->next_id, err) &&
-                          check_result(self, result, incidents, err) &&
-                          (json_object_size(incidents) == 0 ||
-                           checkpoint_set_json(result.model, INCIDENTS_KEY, incidents, err));
+    const bool noted = incidents &&
+                       incidents_add_round(incidents, chain->run, chain->sampled,
+                                           self->contributions, (size_t)self->next_id, err) &&
+                       (json_object_size(incidents) == 0 ||
+                        checkpoint_set_json(model, INCIDENTS_KEY, incidents, err));
     json_decref(incidents);
-    return finished;
+    return noted;
+}
+
+bool aggregation_finish(struct aggregation *self, struct error *err)
+{
+    const struct global_model result = self->chain->spare;
+    assert(self->next_id == self->config->num_partitions);
+    return label_model(self, result.model, err) && note_incidents(self, result.model, err) &&
+           (self->chain->streams || compute(self, result, err));
+}
+
+bool aggregation_commit(struct aggregation *self, struct error *err)
+{
+    return chain_append(self->chain, (struct producer){compute, self}, err);
 }

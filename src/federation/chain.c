@@ -62,7 +62,9 @@ static bool has_any_model(void *context, bool *done, struct error *err)
 static bool publish_initial(void *context, struct error *err)
 {
     struct chain *self = context;
-    struct checkpoint *model = self->spare.model;
+    struct checkpoint view = self->streams ? *self->initial.room : *self->spare.model,
+                      *model = &view;
+    model->metadata = self->spare.model->metadata;
     json_object_clear(model->metadata);
     if (!self->initial.fill(self->initial.context, model, err))
         return false;
@@ -82,7 +84,8 @@ static enum load_result load(struct chain *self, int64_t round, struct error *er
                                      self->initial.fill ? publish_initial : NULL, self};
     if (!run_once(self->waiter, &task, err))
         return LOAD_FAILED;
-    checkpoint_zero(self->spare.server_state);
+    if (!self->streams)
+        checkpoint_zero(self->spare.server_state);
     return store_load(self->run, INITIAL_FILE, round, self->spare.model, err);
 }
 
@@ -153,39 +156,117 @@ bool chain_follow(struct chain *self, bool *moved, struct error *err)
     return chain_reload(self, moved, err);
 }
 
+const struct checkpoint *chain_open(const struct chain *self, struct reopened *file,
+                                    struct error *err)
+{
+    const struct run *run = self->run;
+    return self->streams ? store_reopen(run, link_name(self, run->round - 1), run->parent,
+                                        self->current.model, file, err)
+                         : self->current.model;
+}
+
+bool chain_read(const struct chain *self, const struct checkpoint *into, struct error *err)
+{
+    struct reopened file = {0};
+    const struct checkpoint *model = chain_open(self, &file, err);
+    const bool copied = model && checkpoint_copy(into, model, err),
+               due = copied || (model && err->kind == ERROR_DAMAGED),
+               confirmed = due && store_confirm(self->run, &file, err);
+    stored_close(&file.stored);
+    return copied && confirmed;
+}
+
+bool chain_publish_copy(const struct chain *self, const char *name, json_t *metadata,
+                        struct error *err)
+{
+    struct reopened file = {0};
+    struct output output;
+    const struct checkpoint *model = chain_open(self, &file, err);
+    bool published = model && output_begin(&output, self->run->storage, name, err);
+    if (published) {
+        struct checkpoint copy = {model->tensors, model->count, .metadata = metadata};
+        published = output_finish(
+            &output, safetensors_write(&output, &copy, err) && store_confirm(self->run, &file, err),
+            PUT_REPLACE, err);
+    }
+    stored_close(&file.stored);
+    return published;
+}
+
+/* One pass makes both files. The sidecar is named after its checksum, once that is known. */
+static bool produce_with_sidecar(struct chain *self, struct producer producer, struct error *err)
+{
+    struct run *run = self->run;
+    const struct global_model next = self->spare;
+    struct safetensors_writer writer = {0};
+    struct output output;
+    json_object_clear(next.server_state->metadata);
+    if (!store_label(run, next.server_state, err) ||
+        !output_begin(&output, run->storage, sidecar_name(next.model, run->round).text, err))
+        return false;
+    const bool produced = safetensors_begin(&writer, &output, next.server_state, err) &&
+                          producer.produce(producer.context, next, err),
+               written = safetensors_end(&writer, produced, err) &&
+                         checkpoint_set_text(next.model, SIDECAR_KEY,
+                                             checkpoint_text(next.server_state, CHECKSUM_KEY), err);
+    snprintf(output.name, sizeof output.name, "%s", sidecar_name(next.model, run->round).text);
+    run->bytes_written += output.size;
+    return output_finish(&output, written, PUT_REPLACE | run_sync_flag(run), err);
+}
+
+static bool write_streamed(struct chain *self, struct output *output, struct producer producer,
+                           struct error *err)
+{
+    const struct global_model next = self->spare;
+    struct safetensors_writer writer;
+    const bool has_sidecar = next.server_state->count > 0;
+    if (has_sidecar && !checkpoint_set_text(next.model, SIDECAR_KEY, checksum_format(0).text, err))
+        return false;
+    const bool produced = safetensors_begin(&writer, output, next.model, err) &&
+                          (has_sidecar ? produce_with_sidecar(self, producer, err)
+                                       : producer.produce(producer.context, next, err));
+    return safetensors_end(&writer, produced, err);
+}
+
 /* The put begins before the parent is checked, and clean-up cancels puts before it removes models.
  * So a leader that slept through this round fails either the check or the commit. */
-static bool publish_fenced(struct chain *self, struct checkpoint *model, struct error *err)
+static bool publish_fenced(struct chain *self, struct producer producer, struct error *err)
 {
     struct run *run = self->run;
     struct output output;
     if (!output_begin(&output, run->storage, link_name(self, run->round).text, err))
         return false;
-    const bool written = chain_is_current(self)
-                             ? safetensors_write(&output, model, NULL, NULL, err)
-                             : fail_stale(err, "the parent of %s is gone", output.name);
+    const bool written =
+        (chain_is_current(self) || fail_stale(err, "the parent of %s is gone", output.name)) &&
+        (self->streams ? write_streamed(self, &output, producer, err)
+                       : safetensors_write(&output, self->spare.model, err));
     run->bytes_written += output.size;
     return output_finish(&output, written, PUT_IF_ABSENT | run_sync_flag(run), err);
 }
 
-bool chain_append(struct chain *self, struct global_model next, struct error *err)
+bool chain_append(struct chain *self, struct producer producer, struct error *err)
 {
-    const bool published = store_publish_sidecar(self->run, next.model, next.server_state, err) &&
-                           publish_fenced(self, next.model, err);
+    const struct global_model next = self->spare;
+    const bool published =
+        (self->streams || store_publish_sidecar(self->run, next.model, next.server_state, err)) &&
+        publish_fenced(self, producer, err);
     return published || error_is_absence(err);
 }
 
 bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
-                 struct global_model layout, struct initial_model initial, struct error *err)
+                 struct global_model layout, struct initial_model initial, bool streams,
+                 struct error *err)
 {
-    *self = (struct chain){
-        run,
-        waiter,
-        initial,
-        {checkpoint_like(layout.model, err), checkpoint_like(layout.server_state, err)},
-        {checkpoint_like(layout.model, err), checkpoint_like(layout.server_state, err)},
-        .sampled = allocate(waiter->options->workers, sizeof(bool), err),
-        .delivered = allocate(waiter->options->workers, sizeof(bool), err)};
+    struct checkpoint *(*make)(const struct checkpoint *, struct error *) =
+        streams ? checkpoint_outline : checkpoint_like;
+    *self = (struct chain){run,
+                           waiter,
+                           initial,
+                           streams,
+                           {make(layout.model, err), make(layout.server_state, err)},
+                           {make(layout.model, err), make(layout.server_state, err)},
+                           .sampled = allocate(waiter->options->workers, sizeof(bool), err),
+                           .delivered = allocate(waiter->options->workers, sizeof(bool), err)};
     return self->current.model && self->current.server_state && self->spare.model &&
            self->spare.server_state && self->sampled && self->delivered &&
            chain_reload(self, &(bool){false}, err);

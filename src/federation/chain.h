@@ -7,6 +7,7 @@
 /* In a global model's metadata: why it is the last. */
 #define STOPPED_KEY "stopped"
 
+/* In a chain that streams, both are outlines, and their data stay in the files. */
 struct global_model {
     struct checkpoint *model;
     struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
@@ -16,12 +17,14 @@ struct global_model {
 struct initial_model {
     bool (*fill)(void *context, struct checkpoint *model, struct error *err);
     void *context;
+    const struct checkpoint *room; /* If the chain streams: the tensors to have filled. */
 };
 
 struct chain {
     struct run *run;
     struct waiter *waiter;
     struct initial_model initial;
+    bool streams;                /* It holds no model in memory. */
     struct global_model current; /* What run->round starts from. */
     struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
     size_t moves;                /* How often `current` has changed. */
@@ -38,7 +41,8 @@ struct chain {
 /* Loads the newest model, after publishing or waiting for the initial one if there is none.
  * `layout` is only read for its tensors' shapes. Release whether it succeeds or not. */
 bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
-                 struct global_model layout, struct initial_model initial, struct error *err);
+                 struct global_model layout, struct initial_model initial, bool streams,
+                 struct error *err);
 void chain_release(struct chain *self);
 
 /* Whether a result of this round can only be that of workers who were given more epochs, and have
@@ -57,5 +61,23 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err);
 /* Lists the directory, and reloads only if the newest model is not ours. */
 bool chain_follow(struct chain *self, bool *moved, struct error *err);
 
-/* Tries to make this the round's global model. Success only means that it is worth reloading. */
-bool chain_append(struct chain *self, struct global_model next, struct error *err);
+/* The current model with its data, wherever they are; see store_reopen(). */
+const struct checkpoint *chain_open(const struct chain *self, struct reopened *file,
+                                    struct error *err);
+
+/* Copies its data. ERROR_STALE if its file has gone, which may leave `into` half written. */
+bool chain_read(const struct chain *self, const struct checkpoint *into, struct error *err);
+
+/* Replaces the file `name` with it, under this metadata. */
+bool chain_publish_copy(const struct chain *self, const char *name, json_t *metadata,
+                        struct error *err);
+
+/* Writes every tensor of an outline. */
+struct producer {
+    bool (*produce)(void *context, struct global_model result, struct error *err);
+    void *context;
+};
+
+/* Tries to make `spare` the round's global model. Success only means that it is worth reloading. A
+ * chain that streams takes the data from the producer, on their way to the files. */
+bool chain_append(struct chain *self, struct producer producer, struct error *err);

@@ -27,8 +27,10 @@ static bool is_of_closed_round(const void *run, int64_t owner, const char *name)
 static bool is_old_model(const struct sweep *sweep, const char *name)
 {
     int64_t numbers[2];
+    const bool frugal = sweep->run->is_frugal && sweep->owner < 0;
     if (match_numbers(name, UPDATE_PATTERN, numbers))
-        return numbers[1] < sweep->horizon && (sweep->owner < 0 || numbers[0] == sweep->owner);
+        return numbers[1] < sweep->horizon + frugal &&
+               (sweep->owner < 0 || numbers[0] == sweep->owner);
     return (match_numbers(name, GLOBAL_PATTERN, numbers) ||
             match_numbers(name, SIDECAR_PATTERN, numbers)) &&
            numbers[0] < sweep->horizon && numbers[0] != sweep->anchor;
@@ -67,7 +69,7 @@ static void sweep_folder(struct sweep sweep, const char *folder,
 void clean_old_rounds(const struct run *run, const struct federation_options *options)
 {
     struct storage *storage = run->storage;
-    const int64_t keep = options->config->keep_rounds, newest = run->round - 1;
+    const int64_t keep = config_kept_rounds(options->config), newest = run->round - 1;
     struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep, newest};
     assert(sweep.horizon <= newest || sweep.horizon == 0); /* The newest model stays. */
     while (!run_ends_epoch(run, sweep.anchor))

@@ -1,5 +1,7 @@
 #include "federation/client_state.h"
 
+#include <stdlib.h>
+
 #include "base/text.h"
 
 struct search {
@@ -52,10 +54,19 @@ bool client_state_save(struct run *run, int64_t id, int64_t before, struct check
     return false;
 }
 
+void client_state_prune(const struct run *run, int64_t id, int64_t before)
+{
+    struct error ignored;
+    for (int64_t round = before; client_state_find(run, id, round, &round, &ignored) && round >= 0;)
+        storage_remove(run->storage, state_name(id, round).text);
+}
+
 static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
                                         struct checkpoint **state, struct error *err)
 {
     struct checkpoint *found = safetensors_peek(run->storage, name, err);
+    for (size_t i = 0; found && i < found->count; i++) /* Not ours to judge. */
+        found->tensors[i].role = ROLE_UNBOUNDED;
     const enum load_result result = found && checkpoint_allocate(found, err)
                                         ? store_load(run, name, round, found, err)
                                         : store_handle_failure(run, name, EVENT_QUARANTINED, err);
@@ -82,4 +93,29 @@ bool client_state_load(const struct run *run, int64_t id, int64_t before, struct
             ++*round; /* Look for it again. */
     }
     return false;
+}
+
+bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err)
+{
+    struct checkpoint *found = checkpoint_create(err);
+    bool taken = found != NULL;
+    for (size_t i = 0; taken && i < state->count; i++)
+        if (checkpoint_find(into, state->tensors[i].name))
+            taken = view_add(found, "", &state->tensors[i], err);
+    taken = taken &&
+            (checkpoint_check_layout(found, into, err) ||
+             fail_within(err, "this worker's saved state")) &&
+            checkpoint_copy(into, found, err);
+    view_destroy(found);
+    size_t left = 0;
+    for (size_t i = 0; i < state->count; i++) {
+        if (checkpoint_find(into, state->tensors[i].name)) {
+            free(state->tensors[i].name);
+            free(state->tensors[i].data);
+        } else {
+            state->tensors[left++] = state->tensors[i];
+        }
+    }
+    state->count = left;
+    return taken;
 }

@@ -16,3 +16,10 @@ bool client_state_load(const struct run *run, int64_t id, int64_t before, struct
  * `flags` may have PUT_UNSYNCED. */
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
                        unsigned flags, struct error *err);
+
+/* Removes those of the rounds before this one. */
+void client_state_prune(const struct run *run, int64_t id, int64_t before);
+
+/* Moves the data of the tensors that `into` has out of a loaded state, and leaves the rest there.
+ */
+bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err);

@@ -29,10 +29,15 @@ void federation_leave(struct federation *self, const struct error *failure)
 bool federation_start(struct federation *self, struct federation_plan plan, struct error *err)
 {
     self->run.schedule = plan.schedule;
-    return aggregation_start(&self->aggregation, &self->chain, self->options->config,
-                             self->run.rules, plan.codec, plan.global.model, plan.state_delta,
-                             err) &&
-           chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial, err) &&
+    self->run.is_frugal = plan.streams && self->options->config->keep_rounds == AUTO;
+    struct strategy_options strategy =
+        strategy_options_from(self->options->config, self->run.rules);
+    strategy.own_rule = plan.own_rule;
+    return check_can_average(plan.global.model, err) &&
+           chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial,
+                       plan.streams, err) &&
+           aggregation_start(&self->aggregation, &self->chain, strategy, plan.codec,
+                             plan.state_delta, err) &&
            allreduce_start(&self->allreduce, &self->chain, err);
 }
 
@@ -53,8 +58,8 @@ static bool publish_final(void *context, struct error *err)
 {
     struct federation *self = context;
     clean_old_rounds(&self->run, self->options);
-    return store_publish(&self->run, final_model_name(chain_owner(self->options)).text,
-                         self->chain.current.model, PUT_REPLACE, err);
+    return chain_publish_copy(&self->chain, final_model_name(chain_owner(self->options)).text,
+                              self->chain.current.model->metadata, err);
 }
 
 bool federation_finish(struct federation *self, struct error *err)

@@ -36,6 +36,8 @@ struct federation_plan {
     const struct checkpoint *state_delta;
     struct codec *codec;
     struct initial_model initial;
+    struct own_rule own_rule;
+    bool streams; /* Only without transforms, a state delta, or other server state than moments. */
 };
 
 /* Loads the newest global model. */

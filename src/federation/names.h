@@ -26,6 +26,7 @@
 #define CLIENT_STATE_PATTERN "worker_#_#.safetensors" /* id, round */
 #define SIDECAR_PATTERN "companion_#_#.safetensors"   /* round, checksum */
 #define SITE_PATTERN "site_#.json"                    /* id */
+#define SCORES_PATTERN "scores_#_#.json"              /* the final model's checksum, id */
 #define RENDEZVOUS_FILE STATE_FOLDER "/roll_call.json"
 #define DATA_FILE STATE_FOLDER "/data.json"
 

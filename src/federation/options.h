@@ -24,6 +24,7 @@ struct federation_options {
     json_t *defaults; /* For settings that they or a run.json lack. */
     struct process_identity identity;
     const char *cannot_initialize;     /* Why this worker cannot make the initial model, or NULL. */
+    unsigned trainer_rules;            /* Those below that this worker's trainer calls for. */
     bool caller_trains;                /* With code of its own, through the library. */
     bool caller_beats;                 /* No thread is started; call heartbeat_beat() instead. */
     const volatile sig_atomic_t *stop; /* Ends any wait with ERROR_STOPPED. May be NULL. */
@@ -35,10 +36,22 @@ bool federation_options_from(struct federation_options *options, const struct co
                              struct error *err);
 void federation_options_release(struct federation_options *options);
 
-/* Corrections to the rules of format 1. A run keeps those that it was created with. */
-enum { RULE_ROBUST_STATISTICS = 1, RULE_COUNTED_CONTROLS = 2 };
+/* What a run does otherwise than format 1. It keeps those that it was created with. */
+enum {
+    /* Corrections that the config calls for. */
+    RULE_ROBUST_STATISTICS = 1,
+    RULE_COUNTED_CONTROLS = 2,
+    RULES_OF_CONFIG = RULE_ROBUST_STATISTICS | RULE_COUNTED_CONTROLS,
 
-/* Those that make a difference under this config. */
+    RULE_DECLARED_ROLES = 4, /* One that the model calls for. */
+
+    /* Ways of working, which every worker must share. */
+    RULE_OWN_AGGREGATION = 8,
+    RULE_SITE_EVALUATION = 16,
+    RULE_PLAIN_MESSAGES = 32,
+};
+
+/* The corrections that make a difference under this config. */
 unsigned rules_needed(const struct config *config);
 
 struct strategy_options strategy_options_from(const struct config *config, unsigned rules);

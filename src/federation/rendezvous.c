@@ -49,7 +49,7 @@ static bool read_sites(const struct run *run, struct arrivals arrivals, json_t *
     return true;
 }
 
-json_t *rendezvous(struct waiter *waiter, struct error *err)
+json_t *rendezvous(struct waiter *waiter, const char *what, const char *enough, struct error *err)
 {
     const size_t workers = waiter->options->workers;
     const struct arrivals arrivals = {allocate(workers, sizeof(bool), err), workers};
@@ -58,12 +58,12 @@ json_t *rendezvous(struct waiter *waiter, struct error *err)
     for (bool going = arrivals.arrived != NULL; going && !agreed;) {
         json_t *seen = json_pack("{s[]}", "sites");
         going = read_sites(waiter->run, arrivals, json_object_get(seen, "sites"), err) &&
-                store_load_record(waiter->run, RENDEZVOUS_FILE, &agreed, err) != LOAD_FAILED;
+                store_load_record(waiter->run, enough, &agreed, err) != LOAD_FAILED;
         if (going && !agreed) {
             const enum attendance *roll =
                 membership_roll(waiter->membership, NULL, arrivals.arrived);
-            going = !wait_may_end(waiter, &wait, roll) &&
-                    wait_pause(waiter, &wait, roll, "list their classes", err);
+            going =
+                !wait_may_end(waiter, &wait, roll) && wait_pause(waiter, &wait, roll, what, err);
             if (wait.quorum.may_close)
                 agreed = publish_if_absent(waiter, RENDEZVOUS_FILE, seen, err);
         }

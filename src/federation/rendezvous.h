@@ -8,5 +8,6 @@ json_t *publish_if_absent(const struct waiter *waiter, const char *name, json_t 
                           struct error *err);
 
 /* Waits for each id's SITE_PATTERN file, under the rules of a round. Everyone gets the same
- * {"sites": [...]}, with null for those that were missing. */
-json_t *rendezvous(struct waiter *waiter, struct error *err);
+ * {"sites": [...]}, with null for those that were missing; or the file `enough`, if that appears
+ * first. `what` completes "waiting for worker 0 to ...". */
+json_t *rendezvous(struct waiter *waiter, const char *what, const char *enough, struct error *err);

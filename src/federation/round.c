@@ -113,12 +113,11 @@ static enum round_turn see_who_won(struct federation *federation, struct wait *w
 static enum round_turn try_to_close(struct federation *federation, struct wait *wait,
                                     struct error *err)
 {
-    const struct global_model candidate = federation->chain.spare;
-    if (!aggregation_accumulate(&federation->aggregation, true, candidate.model, err))
+    if (!aggregation_accumulate(&federation->aggregation, true, err))
         return TURN_FAILED;
     if (!wait_may_end(&federation->waiter, wait, take_roll(federation)))
         return see_who_won(federation, wait, err);
-    if (aggregation_finish(&federation->aggregation, candidate, err))
+    if (aggregation_finish(&federation->aggregation, err))
         return TURN_CANDIDATE;
     return err->kind == ERROR_STALE ? see_who_won(federation, wait, err) : TURN_FAILED;
 }
@@ -126,9 +125,13 @@ static enum round_turn try_to_close(struct federation *federation, struct wait *
 enum round_turn round_commit(struct federation *federation, struct wait *wait, struct error *err)
 {
     assert(wait->quorum.may_close);
-    return chain_append(&federation->chain, federation->chain.spare, err)
-               ? see_who_won(federation, wait, err)
-               : TURN_FAILED;
+    return aggregation_commit(&federation->aggregation, err) ? see_who_won(federation, wait, err)
+                                                             : TURN_FAILED;
+}
+
+enum round_turn round_withdraw(struct federation *federation, struct wait *wait, struct error *err)
+{
+    return see_who_won(federation, wait, err);
 }
 
 enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err)
@@ -155,8 +158,7 @@ enum round_turn round_poll(struct federation *federation, struct wait *wait, str
     heartbeat_set_working(federation->heartbeat, leading);
     if (closable && (leading || wait_leader_stalled(waiter, wait, leader)))
         return try_to_close(federation, wait, err);
-    if (leading && !aggregation_accumulate(&federation->aggregation, false,
-                                           federation->chain.spare.model, err))
+    if (leading && !aggregation_accumulate(&federation->aggregation, false, err))
         return TURN_FAILED;
     const struct name what =
         name_of("%s %s", closable ? "combine" : "finish",

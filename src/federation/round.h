@@ -20,3 +20,6 @@ enum round_turn {
 /* `wait` starts as {""} for each stretch of polling. */
 enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err);
 enum round_turn round_commit(struct federation *federation, struct wait *wait, struct error *err);
+
+/* In place of the commit, if a file that the candidate rests on has changed. */
+enum round_turn round_withdraw(struct federation *federation, struct wait *wait, struct error *err);

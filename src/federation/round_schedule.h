@@ -3,6 +3,8 @@
 
 #include "base/text.h"
 
+enum { MAX_EPOCH_STEPS = INT32_MAX };
+
 struct round_schedule {
     size_t epochs, steps_per_epoch;
     size_t local_epochs; /* A round lasts this many epochs... */

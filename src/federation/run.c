@@ -10,7 +10,8 @@
 #define EPOCHS_KEY "num_epochs"
 
 /* In the order of their bits. */
-static const char *const rule_names[] = {"robust_statistics", "counted_controls"};
+static const char *const rule_names[] = {"robust_statistics", "counted_controls", "declared_roles",
+                                         "own_aggregation",   "site_evaluation",  "plain_messages"};
 
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
 {
@@ -98,7 +99,7 @@ static bool create_run(struct run *run, const struct federation_options *options
              storage->lacks_put_if_absent ? checksum_add(0, settings, strlen(settings))
                                           : storage_unique(storage));
     free(settings);
-    run->rules = rules_needed(options->config);
+    run->rules = rules_needed(options->config) | options->trainer_rules;
     return publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
 }
 
@@ -114,6 +115,30 @@ static bool note_difference(char *list, size_t size, const char *key, const json
     free(there);
     free(here);
     return compared;
+}
+
+static bool check_ways(const struct run *run, const struct federation_options *options,
+                       struct error *err)
+{
+    static const struct {
+        unsigned rule;
+        const char *with, *without;
+    } ways[] = {
+        {RULE_OWN_AGGREGATION, "combines by a rule of the user's own",
+         "has no rule of the user's own"},
+        {RULE_SITE_EVALUATION, "takes patience and target_accuracy from each site's own evaluation",
+         "takes patience and target_accuracy from fedavg_worker's validation"},
+        {RULE_PLAIN_MESSAGES, "exchanges within a round in the library's order",
+         "exchanges within a round in fedavg_worker's order"},
+    };
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        const bool there = run->rules & ways[i].rule, here = options->trainer_rules & ways[i].rule;
+        if (there != here)
+            return fail_usage(err, "the run in %s %s, but this worker %s; all must do alike",
+                              run->storage->path, there ? ways[i].with : ways[i].without,
+                              here ? ways[i].with : ways[i].without);
+    }
+    return true;
 }
 
 static bool check_run(struct run *run, const struct federation_options *options, const json_t *file,
@@ -170,7 +195,8 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
         return false;
 
     json_t *file = file_read_json(storage, RUN_FILE, err);
-    const bool matches = file && check_run(run, options, file, err);
+    const bool matches =
+        file && check_run(run, options, file, err) && check_ways(run, options, err);
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
     json_decref(file);
     return matches && (is_new || prepare_to_write(storage, options->config, err)) &&

@@ -21,6 +21,7 @@ struct run {
     int64_t round;  /* In progress; -1 until a global model has been loaded. */
     char parent[9]; /* The checksum of that model. */
     uint64_t bytes_written;
+    bool is_frugal; /* The model is large, so updates and client state are kept for one round. */
 };
 
 /* From the content of run.json. Fails if its format or one of its rules is too new. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "checkpoint/roles.h"
 
 static bool quarantine(const struct run *run, const char *name, enum event_type type,
                        struct error *err)
@@ -40,58 +41,77 @@ static bool check_run(const struct run *run, const char *name, const char *found
            fail_damaged(err, "%s/%s: belongs to another run", run->storage->path, name);
 }
 
-/* Reads the data into `into`, or with NULL only checks them. */
-static bool read_data(const struct run *run, const struct input *input,
-                      const struct checkpoint *header, struct checkpoint *into, struct error *err)
+/* Close whether this succeeds or not. */
+static bool open_file(const struct run *run, const char *name, struct stored *file,
+                      struct error *err)
 {
-    if (!*checkpoint_text(header, FORMAT_KEY))
-        return fail_damaged(err, "%s: has no checksum", input->path);
-    struct error mismatch;
-    const bool fits = !into || checkpoint_check_layout(header, into, &mismatch);
-    if (!safetensors_read_data(input, header, fits ? into : NULL, err))
+    file->checkpoint = NULL;
+    file->checksums = NULL;
+    if (!input_open(&file->input, run->storage, name, err)) {
+        file->input.storage = NULL;
         return false;
-    if (fits)
+    }
+    return stored_read_header(file, err) &&
+           check_run(run, name, checkpoint_text(file->checkpoint, "run"), err) &&
+           (*checkpoint_text(file->checkpoint, FORMAT_KEY) ||
+            fail_damaged(err, "%s: has no checksum", file->input.path));
+}
+
+static bool check_fit(const struct run *run, struct stored *file, const struct checkpoint *layout,
+                      struct error *err)
+{
+    struct error mismatch;
+    if (checkpoint_check_layout(file->checkpoint, layout, &mismatch)) {
+        roles_copy(file->checkpoint, layout);
         return true;
+    }
+    if (!stored_check(file, err))
+        return false;
     /* The file is sound. Before we have accepted any model, the odd one out is us. */
     *err = mismatch;
     err->kind = run->round < 0 ? ERROR_USAGE : ERROR_DAMAGED;
-    return fail_within(err, "%s holds a different model", input->path);
+    return fail_within(err, "%s holds a different model", file->input.path);
 }
 
-static struct checkpoint *read_file(const struct run *run, const char *name,
-                                    struct checkpoint *into, struct error *err)
+/* A wrong checksum is the cause to name, so it goes before any fault of the content. */
+static bool check_content(struct stored *file, int64_t round, struct visitor visitor,
+                          struct error *err)
 {
-    struct input input;
-    if (!input_open(&input, run->storage, name, err))
-        return NULL;
-    struct checkpoint *header = safetensors_read_header(&input, err);
-    const bool read = header && check_run(run, name, checkpoint_text(header, "run"), err) &&
-                      read_data(run, &input, header, into, err);
-    input_close(&input);
-    if (read)
-        return header;
-    checkpoint_destroy(header);
-    return NULL;
+    const struct checkpoint *content = file->checkpoint;
+    struct error fault;
+    const bool usable =
+        (checkpoint_number(content, "round", NAN) == (double)round ||
+         fail_damaged(&fault, "it was made in round '%s'", checkpoint_text(content, "round"))) &&
+        (!visitor.visit || visitor.visit(visitor.context, content, &fault));
+    if ((visitor.visit || !usable) && !stored_check(file, err))
+        return false;
+    if (!usable)
+        *err = fault;
+    return usable || fail_within(err, "%s", file->input.path);
 }
 
-static bool check_content(const struct checkpoint *checkpoint, int64_t round, struct error *err)
+enum load_result store_visit(const struct run *run, const char *name, int64_t round,
+                             struct checkpoint *into, struct visitor visitor, struct error *err)
 {
-    if (checkpoint_number(checkpoint, "round", NAN) != (double)round)
-        return fail_damaged(err, "it was made in round '%s'", checkpoint_text(checkpoint, "round"));
-    return checkpoint_check_finite(checkpoint, err);
+    struct stored file;
+    const bool sound = open_file(run, name, &file, err) && check_fit(run, &file, into, err) &&
+                       check_content(&file, round, visitor, err) &&
+                       checkpoint_copy_metadata(into, file.checkpoint, err);
+    stored_close(&file);
+    return sound ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
+}
+
+static bool take_data(void *into, const struct checkpoint *file, struct error *err)
+{
+    return is_outline(into)
+               ? checkpoint_check_finite(file, err)
+               : checkpoint_copy(into, file, err) && checkpoint_check_finite(into, err);
 }
 
 enum load_result store_load(const struct run *run, const char *name, int64_t round,
                             struct checkpoint *into, struct error *err)
 {
-    struct checkpoint *header = read_file(run, name, into, err);
-    if (header) {
-        checkpoint_destroy(header);
-        if (check_content(into, round, err))
-            return LOAD_OK;
-        error_prefix(err, "%s/%s", run->storage->path, name);
-    }
-    return store_handle_failure(run, name, EVENT_QUARANTINED, err);
+    return store_visit(run, name, round, into, (struct visitor){take_data, into}, err);
 }
 
 enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
@@ -104,7 +124,9 @@ enum load_result store_load_pair(const struct run *run, const char *name, int64_
     const struct file_name beside = sidecar_name(into, round);
     if (!folder_refresh(run->storage, STATE_FOLDER, err))
         return err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
-    result = store_load(run, beside.text, round, sidecar, err);
+    result = is_outline(sidecar)
+                 ? store_visit(run, beside.text, round, sidecar, (struct visitor){0}, err)
+                 : store_load(run, beside.text, round, sidecar, err);
     if (result != LOAD_ABSENT)
         return result;
     error_set(err, ERROR_DAMAGED, 0, "%s/%s: useless without %s", run->storage->path, name,
@@ -115,11 +137,51 @@ enum load_result store_load_pair(const struct run *run, const char *name, int64_
 enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **header,
                               struct error *err)
 {
-    *header = read_file(run, name, NULL, err);
+    struct stored file;
+    *header = open_file(run, name, &file, err) && stored_check(&file, err) ? checkpoint_create(err)
+                                                                           : NULL;
+    if (*header) {
+        json_decref((*header)->metadata);
+        (*header)->metadata = json_incref(file.checkpoint->metadata);
+    }
+    stored_close(&file);
     const enum load_result result =
         *header ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
     /* In a sticky folder another user's file cannot be moved, but it can be written over. */
     return result == LOAD_FAILED && err->code == EPERM ? LOAD_ABSENT : result;
+}
+
+/* Always false. It was sound a moment ago, and whoever looks again finds out what became of it. */
+static bool look_again(const struct run *run, const char *name, struct error *err)
+{
+    if (store_handle_failure(run, name, EVENT_QUARANTINED, err) != LOAD_FAILED)
+        error_set(err, ERROR_STALE, 0, "%s/%s has changed while it was in use", run->storage->path,
+                  name);
+    return false;
+}
+
+const struct checkpoint *store_reopen(const struct run *run, struct file_name name,
+                                      const char *checksum, const struct checkpoint *layout,
+                                      struct reopened *file, struct error *err)
+{
+    struct stored *stored = &file->stored;
+    file->name = name;
+    if (open_file(run, name.text, stored, err) &&
+        (strcmp(checkpoint_text(stored->checkpoint, CHECKSUM_KEY), checksum) == 0 ||
+         (stored_check(stored, err) && fail_stale(err, "it has been replaced"))) &&
+        check_fit(run, stored, layout, err))
+        return stored->checkpoint;
+    look_again(run, name.text, err);
+    return NULL;
+}
+
+bool store_confirm(const struct run *run, struct reopened *file, struct error *err)
+{
+    struct error fault;
+    if (stored_check(&file->stored, &fault))
+        return true;
+    *err = fault;
+    return look_again(run, file->name.text, err);
 }
 
 enum load_result store_load_record(const struct run *run, const char *name, json_t **record,

@@ -1,7 +1,7 @@
 /* Reading and writing a run's files. Nothing read is trusted, and nothing bad is deleted. */
 #pragma once
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/stored.h"
 #include "federation/run.h"
 
 enum load_result {
@@ -11,16 +11,41 @@ enum load_result {
     LOAD_FAILED,
 };
 
-/* Loads a file that must be of this run and round, finite, and laid out as `into`. */
+/* Loads a file that must be of this run and round, finite, and laid out as `into`. An outline
+ * is given only the metadata.*/
 enum load_result store_load(const struct run *run, const char *name, int64_t round,
                             struct checkpoint *into, struct error *err);
 
-/* The same, and its sidecar too unless `sidecar` is empty. */
+/* The same, and its sidecar too unless `sidecar` is empty. Of an outline, only the header is read.
+ */
 enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
                                  struct checkpoint *into, struct checkpoint *sidecar,
                                  struct error *err);
 
-/* Checks a whole file, and gives its tensors without their data; or NULL. */
+/* Like store_load(), but the data go to the visitor, who checks them. Without a function they go
+ * unread. */
+struct visitor {
+    bool (*visit)(void *context, const struct checkpoint *file, struct error *err);
+    void *context;
+};
+
+enum load_result store_visit(const struct run *run, const char *name, int64_t round,
+                             struct checkpoint *into, struct visitor visitor, struct error *err);
+
+/* A file that has been loaded once, and whose data are now needed. Starts as {0}, and ends with
+ * stored_close(). */
+struct reopened {
+    struct stored stored;
+    struct file_name name;
+};
+
+/* Both fail as ERROR_STALE if it is no longer that file. Confirm before trusting what was read. */
+const struct checkpoint *store_reopen(const struct run *run, struct file_name name,
+                                      const char *checksum, const struct checkpoint *layout,
+                                      struct reopened *file, struct error *err);
+bool store_confirm(const struct run *run, struct reopened *file, struct error *err);
+
+/* Checks a whole file, and gives its metadata without any tensors; or NULL. */
 enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **header,
                               struct error *err);
 

@@ -1,9 +1,17 @@
-interface = static_library('interface', 'checkpoints.c', 'run.c',
+interface = static_library('interface', 'bridge.c', 'caller.c', 'checkpoints.c', 'epochs.c',
+  'own_rule.c', 'preview.c', 'run.c', 'whole_rounds.c',
   include_directories: includes, dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden', pic: true)
 
+# A wheel can hold no links, so there the name has no version.
+if get_option('wheel')
+  shared_library('fedavg', link_whole: interface, link_with: core,
+    dependencies: core_dependencies, install: true, install_dir: package)
+  subdir_done()
+endif
+
 libfedavg = shared_library('fedavg', link_whole: interface, link_with: core,
-  dependencies: core_dependencies, version: '1.0.0', install: true)
+  dependencies: core_dependencies, version: '1.1.0', install: true)
 
 # A plain archive would export every internal name. So it is linked into one object first, in
 # which the hidden names can be made local.

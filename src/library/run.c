@@ -1,77 +1,65 @@
-/* A participant whose trainer is the caller, who hands in whole rounds. */
+#include "library/run.h"
+
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/clock.h"
-#include "checkpoint/any_format.h"
 #include "config/load.h"
-#include "federation/client_state.h"
-#include "library/bridge.h"
+#include "participant/epoch_length.h"
 #include "participant/identity.h"
-#include "participant/participant.h"
 
-struct fedavg_run {
-    struct config *config;
-    struct federation_options options;
-    struct storage *storage;
-    struct participant *participant;
-    struct trainer trainer;
-    struct layout layout;      /* The caller's tensors, during fedavg_join(). */
-    struct local_round *round; /* NULL once the run is finished. */
-    bool has_failed;
-    struct error failure, misfit;
-};
-
-/* Only a fedavg_worker can rename tensors, or fit a head to the data's classes. */
-static bool load_initial_weights(const struct config *config, struct checkpoint *model,
-                                 bool copying, struct error *err)
+/* The screen is the caller's, so little is shown, and nothing is redrawn. */
+static void tell(void *context, struct event event)
 {
-    struct checkpoint *weights = checkpoint_load(config->init_from, err);
-    bool fits = weights && checkpoint_check_layout(weights, model, err);
-    if (fits && config->data_path && *checkpoint_text(weights, "classes"))
-        fits = fail(err, "its classes have to be matched with those of data_path");
-    if (fits && copying)
-        checkpoint_copy_data(model, weights);
-    checkpoint_destroy(weights);
-    return fits ||
-           fail_within(err, "a library worker takes init_from only as it is, but %s does not fit",
-                       config->init_from);
-}
-
-static bool initialize(void *context, struct checkpoint *model, struct error *err)
-{
-    const struct fedavg_run *run = context;
-    if (run->config->init_from)
-        return load_initial_weights(run->config, model, true, err);
-    if (!run->layout.state_dict)
-        return fail(err, "the run has lost all its models; join it again to start over");
-    checkpoint_copy_data(model, run->layout.state_dict);
-    return true;
-}
-
-/* The screen is the caller's, so only waits and warnings are shown, and nothing is redrawn. */
-static void tell(void *unused, struct event event)
-{
-    (void)unused;
+    const struct fedavg_trainer *calls = context;
     const struct event_traits traits = event_traits[event.type];
-    if (traits.kind == PASSING || traits.tone != TONE_PLAIN)
-        terminal_say(TONE_PLAIN, "%s: %s", event.speaker, event.text);
+    if (traits.kind != PASSING && traits.tone == TONE_PLAIN &&
+        event.type != EVENT_ALREADY_FINISHED && event.type != EVENT_STOPPED_EARLY)
+        return;
+    char line[4096];
+    snprintf(line, sizeof line, "%s: %s", event.speaker, event.text);
+    if (calls->say)
+        calls->say(calls->context, make_printable(line));
+    else
+        terminal_say(TONE_PLAIN, "%s", line);
 }
 
-static bool configure(struct fedavg_run *run, const struct fedavg_options *options,
-                      struct error *err)
+struct config *config_from_options(const struct fedavg_options *options, struct error *err)
 {
     size_t count = 0;
     while (options->settings && options->settings[count])
         count++;
-    run->config = config_load(options->config_path, options->settings, count, err);
-    if (!run->config)
-        return false;
-    run->trainer = (struct trainer){run, &run->layout, .initialize = initialize};
-    if (run->config->partition == PARTITION_OWN)
-        return fail_usage(
-            err, "a library worker lists no classes, so it cannot take part with partition: own");
+    return config_load_without_engine(options->config_path, options->settings, count, err);
+}
+
+static bool check_own_rule(const struct config *config, struct error *err)
+{
+    const struct scheme *scheme = scheme_of(config);
+    const struct strategy *strategy = strategy_named(config->strategy);
+    if (!scheme->aggregates || scheme->per_step_sync)
+        return fail_usage(err, "a rule of one's own cannot be combined with %s", scheme->setting);
+    if (config->weighting != WEIGHTING_SAMPLES)
+        return fail_usage(err, "a rule of one's own chooses its weights, so leave out weighting");
+    return strategy == &fedavg_strategy || strategy == &fedprox_strategy ||
+           fail_usage(err, "a rule of one's own cannot be combined with strategy: %s",
+                      strategy->name);
+}
+
+/* Everything that a config can get wrong is tried before the directory is touched. */
+static bool prepare(struct fedavg_run *run, const struct fedavg_options *options,
+                    const struct fedavg_trainer *calls)
+{
+    struct error *err = &run->failure;
+    struct caller *caller = &run->caller;
     struct id_range ids;
-    if (!participant_check(run->config, &run->trainer, err) ||
+    if (!(run->config = config_from_options(options, err)) ||
+        !caller_start(caller, calls, run->config, err) ||
+        (calls->aggregate && !check_own_rule(run->config, err)))
+        return false;
+    if (config_stops_early(run->config) && !calls->evaluate)
+        return fail_usage(err, "this worker evaluates nothing, so it cannot take part with %s",
+                          run->config->patience != UNSET ? "patience" : "target_accuracy");
+    if (!participant_check(run->config, &caller->trainer, err) ||
         !identity_find(&ids, options->id, run->config->num_partitions, err))
         return false;
     if (ids.first < ids.last)
@@ -79,101 +67,97 @@ static bool configure(struct fedavg_run *run, const struct fedavg_options *optio
     if (!federation_options_from(&run->options, run->config, ids, options->stop, err))
         return false;
     run->options.caller_trains = true;
-    return true;
-}
-
-/* Waits until we have a round to train or the run is over, and gives the caller that model. */
-static bool advance(struct fedavg_run *run, struct checkpoint *model, struct error *err)
-{
-    json_t *no_metrics;
-    if (!participant_next_round(run->participant, &run->round, err))
-        return false;
-    if (!run->round && !participant_finish(run->participant, &no_metrics, err))
-        return false;
-    checkpoint_copy_data(model, participant_federation(run->participant)->chain.current.model);
-    return true;
-}
-
-static bool join(struct fedavg_run *run, struct error *err)
-{
-    if (run->config->init_from &&
-        !load_initial_weights(run->config, run->layout.state_dict, false, &run->misfit)) {
-        run->trainer.initialize = NULL;
+    run->options.trainer_rules = caller_rules(caller);
+    if (run->config->init_from && !caller_read_init_from(caller, NULL, &run->misfit)) {
+        caller->trainer.initialize = NULL;
         run->options.cannot_initialize = run->misfit.message;
     }
-    run->storage = storage_open(run->config->shared_dir, true, err);
-    if (run->storage)
-        run->participant =
-            participant_join(run->storage, &run->options, (struct event_sink){tell}, err);
-    return run->participant &&
-           participant_start(run->participant, &run->trainer, transforms, err) &&
-           advance(run, run->layout.state_dict, err);
+    return true;
 }
 
-struct fedavg_run *fedavg_join(const struct fedavg_options *options, struct fedavg_tensors model,
-                               struct fedavg_error *error)
+static bool join(struct fedavg_run *run)
+{
+    struct error *err = &run->failure;
+    if (!(run->storage = storage_open(run->config->shared_dir, true, err)) ||
+        !(run->participant = participant_join(run->storage, &run->options,
+                                              (struct event_sink){tell, &run->caller.calls}, err)))
+        return false;
+    const struct federation *federation = federation_of(run);
+    if (!caller_follow_rules(&run->caller, federation->run.rules, federation->run.events, err))
+        return false;
+    /* Sizes play no part then, but a fedavg_worker waits to hear of every site. */
+    return run->config->partition != PARTITION_OWN || config_keeps_in_step(run->config) ||
+           epoch_length_offer(&federation->waiter, 1, 1, err);
+}
+
+/* What the caller says of its model must be what the others have said. */
+static bool check_metadata(const struct fedavg_run *run, struct error *err)
+{
+    const struct checkpoint *global = federation_of(run)->chain.current.model;
+    const char *key;
+    const json_t *ours;
+    json_object_foreach (run->caller.layout.state_dict->metadata, key, ours) {
+        const json_t *theirs = json_object_get(global->metadata, key);
+        if (theirs && !json_equal(theirs, ours))
+            return fail_usage(err,
+                              "the model in %s is not this worker's: its %s is %.600s there and "
+                              "%.600s here",
+                              run->storage->path, key, json_string_value(theirs),
+                              json_string_value(ours));
+    }
+    return true;
+}
+
+bool run_start(struct fedavg_run *run)
+{
+    run->has_started =
+        participant_start(run->participant, &run->caller.trainer, transforms, &run->failure) &&
+        check_metadata(run, &run->failure);
+    run->is_broken = !run->has_started;
+    return run->has_started;
+}
+
+bool run_conclude(struct fedavg_run *run, bool succeeded, struct fedavg_error *error)
+{
+    if (run->caller.has_failed)
+        run->failure = run->caller.failure;
+    run->has_failed = !succeeded || run->caller.has_failed;
+    return !run->has_failed || report_error(error, &run->failure);
+}
+
+struct fedavg_run *fedavg_enter(const struct fedavg_options *options,
+                                const struct fedavg_trainer *trainer, struct fedavg_error *error)
 {
     struct error shortage;
     struct fedavg_run *run = allocate(1, sizeof *run, &shortage);
-    if (!run) {
+    if (!run)
         report_error(error, &shortage);
-        return NULL;
-    }
-    struct error *err = &run->failure;
-    run->layout.state_dict = view_create(model, err);
-    run->has_failed = !(run->layout.state_dict && configure(run, options, err) && join(run, err));
-    view_destroy(run->layout.state_dict);
-    run->layout.state_dict = NULL;
-    if (!run->has_failed)
+    else if (run_conclude(run, prepare(run, options, trainer) && join(run), error))
         return run;
-    report_error(error, err);
     fedavg_leave(run);
     return NULL;
 }
 
+int64_t fedavg_id(const struct fedavg_run *run)
+{
+    return run->options.ids.first;
+}
+
 int64_t fedavg_round(const struct fedavg_run *run)
 {
-    return participant_is_finished(run->participant)
-               ? -1
-               : participant_federation(run->participant)->run.round;
+    if (!run->has_started)
+        return 0;
+    return participant_is_finished(run->participant) ? -1 : federation_of(run)->run.round;
 }
 
-struct fedavg_checkpoint *fedavg_restore(struct fedavg_run *run, struct fedavg_error *error)
+void fedavg_abandon(struct fedavg_run *run, const char *reason)
 {
-    struct error err;
-    struct checkpoint *state = NULL;
-    int64_t saved;
-    const struct run *joined = &participant_federation(run->participant)->run;
-    if (client_state_load(joined, run->options.ids.first, joined->round, &state, &saved, &err) &&
-        !state)
-        state = checkpoint_create(&err);
-    return hand_over(state, &err, error);
-}
-
-static bool exchange(struct fedavg_run *run, struct checkpoint *model, int64_t samples,
-                     struct checkpoint *state, struct error *err)
-{
-    if (fedavg_round(run) < 0)
-        return fail_usage(err, "the run is finished, so there is nothing to exchange");
-    if (!run->round) { /* An earlier call delivered the update, and failed while it waited. */
-        participant_federation(run->participant)->sent.tensors = NULL;
-        return advance(run, model, err);
+    if (run && !run->has_finished) {
+        error_set(&run->failure, reason ? ERROR_FAILED : ERROR_STOPPED, 0, "%s",
+                  reason ? reason : "");
+        run->has_failed = true;
     }
-    run->round->client_state = state; /* Its layout is the caller's, and may change. */
-    const struct local_result result = {model, samples, clock_seconds() - run->round->started};
-    return participant_end_round(run->participant, result, err) && advance(run, model, err);
-}
-
-bool fedavg_exchange(struct fedavg_run *run, struct fedavg_tensors model, int64_t samples,
-                     struct fedavg_tensors kept, struct fedavg_error *error)
-{
-    struct error *err = &run->failure;
-    struct checkpoint *model_view = view_create(model, err), *state_view = view_create(kept, err);
-    run->has_failed =
-        !(model_view && state_view && exchange(run, model_view, samples, state_view, err));
-    view_destroy(model_view);
-    view_destroy(state_view);
-    return !run->has_failed || report_error(error, err);
+    fedavg_leave(run);
 }
 
 void fedavg_leave(struct fedavg_run *run)
@@ -182,9 +166,11 @@ void fedavg_leave(struct fedavg_run *run)
         return;
     if (!run->has_failed)
         run->failure = (struct error){ERROR_STOPPED};
-    participant_leave(run->participant, run->has_failed || run->round ? &run->failure : NULL);
+    participant_leave(run->participant, run->has_finished ? NULL : &run->failure);
     storage_close(run->storage);
     federation_options_release(&run->options);
+    caller_release(&run->caller);
     config_destroy(run->config);
+    free(run->offsets);
     free(run);
 }

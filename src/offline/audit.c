@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "aggregate/aggregator.h"
+#include "aggregate/combine.h"
 #include "checkpoint/any_format.h"
 #include "federation/options.h"
 #include "offline/audit_results.h"
@@ -19,7 +20,9 @@ struct audit {
     int64_t round;
     struct checkpoint *global, *parent, *state, *scratch, *client_state;
     json_t *contributors;
-    struct stored *updates;
+    struct stored *files; /* With the next two, for a strategy that needs all updates at once. */
+    const struct checkpoint **updates;
+    double *weights;
     struct codec *codec;
     struct aggregator *aggregator;
 };
@@ -70,8 +73,8 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
         file_name(UPDATE_PATTERN, json_integer_at(entry, "worker"), audit->round);
     struct checkpoint *update = codec_inbox(audit->codec, audit->scratch);
     if (!safetensors_load_into(audit->run->storage, name.text, update, err) ||
-        (strategy_named(audit->run->config->strategy)->reduce &&
-         !stored_open(&audit->updates[index], audit->run->storage, name.text, err)))
+        (!audit->aggregator &&
+         !stored_open(&audit->files[index], audit->run->storage, name.text, err)))
         return false;
     if (strcmp(checkpoint_text(update, CHECKSUM_KEY), json_text_at(entry, CHECKSUM_KEY)) != 0)
         return fail_damaged(err, "%s is not the file that was combined", name.text);
@@ -83,16 +86,11 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
     if (!update_read_metadata(&sent, err) ||
         !codec_decode(audit->codec, sent, audit->parent, audit->scratch, err))
         return fail_within(err, "%s", name.text);
-    aggregator_add(audit->aggregator, audit->scratch,
-                   update_weight(audit->run->config, sent.samples));
+    audit->updates[index] = audit->files[index].checkpoint;
+    audit->weights[index] = update_weight(audit->run->config, sent.samples);
+    if (audit->aggregator)
+        aggregator_add(audit->aggregator, audit->scratch, audit->weights[index]);
     return true;
-}
-
-static bool read_slice(void *context, size_t update, size_t tensor, size_t first, size_t count,
-                       void *into, struct error *err)
-{
-    struct stored *file = &((struct audit *)context)->updates[update];
-    return stored_read(file, &file->checkpoint->tensors[tensor], first, count, into, err);
 }
 
 static bool recompute(struct audit *audit, struct error *err)
@@ -113,14 +111,22 @@ static bool recompute(struct audit *audit, struct error *err)
         !(audit->scratch = checkpoint_like(audit->global, err)) ||
         !(audit->codec = codec_create(transforms, audit->run->config, audit->global,
                                       audit->client_state, err)) ||
-        !(audit->updates = allocate(count, sizeof *audit->updates, err)) ||
-        !(audit->aggregator = aggregator_create(options, audit->global, err)))
+        !(audit->files = allocate(count, sizeof *audit->files, err)) ||
+        !(audit->updates = allocate(count, sizeof(struct checkpoint *), err)) ||
+        !(audit->weights = allocate(count, sizeof *audit->weights, err)) ||
+        !check_can_average(audit->global, err) ||
+        (!options.strategy->reduce &&
+         !(audit->aggregator = aggregator_create(options, audit->global, err))))
         return false;
     for (size_t i = 0; i < count; i++)
         if (!add_update(audit, i, err))
             return false;
-    if (!aggregator_finish(audit->aggregator, audit->parent, audit->state, audit->scratch,
-                           read_slice, audit, err))
+    if (audit->aggregator)
+        aggregator_finish(audit->aggregator, audit->parent, audit->state, audit->scratch);
+    else if (!combine_models(options,
+                             (struct combined_models){audit->updates, audit->weights, count,
+                                                      .result = audit->scratch},
+                             err))
         return false;
     for (size_t i = 0; i < audit->global->count; i++) {
         const struct tensor *stored = &audit->global->tensors[i];
@@ -142,9 +148,11 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
     json_t *result = json_pack("{sI ss so}", "round", (json_int_t)round, "result",
                                err.code == ENOENT ? "unchecked" : verdict, "detail",
                                json_safe_string(err.message));
-    for (size_t i = 0; audit.updates && i < json_array_size(audit.contributors); i++)
-        stored_close(&audit.updates[i]);
-    free(audit.updates);
+    for (size_t i = 0; audit.files && i < json_array_size(audit.contributors); i++)
+        stored_close(&audit.files[i]);
+    free(audit.files);
+    free((void *)audit.updates);
+    free(audit.weights);
     aggregator_destroy(audit.aggregator);
     codec_destroy(audit.codec);
     json_decref(audit.contributors);
@@ -162,6 +170,10 @@ static bool audit_rounds(const struct stored_run *run, struct rounds rounds, jso
                          struct error *verdict)
 {
     size_t checked = 0;
+    if (run->rules & RULE_OWN_AGGREGATION)
+        return audit_results(run, rounds.items[rounds.count - 1], verdict) &&
+               fail(verdict,
+                    "it cannot check the rounds, since a rule of the user's own combined them");
     for (size_t i = 0; i < rounds.count; i++) {
         json_t *entry = audit_round(run, rounds.items[i]);
         if (json_array_append_new(list, entry) != 0)

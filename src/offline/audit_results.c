@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "federation/chain.h"
+#include "participant/figures.h"
 
 /* The run is over once it has stopped early, or its last epoch is combined or scored. */
 static bool is_last(const struct stored_run *run, const struct checkpoint *newest, int64_t round)
@@ -64,16 +65,16 @@ static bool check_final(const struct stored_run *run, const struct checkpoint *f
            fail_damaged(err, FINAL_FILE " is of round %" PRId64 ", not of the last", round);
 }
 
-/* The highest validation accuracy up to this round, or -1. */
-static bool find_best_accuracy(const struct stored_run *run, int64_t newest, double *accuracy,
-                               struct error *err)
+/* The best validation figure up to this round, or NaN. */
+static bool find_best(const struct stored_run *run, int64_t newest, double *best, struct error *err)
 {
     struct rounds rounds;
     const bool listed = stored_run_list(run, METRICS_PATTERN, &rounds, err);
-    *accuracy = -1;
+    *best = NAN;
     for (size_t i = 0; i < rounds.count && rounds.items[i] <= newest; i++) {
         json_t *metrics = stored_run_record(run, file_name(METRICS_PATTERN, rounds.items[i]).text);
-        *accuracy = metrics ? fmax(*accuracy, json_number_at(metrics, "accuracy")) : *accuracy;
+        const double figure = deciding_figure(run->config, metrics);
+        *best = is_better(run->config, figure, *best) ? figure : *best;
         json_decref(metrics);
     }
     free(rounds.items);
@@ -90,17 +91,18 @@ static bool load_copy(const struct stored_run *run, const char *name, int64_t ne
 
 static bool check_best(const struct stored_run *run, int64_t newest, struct error *err)
 {
-    double highest;
+    const struct config *config = run->config;
+    double recorded;
     struct checkpoint *best = NULL;
-    const bool loaded = find_best_accuracy(run, newest, &highest, err) &&
-                        load_copy(run, BEST_FILE, newest, &best, err);
-    const double own = best ? checkpoint_number(best, "validation_accuracy", -1) : -1;
+    const bool loaded =
+        find_best(run, newest, &recorded, err) && load_copy(run, BEST_FILE, newest, &best, err);
+    const double own = best ? checkpoint_number(best, best_figure_key(config).text, NAN) : NAN;
     checkpoint_destroy(best);
     /* The metrics have fifteen digits. */
     return loaded &&
-           (own > highest - 1e-12 ||
-            fail_damaged(err, BEST_FILE " is missing, or is not the model that scored %.2f%%",
-                         100 * highest));
+           (!is_better(config, recorded, own) || fabs(own - recorded) <= 1e-12 * fabs(recorded) ||
+            fail_damaged(err, BEST_FILE " is missing, or is not the model that scored %s",
+                         describe_deciding(config, recorded).text));
 }
 
 /* No later round has read the newest model's sidecar, but the next one will. */

@@ -3,58 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "aggregate/aggregator.h"
-#include "aggregate/sum.h"
+#include "aggregate/combine.h"
 #include "checkpoint/any_format.h"
-#include "checkpoint/compare.h"
+#include "checkpoint/roles.h"
 
 struct average {
     const struct average_request *request;
     struct stored *files;
     double *weights;
     struct checkpoint *result;
-
-    /* The tensor in hand, and the files that have it. */
-    const struct tensor *tensor;
-    size_t *holders, holder_count;
-    double sums[SLICE_ELEMENTS], slice[SLICE_ELEMENTS];
+    struct operand *operands;
+    struct combiner *combiner;
 };
-
-static bool read_slice(void *context, size_t holder, size_t unused, size_t first, size_t count,
-                       void *into, struct error *err)
-{
-    (void)unused;
-    const struct average *self = context;
-    struct stored *file = &self->files[self->holders[holder]];
-    return stored_read(file, checkpoint_find(file->checkpoint, self->tensor->name), first, count,
-                       into, err);
-}
-
-static const void *average_slice(void *context, const struct tensor *tensor, size_t first,
-                                 size_t count, struct error *err)
-{
-    struct average *self = context;
-    self->tensor = tensor;
-    self->holder_count = 0;
-    for (size_t i = 0; i < self->request->count; i++)
-        if (self->weights[i] > 0 && checkpoint_find(self->files[i].checkpoint, tensor->name))
-            self->holders[self->holder_count++] = i;
-    if (is_reduced(&self->request->method, tensor))
-        return reduce_slice(&self->request->method, tensor->dtype, 0, first, count,
-                            self->holder_count, read_slice, self, self->slice, err)
-                   ? self->slice
-                   : NULL;
-    double total = 0;
-    for (size_t i = 0; i < self->holder_count; i++) {
-        if (!read_slice(self, i, 0, first, count, self->slice, err))
-            return NULL;
-        sum_add(tensor->dtype, self->sums, self->slice, count, self->weights[self->holders[i]],
-                i == 0);
-        total += self->weights[self->holders[i]];
-    }
-    sum_finish(tensor->dtype, self->slice, self->sums, count, total);
-    return self->slice;
-}
 
 static bool choose_weights(struct average *self, struct error *err)
 {
@@ -78,8 +38,9 @@ static bool choose_weights(struct average *self, struct error *err)
 /* What all the files say alike still holds, except where they stood in a run. */
 static bool keep_common_metadata(struct average *self, struct error *err)
 {
-    static const char *const dropped[] = {"run",     "round",        "worker",    "parent",
-                                          "samples", "contributors", "companion", "incidents"};
+    static const char *const dropped[] = {"run",         "round",        "worker",    "parent",
+                                          "samples",     "contributors", "companion", "incidents",
+                                          "site_scores", "site_figures"};
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;
@@ -118,7 +79,7 @@ static bool merge_layout(struct average *self, size_t index, struct error *err)
                                       tensor->shape, err))
             return false;
     }
-    return checkpoint_sort(self->result, err);
+    return checkpoint_sort(self->result, err) && roles_read(self->result, err);
 }
 
 /* The files are checked as they are averaged, which saves reading them twice. */
@@ -130,22 +91,36 @@ static bool check_files(struct average *self, struct error *err)
     return true;
 }
 
-/* A .pth file cannot be written out of order, so it is made in memory. */
-static bool write_pth(struct average *self, struct error *err)
+static bool fill_result(struct average *self, struct error *err)
 {
-    if (!checkpoint_allocate(self->result, err))
-        return false;
     for (size_t i = 0; i < self->result->count; i++) {
-        const struct tensor *tensor = &self->result->tensors[i];
-        for (size_t at = 0, width = tensor->dtype->bits / 8; at < tensor->count;
-             at += SLICE_ELEMENTS) {
-            size_t count = min_size(SLICE_ELEMENTS, tensor->count - at);
-            if (!average_slice(self, tensor, at, count, err))
-                return false;
-            memcpy((char *)tensor->data + at * width, self->slice, count * width);
+        struct combination job = {self->operands, .result = &self->result->tensors[i]};
+        for (size_t file = 0; file < self->request->count; file++) {
+            const struct operand operand = {
+                checkpoint_find(self->files[file].checkpoint, job.result->name),
+                self->weights[file]};
+            if (operand.tensor && operand.weight > 0)
+                self->operands[job.count++] = operand;
         }
+        if (!combine_tensor(self->combiner, &job, err))
+            return false;
     }
-    return check_files(self, err) && checkpoint_save(self->request->output, self->result, err);
+    return check_files(self, err);
+}
+
+static bool write_result(struct average *self, struct error *err)
+{
+    const char *path = self->request->output;
+    if (names_pth_file(path)) /* It cannot be written out of order, so it is made in memory. */
+        return checkpoint_allocate(self->result, err) && fill_result(self, err) &&
+               checkpoint_save(path, self->result, err);
+    struct output output;
+    struct safetensors_writer writer;
+    if (!output_begin(&output, user_paths(), path, err))
+        return false;
+    const bool filled =
+        safetensors_begin(&writer, &output, self->result, err) && fill_result(self, err);
+    return output_finish(&output, safetensors_end(&writer, filled, err), PUT_REPLACE, err);
 }
 
 static bool run(struct average *self, struct error *err)
@@ -162,14 +137,7 @@ static bool run(struct average *self, struct error *err)
         (void)check_files(self, err); /* If one is damaged, that is the cause to name. */
         return false;
     }
-    struct output output;
-    if (names_pth_file(request->output))
-        return write_pth(self, err);
-    return output_begin(&output, user_paths(), request->output, err) &&
-           output_finish(&output,
-                         safetensors_write(&output, self->result, average_slice, self, err) &&
-                             check_files(self, err),
-                         PUT_REPLACE, err);
+    return write_result(self, err);
 }
 
 bool average_files(const struct average_request *request, struct error *err)
@@ -180,14 +148,16 @@ bool average_files(const struct average_request *request, struct error *err)
     self->request = request;
     bool done = (self->files = allocate(request->count, sizeof *self->files, err)) &&
                 (self->weights = allocate(request->count, sizeof *self->weights, err)) &&
-                (self->holders = allocate(request->count, sizeof *self->holders, err)) &&
+                (self->operands = allocate(request->count, sizeof *self->operands, err)) &&
+                (self->combiner = combiner_create(request->method, err)) &&
                 (self->result = checkpoint_create(err)) && run(self, err);
     for (size_t i = 0; self->files && i < request->count; i++)
         stored_close(&self->files[i]);
     checkpoint_destroy(self->result);
     free(self->files);
     free(self->weights);
-    free(self->holders);
+    free(self->operands);
+    combiner_destroy(self->combiner);
     free(self);
     return done;
 }

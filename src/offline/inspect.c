@@ -29,28 +29,28 @@ static void gather(struct statistics *statistics, const double *values, size_t c
     }
 }
 
-static bool add_tensor(json_t *list, struct stored *file, const struct tensor *tensor,
-                       struct error *err)
+static bool add_tensor(json_t *list, const struct tensor *tensor, struct error *err)
 {
     struct statistics seen = {NAN, NAN};
     const size_t count = tensor->dtype->kind == NUMBER_OPAQUE ? 0 : tensor->count;
     for (size_t at = 0; at < count; at += SLICE) {
         double raw[SLICE], values[SLICE];
         size_t size = min_size(SLICE, count - at);
-        if (!stored_read(file, tensor, at, size, raw, err))
+        if (!tensor_read(tensor, (struct slice){at, size}, raw, err))
             return false;
         dtype_decode(tensor->dtype, values, raw, size);
         gather(&seen, values, size);
     }
     const double offset = seen.sum / (double)seen.finite;
     json_t *entry = json_pack(
-        "{so ss so so so so so sI sI sb}", "name", json_safe_string(tensor->name), "dtype",
+        "{so ss so so so so so sI sI sb so*}", "name", json_safe_string(tensor->name), "dtype",
         tensor->dtype->name, "shape", tensor_shape_json(tensor), "min",
         json_real_or_null(seen.least), "max", json_real_or_null(seen.most), "mean",
         json_real_or_null(seen.pivot + offset), "std",
         json_real_or_null(sqrt(fabs(seen.squares / (double)seen.finite - offset * offset))), "nan",
         (json_int_t)seen.nan, "infinite", (json_int_t)(count - seen.finite - seen.nan), "all_zero",
-        seen.finite == count && seen.least == 0 && seen.most == 0);
+        seen.finite == count && seen.least == 0 && seen.most == 0, "unbounded",
+        tensor->role == ROLE_UNBOUNDED ? json_true() : NULL);
     return json_array_append_new(list, entry) == 0 || fail_memory(err);
 }
 
@@ -62,7 +62,7 @@ json_t *inspect_checkpoint(const char *path, struct error *err)
     size_t elements = 0;
     for (size_t i = 0; read && i < file.checkpoint->count; i++) {
         elements += file.checkpoint->tensors[i].count;
-        read = add_tensor(tensors, &file, &file.checkpoint->tensors[i], err);
+        read = add_tensor(tensors, &file.checkpoint->tensors[i], err);
     }
     if (read && !(facts = json_pack("{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
                                     file.has_checksum, "elements", (json_int_t)elements, "metadata",
@@ -73,14 +73,14 @@ json_t *inspect_checkpoint(const char *path, struct error *err)
     return facts;
 }
 
-static bool measure(struct comparison *comparison, struct stored files[2],
-                    const struct tensor *first, const struct tensor *second, struct error *err)
+static bool measure(struct comparison *comparison, const struct tensor *first,
+                    const struct tensor *second, struct error *err)
 {
     for (size_t at = 0; at < first->count; at += SLICE) {
         double a[SLICE], b[SLICE];
         size_t size = min_size(SLICE, first->count - at);
-        if (!stored_read(&files[0], first, at, size, a, err) ||
-            !stored_read(&files[1], second, at, size, b, err))
+        if (!tensor_read(first, (struct slice){at, size}, a, err) ||
+            !tensor_read(second, (struct slice){at, size}, b, err))
             return false;
         if (first->dtype->kind != NUMBER_OPAQUE)
             compare_slices(comparison, first->dtype, a, second->dtype, b, size);
@@ -107,7 +107,7 @@ static bool add_pair(json_t *result, struct stored files[2], const char *name, d
                         *second = checkpoint_find(files[1].checkpoint, name);
     const char *mismatch = find_mismatch(first, second);
     struct comparison sums = {0};
-    if (!mismatch && !measure(&sums, files, first, second, err))
+    if (!mismatch && !measure(&sums, first, second, err))
         return false;
     const bool same = !mismatch && sums.largest_difference <= tolerance;
     const double distance = sqrt(sums.difference_squares);

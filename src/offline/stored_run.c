@@ -32,11 +32,22 @@ void stored_run_close(struct stored_run *run)
     *run = (struct stored_run){0};
 }
 
+/* Only a fedavg_worker does. */
+static bool lists_classes(const struct stored_run *run, const char *name)
+{
+    json_t *record = stored_run_record(run, name);
+    const bool lists = json_object_get(record, "classes") != NULL;
+    json_decref(record);
+    return lists;
+}
+
 const char *stored_run_model_name(const struct stored_run *run)
 {
-    const bool engine_joined =
-        run->config->partition == PARTITION_OWN || file_exists(run->storage, DATA_FILE);
-    return engine_joined ? run->config->model_name : "external";
+    const struct config *config = run->config;
+    bool engine_joined = lists_classes(run, DATA_FILE);
+    for (int64_t id = 0; config->partition == PARTITION_OWN && id < config->num_partitions; id++)
+        engine_joined = engine_joined || lists_classes(run, site_name(id).text);
+    return engine_joined ? config->model_name : "external";
 }
 
 json_t *stored_run_record(const struct stored_run *run, const char *name)

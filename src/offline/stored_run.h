@@ -1,6 +1,8 @@
 /* A run's directory, opened only to be read. */
 #pragma once
 
+#include <string.h>
+
 #include "config/scheme.h"
 #include "federation/names.h"
 
@@ -36,3 +38,9 @@ struct rounds {
 /* The numbers in the names that match a pattern with one '#', in order. Free `items` either way. */
 bool stored_run_list(const struct stored_run *run, const char *pattern, struct rounds *rounds,
                      struct error *err);
+
+/* The final metrics of sites that evaluate for themselves are not. */
+static inline bool is_of_test_data(const json_t *metrics)
+{
+    return strcmp(json_text_at(metrics, "data"), "validation") != 0;
+}

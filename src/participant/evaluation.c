@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "participant/figures.h"
 
 json_t *evaluate(struct evaluation *self, const struct checkpoint *model, enum evaluation_data data,
                  struct error *err)
@@ -18,13 +19,15 @@ static size_t epochs_done(const struct run *run)
     return run->round > 0 ? schedule_epoch_ended(&run->schedule, (size_t)run->round - 1) : 0;
 }
 
-/* Gives NULL for metrics that are of an earlier model. */
-static bool read_metrics(const struct chain *chain, const char *name, json_t **metrics,
-                         struct error *err)
+bool metrics_read(const struct chain *chain, const char *name, json_t **metrics, struct error *err)
 {
     const struct run *run = chain->run;
-    if (store_load_record(run, name, metrics, err) == LOAD_FAILED)
-        return false;
+    *metrics = NULL;
+    enum load_result result = LOAD_STALE; /* A verdict may rest on it, so that is no answer. */
+    while (result == LOAD_STALE && check_cancelled(chain->waiter->heartbeat, err))
+        result = store_load_record(run, name, metrics, err);
+    if (result != LOAD_OK)
+        return result == LOAD_ABSENT;
     if (strcmp(json_text_at(*metrics, "model_" CHECKSUM_KEY), run->parent) != 0 &&
         !chain_is_behind(chain, json_number_at(*metrics, "round"))) {
         json_decref(*metrics);
@@ -33,12 +36,19 @@ static bool read_metrics(const struct chain *chain, const char *name, json_t **m
     return true;
 }
 
-static json_t *measure_global_model(struct evaluation *self, enum evaluation_data data,
-                                    struct error *err)
+bool validation_read(const struct chain *chain, json_t **metrics, struct error *err)
 {
-    const struct run *run = self->chain->run;
-    const int64_t owner = chain_owner(self->chain->waiter->options);
-    json_t *scores = evaluate(self, self->chain->current.model, data, err);
+    const struct run *run = chain->run;
+    *metrics = NULL;
+    return epochs_done(run) == 0 ||
+           metrics_read(chain, file_name(METRICS_PATTERN, run->round - 1).text, metrics, err);
+}
+
+json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
+                      struct error *err)
+{
+    const struct run *run = chain->run;
+    const int64_t owner = chain_owner(chain->waiter->options);
     if (!scores)
         return NULL;
     json_t *metrics = json_pack("{sI sI ss ss}", "round", (json_int_t)run->round - 1, "epoch",
@@ -52,11 +62,25 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
     return NULL;
 }
 
+/* An external trainer has no test data, and may have no figures at all. */
+static json_t *measure_global_model(struct evaluation *self, enum evaluation_data data,
+                                    struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    if (trainer->is_external)
+        data = ON_VALIDATION;
+    json_t *scores = trainer->evaluate ? evaluate(self, self->chain->current.model, data, err)
+                                       : json_or_fail(json_object(), err);
+    return metrics_label(self->chain, scores, data, err);
+}
+
 /* If this round has the metrics of another model, the run has gone back and come out differently. A
  * best model of this round or a later one is then no longer part of it. */
-static bool keep_if_best(const struct chain *chain, const char *metrics_name, double accuracy,
-                         struct error *err)
+static bool keep_if_best(const struct chain *chain, const char *metrics_name, double figure,
+                         bool *is_best, struct error *err)
 {
+    const struct config *config = chain->waiter->options->config;
+    const struct name key = best_figure_key(config);
     const struct run *run = chain->run;
     json_t *earlier;
     if (store_load_record(run, metrics_name, &earlier, err) == LOAD_FAILED)
@@ -69,54 +93,71 @@ static bool keep_if_best(const struct chain *chain, const char *metrics_name, do
         return false;
     const bool abandoned =
         best && has_forked && checkpoint_number(best, "round", -1) >= (double)run->round - 1;
-    const bool better =
-        !best || abandoned || accuracy > checkpoint_number(best, "validation_accuracy", -1);
+    *is_best = is_better(config, figure,
+                         best && !abandoned ? checkpoint_number(best, key.text, NAN) : NAN);
     checkpoint_destroy(best);
     if (abandoned)
         emit(run->events, EVENT_WARNING,
              BEST_FILE " was from before the rollback, and is now the best from %s on",
              schedule_describe(&run->schedule, run->round - 1).text);
-    if (!better)
+    if (!*is_best)
         return true;
-    struct checkpoint copy = *chain->current.model; /* Shares the tensors. */
-    copy.metadata = json_object();
-    const bool kept =
-        checkpoint_copy_metadata(&copy, chain->current.model, err) &&
-        checkpoint_set_number(&copy, "validation_accuracy", accuracy, err) &&
-        safetensors_publish(chain->run->storage, BEST_FILE, &copy, PUT_REPLACE, NULL, err);
-    json_decref(copy.metadata);
+    struct checkpoint labelled = {.metadata = json_object()};
+    bool kept = checkpoint_copy_metadata(&labelled, chain->current.model, err) &&
+                checkpoint_set_number(&labelled, key.text, figure, err);
+    if (run->rules & RULE_SITE_EVALUATION) { /* These lag a round, and would contradict it. */
+        json_object_del(labelled.metadata, patience_key(config).text);
+        json_object_del(labelled.metadata, STALE_EPOCHS_KEY);
+    }
+    kept = kept && chain_publish_copy(chain, BEST_FILE, labelled.metadata, err);
+    json_decref(labelled.metadata);
     return kept;
 }
 
-static bool publish_validation(struct evaluation *self, const char *name, struct error *err)
+static void announce_validation(const struct run *run, json_t *metrics, bool is_best)
 {
-    const struct run *run = self->chain->run;
-    json_t *metrics = measure_global_model(self, ON_VALIDATION, err);
-    const double accuracy = json_number_at(metrics, "accuracy");
+    const size_t sites = json_array_size(json_object_get(metrics, "sites"));
+    char text[512] = "";
+    if (sites > 0) {
+        figures_describe(metrics, text, sizeof text);
+        append_text(text, sizeof text, ", on %" PRId64 " samples at %zu site%s%s",
+                    json_integer_at(metrics, "samples"), sites, sites == 1 ? "" : "s",
+                    is_best ? "; the best so far" : "");
+    } else {
+        append_text(text, sizeof text, "loss %s, accuracy %.1f%%",
+                    json_figure(metrics, "loss", 1, 3).text,
+                    100 * json_number_at(metrics, "accuracy"));
+    }
+    emit(run->events, EVENT_EVALUATED, "epoch %zu/%zu combined: validation %s", epochs_done(run),
+         run->schedule.epochs, text);
+}
+
+bool validation_publish(const struct chain *chain, json_t *metrics, struct error *err)
+{
+    const struct run *run = chain->run;
+    const struct file_name name = file_name(METRICS_PATTERN, run->round - 1);
+    const double figure = deciding_figure(chain->waiter->options->config, metrics);
+    bool is_best;
     /* The metrics go last: they are the sign that all of this has been done. */
-    const bool published = metrics && keep_if_best(self->chain, name, accuracy, err) &&
-                           store_publish_record(run, name, metrics, PUT_REPLACE, err);
-    if (published)
-        emit(run->events, EVENT_EVALUATED,
-             "epoch %zu/%zu combined: validation loss %s, accuracy %.1f%%", epochs_done(run),
-             run->schedule.epochs, json_figure(metrics, "loss", 1, 3).text, 100 * accuracy);
-    json_decref(metrics);
-    return published;
+    if (!keep_if_best(chain, name.text, figure, &is_best, err) ||
+        !store_publish_record(run, name.text, metrics, PUT_REPLACE, err))
+        return false;
+    announce_validation(run, metrics, is_best);
+    return true;
 }
 
 bool evaluate_global_model(struct evaluation *self, struct error *err)
 {
-    const struct run *run = self->chain->run;
-    if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
-        epochs_done(run) == 0)
-        return true;
-    const struct file_name name = file_name(METRICS_PATTERN, run->round - 1);
     json_t *metrics;
-    if (!read_metrics(self->chain, name.text, &metrics, err))
+    if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
+        epochs_done(self->chain->run) == 0)
+        return true;
+    if (!validation_read(self->chain, &metrics, err))
         return false;
-    const bool done = metrics != NULL;
+    const bool done = metrics || ((metrics = measure_global_model(self, ON_VALIDATION, err)) &&
+                                  validation_publish(self->chain, metrics, err));
     json_decref(metrics);
-    return done || publish_validation(self, name.text, err);
+    return done;
 }
 
 struct final_test {
@@ -128,7 +169,7 @@ struct final_test {
 static bool final_test_is_done(void *context, bool *done, struct error *err)
 {
     struct final_test *test = context;
-    bool read = read_metrics(test->evaluation->chain, test->name.text, &test->metrics, err);
+    bool read = metrics_read(test->evaluation->chain, test->name.text, &test->metrics, err);
     *done = test->metrics != NULL;
     return read;
 }

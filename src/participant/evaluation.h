@@ -8,11 +8,23 @@ struct evaluation {
     const struct trainer *trainer;
     struct chain *chain;
     double seconds; /* Spent so far; its owner resets it. */
+    bool has_warned;
 };
 
 /* Asks the trainer. `model` is NULL for the weights in training. */
 json_t *evaluate(struct evaluation *self, const struct checkpoint *model, enum evaluation_data data,
                  struct error *err);
+
+/* Makes a metrics file for the current global model. Takes over the scores, which may be NULL. */
+json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
+                      struct error *err);
+
+/* Both give NULL for metrics that are absent, or of an earlier model. */
+bool metrics_read(const struct chain *chain, const char *name, json_t **metrics, struct error *err);
+bool validation_read(const struct chain *chain, json_t **metrics, struct error *err);
+
+/* Also keeps the model if it is the best. */
+bool validation_publish(const struct chain *chain, json_t *metrics, struct error *err);
 
 /* Publishes the global model's validation metrics, and keeps it if it is the best; unless that has
  * been done or is not due. */

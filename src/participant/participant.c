@@ -2,11 +2,15 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
+#include "checkpoint/roles.h"
 #include "federation/round.h"
+#include "participant/figures.h"
 #include "participant/plugins/plugin.h"
 #include "participant/records.h"
+#include "participant/site_scores.h"
 #include "participant/state_keeper.h"
 
 static const struct plugin *const plugins[] = {
@@ -36,6 +40,7 @@ struct participant {
     bool is_training;
     int64_t next_id;            /* To be asked whether it has work in this round. */
     struct checkpoint outgoing; /* The trainer's tensors, under metadata of our own. */
+    json_t *scores, *figures;   /* To go with them. */
 };
 
 bool participant_check(const struct config *config, const struct trainer *trainer,
@@ -48,13 +53,12 @@ bool participant_check(const struct config *config, const struct trainer *traine
         const char *setting;
     } needs[] = {
         {!(steps && trainer->read) && scheme->per_step_sync, scheme->setting},
-        {!trainer->low_rank && config->compression == COMPRESSION_POWERSGD,
-         "compression: powersgd"},
-        {!trainer->low_rank && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
+        {!trainer->algebra && config->compression == COMPRESSION_POWERSGD, "compression: powersgd"},
+        {!trainer->algebra && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
         {!steps && config->local_steps > 0, "local_steps"},
         {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
-        {!steps && config->auto_freeze, "auto_freeze"},
-        {!evaluates && !scheme->aggregates, scheme->setting},
+        {trainer->is_external && config->auto_freeze, "auto_freeze"},
+        {!steps && !scheme->aggregates, scheme->setting},
         {!evaluates && config->target_accuracy != UNSET, "target_accuracy"},
         {!evaluates && config->patience != UNSET, "patience"},
     };
@@ -84,7 +88,6 @@ struct participant *participant_join(struct storage *storage,
     }
     self->log.storage = storage;
     self->next_id = ids.first;
-    self->state = (struct state_keeper){options, &self->federation.chain, .id = -1};
     return self;
 }
 
@@ -108,6 +111,9 @@ void participant_leave(struct participant *self, const struct error *failure)
     checkpoint_destroy(self->context.client_state);
     checkpoint_destroy(self->context.state_delta);
     json_decref(self->outgoing.metadata);
+    json_decref(self->scores);
+    json_decref(self->figures);
+    records_forget_figures(&self->records);
     free(self);
 }
 
@@ -183,7 +189,7 @@ static bool announce_start(struct participant *self, struct error *err)
                        !options->caller_trains, unread, sizeof unread);
     if (*unread)
         emit(run->events, EVENT_WARNING, "%s", unread);
-    if (run->rules != rules_needed(options->config))
+    if ((run->rules & RULES_OF_CONFIG) != rules_needed(options->config))
         emit(run->events, EVENT_WARNING,
              "this run was begun by an older fedavg, and keeps its faulty rule for "
              "strategy: %s; see fedavg-protocol(7)",
@@ -194,11 +200,33 @@ static bool announce_start(struct participant *self, struct error *err)
     return run_extend(run, options->config->num_epochs, err);
 }
 
+static bool can_stream(const struct participant *self)
+{
+    bool can = self->context.trainer->may_stream && codec_is_empty(self->codec);
+    FOR_EACH_PLUGIN (each, self)
+        can = can && !each->plugin->needs_models;
+    return can;
+}
+
+/* Any worker may lead, so all must treat each tensor alike. */
+static bool check_roles(const struct participant *self, struct error *err)
+{
+    const char *theirs = checkpoint_text(self->federation.chain.current.model, ROLES_KEY),
+               *ours = checkpoint_text(self->context.trainer->layout->state_dict, ROLES_KEY);
+    return !(self->federation.run.rules & RULE_DECLARED_ROLES) || strcmp(theirs, ours) == 0 ||
+           fail_usage(
+               err,
+               "the run's model has other parameters and buffers than this one: its " ROLES_KEY
+               " are '%.800s', and not '%.800s'",
+               theirs, ours);
+}
+
 bool participant_start(struct participant *self, const struct trainer *trainer,
                        const struct transform *const *table, struct error *err)
 {
     struct federation *federation = &self->federation;
     self->evaluation = (struct evaluation){trainer, &federation->chain};
+    self->state = (struct state_keeper){federation->options, &federation->chain, trainer, .id = -1};
     self->context = (struct plugin_context){federation->options->config, trainer,
                                             &federation->chain,          &federation->allreduce,
                                             &self->evaluation,           checkpoint_create(err),
@@ -213,13 +241,15 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
         {trainer->layout->state_dict, server_state},
         self->context.state_delta,
         self->codec,
-        {trainer->initialize, trainer->context}};
+        {trainer->initialize, trainer->context, trainer->layout->state_dict},
+        trainer->own_rule,
+        started && can_stream(self)};
     started = started && federation_start(federation, plan, err);
     checkpoint_destroy(server_state);
     self->records = (struct records){&self->log, &federation->chain,
                                      .charged_bytes = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
-    return started && announce_start(self, err);
+    return started && check_roles(self, err) && announce_start(self, err);
 }
 
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
@@ -242,6 +272,9 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         .proximal_mu = -1,
         .started = clock_seconds(),
     };
+    records_forget_figures(&self->records);
+    json_decref(self->scores);
+    self->scores = NULL;
     const bool leads =
         is_own_id(federation->options, membership_leader(&federation->membership, NULL));
     if (leads && !evaluate_global_model(&self->evaluation, err))
@@ -261,6 +294,8 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
 
 static bool on_aggregate(struct participant *self, struct error *err)
 {
+    if (!site_scores_publish(&self->evaluation, self->federation.aggregation.scores, err))
+        return false;
     FOR_EACH_PLUGIN (each, self)
         if (each->plugin->on_aggregate &&
             !each->plugin->on_aggregate(&self->context, self->federation.chain.spare, err))
@@ -275,9 +310,13 @@ static bool await_work(struct participant *self, struct error *err)
     enum round_turn turn = TURN_WAITED;
     while (turn == TURN_WAITED) {
         turn = round_poll(&self->federation, &wait, err);
-        if (turn == TURN_CANDIDATE)
-            turn =
-                on_aggregate(self, err) ? round_commit(&self->federation, &wait, err) : TURN_FAILED;
+        if (turn != TURN_CANDIDATE)
+            continue;
+        if (on_aggregate(self, err))
+            turn = round_commit(&self->federation, &wait, err);
+        else
+            turn = err->kind == ERROR_STALE ? round_withdraw(&self->federation, &wait, err)
+                                            : TURN_FAILED;
     }
     heartbeat_set_working(self->federation.heartbeat, false);
     records_flush(&self->records);
@@ -287,24 +326,72 @@ static bool await_work(struct participant *self, struct error *err)
     return turn == TURN_WORK;
 }
 
-bool participant_next_round(struct participant *self, struct local_round **round, struct error *err)
+/* Waits until one of our ids has a round to train, or the run is finished. */
+static bool find_turn(struct participant *self, struct error *err)
 {
     const struct id_range ids = self->federation.options->ids;
-    assert(!self->is_training || self->round.abandoned);
-    if (self->is_training)
-        self->next_id = ids.first;
-    self->is_training = false;
-    for (*round = NULL; !participant_is_finished(self); self->next_id = ids.first) {
+    for (; !participant_is_finished(self); self->next_id = ids.first) {
         while (self->next_id <= ids.last && !round_needs_update(&self->federation, self->next_id))
             self->next_id++;
-        if (self->next_id <= ids.last) {
-            *round = begin_round(self, self->next_id++, err) ? &self->round : NULL;
-            return *round != NULL;
-        }
+        if (self->next_id <= ids.last)
+            break;
         if (!await_work(self, err))
             return false;
     }
     return true;
+}
+
+bool participant_next_round(struct participant *self, struct local_round **round, struct error *err)
+{
+    const struct trainer *trainer = self->context.trainer;
+    const int64_t first_id = self->federation.options->ids.first;
+    struct chain *chain = &self->federation.chain;
+    assert(!self->is_training || self->round.abandoned);
+    if (self->is_training)
+        self->next_id = first_id;
+    self->is_training = false;
+    for (*round = NULL;; self->next_id = first_id) {
+        if (!find_turn(self, err))
+            return false;
+        if (!trainer->is_external || chain_read(chain, trainer->layout->state_dict, err))
+            break;
+        self->federation.sent.tensors = NULL;
+        if (err->kind != ERROR_STALE || !chain_reload(chain, &(bool){false}, err))
+            return false;
+    }
+    if (!participant_is_finished(self)) {
+        *round = begin_round(self, self->next_id++, err) ? &self->round : NULL;
+        return *round != NULL;
+    }
+    /* What a site keeps to itself is part of its final model. */
+    self->round = (struct local_round){first_id, .client_state = self->context.client_state};
+    return !trainer->restore || state_restore(&self->state, &self->round, err);
+}
+
+bool participant_score_model(struct participant *self, struct error *err)
+{
+    const struct run *run = &self->federation.run;
+    assert(self->is_training);
+    if (self->scores || !self->context.trainer->evaluate || run->round == 0 ||
+        !run_ends_epoch(run, run->round - 1) || !self->federation.options->scheme->aggregates)
+        return true;
+    self->scores = site_scores_take(&self->evaluation, err);
+    return self->scores != NULL;
+}
+
+void participant_resize_epoch(struct participant *self, size_t epoch, size_t steps)
+{
+    struct local_round *round = &self->round;
+    assert(self->is_training && !config_keeps_in_step(self->context.config));
+    round->first_step = round->first_step / round->steps_per_epoch * steps;
+    round->end_step = round->end_step / round->steps_per_epoch * steps;
+    round->step = epoch * steps;
+    round->steps_per_epoch = steps;
+}
+
+bool participant_log(struct participant *self, json_t *figures, struct error *err)
+{
+    return record_figures(&self->records, figures, err);
 }
 
 bool participant_next_step(struct participant *self)
@@ -375,8 +462,14 @@ static bool send_update(struct participant *self, struct local_result result, st
 {
     struct federation *federation = &self->federation;
     const struct local_round *round = &self->round;
-    struct update update = {round->id, result.samples,  federation->run.parent,
-                            "",        &self->outgoing, self->context.state_delta};
+    struct update update = {round->id,   result.samples,  federation->run.parent,
+                            "",          &self->outgoing, self->context.state_delta,
+                            self->scores};
+    json_decref(self->figures);
+    self->figures = NULL;
+    if (self->context.trainer->own_rule.combine &&
+        !(update.figures = self->figures = tally_means(self->records.tally, err)))
+        return false;
     self->outgoing = (struct checkpoint){result.model->tensors, result.model->count,
                                          .metadata = self->outgoing.metadata};
     if (!check_not_diverged(update.tensors, err) || !check_not_diverged(update.state_delta, err) ||
@@ -412,8 +505,9 @@ bool participant_end_round(struct participant *self, struct local_result result,
     if (!checkpoint_check_layout(result.model, round->model, err))
         return false;
     FOR_EACH_PLUGIN (each, self)
-        if (each->plugin->end_round)
-            each->plugin->end_round(&self->context, round, result.model);
+        if (each->plugin->end_round &&
+            !each->plugin->end_round(&self->context, round, result.model, err))
+            return false;
 
     const bool ends_epoch = run_ends_epoch(&self->federation.run, round->index),
                validates = ends_epoch && self->context.trainer->has_validation_data;
@@ -422,7 +516,8 @@ bool participant_end_round(struct participant *self, struct local_result result,
     const bool sent = (validation || !validates) && evaluate_global_model(&self->evaluation, err) &&
                       send_update(self, result, err);
     if (sent) {
-        record_round(&self->records, round, result, validation, self->evaluation.seconds);
+        record_round(&self->records, round, result, validation, self->scores,
+                     self->evaluation.seconds);
         self->evaluation.seconds = 0;
         self->is_training = false;
     }
@@ -444,7 +539,7 @@ static void announce_end(struct participant *self, const json_t *metrics)
     for (size_t i = 0; i < json_array_size(summary); i++)
         emit(run->events, EVENT_WARNING, "%s", json_string_value(json_array_get(summary, i)));
     json_decref(summary);
-    if (json_is_number(json_object_get(metrics, "accuracy")))
+    if (!self->context.trainer->is_external && json_is_number(json_object_get(metrics, "accuracy")))
         log_quietly(
             &self->log,
             name_of("test accuracy %.2f%%", 100 * json_number_at(metrics, "accuracy")).text);
@@ -456,8 +551,12 @@ bool participant_finish(struct participant *self, json_t **metrics, struct error
     *metrics = NULL;
     if (!federation_finish(&self->federation, err))
         return false;
-    if (self->context.trainer->evaluate &&
-        !(*metrics = evaluate_final_model(&self->evaluation, err)))
+    const struct trainer *trainer = self->context.trainer;
+    const bool alone = !self->federation.options->scheme->aggregates,
+               pools = trainer->is_external && sites_evaluate(&self->federation.chain),
+               tests = trainer->is_external ? alone : trainer->evaluate != NULL;
+    if ((pools || tests) &&
+        !(*metrics = (pools ? site_scores_finish : evaluate_final_model)(&self->evaluation, err)))
         return false;
     announce_end(self, *metrics);
     return true;

@@ -41,6 +41,17 @@ bool participant_is_finished(const struct participant *self);
 bool participant_next_round(struct participant *self, struct local_round **round,
                             struct error *err);
 
+/* These three are for an external trainer. The first has it evaluate the model that it was given,
+ * if that is due; call it before the round's first step. */
+bool participant_score_model(struct participant *self, struct error *err);
+
+/* Where workers need not keep in step: goes to the start of an epoch of the round, of this length.
+ */
+void participant_resize_epoch(struct participant *self, size_t epoch, size_t steps);
+
+/* Notes figures about the training, for the records. */
+bool participant_log(struct participant *self, json_t *figures, struct error *err);
+
 /* Whether there is another step to take. */
 bool participant_next_step(struct participant *self);
 
@@ -52,6 +63,5 @@ bool participant_after_step(struct participant *self, struct metrics batch, doub
 /* Saves the client state and sends the update. Not for an abandoned round. */
 bool participant_end_round(struct participant *self, struct local_result result, struct error *err);
 
-/* Sees the final model published. Gives its test metrics, or NULL if the trainer cannot evaluate.
- */
+/* Sees the final model published. Gives its metrics, or NULL if this worker has no part in them. */
 bool participant_finish(struct participant *self, json_t **metrics, struct error *err);

@@ -4,6 +4,28 @@
 
 #include "base/clock.h"
 #include "checkpoint/compare.h"
+#include "participant/figures.h"
+
+bool record_figures(struct records *self, json_t *figures, struct error *err)
+{
+    self->tally = self->tally ? self->tally : json_object();
+    self->step_tally = self->step_tally ? self->step_tally : json_object();
+    return tally_add(self->tally, figures, 1, err) && tally_add(self->step_tally, figures, 1, err);
+}
+
+void records_forget_figures(struct records *self)
+{
+    json_decref(self->tally);
+    json_decref(self->step_tally);
+    self->tally = self->step_tally = NULL;
+}
+
+static void add_means(json_t *record, json_t *tally)
+{
+    struct error ignored;
+    if (tally)
+        json_object_update_new(record, tally_means(tally, &ignored));
+}
 
 static json_t *common_fields(const struct records *self, const struct local_round *round,
                              struct metrics metrics, const json_t *validation)
@@ -22,6 +44,8 @@ void record_step(struct records *self, const struct local_round *round, struct m
                  const json_t *validation)
 {
     json_t *record = common_fields(self, round, batch, validation);
+    add_means(record, self->step_tally);
+    json_object_clear(self->step_tally);
     if (json_object_set_new(record, "step", json_integer((json_int_t)round->step)) == 0)
         log_append_json(self->log,
                         file_name(RECORDS_FOLDER "/" STEP_RECORDS_PATTERN, round->id).text, record);
@@ -58,7 +82,7 @@ static void charge(struct records *self, json_t *record, double since, double co
 }
 
 void record_round(struct records *self, const struct local_round *round, struct local_result result,
-                  const json_t *validation, double scoring_seconds)
+                  const json_t *validation, json_t *combined, double scoring_seconds)
 {
     json_t *record = common_fields(self, round, round->metrics, validation);
     json_object_update_new(
@@ -71,9 +95,23 @@ void record_round(struct records *self, const struct local_round *round, struct 
                           wall_seconds() - (clock_seconds() - round->started), "scoring_seconds",
                           scoring_seconds));
     json_object_update(record, result.details);
+    add_means(record, self->tally);
+    if (combined)
+        json_object_set(record, "combined", combined);
     charge(self, record, round->started, result.compute_seconds + scoring_seconds);
     self->last_model = run_ends_epoch(self->chain->run, round->index) ? result.model : NULL;
     self->pending = json_appended(self->pending ? self->pending : json_array(), record);
+}
+
+static void add_drift(const struct records *self, json_t *record)
+{
+    struct reopened file = {0};
+    struct error ignored;
+    double drift;
+    const struct checkpoint *combined = chain_open(self->chain, &file, &ignored);
+    if (combined && parameter_distance(self->last_model, combined, &drift, &ignored))
+        json_object_set_new(record, "drift", json_real_or_null(drift));
+    stored_close(&file.stored);
 }
 
 void records_flush(struct records *self)
@@ -84,9 +122,7 @@ void records_flush(struct records *self)
     /* Only the last id's model is still in memory. */
     if (record && self->last_model &&
         json_integer_at(record, "round") == self->chain->run->round - 1)
-        json_object_set_new(
-            record, "drift",
-            json_real_or_null(parameter_distance(self->last_model, self->chain->current.model)));
+        add_drift(self, record);
     json_array_foreach (self->pending, index, record)
         log_append_json(
             self->log,

@@ -10,16 +10,22 @@ struct records {
     const struct chain *chain;
     json_t *pending;                     /* This round's, written once it has ended. */
     const struct checkpoint *last_model; /* The last one's, if it ended an epoch. */
+    json_t *tally,
+        *step_tally; /* Of the trainer's own figures, since the last record of each kind. */
     uint64_t charged_bytes;
     int64_t charged_waiting_ms;
     double charged_at;
 };
 
-/* `validation` may be NULL. */
+/* Their means go into the next record of each kind. */
+bool record_figures(struct records *self, json_t *figures, struct error *err);
+void records_forget_figures(struct records *self);
+
+/* `validation` and `combined`, the site's scores for the model that it began from, may be NULL. */
 void record_step(struct records *self, const struct local_round *round, struct metrics batch,
                  const json_t *validation);
 void record_round(struct records *self, const struct local_round *round, struct local_result result,
-                  const json_t *validation, double scoring_seconds);
+                  const json_t *validation, json_t *combined, double scoring_seconds);
 
 /* Adds the wait for the round's end, and writes. */
 void records_flush(struct records *self);

@@ -38,6 +38,35 @@ static void check_for_lost_state(struct state_keeper *self, int64_t id, int64_t 
                  : "");
 }
 
+static bool load(struct state_keeper *self, struct local_round *round, int64_t bound,
+                 int64_t *saved, struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    struct checkpoint *state = trainer->restore ? NULL : round->client_state;
+    if (!client_state_load(self->chain->run, round->id, bound, &state, saved, err))
+        return false;
+    if (*saved < 0)
+        checkpoint_zero(round->client_state);
+    if (!trainer->restore)
+        return true;
+    if (!state || client_state_take(state, round->client_state, err))
+        return trainer->restore(trainer->context, state, err);
+    checkpoint_destroy(state);
+    return false;
+}
+
+/* If the newest global model is lost, its updates give it again without any training. So once a
+ * round is closed, the state that it began from is of no use, unless all must repeat it together.
+ */
+static void prune(const struct state_keeper *self, int64_t id, int64_t newest)
+{
+    const struct run *run = self->chain->run;
+    const struct scheme *scheme = self->options->scheme;
+    if (run->is_frugal && scheme->aggregates && !scheme->per_step_sync &&
+        run_ends_epoch(run, newest))
+        client_state_prune(run, id, newest);
+}
+
 bool state_restore(struct state_keeper *self, struct local_round *round, struct error *err)
 {
     const struct run *run = self->chain->run;
@@ -45,33 +74,56 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
     const bool usable = self->id == round->id && self->round < bound;
     int64_t saved = -1;
     self->id = -1; /* Until the round ends, it belongs to none. */
-    /* Inside an epoch it is written only to make room for another id's, or for SCAFFOLD. */
+    /* Inside an epoch it is written only to make room for another id's, for SCAFFOLD, or for a
+     * trainer whose schedule and order of data are part of it. */
     round->state_is_wanted = self->options->ids.first < self->options->ids.last ||
-                             has_controls(self) || run_ends_epoch(run, round->index);
-    if (round->client_state->count == 0)
+                             has_controls(self) || self->trainer->save ||
+                             run_ends_epoch(run, round->index);
+    if (round->client_state->count == 0 && !self->trainer->restore)
         return true;
     /* After a rollback, rounds whose updates were still there have passed without our training. */
     if (usable && self->round < bound - 1 && !client_state_find(run, round->id, bound, &saved, err))
         return false;
-    if (usable && saved <= self->round)
+    if (usable && saved <= self->round) {
+        prune(self, round->id, self->round);
         return true;
+    }
     round->state_is_loaded = true;
-    if (!client_state_load(run, round->id, bound, &round->client_state, &saved, err))
+    if (!load(self, round, bound, &saved, err))
         return false;
-    if (saved < 0)
-        checkpoint_zero(round->client_state);
     check_for_lost_state(self, round->id, saved);
     return true;
 }
 
-bool state_save(struct state_keeper *self, const struct local_round *round, struct error *err)
+static bool save(const struct state_keeper *self, int64_t id, struct checkpoint *state,
+                 struct error *err)
 {
     struct run *run = self->chain->run;
     /* An id that may miss the epoch's last round cannot leave the syncing of its c_i to that. */
     const bool must_sync = has_controls(self) && config_lets_workers_miss(self->options->config);
-    if (round->state_is_wanted && round->client_state->count > 0 &&
-        !client_state_save(run, round->id, state_bound(self, round->id), round->client_state,
-                           must_sync ? 0 : run_sync_flag(run), err))
+    return state->count == 0 || client_state_save(run, id, state_bound(self, id), state,
+                                                  must_sync ? 0 : run_sync_flag(run), err);
+}
+
+static bool save_with_trainers(const struct state_keeper *self, const struct local_round *round,
+                               struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    struct checkpoint *view = checkpoint_create(err);
+    bool saved = view != NULL;
+    for (size_t i = 0; saved && i < round->client_state->count; i++)
+        saved = view_add(view, "", &round->client_state->tensors[i], err);
+    saved = saved && trainer->save(trainer->context, view, err) && checkpoint_sort(view, err) &&
+            save(self, round->id, view, err);
+    view_destroy(view);
+    return saved;
+}
+
+bool state_save(struct state_keeper *self, const struct local_round *round, struct error *err)
+{
+    if (round->state_is_wanted &&
+        !(self->trainer->save ? save_with_trainers(self, round, err)
+                              : save(self, round->id, round->client_state, err)))
         return false;
     self->id = round->id;
     self->round = round->index;

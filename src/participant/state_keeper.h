@@ -7,6 +7,7 @@
 struct state_keeper {
     const struct federation_options *options;
     const struct chain *chain;
+    const struct trainer *trainer;
     int64_t id, round; /* Whose state is in memory, or -1; and from the end of which round. */
 };
 

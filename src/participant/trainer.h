@@ -3,6 +3,7 @@
 #pragma once
 
 #include "aggregate/powersgd.h"
+#include "aggregate/strategy.h"
 #include "base/metrics.h"
 #include "checkpoint/layout.h"
 
@@ -67,10 +68,20 @@ struct trainer {
     size_t (*steps_per_epoch)(void *context, int64_t id);
     size_t (*read)(void *context, struct tensor_part part, float *to);
     size_t (*write)(void *context, struct tensor_part part, const float *from);
-    const struct low_rank_calls *low_rank;
+    const struct algebra *algebra;
 
-    /* Gives at least {loss, accuracy}, for `model` or, with NULL, for the weights in training.
-     * Given a model, it may overwrite those. */
+    /* Gives figures for `model` or, with NULL, for the weights in training. Given a model, it may
+     * overwrite those. */
     json_t *(*evaluate)(void *context, const struct checkpoint *model, enum evaluation_data data,
                         struct error *err);
+
+    /* The rest is for a trainer with code and data of the user's own. */
+    bool is_external; /* It is given each global model in its state dict, and scores it there. */
+    bool may_stream;  /* The model is too large to hold again, so a round's may be an outline. */
+    struct own_rule own_rule;
+
+    /* Client state whose layout changes. The first adds to a view. The second takes over what is
+     * not the participant's, or is given NULL if there is no state to go on from. */
+    bool (*save)(void *context, struct checkpoint *view, struct error *err);
+    bool (*restore)(void *context, struct checkpoint *state, struct error *err);
 };

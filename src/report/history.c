@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "federation/incidents.h"
+#include "participant/figures.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
 
@@ -61,6 +62,10 @@ static bool read_worker(struct history *history, int64_t id, struct error *err)
     if (!read || !json_is_array(history->final))
         return read;
     json_t *own = stored_run_record(&history->run, file_name(OWN_FINAL_METRICS_PATTERN, id).text);
+    if (!is_of_test_data(own)) {
+        json_decref(own);
+        own = NULL;
+    }
     return json_array_append_new(history->final, own ? own : json_null()) == 0 || fail_memory(err);
 }
 
@@ -88,6 +93,10 @@ bool history_read(struct history *history, const char *path, struct error *err)
         history->final = scheme_of(history->run.config)->aggregates
                              ? stored_run_record(&history->run, FINAL_METRICS_FILE)
                              : json_array();
+    if (!is_of_test_data(history->final)) { /* It is the last of the validation metrics. */
+        json_decref(history->final);
+        history->final = NULL;
+    }
     for (size_t i = 0; read && i < rounds.count; i++) {
         json_t *metrics =
             stored_run_record(&history->run, file_name(METRICS_PATTERN, rounds.items[i]).text);
@@ -98,6 +107,31 @@ bool history_read(struct history *history, const char *path, struct error *err)
         read = read_worker(history, id, err);
     free(rounds.items);
     return read && read_warnings(history, err);
+}
+
+static void note_figures(json_t *names, const json_t *records, const char *known)
+{
+    size_t index;
+    const char *name;
+    json_t *record, *value;
+    json_array_foreach (records, index, record)
+        json_object_foreach (record, name, value)
+            if (json_is_number(value) && is_figure_name(name) && !is_among(name, known))
+                json_object_set_new(names, name, json_true());
+}
+
+json_t *histories_figures(const struct history *histories, size_t count, const char *known)
+{
+    struct error ignored;
+    json_t *names = json_object();
+    for (const struct history *history = histories; history < histories + count; history++) {
+        note_figures(names, history->metrics, known);
+        for (size_t id = 0; id < json_array_size(history->workers); id++)
+            note_figures(names, json_array_get(history->workers, id), known);
+    }
+    json_t *sorted = json_sorted_keys(names, &ignored);
+    json_decref(names);
+    return sorted;
 }
 
 json_t *histories_json(const struct history *histories, size_t count, struct error *err)

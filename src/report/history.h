@@ -18,6 +18,9 @@ struct history {
 bool history_read(struct history *history, const char *path, struct error *err);
 void history_release(struct history *history);
 
+/* The names of the figures in their records, except those in `known`, which has spaces between. */
+json_t *histories_figures(const struct history *histories, size_t count, const char *known);
+
 json_t *histories_json(const struct history *histories, size_t count, struct error *err);
 void write_html(FILE *out, const struct history *histories, size_t count);
 void write_csv(FILE *out, const struct history *histories, size_t count);

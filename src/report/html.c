@@ -80,9 +80,41 @@ static void draw_curves(struct plot *plot, const void *context)
     }
 }
 
+static void write_figure(FILE *out, struct curves curves, const struct history *histories,
+                         size_t count)
+{
+    curves.histories = histories;
+    curves.count = count;
+    if (!plot_begin(out, (struct plot){.title = curves.title, .x_label = "epoch"}, draw_curves,
+                    &curves))
+        return;
+    for (size_t i = 0; count > 1 && i < count; i++)
+        plot_legend(out, plot_colour(i), histories[i].name);
+    plot_end(out);
+}
+
+/* Those that workers with their own code have logged or evaluated. */
+static void write_own_figures(FILE *out, const struct history *histories, size_t count)
+{
+    json_t
+        *names = histories_figures(
+            histories, count,
+            "loss accuracy validation_loss validation_accuracy learning_rate precision recall f1"),
+        *name;
+    size_t index;
+    json_array_foreach (names, index, name) {
+        const char *key = json_string_value(name);
+        write_figure(out, (struct curves){name_of("Validation %s", key).text, key, "", 1},
+                     histories, count);
+        write_figure(out, (struct curves){name_of("Training %s", key).text, "", key, 1}, histories,
+                     count);
+    }
+    json_decref(names);
+}
+
 static void write_curves(FILE *out, const struct history *histories, size_t count)
 {
-    struct curves all[] = {
+    const struct curves all[] = {
         {"Validation accuracy, %", "accuracy", "validation_accuracy", 100},
         {"Validation loss", "loss", "validation_loss", 1},
         {"Training accuracy, %", "", "accuracy", 100},
@@ -93,16 +125,9 @@ static void write_curves(FILE *out, const struct history *histories, size_t coun
     fputs("<h2>By epoch</h2><p>Thick lines are the combined model; thin ones are single "
           "workers.</p><section>\n",
           out);
-    for (struct curves *curves = all; curves < all + COUNT_OF(all); curves++) {
-        curves->histories = histories;
-        curves->count = count;
-        if (!plot_begin(out, (struct plot){.title = curves->title, .x_label = "epoch"}, draw_curves,
-                        curves))
-            continue;
-        for (size_t i = 0; count > 1 && i < count; i++)
-            plot_legend(out, plot_colour(i), histories[i].name);
-        plot_end(out);
-    }
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        write_figure(out, all[i], histories, count);
+    write_own_figures(out, histories, count);
     fputs("</section>\n", out);
 }
 

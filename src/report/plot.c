@@ -129,8 +129,11 @@ bool plot_begin(FILE *out, struct plot plot, plot_drawer *draw, const void *cont
         plot.y = (struct range){floor(plot.y.low / step) * step, ceil(plot.y.high / step) * step};
     }
     plot.out = out;
-    fprintf(out, "<figure><h3>%s</h3><svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">\n",
-            plot.title, WIDTH, HEIGHT, plot.title);
+    fputs("<figure><h3>", out);
+    html_text(out, plot.title);
+    fprintf(out, "</h3><svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"", WIDTH, HEIGHT);
+    html_text(out, plot.title);
+    fputs("\">\n", out);
     draw_ticks(&plot, true);
     draw_ticks(&plot, false);
     fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",

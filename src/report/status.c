@@ -7,8 +7,10 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "checkpoint/safetensors.h"
 #include "federation/incidents.h"
 #include "offline/stored_run.h"
+#include "participant/figures.h"
 
 struct look {
     struct stored_run run;
@@ -52,7 +54,7 @@ static bool all_finished_alone(const struct look *look)
     return finished;
 }
 
-/* The library's workers score nothing, so only their leaving shows that they are done. */
+/* The library's workers may score nothing, and then only their leaving shows that they are done. */
 static bool finished_without_test(const struct look *look, const json_t *workers)
 {
     const struct config *config = look->run.config;
@@ -64,8 +66,16 @@ static bool finished_without_test(const struct look *look, const json_t *workers
         any_present |= strcmp(state, "alive") == 0 || strcmp(state, "unknown") == 0;
         any_finished |= strcmp(json_text_at(worker, "phase"), "finished") == 0;
     }
-    return any_finished && !any_present && config->local_steps == 0 &&
-           look->round >= config->num_epochs / config->local_epochs;
+    if (!any_finished || any_present)
+        return false;
+    if (config->local_steps == 0)
+        return look->round >= config->num_epochs / config->local_epochs;
+    struct error ignored;
+    struct checkpoint *final = safetensors_peek(look->run.storage, FINAL_FILE, &ignored);
+    const bool is_newest =
+        final && checkpoint_number(final, "round", -1) == (double)look->round - 1;
+    checkpoint_destroy(final);
+    return is_newest;
 }
 
 static bool is_tested(const struct look *look, const json_t *final)
@@ -101,6 +111,26 @@ static struct name describe_position(const struct look *look)
                : name_of("all epochs done");
 }
 
+/* The newest that the sites have pooled, without each one's own; or NULL. */
+static json_t *pooled_validation(const struct look *look)
+{
+    struct rounds rounds;
+    struct error ignored;
+    stored_run_list(&look->run, METRICS_PATTERN, &rounds, &ignored);
+    while (rounds.count > 0 && rounds.items[rounds.count - 1] >= look->round)
+        rounds.count--;
+    json_t *metrics =
+        rounds.count > 0
+            ? stored_run_record(&look->run,
+                                file_name(METRICS_PATTERN, rounds.items[rounds.count - 1]).text)
+            : NULL;
+    free(rounds.items);
+    if (json_object_del(metrics, "sites") == 0)
+        return metrics;
+    json_decref(metrics);
+    return NULL;
+}
+
 static json_t *describe_run(const struct look *look, struct peer *peers)
 {
     const struct config *config = look->run.config;
@@ -111,13 +141,14 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
                finished = alone ? all_finished_alone(look)
                                 : tested || finished_without_test(look, workers);
     json_t *status =
-        json_pack("{ss ss sI sI sb sO? so so ss so}", "run", look->run.name, "model",
+        json_pack("{ss ss sI sI sb sO? so so ss so so*}", "run", look->run.name, "model",
                   stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
                   (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
-                  tested ? json_object_get(final, "accuracy") : NULL, "waiting_for",
-                  finished || alone ? json_array() : list_awaited(look, workers), "workers",
-                  workers, "position", describe_position(look).text, "warnings",
-                  incidents_summary(config, look->incidents, look->round));
+                  tested && is_of_test_data(final) ? json_object_get(final, "accuracy") : NULL,
+                  "waiting_for", finished || alone ? json_array() : list_awaited(look, workers),
+                  "workers", workers, "position", describe_position(look).text, "warnings",
+                  incidents_summary(config, look->incidents, look->round), "validation",
+                  pooled_validation(look));
     json_decref(final);
     return status;
 }
@@ -183,6 +214,13 @@ static void print_headline(FILE *out, const json_t *status, bool *awaited)
     if (json_is_number(accuracy))
         fprintf(out, ", test accuracy %.2f%%", 100 * json_number_value(accuracy));
     fputc('\n', out);
+    json_t *validation = json_object_get(status, "validation");
+    char figures[512] = "";
+    figures_describe(validation, figures, sizeof figures);
+    if (validation)
+        fprintf(out, "    validation after epoch %" PRId64 ", on %" PRId64 " samples: %s\n",
+                json_integer_at(validation, "epoch"), json_integer_at(validation, "samples"),
+                figures);
 }
 
 static void print_worker(FILE *out, const json_t *worker)

@@ -15,7 +15,8 @@ struct input {
     char path[PATH_MAX]; /* For messages. */
 };
 
-/* A put in progress. Nobody sees any of it until it is committed. */
+/* A put in progress. Nobody sees any of it until it is committed, and until then its name may
+ * change within its folder. */
 struct output {
     struct storage *storage;
     int handle;

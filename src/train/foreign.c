@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "checkpoint/slices.h"
+
 static const char *without_wrappers(const char *name, const struct model *model)
 {
     const char *const wrappers[] = {"module.", "_orig_mod.", "model.",

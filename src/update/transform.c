@@ -91,6 +91,11 @@ bool codec_encode(struct codec *codec, struct update *update, const struct check
     return true;
 }
 
+bool codec_is_empty(const struct codec *codec)
+{
+    return codec->count == 0;
+}
+
 struct checkpoint *codec_inbox(const struct codec *codec, struct checkpoint *plain)
 {
     return codec->count > 0 ? codec->stages[codec->count - 1].incoming : plain;

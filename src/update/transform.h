@@ -33,6 +33,7 @@ struct codec *codec_create(const struct transform *const *table, const struct co
                            const struct checkpoint *model, struct checkpoint *client_state,
                            struct error *err);
 void codec_destroy(struct codec *codec);
+bool codec_is_empty(const struct codec *codec);
 
 /* Points the update at what is to be sent, which lasts until the next call. */
 bool codec_encode(struct codec *codec, struct update *update, const struct checkpoint *base,

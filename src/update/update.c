@@ -2,7 +2,41 @@
 
 #include <string.h>
 
-#include "checkpoint/compare.h"
+#include "checkpoint/slices.h"
+
+/* A leader of version 1.0 passes these keys on to the global model, and its workers then send them
+ * back as their own. So each names the model that it goes with. */
+static bool attach(const struct update *update, const char *key, json_t *content, struct error *err)
+{
+    json_object_del(update->tensors->metadata, key);
+    if (!content)
+        return true;
+    json_t *labelled = json_pack("{ss sO}", "parent", update->base, "content", content);
+    const bool set =
+        labelled ? checkpoint_set_json(update->tensors, key, labelled, err) : fail_memory(err);
+    json_decref(labelled);
+    return set;
+}
+
+bool update_read_attached(const struct checkpoint *file, const char *key, json_t **content,
+                          struct error *err)
+{
+    json_t *labelled = NULL;
+    const bool read =
+        !*checkpoint_text(file, key) || checkpoint_get_json(file, key, &labelled, err);
+    const bool current =
+        strcmp(json_text_at(labelled, "parent"), checkpoint_text(file, "parent")) == 0;
+    *content = current ? json_incref(json_object_get(labelled, "content")) : NULL;
+    json_decref(labelled);
+    return read;
+}
+
+bool scores_are_usable(const json_t *scores, int64_t id)
+{
+    const int64_t samples = json_integer_at(scores, "samples");
+    return json_integer_at(scores, "worker") == id && samples >= 1 &&
+           (double)samples <= MAX_SAMPLES;
+}
 
 bool update_write_metadata(const struct update *update, struct error *err)
 {
@@ -10,6 +44,8 @@ bool update_write_metadata(const struct update *update, struct error *err)
     return checkpoint_set_number(file, "worker", (double)update->worker, err) &&
            checkpoint_set_number(file, "samples", (double)update->samples, err) &&
            checkpoint_set_text(file, "parent", update->base, err) &&
+           attach(update, SCORES_KEY, update->scores, err) &&
+           attach(update, FIGURES_KEY, update->figures, err) &&
            (!*update->encoding || checkpoint_set_text(file, "encoding", update->encoding, err));
 }
 
@@ -31,40 +67,16 @@ void update_strip_metadata(json_t *metadata)
 {
     json_object_del(metadata, "worker");
     json_object_del(metadata, "encoding");
+    json_object_del(metadata, SCORES_KEY);
+    json_object_del(metadata, FIGURES_KEY);
 }
 
 bool check_not_diverged(const struct checkpoint *tensors, struct error *err)
 {
     if (!tensors || checkpoint_check_finite(tensors, err))
         return true;
+    if (err->kind != ERROR_DAMAGED)
+        return false;
     err->kind = ERROR_DIVERGED;
     return fail_within(err, "training has diverged, so nothing is published");
-}
-
-/* The bits of floats without a sign are in their order, and a maximum of integers is vectorised. */
-static double largest_f32_change(const float *from, const float *to, size_t count)
-{
-    int32_t largest = 0, bits;
-    for (size_t i = 0; i < count; i++) {
-        const float change = fabsf(to[i] - from[i]);
-        memcpy(&bits, &change, sizeof bits);
-        largest = bits > largest ? bits : largest;
-    }
-    float result;
-    memcpy(&result, &largest, sizeof result);
-    return result;
-}
-
-double largest_change(const struct checkpoint *from, const struct checkpoint *to)
-{
-    struct comparison all = {0};
-    for (size_t i = 0; i < from->count; i++) {
-        const struct tensor *a = &from->tensors[i], *b = &to->tensors[i];
-        if (a->dtype == dtype_f32)
-            all.largest_difference =
-                fmax(all.largest_difference, largest_f32_change(a->data, b->data, a->count));
-        else if (a->role != ROLE_COUNTER)
-            compare_slices(&all, a->dtype, a->data, b->dtype, b->data, a->count);
-    }
-    return all.largest_difference;
 }

@@ -15,17 +15,26 @@ struct update {
     struct checkpoint *tensors;
     struct checkpoint
         *state_delta; /* The server state grows by their sum / workers. May be NULL. */
+    json_t *scores;   /* Its author's for the base, on its own data; or NULL. */
+    json_t *figures;  /* About its training, for a rule of the user's own; or NULL. */
 };
 
 /* Between the fields and the metadata of `tensors`. Reading fails as ERROR_DAMAGED. */
 bool update_write_metadata(const struct update *update, struct error *err);
 bool update_read_metadata(struct update *update, struct error *err);
 
+#define SCORES_KEY "site_scores"
+#define FIGURES_KEY "site_figures"
+
+/* Whether they are this id's, and say how many samples they are of. */
+bool scores_are_usable(const json_t *scores, int64_t id);
+
+/* Gives what an update's file has under one of those two keys, or NULL. Release it. */
+bool update_read_attached(const struct checkpoint *file, const char *key, json_t **content,
+                          struct error *err);
+
 /* Removes from metadata what is true of one update only. */
 void update_strip_metadata(json_t *metadata);
 
 /* Fails as ERROR_DIVERGED if a value is a NaN or an infinity. Accepts NULL. */
 bool check_not_diverged(const struct checkpoint *tensors, struct error *err);
-
-/* The most that a parameter or a statistic differs by. */
-double largest_change(const struct checkpoint *from, const struct checkpoint *to);

@@ -101,7 +101,7 @@ bool local_data_agree(struct local_data *self, struct waiter *waiter, struct err
     if (!agree_on(self, waiter, site_name(self->ids.first).text,
                   "those that this id began the run with", err))
         return false;
-    json_t *roll = rendezvous(waiter, err);
+    json_t *roll = rendezvous(waiter, "list their classes", RENDEZVOUS_FILE, err);
     json_t *classes = roll ? merge_sites(self, json_object_get(roll, "sites"), err) : NULL;
     bool agreed = classes && dataset_relabel(self->dataset, classes, err);
     json_decref(classes);
@@ -148,6 +148,7 @@ struct images training_images(const struct local_data *self, int64_t id)
 
 size_t epoch_length(const struct local_data *self, int64_t id)
 {
-    bool in_step = self->config->local_steps > 0 || scheme_of(self->config)->per_step_sync;
-    return in_step ? self->largest : partition_size(&self->partitions, part_of(self, id));
+    return config_keeps_in_step(self->config)
+               ? self->largest
+               : partition_size(&self->partitions, part_of(self, id));
 }

@@ -215,7 +215,7 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
                                      steps_per_epoch,
                                      read_part,
                                      write_part,
-                                     self->engine->type->low_rank,
+                                     self->engine->type->algebra,
                                      evaluate};
     /* Our updates describe the model, in case a worker written with the library began the run. */
     return find_frozen_blocks(layout, config->freeze_before, &self->trainer.frozen_blocks, err) &&

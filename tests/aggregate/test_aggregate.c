@@ -1,4 +1,5 @@
 #include "aggregate/aggregator.h"
+#include "aggregate/combine.h"
 #include "aggregate/powersgd.h"
 #include "support.h"
 
@@ -17,15 +18,6 @@ static struct checkpoint *model_of(float weight, int64_t counter)
     *(float *)model->tensors[WEIGHT].data = *(float *)model->tensors[STATISTIC].data = weight;
     *(int64_t *)model->tensors[COUNTER].data = counter;
     return model;
-}
-
-static bool read_slice(void *context, size_t update, size_t tensor, size_t first, size_t count,
-                       void *into, struct error *unused)
-{
-    (void)unused;
-    memcpy(into, (float *)((struct checkpoint **)context)[update]->tensors[tensor].data + first,
-           count * sizeof(float));
-    return true;
 }
 
 /* From x = 1, with a weighted mean of 4, so delta = 3; momentum 0.5, beta2 0.75, tau 0.5, rate 2.
@@ -52,14 +44,14 @@ START_TEST(each_strategy_follows_its_rule)
         strategy_named(results[_i].name), 2, 0.5, 0.75, 0.5, 0.2};
     struct checkpoint *model = model_of(1, 0), *result = model_of(0, 0),
                       *state = checkpoint_create(&err), *updates[WORKERS];
-    struct aggregator *aggregator = aggregator_create(options, model, &err);
     MUST(strategy_declare_state(options.strategy, model, state, &err) &&
          checkpoint_allocate(state, &err));
-    for (size_t i = 0; i < WORKERS; i++) {
+    for (size_t i = 0; i < WORKERS; i++)
         updates[i] = model_of(values[i], ((int64_t)1 << 60) + (int64_t)values[i]);
-        aggregator_add(aggregator, updates[i], weights[i]);
-    }
-    MUST(aggregator_finish(aggregator, model, state, result, read_slice, updates, &err));
+    MUST(combine_models(options,
+                        (struct combined_models){(const struct checkpoint **)updates, weights,
+                                                 WORKERS, model, NULL, result, state},
+                        &err));
     ck_assert_double_eq_tol(*(float *)result->tensors[WEIGHT].data, results[_i].wanted, 1e-6);
     ck_assert_double_eq_tol(*(float *)result->tensors[STATISTIC].data,
                             options.strategy->reduce ? results[_i].wanted : 4, 1e-6);
@@ -68,7 +60,6 @@ START_TEST(each_strategy_follows_its_rule)
                      LENGTH * sizeof(float));
     for (size_t i = 0; i < WORKERS; i++)
         checkpoint_destroy(updates[i]);
-    aggregator_destroy(aggregator);
     checkpoint_destroy(model);
     checkpoint_destroy(result);
     checkpoint_destroy(state);
@@ -92,8 +83,7 @@ START_TEST(adam_and_yogi_part_in_the_second_round)
     for (size_t round = 0; round < 2; round++) {
         aggregator_reset(aggregator);
         aggregator_add(aggregator, updates[round], 1);
-        MUST(aggregator_finish(aggregator, models[round], state, models[round + 1], NULL, NULL,
-                               &err));
+        aggregator_finish(aggregator, models[round], state, models[round + 1]);
         checkpoint_destroy(updates[round]);
         checkpoint_destroy(models[round]);
     }
@@ -118,11 +108,69 @@ START_TEST(equal_updates_come_back_bit_for_bit_whatever_their_counts)
         aggregator_create((struct strategy_options){&fedavg_strategy}, update, &err);
     for (size_t i = 1 + random_below(&random, 200); i-- > 0;)
         aggregator_add(aggregator, update, (double)(1 + random_below(&random, 1000000)));
-    MUST(aggregator_finish(aggregator, NULL, NULL, result, NULL, NULL, &err));
+    aggregator_finish(aggregator, NULL, NULL, result);
     ck_assert_mem_eq(result->tensors[0].data, values, sizeof values);
     aggregator_destroy(aggregator);
     checkpoint_destroy(update);
     checkpoint_destroy(result);
+}
+END_TEST
+
+/* Only the last slice of "late" differs between two of these, and nothing of "still". */
+static struct checkpoint *long_model(const struct dtype *dtype, struct random *random)
+{
+    static const char *const names[] = {"all", "bn.running_mean", "late", "still"};
+    const size_t length = 2 * SLICE_ELEMENTS + 5;
+    struct checkpoint *model = checkpoint_create(&err);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        MUST(checkpoint_add(model, "", names[i], dtype, 1, &length, &err));
+    MUST(checkpoint_allocate(model, &err));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        for (size_t at = 0; at < length; at++) {
+            const double value = i < 2 || (i == 2 && at == length - 1) ? random_normal(random) : 1;
+            dtype_encode(dtype, (char *)model->tensors[i].data + at * dtype->bits / 8, &value, 1);
+        }
+    return model;
+}
+
+static void assert_same_data(const struct checkpoint *found, const struct checkpoint *wanted)
+{
+    for (size_t i = 0; i < wanted->count; i++)
+        ck_assert_msg(
+            memcmp(found->tensors[i].data, wanted->tensors[i].data, wanted->tensors[i].bytes) == 0,
+            "%s differs", wanted->tensors[i].name);
+}
+
+START_TEST(slices_give_the_bits_of_the_sum_in_memory)
+{
+    const struct dtype *dtype = dtype_named((const char *[]){"F32", "BF16", "F16"}[_i % 3]);
+    const struct strategy_options options = {strategy_at((size_t)_i / 3), 0.5, 0.5, 0.75, 0.5};
+    const double weights[] = {3, 7};
+    struct random random = {(uint64_t)_i};
+    struct checkpoint *parent = long_model(dtype, &random), *state = checkpoint_create(&err),
+                      *updates[] = {long_model(dtype, &random), long_model(dtype, &random)};
+    MUST(strategy_declare_state(options.strategy, parent, state, &err) &&
+         checkpoint_allocate(state, &err));
+    for (size_t i = 0; i < state->count; i++)
+        for (size_t at = 0; at < state->tensors[i].count; at++)
+            ((float *)state->tensors[i].data)[at] = (float)fabs(random_normal(&random));
+    struct checkpoint *sliced = checkpoint_like(parent, &err),
+                      *summed = checkpoint_like(parent, &err),
+                      *next_state = checkpoint_like(state, &err);
+    MUST(combine_models(options,
+                        (struct combined_models){(const struct checkpoint **)updates, weights, 2,
+                                                 parent, state, sliced, next_state},
+                        &err));
+    struct aggregator *aggregator = aggregator_create(options, parent, &err);
+    for (size_t i = 0; i < 2; i++)
+        aggregator_add(aggregator, updates[i], weights[i]);
+    aggregator_finish(aggregator, parent, state, summed);
+    assert_same_data(sliced, summed);
+    assert_same_data(next_state, state);
+    aggregator_destroy(aggregator);
+    struct checkpoint *all[] = {parent, state, updates[0], updates[1], sliced, summed, next_state};
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        checkpoint_destroy(all[i]);
 }
 END_TEST
 
@@ -131,15 +179,16 @@ START_TEST(powersgd_loses_nothing_and_recovers_from_zero_gradients)
     enum { ROWS = 7, COLUMNS = 11, RANK = 2, SIZE = ROWS * COLUMNS };
     float p[RANK * ROWS], q[RANK * COLUMNS], error[SIZE], matrix[SIZE];
     double given[SIZE] = {0}, passed[SIZE] = {0};
-    const struct low_rank factors = {ROWS, COLUMNS, RANK, p, q, error};
-    low_rank_on_host.start(&factors, &(struct random){1});
+    const struct low_rank factors = {
+        ROWS, COLUMNS, RANK, p, q, error, _i ? &blas_algebra : &plain_algebra};
+    low_rank_start(&factors, &(struct random){1});
     for (size_t step = 0; step <= 12; step++) {
         for (size_t row = 0, i = 0; row < ROWS; row++)
             for (size_t column = 0; column < COLUMNS; column++, i++)
                 given[i] += matrix[i] =
                     step < 3 ? 0 : (float)((row + 1) * (column + 2) + row % 2 * column);
-        low_rank_on_host.compress(&factors, step, matrix);
-        low_rank_on_host.expand(&factors, matrix);
+        low_rank_compress(&factors, step, matrix);
+        low_rank_expand(&factors, matrix);
         for (size_t i = 0; i < SIZE; i++)
             passed[i] += matrix[i];
     }
@@ -153,5 +202,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_strategy_follows_its_rule, 0, COUNT_OF(results));
     tcase_add_loop_test(tests, adam_and_yogi_part_in_the_second_round, 0, 2);
     tcase_add_loop_test(tests, equal_updates_come_back_bit_for_bit_whatever_their_counts, 0, 10);
-    tcase_add_test(tests, powersgd_loses_nothing_and_recovers_from_zero_gradients);
+    tcase_add_loop_test(tests, slices_give_the_bits_of_the_sum_in_memory, 0, 12);
+    tcase_add_loop_test(tests, powersgd_loses_nothing_and_recovers_from_zero_gradients, 0, 2);
 }

@@ -118,10 +118,21 @@ START_TEST(narrow_floats_round_trip_and_round_to_even)
         wrong += dtype_all_finite(dtype, &own, 1) != (isfinite(pair[0]) != 0) ||
                  (!isnan(pair[0]) && back != own);
         wrong += isfinite(pair[0] + pair[1]) && between != (own % 2 ? next : own);
+        /* A hair off the middle decides, which it would not by way of a float. */
+        dtype_encode(dtype, &back, &(double){nextafter((pair[0] + pair[1]) / 2, pair[0])}, 1);
+        dtype_encode(dtype, &between, &(double){nextafter((pair[0] + pair[1]) / 2, pair[1])}, 1);
+        wrong += isfinite(pair[0] + pair[1]) && (back != own || between != next);
         most = isfinite(pair[0]) ? fmax(most, pair[0]) : most;
     }
     ck_assert_uint_eq(wrong, 0);
     ck_assert_double_eq(most, largest[_i]);
+    double extremes[] = {1e-300, 4 * most, -1e300, INFINITY, NAN};
+    uint16_t narrow[COUNT_OF(extremes)];
+    dtype_encode(dtype, narrow, extremes, COUNT_OF(extremes));
+    dtype_decode(dtype, extremes, narrow, COUNT_OF(extremes));
+    ck_assert(extremes[0] == 0 && isnan(extremes[4]) && signbit(extremes[2]));
+    for (size_t i = 1; i < 4; i++)
+        ck_assert(dtype->lacks_infinity ? isnan(extremes[i]) : isinf(extremes[i]));
 }
 END_TEST
 

@@ -122,4 +122,33 @@ test_a_corrected_rule_is_for_new_runs_only() {
     done
 }
 
+# With a buffer that the release takes for a parameter, tied weights, and a pickled optimizer.
+python_site() {
+    PYTHONPATH=$1/python FEDAVG_LIBRARY=$2/src/library/libfedavg.so "$FEDAVG_PYTHON" - "$3" "$4" <<'END'
+import sys, fedavg, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3))
+model[1].weight = model[0].weight
+model.register_buffer("seen", torch.zeros(1))
+optimizer = torch.optim.Adam(model.parameters())
+settings = {"shared_dir": sys.argv[1], "num_epochs": sys.argv[2], "num_partitions": 1, "strategy": "fedadam"}
+with fedavg.Worker(model, None, id=0, optimizer=optimizer, settings=settings) as worker:
+    for _ in worker.rounds(samples=1):
+        model(torch.ones(3)).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        model.seen += 1
+END
+}
+
+test_a_python_run_of_the_release_goes_on_under_its_old_rule() {
+    [ -n "${FEDAVG_PYTHON:-}" ] || skip 'FEDAVG_PYTHON names no Python with PyTorch'
+    python_site "$RELEASED/.." "$RELEASED" calm 4
+    python_site "$RELEASED/.." "$RELEASED" output 2
+    python_site "$ROOT" "$BUILD" output 4
+    grep -q 'keeps that faulty rule' output/log.txt
+    fedavg_inspect diff {calm,output}/model_final.safetensors
+    fedavg_inspect audit output
+}
+
 run_tests

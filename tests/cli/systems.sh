@@ -49,7 +49,7 @@ test_the_build_finds_openblas_as_fedora_has_it() {
     hide_package_files
     export CPATH=$PWD/include
     meson setup -Dtests=disabled build "$ROOT"
-    ninja -C build src/libengine.a.p/{kernels_blas_threads,aggregate_powersgd}.c.o \
+    ninja -C build src/libengine.a.p/{kernels_blas_threads,aggregate_blas_algebra}.c.o \
         src/libkernels_blas.a.p/kernels_multiply_blas.c.o
     rm include/openblas
     mkdir include/openblas && touch include/openblas/cblas.h

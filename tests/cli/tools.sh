@@ -160,7 +160,7 @@ test_completion_offers_options_and_commands() {
 }
 
 test_the_library_exports_its_interface_and_nothing_else() {
-    grep -o 'fedavg_[a-z]*(' "$ROOT/include/fedavg/fedavg.h" | tr -d '(' | sort -u >declared
+    grep -o 'fedavg_[a-z_]*(' "$ROOT/include/fedavg/fedavg.h" | tr -d '(' | sort -u >declared
     nm -D --defined-only "$BUILD/src/library/libfedavg.so" | awk '$3 !~ /^_/ { print $3 }' | sort | diff declared -
     nm -g --defined-only "$BUILD/src/library/libfedavg.a" | awk 'NF == 3 && $3 !~ /^_/ { print $3 }' | sort | diff declared -
 }
@@ -172,6 +172,16 @@ test_the_c_example_federates() {
     grep -q 'precision has no effect without the engine of fedavg_worker' said.txt
     grep -q 'score_mirrored has no effect without' said.txt
     wait $!
+}
+
+test_the_c_example_with_steps_takes_part_in_any_scheme() {
+    for setting in 'exchange: gradients' 'local_steps: 30' 'strategy: fedprox' 'strategy: scaffold'; do
+        rm -rf output
+        printf 'shared_dir: output\nnum_partitions: 2\nnum_epochs: 30\noptimizer: sgd\n%s\n' "$setting" >config.yml
+        "$BUILD/tests/line_steps" 1 >1.log &
+        expect 0 'y = 3.00 x + 1.00' "$BUILD/tests/line_steps" 0
+        wait $!
+    done
 }
 
 run_tests

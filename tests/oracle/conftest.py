@@ -1,4 +1,6 @@
 import os
+import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -15,3 +17,17 @@ os.environ["OMP_NUM_THREADS"] = "1"
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as stack:
+
+        def start_process(*command, **options):
+            command = list(map(str, command))
+            process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start_process

@@ -3,6 +3,7 @@ import struct
 import subprocess
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -45,6 +46,12 @@ def read_pack(path, split="train"):
     labels = torch.frombuffer(data, dtype=torch.int32, offset=8, count=count).long()
     pixels = torch.frombuffer(data, dtype=torch.uint8, offset=8 + 4 * count)
     return pixels.view(count, 3, side, side), labels
+
+
+def side_by_side(site, ids):
+    """Runs site(id) for each on a thread, and gives the results."""
+    with ThreadPoolExecutor(len(ids)) as threads:
+        return list(threads.map(site, ids))
 
 
 def wait_for(path):

@@ -1,88 +1,16 @@
 """The models as PyTorch defines them: the oracle for the tests and the peer for the benchmarks."""
 
+import sys
+from pathlib import Path
+
 import torch
 import torchvision
 from torch import nn
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
 
-class SimpleCNN(nn.Module):
-    def __init__(self, classes=10, side=32):
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, 32, 3, padding=1)
-        self.conv2 = nn.Conv2d(32, 64, 3, padding=1)
-        self.conv3 = nn.Conv2d(64, 128, 3, padding=1)
-        self.fc1 = nn.Linear(128 * (side // 8) ** 2, 512)
-        self.dropout = nn.Dropout(0.5)
-        self.fc2 = nn.Linear(512, classes)
-
-    def forward(self, x):
-        for conv in (self.conv1, self.conv2, self.conv3):
-            x = torch.max_pool2d(torch.relu_(conv(x)), 2)
-        return self.fc2(self.dropout(torch.relu(self.fc1(x.flatten(1)))))
-
-
-class Residual(nn.Module):
-    def __init__(self, body, shortcut):
-        super().__init__()
-        self.body = body
-        self.shortcut = shortcut
-
-    def forward(self, x):
-        return self.body(x) + self.shortcut(x)
-
-
-def make_layer(kind, options, x, classes):
-    """The module for one entry of a `layers` list, given an example of its input."""
-    channels = x.shape[1]
-    if kind == "conv":
-        conv = nn.Conv2d(
-            channels,
-            options.get("channels", channels),
-            options.get("kernel", 3),
-            options.get("stride", 1),
-            options.get("padding", 0),
-            bias=options.get("bias", True),
-            groups=channels if options.get("depthwise") else 1,
-        )
-        if options.get("identity"):
-            nn.init.dirac_(conv.weight.data[:channels])
-        return conv
-    if kind == "linear":
-        return nn.Linear(channels, options.get("features", classes), options.get("bias", True))
-    if kind == "batch_norm":
-        return nn.BatchNorm2d(channels) if x.dim() == 4 else nn.BatchNorm1d(channels)
-    if kind in ("max_pool", "avg_pool"):
-        pool = nn.MaxPool2d if kind == "max_pool" else nn.AvgPool2d
-        return pool(options.get("kernel", 2), options.get("stride"), options.get("padding", 0))
-    if kind == "residual":
-        branches = (options["body"], options.get("shortcut", []))
-        return Residual(*(sequential(branch, x, classes) for branch in branches))
-    if kind == "global_avg_pool":
-        return nn.AdaptiveAvgPool2d(1)
-    if kind == "global_max_pool":
-        return nn.AdaptiveMaxPool2d(1)
-    if kind == "dropout":
-        return nn.Dropout(options.get("p", 0.5))
-    plain = (nn.ReLU, nn.SiLU, nn.GELU, nn.Sigmoid, nn.Tanh, nn.Flatten)
-    return {module.__name__.lower(): module for module in plain}[kind]()
-
-
-def sequential(layers, x, classes):
-    modules = []
-    for layer in layers:
-        kind, options = (layer, {}) if isinstance(layer, str) else next(iter(layer.items()))
-        modules.append(make_layer(kind, options, x, classes))
-        x = modules[-1].eval()(x)
-    return nn.Sequential(*modules).train()
-
-
-def make_model(name, classes=10, side=32, layers=None):
-    if name == "custom":
-        return sequential(layers, torch.zeros(2, 3, side, side), classes)
-    if name == "SimpleCNN":
-        return SimpleCNN(classes, side)
-    builder = {"Resnet18": "resnet18", "Resnet50": "resnet50", "enet0": "efficientnet_b0"}[name]
-    return torchvision.models.get_model(builder, num_classes=classes)
+from fedavg._architectures import make_layer as make_layer  # noqa: E402
+from fedavg._architectures import make_model as make_model  # noqa: E402
 
 
 def without_randomness(model):

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import fedavg
@@ -18,20 +17,6 @@ from pictures import normalized
 from reference import make_model
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-
-
-@pytest.fixture
-def start():
-    with ExitStack() as stack:
-
-        def start_process(*command):
-            process = stack.enter_context(
-                subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
-            )
-            stack.callback(process.kill)
-            return process
-
-        yield start_process
 
 
 def accuracy():

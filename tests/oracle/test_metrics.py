@@ -18,10 +18,10 @@ def test_the_manuals_snippet_predicts_as_fedavg_eval_does(mirrored):
     write_config(data_path="data.tar", num_partitions=1, num_epochs=1, normalize_std=0.25)
     run("fedavg_launch", "--set", f"score_mirrored={mirrored}")
     picture = Image.fromarray(read_pack("data.tar")[0][0].permute(1, 2, 0).numpy())
-    picture.resize((50, 40)).save("picture.jpg")
+    picture.resize((50, 40)).save("image.jpg")
     names = {}
     exec((ROOT / "docs/pytorch.md").read_text().split("```python")[1].split("```")[0], names)
-    top = run_json("fedavg_eval", "output/model_final.safetensors", "picture.jpg")[0]["top"][0]
+    top = run_json("fedavg_eval", "output/model_final.safetensors", "image.jpg")[0]["top"][0]
     assert top["class"] == names["classes"][names["probabilities"].argmax()]
     assert top["probability"] == pytest.approx(names["probabilities"].max().item(), rel=1e-3)
 

@@ -2,18 +2,20 @@
 
 Each worker's batch is its whole partition, so the order of the pictures does not matter. A scheme
 that needs several steps in an epoch gets a set of identical copies of one picture for each class,
-and one class for each worker.
+and one class for each worker. The workers are fedavg_worker, Python loops, or some of each.
 """
 
+import copy
 import math
 import struct
 import tarfile
 from pathlib import Path
 
+import fedavg
 import numpy as np
 import pytest
 import torch
-from helpers import error, read_pack, run, run_json, write_config
+from helpers import error, read_pack, run, run_json, side_by_side, write_config
 from pictures import normalized
 from reference import make_model
 from safetensors.torch import load_file
@@ -49,18 +51,46 @@ def gradient(weights, data):
     return torch.autograd.grad(torch.nn.functional.cross_entropy(logits, data[1]), weights)[0]
 
 
-def launch(**keys):
+IN_PYTHON = {"engine": [], "python": range(WORKERS), "both": [0, 3]}
+
+
+def train_in_python(own, data, keys):
+    model = copy.deepcopy(MODEL).float()
+    optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=keys.get("momentum", 0))
+    batches = (side.split(keys.get("batch_size", 64)) for side in (data[0].float(), data[1]))
+    loader = list(zip(*batches, strict=True))
+    with fedavg.Worker(model, id=own, optimizer=optimizer) as worker:
+        for _ in worker.epochs(samples=len(data[1])):
+            for images, labels in worker.batches(loader):
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(model(images), labels).backward()
+                optimizer.step()
+    return torch.nn.utils.parameters_to_vector(model.parameters()).double()
+
+
+def launch(kind="engine", **keys):
     """Returns the initial model, the final one, and each worker's pictures and labels."""
     common = {"data_path": "data.tar", "model_name": "custom", "layers": LAYERS, "image_size": 6}
     common |= {"num_partitions": WORKERS, "optimizer": "sgd", "learning_rate": RATE}
-    write_config(**common, validation_fraction=0, keep_rounds="all", **keys)
-    run("fedavg_launch")
-    pixels, labels = read_pack("data.tar")
-    parts = run_json("fedavg_data", "partitions", "--indices")["parts"][:WORKERS]
-    data = [
-        (normalized(pixels[part["indices"]]).double(), labels[part["indices"]]) for part in parts
-    ]
-    return flat("output/model_init.safetensors"), flat("output/model_final.safetensors"), data
+    write_config(**common, validation_fraction=0, keep_rounds="all", give_up_after=20, **keys)
+    is_own = keys.get("partition") == "own"
+    if is_own:
+        shares = [read_pack(f"site{own}.tar") for own in range(WORKERS)]
+    else:
+        pixels, labels = read_pack("data.tar")
+        parts = run_json("fedavg_data", "partitions", "--indices")["parts"][:WORKERS]
+        shares = [(pixels[part["indices"]], labels[part["indices"]]) for part in parts]
+    data = [(normalized(pixels).double(), labels) for pixels, labels in shares]
+
+    def site(own):
+        if own in IN_PYTHON[kind]:
+            return train_in_python(own, data[own], keys)
+        return run("fedavg_worker", "--id", own, *[f"--set=data_path=site{own}.tar"] * is_own)
+
+    ends = side_by_side(site, range(WORKERS))
+    final = flat("output/model_final.safetensors")
+    assert all(torch.equal(ends[own], final) for own in IN_PYTHON[kind])
+    return flat("output/model_init.safetensors"), final, data
 
 
 def generate(pictures):
@@ -77,10 +107,10 @@ def generate(pictures):
     )
 
 
-def launch_strategy(name, **keys):
+def launch_strategy(name, kind="engine", **keys):
     generate(150)
     keys |= {"partition": "sizes", "partition_sizes": [1, 2, 3, 4, 5], "local_epochs": 2}
-    return launch(strategy=name, num_epochs=2 * ROUNDS, **keys)
+    return launch(kind, strategy=name, num_epochs=2 * ROUNDS, **keys)
 
 
 SERVER = {
@@ -91,6 +121,7 @@ SERVER = {
 }
 
 
+@pytest.mark.parametrize("kind", IN_PYTHON)
 @pytest.mark.parametrize(
     "name",
     [
@@ -106,13 +137,13 @@ SERVER = {
         "trimmed_mean",
     ],
 )
-def test_strategies(name):
+def test_strategies(name, kind):
     keys = {
         "weighting": "equal" if name == "equal" else "samples",
         "server_nesterov": name == "nesterov",
     }
     strategy = {"equal": "fedavg", "nesterov": "fedavgm"}.get(name, name)
-    start, final, data = launch_strategy(strategy, proximal_mu=2, **SERVER, **keys)
+    start, final, data = launch_strategy(strategy, kind, proximal_mu=2, **SERVER, **keys)
     shares = torch.tensor([1.0 if name == "equal" else len(labels) for _, labels in data]).double()
     x, m, v, c, own = start, 0, 0, 0, [0] * WORKERS
     for _ in range(ROUNDS):
@@ -177,9 +208,24 @@ def test_strategies_agree_with_flower(name):
         assert error(found - start, torch.from_numpy(wanted) - start) < 1e-4
 
 
-def test_gradient_averaging_equals_one_process_on_the_joined_batch():
+@pytest.mark.parametrize("kind", ["python", "both"])
+def test_sites_with_their_own_data(kind):
+    for own in range(WORKERS):
+        count = 10 * (own + 1)
+        options = ["--pictures", count, "--classes", WORKERS, "--size", 6, "--seed", own]
+        run("fedavg_data", "generate", f"site{own}.tar", *options)
+    start, final, data = launch(kind, partition="own", shared_dir="output", num_epochs=ROUNDS)
+    joined = [torch.cat(side) for side in zip(*data, strict=True)]
+    x = start
+    for _ in range(ROUNDS):
+        x = x - RATE * gradient(x, joined)
+    assert error(final - start, x - start) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["engine", "python"])
+def test_gradient_averaging_equals_one_process_on_the_joined_batch(kind):
     generate(150)
-    start, final, data = launch(exchange="gradients", num_epochs=6, momentum=0.9)
+    start, final, data = launch(kind, exchange="gradients", num_epochs=6, momentum=0.9)
     joined = [torch.cat(side) for side in zip(*data, strict=True)]
     x, velocity = start, 0
     for _ in range(6):
@@ -188,7 +234,7 @@ def test_gradient_averaging_equals_one_process_on_the_joined_batch():
     assert error(final - start, x - start) < 1e-5
 
 
-def launch_stepped(**keys):
+def launch_stepped(kind, **keys):
     generate(WORKERS)
     pixels, labels = read_pack("data.tar")
     part = struct.pack("<II", 6, WORKERS * STEPS) + labels.int().repeat(STEPS).numpy().tobytes()
@@ -196,7 +242,7 @@ def launch_stepped(**keys):
     with tarfile.open("data.tar", "w") as tar:
         tar.add("train_00000000.pack")
     return launch(
-        partition="classes", classes_per_partition=1, batch_size=1, num_epochs=ROUNDS, **keys
+        kind, partition="classes", classes_per_partition=1, batch_size=1, num_epochs=ROUNDS, **keys
     )
 
 
@@ -231,10 +277,11 @@ class Stream:
 class PowerSGD:
     """Every worker's factors and kept error, at rank 2."""
 
-    def __init__(self):
+    def __init__(self, kind):
         self.factors, self.errors = {}, {}
-        for index, shape in enumerate(SHAPES.values()):
-            sides, stream = (shape[0], shape[1:].numel()), Stream(index, Stream.FACTORS)
+        order = list(SHAPES) if kind == "engine" else sorted(SHAPES)
+        for index, (name, shape) in enumerate(SHAPES.items()):
+            sides, stream = (shape[0], shape[1:].numel()), Stream(order.index(name), Stream.FACTORS)
             if len(shape) > 1 and math.prod(sides) >= 1.5 * 2 * sum(sides):
                 start = [
                     torch.tensor([stream.normal() for _ in range(2 * n)]).view(2, n).T
@@ -273,12 +320,25 @@ STEPPED = {
 }
 
 
+@pytest.mark.parametrize("kind", IN_PYTHON)
+def test_local_steps(kind):
+    start, final, data = launch_stepped(kind, local_steps=2)
+    x = start
+    for _ in range(ROUNDS * STEPS // 2):
+        ys = [x] * WORKERS
+        for _ in range(2):
+            ys = [y - RATE * gradient(y, own) for y, own in zip(ys, data, strict=True)]
+        x = sum(ys) / WORKERS
+    assert error(final - start, x - start) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["engine", "python"])
 @pytest.mark.parametrize("name", STEPPED)
-def test_schemes_that_exchange_inside_an_epoch(name):
+def test_schemes_that_exchange_inside_an_epoch(name, kind):
     keys = STEPPED[name]
-    start, final, data = launch_stepped(powersgd_min_rate=1.5, **keys)
+    start, final, data = launch_stepped(kind, powersgd_min_rate=1.5, **keys)
     everyone, models, anchor = range(WORKERS), [start] * WORKERS, start
-    gradients_stream, resync_stream = PowerSGD(), PowerSGD()
+    gradients_stream, resync_stream = PowerSGD(kind), PowerSGD(kind)
     for step in range(ROUNDS * STEPS):
         slopes = [gradient(models[i], data[i]) for i in everyone]
         grouped = step >= keys.get("groups_after_step", math.inf)

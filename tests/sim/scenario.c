@@ -114,9 +114,12 @@ static json_t *evaluate(void *context, const struct checkpoint *model, enum eval
                         struct error *failure)
 {
     (void)data;
-    const float weight = *weights_of(model ? model : ((struct toy *)context)->layout.state_dict);
-    return json_or_fail(json_pack("{sf sf}", "loss", (double)weight, "accuracy", 1.0 - weight),
-                        failure);
+    const struct toy *toy = context;
+    const bool holds_it = !model || scenario_of(toy->process)->plan.is_external;
+    const float weight = *weights_of(holds_it ? toy->layout.state_dict : model);
+    return json_or_fail(
+        json_pack("{si sf sf}", "samples", 2, "loss", (double)weight, "accuracy", 1.0 - weight),
+        failure);
 }
 
 /* SCAFFOLD's c is the mean of the c_i only if each id goes on from its last update that counted. */
@@ -144,7 +147,10 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
         scenario->plan.strategy == SCAFFOLD && scenario->world.power_cuts == 0;
     if (has_controls && !toy->process->dead)
         check_control(scenario, round);
-    checkpoint_copy_data(toy->layout.state_dict, round->model);
+    if (!scenario->plan.is_external)
+        checkpoint_copy_data(toy->layout.state_dict, round->model);
+    else if (!participant_score_model(participant, failure))
+        return false;
     if (round->state_is_loaded || !has_memory(toy))
         toy->memory = *saved;
     while (participant_next_step(participant)) {
@@ -249,8 +255,9 @@ static bool take_part(struct toy *toy, const struct trainer *trainer, struct err
         if (round && !train(toy, round, failure))
             return false;
     } while (round);
-    const float *weights =
-        weights_of(participant_federation(process->participant)->chain.current.model);
+    const float *weights = weights_of(
+        trainer->is_external ? toy->layout.state_dict
+                             : participant_federation(process->participant)->chain.current.model);
     scenario->results[process->id] = weights[0] + weights[1] + weights[2] + weights[3];
     json_t *metrics;
     const bool finished = participant_finish(process->participant, &metrics, failure);
@@ -288,14 +295,17 @@ static bool live_once(struct process *process)
     const struct trainer trainer = {&toy,
                                     &toy.layout,
                                     0,
-                                    plan->evaluates,
+                                    plan->evaluates &&
+                                        (!plan->is_external || plan->scheme == ALONE),
                                     initialize,
                                     declare_state,
                                     steps_per_epoch,
                                     read_part,
                                     write_part,
-                                    &low_rank_on_host,
-                                    plan->evaluates ? evaluate : NULL};
+                                    &blas_algebra,
+                                    plan->evaluates ? evaluate : NULL,
+                                    plan->is_external,
+                                    plan->streams};
     struct error failure;
     struct participant *participant = process->participant =
         participant_join(&process->storage, &options, (struct event_sink){hear, process}, &failure);
@@ -340,7 +350,8 @@ static void configure(struct scenario *scenario)
     const struct plan *plan = &scenario->plan;
     const struct name sizes[] = {name_of("num_partitions=%zu", plan->workers),
                                  name_of("min_workers=%zu", plan->min_workers),
-                                 name_of("keep_rounds=%zu", plan->keep_rounds)};
+                                 plan->keep_rounds ? name_of("keep_rounds=%zu", plan->keep_rounds)
+                                                   : name_of("keep_rounds=auto")};
     const char *settings[24] = {"shared_dir=shared",
                                 "num_epochs=4",
                                 "optimizer=sgd",
@@ -366,6 +377,8 @@ static void configure(struct scenario *scenario)
         scenario->options.settings); /* run.json is read often, and this keeps it short. */
     scenario->options.identity = (struct process_identity){"host"};
     scenario->options.caller_beats = true;
+    scenario->options.trainer_rules =
+        plan->is_external && plan->stops_early ? RULE_SITE_EVALUATION : 0;
 }
 
 static void run_to_end(struct scenario *scenario, int64_t storm_ms)
@@ -437,20 +450,24 @@ void scenario_plan(struct scenario *scenario, uint64_t seed)
     world->faults.full_disk = one_of(random, 100, 600);
     world->faults.false_failure = one_of(random, 4, 30);
     world->faults.listing_lag_ms = (int64_t)one_of(random, 20, 200);
+    plan->is_external = plan->ids_each == 1 && world_chance(world, 2);
+    plan->streams = plan->is_external && !world_chance(world, 4);
+    plan->keep_rounds *= !plan->streams || world_chance(world, 2);
 }
 
-/* What the same run gives without faults, id ranges or transforms, none of which may matter. */
+/* What the same run gives without faults, id ranges, transforms or streaming, none of which may
+ * matter. */
 static const float *undisturbed_results(struct plan plan)
 {
     static struct scenario calm;
-    static float known[MAX_PROCESSES][ALONE + 1][SCAFFOLD + 1][2][2][MAX_PROCESSES];
-    float *results =
-        known[plan.workers][plan.scheme][plan.strategy][plan.samples_clients][plan.stops_early];
+    static float known[MAX_PROCESSES][ALONE + 1][SCAFFOLD + 1][2][3][MAX_PROCESSES];
+    float *results = known[plan.workers][plan.scheme][plan.strategy][plan.samples_clients]
+                          [plan.stops_early + (plan.stops_early && plan.is_external)];
     if (*results == 0) {
         memset(&calm, 0, sizeof calm);
         calm.plan = plan;
         calm.plan.ids_each = 1;
-        calm.plan.transforms = false;
+        calm.plan.transforms = calm.plan.streams = false;
         run_to_end(&calm, 0);
         ck_assert_msg(!*calm.violation, "undisturbed: %s", calm.violation);
         memcpy(results, calm.results, sizeof calm.results);

@@ -13,7 +13,8 @@ struct plan {
     enum { PARAMETERS, LOCAL_STEPS, GRADIENTS, GROUPS, RING, ALONE } scheme;
     enum { FEDAVG, FEDAVGM, MEDIAN, SCAFFOLD } strategy;
     bool samples_clients, evaluates, stops_early, transforms;
-    size_t keep_rounds;
+    size_t keep_rounds;        /* 0 for auto. */
+    bool is_external, streams; /* As a worker written with the library, and with a large model. */
 };
 
 struct scenario {

@@ -56,6 +56,8 @@ static const struct plan plans[] = {
     {2, 2, 2, PARAMETERS, SCAFFOLD, .evaluates = true, .stops_early = true, .transforms = true,
      .keep_rounds = 1},
     {1, 1, 1, GRADIENTS, .keep_rounds = 1},
+    {1, 1, 1, PARAMETERS, FEDAVGM, .evaluates = true, .stops_early = true, .is_external = true,
+     .streams = true},
 };
 
 /* jansson's allocations are failed too. There are many, so this runs on the simulated disk. */

@@ -43,6 +43,8 @@ static const struct plan crash_plans[] = {
     {2, 1, 2, GRADIENTS, .keep_rounds = 2},
     {3, 2, 3, PARAMETERS, SCAFFOLD, .samples_clients = true, .transforms = true, .keep_rounds = 1},
     {2, 1, 2, LOCAL_STEPS, .evaluates = true, .stops_early = true, .keep_rounds = 1},
+    {2, 1, 2, PARAMETERS, FEDAVGM, .evaluates = true, .stops_early = true, .is_external = true,
+     .streams = true},
     {1, 1, 1, ALONE, .evaluates = true, .keep_rounds = 1},
 };
 

@@ -95,5 +95,8 @@ static bool decide(const struct plugin_context *context, struct global_model can
     return checkpoint_set_number(candidate.model, FROZEN_KEY, (double)calmest, err);
 }
 
-const struct plugin auto_freeze_plugin = {
-    .applies = applies, .prepare = prepare, .begin_round = begin_round, .on_aggregate = decide};
+const struct plugin auto_freeze_plugin = {.applies = applies,
+                                          .prepare = prepare,
+                                          .begin_round = begin_round,
+                                          .on_aggregate = decide,
+                                          .needs_models = true};

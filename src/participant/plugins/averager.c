@@ -41,6 +41,7 @@ static struct low_rank find_factors(const struct plugin_context *context, const 
     const struct tensor *tensor = context->trainer->layout->entries[entry].tensor;
     struct low_rank factors = stream ? shape_of(context->config, tensor) : (struct low_rank){0};
     if (factors.rank > 0) {
+        factors.algebra = context->trainer->algebra;
         factors.p =
             checkpoint_floats(context->client_state, name_of("%s_p.", stream).text, tensor->name);
         factors.q =
@@ -77,7 +78,7 @@ void averager_seed(const struct averager *self, const char *stream)
         struct random random =
             random_stream((uint64_t)context->config->seed, 0, i, PURPOSE_FACTORS);
         if (factors.rank > 0)
-            context->trainer->low_rank->start(&factors, &random);
+            low_rank_start(&factors, &random);
     }
 }
 
@@ -131,11 +132,11 @@ static void carry(struct averager *self, const struct averaging *averaging, size
             cursor->message += write_part(trainer, part, cursor, cursor->message);
     } else if (pass == SEND) {
         read_part(trainer, part, cursor, self->matrix);
-        trainer->low_rank->compress(&factors, averaging->exchange, self->matrix);
+        low_rank_compress(&factors, averaging->exchange, self->matrix);
         carry_factor(cursor, low_rank_message(&factors, averaging->exchange), true);
     } else if (pass == TAKE) {
         carry_factor(cursor, low_rank_message(&factors, averaging->exchange), false);
-        trainer->low_rank->expand(&factors, self->matrix);
+        low_rank_expand(&factors, self->matrix);
         write_part(trainer, part, cursor, self->matrix);
     } else {
         carry_factor(cursor, low_rank_basis(&factors, averaging->exchange), pass == SEND_BASES);

@@ -1,33 +1,48 @@
 /* target_accuracy and patience. The verdict travels with the model, so everyone stops together. */
-#include "base/text.h"
+#include "participant/figures.h"
 #include "participant/plugins/plugin.h"
 
-static bool judge(const struct plugin_context *context, struct global_model candidate,
+static bool judge(const struct config *config, const json_t *validation, struct checkpoint *model,
                   struct error *err)
 {
-    const struct config *config = context->config;
-    const struct run *run = context->chain->run;
-    struct checkpoint *model = candidate.model;
-    if (!run_ends_epoch(run, run->round) || !context->trainer->has_validation_data)
-        return true;
-    json_t *validation = evaluate(context->evaluation, model, ON_VALIDATION, err);
-    if (!validation)
-        return false;
-    const double accuracy = json_number_at(validation, "accuracy"),
-                 best = checkpoint_number(model, "best_accuracy", -1);
-    const double stale = accuracy > best ? 0
-                                         : checkpoint_number(model, "epochs_since_best", 0) +
-                                               (double)config->local_epochs;
-    json_decref(validation);
+    const struct name key = patience_key(config);
+    const double figure = deciding_figure(config, validation),
+                 best = checkpoint_number(model, key.text, NAN),
+                 accuracy = json_number_at(validation, "accuracy");
+    const bool improved = is_better(config, figure, best);
+    const double stale =
+        improved ? 0 : checkpoint_number(model, STALE_EPOCHS_KEY, 0) + (double)config->local_epochs;
 
-    struct name reason = {""};
+    char reason[256] = "";
     if (config->target_accuracy != UNSET && accuracy >= config->target_accuracy)
-        reason = name_of("validation accuracy %.1f%% has reached target_accuracy", 100 * accuracy);
+        append_text(reason, sizeof reason, "validation accuracy %.1f%% has reached target_accuracy",
+                    100 * accuracy);
     else if (config->patience != UNSET && stale >= (double)config->patience)
-        reason = name_of("validation accuracy has not passed %.1f%% within patience", 100 * best);
-    return checkpoint_set_number(model, "best_accuracy", fmax(accuracy, best), err) &&
-           checkpoint_set_number(model, "epochs_since_best", stale, err) &&
-           (!*reason.text || checkpoint_set_text(model, STOPPED_KEY, reason.text, err));
+        append_text(reason, sizeof reason, "validation %s has not %s%s within patience",
+                    config->best_by, isnan(best) ? "been finite" : "improved on ",
+                    isnan(best) ? "" : describe_deciding(config, best).text);
+    return (!improved || checkpoint_set_number(model, key.text, figure, err)) &&
+           checkpoint_set_number(model, STALE_EPOCHS_KEY, stale, err) &&
+           (!*reason || checkpoint_set_text(model, STOPPED_KEY, reason, err));
 }
 
-const struct plugin early_stop_plugin = {.applies = config_stops_early, .on_aggregate = judge};
+/* Where the sites evaluate, the figures at hand are the parent's, so the verdict lags a round. */
+static bool on_aggregate(const struct plugin_context *context, struct global_model candidate,
+                         struct error *err)
+{
+    const struct run *run = context->chain->run;
+    json_t *validation = NULL;
+    if (run->rules & RULE_SITE_EVALUATION) {
+        if (!validation_read(context->chain, &validation, err))
+            return false;
+    } else if (run_ends_epoch(run, run->round) && context->trainer->has_validation_data) {
+        if (!(validation = evaluate(context->evaluation, candidate.model, ON_VALIDATION, err)))
+            return false;
+    }
+    const bool judged = !validation || judge(context->config, validation, candidate.model, err);
+    json_decref(validation);
+    return judged;
+}
+
+const struct plugin early_stop_plugin = {.applies = config_stops_early,
+                                         .on_aggregate = on_aggregate};

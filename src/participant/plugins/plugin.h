@@ -26,12 +26,13 @@ struct plugin {
     void (*before_step)(void *self, const struct local_round *);
     bool (*after_gradients)(void *self, struct local_round *, struct error *);
     bool (*after_step)(void *self, struct local_round *, struct error *);
-    void (*end_round)(const struct plugin_context *, const struct local_round *,
-                      const struct checkpoint *trained);
+    bool (*end_round)(const struct plugin_context *, const struct local_round *,
+                      const struct checkpoint *trained, struct error *);
     /* Run by whoever has aggregated a round, before the result is committed. It may add to the
      * metadata and the server state, and must do the same whoever runs it. */
     bool (*on_aggregate)(const struct plugin_context *, struct global_model candidate,
                          struct error *);
+    bool needs_models; /* In memory, so that they cannot be streamed. */
 };
 
 extern const struct plugin fedprox_plugin, scaffold_plugin, step_exchange_plugin,

@@ -1,0 +1,83 @@
+"""A worker's images, read and shared out by the engine's own code."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import tarfile
+import tempfile
+from typing import Iterator
+
+import numpy
+import torch
+
+from ._files import run_program
+from ._native import USAGE, Error, Preview, make_options
+from ._trained import normalize
+
+
+def _read_pack(path: str, split: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Its pixels and labels, in the pieces that it has them in."""
+    with tarfile.open(path) as tar:
+        for member in tar:
+            if member.name.startswith(f"{split}_") and (file := tar.extractfile(member)):
+                data = bytearray(file.read())
+                side, count = struct.unpack_from("<II", data)
+                labels = numpy.frombuffer(data, "<i4", count, 8)
+                pixels = numpy.frombuffer(data, "uint8", offset=8 + 4 * count)
+                yield torch.from_numpy(pixels).view(-1, 3, side, side), torch.from_numpy(labels)
+
+
+class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
+    """Pairs of a normalised image and its label. `split` is "train", for this id's partition, or
+    "validation" or "test". The images are held in memory, and `augment` is not applied."""
+
+    def __init__(
+        self, config: str | os.PathLike[str] = "config.yml", id: int = 0, split: str = "train"
+    ) -> None:
+        run = Preview(make_options(config, None, None))
+        settings = run.settings
+        if split not in ("train", "validation", "test"):
+            raise Error(USAGE, f"split is {split!r}, but must be train, validation or test")
+        if not 0 <= id < settings["num_partitions"]:
+            raise Error(USAGE, f"id is {id}, but num_partitions is {settings['num_partitions']}")
+        table = json.loads(
+            run_program("fedavg_data", "partitions", "-c", config, "--indices", "--json")
+        )
+        is_own = settings["partition"] == "own"
+        part = table["parts"][-1 if split == "validation" else 0 if is_own else id]
+        self._load(
+            table["path"], settings["image_size"], None if split == "test" else part["indices"]
+        )
+        self._mean, self._std = settings["normalize_mean"], settings["normalize_std"]
+        self.classes: list[str] = table["classes"]
+        if is_own and "classes" in run.metadata:
+            self._relabel(json.loads(run.metadata["classes"]))
+
+    def _load(self, source: str, side: int, indices: list[int] | None) -> None:
+        wanted = None if indices is None else torch.tensor(indices, dtype=torch.long, device="cpu")
+        pixels = [torch.empty(0, 3, side, side, dtype=torch.uint8, device="cpu")]
+        labels, start = [torch.empty(0, dtype=torch.int32, device="cpu")], 0
+        with tempfile.TemporaryDirectory() as folder:
+            pack = os.path.join(folder, "pack.tar")
+            run_program("fedavg_data", "pack", "--size", side, "--", source, pack)
+            for piece in _read_pack(pack, "test" if wanted is None else "train"):
+                places = torch.arange(start, start + len(piece[1]), device="cpu")
+                chosen = slice(None) if wanted is None else torch.isin(places, wanted)
+                pixels.append(piece[0][chosen])
+                labels.append(piece[1][chosen])
+                start += len(places)
+        self._pixels, self.targets = torch.cat(pixels), torch.cat(labels).tolist()
+
+    def _relabel(self, classes: list[str]) -> None:
+        """To the union of all the sites' classes, once a fedavg_worker has recorded it."""
+        if set(self.classes) <= set(classes):
+            self.targets = [classes.index(self.classes[label]) for label in self.targets]
+            self.classes = classes
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return normalize(self._pixels[index], self._mean, self._std), self.targets[index]

@@ -1,0 +1,108 @@
+"""What a site needs in order to go on after a restart exactly as it would have."""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import io
+import json
+import weakref
+from typing import Any, Sequence
+
+from . import _arrays, _tree
+from ._model import Arrays
+from ._native import FAILED, USAGE, Error, items_of, library
+from ._random import Randomness, is_generator
+
+_TREE, _RELEASED = "tree", "optimizer"
+_MOST_FRESH_BYTES = 64 << 20
+
+
+class Kept:
+    def __init__(self, model: Arrays, optimizer: Any, keep: Sequence[Any]) -> None:
+        self._model, self.optimizer = model, optimizer
+        self.objects = [item for item in keep if not is_generator(item)]
+        self.random = Randomness([item for item in keep if is_generator(item)])
+        self._kinds = [type(item).__name__ for item in keep]
+        for item in self.objects:
+            if not hasattr(item, "state_dict") or not hasattr(item, "load_state_dict"):
+                raise TypeError(
+                    f"keep has a {type(item).__name__}, which is no random generator and lacks"
+                    " state_dict() or load_state_dict()"
+                )
+        # This also refuses at once what could not be saved.
+        size = sum(map(_arrays.byte_size, encode(self.state(), {}).values()))
+        self._fresh = copy.deepcopy(self.state()) if size <= _MOST_FRESH_BYTES else None
+
+    def state(self, with_moments: bool = True) -> dict[str, Any]:
+        optimizer = self.optimizer.state_dict() if self.optimizer else None
+        if optimizer and not with_moments:
+            optimizer = {**optimizer, "state": {}}
+        keep = [item.state_dict() for item in self.objects]
+        own = self._model.own_state()
+        return {"optimizer": optimizer, "keep": keep, "model": own, "kinds": self._kinds}
+
+    def load(self, state: dict[str, Any]) -> None:
+        if state.get("kinds", self._kinds) != self._kinds:
+            raise Error(USAGE, f"keep was {state['kinds']} before the restart, not {self._kinds}")
+        for item, saved in zip(self.objects, state.get("keep", [])):
+            item.load_state_dict(saved)
+        if self.optimizer and state["optimizer"]:
+            self.optimizer.load_state_dict(state["optimizer"])
+        self._model.load_own_state(state.get("model", {}))
+
+    def start_afresh(self) -> None:
+        if self._fresh is None:
+            raise Error(FAILED, "the run has gone back to its start, so start this program again")
+        self.load(copy.deepcopy(self._fresh))
+
+    def reset_optimizer(self) -> None:
+        """Its rate stays where the schedule has brought it."""
+        moments = copy.deepcopy(self._fresh["optimizer"]["state"]) if self._fresh else {}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+
+
+def encode(state: dict[str, Any], random: Any) -> dict[str, Any]:
+    """The arrays are the state's own, and not copies."""
+    import numpy
+
+    encoder = _tree.Encoder()
+    tree = {key: encoder.encode(value, key) for key, value in {**state, "random": random}.items()}
+    return {**encoder.arrays, _TREE: numpy.frombuffer(json.dumps(tree).encode(), "uint8")}
+
+
+class _Owner:
+    def __init__(self, checkpoint: Any) -> None:
+        weakref.finalize(self, library.fedavg_release, checkpoint).atexit = False
+
+
+def _bytes_of(item: Any) -> memoryview:
+    return memoryview((ctypes.c_char * item.shape[0]).from_address(item.data))
+
+
+def _unpickle(data: memoryview) -> Any:
+    """As version 1.0 saved the optimizer, perhaps with one of NumPy's numbers in it."""
+    import numpy
+    import torch
+
+    numbers = [numpy.dtype(kind) for kind in ("float64", "float32", "int64", "int32")]
+    allowed: list[Any] = [numpy.float64(0).__reduce__()[0], numpy.dtype, *map(type, numbers)]
+    if hasattr(torch.serialization, "add_safe_globals"):
+        torch.serialization.add_safe_globals(allowed)
+    with torch.device("cpu"):
+        return torch.load(io.BytesIO(data), "cpu", weights_only=True)
+
+
+def decode(checkpoint: Any) -> dict[str, Any]:
+    """Takes over the checkpoint, whose memory becomes that of the large tensors."""
+    owner = _Owner(ctypes.cast(ctypes.addressof(checkpoint.contents), type(checkpoint)))
+    items = {item.name.decode(): item for item in items_of(checkpoint.contents.tensors)}
+
+    def fetch(kind: str, name: str) -> Any:
+        item = items[name]
+        return _arrays.wrap(item, owner) if kind == "torch" else _arrays.copy_out(kind, item)
+
+    if _TREE not in items:
+        return {"optimizer": _unpickle(_bytes_of(items[_RELEASED])) if _RELEASED in items else None}
+    tree = json.loads(bytes(_bytes_of(items[_TREE])))
+    return {key: _tree.decode(value, fetch) for key, value in tree.items()}

@@ -1,0 +1,289 @@
+"""Epochs and steps, for whoever owns the loop: a Worker's generators, or a framework."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import operator
+import os
+import sys
+import threading
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, Sized
+
+from . import _arrays, _native
+from ._kept import Kept
+from ._model import make_model
+from ._native import FAILED, USAGE, Error, checked, library
+from ._ranks import Ranks
+from ._site import Site
+from ._steps import Steps, check_optimizer
+
+# By directory, id and thread, so that a notebook's cell can take over from its last run.
+_running: dict[tuple[str, int | None, int], Loop] = {}
+
+
+class Step(NamedTuple):
+    place: int
+    total: int
+    begins_round: bool
+    resets_optimizer: bool
+    mu: float
+    offsets: dict[str, Any]
+
+
+def _next_step(run: Any) -> Step | None:
+    step = _native.Step()
+    if not library.fedavg_next_step(run, step):
+        return None
+    items = _native.items_of(step.offsets) if step.begins_round else []
+    offsets = {item.name.decode(): _arrays.copy_out("torch", item) for item in items}
+    return Step(
+        step.index, step.count, step.begins_round, step.resets_optimizer, step.proximal_mu, offsets
+    )
+
+
+def _next_epoch(run: Any) -> int | None:
+    epoch = ctypes.c_int64()
+    checked(library.fedavg_next_epoch, run, epoch)
+    return None if epoch.value < 0 else epoch.value
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        return min(operator.index(value), 2**63 - 1)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None
+
+
+class Loop:
+    def __init__(
+        self,
+        given: Any,
+        config: str | os.PathLike[str] | None,
+        ranks: Ranks,
+        *,
+        id: int | None = None,
+        optimizer: Any = None,
+        settings: Mapping[str, object] | None = None,
+        keep: Sequence[Any] = (),
+        share: str = "all",
+        evaluate: Callable[..., Mapping[str, Any]] | None = None,
+        aggregate: Callable[..., Any] | None = None,
+    ) -> None:
+        options = _native.make_options(config, id, settings)
+        preview = ranks.broadcast(_native.Preview(options))
+        self.settings: dict[str, Any] = preview.settings
+        self._by_gradients = self.settings["exchange"] == "gradients"
+        self.in_step: bool = (
+            self.settings["local_steps"] > 0
+            or self._by_gradients
+            or self.settings["topology"] != "star"
+        )
+        self._quick = not self.in_step and not self.settings["validate_every"]
+        self._whole_rounds = self._has_begun = False
+        self._rank, self._process = ranks.rank, os.getpid()
+        self.epoch: int | None = None
+        self.round: int | None = None
+        self._scale: float | None = None
+        # The random state at the start of the epoch, and of this pass over the loader, and the
+        # step that the pass began with. To resume inside an epoch, also the state at that point.
+        self._marks: dict[str, Any] = {}
+        self._resumed: dict[str, Any] = {}
+
+        self._key = os.path.realpath(self.settings["shared_dir"]), id, threading.get_ident()
+        if self._key in _running:
+            _running[self._key].leave()
+        model = make_model(given, share, preview)
+        self._kept = Kept(model, optimizer, list(keep))
+        self._first_random = self._kept.random.state()
+        self._site = Site(
+            model,
+            self._kept,
+            ranks,
+            save=self._save,
+            restore=self._restore,
+            evaluate=evaluate,
+            aggregate=aggregate,
+        )
+        self._steps = Steps(model, optimizer, self._exchange if self._by_gradients else None)
+        _running[self._key] = self
+        try:
+            self._site.enter(options)
+            self.id: int = self._site.call(library.fedavg_id, quick=True)
+            self.next_epoch()
+        except BaseException as failure:
+            self.leave(failure)
+            raise
+
+    @property
+    def is_busy(self) -> bool:
+        return self._site.is_busy
+
+    def check_joined(self) -> None:
+        if self._site.has_left:
+            raise Error(USAGE, "this worker has left its run")
+
+    def _call(self, function: Any, *arguments: Any, quick: bool = False) -> None:
+        self._site.call(lambda run: checked(function, run, *arguments), quick)
+
+    def _save(self) -> tuple[dict[str, Any], Any]:
+        forgets = self.settings["optimizer_state"] == "reset" and not self._whole_rounds
+        return self._kept.state(not forgets), {**self._marks, "now": self._kept.random.state()}
+
+    def _restore(self, state: dict[str, Any] | None) -> None:
+        self._resumed = {}
+        if state is None:
+            self._kept.start_afresh()
+            self._kept.random.set(self._first_random)
+            return
+        self._kept.load(state)
+        if self._rank < len(state.get("random", [])):
+            marks = state["random"][self._rank]
+            self._kept.random.set(marks.get("epoch", marks["now"]))
+            self._resumed = marks if "epoch" in marks else {}
+
+    def next_epoch(self) -> int | None:
+        self._steps.is_active = self._has_begun = False
+        epoch: int | None = self._site.call(_next_epoch)
+        self.epoch = epoch
+        self._note_round()
+        return epoch
+
+    def _note_round(self) -> None:
+        """Noted, so that one rank can ask without the others."""
+        number = self._site.call(library.fedavg_round, quick=True)
+        self.round = None if number < 0 else number
+
+    def open_epoch(self, samples: int) -> None:
+        """Before any of the user's code for it."""
+        check_optimizer(self.settings, self._kept.optimizer, self._kept.objects)
+        self._samples = _count("samples", samples)
+        self._first_random = self._first_random if self.epoch else self._kept.random.state()
+        self._marks = {"epoch": self._kept.random.state()} if self.in_step else {}
+        if not self.in_step:  # Then the loop need not go through batches().
+            self.begin_epoch(0)
+            self.next_step()
+
+    def begin_epoch(self, steps: int) -> None:
+        self._call(library.fedavg_begin_epoch, self._samples, steps, quick=self._quick)
+        self._has_begun = True
+
+    def next_step(self) -> Step | None:
+        step: Step | None = self._site.call(_next_step, self._quick)
+        self._steps.is_active = step is not None or not self.in_step
+        if step and step.begins_round:
+            self._note_round()
+            if step.resets_optimizer:
+                self._kept.reset_optimizer()
+            self._steps.begin_round(step.mu, step.offsets)
+        self._scale = self._loss_scale()
+        return step
+
+    def _exchange(self) -> None:
+        self._call(library.fedavg_after_gradients)
+
+    def _loss_scale(self) -> float | None:
+        scalers = [item for item in self._kept.objects if hasattr(item, "get_scale")]
+        return scalers[0].get_scale() if scalers and self._by_gradients else None
+
+    def _ensure_step(self) -> None:
+        """After an overflow a GradScaler passes over the step, but the others are waiting."""
+        if self._scale is None or (self._loss_scale() or 0) >= self._scale:
+            raise Error(
+                USAGE,
+                "with exchange: gradients each batch must end in optimizer.step(). To accumulate,"
+                " make each batch a list of smaller ones; and put any GradScaler in keep",
+            )
+        self._kept.optimizer.zero_grad()
+        self._kept.optimizer.step()
+
+    def after_step(self) -> None:
+        if self._by_gradients and not self._steps.taken:
+            self._ensure_step()
+        rate, self._steps.rate, self._steps.taken = self._steps.rate, 0, 0
+        self._call(library.fedavg_after_step, rate, quick=self._quick)
+
+    def end_epoch(self) -> None:
+        if not self._has_begun:
+            raise Error(USAGE, "in this scheme workers keep in step, so the loop needs batches()")
+        if self._steps.taken and self.settings["strategy"] == "scaffold" and not self.in_step:
+            self.begin_epoch(0)  # It goes by the rates of all steps, also of those outside batches.
+            self.after_step()
+        self._steps.is_active, self._steps.taken, self._steps.rate = False, 0, 0
+        self._marks, self._resumed = {}, {}
+        self._call(library.fedavg_end_epoch)
+
+    def _passes(self, loader: Iterable[Any], start: int) -> Iterator[Any]:
+        """A loader that is shorter than the epoch is gone through again."""
+        while True:
+            self._marks.update({"pass": self._kept.random.state(), "start": start})
+            before = start
+            for start, batch in enumerate(loader, before + 1):  # noqa: B007
+                yield batch
+            if start == before:
+                raise Error(FAILED, f"the loader has no batch for step {start + 1}")
+
+    def batches(self, loader: Iterable[Any], steps: int | None) -> Iterator[Any]:
+        if steps is None:
+            steps = _length_of(loader)
+        self._kept.random.adopt(loader)
+        self.begin_epoch(_count("steps", steps))
+        resumed, self._resumed = self._resumed, {}
+        fetched = resumed.get("start", 0)
+        if "pass" in resumed:
+            self._kept.random.resume(resumed["pass"], loader)
+        source = self._passes(loader, fetched) if self.in_step else iter(loader)
+        end = object()
+        while step := self.next_step():
+            for _ in range(step.place - fetched):
+                next(source)
+            if resumed:
+                self._kept.random.resume(resumed["now"], loader)
+            resumed, fetched = {}, step.place + 1
+            if (batch := next(source, end)) is end:
+                return
+            yield batch
+            self.after_step()
+        if not self.in_step and steps == _length_of(loader):
+            next(source, end)  # A loader may have work to do at its end, as in a plain loop.
+
+    def by_whole_rounds(self) -> None:
+        self._call(library.fedavg_by_whole_rounds, quick=True)
+        self._whole_rounds = True
+
+    def exchange(self, samples: int) -> None:
+        self.by_whole_rounds()
+        self._call(library.fedavg_begin_epoch, _count("samples", samples), 0, quick=True)
+        self._call(library.fedavg_end_epoch)
+        self.next_epoch()
+
+    def log(self, figures: Mapping[str, Any]) -> None:
+        self._site.log(figures)
+
+    def leave(self, failure: BaseException | None = None) -> None:
+        if self._site.has_left or self._process != os.getpid():
+            return
+        reason = None
+        if isinstance(failure, Error):
+            reason = str(failure)
+        elif isinstance(failure, Exception):
+            reason = f"{type(failure).__name__}: {failure}"
+        elif failure is not None:
+            reason = ""  # It was told to stop.
+        self._site.leave(reason)
+        self._steps.close()
+        _running.pop(self._key, None)
+
+
+def _length_of(loader: object) -> int:
+    try:
+        return len(loader) if isinstance(loader, Sized) else 0
+    except TypeError:  # A DataLoader over a stream.
+        return 0
+
+
+@atexit.register
+def _leave_all() -> None:
+    for loop in list(_running.values()):
+        if not loop.is_busy:
+            loop.leave(getattr(sys, "last_value", None))

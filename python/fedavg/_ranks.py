@@ -1,0 +1,99 @@
+"""The processes of one site. Under DistributedDataParallel the first rank alone talks to the
+library, and tells the others what comes of it."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import time
+from typing import Any, Iterable
+
+from ._arrays import is_instance
+from ._native import USAGE, Error
+
+_PATIENCE_SECONDS = 30
+_meetings = itertools.count()
+
+
+class Ranks:
+    """A site of one process."""
+
+    rank = 0
+
+    def broadcast(self, value: Any) -> Any:
+        return value
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank gets them all."""
+        return [value]
+
+    def share(self, tensors: Iterable[Any]) -> None:
+        """Overwrites the other ranks' with the first's."""
+
+
+class Distributed(Ranks):
+    def __init__(self, group: Any = None) -> None:
+        import torch.distributed as dist
+
+        self._dist: Any = dist
+        self._group = group or dist.group.WORLD
+        members = dist.get_process_group_ranks(self._group)
+        self._first, self.rank = members[0], dist.get_rank(self._group)
+        # Waiting for other sites can take far longer than NCCL would put up with.
+        self._talk = dist.new_group(members, datetime.timedelta(days=365), "gloo")
+
+    def broadcast(self, value: Any) -> Any:
+        values = [value]
+        self._dist.broadcast_object_list(values, self._first, self._talk)
+        return values[0]
+
+    def gather(self, value: Any) -> list[Any]:
+        values = [None] * self._dist.get_world_size(self._talk)
+        self._dist.all_gather_object(values, value, self._talk)
+        return values
+
+    def share(self, tensors: Iterable[Any]) -> None:
+        import torch
+
+        for tensor in tensors:
+            flat = tensor.detach().contiguous()
+            group = self._group if tensor.is_cuda else self._talk
+            self._dist.broadcast(flat.view(-1).view(torch.uint8), self._first, group)
+            tensor.detach().copy_(flat)
+
+
+def _all_are_here(group: Any) -> bool:
+    """A script for version 1.0 may make its Worker on one rank alone."""
+    import torch.distributed as dist
+
+    store = dist.distributed_c10d._get_process_group_store(group)
+    key, deadline = f"fedavg/{next(_meetings)}", time.monotonic() + _PATIENCE_SECONDS
+    size = dist.get_world_size(group)
+    if store.add(key, 1) > size:
+        raise Error(USAGE, f"all ranks must make their Worker within {_PATIENCE_SECONDS} s")
+    while store.add(key, 0) < size and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return store.add(key, 0) == size or store.add(key, size) == 2 * size
+
+
+def ranks_of(model: Any, id: int | None, may_be_alone: bool) -> Ranks:
+    while not is_instance(model, "torch.nn.parallel", "DistributedDataParallel"):
+        if "_orig_mod" not in getattr(model, "_modules", ()):
+            return Ranks()
+        model = model._orig_mod
+    if may_be_alone and not _all_are_here(model.process_group):
+        return Ranks()
+    ranks = Distributed(model.process_group)
+    if len(set(ranks.gather(id))) == 1:
+        return ranks
+    if may_be_alone:
+        return Ranks()
+    raise Error(USAGE, "the ranks of one DistributedDataParallel are one site, with one id")
+
+
+def whole_world() -> Ranks:
+    """For a framework that has wrapped the model out of our sight."""
+    import torch.distributed as dist
+
+    together = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+    return Distributed() if together else Ranks()

@@ -1,0 +1,63 @@
+"""A model that fedavg_worker has trained, in PyTorch."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from typing import Any, Sequence
+
+import numpy
+import torch
+from PIL import Image, ImageOps
+
+from ._architectures import make_model
+from ._files import read
+from ._native import USAGE, Error
+
+
+def normalize(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
+    """From bytes as [channel][row][column]."""
+    shift, scale = (pixels.new_tensor(v, dtype=torch.float32).view(-1, 1, 1) for v in (mean, std))
+    return (pixels / 255 - shift) / scale
+
+
+@dataclasses.dataclass
+class Preprocess:
+    """From a path or a Pillow image to one input, as the engine reads it."""
+
+    side: int
+    mean: list[float]
+    std: list[float]
+
+    def __call__(self, source: str | os.PathLike[str] | Image.Image) -> torch.Tensor:
+        if not isinstance(source, Image.Image):
+            with Image.open(source) as opened:
+                return self(opened)
+        image = source if source.format == "PNG" else ImageOps.exif_transpose(source)
+        if image.mode in ("I", "I;16", "I;16B"):  # Pillow would clip it to white.
+            image = Image.fromarray((numpy.asarray(image) >> 8).astype("uint8"))
+        image = image.convert("RGB").resize((self.side, self.side), Image.Resampling.BILINEAR)
+        pixels = torch.from_numpy(numpy.array(image)).permute(2, 0, 1)
+        return normalize(pixels, self.mean, self.std)
+
+
+def _add_mirror_image(module: torch.nn.Module, inputs: Any, logits: torch.Tensor) -> Any:
+    return logits if module.training else (logits + module.forward(inputs[0].flip(3))) / 2
+
+
+def load_model(path: str | os.PathLike[str]) -> tuple[torch.nn.Module, Preprocess, list[str]]:
+    """Gives the module, in evaluation mode; its preprocessing; and its classes' names."""
+    tensors, facts = read(path)
+    if "model" not in facts or "classes" not in facts:
+        raise Error(USAGE, f"{path} does not say which model it is for; read it with fedavg.load")
+    classes, side = json.loads(facts["classes"]), int(facts["image_size"])
+    with torch.random.fork_rng([]):
+        module = make_model(
+            facts["model"], len(classes), side, json.loads(facts.get("layers", "[]"))
+        )
+    module.load_state_dict(tensors)
+    if facts.get("score_mirrored") == "true":
+        module.register_forward_hook(_add_mirror_image)
+    mean, std = json.loads(facts["normalize_mean"]), json.loads(facts["normalize_std"])
+    return module.eval(), Preprocess(side, mean, std), classes

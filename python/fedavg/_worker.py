@@ -1,0 +1,120 @@
+"""The worker, as a user's own loop sees it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence, TypeVar
+
+from ._loop import Loop
+from ._native import USAGE, Error
+from ._ranks import ranks_of
+from ._site import Update
+
+Batch = TypeVar("Batch")
+
+
+class Worker:
+    """One participant. Creating it joins or resumes the run, and loads the model to train from.
+
+    model:     a torch.nn.Module, also compiled or parallel; or a dict of arrays.
+    id:        without one it comes from FEDAVG_ID, the scheduler or a prompt.
+    optimizer: is saved with each round, and has its steps corrected as the scheme asks.
+    settings:  override the config's keys.
+    keep:      is saved likewise: anything with state_dict(), and random generators.
+    share:     "all", or "trainable" for only the layers that require gradients.
+    evaluate:  scores each combined model on this site's data, as {"samples": n, "loss": ...}.
+    aggregate: takes the place of the mean, as aggregate(name, parent, updates) -> tensor.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        config: str | os.PathLike[str] | None = "config.yml",
+        *,
+        id: int | None = None,
+        optimizer: Any = None,
+        settings: Mapping[str, object] | None = None,
+        keep: Sequence[Any] = (),
+        share: str = "all",
+        evaluate: Callable[..., Mapping[str, Any]] | None = None,
+        aggregate: Callable[[str, Any, list[Update]], Any] | None = None,
+    ) -> None:
+        as_released = not (keep or share != "all" or evaluate or aggregate)
+        self._in_epoch = False
+        self._loop = Loop(
+            model,
+            config,
+            ranks_of(model, id, may_be_alone=as_released),
+            id=id,
+            optimizer=optimizer,
+            settings=settings,
+            keep=keep,
+            share=share,
+            evaluate=evaluate,
+            aggregate=aggregate,
+        )
+
+    @property
+    def id(self) -> int:
+        return self._loop.id
+
+    @property
+    def round(self) -> int | None:
+        """The round to train, from 0; None once the run is finished."""
+        self._loop.check_joined()
+        return self._loop.round
+
+    def epochs(self, samples: int) -> Iterator[int]:
+        """Yields each epoch that is left to train, from 0. `samples` is this site's weight.
+
+        An epoch is passed over if this site is not drawn for it, and comes again if it has to be
+        repeated. After the last, the model is the final one.
+        """
+        while (epoch := self._loop.next_epoch()) is not None:
+            self._loop.open_epoch(samples)
+            self._in_epoch = True
+            yield epoch
+            self._in_epoch = False
+            self._loop.end_epoch()
+
+    def batches(self, loader: Iterable[Batch], steps: int | None = None) -> Iterator[Batch]:
+        """Yields as many batches as the scheme needs. `steps` stands in for len(loader)."""
+        if not self._in_epoch:
+            raise Error(USAGE, "batches() belongs inside a loop over epochs()")
+        return self._loop.batches(loader, steps)
+
+    def log(self, **figures: Any) -> None:
+        """Notes numbers about the training. Their means go into the round's record."""
+        self._loop.log(figures)
+
+    def rounds(self, samples: int) -> Iterator[int]:
+        """Yields each round that is left to train, and exchanges after it. Unlike epochs(), it
+        leaves strategy: fedprox, local_epochs and optimizer_state to the caller."""
+        self._loop.by_whole_rounds()
+        while (number := self.round) is not None:
+            yield number
+            self.exchange(samples)
+
+    def exchange(self, samples: int) -> None:
+        """Delivers the model, trained on so many examples, and loads the combined one."""
+        self._loop.exchange(samples)
+
+    def leave(self) -> None:
+        self._loop.leave()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_loop") and not self._loop.is_busy:
+            self._loop.leave()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        self._loop.leave(failure)
+        if self._in_epoch and failure is None:
+            warnings.warn(
+                "the loop was left inside an epoch, so the run is not finished and the model is"
+                " this site's own; start it again to resume",
+                stacklevel=2,
+            )

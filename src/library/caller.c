@@ -1,0 +1,331 @@
+#include "library/caller.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/any_format.h"
+#include "checkpoint/roles.h"
+#include "federation/client_state.h"
+#include "library/own_rule.h"
+#include "participant/figures.h"
+#include "update/update.h"
+
+#define LOCAL_PREFIX "local."
+
+/* A smaller model is summed in memory as its updates arrive, which takes up to 16 times its size.
+ */
+enum { STREAMED_BYTES = 16 << 20 };
+
+/* A leader that streams has every update open at once. */
+enum { MAX_STREAMED_WORKERS = 500 };
+
+/* Only a fedavg_worker can rename tensors, or fit a head to the data's classes. */
+bool caller_read_init_from(const struct caller *self, const struct checkpoint *into,
+                           struct error *err)
+{
+    const struct config *config = self->config;
+    struct stored file;
+    bool fits = stored_open_unchecked(&file, user_paths(), config->init_from, err) &&
+                checkpoint_check_layout(file.checkpoint, self->layout.state_dict, err);
+    if (fits && config->data_path && *checkpoint_text(file.checkpoint, "classes"))
+        fits = fail(err, "its classes have to be matched with those of data_path");
+    if (fits && into)
+        fits = checkpoint_copy(into, file.checkpoint, err) && stored_check(&file, err);
+    stored_close(&file);
+    return fits ||
+           fail_within(err, "a library worker takes init_from only as it is, but %s does not fit",
+                       config->init_from);
+}
+
+static bool initialize(void *context, struct checkpoint *model, struct error *err)
+{
+    const struct caller *self = context;
+    const struct checkpoint *own = self->layout.state_dict;
+    if (!checkpoint_copy_metadata(model, own, err))
+        return false;
+    if (self->config->init_from)
+        return caller_read_init_from(self, model, err);
+    if (self->has_trained)
+        return fail(err, "the run has lost all its models; join it again to start over");
+    return model->tensors == own->tensors || checkpoint_copy(model, own, err);
+}
+
+static size_t steps_per_epoch(void *context, int64_t id)
+{
+    (void)id;
+    return ((const struct caller *)context)->steps_per_epoch;
+}
+
+static const struct tensor *tensor_of(const struct caller *self, struct tensor_part part)
+{
+    return &(part.gradient ? self->shared_gradients : self->layout.state_dict)->tensors[part.entry];
+}
+
+/* Between types of float, by way of the doubles in the second half of the room. */
+static void convert(const struct dtype *to_type, void *to, const struct dtype *from_type,
+                    const void *from, size_t count, const struct bytes *room)
+{
+    double *wide = (double *)(void *)room->data + SLICE_ELEMENTS;
+    dtype_decode(from_type, wide, from, count);
+    dtype_encode(to_type, to, wide, count);
+}
+
+static size_t read_part(void *context, struct tensor_part part, float *to)
+{
+    struct caller *self = context;
+    const struct tensor *tensor = tensor_of(self, part);
+    const bool plain = tensor->dtype == dtype_f32;
+    for (struct slice slice = {0}; to && slice_next(tensor, &slice);) {
+        void *landing = plain ? (void *)(to + slice.first) : self->room.data;
+        self->has_failed = self->has_failed || !tensor_read(tensor, slice, landing, &self->failure);
+        if (self->has_failed)
+            to[slice.first] = NAN; /* So that it is not sent. */
+        else if (!plain)
+            convert(dtype_f32, to + slice.first, tensor->dtype, landing, slice.count, &self->room);
+    }
+    return tensor->count;
+}
+
+static size_t write_part(void *context, struct tensor_part part, const float *from)
+{
+    struct caller *self = context;
+    const struct tensor *tensor = tensor_of(self, part);
+    const bool plain = tensor->dtype == dtype_f32;
+    for (struct slice slice = {0}; !self->has_failed && slice_next(tensor, &slice);) {
+        if (!plain)
+            convert(tensor->dtype, self->room.data, dtype_f32, from + slice.first, slice.count,
+                    &self->room);
+        self->has_failed = !tensor_write(
+            tensor, slice, plain ? (const void *)(from + slice.first) : self->room.data,
+            &self->failure);
+    }
+    return tensor->count;
+}
+
+static json_t *evaluate(void *context, const struct checkpoint *model, enum evaluation_data data,
+                        struct error *err)
+{
+    (void)model;
+    (void)data;
+    const struct fedavg_trainer *calls = &((const struct caller *)context)->calls;
+    const char *text = calls->evaluate(calls->context);
+    if (!text) {
+        error_set(err, ERROR_FAILED, 0, "the caller could not evaluate the model");
+        return NULL;
+    }
+    json_t *figures = figures_parse(text, "samples", err);
+    const double samples = json_number_at(figures, "samples");
+    if (figures &&
+        ((samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)) ||
+         fail_usage(err, "an evaluation must give 'samples': how many it is of, from 1 to %.0f",
+                    MAX_SAMPLES)) &&
+        (json_object_set_new(figures, "samples", json_integer((json_int_t)samples)) == 0 ||
+         fail_memory(err)))
+        return figures;
+    json_decref(figures);
+    return NULL;
+}
+
+static bool save(void *context, struct checkpoint *view, struct error *err)
+{
+    struct caller *self = context;
+    struct fedavg_tensors kept = {0};
+    if (self->calls.save && !self->calls.save(self->calls.context, &kept))
+        return fail(err, "the caller could not give its state");
+    bool added = view_extend(view, kept, &self->kept, err);
+    for (size_t i = 0; added && i < self->local->count; i++)
+        added = view_add(view, "", &self->local->tensors[i], err);
+    return added;
+}
+
+/* It waits for the end of the caller's epoch, whose last lines would otherwise spoil it. */
+static bool put_by(void *context, struct checkpoint *state, struct error *err)
+{
+    (void)err;
+    struct caller *self = context;
+    checkpoint_destroy(self->saved);
+    self->saved = state;
+    self->restore_is_due = state || self->has_trained;
+    return true;
+}
+
+bool caller_restore(struct caller *self, struct error *err)
+{
+    struct checkpoint *state = self->saved;
+    if (!self->restore_is_due)
+        return true;
+    if (!(state ? client_state_take(state, self->local, err)
+                : checkpoint_copy(self->local, self->first_local, err)))
+        return false;
+    self->restore_is_due = false;
+    self->saved = NULL;
+    if (!self->calls.restore) {
+        checkpoint_destroy(state);
+        return true;
+    }
+    struct fedavg_checkpoint *kept = state ? hand_over(state, err, NULL) : NULL;
+    return (kept || !state) && (self->calls.restore(self->calls.context, kept) ||
+                                fail(err, "the caller could not restore its state"));
+}
+
+static bool matches(const json_t *patterns, size_t index, const struct tensor *tensor)
+{
+    return fnmatch(json_string_value(json_array_get(patterns, index)), tensor->name, 0) == 0;
+}
+
+/* A mistyped pattern would send what was meant to stay at home. */
+static bool check_patterns(const json_t *patterns, const struct checkpoint *all, struct error *err)
+{
+    for (size_t index = 0; index < json_array_size(patterns); index++) {
+        size_t i = 0;
+        while (i < all->count && !matches(patterns, index, &all->tensors[i]))
+            i++;
+        if (i == all->count)
+            return fail_usage(
+                err,
+                "local_tensors has '%.200s', which is no tensor's whole name; write * "
+                "for any text, and several patterns as [first, second]",
+                json_string_value(json_array_get(patterns, index)));
+    }
+    return true;
+}
+
+static bool place(struct caller *self, struct tensor tensor, struct error *err)
+{
+    static const enum tensor_role roles[] = {[FEDAVG_PARAMETER] = ROLE_PARAMETER,
+                                             [FEDAVG_BUFFER] = ROLE_STATISTIC,
+                                             [FEDAVG_UNBOUNDED] = ROLE_UNBOUNDED};
+    const struct fedavg_trainer *calls = &self->calls;
+    if (calls->roles && (size_t)calls->roles[tensor.offset] >= COUNT_OF(roles))
+        return fail_usage(err, "tensor %s has an unknown role", tensor.name);
+    if (calls->roles && tensor.role != ROLE_COUNTER)
+        tensor.role = roles[calls->roles[tensor.offset]];
+    for (size_t index = 0; index < json_array_size(self->config->local_tensors); index++)
+        if (matches(self->config->local_tensors, index, &tensor))
+            return view_add(self->local, LOCAL_PREFIX, &tensor, err);
+    if (!view_add(self->layout.state_dict, "", &tensor, err))
+        return false;
+    tensor.data = calls->gradients ? calls->gradients[tensor.offset] : NULL;
+    tensor.backing = &self->gradients.backing;
+    if (!tensor.data && !calls->read && tensor.role == ROLE_PARAMETER &&
+        scheme_of(self->config)->averages_gradients)
+        return fail_usage(err, "exchange: gradients needs the gradient of %s", tensor.name);
+    return view_add(self->shared_gradients, "", &tensor, err);
+}
+
+static bool lay_out(struct caller *self, struct error *err)
+{
+    struct layout *layout = &self->layout;
+    struct checkpoint *all = view_create(self->calls.model, &self->values, err);
+    bool done = all && check_patterns(self->config->local_tensors, all, err) &&
+                (layout->state_dict = checkpoint_create(err)) &&
+                (self->shared_gradients = checkpoint_create(err)) &&
+                (self->local = checkpoint_create(err)) &&
+                (layout->entries = allocate(all->count, sizeof *layout->entries, err));
+    for (size_t i = 0; done && i < all->count; i++)
+        done = place(self, all->tensors[i], err);
+    view_destroy(all);
+    for (size_t i = 0; done && i < layout->state_dict->count; i++) {
+        layout->entries[i].tensor = &layout->state_dict->tensors[i];
+        layout->native_floats += layout->state_dict->tensors[i].count;
+    }
+    return done &&
+           (layout->state_dict->count > 0 || self->local->count == 0 ||
+            fail_usage(err, "local_tensors leaves no tensor to share; use exchange: none")) &&
+           (!self->calls.metadata ||
+            take_metadata(layout->state_dict, self->calls.metadata, err)) &&
+           roles_write(layout->state_dict, err) &&
+           (self->first_local = checkpoint_like(self->local, err)) &&
+           checkpoint_copy(self->first_local, self->local, err);
+}
+
+static bool is_large(const struct caller *self)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < self->layout.state_dict->count; i++)
+        bytes += self->layout.state_dict->tensors[i].bytes;
+    return bytes > STREAMED_BYTES && self->config->num_partitions <= MAX_STREAMED_WORKERS;
+}
+
+bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
+                  const struct config *config, struct error *err)
+{
+    *self = (struct caller){*calls, config, .steps_per_epoch = 1};
+    self->trainer =
+        (struct trainer){self,
+                         &self->layout,
+                         .has_validation_data = calls->evaluate && !scheme_of(config)->aggregates,
+                         .initialize = initialize,
+                         .steps_per_epoch = steps_per_epoch,
+                         .read = read_part,
+                         .write = write_part,
+                         .algebra = &plain_algebra,
+                         .evaluate = calls->evaluate ? evaluate : NULL,
+                         .is_external = true,
+                         .own_rule = {calls->aggregate ? apply_own_rule : NULL, &self->calls}};
+    lender_start(&self->values, &self->calls, FEDAVG_VALUES);
+    lender_start(&self->gradients, &self->calls, FEDAVG_GRADIENTS);
+    lender_start(&self->kept, &self->calls, FEDAVG_KEPT);
+    if (!calls->read != !calls->write)
+        return fail_usage(err, "a trainer must have both of read and write, or neither");
+    if (!lay_out(self, err))
+        return false;
+    self->trainer.may_stream = is_large(self);
+    self->trainer.save = calls->save || self->local->count > 0 ? save : NULL;
+    self->trainer.restore = calls->restore || self->local->count > 0 ? put_by : NULL;
+    return !scheme_of(config)->per_step_sync ||
+           bytes_reserve(&self->room, 2 * SLICE_ELEMENTS * sizeof(double), err);
+}
+
+void caller_release(struct caller *self)
+{
+    view_destroy(self->layout.state_dict);
+    view_destroy(self->shared_gradients);
+    view_destroy(self->local);
+    checkpoint_destroy(self->first_local);
+    checkpoint_destroy(self->saved);
+    free(self->layout.entries);
+    free(self->room.data);
+}
+
+/* Whether the run would come out otherwise with roles guessed from names. */
+static bool roles_matter(const struct caller *self)
+{
+    const struct checkpoint *model = self->layout.state_dict;
+    bool unbounded = false;
+    for (size_t i = 0; i < model->count; i++)
+        unbounded |= model->tensors[i].role == ROLE_UNBOUNDED;
+    return unbounded ||
+           (*checkpoint_text(model, ROLES_KEY) && strategy_named(self->config->strategy)->step);
+}
+
+unsigned caller_rules(const struct caller *self)
+{
+    return (roles_matter(self) ? RULE_DECLARED_ROLES : 0) |
+           (self->calls.aggregate ? RULE_OWN_AGGREGATION : 0) |
+           (config_stops_early(self->config) ? RULE_SITE_EVALUATION : 0) |
+           (scheme_of(self->config)->per_step_sync ? RULE_PLAIN_MESSAGES : 0);
+}
+
+bool caller_follow_rules(struct caller *self, unsigned rules, struct event_sink events,
+                         struct error *err)
+{
+    struct checkpoint *model = self->layout.state_dict;
+    const char *example = NULL;
+    if (rules & RULE_DECLARED_ROLES || !strategy_named(self->config->strategy)->step)
+        return true;
+    for (struct tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
+        const enum tensor_role guessed = guess_role(tensor->name, tensor->dtype);
+        if (tensor->role != guessed && tensor->role != ROLE_UNBOUNDED) {
+            tensor->role = guessed;
+            example = tensor->name;
+        }
+    }
+    if (example)
+        emit(events, EVENT_WARNING,
+             "this run was begun with roles guessed from names, and keeps that faulty rule: "
+             "strategy: %s mistakes %s; see fedavg-protocol(7)",
+             self->config->strategy, example);
+    return roles_write(model, err);
+}

@@ -1,0 +1,44 @@
+/* A participant whose trainer is the caller: joining and leaving. epochs.c has the loop between. */
+#pragma once
+
+#include "library/caller.h"
+#include "participant/participant.h"
+
+struct fedavg_run {
+    struct config *config;
+    struct federation_options options;
+    struct storage *storage;
+    struct participant *participant;
+    struct caller caller;
+    bool has_failed;
+    struct error failure, misfit;
+
+    bool has_started; /* Where workers keep in step, not before they agree on an epoch's length. */
+    bool has_finished;
+    bool is_broken;    /* Starting failed, and cannot be tried again. */
+    bool whole_rounds; /* A round counts as one epoch, whose steps are the caller's affair. */
+    struct local_round *round; /* NULL from its delivery until the next. */
+    int64_t epoch, samples;
+    bool in_epoch, is_cut_short;
+
+    /* Of the round. */
+    bool round_is_new; /* No epoch of it has begun. */
+    struct fedavg_step step;
+    struct fedavg_tensor *offsets;
+    size_t steps_taken;
+    double began, seconds_away; /* The latter went on the library's own work. */
+};
+
+/* Loads the newest global model, once caller.steps_per_epoch is right. Errors go to run->failure.
+ */
+bool run_start(struct fedavg_run *run);
+
+/* Ends a public call. */
+bool run_conclude(struct fedavg_run *run, bool succeeded, struct fedavg_error *error);
+
+struct config *config_from_options(const struct fedavg_options *options, struct error *err);
+
+static inline struct federation *federation_of(const struct fedavg_run *run)
+{
+    return participant_federation(run->participant);
+}

@@ -1,0 +1,118 @@
+/* For a caller that trains each round by itself, and hands in only the result. */
+#include <stdlib.h>
+
+#include "config/load.h"
+#include "federation/client_state.h"
+#include "library/run.h"
+
+static bool check_whole_rounds(const struct config *config, struct error *err)
+{
+    const struct trainer stepless = {.is_external = true};
+    struct config without_verdicts = *config;
+    without_verdicts.patience = UNSET;
+    without_verdicts.target_accuracy = UNSET;
+    return participant_check(&without_verdicts, &stepless, err) ||
+           (error_append(err, ", unless it goes by epochs and steps"), false);
+}
+
+static void say_whose_duty(const struct fedavg_run *run)
+{
+    const struct config *config = run->config;
+    const char *const duties[] = {
+        strategy_named(config->strategy) == &fedprox_strategy ? "strategy: fedprox" : NULL,
+        config->local_epochs > 1 ? "local_epochs" : NULL,
+        config->optimizer_state == STATE_RESET ? "optimizer_state" : NULL,
+        config->validate_every != UNSET ? "validate_every" : NULL,
+        config->record_steps ? "record_steps" : NULL};
+    char list[256] = "";
+    for (size_t i = 0; i < COUNT_OF(duties); i++)
+        if (duties[i])
+            append_text(list, sizeof list, "%s%s", *list ? ", " : "", duties[i]);
+    if (*list)
+        emit(federation_of(run)->run.events, EVENT_WARNING,
+             "a loop over whole rounds must itself honour %s; a loop over epochs need not", list);
+}
+
+bool fedavg_by_whole_rounds(struct fedavg_run *run, struct fedavg_error *error)
+{
+    if (!run_conclude(run, check_whole_rounds(run->config, &run->failure), error))
+        return false;
+    if (!run->whole_rounds)
+        say_whose_duty(run);
+    run->whole_rounds = true;
+    return true;
+}
+
+/* The context is the tensors of the call in progress. */
+static bool give_kept(void *context, struct fedavg_tensors *kept)
+{
+    *kept = *(const struct fedavg_tensors *)context;
+    return true;
+}
+
+static bool check_plain(const struct fedavg_options *options, struct error *err)
+{
+    struct config *config = config_from_options(options, err);
+    const bool plain = config && check_whole_rounds(config, err) &&
+                       (json_array_size(config->local_tensors) == 0 ||
+                        fail_usage(err, "local_tensors needs fedavg_enter(), not fedavg_join()"));
+    config_destroy(config);
+    return plain;
+}
+
+struct fedavg_run *fedavg_join(const struct fedavg_options *options, struct fedavg_tensors model,
+                               struct fedavg_error *error)
+{
+    const struct fedavg_trainer trainer = {.model = model, .save = give_kept};
+    struct error err;
+    struct fedavg_run *run = check_plain(options, &err) || report_error(error, &err)
+                                 ? fedavg_enter(options, &trainer, error)
+                                 : NULL;
+    if (run && fedavg_by_whole_rounds(run, error) && fedavg_next_epoch(run, &(int64_t){0}, error))
+        return run;
+    fedavg_leave(run);
+    return NULL;
+}
+
+struct fedavg_checkpoint *fedavg_restore(struct fedavg_run *run, struct fedavg_error *error)
+{
+    struct error err;
+    struct checkpoint *state = NULL;
+    int64_t saved;
+    const struct run *joined = &federation_of(run)->run;
+    if (client_state_load(joined, run->options.ids.first, joined->round, &state, &saved, &err) &&
+        !state)
+        state = checkpoint_create(&err);
+    return hand_over(state, &err, error);
+}
+
+/* The caller's tensors may be somewhere else at each call. */
+static bool point_at(struct checkpoint *own, struct fedavg_tensors model, struct error *err)
+{
+    struct checkpoint *view = view_create(model, NULL, err);
+    const bool fits = view && checkpoint_check_layout(view, own, err);
+    for (size_t i = 0; fits && i < own->count; i++)
+        own->tensors[i].data = view->tensors[i].data;
+    view_destroy(view);
+    return fits;
+}
+
+bool fedavg_exchange(struct fedavg_run *run, struct fedavg_tensors model, int64_t samples,
+                     struct fedavg_tensors kept, struct fedavg_error *error)
+{
+    const bool joined = run->caller.calls.save == give_kept ||
+                        fail_usage(&run->failure, "fedavg_exchange() needs fedavg_join()");
+    if (!run_conclude(run, joined && point_at(run->caller.layout.state_dict, model, &run->failure),
+                      error))
+        return false;
+    /* An earlier call may have delivered the update, and failed while it waited. */
+    const bool is_delivered = !run->round && !run->has_finished;
+    if (is_delivered)
+        federation_of(run)->sent.tensors = NULL;
+    run->caller.calls.context = &kept;
+    const bool exchanged = (is_delivered || (fedavg_begin_epoch(run, samples, 0, error) &&
+                                             fedavg_end_epoch(run, error))) &&
+                           fedavg_next_epoch(run, &(int64_t){0}, error);
+    run->caller.calls.context = NULL;
+    return exchanged;
+}

@@ -1,0 +1,72 @@
+#include "participant/epoch_length.h"
+
+#include "federation/rendezvous.h"
+#include "federation/store.h"
+
+static bool has_own_data(const struct waiter *waiter)
+{
+    return waiter->options->config->partition == PARTITION_OWN;
+}
+
+static size_t count_at(const json_t *record, const char *key)
+{
+    return min_size((size_t)json_integer_at(record, key), MAX_EPOCH_STEPS);
+}
+
+/* A fedavg_worker goes by samples alone, so wherever there is one, everybody has to. */
+static size_t steps_from(const struct config *config, const json_t *record)
+{
+    const json_t *sites = json_object_get(record, "sites");
+    size_t largest = 1, steps = 1;
+    bool by_samples = false;
+    for (size_t i = 0; i < (sites ? json_array_size(sites) : 1); i++) {
+        const json_t *site = sites ? json_array_get(sites, i) : record;
+        largest = max_size(largest, count_at(site, "largest_partition"));
+        steps = max_size(steps, count_at(site, "steps"));
+        by_samples |= json_object_get(site, "classes") != NULL;
+    }
+    return by_samples ? divide_up(largest, (size_t)config->batch_size) : steps;
+}
+
+bool epoch_length_find(const struct waiter *waiter, size_t *steps, struct error *err)
+{
+    const struct run *run = waiter->run;
+    const char *name = has_own_data(waiter) ? RENDEZVOUS_FILE : DATA_FILE;
+    json_t *record = NULL;
+    enum load_result result = LOAD_STALE;
+    while (result == LOAD_STALE && folder_refresh(run->storage, STATE_FOLDER, err))
+        result = store_load_record(run, name, &record, err);
+    *steps = record ? steps_from(waiter->options->config, record) : 0;
+    json_decref(record);
+    return result == LOAD_OK || result == LOAD_ABSENT;
+}
+
+bool epoch_length_offer(const struct waiter *waiter, int64_t samples, size_t steps,
+                        struct error *err)
+{
+    json_t *site = json_or_fail(
+        json_pack("{sI sI}", "largest_partition", (json_int_t)samples, "steps", (json_int_t)steps),
+        err);
+    const bool offered =
+        site && store_publish_record(waiter->run, site_name(waiter->options->ids.first).text, site,
+                                     PUT_REPLACE, err);
+    json_decref(site);
+    return offered;
+}
+
+/* A fedavg_worker with common data makes no offer, but publishes DATA_FILE. That file decides. */
+bool epoch_length_agree(struct waiter *waiter, size_t *steps, struct error *err)
+{
+    json_t *agreed = rendezvous(waiter, "say how long their epochs are",
+                                has_own_data(waiter) ? RENDEZVOUS_FILE : DATA_FILE, err);
+    if (agreed && !has_own_data(waiter)) {
+        json_t *ours = json_pack("{ss sI}", "checksum", "external", "steps",
+                                 (json_int_t)steps_from(waiter->options->config, agreed));
+        json_decref(agreed);
+        agreed = publish_if_absent(waiter, DATA_FILE, ours, err);
+        json_decref(ours);
+    }
+    *steps = agreed ? steps_from(waiter->options->config, agreed) : 0;
+    json_decref(agreed);
+    return *steps > 0;
+}

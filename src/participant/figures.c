@@ -1,0 +1,105 @@
+#include "participant/figures.h"
+
+#include <string.h>
+
+enum { MAX_FIGURES = 200 };
+
+bool is_figure_name(const char *name)
+{
+    return !is_among(name, "run worker round epoch step steps samples started data sites combined "
+                           "model_crc32 pictures classes confusion_matrix class_counts drift "
+                           "bytes_written bytes_sent bytes_received compute_seconds "
+                           "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
+                           "backward_seconds optimizer_seconds");
+}
+
+static bool check_figure(const char *name, const json_t *value, const char *also, struct error *err)
+{
+    if (!*name || strlen(name) > MAX_FIGURE_NAME)
+        return fail_usage(err, "a figure's name must have from 1 to %d bytes, unlike '%.80s'",
+                          MAX_FIGURE_NAME, name);
+    if (!is_figure_name(name) && !(also && strcmp(name, also) == 0))
+        return fail_usage(
+            err, "'%s' is a field of the run's own records; give the figure another name", name);
+    return json_is_number(value) || json_is_null(value) ||
+           fail_usage(err, "the figure '%s' is not a number", name);
+}
+
+json_t *figures_parse(const char *text, const char *also, struct error *err)
+{
+    json_t *figures = json_parse(text, strlen(text), err), *value;
+    const char *name;
+    bool valid =
+        (figures || err->kind == ERROR_DAMAGED) &&
+        ((json_is_object(figures) && json_object_size(figures) <= MAX_FIGURES) ||
+         fail_usage(err, "figures must be a JSON object of at most %d numbers", MAX_FIGURES));
+    json_object_foreach (figures, name, value)
+        valid = valid && check_figure(name, value, also, err);
+    if (valid)
+        return figures;
+    json_decref(figures);
+    return NULL;
+}
+
+static double number_or_nan(const json_t *value)
+{
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+/* For each name it holds [weighted sum, weight]. */
+bool tally_add(json_t *tally, json_t *figures, double weight, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (figures, name, value) {
+        const json_t *before = json_object_get(tally, name);
+        const double sum = (before ? number_or_nan(json_array_get(before, 0)) : 0) +
+                           weight * number_or_nan(value),
+                     total = json_number_value(json_array_get(before, 1)) + weight;
+        if (is_figure_name(name) &&
+            json_object_set_new(tally, name, json_pack("[of]", json_real_or_null(sum), total)) != 0)
+            return fail_memory(err);
+    }
+    return true;
+}
+
+json_t *tally_means(json_t *tally, struct error *err)
+{
+    json_t *means = json_object(), *pair;
+    const char *name;
+    json_object_foreach (tally, name, pair) {
+        const double mean =
+            number_or_nan(json_array_get(pair, 0)) / json_number_value(json_array_get(pair, 1));
+        if (json_object_set_new(means, name, json_real_or_null(mean)) != 0) {
+            json_decref(means);
+            return json_or_fail(NULL, err);
+        }
+    }
+    return json_or_fail(means, err);
+}
+
+void figures_describe(json_t *figures, char *text, size_t size)
+{
+    const char *name, *separator = "";
+    const json_t *value;
+    json_object_foreach (figures, name, value) {
+        if (!is_figure_name(name))
+            continue;
+        append_text(text, size, "%s%s %s", separator, name,
+                    json_is_number(value) ? name_of("%.4g", json_number_value(value)).text
+                                          : "not finite");
+        separator = ", ";
+    }
+    make_printable(text);
+}
+
+double deciding_figure(const struct config *config, const json_t *figures)
+{
+    return number_or_nan(json_object_get(figures, config->best_by));
+}
+
+struct name describe_deciding(const struct config *config, double figure)
+{
+    return strcmp(config->best_by, "accuracy") == 0 && figure <= 1 ? name_of("%.1f%%", 100 * figure)
+                                                                   : name_of("%.4g", figure);
+}

@@ -1,0 +1,45 @@
+/* Figures that a trainer reports under names of its own: a JSON object of numbers, in which null
+ * stands for one that is not finite. */
+#pragma once
+
+#include "base/json.h"
+#include "config/config.h"
+
+/* False for the fields that records and metrics files have besides. */
+bool is_figure_name(const char *name);
+
+/* Refuses any other name, except for `also`, which may be NULL. */
+json_t *figures_parse(const char *text, const char *also, struct error *err);
+
+/* A tally is an object that starts empty, and gives the weighted mean of each figure. One that was
+ * ever not finite stays so. */
+bool tally_add(json_t *tally, json_t *figures, double weight, struct error *err);
+json_t *tally_means(json_t *tally, struct error *err);
+
+/* Appends "loss 0.312, accuracy 0.9". */
+void figures_describe(json_t *figures, char *text, size_t size);
+
+/* The figure that best_by names, or NaN. */
+double deciding_figure(const struct config *config, const json_t *figures);
+
+/* By best_is. Anything is better than NaN, except NaN. */
+static inline bool is_better(const struct config *config, double figure, double best)
+{
+    return !isnan(figure) && !(config->best_is == BEST_HIGHEST ? figure <= best : figure >= best);
+}
+
+/* In the best model's metadata. */
+static inline struct name best_figure_key(const struct config *config)
+{
+    return name_of("validation_%s", config->best_by);
+}
+
+/* Where a global model notes the figure to beat, and for how long none has. */
+#define STALE_EPOCHS_KEY "epochs_since_best"
+static inline struct name patience_key(const struct config *config)
+{
+    return name_of("best_%s", config->best_by);
+}
+
+/* For people: "91.2%" for an accuracy, and otherwise the number. */
+struct name describe_deciding(const struct config *config, double figure);

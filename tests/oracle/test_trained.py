@@ -1,0 +1,71 @@
+"""The engine's models and data in PyTorch."""
+
+import json
+import re
+from pathlib import Path
+
+import fedavg
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, read_pack, run, run_json, write_config
+from pictures import normalized
+from PIL import Image
+
+LAYERS = [{"conv": {"channels": 8}}, "batch_norm", "relu", "flatten", "linear"]
+FINAL = "output/model_final.safetensors"
+
+
+def train(**keys):
+    run("fedavg_data", "generate", "data.tar", "--pictures", 600, "--classes", 3, "--size", 8)
+    keys |= {"model_name": "custom", "layers": LAYERS, "image_size": 8, "num_epochs": 2}
+    write_config(data_path="data.tar", num_partitions=2, validation_fraction=0.1, **keys)
+    run("fedavg_launch")
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_load_model_and_dataset_give_the_engines_test_loss(mirrored):
+    train(score_mirrored=mirrored, normalize_mean=0.3)
+    module, _, classes = fedavg.load_model(FINAL)
+    data = fedavg.Dataset("config.yml", 0, "test")
+    images, labels = torch.utils.data.default_collate([data[i] for i in range(len(data))])
+    loss = torch.nn.functional.cross_entropy(module(images), labels).item()
+    recorded = json.loads(Path("output/metrics_final.json").read_text())
+    assert loss == pytest.approx(recorded["loss"], rel=1e-4) and classes == data.classes
+    assert [row["data"] for row in fedavg.history("output")].count("training") == 4
+
+
+def test_a_dataset_is_the_workers_partition():
+    train(partition="dirichlet")
+    pixels, labels = read_pack("data.tar")
+    parts = run_json("fedavg_data", "partitions", "--indices")["parts"]
+    for part, own, split in zip(parts, [0, 1, 1], ["train", "train", "validation"], strict=True):
+        data, indices = fedavg.Dataset("config.yml", own, split), sorted(part["indices"])
+        assert data.targets == labels[indices].tolist()
+        torch.testing.assert_close(data[5][0], normalized(pixels[indices])[5])
+
+
+def test_preprocess_turns_a_photo_as_the_engine_does():
+    train()
+    exif = Image.Exif()
+    exif[0x112] = 6
+    pixels = read_pack("data.tar")[0][0].permute(1, 2, 0).numpy()
+    Image.fromarray(np.rot90(pixels)).resize((8, 12)).save("photo.jpg", exif=exif)
+    module, preprocess, classes = fedavg.load_model(FINAL)
+    found = module(preprocess("photo.jpg")[None]).softmax(1)[0]
+    (wanted,) = run_json("fedavg_eval", FINAL, "photo.jpg")
+    best = wanted["top"][0]
+    assert found[classes.index(best["class"])].item() == pytest.approx(
+        best["probability"], abs=2e-3
+    )
+
+
+def test_the_manuals_export_to_onnx():
+    train(score_mirrored=True)
+    Image.new("RGB", (20, 10), "red").save("image.jpg")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
+    names = {}
+    exec(blocks[0] + blocks[1], names)
+    batch = torch.randn(5, 3, 8, 8)
+    (found,) = names["session"].run(None, {"images": batch.numpy()})
+    torch.testing.assert_close(torch.from_numpy(found), names["model"](batch))
