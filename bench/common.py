@@ -11,6 +11,7 @@ sys.path.insert(0, str(ROOT / "tests" / "oracle"))
 # With glibc's defaults PyTorch spends a third of a step taking its memory back from the kernel.
 TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+QUIET_FLOWER = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 
 def peak_megabytes() -> float:

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import BUILD, ONE_THREAD, TUNED_MALLOC, processor
+from common import BUILD, ONE_THREAD, QUIET_FLOWER, TUNED_MALLOC, processor
 
 WORKERS, BATCH, HELD_OUT = 5, 64, 1000
 
@@ -159,11 +159,10 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     peer = [sys.executable, __file__, *sys.argv[1:], f"--address={address}"]
-    quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
     theirs = measure(
         "Flower",
         [[*peer, f"--role={i}"] for i in range(WORKERS + 1)],
-        os.environ | ONE_THREAD | TUNED_MALLOC | quiet,
+        os.environ | ONE_THREAD | TUNED_MALLOC | QUIET_FLOWER,
     )
     for precision, (seconds, megabytes) in ours.items():
         speed, memory = theirs[0] / seconds, megabytes / theirs[1]
