@@ -78,7 +78,7 @@ test_local_steps_rejoin_at_the_newest_model() {
 }
 
 test_alone() {
-    disturb exchange=none
+    disturb exchange=none num_epochs=150 # Nobody waits, so one could finish before it is killed.
     expect 0 'Worker 2 alone: Test accuracy' fedavg_launch --set shared_dir=calm --processes 2
     for id in 0 1 2; do fedavg_inspect diff {output,calm}/model_${id}_final.safetensors; done
     expect 1 'tensors differ' fedavg_inspect diff output/model_{0,1}_final.safetensors
