@@ -11,6 +11,8 @@ import torch
 from helpers import write_config
 from safetensors.torch import load_file
 
+pytestmark = pytest.mark.filterwarnings("ignore:the loop was left")
+
 PROGRAM = Path(__file__).with_name("site_program.py")
 SCHEMES = {
     "rounds": {},
@@ -72,7 +74,6 @@ def descend(folder, last_epoch=None, keep=(), **keys):
     return model.weight, int(optimizer.state[model.weight]["step"])
 
 
-@pytest.mark.filterwarnings("ignore:the loop was left")
 def test_resuming_under_another_default_device():
     wanted = descend("calm")[0]
     descend("output", 2)
