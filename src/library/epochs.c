@@ -153,9 +153,8 @@ static bool begin_epoch(struct fedavg_run *run, int64_t samples, int64_t steps)
         return fail_usage(err, "the run is finished, so there is nothing to exchange");
     if (!run->in_epoch && run->has_started && (!run->round || run->round->abandoned))
         return fail_usage(err, "an epoch must be found before it is begun");
-    if (samples < 1 || (double)samples > MAX_SAMPLES)
-        return fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", samples,
-                          MAX_SAMPLES);
+    if (!check_samples(samples, err))
+        return false;
     if (steps < 0 || steps >= OPEN_ENDED)
         return fail_usage(err, "an epoch cannot have %" PRId64 " steps", steps);
     if (!run->whole_rounds && run->config->validate_every != UNSET && !run->caller.calls.evaluate)

@@ -51,9 +51,8 @@ static bool add_settings(struct checkpoint *outline, const struct config *config
     json_t *all = config_default_settings(err),
            *own = all ? config_settings(&without_weights, err) : NULL,
            *local = json_pack(
-               "{so sI sI}", "shared_dir", json_safe_string(config->shared_dir),
-
-               "num_epochs", (json_int_t)config->num_epochs, "validate_every",
+               "{so sI sI}", "shared_dir", json_safe_string(config->shared_dir), "num_epochs",
+               (json_int_t)config->num_epochs, "validate_every",
                (json_int_t)(config->validate_every == UNSET ? 0 : config->validate_every));
     json_object_del(all, "init_from");
     json_object_del(own, "init_from");

@@ -19,13 +19,20 @@ static size_t epochs_done(const struct run *run)
     return run->round > 0 ? schedule_epoch_ended(&run->schedule, (size_t)run->round - 1) : 0;
 }
 
+enum load_result scores_load(const struct chain *chain, const char *name, json_t **scores,
+                             struct error *err)
+{
+    enum load_result result = LOAD_STALE;
+    *scores = NULL;
+    while (result == LOAD_STALE && check_cancelled(chain->waiter->heartbeat, err))
+        result = store_load_record(chain->run, name, scores, err);
+    return result;
+}
+
 bool metrics_read(const struct chain *chain, const char *name, json_t **metrics, struct error *err)
 {
     const struct run *run = chain->run;
-    *metrics = NULL;
-    enum load_result result = LOAD_STALE; /* A verdict may rest on it, so that is no answer. */
-    while (result == LOAD_STALE && check_cancelled(chain->waiter->heartbeat, err))
-        result = store_load_record(run, name, metrics, err);
+    const enum load_result result = scores_load(chain, name, metrics, err);
     if (result != LOAD_OK)
         return result == LOAD_ABSENT;
     if (strcmp(json_text_at(*metrics, "model_" CHECKSUM_KEY), run->parent) != 0 &&

@@ -19,6 +19,11 @@ json_t *evaluate(struct evaluation *self, const struct checkpoint *model, enum e
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
                       struct error *err);
 
+/* As store_load_record(), but a verdict may rest on it, so a stale read is tried until cancelled.
+ */
+enum load_result scores_load(const struct chain *chain, const char *name, json_t **scores,
+                             struct error *err);
+
 /* Both give NULL for metrics that are absent, or of an earlier model. */
 bool metrics_read(const struct chain *chain, const char *name, json_t **metrics, struct error *err);
 bool validation_read(const struct chain *chain, json_t **metrics, struct error *err);

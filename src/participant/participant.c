@@ -499,10 +499,8 @@ bool participant_end_round(struct participant *self, struct local_result result,
 {
     const struct local_round *round = &self->round;
     assert(self->is_training && !round->abandoned && round->index == self->federation.run.round);
-    if (result.samples < 1 || (double)result.samples > MAX_SAMPLES)
-        return fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", result.samples,
-                          MAX_SAMPLES);
-    if (!checkpoint_check_layout(result.model, round->model, err))
+    if (!check_samples(result.samples, err) ||
+        !checkpoint_check_layout(result.model, round->model, err))
         return false;
     FOR_EACH_PLUGIN (each, self)
         if (each->plugin->end_round &&

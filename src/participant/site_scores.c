@@ -127,9 +127,9 @@ static bool read_scores(struct final_pass *pass, struct error *err)
     const struct run *run = pass->chain->run;
     for (int64_t id = 0; id < (int64_t)pass->chain->waiter->options->workers; id++) {
         json_t *scores = NULL;
-        enum load_result result = pass->arrived[id] ? LOAD_STALE : LOAD_ABSENT;
-        while (result == LOAD_STALE && check_cancelled(pass->chain->waiter->heartbeat, err))
-            result = store_load_record(run, scores_name(pass, id).text, &scores, err);
+        const enum load_result result =
+            pass->arrived[id] ? scores_load(pass->chain, scores_name(pass, id).text, &scores, err)
+                              : LOAD_ABSENT;
         json_object_del(scores, "run");
         const bool read = result == LOAD_OK || result == LOAD_ABSENT,
                    listed =

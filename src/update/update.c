@@ -1,5 +1,6 @@
 #include "update/update.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "checkpoint/slices.h"
@@ -31,11 +32,22 @@ bool update_read_attached(const struct checkpoint *file, const char *key, json_t
     return read;
 }
 
+static bool is_sample_count(int64_t samples)
+{
+    return samples >= 1 && (double)samples <= MAX_SAMPLES;
+}
+
+bool check_samples(int64_t samples, struct error *err)
+{
+    return is_sample_count(samples) ||
+           fail_usage(err, "samples is %" PRId64 ", but must be from 1 to %.0f", samples,
+                      MAX_SAMPLES);
+}
+
 bool scores_are_usable(const json_t *scores, int64_t id)
 {
-    const int64_t samples = json_integer_at(scores, "samples");
-    return json_integer_at(scores, "worker") == id && samples >= 1 &&
-           (double)samples <= MAX_SAMPLES;
+    return json_integer_at(scores, "worker") == id &&
+           is_sample_count(json_integer_at(scores, "samples"));
 }
 
 bool update_write_metadata(const struct update *update, struct error *err)

@@ -19,6 +19,9 @@ struct update {
     json_t *figures;  /* About its training, for a rule of the user's own; or NULL. */
 };
 
+/* Refuses a weight that no update may have. */
+bool check_samples(int64_t samples, struct error *err);
+
 /* Between the fields and the metadata of `tensors`. Reading fails as ERROR_DAMAGED. */
 bool update_write_metadata(const struct update *update, struct error *err);
 bool update_read_metadata(struct update *update, struct error *err);
