@@ -62,13 +62,13 @@ class Loop:
         config: str | os.PathLike[str] | None,
         ranks: Ranks,
         *,
-        id: int | None = None,
-        optimizer: Any = None,
-        settings: Mapping[str, object] | None = None,
-        keep: Sequence[Any] = (),
-        share: str = "all",
-        evaluate: Callable[..., Mapping[str, Any]] | None = None,
-        aggregate: Callable[..., Any] | None = None,
+        id: int | None,
+        optimizer: Any,
+        settings: Mapping[str, object] | None,
+        keep: Sequence[Any],
+        share: str,
+        evaluate: Callable[..., Mapping[str, Any]] | None,
+        aggregate: Callable[..., Any] | None,
     ) -> None:
         options = _native.make_options(config, id, settings)
         preview = ranks.broadcast(_native.Preview(options))
@@ -120,8 +120,7 @@ class Loop:
         return self._site.is_busy
 
     def check_joined(self) -> None:
-        if self._site.has_left:
-            raise Error(USAGE, "this worker has left its run")
+        self._site.check_joined()
 
     def _call(self, function: Any, *arguments: Any, quick: bool = False) -> None:
         self._site.call(lambda run: checked(function, run, *arguments), quick)

@@ -118,9 +118,12 @@ class Site:
 
         self.call(join)
 
-    def _check_free(self) -> None:
+    def check_joined(self) -> None:
         if self.has_left:
             raise Error(USAGE, "this worker has left its run")
+
+    def _check_free(self) -> None:
+        self.check_joined()
         if self.is_busy:
             raise Error(USAGE, "a worker cannot be used from inside its evaluate or aggregate")
 
