@@ -8,7 +8,6 @@ the archive, trains on its fifth, and validates after each epoch.
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import BUILD, ONE_THREAD, QUIET_FLOWER, TUNED_MALLOC, processor
+from common import BUILD, ONE_THREAD, QUIET_FLOWER, TUNED_MALLOC, free_address, processor
 
 WORKERS, BATCH, HELD_OUT = 5, 64, 1000
 
@@ -156,9 +155,7 @@ def main() -> None:
 
     print(f"{processor()}, {len(os.sched_getaffinity(0))} cores")
     ours = {name: measure_ours(options, name) for name in options.precision.split(",")}
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
-    peer = [sys.executable, __file__, *sys.argv[1:], f"--address={address}"]
+    peer = [sys.executable, __file__, *sys.argv[1:], f"--address={free_address()}"]
     theirs = measure(
         "Flower",
         [[*peer, f"--role={i}"] for i in range(WORKERS + 1)],

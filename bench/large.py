@@ -10,7 +10,6 @@ import argparse
 import itertools
 import json
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from common import BUILD, ONE_THREAD, QUIET_FLOWER, ROOT, peak_megabytes, processor
+from common import BUILD, ONE_THREAD, QUIET_FLOWER, ROOT, free_address, peak_megabytes, processor
 
 SITES, TENSORS, COLUMNS, ROUNDS = 3, 16, 1000, 3
 LARGEST_MESSAGE = 2**31 - 1
@@ -195,9 +194,7 @@ def measure_exchange(options: argparse.Namespace) -> None:
         ours, _ = run_ours(directory, job, SITES, num_epochs=ROUNDS)
     own = median_gap(ours)
     print(f"fedavg: {own:.1f} s", flush=True)
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
-    theirs, _ = run_all({**job, "address": address}, SITES + 1, directory)
+    theirs, _ = run_all({**job, "address": free_address()}, SITES + 1, directory)
     other = median_gap(theirs)
     print(f"Flower: {other:.1f} s, so fedavg is {other / own:.2f}x as fast")
 
