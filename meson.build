@@ -46,11 +46,23 @@ if not openblas.found()
 endif
 add_project_arguments('-DCBLAS_HEADER=<@0@>'.format(cblas_header), language: 'c')
 
+# conda-forge has neither of these two. A build without one refuses such files, and says why.
+libcsv = cc.find_library('csv', has_headers: 'csv.h', required: get_option('tables'))
+has_stb = cc.has_header('stb/stb_image.h', required: get_option('bmp'))
+add_project_arguments('-DHAVE_LIBCSV=@0@'.format(libcsv.found().to_int()),
+  '-DHAVE_STB=@0@'.format(has_stb.to_int()), language: 'c')
+summary({'Label tables (libcsv)': libcsv.found(), 'BMP (stb_image)': has_stb}, bool_yn: true)
+
 engine_dependencies = core_dependencies + [
   cc.find_library('dl', required: false),
   dependency('libjpeg', include_type: 'system'),
   dependency('libpng', include_type: 'system'),
+  dependency('libtiff-4', include_type: 'system'),
+  dependency('libwebpdemux', include_type: 'system'),
+  dependency('libwebp', include_type: 'system'),
+  cc.find_library('gif', has_headers: 'gif_lib.h'),
   dependency('libutf8proc', include_type: 'system'),
+  libcsv,
   openblas,
 ]
 includes = include_directories('include', 'src')

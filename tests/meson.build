@@ -14,6 +14,7 @@ units = {
   'data': ['data/test_data.c'],
   'federation': ['federation/test_federation.c'],
   'kernels': ['kernels/test_kernels.c'],
+  'labels': ['data/test_labels.c'],
   'layers': ['nn/test_layers.c'],
   'models': ['nn/test_models.c'],
   'simulation': ['sim/test_simulation.c', world],

@@ -151,6 +151,42 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
     return number == floor(number) || fail_usage(err, "--%s must be a whole number", name);
 }
 
+static bool is_override(const struct arguments *arguments, size_t index)
+{
+    return strcmp(arguments->flags[index]->name, "set") == 0;
+}
+
+static struct span key_of(const char *override)
+{
+    return (struct span){override, strcspn(override, "=")};
+}
+
+bool argument_sets(const struct arguments *arguments, const char *key)
+{
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (is_override(arguments, i) && span_is(key_of(arguments->values[i]), key))
+            return true;
+    return false;
+}
+
+struct config *argument_reading(const struct arguments *arguments, struct error *err)
+{
+    struct config *config = config_create(err);
+    bool read = config != NULL;
+    for (size_t i = 0; read && i < arguments->flag_count; i++) {
+        const char *override = arguments->values[i];
+        read = !is_override(arguments, i) ||
+               (config_override(config, override, err) &&
+                (span_is_among(key_of(override), READING_KEYS) ||
+                 fail_usage(err, "--set %.*s does not apply here; only these do: " READING_KEYS,
+                            SPAN(key_of(override)))));
+    }
+    if (read && config_check_reading(config, err))
+        return config;
+    config_destroy(config);
+    return NULL;
+}
+
 struct config *argument_config(const struct arguments *arguments, bool for_engine,
                                struct error *err)
 {
@@ -159,14 +195,10 @@ struct config *argument_config(const struct arguments *arguments, bool for_engin
     if (!overrides)
         return NULL;
     size_t count = 0;
-    bool sets_data = false;
-    for (size_t i = 0; i < arguments->flag_count; i++) {
-        if (strcmp(arguments->flags[i]->name, "set") == 0) {
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (is_override(arguments, i))
             overrides[count++] = arguments->values[i];
-            sets_data |= starts_with(arguments->values[i], "data_path=");
-        }
-    }
-    if (!path && (!sets_data || access("config.yml", F_OK) == 0))
+    if (!path && (!argument_sets(arguments, "data_path") || access("config.yml", F_OK) == 0))
         path = "config.yml";
     struct config *config =
         (for_engine ? config_load : config_load_without_engine)(path, overrides, count, err);
@@ -251,4 +283,12 @@ const volatile sig_atomic_t *catch_stop_signals(void)
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* As under nohup. */
         sigaction(SIGHUP, &action, NULL);
     return &stop_signal;
+}
+
+void print_warnings(const char *tool, const char *path, const json_t *warnings)
+{
+    size_t index;
+    const json_t *warning;
+    json_array_foreach (warnings, index, warning)
+        terminal_say(TONE_WARNING, "%s: warning: %s: %s", tool, path, json_string_value(warning));
 }

@@ -67,6 +67,12 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
 struct config *argument_config(const struct arguments *arguments, bool for_engine,
                                struct error *err);
 
+/* The defaults, and those keys from --set that say how a data set is read. Any other is refused. */
+struct config *argument_reading(const struct arguments *arguments, struct error *err);
+
+/* Whether --set gives this key. */
+bool argument_sets(const struct arguments *arguments, const char *key);
+
 /* Lets --device and --precision replace the config's. */
 bool argument_arithmetic(const struct arguments *arguments, struct config *config,
                          struct error *err);
@@ -85,6 +91,9 @@ bool print_result(const struct arguments *arguments, json_t *result,
 
 /* Prints one line to standard output, with whatever could control a terminal replaced. */
 PRINTF_LIKE(1, 2) void print_line(const char *format, ...);
+
+/* To standard error, a line for each sentence in the list. */
+void print_warnings(const char *tool, const char *path, const json_t *warnings);
 
 /* After this, SIGINT, SIGTERM and SIGHUP set the flag instead of ending the process. */
 const volatile sig_atomic_t *catch_stop_signals(void);

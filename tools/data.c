@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/checksum.h"
 #include "command.h"
+#include "data/for_run.h"
 #include "data/formats/pack.h"
 #include "data/images.h"
 #include "data/partition.h"
@@ -12,38 +13,48 @@
 #include "federation/names.h"
 #include "train/batch.h"
 
-struct selection {
-    enum split split;
-    const uint32_t *indices; /* NULL for all. */
-    size_t count;
-};
-
-static struct selection all_of(const struct dataset_index *dataset, enum split split)
+/* Their places among the split's images, and the files that hold them. */
+static bool list_images(json_t *row, const struct dataset_index *dataset,
+                        struct selection selection, struct error *err)
 {
-    return (struct selection){split, NULL, dataset->counts[split]};
+    const char **names = allocate(dataset->counts[selection.split], sizeof *names, err);
+    if (!names)
+        return false;
+    FOR_EACH_FILE (file, &dataset->files)
+        for (size_t i = 0; file->split == selection.split && i < file->images; i++)
+            names[file->first + i] = file->name;
+    json_t *indices = json_array(), *files = json_array();
+    for (size_t i = 0; i < selection.count; i++) {
+        if (selection.indices)
+            indices = json_appended(indices, json_integer(selection.indices[i]));
+        files = json_appended(
+            files, json_safe_string(names[selection.indices ? selection.indices[i] : i]));
+    }
+    free(names);
+    return (json_object_set_new(row, "indices", indices) |
+            json_object_set_new(row, "files", files)) == 0 ||
+           fail_memory(err);
 }
 
 static bool add_row(json_t *table, const char *name, const struct dataset_index *dataset,
                     struct selection selection, bool listed, struct error *err)
 {
-    json_t *row = json_pack("{ss sI so so*}", "name", name, "pictures", (json_int_t)selection.count,
+    json_t *row = json_pack("{ss sI so}", "name", name, "pictures", (json_int_t)selection.count,
                             "class_counts",
                             count_labels(dataset->labels[selection.split], selection.indices,
-                                         selection.count, json_array_size(dataset->classes)),
-                            "indices", listed ? json_array() : NULL);
-    bool added = json_array_append_new(json_object_get(table, "parts"), row) == 0;
-    for (size_t i = 0; added && listed && i < selection.count; i++)
-        added = json_array_append_new(json_object_get(row, "indices"),
-                                      json_integer(selection.indices[i])) == 0;
-    return added || fail_memory(err);
+                                         selection.count, json_array_size(dataset->classes)));
+    return (json_array_append_new(json_object_get(table, "parts"), row) == 0 || fail_memory(err)) &&
+           (!listed || list_images(row, dataset, selection, err));
 }
 
 static json_t *begin_table(const struct dataset_index *dataset)
 {
-    return json_pack("{so ss ss sI sO s[]}", "path", json_safe_string(dataset->path), "format",
-                     dataset_format_name(dataset), "checksum",
+    return json_pack("{so ss ss sI sO so sO sO s[]}", "path", json_safe_string(dataset->path),
+                     "format", dataset_format_name(dataset), "checksum",
                      checksum_format(dataset->checksum).text, "skipped",
-                     (json_int_t)dataset->skipped, "classes", dataset->classes, "parts");
+                     (json_int_t)dataset->skipped, "omissions", dataset->omissions, "labels_from",
+                     json_safe_string(dataset->labelled_by), "warnings", dataset->warnings,
+                     "classes", dataset->classes, "parts");
 }
 
 static void print_table(const json_t *table)
@@ -57,6 +68,7 @@ static void print_table(const json_t *table)
     json_array_foreach (classes, index, item)
         append_text(line, sizeof line, "%s %zu %s", index ? "," : "", index,
                     json_string_value(item));
+    print_line("Labels from %s", json_text_at(table, "labels_from"));
     print_line("Classes:%s", line);
     *line = '\0';
     json_array_foreach (classes, index, item)
@@ -71,23 +83,58 @@ static void print_table(const json_t *table)
     }
 }
 
+/* A set, and the keys that it was read by. */
+struct source {
+    struct config *config;
+    struct dataset_index *dataset;
+};
+
+/* A path is read by --set and -c alone. Without one, it is the config's set, as its run reads it.
+ */
+static bool source_open(struct source *self, const struct arguments *arguments, const char *path,
+                        struct error *err)
+{
+    const bool has_file = !path || argument(arguments, "config");
+    *self = (struct source){has_file ? argument_config(arguments, false, err)
+                                     : argument_reading(arguments, err)};
+    if (!self->config)
+        return false;
+    const struct data_options options = data_options_from(self->config);
+    self->dataset =
+        path ? dataset_scan(path, &options, err) : dataset_for_run(self->config, -1, NULL, err);
+    if (!self->dataset)
+        return false;
+    dataset_warn_of_gaps(self->dataset, self->config);
+    print_warnings("fedavg_data", self->dataset->path, self->dataset->warnings);
+    return true;
+}
+
+static void source_close(struct source *self)
+{
+    dataset_destroy(self->dataset);
+    config_destroy(self->config);
+}
+
 static bool describe(const struct arguments *arguments, struct error *err)
 {
-    struct dataset_index *dataset = dataset_scan(arguments->operands[1], NULL, err);
-    json_t *table = dataset ? begin_table(dataset) : NULL;
-    bool done = dataset &&
-                add_row(table, "train", dataset, all_of(dataset, SPLIT_TRAIN), false, err) &&
-                add_row(table, "test", dataset, all_of(dataset, SPLIT_TEST), false, err) &&
-                print_result(arguments, json_incref(table), print_table);
+    static const char *const names[SPLIT_COUNT] = {"train", "test", "validation"};
+    struct source source;
+    bool done = source_open(&source, arguments,
+                            arguments->operand_count > 1 ? arguments->operands[1] : NULL, err);
+    const struct dataset_index *dataset = source.dataset;
+    json_t *table = done ? begin_table(dataset) : NULL;
+    for (enum split split = 0; done && split < SPLIT_COUNT; split++)
+        if (split != SPLIT_VALIDATION || dataset->counts[split] > 0)
+            done = add_row(table, names[split], dataset, whole_split(dataset, split), false, err);
+    done = done && print_result(arguments, json_incref(table), print_table);
     json_decref(table);
-    dataset_destroy(dataset);
+    source_close(&source);
     return done;
 }
 
 /* A config's data, shared out as its workers would. */
 struct shares {
-    struct config *config;
-    struct dataset_index *dataset;
+    struct source source;
     struct partitions partitions;
     size_t workers;
 };
@@ -95,15 +142,15 @@ struct shares {
 static bool shares_open(struct shares *self, const struct arguments *arguments, bool hold_out,
                         struct error *err)
 {
-    *self = (struct shares){argument_config(arguments, false, err)};
-    if (!self->config || !(self->dataset = dataset_scan(self->config->data_path, NULL, err)))
+    *self = (struct shares){0};
+    if (!source_open(&self->source, arguments, NULL, err))
         return false;
-    struct partition_options options = partition_options_from(self->config);
+    const struct dataset_index *dataset = self->source.dataset;
+    struct partition_options options = partition_options_from(self->source.config, dataset);
     options.validation_fraction *= hold_out;
     self->workers = options.workers;
-    return partitions_create(&self->partitions, &options, self->dataset->labels[SPLIT_TRAIN],
-                             self->dataset->counts[SPLIT_TRAIN],
-                             json_array_size(self->dataset->classes), err);
+    return partitions_create(&self->partitions, &options, dataset->labels[SPLIT_TRAIN],
+                             dataset->counts[SPLIT_TRAIN], json_array_size(dataset->classes), err);
 }
 
 static struct selection share_of(const struct shares *self, size_t worker)
@@ -113,11 +160,18 @@ static struct selection share_of(const struct shares *self, size_t worker)
                               partition_size(&self->partitions, worker)};
 }
 
+static struct selection validation_of(const struct shares *self)
+{
+    const struct selection own = whole_split(self->source.dataset, SPLIT_VALIDATION);
+    return own.count > 0 ? own
+                         : (struct selection){SPLIT_TRAIN, self->partitions.indices,
+                                              self->partitions.starts[0]};
+}
+
 static void shares_close(struct shares *self)
 {
     partitions_release(&self->partitions);
-    dataset_destroy(self->dataset);
-    config_destroy(self->config);
+    source_close(&self->source);
 }
 
 static bool show_partitions(const struct arguments *arguments, struct error *err)
@@ -125,27 +179,16 @@ static bool show_partitions(const struct arguments *arguments, struct error *err
     struct shares shares;
     const bool listed = argument(arguments, "indices");
     bool done = shares_open(&shares, arguments, true, err);
-    json_t *table = done ? begin_table(shares.dataset) : NULL;
+    const struct dataset_index *dataset = shares.source.dataset;
+    json_t *table = done ? begin_table(dataset) : NULL;
     for (size_t i = 0; done && i < shares.workers; i++)
-        done = add_row(table, file_name("worker #", (int64_t)i).text, shares.dataset,
-                       share_of(&shares, i), listed, err);
-    done = done &&
-           add_row(table, "validation", shares.dataset,
-                   (struct selection){SPLIT_TRAIN, shares.partitions.indices,
-                                      shares.partitions.starts[0]},
-                   listed, err) &&
+        done = add_row(table, file_name("worker #", (int64_t)i).text, dataset, share_of(&shares, i),
+                       listed, err);
+    done = done && add_row(table, "validation", dataset, validation_of(&shares), listed, err) &&
            print_result(arguments, json_incref(table), print_table);
     json_decref(table);
     shares_close(&shares);
     return done;
-}
-
-static bool load(struct images *images, const struct dataset_index *dataset,
-                 struct selection selection, size_t side, struct error *err)
-{
-    images_release(images);
-    return images_load(images, dataset, selection.split, selection.indices, selection.count, side,
-                       err);
 }
 
 static void print_sites(const json_t *sites)
@@ -161,29 +204,27 @@ static void print_sites(const json_t *sites)
 static bool split(const struct arguments *arguments, struct error *err)
 {
     struct shares shares;
-    struct images parts[SPLIT_COUNT] = {0};
+    struct pack pack = {0};
     struct storage *folder = NULL;
     json_t *sites = json_array();
     bool done = shares_open(&shares, arguments, false, err) &&
-                (folder = storage_open(arguments->operands[1], true, err)) &&
-                load(&parts[SPLIT_TEST], shares.dataset, all_of(shares.dataset, SPLIT_TEST),
-                     (size_t)shares.config->image_size, err);
+                (folder = storage_open(arguments->operands[1], true, err));
+    const struct dataset_index *dataset = shares.source.dataset;
+    const size_t side = done ? (size_t)shares.source.config->image_size : 0;
+    done = done && pack_begin(&pack, dataset, preparation_from(shares.source.config), side, err);
     for (size_t i = 0; done && i < shares.workers; i++) {
         char *path = format_text(err, "%s/site_%zu.tar", folder->path, i);
-        done = path &&
-               load(&parts[SPLIT_TRAIN], shares.dataset, share_of(&shares, i),
-                    (size_t)shares.config->image_size, err) &&
-               pack_write(path, shares.dataset->classes, parts, err);
+        done = path && pack_load_training(&pack, dataset, share_of(&shares, i), side, err) &&
+               pack_write(path, &pack, err);
         if (done)
-            sites =
-                json_appended(sites, json_pack("{so sI}", "path", json_safe_string(path),
-                                               "pictures", (json_int_t)parts[SPLIT_TRAIN].count));
+            sites = json_appended(sites,
+                                  json_pack("{so sI}", "path", json_safe_string(path), "pictures",
+                                            (json_int_t)pack.splits[SPLIT_TRAIN].count));
         free(path);
     }
     done = done && print_result(arguments, json_or_fail(json_incref(sites), err), print_sites);
     json_decref(sites);
-    images_release(&parts[SPLIT_TRAIN]);
-    images_release(&parts[SPLIT_TEST]);
+    pack_release(&pack);
     storage_close(folder);
     shares_close(&shares);
     return done;
@@ -191,25 +232,27 @@ static bool split(const struct arguments *arguments, struct error *err)
 
 static bool pack(const struct arguments *arguments, struct error *err)
 {
-    size_t side = 32;
-    struct dataset_index *dataset = NULL;
-    struct images parts[SPLIT_COUNT] = {0};
-    bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err) &&
-                (dataset = dataset_scan(arguments->operands[1], NULL, err)) &&
-                load(&parts[SPLIT_TRAIN], dataset, all_of(dataset, SPLIT_TRAIN), side, err) &&
-                load(&parts[SPLIT_TEST], dataset, all_of(dataset, SPLIT_TEST), side, err) &&
-                pack_write(arguments->operands[2], dataset->classes, parts, err);
-    images_release(&parts[SPLIT_TRAIN]);
-    images_release(&parts[SPLIT_TEST]);
-    dataset_destroy(dataset);
+    struct source source;
+    struct pack pack = {0};
+    bool done = source_open(&source, arguments,
+                            arguments->operand_count > 2 ? arguments->operands[1] : NULL, err);
+    size_t side = done ? (size_t)source.config->image_size : 0;
+    done = done && argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err) &&
+           pack_begin(&pack, source.dataset, preparation_from(source.config), side, err) &&
+           pack_load_training(&pack, source.dataset, whole_split(source.dataset, SPLIT_TRAIN), side,
+                              err) &&
+           pack_write(arguments->operands[arguments->operand_count - 1], &pack, err);
+    pack_release(&pack);
+    source_close(&source);
     return done;
 }
 
 static bool generate(const struct arguments *arguments, struct error *err)
 {
     size_t side = 32, count = 5000, classes = 10, seed = 0;
-    struct images parts[SPLIT_COUNT] = {0};
     json_t *names = json_array();
+    struct pack pack = {names};
+    struct images *parts = pack.splits;
     bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err) &&
                 argument_count(arguments, "pictures", 1, 1 << 30, &count, err) &&
                 argument_count(arguments, "classes", 2, MAX_CLASSES, &classes, err) &&
@@ -220,9 +263,8 @@ static bool generate(const struct arguments *arguments, struct error *err)
            images_generate(&parts[SPLIT_TRAIN], count, classes, side, seed, SPLIT_TRAIN, err) &&
            images_generate(&parts[SPLIT_TEST], divide_up(count, 5), classes, side, seed, SPLIT_TEST,
                            err) &&
-           pack_write(arguments->operands[1], names, parts, err);
-    images_release(&parts[SPLIT_TRAIN]);
-    images_release(&parts[SPLIT_TEST]);
+           pack_write(arguments->operands[1], &pack, err);
+    pack_release(&pack);
     json_decref(names);
     return done;
 }
@@ -231,18 +273,18 @@ static bool run(const struct arguments *arguments, struct error *err)
 {
     static const struct {
         const char *name, *flags;
-        size_t operands;
+        size_t least, most; /* Operands. */
         bool (*run)(const struct arguments *arguments, struct error *err);
-    } commands[] = {{"describe", "json", 2, describe},
-                    {"partitions", "config set indices json", 1, show_partitions},
-                    {"split", "config set json", 2, split},
-                    {"pack", "size", 3, pack},
-                    {"generate", "size pictures classes seed", 2, generate}};
+    } commands[] = {{"describe", "config set json", 1, 2, describe},
+                    {"partitions", "config set indices json", 1, 1, show_partitions},
+                    {"split", "config set json", 2, 2, split},
+                    {"pack", "config set size", 2, 3, pack},
+                    {"generate", "size pictures classes seed", 2, 2, generate}};
     if (!expect_operands(arguments, 1, SIZE_MAX, err))
         return false;
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(commands[i].name, arguments->operands[0]) == 0)
-            return expect_operands(arguments, commands[i].operands, commands[i].operands, err) &&
+            return expect_operands(arguments, commands[i].least, commands[i].most, err) &&
                    expect_flags(arguments, commands[i].flags, commands[i].name, err) &&
                    commands[i].run(arguments, err);
     return fail_usage(err,
@@ -263,10 +305,10 @@ int main(int argc, char **argv)
         JSON_FLAG,
         {0},
     };
-    static const struct command command = {"fedavg_data",
-                                           "describe PATH | partitions | split DIR\n               "
-                                           "    | pack PATH OUT.tar | generate OUT.tar",
-                                           "Describe, share out, pack and generate data sets.",
-                                           flags, run};
+    static const struct command command = {
+        "fedavg_data",
+        "describe [PATH] | partitions | split DIR\n               "
+        "    | pack [PATH] OUT.tar | generate OUT.tar",
+        "Describe, share out, pack and generate data sets.", flags, run};
     return command_main(&command, argc, argv);
 }

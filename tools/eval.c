@@ -5,8 +5,9 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "command.h"
-#include "data/decode.h"
+#include "data/codecs/decode.h"
 #include "offline/classifier.h"
+#include "storage/file.h"
 
 enum { MAX_PRINTED_CLASSES = 40 };
 
@@ -33,10 +34,11 @@ static void print_scores(const json_t *scores)
     size_t index, width = strlen("class");
     json_array_foreach (classes, index, entry)
         width = max_size(width, strlen(json_text_at(entry, "name")));
+    const char *data = json_text_at(scores, "data");
     print_line("%s: accuracy %.2f%%, loss %s, on %" PRId64 " %spictures",
                json_text_at(scores, "file"), 100 * json_number_at(scores, "accuracy"),
                json_figure(scores, "loss", 1, 4).text, json_integer_at(scores, "pictures"),
-               strcmp(json_text_at(scores, "data"), "test") == 0 ? "test " : "");
+               strcmp(data, "all") == 0 ? "" : name_of("%s ", data).text);
     print_line("  %-*s %9s %9s %9s %9s", (int)width, "class", "pictures", "precision", "recall",
                "F1");
     for (index = 0; index <= json_array_size(classes); index++) {
@@ -69,19 +71,36 @@ static void print_all(const json_t *results)
         (json_object_get(result, "top") ? print_top : print_scores)(result);
 }
 
+/* The pictures of another site or scanner may need other keys than the model's own. */
 static bool open_classifier(struct classifier *classifier, const struct arguments *arguments,
-                            struct error *err)
+                            struct config *config, struct error *err)
 {
-    struct config *config = config_create(err);
-    bool opened = config && argument_arithmetic(arguments, config, err);
-    if (opened) {
-        struct classifier_options options = {argument(arguments, "like"), config->device_name,
-                                             precision_of(config), host_usable_cores()};
-        opened = argument_count(arguments, "threads", 1, 1024, &options.threads, err) &&
-                 classifier_open(classifier, arguments->operands[0], &options, err);
-    }
-    config_destroy(config);
-    return opened;
+    if (!argument_arithmetic(arguments, config, err))
+        return false;
+    struct classifier_options options = {argument(arguments, "like"), config->device_name,
+                                         precision_of(config), host_usable_cores()};
+    if (!argument_count(arguments, "threads", 1, 1024, &options.threads, err) ||
+        !classifier_open(classifier, arguments->operands[0], &options, err))
+        return false;
+    struct preparation *preparation = &classifier->description.preparation;
+    if (argument_sets(arguments, "fit"))
+        preparation->fit = preparation_from(config).fit;
+    if (argument_sets(arguments, "pixel_range"))
+        preparation->range = preparation_from(config).range;
+    return true;
+}
+
+static bool is_picture(const char *path)
+{
+    struct input input;
+    struct error ignored;
+    uint8_t head[IMAGE_HEAD_BYTES];
+    if (!input_open(&input, user_paths(), path, &ignored))
+        return names_image(path) && error_is_absence(&ignored);
+    const bool is = names_image(path) || (input_read(&input, head, sizeof head, 0, &ignored) &&
+                                          begins_image(&(struct bytes){head, sizeof head}));
+    input_close(&input);
+    return is;
 }
 
 static bool run(const struct arguments *arguments, struct error *err)
@@ -91,17 +110,21 @@ static bool run(const struct arguments *arguments, struct error *err)
         !argument_count(arguments, "top", 1, MAX_CLASSES, &top, err))
         return false;
     struct classifier classifier = {0};
-    bool opened = open_classifier(&classifier, arguments, err), sound = true;
+    struct config *config = argument_reading(arguments, err);
+    bool opened = config && open_classifier(&classifier, arguments, config, err), sound = true;
     json_t *results = opened ? json_array() : NULL;
     for (size_t i = 1; opened && i < arguments->operand_count; i++) {
         const char *path = arguments->operands[i];
-        json_t *result = names_image(path) ? classifier_classify(&classifier, path, top, err)
-                                           : classifier_score(&classifier, path, err);
+        json_t *result = is_picture(path)
+                             ? classifier_classify(&classifier, path, top, err)
+                             : classifier_score(&classifier, path, data_options_from(config), err);
         if (!result)
             terminal_say(TONE_ERROR, "fedavg_eval: %s", err->message);
+        print_warnings("fedavg_eval", path, json_object_get(result, "warnings"));
         sound &= json_array_append_new(results, result) == 0;
     }
     classifier_close(&classifier);
+    config_destroy(config);
     return print_result(arguments, results, print_all) && (sound || fail_quietly(err));
 }
 
@@ -111,6 +134,7 @@ int main(int argc, char **argv)
         {"top", 0, "K", "list this many classes for a picture; default 3"},
         {"like", 0, "CHECKPOINT", "take the model's description from this file"},
         {"threads", 0, "T", "default: all usable cores"},
+        {"set", 0, "KEY=VALUE", "a key that says how data are read; may be repeated"},
         DEVICE_FLAG,
         PRECISION_FLAG,
         JSON_FLAG,

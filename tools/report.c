@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/any_format.h"
 #include "command.h"
-#include "data/decode.h"
+#include "data/codecs/decode.h"
 #include "report/history.h"
 
 typedef void writer(FILE *out, const struct history *histories, size_t count);

@@ -7,6 +7,7 @@ import os
 import struct
 import tarfile
 import tempfile
+import warnings
 from typing import Iterator
 
 import numpy
@@ -47,22 +48,27 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
         )
         is_own = settings["partition"] == "own"
         part = table["parts"][-1 if split == "validation" else 0 if is_own else id]
-        self._load(
-            table["path"], settings["image_size"], None if split == "test" else part["indices"]
-        )
+        for warning in table["warnings"]:
+            warnings.warn(f"{table['path']}: {warning}", stacklevel=2)
+        if split == "test":
+            self._load(config, settings["image_size"], "test", None)
+        elif len(part["indices"]) < part["pictures"]:  # The set has its own val/.
+            self._load(config, settings["image_size"], "val", None)
+        else:
+            self._load(config, settings["image_size"], "train", part["indices"])
         self._mean, self._std = settings["normalize_mean"], settings["normalize_std"]
         self.classes: list[str] = table["classes"]
         if is_own and "classes" in run.metadata:
             self._relabel(json.loads(run.metadata["classes"]))
 
-    def _load(self, source: str, side: int, indices: list[int] | None) -> None:
+    def _load(self, config: object, side: int, split: str, indices: list[int] | None) -> None:
         wanted = None if indices is None else torch.tensor(indices, dtype=torch.long, device="cpu")
         pixels = [torch.empty(0, 3, side, side, dtype=torch.uint8, device="cpu")]
         labels, start = [torch.empty(0, dtype=torch.int32, device="cpu")], 0
         with tempfile.TemporaryDirectory() as folder:
             pack = os.path.join(folder, "pack.tar")
-            run_program("fedavg_data", "pack", "--size", side, "--", source, pack)
-            for piece in _read_pack(pack, "test" if wanted is None else "train"):
+            run_program("fedavg_data", "pack", "-c", config, pack)
+            for piece in _read_pack(pack, split):
                 places = torch.arange(start, start + len(piece[1]), device="cpu")
                 chosen = slice(None) if wanted is None else torch.isin(places, wanted)
                 pixels.append(piece[0][chosen])

@@ -29,17 +29,42 @@ class Preprocess:
     side: int
     mean: list[float]
     std: list[float]
+    fit: str = "stretch"
+    pixel_range: list[float] | None = None
 
     def __call__(self, source: str | os.PathLike[str] | Image.Image) -> torch.Tensor:
         if not isinstance(source, Image.Image):
             with Image.open(source) as opened:
                 return self(opened)
-        image = source if source.format == "PNG" else ImageOps.exif_transpose(source)
-        if image.mode in ("I", "I;16", "I;16B"):  # Pillow would clip it to white.
-            image = Image.fromarray((numpy.asarray(image) >> 8).astype("uint8"))
-        image = image.convert("RGB").resize((self.side, self.side), Image.Resampling.BILINEAR)
+        image = self._square(self._bytes(ImageOps.exif_transpose(source)))
         pixels = torch.from_numpy(numpy.array(image)).permute(2, 0, 1)
         return normalize(pixels, self.mean, self.std)
+
+    def _bytes(self, image: Image.Image) -> Image.Image:
+        """Pillow's own conversion would clip deep pictures to white."""
+        is_deep = image.mode in ("I", "I;16", "I;16B", "F")
+        values = numpy.asarray(image if is_deep else image.convert("RGB"), "float64")
+        low, high = self.pixel_range or (0, 0)
+        if self.pixel_range and (is_deep or (low >= 0 and high <= 255)):
+            values = numpy.nan_to_num((values - low) * 255 / (high - low) + 0.5)
+        elif image.mode == "F":
+            raise Error(USAGE, "the picture's values are floats, and the model has no pixel_range")
+        elif is_deep:
+            values /= 256
+        return Image.fromarray(values.clip(0, 255).astype("uint8")).convert("RGB")
+
+    def _square(self, image: Image.Image) -> Image.Image:
+        side, (width, height) = self.side, image.size
+        if self.fit == "stretch":
+            size = side, side
+        elif self.fit == "crop":
+            size = side * width // min(image.size), side * height // min(image.size)
+        else:
+            longer = max(image.size)
+            size = max(round(width / longer * side), 1), max(round(height / longer * side), 1)
+        left, top = (round((length - side) / 2) for length in size)
+        resized = image.resize(size, Image.Resampling.BILINEAR)
+        return resized.crop((left, top, left + side, top + side))
 
 
 def _add_mirror_image(module: torch.nn.Module, inputs: Any, logits: torch.Tensor) -> Any:
@@ -60,4 +85,5 @@ def load_model(path: str | os.PathLike[str]) -> tuple[torch.nn.Module, Preproces
     if facts.get("score_mirrored") == "true":
         module.register_forward_hook(_add_mirror_image)
     mean, std = json.loads(facts["normalize_mean"]), json.loads(facts["normalize_std"])
-    return module.eval(), Preprocess(side, mean, std), classes
+    preparation = json.loads(facts.get("preparation", "{}"))
+    return module.eval(), Preprocess(side, mean, std, **preparation), classes

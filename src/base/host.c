@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -133,6 +134,19 @@ static size_t status_bytes(const char *label)
 size_t host_resident_bytes(void)
 {
     return status_bytes("RssAnon:");
+}
+
+static size_t room_under(int resource, const char *label)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return SIZE_MAX;
+    return limit.rlim_cur - min_size(limit.rlim_cur, status_bytes(label));
+}
+
+size_t host_address_room(void)
+{
+    return min_size(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:"));
 }
 
 /* Not getrusage(), whose peak survives exec and so can be that of whoever started us. */

@@ -27,5 +27,8 @@ size_t host_usable_bytes(void);
 /* What this process has in memory now. */
 size_t host_resident_bytes(void);
 
+/* What ulimit -v and -d still allow. */
+size_t host_address_room(void);
+
 /* The most that this program has had in memory, mapped files included. */
 size_t host_peak_bytes(void);

@@ -10,11 +10,21 @@
 /* Of the engine's pages, which are touched only once training starts. */
 static atomic_size_t reserved_bytes;
 
+static size_t memory_in_use(void)
+{
+    return max_size(host_resident_bytes(), reserved_bytes);
+}
+
+size_t memory_spare(void)
+{
+    const size_t usable = host_usable_bytes();
+    return min_size(usable - min_size(usable, memory_in_use()), host_address_room());
+}
+
 /* Linux grants more than there is and kills the process later, so we refuse first. */
 static bool could_fit(size_t size)
 {
-    return size < (size_t)1 << 26 ||
-           size_sum(size, max_size(host_resident_bytes(), reserved_bytes)) < host_usable_bytes();
+    return size < (size_t)1 << 26 || size_sum(size, memory_in_use()) < host_usable_bytes();
 }
 
 static void *report_shortage(size_t size, struct error *err)

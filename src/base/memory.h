@@ -10,6 +10,9 @@ void *allocate(size_t count, size_t size, struct error *err);
 /* Returns `items`, moved if need be, with room for `wanted`. On failure `items` stays valid. */
 void *grow(void *items, size_t *capacity, size_t wanted, size_t size, struct error *err);
 
+/* What this process could still take, under the machine's, its cgroup's and its own limits. */
+size_t memory_spare(void);
+
 char *duplicate(const char *text, struct error *err);
 
 /* Zeroed, page-aligned memory for the engine. Pages that are never touched cost nothing. */

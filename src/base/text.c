@@ -38,10 +38,64 @@ bool is_among(const char *word, const char *words)
     return false;
 }
 
+bool has_extension(const char *name, const char *extensions)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && span_is_among(span_of(dot + 1), extensions);
+}
+
 const char *base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+struct span span_of(const char *text)
+{
+    return (struct span){text, strlen(text)};
+}
+
+bool span_is(struct span span, const char *text)
+{
+    return spans_equal(span, span_of(text));
+}
+
+bool spans_equal(struct span first, struct span second)
+{
+    return first.length == second.length && memcmp(first.text, second.text, first.length) == 0;
+}
+
+bool span_is_among(struct span word, const char *words)
+{
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (length == word.length && strncasecmp(words, word.text, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The length of the space with which the span begins, or ends; 0 if there is none. */
+static size_t space_at(struct span span, bool end)
+{
+    static const char *const spaces[] = {" ",      "\t",     "\r",     "\n",    "\u00a0",
+                                         "\u200b", "\u202f", "\u3000", "\ufeff"};
+    for (size_t i = 0; i < COUNT_OF(spaces); i++) {
+        const size_t length = strlen(spaces[i]);
+        if (length <= span.length &&
+            memcmp(span.text + (end ? span.length - length : 0), spaces[i], length) == 0)
+            return length;
+    }
+    return 0;
+}
+
+struct span trimmed(struct span span)
+{
+    for (size_t length; (length = space_at(span, false)); span.length -= length)
+        span.text += length;
+    for (size_t length; (length = space_at(span, true));)
+        span.length -= length;
+    return span;
 }
 
 struct name name_of(const char *format, ...)

@@ -13,8 +13,29 @@ bool ends_with_ignoring_case(const char *text, const char *suffix);
 /* Whether it is one of `words`, which has spaces between them. */
 bool is_among(const char *word, const char *words);
 
+/* Whether what follows the last dot is one of `extensions`, in any letter case. */
+bool has_extension(const char *name, const char *extensions);
+
 /* What follows the last slash. */
 const char *base_name(const char *path);
+
+/* Part of a text. Print it with "%.*s" and SPAN(). */
+struct span {
+    const char *text;
+    size_t length;
+};
+
+#define SPAN(span) (int)(span).length, (span).text
+
+struct span span_of(const char *text);
+bool span_is(struct span span, const char *text);
+bool spans_equal(struct span first, struct span second);
+
+/* As is_among(), in any letter case. */
+bool span_is_among(struct span word, const char *words);
+
+/* Without the white space at its ends, non-breaking spaces included. */
+struct span trimmed(struct span span);
 
 /* A short text, held by value so that it can be made inside an argument list. */
 struct name {

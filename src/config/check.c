@@ -25,6 +25,20 @@ static bool one_or_three(struct numbers numbers)
     return numbers.count == 1 || numbers.count == 3;
 }
 
+bool config_check_reading(const struct config *config, struct error *err)
+{
+    const struct numbers range = config->pixel_range;
+    const bool from_paths = config->class_from != FROM_AUTO && config->class_from != FROM_TABLE;
+    const struct rule rules[] = {
+        {range.count > 0 && (range.count != 2 || range.values[0] >= range.values[1]),
+         "pixel_range takes [low, high], such as [0, 4095] for 12 bits"},
+        {from_paths && config->label_column, "label_column needs class_from: table or auto"},
+        {from_paths && (config->labels_path || config->file_column) && !config->group_column,
+         "labels_path and file_column need class_from: table or auto, or a group_column"},
+    };
+    return check_rules(rules, COUNT_OF(rules), err);
+}
+
 static bool check_training(const struct config *config, struct error *err)
 {
     const bool custom = strcmp(config->model_name, "custom") == 0,
@@ -105,15 +119,14 @@ static bool check_federation(const struct config *config, struct error *err)
 
 bool config_check(const struct config *config, struct error *err)
 {
-    return check_training(config, err) && check_federation(config, err);
+    return config_check_reading(config, err) && check_training(config, err) &&
+           check_federation(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)
 {
     const bool stops_early = config_stops_early(config);
     const struct rule rules[] = {
-        {(stops_early || config->validate_every != UNSET) && config->validation_fraction == 0,
-         "target_accuracy, patience and validate_every need a validation_fraction above 0"},
         {stops_early && config->partition == PARTITION_OWN,
          "target_accuracy and patience need common validation pictures, and partition: own has "
          "none"},

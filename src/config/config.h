@@ -18,6 +18,8 @@ enum { MAX_FIGURE_NAME = 80 };
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
 enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, PARTITION_OWN };
+enum class_source { FROM_AUTO, FROM_FOLDER, FROM_FIRST_WORD, FROM_NAME, FROM_TABLE };
+enum fit { FIT_STRETCH, FIT_CROP, FIT_PAD };
 enum { AUGMENT_CROP = 1, AUGMENT_FLIP = 2, AUGMENT_ALTERNATING_FLIP = 4 };
 enum { CHOSEN_ADAM, CHOSEN_ADAMW, CHOSEN_SGD, CHOSEN_MUON };
 enum { STATE_KEEP, STATE_RESET };
@@ -40,6 +42,10 @@ struct config {
     char *model_name, *device_name;
     json_t *layers;
     char *data_path, *logging_path, *shared_dir, *init_from; /* NULL where none was given. */
+
+    char *labels_path, *file_column, *label_column, *group_column; /* Likewise. */
+    int64_t class_from, fit;
+    struct numbers pixel_range;
 
     double validation_fraction, partition_alpha;
     int64_t partition, classes_per_partition, image_size, augment, crop_padding;
@@ -95,6 +101,8 @@ json_t *config_settings(const struct config *config, struct error *err);
 
 /* The default of every such setting, the newer ones too. */
 json_t *config_default_settings(struct error *err);
+
+bool config_has_default(const struct config *config, const char *name);
 
 /* Names the settings that are off their defaults although nothing reads them, or gives "". A
  * library worker has no engine. */

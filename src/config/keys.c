@@ -30,6 +30,14 @@ static const struct key keys[] = {
     KEY(layers, layers, NULL),
     KEY(init_from, path, NULL),
 
+    KEY(labels_path, path, NULL, .local = true),
+    KEY(file_column, text, NULL, .local = true),
+    KEY(label_column, text, NULL, .local = true),
+    KEY(group_column, text, NULL, .local = true),
+    KEY(class_from, choice, "auto", .words = "auto folder first_word name table", .local = true),
+    KEY(pixel_range, numbers, NULL, -1e30, 1e30, .newer = true),
+    KEY(fit, choice, "stretch", .words = "stretch crop pad", .newer = true),
+
     KEY(validation_fraction, real, "0.02", BELOW_ONE),
     KEY(partition, choice, "iid", .words = "iid dirichlet classes sizes own"),
     KEY(partition_alpha, real, "0.5", POSITIVE),

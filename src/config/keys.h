@@ -20,5 +20,10 @@ bool key_set_text(const struct key *key, struct config *config, const char *text
 /* Refuses combinations that make no sense, with the reason. */
 bool config_check(const struct config *config, struct error *err);
 
+#define READING_KEYS "labels_path file_column label_column group_column class_from pixel_range fit"
+
+/* Those among READING_KEYS. */
+bool config_check_reading(const struct config *config, struct error *err);
+
 /* And those that make sense only with data, an optimizer and a model of the caller's own. */
 bool config_check_for_engine(const struct config *config, struct error *err);

@@ -50,7 +50,7 @@ static bool read_file(struct config *config, const char *path, struct error *err
     return read;
 }
 
-static bool apply_override(struct config *config, const char *override, struct error *err)
+bool config_override(struct config *config, const char *override, struct error *err)
 {
     char name[96] = "";
     size_t length = strcspn(override, "=");
@@ -98,7 +98,7 @@ static struct config *load(const char *path, const char *const *overrides, size_
     struct config *config = config_create(err);
     bool loaded = config && (!path || read_file(config, path, err));
     for (size_t i = 0; loaded && i < override_count; i++)
-        loaded = apply_override(config, overrides[i], err);
+        loaded = config_override(config, overrides[i], err);
     if (loaded && complete(config, path, override_count > 0, for_engine, err))
         return config;
     err->kind = ERROR_USAGE;

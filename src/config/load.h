@@ -11,6 +11,9 @@ struct config *config_load(const char *path, const char *const *overrides, size_
                            struct error *err);
 struct config *config_load_without_engine(const char *path, const char *const *overrides,
                                           size_t override_count, struct error *err);
+/* Takes KEY=VALUE, as --set gives it. */
+bool config_override(struct config *config, const char *override, struct error *err);
+
 void config_destroy(struct config *config);
 
 bool config_require_data(const struct config *config, struct error *err);

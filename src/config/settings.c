@@ -77,6 +77,20 @@ json_t *config_settings(const struct config *config, struct error *err)
     return settings;
 }
 
+bool config_has_default(const struct config *config, const char *name)
+{
+    struct error ignored;
+    const struct key *key = key_named(name, &ignored);
+    struct config *fresh = config_create(&ignored);
+    json_t *value = key->type->to_json(key, key_field(key, config)),
+           *fallback = fresh ? key->type->to_json(key, key_field(key, fresh)) : NULL;
+    const bool has = json_equal(value, fallback);
+    json_decref(value);
+    json_decref(fallback);
+    config_destroy(fresh);
+    return has;
+}
+
 static bool restore(struct config *config, const struct key *key, json_t *value, struct error *err)
 {
     if (key->type == &layers_type)

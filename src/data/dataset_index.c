@@ -1,29 +1,155 @@
 #include "data/dataset_index.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
+
+const char *split_name(enum split split)
+{
+    static const char *const names[] = {"training", "test", "validation"};
+    return names[split];
+}
+
+struct data_options data_options_from(const struct config *config)
+{
+    return (struct data_options){config->labels_path,
+                                 config->file_column,
+                                 config->label_column,
+                                 config->group_column,
+                                 (enum class_source)config->class_from,
+                                 preparation_from(config)};
+}
 
 void data_file_release(struct data_file *file)
 {
     free(file->name);
+    free(file->source);
     free(file->labels);
-    free(file->fault);
     json_decref(file->class_names);
+    free(file->text.data);
+    free(file->fault);
+    free(file->class);
+    free(file->group);
+}
+
+void file_list_release(struct file_list *list)
+{
+    FOR_EACH_FILE (file, list)
+        data_file_release(file);
+    free(list->items);
+    *list = (struct file_list){0};
+}
+
+bool file_list_add(struct file_list *list, struct data_file file, struct error *err)
+{
+    struct data_file *items = grow(list->items, &list->capacity, list->count + 1, sizeof file, err);
+    if (!items) {
+        data_file_release(&file);
+        return false;
+    }
+    list->items = items;
+    items[list->count++] = file;
+    return true;
+}
+
+static int by_name(const void *first, const void *second)
+{
+    return strcmp(((const struct data_file *)first)->name,
+                  ((const struct data_file *)second)->name);
+}
+
+void file_list_sort(struct file_list *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof *list->items, by_name);
+}
+
+struct data_file *file_list_from(const struct file_list *list, const char *name)
+{
+    size_t low = 0;
+    for (size_t high = list->count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (strcmp(list->items[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return list->items + low;
 }
 
 void dataset_destroy(struct dataset_index *dataset)
 {
     if (!dataset)
         return;
-    for (size_t i = 0; i < dataset->file_count; i++)
-        data_file_release(&dataset->files[i]);
+    file_list_release(&dataset->files);
+    file_list_release(&dataset->others);
     for (size_t split = 0; split < SPLIT_COUNT; split++)
         free(dataset->labels[split]);
+    free(dataset->groups);
     json_decref(dataset->classes);
-    free(dataset->files);
+    json_decref(dataset->other_readings);
+    json_decref(dataset->warnings);
+    json_decref(dataset->omissions);
     free(dataset->path);
     free(dataset);
+}
+
+void dataset_warn(struct dataset_index *dataset, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    json_array_append_new(dataset->warnings, json_safe_string(text));
+}
+
+void dataset_leave_out(struct dataset_index *dataset, struct data_file *file, const char *reason,
+                       ...)
+{
+    char text[512];
+    va_list arguments;
+    va_start(arguments, reason);
+    vsnprintf(text, sizeof text, reason, arguments);
+    va_end(arguments);
+    json_t *tally = json_object_get(dataset->omissions, make_printable(text));
+    if (tally)
+        json_integer_set(json_object_get(tally, "files"), json_integer_at(tally, "files") + 1);
+    else
+        json_object_set_new(
+            dataset->omissions, text,
+            json_pack("{si so}", "files", 1, "example", json_safe_string(file->name)));
+    dataset->skipped++;
+    file->is_left_out = true;
+}
+
+void dataset_drop_left_out(struct dataset_index *dataset)
+{
+    size_t kept = 0;
+    FOR_EACH_FILE (file, &dataset->files) {
+        if (file->is_left_out)
+            data_file_release(file);
+        else
+            dataset->files.items[kept++] = *file;
+    }
+    dataset->files.count = kept;
+}
+
+/* A model may be older than the trimming of class lists. */
+static size_t find_class(const json_t *classes, const json_t *name)
+{
+    size_t label, found = json_array_size(classes);
+    const json_t *other;
+    json_array_foreach (classes, label, other) {
+        if (json_equal(other, name))
+            return label;
+        if (span_is(trimmed(span_of(json_string_value(other))), json_string_value(name)))
+            found = label;
+    }
+    return found;
 }
 
 bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err)
@@ -34,9 +160,7 @@ bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct erro
     size_t old;
     const json_t *name;
     json_array_foreach (dataset->classes, old, name) {
-        while (new_label[old] < json_array_size(classes) &&
-               !json_equal(name, json_array_get(classes, new_label[old])))
-            new_label[old]++;
+        new_label[old] = (uint32_t)find_class(classes, name);
         if (new_label[old] == json_array_size(classes)) {
             free(new_label);
             return fail_usage(err, "%s has the class '%s', which the model does not", dataset->path,

@@ -4,42 +4,107 @@
 #include <jansson.h>
 #include <signal.h>
 
-#include "base/memory.h"
+#include "data/raster.h"
 
-enum split { SPLIT_TRAIN, SPLIT_TEST, SPLIT_COUNT };
+enum split { SPLIT_TRAIN, SPLIT_TEST, SPLIT_VALIDATION, SPLIT_COUNT };
+
+/* "training", "test" or "validation". */
+const char *split_name(enum split split);
 
 enum { MAX_CLASSES = 1 << 16, MAX_DATA_FILE_BYTES = 1 << 30 };
 
+/* How to read a set. All zero is the default. Everything is borrowed. */
+struct data_options {
+    const char *labels_path, *file_column, *label_column, *group_column;
+    enum class_source class_from;
+    struct preparation preparation;
+    const json_t *released_classes; /* Read as version 1.0 did, when it found these classes. */
+    const volatile sig_atomic_t *stop;
+};
+
+struct data_options data_options_from(const struct config *config);
+
+/* What a few of a file's pictures looked like. */
+struct glance {
+    uint32_t rank; /* Only the files of the lowest ranks are looked at. */
+    uint16_t pictures, flat, dark;
+    enum sample_type type;
+    struct value_range extent; /* Of the flat ones. */
+};
+
 struct data_file {
-    char *name;         /* From the top of the folder or archive. */
-    size_t root_length; /* How much of the name leads up to the data set. */
-    const struct format *format;
+    char *name;                   /* From the top of the folder or archive. */
+    char *source;                 /* If it is a link in an archive, the file with its content. */
+    const struct format *format;  /* Either it is data, */
+    const struct file_kind *kind; /* or it is something else. */
+    size_t root_length;           /* How much of the name leads up to the data set. */
     enum split split;
-    bool loose; /* An image outside train/ and test/, used only if there are no others. */
     uint32_t checksum;
     size_t first, images; /* It holds these of its split's images. */
+
+    /* The rest is needed only while the set is put together. */
     uint32_t *labels;
     size_t label_count;
     json_t *class_names;
+    struct bytes text; /* Of a table, or of a pack's notes. */
     char *fault;
+    struct glance glance;
+    bool is_left_out, has_more_frames, is_turned_png;
+
+    /* A picture's. */
+    size_t inner;        /* How much of the name leads up to its class's folder, or to itself. */
+    char *class, *group; /* NULL if unknown. */
+    size_t line;         /* In a table, or 0. */
+    bool is_relabelled;  /* Its name alone would not give its class. */
 };
+
+struct file_list {
+    struct data_file *items; /* Sorted by name. */
+    size_t count, capacity;
+};
+
+#define FOR_EACH_FILE(file, list)                   \
+    for (struct data_file * (file) = (list)->items; \
+         (file) && (file) < (list)->items + (list)->count; (file)++)
 
 struct dataset_index {
     char *path;
-    const volatile sig_atomic_t *stop;
+    struct data_options options;
     const struct format *format;
-    struct data_file *files; /* Sorted by name. */
-    size_t file_count, capacity;
+    struct file_list files, others;
     json_t *classes; /* Their names, in the order of their labels. */
     size_t counts[SPLIT_COUNT];
     uint32_t *labels[SPLIT_COUNT];
+    uint32_t *groups;  /* Of the training images, each below their count; or NULL. */
     uint32_t checksum; /* Equal for copies of a set, wherever they are and however archived. */
+
+    char labelled_by[320];  /* Such as "the folders' names". */
+    bool has_guessed_names; /* The classes come from file names, and class_from did not say how. */
+    json_t *other_readings; /* Names that could have been taken for a class, and were not. */
+    json_t *warnings;       /* A list of sentences. */
+    json_t *omissions;      /* For each reason to leave files out, their count and an example. */
     size_t skipped;
-    char skipped_example[128];
 };
 
 void data_file_release(struct data_file *file);
+void file_list_release(struct file_list *list);
+
+/* Takes over what the file owns, also on failure. */
+bool file_list_add(struct file_list *list, struct data_file file, struct error *err);
+void file_list_sort(struct file_list *list);
+
+/* The first file whose name is not below `name`; the end if there is none. */
+struct data_file *file_list_from(const struct file_list *list, const char *name);
+
 void dataset_destroy(struct dataset_index *dataset);
+
+PRINTF_LIKE(2, 3) void dataset_warn(struct dataset_index *dataset, const char *format, ...);
+
+/* Counts the file under that reason. It stays in its list until dataset_drop_left_out(). */
+PRINTF_LIKE(3, 4)
+void dataset_leave_out(struct dataset_index *dataset, struct data_file *file, const char *reason,
+                       ...);
+void dataset_drop_left_out(struct dataset_index *dataset);
 
 /* Numbers the labels by another list of classes, which must include all of the set's. */
 bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err);

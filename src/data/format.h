@@ -1,20 +1,25 @@
 /* A way of storing a data set. */
 #pragma once
 
+#include "data/codecs/decode.h"
 #include "data/dataset_index.h"
-#include "data/raster.h"
+#include "fs/walk.h"
 
 /* What one file holds: any of images, labels and class names. */
 struct contents {
-    struct raster raster; /* The first image. The others follow `image_step` bytes apart. */
+    struct picture picture; /* The first image. The others follow `image_step` bytes apart. */
     size_t images, image_step;
     uint32_t *labels;
     size_t label_count;
     json_t *class_names;
-    struct bytes storage;
+    bool is_note; /* Its bytes are kept for the format's finish(). */
 };
 
 void contents_release(struct contents *contents);
+
+struct records_shape {
+    size_t header_bytes, record_bytes, count;
+};
 
 struct format {
     const char *name;
@@ -23,12 +28,34 @@ struct format {
     /* The pixels may point into `bytes`. Without `pixels` they need only be counted. */
     bool (*read)(const char *name, const struct bytes *bytes, bool pixels,
                  struct contents *contents, struct error *err);
-    /* Gives each file its label, and the index its classes. NULL if the files hold labels. */
-    bool (*label)(struct dataset_index *dataset, struct error *err);
+    /* Does what takes all the files. It may leave some out. May be NULL. */
+    bool (*finish)(struct dataset_index *dataset, struct error *err);
+    /* For files that may be larger than memory; else NULL. `read` is then given the header and
+     * some of the records at a time. */
+    bool (*measure)(const struct bytes *head, struct records_shape *shape, struct error *err);
 };
 
 extern const struct format image_format, cifar_binary_format, cifar_python_format, idx_format,
-    pack_format;
+    npy_format, pack_format;
+
+/* Gives `take` the file that is being visited, whole or piece by piece, and sets its checksum. */
+typedef bool piece_reader(void *context, const struct bytes *piece, struct error *err);
+bool format_read_pieces(const struct format *format, struct walk *walk, piece_reader *take,
+                        void *context, uint32_t *checksum, struct error *err);
+
+/* Always false. */
+bool fail_two_sets(const struct data_file *first, const struct data_file *second,
+                   struct error *err);
+
+/* For a format with one file of images and one of labels in a split: more would be another set. */
+bool check_one_pair_each(struct dataset_index *dataset, struct error *err);
+
+static inline struct raster contents_raster(const struct contents *contents, size_t index)
+{
+    struct raster raster = contents->picture.raster;
+    raster.origin += index * contents->image_step;
+    return raster;
+}
 
 /* Takes `count` labels of one byte each, `step` bytes apart. */
 bool contents_take_labels(struct contents *contents, const uint8_t *first, size_t step,

@@ -2,21 +2,40 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/random.h"
-#include "base/text.h"
-#include "checkpoint/checksum.h"
-#include "data/format.h"
-#include "fs/walk.h"
 
-struct loader {
-    const struct dataset_index *dataset;
-    enum split split;
-    struct images *images;
-    uint32_t *places; /* For each image of the split: 1 + where it goes, or 0. */
-    size_t loaded;
-};
+struct images images_slice(const struct images *all, size_t first, size_t count)
+{
+    return (struct images){count,
+                           all->side,
+                           all->cache ? NULL : all->pixels + first * image_bytes(all->side),
+                           all->labels + first,
+                           all->cache,
+                           all->cache ? all->slots + first : NULL};
+}
+
+void images_expect(const struct images *images, const uint32_t *indices, size_t count)
+{
+    for (size_t i = 0; images->cache && i < count; i++)
+        image_cache_expect(images->cache, images->slots[indices ? indices[i] : i]);
+}
+
+bool images_fetch(const struct images *images, const uint32_t *indices, size_t count,
+                  struct error *err)
+{
+    for (size_t i = 0; images->cache && i < count; i++)
+        if (!image_cache_fetch(images->cache, images->slots[indices ? indices[i] : i], i, err))
+            return false;
+    return true;
+}
+
+const uint8_t *fetched_pixels(const struct images *images, const uint32_t *indices, size_t place)
+{
+    return images->cache
+               ? images->cache->fetched.data + place * image_bytes(images->side)
+               : images->pixels + (indices ? indices[place] : place) * image_bytes(images->side);
+}
 
 bool images_reserve(struct images *images, size_t count, size_t side, struct error *err)
 {
@@ -30,71 +49,9 @@ void images_release(struct images *images)
 {
     free(images->pixels);
     free(images->labels);
+    free(images->slots);
+    image_cache_close(images->cache);
     *images = (struct images){0};
-}
-
-static int against_name(const void *name, const void *file)
-{
-    return strcmp(name, ((const struct data_file *)file)->name);
-}
-
-static bool place_images(struct loader *loader, const struct data_file *file,
-                         const struct bytes *bytes, struct error *err)
-{
-    if (checksum_add(0, bytes->data, bytes->size) != file->checksum)
-        return fail(err, "it has changed since the data set was opened");
-    struct contents contents = {0};
-    bool placed = file->format->read(base_name(file->name), bytes, true, &contents, err);
-    const size_t side = loader->images->side;
-    for (size_t i = 0; placed && i < min_size(file->images, contents.images); i++) {
-        uint32_t *place = &loader->places[file->first + i];
-        struct raster raster = contents.raster;
-        raster.origin += i * contents.image_step;
-        if (*place > 0)
-            placed = raster_fit(&raster, loader->images->pixels + (*place - 1) * image_bytes(side),
-                                side, err);
-        loader->loaded += *place > 0;
-        *place = 0;
-    }
-    contents_release(&contents);
-    return placed;
-}
-
-static bool visit(void *context, struct walk *walk, const char *name, struct error *err)
-{
-    struct loader *loader = context;
-    const struct dataset_index *dataset = loader->dataset;
-    const struct data_file *file =
-        bsearch(name, dataset->files, dataset->file_count, sizeof *file, against_name);
-    if (dataset->stop && *dataset->stop)
-        return fail_stopped(err);
-    bool wanted = false;
-    for (size_t i = 0; file && file->split == loader->split && i < file->images; i++)
-        wanted |= loader->places[file->first + i] > 0;
-    if (!wanted)
-        return true;
-    const struct bytes *bytes = walk_read(walk, MAX_DATA_FILE_BYTES, err);
-    return bytes && (place_images(loader, file, bytes, err) ||
-                     fail_within(err, "%s: %s", dataset->path, name));
-}
-
-bool images_load(struct images *images, const struct dataset_index *dataset, enum split split,
-                 const uint32_t *indices, size_t count, size_t side, struct error *err)
-{
-    struct loader loader = {dataset, split, images};
-    if (!images_reserve(images, count, side, err) ||
-        !(loader.places = allocate(dataset->counts[split], sizeof *loader.places, err)))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        size_t index = indices ? indices[i] : i;
-        loader.places[index] = (uint32_t)i + 1;
-        images->labels[i] = dataset->labels[split][index];
-    }
-    bool walked = count == 0 || walk_files(dataset->path, visit, &loader, err);
-    free(loader.places);
-    return walked &&
-           (loader.loaded == count || fail(err, "%s: %zu pictures have gone since it was opened",
-                                           dataset->path, count - loader.loaded));
 }
 
 bool images_generate(struct images *images, size_t count, size_t classes, size_t side,

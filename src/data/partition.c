@@ -142,34 +142,138 @@ static const struct {
     [SHARE_BY_SIZES] = {deal_by_sizes, false},
 };
 
-/* Goes through the shuffled images, and gives each to the first worker with quota left. */
-static bool hand_out(struct partitions *partitions, struct deal *deal, const uint32_t *shuffled,
-                     const uint32_t *labels, struct error *err)
+/* The images in random order. Those of a group follow each other, and count as of its first's pool.
+ */
+struct queue {
+    uint32_t *images;
+    uint32_t *owners; /* For each place; the number of workers stands for nobody. */
+    const uint32_t *labels, *groups;
+    size_t count;
+};
+
+static size_t group_end(const struct queue *queue, size_t first)
+{
+    size_t end = first + 1;
+    while (queue->groups && end < queue->count &&
+           queue->groups[queue->images[end]] == queue->groups[queue->images[first]])
+        end++;
+    return end;
+}
+
+static size_t pool_at(const struct deal *deal, const struct queue *queue, size_t place)
+{
+    return deal->pools > 1 ? queue->labels[queue->images[place]] : 0;
+}
+
+/* A counting sort, by the place that each group's number has in the shuffled order. */
+static bool gather_groups(struct queue *queue, struct error *err)
+{
+    uint32_t *starts = allocate(queue->count, sizeof *starts, err), reached = 0;
+    if (!starts)
+        return false;
+    for (size_t image = 0; image < queue->count; image++)
+        starts[queue->groups[image]]++;
+    for (size_t i = 0; i < queue->count; i++) {
+        const uint32_t size = starts[queue->images[i]];
+        starts[queue->images[i]] = reached;
+        reached += size;
+    }
+    for (uint32_t image = 0; image < queue->count; image++)
+        queue->images[starts[queue->groups[image]]++] = image;
+    free(starts);
+    return true;
+}
+
+/* Whole groups, and at least one, while a group is left for each worker. */
+static size_t hold_out_groups(const struct queue *queue, size_t wanted, size_t workers)
+{
+    size_t left = 0, held_out = 0;
+    for (size_t at = 0; at < queue->count; at = group_end(queue, at))
+        left++;
+    for (; held_out < wanted && left > workers; left--) {
+        const size_t end = group_end(queue, held_out);
+        if (held_out > 0 && end > wanted && end - wanted > wanted - held_out)
+            break;
+        held_out = end;
+    }
+    return held_out;
+}
+
+static bool count_pools(struct deal *deal, const struct queue *queue, struct error *err)
+{
+    for (size_t first = deal->held_out, end; first < queue->count; first = end) {
+        end = group_end(queue, first);
+        deal->available[pool_at(deal, queue, first)] += end - first;
+        for (size_t i = first; deal->options->kind == SHARE_BY_CLASSES && i < end; i++)
+            if (pool_at(deal, queue, i) != pool_at(deal, queue, first))
+                return fail_usage(err,
+                                  "partition: classes cannot keep whole a group (group_column) "
+                                  "that has pictures of two classes");
+    }
+    return true;
+}
+
+/* An image goes to the first worker with quota left, and a group to the one with the most. */
+static void choose_owners(struct deal *deal, const struct queue *queue)
 {
     const size_t workers = deal->options->workers;
-    size_t *next_place = deal->totals, *next_worker = deal->available;
+    size_t *first_open = deal->available;
+    memset(first_open, 0, deal->pools * sizeof *first_open);
+    memset(deal->totals, 0, (workers + 1) * sizeof *deal->totals);
+    for (size_t first = deal->held_out, end; first < queue->count; first = end) {
+        const size_t pool = pool_at(deal, queue, first);
+        size_t *quotas = deal->quotas + pool * workers;
+        while (first_open[pool] < workers && quotas[first_open[pool]] == 0)
+            first_open[pool]++;
+        size_t owner = first_open[pool];
+        for (size_t i = owner + 1; queue->groups && i < workers; i++)
+            owner = quotas[i] > quotas[owner] ? i : owner;
+        end = group_end(queue, first);
+        if (owner < workers)
+            quotas[owner] -= min_size(quotas[owner], end - first);
+        deal->totals[owner] += end - first;
+        for (size_t i = first; i < end; i++)
+            queue->owners[i] = (uint32_t)owner;
+    }
+}
+
+static bool hand_out(struct partitions *partitions, struct deal *deal, const struct queue *queue,
+                     struct error *err)
+{
+    const size_t workers = deal->options->workers;
+    choose_owners(deal, queue);
+    size_t *next_place = deal->totals;
     partitions->starts[0] = deal->held_out;
     for (size_t i = 0; i < workers; i++) {
         if (deal->totals[i] == 0)
             return fail_usage(
                 err,
-                "worker %zu would get none of the %zu training pictures; lower num_partitions "
+                "worker %zu would get none of the %zu training pictures%s; lower num_partitions "
                 "or change the partition",
-                i, deal->total);
+                i, deal->total, queue->groups ? ", since group_column keeps groups whole" : "");
         partitions->starts[i + 1] = partitions->starts[i] + deal->totals[i];
         next_place[i] = partitions->starts[i];
     }
     next_place[workers] = partitions->starts[workers];
-    memset(next_worker, 0, deal->pools * sizeof *next_worker);
-    memcpy(partitions->indices, shuffled, deal->held_out * sizeof *shuffled);
-    for (size_t i = deal->held_out; i < deal->held_out + deal->total; i++) {
-        size_t pool = deal->pools > 1 ? labels[shuffled[i]] : 0, *worker = &next_worker[pool];
-        while (*worker < workers && deal->quotas[pool * workers + *worker] == 0)
-            ++*worker;
-        if (*worker < workers)
-            deal->quotas[pool * workers + *worker]--;
-        partitions->indices[next_place[*worker]++] = shuffled[i];
-    }
+    memcpy(partitions->indices, queue->images, deal->held_out * sizeof *queue->images);
+    for (size_t i = deal->held_out; i < queue->count; i++)
+        partitions->indices[next_place[queue->owners[i]]++] = queue->images[i];
+    return true;
+}
+
+static bool shuffle(struct queue *queue, struct deal *deal, struct error *err)
+{
+    const struct partition_options *options = deal->options;
+    struct random order = random_stream(options->seed, 0, 0, PURPOSE_VALIDATION);
+    random_permutation(&order, queue->images, queue->count);
+    if (queue->groups && !gather_groups(queue, err))
+        return false;
+    deal->held_out = (size_t)llround(options->validation_fraction * (double)queue->count);
+    if (options->validation_fraction > 0 && queue->count > options->workers)
+        deal->held_out = max_size(deal->held_out, 1);
+    if (queue->groups)
+        deal->held_out = hold_out_groups(queue, deal->held_out, options->workers);
+    deal->total = queue->count - deal->held_out;
     return true;
 }
 
@@ -177,30 +281,23 @@ bool partitions_create(struct partitions *partitions, const struct partition_opt
                        const uint32_t *labels, size_t count, size_t classes, struct error *err)
 {
     const size_t workers = options->workers;
-    size_t held_out = (size_t)llround(options->validation_fraction * (double)count);
-    if (options->validation_fraction > 0 && count > workers)
-        held_out = max_size(held_out, 1);
     struct deal deal = {options, random_stream(options->seed, 0, 0, PURPOSE_PARTITION),
-                        partitioners[options->kind].by_class ? classes : 1, count - held_out,
-                        held_out};
-    uint32_t *shuffled = NULL;
+                        partitioners[options->kind].by_class ? classes : 1};
+    struct queue queue = {.labels = labels, options->groups, count};
     *partitions = (struct partitions){0};
-    bool made = (partitions->indices = allocate(count, sizeof(uint32_t), err)) &&
-                (partitions->starts = allocate(workers + 1, sizeof(size_t), err)) &&
-                (shuffled = allocate(count, sizeof *shuffled, err)) &&
-                (deal.available = allocate(deal.pools, sizeof(size_t), err)) &&
-                (deal.quotas = allocate(deal.pools * workers, sizeof(size_t), err)) &&
-                (deal.totals = allocate(workers + 1, sizeof(size_t), err)) &&
-                (deal.shares = allocate(workers, sizeof(double), err));
-    if (made) {
-        struct random order = random_stream(options->seed, 0, 0, PURPOSE_VALIDATION);
-        random_permutation(&order, shuffled, count);
-        for (size_t i = held_out; i < count; i++)
-            deal.available[deal.pools > 1 ? labels[shuffled[i]] : 0]++;
-        made = partitioners[options->kind].deal(&deal, err) &&
-               hand_out(partitions, &deal, shuffled, labels, err);
-    }
-    free(shuffled);
+    const bool made = (partitions->indices = allocate(count, sizeof(uint32_t), err)) &&
+                      (partitions->starts = allocate(workers + 1, sizeof(size_t), err)) &&
+                      (queue.images = allocate(count, sizeof(uint32_t), err)) &&
+                      (queue.owners = allocate(count, sizeof(uint32_t), err)) &&
+                      (deal.available = allocate(deal.pools, sizeof(size_t), err)) &&
+                      (deal.quotas = allocate(deal.pools * workers, sizeof(size_t), err)) &&
+                      (deal.totals = allocate(workers + 1, sizeof(size_t), err)) &&
+                      (deal.shares = allocate(workers, sizeof(double), err)) &&
+                      shuffle(&queue, &deal, err) && count_pools(&deal, &queue, err) &&
+                      partitioners[options->kind].deal(&deal, err) &&
+                      hand_out(partitions, &deal, &queue, err);
+    free(queue.images);
+    free(queue.owners);
     free(deal.available);
     free(deal.quotas);
     free(deal.totals);
@@ -215,7 +312,8 @@ void partitions_release(struct partitions *partitions)
     *partitions = (struct partitions){0};
 }
 
-struct partition_options partition_options_from(const struct config *config)
+struct partition_options partition_options_from(const struct config *config,
+                                                const struct dataset_index *dataset)
 {
     static const enum partition_kind kinds[] = {
         [PARTITION_IID] = SHARE_EVENLY,         [PARTITION_DIRICHLET] = SHARE_BY_DIRICHLET,
@@ -226,9 +324,11 @@ struct partition_options partition_options_from(const struct config *config)
         .kind = kinds[config->partition],
         .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions,
         .seed = (uint64_t)config->seed,
-        .validation_fraction = config->validation_fraction,
+        .validation_fraction =
+            dataset->counts[SPLIT_VALIDATION] > 0 ? 0 : config->validation_fraction,
         .alpha = config->partition_alpha,
         .classes_each = (size_t)config->classes_per_partition,
         .sizes = config->partition_sizes.values,
+        .groups = dataset->groups,
     };
 }

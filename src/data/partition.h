@@ -1,8 +1,7 @@
-/* Who trains on which images. It depends only on the seed and the labels. */
+/* Who trains on which images. It depends only on the seed, the labels and the groups. */
 #pragma once
 
-#include "base/memory.h"
-#include "config/config.h"
+#include "data/dataset_index.h"
 
 enum partition_kind { SHARE_EVENLY, SHARE_BY_DIRICHLET, SHARE_BY_CLASSES, SHARE_BY_SIZES };
 
@@ -12,11 +11,13 @@ struct partition_options {
     uint64_t seed;
     double validation_fraction, alpha;
     size_t classes_each;
-    const double *sizes; /* One for each worker. */
+    const double *sizes;    /* One for each worker. */
+    const uint32_t *groups; /* As in struct dataset_index. None is ever divided. */
 };
 
-/* With `partition: own`, those of one site. */
-struct partition_options partition_options_from(const struct config *config);
+/* With `partition: own`, those of one site. Nothing is held out if the set has its own val/. */
+struct partition_options partition_options_from(const struct config *config,
+                                                const struct dataset_index *dataset);
 
 /* `indices` lists the validation images, then each worker's, then any that are left unused. */
 struct partitions {

@@ -1,57 +1,126 @@
+/* From a picture's values to bytes. */
 #include "data/raster.h"
 
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
-bool raster_reserve(struct raster *raster, struct bytes *storage, size_t width, size_t height,
-                    size_t channels, struct error *err)
+#include "base/json.h"
+
+static const struct {
+    char kind;
+    size_t bytes;
+} types[SAMPLE_TYPES] = {{'u', 1}, {'i', 1}, {'u', 2}, {'i', 2}, {'u', 4},
+                         {'i', 4}, {'u', 8}, {'i', 8}, {'f', 4}, {'f', 8}};
+
+static const char *const fit_names[] = {"stretch", "crop", "pad"};
+
+enum sample_type sample_type_of(char kind, size_t bytes)
 {
-    if (size_product(width, height) > MAX_PIXELS)
-        return fail_damaged(err, "%zux%zu is above the limit of %d pixels", width, height,
-                            MAX_PIXELS);
-    if (!bytes_reserve(storage, width * height * channels, err))
-        return false;
-    *raster = (struct raster){
-        storage->data, width, height, (ptrdiff_t)channels, (ptrdiff_t)(width * channels), 1};
-    return true;
+    enum sample_type type = 0;
+    while (type < SAMPLE_TYPES && (types[type].kind != kind || types[type].bytes != bytes))
+        type++;
+    return type;
 }
 
-/* Resamples one line with a triangle as wide as the reduction. */
-static void resample(uint8_t *to, size_t to_count, size_t to_step, const uint8_t *from,
-                     size_t from_count, ptrdiff_t from_step)
+size_t sample_bytes(enum sample_type type)
 {
-    const double scale = (double)from_count / (double)to_count, reach = fmax(scale, 1);
-    for (size_t i = 0; i < to_count; i++) {
-        if (from_count == to_count) {
-            to[i * to_step] = from[(ptrdiff_t)i * from_step];
-            continue;
-        }
-        const double centre = ((double)i + 0.5) * scale;
-        const size_t end = min_size((size_t)(centre + reach + 0.5), from_count);
-        double sum = 0, total = 0;
-        for (size_t at = (size_t)fmax(centre - reach + 0.5, 0); at < end; at++) {
-            double weight = reach - fabs((double)at + 0.5 - centre);
-            sum += weight * from[(ptrdiff_t)at * from_step];
-            total += weight;
-        }
-        to[i * to_step] = (uint8_t)lround(sum / total);
-    }
+    return types[type].bytes;
 }
 
-bool raster_fit(const struct raster *raster, uint8_t *square, size_t side, struct error *err)
+double sample_value(const uint8_t *at, enum sample_type type)
 {
-    uint8_t *narrow = allocate(raster->height, side, err);
-    if (!narrow)
-        return false;
-    for (ptrdiff_t channel = 0; channel < 3; channel++, square += side * side) {
-        for (size_t row = 0; row < raster->height; row++)
-            resample(narrow + row * side, side, 1,
-                     raster->origin + channel * raster->channel_step +
-                         (ptrdiff_t)row * raster->row_step,
-                     raster->width, raster->pixel_step);
-        for (size_t column = 0; column < side; column++)
-            resample(square + column, side, side, narrow + column, raster->height, (ptrdiff_t)side);
+    const union {
+        uint64_t bits;
+        float single;
+        double twice;
+    } value = {read_little_endian(at, types[type].bytes)};
+    const uint64_t sign = (uint64_t)1 << (8 * types[type].bytes - 1);
+    if (types[type].kind == 'f')
+        return type == SAMPLE_F32 ? value.single : value.twice;
+    return types[type].kind == 'u' ? (double)value.bits
+                                   : (double)(int64_t)((value.bits ^ sign) - sign);
+}
+
+struct preparation preparation_from(const struct config *config)
+{
+    const struct numbers range = config->pixel_range;
+    struct preparation preparation = {(enum fit)config->fit};
+    if (range.count == 2)
+        preparation.range = (struct value_range){range.values[0], range.values[1]};
+    return preparation;
+}
+
+const char *fit_name(enum fit fit)
+{
+    return fit_names[fit];
+}
+
+json_t *preparation_to_json(const struct preparation *preparation)
+{
+    const struct value_range range = preparation->range;
+    return json_pack(
+        "{ss* so*}", "fit", preparation->fit ? fit_names[preparation->fit] : NULL, "pixel_range",
+        has_pixel_range(preparation) ? json_pack("[ff]", range.low, range.high) : NULL);
+}
+
+bool preparation_from_json(struct preparation *preparation, const json_t *json, struct error *err)
+{
+    json_t *range = json_object_get(json, "pixel_range");
+    *preparation = (struct preparation){0};
+    for (enum fit fit = 0; fit < COUNT_OF(fit_names); fit++)
+        if (strcmp(json_text_at(json, "fit"), fit_names[fit]) == 0)
+            preparation->fit = fit;
+    json_unpack(range, "[FF!]", &preparation->range.low, &preparation->range.high);
+    return (json_is_object(json) &&
+            (size_t)(preparation->fit != FIT_STRETCH) + has_pixel_range(preparation) ==
+                json_object_size(json)) ||
+           fail_damaged(err, "its fit or pixel_range is not one that this program knows");
+}
+
+bool pixel_range_applies(const struct preparation *preparation, enum sample_type type)
+{
+    return has_pixel_range(preparation) &&
+           (type != SAMPLE_U8 || (preparation->range.low >= 0 && preparation->range.high <= 255));
+}
+
+bool raster_check_range(const struct raster *raster, const struct preparation *preparation,
+                        struct error *err)
+{
+    if (types[raster->type].bytes <= 2 || has_pixel_range(preparation))
+        return true;
+    const struct value_range extent = raster_extent(raster);
+    return fail_usage(err,
+                      "its values are %zu-bit %s, here from %g to %g; say which are black and "
+                      "white with pixel_range: [low, high]",
+                      8 * types[raster->type].bytes,
+                      types[raster->type].kind == 'f' ? "floats" : "integers", extent.low,
+                      extent.high);
+}
+
+struct value_range raster_extent(const struct raster *raster)
+{
+    enum { GRID = 128 };
+    struct value_range extent = {INFINITY, -INFINITY};
+    for (size_t row = 0; row < raster->height; row += divide_up(raster->height, GRID)) {
+        for (size_t column = 0; column < raster->width; column += divide_up(raster->width, GRID)) {
+            const uint8_t *pixel = raster->origin + (ptrdiff_t)row * raster->row_step +
+                                   (ptrdiff_t)column * raster->pixel_step;
+            for (ptrdiff_t channel = 0; channel < 3; channel++) {
+                const double value =
+                    sample_value(pixel + channel * raster->channel_step, raster->type);
+                extent = (struct value_range){fmin(extent.low, value), fmax(extent.high, value)};
+            }
+        }
     }
-    free(narrow);
-    return true;
+    return extent;
+}
+
+uint8_t level_of(double value, enum sample_type type, const struct preparation *preparation)
+{
+    const struct value_range range = preparation->range;
+    if (pixel_range_applies(preparation, type))
+        value = (value - range.low) * 255 / (range.high - range.low) + 0.5;
+    else /* The highest byte, counted from the type's lowest value. */
+        value = value / (types[type].bytes == 2 ? 256 : 1) + (types[type].kind == 'i' ? 128 : 0);
+    return value > 0 ? (uint8_t)(value < 255 ? value : 255) : 0; /* NaN is black. */
 }

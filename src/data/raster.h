@@ -2,14 +2,36 @@
 #pragma once
 
 #include "base/memory.h"
+#include "config/config.h"
 
 enum { MAX_PIXELS = 1 << 27 };
+
+/* All are little-endian. */
+enum sample_type {
+    SAMPLE_U8,
+    SAMPLE_I8,
+    SAMPLE_U16,
+    SAMPLE_I16,
+    SAMPLE_U32,
+    SAMPLE_I32,
+    SAMPLE_U64,
+    SAMPLE_I64,
+    SAMPLE_F32,
+    SAMPLE_F64,
+    SAMPLE_TYPES
+};
+
+/* `kind` is 'u', 'i' or 'f'. Gives SAMPLE_TYPES if there is no such type. */
+enum sample_type sample_type_of(char kind, size_t bytes);
+size_t sample_bytes(enum sample_type type);
+double sample_value(const uint8_t *at, enum sample_type type);
 
 /* Steps are in bytes and may be negative, so grey, planar and rotated images need no copy. */
 struct raster {
     const uint8_t *origin; /* Red, at the top left. */
     size_t width, height;
     ptrdiff_t pixel_step, row_step, channel_step;
+    enum sample_type type;
 };
 
 static inline struct raster planar_raster(const uint8_t *pixels, size_t width, size_t height,
@@ -19,14 +41,42 @@ static inline struct raster planar_raster(const uint8_t *pixels, size_t width, s
         pixels, width, height, 1, (ptrdiff_t)width, grey ? 0 : (ptrdiff_t)(width * height)};
 }
 
+struct value_range {
+    double low, high;
+};
+
+/* The keys fit and pixel_range. All zero is their default. */
+struct preparation {
+    enum fit fit;
+    struct value_range range;
+};
+
+struct preparation preparation_from(const struct config *config);
+
+const char *fit_name(enum fit fit);
+
+static inline bool has_pixel_range(const struct preparation *preparation)
+{
+    return preparation->range.low < preparation->range.high;
+}
+
+/* An object with those of the two keys that are off their default, and the way back. */
+json_t *preparation_to_json(const struct preparation *preparation);
+bool preparation_from_json(struct preparation *preparation, const json_t *json, struct error *err);
+
+/* A range that reaches beyond a byte's is meant for deeper pictures, and leaves bytes alone. */
+bool pixel_range_applies(const struct preparation *preparation, enum sample_type type);
+
+/* Fails for floats and wide integers without a pixel_range: they have no white of their own. */
+bool raster_check_range(const struct raster *raster, const struct preparation *preparation,
+                        struct error *err);
+
+/* The lowest and highest values on a grid over the image. */
+struct value_range raster_extent(const struct raster *raster);
+
+/* The byte that a value becomes. */
+uint8_t level_of(double value, enum sample_type type, const struct preparation *preparation);
+
 /* Writes square[3][side][side]. Resizes as torchvision does: bilinear, and antialiased. */
-bool raster_fit(const struct raster *raster, uint8_t *square, size_t side, struct error *err);
-
-bool jpeg_decode(struct raster *raster, struct bytes *storage, const struct bytes *file,
-                 struct error *err);
-bool png_decode(struct raster *raster, struct bytes *storage, const struct bytes *file,
-                struct error *err);
-
-/* Makes room for an interleaved image, unless it is too large. */
-bool raster_reserve(struct raster *raster, struct bytes *storage, size_t width, size_t height,
-                    size_t channels, struct error *err);
+bool raster_fit(const struct raster *raster, const struct preparation *preparation, uint8_t *square,
+                size_t side, struct error *err);

@@ -3,8 +3,8 @@
 
 #include "data/dataset_index.h"
 
-/* Reads every file once, and detects the layout. `stop` may be NULL. */
-struct dataset_index *dataset_scan(const char *path, const volatile sig_atomic_t *stop,
+/* Reads every file once. The index keeps a copy of the options, and borrows what they do. */
+struct dataset_index *dataset_scan(const char *path, const struct data_options *options,
                                    struct error *err);
 
 const char *dataset_format_name(const struct dataset_index *dataset);

@@ -117,9 +117,10 @@ static float logit_at(const struct value *output, size_t index)
 
 static const float *predict(struct engine *engine, const struct images *images, struct error *err)
 {
-    (void)err;
     struct cpu_engine *self = cpu_of(engine);
     const size_t count = images->count * engine->classes;
+    if (!images_fetch(images, NULL, images->count, err))
+        return NULL;
     score_view(self, images, FLIP_NEVER);
     for (size_t i = 0; i < count; i++)
         self->logits[i] = logit_at(self->network->output, i);
@@ -221,10 +222,11 @@ static void pull_towards(const struct parameter *parameter, const float *anchor,
 static bool compute_gradients(struct engine *engine, const struct batch *batch,
                               struct metrics *metrics, struct error *err)
 {
-    (void)err;
     struct cpu_engine *self = cpu_of(engine);
     struct network *network = self->network;
     double mark = clock_seconds();
+    if (!images_fetch(batch->images, batch->indices, batch->count, err))
+        return false;
     for (size_t i = 0; i < batch->count; i++)
         self->labels[i] = batch->images->labels[batch->indices ? batch->indices[i] : i];
     batch_fill(&network->input, batch->images, batch->indices, batch->count,

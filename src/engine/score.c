@@ -99,8 +99,10 @@ json_t *score_images(struct engine *engine, const struct images *images, const j
         score.counts && (classes > MAX_CONFUSED_CLASSES ||
                          (score.confusion = allocate(classes * classes, sizeof(size_t), err)));
     for (size_t first = 0; going && first < images->count; first += engine->batch_size) {
-        const struct images batch =
-            images_slice(images, first, min_size(engine->batch_size, images->count - first));
+        const size_t left = images->count - first;
+        const struct images batch = images_slice(images, first, min_size(engine->batch_size, left));
+        const struct images rest = images_slice(images, first, left);
+        images_expect(&rest, NULL, min_size(2 * engine->batch_size, left));
         const float *logits = engine->type->predict(engine, &batch, err);
         if (logits)
             count_batch(&score, logits, &batch);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "checkpoint/any_format.h"
-#include "data/decode.h"
+#include "data/codecs/decode.h"
 #include "data/scan.h"
 #include "engine/score.h"
 #include "train/foreign.h"
@@ -64,24 +64,29 @@ void classifier_close(struct classifier *self)
     description_release(&self->description);
 }
 
-json_t *classifier_score(struct classifier *self, const char *path, struct error *err)
+json_t *classifier_score(struct classifier *self, const char *path, struct data_options options,
+                         struct error *err)
 {
     const struct description *description = &self->description;
-    struct dataset_index *dataset = dataset_scan(path, NULL, err);
+    options.preparation = description->preparation;
+    struct dataset_index *dataset = dataset_scan(path, &options, err);
     if (!dataset && err->kind == ERROR_USAGE)
-        error_append(err, ". To classify pictures, name each JPEG or PNG file");
+        error_append(err, ". To classify pictures, name each file");
     if (!dataset)
         return NULL;
-    const enum split split = dataset->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : SPLIT_TRAIN;
+    enum split split = dataset->counts[SPLIT_VALIDATION] > 0 ? SPLIT_VALIDATION : SPLIT_TRAIN;
+    split = dataset->counts[SPLIT_TEST] > 0 ? SPLIT_TEST : split;
+    const struct selection all = whole_split(dataset, split);
     struct images images = {0};
     json_t *result = NULL;
-    if ((dataset->counts[split] > 0 || fail(err, "%s holds no pictures", path)) &&
+    if ((all.count > 0 || fail(err, "%s holds no pictures", path)) &&
         dataset_relabel(dataset, description->classes, err) &&
-        images_load(&images, dataset, split, NULL, dataset->counts[split], description->image_size,
-                    err))
+        images_load(&images, dataset, &all, 1, description->image_size, err))
         result = score_images(self->engine, &images, description->classes, NULL, err);
     json_object_set_new(result, "file", json_safe_string(path));
-    json_object_set_new(result, "data", json_string(split == SPLIT_TEST ? "test" : "all"));
+    json_object_set_new(result, "data",
+                        json_string(split == SPLIT_TRAIN ? "all" : split_name(split)));
+    json_object_set(result, "warnings", dataset->warnings);
     images_release(&images);
     dataset_destroy(dataset);
     return result;
@@ -113,21 +118,23 @@ static json_t *list_top(const struct classifier *self, const char *path, size_t 
 json_t *classifier_classify(struct classifier *self, const char *path, size_t top,
                             struct error *err)
 {
-    struct bytes file = {0}, storage = {0};
-    struct raster raster;
+    struct bytes file = {0};
+    struct picture picture = {0};
     struct images image = {0};
     json_t *result = NULL;
     double *probabilities = allocate(self->engine->classes, sizeof *probabilities, err);
     if (probabilities && file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
-        (image_decode(&raster, &storage, &file, err) || fail_within(err, "%s", path)) &&
         images_reserve(&image, 1, self->description.image_size, err) &&
-        raster_fit(&raster, image.pixels, image.side, err)) {
+        ((image_decode(&picture, &file, err) &&
+          raster_fit(&picture.raster, &self->description.preparation, image.pixels, image.side,
+                     err)) ||
+         fail_within(err, "%s", path))) {
         const float *logits = self->engine->type->predict(self->engine, &image, err);
         result = logits ? list_top(self, path, top, logits, probabilities, err) : NULL;
     }
     images_release(&image);
     free(probabilities);
     free(file.data);
-    free(storage.data);
+    free(picture.storage.data);
     return result;
 }

@@ -21,8 +21,10 @@ bool classifier_open(struct classifier *self, const char *path,
                      const struct classifier_options *options, struct error *err);
 void classifier_close(struct classifier *self);
 
-/* Scores the set's test images, or all its images if it has none. */
-json_t *classifier_score(struct classifier *self, const char *path, struct error *err);
+/* Scores the set's test images; failing those its validation images, or else all. They are prepared
+ * as the description says. */
+json_t *classifier_score(struct classifier *self, const char *path, struct data_options options,
+                         struct error *err);
 
 /* {file, top: [{class, probability}]} */
 json_t *classifier_classify(struct classifier *self, const char *path, size_t top,

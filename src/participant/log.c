@@ -5,7 +5,7 @@
 
 #include "federation/names.h"
 
-static void tell_user(void *context, struct event event)
+void log_to_user(void *context, struct event event)
 {
     const struct log *log = context;
     event.speaker = log->speaker.text;
@@ -18,7 +18,7 @@ static void append(struct log *log, struct storage *storage, const char *name, c
     if (storage->type->append(storage, name, line, &err))
         return;
     if (!log->has_failed)
-        emit((struct event_sink){tell_user, log}, EVENT_WARNING, "%s; going on without it",
+        emit((struct event_sink){log_to_user, log}, EVENT_WARNING, "%s; going on without it",
              err.message);
     log->has_failed = true;
 }
@@ -38,7 +38,7 @@ void log_quietly(struct log *log, const char *text)
 
 void log_event(void *log, struct event event)
 {
-    tell_user(log, event);
+    log_to_user(log, event);
     log_quietly(log, event.text);
 }
 

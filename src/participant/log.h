@@ -18,6 +18,9 @@ struct log {
 /* An event_sink's handler. */
 void log_event(void *log, struct event event);
 
+/* One that keeps nothing. */
+void log_to_user(void *log, struct event event);
+
 /* To the common log alone. */
 void log_quietly(struct log *log, const char *text);
 

@@ -122,6 +122,11 @@ struct federation *participant_federation(struct participant *self)
     return &self->federation;
 }
 
+struct event_sink participant_private_events(struct participant *self)
+{
+    return (struct event_sink){log_to_user, &self->log};
+}
+
 static struct round_schedule schedule_of(const struct plugin_context *context, int64_t id)
 {
     const struct config *config = context->config;

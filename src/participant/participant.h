@@ -32,6 +32,9 @@ void participant_leave(struct participant *self, const struct error *failure);
 /* For agreeing on data, reporting progress, and reading where the run stands. */
 struct federation *participant_federation(struct participant *self);
 
+/* For what this worker's user may hear, and the shared log may not. */
+struct event_sink participant_private_events(struct participant *self);
+
 /* Loads the newest global model. The trainer is borrowed; `table` is usually `transforms`. */
 bool participant_start(struct participant *self, const struct trainer *trainer,
                        const struct transform *const *table, struct error *err);

@@ -60,7 +60,7 @@ void batch_fill(struct value *input, const struct images *images, const uint32_t
         for (size_t lane = 0; lane < lanes; lane++) {
             const size_t index = indices ? indices[first + lane] : first + lane;
             const bool mirrored = is_mirrored(augmentation, index);
-            views[lane].pixels = images->pixels + index * image_bytes(side);
+            views[lane].pixels = fetched_pixels(images, indices, first + lane);
             shift_lines(views[lane].rows, side, augmentation, false);
             shift_lines(views[lane].columns, side, augmentation, mirrored);
         }

@@ -20,7 +20,8 @@ struct augmentation {
     struct random *random;
 };
 
-/* Takes the images with these indices, or the first `count` if that is NULL. */
+/* Takes the images with these indices, or the first `count` if that is NULL. They must have been
+ * fetched. */
 void batch_fill(struct value *input, const struct images *images, const uint32_t *indices,
                 size_t count, const struct normalization *normalization,
                 struct augmentation augmentation);

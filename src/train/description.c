@@ -11,6 +11,26 @@ static bool set_triple(struct checkpoint *checkpoint, const char *key, const dou
     return set;
 }
 
+static bool set_preparation(struct checkpoint *checkpoint, const struct preparation *preparation,
+                            struct error *err)
+{
+    json_t *json = json_or_fail(preparation_to_json(preparation), err);
+    const bool set = json && (json_object_size(json) == 0 ||
+                              checkpoint_set_json(checkpoint, "preparation", json, err));
+    json_decref(json);
+    return set;
+}
+
+static bool get_preparation(const struct checkpoint *checkpoint, struct preparation *preparation,
+                            struct error *err)
+{
+    json_t *json;
+    const bool got = checkpoint_get_json(checkpoint, "preparation", &json, err) &&
+                     (!json || preparation_from_json(preparation, json, err));
+    json_decref(json);
+    return got;
+}
+
 bool description_write(const struct description *description, struct checkpoint *checkpoint,
                        struct error *err)
 {
@@ -21,6 +41,7 @@ bool description_write(const struct description *description, struct checkpoint 
            checkpoint_set_number(checkpoint, "image_size", (double)description->image_size, err) &&
            set_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
            set_triple(checkpoint, "normalize_std", description->normalization.deviation, err) &&
+           set_preparation(checkpoint, &description->preparation, err) &&
            (!description->score_mirrored ||
             checkpoint_set_text(checkpoint, "score_mirrored", "true", err));
 }
@@ -61,7 +82,8 @@ bool description_read_partial(struct description *description, const struct chec
         json_decref(description->classes);
         description->classes = NULL;
     }
-    return get_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
+    return get_preparation(checkpoint, &description->preparation, err) &&
+           get_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
            get_triple(checkpoint, "normalize_std", description->normalization.deviation, err);
 }
 
@@ -107,7 +129,10 @@ void description_append_differences(char *buffer, size_t size, const struct desc
     if (!isnan(then->deviation[0]))
         append_difference(buffer, size, "normalize_std", triple_text(then->deviation),
                           triple_text(now->deviation));
-    if (theirs->image_size > 0)
-        append_difference(buffer, size, "image_size", name_of("%zu", theirs->image_size),
-                          name_of("%zu", ours->image_size));
+    if (theirs->image_size == 0)
+        return;
+    append_difference(buffer, size, "image_size", name_of("%zu", theirs->image_size),
+                      name_of("%zu", ours->image_size));
+    append_difference(buffer, size, "fit", name_of("%s", fit_name(theirs->preparation.fit)),
+                      name_of("%s", fit_name(ours->preparation.fit)));
 }

@@ -10,7 +10,8 @@ struct description {
     json_t *layers, *classes;
     size_t image_size;
     struct normalization normalization;
-    bool score_mirrored; /* Recorded only if true. */
+    bool score_mirrored;            /* Recorded only if true. */
+    struct preparation preparation; /* Recorded only off its default. */
 };
 
 bool description_write(const struct description *description, struct checkpoint *checkpoint,

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "checkpoint/checksum.h"
-#include "data/scan.h"
+#include "data/class_names.h"
+#include "data/for_run.h"
 #include "federation/rendezvous.h"
 
 static size_t part_of(const struct local_data *self, int64_t id)
@@ -12,35 +13,68 @@ static size_t part_of(const struct local_data *self, int64_t id)
     return self->config->partition == PARTITION_OWN ? 0 : (size_t)id;
 }
 
+/* A run's directory is no part of a set, so a class called "output" would be gone at the next
+ * start. */
+static bool check_apart(const struct local_data *self, struct error *err)
+{
+    char data[PATH_MAX], run[PATH_MAX];
+    if (!realpath(self->config->data_path, data) || !realpath(self->config->shared_dir, run) ||
+        !starts_with(run, data) || run[strlen(data)] != '/')
+        return true;
+    append_text(run, sizeof run, "/");
+    FOR_EACH_FILE (file, &self->dataset->files)
+        if (starts_with(file->name, run + strlen(data) + 1))
+            return fail_usage(err,
+                              "the run would be kept in %s, which holds %s of the data set; set "
+                              "another shared_dir",
+                              self->config->shared_dir, file->name);
+    return true;
+}
+
+static bool check_validation(struct local_data *self, struct error *err)
+{
+    const struct config *config = self->config;
+    const bool is_needed = config_stops_early(config) || config->validate_every != UNSET;
+    if (config->validation_fraction > 0 && self->dataset->groups && validation_count(self) == 0)
+        dataset_warn(self->dataset,
+                     "there are too few groups (group_column) to hold one out for validation");
+    return !is_needed || validation_count(self) > 0 ||
+           fail_usage(err, "target_accuracy, patience and validate_every need validation pictures: "
+                           "a validation_fraction above 0, or a val/ beside train/");
+}
+
 bool local_data_scan(struct local_data *self, const struct federation_options *federation,
                      struct error *err)
 {
     *self = (struct local_data){federation->config, federation->ids};
-    const struct partition_options options = partition_options_from(self->config);
-    if (!(self->dataset = dataset_scan(self->config->data_path, federation->stop, err))) {
+    if (!(self->dataset = dataset_for_run(self->config, self->ids.first, federation->stop, err))) {
         err->kind = err->code == ENOENT ? ERROR_USAGE : err->kind;
         return fail_within(err, "data_path");
     }
     const struct dataset_index *dataset = self->dataset;
+    const struct partition_options options = partition_options_from(self->config, dataset);
+    dataset_warn_of_gaps(self->dataset, self->config);
     if (json_array_size(dataset->classes) < 2 && self->config->partition != PARTITION_OWN)
-        return fail_usage(err, "%s has fewer than two classes, so there is nothing to learn",
-                          dataset->path);
+        return fail_usage(
+            err, "%s has fewer than two classes (%s, from %s), so there is nothing to learn",
+            dataset->path, sample_classes(dataset->classes).text, dataset->labelled_by);
     if (!partitions_create(&self->partitions, &options, dataset->labels[SPLIT_TRAIN],
                            dataset->counts[SPLIT_TRAIN], json_array_size(dataset->classes), err))
         return false;
     for (size_t i = 0; i < options.workers; i++)
         self->largest = max_size(self->largest, partition_size(&self->partitions, i));
-    return true;
+    return check_apart(self, err) && check_validation(self, err);
 }
 
 /* Counts and names, but no images and no path. */
 static json_t *describe(const struct local_data *self)
 {
     const struct dataset_index *dataset = self->dataset;
-    return json_pack("{ss sI sI sI sO}", "checksum", checksum_format(dataset->checksum).text,
+    return json_pack("{ss sI sI sI sO si}", "checksum", checksum_format(dataset->checksum).text,
                      "training_pictures", (json_int_t)dataset->counts[SPLIT_TRAIN], "test_pictures",
                      (json_int_t)dataset->counts[SPLIT_TEST], "largest_partition",
-                     (json_int_t)self->largest, "classes", dataset->classes);
+                     (json_int_t)self->largest, "classes", dataset->classes, READING_KEY,
+                     READING_RULES);
 }
 
 static bool agree_on(struct local_data *self, const struct waiter *waiter, const char *name,
@@ -49,7 +83,8 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
     json_t *ours = describe(self), *theirs = publish_if_absent(waiter, name, ours, err);
     bool same =
         theirs &&
-        (strcmp(json_text_at(theirs, "checksum"), json_text_at(ours, "checksum")) == 0 ||
+        ((strcmp(json_text_at(theirs, "checksum"), json_text_at(ours, "checksum")) == 0 &&
+          json_equal(json_object_get(theirs, "classes"), self->dataset->classes)) ||
          fail_usage(err,
                     "the data in %s (%" PRId64 " training and %" PRId64
                     " test pictures, checksum %s) "
@@ -59,7 +94,9 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
                     json_integer_at(theirs, "training_pictures"),
                     json_integer_at(theirs, "test_pictures"), json_text_at(theirs, "checksum")));
     if (theirs && !same)
-        error_append(err, "; use the same copy, or set another shared_dir for a new run%s",
+        error_append(err,
+                     "; use the same copy, with the same labels and groups, or set another "
+                     "shared_dir for a new run%s",
                      self->config->partition == PARTITION_OWN
                          ? ""
                          : ". Workers with different data need partition: own");
@@ -94,6 +131,33 @@ static json_t *merge_sites(struct local_data *self, const json_t *sites, struct 
     return all;
 }
 
+/* A site whose classes are its own alone has perhaps taken the wrong part of its paths for them. */
+static bool check_fits_in(const struct local_data *self, const json_t *sites, struct error *err)
+{
+    const struct dataset_index *dataset = self->dataset;
+    json_t *theirs = json_object(), *site, *name;
+    size_t id, index;
+    json_array_foreach (sites, id, site)
+        json_array_foreach (json_object_get(site, "classes"), index, name)
+            if (id != (size_t)self->ids.first && json_is_string(name))
+                tally_name(theirs, span_of(json_string_value(name)));
+    const char *likelier = NULL, *reading;
+    json_object_foreach (dataset->other_readings, reading, name)
+        likelier = json_object_get(theirs, reading) ? reading : likelier;
+    json_array_foreach (dataset->classes, index, name)
+        likelier = json_object_get(theirs, json_string_value(name)) ? NULL : likelier;
+    json_decref(theirs);
+    return !likelier || self->config->class_from != FROM_AUTO ||
+           fail_usage(err,
+                      "no other site has any of our classes (%s, from %s), but one has '%s', which "
+                      "our paths "
+                      "could mean too. Put the pictures in train/%s/, or set class_from if they "
+                      "are right; "
+                      "if the classes change, all need another shared_dir",
+                      sample_classes(dataset->classes).text, dataset->labelled_by, likelier,
+                      likelier);
+}
+
 bool local_data_agree(struct local_data *self, struct waiter *waiter, struct error *err)
 {
     if (self->config->partition != PARTITION_OWN)
@@ -103,7 +167,16 @@ bool local_data_agree(struct local_data *self, struct waiter *waiter, struct err
         return false;
     json_t *roll = rendezvous(waiter, "list their classes", RENDEZVOUS_FILE, err);
     json_t *classes = roll ? merge_sites(self, json_object_get(roll, "sites"), err) : NULL;
-    bool agreed = classes && dataset_relabel(self->dataset, classes, err);
+    const char *pair[2];
+    if (classes && !find_alike_classes(self->dataset->classes, pair) &&
+        find_alike_classes(classes, pair))
+        emit(waiter->run->events, EVENT_WARNING,
+             "the sites' classes '%s' and '%s' differ only in case or spacing, and are trained as "
+             "two; "
+             "if they are one, spell them alike and set another shared_dir",
+             pair[0], pair[1]);
+    bool agreed = classes && check_fits_in(self, json_object_get(roll, "sites"), err) &&
+                  dataset_relabel(self->dataset, classes, err);
     json_decref(classes);
     json_decref(roll);
     return agreed;
@@ -111,18 +184,16 @@ bool local_data_agree(struct local_data *self, struct waiter *waiter, struct err
 
 bool local_data_load(struct local_data *self, struct error *err)
 {
-    const size_t *starts = self->partitions.starts, held_out = starts[0];
-    const size_t first = starts[part_of(self, self->ids.first)],
-                 end = starts[part_of(self, self->ids.last) + 1];
-    uint32_t *indices = allocate(held_out + end - first, sizeof *indices, err);
-    if (!indices)
-        return false;
-    memcpy(indices, self->partitions.indices, held_out * sizeof *indices);
-    memcpy(indices + held_out, self->partitions.indices + first, (end - first) * sizeof *indices);
-    bool loaded = images_load(&self->images, self->dataset, SPLIT_TRAIN, indices,
-                              held_out + end - first, (size_t)self->config->image_size, err);
-    free(indices);
-    return loaded;
+    const struct partitions *partitions = &self->partitions;
+    const size_t first = partitions->starts[part_of(self, self->ids.first)],
+                 end = partitions->starts[part_of(self, self->ids.last) + 1];
+    const struct selection selections[] = {
+        whole_split(self->dataset, SPLIT_VALIDATION),
+        {SPLIT_TRAIN, partitions->indices, partitions->starts[0]},
+        {SPLIT_TRAIN, partitions->indices + first, end - first},
+    };
+    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections),
+                       (size_t)self->config->image_size, err);
 }
 
 void local_data_release(struct local_data *self)
@@ -132,9 +203,14 @@ void local_data_release(struct local_data *self)
     images_release(&self->images);
 }
 
+size_t validation_count(const struct local_data *self)
+{
+    return self->dataset->counts[SPLIT_VALIDATION] + self->partitions.starts[0];
+}
+
 struct images validation_images(const struct local_data *self)
 {
-    return images_slice(&self->images, 0, self->partitions.starts[0]);
+    return images_slice(&self->images, 0, validation_count(self));
 }
 
 struct images training_images(const struct local_data *self, int64_t id)
@@ -142,7 +218,7 @@ struct images training_images(const struct local_data *self, int64_t id)
     const struct partitions *partitions = &self->partitions;
     size_t first =
         partitions->starts[part_of(self, id)] - partitions->starts[part_of(self, self->ids.first)];
-    return images_slice(&self->images, partitions->starts[0] + first,
+    return images_slice(&self->images, validation_count(self) + first,
                         partition_size(partitions, part_of(self, id)));
 }
 

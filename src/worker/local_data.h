@@ -21,6 +21,7 @@ bool local_data_agree(struct local_data *self, struct waiter *waiter, struct err
 bool local_data_load(struct local_data *self, struct error *err);
 void local_data_release(struct local_data *self);
 
+size_t validation_count(const struct local_data *self);
 struct images validation_images(const struct local_data *self);
 struct images training_images(const struct local_data *self, int64_t id);
 

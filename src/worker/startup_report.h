@@ -1,6 +1,8 @@
-/* What a worker says before it trains: what it found, and what looks like a mistake. */
+/* What a worker says about its data before it trains. */
 #pragma once
 
 #include "worker/local_data.h"
 
-void report_startup(struct event_sink events, const struct local_data *data, const char *kernels);
+/* Whatever could name a site's own files goes to `private_events`. */
+void report_startup(struct event_sink events, struct event_sink private_events,
+                    const struct local_data *data, const char *kernels);

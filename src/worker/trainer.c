@@ -123,17 +123,19 @@ static json_t *evaluate(void *context, const struct checkpoint *model, enum eval
     const struct dataset_index *dataset = self->data.dataset;
     if (model)
         self->engine->type->import_weights(self->engine, model);
-    struct images images = validation_images(&self->data);
-    if (data == ON_VALIDATION)
+    struct images images = {0};
+    if (data == ON_VALIDATION) {
+        images = validation_images(&self->data);
         return score_images(self->engine, &images, dataset->classes, self->options->stop, err);
+    }
     if (dataset->counts[SPLIT_TEST] == 0)
         return json_or_fail(json_pack("{si snsnsnsnsn s[] s[]}", "pictures", 0, "loss", "accuracy",
                                       "precision", "recall", "f1", "classes", "confusion_matrix"),
                             err);
     images_release(&self->data.images); /* Training is over, so the test set can have its room. */
     json_t *scores = NULL;
-    if (images_load(&images, dataset, SPLIT_TEST, NULL, dataset->counts[SPLIT_TEST],
-                    self->description.image_size, err))
+    const struct selection all = whole_split(dataset, SPLIT_TEST);
+    if (images_load(&images, dataset, &all, 1, self->description.image_size, err))
         scores = score_images(self->engine, &images, dataset->classes, self->options->stop, err);
     images_release(&images);
     return scores;
@@ -159,9 +161,12 @@ static bool find_frozen_blocks(const struct layout *layout, const char *wanted, 
 static struct description describe(const struct federation_options *options, json_t *classes)
 {
     const struct config *config = options->config;
-    struct description description = {
-        model_find(config->model_name)->name, json_object_get(options->settings, "layers"), classes,
-        (size_t)config->image_size, .score_mirrored = config->score_mirrored};
+    struct description description = {model_find(config->model_name)->name,
+                                      json_object_get(options->settings, "layers"),
+                                      classes,
+                                      (size_t)config->image_size,
+                                      .score_mirrored = config->score_mirrored,
+                                      preparation_from(config)};
     for (size_t channel = 0; channel < 3; channel++) {
         description.normalization.mean[channel] =
             config->normalize_mean.values[channel % config->normalize_mean.count];
@@ -209,7 +214,7 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
     self->trainer = (struct trainer){self,
                                      layout,
                                      0,
-                                     self->data.partitions.starts[0] > 0,
+                                     validation_count(&self->data) > 0,
                                      initialize,
                                      declare_state,
                                      steps_per_epoch,

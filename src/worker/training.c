@@ -41,6 +41,8 @@ static struct batch next_batch(struct sampler *sampler, const struct config *con
         for (size_t at = 0; at < sampler->length; at += sampler->images.count)
             random_permutation(random, sampler->order + at, sampler->images.count);
     }
+    images_expect(&sampler->images, sampler->order + first,
+                  min_size(2 * (size_t)config->batch_size, sampler->length - first));
     *random = random_stream(seed, id, round->step, PURPOSE_STEP);
     return (struct batch){&sampler->images,
                           sampler->order + first,

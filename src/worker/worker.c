@@ -29,7 +29,8 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
         !participant_start(participant, &trainer->trainer, transforms, err))
         return false;
     if (!participant_is_finished(participant))
-        report_startup(trainer->events, &trainer->data, trainer->engine->kernels);
+        report_startup(trainer->events, participant_private_events(participant), &trainer->data,
+                       trainer->engine->kernels);
     if (!train(participant, trainer, err))
         return false;
     /* Only one worker tests a global model, so the others' cores are free. */

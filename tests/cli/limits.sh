@@ -122,10 +122,18 @@ test_gzipped_files() {
     refused 1 'expands beyond the limit' fedavg_data describe set
 }
 
+test_tables() {
+    mkdir set && printf '\xff\xd8\xff%040d\xff\xd9' 0 >set/a.jpg
+    { echo a.jpg,a && repeat 1024 x, && echo x; } >set/labels.csv
+    refused 2 'line 2: more than the limit of 1024 columns' fedavg_data describe set
+    truncate -s 1T set/labels.csv
+    refused 2 'above the limit of 134217728 bytes' fedavg_data describe set
+}
+
 test_a_model_or_data_set_too_large_for_memory() {
     tiny_run num_partitions=1
     refused 1 'the model does not fit with batches of 65536' fedavg_worker --id 0 --set batch_size=65536 --set image_size=64
-    refused 1 '400 pictures of 1024x1024 do not fit' fedavg_worker --id 0 --set batch_size=1 --set image_size=1024 \
+    refused 1 '400 pictures of 1024x1024 do not fit' env TMPDIR=nowhere fedavg_worker --id 0 --set batch_size=1 --set image_size=1024 \
         --set 'layers=[max_pool: {kernel: 8}, global_avg_pool, linear]' --set threads=1
 }
 

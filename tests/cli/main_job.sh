@@ -97,8 +97,8 @@ test_bad_input_gets_a_clear_error() {
     expect 1 'cannot create the directory data.tar/run' fedavg_worker --id 0 --set shared_dir=data.tar/run
     mkdir -p pictures/train && printf '\xff\xd8\xff\xe0%040d' 0 >pictures/train/cat_1.jpg
     expect 1 'train/cat_1.jpg: truncated' fedavg_launch --set data_path=pictures
-    ln -s cat_1.jpg pictures/train/cat_2.jpg && tar -cf linked.tar pictures
-    expect 1 'cat_2.jpg: a link' fedavg_worker --id 0 --set data_path=linked.tar
+    ln -s ../../../cat_1.jpg pictures/train/cat_2.jpg && tar -cf linked.tar pictures
+    expect 1 'cat_2.jpg: a link to ../../../cat_1.jpg, which is not in' fedavg_worker --id 0 --set data_path=linked.tar
     expect 2 'data.tar exists' fedavg_data generate data.tar
     head -c 20000 data.tar >cut.tar
     expect 1 'cut.tar: train_00000000.pack: truncated or damaged' fedavg_worker --id 0 --set data_path=cut.tar

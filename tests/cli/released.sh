@@ -122,6 +122,60 @@ test_a_corrected_rule_is_for_new_runs_only() {
     done
 }
 
+# Writes a picture of noise under each name, in set/.
+pictures() {
+    [ -n "${FEDAVG_PYTHON:-}" ] || skip 'FEDAVG_PYTHON names no Python with Pillow'
+    rm -rf set calm run
+    tiny_run data_path=set shared_dir=run num_partitions=2 num_epochs=4 "partition=${PARTITION:-iid}"
+    "$FEDAVG_PYTHON" - "$@" <<'END'
+import os, random, sys
+from PIL import Image
+for name in sys.argv[1:]:
+    os.makedirs(os.path.dirname(f"set/{name}"), exist_ok=True)
+    Image.frombytes("RGB", (11, 9), random.Random(name).randbytes(297)).save(f"set/{name}")
+END
+    "$RELEASED/fedavg_launch" --set num_epochs=2
+}
+
+goes_on_as_released() {
+    "$RELEASED/fedavg_launch" --set shared_dir=calm >calm.txt
+    expect 0 "$1" fedavg_launch
+    same_result run calm
+    [ "$(field loss <run/metrics_final.json)" = "$(field loss <calm/metrics_final.json)" ]
+}
+
+test_a_run_keeps_the_pictures_and_labels_that_the_release_gave_it() {
+    pictures {train,val,test}/{cat,dog}/{1..6}.{jpg,png} train/cat/7.tif
+    goes_on_as_released 'did not use such files'
+    fedavg_launch --set shared_dir=new
+    expect 2 "differ from this run's" "$RELEASED/fedavg_worker" --id 0 --set shared_dir=new
+    PARTITION=own pictures {train,val,test}/{cat,dog}/{1..6}.png
+    goes_on_as_released 'did not use such files'
+    pictures {train,test}/class_{1,2}_{1..6}.png
+    goes_on_as_released 'A new run would be told'
+    pictures pets/{cat,dog}_{on_a_mat,{1..6}}.png
+    goes_on_as_released 'keeps its classes (cat, dog)'
+    pictures {cat,dog}_{black,white}_{1..3}.png cat_grey_1.png
+    goes_on_as_released 'A new run would have: cat_black'
+}
+
+test_a_run_on_a_set_that_the_release_misread_stops() {
+    pictures images/P{1..4}_{1..3}.png
+    { echo file,label && printf '%s\n' P{1,2}_{1..3}.png,a P{3,4}_{1..3}.png,b; } >set/labels.csv
+    expect 2 "took the classes to be P1, P2, P3, P4, but by the column 'label' of labels.csv they are a, b" fedavg_launch
+    pictures {input,output,power}/{1..6}.png
+    expect 2 'they are input, output, power; set another shared_dir' fedavg_launch
+}
+
+test_a_model_and_a_run_with_spaces_in_their_class_list_go_on() {
+    tiny_run data_path=set shared_dir=run num_epochs=4
+    mkdir set && tar -xf data.tar -C set
+    echo '["a ", " b", "c", "d"]' >set/classes.pack
+    "$RELEASED/fedavg_launch" --set num_epochs=2
+    goes_on_as_released resuming
+    fedavg_eval run/model_final.safetensors set
+}
+
 # With a buffer that the release takes for a parameter, tied weights, and a pickled optimizer.
 python_site() {
     PYTHONPATH=$1/python FEDAVG_LIBRARY=$2/src/library/libfedavg.so "$FEDAVG_PYTHON" - "$3" "$4" <<'END'

@@ -74,7 +74,9 @@ test_data_shows_and_writes_the_partitions() {
     [ "$(awk '/^worker/ { for (i = 4; i <= NF; i++) held += $i > 0 } END { print held }' said.txt)" = 4 ]
     expect 0 'sites/site_1.tar: 200 training pictures' fedavg_data split sites
     expect 0 '"pictures": 200' fedavg_data split more --json
-    expect 2 '--config does not apply to pack' fedavg_data pack data.tar x.tar -c config.yml
+    expect 2 '--seed does not apply to pack' fedavg_data pack data.tar x.tar --seed 1
+    expect 2 '--set seed does not apply here' fedavg_data describe data.tar --set seed=1
+    expect 2 'class_from is for picture files' fedavg_data describe data.tar --set class_from=name
     fedavg_data pack sites/site_1.tar small.tar --size 4
     expect 0 'train           200' fedavg_data describe small.tar
 }

@@ -12,6 +12,8 @@
 
 enum { SIDE = 32, AREA = SIDE * SIDE };
 
+static const struct data_options defaults;
+
 /* One colour: (shade, shade + 1, shade + 2). */
 static void write_png(struct path path, uint8_t shade, uint32_t side)
 {
@@ -53,13 +55,14 @@ static uint32_t check_set(struct path path, const char *second_class, int tint, 
 {
     struct dataset_index *dataset;
     struct images train, test;
-    MUST(dataset = dataset_scan(path.text, NULL, &err));
+    MUST(dataset = dataset_scan(path.text, &defaults, &err));
     ck_assert(dataset->counts[SPLIT_TRAIN] == 3 && dataset->counts[SPLIT_TEST] == 1 &&
               json_array_size(dataset->classes) == 2);
     ck_assert_str_eq(json_string_value(json_array_get(dataset->classes, 1)), second_class);
     ck_assert_uint_eq(dataset->skipped, skipped);
-    MUST(images_load(&train, dataset, SPLIT_TRAIN, (uint32_t[]){2, 0}, 2, 8, &err));
-    MUST(images_load(&test, dataset, SPLIT_TEST, NULL, 1, SIDE, &err));
+    MUST(images_load(&train, dataset, &(struct selection){SPLIT_TRAIN, (uint32_t[]){2, 0}, 2}, 1, 8,
+                     &err));
+    MUST(images_load(&test, dataset, &(struct selection){SPLIT_TEST, NULL, 1}, 1, SIDE, &err));
     ck_assert(train.labels[0] == 1 && train.labels[1] == 0 && test.labels[0] == 0);
     ck_assert(train.pixels[0] == 30 && train.pixels[image_bytes(8)] == 10);
     ck_assert(test.pixels[AREA - 1] == 40 && test.pixels[3 * AREA - 1] == 40 + 2 * tint);
@@ -71,7 +74,7 @@ static uint32_t check_set(struct path path, const char *second_class, int tint, 
 }
 
 static const char *const layouts[][4] = {
-    {"train/cat_1.png", "train/sea_lion_1.PNG", "train/sea_lion_2_b.jpg", "test/cat_7.png"},
+    {"train/cat_1.png", "train/sea_lion_1.PNG", "train/sea_lion_2020_b.jpg", "test/cat_7.png"},
     {"down/Train/cat/x.png", "down/Train/sea_lion/a.png", "down/Train/sea_lion/more/b.png",
      "down/test/cat/x.png"},
 };
@@ -133,25 +136,24 @@ START_TEST(cifar_batches_are_read_and_can_be_packed)
     write_cifar(scratch("set/bin/data_batch_1.bin"), "0112");
     write_cifar(scratch("set/bin/data_batch_2.bin"), "13");
     write_cifar(scratch("set/bin/test_batch.bin"), "04");
-    write_file(scratch("set/bin/batches.meta.txt"), "plane\r\ncar\n\n", 12);
+    write_file(scratch("set/bin/batches.meta.txt"), "plane\r\n car \n \n", 15);
     check_set(scratch("set"), "car", 1, 0);
 
-    struct dataset_index *dataset = dataset_scan(scratch("set").text, NULL, &err);
-    struct images splits[SPLIT_COUNT];
-    for (enum split split = 0; split < SPLIT_COUNT; split++)
-        MUST(images_load(&splits[split], dataset, split, NULL, dataset->counts[split], SIDE, &err));
-    MUST(pack_write(scratch("pack.tar").text, dataset->classes, splits, &err));
+    struct dataset_index *dataset = dataset_scan(scratch("set").text, &defaults, &err);
+    struct pack pack;
+    MUST(pack_begin(&pack, dataset, defaults.preparation, SIDE, &err) &&
+         pack_load_training(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), SIDE, &err) &&
+         pack_write(scratch("pack.tar").text, &pack, &err));
     check_set(scratch("pack.tar"), "car", 1, 0);
 
-    images_release(&splits[0]);
-    images_release(&splits[1]);
+    pack_release(&pack);
     write_cifar(scratch("set/bin/test_batch.bin"), "74");
-    MUST_FAIL(images_load(&splits[0], dataset, SPLIT_TEST, NULL, 1, SIDE, &err),
+    MUST_FAIL(pack_begin(&pack, dataset, defaults.preparation, SIDE, &err),
               "test_batch.bin: it has changed");
-    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "the label 7");
+    MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err), "the label 7");
     write_file(scratch("set/bin/test_batch.bin"), "short", 5);
-    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "test_batch.bin: truncated");
-    images_release(&splits[0]);
+    MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err), "test_batch.bin: truncated");
+    pack_release(&pack);
     dataset_destroy(dataset);
 }
 END_TEST
@@ -164,7 +166,8 @@ START_TEST(idx_files_are_read_zipped_or_not)
     write_file(scratch("set/t10k-images.idx3-ubyte"),
                (uint8_t[]){0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 40}, 17);
     write_file(scratch("set/t10k-labels.idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 1, 0}, 9);
-    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "3 training pictures but 0 labels");
+    MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err),
+              "3 training pictures but 0 labels");
     write_file(scratch("set/train-labels-idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 3, 0, 1, 1},
                11);
     const uint32_t checksum = check_set(scratch("set"), "1", 0, 0);
@@ -183,48 +186,10 @@ START_TEST(a_truncated_image_is_named_wherever_it_is_cut)
     struct bytes file = read_file(path);
     for (size_t size = 0; size < file.size; size += 1 + file.size / 50) {
         write_file(path, file.data, size);
-        MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "train/cat_1.jpg: ");
+        MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err), "train/cat_1.jpg: ");
         ck_assert(strstr(err.message, "truncated"));
     }
     free(file.data);
-}
-END_TEST
-
-static const char *const namings[][5] = {
-    {"train/cat_a.png", "train/cat_IMG_1.png", "train/cat_IMG_2.png", "train/dog_my_pet.png",
-     "[\"cat\", \"dog\"]"},
-    {"train/class_1_a.png", "train/class_1_b.png", "train/class_2_a.png", "train/class_2_b.png",
-     "[\"class_1\", \"class_2\"]"},
-    {"training/cat/1.png", "training/train/1.png", "testing/cat_1.png", "testing/train_1.png",
-     "[\"cat\", \"train\"]"},
-    {"train/cat.1.png", "train/cat.2.png", "train/dog.1.png", "test/dog.2.png",
-     "[\"cat\", \"dog\"]"},
-    {"x/cat/1.png", "x/cat/2.png", "x/dog/1.png", "x/dog/2.png", "[\"cat\", \"dog\"]"},
-};
-
-START_TEST(classes_are_found_in_the_names_that_people_give)
-{
-    for (size_t i = 0; i < 4; i++)
-        write_png(scratch("set/%s", namings[_i][i]), 1, 1);
-    struct dataset_index *dataset;
-    MUST(dataset = dataset_scan(scratch("set").text, NULL, &err));
-    char *classes = json_dumps(dataset->classes, 0);
-    ck_assert_str_eq(classes, namings[_i][4]);
-    free(classes);
-    dataset_destroy(dataset);
-}
-END_TEST
-
-START_TEST(what_is_no_single_data_set_is_refused)
-{
-    write_file(scratch("set/notes.txt"), "x", 1);
-    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "no data set found");
-    write_png(scratch("set/a/train/1.png"), 1, 1);
-    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "a/train/1.png has no class");
-    write_png(scratch("set/b/train/cat_1.png"), 1, 1);
-    write_png(scratch("set/b/train/dog/1.png"), 1, 1);
-    MUST_FAIL(dataset_scan(scratch("set/b").text, NULL, &err), "cat_1.png lies beside");
-    MUST_FAIL(dataset_scan(scratch("set").text, NULL, &err), "more than one data set");
 }
 END_TEST
 
@@ -274,6 +239,37 @@ START_TEST(partitions_are_disjoint_cover_the_set_and_keep_their_rule)
 }
 END_TEST
 
+START_TEST(a_group_is_never_divided)
+{
+    struct random random = {(uint64_t)_i};
+    uint32_t labels[IMAGES], groups[IMAGES];
+    for (size_t i = 0; i < IMAGES; i++) {
+        groups[i] = (uint32_t)random_below(&random, IMAGES / 5);
+        labels[i] = groups[i] % CLASSES;
+    }
+    const struct partition_options options = {_i % 4, 4, (uint64_t)_i,           0.1,
+                                              0.5,    3, (double[]){1, 2, 3, 4}, groups};
+    struct partitions parts;
+    MUST(partitions_create(&parts, &options, labels, IMAGES, CLASSES, &err));
+    ck_assert(parts.starts[0] >= 190 && parts.starts[0] <= 210 && parts.starts[4] == IMAGES);
+    size_t homes[IMAGES] = {0};
+    bool seen[IMAGES] = {0};
+    for (size_t at = 0, home = 1; at < IMAGES; at++) {
+        home += at == parts.starts[home - 1];
+        size_t *known = &homes[groups[parts.indices[at]]];
+        ck_assert(*known == 0 || *known == home);
+        *known = home;
+        seen[parts.indices[at]] = true;
+    }
+    ck_assert(!memchr(seen, 0, sizeof seen));
+    for (size_t i = 0; i < 4 && (options.kind == SHARE_EVENLY || options.kind == SHARE_BY_SIZES);
+         i++)
+        ck_assert_double_eq_tol((double)partition_size(&parts, i),
+                                options.kind == SHARE_EVENLY ? 450 : 180.0 * (double)(i + 1), 20);
+    partitions_release(&parts);
+}
+END_TEST
+
 START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
 {
     static const uint32_t labels[IMAGES];
@@ -297,9 +293,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, cifar_batches_are_read_and_can_be_packed);
     tcase_add_test(tests, idx_files_are_read_zipped_or_not);
     tcase_add_loop_test(tests, a_truncated_image_is_named_wherever_it_is_cut, 0, 2);
-    tcase_add_loop_test(tests, classes_are_found_in_the_names_that_people_give, 0,
-                        COUNT_OF(namings));
-    tcase_add_test(tests, what_is_no_single_data_set_is_refused);
+    tcase_add_loop_test(tests, a_group_is_never_divided, 0, 24);
     tcase_add_loop_test(tests, partitions_are_disjoint_cover_the_set_and_keep_their_rule, 0, 48);
     tcase_add_test(tests, counts_are_exact_and_an_empty_partition_is_refused);
 }

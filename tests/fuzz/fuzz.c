@@ -7,7 +7,13 @@
 #include "checkpoint/safetensors.h"
 #include "config/load.h"
 #include "config/yaml.h"
+#include "data/assemble.h"
+#include "data/codecs/codec.h"
+#include "data/file_kinds.h"
 #include "data/format.h"
+#include "data/formats/pack.h"
+#include "data/links.h"
+#include "data/scan.h"
 #include "federation/names.h"
 #include "nn/model.h"
 #include "report/history.h"
@@ -46,20 +52,94 @@ static void fuzz_config(const struct bytes *bytes)
 
 static void fuzz_data(const struct bytes *bytes)
 {
-    static const struct format *const formats[] = {&image_format, &cifar_binary_format,
-                                                   &cifar_python_format, &idx_format, &pack_format};
-    static const char *const names[] = {"train", "batches", "classes"};
+    static const struct format *const formats[] = {&image_format,        &cifar_binary_format,
+                                                   &cifar_python_format, &idx_format,
+                                                   &npy_format,          &pack_format};
+    static const char *const names[] = {"train", "batches", "classes", "labels"};
     for (size_t i = 0; i < COUNT_OF(formats) * COUNT_OF(names); i++) {
         struct contents contents = {0};
+        const struct preparation preparation = {bytes->size % 3, {0, (double)(bytes->size % 2)}};
         uint8_t square[3 * 2 * 2];
-        if (formats[i / COUNT_OF(names)]->read(names[i % COUNT_OF(names)], bytes, i > 1, &contents,
+        if ((i < 2 || i >= COUNT_OF(names)) &&
+            formats[i / COUNT_OF(names)]->read(names[i % COUNT_OF(names)], bytes, i > 0, &contents,
                                                &failure) &&
-            contents.images > 0 && contents.raster.origin) {
-            contents.raster.origin += (contents.images - 1) * contents.image_step;
-            raster_fit(&contents.raster, square, 2, &failure);
+            contents.images > 0 && contents.picture.raster.origin) {
+            const struct raster last = contents_raster(&contents, contents.images - 1);
+            if (last.width * last.height < 1 << 20)
+                raster_fit(&last, &preparation, square, 2, &failure);
         }
         contents_release(&contents);
     }
+}
+
+static void fuzz_exif(const struct bytes *bytes)
+{
+    const unsigned orientation = exif_orientation(bytes->data, bytes->size);
+    if (orientation < 1 || orientation > 8)
+        abort();
+}
+
+/* "NAME" is a file, and "NAME>TARGET" a link. */
+static void add_listed(struct dataset_index *dataset, struct file_list *links, struct span line,
+                       struct bytes table)
+{
+    struct data_file file = {format_text(&failure, "%.*s", SPAN(line))};
+    char *arrow = strchr(file.name, '>');
+    if (arrow) {
+        *arrow = '\0';
+        file.source = duplicate(arrow + 1, &failure);
+    } else if (names_image(file.name)) {
+        file.format = &image_format;
+        file.images = 1;
+    } else if ((file.kind = file_kind_of(file.name, &table)) == &table_kind) {
+        bytes_append(&file.text, table.data, table.size, &failure);
+    }
+    file_list_add(arrow ? links : &dataset->files, file, &failure);
+}
+
+/* A byte that chooses the keys, a line for each file of a set, a NUL, and the text of its tables.
+ */
+static void fuzz_labels(const struct bytes *bytes)
+{
+    const char *text = (const char *)bytes->data;
+    const size_t listed = strnlen(text, bytes->size), choice = listed ? bytes->data[0] : 0,
+                 rest = min_size(listed + 1, bytes->size);
+    json_t *released = choice & 64 ? json_pack("[ss]", "a", "a_b") : NULL;
+    struct dataset_index *dataset = allocate(1, sizeof *dataset, &failure);
+    *dataset = (struct dataset_index){duplicate("set", &failure),
+                                      {NULL, choice & 8 ? "file" : NULL, choice & 16 ? "2" : NULL,
+                                       choice & 32 && !released ? "patient" : NULL, choice % 8 % 5,
+                                       .released_classes = released},
+                                      .other_readings = json_object(),
+                                      .warnings = json_array(),
+                                      .omissions = json_object()};
+    struct file_list links = {0};
+    for (size_t at = 1, end; at < listed; at = end + 1) {
+        for (end = at; end < listed && text[end] != '\n';)
+            end++;
+        add_listed(dataset, &links, (struct span){text + at, end - at},
+                   (struct bytes){bytes->data + rest, bytes->size - rest});
+    }
+    file_list_sort(&dataset->files);
+    file_list_sort(&links);
+    if (links_resolve(&dataset->files, &links, &failure))
+        dataset_assemble(dataset, &failure);
+    file_list_release(&links);
+    dataset_destroy(dataset);
+    json_decref(released);
+}
+
+/* The input is an archive, with whatever links, arrays or packs it may hold. */
+static void fuzz_archive(const struct bytes *bytes)
+{
+    file_publish(user_paths(), "input", bytes->data, bytes->size, PUT_REPLACE | PUT_UNSYNCED,
+                 &failure);
+    struct dataset_index *dataset = dataset_scan("input", &(struct data_options){0}, &failure);
+    struct pack pack = {0};
+    if (dataset)
+        pack_load_training(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), 2, &failure);
+    pack_release(&pack);
+    dataset_destroy(dataset);
 }
 
 /* The input's parts, between NULs, become the files of a run in the working directory. */
@@ -99,6 +179,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    {"pth", fuzz_pth},
                    {"config", fuzz_config},
                    {"data", fuzz_data},
+                   {"exif", fuzz_exif},
+                   {"labels", fuzz_labels},
+                   {"archive", fuzz_archive},
                    {"run", fuzz_run}};
     const char *wanted = getenv("FUZZ_TARGET");
     for (size_t i = 0; wanted && i < COUNT_OF(targets); i++) {

@@ -34,10 +34,29 @@ static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
                             bytes->size, size);
     if (rank == 1)
         return contents_take_labels(contents, bytes->data + start, 1, shape[0], err);
-    contents->raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
+    contents->picture.raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
     contents->images = shape[0];
     contents->image_step = area;
     return true;
 }
 
-const struct format idx_format = {"IDX files", claims, read_idx};
+/* What stands before "train" or "test", as in emnist-digits-train-images-idx3-ubyte. */
+static struct span set_of(const struct data_file *file)
+{
+    const char *name = base_name(file->name), *end = name;
+    while (*end && !starts_with(end, "train") && !starts_with(end, "test") &&
+           !starts_with(end, "t10k"))
+        end++;
+    return (struct span){name, (size_t)(end - name)};
+}
+
+static bool finish(struct dataset_index *dataset, struct error *err)
+{
+    FOR_EACH_FILE (file, &dataset->files)
+        if (!dataset->options.released_classes &&
+            !spans_equal(set_of(file), set_of(dataset->files.items)))
+            return fail_two_sets(dataset->files.items, file, err);
+    return check_one_pair_each(dataset, err);
+}
+
+const struct format idx_format = {"IDX files", claims, read_idx, finish};

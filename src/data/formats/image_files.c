@@ -1,37 +1,16 @@
-/* train/ and test/ holding <class>_<anything>.jpg, or one folder for each class. */
+/* One file for each picture. src/data/labels/ finds the splits and the classes. */
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "base/json.h"
-#include "base/text.h"
-#include "data/decode.h"
+#include "data/class_names.h"
 #include "data/format.h"
-
-/* "training" and "testing" will do too. */
-static bool is_folder(const char *part, const char *name)
-{
-    const size_t length = strlen(name);
-    return strncasecmp(part, name, length) == 0 &&
-           (part[length] == '/' || strncasecmp(part + length, "ing/", 4) == 0);
-}
+#include "data/labels/from_paths.h"
+#include "data/labels/from_table.h"
+#include "data/labels/released.h"
 
 static bool claims(struct data_file *file)
 {
-    const char *name = file->name;
-    if (!names_image(name))
-        return false;
-    /* The first such folder counts: a class can be called "train" too. */
-    for (const char *part = name, *end; (end = strchr(part, '/')); part = end + 1) {
-        bool test = is_folder(part, "test");
-        if (test || is_folder(part, "train")) {
-            file->split = test ? SPLIT_TEST : SPLIT_TRAIN;
-            file->root_length = (size_t)(part - name);
-            return true;
-        }
-    }
-    file->loose = true;
-    return true;
+    return names_image(file->name);
 }
 
 static bool read_image(const char *name, const struct bytes *bytes, bool pixels,
@@ -39,144 +18,149 @@ static bool read_image(const char *name, const struct bytes *bytes, bool pixels,
 {
     (void)name;
     contents->images = 1;
-    return (!pixels && image_looks_whole(bytes)) ||
-           image_decode(&contents->raster, &contents->storage, bytes, err);
+    return (!pixels && image_looks_plain(bytes)) || image_decode(&contents->picture, bytes, err);
 }
 
-/* Loose images are rooted at the deepest folder that holds them all. */
-static void find_loose_root(struct dataset_index *dataset)
-{
-    const char *first = dataset->files[0].name,
-               *last = dataset->files[dataset->file_count - 1].name;
-    size_t root = 0;
-    for (size_t at = 0; first[at] && first[at] == last[at]; at++)
-        root = first[at] == '/' ? at + 1 : root;
-    for (size_t i = 0; i < dataset->file_count; i++)
-        dataset->files[i].root_length = root;
-}
-
-struct class_name {
-    char text[256];
-};
-
-/* Where the class ends in a file's name, which the name alone cannot always tell. */
-enum reading {
-    BEFORE_NUMBERS,   /* Before the first later word with a digit: sea_lion_01, cat_2020_05. */
-    BEFORE_LAST_WORD, /* class_1_001 */
-    AFTER_FIRST_WORD, /* cat_on_a_mat */
-};
-
-static const char *within_split(const struct data_file *file)
-{
-    const char *name = file->name + file->root_length;
-    return file->loose ? name : strchr(name, '/') + 1;
-}
-
-static bool has_class_folder(const struct data_file *file)
-{
-    return strchr(within_split(file), '/') != NULL;
-}
-
-static struct class_name class_of(const struct data_file *file, enum reading reading)
-{
-    const char *name = within_split(file),
-               *end = strchrnul(name, has_class_folder(file) ? '/' : '_');
-    if (!*end && strchr(name, '.') != strrchr(name, '.')) /* cat.1.jpg */
-        end = strchr(name, '.');
-    for (const char *next;
-         *end == '_' && reading != AFTER_FIRST_WORD && (next = strchr(end + 1, '_')); end = next)
-        if (reading == BEFORE_NUMBERS && strcspn(end, "0123456789") < (size_t)(next - end))
-            break;
-    struct class_name found = {""};
-    append_text(found.text, sizeof found.text, "%.*s", *end ? (int)(end - name) : 0, name);
-    make_printable(found.text);
-    return found;
-}
-
-/* Fills `set` with each class and its number of files. */
-static bool collect_classes(const struct dataset_index *dataset, enum reading reading, json_t *set,
-                            struct error *err)
-{
-    json_object_clear(set);
-    for (size_t i = 0; i < dataset->file_count; i++) {
-        const struct data_file *file = &dataset->files[i], *previous = file - (i > 0);
-        const struct class_name found = class_of(file, reading);
-        if (!*found.text)
-            return fail_usage(
-                err, "%s has no class; name it <class>_<anything>, or put it in its class's folder",
-                file->name);
-        if (file->split == previous->split && has_class_folder(file) != has_class_folder(previous))
-            return fail_usage(err, "%s lies beside the classes' folders; move it into one, or away",
-                              (has_class_folder(file) ? previous : file)->name);
-        if (json_object_set_new(set, found.text,
-                                json_integer(json_integer_at(set, found.text) + 1)) != 0)
-            return fail_memory(err);
-    }
-    return true;
-}
-
-/* Later words are no part of the class if they leave a file in a class of its own, or if the first
- * word is a class by itself. */
-static bool has_free_form_names(const struct dataset_index *dataset, const json_t *set)
-{
-    for (size_t i = 0; i < dataset->file_count; i++) {
-        const struct class_name full = class_of(&dataset->files[i], BEFORE_NUMBERS),
-                                first = class_of(&dataset->files[i], AFTER_FIRST_WORD);
-        if (strcmp(full.text, first.text) != 0 &&
-            (json_integer_at(set, full.text) == 1 || json_object_get(set, first.text)))
-            return true;
-    }
-    return false;
-}
-
-static bool assign_labels(struct dataset_index *dataset, enum reading reading, json_t *set,
+/* Two names that would be printed alike must not become one class. */
+static bool tally_classes(const struct dataset_index *dataset, json_t *all, json_t *trained,
                           struct error *err)
 {
-    if (json_object_size(set) > MAX_CLASSES)
-        return fail_usage(err, "more than %d classes", MAX_CLASSES);
-    if (!(dataset->classes = json_sorted_keys(set, err)))
+    FOR_EACH_FILE (file, &dataset->files) {
+        if (file->is_left_out)
+            continue;
+        const struct span class = span_of(file->class);
+        if (!is_printable(class))
+            return fail_usage(
+                err,
+                "names such as %s are not UTF-8, or have control characters, so their "
+                "classes cannot be told apart; rename them, or unpack with the right encoding",
+                file->name);
+        if (!tally_name(all, class) || (file->split == SPLIT_TRAIN && !tally_name(trained, class)))
+            return fail_memory(err);
+    }
+    FOR_EACH_FILE (file, &dataset->files)
+        if (file->is_left_out && file->is_relabelled && file->line > 0 &&
+            !json_object_get(all, file->class))
+            return fail_usage(err,
+                              "the class '%s' would be lost, since its pictures, such as %s, are "
+                              "outside train/, val/ and test/",
+                              file->class, file->name);
+    return json_object_size(all) <= MAX_CLASSES ||
+           fail_usage(err, "more than %d classes", MAX_CLASSES);
+}
+
+/* A model cannot get right what it never saw under that name, and its score would hide the cause.
+ */
+static bool check_untrained_classes(const struct dataset_index *dataset, json_t *trained,
+                                    struct error *err)
+{
+    json_t *spellings = json_object(), *count;
+    const char *name;
+    json_object_foreach (trained, name, count) {
+        char *loose = loose_spelling(name, err);
+        json_object_set_new(spellings, loose, json_string(name));
+        free(loose);
+    }
+    const struct data_file *stranger[SPLIT_COUNT] = {0};
+    bool known[SPLIT_COUNT] = {0}, sound = true;
+    FOR_EACH_FILE (file, &dataset->files) {
+        const bool is_trained = json_object_get(trained, file->class);
+        char *loose = is_trained || !sound ? NULL : loose_spelling(file->class, err);
+        if (json_object_get(spellings, loose))
+            sound = fail_usage(
+                err, "%s is a '%s', which the training pictures spell '%s'; spell them alike",
+                file->name, file->class, json_text_at(spellings, loose));
+        free(loose);
+        known[file->split] |= is_trained;
+        stranger[file->split] = file;
+    }
+    json_decref(spellings);
+    for (enum split split = 0; sound && split < SPLIT_COUNT; split++)
+        if (stranger[split] && !known[split] && json_object_size(trained) > 0)
+            sound = fail_usage(err,
+                               "no %s picture is of a class that is trained (%s): %s is a '%s'. "
+                               "Name them alike, or set class_from",
+                               split_name(split), sample_classes(trained).text,
+                               stranger[split]->name, stranger[split]->class);
+    return sound;
+}
+
+/* Classes are numbered in the order of their names. */
+static bool assign_labels(struct dataset_index *dataset, json_t *all, struct error *err)
+{
+    if (!(dataset->classes = json_sorted_keys(all, err)))
         return false;
     size_t label;
     const json_t *name;
     json_array_foreach (dataset->classes, label, name)
-        json_integer_set(json_object_get(set, json_string_value(name)), (json_int_t)label);
-    for (size_t i = 0; i < dataset->file_count; i++) {
-        struct data_file *file = &dataset->files[i];
+        json_integer_set(json_object_get(all, json_string_value(name)), (json_int_t)label);
+    FOR_EACH_FILE (file, &dataset->files) {
         if (!(file->labels = allocate(1, sizeof *file->labels, err)))
             return false;
-        file->labels[0] = (uint32_t)json_integer_at(set, class_of(file, reading).text);
+        file->labels[0] = (uint32_t)json_integer_at(all, file->class);
         file->label_count = 1;
     }
     return true;
 }
 
-/* Leaves the classes of the reading that it chooses in `set`. */
-static bool choose_reading(const struct dataset_index *dataset, enum reading *reading, json_t *set,
-                           struct error *err)
+/* A group's number is the place of its first training picture. */
+static bool assign_groups(struct dataset_index *dataset, struct error *err)
 {
-    if (!collect_classes(dataset, BEFORE_NUMBERS, set, err))
-        return false;
-    *reading = has_free_form_names(dataset, set) ? AFTER_FIRST_WORD : BEFORE_NUMBERS;
-    /* A single class may be numbered ones, unless most files would then have one to themselves. */
-    if (json_object_size(set) == 1) {
-        if (!collect_classes(dataset, BEFORE_LAST_WORD, set, err))
-            return false;
-        if (2 * json_object_size(set) <= dataset->file_count)
-            *reading = BEFORE_LAST_WORD;
+    json_t *firsts = json_object(); /* For each group, the index of its first file. */
+    uint32_t *numbers = allocate(dataset->files.count, sizeof *numbers, err), count = 0;
+    bool assigned =
+        numbers && (dataset->groups = allocate(dataset->files.count, sizeof *numbers, err));
+    for (size_t i = 0; assigned && i < dataset->files.count; i++) {
+        const struct data_file *file = &dataset->files.items[i];
+        if (!file->group) {
+            assigned = fail_usage(err, "%s has no row in the table, and so no group (group_column)",
+                                  file->name);
+            break;
+        }
+        if (!json_object_get(firsts, file->group) &&
+            json_object_set_new(firsts, file->group, json_integer((json_int_t)i)) != 0)
+            assigned = fail_memory(err);
+        const size_t first = (size_t)json_integer_at(firsts, file->group);
+        const struct data_file *other = &dataset->files.items[first];
+        if (assigned && other->split != file->split)
+            assigned = fail_usage(
+                err,
+                "the table's lines %zu and %zu put one group (group_column) among both the %s and "
+                "the %s pictures: %s and %s. Keep it on one side",
+                other->line, file->line, split_name(other->split), split_name(file->split),
+                other->name, file->name);
+        numbers[i] = count;
+        if (file->split == SPLIT_TRAIN)
+            dataset->groups[count++] = numbers[first];
     }
-    return collect_classes(dataset, *reading, set, err);
+    json_decref(firsts);
+    free(numbers);
+    return assigned;
 }
 
-static bool label(struct dataset_index *dataset, struct error *err)
+static bool find_classes(struct dataset_index *dataset, struct error *err)
 {
-    if (dataset->files[0].loose)
-        find_loose_root(dataset);
-    json_t *set = json_object();
-    enum reading reading;
-    bool labelled =
-        choose_reading(dataset, &reading, set, err) && assign_labels(dataset, reading, set, err);
-    json_decref(set);
-    return labelled;
+    struct picture_layout layout;
+    bool from_table[SPLIT_COUNT];
+    if (dataset->options.released_classes)
+        return released_label(dataset, err);
+    return layout_find(&layout, dataset, err) &&
+           label_from_table(dataset, &layout, from_table, err) &&
+           label_from_paths(dataset, &layout, from_table, err);
 }
 
-const struct format image_format = {"picture files", claims, read_image, label};
+static bool finish(struct dataset_index *dataset, struct error *err)
+{
+    json_t *all = json_object(), *trained = json_object();
+    bool done = find_classes(dataset, err) && tally_classes(dataset, all, trained, err);
+    dataset_drop_left_out(dataset);
+    done = done &&
+           (dataset->options.released_classes || check_untrained_classes(dataset, trained, err)) &&
+           assign_labels(dataset, all, err) &&
+           (!dataset->options.group_column || assign_groups(dataset, err));
+    json_decref(all);
+    json_decref(trained);
+    return done;
+}
+
+const struct format image_format = {"picture files", claims, read_image, finish};

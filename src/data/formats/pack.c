@@ -11,12 +11,22 @@
 
 enum { HEADER_BYTES = 8, PART_BYTES = 4 << 20 };
 
+#define CLASSES_FILE "classes.pack"
+#define GROUPS_FILE "groups.pack"
+#define PREPARATION_FILE "preparation.pack"
+
+static const char *const prefixes[SPLIT_COUNT] = {"train_", "test_", "val_"};
+
 static bool claims(struct data_file *file)
 {
     const char *name = base_name(file->name);
-    file->split = starts_with(name, "test_") ? SPLIT_TEST : SPLIT_TRAIN;
-    return ends_with(name, ".pack") && (starts_with(name, "train_") || starts_with(name, "test_") ||
-                                        strcmp(name, "classes.pack") == 0);
+    for (enum split split = 0; split < SPLIT_COUNT; split++) {
+        if (starts_with(name, prefixes[split]) && ends_with(name, ".pack")) {
+            file->split = split;
+            return true;
+        }
+    }
+    return is_among(name, CLASSES_FILE " " GROUPS_FILE " " PREPARATION_FILE);
 }
 
 static bool read_classes(const struct bytes *bytes, struct contents *contents, struct error *err)
@@ -40,6 +50,8 @@ static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
     (void)pixels;
     if (starts_with(name, "classes"))
         return read_classes(bytes, contents, err);
+    if ((contents->is_note = is_among(name, GROUPS_FILE " " PREPARATION_FILE)))
+        return true;
     size_t side = bytes->size >= HEADER_BYTES ? read_little_endian(bytes->data, 4) : 0;
     size_t count = side > 0 ? read_little_endian(bytes->data + 4, 4) : 0,
            step = size_product(side * side, 3);
@@ -48,15 +60,100 @@ static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
     if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
         return false;
     memcpy(contents->labels, bytes->data + HEADER_BYTES, 4 * count);
-    contents->raster = planar_raster(bytes->data + HEADER_BYTES + 4 * count, side, side, false);
+    contents->picture.raster =
+        planar_raster(bytes->data + HEADER_BYTES + 4 * count, side, side, false);
     contents->images = contents->label_count = count;
     contents->image_step = step;
     return true;
 }
 
-const struct format pack_format = {"packed pictures", claims, read_part};
+static bool read_groups(struct dataset_index *dataset, struct bytes *text, struct error *err)
+{
+    size_t count = 0;
+    FOR_EACH_FILE (file, &dataset->files)
+        count += file->split == SPLIT_TRAIN ? file->images : 0;
+    bool sound = text->size == count * sizeof *dataset->groups;
+    free(dataset->groups);
+    dataset->groups = (void *)text->data;
+    *text = (struct bytes){0};
+    for (size_t i = 0; sound && i < count; i++)
+        sound = dataset->groups[i] < count;
+    return sound || fail_damaged(err, GROUPS_FILE " does not fit the training pictures");
+}
 
-static bool write_split(struct archive_writer *tar, const char *split, const struct images *images,
+/* A pack's pictures are square bytes already, so the keys can only be compared with its own. */
+static void compare_preparation(struct dataset_index *dataset, struct preparation made)
+{
+    struct preparation *wanted = &dataset->options.preparation;
+    if (made.fit != wanted->fit)
+        dataset_warn(dataset,
+                     "it was packed with another fit than is set now, and stays as it was packed");
+    if (!has_pixel_range(&made))
+        return;
+    if (made.range.low != wanted->range.low || made.range.high != wanted->range.high)
+        dataset_warn(dataset,
+                     "it was packed with pixel_range: [%g, %g], and stays so; set the same, for "
+                     "the model to record it",
+                     made.range.low, made.range.high);
+    wanted->range = (struct value_range){0};
+}
+
+static bool finish(struct dataset_index *dataset, struct error *err)
+{
+    struct preparation made = {0};
+    FOR_EACH_FILE (file, &dataset->files) {
+        if (ends_with(file->name, GROUPS_FILE) && !read_groups(dataset, &file->text, err))
+            return false;
+        if (!ends_with(file->name, PREPARATION_FILE))
+            continue;
+        json_t *json = json_parse(file->text.data, file->text.size, err);
+        const bool read = json && preparation_from_json(&made, json, err);
+        json_decref(json);
+        if (!read)
+            return fail_within(err, "%s", file->name);
+    }
+    compare_preparation(dataset, made);
+    return true;
+}
+
+const struct format pack_format = {"packed pictures", claims, read_part, finish};
+
+bool pack_begin(struct pack *pack, const struct dataset_index *dataset,
+                struct preparation preparation, size_t side, struct error *err)
+{
+    const struct selection test = whole_split(dataset, SPLIT_TEST),
+                           validation = whole_split(dataset, SPLIT_VALIDATION);
+    *pack = (struct pack){dataset->classes, preparation};
+    return images_load(&pack->splits[SPLIT_TEST], dataset, &test, 1, side, err) &&
+           images_load(&pack->splits[SPLIT_VALIDATION], dataset, &validation, 1, side, err);
+}
+
+/* Groups are numbered afresh, by the place of their first image. */
+static bool take_groups(struct pack *pack, const struct dataset_index *dataset,
+                        struct selection selection, struct error *err)
+{
+    uint32_t *firsts =
+        allocate(dataset->counts[SPLIT_TRAIN], sizeof *firsts, err); /* 1 + the place, or 0. */
+    free(pack->groups);
+    pack->groups = firsts ? allocate(selection.count, sizeof *pack->groups, err) : NULL;
+    for (uint32_t i = 0; pack->groups && i < selection.count; i++) {
+        uint32_t *first = &firsts[dataset->groups[selection.indices ? selection.indices[i] : i]];
+        *first = *first ? *first : i + 1;
+        pack->groups[i] = *first - 1;
+    }
+    free(firsts);
+    return pack->groups != NULL;
+}
+
+bool pack_load_training(struct pack *pack, const struct dataset_index *dataset,
+                        struct selection selection, size_t side, struct error *err)
+{
+    images_release(&pack->splits[SPLIT_TRAIN]);
+    return images_load(&pack->splits[SPLIT_TRAIN], dataset, &selection, 1, side, err) &&
+           (!dataset->groups || take_groups(pack, dataset, selection, err));
+}
+
+static bool write_split(struct archive_writer *tar, enum split split, const struct images *images,
                         struct error *err)
 {
     const size_t size = image_bytes(images->side), most = divide_up(PART_BYTES, max_size(size, 1));
@@ -66,20 +163,43 @@ static bool write_split(struct archive_writer *tar, const char *split, const str
         const struct images slice =
             images_slice(images, first, min_size(most, images->count - first));
         const uint32_t header[] = {(uint32_t)slice.side, (uint32_t)slice.count};
-        char name[48];
-        snprintf(name, sizeof name, "%s_%08zu.pack", split, first / most);
         part.size = 0;
-        written = bytes_append(&part, header, sizeof header, err) &&
-                  bytes_append(&part, slice.labels, 4 * slice.count, err) &&
-                  bytes_append(&part, slice.pixels, size * slice.count, err) &&
-                  archive_writer_add(tar, name, part.data, part.size);
+        written =
+            images_fetch(&slice, NULL, slice.count, err) &&
+            bytes_append(&part, header, sizeof header, err) &&
+            bytes_append(&part, slice.labels, 4 * slice.count, err) &&
+            bytes_append(&part, fetched_pixels(&slice, NULL, 0), size * slice.count, err) &&
+            archive_writer_add(tar, name_of("%s%08zu.pack", prefixes[split], first / most).text,
+                               part.data, part.size);
     }
     free(part.data);
     return written;
 }
 
-bool pack_write(const char *path, const json_t *classes, const struct images splits[SPLIT_COUNT],
-                struct error *err)
+static bool write_json(struct archive_writer *tar, const char *name, const json_t *json,
+                       struct error *err)
+{
+    char *text = json_format(json, 0, err);
+    const bool written = text && archive_writer_add(tar, name, text, strlen(text));
+    free(text);
+    return written;
+}
+
+static bool write_pack(struct archive_writer *tar, const struct pack *pack, struct error *err)
+{
+    json_t *preparation = json_or_fail(preparation_to_json(&pack->preparation), err);
+    bool written = preparation && write_json(tar, CLASSES_FILE, pack->classes, err) &&
+                   (json_object_size(preparation) == 0 ||
+                    write_json(tar, PREPARATION_FILE, preparation, err)) &&
+                   (!pack->groups || archive_writer_add(tar, GROUPS_FILE, pack->groups,
+                                                        4 * pack->splits[SPLIT_TRAIN].count));
+    json_decref(preparation);
+    for (enum split split = 0; written && split < SPLIT_COUNT; split++)
+        written = write_split(tar, split, &pack->splits[split], err);
+    return written;
+}
+
+bool pack_write(const char *path, const struct pack *pack, struct error *err)
 {
     struct output output;
     struct archive_writer tar;
@@ -87,12 +207,14 @@ bool pack_write(const char *path, const json_t *classes, const struct images spl
         return fail_usage(err, "%s exists; remove it first, or choose another name", path);
     if (!output_begin(&output, user_paths(), path, err))
         return false;
-    char *names = json_dumps(classes, 0);
-    bool written = archive_writer_open(&tar, &output, ARCHIVE_TAR, err) &&
-                   (names || fail_memory(err)) &&
-                   archive_writer_add(&tar, "classes.pack", names, strlen(names)) &&
-                   write_split(&tar, "train", &splits[SPLIT_TRAIN], err) &&
-                   write_split(&tar, "test", &splits[SPLIT_TEST], err);
-    free(names);
+    const bool written =
+        archive_writer_open(&tar, &output, ARCHIVE_TAR, err) && write_pack(&tar, pack, err);
     return output_finish(&output, archive_writer_close(&tar, written), PUT_REPLACE, err);
+}
+
+void pack_release(struct pack *pack)
+{
+    for (enum split split = 0; split < SPLIT_COUNT; split++)
+        images_release(&pack->splits[split]);
+    free(pack->groups);
 }

@@ -6,7 +6,7 @@
 
 #include <jerror.h>
 
-#include "data/raster.h"
+#include "data/codecs/codec.h"
 
 /* Each scan of a progressive file revisits every pixel. Real ones have about ten. */
 enum { MAX_SCANS = 200 };
@@ -46,40 +46,6 @@ static void limit_scans(j_common_ptr jpeg)
     }
 }
 
-/* Tag 0x0112 of the first directory in an EXIF block, or 1. */
-static uint64_t exif_orientation(const uint8_t *data, size_t size)
-{
-    if (size < 14 || memcmp(data, "Exif\0", 6) != 0)
-        return 1;
-    data += 6;
-    size -= 6;
-    uint64_t (*number)(const uint8_t *, size_t) =
-        data[0] == 'I' ? read_little_endian : read_big_endian;
-    size_t directory = number(data + 4, 4),
-           entries = directory + 2 <= size ? number(data + directory, 2) : 0;
-    for (size_t at = directory + 2; entries-- > 0 && at + 12 <= size; at += 12)
-        if (number(data + at, 2) == 0x0112)
-            return number(data + at + 8, 2);
-    return 1;
-}
-
-static void turn_upright(struct raster *raster, uint64_t orientation)
-{
-    if (orientation >= 5 && orientation <= 8) {
-        *raster = (struct raster){raster->origin,   raster->height,     raster->width,
-                                  raster->row_step, raster->pixel_step, raster->channel_step};
-        orientation -= 4;
-    }
-    if (orientation == 2 || orientation == 3) {
-        raster->origin += (ptrdiff_t)(raster->width - 1) * raster->pixel_step;
-        raster->pixel_step = -raster->pixel_step;
-    }
-    if (orientation == 3 || orientation == 4) {
-        raster->origin += (ptrdiff_t)(raster->height - 1) * raster->row_step;
-        raster->row_step = -raster->row_step;
-    }
-}
-
 /* The inks are stored inverted, as Photoshop writes them and Pillow assumes. */
 static void inks_to_rgb(uint8_t *pixels, size_t count)
 {
@@ -88,9 +54,10 @@ static void inks_to_rgb(uint8_t *pixels, size_t count)
             pixels[channel] = (uint8_t)((pixels[channel] * pixels[3] + 127) / 255);
 }
 
-static bool decode(struct decoder *decoder, struct raster *raster, struct bytes *storage,
-                   const struct bytes *file)
+static bool decode(struct decoder *decoder, struct picture *picture, const struct bytes *file)
 {
+    struct raster *raster = &picture->raster;
+    const struct bytes *storage = &picture->storage;
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     if (setjmp(decoder->escape))
         return false;
@@ -101,8 +68,8 @@ static bool decode(struct decoder *decoder, struct raster *raster, struct bytes 
     jpeg_read_header(jpeg, TRUE);
     const bool inks = jpeg->out_color_space == JCS_CMYK;
     jpeg->out_color_space = inks ? JCS_CMYK : JCS_RGB;
-    if (!raster_reserve(raster, storage, jpeg->image_width, jpeg->image_height, inks ? 4 : 3,
-                        decoder->err))
+    if (!picture_reserve(picture, jpeg->image_width, jpeg->image_height, inks ? 4 : 3, SAMPLE_U8,
+                         decoder->err))
         return false;
 
     jpeg_start_decompress(jpeg);
@@ -111,7 +78,7 @@ static bool decode(struct decoder *decoder, struct raster *raster, struct bytes 
             jpeg, (JSAMPROW[]){storage->data + jpeg->output_scanline * raster->row_step}, 1);
     if (inks)
         inks_to_rgb(storage->data, raster->width * raster->height);
-    uint64_t orientation = 1;
+    unsigned orientation = 1;
     for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker && orientation == 1;
          marker = marker->next)
         orientation = exif_orientation(marker->data, marker->data_length);
@@ -120,14 +87,13 @@ static bool decode(struct decoder *decoder, struct raster *raster, struct bytes 
     return true;
 }
 
-bool jpeg_decode(struct raster *raster, struct bytes *storage, const struct bytes *file,
-                 struct error *err)
+bool jpeg_decode(struct picture *picture, const struct bytes *file, struct error *err)
 {
     struct decoder decoder = {.progress = {.progress_monitor = limit_scans}, .err = err};
     decoder.jpeg.err = jpeg_std_error(&decoder.errors);
     decoder.errors.error_exit = give_up;
     decoder.errors.emit_message = judge_message;
-    bool decoded = decode(&decoder, raster, storage, file);
+    bool decoded = decode(&decoder, picture, file);
     jpeg_destroy_decompress(&decoder.jpeg);
     return decoded;
 }

@@ -1,0 +1,255 @@
+#include "data/assemble.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/checksum.h"
+#include "data/class_names.h"
+#include "data/file_kinds.h"
+#include "data/format.h"
+#include "data/labels/layout.h"
+#include "data/labels/released.h"
+
+enum { MAX_FAULTS_LISTED = 5, MAX_OMISSIONS_LISTED = 12, MAX_IMAGES = 1 << 30 };
+
+static size_t length_unzipped(const char *name)
+{
+    return strlen(name) - (ends_with_ignoring_case(name, ".gz") ? strlen(".gz") : 0);
+}
+
+/* torchvision keeps each file beside its gzipped twin, and an archive can hold a name twice. */
+static bool repeats(const struct data_file *file, const struct data_file *previous)
+{
+    size_t length = length_unzipped(file->name);
+    return length == length_unzipped(previous->name) &&
+           strncmp(file->name, previous->name, length) == 0 && file->checksum == previous->checksum;
+}
+
+/* Moves what is not data to dataset->others, and drops repeats. */
+static bool set_others_aside(struct dataset_index *dataset, struct error *err)
+{
+    struct file_list *files = &dataset->files;
+    size_t kept = 0;
+    bool moved = true;
+    FOR_EACH_FILE (file, files) {
+        if (!file->format)
+            moved &= file_list_add(&dataset->others, *file, err);
+        else if (kept > 0 && repeats(file, &files->items[kept - 1]))
+            data_file_release(file);
+        else
+            files->items[kept++] = *file;
+    }
+    files->count = kept;
+    return moved;
+}
+
+static bool fail_no_set(const struct dataset_index *dataset, struct error *err)
+{
+    const struct data_file *nearest = NULL;
+    FOR_EACH_FILE (other, &dataset->others)
+        if (other->kind->weight > (nearest ? nearest->kind->weight : WEIGHT_UNKNOWN))
+            nearest = other;
+    if (nearest)
+        return fail_usage(err, "no data set found. There is %s, but %s", nearest->name,
+                          nearest->kind->reason);
+    return fail_usage(err, "no data set found; expected pictures, CIFAR-10 batches, IDX files or "
+                           "NumPy arrays, in a folder, .tar.gz, .zip or .npz");
+}
+
+/* Stray pictures give way to files of another format, and stray lists of labels to pictures. */
+static bool choose_format(struct dataset_index *dataset, struct error *err)
+{
+    const struct data_file *leading = NULL, *picture = NULL;
+    FOR_EACH_FILE (file, &dataset->files) {
+        if (file->format == &image_format)
+            picture = picture ? picture : file;
+        else if (!leading && (file->images > 0 || file->fault))
+            leading = file;
+    }
+    if (leading && picture && !dataset->options.released_classes &&
+        pictures_make_set(dataset->files.items, dataset->files.items + dataset->files.count))
+        return fail_two_sets(leading, picture, err);
+    if (!leading)
+        leading = picture ? picture : dataset->files.items;
+    dataset->format = leading->format;
+    FOR_EACH_FILE (file, &dataset->files) {
+        if ((file->format == &image_format) != (dataset->format == &image_format))
+            dataset_leave_out(dataset, file, "%s", unknown_kind.reason);
+        else if (file->format != &image_format &&
+                 (file->format != leading->format || file->root_length != leading->root_length ||
+                  strncmp(file->name, leading->name, leading->root_length) != 0))
+            return fail_two_sets(leading, file, err);
+    }
+    dataset_drop_left_out(dataset);
+    return true;
+}
+
+static bool check_keys(const struct dataset_index *dataset, struct error *err)
+{
+    const struct data_options *options = &dataset->options;
+    const struct {
+        bool is_set;
+        const char *name;
+    } keys[] = {{options->labels_path, "labels_path"},
+                {options->file_column, "file_column"},
+                {options->label_column, "label_column"},
+                {options->group_column && !dataset->groups, "group_column"},
+                {options->class_from != FROM_AUTO, "class_from"}};
+    for (size_t i = 0; dataset->format != &image_format && i < COUNT_OF(keys); i++)
+        if (keys[i].is_set)
+            return fail_usage(
+                err, "%s is for picture files, and these are %s, which hold their own labels",
+                keys[i].name, dataset->format->name);
+    return true;
+}
+
+static bool check_files(const struct dataset_index *dataset, struct error *err)
+{
+    char list[sizeof err->message] = "";
+    size_t faults = 0;
+    FOR_EACH_FILE (file, &dataset->files) {
+        if (file > dataset->files.items && strcmp(file->name, file[-1].name) == 0)
+            return fail_damaged(err, "it holds two different files named %s", file->name);
+        if (file->fault && strstr(file->fault, "pixel_range"))
+            return fail_usage(err, "%s: %s", file->name, file->fault);
+        if (file->fault && faults++ < MAX_FAULTS_LISTED)
+            append_text(list, sizeof list, "%s: %s; ", file->name, file->fault);
+    }
+    if (faults > MAX_FAULTS_LISTED)
+        append_text(list, sizeof list, "and %zu more; ", faults - MAX_FAULTS_LISTED);
+    return faults == 0 ||
+           fail_damaged(err, "%sreplace or remove %s", list, faults == 1 ? "it" : "them");
+}
+
+static bool gather_split(struct dataset_index *dataset, enum split split, struct error *err)
+{
+    struct bytes labels = {0};
+    bool gathered = true;
+    FOR_EACH_FILE (file, &dataset->files) {
+        if (file->split != split)
+            continue;
+        file->first = dataset->counts[split];
+        dataset->counts[split] += file->images;
+        gathered = gathered && bytes_append(&labels, file->labels,
+                                            file->label_count * sizeof *file->labels, err);
+        free(file->labels);
+        file->labels = NULL;
+    }
+    dataset->labels[split] = (void *)labels.data;
+    size_t count = labels.size / sizeof(uint32_t);
+    return gathered &&
+           (count <= MAX_IMAGES || fail_damaged(err, "more than %d pictures", MAX_IMAGES)) &&
+           (count == dataset->counts[split] ||
+            fail_damaged(err, "it has %zu %s pictures but %zu labels for them",
+                         dataset->counts[split], split_name(split), count));
+}
+
+static bool check_distinct(const json_t *classes, struct error *err)
+{
+    json_t *seen = json_object(), *name;
+    size_t index;
+    const char *repeated = NULL;
+    json_array_foreach (classes, index, name)
+        if (tally_name(seen, span_of(json_string_value(name))) > 1)
+            repeated = json_string_value(name);
+    json_decref(seen);
+    return !repeated || fail_damaged(err, "two of its classes are both called '%s'", repeated);
+}
+
+/* Classes that no file names are called by their numbers. */
+static bool name_classes(struct dataset_index *dataset, struct error *err)
+{
+    size_t needed = 0;
+    for (size_t split = 0; split < SPLIT_COUNT; split++)
+        for (size_t i = 0; i < dataset->counts[split]; i++)
+            needed = max_size(needed, (size_t)dataset->labels[split][i] + 1);
+    if (!dataset->classes)
+        dataset->classes = json_incref((json_t *)dataset->options.released_classes);
+    FOR_EACH_FILE (file, &dataset->files)
+        dataset->classes = dataset->classes ? dataset->classes : json_incref(file->class_names);
+    if (needed > (dataset->classes ? json_array_size(dataset->classes) : MAX_CLASSES))
+        return fail_damaged(err, "it has the label %zu, but not so many classes", needed - 1);
+    if (!dataset->classes)
+        dataset->classes = json_array();
+    while (json_array_size(dataset->classes) < needed)
+        if (json_array_append_new(dataset->classes,
+                                  json_sprintf("%zu", json_array_size(dataset->classes))) != 0)
+            return fail_memory(err);
+    return dataset->options.released_classes || check_distinct(dataset->classes, err);
+}
+
+/* Whatever the files' names and contents do not imply is added, so that neither a worker with other
+ * keys nor one of version 1.0 can take the set for the same. */
+static uint32_t checksum_of(const struct dataset_index *dataset)
+{
+    uint32_t sum = 0;
+    FOR_EACH_FILE (file, &dataset->files) {
+        const char *name = file->name + file->root_length;
+        sum = checksum_add(sum, name, length_unzipped(name));
+        sum = checksum_add(sum, &file->checksum, sizeof file->checksum);
+        if (file->is_relabelled)
+            sum = checksum_add(sum, file->class, strlen(file->class) + 1);
+        if (file->is_relabelled || file->is_turned_png)
+            sum = checksum_add(sum, split_name(file->split), strlen(split_name(file->split)));
+    }
+    return dataset->groups ? checksum_add(sum, dataset->groups,
+                                          dataset->counts[SPLIT_TRAIN] * sizeof *dataset->groups)
+                           : sum;
+}
+
+static void report_omissions(struct dataset_index *dataset)
+{
+    FOR_EACH_FILE (other, &dataset->others)
+        if (!other->is_left_out)
+            dataset_leave_out(dataset, other, "%s", other->kind->reason);
+    file_list_release(&dataset->others);
+    const char *reason;
+    json_t *tally;
+    size_t listed = 0, unlisted = 0;
+    json_object_foreach (dataset->omissions, reason, tally) {
+        const size_t count = (size_t)json_integer_at(tally, "files");
+        if (listed++ >= MAX_OMISSIONS_LISTED)
+            unlisted += count;
+        else
+            dataset_warn(dataset, "skipped %s%s: %s",
+                         count > 1 ? name_of("%zu files, such as ", count).text : "",
+                         json_text_at(tally, "example"), reason);
+    }
+    if (unlisted > 0)
+        dataset_warn(dataset, "skipped %zu more files; fedavg_data describe --json has each reason",
+                     unlisted);
+}
+
+static void report_frames(struct dataset_index *dataset)
+{
+    const char *example = NULL;
+    size_t count = 0;
+    FOR_EACH_FILE (file, &dataset->files)
+        if (file->has_more_frames && count++ == 0)
+            example = file->name;
+    if (example)
+        dataset_warn(dataset, "only the first frame or page is used of %s%s",
+                     count > 1 ? name_of("%zu files, such as ", count).text : "", example);
+}
+
+bool dataset_assemble(struct dataset_index *dataset, struct error *err)
+{
+    if (!set_others_aside(dataset, err))
+        return false;
+    if (dataset->options.released_classes)
+        released_select(dataset);
+    if (dataset->files.count == 0)
+        return fail_no_set(dataset, err);
+    append_text(dataset->labelled_by, sizeof dataset->labelled_by, "the files themselves");
+    if (!choose_format(dataset, err) ||
+        (dataset->format->finish && !dataset->format->finish(dataset, err)) ||
+        !check_keys(dataset, err) || !check_files(dataset, err))
+        return false;
+    for (enum split split = 0; split < SPLIT_COUNT; split++)
+        if (!gather_split(dataset, split, err))
+            return false;
+    dataset->checksum = checksum_of(dataset);
+    report_omissions(dataset);
+    report_frames(dataset);
+    return name_classes(dataset, err);
+}

@@ -1,0 +1,24 @@
+/* Image files, whatever their format. */
+#pragma once
+
+#include "data/raster.h"
+
+struct picture {
+    struct raster raster; /* Upright. */
+    struct bytes storage; /* Holds the pixels. Release with free(storage.data). */
+    bool has_more_frames; /* Or pages. Only the first is decoded. */
+    bool is_turned_png;   /* Version 1.0 left those as they were. */
+};
+
+/* Goes by the content alone. */
+bool image_decode(struct picture *picture, const struct bytes *file, struct error *err);
+
+/* Whether a name ends as a picture's does. */
+bool names_image(const char *name);
+
+/* Whether a file that begins so is a picture. IMAGE_HEAD_BYTES are enough. */
+enum { IMAGE_HEAD_BYTES = 32 };
+bool begins_image(const struct bytes *head);
+
+/* Whether decoding would tell nothing more: a quick test that says no to most truncated files. */
+bool image_looks_plain(const struct bytes *file);

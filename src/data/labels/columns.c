@@ -1,0 +1,289 @@
+#include "data/labels/columns.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/class_names.h"
+#include "data/codecs/decode.h"
+
+/* The rows that decide the delimiter and the pictures' column. */
+enum { SAMPLED_ROWS = 500 };
+
+/* Headings, as loose_spelling() gives them. */
+#define LABEL_HEADINGS \
+    "label labels class classes category target labelname classname labelid classid"
+#define LIKELY_HEADINGS "diagnosis dx finding disease grade species breed type"
+#define PATIENT_HEADINGS \
+    "patient patientid subject subjectid case caseid lesionid participant participantid"
+#define SPLIT_HEADINGS "split subset partition set dataset usage"
+#define IDLE_HEADINGS                                                                         \
+    "id index unnamed:0 imageid file filename path filepath width height note notes comment " \
+    "comments"
+
+static const char *heading_of(const struct label_table *self, size_t column)
+{
+    return self->header == NO_PLACE ? "" : table_cell(&self->table, self->header, column);
+}
+
+static bool is_headed(const struct label_table *self, size_t column, const char *headings)
+{
+    struct error ignored;
+    char *loose = loose_spelling(heading_of(self, column), &ignored);
+    const bool is = loose && is_among(loose, headings);
+    free(loose);
+    return is;
+}
+
+static size_t find_heading(const struct label_table *self, const char *headings)
+{
+    for (size_t column = 0; column < self->table.width; column++)
+        if (is_headed(self, column, headings))
+            return column;
+    return NO_PLACE;
+}
+
+size_t find_label_heading(const struct label_table *self)
+{
+    return find_heading(self, LABEL_HEADINGS " " LIKELY_HEADINGS);
+}
+
+size_t find_patient_heading(const struct label_table *self)
+{
+    return find_heading(self, PATIENT_HEADINGS);
+}
+
+struct name column_name(const struct label_table *self, size_t column)
+{
+    return *heading_of(self, column) ? name_of("'%.60s'", heading_of(self, column))
+                                     : name_of("%zu", column + 1);
+}
+
+/* By its heading, or else by its number from 1. */
+static bool find_named(const struct label_table *self, const char *key, const char *wanted,
+                       size_t *found, struct error *err)
+{
+    *found = NO_PLACE;
+    for (size_t column = 0; column < self->table.width; column++) {
+        if (!spelt_alike(heading_of(self, column), wanted))
+            continue;
+        if (*found != NO_PLACE)
+            return fail_usage(
+                err, "%s is '%s', and both columns %zu and %zu are headed so; give the number", key,
+                wanted, *found + 1, column + 1);
+        *found = column;
+    }
+    int64_t number;
+    if (*found == NO_PLACE && match_numbers(wanted, "#", &number) && number >= 1 &&
+        (size_t)number <= self->table.width)
+        *found = (size_t)number - 1;
+    if (*found != NO_PLACE)
+        return true;
+    error_set(err, ERROR_USAGE, 0, "%s is '%s', but the columns are", key, wanted);
+    for (size_t column = 0; column < self->table.width; column++)
+        error_append(err, "%s %s", column ? "," : "", column_name(self, column).text);
+    return false;
+}
+
+/* How well a column names pictures. */
+struct aptness {
+    size_t hits, first_hit;
+    bool has_extensions;
+};
+
+static struct aptness aptness_of(const struct label_table *self, size_t column,
+                                 const struct finder *finder)
+{
+    const size_t rows = min_size(self->table.row_count, SAMPLED_ROWS);
+    const struct data_file *seen[SAMPLED_ROWS];
+    struct aptness apt = {0, NO_PLACE};
+    for (size_t row = 0; row < rows; row++) {
+        const char *cell = table_cell(&self->table, row, column);
+        const struct match match = finder_find(finder, cell, self->name);
+        size_t earlier = 0;
+        while (match.picture && earlier < apt.hits && seen[earlier] != match.picture)
+            earlier++;
+        if (!match.picture || earlier < apt.hits || (match.rival && !names_image(cell)))
+            continue;
+        seen[apt.hits++] = match.picture;
+        apt.first_hit = min_size(apt.first_hit, row);
+        apt.has_extensions |= names_image(cell);
+    }
+    /* Bare numbers and words can name a picture by chance. */
+    return apt.has_extensions || (apt.hits > 0 && 2 * apt.hits >= rows - apt.first_hit)
+               ? apt
+               : (struct aptness){0};
+}
+
+static bool is_better(struct aptness apt, struct aptness other)
+{
+    return apt.has_extensions != other.has_extensions ? apt.has_extensions : apt.hits > other.hits;
+}
+
+static struct aptness find_best_column(struct label_table *self, const struct finder *finder)
+{
+    struct aptness best = {0};
+    self->file = NO_PLACE;
+    for (size_t column = 0; column < self->table.width; column++) {
+        const struct aptness apt = aptness_of(self, column, finder);
+        if (is_better(apt, best)) {
+            best = apt;
+            self->file = column;
+        }
+    }
+    return best;
+}
+
+static size_t count_filled(const struct table *table, size_t row)
+{
+    size_t count = 0;
+    for (size_t column = 0; column < table->rows[row].width; column++)
+        count += *table_cell(table, row, column) != '\0';
+    return count;
+}
+
+/* Goes up from the first picture that was found, past the rows of pictures that are missing. */
+static void find_header(struct label_table *self, size_t first_hit, const char *file_column)
+{
+    self->header = NO_PLACE;
+    for (self->first_row = first_hit; self->first_row > 0; self->first_row--) {
+        const size_t row = self->first_row - 1;
+        const char *cell = table_cell(&self->table, row, self->file);
+        const bool is_wide = count_filled(&self->table, row) >= 2,
+                   is_named = file_column && spelt_alike(cell, file_column);
+        if (is_named || !(names_image(cell) || (is_wide && strpbrk(cell, "0123456789")))) {
+            self->header = is_wide || is_named ? row : NO_PLACE;
+            return;
+        }
+    }
+}
+
+static bool name_same_pictures(const struct label_table *self, size_t column,
+                               const struct finder *finder)
+{
+    for (size_t row = self->first_row; row < min_size(self->table.row_count, SAMPLED_ROWS); row++) {
+        const struct data_file
+            *one = finder_find(finder, table_cell(&self->table, row, column), self->name).picture,
+            *other =
+                finder_find(finder, table_cell(&self->table, row, self->file), self->name).picture;
+        if (one && other && one != other)
+            return false;
+    }
+    return true;
+}
+
+static bool check_no_rival(const struct label_table *self, struct aptness best,
+                           const struct finder *finder, struct error *err)
+{
+    for (size_t column = 0; column < self->table.width; column++) {
+        const struct aptness apt = aptness_of(self, column, finder);
+        if (apt.has_extensions == best.has_extensions && 2 * apt.hits > best.hits &&
+            !name_same_pictures(self, column, finder))
+            return fail_usage(err,
+                              "both the columns %s and %s name pictures; set file_column to one",
+                              column_name(self, self->file).text, column_name(self, column).text);
+    }
+    return true;
+}
+
+/* The delimiter that lets a column name the most pictures, and then the one that gives the most
+ * columns. */
+static char choose_delimiter(struct label_table *self, const struct bytes *text,
+                             const struct finder *finder)
+{
+    struct aptness best = {0};
+    size_t most_cells = 0;
+    char chosen = ',';
+    struct error ignored;
+    for (const char *delimiter = ",;\t"; *delimiter; delimiter++) {
+        table_parse(&self->table, text, *delimiter, SAMPLED_ROWS, &ignored);
+        const struct aptness apt = find_best_column(self, finder);
+        if (is_better(apt, best) ||
+            (!is_better(best, apt) && self->table.cells.size > most_cells)) {
+            best = apt;
+            most_cells = self->table.cells.size;
+            chosen = *delimiter;
+        }
+        table_release(&self->table);
+    }
+    return chosen;
+}
+
+bool label_table_open(struct label_table *self, const struct data_file *file,
+                      const char *file_column, const struct finder *finder, struct error *err)
+{
+    *self = (struct label_table){file->name, .label = NO_PLACE, .group = NO_PLACE,
+                                 .split = NO_PLACE, .file = NO_PLACE};
+    if (file->fault)
+        return fail_damaged(err, "%s", file->fault);
+    if (!table_parse(&self->table, &file->text, choose_delimiter(self, &file->text, finder), 0,
+                     err))
+        return false;
+    const struct aptness best = find_best_column(self, finder);
+    if (self->file == NO_PLACE) {
+        while (self->header + 1 < self->table.row_count &&
+               count_filled(&self->table, self->header) < 2)
+            self->header++;
+        self->first_row = self->header + 1;
+        self->header = self->table.row_count > 0 ? self->header : NO_PLACE;
+        return true;
+    }
+    find_header(self, best.first_hit, file_column);
+    return file_column ? find_named(self, "file_column", file_column, &self->file, err)
+                       : check_no_rival(self, best, finder, err);
+}
+
+static bool may_hold_labels(const struct label_table *self, size_t column)
+{
+    if (column == self->file || column == self->group || column == self->split ||
+        (self->header != NO_PLACE && !*heading_of(self, column)) ||
+        is_headed(self, column, PATIENT_HEADINGS " " IDLE_HEADINGS))
+        return false;
+    for (size_t row = self->first_row; row < self->table.row_count; row++)
+        if (*table_cell(&self->table, row, column))
+            return !names_image(table_cell(&self->table, row, column));
+    return false;
+}
+
+/* What the column holds never chooses between two, or a site's mix of classes would. */
+static bool find_label(struct label_table *self, struct error *err)
+{
+    const bool by_heading = find_heading(self, LABEL_HEADINGS) != NO_PLACE;
+    char fitting[512] = "";
+    size_t count = 0;
+    for (size_t column = 0; column < self->table.width; column++) {
+        if (!may_hold_labels(self, column) ||
+            (by_heading && !is_headed(self, column, LABEL_HEADINGS)))
+            continue;
+        append_text(fitting, sizeof fitting, "%s%s", count++ ? ", " : "",
+                    column_name(self, column).text);
+        self->label = column;
+    }
+    self->is_sure_of_label =
+        count == 1 && is_headed(self, self->label, LABEL_HEADINGS " " LIKELY_HEADINGS);
+    return count <= 1 ||
+           fail_usage(err,
+                      "any of the columns %s may hold the classes; set label_column to one, or "
+                      "class_from if the classes come from folders or names",
+                      fitting);
+}
+
+bool label_table_find_columns(struct label_table *self, const struct data_options *options,
+                              struct error *err)
+{
+    if (options->group_column &&
+        !find_named(self, "group_column", options->group_column, &self->group, err))
+        return false;
+    if (options->class_from != FROM_AUTO && options->class_from != FROM_TABLE)
+        return true;
+    self->is_sure_of_label = options->label_column != NULL;
+    if (options->label_column &&
+        !find_named(self, "label_column", options->label_column, &self->label, err))
+        return false;
+    if (self->label != NO_PLACE && (self->label == self->file || self->label == self->group))
+        return fail_usage(err, "label_column is %s, which names the %s",
+                          column_name(self, self->label).text,
+                          self->label == self->file ? "pictures" : "groups");
+    const size_t split = find_heading(self, SPLIT_HEADINGS);
+    self->split = split == self->label || split == self->group ? NO_PLACE : split;
+    return options->label_column || find_label(self, err);
+}

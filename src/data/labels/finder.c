@@ -1,0 +1,128 @@
+#include "data/labels/finder.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "data/codecs/decode.h"
+
+struct stem {
+    struct span path; /* Without the extension. */
+    struct data_file *picture;
+};
+
+/* DICOM is there because a table often outlives the conversion of its pictures. */
+static struct span without_extension(const char *name)
+{
+    const bool has_one = names_image(name) || has_extension(name, "dcm");
+    return (struct span){name, has_one ? (size_t)(strrchr(name, '.') - name) : strlen(name)};
+}
+
+/* Counted from the end. A slash, and the path's start, come before all else. */
+static int letter_at(struct span path, size_t back)
+{
+    const int letter = back < path.length ? (unsigned char)path.text[path.length - 1 - back] : '/';
+    return letter == '/' ? 0 : tolower(letter);
+}
+
+static int compare_ends(struct span first, struct span second, size_t length)
+{
+    for (size_t back = 0; back < length; back++)
+        if (letter_at(first, back) != letter_at(second, back))
+            return letter_at(first, back) - letter_at(second, back);
+    return 0;
+}
+
+static int by_end(const void *first, const void *second)
+{
+    const struct stem *one = first, *other = second;
+    const int order =
+        compare_ends(one->path, other->path, max_size(one->path.length, other->path.length));
+    return order ? order : strcmp(one->picture->name, other->picture->name);
+}
+
+bool finder_create(struct finder *finder, const struct file_list *pictures, struct error *err)
+{
+    *finder = (struct finder){allocate(pictures->count, sizeof *finder->stems, err)};
+    if (!finder->stems)
+        return false;
+    FOR_EACH_FILE (picture, pictures)
+        finder->stems[finder->count++] = (struct stem){without_extension(picture->name), picture};
+    qsort(finder->stems, finder->count, sizeof *finder->stems, by_end);
+    return true;
+}
+
+void finder_release(struct finder *finder)
+{
+    free(finder->stems);
+}
+
+struct query {
+    const char *path, *table;
+    bool may_end_deeper; /* Else the path must be all of the picture's. */
+};
+
+/* How well a picture with the right ending fits; 0 for not at all. */
+static int fitness(const struct stem *stem, struct span wanted, struct query query)
+{
+    const char *name = stem->picture->name;
+    const size_t folder = (size_t)(base_name(query.table) - query.table),
+                 lead = stem->path.length - wanted.length;
+    const bool beside = strncmp(name, query.table, folder) == 0;
+    if (stem->path.length < wanted.length || (lead > 0 && !query.may_end_deeper) ||
+        (stem->picture->split == SPLIT_TEST &&
+         strncasecmp(base_name(query.table), "train", 5) == 0 && !strchr(query.path, '/')))
+        return 0;
+    return 1 + 16 * !stem->picture->is_left_out + 8 * beside + 4 * (beside && lead == folder) +
+           2 * (strncmp(name + lead, wanted.text, wanted.length) == 0) +
+           (strcmp(name + lead, query.path) == 0);
+}
+
+static struct match find_ending(const struct finder *finder, struct span wanted, struct query query)
+{
+    size_t low = 0;
+    for (size_t high = finder->count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (compare_ends(finder->stems[middle].path, wanted, wanted.length + 1) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    struct match match = {0};
+    int best = 1;
+    for (const struct stem *stem = finder->stems + low;
+         stem < finder->stems + finder->count &&
+         compare_ends(stem->path, wanted, wanted.length + 1) == 0;
+         stem++) {
+        const int fit = fitness(stem, wanted, query);
+        if (fit > best)
+            match = (struct match){stem->picture};
+        else if (fit == best && match.picture)
+            match.rival = stem->picture;
+        best = fit > best ? fit : best;
+    }
+    return match;
+}
+
+struct match finder_find(const struct finder *finder, const char *cell, const char *table)
+{
+    char path[PATH_MAX];
+    if (!*cell || !memccpy(path, cell, '\0', sizeof path))
+        return (struct match){0};
+    for (char *slash = path; (slash = strchr(slash, '\\'));)
+        *slash = '/';
+    /* A path from another machine may begin with anything, and any path may begin above the set. */
+    const bool is_foreign = *path == '/' || *path == '~' || strstr(path, ":/");
+    struct query query = {path, table, true};
+    for (const char *slash;; query.path = slash + 1) {
+        struct match match = find_ending(finder, span_of(query.path), query);
+        if (!match.picture)
+            match = find_ending(finder, without_extension(query.path), query);
+        if (match.picture || !(slash = strchr(query.path, '/')))
+            return match;
+        query.may_end_deeper = is_foreign || (query.may_end_deeper && *query.path == '.');
+    }
+}

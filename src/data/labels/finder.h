@@ -1,0 +1,21 @@
+/* Finding the picture that a cell names: with or without its folders and its extension, in any
+ * letter case, and with slashes of either kind. */
+#pragma once
+
+#include "data/dataset_index.h"
+
+struct finder {
+    struct stem *stems; /* Sorted from their ends, so that those which end alike are together. */
+    size_t count;
+};
+
+bool finder_create(struct finder *finder, const struct file_list *pictures, struct error *err);
+void finder_release(struct finder *finder);
+
+struct match {
+    struct data_file *picture; /* NULL if there is none. */
+    struct data_file *rival;   /* Another that fits as well, or NULL. */
+};
+
+/* `table` is the table's own name. Where it lies, and a name such as train.csv, settle ties. */
+struct match finder_find(const struct finder *finder, const char *cell, const char *table);

@@ -1,0 +1,32 @@
+#include "data/labels/folder.h"
+
+#include <string.h>
+
+bool next_subfolder(struct folder parent, struct folder *child)
+{
+    struct data_file *first = child->end ? child->end : parent.first;
+    while (first < parent.end && !strchr(first->name + parent.length, '/'))
+        first++;
+    if (first == parent.end)
+        return false;
+    const size_t length = parent.length + strcspn(first->name + parent.length, "/") + 1;
+    *child = (struct folder){first, first, parent.length, length};
+    while (child->end < parent.end && strncmp(child->end->name, first->name, length) == 0)
+        child->end++;
+    return true;
+}
+
+size_t count_subfolders(struct folder folder)
+{
+    size_t count = 0;
+    FOR_EACH_SUBFOLDER (child, folder)
+        count++;
+    return count;
+}
+
+bool sole_subfolder(struct folder folder, struct folder *child)
+{
+    *child = (struct folder){0};
+    return next_subfolder(folder, child) && child->first == folder.first &&
+           child->end == folder.end;
+}

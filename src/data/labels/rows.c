@@ -1,0 +1,148 @@
+#include "data/labels/rows.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/class_names.h"
+#include "data/labels/layout.h"
+
+/* What R, pandas, SQL and spreadsheets write for nothing. */
+#define NOTHING "NA N/A n/a #N/A NaN nan NULL null <NA>"
+
+struct applier {
+    const struct label_table *table;
+    const struct finder *finder;
+    struct dataset_index *dataset;
+    json_t *labels; /* For each loose spelling, the first label and its line. */
+    bool has_splits;
+};
+
+static const char *cell_at(const struct applier *self, size_t row, size_t column)
+{
+    return table_cell(&self->table->table, row, column);
+}
+
+static bool repeats_header(const struct applier *self, size_t row)
+{
+    const struct label_table *table = self->table;
+    return table->header != NO_PLACE && *cell_at(self, row, table->file) &&
+           strcmp(cell_at(self, row, table->file), cell_at(self, table->header, table->file)) == 0;
+}
+
+/* An unquoted delimiter in a cell moves all that follows it. */
+static bool check_width(const struct applier *self, size_t row, struct error *err)
+{
+    const struct label_table *table = self->table;
+    const size_t width = table->table.rows[row].width,
+                 most = table->header == NO_PLACE ? width : table->table.rows[table->header].width;
+    return width <= most ||
+           fail_damaged(err, "it has %zu cells, and the header only %zu", width, most);
+}
+
+static bool check_label(struct applier *self, const char *label, size_t line, struct error *err)
+{
+    if (!is_printable(span_of(label)))
+        return fail_damaged(
+            err, "the label has a line break or another control character, or over 255 bytes");
+    if (self->dataset->options.class_from == FROM_TABLE)
+        return true;
+    if (is_among(label, NOTHING))
+        return fail_usage(
+            err,
+            "the label '%s' may be a class (class_from: table), or mean none (then empty the cell)",
+            label);
+    char *loose = loose_spelling(label, err);
+    if (!loose)
+        return false;
+    const json_t *first = json_object_get(self->labels, loose);
+    const bool noted = first || json_object_set_new(self->labels, loose,
+                                                    json_pack("{ss sI}", "label", label, "line",
+                                                              (json_int_t)line)) == 0;
+    free(loose);
+    if (first && strcmp(json_text_at(first, "label"), label) != 0)
+        return fail_usage(err,
+                          "the label '%s' is nearly line %lld's '%s'; spell them alike, or set "
+                          "class_from: table if they are two classes",
+                          label, (long long)json_integer_at(first, "line"),
+                          json_text_at(first, "label"));
+    return noted || fail_memory(err);
+}
+
+static bool fail_conflict(const struct data_file *picture, const char *now, const char *before,
+                          struct error *err)
+{
+    return fail_damaged(err, "%s is '%.80s' here, but '%.80s' on line %zu", picture->name, now,
+                        before ? before : "", picture->line);
+}
+
+/* Takes over `value`. A picture's second row must say the same as its first. */
+static bool set_once(const struct data_file *picture, char **field, char *value, struct error *err)
+{
+    if (!value)
+        return false;
+    const bool agrees = picture->line == 0 || strcmp(value, *field ? *field : "") == 0 ||
+                        fail_conflict(picture, value, *field, err);
+    if (picture->line == 0 && *value)
+        *field = value;
+    else
+        free(value);
+    return agrees;
+}
+
+static bool set_split(const struct applier *self, struct data_file *picture, const char *cell,
+                      struct error *err)
+{
+    const enum split split = split_named(span_of(cell));
+    if (split == SPLIT_COUNT)
+        return fail_damaged(err, "the column %s has '%.80s', and not train, val or test",
+                            column_name(self->table, self->table->split).text, cell);
+    if (picture->line > 0 && split != picture->split)
+        return fail_conflict(picture, cell, split_name(picture->split), err);
+    if (picture->split != SPLIT_TRAIN && split != picture->split)
+        return fail_damaged(err, "it says '%s', but %s is among the %s pictures", cell,
+                            picture->name, split_name(picture->split));
+    picture->split = split;
+    return true;
+}
+
+static bool apply_row(struct applier *self, size_t row, struct error *err)
+{
+    const struct label_table *table = self->table;
+    const size_t line = table->table.rows[row].line;
+    const char *name = cell_at(self, row, table->file), *label = cell_at(self, row, table->label);
+    const struct match match = finder_find(self->finder, name, table->name);
+    struct data_file *picture = match.picture;
+    if (!check_width(self, row, err))
+        return false;
+    if (!picture)
+        return *name ? fail_damaged(err, "there is no picture '%.200s'", name)
+                     : fail_damaged(err, "it names no picture");
+    if (match.rival)
+        return fail_damaged(err, "'%.200s' may be %s or %s; give its folder and extension", name,
+                            picture->name, match.rival->name);
+    const bool applied =
+        (!*label || check_label(self, label, line, err)) &&
+        set_once(picture, &picture->class, duplicate(label, err), err) &&
+        set_once(picture, &picture->group, loose_spelling(cell_at(self, row, table->group), err),
+                 err) &&
+        (table->group == NO_PLACE || picture->group ||
+         fail_damaged(err, "the column %s is empty", column_name(table, table->group).text)) &&
+        (!self->has_splits || set_split(self, picture, cell_at(self, row, table->split), err));
+    picture->line = picture->line ? picture->line : line;
+    picture->is_relabelled = picture->class != NULL;
+    return applied;
+}
+
+bool rows_apply(const struct label_table *table, const struct finder *finder,
+                struct dataset_index *dataset, struct error *err)
+{
+    struct applier self = {table, finder, dataset, json_object()};
+    for (size_t row = table->first_row; row < table->table.row_count; row++)
+        self.has_splits |= split_named(span_of(cell_at(&self, row, table->split))) < SPLIT_COUNT;
+    bool applied = true;
+    for (size_t row = table->first_row; applied && row < table->table.row_count; row++)
+        applied = repeats_header(&self, row) || apply_row(&self, row, err) ||
+                  fail_within(err, "line %u", table->table.rows[row].line);
+    json_decref(self.labels);
+    return applied;
+}

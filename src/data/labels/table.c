@@ -1,0 +1,147 @@
+#include "data/labels/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "base/text.h"
+
+void table_release(struct table *table)
+{
+    free(table->text.data);
+    free(table->cells.data);
+    free(table->rows);
+    *table = (struct table){0};
+}
+
+const char *table_cell(const struct table *table, size_t row, size_t column)
+{
+    const uint32_t *starts = (const void *)table->cells.data;
+    return column < table->rows[row].width
+               ? (const char *)table->text.data + starts[table->rows[row].first_cell + column]
+               : "";
+}
+
+#if HAVE_LIBCSV
+
+#include <csv.h>
+
+struct builder {
+    struct table *table;
+    struct table_row row;
+    size_t column;
+    struct error *err;
+    bool failed;
+};
+
+static bool add_cell(struct builder *self, struct span cell, struct error *err)
+{
+    struct table *table = self->table;
+    const uint32_t start = (uint32_t)table->text.size;
+    if (self->column++ >= MAX_COLUMNS)
+        return cell.length == 0 ||
+               fail_damaged(err, "more than the limit of %d columns", MAX_COLUMNS);
+    utf8proc_uint8_t *composed = NULL;
+    const utf8proc_ssize_t length =
+        utf8proc_map((const utf8proc_uint8_t *)cell.text, (utf8proc_ssize_t)cell.length, &composed,
+                     UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    const bool added = (length >= 0 && !memchr(cell.text, '\0', cell.length))
+                           ? bytes_append(&table->text, composed, (size_t)length + 1, err) &&
+                                 bytes_append(&table->cells, &start, sizeof start, err)
+                           : fail_damaged(err, "not UTF-8; save it as CSV UTF-8");
+    free(composed);
+    self->row.width = cell.length > 0 ? (uint32_t)self->column : self->row.width;
+    return added;
+}
+
+static void on_cell(void *text, size_t length, void *context)
+{
+    struct builder *self = context;
+    self->failed = self->failed ||
+                   !add_cell(self, trimmed((struct span){text ? text : "", length}), self->err);
+}
+
+static bool add_row(struct table *table, struct table_row row, struct error *err)
+{
+    if (table->row_count == MAX_ROWS)
+        return fail_damaged(err, "more than the limit of %d rows", MAX_ROWS);
+    struct table_row *rows =
+        grow(table->rows, &table->row_capacity, table->row_count + 1, sizeof row, err);
+    if (!rows)
+        return false;
+    table->rows = rows;
+    rows[table->row_count++] = row;
+    table->width = max_size(table->width, row.width);
+    return true;
+}
+
+static void on_row(int ending, void *context)
+{
+    (void)ending;
+    struct builder *self = context;
+    struct table *table = self->table;
+    self->failed = self->failed || (self->row.width > 0 && !add_row(table, self->row, self->err));
+    if (self->failed)
+        return;
+    table->cells.size = (self->row.first_cell + self->row.width) * sizeof(uint32_t);
+    self->row = (struct table_row){self->row.first_cell + self->row.width};
+    self->column = 0;
+}
+
+/* Up to and with its end, which may be LF, CR LF or CR. */
+static size_t line_length(const uint8_t *text, size_t size)
+{
+    size_t length = 0;
+    while (length < size && text[length] != '\n' && text[length] != '\r')
+        length++;
+    const bool is_pair = length + 1 < size && text[length] == '\r' && text[length + 1] == '\n';
+    return min_size(length + 1 + is_pair, size);
+}
+
+/* It is fed a line at a time, so that each row knows the line on which it begins. */
+static bool feed(struct csv_parser *parser, struct builder *self, const struct bytes *file,
+                 size_t most_rows)
+{
+    size_t at = file->size >= 3 && memcmp(file->data, "\ufeff", 3) == 0 ? 3 : 0;
+    for (uint32_t line = 1; at < file->size && !self->failed; line++) {
+        if (most_rows > 0 && self->table->row_count >= most_rows)
+            return true;
+        const size_t length = line_length(file->data + at, file->size - at);
+        self->row.line = self->row.line ? self->row.line : line;
+        if (csv_parse(parser, file->data + at, length, on_cell, on_row, self) < length)
+            return fail_memory(self->err);
+        at += length;
+    }
+    csv_set_opts(parser, CSV_STRICT | CSV_STRICT_FINI); /* Not before: a 5" disk is a fine cell. */
+    if (!self->failed && csv_fini(parser, on_cell, on_row, self) != 0)
+        return fail_damaged(self->err, "a quote is never closed");
+    return !self->failed;
+}
+
+bool table_parse(struct table *table, const struct bytes *file, char delimiter, size_t most_rows,
+                 struct error *err)
+{
+    struct builder self = {table, .err = err};
+    struct csv_parser parser;
+    *table = (struct table){0};
+    csv_init(&parser, CSV_REPALL_NL);
+    csv_set_delim(&parser, (unsigned char)delimiter);
+    csv_set_blk_size(&parser, 1 << 20);
+    const bool parsed = feed(&parser, &self, file, most_rows);
+    csv_free(&parser);
+    return parsed || fail_within(err, "line %u", self.row.line);
+}
+
+#else
+
+bool table_parse(struct table *table, const struct bytes *file, char delimiter, size_t most_rows,
+                 struct error *err)
+{
+    (void)file;
+    (void)delimiter;
+    (void)most_rows;
+    *table = (struct table){0};
+    return fail(err, "this fedavg was built without libcsv, which reads tables");
+}
+
+#endif
