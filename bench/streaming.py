@@ -48,7 +48,7 @@ def train(folder: Path, name: str, wrapper: list[str]) -> tuple[float, float]:
 
 
 def main() -> None:
-    cap = int(sys.argv[1] if sys.argv[1:] else 1000) * 10**6
+    cap = int(sys.argv[1] if sys.argv[1:] else 1400) * 10**6
     count = -(-4 * cap // (3 * SIDE * SIDE))
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         folder, random = Path(scratch), numpy.random.default_rng(0)
