@@ -33,10 +33,16 @@ struct format {
     /* For files that may be larger than memory; else NULL. `read` is then given the header and
      * some of the records at a time. */
     bool (*measure)(const struct bytes *head, struct records_shape *shape, struct error *err);
+    bool is_one_picture; /* Whose class is for src/data/labels/ to find. */
 };
 
 extern const struct format image_format, cifar_binary_format, cifar_python_format, idx_format,
     npy_format, pack_format;
+
+static inline bool is_picture_file(const struct data_file *file)
+{
+    return file->format && file->format->is_one_picture;
+}
 
 /* Gives `take` the file that is being visited, whole or piece by piece, and sets its checksum. */
 typedef bool piece_reader(void *context, const struct bytes *piece, struct error *err);

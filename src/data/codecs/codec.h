@@ -1,7 +1,7 @@
 /* What the decoders share. Each hands one format to its library. */
 #pragma once
 
-#include "data/codecs/decode.h"
+#include "data/codecs/picture.h"
 
 typedef bool decode_function(struct picture *picture, const struct bytes *file, struct error *err);
 decode_function jpeg_decode, png_decode, tiff_decode, webp_decode, bmp_decode, gif_decode;

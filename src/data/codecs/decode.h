@@ -1,14 +1,7 @@
 /* Image files, whatever their format. */
 #pragma once
 
-#include "data/raster.h"
-
-struct picture {
-    struct raster raster; /* Upright. */
-    struct bytes storage; /* Holds the pixels. Release with free(storage.data). */
-    bool has_more_frames; /* Or pages. Only the first is decoded. */
-    bool is_turned_png;   /* Version 1.0 left those as they were. */
-};
+#include "data/codecs/picture.h"
 
 /* Goes by the content alone. */
 bool image_decode(struct picture *picture, const struct bytes *file, struct error *err);

@@ -163,4 +163,5 @@ static bool finish(struct dataset_index *dataset, struct error *err)
     return done;
 }
 
-const struct format image_format = {"picture files", claims, read_image, finish};
+const struct format image_format = {"picture files", claims, read_image, finish,
+                                    .is_one_picture = true};

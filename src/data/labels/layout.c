@@ -177,7 +177,7 @@ bool pictures_make_set(const struct data_file *first, const struct data_file *en
     const char *example = NULL;
     size_t named = 0, unnamed = 0;
     for (const struct data_file *file = first; file < end; file++) {
-        if (file->format != &image_format)
+        if (!is_picture_file(file))
             continue;
         example = example ? example : file->name;
         const size_t folder = (size_t)(base_name(example) - example);

@@ -26,7 +26,7 @@ static bool find_part(struct data_file *file)
 
 static bool was_seen(const struct data_file *file)
 {
-    if (file->format == &image_format)
+    if (is_picture_file(file))
         return has_extension(file->name, "jpg jpeg png") && !starts_with(file->name, "output/");
     return file->format != &npy_format && file->split != SPLIT_VALIDATION;
 }
@@ -35,9 +35,9 @@ void released_select(struct dataset_index *dataset)
 {
     bool any_placed = false;
     FOR_EACH_FILE (file, &dataset->files)
-        any_placed |= was_seen(file) && (file->format != &image_format || find_part(file));
+        any_placed |= was_seen(file) && (!is_picture_file(file) || find_part(file));
     FOR_EACH_FILE (file, &dataset->files)
-        if (!was_seen(file) || (any_placed && file->format == &image_format && !find_part(file)))
+        if (!was_seen(file) || (any_placed && is_picture_file(file) && !find_part(file)))
             dataset_leave_out(dataset, file, UNSEEN);
     dataset_drop_left_out(dataset);
 }
