@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Trains ResNet-18 at 224 pixels for an epoch, in memory and under a cap a quarter of the set's size.
+"""Trains ResNet-18 at 224 pixels for an epoch: in memory, and capped at a quarter of the set.
 
 Usage: bench/streaming.py [CAP IN MB]. The cap is on the address space. Such a cap leaves the page
-cache alone, so the worker's cache file is dropped from it every second, and the disk is really read.
+cache alone, so the worker's cache file is dropped from it every second and the disk is really read.
 """
 
 import json
@@ -64,8 +64,10 @@ def main() -> None:
         models = [folder / name / "model_final.safetensors" for name in ("plain", "capped")]
         subprocess.run([BUILD / "fedavg_inspect", "diff", *models], check=True)
     print(f"{processor()}: {count} pictures, {4 * cap / 1e9:.1f} GB, under {cap / 1e6:.0f} MB")
-    for name, one, other in zip(("steps", "whole run"), plain, capped):
-        print(f"{name}: {one:.1f} s in memory, {other:.1f} s streamed, {one / other:.0%} of the speed")
+    for name, one, other in zip(("steps", "whole run"), plain, capped, strict=True):
+        print(
+            f"{name}: {one:.1f} s in memory, {other:.1f} s streamed, {one / other:.0%} of the speed"
+        )
 
 
 if __name__ == "__main__":

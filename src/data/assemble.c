@@ -189,7 +189,7 @@ static uint32_t checksum_of(const struct dataset_index *dataset)
         sum = checksum_add(sum, &file->checksum, sizeof file->checksum);
         if (file->is_relabelled)
             sum = checksum_add(sum, file->class, strlen(file->class) + 1);
-        if (file->is_relabelled || file->is_turned_png)
+        if (file->is_relabelled || file->is_moved || file->is_turned_png)
             sum = checksum_add(sum, split_name(file->split), strlen(split_name(file->split)));
     }
     return dataset->groups ? checksum_add(sum, dataset->groups,

@@ -21,6 +21,7 @@ static void drop_spacing(char *name)
         if (!joins && (parts_digits || !strchr(" _", *from)))
             *to++ = *from;
     }
+    to -= to > name + 1 && to[-1] == '.';
     *to = '\0';
     char *point = name + strspn(name, "0123456789");
     if (point > name && *point && strchr(".,", *point) && point[1] &&

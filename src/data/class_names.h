@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 
-/* The same for names that differ only in case or spacing, and for 1 and 1.0. Release with free().
- */
+/* The same for names that differ only in case, spacing or a full stop at the end, and for 1 and
+ * 1.0. Release with free(). */
 char *loose_spelling(const char *name, struct error *err);
 bool spelt_alike(const char *first, const char *second);
 

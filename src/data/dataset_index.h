@@ -56,6 +56,7 @@ struct data_file {
     char *class, *group; /* NULL if unknown. */
     size_t line;         /* In a table, or 0. */
     bool is_relabelled;  /* Its name alone would not give its class. */
+    bool is_moved;       /* Nor its split. */
 };
 
 struct file_list {

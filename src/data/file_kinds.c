@@ -12,6 +12,7 @@ const struct file_kind
     table_kind = {"a table that gives no classes here", WEIGHT_NONE, "csv tsv"},
     spreadsheet_kind = {"a spreadsheet is not read; if it holds the labels, save it as CSV UTF-8",
                         WEIGHT_NONE, "xlsx xls xlsm ods numbers"},
+    json_table_kind = {"JSON is not read; if it holds the labels, save them as CSV", WEIGHT_NONE},
     hidden_picture_kind = {"its folder is hidden; to use it, take the dot from the folder's name",
                            WEIGHT_PICTURE},
     run_picture_kind = {"its folder holds a run; keep runs and pictures apart", WEIGHT_PICTURE},
@@ -55,6 +56,8 @@ const struct file_kind *file_kind_of(const char *name, const struct bytes *head)
         return &table_kind;
     if (is_of_kind(&spreadsheet_kind, name, head))
         return &spreadsheet_kind;
+    if (is_among(base_name(name), "metadata.jsonl labels.jsonl labels.json"))
+        return &json_table_kind;
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (is_of_kind(&others[i], end.text, head))
             return &others[i];

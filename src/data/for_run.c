@@ -161,7 +161,7 @@ void dataset_warn_of_gaps(struct dataset_index *dataset, const struct config *co
             "'%s' and '%s' are taken for classes; if they are not, rename them train and test",
             train, test);
     dataset_warn(dataset, "the data set has no test pictures, so there will be no test score; they "
-                          "belong in test/, beside train/");
+                          "belong in test/, beside train/, with their classes");
 }
 
 void dataset_emit_warnings(const struct dataset_index *dataset, struct event_sink events)

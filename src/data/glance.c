@@ -50,6 +50,7 @@ void glance_judge(struct dataset_index *dataset, const struct glance_ranks *rank
 {
     const struct preparation *preparation = &dataset->options.preparation;
     struct glance all = {.extent = {INFINITY, -INFINITY}};
+    struct glance deep = {0}; /* One scanner's pictures may be few among the rest. */
     const char *example = NULL;
     bool range_applies = !has_pixel_range(preparation);
     FOR_EACH_FILE (file, &dataset->files) {
@@ -57,13 +58,15 @@ void glance_judge(struct dataset_index *dataset, const struct glance_ranks *rank
         if (glance.pictures == 0 || !is_among_lowest(ranks, glance.rank))
             continue;
         all.pictures += glance.pictures;
+        deep.pictures += sample_bytes(glance.type) > 1 ? glance.pictures : 0;
+        deep.dark += sample_bytes(glance.type) > 1 ? glance.dark : 0;
         all.flat += glance.flat;
         all.dark += glance.dark;
         all.extent = joined(all.extent, glance.extent);
         example = glance.flat && !example ? file->name : example;
         range_applies |= pixel_range_applies(preparation, glance.type);
     }
-    if (example && 4 * all.flat >= all.pictures)
+    if (example && (4 * all.flat >= all.pictures || 2 * deep.dark > deep.pictures))
         dataset_warn(
             dataset,
             "%d of %d pictures looked at are nearly %s, as in %s: their values run from %g "

@@ -14,7 +14,7 @@ static const struct {
 
 static const char *const fit_names[] = {"stretch", "crop", "pad"};
 
-enum sample_type sample_type_of(char kind, size_t bytes)
+enum sample_type sample_type_of(int kind, size_t bytes)
 {
     enum sample_type type = 0;
     while (type < SAMPLE_TYPES && (types[type].kind != kind || types[type].bytes != bytes))

@@ -22,7 +22,7 @@ enum sample_type {
 };
 
 /* `kind` is 'u', 'i' or 'f'. Gives SAMPLE_TYPES if there is no such type. */
-enum sample_type sample_type_of(char kind, size_t bytes);
+enum sample_type sample_type_of(int kind, size_t bytes);
 size_t sample_bytes(enum sample_type type);
 double sample_value(const uint8_t *at, enum sample_type type);
 

@@ -8,12 +8,11 @@ import resource
 import tarfile
 from pathlib import Path
 
+import fedavg
 import numpy as np
 import pytest
 from helpers import read_pack, run, run_json, write_config
 from PIL import Image
-
-import fedavg
 
 RANDOM = np.random.default_rng(0)
 TINY = {"model_name": "custom", "layers": ["flatten", "linear"], "image_size": 8, "num_epochs": 2}
@@ -197,7 +196,7 @@ def write_patients():
     rows = [(f"P{p:02}_{n}.png", p, "ab"[(p + n) % 2]) for p in range(30) for n in range(1 + p % 4)]
     put(*(f"set/images/{name}" for name, _, _ in rows))
     Path("labels.tsv").write_text(
-        "file\tpatient\tlabel\n" + "".join("%s\t%d\t%s\n" % row for row in rows)
+        "file\tpatient\tlabel\n" + "".join("\t".join(map(str, row)) + "\n" for row in rows)
     )
     write_config(
         **TINY,

@@ -4,13 +4,12 @@ import itertools
 import struct
 from pathlib import Path
 
+import fedavg
 import numpy as np
 import pytest
 from helpers import read_pack, run, run_json, write_config
 from PIL import Image, ImageOps
 from torchvision.transforms import functional
-
-import fedavg
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.integers(0, 256, (9, 12, 3), dtype=np.uint8)

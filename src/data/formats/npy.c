@@ -19,7 +19,7 @@ static bool claims(struct data_file *file)
     static const char *const names[SPLIT_COUNT] = {
         "train_images.npy train_labels.npy x_train.npy y_train.npy",
         "test_images.npy test_labels.npy x_test.npy y_test.npy",
-        "val_images.npy val_labels.npy x_val.npy y_val.npy",
+        "val_images.npy val_labels.npy x_val.npy y_val.npy x_valid.npy y_valid.npy",
     };
     for (enum split split = 0; split < SPLIT_COUNT; split++) {
         if (span_is_among(span_of(base_name(file->name)), names[split])) {
@@ -81,7 +81,9 @@ static bool read_labels(const struct array *array, const uint8_t *data, size_t c
     const size_t step = sample_bytes(array->type);
     if (array->records.record_bytes != step)
         return fail_damaged(
-            err, "it has %zu labels for each picture, and only one class each can be learnt",
+            err,
+            "it has %zu labels for each picture, and only one class each can be learnt; "
+            "if they are one-hot, save their argmax",
             array->records.record_bytes / step);
     if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
         return false;

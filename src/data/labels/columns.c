@@ -10,17 +10,17 @@
 enum { SAMPLED_ROWS = 500 };
 
 /* Headings, as loose_spelling() gives them. */
-#define LABEL_HEADINGS \
-    "label labels class classes category target labelname classname labelid classid"
+#define SURE_HEADINGS "label labels class classes target labelname classname labelid classid"
+#define LABEL_HEADINGS SURE_HEADINGS " category"
 #define LIKELY_HEADINGS "diagnosis dx finding disease grade species breed type"
 #define PATIENT_HEADINGS \
     "patient patientid subject subjectid case caseid lesionid participant participantid"
-#define SPLIT_HEADINGS "split subset partition set dataset usage"
+#define SPLIT_HEADINGS "split subset partition set dataset usage isvalid"
 #define IDLE_HEADINGS                                                                         \
     "id index unnamed:0 imageid file filename path filepath width height note notes comment " \
     "comments"
 
-static const char *heading_of(const struct label_table *self, size_t column)
+const char *column_heading(const struct label_table *self, size_t column)
 {
     return self->header == NO_PLACE ? "" : table_cell(&self->table, self->header, column);
 }
@@ -28,7 +28,7 @@ static const char *heading_of(const struct label_table *self, size_t column)
 static bool is_headed(const struct label_table *self, size_t column, const char *headings)
 {
     struct error ignored;
-    char *loose = loose_spelling(heading_of(self, column), &ignored);
+    char *loose = loose_spelling(column_heading(self, column), &ignored);
     const bool is = loose && is_among(loose, headings);
     free(loose);
     return is;
@@ -47,6 +47,11 @@ size_t find_label_heading(const struct label_table *self)
     return find_heading(self, LABEL_HEADINGS " " LIKELY_HEADINGS);
 }
 
+bool is_headed_split(const struct label_table *self)
+{
+    return self->split != NO_PLACE && is_headed(self, self->split, "split partition isvalid");
+}
+
 size_t find_patient_heading(const struct label_table *self)
 {
     return find_heading(self, PATIENT_HEADINGS);
@@ -54,8 +59,8 @@ size_t find_patient_heading(const struct label_table *self)
 
 struct name column_name(const struct label_table *self, size_t column)
 {
-    return *heading_of(self, column) ? name_of("'%.60s'", heading_of(self, column))
-                                     : name_of("%zu", column + 1);
+    return *column_heading(self, column) ? name_of("'%.60s'", column_heading(self, column))
+                                         : name_of("%zu", column + 1);
 }
 
 /* By its heading, or else by its number from 1. */
@@ -64,7 +69,7 @@ static bool find_named(const struct label_table *self, const char *key, const ch
 {
     *found = NO_PLACE;
     for (size_t column = 0; column < self->table.width; column++) {
-        if (!spelt_alike(heading_of(self, column), wanted))
+        if (!spelt_alike(column_heading(self, column), wanted))
             continue;
         if (*found != NO_PLACE)
             return fail_usage(
@@ -235,7 +240,7 @@ bool label_table_open(struct label_table *self, const struct data_file *file,
 static bool may_hold_labels(const struct label_table *self, size_t column)
 {
     if (column == self->file || column == self->group || column == self->split ||
-        (self->header != NO_PLACE && !*heading_of(self, column)) ||
+        (self->header != NO_PLACE && !*column_heading(self, column)) ||
         is_headed(self, column, PATIENT_HEADINGS " " IDLE_HEADINGS))
         return false;
     for (size_t row = self->first_row; row < self->table.row_count; row++)
@@ -248,11 +253,13 @@ static bool may_hold_labels(const struct label_table *self, size_t column)
 static bool find_label(struct label_table *self, struct error *err)
 {
     const bool by_heading = find_heading(self, LABEL_HEADINGS) != NO_PLACE;
+    const char *headings = find_heading(self, SURE_HEADINGS) != NO_PLACE ? LABEL_HEADINGS
+                                                                         : LABEL_HEADINGS
+                               " " LIKELY_HEADINGS;
     char fitting[512] = "";
     size_t count = 0;
     for (size_t column = 0; column < self->table.width; column++) {
-        if (!may_hold_labels(self, column) ||
-            (by_heading && !is_headed(self, column, LABEL_HEADINGS)))
+        if (!may_hold_labels(self, column) || (by_heading && !is_headed(self, column, headings)))
             continue;
         append_text(fitting, sizeof fitting, "%s%s", count++ ? ", " : "",
                     column_name(self, column).text);
@@ -260,11 +267,11 @@ static bool find_label(struct label_table *self, struct error *err)
     }
     self->is_sure_of_label =
         count == 1 && is_headed(self, self->label, LABEL_HEADINGS " " LIKELY_HEADINGS);
-    return count <= 1 ||
-           fail_usage(err,
-                      "any of the columns %s may hold the classes; set label_column to one, or "
-                      "class_from if the classes come from folders or names",
-                      fitting);
+    return count <= 1 || fail_usage(err,
+                                    "any of the columns %s may hold the classes; set label_column "
+                                    "to the one that holds them all, or "
+                                    "class_from if the classes come from folders or names",
+                                    fitting);
 }
 
 bool label_table_find_columns(struct label_table *self, const struct data_options *options,
@@ -273,8 +280,6 @@ bool label_table_find_columns(struct label_table *self, const struct data_option
     if (options->group_column &&
         !find_named(self, "group_column", options->group_column, &self->group, err))
         return false;
-    if (options->class_from != FROM_AUTO && options->class_from != FROM_TABLE)
-        return true;
     self->is_sure_of_label = options->label_column != NULL;
     if (options->label_column &&
         !find_named(self, "label_column", options->label_column, &self->label, err))
@@ -285,5 +290,6 @@ bool label_table_find_columns(struct label_table *self, const struct data_option
                           self->label == self->file ? "pictures" : "groups");
     const size_t split = find_heading(self, SPLIT_HEADINGS);
     self->split = split == self->label || split == self->group ? NO_PLACE : split;
-    return options->label_column || find_label(self, err);
+    const bool from_paths = options->class_from != FROM_AUTO && options->class_from != FROM_TABLE;
+    return from_paths || options->label_column || find_label(self, err);
 }

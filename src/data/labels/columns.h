@@ -13,6 +13,7 @@ struct label_table {
     size_t header;                    /* A row, or NO_PLACE. */
     size_t first_row;                 /* Of data. */
     size_t file, label, group, split; /* Columns, or NO_PLACE. */
+    enum split part;                  /* That all its rows are for, if not SPLIT_TRAIN. */
     bool is_sure_of_label; /* By the config or the header, and not just for lack of others. */
 };
 
@@ -25,9 +26,15 @@ bool label_table_open(struct label_table *self, const struct data_file *file,
 bool label_table_find_columns(struct label_table *self, const struct data_options *options,
                               struct error *err);
 
+/* "" if there is no header. */
+const char *column_heading(const struct label_table *self, size_t column);
+
 /* Its header in quotes, or its number. */
 struct name column_name(const struct label_table *self, size_t column);
 
 /* The first column that is headed like labels, or like patients; or NO_PLACE. */
 size_t find_label_heading(const struct label_table *self);
 size_t find_patient_heading(const struct label_table *self);
+
+/* Whether the heading of its split column leaves no doubt. */
+bool is_headed_split(const struct label_table *self);

@@ -122,7 +122,7 @@ static size_t find_coarser_column(const struct label_table *table, const json_t 
 bool check_unused_table(const struct data_file *file, struct folder main,
                         const struct finder *finder, struct error *err)
 {
-    if (file->kind != &table_kind && file->kind != &spreadsheet_kind)
+    if (!may_hold_table(file->kind))
         return true;
     struct label_table table = {.header = NO_PLACE};
     const bool opened =

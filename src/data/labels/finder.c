@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "data/codecs/decode.h"
+#include "data/labels/layout.h"
 
 struct stem {
     struct span path; /* Without the extension. */
@@ -60,8 +61,22 @@ void finder_release(struct finder *finder)
     free(finder->stems);
 }
 
+enum split split_of_table(const char *table)
+{
+    const char *base = base_name(table), *folder = base > table ? base - 1 : base;
+    while (folder > table && folder[-1] != '/')
+        folder--;
+    const enum split named = split_named((struct span){base, strcspn(base, "._-")});
+    if (strcasestr(base, "submi")) /* Kaggle's sample has made-up labels. */
+        return SPLIT_COUNT;
+    return named < SPLIT_COUNT || base == table
+               ? named
+               : split_named((struct span){folder, (size_t)(base - 1 - folder)});
+}
+
 struct query {
     const char *path, *table;
+    enum split split;    /* The table's. */
     bool may_end_deeper; /* Else the path must be all of the picture's. */
 };
 
@@ -76,7 +91,8 @@ static int fitness(const struct stem *stem, struct span wanted, struct query que
         (stem->picture->split == SPLIT_TEST &&
          strncasecmp(base_name(query.table), "train", 5) == 0 && !strchr(query.path, '/')))
         return 0;
-    return 1 + 16 * !stem->picture->is_left_out + 8 * beside + 4 * (beside && lead == folder) +
+    return 1 + 32 * !stem->picture->is_left_out + 16 * (stem->picture->split == query.split) +
+           8 * beside + 4 * (beside && lead == folder) +
            2 * (strncmp(name + lead, wanted.text, wanted.length) == 0) +
            (strcmp(name + lead, query.path) == 0);
 }
@@ -116,7 +132,7 @@ struct match finder_find(const struct finder *finder, const char *cell, const ch
         *slash = '/';
     /* A path from another machine may begin with anything, and any path may begin above the set. */
     const bool is_foreign = *path == '/' || *path == '~' || strstr(path, ":/");
-    struct query query = {path, table, true};
+    struct query query = {path, table, split_of_table(table), true};
     for (const char *slash;; query.path = slash + 1) {
         struct match match = find_ending(finder, span_of(query.path), query);
         if (!match.picture)

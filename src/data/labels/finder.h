@@ -17,5 +17,8 @@ struct match {
     struct data_file *rival;   /* Another that fits as well, or NULL. */
 };
 
+/* The split that a table such as test.csv or val/labels.csv is for, or SPLIT_COUNT. */
+enum split split_of_table(const char *table);
+
 /* `table` is the table's own name. Where it lies, and a name such as train.csv, settle ties. */
 struct match finder_find(const struct finder *finder, const char *cell, const char *table);

@@ -4,6 +4,8 @@
 
 bool next_subfolder(struct folder parent, struct folder *child)
 {
+    if (!parent.first)
+        return false;
     struct data_file *first = child->end ? child->end : parent.first;
     while (first < parent.end && !strchr(first->name + parent.length, '/'))
         first++;

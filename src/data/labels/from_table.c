@@ -106,17 +106,32 @@ static bool consider(struct search *self, struct data_file *file, struct error *
     } else if (fine && !opened && !file->fault) {
         fine = (file->fault = duplicate(err->message, err));
     } else if (opened && table.file != NO_PLACE) {
-        dataset_leave_out(self->dataset, file,
-                          "it names no training picture; to use it, set labels_path");
+        dataset_leave_out(self->dataset, file, "it names no training picture");
     }
     table_release(&table.table);
     return fine;
 }
 
+static bool names_other_part(const char *table)
+{
+    return split_of_table(table) == SPLIT_TEST || split_of_table(table) == SPLIT_VALIDATION;
+}
+
+static bool is_for_other_part(const struct data_file *file)
+{
+    return file->kind == &table_kind && !is_tiny_imagenet(file) && names_other_part(file->name);
+}
+
+/* One such as test.csv is the set's table only if no other is. */
 static bool find_unnamed(struct search *self, struct error *err)
 {
     FOR_EACH_FILE (other, &self->dataset->others)
-        if (other->kind == &table_kind && !is_tiny_imagenet(other) && !consider(self, other, err))
+        if (other->kind == &table_kind && !is_tiny_imagenet(other) && !is_for_other_part(other) &&
+            !consider(self, other, err))
+            return false;
+    const bool has_found = self->chosen_file != NULL;
+    FOR_EACH_FILE (other, &self->dataset->others)
+        if (!has_found && is_for_other_part(other) && !consider(self, other, err))
             return false;
     return true;
 }
@@ -159,17 +174,38 @@ static bool apply_chosen(struct search *self, struct error *err)
         return fail_within(err, "%s", table->name);
     if (self->chosen_file)
         self->chosen_file->is_left_out = true; /* Used, and so not to be reported. */
-    if (table->label == NO_PLACE)
-        return true;
-    snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column %s of %s",
-             column_name(table, table->label).text, table->name);
     if (table->group == NO_PLACE && find_patient_heading(table) != NO_PLACE)
         dataset_warn(dataset,
                      "%s has the column %s; set group_column to it, or one patient may be in both "
                      "training and validation",
                      table->name, column_name(table, find_patient_heading(table)).text);
+    if (table->label == NO_PLACE)
+        return true;
+    snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column %s of %s",
+             column_name(table, table->label).text, table->name);
     return check_table_against_paths(table, dataset, self->main, err) ||
            fail_within(err, "%s", table->name);
+}
+
+/* It counts only if it has the chosen table's column of labels: a competition's test.csv has none.
+ */
+static bool apply_part(struct search *self, struct data_file *file, struct error *err)
+{
+    const struct name number = name_of("%zu", self->chosen.label + 1);
+    const char *heading = column_heading(&self->chosen, self->chosen.label);
+    struct data_options options = {.label_column = *heading ? heading : number.text};
+    struct label_table table;
+    const bool opened = label_table_open(&table, file, NULL, &self->finder, err),
+               has_labels = opened && table.file != NO_PLACE &&
+                            label_table_find_columns(&table, &options, err);
+    options.group_column = self->dataset->options.group_column;
+    table.part = split_of_table(file->name);
+    const bool fine = has_labels ? label_table_find_columns(&table, &options, err) &&
+                                       rows_apply(&table, &self->finder, self->dataset, err)
+                                 : opened;
+    file->is_left_out = has_labels;
+    table_release(&table.table);
+    return fine || fail_within(err, "%s", file->name);
 }
 
 /* Its validation pictures are listed in a file without a header. */
@@ -194,9 +230,17 @@ static bool search(struct search *self, struct error *err)
         !check_keys_are_served(self, err))
         return false;
     const bool labels = self->chosen.name && self->chosen.label != NO_PLACE;
-    if ((labels || options->group_column) && !apply_chosen(self, err))
+    const bool splits = rows_name_splits(&self->chosen);
+    if ((labels || splits || options->group_column) && !apply_chosen(self, err))
         return false;
+    if (!splits && self->chosen.name && is_headed_split(&self->chosen))
+        dataset_warn(self->dataset,
+                     "the column %s of %s is not used, since it does not say train, val or test",
+                     column_name(&self->chosen, self->chosen.split).text, self->chosen.name);
     FOR_EACH_FILE (other, &self->dataset->others) {
+        if (labels && !other->is_left_out && is_for_other_part(other) &&
+            !names_other_part(self->chosen.name) && !apply_part(self, other, err))
+            return false;
         if (labels || other->is_left_out)
             continue;
         if (is_tiny_imagenet(other) && other->kind == &table_kind
@@ -213,7 +257,7 @@ bool label_from_table(struct dataset_index *dataset, const struct picture_layout
 {
     bool has_table = dataset->options.labels_path || key_needing(&dataset->options, false);
     FOR_EACH_FILE (other, &dataset->others)
-        has_table |= other->kind == &table_kind || other->kind == &spreadsheet_kind;
+        has_table |= may_hold_table(other->kind);
     struct search self = {
         dataset, layout->splits[layout->splits[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST]};
     const bool searched =
@@ -225,7 +269,7 @@ bool label_from_table(struct dataset_index *dataset, const struct picture_layout
     for (enum split split = 0; split < SPLIT_COUNT; split++) {
         const struct folder part = layout->splits[split];
         from_table[split] = false;
-        for (const struct data_file *file = part.first; file < part.end; file++)
+        for (const struct data_file *file = part.first; file && file < part.end; file++)
             from_table[split] |= file->class != NULL;
         for (struct data_file *file = part.first; searched && from_table[split] && file < part.end;
              file++)

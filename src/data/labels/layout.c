@@ -138,7 +138,9 @@ static bool find_root(struct folder folder, bool holds_all, struct parts *found,
                                !(holds_all && parts.of[SPLIT_TEST].first && parts.others == 0)))
         parts = (struct parts){0};
     if (parts.count > 0 && found->count > 0)
-        return fail_two_sets(found->root.first, folder.first, err);
+        return fail_two_sets(
+            found->of[found->of[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST].first, folder.first,
+            err);
     if (parts.count > 0)
         *found = parts;
     const bool passes_all = holds_all && count_subfolders(folder) == 1;
@@ -176,7 +178,7 @@ bool pictures_make_set(const struct data_file *first, const struct data_file *en
 {
     const char *example = NULL;
     size_t named = 0, unnamed = 0;
-    for (const struct data_file *file = first; file < end; file++) {
+    for (const struct data_file *file = first; file && file < end; file++) {
         if (!is_picture_file(file))
             continue;
         example = example ? example : file->name;

@@ -1,13 +1,18 @@
 #include "data/labels/rows.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "data/class_names.h"
 #include "data/labels/layout.h"
 
-/* What R, pandas, SQL and spreadsheets write for nothing. */
-#define NOTHING "NA N/A n/a #N/A NaN nan NULL null <NA>"
+/* What R, pandas, SQL, people and spreadsheets write for nothing; and the last for a fault. */
+static bool means_nothing(const char *cell)
+{
+    return is_among(cell, "NA N/A n/a NaN nan NULL null <NA> ? #N/A #N/D #NV") ||
+           (*cell == '#' && (ends_with(cell, "!") || ends_with(cell, "?")));
+}
 
 struct applier {
     const struct label_table *table;
@@ -46,7 +51,7 @@ static bool check_label(struct applier *self, const char *label, size_t line, st
             err, "the label has a line break or another control character, or over 255 bytes");
     if (self->dataset->options.class_from == FROM_TABLE)
         return true;
-    if (is_among(label, NOTHING))
+    if (means_nothing(label))
         return fail_usage(
             err,
             "the label '%s' may be a class (class_from: table), or mean none (then empty the cell)",
@@ -101,8 +106,29 @@ static bool set_split(const struct applier *self, struct data_file *picture, con
     if (picture->split != SPLIT_TRAIN && split != picture->split)
         return fail_damaged(err, "it says '%s', but %s is among the %s pictures", cell,
                             picture->name, split_name(picture->split));
+    picture->is_moved |= picture->split != split;
     picture->split = split;
     return true;
+}
+
+/* A spreadsheet drops the zeros of 0003 in some rows. Joining two groups by mistake leaks nothing.
+ */
+static char *group_name(const struct applier *self, const char *cell, struct error *err)
+{
+    if (means_nothing(cell)) {
+        error_set(err, ERROR_DAMAGED, 0,
+                  "the column %s has '%s'; give each such picture a group of its own",
+                  column_name(self->table, self->table->group).text, cell);
+        return NULL;
+    }
+    char *name = loose_spelling(cell, err), *to = name;
+    for (const char *from = name; name && *from; from++)
+        if (*from != '0' || !isdigit((unsigned char)from[1]) ||
+            (to > name && isdigit((unsigned char)to[-1])))
+            *to++ = *from;
+    if (name)
+        *to = '\0';
+    return name;
 }
 
 static bool apply_row(struct applier *self, size_t row, struct error *err)
@@ -123,22 +149,31 @@ static bool apply_row(struct applier *self, size_t row, struct error *err)
     const bool applied =
         (!*label || check_label(self, label, line, err)) &&
         set_once(picture, &picture->class, duplicate(label, err), err) &&
-        set_once(picture, &picture->group, loose_spelling(cell_at(self, row, table->group), err),
+        set_once(picture, &picture->group, group_name(self, cell_at(self, row, table->group), err),
                  err) &&
         (table->group == NO_PLACE || picture->group ||
          fail_damaged(err, "the column %s is empty", column_name(table, table->group).text)) &&
-        (!self->has_splits || set_split(self, picture, cell_at(self, row, table->split), err));
+        (self->has_splits
+             ? set_split(self, picture, cell_at(self, row, table->split), err)
+             : table->part == SPLIT_TRAIN ||
+                   set_split(self, picture, table->part == SPLIT_TEST ? "test" : "val", err));
     picture->line = picture->line ? picture->line : line;
     picture->is_relabelled = picture->class != NULL;
     return applied;
 }
 
+bool rows_name_splits(const struct label_table *table)
+{
+    for (size_t row = table->first_row; row < table->table.row_count; row++)
+        if (split_named(span_of(table_cell(&table->table, row, table->split))) < SPLIT_COUNT)
+            return true;
+    return false;
+}
+
 bool rows_apply(const struct label_table *table, const struct finder *finder,
                 struct dataset_index *dataset, struct error *err)
 {
-    struct applier self = {table, finder, dataset, json_object()};
-    for (size_t row = table->first_row; row < table->table.row_count; row++)
-        self.has_splits |= split_named(span_of(cell_at(&self, row, table->split))) < SPLIT_COUNT;
+    struct applier self = {table, finder, dataset, json_object(), rows_name_splits(table)};
     bool applied = true;
     for (size_t row = table->first_row; applied && row < table->table.row_count; row++)
         applied = repeats_header(&self, row) || apply_row(&self, row, err) ||
