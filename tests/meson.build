@@ -39,7 +39,8 @@ if get_option('fuzzers')
   executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)
 endif
 
-foreach name : ['faults', 'limits', 'main_job', 'mounts', 'schemes', 'systems', 'tools', 'warnings']
+foreach name : ['branches', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'schemes', 'sweeps',
+    'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})

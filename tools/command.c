@@ -187,10 +187,10 @@ struct config *argument_reading(const struct arguments *arguments, struct error 
     return NULL;
 }
 
-struct config *argument_config(const struct arguments *arguments, bool for_engine,
-                               struct error *err)
+static struct config *load_config(const struct arguments *arguments, const char *const *more,
+                                  size_t more_count, bool for_engine, struct error *err)
 {
-    const char **overrides = allocate(arguments->flag_count, sizeof *overrides, err),
+    const char **overrides = allocate(arguments->flag_count + more_count, sizeof *overrides, err),
                *path = argument(arguments, "config");
     if (!overrides)
         return NULL;
@@ -198,7 +198,12 @@ struct config *argument_config(const struct arguments *arguments, bool for_engin
     for (size_t i = 0; i < arguments->flag_count; i++)
         if (is_override(arguments, i))
             overrides[count++] = arguments->values[i];
-    if (!path && (!argument_sets(arguments, "data_path") || access("config.yml", F_OK) == 0))
+    bool has_data = argument_sets(arguments, "data_path");
+    for (size_t i = 0; i < more_count; i++) {
+        overrides[count++] = more[i];
+        has_data |= span_is(key_of(more[i]), "data_path");
+    }
+    if (!path && (!has_data || access("config.yml", F_OK) == 0))
         path = "config.yml";
     struct config *config =
         (for_engine ? config_load : config_load_without_engine)(path, overrides, count, err);
@@ -209,6 +214,36 @@ struct config *argument_config(const struct arguments *arguments, bool for_engin
         return NULL;
     }
     return config;
+}
+
+struct config *argument_config(const struct arguments *arguments, bool for_engine,
+                               struct error *err)
+{
+    return load_config(arguments, NULL, 0, for_engine, err);
+}
+
+struct config *argument_config_with(const struct arguments *arguments, const char *const *more,
+                                    size_t more_count, struct error *err)
+{
+    return load_config(arguments, more, more_count, true, err);
+}
+
+const char **argument_words(const struct arguments *arguments, const char *const *more,
+                            size_t more_count, struct error *err)
+{
+    const char **words = allocate(2 * (arguments->flag_count + more_count) + 1, sizeof *words, err),
+               **next = words;
+    for (size_t i = 0; words && i < arguments->flag_count; i++) {
+        if (arguments->flags[i]->letter == 'c' || is_override(arguments, i)) {
+            *next++ = is_override(arguments, i) ? "--set" : "--config";
+            *next++ = arguments->values[i];
+        }
+    }
+    for (size_t i = 0; words && i < more_count; i++) {
+        *next++ = "--set";
+        *next++ = more[i];
+    }
+    return words;
 }
 
 static bool argument_setting(const struct arguments *arguments, const char *flag, const char *name,

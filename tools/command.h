@@ -67,6 +67,15 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
 struct config *argument_config(const struct arguments *arguments, bool for_engine,
                                struct error *err);
 
+/* The same for the engine, with more overrides after those. */
+struct config *argument_config_with(const struct arguments *arguments, const char *const *more,
+                                    size_t more_count, struct error *err);
+
+/* The words that give a worker our --config and --set, and those overrides. They end with NULL.
+ * Release the list with free(). */
+const char **argument_words(const struct arguments *arguments, const char *const *more,
+                            size_t more_count, struct error *err);
+
 /* The defaults, and those keys from --set that say how a data set is read. Any other is refused. */
 struct config *argument_reading(const struct arguments *arguments, struct error *err);
 

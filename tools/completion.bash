@@ -10,6 +10,7 @@ _fedavg() {
     esac
     case ${3-} in
     --device) words=cpu ;;
+    --table) words='text markdown latex' ;;
     --precision) words='float32 mixed' ;;
     esac
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")

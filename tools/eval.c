@@ -39,15 +39,19 @@ static void print_scores(const json_t *scores)
                json_text_at(scores, "file"), 100 * json_number_at(scores, "accuracy"),
                json_figure(scores, "loss", 1, 4).text, json_integer_at(scores, "pictures"),
                strcmp(data, "all") == 0 ? "" : name_of("%s ", data).text);
-    print_line("  %-*s %9s %9s %9s %9s", (int)width, "class", "pictures", "precision", "recall",
-               "F1");
+    print_line("  %-*s %9s %9s %9s %9s %9s", (int)width, "class", "pictures", "precision", "recall",
+               "F1", "AUC");
     for (index = 0; index <= json_array_size(classes); index++) {
         entry = index < json_array_size(classes) ? json_array_get(classes, index) : scores;
-        print_line("  %-*s %9" PRId64 " %9.4f %9.4f %9.4f", (int)width,
+        print_line("  %-*s %9" PRId64 " %9.4f %9.4f %9.4f %9s", (int)width,
                    entry == scores ? "mean" : json_text_at(entry, "name"),
                    json_integer_at(entry, "pictures"), json_number_at(entry, "precision"),
-                   json_number_at(entry, "recall"), json_number_at(entry, "f1"));
+                   json_number_at(entry, "recall"), json_number_at(entry, "f1"),
+                   json_is_null(json_object_get(entry, "auc"))
+                       ? "-"
+                       : json_figure(entry, "auc", 1, 4).text);
     }
+    print_line("Balanced accuracy %.2f%%", 100 * json_number_at(scores, "balanced_accuracy"));
     print_confusion(scores, (int)width);
 }
 

@@ -6,6 +6,7 @@
 #include "offline/stored_run.h"
 #include "results.h"
 #include "supervisor.h"
+#include "sweep.h"
 
 static json_t *read_results(const struct config *config, struct error *err)
 {
@@ -25,35 +26,23 @@ static json_t *read_results(const struct config *config, struct error *err)
     return results;
 }
 
-/* The workers get our own --config and --set. */
-static const char **pass_on(const struct arguments *arguments, struct error *err)
-{
-    const char **words = allocate(2 * arguments->flag_count + 1, sizeof *words, err),
-               **next = words;
-    for (size_t i = 0; words && i < arguments->flag_count; i++) {
-        const bool is_config = arguments->flags[i]->letter == 'c';
-        if (is_config || strcmp(arguments->flags[i]->name, "set") == 0) {
-            *next++ = is_config ? "--config" : "--set";
-            *next++ = arguments->values[i];
-        }
-    }
-    return words;
-}
-
 static bool run(const struct arguments *arguments, struct error *err)
 {
-    struct config *config =
-        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, true, err) : NULL;
-    const char **words = config ? pass_on(arguments, err) : NULL;
-    size_t processes = config ? (size_t)config->num_partitions : 0;
-    bool done = words && argument_count(arguments, "processes", 1, MAX_WORKERS, &processes, err) &&
-                (config->partition != PARTITION_OWN || config->num_partitions == 1 ||
-                 fail_usage(err, "with partition: own each worker has its own data_path; start "
-                                 "each with fedavg_worker")) &&
-                supervise(config, words, min_size(processes, (size_t)config->num_partitions),
-                          catch_stop_signals(), err) &&
-                print_result(arguments, read_results(config, err), print_test_result);
-    free(words);
+    size_t processes = 0;
+    if (!expect_operands(arguments, 0, 0, err) ||
+        !argument_count(arguments, "processes", 1, MAX_WORKERS, &processes, err))
+        return false;
+    if (argument(arguments, "sweep"))
+        return sweep(arguments, processes, err);
+    struct config *config = argument_config(arguments, true, err);
+    const char **words = config ? argument_words(arguments, NULL, 0, err) : NULL;
+    const size_t workers = config ? (size_t)config->num_partitions : 0;
+    const bool done =
+        words && check_can_supervise(config, err) &&
+        supervise(config, words, processes > 0 ? min_size(processes, workers) : workers, NULL,
+                  catch_stop_signals(), err) &&
+        print_result(arguments, read_results(config, err), print_test_result);
+    free((void *)words);
     config_destroy(config);
     return done;
 }
@@ -64,11 +53,12 @@ int main(int argc, char **argv)
         CONFIG_FLAG,
         SET_FLAG,
         {"processes", 0, "P", "share the ids among P processes; default: one each"},
+        {"sweep", 0, "KEY=A,B...", "run each value in a folder of its own; may be repeated"},
         JSON_FLAG,
         {0},
     };
     static const struct command command = {
-        "fedavg_launch", "[-c FILE] [--set KEY=VALUE]... [--processes P]",
+        "fedavg_launch", "[-c FILE] [--set KEY=VALUE]... [--sweep KEY=A,B...]... [--processes P]",
         "Run all the workers on this machine, and restart any that crash.", flags, run};
     return command_main(&command, argc, argv);
 }

@@ -9,8 +9,10 @@
 #include "base/text.h"
 
 /* On a terminal, the view stands in for routine lines and for waits. */
-static bool is_needless(enum event_type type)
+static bool is_needless(const struct relay *relay, enum event_type type)
 {
+    if (relay->name)
+        return event_traits[type].tone == TONE_PLAIN;
     return type == EVENT_WAITING || type == EVENT_STOPPED ||
            (event_traits[type].kind != NEWS && terminal_is_live());
 }
@@ -35,12 +37,13 @@ static bool pass_on(struct relay *relay)
     while (type < EVENT_TYPES && strcmp(event_traits[type].name, json_text_at(event, "event")) != 0)
         type++;
     const bool shown =
-        type == EVENT_TYPES ||
-        !(is_needless(type) || (event_traits[type].kind != ROUTINE && is_repeat(relay, text)));
+        type == EVENT_TYPES || !(is_needless(relay, type) ||
+                                 (event_traits[type].kind != ROUTINE && is_repeat(relay, text)));
     if (type == EVENT_TYPES)
         terminal_say(TONE_PLAIN, "%s", relay->line);
     else if (shown)
-        terminal_say(event_traits[type].tone, "%s: %s", json_text_at(event, "speaker"), text);
+        terminal_say(event_traits[type].tone, "%s: %s",
+                     relay->name ? relay->name : json_text_at(event, "speaker"), text);
     json_decref(event);
     return shown;
 }

@@ -5,6 +5,7 @@
 
 /* Starts as {0}. */
 struct relay {
+    const char *name; /* If not NULL, only troubles are shown, under this name. */
     char line[8192], already_said[8192];
 };
 

@@ -1,26 +1,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/terminal.h"
 #include "base/text.h"
 #include "checkpoint/any_format.h"
 #include "command.h"
 #include "data/codecs/decode.h"
-#include "report/history.h"
+#include "report/curves.h"
+#include "report/markup.h"
+#include "report/writers.h"
 
-typedef void writer(FILE *out, const struct history *histories, size_t count);
+typedef bool writer(FILE *out, const struct study *study, struct error *err);
 
-static bool publish(const char *path, writer *write, const struct history *histories, size_t count,
-                    struct error *err)
+static bool publish(const char *path, writer *write, const struct study *study, struct error *err)
 {
     char *text = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return fail_memory(err);
-    write(out, histories, count);
-    const bool whole = !ferror(out);
-    bool published = ((fclose(out) == 0 && whole) || fail_memory(err)) &&
-                     file_publish(user_paths(), path, text, size, PUT_REPLACE, err);
+    const bool written = write(out, study, err), whole = !ferror(out);
+    const bool published = ((fclose(out) == 0 && whole) || fail_memory(err)) && written &&
+                           file_publish(user_paths(), path, text, size, PUT_REPLACE, err);
     free(text);
     return published;
 }
@@ -37,29 +38,76 @@ static bool check_name(const char *path, struct error *err)
                                               path, image ? "a picture" : "a run's own file");
 }
 
+/* Each panel after the first has its number in its files' names. */
+static bool publish_figures(const char *folder, const struct study *study, struct error *err)
+{
+    struct storage *made = storage_open(folder, true, err);
+    bool published = made != NULL;
+    storage_close(made);
+    for (size_t i = 0; published && i < study->count; i++) {
+        json_t *curves = panel_curves(&study->panels[i], study->all, err), *curve;
+        size_t index;
+        published = curves != NULL;
+        json_array_foreach (curves, index, curve) {
+            const char *svg = json_text_at(curve, "svg");
+            char *path = published ? format_text(err, "%s/%s%s.svg", folder,
+                                                 i > 0 ? name_of("%zu_", i + 1).text : "",
+                                                 json_text_at(curve, "name"))
+                                   : NULL;
+            published =
+                path && file_publish(user_paths(), path, svg, strlen(svg), PUT_REPLACE, err);
+            free(path);
+        }
+        json_decref(curves);
+        if (published && study->count > 1)
+            terminal_say(TONE_PLAIN, "%s/%s*.svg: %s", folder,
+                         i > 0 ? name_of("%zu_", i + 1).text : "[a-z]", study->panels[i].title);
+    }
+    return published;
+}
+
+/* Without any other output, the tables go to the terminal. */
+static bool choose_table(const struct arguments *arguments, table_writer **write, struct error *err)
+{
+    static const struct {
+        const char *name;
+        table_writer *write;
+    } formats[] = {{"text", write_text_table},
+                   {"markdown", write_markdown_table},
+                   {"latex", write_latex_table}};
+    const char *name = argument(arguments, "table");
+    *write = arguments->flag_count == 0 ? write_text_table : NULL;
+    for (size_t i = 0; name && i < COUNT_OF(formats); i++)
+        *write = strcmp(name, formats[i].name) == 0 ? formats[i].write : *write;
+    if (name && !*write)
+        return fail_usage(err, "--table is '%.80s', but must be text, markdown or latex", name);
+    return !name || !argument(arguments, "json") ||
+           fail_usage(err, "--table and --json would share the standard output; give one");
+}
+
 static bool run(const struct arguments *arguments, struct error *err)
 {
-    const char *page = argument(arguments, "output"), *table = argument(arguments, "csv");
-    const size_t count = arguments->operand_count;
-    const bool as_json = argument(arguments, "json");
-    if (!expect_operands(arguments, 1, SIZE_MAX, err) ||
-        !(page || table || as_json ||
-          fail_usage(err, "name a file to write with -o or --csv, or give --json")))
+    const char *page = argument(arguments, "output"), *csv = argument(arguments, "csv"),
+               *figures = argument(arguments, "figures");
+    table_writer *table;
+    if (!expect_operands(arguments, 1, SIZE_MAX, err) || !choose_table(arguments, &table, err) ||
+        !check_name(page, err) || !check_name(csv, err))
         return false;
-    if (page && table && strcmp(page, table) == 0)
+    if (page && csv && strcmp(page, csv) == 0)
         return fail_usage(err, "-o and --csv name the same file");
-    if (!check_name(page, err) || !check_name(table, err))
-        return false;
-    struct history *histories = allocate(count, sizeof *histories, err);
-    bool done = histories != NULL;
-    for (size_t i = 0; done && i < count; i++)
-        done = history_read(&histories[i], arguments->operands[i], err);
-    done = done && (!page || publish(page, write_html, histories, count, err)) &&
-           (!table || publish(table, write_csv, histories, count, err)) &&
-           (!as_json || print_result(arguments, histories_json(histories, count, err), NULL));
-    for (size_t i = 0; histories && i < count; i++)
-        history_release(&histories[i]);
-    free(histories);
+    struct histories all = {0};
+    struct study study = {0};
+    bool done = true;
+    for (size_t i = 0; done && i < arguments->operand_count; i++)
+        done = histories_add(&all, arguments->operands[i], err);
+    done = done && study_create(&study, &all, err) &&
+           (!page || publish(page, write_html, &study, err)) &&
+           (!csv || publish(csv, write_csv, &study, err)) &&
+           (!figures || publish_figures(figures, &study, err)) &&
+           (!table || write_tables(stdout, &study, table, err)) &&
+           (!argument(arguments, "json") || print_result(arguments, study_json(&study, err), NULL));
+    study_release(&study);
+    histories_release(&all);
     return done;
 }
 
@@ -68,10 +116,13 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         {"output", 'o', "FILE", "write one self-contained HTML page"},
         {"csv", 0, "FILE", "write the records as CSV"},
+        {"table", 0, "FORMAT", "print the tables as text (the default), markdown or latex"},
+        {"figures", 0, "FOLDER", "write the curves as SVG files"},
         JSON_FLAG,
         {0},
     };
-    static const struct command command = {"fedavg_report", "DIR... -o FILE.html",
-                                           "Plot a run, or compare several.", flags, run};
+    static const struct command command = {
+        "fedavg_report", "DIR... [-o FILE.html] [--table FORMAT] [--figures FOLDER]",
+        "Show the results of a run or a sweep, or compare several.", flags, run};
     return command_main(&command, argc, argv);
 }

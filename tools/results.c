@@ -3,18 +3,51 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/json.h"
+#include "offline/stored_run.h"
+#include "participant/pooling.h"
+
+static struct name describe_auc(const json_t *metrics)
+{
+    return json_is_number(json_object_get(metrics, "auc"))
+               ? name_of(", AUC %.4f", json_number_at(metrics, "auc"))
+               : name_of(", no AUC");
+}
+
+/* Where sites have their own pictures, the headline is nobody's own figure. */
+static void print_by_site(const json_t *metrics)
+{
+    const json_t *sites = json_object_get(metrics, "sites"), *site;
+    const char *data = json_text_at(metrics, "data");
+    size_t index;
+    json_array_foreach (sites, index, site)
+        printf("Site %" PRId64 ": %s accuracy %.2f%%%s, on its own %" PRId64 " pictures\n",
+               json_integer_at(site, "worker"), data, 100 * json_number_at(site, "accuracy"),
+               describe_auc(site).text, scores_count(site));
+}
 
 static void print_one(const json_t *metrics)
 {
-    if (json_object_get(metrics, "worker"))
+    const size_t sites = json_array_size(json_object_get(metrics, "sites"));
+    const bool is_alone = json_object_get(metrics, "worker"),
+               by_site = sites > 0 && !json_object_get(metrics, "own_mix_accuracy");
+    if (is_alone)
         printf("Worker %" PRId64 " alone: ", json_integer_at(metrics, "worker"));
-    if (json_integer_at(metrics, "pictures") == 0)
+    if (scores_count(metrics) == 0 || !is_of_test_data(metrics)) {
         puts("Finished, with no test score: the data set has no test pictures.");
+        return;
+    }
+    if (by_site && !is_alone)
+        print_by_site(metrics);
+    printf("Test accuracy %.2f%%, loss %s, F1 %.4f%s, on %" PRId64 " pictures",
+           100 * json_number_at(metrics, "accuracy"), json_figure(metrics, "loss", 1, 4).text,
+           json_number_at(metrics, "f1"), by_site ? describe_auc(metrics).text : "",
+           scores_count(metrics));
+    if (by_site && is_alone)
+        puts(" of its own");
+    else if (by_site)
+        printf(", pooled from the %zu site%s above\n", sites, sites == 1 ? "" : "s");
     else
-        printf("Test accuracy %.2f%%, loss %s, F1 %.4f, on %" PRId64 " pictures\n",
-               100 * json_number_at(metrics, "accuracy"), json_figure(metrics, "loss", 1, 4).text,
-               json_number_at(metrics, "f1"), json_integer_at(metrics, "pictures"));
+        puts(json_object_get(metrics, "classes") ? "" : ", as the mean of the clients' own models");
 }
 
 void print_test_result(const json_t *metrics)

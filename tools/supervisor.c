@@ -94,7 +94,8 @@ static void refresh(struct supervisor *self)
     self->status = status;
     self->looked_at = clock_seconds();
     char *view = status ? status_format(status, VIEW_ROWS, &ignored) : NULL;
-    terminal_draw(view ? view : "reading the data");
+    if (!self->relay.name)
+        terminal_draw(view ? view : "reading the data");
     free(view);
 }
 
@@ -105,7 +106,8 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
     self->running--;
     read_messages(self, 0);
     const bool finished = WIFEXITED(status) && WEXITSTATUS(status) == 0;
-    if (finished && self->finished_since == 0 && scheme_of(config)->aggregates)
+    if (finished && self->finished_since == 0 && scheme_of(config)->aggregates &&
+        !config->cross_site)
         self->finished_since = clock_seconds();
     if (finished || self->ending_since > 0)
         return true;
@@ -148,7 +150,7 @@ static bool watch(struct supervisor *self, bool going, const volatile sig_atomic
                 if (child->pid == pid && !handle_exit(self, child, status, err))
                     going = false;
         }
-        if (terminal_is_live() && clock_seconds() > self->looked_at + 0.5)
+        if (!self->relay.name && terminal_is_live() && clock_seconds() > self->looked_at + 0.5)
             refresh(self);
     }
     terminal_draw("");
@@ -184,10 +186,17 @@ static bool prepare(struct supervisor *self, const char *const *words, struct er
     return true;
 }
 
-bool supervise(const struct config *config, const char *const *words, size_t processes,
-               const volatile sig_atomic_t *stop, struct error *err)
+bool check_can_supervise(const struct config *config, struct error *err)
 {
-    struct supervisor self = {config, .count = processes, .messages = {-1, -1}};
+    return config->partition != PARTITION_OWN || config->num_partitions == 1 ||
+           fail_usage(err, "with partition: own each worker has its own data_path; start each with "
+                           "fedavg_worker");
+}
+
+bool supervise(const struct config *config, const char *const *words, size_t processes,
+               const char *name, const volatile sig_atomic_t *stop, struct error *err)
+{
+    struct supervisor self = {config, .count = processes, .messages = {-1, -1}, .relay.name = name};
     signal(SIGCHLD, SIG_DFL); /* If it was inherited as ignored, no exit status would reach us. */
     bool going = prepare(&self, words, err);
     for (size_t i = 0; going && i < processes; i++)

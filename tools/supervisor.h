@@ -5,6 +5,9 @@
 
 #include "config/config.h"
 
-/* `words` are passed to each worker, and end with NULL. Returns once all have ended. */
+bool check_can_supervise(const struct config *config, struct error *err);
+
+/* `words` are passed to each worker, and end with NULL. A run that is one of many has a `name`, and
+ * shows only its troubles, under that name. Returns once all have ended. */
 bool supervise(const struct config *config, const char *const *words, size_t processes,
-               const volatile sig_atomic_t *stop, struct error *err);
+               const char *name, const volatile sig_atomic_t *stop, struct error *err);

@@ -6,6 +6,7 @@ import copy
 import ctypes
 import io
 import json
+import warnings
 import weakref
 from typing import Any, Sequence
 
@@ -30,9 +31,16 @@ class Kept:
                     f"keep has a {type(item).__name__}, which is no random generator and lacks"
                     " state_dict() or load_state_dict()"
                 )
+        self._schedule = self._describe_schedule()
         # This also refuses at once what could not be saved.
         size = sum(map(_arrays.byte_size, encode(self.state(), {}).values()))
         self._fresh = copy.deepcopy(self.state()) if size <= _MOST_FRESH_BYTES else None
+
+    def _describe_schedule(self) -> str:
+        """The optimizer's settings and its schedulers, as the program has made them."""
+        groups = self.optimizer.state_dict().get("param_groups") if self.optimizer else None
+        schedulers = [item.state_dict() for item in self.objects if _is_scheduler(item)]
+        return json.dumps([groups, schedulers], default=_as_number, skipkeys=True)
 
     def state(self, with_moments: bool = True) -> dict[str, Any]:
         optimizer = self.optimizer.state_dict() if self.optimizer else None
@@ -40,16 +48,32 @@ class Kept:
             optimizer = {**optimizer, "state": {}}
         keep = [item.state_dict() for item in self.objects]
         own = self._model.own_state()
-        return {"optimizer": optimizer, "keep": keep, "model": own, "kinds": self._kinds}
+        origin = {"kinds": self._kinds, "schedule": self._schedule}
+        return {"optimizer": optimizer, "keep": keep, "model": own, **origin}
 
     def load(self, state: dict[str, Any]) -> None:
         if state.get("kinds", self._kinds) != self._kinds:
             raise Error(USAGE, f"keep was {state['kinds']} before the restart, not {self._kinds}")
+        if state.get("inherited") and state.get("schedule") != self._schedule and self._fresh:
+            state = self._under_own_schedule(state, self._fresh)
         for item, saved in zip(self.objects, state.get("keep", [])):
             item.load_state_dict(saved)
         if self.optimizer and state["optimizer"]:
             self.optimizer.load_state_dict(state["optimizer"])
         self._model.load_own_state(state.get("model", {}))
+
+    def _under_own_schedule(self, state: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+        """A branch goes by this program's rate and schedule, from where its trunk had got to."""
+        self.load(copy.deepcopy(fresh))
+        keep = list(state.get("keep", []))
+        for index, (item, saved) in enumerate(zip(self.objects, keep)):
+            if _is_scheduler(item):
+                _catch_up(item, saved.get("last_epoch", 0))
+                keep[index] = item.state_dict()
+        optimizer, theirs = self.state()["optimizer"], state["optimizer"]
+        if optimizer and theirs and _setting_names(optimizer) == _setting_names(theirs):
+            optimizer = {**optimizer, "state": theirs["state"]}
+        return {**state, "optimizer": optimizer, "keep": keep}
 
     def start_afresh(self) -> None:
         if self._fresh is None:
@@ -60,6 +84,29 @@ class Kept:
         """Its rate stays where the schedule has brought it."""
         moments = copy.deepcopy(self._fresh["optimizer"]["state"]) if self._fresh else {}
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+
+
+def _is_scheduler(item: Any) -> bool:
+    return hasattr(item, "optimizer") and hasattr(item, "last_epoch")
+
+
+def _as_number(value: Any) -> float | None:
+    return float(value) if getattr(value, "ndim", None) == 0 else None
+
+
+def _setting_names(optimizer: dict[str, Any]) -> list[set[str]]:
+    """They tell one kind of optimizer from another. Those that a scheduler adds do not."""
+    added = {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum"}
+    return [set(group) - added for group in optimizer.get("param_groups", [])]
+
+
+def _catch_up(scheduler: Any, steps: int) -> None:
+    if hasattr(scheduler, "patience"):  # It goes by figures, and so begins again.
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That the optimizer has not stepped yet.
+        for _ in range(steps - scheduler.last_epoch):
+            scheduler.step()
 
 
 def encode(state: dict[str, Any], random: Any) -> dict[str, Any]:
@@ -102,7 +149,10 @@ def decode(checkpoint: Any) -> dict[str, Any]:
         item = items[name]
         return _arrays.wrap(item, owner) if kind == "torch" else _arrays.copy_out(kind, item)
 
+    inherited = "inherited" in json.loads(checkpoint.contents.metadata)
     if _TREE not in items:
-        return {"optimizer": _unpickle(_bytes_of(items[_RELEASED])) if _RELEASED in items else None}
+        optimizer = _unpickle(_bytes_of(items[_RELEASED])) if _RELEASED in items else None
+        return {"optimizer": optimizer, "inherited": inherited}
     tree = json.loads(bytes(_bytes_of(items[_TREE])))
-    return {key: _tree.decode(value, fetch) for key, value in tree.items()}
+    state = {key: _tree.decode(value, fetch) for key, value in tree.items()}
+    return {**state, "inherited": inherited}

@@ -76,6 +76,8 @@ def load_model(path: str | os.PathLike[str]) -> tuple[torch.nn.Module, Preproces
     tensors, facts = read(path)
     if "model" not in facts or "classes" not in facts:
         raise Error(USAGE, f"{path} does not say which model it is for; read it with fedavg.load")
+    if "local_tensors" in facts:
+        raise Error(USAGE, f"{path} lacks the local_tensors; load a site's model_ID_final instead")
     classes, side = json.loads(facts["classes"]), int(facts["image_size"])
     with torch.random.fork_rng([]):
         module = make_model(

@@ -24,7 +24,7 @@ bool check_can_average(const struct checkpoint *model, struct error *err)
 struct aggregator *aggregator_create(struct strategy_options options,
                                      const struct checkpoint *model, struct error *err)
 {
-    assert(!options.strategy->reduce);
+    assert(!needs_all_updates(options.strategy));
     size_t count = 0;
     for (size_t i = 0; i < model->count; i++)
         count += model->tensors[i].count;

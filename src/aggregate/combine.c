@@ -149,18 +149,39 @@ bool combine_tensor(struct combiner *self, const struct combination *job, struct
     return done;
 }
 
+static double steps_of(const struct checkpoint *update)
+{
+    return checkpoint_number(update, STEPS_KEY, 1);
+}
+
+/* The mean of the steps, times the mean of their inverses. */
+static double rate_for_steps(const struct combined_models *models)
+{
+    double weight = 0, steps = 0, inverses = 0;
+    for (size_t i = 0; i < models->count; i++) {
+        weight += models->weights[i];
+        steps += models->weights[i] * steps_of(models->updates[i]);
+        inverses += models->weights[i] / steps_of(models->updates[i]);
+    }
+    return steps / weight * (inverses / weight);
+}
+
 bool combine_models(struct strategy_options options, struct combined_models models,
                     struct error *err)
 {
+    if (options.strategy->divides_by_steps)
+        options.learning_rate = rate_for_steps(&models);
     struct combiner *self = combiner_create(options, err);
     struct operand *operands = allocate(models.count, sizeof *operands, err);
     bool done = self && operands;
     for (size_t i = 0; done && i < models.result->count; i++) {
         const struct tensor *result = &models.result->tensors[i];
         struct combination job = {operands, models.count, result, .must_be_finite = true};
+        const bool divides = options.strategy->divides_by_steps && result->role == ROLE_PARAMETER;
         for (size_t update = 0; update < models.count; update++)
-            operands[update] =
-                (struct operand){&models.updates[update]->tensors[i], models.weights[update]};
+            operands[update] = (struct operand){
+                &models.updates[update]->tensors[i],
+                models.weights[update] / (divides ? steps_of(models.updates[update]) : 1)};
         if (takes_step(options.strategy, result))
             job.parent = &models.parent->tensors[i];
         for (size_t m = 0; job.parent && m < moment_count(options.strategy); m++) {

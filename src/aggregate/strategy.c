@@ -8,8 +8,9 @@ const struct strategy fedprox_strategy = {"fedprox", "proximal_mu", CORRECT_PROX
 const struct strategy scaffold_strategy = {"scaffold", NULL, CORRECT_CONTROL_VARIATES};
 
 static const struct strategy *const strategies[] = {
-    &fedavg_strategy,  &fedavgm_strategy,  &fedadam_strategy, &fedyogi_strategy,
-    &fedprox_strategy, &scaffold_strategy, &median_strategy,  &trimmed_mean_strategy,
+    &fedavg_strategy,  &fedavgm_strategy, &fedadam_strategy,
+    &fedyogi_strategy, &fedprox_strategy, &scaffold_strategy,
+    &fednova_strategy, &median_strategy,  &trimmed_mean_strategy,
 };
 
 const struct strategy *strategy_at(size_t index)

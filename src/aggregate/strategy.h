@@ -41,10 +41,17 @@ struct strategy {
 
     /* Takes the place of the mean: one coordinate from every worker, in any order it likes. */
     double (*reduce)(const struct strategy_options *options, double *values, size_t count);
+
+    /* A parameter's weight in the mean is divided by the update's steps, and the rate makes up for
+     * that. */
+    bool divides_by_steps;
 };
 
+/* In an update's metadata, for such a strategy. */
+#define STEPS_KEY "effective_steps"
+
 extern const struct strategy fedavg_strategy, fedprox_strategy, scaffold_strategy, fedavgm_strategy,
-    fedadam_strategy, fedyogi_strategy, median_strategy, trimmed_mean_strategy;
+    fedadam_strategy, fedyogi_strategy, fednova_strategy, median_strategy, trimmed_mean_strategy;
 
 const struct strategy *strategy_at(size_t index); /* NULL past the last. */
 const struct strategy *strategy_named(const char *name);
@@ -57,6 +64,12 @@ static inline double strategy_rate(const struct strategy_options *options)
 static inline size_t moment_count(const struct strategy *strategy)
 {
     return min_size(strategy->moment_count, MAX_MOMENTS);
+}
+
+/* Else they can be summed as they arrive. */
+static inline bool needs_all_updates(const struct strategy *strategy)
+{
+    return strategy->reduce || strategy->divides_by_steps;
 }
 
 /* Whether the strategy's `step`, or its `reduce`, takes the place of the mean for this tensor. */

@@ -51,6 +51,11 @@ static inline double json_number_at(const json_t *object, const char *key)
     return json_number_value(json_object_get(object, key));
 }
 
+static inline double json_number_or_nan(const json_t *object, const char *key)
+{
+    return json_is_number(json_object_get(object, key)) ? json_number_at(object, key) : NAN;
+}
+
 /* A number times `scale`, with so many decimals; or "not finite" for the null that stands for that.
  */
 struct name json_figure(const json_t *object, const char *key, double scale, int decimals);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <zlib.h>
 
 #include "base/size.h"
 
@@ -168,6 +169,21 @@ bool match_numbers(const char *text, const char *pattern, int64_t *numbers)
         numbers++;
     }
     return *pattern == '*' || *text == '\0';
+}
+
+void append_as_file_name(char *buffer, size_t size, struct span text)
+{
+    enum { LONGEST = 48 };
+    const size_t start = strlen(buffer);
+    for (size_t i = 0; i < text.length; i++) {
+        const unsigned char byte = (unsigned char)text.text[i];
+        if (strlen(buffer) - start >= LONGEST) {
+            append_text(buffer, size, "~%08lx", crc32_z(0, (const Bytef *)text.text, text.length));
+            return;
+        }
+        append_text(buffer, size,
+                    byte < 128 && (isalnum(byte) || strchr("_.+-", byte)) ? "%c" : "%%%02X", byte);
+    }
 }
 
 size_t edit_distance(const char *first, const char *second)

@@ -57,6 +57,10 @@ void append_ranges(char *buffer, size_t size, const bool *chosen, size_t count);
  * in turn; a '*' matches the rest. */
 bool match_numbers(const char *text, const char *pattern, int64_t *numbers);
 
+/* Appends any text as part of one file's name: all but letters, digits and _.+- become %XX, and a
+ * long one ends in a checksum. */
+void append_as_file_name(char *buffer, size_t size, struct span text);
+
 /* The number of single-letter edits between two short words, ignoring case. */
 size_t edit_distance(const char *first, const char *second);
 

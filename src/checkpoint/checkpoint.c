@@ -90,6 +90,14 @@ bool view_add(struct checkpoint *view, const char *prefix, const struct tensor *
     return added != NULL;
 }
 
+bool view_add_all(struct checkpoint *view, const struct checkpoint *from, struct error *err)
+{
+    for (size_t i = 0; i < from->count; i++)
+        if (!view_add(view, "", &from->tensors[i], err))
+            return false;
+    return true;
+}
+
 void view_destroy(struct checkpoint *view)
 {
     for (size_t i = 0; view && i < view->count; i++)

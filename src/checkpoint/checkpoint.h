@@ -30,7 +30,8 @@ struct tensor {
 struct checkpoint {
     struct tensor *tensors; /* Sorted by name once checkpoint_sort() has run. */
     size_t count, capacity;
-    json_t *metadata; /* An object of strings. */
+    json_t *metadata;    /* An object of strings. */
+    uint64_t file_bytes; /* Of the run's file that it was last loaded from. */
 };
 
 struct checkpoint *checkpoint_create(struct error *err);
@@ -48,6 +49,7 @@ struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix,
  * tensors is a view. */
 bool view_add(struct checkpoint *view, const char *prefix, const struct tensor *tensor,
               struct error *err);
+bool view_add_all(struct checkpoint *view, const struct checkpoint *from, struct error *err);
 void view_destroy(struct checkpoint *view);
 
 /* Adds an F32 tensor "<prefix><name>" for each of the model's parameters: a moment, say. */

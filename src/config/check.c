@@ -113,6 +113,10 @@ static bool check_federation(const struct config *config, struct error *err)
         {alone && (partial || config->local_steps > 0 || config->auto_freeze),
          "with exchange: none nothing is combined, so min_workers, client_fraction, local_steps "
          "and auto_freeze do not apply"},
+        {config->cross_site && config->client_fraction < 1 && !config_personalizes(config),
+         "cross_site scores every site's last model, and with client_fraction most have none"},
+        {config->cross_site && config->num_partitions > MAX_CROSSED_SITES,
+         "cross_site takes a num_partitions of at most 200"},
     };
     return check_rules(rules, COUNT_OF(rules), err);
 }
@@ -125,19 +129,18 @@ bool config_check(const struct config *config, struct error *err)
 
 bool config_check_for_engine(const struct config *config, struct error *err)
 {
-    const bool stops_early = config_stops_early(config);
     const struct rule rules[] = {
-        {stops_early && config->partition == PARTITION_OWN,
-         "target_accuracy and patience need common validation pictures, and partition: own has "
-         "none"},
         {strategy_named(config->strategy)->correction == CORRECT_CONTROL_VARIATES &&
              (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
          "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
          "learning_rate above 0"},
-        {!is_among(config->best_by, "accuracy loss precision recall f1"),
-         "best_by must be accuracy, loss, precision, recall or f1 for fedavg_worker"},
-        {json_array_size(config->local_tensors) > 0,
-         "local_tensors is only for workers written with the library or in Python"},
+        {!is_among(config->best_by,
+                   "accuracy balanced_accuracy auc loss precision recall f1 own_mix_accuracy"),
+         "best_by must be accuracy, balanced_accuracy, auc, loss, precision, recall, f1 or "
+         "own_mix_accuracy for fedavg_worker"},
+        {strcmp(config->best_by, "own_mix_accuracy") == 0 && config->partition == PARTITION_OWN,
+         "best_by: own_mix_accuracy is for simulations; with partition: own, accuracy is on each "
+         "site's own pictures"},
     };
     return check_rules(rules, COUNT_OF(rules), err);
 }

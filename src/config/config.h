@@ -13,7 +13,7 @@ enum { UNSET = -1 };
 /* Of one that has two such words, for the second. */
 enum { AUTO = -2 };
 
-enum { MAX_FIGURE_NAME = 80 };
+enum { MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200 };
 
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
@@ -36,6 +36,11 @@ struct numbers {
     size_t count;
 };
 
+struct class_weights {
+    bool balanced;
+    struct numbers listed;
+};
+
 struct config {
     int64_t batch_size, num_epochs, num_partitions, seed, threads, precision;
     double learning_rate;
@@ -43,7 +48,7 @@ struct config {
     json_t *layers;
     char *data_path, *logging_path, *shared_dir, *init_from; /* NULL where none was given. */
 
-    char *labels_path, *file_column, *label_column, *group_column; /* Likewise. */
+    char *branch_from, *labels_path, *file_column, *label_column, *group_column; /* Likewise. */
     int64_t class_from, fit;
     struct numbers pixel_range;
 
@@ -54,6 +59,7 @@ struct config {
 
     int64_t optimizer, optimizer_state, lr_schedule, lr_step_epochs;
     double momentum, weight_decay, lr_gamma, dropout, stochastic_depth, label_smoothing;
+    struct class_weights class_weights;
     bool nesterov, auto_freeze;
     char *freeze_before;
 
@@ -68,7 +74,7 @@ struct config {
 
     int64_t min_workers, keep_rounds, patience, validate_every;
     double worker_timeout, round_timeout, give_up_after, target_accuracy;
-    bool record_steps;
+    bool record_steps, cross_site;
     char *best_by;
     int64_t best_is;
     json_t *local_tensors; /* A list of patterns, or NULL. */
@@ -95,12 +101,28 @@ static inline bool config_stops_early(const struct config *config)
     return config->target_accuracy != UNSET || config->patience != UNSET;
 }
 
+/* Whether each site has a model of its own beside the combined one. One that trains alone keeps
+ * every tensor to itself as it is. */
+static inline bool config_personalizes(const struct config *config)
+{
+    return json_array_size(config->local_tensors) > 0 && config->exchange != EXCHANGE_NONE;
+}
+
 /* The settings that all workers of a run must share. num_epochs is left out, since it may rise, and
  * so is a newer key at its default. `init_from` is given by its content, since paths may differ. */
 json_t *config_settings(const struct config *config, struct error *err);
 
 /* The default of every such setting, the newer ones too. */
 json_t *config_default_settings(struct error *err);
+
+static inline const json_t *setting_or(const json_t *settings, const char *key,
+                                       const json_t *fallback)
+{
+    return json_object_get(settings, key) ? json_object_get(settings, key) : fallback;
+}
+
+/* As run.json spells them, to fifteen digits. */
+bool settings_agree(const json_t *first, const json_t *second);
 
 bool config_has_default(const struct config *config, const char *name);
 

@@ -29,6 +29,7 @@ static const struct key keys[] = {
     KEY(threads, integer, "auto", 1, 1024, "auto", .local = true),
     KEY(layers, layers, NULL),
     KEY(init_from, path, NULL),
+    KEY(branch_from, path, NULL, .local = true),
 
     KEY(labels_path, path, NULL, .local = true),
     KEY(file_column, text, NULL, .local = true),
@@ -61,6 +62,7 @@ static const struct key keys[] = {
     KEY(dropout, real, "default", BELOW_ONE, .words = "default"),
     KEY(stochastic_depth, real, "default", BELOW_ONE, .words = "default"),
     KEY(label_smoothing, real, "0", BELOW_ONE),
+    KEY(class_weights, weights, "none", POSITIVE, .words = "none balanced", .newer = true),
     KEY(freeze_before, name, "none"),
     KEY(auto_freeze, flag, "false"),
 
@@ -68,7 +70,7 @@ static const struct key keys[] = {
     KEY(local_epochs, integer, "1", 1, 1e6),
     KEY(local_steps, integer, "0", 0, MANY),
     KEY(strategy, name, "fedavg",
-        .words = "fedavg fedavgm fedadam fedyogi fedprox scaffold median trimmed_mean"),
+        .words = "fedavg fedavgm fedadam fedyogi fedprox scaffold fednova median trimmed_mean"),
     KEY(weighting, choice, "samples", .words = "samples equal"),
     KEY(local_tensors, texts, NULL, .newer = true),
     KEY(client_fraction, real, "1", 0, 1, .above_least = true),
@@ -98,6 +100,7 @@ static const struct key keys[] = {
     KEY(patience, integer, "none", 1, MANY, "none"),
     KEY(best_by, text, "accuracy", .newer = true),
     KEY(best_is, choice, "highest", .words = "highest lowest", .newer = true),
+    KEY(cross_site, flag, "false", .newer = true),
     KEY(validate_every, integer, "none", 1, MANY, "none", .local = true),
     KEY(record_steps, flag, "false", .local = true),
 };

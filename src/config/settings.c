@@ -77,6 +77,19 @@ json_t *config_settings(const struct config *config, struct error *err)
     return settings;
 }
 
+bool settings_agree(const json_t *first, const json_t *second)
+{
+    if (json_is_real(first) && json_is_real(second))
+        return strcmp(name_of("%.15g", json_real_value(first)).text,
+                      name_of("%.15g", json_real_value(second)).text) == 0;
+    if (!json_is_array(first) || !json_is_array(second))
+        return json_equal(first, second);
+    bool agree = json_array_size(first) == json_array_size(second);
+    for (size_t i = 0; agree && i < json_array_size(first); i++)
+        agree = settings_agree(json_array_get(first, i), json_array_get(second, i));
+    return agree;
+}
+
 bool config_has_default(const struct config *config, const char *name)
 {
     struct error ignored;

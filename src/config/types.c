@@ -346,6 +346,34 @@ static json_t *numbers_to_json(const struct key *key, const void *field)
     return list;
 }
 
+static void release_weights(void *field)
+{
+    release_numbers(&((struct class_weights *)field)->listed);
+}
+
+static bool parse_weights(const struct key *key, void *field, struct written value,
+                          struct error *err)
+{
+    struct class_weights *weights = field;
+    const int64_t word = value.is_list ? -1 : find_word(key->words, value.words[0]);
+    struct key numbers_only = *key;
+    numbers_only.words = NULL;
+    weights->balanced = word == 1;
+    weights->listed.count = 0;
+    if (value.is_list)
+        return parse_numbers(&numbers_only, &weights->listed, value, err);
+    return word >= 0 ||
+           fail_usage(err, "%s is '%.80s', but must be none, balanced, or a list such as [1, 4.5]",
+                      key->name, value.words[0]);
+}
+
+static json_t *weights_to_json(const struct key *key, const void *field)
+{
+    const struct class_weights *weights = field;
+    return weights->listed.count > 0 ? numbers_to_json(key, &weights->listed)
+                                     : choice_to_json(key, &(int64_t){weights->balanced});
+}
+
 const struct key_type integer_type = {parse_integer, integer_to_json};
 const struct key_type real_type = {parse_real, real_to_json};
 const struct key_type flag_type = {parse_flag_key, flag_to_json};
@@ -356,3 +384,4 @@ const struct key_type text_type = {parse_text, text_to_json, release_text};
 const struct key_type texts_type = {parse_texts, texts_to_json, release_texts, true};
 const struct key_type path_type = {parse_path, text_to_json, release_text};
 const struct key_type numbers_type = {parse_numbers, numbers_to_json, release_numbers, true};
+const struct key_type weights_type = {parse_weights, weights_to_json, release_weights, true};

@@ -22,6 +22,7 @@ struct cpu_engine {
      * reserved when a round first needs it. */
     struct pages anchor, offset, gradient_sum;
     float proximal_mu, gradient_share;
+    const struct checkpoint *shared; /* Names the parameters that the anchor pulls. */
 };
 
 static struct cpu_engine *cpu_of(struct engine *engine)
@@ -177,6 +178,7 @@ static bool begin_round(struct engine *engine, const struct local_round *round, 
         shadow_import(round->offset.checkpoint, round->offset.prefix, network, self->offset.start);
     if (self->gradient_sum.start)
         memset(self->gradient_sum.start, 0, self->gradient_sum.size);
+    self->shared = round->model;
     self->proximal_mu = (float)round->proximal_mu;
     self->gradient_share = 1 / (float)round->steps_per_epoch;
     engine->seconds = (struct step_seconds){0};
@@ -232,11 +234,13 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
     batch_fill(&network->input, batch->images, batch->indices, batch->count,
                &self->options.normalization, batch->augmentation);
     network_forward(network, batch->count, batch->augmentation.random);
-    loss_train(network->output, self->labels, batch->count, self->options.label_smoothing, metrics);
+    loss_train(network->output, self->labels, batch->count,
+               (struct loss_options){self->options.label_smoothing, batch->class_weights}, metrics);
     engine->seconds.forward += clock_lap(&mark);
     network_backward(network);
     for (size_t i = 0; self->anchor.start && i < network->parameter_count; i++)
-        if (network_trains(network, network->parameters[i]))
+        if (network_trains(network, network->parameters[i]) &&
+            checkpoint_find(self->shared, network->parameters[i]->name))
             pull_towards(network->parameters[i],
                          (float *)self->anchor.start + network->parameters[i]->offset,
                          self->proximal_mu);

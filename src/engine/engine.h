@@ -31,6 +31,7 @@ struct batch {
     const uint32_t *indices; /* NULL for the first `count`. */
     size_t count;
     struct augmentation augmentation; /* Dropout draws from its stream too. */
+    const double *class_weights;      /* NULL for ones. */
 };
 
 struct step_seconds {
@@ -58,6 +59,8 @@ struct engine_type {
 
     /* Draws the weights as PyTorch would. */
     void (*initialize)(struct engine *, uint64_t seed);
+
+    /* A tensor that the state dict lacks stays as it is; so too with a round's model. */
     void (*import_weights)(struct engine *, const struct checkpoint *state_dict);
     bool (*export_weights)(struct engine *, struct checkpoint *state_dict, struct error *);
 

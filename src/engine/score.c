@@ -1,115 +1,142 @@
 #include "engine/score.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/json.h"
+#include "participant/class_scores.h"
 #include "train/loss.h"
 
-struct class_counts {
-    size_t present, predicted, right;
+/* The AUC takes a second pass over the logits. More than these are computed again for it. */
+enum { MAX_KEPT_LOGITS = 1 << 24 };
+
+struct scorer {
+    struct engine *engine;
+    const struct images *images;
+    const volatile sig_atomic_t *stop;
+    struct class_scores scores;
+    float *logits;         /* [image][class], or NULL. */
+    double *probabilities; /* One image's. */
+    double *positives;     /* What each image's own class was given, class after class. */
+    size_t *starts;        /* Of each class among those. */
 };
 
-struct score {
-    struct metrics metrics;
-    size_t classes;
-    struct class_counts *counts;
-    size_t *confusion; /* [true class][predicted class], or NULL. */
-};
+typedef void image_visitor(struct scorer *self, size_t image, const float *logits);
 
-static double ratio(size_t part, size_t whole)
+static bool predict_each(struct scorer *self, image_visitor *visit, struct error *err)
 {
-    return whole > 0 ? (double)part / (double)whole : 0;
-}
-
-static bool add_classes(json_t *result, const struct score *score, const json_t *names)
-{
-    double precision = 0, recall = 0, f1 = 0, counted = 0;
-    json_t *list = json_object_get(result, "classes");
-    for (size_t label = 0; label < score->classes; label++) {
-        const struct class_counts counts = score->counts[label];
-        json_t *entry = json_pack("{sO? sI sf sf sf}", "name", json_array_get(names, label),
-                                  "pictures", (json_int_t)counts.present, "precision",
-                                  ratio(counts.right, counts.predicted), "recall",
-                                  ratio(counts.right, counts.present), "f1",
-                                  ratio(2 * counts.right, counts.present + counts.predicted));
-        precision += json_number_at(entry, "precision");
-        recall += json_number_at(entry, "recall");
-        f1 += json_number_at(entry, "f1");
-        counted += counts.present + counts.predicted > 0;
-        if (json_array_append_new(list, entry) != 0)
+    struct engine *engine = self->engine;
+    for (size_t first = 0; first < self->images->count; first += engine->batch_size) {
+        const size_t left = self->images->count - first;
+        const struct images rest = images_slice(self->images, first, left),
+                            batch = images_slice(&rest, 0, min_size(engine->batch_size, left));
+        images_expect(&rest, NULL, min_size(2 * engine->batch_size, left));
+        const float *logits = engine->type->predict(engine, &batch, err);
+        if (!logits || (self->stop && *self->stop && !fail_stopped(err)))
             return false;
-    }
-    json_real_set(json_object_get(result, "precision"), precision / counted);
-    json_real_set(json_object_get(result, "recall"), recall / counted);
-    json_real_set(json_object_get(result, "f1"), f1 / counted);
-    return true;
-}
-
-static bool add_confusion(json_t *result, const struct score *score)
-{
-    json_t *matrix = json_object_get(result, "confusion_matrix");
-    for (size_t label = 0; score->confusion && label < score->classes; label++) {
-        json_t *row = json_array();
-        if (json_array_append_new(matrix, row) != 0)
-            return false;
-        for (size_t guess = 0; guess < score->classes; guess++)
-            if (json_array_append_new(
-                    row, json_integer(
-                             (json_int_t)score->confusion[label * score->classes + guess])) != 0)
-                return false;
+        for (size_t i = 0; i < batch.count; i++)
+            visit(self, first + i, logits + i * engine->classes);
     }
     return true;
 }
 
-static json_t *describe(const struct score *score, const json_t *names, struct error *err)
+static void count(struct scorer *self, size_t image, const float *logits)
 {
-    const struct metrics *metrics = &score->metrics;
-    json_t *result =
-        json_pack("{sI so sf sf sf sf s[] s[]}", "pictures", (json_int_t)metrics->samples, "loss",
-                  json_real_or_null(metrics->loss / (double)metrics->samples), "accuracy",
-                  ratio(metrics->correct, metrics->samples), "precision", 0.0, "recall", 0.0, "f1",
-                  0.0, "classes", "confusion_matrix");
-    if (result && add_classes(result, score, names) && add_confusion(result, score))
-        return result;
-    json_decref(result);
-    error_set_memory(err);
-    return NULL;
+    struct class_scores *scores = &self->scores;
+    const size_t classes = scores->classes, label = self->images->labels[image],
+                 guess = loss_score(logits, classes, label, &scores->metrics);
+    loss_probabilities(logits, classes, self->probabilities);
+    self->positives[self->starts[label] + scores->counts[label].present++] =
+        self->probabilities[label];
+    scores->counts[guess].predicted++;
+    scores->counts[label].right += guess == label;
+    if (scores->confusion)
+        scores->confusion[label * classes + guess]++;
+    if (self->logits)
+        memcpy(self->logits + image * classes, logits, classes * sizeof *logits);
 }
 
-static void count_batch(struct score *score, const float *logits, const struct images *batch)
+static int descending(const void *first, const void *second)
 {
-    for (size_t i = 0; i < batch->count; i++) {
-        size_t label = batch->labels[i], guess = loss_score(logits + i * score->classes,
-                                                            score->classes, label, &score->metrics);
-        score->counts[label].present++;
-        score->counts[guess].predicted++;
-        score->counts[label].right += guess == label;
-        if (score->confusion)
-            score->confusion[label * score->classes + guess]++;
+    const double a = *(const double *)first, b = *(const double *)second;
+    return (a < b) - (a > b);
+}
+
+static size_t count_above(const double *sorted, size_t count, double value)
+{
+    size_t low = 0;
+    while (low < count) {
+        const size_t middle = low + (count - low) / 2;
+        if (sorted[middle] > value)
+            low = middle + 1;
+        else
+            count = middle;
     }
+    return low;
+}
+
+/* For each other class, adds how many of its own images rank above this one. A tie is a half. */
+static void rank(struct scorer *self, size_t image, const float *logits)
+{
+    loss_probabilities(logits, self->scores.classes, self->probabilities);
+    for (size_t label = 0; label < self->scores.classes; label++) {
+        struct class_counts *counts = &self->scores.counts[label];
+        const double *positives = self->positives + self->starts[label],
+                     value = self->probabilities[label];
+        if (label != self->images->labels[image])
+            counts->auc += (double)(count_above(positives, counts->present, value) +
+                                    count_above(positives, counts->present, nextafter(value, -1))) /
+                           2;
+    }
+}
+
+static bool measure_auc(struct scorer *self, struct error *err)
+{
+    const size_t classes = self->scores.classes, images = self->images->count;
+    const bool ranks = isfinite(self->scores.metrics.loss);
+    struct class_counts *counts = self->scores.counts;
+    for (size_t label = 0; ranks && label < classes; label++)
+        qsort(self->positives + self->starts[label], counts[label].present, sizeof(double),
+              descending);
+    for (size_t image = 0; ranks && self->logits && image < images; image++)
+        rank(self, image, self->logits + image * classes);
+    if (ranks && !self->logits && !predict_each(self, rank, err))
+        return false;
+    for (size_t label = 0; label < classes; label++) {
+        const double pairs =
+            (double)counts[label].present * (double)(images - counts[label].present);
+        counts[label].auc = ranks && pairs > 0 ? counts[label].auc / pairs : NAN;
+    }
+    return true;
+}
+
+static bool prepare(struct scorer *self, struct error *err)
+{
+    const size_t classes = self->engine->classes, images = self->images->count;
+    if (!class_scores_create(&self->scores, classes, classes <= MAX_CONFUSED_CLASSES, err) ||
+        !(self->probabilities = allocate(classes, sizeof(double), err)) ||
+        !(self->positives = allocate(images, sizeof(double), err)) ||
+        !(self->starts = allocate(classes + 1, sizeof(size_t), err)))
+        return false;
+    for (size_t image = 0; image < images; image++)
+        self->starts[self->images->labels[image] + 1]++;
+    for (size_t label = 0; label < classes; label++)
+        self->starts[label + 1] += self->starts[label];
+    return images * classes > MAX_KEPT_LOGITS ||
+           (self->logits = allocate(images * classes, sizeof(float), err));
 }
 
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
                      const volatile sig_atomic_t *stop, struct error *err)
 {
-    const size_t classes = engine->classes;
-    struct score score = {.classes = classes,
-                          .counts = allocate(classes, sizeof *score.counts, err)};
-    bool going =
-        score.counts && (classes > MAX_CONFUSED_CLASSES ||
-                         (score.confusion = allocate(classes * classes, sizeof(size_t), err)));
-    for (size_t first = 0; going && first < images->count; first += engine->batch_size) {
-        const size_t left = images->count - first;
-        const struct images batch = images_slice(images, first, min_size(engine->batch_size, left));
-        const struct images rest = images_slice(images, first, left);
-        images_expect(&rest, NULL, min_size(2 * engine->batch_size, left));
-        const float *logits = engine->type->predict(engine, &batch, err);
-        if (logits)
-            count_batch(&score, logits, &batch);
-        going = logits && (!(stop && *stop) || fail_stopped(err));
-    }
-    json_t *result = going ? describe(&score, class_names, err) : NULL;
-    free(score.counts);
-    free(score.confusion);
+    struct scorer self = {engine, images, stop};
+    const bool scored =
+        images->count == 0 ||
+        (prepare(&self, err) && predict_each(&self, count, err) && measure_auc(&self, err));
+    json_t *result = scored ? class_scores_describe(&self.scores, class_names, err) : NULL;
+    class_scores_release(&self.scores);
+    free(self.logits);
+    free(self.probabilities);
+    free(self.positives);
+    free(self.starts);
     return result;
 }

@@ -12,7 +12,8 @@ bool aggregation_start(struct aggregation *self, struct chain *chain,
                        const struct checkpoint *state_delta, struct error *err)
 {
     const struct config *config = chain->waiter->options->config;
-    const bool sums = !chain->streams && !strategy.strategy->reduce && !strategy.own_rule.combine;
+    const bool sums =
+        !chain->streams && !needs_all_updates(strategy.strategy) && !strategy.own_rule.combine;
     *self = (struct aggregation){chain, config, codec, strategy};
     if (sums && !(self->models = aggregator_create(strategy, chain->current.model, err)))
         return false;
@@ -115,6 +116,9 @@ static bool add(struct aggregation *self, const struct update *update,
     if (self->models)
         aggregator_add(self->models, plain, update_weight(self->config, update->samples));
     aggregator_add(self->state_deltas, update->state_delta, 1);
+    if (update->worker != self->chain->waiter->options->ids.first)
+        self->chain->run->bytes_received +=
+            update->tensors->file_bytes + update->state_delta->file_bytes;
     self->samples += update->samples;
     self->contributions[update->worker].samples = update->samples;
     return (self->chain->streams || measure(self, plain, err)) && note_scores(self, update, err);

@@ -152,11 +152,12 @@ static bool await_message(struct allreduce *self, const bool *sources, int64_t f
 static bool receive(struct allreduce *self, int64_t id, struct checkpoint *message, bool *abandoned,
                     struct error *err)
 {
-    const struct run *run = self->chain->run;
+    struct run *run = self->chain->run;
     const enum load_result result =
         store_load(run, message_name(self, self->sequence, id).text, run->round, message, err);
     if (result == LOAD_FAILED)
         return false;
+    run->bytes_received += result == LOAD_OK ? message->file_bytes : 0;
     *abandoned = self->spoiled =
         result != LOAD_OK || strcmp(checkpoint_text(message, "parent"), run->parent) != 0;
     return !*abandoned || chain_reload(self->chain, &(bool){false}, err);

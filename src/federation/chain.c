@@ -48,6 +48,20 @@ bool chain_is_current(const struct chain *self)
     return store_header_has(run, link_name(self, run->round - 1).text, CHECKSUM_KEY, run->parent);
 }
 
+uint64_t chain_download_bytes(const struct chain *self, int64_t id)
+{
+    if (id == self->waiter->options->ids.first && strcmp(self->published, self->run->parent) == 0)
+        return 0;
+    return self->current.model->file_bytes +
+           (self->run->round > 0 ? self->current.server_state->file_bytes : 0);
+}
+
+static void note_published(struct chain *self)
+{
+    snprintf(self->published, sizeof self->published, "%s",
+             checkpoint_text(self->spare.model, CHECKSUM_KEY));
+}
+
 static bool has_any_model(void *context, bool *done, struct error *err)
 {
     struct chain *self = context;
@@ -55,7 +69,8 @@ static bool has_any_model(void *context, bool *done, struct error *err)
         return false;
     *done = self->newest >= 0 || file_exists(self->run->storage, INITIAL_FILE);
     const char *obstacle = self->waiter->options->cannot_initialize;
-    return *done || !obstacle || membership_may_initialize(self->waiter->membership) ||
+    return *done || !obstacle || self->run->branch ||
+           membership_may_initialize(self->waiter->membership) ||
            fail_usage(err, "no worker of this run can make the initial model: %s", obstacle);
 }
 
@@ -70,9 +85,17 @@ static bool publish_initial(void *context, struct error *err)
         return false;
     if (!checkpoint_check_finite(model, err))
         return fail_within(err, "the initial model");
-    return checkpoint_set_text(model, "run", self->run->name, err) &&
-           checkpoint_set_number(model, "round", -1, err) &&
-           store_publish(self->run, INITIAL_FILE, model, PUT_IF_ABSENT, err);
+    const bool published = checkpoint_set_text(model, "run", self->run->name, err) &&
+                           checkpoint_set_number(model, "round", -1, err) &&
+                           store_publish(self->run, INITIAL_FILE, model, PUT_IF_ABSENT, err);
+    note_published(self);
+    return published;
+}
+
+static bool graft(void *context, struct error *err)
+{
+    const struct chain *self = context;
+    return self->initial.graft(self->initial.graft_context, err);
 }
 
 static enum load_result load(struct chain *self, int64_t round, struct error *err)
@@ -80,8 +103,11 @@ static enum load_result load(struct chain *self, int64_t round, struct error *er
     if (round >= 0)
         return store_load_pair(self->run, link_name(self, round).text, round, self->spare.model,
                                self->spare.server_state, err);
-    const struct leader_task task = {"publish the initial model", INITIAL_FILE, has_any_model,
-                                     self->initial.fill ? publish_initial : NULL, self};
+    struct leader_task task = {"publish the initial model", INITIAL_FILE, has_any_model,
+                               self->initial.fill ? publish_initial : NULL, self};
+    if (self->run->branch)
+        task = (struct leader_task){"copy the model of branch_from", "model_", has_any_model, graft,
+                                    self};
     if (!run_once(self->waiter, &task, err))
         return LOAD_FAILED;
     if (!self->streams)
@@ -250,6 +276,7 @@ bool chain_append(struct chain *self, struct producer producer, struct error *er
     const bool published =
         (self->streams || store_publish_sidecar(self->run, next.model, next.server_state, err)) &&
         publish_fenced(self, producer, err);
+    note_published(self);
     return published || error_is_absence(err);
 }
 

@@ -18,6 +18,8 @@ struct initial_model {
     bool (*fill)(void *context, struct checkpoint *model, struct error *err);
     void *context;
     const struct checkpoint *room; /* If the chain streams: the tensors to have filled. */
+    bool (*graft)(void *context, struct error *err); /* For a branch: publishes its first model. */
+    void *graft_context;
 };
 
 struct chain {
@@ -29,6 +31,7 @@ struct chain {
     struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
     size_t moves;                /* How often `current` has changed. */
     json_t *incidents;           /* As `current` records them. */
+    char published[9];           /* The checksum of the last one that we made. */
     bool has_rolled_back;
     bool *sampled; /* For this round. */
 
@@ -51,6 +54,9 @@ static inline bool chain_is_behind(const struct chain *self, double round)
 {
     return round >= (double)self->run->round && !*checkpoint_text(self->current.model, STOPPED_KEY);
 }
+
+/* What it takes to fetch the current model, for an id that did not make it. */
+uint64_t chain_download_bytes(const struct chain *self, int64_t id);
 
 /* Whether the directory still holds the very model that we continue from. */
 bool chain_is_current(const struct chain *self);

@@ -69,7 +69,7 @@ static void sweep_folder(struct sweep sweep, const char *folder,
 void clean_old_rounds(const struct run *run, const struct federation_options *options)
 {
     struct storage *storage = run->storage;
-    const int64_t keep = config_kept_rounds(options->config), newest = run->round - 1;
+    const int64_t keep = run->kept_rounds, newest = run->round - 1;
     struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep, newest};
     assert(sweep.horizon <= newest || sweep.horizon == 0); /* The newest model stays. */
     while (!run_ends_epoch(run, sweep.anchor))

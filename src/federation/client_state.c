@@ -26,19 +26,20 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
     return listed;
 }
 
-static struct file_name state_name(int64_t id, int64_t round)
-{
-    return file_name(STATE_FOLDER "/" CLIENT_STATE_PATTERN, id, round);
-}
-
 /* Two earlier ones are kept: the one that the round began from, in case its update has to be made
- * again or is not counted; and the one that a power cut would send us back to. */
+ * again or is not counted; and the one that a power cut would send us back to. So is any that goes
+ * with a global model that keep_rounds holds on to, for a branch. */
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
                        unsigned flags, struct error *err)
 {
+    const uint64_t written = run->bytes_written;
     if (!run_confirm(run, err) || !store_label(run, state, err) ||
-        !store_publish(run, state_name(id, run->round).text, state, PUT_REPLACE | flags, err))
+        !store_publish(run, client_state_name(id, run->round).text, state, PUT_REPLACE | flags,
+                       err))
         return false;
+    run->bytes_kept += run->bytes_written - written;
+    if (run->kept_rounds == UNSET)
+        return true;
     int64_t unsynced = run->round, later = INT64_MAX;
     while (!run_ends_epoch(run, unsynced - 1))
         unsynced--;
@@ -46,10 +47,11 @@ bool client_state_save(struct run *run, int64_t id, int64_t before, struct check
          later = round) {
         if (round < 0)
             return true;
-        const bool kept =
-            (round < before && later >= before) || (round < unsynced && later >= unsynced);
+        const bool kept = (round < before && later >= before) ||
+                          (round < unsynced && later >= unsynced) ||
+                          (run->kept_rounds > 2 && later > run->round + 1 - run->kept_rounds);
         if (!kept)
-            storage_remove(run->storage, state_name(id, round).text);
+            storage_remove(run->storage, client_state_name(id, round).text);
     }
     return false;
 }
@@ -58,7 +60,7 @@ void client_state_prune(const struct run *run, int64_t id, int64_t before)
 {
     struct error ignored;
     for (int64_t round = before; client_state_find(run, id, round, &round, &ignored) && round >= 0;)
-        storage_remove(run->storage, state_name(id, round).text);
+        storage_remove(run->storage, client_state_name(id, round).text);
 }
 
 static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
@@ -83,7 +85,7 @@ bool client_state_load(const struct run *run, int64_t id, int64_t before, struct
     for (*round = before; client_state_find(run, id, *round, round, err);) {
         if (*round < 0)
             return true;
-        const struct file_name name = state_name(id, *round);
+        const struct file_name name = client_state_name(id, *round);
         const enum load_result result = *state
                                             ? store_load(run, name.text, *round, *state, err)
                                             : load_any_layout(run, name.text, *round, state, err);
@@ -95,7 +97,22 @@ bool client_state_load(const struct run *run, int64_t id, int64_t before, struct
     return false;
 }
 
-bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err)
+static bool take_inherited(const struct checkpoint *state, const struct checkpoint *into,
+                           struct error *err)
+{
+    struct bytes room = {0};
+    bool taken = true;
+    for (const struct tensor *to = into->tensors; taken && to < into->tensors + into->count; to++) {
+        const struct tensor *from = checkpoint_find(state, to->name);
+        if (from && from->dtype == to->dtype && tensor_same_shape(from, to))
+            taken = tensor_copy(to, from, &room, err);
+    }
+    free(room.data);
+    return taken;
+}
+
+static bool take_all(const struct checkpoint *state, const struct checkpoint *into,
+                     struct error *err)
 {
     struct checkpoint *found = checkpoint_create(err);
     bool taken = found != NULL;
@@ -107,6 +124,13 @@ bool client_state_take(struct checkpoint *state, const struct checkpoint *into, 
              fail_within(err, "this worker's saved state")) &&
             checkpoint_copy(into, found, err);
     view_destroy(found);
+    return taken;
+}
+
+bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err)
+{
+    const bool taken =
+        (*checkpoint_text(state, INHERITED_KEY) ? take_inherited : take_all)(state, into, err);
     size_t left = 0;
     for (size_t i = 0; i < state->count; i++) {
         if (checkpoint_find(into, state->tensors[i].name)) {

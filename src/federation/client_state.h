@@ -17,9 +17,17 @@ bool client_state_load(const struct run *run, int64_t id, int64_t before, struct
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
                        unsigned flags, struct error *err);
 
+/* In the metadata of a state that a branch has from its trunk, which may have had other tensors. */
+#define INHERITED_KEY "inherited"
+
+static inline struct file_name client_state_name(int64_t id, int64_t round)
+{
+    return file_name(STATE_FOLDER "/" CLIENT_STATE_PATTERN, id, round);
+}
+
 /* Removes those of the rounds before this one. */
 void client_state_prune(const struct run *run, int64_t id, int64_t before);
 
 /* Moves the data of the tensors that `into` has out of a loaded state, and leaves the rest there.
- */
+ * What an inherited state lacks stays as it is. */
 bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err);

@@ -24,11 +24,13 @@ void federation_leave(struct federation *self, const struct error *failure)
     aggregation_release(&self->aggregation);
     chain_release(&self->chain);
     membership_release(&self->membership);
+    json_decref(self->run.branch);
 }
 
 bool federation_start(struct federation *self, struct federation_plan plan, struct error *err)
 {
     self->run.schedule = plan.schedule;
+    self->run.kept_rounds = config_kept_rounds(self->options->config);
     self->run.is_frugal = plan.streams && self->options->config->keep_rounds == AUTO;
     struct strategy_options strategy =
         strategy_options_from(self->options->config, self->run.rules);

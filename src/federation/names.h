@@ -16,6 +16,7 @@
 #define METRICS_PATTERN "metrics_#.json"                 /* round */
 #define OWN_FINAL_PATTERN "model_#_final.safetensors"    /* id */
 #define OWN_FINAL_METRICS_PATTERN "metrics_#_final.json" /* id */
+#define CROSS_SITE_PATTERN "metrics_#_cross_site.json"   /* id */
 
 #define LOG_FILE "log.txt"
 #define RECORDS_FOLDER "workers"

@@ -10,13 +10,19 @@ static int64_t milliseconds(double seconds)
     return seconds < 0 ? -1 : llround(seconds * 1000);
 }
 
-unsigned rules_needed(const struct config *config)
+static unsigned rules_of_strategy(const struct config *config)
 {
     const struct strategy *strategy = strategy_named(config->strategy);
     if (strategy->correction == CORRECT_CONTROL_VARIATES &&
         config_min_workers(config) < config->num_partitions)
         return RULE_COUNTED_CONTROLS;
     return strategy->reduce ? RULE_ROBUST_STATISTICS : 0;
+}
+
+unsigned rules_needed(const struct config *config)
+{
+    const bool pools = config->partition == PARTITION_OWN && scheme_of(config)->aggregates;
+    return rules_of_strategy(config) | (pools ? RULE_POOLED_SCORES : 0);
 }
 
 struct strategy_options strategy_options_from(const struct config *config, unsigned rules)

@@ -41,7 +41,8 @@ enum {
     /* Corrections that the config calls for. */
     RULE_ROBUST_STATISTICS = 1,
     RULE_COUNTED_CONTROLS = 2,
-    RULES_OF_CONFIG = RULE_ROBUST_STATISTICS | RULE_COUNTED_CONTROLS,
+    RULES_OF_STRATEGY = RULE_ROBUST_STATISTICS | RULE_COUNTED_CONTROLS,
+    RULE_POOLED_SCORES = 64,
 
     RULE_DECLARED_ROLES = 4, /* One that the model calls for. */
 
@@ -49,6 +50,8 @@ enum {
     RULE_OWN_AGGREGATION = 8,
     RULE_SITE_EVALUATION = 16,
     RULE_PLAIN_MESSAGES = 32,
+
+    RULE_BRANCH = 128, /* Its chain begins with a model of another run. */
 };
 
 /* The corrections that make a difference under this config. */

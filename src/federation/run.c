@@ -6,12 +6,14 @@
 
 #include "base/text.h"
 #include "checkpoint/checksum.h"
+#include "federation/branch.h"
 
 #define EPOCHS_KEY "num_epochs"
 
 /* In the order of their bits. */
-static const char *const rule_names[] = {"robust_statistics", "counted_controls", "declared_roles",
-                                         "own_aggregation",   "site_evaluation",  "plain_messages"};
+static const char *const rule_names[] = {
+    "robust_statistics", "counted_controls", "declared_roles", "own_aggregation",
+    "site_evaluation",   "plain_messages",   "pooled_scores",  "branch"};
 
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
 {
@@ -49,8 +51,8 @@ static void note_leftover(void *context, const char *name)
 static bool publish_run(const struct run *run, json_t *settings, int64_t epochs, unsigned flags,
                         struct error *err)
 {
-    json_t *file = json_pack("{si ss s{}}", "format_version", run->rules ? 2 : 1, "run", run->name,
-                             "settings"),
+    json_t *file = json_pack("{si ss s{} sO*}", "format_version", run->rules ? 2 : 1, "run",
+                             run->name, "settings", "branch", run->branch),
            *stored = json_object_get(file, "settings");
     bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
                 json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
@@ -79,6 +81,22 @@ static bool prepare_to_write(struct storage *storage, const struct config *confi
                       storage->path);
 }
 
+/* With the same strategy a branch keeps its trunk's rule for it, and so gives the same result. */
+static bool describe_branch(struct run *run, const struct federation_options *options,
+                            struct error *err)
+{
+    struct trunk trunk;
+    unsigned theirs;
+    const bool described = trunk_open(&trunk, options->config->branch_from, err) &&
+                           run_read_rules(trunk.file, &theirs, err) &&
+                           (run->branch = branch_describe(&trunk, options, err));
+    if (described && trunk_shares(&trunk, options, "strategy min_workers"))
+        run->rules &= theirs | ~(unsigned)RULES_OF_STRATEGY;
+    run->rules |= RULE_BRANCH;
+    trunk_close(&trunk);
+    return described;
+}
+
 static bool create_run(struct run *run, const struct federation_options *options,
                        const struct leftovers *found, struct error *err)
 {
@@ -100,7 +118,8 @@ static bool create_run(struct run *run, const struct federation_options *options
                                           : storage_unique(storage));
     free(settings);
     run->rules = rules_needed(options->config) | options->trainer_rules;
-    return publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
+    return (!options->config->branch_from || describe_branch(run, options, err)) &&
+           publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
 }
 
 /* Settings are compared as run.json spells them, to fifteen digits. */
@@ -168,10 +187,11 @@ static bool check_run(struct run *run, const struct federation_options *options,
         append_text(list, sizeof list,
                     "; " EPOCHS_KEY " is %" PRId64 " there and %" PRId64 " here, and can only rise",
                     json_integer_at(stored, EPOCHS_KEY), epochs);
-    return !*list || fail_usage(err,
-                                "%s holds a run with other settings: %s. Restore them, or set "
-                                "another shared_dir",
-                                path, list + strlen("; "));
+    return !*list ||
+           fail_usage(err,
+                      "%s holds a run with other settings: %s. Restore them, or set "
+                      "another shared_dir; there, branch_from can go on from this run's model",
+                      path, list + strlen("; "));
 }
 
 static bool make_folders(struct storage *storage, const struct scheme *scheme, struct error *err)
@@ -195,8 +215,11 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
         return false;
 
     json_t *file = file_read_json(storage, RUN_FILE, err);
-    const bool matches =
-        file && check_run(run, options, file, err) && check_ways(run, options, err);
+    const bool matches = file &&
+                         branch_check(json_object_get(file, "branch"), options->config, err) &&
+                         check_run(run, options, file, err) && check_ways(run, options, err);
+    json_decref(run->branch);
+    run->branch = json_incref(json_object_get(file, "branch"));
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
     json_decref(file);
     return matches && (is_new || prepare_to_write(storage, options->config, err)) &&

@@ -17,17 +17,21 @@ struct run {
     struct event_sink events;
     char name[17];
     unsigned rules;
+    json_t *branch; /* As branch_describe() gives it, or NULL. */
     struct round_schedule schedule;
     int64_t round;  /* In progress; -1 until a global model has been loaded. */
     char parent[9]; /* The checksum of that model. */
     uint64_t bytes_written;
+    uint64_t bytes_kept;     /* Those of them that no other member needs. */
+    uint64_t bytes_received; /* Of the updates and messages that others wrote. */
+    int64_t kept_rounds;     /* UNSET for all. */
     bool is_frugal; /* The model is large, so updates and client state are kept for one round. */
 };
 
 /* From the content of run.json. Fails if its format or one of its rules is too new. */
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err);
 
-/* Creates or checks run.json, and sets the name and the rules. */
+/* Creates or checks run.json, and sets the name, the rules and the branch. */
 bool run_open(struct run *run, const struct federation_options *options, struct error *err);
 
 /* Fails if the directory no longer holds this run. */
@@ -35,6 +39,14 @@ bool run_confirm(const struct run *run, struct error *err);
 
 /* Raises the run's num_epochs. Call it once nothing can refuse this worker any more. */
 bool run_extend(const struct run *run, int64_t epochs, struct error *err);
+
+/* The round that the first model of a branch stands for, or -1. */
+static inline int64_t run_branch_round(const struct run *run)
+{
+    struct round_schedule before = run->schedule;
+    before.epochs = (size_t)json_integer_at(run->branch, "epoch");
+    return (int64_t)schedule_rounds(&before) - 1;
+}
 
 /* Only the files of such a round need survive a power cut. */
 static inline bool run_ends_epoch(const struct run *run, int64_t round)

@@ -97,6 +97,8 @@ enum load_result store_visit(const struct run *run, const char *name, int64_t ro
     const bool sound = open_file(run, name, &file, err) && check_fit(run, &file, into, err) &&
                        check_content(&file, round, visitor, err) &&
                        checkpoint_copy_metadata(into, file.checkpoint, err);
+    if (sound)
+        into->file_bytes = file.input.size;
     stored_close(&file);
     return sound ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
 }

@@ -1,17 +1,14 @@
 #include "library/caller.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/any_format.h"
 #include "checkpoint/roles.h"
-#include "federation/client_state.h"
+#include "federation/options.h"
 #include "library/own_rule.h"
 #include "participant/figures.h"
 #include "update/update.h"
-
-#define LOCAL_PREFIX "local."
 
 /* A smaller model is summed in memory as its updates arrive, which takes up to 16 times its size.
  */
@@ -103,11 +100,9 @@ static size_t write_part(void *context, struct tensor_part part, const float *fr
     return tensor->count;
 }
 
-static json_t *evaluate(void *context, const struct checkpoint *model, enum evaluation_data data,
-                        struct error *err)
+static json_t *evaluate(void *context, struct scoring scoring, struct error *err)
 {
-    (void)model;
-    (void)data;
+    (void)scoring;
     const struct fedavg_trainer *calls = &((const struct caller *)context)->calls;
     const char *text = calls->evaluate(calls->context);
     if (!text) {
@@ -133,10 +128,7 @@ static bool save(void *context, struct checkpoint *view, struct error *err)
     struct fedavg_tensors kept = {0};
     if (self->calls.save && !self->calls.save(self->calls.context, &kept))
         return fail(err, "the caller could not give its state");
-    bool added = view_extend(view, kept, &self->kept, err);
-    for (size_t i = 0; added && i < self->local->count; i++)
-        added = view_add(view, "", &self->local->tensors[i], err);
-    return added;
+    return view_extend(view, kept, &self->kept, err) && local_tensors_save(&self->local, view, err);
 }
 
 /* It waits for the end of the caller's epoch, whose last lines would otherwise spoil it. */
@@ -155,8 +147,7 @@ bool caller_restore(struct caller *self, struct error *err)
     struct checkpoint *state = self->saved;
     if (!self->restore_is_due)
         return true;
-    if (!(state ? client_state_take(state, self->local, err)
-                : checkpoint_copy(self->local, self->first_local, err)))
+    if (!local_tensors_restore(&self->local, state, err))
         return false;
     self->restore_is_due = false;
     self->saved = NULL;
@@ -169,41 +160,21 @@ bool caller_restore(struct caller *self, struct error *err)
                                 fail(err, "the caller could not restore its state"));
 }
 
-static bool matches(const json_t *patterns, size_t index, const struct tensor *tensor)
-{
-    return fnmatch(json_string_value(json_array_get(patterns, index)), tensor->name, 0) == 0;
-}
-
-/* A mistyped pattern would send what was meant to stay at home. */
-static bool check_patterns(const json_t *patterns, const struct checkpoint *all, struct error *err)
-{
-    for (size_t index = 0; index < json_array_size(patterns); index++) {
-        size_t i = 0;
-        while (i < all->count && !matches(patterns, index, &all->tensors[i]))
-            i++;
-        if (i == all->count)
-            return fail_usage(
-                err,
-                "local_tensors has '%.200s', which is no tensor's whole name; write * "
-                "for any text, and several patterns as [first, second]",
-                json_string_value(json_array_get(patterns, index)));
-    }
-    return true;
-}
-
-static bool place(struct caller *self, struct tensor tensor, struct error *err)
+static bool set_role(const struct fedavg_trainer *calls, struct tensor *tensor, struct error *err)
 {
     static const enum tensor_role roles[] = {[FEDAVG_PARAMETER] = ROLE_PARAMETER,
                                              [FEDAVG_BUFFER] = ROLE_STATISTIC,
                                              [FEDAVG_UNBOUNDED] = ROLE_UNBOUNDED};
+    if (calls->roles && (size_t)calls->roles[tensor->offset] >= COUNT_OF(roles))
+        return fail_usage(err, "tensor %s has an unknown role", tensor->name);
+    if (calls->roles && tensor->role != ROLE_COUNTER)
+        tensor->role = roles[calls->roles[tensor->offset]];
+    return true;
+}
+
+static bool share(struct caller *self, struct tensor tensor, struct error *err)
+{
     const struct fedavg_trainer *calls = &self->calls;
-    if (calls->roles && (size_t)calls->roles[tensor.offset] >= COUNT_OF(roles))
-        return fail_usage(err, "tensor %s has an unknown role", tensor.name);
-    if (calls->roles && tensor.role != ROLE_COUNTER)
-        tensor.role = roles[calls->roles[tensor.offset]];
-    for (size_t index = 0; index < json_array_size(self->config->local_tensors); index++)
-        if (matches(self->config->local_tensors, index, &tensor))
-            return view_add(self->local, LOCAL_PREFIX, &tensor, err);
     if (!view_add(self->layout.state_dict, "", &tensor, err))
         return false;
     tensor.data = calls->gradients ? calls->gradients[tensor.offset] : NULL;
@@ -218,26 +189,23 @@ static bool lay_out(struct caller *self, struct error *err)
 {
     struct layout *layout = &self->layout;
     struct checkpoint *all = view_create(self->calls.model, &self->values, err);
-    bool done = all && check_patterns(self->config->local_tensors, all, err) &&
-                (layout->state_dict = checkpoint_create(err)) &&
+    bool done = all && (layout->state_dict = checkpoint_create(err)) &&
                 (self->shared_gradients = checkpoint_create(err)) &&
-                (self->local = checkpoint_create(err)) &&
                 (layout->entries = allocate(all->count, sizeof *layout->entries, err));
     for (size_t i = 0; done && i < all->count; i++)
-        done = place(self, all->tensors[i], err);
+        done = set_role(&self->calls, &all->tensors[i], err) &&
+               (is_local_tensor(self->config, all->tensors[i].name) ||
+                share(self, all->tensors[i], err));
+    done = done && local_tensors_start(&self->local, self->config, all, err);
     view_destroy(all);
     for (size_t i = 0; done && i < layout->state_dict->count; i++) {
         layout->entries[i].tensor = &layout->state_dict->tensors[i];
         layout->native_floats += layout->state_dict->tensors[i].count;
     }
     return done &&
-           (layout->state_dict->count > 0 || self->local->count == 0 ||
-            fail_usage(err, "local_tensors leaves no tensor to share; use exchange: none")) &&
            (!self->calls.metadata ||
             take_metadata(layout->state_dict, self->calls.metadata, err)) &&
-           roles_write(layout->state_dict, err) &&
-           (self->first_local = checkpoint_like(self->local, err)) &&
-           checkpoint_copy(self->first_local, self->local, err);
+           roles_write(layout->state_dict, err);
 }
 
 static bool is_large(const struct caller *self)
@@ -272,8 +240,9 @@ bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
     if (!lay_out(self, err))
         return false;
     self->trainer.may_stream = is_large(self);
-    self->trainer.save = calls->save || self->local->count > 0 ? save : NULL;
-    self->trainer.restore = calls->restore || self->local->count > 0 ? put_by : NULL;
+    self->trainer.local = config_personalizes(config) ? &self->local : NULL;
+    self->trainer.save = calls->save || self->trainer.local ? save : NULL;
+    self->trainer.restore = calls->restore || self->trainer.local ? put_by : NULL;
     return !scheme_of(config)->per_step_sync ||
            bytes_reserve(&self->room, 2 * SLICE_ELEMENTS * sizeof(double), err);
 }
@@ -282,8 +251,7 @@ void caller_release(struct caller *self)
 {
     view_destroy(self->layout.state_dict);
     view_destroy(self->shared_gradients);
-    view_destroy(self->local);
-    checkpoint_destroy(self->first_local);
+    local_tensors_release(&self->local);
     checkpoint_destroy(self->saved);
     free(self->layout.entries);
     free(self->room.data);

@@ -14,7 +14,7 @@ struct caller {
     struct layout layout; /* Of the tensors that are shared. */
     struct lender values, gradients, kept;
     struct checkpoint *shared_gradients;
-    struct checkpoint *local, *first_local; /* Those of local_tensors, and their values at first. */
+    struct local_tensors local;
     struct bytes room;
 
     size_t steps_per_epoch;

@@ -62,7 +62,6 @@ static bool take_round(struct fedavg_run *run)
                              .resets_optimizer = run->config->optimizer_state == STATE_RESET,
                              .proximal_mu = fmax(run->round->proximal_mu, 0)};
     run->round_is_new = true;
-    run->steps_taken = 0;
     run->began = clock_seconds();
     run->seconds_away = 0;
     return list_offsets(run);
@@ -212,11 +211,11 @@ bool fedavg_after_gradients(struct fedavg_run *run, struct fedavg_error *error)
 
 static bool deliver(struct fedavg_run *run)
 {
-    const bool stepped = run->steps_taken > 0;
+    const size_t steps = run->round->steps_taken;
     const struct local_result result = {
         run->caller.layout.state_dict, run->samples,
         clock_seconds() - run->began - run->seconds_away,
-        json_pack("{so* so*}", "steps", stepped ? json_integer((json_int_t)run->steps_taken) : NULL,
+        json_pack("{so* so*}", "steps", steps > 0 ? json_integer((json_int_t)steps) : NULL,
                   "learning_rate", run->round->rate > 0 ? json_real(run->round->rate) : NULL)};
     const bool delivered = participant_end_round(run->participant, result, &run->failure);
     json_decref(result.details);
@@ -250,7 +249,6 @@ static bool end_step(struct fedavg_run *run, double rate)
         !participant_after_step(run->participant, (struct metrics){0}, rate, &run->failure))
         return false;
     run->seconds_away += clock_lap(&mark);
-    run->steps_taken++;
     const size_t reached = round->step;
     if (round->abandoned || reached < round->end_step || reached % round->steps_per_epoch == 0)
         return true;

@@ -25,7 +25,6 @@ struct fedavg_run {
     bool round_is_new; /* No epoch of it has begun. */
     struct fedavg_step step;
     struct fedavg_tensor *offsets;
-    size_t steps_taken;
     double began, seconds_away; /* The latter went on the library's own work. */
 };
 

@@ -11,6 +11,7 @@ static bool check_whole_rounds(const struct config *config, struct error *err)
     struct config without_verdicts = *config;
     without_verdicts.patience = UNSET;
     without_verdicts.target_accuracy = UNSET;
+    without_verdicts.cross_site = false;
     return participant_check(&without_verdicts, &stepless, err) ||
            (error_append(err, ", unless it goes by epochs and steps"), false);
 }

@@ -7,7 +7,7 @@
 #include "aggregate/aggregator.h"
 #include "aggregate/combine.h"
 #include "checkpoint/any_format.h"
-#include "federation/options.h"
+#include "federation/branch.h"
 #include "offline/audit_results.h"
 #include "offline/stored_run.h"
 #include "update/transform.h"
@@ -98,8 +98,15 @@ static bool recompute(struct audit *audit, struct error *err)
     const struct strategy_options options =
         strategy_options_from(audit->run->config, audit->run->rules);
     if (!(audit->global =
-              stored_run_load(audit->run, global_model_name(-1, audit->round).text, err)) ||
-        !check_parent(audit, err))
+              stored_run_load(audit->run, global_model_name(-1, audit->round).text, err)))
+        return false;
+    if ((audit->run->rules & RULE_BRANCH) &&
+        checkpoint_number(audit->global, BRANCH_ROUND_KEY, -1) == (double)audit->round) {
+        error_set(err, ERROR_FAILED, 0, "it was copied from the run that this one branches from");
+        err->code = ENOENT;
+        return false;
+    }
+    if (!check_parent(audit, err))
         return false;
     if (!checkpoint_get_json(audit->global, "contributors", &audit->contributors, err))
         return false;
@@ -115,7 +122,7 @@ static bool recompute(struct audit *audit, struct error *err)
         !(audit->updates = allocate(count, sizeof(struct checkpoint *), err)) ||
         !(audit->weights = allocate(count, sizeof *audit->weights, err)) ||
         !check_can_average(audit->global, err) ||
-        (!options.strategy->reduce &&
+        (!needs_all_updates(options.strategy) &&
          !(audit->aggregator = aggregator_create(options, audit->global, err))))
         return false;
     for (size_t i = 0; i < count; i++)
@@ -125,7 +132,7 @@ static bool recompute(struct audit *audit, struct error *err)
         aggregator_finish(audit->aggregator, audit->parent, audit->state, audit->scratch);
     else if (!combine_models(options,
                              (struct combined_models){audit->updates, audit->weights, count,
-                                                      .result = audit->scratch},
+                                                      audit->parent, .result = audit->scratch},
                              err))
         return false;
     for (size_t i = 0; i < audit->global->count; i++) {

@@ -6,6 +6,7 @@
 #include "data/codecs/decode.h"
 #include "data/scan.h"
 #include "engine/score.h"
+#include "participant/local_tensors.h"
 #include "train/foreign.h"
 #include "train/loss.h"
 
@@ -44,13 +45,24 @@ static bool build(struct classifier *self, const struct checkpoint *weights,
     return true;
 }
 
+static bool check_whole(const struct checkpoint *checkpoint, const char *path, struct error *err)
+{
+    const char *lacking = checkpoint_text(checkpoint, LOCAL_TENSORS_KEY);
+    return !*lacking ||
+           fail_usage(
+               err,
+               "%s lacks the local_tensors %.200s; name a site's own model_ID_final.safetensors",
+               path, lacking);
+}
+
 bool classifier_open(struct classifier *self, const char *path,
                      const struct classifier_options *options, struct error *err)
 {
     *self = (struct classifier){0};
     const char *like = options->like;
     struct checkpoint *checkpoint = checkpoint_load(path, err), *other = NULL;
-    const bool opened = checkpoint && (!like || (other = checkpoint_load(like, err))) &&
+    const bool opened = checkpoint && check_whole(checkpoint, path, err) &&
+                        (!like || (other = checkpoint_load(like, err))) &&
                         describe(self, like ? other : checkpoint, like ? like : path, err) &&
                         (build(self, checkpoint, options, err) || fail_within(err, "%s", path));
     checkpoint_destroy(checkpoint);

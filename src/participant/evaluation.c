@@ -4,14 +4,37 @@
 
 #include "base/clock.h"
 #include "participant/figures.h"
+#include "participant/pooling.h"
 
-json_t *evaluate(struct evaluation *self, const struct checkpoint *model, enum evaluation_data data,
-                 struct error *err)
+bool sites_evaluate(const struct chain *chain)
+{
+    const struct federation_options *options = chain->waiter->options;
+    /* Only a worker that has the run's common data can say what the classes are. */
+    return options->scheme->aggregates &&
+           ((chain->run->rules & (RULE_POOLED_SCORES | RULE_SITE_EVALUATION)) ||
+            config_personalizes(options->config) ||
+            !*checkpoint_text(chain->current.model, "classes"));
+}
+
+static void check_size(struct evaluation *self, int64_t samples)
+{
+    const bool is_external = self->trainer->is_external;
+    if (!self->has_checked_size && samples > 0 && samples < FEW_SAMPLES)
+        emit(self->chain->run->events, EVENT_WARNING,
+             "validation has only %" PRId64 " %s%s here, so its figures are mostly chance%s",
+             samples, is_external ? "sample" : "picture", samples == 1 ? "" : "s",
+             is_external ? "" : "; a new run can have a larger validation_fraction or val/");
+    self->has_checked_size = true;
+}
+
+json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err)
 {
     double mark = clock_seconds();
-    json_t *metrics = self->trainer->evaluate(self->trainer->context, model, data, err);
+    json_t *scores = self->trainer->evaluate(self->trainer->context, scoring, err);
     self->seconds += clock_lap(&mark);
-    return metrics;
+    if (scores && scoring.data == ON_VALIDATION)
+        check_size(self, scores_count(scores));
+    return scores;
 }
 
 static size_t epochs_done(const struct run *run)
@@ -60,13 +83,25 @@ json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation
         return NULL;
     json_t *metrics = json_pack("{sI sI ss ss}", "round", (json_int_t)run->round - 1, "epoch",
                                 (json_int_t)epochs_done(run), "model_" CHECKSUM_KEY, run->parent,
-                                "data", data == ON_TEST ? "test" : "validation");
+                                "data", data_name(data));
     if (json_object_update_new(metrics, scores) == 0 &&
         (owner < 0 || json_object_set_new(metrics, "worker", json_integer(owner)) == 0))
         return metrics;
     json_decref(metrics);
     error_set_memory(err);
     return NULL;
+}
+
+/* Says whose pictures they are on. */
+static bool list_own_site(const struct chain *chain, json_t *scores)
+{
+    struct error ignored;
+    json_t *site = scores_of_site(chain->waiter->options->ids.first, scores, &ignored);
+    const bool listed =
+        json_object_set_new(scores, "sites", json_pack("[o]", site ? scores_brief(site) : NULL)) ==
+        0;
+    json_decref(site);
+    return listed;
 }
 
 /* An external trainer has no test data, and may have no figures at all. */
@@ -76,8 +111,15 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
     const struct trainer *trainer = self->trainer;
     if (trainer->is_external)
         data = ON_VALIDATION;
-    json_t *scores = trainer->evaluate ? evaluate(self, self->chain->current.model, data, err)
-                                       : json_or_fail(json_object(), err);
+    const struct federation_options *options = self->chain->waiter->options;
+    const struct scoring scoring = {chain_owner(options), self->chain->current.model, data};
+    json_t *scores =
+        trainer->evaluate ? evaluate(self, scoring, err) : json_or_fail(json_object(), err);
+    if (scores_count(scores) > 0 && !trainer_has_common_data(trainer, options->config) &&
+        !list_own_site(self->chain, scores)) {
+        json_decref(scores);
+        return json_or_fail(NULL, err);
+    }
     return metrics_label(self->chain, scores, data, err);
 }
 
@@ -121,20 +163,19 @@ static bool keep_if_best(const struct chain *chain, const char *metrics_name, do
     return kept;
 }
 
-static void announce_validation(const struct run *run, json_t *metrics, bool is_best)
+static void announce_validation(const struct chain *chain, json_t *metrics, bool is_best)
 {
-    const size_t sites = json_array_size(json_object_get(metrics, "sites"));
+    const struct run *run = chain->run;
     char text[512] = "";
-    if (sites > 0) {
-        figures_describe(metrics, text, sizeof text);
-        append_text(text, sizeof text, ", on %" PRId64 " samples at %zu site%s%s",
-                    json_integer_at(metrics, "samples"), sites, sites == 1 ? "" : "s",
-                    is_best ? "; the best so far" : "");
-    } else {
+    if (json_object_get(metrics, "pictures"))
         append_text(text, sizeof text, "loss %s, accuracy %.1f%%",
                     json_figure(metrics, "loss", 1, 3).text,
                     100 * json_number_at(metrics, "accuracy"));
-    }
+    else
+        figures_describe(metrics, text, sizeof text);
+    append_text(text, sizeof text, ", on %s%s",
+                scores_basis(metrics, chain->waiter->options->config).text,
+                is_best && sites_evaluate(chain) ? "; the best so far" : "");
     emit(run->events, EVENT_EVALUATED, "epoch %zu/%zu combined: validation %s", epochs_done(run),
          run->schedule.epochs, text);
 }
@@ -149,7 +190,7 @@ bool validation_publish(const struct chain *chain, json_t *metrics, struct error
     if (!keep_if_best(chain, name.text, figure, &is_best, err) ||
         !store_publish_record(run, name.text, metrics, PUT_REPLACE, err))
         return false;
-    announce_validation(run, metrics, is_best);
+    announce_validation(chain, metrics, is_best);
     return true;
 }
 
@@ -157,7 +198,7 @@ bool evaluate_global_model(struct evaluation *self, struct error *err)
 {
     json_t *metrics;
     if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
-        epochs_done(self->chain->run) == 0)
+        sites_evaluate(self->chain) || epochs_done(self->chain->run) == 0)
         return true;
     if (!validation_read(self->chain, &metrics, err))
         return false;

@@ -8,12 +8,19 @@ struct evaluation {
     const struct trainer *trainer;
     struct chain *chain;
     double seconds; /* Spent so far; its owner resets it. */
-    bool has_warned;
+    bool has_warned, has_checked_size;
 };
 
-/* Asks the trainer. `model` is NULL for the weights in training. */
-json_t *evaluate(struct evaluation *self, const struct checkpoint *model, enum evaluation_data data,
-                 struct error *err);
+static inline const char *data_name(enum evaluation_data data)
+{
+    return data == ON_TEST ? "test" : "validation";
+}
+
+/* Whether the run goes by each site's scores, and not by those of one worker on common data. */
+bool sites_evaluate(const struct chain *chain);
+
+/* Asks the trainer. */
+json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err);
 
 /* Makes a metrics file for the current global model. Takes over the scores, which may be NULL. */
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
@@ -32,7 +39,7 @@ bool validation_read(const struct chain *chain, json_t **metrics, struct error *
 bool validation_publish(const struct chain *chain, json_t *metrics, struct error *err);
 
 /* Publishes the global model's validation metrics, and keeps it if it is the best; unless that has
- * been done or is not due. */
+ * been done, is not due, or is for the sites to do. */
 bool evaluate_global_model(struct evaluation *self, struct error *err);
 
 /* Gives its test metrics, computed by whoever leads. */

@@ -10,7 +10,7 @@ bool is_figure_name(const char *name)
                            "model_crc32 pictures classes confusion_matrix class_counts drift "
                            "bytes_written bytes_sent bytes_received compute_seconds "
                            "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
-                           "backward_seconds optimizer_seconds");
+                           "backward_seconds optimizer_seconds validation_samples");
 }
 
 static bool check_figure(const char *name, const json_t *value, const char *also, struct error *err)
@@ -95,7 +95,7 @@ void figures_describe(json_t *figures, char *text, size_t size)
 
 double deciding_figure(const struct config *config, const json_t *figures)
 {
-    return number_or_nan(json_object_get(figures, config->best_by));
+    return json_number_or_nan(figures, config->best_by);
 }
 
 struct name describe_deciding(const struct config *config, double figure)

@@ -7,8 +7,13 @@
 #include "base/clock.h"
 #include "checkpoint/roles.h"
 #include "federation/round.h"
+#include "participant/announce.h"
+#include "participant/cross_site.h"
 #include "participant/figures.h"
+#include "participant/final_scores.h"
+#include "participant/graft.h"
 #include "participant/plugins/plugin.h"
+#include "participant/pooling.h"
 #include "participant/records.h"
 #include "participant/site_scores.h"
 #include "participant/state_keeper.h"
@@ -57,10 +62,12 @@ bool participant_check(const struct config *config, const struct trainer *traine
         {!trainer->algebra && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
         {!steps && config->local_steps > 0, "local_steps"},
         {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
+        {!steps && strategy_named(config->strategy)->divides_by_steps, "strategy: fednova"},
         {trainer->is_external && config->auto_freeze, "auto_freeze"},
         {!steps && !scheme->aggregates, scheme->setting},
         {!evaluates && config->target_accuracy != UNSET, "target_accuracy"},
         {!evaluates && config->patience != UNSET, "patience"},
+        {!evaluates && config->cross_site, "cross_site"},
     };
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         if (needs[i].unmet)
@@ -179,9 +186,8 @@ bool participant_is_finished(const struct participant *self)
     return (size_t)run->round >= schedule_rounds(&run->schedule) || *stop_reason(self);
 }
 
-static bool announce_start(struct participant *self, struct error *err)
+static bool take_up(struct participant *self, struct error *err)
 {
-    const struct federation_options *options = self->federation.options;
     const struct run *run = &self->federation.run;
     if (participant_is_finished(self)) {
         emit(run->events, EVENT_ALREADY_FINISHED, "the run in %s is already finished; %s",
@@ -189,20 +195,8 @@ static bool announce_start(struct participant *self, struct error *err)
              *stop_reason(self) ? stop_reason(self) : "raise num_epochs to continue it");
         return true;
     }
-    char unread[1024];
-    config_list_unread(options->config, options->settings, options->defaults,
-                       !options->caller_trains, unread, sizeof unread);
-    if (*unread)
-        emit(run->events, EVENT_WARNING, "%s", unread);
-    if ((run->rules & RULES_OF_CONFIG) != rules_needed(options->config))
-        emit(run->events, EVENT_WARNING,
-             "this run was begun by an older fedavg, and keeps its faulty rule for "
-             "strategy: %s; see fedavg-protocol(7)",
-             options->config->strategy);
-    if (run->round > 0)
-        emit(run->events, EVENT_RESUMED, "resuming at %s",
-             schedule_describe(&run->schedule, run->round).text);
-    return run_extend(run, options->config->num_epochs, err);
+    announce_start(&self->federation);
+    return run_extend(run, self->context.config->num_epochs, err);
 }
 
 static bool can_stream(const struct participant *self)
@@ -226,6 +220,12 @@ static bool check_roles(const struct participant *self, struct error *err)
                theirs, ours);
 }
 
+static bool graft(void *context, struct error *err)
+{
+    const struct participant *self = context;
+    return graft_branch(&self->federation.chain, self->context.trainer, err);
+}
+
 bool participant_start(struct participant *self, const struct trainer *trainer,
                        const struct transform *const *table, struct error *err)
 {
@@ -246,15 +246,15 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
         {trainer->layout->state_dict, server_state},
         self->context.state_delta,
         self->codec,
-        {trainer->initialize, trainer->context, trainer->layout->state_dict},
+        {trainer->initialize, trainer->context, trainer->layout->state_dict, graft, self},
         trainer->own_rule,
         started && can_stream(self)};
     started = started && federation_start(federation, plan, err);
     checkpoint_destroy(server_state);
     self->records = (struct records){&self->log, &federation->chain,
-                                     .charged_bytes = federation->run.bytes_written,
+                                     .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
-    return started && check_roles(self, err) && announce_start(self, err);
+    return started && check_roles(self, err) && take_up(self, err);
 }
 
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
@@ -346,6 +346,13 @@ static bool find_turn(struct participant *self, struct error *err)
     return true;
 }
 
+/* What a site keeps to itself is part of its final model. */
+static bool restore_for_end(struct participant *self, int64_t id, struct error *err)
+{
+    self->round = (struct local_round){id, .client_state = self->context.client_state};
+    return !self->context.trainer->restore || state_restore(&self->state, &self->round, err);
+}
+
 bool participant_next_round(struct participant *self, struct local_round **round, struct error *err)
 {
     const struct trainer *trainer = self->context.trainer;
@@ -368,19 +375,20 @@ bool participant_next_round(struct participant *self, struct local_round **round
         *round = begin_round(self, self->next_id++, err) ? &self->round : NULL;
         return *round != NULL;
     }
-    /* What a site keeps to itself is part of its final model. */
-    self->round = (struct local_round){first_id, .client_state = self->context.client_state};
-    return !trainer->restore || state_restore(&self->state, &self->round, err);
+    return !trainer->is_external || restore_for_end(self, first_id, err);
 }
 
 bool participant_score_model(struct participant *self, struct error *err)
 {
     const struct run *run = &self->federation.run;
+    const struct trainer *trainer = self->context.trainer;
+    const bool is_wanted = trainer->is_external ? self->federation.options->scheme->aggregates
+                                                : sites_evaluate(&self->federation.chain);
     assert(self->is_training);
-    if (self->scores || !self->context.trainer->evaluate || run->round == 0 ||
-        !run_ends_epoch(run, run->round - 1) || !self->federation.options->scheme->aggregates)
+    if (self->scores || !is_wanted || !trainer_validates(trainer) || run->round == 0 ||
+        !run_ends_epoch(run, run->round - 1))
         return true;
-    self->scores = site_scores_take(&self->evaluation, err);
+    self->scores = site_scores_take(&self->evaluation, (struct scoring){self->round.id}, err);
     return self->scores != NULL;
 }
 
@@ -436,12 +444,18 @@ bool participant_after_gradients(struct participant *self, double loss, struct e
     return true;
 }
 
+static json_t *validate(struct participant *self, struct error *err)
+{
+    return evaluate(&self->evaluation, (struct scoring){self->round.id}, err);
+}
+
 bool participant_after_step(struct participant *self, struct metrics batch, double rate,
                             struct error *err)
 {
     const struct config *config = self->context.config;
     struct local_round *round = &self->round;
     assert(self->is_training && !round->abandoned && round->step < round->end_step);
+    round->steps_taken++;
     round->rate = rate;
     round->rate_sum += rate;
     round->metrics.loss += batch.loss;
@@ -453,7 +467,7 @@ bool participant_after_step(struct participant *self, struct metrics batch, doub
 
     const bool validates =
         config->validate_every != UNSET && (round->step + 1) % (size_t)config->validate_every == 0;
-    json_t *validation = validates ? evaluate(&self->evaluation, NULL, ON_VALIDATION, err) : NULL;
+    json_t *validation = validates ? validate(self, err) : NULL;
     if (validates && !validation)
         return false;
     if (validates || config->record_steps)
@@ -463,6 +477,21 @@ bool participant_after_step(struct participant *self, struct metrics batch, doub
     return check_cancelled(self->federation.heartbeat, err);
 }
 
+/* Momentum that starts from nothing makes a round's first steps shorter. */
+static double effective_steps(const struct participant *self)
+{
+    const struct config *config = self->context.config;
+    const bool warms_up = !self->context.trainer->is_external && config->optimizer == CHOSEN_SGD &&
+                          config->optimizer_state == STATE_RESET;
+    const double momentum = warms_up ? config->momentum : 0;
+    double steps = 0, velocity = 0;
+    for (size_t i = 0; i < self->round.steps_taken; i++) {
+        velocity = momentum * velocity + (1 - momentum);
+        steps += config->nesterov ? momentum * velocity + (1 - momentum) : velocity;
+    }
+    return steps;
+}
+
 static bool send_update(struct participant *self, struct local_result result, struct error *err)
 {
     struct federation *federation = &self->federation;
@@ -470,6 +499,11 @@ static bool send_update(struct participant *self, struct local_result result, st
     struct update update = {round->id,   result.samples,  federation->run.parent,
                             "",          &self->outgoing, self->context.state_delta,
                             self->scores};
+    if (strategy_named(self->context.config->strategy)->divides_by_steps &&
+        (update.steps = effective_steps(self)) == 0)
+        return fail_usage(err,
+                          "strategy: fednova counts steps, and has heard of none in this round; "
+                          "in Python, go through batches()");
     json_decref(self->figures);
     self->figures = NULL;
     if (self->context.trainer->own_rule.combine &&
@@ -486,20 +520,6 @@ static bool send_update(struct participant *self, struct local_result result, st
     return state_save(&self->state, round, err) && round_submit(federation, &update, err);
 }
 
-static void announce_epoch(const struct participant *self, const json_t *validation)
-{
-    const struct local_round *round = &self->round;
-    const struct id_range ids = self->federation.options->ids;
-    const struct name id = name_of("id %" PRId64 ", ", round->id),
-                      score = name_of(", validation %.1f%%",
-                                      100 * json_number_at(validation, "accuracy"));
-    emit(self->federation.run.events, EVENT_EPOCH_ENDED,
-         "%sepoch %zu/%" PRId64 ": loss %.3f, accuracy %.1f%%%s",
-         ids.first < ids.last ? id.text : "", round->end_step / round->steps_per_epoch,
-         self->context.config->num_epochs, metrics_loss(round->metrics),
-         100 * metrics_accuracy(round->metrics), validation ? score.text : "");
-}
-
 bool participant_end_round(struct participant *self, struct local_result result, struct error *err)
 {
     const struct local_round *round = &self->round;
@@ -514,7 +534,7 @@ bool participant_end_round(struct participant *self, struct local_result result,
 
     const bool ends_epoch = run_ends_epoch(&self->federation.run, round->index),
                validates = ends_epoch && self->context.trainer->has_validation_data;
-    json_t *validation = validates ? evaluate(&self->evaluation, NULL, ON_VALIDATION, err) : NULL;
+    json_t *validation = validates ? validate(self, err) : NULL;
     /* By now the leader has evaluated the model that we began from, unless it died first. */
     const bool sent = (validation || !validates) && evaluate_global_model(&self->evaluation, err) &&
                       send_update(self, result, err);
@@ -525,42 +545,54 @@ bool participant_end_round(struct participant *self, struct local_result result,
         self->is_training = false;
     }
     if (sent && ends_epoch && round->metrics.samples > 0)
-        announce_epoch(self, validation);
+        announce_epoch(&self->federation, round, validation);
     json_decref(validation);
     return sent || explain(self, err);
 }
 
-static void announce_end(struct participant *self, const json_t *metrics)
+/* An external trainer serves one id, and holds its tensors already. */
+static bool hand_in_final_scores(struct participant *self, struct error *err)
 {
-    const struct federation_options *options = self->federation.options;
-    const struct run *run = &self->federation.run;
-    if (metrics && (options->ids.first == 0 || !options->scheme->aggregates))
-        emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
-             final_model_name(chain_owner(options)).text);
-    json_t *summary =
-        incidents_summary(options->config, self->federation.chain.incidents, run->round);
-    for (size_t i = 0; i < json_array_size(summary); i++)
-        emit(run->events, EVENT_WARNING, "%s", json_string_value(json_array_get(summary, i)));
-    json_decref(summary);
-    if (!self->context.trainer->is_external && json_is_number(json_object_get(metrics, "accuracy")))
-        log_quietly(
-            &self->log,
-            name_of("test accuracy %.2f%%", 100 * json_number_at(metrics, "accuracy")).text);
+    const struct trainer *trainer = self->context.trainer;
+    const struct id_range ids = self->federation.options->ids;
+    for (int64_t id = ids.first; id <= ids.last; id++)
+        if ((!trainer->is_external && !restore_for_end(self, id, err)) ||
+            !final_scores_hand_in(&self->evaluation, id, err))
+            return false;
+    return true;
+}
+
+static bool score_final_model(struct participant *self, json_t **metrics, struct error *err)
+{
+    const struct trainer *trainer = self->context.trainer;
+    const bool alone = !self->federation.options->scheme->aggregates;
+    if (sites_evaluate(&self->federation.chain))
+        return hand_in_final_scores(self, err) &&
+               (*metrics = final_scores_pool(&self->evaluation, err));
+    return !(trainer->is_external ? alone : trainer->evaluate != NULL) ||
+           (*metrics = evaluate_final_model(&self->evaluation, err));
 }
 
 bool participant_finish(struct participant *self, json_t **metrics, struct error *err)
 {
+    const struct federation_options *options = self->federation.options;
     assert(participant_is_finished(self));
     *metrics = NULL;
-    if (!federation_finish(&self->federation, err))
+    bool finished =
+        federation_finish(&self->federation, err) && score_final_model(self, metrics, err);
+    for (int64_t id = options->ids.first; options->config->cross_site && id <= options->ids.last;
+         id++)
+        finished = finished && cross_site_publish(&self->evaluation, id, err);
+    if (!finished) {
+        json_decref(*metrics);
+        *metrics = NULL;
         return false;
-    const struct trainer *trainer = self->context.trainer;
-    const bool alone = !self->federation.options->scheme->aggregates,
-               pools = trainer->is_external && sites_evaluate(&self->federation.chain),
-               tests = trainer->is_external ? alone : trainer->evaluate != NULL;
-    if ((pools || tests) &&
-        !(*metrics = (pools ? site_scores_finish : evaluate_final_model)(&self->evaluation, err)))
-        return false;
-    announce_end(self, *metrics);
+    }
+    announce_end(&self->federation, *metrics);
+    if (!options->caller_trains && json_is_number(json_object_get(*metrics, "accuracy")))
+        log_quietly(&self->log, name_of("test accuracy %.2f%% on %s",
+                                        100 * json_number_at(*metrics, "accuracy"),
+                                        scores_basis(*metrics, options->config).text)
+                                    .text);
     return true;
 }

@@ -44,12 +44,12 @@ bool participant_is_finished(const struct participant *self);
 bool participant_next_round(struct participant *self, struct local_round **round,
                             struct error *err);
 
-/* These three are for an external trainer. The first has it evaluate the model that it was given,
- * if that is due; call it before the round's first step. */
+/* Has the trainer evaluate the round's model, if that is due. Call it once the trainer holds that
+ * model, and before the first step. */
 bool participant_score_model(struct participant *self, struct error *err);
 
-/* Where workers need not keep in step: goes to the start of an epoch of the round, of this length.
- */
+/* For an external trainer, where workers need not keep in step: goes to the start of an epoch of
+ * the round, of this length. */
 void participant_resize_epoch(struct participant *self, size_t epoch, size_t steps);
 
 /* Notes figures about the training, for the records. */

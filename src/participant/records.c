@@ -1,10 +1,14 @@
 #include "participant/records.h"
 
+#include <string.h>
 #include <time.h>
 
 #include "base/clock.h"
+#include "checkpoint/any_format.h"
 #include "checkpoint/compare.h"
+#include "checkpoint/roles.h"
 #include "participant/figures.h"
+#include "participant/pooling.h"
 
 bool record_figures(struct records *self, json_t *figures, struct error *err)
 {
@@ -31,13 +35,19 @@ static json_t *common_fields(const struct records *self, const struct local_roun
                              struct metrics metrics, const json_t *validation)
 {
     const bool known = metrics.samples > 0;
-    return json_pack("{ss sI sI so* so* so* sO* sO*}", "run", self->chain->run->name, "worker",
-                     (json_int_t)round->id, "round", (json_int_t)round->index, "loss",
-                     known ? json_real_or_null(metrics_loss(metrics)) : NULL, "accuracy",
-                     known ? json_real(metrics_accuracy(metrics)) : NULL, "learning_rate",
-                     known ? json_real(round->rate) : NULL, "validation_loss",
-                     json_object_get(validation, "loss"), "validation_accuracy",
-                     json_object_get(validation, "accuracy"));
+    json_t *record = json_pack("{ss sI sI so* so* so*}", "run", self->chain->run->name, "worker",
+                               (json_int_t)round->id, "round", (json_int_t)round->index, "loss",
+                               known ? json_real_or_null(metrics_loss(metrics)) : NULL, "accuracy",
+                               known ? json_real(metrics_accuracy(metrics)) : NULL, "learning_rate",
+                               known ? json_real(round->rate) : NULL);
+    static const char *const figures[] = {
+        "loss", "accuracy", "own_mix_accuracy", "balanced_accuracy", "auc", "f1"};
+    for (size_t i = 0; validation && i < COUNT_OF(figures); i++)
+        json_object_set(record, name_of("validation_%s", figures[i]).text,
+                        json_object_get(validation, figures[i]));
+    if (validation)
+        json_object_set_new(record, "validation_samples", json_integer(scores_count(validation)));
+    return record;
 }
 
 void record_step(struct records *self, const struct local_round *round, struct metrics batch,
@@ -64,20 +74,43 @@ static void add_to(json_t *record, const char *key, double amount)
     json_object_set_new(record, key, json_real(json_number_at(record, key) + amount));
 }
 
+static void add_bytes(json_t *record, const char *key, uint64_t bytes)
+{
+    json_object_set_new(record, key,
+                        json_integer(json_integer_at(record, key) + (json_int_t)bytes));
+}
+
+/* Without another member, nothing travels. */
+static bool has_traffic(const struct records *self)
+{
+    const struct federation_options *options = self->chain->waiter->options;
+    return options->scheme->aggregates && options->workers > 1;
+}
+
+static void charge_bytes(struct records *self, json_t *record)
+{
+    const struct run *run = self->chain->run;
+    const uint64_t sent = has_traffic(self) ? run->bytes_written - run->bytes_kept : 0;
+    add_bytes(record, "bytes_written", run->bytes_written - self->charged_written);
+    add_bytes(record, "bytes_sent", sent - self->charged_sent);
+    add_bytes(record, "bytes_received", run->bytes_received - self->charged_received);
+    self->charged_written = run->bytes_written;
+    self->charged_sent = sent;
+    self->charged_received = run->bytes_received;
+}
+
 /* Charges the time since `since`, and the bytes, to a record. What was neither waiting nor
  * `computing` was spent exchanging. */
 static void charge(struct records *self, json_t *record, double since, double computing)
 {
     const double waiting =
         (double)(self->chain->waiter->total_ms - self->charged_waiting_ms) / 1000;
-    const uint64_t bytes = self->chain->run->bytes_written - self->charged_bytes;
     add_to(record, "compute_seconds", computing);
     add_to(record, "exchange_seconds", fmax(clock_seconds() - since - computing - waiting, 0));
     add_to(record, "waiting_seconds", waiting);
-    json_object_set_new(record, "bytes_written",
-                        json_integer(json_integer_at(record, "bytes_written") + (json_int_t)bytes));
+    if (record) /* A leader that sat out the round has its work charged to its next. */
+        charge_bytes(self, record);
     self->charged_waiting_ms = self->chain->waiter->total_ms;
-    self->charged_bytes += bytes;
     self->charged_at = clock_seconds();
 }
 
@@ -97,20 +130,53 @@ void record_round(struct records *self, const struct local_round *round, struct 
     json_object_update(record, result.details);
     add_means(record, self->tally);
     if (combined)
-        json_object_set(record, "combined", combined);
+        json_object_set_new(record, "combined", scores_brief(combined));
     charge(self, record, round->started, result.compute_seconds + scoring_seconds);
+    if (has_traffic(self))
+        add_bytes(record, "bytes_received", chain_download_bytes(self->chain, round->id));
     self->last_model = run_ends_epoch(self->chain->run, round->index) ? result.model : NULL;
     self->pending = json_appended(self->pending ? self->pending : json_array(), record);
 }
 
-static void add_drift(const struct records *self, json_t *record)
+/* NaN if the update is no longer there. */
+static double drift_of_update(const struct records *self, int64_t id,
+                              const struct checkpoint *combined)
+{
+    const struct run *run = self->chain->run;
+    struct stored file;
+    struct error ignored;
+    double drift;
+    bool measured =
+        stored_open_unchecked(&file, run->storage,
+                              file_name(UPDATE_PATTERN, id, run->round - 1).text, &ignored) &&
+        checkpoint_check_layout(file.checkpoint, combined, &ignored) &&
+        strcmp(checkpoint_text(file.checkpoint, "parent"), checkpoint_text(combined, "parent")) ==
+            0;
+    if (measured)
+        roles_copy(file.checkpoint, combined);
+    measured = measured && parameter_distance(file.checkpoint, combined, &drift, &ignored) &&
+               stored_check(&file, &ignored);
+    stored_close(&file);
+    return measured ? drift : NAN;
+}
+
+/* Only the last id's model is still in memory. */
+static void add_drifts(const struct records *self)
 {
     struct reopened file = {0};
     struct error ignored;
-    double drift;
     const struct checkpoint *combined = chain_open(self->chain, &file, &ignored);
-    if (combined && parameter_distance(self->last_model, combined, &drift, &ignored))
+    for (size_t i = 0, count = json_array_size(self->pending); combined && i < count; i++) {
+        json_t *record = json_array_get(self->pending, i);
+        double drift = NAN;
+        if (json_integer_at(record, "round") != self->chain->run->round - 1)
+            continue;
+        if (i + 1 < count)
+            drift = drift_of_update(self, json_integer_at(record, "worker"), combined);
+        else if (!parameter_distance(self->last_model, combined, &drift, &ignored))
+            continue;
         json_object_set_new(record, "drift", json_real_or_null(drift));
+    }
     stored_close(&file.stored);
 }
 
@@ -119,10 +185,8 @@ void records_flush(struct records *self)
     size_t index;
     json_t *record = json_array_get(self->pending, json_array_size(self->pending) - 1);
     charge(self, record, self->charged_at, 0);
-    /* Only the last id's model is still in memory. */
-    if (record && self->last_model &&
-        json_integer_at(record, "round") == self->chain->run->round - 1)
-        add_drift(self, record);
+    if (record && self->last_model)
+        add_drifts(self);
     json_array_foreach (self->pending, index, record)
         log_append_json(
             self->log,

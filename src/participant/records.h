@@ -12,7 +12,7 @@ struct records {
     const struct checkpoint *last_model; /* The last one's, if it ended an epoch. */
     json_t *tally,
         *step_tally; /* Of the trainer's own figures, since the last record of each kind. */
-    uint64_t charged_bytes;
+    uint64_t charged_written, charged_sent, charged_received;
     int64_t charged_waiting_ms;
     double charged_at;
 };

@@ -25,6 +25,7 @@ static void check_for_lost_state(struct state_keeper *self, int64_t id, int64_t 
     const struct chain *chain = self->chain;
     if (config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self))
         return;
+    raise_to(&saved, run_branch_round(chain->run)); /* The graft has told of those before. */
     int64_t counted = incidents_left_out_since(chain->incidents, id, chain->run->round) - 1;
     while (counted > saved && !is_sampled(config, counted, id))
         counted--;
@@ -42,17 +43,19 @@ static bool load(struct state_keeper *self, struct local_round *round, int64_t b
                  int64_t *saved, struct error *err)
 {
     const struct trainer *trainer = self->trainer;
-    struct checkpoint *state = trainer->restore ? NULL : round->client_state;
+    const bool has_fixed_layout = !trainer->restore && !self->chain->run->branch;
+    struct checkpoint *state = has_fixed_layout ? round->client_state : NULL;
     if (!client_state_load(self->chain->run, round->id, bound, &state, saved, err))
         return false;
-    if (*saved < 0)
+    if (*saved < 0 || !has_fixed_layout)
         checkpoint_zero(round->client_state);
-    if (!trainer->restore)
+    if (has_fixed_layout)
         return true;
-    if (!state || client_state_take(state, round->client_state, err))
+    const bool taken = !state || client_state_take(state, round->client_state, err);
+    if (taken && trainer->restore)
         return trainer->restore(trainer->context, state, err);
     checkpoint_destroy(state);
-    return false;
+    return taken;
 }
 
 /* If the newest global model is lost, its updates give it again without any training. So once a
@@ -110,11 +113,9 @@ static bool save_with_trainers(const struct state_keeper *self, const struct loc
 {
     const struct trainer *trainer = self->trainer;
     struct checkpoint *view = checkpoint_create(err);
-    bool saved = view != NULL;
-    for (size_t i = 0; saved && i < round->client_state->count; i++)
-        saved = view_add(view, "", &round->client_state->tensors[i], err);
-    saved = saved && trainer->save(trainer->context, view, err) && checkpoint_sort(view, err) &&
-            save(self, round->id, view, err);
+    const bool saved = view && view_add_all(view, round->client_state, err) &&
+                       trainer->save(trainer->context, view, err) && checkpoint_sort(view, err) &&
+                       save(self, round->id, view, err);
     view_destroy(view);
     return saved;
 }

@@ -6,6 +6,7 @@
 #include "aggregate/strategy.h"
 #include "base/metrics.h"
 #include "checkpoint/layout.h"
+#include "participant/local_tensors.h"
 
 /* A tensor "<prefix><name>" for each parameter. Unused if `checkpoint` is NULL. */
 struct tensor_set {
@@ -32,6 +33,7 @@ struct local_round {
 
     /* Kept by the participant. */
     struct metrics metrics;
+    size_t steps_taken;
     double started, rate, rate_sum;
 };
 
@@ -52,6 +54,13 @@ struct tensor_part {
 };
 
 enum evaluation_data { ON_VALIDATION, ON_TEST };
+enum { EVERY_ID = -1 };
+
+struct scoring {
+    int64_t id;                     /* For whom, where the data are common to all; or EVERY_ID. */
+    const struct checkpoint *model; /* It may overwrite the weights in training. NULL for those. */
+    enum evaluation_data data;
+};
 
 /* Any function may be NULL. A setting that needs a missing one is refused. */
 struct trainer {
@@ -70,18 +79,24 @@ struct trainer {
     size_t (*write)(void *context, struct tensor_part part, const float *from);
     const struct algebra *algebra;
 
-    /* Gives figures for `model` or, with NULL, for the weights in training. Given a model, it may
-     * overwrite those. */
-    json_t *(*evaluate)(void *context, const struct checkpoint *model, enum evaluation_data data,
-                        struct error *err);
+    json_t *(*evaluate)(void *context, struct scoring scoring, struct error *err);
 
-    /* The rest is for a trainer with code and data of the user's own. */
+    /* For a trainer with code and data of the user's own. */
     bool is_external; /* It is given each global model in its state dict, and scores it there. */
     bool may_stream;  /* The model is too large to hold again, so a round's may be an outline. */
     struct own_rule own_rule;
+
+    const struct local_tensors *local; /* Those that the layout leaves out, or NULL. */
 
     /* Client state whose layout changes. The first adds to a view. The second takes over what is
      * not the participant's, or is given NULL if there is no state to go on from. */
     bool (*save)(void *context, struct checkpoint *view, struct error *err);
     bool (*restore)(void *context, struct checkpoint *state, struct error *err);
 };
+
+/* As in a simulation: it holds the validation and test data of every id. */
+static inline bool trainer_has_common_data(const struct trainer *trainer,
+                                           const struct config *config)
+{
+    return !trainer->is_external && config->partition != PARTITION_OWN;
+}

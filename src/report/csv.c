@@ -1,8 +1,9 @@
-/* One row for each worker and round, and one for each score of the global model. */
+/* One row for each worker and round, and one for each score of a model. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
-#include "report/history.h"
+#include "report/writers.h"
 
 static const char *const columns[] = {
     "round",           "epoch",           "samples",
@@ -10,7 +11,8 @@ static const char *const columns[] = {
     "accuracy",        "validation_loss", "validation_accuracy",
     "precision",       "recall",          "f1",
     "bytes_written",   "compute_seconds", "exchange_seconds",
-    "waiting_seconds", "drift",
+    "waiting_seconds", "drift",           "bytes_sent",
+    "bytes_received",  "pictures",        "validation_samples",
 };
 
 /* A spreadsheet would take a cell that starts like a formula for one, even in quotes. */
@@ -27,8 +29,8 @@ static void write_text(FILE *out, const char *text)
 
 struct table {
     FILE *out;
-    const char *run;
-    json_t *figures; /* The names of the columns after the fixed ones. */
+    json_t *figures, *settings; /* The names of the columns after the fixed ones. */
+    const struct history *run;
 };
 
 static void write_number(FILE *out, const json_t *value)
@@ -38,49 +40,117 @@ static void write_number(FILE *out, const json_t *value)
         fprintf(out, "%.12g", json_number_value(value));
 }
 
-static void write_row(const struct table *table, const char *data, const json_t *record)
+static void write_settings(const struct table *table)
+{
+    size_t index;
+    const json_t *key;
+    json_array_foreach (table->settings, index, key) {
+        const json_t *value = json_object_get(table->run->settings, json_string_value(key));
+        char *list =
+            json_is_array(value) ? json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
+        fputc(',', table->out);
+        if (json_is_number(value))
+            fputs(setting_text(value).text, table->out);
+        else
+            write_text(table->out, list ? list : setting_text(value).text);
+        free(list);
+    }
+}
+
+/* A site's entry has its round and its epoch from the `whole` that lists it. */
+static void write_row(const struct table *table, const char *data, const json_t *record,
+                      const json_t *whole)
 {
     FILE *out = table->out;
-    if (!json_is_object(record))
-        return;
-    write_text(out, table->run);
+    write_text(out, table->run->name);
     fprintf(out, ",%s", data);
     write_number(out, json_object_get(record, "worker"));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
-        write_number(out, json_object_get(record, columns[i]));
+        write_number(
+            out, json_object_get(is_among(columns[i], "round epoch") ? whole : record, columns[i]));
+    write_number(out, starts_with(data, "cross_site") ? json_object_get(record, "model") : NULL);
     for (size_t i = 0; i < json_array_size(table->figures); i++)
         write_number(out,
                      json_object_get(record, json_string_value(json_array_get(table->figures, i))));
+    write_settings(table);
     fputs("\r\n", out);
+}
+
+static void write_scores(const struct table *table, const char *data, const json_t *record)
+{
+    size_t index;
+    const json_t *site;
+    if (json_is_object(record))
+        write_row(table, data, record, record);
+    json_array_foreach (json_object_get(record, "sites"), index, site)
+        write_row(table, ends_with(data, "test") ? "site_test" : "site_validation", site, record);
 }
 
 static void write_rows(const struct table *table, const char *data, const json_t *records)
 {
     for (size_t i = 0; i < json_array_size(records); i++)
-        write_row(table, data, json_array_get(records, i));
+        write_scores(table, data, json_array_get(records, i));
 }
 
-void write_csv(FILE *out, const struct history *histories, size_t count)
+static void write_finals(const struct table *table, const struct history *run)
+{
+    size_t index;
+    const json_t *record;
+    json_array_foreach (run->final, index, record)
+        if (json_is_object(record))
+            write_row(table, "test", record, record);
+    if (!json_is_array(run->final))
+        write_scores(table, "test", run->final);
+    else if (run->outcome)
+        write_scores(table, is_of_test_data(run->outcome) ? "pooled_test" : "pooled_validation",
+                     run->outcome);
+    json_array_foreach (run->cross_site, index, record)
+        write_row(table, is_of_test_data(record) ? "cross_site_test" : "cross_site_validation",
+                  record, record);
+}
+
+static bool is_taken(const struct table *table, const char *fixed, const json_t *name)
+{
+    for (size_t i = 0; i < json_array_size(table->figures); i++)
+        if (json_equal(json_array_get(table->figures, i), name))
+            return true;
+    return is_among(json_string_value(name), fixed);
+}
+
+static void write_head(const struct table *table, const char *fixed)
+{
+    size_t index;
+    const json_t *name;
+    fputs("run,data,worker", table->out);
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        fprintf(table->out, ",%s", columns[i]);
+    fputs(",model_of", table->out);
+    json_array_foreach (table->figures, index, name) {
+        fputc(',', table->out);
+        write_text(table->out, json_string_value(name));
+    }
+    json_array_foreach (table->settings, index, name)
+        fprintf(table->out, ",%s%s", is_taken(table, fixed, name) ? "setting_" : "",
+                json_string_value(name));
+    fputs("\r\n", table->out);
+}
+
+bool write_csv(FILE *out, const struct study *study, struct error *err)
 {
     char fixed[512] = "";
-    fputs("run,data,worker", out);
-    for (size_t i = 0; i < COUNT_OF(columns); i++) {
-        fprintf(out, ",%s", columns[i]);
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
         append_text(fixed, sizeof fixed, "%s%s", i ? " " : "", columns[i]);
-    }
-    struct table table = {out, .figures = histories_figures(histories, count, fixed)};
-    for (size_t i = 0; i < json_array_size(table.figures); i++) {
-        fputc(',', out);
-        write_text(out, json_string_value(json_array_get(table.figures, i)));
-    }
-    fputs("\r\n", out);
-    for (const struct history *history = histories; history < histories + count; history++) {
-        table.run = history->name;
-        for (size_t id = 0; id < json_array_size(history->workers); id++)
-            write_rows(&table, "training", json_array_get(history->workers, id));
-        write_rows(&table, "validation", history->metrics);
-        write_rows(&table, "test", history->final);
-        write_row(&table, "test", history->final);
+    struct table table = {out, histories_figures(study->all, fixed), varying_settings(study->all)};
+    const bool has_columns = table.figures && table.settings;
+    write_head(&table, fixed);
+    FOR_EACH_HISTORY (run, study->all) {
+        table.run = run;
+        for (size_t id = 0; id < json_array_size(run->workers); id++)
+            write_rows(&table, "training", json_array_get(run->workers, id));
+        write_rows(&table, "validation", run->metrics);
+        write_finals(&table, run);
     }
     json_decref(table.figures);
+    json_decref(table.settings);
+    return has_columns || fail_memory(err);
 }

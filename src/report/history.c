@@ -3,8 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/safetensors.h"
+#include "federation/branch.h"
 #include "federation/incidents.h"
 #include "participant/figures.h"
+#include "participant/pooling.h"
+#include "report/status.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
 
@@ -59,14 +63,7 @@ static bool read_worker(struct history *history, int64_t id, struct error *err)
          fail_memory(err));
     json_decref(records);
     free(text.data);
-    if (!read || !json_is_array(history->final))
-        return read;
-    json_t *own = stored_run_record(&history->run, file_name(OWN_FINAL_METRICS_PATTERN, id).text);
-    if (!is_of_test_data(own)) {
-        json_decref(own);
-        own = NULL;
-    }
-    return json_array_append_new(history->final, own ? own : json_null()) == 0 || fail_memory(err);
+    return read;
 }
 
 static bool read_warnings(struct history *history, struct error *err)
@@ -83,30 +80,187 @@ static bool read_warnings(struct history *history, struct error *err)
     return history->warnings != NULL;
 }
 
-bool history_read(struct history *history, const char *path, struct error *err)
+static bool read_metrics(struct history *history, struct error *err)
 {
-    struct rounds rounds = {0};
-    *history = (struct history){path, .metrics = json_array(), .workers = json_array()};
-    bool read = stored_run_open(&history->run, path, err) &&
-                stored_run_list(&history->run, METRICS_PATTERN, &rounds, err);
-    if (read)
-        history->final = scheme_of(history->run.config)->aggregates
-                             ? stored_run_record(&history->run, FINAL_METRICS_FILE)
-                             : json_array();
-    if (!is_of_test_data(history->final)) { /* It is the last of the validation metrics. */
-        json_decref(history->final);
-        history->final = NULL;
-    }
+    struct rounds rounds;
+    bool read = stored_run_list(&history->run, METRICS_PATTERN, &rounds, err);
     for (size_t i = 0; read && i < rounds.count; i++) {
         json_t *metrics =
             stored_run_record(&history->run, file_name(METRICS_PATTERN, rounds.items[i]).text);
         read =
             !metrics || json_array_append_new(history->metrics, metrics) == 0 || fail_memory(err);
     }
-    for (int64_t id = 0; read && id < history->run.config->num_partitions; id++)
-        read = read_worker(history, id, err);
     free(rounds.items);
-    return read && read_warnings(history, err);
+    return read;
+}
+
+/* A site that has no figures is left out, as it is when the sites federate. */
+static bool read_finals_alone(struct history *history, struct error *err)
+{
+    json_t *sites = json_array();
+    history->final = json_array();
+    for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
+        json_t *own = stored_run_record(&history->run, final_metrics_name(id).text);
+        if (scores_count(own) > 0)
+            sites = json_appended(sites, scores_of_site(id, own, err));
+        history->final = json_appended(
+            history->final, own && is_of_test_data(own) ? json_incref(own) : json_null());
+        json_decref(own);
+    }
+    const bool read = (sites && history->final) || fail_memory(err),
+               pools = read && history->is_finished && json_array_size(sites) > 0;
+    history->outcome = pools ? scores_pool(sites, history->run.config, err) : NULL;
+    json_object_set(history->outcome, "data", json_object_get(json_array_get(sites, 0), "data"));
+    json_decref(sites);
+    return pools ? history->outcome != NULL : read;
+}
+
+static void read_final(struct history *history)
+{
+    json_t *final = stored_run_record(&history->run, FINAL_METRICS_FILE),
+           *last = json_array_get(history->metrics, json_array_size(history->metrics) - 1);
+    if (json_integer_at(last, "round") != json_integer_at(final, "round"))
+        last = NULL;
+    history->final = is_of_test_data(final) ? json_incref(final) : NULL;
+    history->outcome =
+        history->is_finished ? json_incref(scores_count(final) > 0 ? final : last) : NULL;
+    json_decref(final);
+}
+
+/* A site's file may be left from before the run was extended. */
+static bool read_cross_site(struct history *history, struct error *err)
+{
+    const struct stored_run *run = &history->run;
+    const bool alone = !scheme_of(run->config)->aggregates;
+    bool read = true;
+    for (int64_t id = 0; read && run->config->cross_site && history->is_finished &&
+                         id < run->config->num_partitions;
+         id++) {
+        json_t *file = stored_run_record(run, file_name(CROSS_SITE_PATTERN, id).text),
+               *final = stored_run_record(run, final_metrics_name(alone ? id : -1).text),
+               *cells = json_object_get(file, "cells");
+        if (json_is_array(cells) && strcmp(json_text_at(file, "model_" CHECKSUM_KEY),
+                                           json_text_at(final, "model_" CHECKSUM_KEY)) == 0)
+            read = json_array_extend(history->cross_site, cells) == 0 || fail_memory(err);
+        json_decref(file);
+        json_decref(final);
+    }
+    return read;
+}
+
+static bool read_settings(struct history *history, struct error *err)
+{
+    json_t *file = file_read_json(history->run.storage, RUN_FILE, err),
+           *branch = json_object_get(file, "branch");
+    json_t *settings = history->settings = file ? config_default_settings(err) : NULL;
+    const bool read =
+        settings &&
+        ((json_object_update_existing(settings, json_object_get(file, "settings")) == 0 &&
+          json_object_set_new(settings, "num_epochs",
+                              json_integer(history->run.config->num_epochs)) == 0 &&
+          json_object_set_new(settings, "model_name",
+                              json_string(stored_run_model_name(&history->run))) == 0 &&
+          json_object_set_new(settings, "branch_from",
+                              branch ? json_sprintf("epoch %" PRId64 " of %.4s",
+                                                    json_integer_at(branch, "epoch"),
+                                                    json_text_at(branch, "method"))
+                                     : json_null()) == 0) ||
+         fail_memory(err));
+    history->branch = json_incref(branch);
+    json_decref(file);
+    return read;
+}
+
+static bool read_data(struct history *history, struct error *err)
+{
+    const struct stored_run *run = &history->run;
+    history->data = list_data_checksums(run->storage, run->config);
+    struct checkpoint *header = NULL;
+    const struct file_name names[] = {final_model_name(-1), final_model_name(0),
+                                      global_model_name(-1, -1)};
+    for (size_t i = 0; !header && i < COUNT_OF(names); i++)
+        header = safetensors_peek(run->storage, names[i].text, err);
+    const bool read = !header || checkpoint_get_json(header, "classes", &history->classes, err);
+    checkpoint_destroy(header);
+    return read && json_or_fail(history->data, err);
+}
+
+static bool read_progress(struct history *history, struct error *err)
+{
+    struct status_watch watch = {0};
+    json_t *status = status_read(history->name, &watch, err);
+    const bool read = status != NULL;
+    history->is_finished = json_is_true(json_object_get(status, "finished"));
+    json_decref(status);
+    free(watch.peers);
+    return read;
+}
+
+static bool read_run(struct history *history, struct error *err)
+{
+    if (!stored_run_open(&history->run, history->name, err) || !read_settings(history, err) ||
+        !read_data(history, err) || !read_progress(history, err) || !read_metrics(history, err))
+        return false;
+    for (int64_t id = 0; id < history->run.config->num_partitions; id++)
+        if (!read_worker(history, id, err))
+            return false;
+    if (scheme_of(history->run.config)->aggregates)
+        read_final(history);
+    else if (!read_finals_alone(history, err))
+        return false;
+    return read_cross_site(history, err) && read_warnings(history, err);
+}
+
+/* Takes over the path, which may be NULL. A directory that is named twice counts once. */
+static bool add_run(struct histories *all, char *path, struct error *err)
+{
+    struct error same;
+    FOR_EACH_HISTORY (earlier, all) {
+        if (path && !refuse_same_file(earlier->name, path, &same)) {
+            free(path);
+            return true;
+        }
+    }
+    struct history *items =
+        path ? grow(all->items, &all->capacity, all->count + 1, sizeof *items, err) : NULL;
+    if (!items) {
+        free(path);
+        return false;
+    }
+    all->items = items;
+    items[all->count] = (struct history){path, .metrics = json_array(), .workers = json_array(),
+                                         .cross_site = json_array()};
+    return read_run(&items[all->count++], err);
+}
+
+static void note_name(void *names, const char *name)
+{
+    json_object_set_new(names, name, json_true());
+}
+
+bool histories_add(struct histories *all, const char *path, struct error *err)
+{
+    struct storage *storage = storage_open(path, false, err);
+    json_t *names = json_object(), *sorted = NULL, *name;
+    size_t found = 0;
+    bool added = storage && (file_exists(storage, RUN_FILE) ||
+                             (storage_list(storage, "", note_name, names, err) &&
+                              (sorted = json_sorted_keys(names, err))));
+    size_t index;
+    json_array_foreach (sorted, index, name) {
+        const bool is_run =
+            file_exists(storage, file_name_in(json_string_value(name), RUN_FILE).text);
+        found += is_run;
+        if (added && is_run)
+            added = add_run(all,
+                            format_text(err, "%s%s%s", path, ends_with(path, "/") ? "" : "/",
+                                        json_string_value(name)),
+                            err);
+    }
+    json_decref(sorted);
+    json_decref(names);
+    storage_close(storage);
+    return added && (found > 0 || add_run(all, duplicate(path, err), err));
 }
 
 static void note_figures(json_t *names, const json_t *records, const char *known)
@@ -120,11 +274,11 @@ static void note_figures(json_t *names, const json_t *records, const char *known
                 json_object_set_new(names, name, json_true());
 }
 
-json_t *histories_figures(const struct history *histories, size_t count, const char *known)
+json_t *histories_figures(const struct histories *all, const char *known)
 {
     struct error ignored;
     json_t *names = json_object();
-    for (const struct history *history = histories; history < histories + count; history++) {
+    FOR_EACH_HISTORY (history, all) {
         note_figures(names, history->metrics, known);
         for (size_t id = 0; id < json_array_size(history->workers); id++)
             note_figures(names, json_array_get(history->workers, id), known);
@@ -134,23 +288,23 @@ json_t *histories_figures(const struct history *histories, size_t count, const c
     return sorted;
 }
 
-json_t *histories_json(const struct history *histories, size_t count, struct error *err)
+bool history_has_own_data(const struct history *history)
 {
-    json_t *list = json_array();
-    for (const struct history *history = histories; history < histories + count; history++)
-        list = json_appended(list,
-                             json_pack("{so ss sO sO sO? sO}", "directory",
-                                       json_safe_string(history->name), "run", history->run.name,
-                                       "training", history->workers, "validation", history->metrics,
-                                       "test", history->final, "warnings", history->warnings));
-    return json_or_fail(list, err);
+    return history->run.config->partition == PARTITION_OWN ||
+           !*json_string_value(json_array_get(history->data, 0));
 }
 
-void history_release(struct history *history)
+void histories_release(struct histories *all)
 {
-    stored_run_close(&history->run);
-    json_decref(history->metrics);
-    json_decref(history->workers);
-    json_decref(history->final);
-    json_decref(history->warnings);
+    for (struct history *history = all->items; history < all->items + all->count; history++) {
+        json_t *const parts[] = {history->settings,  history->branch,  history->data,
+                                 history->classes,   history->metrics, history->workers,
+                                 history->warnings,  history->final,   history->outcome,
+                                 history->cross_site};
+        for (size_t i = 0; i < COUNT_OF(parts); i++)
+            json_decref(parts[i]);
+        stored_run_close(&history->run);
+        free(history->name);
+    }
+    free(all->items);
 }

@@ -1,26 +1,41 @@
 /* All that a run has recorded, gathered for a report. */
 #pragma once
 
-#include <stdio.h>
-
 #include "offline/stored_run.h"
 
 struct history {
-    const char *name; /* Borrowed. */
+    char *name;
     struct stored_run run;
+    json_t *settings; /* Every one that the workers share, with num_epochs. */
+    json_t *data;     /* Tells its data from any other, as far as the run knows them. */
+    json_t *branch;   /* As in run.json, or NULL. */
+    json_t *classes;  /* Their names, or NULL. */
+    bool is_finished;
+
     json_t *metrics;  /* The global model's, in round order. */
     json_t *workers;  /* For each id, its records in round order. */
     json_t *warnings; /* Sentences on who was left out, or an outlier. */
-    json_t *final;    /* NULL until the run ends. With `exchange: none`, a list by id. */
+    json_t *final;    /* On the test data, or NULL. With `exchange: none`, a list by id. */
+    json_t *outcome;  /* The last figures of a finished run, pooled if it trained alone; or NULL. */
+    json_t *cross_site; /* The cells of that matrix. */
 };
 
-/* Release whether it succeeds or not. */
-bool history_read(struct history *history, const char *path, struct error *err);
-void history_release(struct history *history);
+/* Starts as {0}. */
+struct histories {
+    struct history *items;
+    size_t count, capacity;
+};
+
+#define FOR_EACH_HISTORY(each, all)                                                         \
+    for (const struct history *(each) = (all)->items; (each) < (all)->items + (all)->count; \
+         (each)++)
+
+/* Adds the run in this directory, or those of a sweep. Release whether it succeeds or not. */
+bool histories_add(struct histories *all, const char *path, struct error *err);
+void histories_release(struct histories *all);
 
 /* The names of the figures in their records, except those in `known`, which has spaces between. */
-json_t *histories_figures(const struct history *histories, size_t count, const char *known);
+json_t *histories_figures(const struct histories *all, const char *known);
 
-json_t *histories_json(const struct history *histories, size_t count, struct error *err);
-void write_html(FILE *out, const struct history *histories, size_t count);
-void write_csv(FILE *out, const struct history *histories, size_t count);
+/* Whether its sites were scored on data of their own, and not on common pictures. */
+bool history_has_own_data(const struct history *history);

@@ -1,10 +1,15 @@
 /* The report's page. */
 #include <inttypes.h>
+#include <stdlib.h>
 
-#include "base/json.h"
 #include "base/terminal.h"
-#include "report/history.h"
+#include "participant/pooling.h"
+#include "report/curves.h"
+#include "report/markup.h"
+#include "report/measures.h"
 #include "report/plot.h"
+#include "report/tables.h"
+#include "report/writers.h"
 
 enum { MAX_SHOWN_CLASSES = 30 };
 
@@ -16,24 +21,26 @@ static const char page_start[] =
     "  content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
     "<style>\n"
     "body { font: 14px/1.4 system-ui, sans-serif; color: #0f172a; background: #fff }\n"
-    "body { max-width: 1000px; margin: 2em auto; padding: 0 1em }\n"
-    "h2 { margin-top: 1.6em; overflow-wrap: anywhere }\n"
+    "body { max-width: 1100px; margin: 2em auto; padding: 0 1em }\n"
+    "h2 { margin-top: 1.6em }\n"
+    "h2, h3, p, summary { overflow-wrap: anywhere }\n"
     "h3 { font-size: 14px; margin: 0 0 .4em }\n"
-    "section { display: grid; gap: 1.6em 2em }\n"
-    "section { grid-template-columns: repeat(auto-fill, minmax(380px, 1fr)) }\n"
-    "figure { margin: 0; overflow-x: auto }\n"
-    "figcaption { font-size: 12px; color: #475569 }\n"
+    "section { display: flex; flex-wrap: wrap; gap: 1.6em 2em; margin: 1em 0 }\n"
+    "summary { cursor: pointer; padding: .2em 0 }\n"
+    "figure { margin: 0; max-width: 100%; overflow-x: auto }\n"
+    "figcaption { font-size: 12px; color: #475569; margin-top: .4em }\n"
+    "section figcaption { max-width: 420px }\n"
     "figcaption span { display: inline-block; margin-right: .6em }\n"
     "i { display: inline-block; width: .8em; height: .8em; margin-right: .3em }\n"
-    "svg text { font-size: 11px; fill: #475569 }\n"
-    "svg path { stroke: #e2e8f0 }\n"
-    "polyline { fill: none; stroke-linejoin: round; stroke-linecap: round }\n"
-    ".bold { stroke-width: 2.5 }\n"
-    ".faint { stroke-width: 1.2; opacity: .5 }\n"
-    "table { border-collapse: collapse }\n"
-    "td, th { padding: .25em .8em; text-align: right }\n"
+    "svg { max-width: 100%; height: auto }\n"
+    ".table { margin: 1.6em 0; font-size: 13px }\n"
+    ".table div { max-height: 32em; overflow: auto }\n"
+    ".table th { position: sticky; top: 0; background: #fff }\n"
+    "table { border-collapse: collapse; font-variant-numeric: tabular-nums }\n"
+    "td, th { padding: .25em .5em; text-align: right }\n"
+    "td { white-space: nowrap }\n"
     "th { font-weight: 600 }\n"
-    "td:first-child, th:first-child { text-align: left; padding-left: 0 }\n"
+    ".name { text-align: left; white-space: normal }\n"
     "tr { border-bottom: 1px solid #e2e8f0 }\n"
     ".matrix { font-size: 11px }\n"
     ".matrix td, .matrix th { padding: .35em .5em }\n"
@@ -41,131 +48,89 @@ static const char page_start[] =
     "</style>\n"
     "<h1>fedavg report</h1>\n";
 
-static const char *const computing = "#2563eb", *const exchanging = "#ea580c",
+static const char *const computing = "#0072b2", *const exchanging = "#d55e00",
                          *const waiting = "#cbd5e1";
 
-/* A quantity by epoch, for all runs: bold for the global model and faint for each worker. */
-struct curves {
-    const char *title, *combined_key, *worker_key;
-    double scale;
-    bool cumulative;
-    const struct history *histories;
-    size_t count;
-};
-
-static void draw_curve(struct plot *plot, const struct curves *curves, const json_t *records,
-                       const char *key, const char *colour, bool faint)
+static void write_legend(FILE *out, const char *colour, const char *name)
 {
-    size_t index;
-    const json_t *record;
-    double value = 0;
-    json_array_foreach (records, index, record) {
-        if (json_is_number(json_object_get(record, key))) {
-            value = (curves->cumulative ? value : 0) + curves->scale * json_number_at(record, key);
-            plot_point(plot, json_number_at(record, "epoch"), value, colour, faint);
-        }
-    }
-    plot_end_line(plot);
+    fprintf(out, "<span><i style=\"background:%s\"></i>", colour);
+    html_text(out, name);
+    fputs("</span> ", out);
 }
 
-static void draw_curves(struct plot *plot, const void *context)
+static bool add_bar(struct bytes *bars, size_t row, double *reached, double length,
+                    const char *colour, struct error *err)
 {
-    const struct curves *curves = context;
-    for (size_t i = 0; i < curves->count; i++) {
-        const struct history *history = &curves->histories[i];
-        for (size_t id = 0; id < json_array_size(history->workers); id++)
-            draw_curve(plot, curves, json_array_get(history->workers, id), curves->worker_key,
-                       plot_colour(i), true);
-        draw_curve(plot, curves, history->metrics, curves->combined_key, plot_colour(i), false);
-    }
+    const struct bar bar = {row, *reached, *reached + length, colour};
+    *reached = bar.to;
+    return !isfinite(bar.to) || bytes_append(bars, &bar, sizeof bar, err);
 }
 
-static void write_figure(FILE *out, struct curves curves, const struct history *histories,
-                         size_t count)
+/* Leaves the caption open, for a legend. */
+static void begin_bars(FILE *out, const char *title, const char *x_title, const struct bytes *bars)
 {
-    curves.histories = histories;
-    curves.count = count;
-    if (!plot_begin(out, (struct plot){.title = curves.title, .x_label = "epoch"}, draw_curves,
-                    &curves))
-        return;
-    for (size_t i = 0; count > 1 && i < count; i++)
-        plot_legend(out, plot_colour(i), histories[i].name);
-    plot_end(out);
+    fprintf(out, "<figure><h3>%s</h3>", title);
+    plot_bars(out, (struct titles){x_title, "Worker", "", title}, (const void *)bars->data,
+              bars->size / sizeof(struct bar));
+    fputs("<figcaption>", out);
 }
 
-/* Those that workers with their own code have logged or evaluated. */
-static void write_own_figures(FILE *out, const struct history *histories, size_t count)
+static bool write_class_mix(FILE *out, const struct history *run, struct error *err)
 {
-    json_t
-        *names = histories_figures(
-            histories, count,
-            "loss accuracy validation_loss validation_accuracy learning_rate precision recall f1"),
-        *name;
-    size_t index;
-    json_array_foreach (names, index, name) {
-        const char *key = json_string_value(name);
-        write_figure(out, (struct curves){name_of("Validation %s", key).text, key, "", 1},
-                     histories, count);
-        write_figure(out, (struct curves){name_of("Training %s", key).text, "", key, 1}, histories,
-                     count);
-    }
-    json_decref(names);
-}
-
-static void write_curves(FILE *out, const struct history *histories, size_t count)
-{
-    const struct curves all[] = {
-        {"Validation accuracy, %", "accuracy", "validation_accuracy", 100},
-        {"Validation loss", "loss", "validation_loss", 1},
-        {"Training accuracy, %", "", "accuracy", 100},
-        {"Training loss", "", "loss", 1},
-        {"Written by each worker so far, MB", "", "bytes_written", 1e-6, true},
-        {"Drift: each worker's distance from the combined model", "", "drift", 1},
-    };
-    fputs("<h2>By epoch</h2><p>Thick lines are the combined model; thin ones are single "
-          "workers.</p><section>\n",
-          out);
-    for (size_t i = 0; i < COUNT_OF(all); i++)
-        write_figure(out, all[i], histories, count);
-    write_own_figures(out, histories, count);
-    fputs("</section>\n", out);
-}
-
-static void draw_class_mix(struct plot *plot, const void *context)
-{
-    size_t id, index;
-    const json_t *records, *count;
-    json_array_foreach (((const struct history *)context)->workers, id, records) {
+    struct bytes bars = {0};
+    bool added = true;
+    size_t id, label;
+    const json_t *records, *item;
+    json_array_foreach (run->workers, id, records) {
         const json_t *counts = NULL;
         for (size_t i = 0; i < json_array_size(records) && !counts; i++)
             counts = json_object_get(json_array_get(records, i), "class_counts");
         double reached = 0;
-        json_array_foreach (counts, index, count) {
-            plot_bar(plot, id, reached, reached + json_number_value(count), plot_colour(index));
-            reached += json_number_value(count);
-        }
+        json_array_foreach (counts, label, item)
+            added = added &&
+                    add_bar(&bars, id, &reached, json_number_value(item), plot_colour(label), err);
     }
+    if (bars.size > 0) {
+        begin_bars(out, "Class mix", "Training pictures", &bars);
+        json_array_foreach (run->classes, label, item)
+            if (label < MAX_SHOWN_CLASSES && json_is_string(item))
+                write_legend(out, plot_colour(label), json_string_value(item));
+        fputs("</figcaption></figure>\n", out);
+    }
+    free(bars.data);
+    return added;
 }
 
-static void draw_timeline(struct plot *plot, const void *context)
+static bool write_timeline(FILE *out, const struct history *run, struct error *err)
 {
-    const json_t *workers = ((const struct history *)context)->workers, *records, *record;
+    struct bytes bars = {0};
+    bool added = true;
     size_t id, index;
+    const json_t *records, *record;
     double start = INFINITY;
-    json_array_foreach (workers, id, records)
-        if (json_array_size(records) > 0)
-            start = fmin(start, json_number_at(json_array_get(records, 0), "started"));
-    json_array_foreach (workers, id, records) {
+    json_array_foreach (run->workers, id, records)
+        start = fmin(start, json_number_or_nan(json_array_get(records, 0), "started"));
+    json_array_foreach (run->workers, id, records) {
         json_array_foreach (records, index, record) {
-            const double began = json_number_at(record, "started") - start,
-                         computed = began + json_number_at(record, "compute_seconds");
-            const double exchanged = computed + json_number_at(record, "exchange_seconds");
-            plot_bar(plot, id, began, computed, computing);
-            plot_bar(plot, id, computed, exchanged, exchanging);
-            plot_bar(plot, id, exchanged, exchanged + json_number_at(record, "waiting_seconds"),
-                     waiting);
+            double reached = json_number_at(record, "started") - start;
+            added = added &&
+                    add_bar(&bars, id, &reached, json_number_at(record, "compute_seconds"),
+                            computing, err) &&
+                    add_bar(&bars, id, &reached, json_number_at(record, "exchange_seconds"),
+                            exchanging, err) &&
+                    add_bar(&bars, id, &reached, json_number_at(record, "waiting_seconds"), waiting,
+                            err);
         }
     }
+    if (bars.size > 0) {
+        begin_bars(out, "Timeline", "Seconds, on each worker's own clock", &bars);
+        write_legend(out, computing, "computing");
+        write_legend(out, exchanging, "exchanging");
+        write_legend(out, waiting, "waiting");
+        fputs("</figcaption></figure>\n", out);
+    }
+    free(bars.data);
+    return added;
 }
 
 static void write_cell(FILE *out, const char *tag, const char *text)
@@ -175,16 +140,17 @@ static void write_cell(FILE *out, const char *tag, const char *text)
     fprintf(out, "</%s>", tag);
 }
 
-static void write_confusion(FILE *out, const json_t *metrics)
+static void write_confusion(FILE *out, const json_t *metrics, const struct config *config)
 {
     const json_t *matrix = json_object_get(metrics, "confusion_matrix"),
                  *classes = json_object_get(metrics, "classes"), *row, *cell;
     size_t label, guess;
     if (json_array_size(matrix) == 0 || json_array_size(matrix) > MAX_SHOWN_CLASSES)
         return;
-    fputs("<figure><h3>Confusion on the ", out);
+    fputs("<figure><h3>Confusion (", out);
     html_text(out, json_text_at(metrics, "data"));
-    fputs(" pictures</h3><table class=\"matrix\"><thead><tr><td></td>", out);
+    fprintf(out, ": %s)</h3><table class=\"matrix\"><thead><tr><td></td>",
+            scores_basis(metrics, config).text);
     json_array_foreach (classes, label, cell)
         write_cell(out, "th", json_text_at(cell, "name"));
     fputs("</tr></thead>\n", out);
@@ -192,7 +158,7 @@ static void write_confusion(FILE *out, const json_t *metrics)
         fputs("<tr>", out);
         write_cell(out, "th", json_text_at(json_array_get(classes, label), "name"));
         json_array_foreach (row, guess, cell)
-            fprintf(out, "<td style=\"background:rgba(37,99,235,%.2f)\">%.0f</td>",
+            fprintf(out, "<td style=\"background:rgba(0,114,178,%.2f)\">%.0f</td>",
                     0.6 * sqrt(json_number_value(cell) /
                                fmax(json_number_at(json_array_get(classes, label), "pictures"), 1)),
                     json_number_value(cell));
@@ -203,34 +169,18 @@ static void write_confusion(FILE *out, const json_t *metrics)
           out);
 }
 
-static void write_run(FILE *out, const struct history *history)
+static bool write_run(FILE *out, const struct history *run, bool is_open, struct error *err)
 {
-    const json_t *latest = json_is_array(history->final) ? NULL : history->final;
-    if (json_integer_at(latest, "pictures") == 0)
-        latest = json_array_get(history->metrics, json_array_size(history->metrics) - 1);
-    const json_t *classes =
-        json_object_get(latest ? latest : json_array_get(history->final, 0), "classes");
-    write_cell(out, "h2", history->name);
+    const json_t *latest = run->outcome
+                               ? run->outcome
+                               : json_array_get(run->metrics, json_array_size(run->metrics) - 1);
+    fputs(is_open ? "<details open>" : "<details>", out);
+    write_cell(out, "summary", run->name);
     fputs("<section>\n", out);
-    if (plot_begin(
-            out, (struct plot){.title = "Class mix by worker", .x_label = "pictures", .rows = true},
-            draw_class_mix, history)) {
-        for (size_t i = 0; i < min_size(json_array_size(classes), MAX_SHOWN_CLASSES); i++)
-            plot_legend(out, plot_colour(i), json_text_at(json_array_get(classes, i), "name"));
-        plot_end(out);
-    }
-    if (plot_begin(out,
-                   (struct plot){.title = "Timeline by worker",
-                                 .x_label = "seconds, on each worker's own clock",
-                                 .rows = true},
-                   draw_timeline, history)) {
-        plot_legend(out, computing, "computing");
-        plot_legend(out, exchanging, "exchanging");
-        plot_legend(out, waiting, "waiting");
-        plot_end(out);
-    }
-    write_confusion(out, latest);
-    fputs("</section>\n", out);
+    const bool written = write_class_mix(out, run, err) && write_timeline(out, run, err);
+    write_confusion(out, latest, run->run.config);
+    fputs("</section></details>\n", out);
+    return written;
 }
 
 static double total_of(const struct history *history, const char *key)
@@ -244,31 +194,32 @@ static double total_of(const struct history *history, const char *key)
     return total;
 }
 
-/* NaN if there is none. */
-static double test_accuracy(const json_t *metrics)
+static json_t *describe_run(const struct history *run, const struct group *group,
+                            struct measure accuracy)
 {
-    const json_t *accuracy = json_object_get(metrics, "accuracy");
-    return json_is_number(accuracy) ? 100 * json_number_value(accuracy) : NAN;
+    const double waited = total_of(run, "waiting_seconds"),
+                 all =
+                     waited + total_of(run, "compute_seconds") + total_of(run, "exchange_seconds");
+    const bool has_accuracy = json_is_number(json_object_get(run->outcome, "accuracy"));
+    return json_pack("[o s s s s s s s]", json_safe_string(run->name), group->label,
+                     setting_text(json_object_get(run->settings, "seed")).text,
+                     json_text_at(run->settings, "model_name"),
+                     setting_text(json_object_get(run->settings, "num_epochs")).text,
+                     format_bytes(total_of(run, "bytes_written")).text,
+                     name_of("%.0f%%", all > 0 ? 100 * waited / all : 0).text,
+                     has_accuracy ? json_figure(run->outcome, "accuracy", accuracy.scale, 2).text
+                                  : "");
 }
 
-static void write_summary(FILE *out, const struct history *history, size_t index)
+static json_t *runs_table(const struct panel *panel)
 {
-    const struct config *config = history->run.config;
-    const double waited = total_of(history, "waiting_seconds");
-    const double all =
-        waited + total_of(history, "compute_seconds") + total_of(history, "exchange_seconds");
-    fputs("<tr><td>", out);
-    plot_legend(out, plot_colour(index), history->name);
-    fprintf(out,
-            "</td><td>%s</td><td>%" PRId64 "</td><td>%" PRId64
-            "</td><td>%s</td><td>%s</td><td>%.0f%%</td><td>",
-            stored_run_model_name(&history->run), config->num_partitions, config->num_epochs,
-            scheme_of(config)->aggregates ? config->strategy : "alone",
-            format_bytes(total_of(history, "bytes_written")).text,
-            all > 0 ? 100 * waited / all : 0);
-    if (!isnan(test_accuracy(history->final)))
-        fprintf(out, "%.2f%%", test_accuracy(history->final));
-    fputs("</td></tr>\n", out);
+    const struct measure accuracy = measure_of(panel, "accuracy");
+    json_t *rows = json_pack("[[ssssssss]]", "Directory", "Method", "Seed", "Model", "Epochs",
+                             "Written", "Waiting", accuracy.title.text);
+    FOR_EACH_GROUP (group, panel)
+        for (size_t i = 0; i < group->count; i++)
+            rows = json_appended(rows, describe_run(group->runs[i], group, accuracy));
+    return json_pack("{ss so}", "caption", "Runs", "rows", rows);
 }
 
 static void write_warnings(FILE *out, const struct history *history)
@@ -282,46 +233,54 @@ static void write_warnings(FILE *out, const struct history *history)
     }
 }
 
-static void write_gains(FILE *out, const struct history *alone, const struct history *histories,
-                        size_t count)
+static void write_curves(FILE *out, const struct panel *panel, const json_t *curves)
 {
-    size_t id;
-    const json_t *own;
-    fputs("<h2>Gain over training alone</h2><table><tr><th>Worker</th>", out);
-    write_cell(out, "th", alone->name);
-    for (size_t i = 0; i < count; i++)
-        if (!isnan(test_accuracy(histories[i].final)))
-            write_cell(out, "th", histories[i].name);
-    fputs("</tr>\n", out);
-    json_array_foreach (alone->final, id, own) {
-        if (isnan(test_accuracy(own)))
-            continue;
-        fprintf(out, "<tr><td>%zu</td><td>%.2f%%</td>", id, test_accuracy(own));
-        for (size_t i = 0; i < count; i++)
-            if (!isnan(test_accuracy(histories[i].final)))
-                fprintf(out, "<td>%+.2f points</td>",
-                        test_accuracy(histories[i].final) - test_accuracy(own));
-        fputs("</tr>\n", out);
-    }
-    fputs("</table>\n", out);
+    size_t index;
+    const json_t *curve;
+    fputs("<section>\n", out);
+    json_array_foreach (curves, index, curve)
+        fprintf(out, "<figure>%s</figure>\n", json_text_at(curve, "svg"));
+    fprintf(out,
+            "</section><figcaption>Validation curves are the combined model's or, for workers that "
+            "train "
+            "alone, the mean of their own. %s</figcaption>\n",
+            panel->count == 1 && panel->groups->count == 1
+                ? "Any thin lines are single workers' own models."
+                : "Bands are one standard deviation over the seeds.");
 }
 
-void write_html(FILE *out, const struct history *histories, size_t count)
+static bool write_panel(FILE *out, const struct study *study, const struct panel *panel,
+                        struct error *err)
+{
+    json_t *tables = json_or_fail(json_appended(panel_tables(panel, true), runs_table(panel)), err),
+           *curves = tables ? panel_curves(panel, study->all, err) : NULL;
+    bool written = curves != NULL;
+    write_cell(out, "h2", panel->title);
+    for (size_t i = 0; written && i < json_array_size(tables); i++) {
+        write_html_table(out, json_array_get(tables, i));
+        if (i == 0)
+            write_curves(out, panel, curves);
+    }
+    FOR_EACH_GROUP (group, panel)
+        for (size_t i = 0; written && i < group->count; i++)
+            written = write_run(out, group->runs[i], group == panel->groups && i == 0, err);
+    json_decref(tables);
+    json_decref(curves);
+    return written;
+}
+
+bool write_html(FILE *out, const struct study *study, struct error *err)
 {
     fputs(page_start, out);
-    fputs("<table><tr><th>Run</th><th>Model</th><th>Workers</th><th>Epochs</th>"
-          "<th>Strategy</th><th>Written</th><th>Waiting</th><th>Test accuracy</th></tr>\n",
-          out);
-    for (size_t i = 0; i < count; i++)
-        write_summary(out, &histories[i], i);
-    fputs("</table>\n", out);
-    for (size_t i = 0; i < count; i++)
-        write_warnings(out, &histories[i]);
-    write_curves(out, histories, count);
-    for (size_t i = 0; i < count; i++)
-        if (json_is_array(histories[i].final))
-            write_gains(out, &histories[i], histories, count);
-    for (size_t i = 0; i < count; i++)
-        write_run(out, &histories[i]);
+    FOR_EACH_HISTORY (run, study->all)
+        write_warnings(out, run);
+    if (study->count > 1)
+        fputs("<p>These runs differ in their pictures or partitions. Only those under one heading "
+              "are compared.</p>\n",
+              out);
+    for (size_t i = 0; i < study->count; i++)
+        if (!write_panel(out, study, &study->panels[i], err))
+            return false;
     fputs("</html>\n", out);
+    return true;
 }

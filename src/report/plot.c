@@ -3,29 +3,35 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/memory.h"
-#include "base/text.h"
+#include "report/markup.h"
 
-enum { WIDTH = 460, HEIGHT = 250, LEFT = 52, RIGHT = 14, TOP = 10, BOTTOM = 38 };
+enum { LEFT = 58, TOP = 20, BOTTOM = 42, WIDTH = 340, HEIGHT = 210, MARGIN = 16 };
+enum { LABEL_HEIGHT = 14, LEADER = 16, LONGEST_LABEL = 56, MAX_LABELS = 64 };
 
+struct range {
+    double low, high;
+};
+
+struct frame {
+    FILE *out;
+    struct range x, y;
+    double height, right; /* Of the area inside the axes, and of the margin beside it. */
+    bool has_rows;
+};
+
+/* Okabe and Ito's, which colour-blind readers can tell apart; then some more. */
 const char *plot_colour(size_t index)
 {
-    static const char *const colours[] = {"#2563eb", "#ea580c", "#16a34a", "#9333ea", "#db2777",
-                                          "#0891b2", "#ca8a04", "#64748b", "#7f1d1d", "#84cc16"};
+    static const char *const colours[] = {"#0072b2", "#d55e00", "#009e73", "#555555", "#cc79a7",
+                                          "#e69f00", "#56b4e9", "#7b3294", "#8c510a", "#9aad1f"};
     return colours[index % COUNT_OF(colours)];
 }
 
-void html_text(FILE *out, const char *text)
+/* For print without colour. */
+static const char *dashes(size_t index)
 {
-    for (size_t length; *text; text += max_size(length, 1)) {
-        length = utf8_length(text);
-        if (strchr("<>&\"'", *text))
-            fprintf(out, "&#%d;", *text);
-        else if (length == 0 || (unsigned char)*text < ' ')
-            fputc('?', out);
-        else
-            fwrite(text, 1, length, out);
-    }
+    static const char *const patterns[] = {"none", "7 3", "2 2.5", "9 3 2 3"};
+    return patterns[index % COUNT_OF(patterns)];
 }
 
 static void include(struct range *range, double value)
@@ -33,51 +39,15 @@ static void include(struct range *range, double value)
     *range = (struct range){fmin(range->low, value), fmax(range->high, value)};
 }
 
-static double x_of(const struct plot *plot, double x)
+static double x_of(const struct frame *frame, double x)
 {
-    return LEFT + (x - plot->x.low) / (plot->x.high - plot->x.low) * (WIDTH - LEFT - RIGHT);
+    return LEFT + (x - frame->x.low) / (frame->x.high - frame->x.low) * WIDTH;
 }
 
-static double y_of(const struct plot *plot, double y)
+static double y_of(const struct frame *frame, double y)
 {
-    double fraction = (y - plot->y.low) / (plot->y.high - plot->y.low);
-    return TOP + (plot->rows ? fraction : 1 - fraction) * (HEIGHT - TOP - BOTTOM);
-}
-
-void plot_point(struct plot *plot, double x, double y, const char *colour, bool faint)
-{
-    if (!plot->out) {
-        include(&plot->x, x);
-        include(&plot->y, y);
-        return;
-    }
-    /* The first point is given twice, so that a line of one point still shows as a dot. */
-    if (!plot->in_line)
-        fprintf(plot->out, "<polyline class=\"%s\" stroke=\"%s\" points=\"%.1f,%.1f",
-                faint ? "faint" : "bold", colour, x_of(plot, x), y_of(plot, y));
-    fprintf(plot->out, " %.1f,%.1f", x_of(plot, x), y_of(plot, y));
-    plot->in_line = true;
-}
-
-void plot_end_line(struct plot *plot)
-{
-    if (plot->in_line)
-        fputs("\"/>\n", plot->out);
-    plot->in_line = false;
-}
-
-void plot_bar(struct plot *plot, size_t row, double from, double to, const char *colour)
-{
-    const double top = (double)row - 0.4, bottom = (double)row + 0.4;
-    if (!plot->out) {
-        plot_point(plot, from, top - 0.1, colour, false);
-        plot_point(plot, to, bottom + 0.1, colour, false);
-    } else if (x_of(plot, to) - x_of(plot, from) >= 0.005) {
-        fprintf(plot->out,
-                "<rect x=\"%.2f\" y=\"%.2f\" width=\"%.2f\" height=\"%.2f\" fill=\"%s\"/>\n",
-                x_of(plot, from), y_of(plot, top), x_of(plot, to) - x_of(plot, from),
-                y_of(plot, bottom) - y_of(plot, top), colour);
-    }
+    const double fraction = (y - frame->y.low) / (frame->y.high - frame->y.low);
+    return TOP + (frame->has_rows ? fraction : 1 - fraction) * frame->height;
 }
 
 /* One, two or five times a power of ten, for about five ticks. */
@@ -89,68 +59,217 @@ static double tick_step(struct range range)
     return power * (rough > 1.5 * power ? 2 : 1);
 }
 
-static void draw_ticks(const struct plot *plot, bool upright)
+static void draw_ticks(const struct frame *frame, bool upright)
 {
-    const struct range range = upright ? plot->y : plot->x;
-    const double step = fmax(tick_step(range), upright && plot->rows ? 1 : 0),
-                 first = ceil(range.low / step);
+    const struct range range = upright ? frame->y : frame->x;
+    const bool counts = upright ? frame->has_rows : !frame->has_rows && range.high >= 1;
+    const double step = fmax(tick_step(range), counts ? 1 : 0), first = ceil(range.low / step),
+                 bottom = TOP + frame->height;
     for (int i = 0; i < 12 && (first + i) * step <= range.high + step * 1e-9; i++) {
-        const double value = (first + i) * step + 0.0;
-        if (!upright)
-            fprintf(plot->out, "<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">%g</text>",
-                    x_of(plot, value), HEIGHT - BOTTOM + 15, value);
+        const double value = (first + i) * step + 0.0, x = x_of(frame, value),
+                     y = y_of(frame, value);
+        if (upright)
+            fprintf(frame->out,
+                    "<path d=\"M%d %.1fh%d\" stroke=\"#e5e5e5\"/><text x=\"%d\" y=\"%.1f\" "
+                    "text-anchor=\"end\">%g</text>\n",
+                    LEFT, y, frame->has_rows ? 0 : WIDTH, LEFT - 6, y + 4, value);
         else
-            fprintf(
-                plot->out,
-                "<path d=\"M%d %.1fH%d\"/><text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%g</text>",
-                LEFT, y_of(plot, value), plot->rows ? LEFT : WIDTH - RIGHT, LEFT - 6,
-                y_of(plot, value) + 4, value);
+            fprintf(frame->out,
+                    "<path d=\"M%.1f %.1fv4\" stroke=\"#333\"/><text x=\"%.1f\" y=\"%.1f\" "
+                    "text-anchor=\"middle\">%g</text>\n",
+                    x, bottom, x, bottom + 17, value);
     }
 }
 
 static void widen(struct range *range)
 {
+    const double room = fmax(1, fabs(range->low) / 10);
     if (range->high - range->low <= 1e-6 * fabs(range->high))
-        *range = (struct range){range->low - fmax(1, fabs(range->low) / 10),
-                                range->high + fmax(1, fabs(range->low) / 10)};
+        *range = (struct range){range->low >= 0 ? fmax(range->low - room, 0) : range->low - room,
+                                range->high + room};
 }
 
-bool plot_begin(FILE *out, struct plot plot, plot_drawer *draw, const void *context)
+static void begin(const struct frame *frame, struct titles titles)
 {
-    plot.x = (struct range){0, -INFINITY};
-    plot.y = (struct range){INFINITY, -INFINITY};
-    draw(&plot, context);
-    if (!isfinite(plot.x.high - plot.x.low) || !isfinite(plot.y.high - plot.y.low))
-        return false;
-    widen(&plot.x);
-    widen(&plot.y);
-    if (!plot.rows) {
-        const double step = tick_step(plot.y);
-        plot.y = (struct range){floor(plot.y.low / step) * step, ceil(plot.y.high / step) * step};
+    FILE *out = frame->out;
+    const double width = LEFT + WIDTH + frame->right, height = TOP + frame->height + BOTTOM;
+    fprintf(out,
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%.0f\" height=\"%.0f\" viewBox=\"0 "
+            "0 %.0f %.0f\" "
+            "role=\"img\" font-family=\"Helvetica, Arial, sans-serif\" font-size=\"12\" "
+            "fill=\"#222\"><title>",
+            width, height, width, height);
+    html_text(out, titles.y);
+    fputs("</title><desc>", out);
+    html_text(out, titles.hidden);
+    fprintf(out,
+            "</desc>\n<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
+            "<text x=\"%d\" y=\"%d\" font-size=\"10\" fill=\"#666\">",
+            LEFT, TOP - 7);
+    html_text(out, titles.corner);
+    fputs("</text>\n", out);
+    draw_ticks(frame, true);
+    draw_ticks(frame, false);
+    fprintf(out, "<path d=\"M%d %dv%.1fh%d\" fill=\"none\" stroke=\"#333\"/>\n", LEFT, TOP,
+            frame->height, WIDTH);
+    fprintf(out, "<text x=\"%d\" y=\"%.1f\" text-anchor=\"middle\">", LEFT + WIDTH / 2, height - 6);
+    html_text(out, titles.x);
+    fprintf(out,
+            "</text><text transform=\"translate(13 %.1f) rotate(-90)\" text-anchor=\"middle\">",
+            TOP + frame->height / 2);
+    html_text(out, titles.y);
+    fputs("</text>\n", out);
+}
+
+/* `side` is 1 or -1 for an edge of the band, whose lower one runs backwards; 0 for the line. */
+static void write_points(const struct frame *frame, const struct line *line, int side)
+{
+    for (size_t i = 0; i < line->count; i++) {
+        const struct point point = line->points[side < 0 ? line->count - 1 - i : i];
+        fprintf(frame->out, " %.1f,%.1f", x_of(frame, point.x),
+                y_of(frame, point.y + side * point.deviation));
     }
-    plot.out = out;
-    fputs("<figure><h3>", out);
-    html_text(out, plot.title);
-    fprintf(out, "</h3><svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"", WIDTH, HEIGHT);
-    html_text(out, plot.title);
-    fputs("\">\n", out);
-    draw_ticks(&plot, true);
-    draw_ticks(&plot, false);
-    fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
-            (LEFT + WIDTH - RIGHT) / 2, HEIGHT - 4, plot.x_label);
-    draw(&plot, context);
-    fputs("</svg><figcaption>", out);
-    return true;
 }
 
-void plot_legend(FILE *out, const char *colour, const char *name)
+static void draw_band(const struct frame *frame, const struct line *line)
 {
-    fprintf(out, "<span><i style=\"background:%s\"></i>", colour);
-    html_text(out, name);
-    fputs("</span> ", out);
+    bool has_band = false;
+    for (size_t i = 0; i < line->count; i++)
+        has_band |= line->points[i].deviation > 0;
+    if (!has_band)
+        return;
+    const char *colour = plot_colour(line->style);
+    fprintf(frame->out,
+            "<polygon fill=\"%s\" stroke=\"%s\" stroke-width=\"%d\" opacity=\"0.16\" points=\"",
+            colour, colour, line->count > 1 ? 0 : 6);
+    write_points(frame, line, 1);
+    write_points(frame, line, -1);
+    fputs("\"/>\n", frame->out);
 }
 
-void plot_end(FILE *out)
+static void draw_line(const struct frame *frame, const struct line *line)
 {
-    fputs("</figcaption></figure>\n", out);
+    const char *colour = plot_colour(line->style);
+    if (line->count == 1)
+        fprintf(frame->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%d\" fill=\"%s\"/>\n",
+                x_of(frame, line->points->x), y_of(frame, line->points->y), line->label ? 3 : 1,
+                colour);
+    fprintf(frame->out, "<polyline fill=\"none\" stroke=\"%s\" stroke-linejoin=\"round\" ", colour);
+    if (line->label)
+        fprintf(frame->out, "stroke-width=\"1.8\" stroke-dasharray=\"%s\" points=\"",
+                dashes(line->style));
+    else
+        fputs("stroke-width=\"0.8\" opacity=\"0.35\" points=\"", frame->out);
+    write_points(frame, line, 0);
+    fputs("\"/>\n", frame->out);
+}
+
+struct label {
+    const struct line *line;
+    double end, y; /* The height of the line's end, and that of the text. */
+};
+
+/* A long one loses its middle, since directories differ at their ends. */
+static struct name shortened(const char *text)
+{
+    const size_t length = strlen(text);
+    if (length <= LONGEST_LABEL)
+        return name_of("%s", text);
+    size_t head = LONGEST_LABEL / 3, tail = length - 2 * LONGEST_LABEL / 3;
+    while ((text[head] & 0xc0) == 0x80)
+        head++;
+    while ((text[tail] & 0xc0) == 0x80)
+        tail++;
+    return name_of("%.*s…%s", (int)head, text, text + tail);
+}
+
+/* In the order of the lines' ends, moved apart where they would overlap. */
+static size_t place_labels(const struct frame *frame, const struct line *lines, size_t count,
+                           struct label labels[MAX_LABELS])
+{
+    size_t placed = 0;
+    for (const struct line *line = lines; line < lines + count && placed < MAX_LABELS; line++) {
+        if (!line->label || line->count == 0)
+            continue;
+        const double end = y_of(frame, line->points[line->count - 1].y);
+        size_t at = placed++;
+        for (; at > 0 && labels[at - 1].end > end; at--)
+            labels[at] = labels[at - 1];
+        labels[at] = (struct label){line, end, end};
+    }
+    for (size_t i = 1; i < placed; i++)
+        labels[i].y = fmax(labels[i].y, labels[i - 1].y + LABEL_HEIGHT);
+    for (size_t i = placed; i-- > 0;)
+        labels[i].y = fmin(labels[i].y,
+                           i + 1 < placed ? labels[i + 1].y - LABEL_HEIGHT : TOP + frame->height);
+    return placed;
+}
+
+static void draw_label(const struct frame *frame, struct label label)
+{
+    const struct line *line = label.line;
+    const char *colour = plot_colour(line->style);
+    fprintf(frame->out,
+            "<path d=\"M%.1f %.1fH%dL%d %.1f\" fill=\"none\" stroke=\"%s\" stroke-width=\"0.5\"/>"
+            "<text x=\"%d\" y=\"%.1f\" fill=\"%s\">",
+            x_of(frame, line->points[line->count - 1].x), label.end, LEFT + WIDTH + 3,
+            LEFT + WIDTH + LEADER - 3, label.y, colour, LEFT + WIDTH + LEADER, label.y + 4, colour);
+    html_text(frame->out, shortened(line->label).text);
+    fputs("</text>\n", frame->out);
+}
+
+void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_t count)
+{
+    struct frame frame = {out, {0, 0}, {INFINITY, -INFINITY}, .right = MARGIN};
+    size_t labelled = 0;
+    for (const struct line *line = lines; line < lines + count; line++) {
+        for (const struct point *point = line->points; point < line->points + line->count;
+             point++) {
+            include(&frame.x, point->x);
+            include(&frame.y, point->y - point->deviation);
+            include(&frame.y, point->y + point->deviation);
+        }
+        if (line->label && line->count > 0) {
+            frame.right =
+                fmax(frame.right, LEADER + 6 + 6.6 * (double)strlen(shortened(line->label).text));
+            labelled++;
+        }
+    }
+    widen(&frame.x);
+    widen(&frame.y);
+    const double step = tick_step(frame.y);
+    frame.y = (struct range){floor(frame.y.low / step + 1e-9) * step,
+                             ceil(frame.y.high / step - 1e-9) * step};
+    frame.height = (double)max_size(HEIGHT, LABEL_HEIGHT * min_size(labelled, MAX_LABELS));
+    begin(&frame, titles);
+    for (size_t i = 0; i < count; i++)
+        draw_band(&frame, &lines[i]);
+    for (size_t i = 0; i < count; i++)
+        if (lines[i].count > 0)
+            draw_line(&frame, &lines[i]);
+    struct label labels[MAX_LABELS];
+    for (size_t i = 0, placed = place_labels(&frame, lines, count, labels); i < placed; i++)
+        draw_label(&frame, labels[i]);
+    fputs("</svg>\n", out);
+}
+
+void plot_bars(FILE *out, struct titles titles, const struct bar *bars, size_t count)
+{
+    struct frame frame = {out, {0, 0}, {-0.5, 0.5}, .right = MARGIN, .has_rows = true};
+    for (const struct bar *bar = bars; bar < bars + count; bar++) {
+        include(&frame.x, bar->to);
+        include(&frame.y, (double)bar->row + 0.5);
+    }
+    widen(&frame.x);
+    const double rows = frame.y.high - frame.y.low;
+    frame.height = fmin(fmax(HEIGHT, 4 * rows), 2 * HEIGHT);
+    begin(&frame, titles);
+    fprintf(out, "<g stroke-width=\"%.3f\">", 0.8 * frame.height / rows);
+    for (const struct bar *bar = bars; bar < bars + count; bar++) {
+        const double length = x_of(&frame, bar->to) - x_of(&frame, bar->from);
+        if (length >= 0.01)
+            fprintf(out, "<path d=\"M%.2f %.2fh%.2f\" stroke=\"%s\"/>", x_of(&frame, bar->from),
+                    y_of(&frame, (double)bar->row), length, bar->colour);
+    }
+    fputs("</g></svg>\n", out);
 }

@@ -1,36 +1,35 @@
-/* Inline SVG: a framed plot, and marks in its coordinates. */
+/* A plot as SVG that stands by itself: it needs no style sheet, font file or script. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdio.h>
 
-struct range {
-    double low, high;
+#include "base/memory.h"
+
+struct titles {
+    const char *x, *y;
+    const char *corner, *hidden; /* A small note, and a description that is not shown. */
 };
 
-/* Drawing is done twice: once with no `out`, to find the ranges, and once for real. */
-struct plot {
-    FILE *out;
-    const char *title, *x_label;
-    struct range x, y;
-    bool rows; /* The y axis counts workers, downwards. */
-    bool in_line;
+struct point {
+    double x, y;
+    double deviation; /* Half the height of the band around it. */
 };
 
-typedef void plot_drawer(struct plot *plot, const void *context);
+struct line {
+    struct point *points;
+    size_t count;
+    size_t style;      /* Chooses the colour and the dashes. */
+    const char *label; /* Written at its end. A line without one is drawn faintly. */
+};
 
-/* Writes an open <figure>; add a legend, then end it. Writes nothing, and is false, if it is empty.
- */
-bool plot_begin(FILE *out, struct plot plot, plot_drawer *draw, const void *context);
-void plot_legend(FILE *out, const char *colour, const char *name);
-void plot_end(FILE *out);
+void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_t count);
 
-void plot_point(struct plot *plot, double x, double y, const char *colour, bool faint);
-void plot_end_line(struct plot *plot);
-void plot_bar(struct plot *plot, size_t row, double from, double to, const char *colour);
+struct bar {
+    size_t row; /* Counted downwards. */
+    double from, to;
+    const char *colour;
+};
+
+void plot_bars(FILE *out, struct titles titles, const struct bar *bars, size_t count);
 
 const char *plot_colour(size_t index);
-
-/* Writes text so that it stays text. */
-void html_text(FILE *out, const char *text);

@@ -11,6 +11,7 @@
 #include "federation/incidents.h"
 #include "offline/stored_run.h"
 #include "participant/figures.h"
+#include "participant/pooling.h"
 
 struct look {
     struct stored_run run;
@@ -125,10 +126,12 @@ static json_t *pooled_validation(const struct look *look)
                                 file_name(METRICS_PATTERN, rounds.items[rounds.count - 1]).text)
             : NULL;
     free(rounds.items);
-    if (json_object_del(metrics, "sites") == 0)
-        return metrics;
+    json_t *brief =
+        json_object_get(metrics, "sites") && !json_object_get(metrics, "own_mix_accuracy")
+            ? scores_brief(metrics)
+            : NULL;
     json_decref(metrics);
-    return NULL;
+    return brief;
 }
 
 static json_t *describe_run(const struct look *look, struct peer *peers)

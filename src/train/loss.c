@@ -30,22 +30,45 @@ static struct softmax softmax_of(struct row row)
     return (struct softmax){best, peak + log(total)};
 }
 
-void loss_train(struct value *logits, const uint32_t *labels, size_t batch, double label_smoothing,
-                struct metrics *metrics)
+static double weight_of(struct loss_options options, size_t label)
+{
+    return options.class_weights ? options.class_weights[label] : 1;
+}
+
+static double target_of(struct loss_options options, size_t classes, size_t label, size_t truth)
+{
+    const double smoothing = options.label_smoothing;
+    return weight_of(options, label) *
+           (smoothing / (double)classes + (label == truth ? 1 - smoothing : 0));
+}
+
+static double sum_of_targets(struct loss_options options, size_t classes, size_t truth)
+{
+    double sum = 0;
+    for (size_t label = 0; options.class_weights && label < classes; label++)
+        sum += target_of(options, classes, label, truth);
+    return options.class_weights ? sum : 1;
+}
+
+void loss_train(struct value *logits, const uint32_t *labels, size_t batch,
+                struct loss_options options, struct metrics *metrics)
 {
     const size_t classes = logits->channels;
+    double weights = 0;
+    for (size_t image = 0; image < batch; image++)
+        weights += weight_of(options, labels[image]);
     for (size_t image = 0; image < batch; image++) {
         const struct row row = {logits->data + value_index(logits, image, 0, 0), classes,
                                 logits->plane};
         const struct softmax softmax = softmax_of(row);
+        const double targets = sum_of_targets(options, classes, labels[image]);
         for (size_t label = 0; label < round_up(classes, BLOCK); label++) {
             double slope = 0;
             if (label < classes) {
-                double log_probability = logit(row, label) - softmax.log_total;
-                double target = label_smoothing / (double)classes +
-                                (label == labels[image] ? 1 - label_smoothing : 0);
-                metrics->loss -= target * log_probability;
-                slope = (exp(log_probability) - target) / (double)batch;
+                const double log_probability = logit(row, label) - softmax.log_total,
+                             target = target_of(options, classes, label, labels[image]);
+                metrics->loss -= target * log_probability * ((double)batch / weights);
+                slope = (targets * exp(log_probability) - target) / weights;
             }
             logits->gradient[value_index(logits, image, label, 0)] = (float)slope;
         }

@@ -3,9 +3,15 @@
 #include "base/metrics.h"
 #include "nn/graph.h"
 
-/* Adds a batch's cross-entropy to the metrics, and writes the gradient of its mean. */
-void loss_train(struct value *logits, const uint32_t *labels, size_t batch, double label_smoothing,
-                struct metrics *metrics);
+struct loss_options {
+    double label_smoothing;
+    const double *class_weights; /* NULL for ones. */
+};
+
+/* Adds a batch's cross-entropy to the metrics, and writes the gradient of its mean. Like PyTorch's,
+ * that mean divides by the weights of the batch's labels. */
+void loss_train(struct value *logits, const uint32_t *labels, size_t batch,
+                struct loss_options options, struct metrics *metrics);
 
 /* Adds one image's cross-entropy to the metrics, and returns the class that its logits choose. */
 size_t loss_score(const float *logits, size_t classes, size_t label, struct metrics *metrics);

@@ -59,11 +59,11 @@ void state_dict_import(struct network *network, const struct checkpoint *state_d
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         struct parameter *parameter = network->parameters[i];
-        const void *data = checkpoint_find(state_dict, parameter->name)->data;
-        if (parameter->role == ROLE_COUNTER)
-            parameter->counter = *(const int64_t *)data;
-        else
-            parameter_pack(parameter, parameter->values, data);
+        const struct tensor *tensor = checkpoint_find(state_dict, parameter->name);
+        if (tensor && parameter->role == ROLE_COUNTER)
+            parameter->counter = *(const int64_t *)tensor->data;
+        else if (tensor)
+            parameter_pack(parameter, parameter->values, tensor->data);
     }
 }
 
@@ -72,9 +72,9 @@ void shadow_export(struct checkpoint *checkpoint, const char *prefix, const stru
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
-        if (parameter->role == ROLE_PARAMETER)
-            parameter_unpack(parameter, checkpoint_floats(checkpoint, prefix, parameter->name),
-                             array + parameter->offset);
+        const struct tensor *tensor = checkpoint_find_prefixed(checkpoint, prefix, parameter->name);
+        if (tensor)
+            parameter_unpack(parameter, tensor->data, array + parameter->offset);
     }
 }
 
@@ -83,8 +83,8 @@ void shadow_import(const struct checkpoint *checkpoint, const char *prefix,
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
-        if (parameter->role == ROLE_PARAMETER)
-            parameter_pack(parameter, array + parameter->offset,
-                           checkpoint_floats(checkpoint, prefix, parameter->name));
+        const struct tensor *tensor = checkpoint_find_prefixed(checkpoint, prefix, parameter->name);
+        if (tensor)
+            parameter_pack(parameter, array + parameter->offset, tensor->data);
     }
 }

@@ -13,7 +13,7 @@ bool layout_of_network(struct layout *layout, const struct network *network, str
 void layout_release(struct layout *layout);
 
 /* For arrays laid out like the network's weights, such as an optimizer's moments: a tensor
- * "<prefix><name>" for each weight. */
+ * "<prefix><name>" for each weight. Like the import above, they pass over one that is absent. */
 void shadow_export(struct checkpoint *checkpoint, const char *prefix, const struct network *network,
                    const float *array);
 void shadow_import(const struct checkpoint *checkpoint, const char *prefix,

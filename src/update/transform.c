@@ -27,7 +27,7 @@ static bool add_stage(struct codec *codec, const struct transform *transform,
                       struct error *err)
 {
     const struct config *config = codec->config;
-    if (strategy_named(config->strategy)->reduce)
+    if (needs_all_updates(strategy_named(config->strategy)))
         return fail_usage(err, "%s cannot be combined with strategy: %s", transform->name,
                           config->strategy);
     if (!scheme_of(config)->aggregates)

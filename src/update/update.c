@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "aggregate/strategy.h"
 #include "checkpoint/slices.h"
 
 /* A leader of version 1.0 passes these keys on to the global model, and its workers then send them
@@ -58,6 +59,7 @@ bool update_write_metadata(const struct update *update, struct error *err)
            checkpoint_set_text(file, "parent", update->base, err) &&
            attach(update, SCORES_KEY, update->scores, err) &&
            attach(update, FIGURES_KEY, update->figures, err) &&
+           (update->steps == 0 || checkpoint_set_number(file, STEPS_KEY, update->steps, err)) &&
            (!*update->encoding || checkpoint_set_text(file, "encoding", update->encoding, err));
 }
 
@@ -69,6 +71,8 @@ bool update_read_metadata(struct update *update, struct error *err)
         return fail_damaged(err, "it was made by worker '%s'", checkpoint_text(file, "worker"));
     if (!(samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)))
         return fail_damaged(err, "'%s' is no count of samples", checkpoint_text(file, "samples"));
+    if (!(checkpoint_number(file, STEPS_KEY, 1) > 0))
+        return fail_damaged(err, "'%s' is no count of steps", checkpoint_text(file, STEPS_KEY));
     update->samples = (int64_t)samples;
     update->base = checkpoint_text(file, "parent");
     update->encoding = checkpoint_text(file, "encoding");
@@ -79,6 +83,7 @@ void update_strip_metadata(json_t *metadata)
 {
     json_object_del(metadata, "worker");
     json_object_del(metadata, "encoding");
+    json_object_del(metadata, STEPS_KEY);
     json_object_del(metadata, SCORES_KEY);
     json_object_del(metadata, FIGURES_KEY);
 }

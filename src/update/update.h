@@ -17,6 +17,7 @@ struct update {
         *state_delta; /* The server state grows by their sum / workers. May be NULL. */
     json_t *scores;   /* Its author's for the base, on its own data; or NULL. */
     json_t *figures;  /* About its training, for a rule of the user's own; or NULL. */
+    double steps;     /* For a strategy that divides by them; else 0. */
 };
 
 /* Refuses a weight that no update may have. */

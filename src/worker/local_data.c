@@ -158,10 +158,42 @@ static bool check_fits_in(const struct local_data *self, const json_t *sites, st
                       likelier);
 }
 
+static void warn_of_other_data(const struct local_data *self, const struct run *run)
+{
+    const size_t place = self->config->partition == PARTITION_OWN ? (size_t)self->ids.first : 0;
+    const char *before =
+        json_string_value(json_array_get(json_object_get(run->branch, "data"), place));
+    if (!before || !*before || strcmp(before, checksum_format(self->dataset->checksum).text) == 0)
+        return;
+    if (self->partitions.starts[0] > 0)
+        emit(run->events, EVENT_WARNING,
+             "the data have changed since the run of branch_from, so validation is drawn anew and "
+             "may "
+             "have pictures that the model was trained on; a val/ of the set's own avoids that");
+    if (config_personalizes(self->config))
+        emit(run->events, EVENT_WARNING, "the local_tensors of this id were trained on other data");
+}
+
+/* A branch goes on with its trunk's classes, even if some have no pictures any more. */
+static bool adopt_classes(struct local_data *self, const struct run *run, json_t *classes,
+                          struct error *err)
+{
+    json_t *inherited = json_object_get(run->branch, "classes");
+    warn_of_other_data(self, run);
+    if (!inherited)
+        return !classes || dataset_relabel(self->dataset, classes, err);
+    if (dataset_relabel(self->dataset, inherited, err))
+        return true;
+    error_append(err,
+                 "; to add a class, use init_from in place of branch_from, in another shared_dir");
+    return false;
+}
+
 bool local_data_agree(struct local_data *self, struct waiter *waiter, struct error *err)
 {
     if (self->config->partition != PARTITION_OWN)
-        return agree_on(self, waiter, DATA_FILE, "this run's", err);
+        return agree_on(self, waiter, DATA_FILE, "this run's", err) &&
+               adopt_classes(self, waiter->run, NULL, err);
     if (!agree_on(self, waiter, site_name(self->ids.first).text,
                   "those that this id began the run with", err))
         return false;
@@ -176,10 +208,22 @@ bool local_data_agree(struct local_data *self, struct waiter *waiter, struct err
              "if they are one, spell them alike and set another shared_dir",
              pair[0], pair[1]);
     bool agreed = classes && check_fits_in(self, json_object_get(roll, "sites"), err) &&
-                  dataset_relabel(self->dataset, classes, err);
+                  adopt_classes(self, waiter->run, classes, err);
     json_decref(classes);
     json_decref(roll);
     return agreed;
+}
+
+static bool load_after_validation(struct local_data *self, struct selection rest, struct error *err)
+{
+    const struct selection selections[] = {
+        whole_split(self->dataset, SPLIT_VALIDATION),
+        {SPLIT_TRAIN, self->partitions.indices, self->partitions.starts[0]},
+        rest,
+    };
+    images_release(&self->images);
+    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections),
+                       (size_t)self->config->image_size, err);
 }
 
 bool local_data_load(struct local_data *self, struct error *err)
@@ -187,13 +231,17 @@ bool local_data_load(struct local_data *self, struct error *err)
     const struct partitions *partitions = &self->partitions;
     const size_t first = partitions->starts[part_of(self, self->ids.first)],
                  end = partitions->starts[part_of(self, self->ids.last) + 1];
-    const struct selection selections[] = {
-        whole_split(self->dataset, SPLIT_VALIDATION),
-        {SPLIT_TRAIN, partitions->indices, partitions->starts[0]},
-        {SPLIT_TRAIN, partitions->indices + first, end - first},
-    };
-    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections),
-                       (size_t)self->config->image_size, err);
+    return load_after_validation(
+        self, (struct selection){SPLIT_TRAIN, partitions->indices + first, end - first}, err);
+}
+
+bool local_data_load_test(struct local_data *self, struct error *err)
+{
+    const struct selection test = whole_split(self->dataset, SPLIT_TEST);
+    const bool loaded =
+        self->is_testing || test.count == 0 || load_after_validation(self, test, err);
+    self->is_testing = true;
+    return loaded;
 }
 
 void local_data_release(struct local_data *self)
@@ -211,6 +259,11 @@ size_t validation_count(const struct local_data *self)
 struct images validation_images(const struct local_data *self)
 {
     return images_slice(&self->images, 0, validation_count(self));
+}
+
+struct images test_images(const struct local_data *self)
+{
+    return images_slice(&self->images, validation_count(self), self->dataset->counts[SPLIT_TEST]);
 }
 
 struct images training_images(const struct local_data *self, int64_t id)

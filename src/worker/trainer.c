@@ -1,12 +1,17 @@
 #include "worker/trainer.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/any_format.h"
 #include "engine/score.h"
 #include "train/foreign.h"
+#include "worker/class_mix.h"
 
 enum { MAX_NAMED_CLASSES = 10 };
+
+/* With more clients, only the final metrics list them one by one. */
+enum { MAX_LISTED_EACH_ROUND = 100 };
 
 struct class_list {
     char text[1024];
@@ -82,14 +87,21 @@ static bool load_initial_weights(struct image_trainer *self, struct checkpoint *
     return fits || fail_within(err, "init_from: %s", config->init_from);
 }
 
+bool image_trainer_initialize(struct image_trainer *self, struct error *err)
+{
+    const struct config *config = self->options->config;
+    struct engine *engine = self->engine;
+    engine->type->initialize(engine, (uint64_t)config->seed);
+    return engine->type->export_weights(engine, engine->layout.state_dict, err) &&
+           (!config->init_from || load_initial_weights(self, engine->layout.state_dict, err));
+}
+
 static bool initialize(void *context, struct checkpoint *model, struct error *err)
 {
     struct image_trainer *self = context;
-    const struct config *config = self->options->config;
-    self->engine->type->initialize(self->engine, (uint64_t)config->seed);
-    return self->engine->type->export_weights(self->engine, model, err) &&
-           (!config->init_from || load_initial_weights(self, model, err)) &&
-           description_write(&self->description, model, err);
+    return image_trainer_initialize(self, err) &&
+           checkpoint_copy(model, self->shared.state_dict, err) &&
+           checkpoint_copy_metadata(model, self->shared.state_dict, err);
 }
 
 static bool declare_state(void *context, struct checkpoint *client_state, struct error *err)
@@ -106,39 +118,86 @@ static size_t steps_per_epoch(void *context, int64_t id)
 
 static size_t read_part(void *context, struct tensor_part part, float *to)
 {
-    struct engine *engine = ((struct image_trainer *)context)->engine;
-    return engine->type->read(engine, part, to);
+    const struct image_trainer *self = context;
+    part.entry = self->entries[part.entry];
+    return self->engine->type->read(self->engine, part, to);
 }
 
 static size_t write_part(void *context, struct tensor_part part, const float *from)
 {
-    struct engine *engine = ((struct image_trainer *)context)->engine;
-    return engine->type->write(engine, part, from);
+    const struct image_trainer *self = context;
+    part.entry = self->entries[part.entry];
+    return self->engine->type->write(self->engine, part, from);
 }
 
-static json_t *evaluate(void *context, const struct checkpoint *model, enum evaluation_data data,
-                        struct error *err)
+static json_t *evaluate(void *context, struct scoring scoring, struct error *err)
 {
     struct image_trainer *self = context;
-    const struct dataset_index *dataset = self->data.dataset;
-    if (model)
-        self->engine->type->import_weights(self->engine, model);
-    struct images images = {0};
-    if (data == ON_VALIDATION) {
-        images = validation_images(&self->data);
-        return score_images(self->engine, &images, dataset->classes, self->options->stop, err);
+    const struct federation_options *options = self->options;
+    if (scoring.model)
+        self->engine->type->import_weights(self->engine, scoring.model);
+    if (scoring.data == ON_TEST && !local_data_load_test(&self->data, err))
+        return NULL;
+    const struct images images =
+        (scoring.data == ON_TEST ? test_images : validation_images)(&self->data);
+    json_t *scores =
+        score_images(self->engine, &images, self->data.dataset->classes, options->stop, err);
+    const bool for_all = scoring.id == EVERY_ID, listed = !for_all || self->data.is_testing ||
+                                                          options->workers <= MAX_LISTED_EACH_ROUND;
+    const struct id_range ids = {for_all ? 0 : scoring.id,
+                                 for_all ? (int64_t)options->workers - 1 : scoring.id};
+    if (!scores || images.count == 0 || !trainer_has_common_data(&self->trainer, options->config) ||
+        add_own_mix(&self->data, scores, ids, listed, err))
+        return scores;
+    json_decref(scores);
+    return NULL;
+}
+
+/* The round's end has brought the state dict up to date. */
+static bool save(void *context, struct checkpoint *view, struct error *err)
+{
+    return local_tensors_save(&((struct image_trainer *)context)->local, view, err);
+}
+
+static bool restore(void *context, struct checkpoint *state, struct error *err)
+{
+    struct image_trainer *self = context;
+    const bool restored = local_tensors_restore(&self->local, state, err);
+    checkpoint_destroy(state);
+    if (restored)
+        self->engine->type->import_weights(self->engine, self->engine->layout.state_dict);
+    return restored;
+}
+
+/* Every site makes the first values of its local tensors for itself, and all make the same. */
+static bool divide_layout(struct image_trainer *self, struct error *err)
+{
+    const struct config *config = self->options->config;
+    const struct layout *all = &self->engine->layout;
+    const size_t count = all->state_dict->count;
+    struct layout *shared = &self->shared;
+    *shared = *all;
+    shared->state_dict = checkpoint_create(err);
+    shared->entries = allocate(count, sizeof *shared->entries, err);
+    bool divided =
+        shared->state_dict && shared->entries &&
+        (self->entries = allocate(count, sizeof *self->entries, err)) &&
+        (!config_personalizes(config) || (image_trainer_initialize(self, err) &&
+                                          checkpoint_set_json(shared->state_dict, LOCAL_TENSORS_KEY,
+                                                              config->local_tensors, err))) &&
+        local_tensors_start(&self->local, config, all->state_dict, err);
+    for (size_t i = 0; divided && i < count; i++)
+        if (!is_local_tensor(config, all->state_dict->tensors[i].name))
+            divided = view_add(shared->state_dict, "", &all->state_dict->tensors[i], err);
+    for (size_t i = 0, kept = 0; divided && i < count; i++) {
+        const struct tensor *tensor =
+            checkpoint_find(shared->state_dict, all->entries[i].tensor->name);
+        if (tensor) {
+            shared->entries[kept] = (struct layout_entry){tensor, all->entries[i].block};
+            self->entries[kept++] = i;
+        }
     }
-    if (dataset->counts[SPLIT_TEST] == 0)
-        return json_or_fail(json_pack("{si snsnsnsnsn s[] s[]}", "pictures", 0, "loss", "accuracy",
-                                      "precision", "recall", "f1", "classes", "confusion_matrix"),
-                            err);
-    images_release(&self->data.images); /* Training is over, so the test set can have its room. */
-    json_t *scores = NULL;
-    const struct selection all = whole_split(dataset, SPLIT_TEST);
-    if (images_load(&images, dataset, &all, 1, self->description.image_size, err))
-        scores = score_images(self->engine, &images, dataset->classes, self->options->stop, err);
-    images_release(&images);
-    return scores;
+    return divided;
 }
 
 static bool find_frozen_blocks(const struct layout *layout, const char *wanted, size_t *frozen,
@@ -206,11 +265,10 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
     const struct config *config = self->options->config;
     self->description = describe(self->options, self->data.dataset->classes);
     const struct engine_options options = engine_options_from(config, &self->description);
-    engine_destroy(self->engine);
-    self->engine = engine_create(&options, err);
-    if (!self->engine)
+    image_trainer_release(self);
+    if (!(self->engine = engine_create(&options, err)) || !divide_layout(self, err))
         return false;
-    const struct layout *layout = &self->engine->layout;
+    const struct layout *layout = &self->shared;
     self->trainer = (struct trainer){self,
                                      layout,
                                      0,
@@ -222,7 +280,24 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
                                      write_part,
                                      self->engine->type->algebra,
                                      evaluate};
+    if (config_personalizes(config)) {
+        self->trainer.local = &self->local;
+        self->trainer.save = save;
+        self->trainer.restore = restore;
+    }
     /* Our updates describe the model, in case a worker written with the library began the run. */
     return find_frozen_blocks(layout, config->freeze_before, &self->trainer.frozen_blocks, err) &&
            description_write(&self->description, layout->state_dict, err);
+}
+
+void image_trainer_release(struct image_trainer *self)
+{
+    local_tensors_release(&self->local);
+    view_destroy(self->shared.state_dict);
+    free(self->shared.entries);
+    free(self->entries);
+    engine_destroy(self->engine);
+    self->shared = (struct layout){0};
+    self->entries = NULL;
+    self->engine = NULL;
 }

@@ -12,7 +12,14 @@ struct image_trainer {
     struct local_data data;
     struct description description;
     struct engine *engine;
+    struct layout shared; /* A view of the engine's, without the local tensors. */
+    size_t *entries;      /* The engine's, for each of those. */
+    struct local_tensors local;
 };
 
 /* Builds the engine for the data's classes, in place of any earlier one. */
 bool image_trainer_build(struct image_trainer *self, struct error *err);
+void image_trainer_release(struct image_trainer *self);
+
+/* Gives the engine's state dict the weights that a run begins with. */
+bool image_trainer_initialize(struct image_trainer *self, struct error *err);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "train/schedule.h"
+#include "worker/class_mix.h"
 
 static const double seconds_between_frames = 0.1;
 
@@ -13,6 +14,7 @@ struct loop {
     const struct config *config;
     const struct local_data *data;
     struct engine *engine;
+    struct checkpoint *shared; /* A view of its state dict. */
     double shown_at, threads_chosen_at;
 };
 
@@ -21,6 +23,7 @@ struct sampler {
     struct images images;
     size_t length;   /* Of an epoch. */
     uint32_t *order; /* With room to wrap around. */
+    double *class_weights;
 };
 
 static enum flip flip_in(const struct config *config, size_t epoch)
@@ -48,7 +51,8 @@ static struct batch next_batch(struct sampler *sampler, const struct config *con
                           sampler->order + first,
                           min_size((size_t)config->batch_size, sampler->length - first),
                           {config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
-                           flip_in(config, round->step / round->steps_per_epoch), random}};
+                           flip_in(config, round->step / round->steps_per_epoch), random},
+                          sampler->class_weights};
 }
 
 static double learning_rate(const struct config *config, const struct local_round *round)
@@ -128,7 +132,7 @@ static bool hand_in(struct loop *loop, const struct local_round *round, const st
         return false;
     const bool ends_epoch = round->end_step % round->steps_per_epoch == 0;
     const struct local_result result = {
-        engine->layout.state_dict, (int64_t)images->count,
+        loop->shared, (int64_t)images->count,
         seconds.forward + seconds.backward + seconds.optimizer,
         json_pack("{sf sf sf so*}", "forward_seconds", seconds.forward, "backward_seconds",
                   seconds.backward, "optimizer_seconds", seconds.optimizer, "class_counts",
@@ -145,16 +149,20 @@ static bool train_round(struct loop *loop, const struct local_round *round, stru
                               epoch_length(loop->data, round->id)};
     sampler.order =
         allocate(round_up(sampler.length, sampler.images.count), sizeof *sampler.order, err);
-    const bool trained = sampler.order &&
-                         loop->engine->type->begin_round(loop->engine, round, err) &&
-                         take_steps(loop, round, &sampler, err);
+    const bool trained =
+        sampler.order &&
+        class_weights_for(loop->data, &sampler.images, &sampler.class_weights, err) &&
+        loop->engine->type->begin_round(loop->engine, round, err) &&
+        participant_score_model(loop->participant, err) && take_steps(loop, round, &sampler, err);
     free(sampler.order);
+    free(sampler.class_weights);
     return trained && (round->abandoned || hand_in(loop, round, &sampler.images, err));
 }
 
 bool train(struct participant *participant, struct image_trainer *trainer, struct error *err)
 {
-    struct loop loop = {participant, trainer->options->config, &trainer->data, trainer->engine};
+    struct loop loop = {participant, trainer->options->config, &trainer->data, trainer->engine,
+                        trainer->shared.state_dict};
     for (struct local_round *round; participant_next_round(participant, &round, err);) {
         if (!round)
             return true;

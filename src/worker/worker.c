@@ -1,5 +1,7 @@
 #include "worker/worker.h"
 
+#include "participant/evaluation.h"
+#include "worker/class_mix.h"
 #include "worker/startup_report.h"
 #include "worker/training.h"
 
@@ -10,8 +12,9 @@ static bool check_locally(struct image_trainer *trainer, struct error *err)
     if (!local_data_scan(&trainer->data, options, err) || !image_trainer_build(trainer, err) ||
         !participant_check(options->config, &trainer->trainer, err))
         return false;
-    return !options->config->init_from ||
-           trainer->trainer.initialize(trainer, trainer->engine->layout.state_dict, err);
+    return (options->config->partition == PARTITION_OWN || options->config->branch_from ||
+            check_class_weights(&trainer->data, err)) &&
+           (!options->config->init_from || image_trainer_initialize(trainer, err));
 }
 
 static bool take_part(struct participant *participant, struct image_trainer *trainer,
@@ -22,10 +25,11 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
     trainer->events = federation->run.events;
     if (!local_data_agree(&trainer->data, &federation->waiter, err))
         return false;
-    /* Sites with their own data have only now learnt all the classes. */
-    if (options->config->partition == PARTITION_OWN && !image_trainer_build(trainer, err))
+    /* Sites with their own data, and branches, have only now learnt all the classes. */
+    if ((options->config->partition == PARTITION_OWN || federation->run.branch) &&
+        !image_trainer_build(trainer, err))
         return false;
-    if (!local_data_load(&trainer->data, err) ||
+    if (!check_class_weights(&trainer->data, err) || !local_data_load(&trainer->data, err) ||
         !participant_start(participant, &trainer->trainer, transforms, err))
         return false;
     if (!participant_is_finished(participant))
@@ -34,7 +38,8 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
     if (!train(participant, trainer, err))
         return false;
     /* Only one worker tests a global model, so the others' cores are free. */
-    if (options->scheme->aggregates &&
+    if (options->scheme->aggregates && !sites_evaluate(&federation->chain) &&
+        !options->config->cross_site &&
         !trainer->engine->type->share_threads(trainer->engine, 1, err))
         return false;
     return participant_finish(participant, metrics, err);
@@ -53,7 +58,7 @@ static json_t *serve(const struct federation_options *options, struct event_sink
     terminal_draw("");
     participant_leave(participant, finished ? NULL : err);
     storage_close(storage);
-    engine_destroy(trainer.engine);
+    image_trainer_release(&trainer);
     local_data_release(&trainer.data);
     return metrics;
 }
@@ -75,9 +80,11 @@ json_t *worker_run(const struct config *config, struct id_range ids,
         served.first = id;
         served.last = id + span;
         struct federation_options options;
-        json_t *metrics = federation_options_from(&options, config, served, stop, err)
-                              ? serve(&options, events, err)
-                              : NULL;
+        const bool prepared = federation_options_from(&options, config, served, stop, err);
+        if (config_stops_early(config) &&
+            (config->partition == PARTITION_OWN || config_personalizes(config)))
+            options.trainer_rules = RULE_SITE_EVALUATION;
+        json_t *metrics = prepared ? serve(&options, events, err) : NULL;
         federation_options_release(&options);
         results = json_appended(results, metrics);
         if (metrics && !results)

@@ -34,6 +34,24 @@ start() {
     workers[$1]=$!
 }
 
+# Makes 0.tar to 2.tar for partition: own. They differ in size, and the first lacks a class.
+make_sites() {
+    local id
+    for id in 0 1 2; do
+        fedavg_data generate $id.tar --pictures $((100 + 100 * id)) --classes $((id > 0 ? 4 : 3)) --size 8 --seed $id
+    done
+}
+
+start_sites() {
+    local id
+    for id in 0 1 2; do start $id --set data_path=$id.tar "$@"; done
+}
+
+train_sites() {
+    start_sites "$@"
+    finish 0 1 2
+}
+
 # events TYPE LOG...: prints those events, and fails if there are none. The worker needs --events.
 events() {
     grep -h "^{\"event\": \"$1\"" "${@:2}"

@@ -23,7 +23,8 @@ test_every_example_gives_the_released_bits() {
         local options=(--set num_epochs=2 --set batch_size=16)
         case ${example##*/} in
         own_data.yml) continue ;; # It has a test of its own.
-        fast.yml) continue ;;     # The release has no Muon.
+        fast.yml | fedbn.yml | fedper.yml) continue ;; # The release has no Muon, and no local tensors.
+        comparison.yml) options+=(--set data_path=many.tar --processes 2) ;;
         niid_bench.yml) options+=(--set num_epochs=20) ;;
         many_clients.yml) options+=(--set data_path=many.tar --set num_epochs=6 --processes 2) ;;
         groups.yml) options+=(--set num_epochs=7) ;;
@@ -81,7 +82,6 @@ test_released_workers_and_ours_share_a_run() {
         done
     done <<'END'
 seed=0
-partition=own
 strategy=scaffold optimizer=sgd
 exchange=gradients topology=groups resync_every=4 resync=low_rank compression=powersgd
 END
@@ -95,6 +95,29 @@ test_sites_with_their_own_data_give_the_released_bits() {
         finish 0 1 2
     done
     same_result start start_released
+}
+
+test_a_run_of_sites_keeps_the_leaders_pictures_and_says_so() {
+    tiny_run partition=own num_partitions=2
+    for id in 0 1; do start_released $id --set num_epochs=2; done
+    finish 0 1
+    start 0
+    start_released 1
+    finish 0 1
+    grep -q "scored on the leader's pictures alone" 0.log
+    expect 0 "scored on its leader's pictures only" fedavg_report output
+    for id in 0 1; do start $id --set shared_dir=new; done
+    finish 0 1
+    same_result output new
+    expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0 --set shared_dir=new
+}
+
+test_a_branch_of_a_released_run_gives_its_bits() {
+    tiny_run num_epochs=4 strategy=median
+    "$RELEASED/fedavg_launch"
+    fedavg_launch --set shared_dir=branch --set branch_from=output/model_combined_2.safetensors
+    same_result output branch
+    expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0 --set shared_dir=branch
 }
 
 test_each_continues_a_run_of_the_other() {
@@ -122,11 +145,13 @@ test_a_corrected_rule_is_for_new_runs_only() {
     done
 }
 
+SHARING=(num_partitions=2)
+
 # Writes a picture of noise under each name, in set/.
 pictures() {
     [ -n "${FEDAVG_PYTHON:-}" ] || skip 'FEDAVG_PYTHON names no Python with Pillow'
     rm -rf set calm run
-    tiny_run data_path=set shared_dir=run num_partitions=2 num_epochs=4 "partition=${PARTITION:-iid}"
+    tiny_run data_path=set shared_dir=run num_epochs=4 "${SHARING[@]}"
     "$FEDAVG_PYTHON" - "$@" <<'END'
 import os, random, sys
 from PIL import Image
@@ -149,14 +174,15 @@ test_a_run_keeps_the_pictures_and_labels_that_the_release_gave_it() {
     goes_on_as_released 'did not use such files'
     fedavg_launch --set shared_dir=new
     expect 2 "differ from this run's" "$RELEASED/fedavg_worker" --id 0 --set shared_dir=new
-    PARTITION=own pictures {train,val,test}/{cat,dog}/{1..6}.png
-    goes_on_as_released 'did not use such files'
     pictures {train,test}/class_{1,2}_{1..6}.png
     goes_on_as_released 'A new run would be told'
     pictures pets/{cat,dog}_{on_a_mat,{1..6}}.png
     goes_on_as_released 'keeps its classes (cat, dog)'
     pictures {cat,dog}_{black,white}_{1..3}.png cat_grey_1.png
     goes_on_as_released 'A new run would have: cat_black'
+    SHARING=(num_partitions=1 partition=own)
+    pictures {train,val,test}/{cat,dog}/{1..6}.png
+    goes_on_as_released 'did not use such files'
 }
 
 test_a_run_on_a_set_that_the_release_misread_stops() {

@@ -56,7 +56,7 @@ test_a_rollback_is_announced_and_ends_in_the_same_bits() {
 test_a_rollback_past_the_saved_state_says_that_the_result_differs() {
     tiny_run num_epochs=9 keep_rounds=all client_fraction=0.67
     fedavg_launch
-    rm output/model_*_[2-8].safetensors
+    rm output/model_*_[2-8].safetensors output/state/worker_?_[01].safetensors
     expect 0 'is lost, so the result will differ' fedavg_launch
 }
 

@@ -21,7 +21,7 @@ static void train_step(struct network *network, size_t batch)
         network->input.data[value_index(&network->input, i % batch, 0, i / batch)] =
             (float)random_normal(&random);
     network_forward(network, batch, &random);
-    loss_train(network->output, (uint32_t[]){3, 7}, batch, 0, &metrics);
+    loss_train(network->output, (uint32_t[]){3, 7}, batch, (struct loss_options){0}, &metrics);
     network_backward(network);
     ck_assert(isfinite(metrics.loss));
 }

@@ -79,7 +79,8 @@ int main(int argc, char **argv)
     struct metrics metrics = {0};
     network_forward(network, batch, &(struct random){0});
     copy_logits(out, "logits", network->output, batch);
-    loss_train(network->output, checkpoint_find(in, "labels")->data, batch, config->label_smoothing,
+    loss_train(network->output, checkpoint_find(in, "labels")->data, batch,
+               (struct loss_options){config->label_smoothing, config->class_weights.listed.values},
                &metrics);
     *add_floats(out, "loss", 1) = (float)(metrics.loss / (double)batch);
     network_backward(network);

@@ -110,10 +110,9 @@ static size_t write_part(void *context, struct tensor_part part, const float *fr
 }
 
 /* The first weight falls from 1, and the accuracy rises as it does. */
-static json_t *evaluate(void *context, const struct checkpoint *model, enum evaluation_data data,
-                        struct error *failure)
+static json_t *evaluate(void *context, struct scoring scoring, struct error *failure)
 {
-    (void)data;
+    const struct checkpoint *model = scoring.model;
     const struct toy *toy = context;
     const bool holds_it = !model || scenario_of(toy->process)->plan.is_external;
     const float weight = *weights_of(holds_it ? toy->layout.state_dict : model);
@@ -149,7 +148,7 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
         check_control(scenario, round);
     if (!scenario->plan.is_external)
         checkpoint_copy_data(toy->layout.state_dict, round->model);
-    else if (!participant_score_model(participant, failure))
+    if (!participant_score_model(participant, failure))
         return false;
     if (round->state_is_loaded || !has_memory(toy))
         toy->memory = *saved;
@@ -259,9 +258,10 @@ static bool take_part(struct toy *toy, const struct trainer *trainer, struct err
         trainer->is_external ? toy->layout.state_dict
                              : participant_federation(process->participant)->chain.current.model);
     scenario->results[process->id] = weights[0] + weights[1] + weights[2] + weights[3];
+    const float final_weight = *weights;
     json_t *metrics;
     const bool finished = participant_finish(process->participant, &metrics, failure);
-    if (finished && trainer->evaluate && (float)json_number_at(metrics, "loss") != *weights &&
+    if (finished && trainer->evaluate && (float)json_number_at(metrics, "loss") != final_weight &&
         !process->dead)
         violate(scenario, "the test score is not the final model's");
     json_decref(metrics);
@@ -346,7 +346,8 @@ static void configure(struct scenario *scenario)
         [ALONE] = {"exchange=none"},
     };
     static const char *const strategies[] = {"strategy=fedavg", "strategy=fedavgm",
-                                             "strategy=median", "strategy=scaffold"};
+                                             "strategy=median", "strategy=scaffold",
+                                             "strategy=fednova"};
     const struct plan *plan = &scenario->plan;
     const struct name sizes[] = {name_of("num_partitions=%zu", plan->workers),
                                  name_of("min_workers=%zu", plan->min_workers),
@@ -364,7 +365,11 @@ static void configure(struct scenario *scenario)
                                 sizes[2].text,
                                 strategies[plan->strategy],
                                 plan->samples_clients ? "client_fraction=0.6" : "client_fraction=1",
-                                plan->stops_early ? "target_accuracy=0.2" : "target_accuracy=none"};
+                                plan->stops_early ? "target_accuracy=0.2" : "target_accuracy=none",
+                                plan->has_own_data ? "partition=own" : "partition=iid",
+                                plan->has_own_data && !plan->samples_clients && !plan->transforms
+                                    ? "cross_site=true"
+                                    : "cross_site=false"};
     size_t count = 0;
     while (settings[count])
         count++;
@@ -378,7 +383,7 @@ static void configure(struct scenario *scenario)
     scenario->options.identity = (struct process_identity){"host"};
     scenario->options.caller_beats = true;
     scenario->options.trainer_rules =
-        plan->is_external && plan->stops_early ? RULE_SITE_EVALUATION : 0;
+        (plan->is_external || plan->has_own_data) && plan->stops_early ? RULE_SITE_EVALUATION : 0;
 }
 
 static void run_to_end(struct scenario *scenario, int64_t storm_ms)
@@ -453,6 +458,9 @@ void scenario_plan(struct scenario *scenario, uint64_t seed)
     plan->is_external = plan->ids_each == 1 && world_chance(world, 2);
     plan->streams = plan->is_external && !world_chance(world, 4);
     plan->keep_rounds *= !plan->streams || world_chance(world, 2);
+    plan->has_own_data = plan->evaluates && plan->ids_each == 1 && world_chance(world, 2);
+    if (plan->strategy == MEDIAN && world_chance(world, 2))
+        plan->strategy = FEDNOVA;
 }
 
 /* What the same run gives without faults, id ranges, transforms or streaming, none of which may
@@ -460,9 +468,10 @@ void scenario_plan(struct scenario *scenario, uint64_t seed)
 static const float *undisturbed_results(struct plan plan)
 {
     static struct scenario calm;
-    static float known[MAX_PROCESSES][ALONE + 1][SCAFFOLD + 1][2][3][MAX_PROCESSES];
-    float *results = known[plan.workers][plan.scheme][plan.strategy][plan.samples_clients]
-                          [plan.stops_early + (plan.stops_early && plan.is_external)];
+    static float known[MAX_PROCESSES][ALONE + 1][FEDNOVA + 1][2][3][MAX_PROCESSES];
+    float *results =
+        known[plan.workers][plan.scheme][plan.strategy][plan.samples_clients]
+             [plan.stops_early + (plan.stops_early && (plan.is_external || plan.has_own_data))];
     if (*results == 0) {
         memset(&calm, 0, sizeof calm);
         calm.plan = plan;

@@ -11,10 +11,11 @@ struct plan {
     size_t workers, ids_each; /* A process serves so many ids. */
     size_t min_workers;
     enum { PARAMETERS, LOCAL_STEPS, GRADIENTS, GROUPS, RING, ALONE } scheme;
-    enum { FEDAVG, FEDAVGM, MEDIAN, SCAFFOLD } strategy;
+    enum { FEDAVG, FEDAVGM, MEDIAN, SCAFFOLD, FEDNOVA } strategy;
     bool samples_clients, evaluates, stops_early, transforms;
     size_t keep_rounds;        /* 0 for auto. */
     bool is_external, streams; /* As a worker written with the library, and with a large model. */
+    bool has_own_data;         /* The sites pool their scores, and score each other's models. */
 };
 
 struct scenario {

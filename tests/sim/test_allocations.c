@@ -56,6 +56,7 @@ static const struct plan plans[] = {
     {2, 2, 2, PARAMETERS, SCAFFOLD, .evaluates = true, .stops_early = true, .transforms = true,
      .keep_rounds = 1},
     {1, 1, 1, GRADIENTS, .keep_rounds = 1},
+    {1, 1, 1, PARAMETERS, FEDNOVA, .evaluates = true, .keep_rounds = 1, .has_own_data = true},
     {1, 1, 1, PARAMETERS, FEDAVGM, .evaluates = true, .stops_early = true, .is_external = true,
      .streams = true},
 };

@@ -45,6 +45,8 @@ static const struct plan crash_plans[] = {
     {2, 1, 2, LOCAL_STEPS, .evaluates = true, .stops_early = true, .keep_rounds = 1},
     {2, 1, 2, PARAMETERS, FEDAVGM, .evaluates = true, .stops_early = true, .is_external = true,
      .streams = true},
+    {2, 1, 2, PARAMETERS, FEDNOVA, .evaluates = true, .stops_early = true, .keep_rounds = 1,
+     .has_own_data = true},
     {1, 1, 1, ALONE, .evaluates = true, .keep_rounds = 1},
 };
 

@@ -70,6 +70,14 @@ bool averager_declare(const struct averager *self, const char *stream, struct er
     return true;
 }
 
+static bool is_zero(struct factor factor)
+{
+    for (size_t i = 0; i < factor.count; i++)
+        if (factor.values[i] != 0)
+            return false;
+    return true;
+}
+
 void averager_seed(const struct averager *self, const char *stream)
 {
     const struct plugin_context *context = self->context;
@@ -77,7 +85,8 @@ void averager_seed(const struct averager *self, const char *stream)
         const struct low_rank factors = find_factors(context, stream, i);
         struct random random =
             random_stream((uint64_t)context->config->seed, 0, i, PURPOSE_FACTORS);
-        if (factors.rank > 0)
+        if (factors.rank > 0 && is_zero(low_rank_basis(&factors, 0)) &&
+            is_zero(low_rank_basis(&factors, 1)))
             low_rank_start(&factors, &random);
     }
 }

@@ -26,6 +26,8 @@ bool averager_create(struct averager *self, const struct plugin_context *context
 void averager_release(struct averager *self);
 
 bool averager_declare(const struct averager *self, const char *stream, struct error *err);
+
+/* Draws the factors that have none yet. */
 void averager_seed(const struct averager *self, const char *stream);
 
 /* Copies the trainer's values to averaging->anchor. */

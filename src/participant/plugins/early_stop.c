@@ -36,7 +36,9 @@ static bool on_aggregate(const struct plugin_context *context, struct global_mod
         if (!validation_read(context->chain, &validation, err))
             return false;
     } else if (run_ends_epoch(run, run->round) && context->trainer->has_validation_data) {
-        if (!(validation = evaluate(context->evaluation, candidate.model, ON_VALIDATION, err)))
+        if (!(validation =
+                  evaluate(context->evaluation,
+                           (struct scoring){EVERY_ID, candidate.model, ON_VALIDATION}, err)))
             return false;
     }
     const bool judged = !validation || judge(context->config, validation, candidate.model, err);

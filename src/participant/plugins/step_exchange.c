@@ -67,9 +67,10 @@ static void begin_round(void *plugin, const struct plugin_context *context,
                         struct local_round *round)
 {
     struct step_exchange *self = plugin;
-    if (round->index == 0 && context->config->compression == COMPRESSION_POWERSGD)
+    const bool is_first = round->index == run_branch_round(context->chain->run) + 1;
+    if (is_first && context->config->compression == COMPRESSION_POWERSGD)
         averager_seed(&self->averager, GRADIENT_STREAM);
-    if (round->index == 0 && self->anchor)
+    if (is_first && self->anchor)
         averager_seed(&self->averager, RESYNC_STREAM);
 }
 

@@ -1,0 +1,206 @@
+#include "federation/branch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/any_format.h"
+#include "config/load.h"
+
+enum { MAX_RECORD_BYTES = 1 << 30 };
+
+static bool open_run(struct trunk *self, const char *model_path, struct error *err)
+{
+    const int folder = (int)(base_name(model_path) - model_path);
+    if (!(self->path =
+              format_text(err, "%.*s", folder > 0 ? folder : 1, folder > 0 ? model_path : ".")) ||
+        !(self->storage = storage_open(self->path, false, err)))
+        return false;
+    self->file = file_read_json(self->storage, RUN_FILE, err);
+    if (!self->file && err->code != ENOENT)
+        return false;
+    if (!self->file || strcmp(json_text_at(self->file, "run"),
+                              checkpoint_text(self->model.checkpoint, "run")) != 0)
+        return fail_usage(
+            err, "%s is not in its run's directory; to take the weights alone, use init_from",
+            model_path);
+    return (self->config = config_from_settings(json_object_get(self->file, "settings"), err)) !=
+           NULL;
+}
+
+bool trunk_open(struct trunk *self, const char *model_path, struct error *err)
+{
+    *self = (struct trunk){0};
+    if (stored_open_unchecked(&self->model, user_paths(), model_path, err)) {
+        const struct checkpoint *model = self->model.checkpoint;
+        self->round = (int64_t)fmin(checkpoint_number(model, "round", -1), 0x1p53);
+        if (self->round < 0 || *checkpoint_text(model, "worker"))
+            error_set(err, ERROR_USAGE, 0,
+                      "%s is no combined model; to take its weights, use init_from", model_path);
+        else if (open_run(self, model_path, err))
+            return true;
+    } else if (err->code == ENOENT) {
+        error_append(err, "; a run keeps its last two rounds, unless keep_rounds says otherwise");
+    }
+    err->kind = ERROR_USAGE;
+    return fail_within(err, "branch_from");
+}
+
+void trunk_close(struct trunk *self)
+{
+    stored_close(&self->model);
+    config_destroy(self->config);
+    json_decref(self->file);
+    storage_close(self->storage);
+    free(self->path);
+}
+
+bool trunk_shares(const struct trunk *self, const struct federation_options *options,
+                  const char *keys)
+{
+    const json_t *theirs = json_object_get(self->file, "settings"), *fallback;
+    const bool excepted = *keys == '-';
+    const char *key;
+    json_object_foreach (options->defaults, key, fallback)
+        if (is_among(key, keys) != excepted &&
+            !settings_agree(setting_or(theirs, key, fallback),
+                            setting_or(options->settings, key, fallback)))
+            return false;
+    return true;
+}
+
+static double recorded_epoch(const struct trunk *trunk, const struct bytes *text)
+{
+    double epoch = NAN;
+    for (size_t at = 0, length; at < text->size && isnan(epoch); at += length + 1) {
+        const uint8_t *end = memchr(text->data + at, '\n', text->size - at);
+        length = end ? (size_t)(end - text->data) - at : text->size - at;
+        json_t *record = json_loadb((const char *)text->data + at, length, 0, NULL);
+        if (json_integer_at(record, "round") == trunk->round &&
+            json_equal(json_object_get(record, "run"), json_object_get(trunk->file, "run")))
+            epoch = json_number_at(record, "epoch");
+        json_decref(record);
+    }
+    return epoch;
+}
+
+/* With local_steps it depends on the data, so the workers' records have to tell. */
+static double epochs_done(const struct trunk *trunk)
+{
+    const struct config *config = trunk->config;
+    if (config->local_steps == 0 || scheme_of(config)->per_step_sync)
+        return (double)(trunk->round + 1) * (double)config->local_epochs;
+    struct bytes text = {0};
+    struct error ignored;
+    double epoch = NAN;
+    for (int64_t id = 0; id < config->num_partitions && isnan(epoch); id++)
+        if (file_read(trunk->storage, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
+                      MAX_RECORD_BYTES, &text, &ignored))
+            epoch = recorded_epoch(trunk, &text);
+    free(text.data);
+    return epoch;
+}
+
+static bool check_fits(const struct trunk *trunk, const struct federation_options *options,
+                       double epoch, struct error *err)
+{
+    static const char *const fixed[] = {"model_name", "layers"};
+    const struct config *config = options->config;
+    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+        if (!trunk_shares(trunk, options, fixed[i]))
+            return fail_usage(err, "branch_from needs the same %s as its run", fixed[i]);
+    if (!trunk_shares(trunk, options, "local_tensors") ||
+        config_personalizes(config) != config_personalizes(trunk->config))
+        return fail_usage(err,
+                          "branch_from needs the same tensors to be shared as in its run, and "
+                          "local_tensors decides that; to take the weights alone, use init_from");
+    if (config->init_from && !trunk_shares(trunk, options, "init_from"))
+        return fail_usage(err,
+                          "branch_from and init_from both give the first weights; leave one out");
+    if (!options->caller_trains && config->validation_fraction > 0 &&
+        !trunk_shares(trunk, options, "seed validation_fraction"))
+        return fail_usage(
+            err,
+            "with another seed or validation_fraction, branch_from would be validated on pictures "
+            "that it was trained on; keep both, or set validation_fraction: 0 and give the set a "
+            "val/");
+    if (epoch != floor(epoch))
+        return fail_usage(err,
+                          "branch_from: round %" PRId64
+                          " is not known to end an epoch; choose one that does",
+                          trunk->round);
+    if (epoch >= (double)config->num_epochs)
+        return fail_usage(
+            err, "branch_from has had %.0f epochs, and num_epochs counts those too; raise it",
+            epoch);
+    return (int64_t)epoch % config->local_epochs == 0 ||
+           fail_usage(err, "branch_from has had %.0f epochs, which is no multiple of local_epochs",
+                      epoch);
+}
+
+json_t *list_data_checksums(struct storage *storage, const struct config *config)
+{
+    const bool own = config->partition == PARTITION_OWN;
+    json_t *list = json_array();
+    for (int64_t id = 0; id < (own ? config->num_partitions : 1); id++) {
+        struct error ignored;
+        json_t *record = file_read_json(storage, own ? site_name(id).text : DATA_FILE, &ignored);
+        list = json_appended(list, json_string(json_object_get(record, "classes")
+                                                   ? json_text_at(record, "checksum")
+                                                   : ""));
+        json_decref(record);
+    }
+    return list;
+}
+
+/* The same for trunks that differ only in their seed, or in how long they went on. */
+static json_t *describe_method(const struct trunk *trunk, struct error *err)
+{
+    json_t *method = json_deep_copy(json_object_get(trunk->file, "settings")),
+           *branch = json_object_get(trunk->file, "branch");
+    json_object_del(method, "seed");
+    if (trunk->config->lr_schedule == RATE_CONSTANT)
+        json_object_del(method, "num_epochs");
+    json_object_set(method, "branch_method", json_object_get(branch, "method"));
+    json_object_set(method, "branch_epoch", json_object_get(branch, "epoch"));
+    char *text = json_format(method, JSON_SORT_KEYS, err);
+    json_t *name =
+        text ? json_string(checksum_format(checksum_add(0, text, strlen(text))).text) : NULL;
+    free(text);
+    json_decref(method);
+    return name;
+}
+
+json_t *branch_describe(const struct trunk *trunk, const struct federation_options *options,
+                        struct error *err)
+{
+    const struct checkpoint *model = trunk->model.checkpoint;
+    const double epoch = epochs_done(trunk);
+    json_t *classes;
+    if (!check_fits(trunk, options, epoch, err) ||
+        !checkpoint_get_json(model, "classes", &classes, err))
+        return NULL;
+    return json_or_fail(
+        json_pack("{ss sI sI ss so so so*}", "run", checkpoint_text(model, "run"), "round",
+                  (json_int_t)trunk->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
+                  checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(trunk, err),
+                  "data", list_data_checksums(trunk->storage, trunk->config), "classes", classes),
+        err);
+}
+
+bool branch_check(const json_t *branch, const struct config *config, struct error *err)
+{
+    if (!config->branch_from)
+        return true;
+    struct error ignored;
+    struct checkpoint *header = safetensors_peek(user_paths(), config->branch_from, &ignored);
+    const bool same = branch && (!header || strcmp(checkpoint_text(header, CHECKSUM_KEY),
+                                                   json_text_at(branch, CHECKSUM_KEY)) == 0);
+    checkpoint_destroy(header);
+    return same ||
+           fail_usage(
+               err, "%s holds a run that did not branch from what %s is now; %s",
+               config->shared_dir, config->branch_from,
+               branch ? "leave branch_from out to go on with that run, or set another shared_dir"
+                      : "a branch needs a shared_dir of its own");
+}

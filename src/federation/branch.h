@@ -1,0 +1,39 @@
+/* branch_from: the combined model of another run that this one goes on from. */
+#pragma once
+
+#include "checkpoint/stored.h"
+#include "federation/names.h"
+#include "federation/options.h"
+
+/* In the metadata of the branch's first model, and so of all that follow: that model's round. */
+#define BRANCH_ROUND_KEY "branch_round"
+
+/* That other run. It must not move while it is open. */
+struct trunk {
+    struct storage *storage;
+    char *path;
+    json_t *file; /* Its run.json. */
+    struct config *config;
+    struct stored model; /* Not yet checked. */
+    int64_t round;
+};
+
+/* Close whether it succeeds or not. */
+bool trunk_open(struct trunk *self, const char *model_path, struct error *err);
+void trunk_close(struct trunk *self);
+
+/* Whether these settings are there as they are here. `keys` has spaces between them; after a "-",
+ * it names those that may differ. */
+bool trunk_shares(const struct trunk *self, const struct federation_options *options,
+                  const char *keys);
+
+/* That of a run's common data, or each site's; "" where a worker brings data of its own kind. */
+json_t *list_data_checksums(struct storage *storage, const struct config *config);
+
+/* What a new run.json says of its trunk: {run, round, epoch, crc32, method, data, classes}. Refuses
+ * settings that cannot go on from there. */
+json_t *branch_describe(const struct trunk *trunk, const struct federation_options *options,
+                        struct error *err);
+
+/* Holds branch_from against an existing run's description, or NULL. The file may be gone by now. */
+bool branch_check(const json_t *branch, const struct config *config, struct error *err);

@@ -1,0 +1,211 @@
+#include "participant/final_scores.h"
+
+#include <stdlib.h>
+
+#include "participant/class_scores.h"
+#include "participant/pooling.h"
+#include "participant/site_scores.h"
+#include "update/update.h"
+
+static int64_t final_checksum(const struct chain *chain)
+{
+    return strtoll(chain->run->parent, NULL, 16);
+}
+
+static struct file_name scores_name(const struct chain *chain, int64_t id)
+{
+    return file_name(STATE_FOLDER "/" SCORES_PATTERN, final_checksum(chain), id);
+}
+
+static bool publish_own_model(const struct evaluation *self, int64_t id, struct error *err)
+{
+    const struct chain *chain = self->chain;
+    const struct checkpoint *shared = self->trainer->layout->state_dict;
+    struct checkpoint *whole = local_tensors_join(self->trainer->local, shared, err);
+    bool published = whole && (self->trainer->is_external || chain_read(chain, shared, err)) &&
+                     checkpoint_copy_metadata(whole, chain->current.model, err) &&
+                     checkpoint_set_number(whole, "worker", (double)id, err);
+    if (published) {
+        json_object_del(whole->metadata, LOCAL_TENSORS_KEY);
+        json_object_del(whole->metadata, SIDECAR_KEY);
+        published = safetensors_publish(chain->run->storage, final_model_name(id).text, whole,
+                                        PUT_REPLACE, NULL, err);
+    }
+    view_destroy(whole);
+    return published;
+}
+
+static bool publish_own_metrics(const struct chain *chain, int64_t id, const json_t *own,
+                                struct error *err)
+{
+    const enum evaluation_data data = json_object_get(own, "test") ? ON_TEST : ON_VALIDATION;
+    json_t *scores = json_object_get(own, data_name(data)),
+           *metrics = metrics_label(chain, json_incref(scores), data, err);
+    const bool published =
+        !scores || (metrics && store_publish_record(chain->run, final_metrics_name(id).text,
+                                                    metrics, PUT_REPLACE, err));
+    json_decref(metrics);
+    return published;
+}
+
+static bool add_scores(struct evaluation *self, json_t *own, int64_t id, enum evaluation_data data,
+                       struct error *err)
+{
+    json_t *scores =
+        site_scores_take(self, (struct scoring){id, self->chain->current.model, data}, err);
+    return scores && (json_object_set_new(own, data_name(data), scores) == 0 || fail_memory(err));
+}
+
+/* A site without figures says so, or the others would wait until it has left. */
+bool final_scores_hand_in(struct evaluation *self, int64_t id, struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    json_t *own = json_or_fail(json_object(), err);
+    const bool handed_in =
+        own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
+        (!trainer->evaluate || trainer->is_external || add_scores(self, own, id, ON_TEST, err)) &&
+        (!trainer->local ||
+         (publish_own_model(self, id, err) && publish_own_metrics(self->chain, id, own, err))) &&
+        store_publish_record(self->chain->run, scores_name(self->chain, id).text, own, PUT_REPLACE,
+                             err);
+    json_decref(own);
+    return handed_in;
+}
+
+struct final_pass {
+    struct chain *chain;
+    bool *arrived;
+    json_t *sites[2]; /* For each kind of data. */
+    enum evaluation_data headline;
+    json_t *metrics;
+};
+
+static void note_scores(void *context, const char *name)
+{
+    const struct final_pass *pass = context;
+    int64_t numbers[2];
+    if (match_numbers(name, SCORES_PATTERN, numbers) && numbers[0] == final_checksum(pass->chain) &&
+        numbers[1] < (int64_t)pass->chain->waiter->options->workers)
+        pass->arrived[numbers[1]] = true;
+}
+
+static bool await_scores(struct final_pass *pass, size_t needed, struct error *err)
+{
+    struct waiter *waiter = pass->chain->waiter;
+    const struct quorum_rule rule = {needed, waiter->options->round_timeout_ms};
+    struct wait wait = {STATE_FOLDER, "scores_"};
+    while (storage_list(waiter->run->storage, STATE_FOLDER, note_scores, pass, err)) {
+        const enum attendance *roll = membership_roll(waiter->membership, NULL, pass->arrived);
+        wait.quorum = quorum_decide(rule, roll, waiter->options->workers, wait.reached_ms);
+        if (wait.quorum.may_close)
+            return true;
+        if (!wait_pause(waiter, &wait, roll, "evaluate the final model", err))
+            break;
+    }
+    return false;
+}
+
+static bool list_scores(struct final_pass *pass, int64_t id, const json_t *file, struct error *err)
+{
+    if (json_object_get(file, data_name(ON_TEST)))
+        pass->headline = ON_TEST;
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++) {
+        json_t *scores = json_object_get(file, data_name(data));
+        if (scores_are_usable(scores, id) && json_array_append(pass->sites[data], scores) != 0)
+            return fail_memory(err);
+    }
+    return true;
+}
+
+static bool read_scores(struct final_pass *pass, struct error *err)
+{
+    const struct chain *chain = pass->chain;
+    for (int64_t id = 0; id < (int64_t)chain->waiter->options->workers; id++) {
+        json_t *file = NULL;
+        const enum load_result result =
+            pass->arrived[id] ? scores_load(chain, scores_name(chain, id).text, &file, err)
+                              : LOAD_ABSENT;
+        const bool listed =
+            (result == LOAD_OK || result == LOAD_ABSENT) && list_scores(pass, id, file, err);
+        json_decref(file);
+        if (!listed)
+            return false;
+        if (result == LOAD_ABSENT)
+            emit(chain->run->events, EVENT_WARNING,
+                 "the final model's figures lack worker %" PRId64 "'s, until it is started again",
+                 id);
+    }
+    return true;
+}
+
+static bool lists_all(const json_t *metrics, const json_t *sites)
+{
+    return json_array_size(json_object_get(metrics, "sites")) >= json_array_size(sites);
+}
+
+/* A site that comes back later adds its figures. */
+static bool is_pooled(void *context, bool *done, struct error *err)
+{
+    struct final_pass *pass = context;
+    json_t *validation = NULL;
+    json_decref(pass->metrics);
+    pass->metrics = NULL;
+    const bool read = metrics_read(pass->chain, FINAL_METRICS_FILE, &pass->metrics, err) &&
+                      validation_read(pass->chain, &validation, err);
+    *done = pass->metrics && lists_all(pass->metrics, pass->sites[pass->headline]) &&
+            lists_all(validation, pass->sites[ON_VALIDATION]);
+    json_decref(validation);
+    return read;
+}
+
+static json_t *pool(const struct final_pass *pass, enum evaluation_data data, struct error *err)
+{
+    return metrics_label(
+        pass->chain,
+        json_array_size(pass->sites[data]) > 0
+            ? scores_pool(pass->sites[data], pass->chain->waiter->options->config, err)
+            : class_scores_describe(&(struct class_scores){0}, NULL, err),
+        data, err);
+}
+
+static bool publish_pooled(void *context, struct error *err)
+{
+    struct final_pass *pass = context;
+    json_decref(pass->metrics);
+    if (!(pass->metrics = pool(pass, ON_VALIDATION, err)) ||
+        (json_array_size(pass->sites[ON_VALIDATION]) > 0 &&
+         !validation_publish(pass->chain, pass->metrics, err)))
+        return false;
+    if (pass->headline == ON_TEST) {
+        json_decref(pass->metrics);
+        pass->metrics = pool(pass, ON_TEST, err);
+    }
+    return pass->metrics && store_publish_record(pass->chain->run, FINAL_METRICS_FILE,
+                                                 pass->metrics, PUT_REPLACE, err);
+}
+
+json_t *final_scores_pool(struct evaluation *self, struct error *err)
+{
+    if (!self->trainer->evaluate)
+        return json_or_fail(json_object(), err);
+    const struct federation_options *options = self->chain->waiter->options;
+    struct final_pass pass = {self->chain,
+                              allocate(options->workers, sizeof(bool), err),
+                              {json_or_fail(json_array(), err), json_or_fail(json_array(), err)}};
+    const struct leader_task task = {"pool the final figures", "metrics_", is_pooled,
+                                     publish_pooled, &pass};
+    /* A program of the user's own may well leave without any figures, and must not block the end.
+     */
+    const size_t needed =
+        self->trainer->is_external ? 1 : (size_t)config_min_workers(options->config);
+    if (!pass.arrived || !pass.sites[ON_VALIDATION] || !pass.sites[ON_TEST] ||
+        !await_scores(&pass, needed, err) || !read_scores(&pass, err) ||
+        !run_once(self->chain->waiter, &task, err)) {
+        json_decref(pass.metrics);
+        pass.metrics = NULL;
+    }
+    json_decref(pass.sites[ON_VALIDATION]);
+    json_decref(pass.sites[ON_TEST]);
+    free(pass.arrived);
+    return pass.metrics;
+}

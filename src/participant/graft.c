@@ -1,0 +1,245 @@
+#include "participant/graft.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/any_format.h"
+#include "federation/branch.h"
+#include "federation/client_state.h"
+#include "federation/incidents.h"
+#include "participant/figures.h"
+
+/* Beside the data themselves, these decide which pictures validate, and what is made of them. */
+#define VALIDATION_KEYS                                                                          \
+    "seed validation_fraction partition num_partitions image_size normalize_mean normalize_std " \
+    "pixel_range fit score_mirrored best_by best_is"
+
+struct graft {
+    const struct chain *chain;
+    const struct federation_options *options;
+    const struct trainer *trainer;
+    struct trunk trunk;
+    struct run theirs; /* Enough of it to find its client state. */
+    struct run ours;   /* As it stands in the branch's first round. */
+    json_t *incidents;
+    bool has_same_data;
+    bool keeps_common_state; /* Such as SCAFFOLD's controls, which are right only all together. */
+};
+
+static bool shares(const struct graft *self, const char *keys)
+{
+    return trunk_shares(&self->trunk, self->options, keys);
+}
+
+static bool counts_rounds_alike(const struct graft *self)
+{
+    return self->ours.round == self->trunk.round;
+}
+
+/* The id's state to go on from is the newest before this round of the trunk. */
+static int64_t state_bound(const struct graft *self, int64_t id)
+{
+    const int64_t next = self->trunk.round + 1;
+    return self->theirs.rules & RULE_COUNTED_CONTROLS
+               ? incidents_left_out_since(self->incidents, id, next)
+               : next;
+}
+
+static bool is_state_lost(const struct graft *self, int64_t id, bool *lost, struct error *err)
+{
+    int64_t saved, latest,
+        due = incidents_left_out_since(self->incidents, id, self->trunk.round + 1) - 1;
+    if (!client_state_find(&self->theirs, id, state_bound(self, id), &saved, err) ||
+        !client_state_find(&self->theirs, id, INT64_MAX, &latest, err))
+        return false;
+    while (due > saved && !is_sampled(self->trunk.config, due, id))
+        due--;
+    *lost = latest >= 0 && due > saved;
+    return true;
+}
+
+/* An id that trains alone has a chain of its own, and brings only its own state. */
+static struct id_range inheritors(const struct graft *self)
+{
+    const int64_t owner = chain_owner(self->options);
+    return owner < 0 ? (struct id_range){0, (int64_t)self->options->workers - 1}
+                     : self->options->ids;
+}
+
+static bool check_states(struct graft *self, struct error *err)
+{
+    const struct id_range ids = inheritors(self);
+    bool lost = false;
+    for (int64_t id = ids.first; id <= ids.last && id < self->trunk.config->num_partitions && !lost;
+         id++)
+        if (!is_state_lost(self, id, &lost, err))
+            return false;
+    self->keeps_common_state = !lost && shares(self, "num_partitions strategy exchange topology");
+    if (lost && self->trainer->local)
+        return fail_usage(
+            err, "branch_from: its run no longer has the sites' local_tensors of that round");
+    if (lost)
+        emit(self->ours.events, EVENT_STATE_LOST,
+             "the run of branch_from no longer has every worker's client state of that round, such "
+             "as "
+             "its optimizer's, so even with the same settings the result will differ from that "
+             "run's");
+    return true;
+}
+
+static bool still_applies(const struct graft *self, const char *name)
+{
+    if (starts_with(name, "control.") || starts_with(name, "gradient_") ||
+        starts_with(name, "resync_"))
+        return self->keeps_common_state;
+    return starts_with(name, LOCAL_PREFIX) || shares(self, "optimizer");
+}
+
+static bool publish(struct graft *self, const char *name, struct checkpoint *checkpoint,
+                    int64_t round, unsigned flags, struct error *err)
+{
+    return checkpoint_set_text(checkpoint, "run", self->ours.name, err) &&
+           checkpoint_set_number(checkpoint, "round", (double)round, err) &&
+           store_publish(&self->ours, name, checkpoint, flags, err);
+}
+
+static bool copy_state(struct graft *self, int64_t id, struct error *err)
+{
+    int64_t saved;
+    if (!client_state_find(&self->theirs, id, state_bound(self, id), &saved, err))
+        return false;
+    if (saved < 0)
+        return true;
+    const int64_t round = counts_rounds_alike(self) ? saved : self->ours.round;
+    struct stored file = {0};
+    struct checkpoint *view = checkpoint_create(err);
+    bool copied =
+        view && stored_open(&file, self->theirs.storage, client_state_name(id, saved).text, err);
+    for (size_t i = 0; copied && i < file.checkpoint->count; i++)
+        if (still_applies(self, file.checkpoint->tensors[i].name))
+            copied = view_add(view, "", &file.checkpoint->tensors[i], err);
+    copied = copied && checkpoint_set_text(view, INHERITED_KEY, "true", err) &&
+             publish(self, client_state_name(id, round).text, view, round, PUT_REPLACE, err);
+    view_destroy(view);
+    stored_close(&file);
+    return copied;
+}
+
+/* What the trunk's sidecar lacks, or no longer applies, starts from zero. */
+static bool copy_sidecar(struct graft *self, struct checkpoint *model, struct error *err)
+{
+    const struct checkpoint *source = self->trunk.model.checkpoint;
+    struct checkpoint *state = checkpoint_like(self->chain->spare.server_state, err);
+    struct stored file = {0};
+    struct bytes room = {0};
+    const bool inherits = *checkpoint_text(source, SIDECAR_KEY) && shares(self, "strategy");
+    bool copied =
+        state && (!inherits || stored_open(&file, self->theirs.storage,
+                                           sidecar_name(source, self->trunk.round).text, err));
+    for (size_t i = 0; copied && inherits && i < state->count; i++) {
+        const struct tensor *to = &state->tensors[i],
+                            *from = checkpoint_find(file.checkpoint, to->name);
+        if (from && from->bytes == to->bytes &&
+            (self->keeps_common_state || !starts_with(to->name, "control.")))
+            copied = tensor_copy(to, from, &room, err);
+    }
+    copied = copied && store_publish_sidecar(&self->ours, model, state, err);
+    free(room.data);
+    stored_close(&file);
+    checkpoint_destroy(state);
+    return copied;
+}
+
+/* If the trunk's best came later, the branch has to find its own. */
+static bool copy_best(struct graft *self, struct error *err)
+{
+    struct stored file = {0};
+    const bool applies = self->has_same_data && shares(self, VALIDATION_KEYS) &&
+                         counts_rounds_alike(self) && self->options->scheme->aggregates &&
+                         file_exists(self->theirs.storage, BEST_FILE),
+               opened = applies && stored_open(&file, self->theirs.storage, BEST_FILE, err);
+    const double round = opened ? checkpoint_number(file.checkpoint, "round", INFINITY) : INFINITY;
+    const bool copied =
+        opened && (round > (double)self->trunk.round ||
+                   publish(self, BEST_FILE, file.checkpoint, (int64_t)round, PUT_IF_ABSENT, err));
+    stored_close(&file);
+    return copied || !applies;
+}
+
+/* The trainer describes the model afresh. The rest of the metadata holds only while its causes do.
+ */
+static bool label_model(const struct graft *self, struct checkpoint *model, struct error *err)
+{
+    const bool validates_alike = self->has_same_data && shares(self, VALIDATION_KEYS);
+    const struct name best = patience_key(self->options->config);
+    const struct {
+        const char *key;
+        bool holds;
+    } carried[] = {
+        {"samples", true},
+        {"frozen_blocks", shares(self, "auto_freeze freeze_before")},
+        {INCIDENTS_KEY, counts_rounds_alike(self) && shares(self, "num_partitions exchange")},
+        {best.text, validates_alike},
+        {STALE_EPOCHS_KEY, validates_alike && shares(self, "- patience target_accuracy init_from")},
+        {STOPPED_KEY, validates_alike && shares(self, "- init_from")},
+    };
+    bool labelled = checkpoint_copy_metadata(model, self->trainer->layout->state_dict, err) &&
+                    checkpoint_set_number(model, BRANCH_ROUND_KEY, (double)self->ours.round, err);
+    for (size_t i = 0; labelled && i < COUNT_OF(carried); i++) {
+        const char *value = checkpoint_text(self->trunk.model.checkpoint, carried[i].key);
+        labelled =
+            !*value || !carried[i].holds || checkpoint_set_text(model, carried[i].key, value, err);
+    }
+    return labelled;
+}
+
+static bool copy_model(struct graft *self, struct error *err)
+{
+    const int64_t round = self->ours.round;
+    struct checkpoint *view = checkpoint_create(err);
+    const bool copied = view && view_add_all(view, self->trunk.model.checkpoint, err) &&
+                        label_model(self, view, err) && copy_sidecar(self, view, err) &&
+                        publish(self, global_model_name(chain_owner(self->options), round).text,
+                                view, round, PUT_IF_ABSENT, err);
+    view_destroy(view);
+    return copied;
+}
+
+static bool open_trunk(struct graft *self, struct error *err)
+{
+    const char *path = self->options->config->branch_from;
+    if (!path)
+        return fail_usage(
+            err, "this run is a branch that has not begun, so its leader needs branch_from");
+    if (!trunk_open(&self->trunk, path, err) ||
+        !branch_check(self->ours.branch, self->options->config, err) ||
+        !stored_check(&self->trunk.model, err))
+        return false;
+    if (!checkpoint_check_layout(self->trunk.model.checkpoint, self->trainer->layout->state_dict,
+                                 err)) {
+        err->kind = ERROR_USAGE;
+        return fail_within(err, "branch_from: %s is a different model", path);
+    }
+    self->theirs.storage = self->trunk.storage;
+    json_t *data = list_data_checksums(self->ours.storage, self->options->config);
+    self->has_same_data = json_equal(data, json_object_get(self->ours.branch, "data"));
+    json_decref(data);
+    emit(self->ours.events, EVENT_RESUMED, "branching from %s", path);
+    return run_read_rules(self->trunk.file, &self->theirs.rules, err) &&
+           (self->incidents = incidents_read(self->trunk.model.checkpoint, err));
+}
+
+bool graft_branch(const struct chain *chain, const struct trainer *trainer, struct error *err)
+{
+    struct graft self = {chain, chain->waiter->options, trainer, .ours = *chain->run};
+    const struct id_range ids = inheritors(&self);
+    self.ours.round = run_branch_round(chain->run);
+    *self.ours.parent = '\0';
+    bool done = open_trunk(&self, err) && check_states(&self, err);
+    for (int64_t id = ids.first; done && id <= ids.last; id++)
+        done = copy_state(&self, id, err);
+    done = done && copy_best(&self, err) && copy_model(&self, err);
+    json_decref(self.incidents);
+    trunk_close(&self.trunk);
+    return done;
+}

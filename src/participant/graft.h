@@ -1,0 +1,8 @@
+/* Begins a branch: copies a model of its trunk, and all that goes with it and still applies. */
+#pragma once
+
+#include "federation/chain.h"
+#include "participant/trainer.h"
+
+/* The model goes last, so whoever finds it finds the rest. */
+bool graft_branch(const struct chain *chain, const struct trainer *trainer, struct error *err);

@@ -1,0 +1,116 @@
+#include "participant/pooling.h"
+
+#include <inttypes.h>
+
+#include "participant/class_scores.h"
+#include "participant/figures.h"
+
+/* Scores travel in the header of each update, and every round's stay in the directory. */
+enum { MAX_SENT_CELLS = 1 << 16, MAX_LISTED_CELLS = 1 << 18, MAX_LISTED_CLASSES = 1 << 14 };
+
+static size_t class_count(const json_t *scores)
+{
+    return json_array_size(json_object_get(scores, "classes"));
+}
+
+struct name scores_basis(const json_t *metrics, const struct config *config)
+{
+    const json_t *sites = json_object_get(metrics, "sites");
+    const int64_t count = (int64_t)json_array_size(sites), all = config->num_partitions;
+    struct name basis = name_of("%" PRId64 " %s", scores_count(metrics),
+                                json_object_get(metrics, "pictures") ? "pictures" : "samples");
+    if (count == 0 || json_object_get(metrics, "own_mix_accuracy"))
+        return basis;
+    if (count == 1 && all > 1)
+        return name_of("%s at site %" PRId64 " only", basis.text,
+                       json_integer_at(json_array_get(sites, 0), "worker"));
+    return name_of("%s at %" PRId64 "%s site%s", basis.text, count,
+                   count < all ? name_of(" of %" PRId64, all).text : "", all == 1 ? "" : "s");
+}
+
+json_t *scores_of_site(int64_t id, json_t *scores, struct error *err)
+{
+    json_t *site =
+        json_pack("{sI sI}", "worker", (json_int_t)id, "samples", (json_int_t)scores_count(scores));
+    if (!site || !json_merge(site, scores, KEEP_EXISTING)) {
+        json_decref(site);
+        return json_or_fail(NULL, err);
+    }
+    if (class_count(site) * class_count(site) > MAX_SENT_CELLS)
+        json_object_del(site, "confusion_matrix");
+    return site;
+}
+
+json_t *scores_brief(json_t *scores)
+{
+    json_t *brief = json_object(), *value;
+    const char *name;
+    json_object_foreach (scores, name, value) {
+        if (!json_is_array(value) && json_object_set(brief, name, value) != 0) {
+            json_decref(brief);
+            return NULL;
+        }
+    }
+    return brief;
+}
+
+static json_t *take_means(json_t *sites, struct error *err)
+{
+    json_t *tally = json_or_fail(json_object(), err), *site;
+    size_t index;
+    bool added = tally != NULL;
+    json_array_foreach (sites, index, site)
+        added = added && tally_add(tally, site, json_number_at(site, "samples"), err);
+    json_t *means = added ? tally_means(tally, err) : NULL;
+    json_decref(tally);
+    return means;
+}
+
+/* In a simulation every client's model has met the same pictures, and brings its own entry. */
+static bool add_clients(json_t *pooled, json_t *sites)
+{
+    json_t *list = json_array(), *site;
+    size_t index;
+    json_array_foreach (sites, index, site)
+        if (json_array_size(json_object_get(site, "sites")) > 0)
+            list =
+                json_appended(list, json_incref(json_array_get(json_object_get(site, "sites"), 0)));
+    return json_object_set_new(pooled, "sites", list) == 0 &&
+           json_object_set_new(pooled, "pictures",
+                               json_integer(scores_count(json_array_get(sites, 0)))) == 0;
+}
+
+static bool add_sites(json_t *pooled, json_t *sites)
+{
+    json_t *site;
+    json_int_t samples = 0;
+    size_t index;
+    json_array_foreach (sites, index, site) {
+        const size_t classes = class_count(site), listed = classes * json_array_size(sites);
+        samples += json_integer_at(site, "samples");
+        if (listed * classes > MAX_LISTED_CELLS)
+            json_object_del(site, "confusion_matrix");
+        if (listed > MAX_LISTED_CLASSES)
+            json_object_del(site, "classes");
+    }
+    return json_object_set_new(pooled, "samples", json_integer(samples)) == 0 &&
+           json_object_set(pooled, "sites", sites) == 0;
+}
+
+json_t *scores_pool(json_t *sites, const struct config *config, struct error *err)
+{
+    const size_t classes = class_count(json_array_get(sites, 0));
+    bool simulated = config->partition != PARTITION_OWN, counted = classes > 0;
+    size_t index;
+    const json_t *site;
+    json_array_foreach (sites, index, site) {
+        simulated &= json_object_get(site, "pictures") != NULL;
+        counted &= class_count(site) == classes;
+    }
+    json_t *pooled =
+        counted && !simulated ? class_scores_merge(sites, err) : take_means(sites, err);
+    if (!pooled || (simulated ? add_clients : add_sites)(pooled, sites))
+        return pooled;
+    json_decref(pooled);
+    return json_or_fail(NULL, err);
+}

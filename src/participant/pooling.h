@@ -1,0 +1,27 @@
+/* From the scores of single sites to those of the run. */
+#pragma once
+
+#include "base/json.h"
+#include "config/config.h"
+
+/* A validation set with fewer is warned of. */
+enum { FEW_SAMPLES = 50 };
+
+/* How many pictures, or other samples, they are of. */
+static inline int64_t scores_count(const json_t *scores)
+{
+    return json_integer_at(scores, json_object_get(scores, "samples") ? "samples" : "pictures");
+}
+
+/* What a metrics file rests on: "1000 pictures", or "360 pictures at 2 of 3 sites". */
+struct name scores_basis(const json_t *metrics, const struct config *config);
+
+/* A trainer's scores as a site hands them in: under its id, with `samples`, and not too large. */
+json_t *scores_of_site(int64_t id, json_t *scores, struct error *err);
+
+/* Their numbers alone. NULL if memory is short. */
+json_t *scores_brief(json_t *scores);
+
+/* Takes at least one site's, and lists them under `sites`. Counts of classes are summed where all
+ * have them, and otherwise each figure is the mean, weighted by samples. */
+json_t *scores_pool(json_t *sites, const struct config *config, struct error *err);

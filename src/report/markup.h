@@ -1,0 +1,15 @@
+/* Writing the tables of tables.h, and any text, so that it stays text. */
+#pragma once
+
+#include <stdio.h>
+
+#include "report/study.h"
+
+/* For HTML and SVG alike. */
+void html_text(FILE *out, const char *text);
+
+typedef void table_writer(FILE *out, const json_t *table);
+table_writer write_html_table, write_text_table, write_markdown_table, write_latex_table;
+
+/* Those of every panel. */
+bool write_tables(FILE *out, const struct study *study, table_writer *write, struct error *err);

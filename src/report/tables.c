@@ -1,0 +1,411 @@
+#include "report/tables.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "participant/pooling.h"
+#include "report/measures.h"
+#include "report/spread.h"
+
+enum { POOLED = -1 };
+
+/* A table's cells, each over the seeds of one group. */
+struct cell {
+    struct spread spread;
+    size_t runs;
+};
+
+enum style { PLAIN, SIGNED };
+
+static struct name format_cell(struct cell cell, double scale, enum style style)
+{
+    const double mean = scale * cell.spread.mean, deviation = scale * spread_deviation(cell.spread);
+    const bool is_tiny = scale == 1 && mean != 0 && fabs(mean) < 0.01;
+    const int decimals = scale == 1 ? 4 : 2;
+    if (cell.spread.weight == 0)
+        return name_of("%s", "");
+    struct name text = is_tiny ? name_of("%.3g", mean) : name_of("%.*f", decimals, mean);
+    if (style == SIGNED && mean >= 0)
+        text = name_of("+%s", text.text);
+    if (cell.spread.weight > 1)
+        text = is_tiny ? name_of("%s ± %.2g", text.text, deviation)
+                       : name_of("%s ± %.*f", text.text, decimals, deviation);
+    return cell.spread.weight < (double)cell.runs
+               ? name_of("%s (%.0f of %zu)", text.text, cell.spread.weight, cell.runs)
+               : text;
+}
+
+static json_t *with_text(json_t *list, const char *text)
+{
+    return json_appended(list, json_safe_string(text));
+}
+
+/* A run's last figures for one site, or for all. NULL if it has none. */
+static const json_t *scores_at(const struct history *run, int64_t site)
+{
+    const json_t *outcome = run ? run->outcome : NULL, *sites = json_object_get(outcome, "sites");
+    if (site == POOLED)
+        return outcome;
+    for (size_t i = min_size((size_t)site + 1, json_array_size(sites)); i-- > 0;)
+        if (json_integer_at(json_array_get(sites, i), "worker") == site)
+            return json_array_get(sites, i);
+    return NULL;
+}
+
+static struct name figure_cell(const struct group *group, int64_t site, struct measure measure)
+{
+    struct cell cell = {.runs = group->count};
+    for (size_t i = 0; i < group->count; i++)
+        spread_add(&cell.spread, json_number_or_nan(scores_at(group->runs[i], site), measure.key),
+                   1);
+    return format_cell(cell, measure.scale, PLAIN);
+}
+
+/* A site may be missing from one, and a program of the user's own may score whatever it likes. */
+static bool have_same_basis(const struct history *run, const struct history *other, int64_t site)
+{
+    const int64_t first = site == POOLED ? 0 : site,
+                  end = site == POOLED ? run->run.config->num_partitions : site + 1;
+    bool same = other && strcmp(json_text_at(run->outcome, "data"),
+                                json_text_at(other->outcome, "data")) == 0;
+    for (int64_t id = first; same && history_has_own_data(run) && id < end; id++)
+        same = scores_count(scores_at(run, id)) == scores_count(scores_at(other, id));
+    return same;
+}
+
+static struct name gain_cell(const struct group *group, int64_t site, struct measure measure)
+{
+    struct cell cell = {.runs = group->count};
+    for (size_t i = 0; i < group->count; i++) {
+        const struct history *run = group->runs[i], *alone = paired_run(group, run);
+        if (have_same_basis(run, alone, site))
+            spread_add(&cell.spread,
+                       json_number_or_nan(scores_at(run, site), measure.key) -
+                           json_number_or_nan(scores_at(alone, site), measure.key),
+                       1);
+    }
+    return format_cell(cell, measure.scale, SIGNED);
+}
+
+/* Runs of version 1.0 did not record it. */
+static struct name traffic_cell(const struct group *group)
+{
+    struct spread sent = {0};
+    for (size_t i = 0; i < group->count; i++) {
+        double bytes = 0;
+        size_t id, index;
+        const json_t *records, *record;
+        json_array_foreach (group->runs[i]->workers, id, records)
+            json_array_foreach (records, index, record)
+                bytes += json_number_or_nan(record, "bytes_sent");
+        spread_add(&sent, bytes, 1);
+    }
+    return sent.weight > 0
+               ? name_of("%.*f", sent.mean > 0 && sent.mean < 1e6 ? 3 : 1, sent.mean / 1e6)
+               : name_of("%s", "");
+}
+
+/* "test, 1000 pictures", or for one site "120". */
+static struct name basis_cell(const struct group *group, int64_t site)
+{
+    struct name basis = {""};
+    for (size_t i = 0; i < group->count; i++) {
+        const struct history *run = group->runs[i];
+        const json_t *scores = scores_at(run, site);
+        if (!scores)
+            continue;
+        const struct name own = site == POOLED ? name_of("%s: %s", json_text_at(scores, "data"),
+                                                         scores_basis(scores, run->run.config).text)
+                                               : name_of("%" PRId64, scores_count(scores));
+        if (*basis.text && strcmp(basis.text, own.text) != 0)
+            return name_of("varies by seed");
+        basis = own;
+    }
+    return basis;
+}
+
+static bool is_gain_shown(const char *key, size_t index)
+{
+    return index == 0 || strcmp(key, "own_mix_accuracy") == 0;
+}
+
+/* Appends a cell for each figure and each gain; or without a group, their titles. */
+static json_t *with_figures(json_t *row, const struct panel *panel, const json_t *keys,
+                            const struct group *group, int64_t site)
+{
+    size_t index;
+    const json_t *key;
+    json_array_foreach (keys, index, key) {
+        const struct measure measure = measure_of(panel, json_string_value(key));
+        row = with_text(row, group ? figure_cell(group, site, measure).text : measure.title.text);
+        if (is_gain_shown(measure.key, index))
+            row = with_text(row, group        ? gain_cell(group, site, measure).text
+                                 : index == 0 ? "Gain"
+                                              : "Own-mix gain");
+    }
+    return row;
+}
+
+static void drop_empty_columns(json_t *rows)
+{
+    for (size_t column = json_array_size(json_array_get(rows, 0)); column-- > 0;) {
+        bool is_empty = true;
+        for (size_t row = 1; row < json_array_size(rows); row++)
+            is_empty &= json_string_length(json_array_get(json_array_get(rows, row), column)) == 0;
+        for (size_t row = 0; is_empty && row < json_array_size(rows); row++)
+            json_array_remove(json_array_get(rows, row), column);
+    }
+}
+
+/* Takes over the lists. */
+static json_t *make_table(const char *what, const char *whose, json_t *rows, json_t *notes)
+{
+    char caption[1024] = "";
+    append_text(caption, sizeof caption, "%s: %s", what, whose);
+    return json_pack("{so so so}", "caption", json_safe_string(caption), "rows", rows, "notes",
+                     notes);
+}
+
+static bool have_same_seeds(const struct group *first, const struct group *second)
+{
+    const struct group paired = {.baseline = second};
+    for (size_t i = 0; i < first->count; i++)
+        if (!paired_run(&paired, first->runs[i]))
+            return false;
+    return first->count == second->count;
+}
+
+static json_t *with_gain_note(json_t *notes, const struct panel *panel)
+{
+    const struct group *baseline = NULL;
+    bool several = false;
+    FOR_EACH_GROUP (group, panel) {
+        several |= baseline && group->baseline && group->baseline != baseline;
+        baseline = group->baseline ? group->baseline : baseline;
+    }
+    return !baseline
+               ? notes
+               : json_appended(notes, json_sprintf("Gain over training alone: the difference in "
+                                                   "the figure to its left from %s%s%s, "
+                                                   "with the same seed and on the same samples.",
+                                                   several ? "" : "'",
+                                                   several ? "the most alike row that trained alone"
+                                                           : baseline->label,
+                                                   several ? "" : "'"));
+}
+
+static bool has_changed_data(const struct history *run)
+{
+    size_t index;
+    const json_t *before;
+    json_array_foreach (json_object_get(run->branch, "data"), index, before)
+        if (index < json_array_size(run->data) &&
+            !json_equal(before, json_array_get(run->data, index)))
+            return run->run.config->validation_fraction > 0;
+    return false;
+}
+
+static json_t *list_notes(const struct panel *panel)
+{
+    const struct history *first = panel->groups->runs[0];
+    bool repeated = false, seeds_differ = false, has_own_mix = false, has_means = false;
+    bool has_branches = false, may_leak = false;
+    const struct group *finished = NULL;
+    int64_t validated = 0;
+    FOR_EACH_GROUP (group, panel) {
+        const json_t *outcome = group->runs[0]->outcome;
+        repeated |= group->count > 1;
+        finished = finished || !outcome ? finished : group;
+        seeds_differ |= outcome && !have_same_seeds(group, finished);
+        has_branches |= group->runs[0]->branch != NULL;
+        may_leak |= has_changed_data(group->runs[0]);
+        has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
+        has_means |= json_object_get(outcome, "pictures") && !json_object_get(outcome, "classes");
+        raise_to(&validated, scores_count(json_array_get(group->runs[0]->metrics, 0)));
+    }
+    json_t *notes = json_array();
+    if (repeated)
+        notes = with_text(notes, "Mean ± sample standard deviation over the seeds.");
+    if (has_own_mix)
+        notes = with_text(notes, "Own-mix accuracy weights each class by a client's training "
+                                 "pictures, and is the mean over clients.");
+    if (has_means)
+        notes = with_text(
+            notes, "Where each client has a model of its own, a figure is the mean over those.");
+    if (history_has_own_data(first) && json_object_get(first->outcome, "classes"))
+        notes =
+            with_text(notes, "Each site scores its own pictures. Counts are summed; a class's AUC "
+                             "is the mean of the sites', weighted by their pictures of it.");
+    notes = with_gain_note(notes, panel);
+    if (has_branches)
+        notes = with_text(notes, "A branch's traffic and curves begin where it branched off; its "
+                                 "model has all the epochs.");
+    if (may_leak)
+        notes = with_text(notes,
+                          "Warning: a branch has other data than its trunk. Unless they have their "
+                          "own val/, it may be validated on pictures that it was trained on.");
+    if (seeds_differ)
+        notes = with_text(notes, "Warning: the rows do not all have the same seeds, and a seed "
+                                 "chooses the partitions and the validation pictures.");
+    if (validated > 0 && validated < FEW_SAMPLES)
+        notes = json_appended(
+            notes, json_sprintf("Warning: validation had only %" PRId64 " samples.", validated));
+    return notes;
+}
+
+/* What all rows are scored on, or "" if they differ. */
+static struct name common_basis(const struct panel *panel)
+{
+    struct name basis = {""};
+    FOR_EACH_GROUP (group, panel) {
+        const struct name own = basis_cell(group, POOLED);
+        if (*own.text && *basis.text && strcmp(own.text, basis.text) != 0)
+            return name_of("%s", "");
+        basis = *own.text ? own : basis;
+    }
+    return basis;
+}
+
+static json_t *results_table(const struct panel *panel, const json_t *keys)
+{
+    const struct name basis = common_basis(panel);
+    json_t *head = with_figures(json_pack("[ss]", "Method", "Seeds"), panel, keys, NULL, POOLED),
+           *rows = json_appended(json_array(), with_text(with_text(head, "Sent, MB"), "Scored on"));
+    FOR_EACH_GROUP (group, panel) {
+        json_t *row =
+            with_text(with_text(json_array(), group->label), name_of("%zu", group->count).text);
+        row = with_text(with_figures(row, panel, keys, group, POOLED), traffic_cell(group).text);
+        rows =
+            json_appended(rows, with_text(row, *basis.text ? "" : basis_cell(group, POOLED).text));
+    }
+    drop_empty_columns(rows);
+    return make_table(*basis.text ? name_of("Last model (%s)", basis.text).text : "Last model",
+                      panel->title, rows, list_notes(panel));
+}
+
+static json_t *sites_table(const struct panel *panel, const json_t *keys)
+{
+    const struct history *first = panel->groups->runs[0];
+    const bool own = history_has_own_data(first);
+    json_t *head = json_pack("[sss]", own ? "Site" : "Client", "Method",
+                             json_object_get(first->outcome, "pictures") ? "Pictures" : "Samples"),
+           *rows = json_appended(json_array(), with_figures(head, panel, keys, NULL, POOLED));
+    for (int64_t site = 0; site < first->run.config->num_partitions; site++) {
+        FOR_EACH_GROUP (group, panel) {
+            const struct name basis = basis_cell(group, site);
+            if (!*basis.text)
+                continue;
+            json_t *row = with_text(
+                with_text(with_text(json_array(), name_of("%" PRId64, site).text), group->label),
+                basis.text);
+            rows = json_appended(rows, with_figures(row, panel, keys, group, site));
+        }
+    }
+    drop_empty_columns(rows);
+    const char *data = json_text_at(first->outcome, "data");
+    return make_table(name_of(own ? "By site, on its own %s data"
+                                  : "By client, on its own mix of the %s pictures",
+                              data)
+                          .text,
+                      panel->title, rows,
+                      own ? json_array()
+                          : json_pack("[s]", "A client's mix changes with the seed."));
+}
+
+struct column {
+    int64_t samples; /* -1 if that varies. */
+    const char *data;
+};
+
+/* `cells` is [model][site]. */
+static bool gather_matrix(const struct group *group, const char *key, struct cell *cells,
+                          struct column *columns)
+{
+    const size_t sites = (size_t)group->runs[0]->run.config->num_partitions;
+    bool found = false;
+    for (size_t run = 0; run < group->count; run++) {
+        size_t index;
+        const json_t *entry;
+        json_array_foreach (group->runs[run]->cross_site, index, entry) {
+            const size_t model = (size_t)json_integer_at(entry, "model"),
+                         site = (size_t)json_integer_at(entry, "worker");
+            if (model >= sites || site >= sites || !json_is_number(json_object_get(entry, key)))
+                continue;
+            spread_add(&cells[model * sites + site].spread, json_number_at(entry, key), 1);
+            cells[model * sites + site].runs = group->count;
+            columns[site].samples =
+                columns[site].samples == 0 || columns[site].samples == scores_count(entry)
+                    ? scores_count(entry)
+                    : -1;
+            columns[site].data = json_text_at(entry, "data");
+            found = true;
+        }
+    }
+    return found;
+}
+
+static json_t *matrix_rows(size_t sites, const struct cell *cells, const struct column *columns,
+                           double scale)
+{
+    json_t *head = json_pack("[s]", "Model of"), *foot = json_pack("[s]", "Samples");
+    for (size_t site = 0; site < sites; site++) {
+        head = with_text(head, name_of("On %zu", site).text);
+        foot = with_text(foot, columns[site].samples < 0
+                                   ? "varies"
+                                   : name_of("%" PRId64, columns[site].samples).text);
+    }
+    json_t *rows = json_appended(json_array(), head);
+    for (size_t model = 0; model < sites; model++) {
+        json_t *row = with_text(json_array(), name_of("site %zu", model).text);
+        for (size_t site = 0; site < sites; site++)
+            row = with_text(row, format_cell(cells[model * sites + site], scale, PLAIN).text);
+        rows = json_appended(rows, row);
+    }
+    return json_appended(rows, foot);
+}
+
+static json_t *with_matrix(json_t *tables, const struct group *group, struct measure measure)
+{
+    const struct history *first = group->runs[0];
+    const size_t sites = (size_t)first->run.config->num_partitions;
+    struct error ignored;
+    struct cell *cells = allocate(sites * sites, sizeof *cells, &ignored);
+    struct column *columns = allocate(sites, sizeof *columns, &ignored);
+    if (!cells || !columns) {
+        tables = json_appended(tables, NULL);
+    } else if (gather_matrix(group, measure.key, cells, columns)) {
+        json_t *notes =
+            json_pack("[s]", history_has_own_data(first)
+                                 ? "Each row is one site's last model. Each column is one site's "
+                                   "own data."
+                                 : "Each row is one client's last model. Each column is one "
+                                   "client's mix of classes, on the common pictures.");
+        json_t *table =
+            make_table(name_of("Cross-site (%s)", measure.title.text).text, group->label,
+                       matrix_rows(sites, cells, columns, measure.scale), notes);
+        json_object_set_new(table, "shade", json_real(measure.scale));
+        tables = json_appended(tables, table);
+    }
+    free(cells);
+    free(columns);
+    return tables;
+}
+
+json_t *panel_tables(const struct panel *panel, bool in_full)
+{
+    json_t *keys = measure_keys(panel), *key,
+           *tables = json_appended(json_array(), keys ? results_table(panel, keys) : NULL);
+    bool has_sites = false;
+    FOR_EACH_GROUP (group, panel)
+        has_sites |= json_array_size(json_object_get(group->runs[0]->outcome, "sites")) > 0;
+    if (has_sites && (in_full || history_has_own_data(panel->groups->runs[0])))
+        tables = json_appended(tables, sites_table(panel, keys));
+    size_t index;
+    FOR_EACH_GROUP (group, panel)
+        json_array_foreach (keys, index, key)
+            if (json_array_size(group->runs[0]->cross_site) > 0 &&
+                (index == 0 || strcmp(json_string_value(key), "auc") == 0))
+                tables = with_matrix(tables, group, measure_of(panel, json_string_value(key)));
+    json_decref(keys);
+    return tables;
+}

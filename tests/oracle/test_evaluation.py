@@ -1,0 +1,339 @@
+"""Sites' figures, their pooling and the report, against scikit-learn and plain arithmetic."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import statistics
+import xml.etree.ElementTree as xml
+from pathlib import Path
+
+import fedavg
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, error, read_pack, run, run_json, side_by_side, write_config
+from pictures import normalized
+from PIL import Image
+from safetensors.torch import load_file
+from sklearn import metrics
+
+LAYERS = [{"conv": {"channels": 4}}, "batch_norm", "relu", "flatten", "linear"]
+TINY = {"model_name": "custom", "layers": LAYERS, "image_size": 8, "batch_size": 16}
+TINY |= {"num_partitions": 3, "num_epochs": 2, "learning_rate": 0.0003, "give_up_after": 60}
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def generate(name, pictures=400, classes=4, seed=0):
+    options = ["--pictures", pictures, "--classes", classes, "--size", 8, "--seed", seed]
+    run("fedavg_data", "generate", name, *options)
+
+
+def predict(model_path, data):
+    model, _, _ = fedavg.load_model(model_path)
+    pixels, labels = read_pack(data, "test")
+    return model(normalized(pixels)).detach().double().softmax(1).numpy(), labels.numpy()
+
+
+def class_aucs(probabilities, labels):
+    return {k: metrics.roc_auc_score(labels == k, probabilities[:, k]) for k in set(labels)}
+
+
+def check_counts(found, probabilities, labels):
+    chosen = probabilities.argmax(1)
+    wanted = {
+        "accuracy": metrics.accuracy_score(labels, chosen),
+        "balanced_accuracy": metrics.recall_score(
+            labels, chosen, labels=np.unique(labels), average="macro"
+        ),
+        "f1": metrics.f1_score(labels, chosen, average="macro", zero_division=0),
+        "loss": metrics.log_loss(labels, probabilities, labels=range(probabilities.shape[1])),
+    }
+    assert 0.1 < wanted["accuracy"] < 0.99  # Or many a wrong formula would do.
+    assert {key: found[key] for key in wanted} == pytest.approx(wanted, rel=1e-5)
+
+
+def train_sites(*options):
+    def site(own):
+        run("fedavg_worker", "--id", own, "--set", f"data_path={own}.tar", *options)
+
+    side_by_side(site, range(3))
+
+
+@pytest.fixture
+def sites():
+    for own in range(3):
+        generate(f"{own}.tar", 200 + 150 * own, 4 if own else 3, own)
+    write_config(**TINY, partition="own", shared_dir="output", validation_fraction=0.2)
+
+
+def test_each_sites_figures_and_the_pooled_ones(sites):
+    train_sites()
+    final = read("output/metrics_final.json")
+    scored = [predict("output/model_final.safetensors", f"{own}.tar") for own in range(3)]
+    for own, site in enumerate(final["sites"]):
+        (alone,) = run_json("fedavg_eval", "output/model_final.safetensors", f"{own}.tar")
+        for key in ("pictures", "loss", "accuracy", "auc", "balanced_accuracy", "confusion_matrix"):
+            assert site[key] == alone[key]
+        check_counts(site, *scored[own])
+        assert site["auc"] == pytest.approx(statistics.mean(class_aucs(*scored[own]).values()))
+    check_counts(final, *map(np.concatenate, zip(*scored, strict=True)))
+    pairs = [(class_aucs(*site), np.bincount(site[1], minlength=4)) for site in scored]
+    by_class = [
+        sum(aucs.get(k, 0) * counts[k] for aucs, counts in pairs) / sum(c[k] for _, c in pairs)
+        for k in range(4)
+    ]
+    assert final["auc"] == pytest.approx(statistics.mean(by_class))
+
+
+def test_the_auc_of_ties_and_of_more_logits_than_are_kept():
+    generate("data.tar")
+    write_config(**TINY, data_path="data.tar")
+    run("fedavg_launch")
+    final = read("output/metrics_final.json")
+    probabilities, labels = predict("output/model_final.safetensors", "data.tar")
+    assert final["auc"] == pytest.approx(
+        metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
+    )
+    assert final["balanced_accuracy"] == pytest.approx(
+        metrics.balanced_accuracy_score(labels, probabilities.argmax(1))
+    )
+    tensors = load_file("output/model_final.safetensors")
+    tensors["4.weight"].zero_()
+    fedavg.save(tensors, "blind.safetensors")
+    like = ["--like", "output/model_final.safetensors"]
+    assert run_json("fedavg_eval", *like, "blind.safetensors", "data.tar")[0]["auc"] == 0.5
+
+    generate("many.tar", 45000, 2000)
+    keys = {"num_partitions": 1, "num_epochs": 1, "layers": ["linear"], "batch_size": 256}
+    write_config(**TINY | keys, data_path="many.tar", shared_dir="many")
+    run("fedavg_launch")
+    probabilities, labels = predict("many/model_final.safetensors", "many.tar")
+    assert probabilities.size > 2**24
+    found = read("many/metrics_final.json")["classes"]
+    for k in (0, 7, 1999):
+        wanted = metrics.roc_auc_score(labels == k, probabilities[:, k])
+        assert found[k]["auc"] == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.parametrize("setting", ["seed=0", "exchange=none", "local_tensors=[1.*]"])
+def test_the_cross_site_matrix(sites, setting):
+    train_sites("--set", "cross_site=true", "--set", setting)
+    (report,) = run_json("fedavg_report", "output")
+    assert len(report["cross_site"]) == 9
+    for cell in report["cross_site"]:
+        model = f"output/model_{cell['model']}_{1 if setting == 'seed=0' else 'final'}.safetensors"
+        probabilities, labels = predict(model, f"{cell['worker']}.tar")
+        assert cell["accuracy"] == pytest.approx((probabilities.argmax(1) == labels).mean())
+    last_row = [cell["accuracy"] for cell in report["cross_site"] if cell["model"] == 2]
+    assert "| site 2 | " + " | ".join(f"{100 * a:.2f}" for a in last_row) in run(
+        "fedavg_report", "output", "--table", "markdown"
+    )
+
+
+@pytest.mark.parametrize("local", [[], ["bias"]])
+def test_python_sites_cross_score_and_end_with_their_own_model(local):
+    keys = {"num_partitions": 2, "num_epochs": 2, "cross_site": True, "local_tensors": local}
+    write_config(shared_dir="output", give_up_after=60, **keys)
+
+    def site(own):
+        model = {"weight": np.zeros(1, "float32"), "bias": np.zeros(1, "float32")}
+
+        def score():
+            return {"samples": 60, "accuracy": float(model["bias"][0]) / 10 + own / 100}
+
+        with fedavg.Worker(model, id=own, evaluate=score) as worker:
+            for _ in worker.epochs(samples=1):
+                for array in model.values():
+                    array += 1 + own
+        return model["weight"][0], model["bias"][0]
+
+    biases = [2, 4] if local else [2.5, 3.5]
+    assert side_by_side(site, range(2)) == [(3, bias if local else 3) for bias in biases]
+    for cell in run_json("fedavg_report", "output")[0]["cross_site"]:
+        assert cell["accuracy"] == pytest.approx(biases[cell["model"]] / 10 + cell["worker"] / 100)
+    if local:
+        assert load_file("output/model_1_final.safetensors")["bias"] == 4
+
+
+def test_own_mix_accuracy_and_the_reports_arithmetic():
+    generate("data.tar")
+    write_config(**TINY, data_path="data.tar", partition="dirichlet")
+    run("fedavg_launch", "--sweep", "seed=0,1,2", "--sweep", "exchange=parameters,none")
+    found = {}
+    for folder in Path("output").glob("*=*"):
+        shared = "parameters" in folder.name
+        for own in range(3):
+            name = "model_final" if shared else f"model_{own}_final"
+            probabilities, labels = predict(folder / f"{name}.safetensors", "data.tar")
+            right = probabilities.argmax(1) == labels
+            lines = (folder / f"workers/{own}.jsonl").read_text().splitlines()
+            mix = json.loads(lines[0])["class_counts"]
+            own_mix = np.average([right[labels == k].mean() for k in range(4)], weights=mix)
+            final = read(folder / f"{name.replace('model', 'metrics')}.json")
+            assert final["sites"][own if shared else 0]["accuracy"] == pytest.approx(own_mix)
+            found[shared, int(folder.name[-1]), own] = np.array([right.mean(), own_mix])
+
+    by_seed = {s: np.array([sum(found[s, seed, k] for k in range(3)) / 3 for seed in range(3)])
+               for s in (True, False)}  # fmt: skip
+
+    def cell(values, sign=""):
+        return f"{100 * values.mean():{sign}.2f} ± {100 * values.std(ddof=1):.2f}"
+
+    gains = by_seed[True] - by_seed[False]
+    wanted = [f"{cell(by_seed[True][:, k])} | {cell(gains[:, k], '+')}" for k in (0, 1)]
+    table = run("fedavg_report", "output", "--table", "markdown", "--csv", "all.csv")
+    assert f"| fedavg | 3 | {wanted[0]} | {wanted[1]} |" in table
+    assert f"| alone | 3 | {cell(by_seed[False][:, 0])} |  | {cell(by_seed[False][:, 1])}" in table
+    with open("all.csv", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["data"] == "test"]
+    assert {(row["exchange"], row["seed"]) for row in rows} == {
+        (exchange, seed) for exchange in ("parameters", "none") for seed in "012"
+    }
+
+
+@pytest.mark.parametrize("weights", ["balanced", [0.2, 3, 1, 7]])
+def test_class_weights_are_pytorchs(weights):
+    generate("data.tar", 90)
+    keys = {"optimizer": "sgd", "learning_rate": 0.5, "label_smoothing": 0.1, "batch_size": 90}
+    keys |= {"num_partitions": 1, "num_epochs": 1, "validation_fraction": 0}
+    write_config(**TINY | keys, data_path="data.tar", class_weights=weights)
+    run("fedavg_launch")
+    model, _, _ = fedavg.load_model("output/model_init.safetensors")
+    pixels, labels = read_pack("data.tar")
+    assert len(set(labels.bincount().tolist())) > 1
+    weights = 90 / (4 * labels.bincount()) if weights == "balanced" else torch.tensor(weights)
+    logits = model.train()(normalized(pixels))
+    loss = torch.nn.functional.cross_entropy(logits, labels, weights, label_smoothing=0.1)
+    loss.backward()
+    assert read("output/workers/0.jsonl")["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    moved = model[4].weight - load_file("output/model_final.safetensors")["4.weight"]
+    assert error(moved, 0.5 * model[4].weight.grad) < 1e-5
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_fednova_is_the_papers(momentum):
+    generate("data.tar")
+    keys = {"partition": "sizes", "partition_sizes": [20, 100, 250], "num_epochs": 1}
+    keys |= {"optimizer": "sgd", "momentum": momentum, "optimizer_state": "reset"}
+    write_config(**TINY | keys | {"learning_rate": 0.05}, data_path="data.tar", strategy="fednova")
+    run("fedavg_launch")
+    start, final = (load_file(f"output/model_{name}.safetensors") for name in ("init", "final"))
+    updates = [load_file(f"output/model_{own}_0.safetensors") for own in range(3)]
+    shares, steps = np.array([20, 100, 250]) / 370, np.array([2, 7, 16])
+    norms = (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
+    for name in ("0.weight", "4.bias", "1.running_var"):
+        factors = shares if "running" in name else shares @ norms * shares / norms
+        wanted = sum(f * (u[name] - start[name]) for f, u in zip(factors, updates, strict=True))
+        assert error(final[name] - start[name], wanted) < 1e-4
+    run("fedavg_inspect", "audit", "output")
+
+
+def test_fednova_counts_the_steps_of_a_python_loop():
+    write_config(shared_dir="output", num_partitions=2, num_epochs=1, strategy="fednova")
+
+    def site(own):
+        model = torch.nn.ParameterList([torch.zeros(1)])
+        optimizer = torch.optim.SGD(model.parameters(), 1)
+        with fedavg.Worker(model, id=own, optimizer=optimizer) as worker:
+            for _ in worker.epochs(samples=1):
+                for _ in worker.batches(range(1 + 4 * own)):
+                    model[0].grad = torch.tensor([-1.0 - 2 * own])
+                    optimizer.step()
+        return model[0].item()
+
+    assert side_by_side(site, range(2)) == [3 * 2, 3 * 2]  # Mean steps, times the mean step.
+
+
+def test_a_python_branch_takes_its_own_rate_and_the_parents_moments():
+    def train(folder, rate, **keys):
+        model = torch.nn.ParameterList([torch.zeros(1)])
+        optimizer = torch.optim.SGD(model.parameters(), rate, momentum=0.5)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+        keys |= {"shared_dir": folder, "num_partitions": 1, "num_epochs": 3, "keep_rounds": "all"}
+        with fedavg.Worker(
+            model, None, id=0, optimizer=optimizer, keep=[scheduler], settings=keys
+        ) as worker:
+            for _ in worker.epochs(samples=1):
+                model[0].grad = torch.tensor([-1.0])
+                optimizer.step()
+                scheduler.step()
+        return model[0].item()
+
+    assert train("parent", 1) == 1 + 1.5 / 2 + 1.75 / 4
+    source = "parent/model_combined_0.safetensors"
+    assert train("same", 1, branch_from=source) == 1 + 1.5 / 2 + 1.75 / 4
+    assert train("faster", 8, branch_from=source) == 1 + 8 * (1.5 / 2 + 1.75 / 4)
+
+
+NASTY = "=1&<b>|x_y%#$^~{}[`*--\\input'\""
+
+
+def test_names_stay_text_in_every_format():
+    Path("set").mkdir()
+    for index, name in enumerate([NASTY, "plain"] * 30):
+        Path("set", name).mkdir(exist_ok=True)
+        Image.new("RGB", (8, 8), (index, 99, 0)).save(f"set/{name}/{index}.png")
+    write_config(**TINY, data_path="set", shared_dir="first", validation_fraction=0.2)
+    run("fedavg_launch")
+    shutil.copytree("first", NASTY)
+    options = ["-o", "page.html", "--csv", "all.csv", "--figures", "figures", "--table"]
+    latex = run("fedavg_report", "first", NASTY, *options, "latex")
+    assert (
+        "\n=1\\&\\textless{}b\\textgreater{}\\textbar{}x\\_y\\%\\#\\$\\textasciicircum{}"
+        "\\textasciitilde{}\\{\\}{[}{}`{*}-{}-\\textbackslash{}input'\" & 1 &"
+    ) in latex
+    rows = run("fedavg_report", "first", NASTY, "--table", "markdown").splitlines()
+    assert len({len(re.findall(r"(?<!\\)\|", row)) for row in rows if row.startswith("|")}) == 1
+    for figure in Path("figures").iterdir():
+        assert NASTY in xml.parse(figure).getroot().itertext()
+    page = Path("page.html").read_text()
+    assert "<b>" not in page and page.count("&#60;b&#62;") > 5
+    with open("all.csv", newline="") as file:
+        assert {row["run"] for row in csv.DictReader(file)} == {"first", f"'{NASTY}"}
+
+
+def make_site(name, diagnoses, random):
+    rows = ["file,patient,diagnosis"]
+    for index in [*range(1, 61), *range(301, 319)]:
+        kind = diagnoses[index % len(diagnoses)]
+        y, x = np.mgrid[:64, :64] * random.uniform(0.3, 0.6)
+        shape = {"clear": 0 * x, "streaked": np.sin(y), "spotted": np.sin(x) * np.sin(y)}[kind]
+        pixels = (128 + 60 * shape + random.normal(0, 25, (64, 64))).clip(0, 255).astype("uint8")
+        path = Path(name, "train" if index < 300 else "test", f"{index:04}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+        rows.append(f"{path.name},{name}{index // 2},{kind}")
+    Path(name, "labels.csv").write_text("\n".join(rows))
+
+
+def test_the_tutorial_for_sites(capsys):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        weights = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError as failure:
+        pytest.skip(f"ResNet-18's weights cannot be had: {failure}")
+    mirror = Path("mirror/timm/resnet18.a1_in1k/resolve/main").resolve()
+    mirror.mkdir(parents=True)
+    (mirror / "model.safetensors").symlink_to(weights)
+    random, diagnoses = np.random.default_rng(0), ["clear", "spotted", "streaked"]
+    for name in ("north", "east", "south"):
+        make_site(name, diagnoses[: 2 if name == "south" else 3], random)
+
+    text = (ROOT / "docs/sites.md").read_text()
+    commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    environment = os.environ | {"FEDAVG_MIRROR": Path("mirror").resolve().as_uri()}
+    run("bash", "-ec", commands, env=environment)
+    exec(*re.findall(r"```python\n(.*?)```", text, re.DOTALL), {})
+    assert capsys.readouterr().out == "spotted\n"
+
+    tables = Path("tables.md").read_text()
+    for own, site in enumerate(read("together/metrics_final.json")["sites"]):
+        assert site["auc"] > 0.9
+        assert re.search(rf"\| {own} \| fedavg \| 18 \|.* {site['auc']:.4f} \|", tables)
+    assert "Cross-site (AUC): fedavg" in tables and "Gain" in tables
+    assert Path("figures/validation_auc.svg").exists()

@@ -1,0 +1,7 @@
+/* fedavg_launch --sweep: many runs, as many at a time as there are cores. */
+#pragma once
+
+#include "command.h"
+
+/* `processes` is for each run, or 0 for as few as it can do with. Prints the results. */
+bool sweep(const struct arguments *arguments, size_t processes, struct error *err);
