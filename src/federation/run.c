@@ -256,3 +256,12 @@ bool run_confirm(const struct run *run, struct error *err)
     json_decref(file);
     return same;
 }
+
+bool run_is_extended(const struct run *run)
+{
+    struct error ignored;
+    json_t *file = read_own_run(run, &ignored);
+    const int64_t epochs = json_integer_at(json_object_get(file, "settings"), EPOCHS_KEY);
+    json_decref(file);
+    return epochs > (int64_t)run->schedule.epochs;
+}

@@ -40,6 +40,9 @@ bool run_confirm(const struct run *run, struct error *err);
 /* Raises the run's num_epochs. Call it once nothing can refuse this worker any more. */
 bool run_extend(const struct run *run, int64_t epochs, struct error *err);
 
+/* Whether another worker has raised it beyond ours, and so will not stop where we do. */
+bool run_is_extended(const struct run *run);
+
 /* The round that the first model of a branch stands for, or -1. */
 static inline int64_t run_branch_round(const struct run *run)
 {

@@ -77,6 +77,7 @@ struct final_pass {
     bool *arrived;
     json_t *sites[2]; /* For each kind of data. */
     enum evaluation_data headline;
+    bool is_overtaken; /* Some sites have gone on, and will pool this round's validation. */
     json_t *metrics;
 };
 
@@ -97,7 +98,8 @@ static bool await_scores(struct final_pass *pass, size_t needed, struct error *e
     while (storage_list(waiter->run->storage, STATE_FOLDER, note_scores, pass, err)) {
         const enum attendance *roll = membership_roll(waiter->membership, NULL, pass->arrived);
         wait.quorum = quorum_decide(rule, roll, waiter->options->workers, wait.reached_ms);
-        if (wait.quorum.may_close)
+        pass->is_overtaken = !wait.quorum.may_close && run_is_extended(waiter->run);
+        if (wait.quorum.may_close || pass->is_overtaken)
             return true;
         if (!wait_pause(waiter, &wait, roll, "evaluate the final model", err))
             break;
@@ -153,7 +155,7 @@ static bool is_pooled(void *context, bool *done, struct error *err)
     const bool read = metrics_read(pass->chain, FINAL_METRICS_FILE, &pass->metrics, err) &&
                       validation_read(pass->chain, &validation, err);
     *done = pass->metrics && lists_all(pass->metrics, pass->sites[pass->headline]) &&
-            lists_all(validation, pass->sites[ON_VALIDATION]);
+            (pass->is_overtaken || lists_all(validation, pass->sites[ON_VALIDATION]));
     json_decref(validation);
     return read;
 }
@@ -173,7 +175,7 @@ static bool publish_pooled(void *context, struct error *err)
     struct final_pass *pass = context;
     json_decref(pass->metrics);
     if (!(pass->metrics = pool(pass, ON_VALIDATION, err)) ||
-        (json_array_size(pass->sites[ON_VALIDATION]) > 0 &&
+        (json_array_size(pass->sites[ON_VALIDATION]) > 0 && !pass->is_overtaken &&
          !validation_publish(pass->chain, pass->metrics, err)))
         return false;
     if (pass->headline == ON_TEST) {

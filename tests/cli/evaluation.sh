@@ -53,6 +53,22 @@ test_a_site_that_is_missing_is_named_and_adds_its_figures_later() {
     expect 0 'on 120 pictures' fedavg_worker --id 0 --set data_path=0.tar
 }
 
+test_a_site_with_fewer_epochs_does_not_wait_for_those_that_go_on() {
+    tiny_run partition=own num_epochs=3 'local_tensors=[1.*]' cross_site=true
+    make_sites
+    train_sites --set shared_dir=calm
+    train_sites --set num_epochs=2
+    rm output/state/scores_* output/metrics_{1,final}.json output/model_?_final.safetensors
+    start 0 --set data_path=0.tar --set num_epochs=2
+    eventually compgen -G 'output/state/scores_*'
+    for id in 1 2; do start $id --set data_path=$id.tar; done
+    finish 0
+    grep "lack worker 1's" 0.log
+    start 0 --set data_path=0.tar
+    finish 0 1 2
+    for file in calm/metrics_*; do diff <(figures "$file") <(figures "output/${file#calm/}"); done
+}
+
 test_a_site_without_test_pictures_is_left_out_of_the_test() {
     tiny_run partition=own cross_site=true shared_dir=output
     make_sites
