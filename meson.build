@@ -70,7 +70,8 @@ includes = include_directories('include', 'src')
 subdir('src')
 
 # The programs go to the top of the build directory, so that it can be put on PATH.
-tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'report', 'status', 'worker']
+tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'privacy',
+  'report', 'status', 'worker']
 tool_support = static_library('tools', 'tools/command.c', 'tools/relay.c', 'tools/results.c',
   'tools/supervisor.c', 'tools/sweep.c', 'tools/sweep_plan.c', dependencies: internal)
 programs = get_option('bindir')

@@ -86,15 +86,16 @@ static bool run(const struct arguments *arguments, struct error *err)
         config_destroy(config);
         return false;
     }
-    struct bench bench = {{config->device_name,
-                           {name ? name : config->model_name, config->layers, CLASSES,
-                            (size_t)config->image_size, -1, -1},
-                           {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}},
-                           (size_t)config->batch_size,
-                           .threads = 1,
-                           .precision = precision_of(config),
-                           .trains = !argument(arguments, "score"),
-                           .optimizer = {OPTIMIZER_ADAM}}};
+    struct bench bench = {
+        {config->device_name,
+         {name ? name : config->model_name, config->layers, CLASSES, (size_t)config->image_size, -1,
+          -1, config->normalization == NORMALIZE_GROUP},
+         {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}},
+         (size_t)config->batch_size,
+         .threads = 1,
+         .precision = precision_of(config),
+         .trains = !argument(arguments, "score"),
+         .optimizer = {OPTIMIZER_ADAM}}};
     struct engine_options *options = &bench.options;
     double seconds = 3;
     bool done = expect_operands(arguments, 0, 0, err) &&

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Sequence
 
 import torch
@@ -41,6 +42,10 @@ class FlatLinear(nn.Linear):
         return super().forward(input.flatten(1))
 
 
+def group_norm(channels: int, groups: int | None = None) -> nn.Module:
+    return nn.GroupNorm(groups or math.gcd(32, channels), channels)
+
+
 def make_layer(kind: str, options: dict[str, Any], x: Tensor, classes: int) -> nn.Module:
     """The module for one entry of a `layers` list, given an example of its input."""
     channels = x.shape[1]
@@ -62,6 +67,8 @@ def make_layer(kind: str, options: dict[str, Any], x: Tensor, classes: int) -> n
         return linear(x[0].numel(), options.get("features", classes), options.get("bias", True))
     if kind == "batch_norm":
         return nn.BatchNorm2d(channels) if x.dim() == 4 else nn.BatchNorm1d(channels)
+    if kind == "group_norm":
+        return group_norm(channels, options.get("groups"))
     if kind in ("max_pool", "avg_pool"):
         pool = nn.MaxPool2d if kind == "max_pool" else nn.AvgPool2d
         return pool(options.get("kernel", 2), options.get("stride"), options.get("padding", 0))
@@ -95,7 +102,11 @@ def sequential(layers: Sequence[Any], x: Tensor, classes: int) -> nn.Module:
 
 
 def make_model(
-    name: str, classes: int = 10, side: int = 32, layers: Sequence[Any] = ()
+    name: str,
+    classes: int = 10,
+    side: int = 32,
+    layers: Sequence[Any] = (),
+    normalization: str = "batch",
 ) -> nn.Module:
     if name == "custom":
         return sequential(layers, torch.zeros(2, 3, side, side), classes)
@@ -104,5 +115,6 @@ def make_model(
     import torchvision
 
     builder = {"Resnet18": "resnet18", "Resnet50": "resnet50", "enet0": "efficientnet_b0"}[name]
-    model: nn.Module = torchvision.models.get_model(builder, num_classes=classes)
+    norm = group_norm if normalization == "group" else None
+    model: nn.Module = torchvision.models.get_model(builder, num_classes=classes, norm_layer=norm)
     return model

@@ -79,10 +79,9 @@ def load_model(path: str | os.PathLike[str]) -> tuple[torch.nn.Module, Preproces
     if "local_tensors" in facts:
         raise Error(USAGE, f"{path} lacks the local_tensors; load a site's model_ID_final instead")
     classes, side = json.loads(facts["classes"]), int(facts["image_size"])
+    layers, norm = json.loads(facts.get("layers", "[]")), facts.get("normalization", "batch")
     with torch.random.fork_rng([]):
-        module = make_model(
-            facts["model"], len(classes), side, json.loads(facts.get("layers", "[]"))
-        )
+        module = make_model(facts["model"], len(classes), side, layers, norm)
     module.load_state_dict(tensors)
     if facts.get("score_mirrored") == "true":
         module.register_forward_hook(_add_mirror_image)

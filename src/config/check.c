@@ -50,6 +50,11 @@ static bool check_training(const struct config *config, struct error *err)
          "model_name: custom needs a list of layers"},
         {!custom && json_array_size(config->layers) > 0,
          "layers is only read with model_name: custom"},
+        {config->normalization == NORMALIZE_GROUP &&
+             is_among(config->model_name, "SimpleCNN custom"),
+         "normalization: group is for a model_name with batch norm: Resnet18, Resnet50 or enet0. "
+         "In "
+         "layers, write group_norm"},
         {!one_or_three(config->normalize_mean), "normalize_mean takes one number or three"},
         {!one_or_three(config->normalize_std), "normalize_std takes one number or three"},
         {by_sizes && config->partition_sizes.count != (size_t)config->num_partitions,

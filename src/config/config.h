@@ -17,6 +17,7 @@ enum { MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200 };
 
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
+enum { NORMALIZE_BATCH, NORMALIZE_GROUP };
 enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, PARTITION_OWN };
 enum class_source { FROM_AUTO, FROM_FOLDER, FROM_FIRST_WORD, FROM_NAME, FROM_TABLE };
 enum fit { FIT_STRETCH, FIT_CROP, FIT_PAD };
@@ -42,7 +43,7 @@ struct class_weights {
 };
 
 struct config {
-    int64_t batch_size, num_epochs, num_partitions, seed, threads, precision;
+    int64_t batch_size, num_epochs, num_partitions, seed, threads, precision, normalization;
     double learning_rate;
     char *model_name, *device_name;
     json_t *layers;

@@ -28,6 +28,7 @@ static const struct key keys[] = {
     KEY(seed, integer, "0", 0, 0x1p53, .below_most = true),
     KEY(threads, integer, "auto", 1, 1024, "auto", .local = true),
     KEY(layers, layers, NULL),
+    KEY(normalization, choice, "batch", .words = "batch group", .newer = true),
     KEY(init_from, path, NULL),
     KEY(branch_from, path, NULL, .local = true),
 

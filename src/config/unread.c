@@ -35,7 +35,8 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
 {
     const bool compressed = config->compression == COMPRESSION_POWERSGD;
     const struct dependence dependences[] = {
-        {"precision score_mirrored class_weights", "the engine of fedavg_worker", has_engine},
+        {"precision score_mirrored class_weights normalization", "the engine of fedavg_worker",
+         has_engine},
         {"best_by best_is local_tensors", "a combined model", scheme_of(config)->aggregates},
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
         {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},

@@ -104,7 +104,7 @@ static double epochs_done(const struct trunk *trunk)
 static bool check_fits(const struct trunk *trunk, const struct federation_options *options,
                        double epoch, struct error *err)
 {
-    static const char *const fixed[] = {"model_name", "layers"};
+    static const char *const fixed[] = {"model_name", "layers", "normalization"};
     const struct config *config = options->config;
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
         if (!trunk_shares(trunk, options, fixed[i]))

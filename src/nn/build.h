@@ -47,6 +47,16 @@ struct value *add_linear(struct network *network, struct value *x,
 struct value *add_batch_norm(struct network *network, struct value *x, struct name name,
                              struct value *residual, enum activation activation);
 
+/* The same with group norm. Its usual groups are the most, up to 32, that divide both 32 and the
+ * channels. */
+struct value *add_group_norm(struct network *network, struct value *x, struct name name,
+                             size_t groups, struct value *residual, enum activation activation);
+size_t usual_groups(size_t channels);
+
+/* Whichever of the two the network is to have. */
+struct value *add_normalization(struct network *network, struct value *x, struct name name,
+                                struct value *residual, enum activation activation);
+
 /* activation(x + residual); the residual may be NULL. */
 struct value *add_activation(struct network *network, struct value *x, struct value *residual,
                              enum activation activation);

@@ -59,7 +59,8 @@ struct network {
     struct cpu cpu;
     size_t capacity; /* The largest batch. */
     struct value input, *output;
-    bool large_images; /* Tiling for the cache pays, even in float32. */
+    bool large_images;      /* Tiling for the cache pays, even in float32. */
+    bool normalizes_groups; /* Where its model would have batch norm. */
 
     struct layer **layers;
     size_t layer_count, layer_capacity;

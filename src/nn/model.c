@@ -35,6 +35,7 @@ struct network *model_create(const struct model_options *options, struct cpu cpu
     struct network *network = network_begin(cpu, capacity, 3, side, side, err);
     if (!network)
         return NULL;
+    network->normalizes_groups = options->group_norm;
     network = network_finish(network, model->build(network, options));
     if (!network)
         error_prefix(err, "model %s on %zux%zu pictures", model->name, side, side);

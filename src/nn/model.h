@@ -10,6 +10,7 @@ struct model_options {
     const json_t *layers; /* For the custom model. */
     size_t classes, image_size;
     double dropout, stochastic_depth; /* Negative: the model's own. */
+    bool group_norm;                  /* In place of a built-in model's batch norm. */
 };
 
 struct model {

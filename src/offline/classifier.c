@@ -31,7 +31,7 @@ static bool build(struct classifier *self, const struct checkpoint *weights,
     const struct engine_options options = {
         wanted->device,
         {description->model, description->layers, json_array_size(description->classes), side, -1,
-         -1},
+         -1, description->group_norm},
         description->normalization,
         min_size(max_size(BATCH_PIXELS / (side * side), MIN_BATCH), 64),
         wanted->threads,

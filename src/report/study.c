@@ -156,8 +156,8 @@ static void label_groups(struct panel *panel)
 /* With more differences than these allow, a gain would not be that of federating. */
 static bool trains_the_same_model(const struct history *first, const struct history *second)
 {
-    static const char *const keys[] = {"model_name", "layers", "init_from", "image_size",
-                                       "num_epochs"};
+    static const char *const keys[] = {"model_name", "layers",     "normalization",
+                                       "init_from",  "image_size", "num_epochs"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (!agree_on(first, second, keys[i]))
             return false;

@@ -42,6 +42,8 @@ bool description_write(const struct description *description, struct checkpoint 
            set_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
            set_triple(checkpoint, "normalize_std", description->normalization.deviation, err) &&
            set_preparation(checkpoint, &description->preparation, err) &&
+           (!description->group_norm ||
+            checkpoint_set_text(checkpoint, "normalization", "group", err)) &&
            (!description->score_mirrored ||
             checkpoint_set_text(checkpoint, "score_mirrored", "true", err));
 }
@@ -73,6 +75,7 @@ bool description_read_partial(struct description *description, const struct chec
     *description =
         (struct description){.model = model ? model->name : NULL,
                              .image_size = side >= 1 && side <= MAX_IMAGE_SIZE ? (size_t)side : 0};
+    description->group_norm = strcmp(checkpoint_text(checkpoint, "normalization"), "group") == 0;
     description->score_mirrored =
         strcmp(checkpoint_text(checkpoint, "score_mirrored"), "true") == 0;
     if (!checkpoint_get_json(checkpoint, "layers", &description->layers, err) ||
@@ -133,6 +136,9 @@ void description_append_differences(char *buffer, size_t size, const struct desc
         return;
     append_difference(buffer, size, "image_size", name_of("%zu", theirs->image_size),
                       name_of("%zu", ours->image_size));
+    append_difference(buffer, size, "normalization",
+                      name_of(theirs->group_norm ? "group" : "batch"),
+                      name_of(ours->group_norm ? "group" : "batch"));
     append_difference(buffer, size, "fit", name_of("%s", fit_name(theirs->preparation.fit)),
                       name_of("%s", fit_name(ours->preparation.fit)));
 }

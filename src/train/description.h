@@ -12,6 +12,7 @@ struct description {
     struct normalization normalization;
     bool score_mirrored;            /* Recorded only if true. */
     struct preparation preparation; /* Recorded only off its default. */
+    bool group_norm;                /* Likewise. */
 };
 
 bool description_write(const struct description *description, struct checkpoint *checkpoint,

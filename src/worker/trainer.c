@@ -80,6 +80,8 @@ static bool load_initial_weights(struct image_trainer *self, struct checkpoint *
         err->kind = ERROR_USAGE;
         if (*differences)
             error_append(err, ". It was trained with %s", differences);
+        else if (self->description.group_norm && strstr(err->message, "running_"))
+            error_append(err, ". Weights for batch norm do not suit normalization: group");
     }
     json_decref(head.their_rows);
     description_release(&theirs);
@@ -225,7 +227,8 @@ static struct description describe(const struct federation_options *options, jso
                                       classes,
                                       (size_t)config->image_size,
                                       .score_mirrored = config->score_mirrored,
-                                      preparation_from(config)};
+                                      preparation_from(config),
+                                      config->normalization == NORMALIZE_GROUP};
     for (size_t channel = 0; channel < 3; channel++) {
         description.normalization.mean[channel] =
             config->normalize_mean.values[channel % config->normalize_mean.count];
@@ -246,7 +249,8 @@ static struct engine_options engine_options_from(const struct config *config,
         .device = config->device_name,
         /* The config's layers know their lines. */
         .model = {description->model, config->layers, json_array_size(description->classes),
-                  description->image_size, config->dropout, config->stochastic_depth},
+                  description->image_size, config->dropout, config->stochastic_depth,
+                  description->group_norm},
         .normalization = description->normalization,
         .batch_size = (size_t)config->batch_size,
         .threads = config->threads == UNSET ? host_usable_cores() : (size_t)config->threads,

@@ -16,6 +16,8 @@ struct layer_case {
         MAX_POOL,
         AVERAGE_POOL,
         BATCH_NORM,
+        GROUP_NORM,
+        GROUP_FORK,
         ACTIVATION,
         DROPOUT,
         THINNED_LINEAR,
@@ -104,6 +106,9 @@ static const struct layer_case cases[] = {
     {"average pool", 20, 6, AVERAGE_POOL, {WINDOW(3, 2, 1)}},
     {"batch norm", 20, 3, BATCH_NORM, .activation = IDENTITY},
     {"batch norm, SiLU", 7, 2, BATCH_NORM, .activation = SILU},
+    {"group norm, groups across blocks", 21, 3, GROUP_NORM, {.outputs = 3}, SILU},
+    {"group norm, one position", 40, 1, GROUP_NORM, {.outputs = 2}, IDENTITY},
+    {"residual, group norm", 20, 3, GROUP_FORK, {.outputs = 20, WINDOW(3, 1, 1)}, TANH},
     {"ReLU", 9, 2, ACTIVATION, .activation = RELU},
     {"sigmoid", 9, 2, ACTIVATION, .activation = SIGMOID},
     {"tanh", 9, 2, ACTIVATION, .activation = TANH},
@@ -135,6 +140,12 @@ static struct value *append_layer(struct network *network, struct value *x,
         return add_average_pool(network, x, layer->options.window);
     case BATCH_NORM:
         return add_batch_norm(network, x, name_of("norm"), NULL, layer->activation);
+    case GROUP_NORM:
+        return add_group_norm(network, x, name_of("norm"), layer->options.outputs, NULL,
+                              layer->activation);
+    case GROUP_FORK:
+        return add_group_norm(network, add_convolution(network, x, layer->options), name_of("norm"),
+                              4, x, layer->activation);
     case ACTIVATION:
         return add_activation(network, x, NULL, layer->activation);
     case DROPOUT:

@@ -58,7 +58,8 @@ int main(int argc, char **argv)
                                           (size_t)checkpoint_number(in, "classes", 10),
                                           input->shape[2],
                                           0,
-                                          0};
+                                          0,
+                                          config->normalization == NORMALIZE_GROUP};
     struct network *network = model_create(&options, cpu, (size_t)config->batch_size, &err);
     require(network);
     struct checkpoint *out = state_dict_create(network, &err);

@@ -46,7 +46,13 @@ EVERY_LAYER = [
 ]
 GELU_AND_MAXIMUM = [{"conv": {"channels": 20}}, "gelu", {"conv": {"channels": 9}}, "batch_norm"]
 GELU_AND_MAXIMUM += ["gelu", "global_max_pool", "flatten", "linear"]
+GROUP_NORMS = [{"group_norm": {"groups": 1}}, {"conv": {"channels": 21}}]
+GROUP_NORMS += [{"group_norm": {"groups": 3}}, "gelu", {"residual": {"body": ["group_norm", "tanh"]}}]
+GROUP_NORMS += ["flatten", {"linear": {"features": 96}}, "group_norm", "relu", "linear"]
 CASES = {
+    "group norms": ("custom", 19, 9, 5, GROUP_NORMS),
+    "Resnet18 with group norm": ("Resnet18", 5, 64, 10, None),
+    "enet0 with group norm": ("enet0", 3, 64, 10, None),
     "SimpleCNN, batch 64": ("SimpleCNN", 64, 32, 10, None),
     "SimpleCNN, batch 1": ("SimpleCNN", 1, 32, 10, None),
     "SimpleCNN, batch 37, 100 classes": ("SimpleCNN", 37, 28, 100, None),
@@ -65,6 +71,8 @@ CASES = {
 
 def probe(model, pictures, labels, path, name, classes, layers=None, **keys):
     keys |= {"layers": layers} if layers else {}
+    if not layers and any(isinstance(module, torch.nn.GroupNorm) for module in model.modules()):
+        keys["normalization"] = "group"
     write_config(shared_dir=".", model_name=name, batch_size=64, **keys)
     tensors = model.state_dict() | {"input": pictures, "labels": labels.int()}
     save_file(tensors, "in.safetensors", {"classes": str(classes)})
@@ -93,7 +101,8 @@ def step_in(dtype, model, pictures, labels):
 def case(request):
     name, batch, side, classes, layers = CASES[request.param]
     torch.manual_seed(0)
-    model = without_randomness(make_model(name, classes, side, layers))
+    norm = "group" if request.param.endswith("with group norm") else "batch"
+    model = without_randomness(make_model(name, classes, side, layers, norm))
     with torch.no_grad():
         model(torch.randn(4, 3, side, side))  # Moves the running statistics off their defaults.
     given = (model, torch.randn(batch, 3, side, side), torch.randint(classes, (batch,)))

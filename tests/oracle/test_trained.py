@@ -69,3 +69,20 @@ def test_the_manuals_export_to_onnx():
     batch = torch.randn(5, 3, 8, 8)
     (found,) = names["session"].run(None, {"images": batch.numpy()})
     torch.testing.assert_close(torch.from_numpy(found), names["model"](batch))
+
+
+def test_a_model_with_group_norm_says_so():
+    run("fedavg_data", "generate", "data.tar", "--pictures", 100)
+    keys = {"model_name": "Resnet18", "num_partitions": 2, "num_epochs": 1}
+    write_config(data_path="data.tar", normalization="group", **keys)
+    run("fedavg_launch")
+    model, _, _ = fedavg.load_model("output/model_final.safetensors")
+    assert isinstance(model.bn1, torch.nn.GroupNorm)
+    pixels, labels = read_pack("data.tar", "test")
+    loss = torch.nn.functional.cross_entropy(model((pixels / 255 - 0.5) / 0.5), labels)
+    (scores,) = run_json("fedavg_eval", "output/model_final.safetensors", "data.tar")
+    assert scores["loss"] == pytest.approx(loss.item(), rel=1e-3)
+    write_config(data_path="data.tar", init_from="output/model_final.safetensors", **keys)
+    assert "normalization: group (here batch)" in run("fedavg_worker", "--id", 0, status=2)
+    write_config(data_path="data.tar", normalization="group")
+    assert "In layers, write group_norm" in run("fedavg_worker", "--id", 0, status=2)

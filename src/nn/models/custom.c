@@ -132,9 +132,15 @@ static struct value *add_norm(struct cursor *cursor, struct value *x)
 {
     const struct layer_kind *next = kind_at(cursor, 1);
     enum activation activation = next ? next->activation : IDENTITY;
-    struct name name = name_here(cursor);
-    cursor->index += activation != IDENTITY;
-    return add_batch_norm(cursor->network, x, name, NULL, activation);
+    const struct name name = name_here(cursor);
+    x = comes(cursor, 0, "batch_norm")
+            ? add_batch_norm(cursor->network, x, name, NULL, activation)
+            : add_group_norm(
+                  cursor->network, x, name,
+                  whole_option(cursor, "groups", usual_groups(x->channels), 1, MAX_CHANNELS), NULL,
+                  activation);
+    cursor->index += x && activation != IDENTITY;
+    return x;
 }
 
 static struct value *add_maximum(struct cursor *cursor, struct value *x)
@@ -169,9 +175,10 @@ static struct value *add_drop(struct cursor *cursor, struct value *x)
 /* A linear layer flattens by itself; this only takes up its number in the sequence. */
 static struct value *add_flatten(struct cursor *cursor, struct value *x)
 {
-    if (value_positions(x) > 1 && comes(cursor, 1, "batch_norm"))
-        return build_fail(cursor->network,
-                          "put the batch_norm before the flatten, or after a linear");
+    if (value_positions(x) > 1 &&
+        (comes(cursor, 1, "batch_norm") || comes(cursor, 1, "group_norm")))
+        return build_fail(cursor->network, "put the %s before the flatten, or after a linear",
+                          kind_at(cursor, 1)->type);
     return x;
 }
 
@@ -184,7 +191,7 @@ static struct value *add_branch(const struct cursor *cursor, const char *key, st
     inner.prefix = name_of("%s.%s.", name_here(cursor).text, key);
     if (!json_is_array(inner.list))
         return build_fail(cursor->network, "'%s' must be a list of layers", key);
-    /* Both branches send x a gradient, and batch norm cannot add its own to the other's. */
+    /* Both branches send x a gradient, and a norm cannot add its own to the other's. */
     if (!comes(&inner, 0, "conv"))
         x = add_activation(cursor->network, x, NULL, IDENTITY);
     return add_list(inner, x);
@@ -208,6 +215,7 @@ static const struct layer_kind kinds[] = {
     {"conv", "channels kernel stride padding bias depthwise identity", add_conv, IDENTITY},
     {"linear", "features bias", add_dense, IDENTITY},
     {"batch_norm", "", add_norm, IDENTITY},
+    {"group_norm", "groups", add_norm, IDENTITY},
     {"relu", "", add_plain_activation, RELU},
     {"silu", "", add_plain_activation, SILU},
     {"gelu", "", add_plain_activation, GELU},

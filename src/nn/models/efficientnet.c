@@ -16,7 +16,7 @@ static const struct stage stages[] = {
 
 enum { UNIT_TOTAL = 16 };
 
-/* A convolution, "<name>.0", and its batch norm, "<name>.1". */
+/* A convolution, "<name>.0", and its normalization, "<name>.1". */
 static struct value *normalized(struct network *network, struct value *x,
                                 struct convolution_options options, enum activation activation)
 {
@@ -24,7 +24,7 @@ static struct value *normalized(struct network *network, struct value *x,
     options.name = name_of("%s.0", name.text);
     options.start = START_FAN_OUT;
     x = add_convolution(network, x, options);
-    return add_batch_norm(network, x, name_of("%s.1", name.text), NULL, activation);
+    return add_normalization(network, x, name_of("%s.1", name.text), NULL, activation);
 }
 
 static struct convolution_options pointwise(struct name name, size_t outputs)

@@ -18,12 +18,13 @@ static struct value *convolve(struct network *network, struct value *x, struct n
                                                         .start = START_FAN_OUT});
 }
 
-/* The unit's numbered convolution, batch norm and ReLU. */
+/* The unit's numbered convolution, normalization and ReLU. */
 static struct value *stage(struct network *network, struct value *x, struct unit unit, int number,
                            size_t outputs, size_t side, size_t stride, struct value *shortcut)
 {
     x = convolve(network, x, name_of("%s.conv%d", unit.name.text, number), outputs, side, stride);
-    return add_batch_norm(network, x, name_of("%s.bn%d", unit.name.text, number), shortcut, RELU);
+    return add_normalization(network, x, name_of("%s.bn%d", unit.name.text, number), shortcut,
+                             RELU);
 }
 
 static struct value *shortcut(struct network *network, struct value *x, struct unit unit,
@@ -32,7 +33,8 @@ static struct value *shortcut(struct network *network, struct value *x, struct u
     if (!x || (unit.stride == 1 && x->channels == outputs))
         return x;
     x = convolve(network, x, name_of("%s.downsample.0", unit.name.text), outputs, 1, unit.stride);
-    return add_batch_norm(network, x, name_of("%s.downsample.1", unit.name.text), NULL, IDENTITY);
+    return add_normalization(network, x, name_of("%s.downsample.1", unit.name.text), NULL,
+                             IDENTITY);
 }
 
 static struct value *basic_unit(struct network *network, struct value *x, struct unit unit)
@@ -55,7 +57,7 @@ static struct value *build(struct network *network, const struct model_options *
     begin_block(network, "conv1");
     struct value *x = convolve(network, &network->input, name_of("conv1"), 64, 7, 2);
     begin_block(network, "bn1");
-    x = add_batch_norm(network, x, name_of("bn1"), NULL, IDENTITY);
+    x = add_normalization(network, x, name_of("bn1"), NULL, IDENTITY);
     begin_block(network, "relu");
     begin_block(network, "maxpool");
     x = add_max_pool(network, x, square(3, 2, 1), true);
