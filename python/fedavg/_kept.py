@@ -54,21 +54,22 @@ class Kept:
     def load(self, state: dict[str, Any]) -> None:
         if state.get("kinds", self._kinds) != self._kinds:
             raise Error(USAGE, f"keep was {state['kinds']} before the restart, not {self._kinds}")
-        if state.get("inherited") and state.get("schedule") != self._schedule and self._fresh:
-            state = self._under_own_schedule(state, self._fresh)
+        if state.get("inherited") and state.get("schedule") != self._schedule:
+            state = self._under_own_schedule(state)
         for item, saved in zip(self.objects, state.get("keep", [])):
             item.load_state_dict(saved)
         if self.optimizer and state["optimizer"]:
             self.optimizer.load_state_dict(state["optimizer"])
         self._model.load_own_state(state.get("model", {}))
 
-    def _under_own_schedule(self, state: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+    def _under_own_schedule(self, state: dict[str, Any]) -> dict[str, Any]:
         """A branch goes by this program's rate and schedule, from where its trunk had got to."""
-        self.load(copy.deepcopy(fresh))
+        if self._fresh:  # Else the objects are as they were made, unless the run has gone back.
+            self.load(copy.deepcopy(self._fresh))
         keep = list(state.get("keep", []))
         for index, (item, saved) in enumerate(zip(self.objects, keep)):
             if _is_scheduler(item):
-                _catch_up(item, saved.get("last_epoch", 0))
+                _catch_up(item, _steps_taken(saved))
                 keep[index] = item.state_dict()
         optimizer, theirs = self.state()["optimizer"], state["optimizer"]
         if optimizer and theirs and _setting_names(optimizer) == _setting_names(theirs):
@@ -87,7 +88,7 @@ class Kept:
 
 
 def _is_scheduler(item: Any) -> bool:
-    return hasattr(item, "optimizer") and hasattr(item, "last_epoch")
+    return hasattr(item, "last_epoch") or hasattr(item, "_schedulers")
 
 
 def _as_number(value: Any) -> float | None:
@@ -100,12 +101,17 @@ def _setting_names(optimizer: dict[str, Any]) -> list[set[str]]:
     return [set(group) - added for group in optimizer.get("param_groups", [])]
 
 
+def _steps_taken(state: dict[str, Any]) -> int:
+    """A ChainedScheduler leaves the counting to its members."""
+    return int(state.get("last_epoch", state.get("_schedulers", [{}])[0].get("last_epoch", 0)))
+
+
 def _catch_up(scheduler: Any, steps: int) -> None:
     if hasattr(scheduler, "patience"):  # It goes by figures, and so begins again.
         return
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That the optimizer has not stepped yet.
-        for _ in range(steps - scheduler.last_epoch):
+        for _ in range(steps - _steps_taken(scheduler.state_dict())):
             scheduler.step()
 
 

@@ -143,6 +143,11 @@ bool config_check_for_engine(const struct config *config, struct error *err)
                    "accuracy balanced_accuracy auc loss precision recall f1 own_mix_accuracy"),
          "best_by must be accuracy, balanced_accuracy, auc, loss, precision, recall, f1 or "
          "own_mix_accuracy for fedavg_worker"},
+        {config_stops_early(config) && config->client_fraction < 1 &&
+             (config->partition == PARTITION_OWN || config_personalizes(config)),
+         "with client_fraction each epoch is scored by other sites, so target_accuracy and "
+         "patience "
+         "cannot judge a run with partition: own or local_tensors"},
         {strcmp(config->best_by, "own_mix_accuracy") == 0 && config->partition == PARTITION_OWN,
          "best_by: own_mix_accuracy is for simulations; with partition: own, accuracy is on each "
          "site's own pictures"},

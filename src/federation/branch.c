@@ -114,6 +114,9 @@ static bool check_fits(const struct trunk *trunk, const struct federation_option
         return fail_usage(err,
                           "branch_from needs the same tensors to be shared as in its run, and "
                           "local_tensors decides that; to take the weights alone, use init_from");
+    if (config_personalizes(config) && !trunk_shares(trunk, options, "init_from"))
+        return fail_usage(err, "branch_from needs the same init_from as its run, since a new "
+                               "site's local_tensors start from that");
     if (config->init_from && !trunk_shares(trunk, options, "init_from"))
         return fail_usage(err,
                           "branch_from and init_from both give the first weights; leave one out");

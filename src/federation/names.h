@@ -22,6 +22,7 @@
 #define RECORDS_FOLDER "workers"
 #define RECORDS_PATTERN "#.jsonl"            /* id */
 #define STEP_RECORDS_PATTERN "#.steps.jsonl" /* id */
+#define LEADING_PATTERN "#.leading.ndjson"   /* id */
 
 #define STATE_FOLDER "state"
 #define CLIENT_STATE_PATTERN "worker_#_#.safetensors" /* id, round */

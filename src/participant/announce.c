@@ -1,6 +1,8 @@
 #include "participant/announce.h"
 
-void announce_start(const struct federation *federation)
+#include "participant/evaluation.h"
+
+void announce_start(const struct federation *federation, bool validates)
 {
     const struct federation_options *options = federation->options;
     const struct run *run = &federation->run;
@@ -21,6 +23,10 @@ void announce_start(const struct federation *federation)
              "is "
              "scored on the leader's pictures alone. For each site's figures, see branch_from in "
              "fedavg-config(5)");
+    if (validates && options->config->client_fraction < 1 && sites_evaluate(&federation->chain))
+        emit(run->events, EVENT_WARNING,
+             "with client_fraction each epoch is scored only by the sites that are drawn, "
+             "so " BEST_FILE " and any early stop go partly by the luck of the draw");
     if (run->round > 0)
         emit(run->events, EVENT_RESUMED, "resuming at %s",
              schedule_describe(&run->schedule, run->round).text);

@@ -4,7 +4,7 @@
 #include "federation/federation.h"
 #include "participant/trainer.h"
 
-void announce_start(const struct federation *federation);
+void announce_start(const struct federation *federation, bool validates);
 void announce_epoch(const struct federation *federation, const struct local_round *round,
                     const json_t *validation);
 

@@ -222,7 +222,14 @@ static bool open_trunk(struct graft *self, struct error *err)
     }
     self->theirs.storage = self->trunk.storage;
     json_t *data = list_data_checksums(self->ours.storage, self->options->config);
-    self->has_same_data = json_equal(data, json_object_get(self->ours.branch, "data"));
+    bool is_known = true;
+    for (size_t i = 0; i < json_array_size(data); i++)
+        is_known &= json_string_length(json_array_get(data, i)) > 0;
+    self->has_same_data = is_known && json_equal(data, json_object_get(self->ours.branch, "data"));
+    if (!is_known && config_stops_early(self->options->config))
+        emit(self->ours.events, EVENT_WARNING,
+             "nothing shows that the sites' data are as in the run of branch_from, so patience "
+             "starts anew");
     json_decref(data);
     emit(self->ours.events, EVENT_RESUMED, "branching from %s", path);
     return run_read_rules(self->trunk.file, &self->theirs.rules, err) &&

@@ -195,7 +195,7 @@ static bool take_up(struct participant *self, struct error *err)
              *stop_reason(self) ? stop_reason(self) : "raise num_epochs to continue it");
         return true;
     }
-    announce_start(&self->federation);
+    announce_start(&self->federation, trainer_validates(self->context.trainer));
     return run_extend(run, self->context.config->num_epochs, err);
 }
 

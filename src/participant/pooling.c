@@ -19,8 +19,11 @@ struct name scores_basis(const json_t *metrics, const struct config *config)
     const int64_t count = (int64_t)json_array_size(sites), all = config->num_partitions;
     struct name basis = name_of("%" PRId64 " %s", scores_count(metrics),
                                 json_object_get(metrics, "pictures") ? "pictures" : "samples");
-    if (count == 0 || json_object_get(metrics, "own_mix_accuracy"))
+    const bool is_simulated = json_object_get(metrics, "own_mix_accuracy");
+    if (count == 0 || (is_simulated && count == all))
         return basis;
+    if (is_simulated)
+        return name_of("%s, for %" PRId64 " of %" PRId64 " clients", basis.text, count, all);
     if (count == 1 && all > 1)
         return name_of("%s at site %" PRId64 " only", basis.text,
                        json_integer_at(json_array_get(sites, 0), "worker"));

@@ -108,7 +108,7 @@ static void charge(struct records *self, json_t *record, double since, double co
     add_to(record, "compute_seconds", computing);
     add_to(record, "exchange_seconds", fmax(clock_seconds() - since - computing - waiting, 0));
     add_to(record, "waiting_seconds", waiting);
-    if (record) /* A leader that sat out the round has its work charged to its next. */
+    if (record)
         charge_bytes(self, record);
     self->charged_waiting_ms = self->chain->waiter->total_ms;
     self->charged_at = clock_seconds();
@@ -180,11 +180,28 @@ static void add_drifts(const struct records *self)
     stored_close(&file.stored);
 }
 
+/* A leader that was not drawn for a round has no record of it, but its traffic counts. */
+static void record_leading(struct records *self)
+{
+    const struct run *run = self->chain->run;
+    const int64_t id = self->chain->waiter->options->ids.first;
+    const double steps = (double)schedule_first_step(&run->schedule, (size_t)run->round);
+    json_t *record = json_pack("{ss sI sI sf}", "run", run->name, "worker", (json_int_t)id, "round",
+                               (json_int_t)run->round - 1, "epoch",
+                               steps / (double)run->schedule.steps_per_epoch);
+    charge_bytes(self, record);
+    if (json_integer_at(record, "bytes_sent") > 0)
+        log_append_json(self->log, file_name(RECORDS_FOLDER "/" LEADING_PATTERN, id).text, record);
+    json_decref(record);
+}
+
 void records_flush(struct records *self)
 {
     size_t index;
     json_t *record = json_array_get(self->pending, json_array_size(self->pending) - 1);
     charge(self, record, self->charged_at, 0);
+    if (!record)
+        record_leading(self);
     if (record && self->last_model)
         add_drifts(self);
     json_array_foreach (self->pending, index, record)

@@ -80,6 +80,9 @@ static bool add_run(struct series *seeds, const struct history *run,
     for (size_t id = 0; added && !is_combined && id < json_array_size(run->workers); id++)
         added = add_records(&own, json_array_get(run->workers, id), quantity->worker_key.text,
                             quantity, err);
+    for (size_t id = 0; added && !quantity->weight_key && id < json_array_size(run->leading); id++)
+        added = add_records(&own, json_array_get(run->leading, id), quantity->worker_key.text,
+                            quantity, err);
     double total = 0;
     for (size_t i = 0; added && i < own.count; i++) {
         const struct sample sample = own.samples[i];
@@ -126,18 +129,20 @@ static bool worker_line(struct line *line, const json_t *records, const struct q
     return made;
 }
 
-/* "" if the runs do not all have the same. */
 static struct name validation_basis(const struct panel *panel)
 {
     struct name basis = {""};
     FOR_EACH_GROUP (group, panel) {
         for (size_t i = 0; i < group->count; i++) {
-            const json_t *metrics = json_array_get(group->runs[i]->metrics, 0);
-            const struct name own =
-                name_of("on %s", scores_basis(metrics, group->runs[i]->run.config).text);
-            if (metrics && *basis.text && strcmp(basis.text, own.text) != 0)
-                return name_of("%s", "");
-            basis = metrics ? own : basis;
+            size_t index;
+            const json_t *metrics;
+            json_array_foreach (group->runs[i]->metrics, index, metrics) {
+                const struct name own =
+                    name_of("on %s", scores_basis(metrics, group->runs[i]->run.config).text);
+                if (*basis.text && strcmp(basis.text, own.text) != 0)
+                    return name_of("on samples that vary from point to point");
+                basis = own;
+            }
         }
     }
     return basis;

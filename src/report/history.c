@@ -50,16 +50,15 @@ static bool parse_records(const struct history *history, const struct bytes *tex
     return true;
 }
 
-static bool read_worker(struct history *history, int64_t id, struct error *err)
+static bool read_records(const struct history *history, struct file_name name, json_t *lists,
+                         struct error *err)
 {
     struct bytes text = {0};
     json_t *records = json_array();
     bool read =
-        (file_read(history->run.storage, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
-                   MAX_RECORD_BYTES, &text, err) ||
+        (file_read(history->run.storage, name.text, MAX_RECORD_BYTES, &text, err) ||
          error_is_absence(err)) &&
-        ((json_array_append(history->workers, records) == 0 &&
-          parse_records(history, &text, records)) ||
+        ((json_array_append(lists, records) == 0 && parse_records(history, &text, records)) ||
          fail_memory(err));
     json_decref(records);
     free(text.data);
@@ -202,7 +201,10 @@ static bool read_run(struct history *history, struct error *err)
         !read_data(history, err) || !read_progress(history, err) || !read_metrics(history, err))
         return false;
     for (int64_t id = 0; id < history->run.config->num_partitions; id++)
-        if (!read_worker(history, id, err))
+        if (!read_records(history, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id),
+                          history->workers, err) ||
+            !read_records(history, file_name(RECORDS_FOLDER "/" LEADING_PATTERN, id),
+                          history->leading, err))
             return false;
     if (scheme_of(history->run.config)->aggregates)
         read_final(history);
@@ -229,7 +231,7 @@ static bool add_run(struct histories *all, char *path, struct error *err)
     }
     all->items = items;
     items[all->count] = (struct history){path, .metrics = json_array(), .workers = json_array(),
-                                         .cross_site = json_array()};
+                                         .leading = json_array(), .cross_site = json_array()};
     return read_run(&items[all->count++], err);
 }
 
@@ -297,10 +299,10 @@ bool history_has_own_data(const struct history *history)
 void histories_release(struct histories *all)
 {
     for (struct history *history = all->items; history < all->items + all->count; history++) {
-        json_t *const parts[] = {history->settings,  history->branch,  history->data,
-                                 history->classes,   history->metrics, history->workers,
-                                 history->warnings,  history->final,   history->outcome,
-                                 history->cross_site};
+        json_t *const parts[] = {history->leading, history->settings,  history->branch,
+                                 history->data,    history->classes,   history->metrics,
+                                 history->workers, history->warnings,  history->final,
+                                 history->outcome, history->cross_site};
         for (size_t i = 0; i < COUNT_OF(parts); i++)
             json_decref(parts[i]);
         stored_run_close(&history->run);

@@ -14,6 +14,7 @@ struct history {
 
     json_t *metrics;  /* The global model's, in round order. */
     json_t *workers;  /* For each id, its records in round order. */
+    json_t *leading;  /* Likewise, the traffic of rounds that it only led. */
     json_t *warnings; /* Sentences on who was left out, or an outlier. */
     json_t *final;    /* On the test data, or NULL. With `exchange: none`, a list by id. */
     json_t *outcome;  /* The last figures of a finished run, pooled if it trained alone; or NULL. */

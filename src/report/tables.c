@@ -87,19 +87,24 @@ static struct name gain_cell(const struct group *group, int64_t site, struct mea
     return format_cell(cell, measure.scale, SIGNED);
 }
 
-/* Runs of version 1.0 did not record it. */
+/* NaN for a run of version 1.0, which did not record it. */
+static double bytes_sent(const json_t *lists)
+{
+    double bytes = 0;
+    size_t id, index;
+    const json_t *records, *record;
+    json_array_foreach (lists, id, records)
+        json_array_foreach (records, index, record)
+            bytes += json_number_or_nan(record, "bytes_sent");
+    return bytes;
+}
+
 static struct name traffic_cell(const struct group *group)
 {
     struct spread sent = {0};
-    for (size_t i = 0; i < group->count; i++) {
-        double bytes = 0;
-        size_t id, index;
-        const json_t *records, *record;
-        json_array_foreach (group->runs[i]->workers, id, records)
-            json_array_foreach (records, index, record)
-                bytes += json_number_or_nan(record, "bytes_sent");
-        spread_add(&sent, bytes, 1);
-    }
+    for (size_t i = 0; i < group->count; i++)
+        spread_add(&sent, bytes_sent(group->runs[i]->workers) + bytes_sent(group->runs[i]->leading),
+                   1);
     return sent.weight > 0
                ? name_of("%.*f", sent.mean > 0 && sent.mean < 1e6 ? 3 : 1, sent.mean / 1e6)
                : name_of("%s", "");

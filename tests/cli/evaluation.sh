@@ -121,6 +121,23 @@ test_traffic_counts_only_what_travels() {
     holds "$(sum_of bytes_received steps/workers/2.jsonl) > 1.5 * $(sum_of bytes_sent steps/workers/2.jsonl)"
 }
 
+test_traffic_does_not_depend_on_the_processes() {
+    tiny_run num_partitions=6 client_fraction=0.17 num_epochs=6
+    fedavg_launch
+    fedavg_launch --set shared_dir=one --processes 1
+    [ -s output/workers/0.leading.ndjson ]
+    holds "($(sum_of bytes_sent output/workers/*) / $(sum_of bytes_sent one/workers/*) - 1) ^ 2 < 1e-6"
+    diff <(fedavg_report output) <(fedavg_report one)
+}
+
+test_sites_stop_early_at_the_end_of_an_epoch() {
+    tiny_run 'local_tensors=[1.*]' local_steps=3 target_accuracy=0.3 num_epochs=9
+    expect 0 'stopping early' fedavg_launch
+    holds "$(field epoch <output/metrics_final.json) >= 2"
+    fedavg_launch --set shared_dir=branch --set branch_from=output/model_final.safetensors --set target_accuracy=none
+    expect 2 'scored by other sites' fedavg_worker --id 0 --set client_fraction=0.5
+}
+
 test_every_id_of_a_process_records_its_drift() {
     tiny_run
     fedavg_launch

@@ -23,7 +23,9 @@ def budget(rate, steps, delta, *more):
 @pytest.mark.parametrize("rate", [1e-5, 0.001, 0.04, 0.3, 0.9, 1])
 def test_epsilon_agrees_over_a_grid(rate):
     noises = [0.3, 0.7, 1.5, 6, 80]
-    for noise, (steps, delta) in itertools.product(noises, [(1, 1e-6), (2250, 1e-5), (10**6, 1e-9)]):
+    for noise, (steps, delta) in itertools.product(
+        noises, [(1, 1e-6), (2250, 1e-5), (10**6, 1e-9)]
+    ):
         found = run_json(*budget(rate, steps, delta, "--noise", noise))["epsilon"]
         assert found == pytest.approx(theirs(rate, noise, steps, delta), rel=1e-3), (noise, steps)
 
@@ -35,7 +37,10 @@ def test_the_noise_is_the_least_that_will_do(epsilon):
 
 
 def test_text_is_rounded_up_and_the_impossible_is_refused():
-    assert run(*budget(0.04, 2250, 1e-5, "--noise", 1.5)) in ("epsilon 7.32911\n", "epsilon 7.32912\n")
+    assert run(*budget(0.04, 2250, 1e-5, "--noise", 1.5)) in (
+        "epsilon 7.32911\n",
+        "epsilon 7.32912\n",
+    )
     assert float(run(*budget(1, 1, 1e-6, "--noise", 4.5)).split()[1]) >= theirs(1, 4.5, 1, 1e-6)
     assert run(*budget(0.5, 0, 1e-5, "--noise", 1)) == "epsilon 0.00000\n"
     assert "no noise up to" in run(*budget(0.5, 9, 1e-5, "--epsilon", 0.05), status=2)

@@ -47,7 +47,11 @@ EVERY_LAYER = [
 GELU_AND_MAXIMUM = [{"conv": {"channels": 20}}, "gelu", {"conv": {"channels": 9}}, "batch_norm"]
 GELU_AND_MAXIMUM += ["gelu", "global_max_pool", "flatten", "linear"]
 GROUP_NORMS = [{"group_norm": {"groups": 1}}, {"conv": {"channels": 21}}]
-GROUP_NORMS += [{"group_norm": {"groups": 3}}, "gelu", {"residual": {"body": ["group_norm", "tanh"]}}]
+GROUP_NORMS += [
+    {"group_norm": {"groups": 3}},
+    "gelu",
+    {"residual": {"body": ["group_norm", "tanh"]}},
+]
 GROUP_NORMS += ["flatten", {"linear": {"features": 96}}, "group_norm", "relu", "linear"]
 CASES = {
     "group norms": ("custom", 19, 9, 5, GROUP_NORMS),

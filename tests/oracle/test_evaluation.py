@@ -249,11 +249,15 @@ def test_fednova_counts_the_steps_of_a_python_loop():
     assert side_by_side(site, range(2)) == [3 * 2, 3 * 2]  # Mean steps, times the mean step.
 
 
-def test_a_python_branch_takes_its_own_rate_and_the_parents_moments():
+@pytest.mark.parametrize("large", [False, True])
+def test_a_python_branch_takes_its_own_rate_and_the_parents_moments(large, monkeypatch):
+    monkeypatch.setattr("fedavg._kept._MOST_FRESH_BYTES", 0 if large else 2**20)
+
     def train(folder, rate, **keys):
         model = torch.nn.ParameterList([torch.zeros(1)])
         optimizer = torch.optim.SGD(model.parameters(), rate, momentum=0.5)
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+        scheduler = torch.optim.lr_scheduler.ChainedScheduler([scheduler]) if large else scheduler
         keys |= {"shared_dir": folder, "num_partitions": 1, "num_epochs": 3, "keep_rounds": "all"}
         with fedavg.Worker(
             model, None, id=0, optimizer=optimizer, keep=[scheduler], settings=keys

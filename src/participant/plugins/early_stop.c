@@ -2,6 +2,9 @@
 #include "participant/figures.h"
 #include "participant/plugins/plugin.h"
 
+/* A verdict that falls inside an epoch waits here for its end. */
+#define STOPPING_KEY "stopping"
+
 static bool judge(const struct config *config, const json_t *validation, struct checkpoint *model,
                   struct error *err)
 {
@@ -23,7 +26,15 @@ static bool judge(const struct config *config, const json_t *validation, struct 
                     isnan(best) ? "" : describe_deciding(config, best).text);
     return (!improved || checkpoint_set_number(model, key.text, figure, err)) &&
            checkpoint_set_number(model, STALE_EPOCHS_KEY, stale, err) &&
-           (!*reason || checkpoint_set_text(model, STOPPED_KEY, reason, err));
+           (!*reason || checkpoint_set_text(model, STOPPING_KEY, reason, err));
+}
+
+static bool carry_out(struct checkpoint *model, struct error *err)
+{
+    const char *reason = checkpoint_text(model, STOPPING_KEY);
+    const bool set = !*reason || checkpoint_set_text(model, STOPPED_KEY, reason, err);
+    json_object_del(model->metadata, STOPPING_KEY);
+    return set;
 }
 
 /* Where the sites evaluate, the figures at hand are the parent's, so the verdict lags a round. */
@@ -43,7 +54,7 @@ static bool on_aggregate(const struct plugin_context *context, struct global_mod
     }
     const bool judged = !validation || judge(context->config, validation, candidate.model, err);
     json_decref(validation);
-    return judged;
+    return judged && (!run_ends_epoch(run, run->round) || carry_out(candidate.model, err));
 }
 
 const struct plugin early_stop_plugin = {.applies = config_stops_early,
