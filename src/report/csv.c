@@ -147,8 +147,6 @@ bool write_csv(FILE *out, const struct study *study, struct error *err)
         table.run = run;
         for (size_t id = 0; id < json_array_size(run->workers); id++)
             write_rows(&table, "training", json_array_get(run->workers, id));
-        for (size_t id = 0; id < json_array_size(run->leading); id++)
-            write_rows(&table, "leading", json_array_get(run->leading, id));
         write_rows(&table, "validation", run->metrics);
         write_finals(&table, run);
     }

@@ -375,7 +375,7 @@ static void configure(struct scenario *scenario)
         count++;
     for (size_t i = 0; i < COUNT_OF(*schemes) && schemes[plan->scheme][i]; i++)
         settings[count++] = schemes[plan->scheme][i];
-    MUST(scenario->config = config_load(NULL, settings, count, &err));
+    MUST(scenario->config = config_load_without_engine(NULL, settings, count, &err));
     MUST(federation_options_from(&scenario->options, scenario->config, (struct id_range){0}, NULL,
                                  &err));
     json_object_clear(
