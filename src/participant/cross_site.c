@@ -36,7 +36,8 @@ static bool await_models(struct crossing *self, struct error *err)
                 self->arrived[id] ||
                 store_header_has(self->run, model_name(self, (int64_t)id).text, "round", last.text);
         const enum attendance *roll = membership_roll(waiter->membership, NULL, self->arrived);
-        if (!has_own_finals(self) || wait_may_end(waiter, &wait, roll) || run_is_extended(self->run))
+        if (!has_own_finals(self) || wait_may_end(waiter, &wait, roll) ||
+            run_is_extended(self->run))
             return true;
         if (!wait_pause(waiter, &wait, roll, "finish, for cross_site", err))
             break;

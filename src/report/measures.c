@@ -62,10 +62,10 @@ struct measure measure_of(const struct panel *panel, const char *key)
 {
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
         if (strcmp(usual[i].key, key) != 0)
- continue;
- const bool in_percent = usual[i].is_share && !exceeds_one(panel, key);
-            return (struct measure){key, name_of("%s%s", usual[i].title, in_percent ? ", %" : ""),
-                                    in_percent ? 100 : 1};
+            continue;
+        const bool in_percent = usual[i].is_share && !exceeds_one(panel, key);
+        return (struct measure){key, name_of("%s%s", usual[i].title, in_percent ? ", %" : ""),
+                                in_percent ? 100 : 1};
     }
     return (struct measure){key, name_of("%s", key), 1};
 }
