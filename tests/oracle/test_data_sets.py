@@ -270,7 +270,8 @@ def test_describe_and_the_workers_say_the_same_and_sites_hear_of_spellings(start
     ]
     for id, heard in enumerate(warnings):
         assert "'Sea_Lion' and 'sea lion' differ only in case or spacing" in heard[0]
-        assert heard[1:] == describe(id)["warnings"]
+        assert heard[1:-1] == describe(id)["warnings"]
+        assert "validation has only 1 picture" in heard[-1]  # That depends on the config.
     assert "secret.png" in "".join(warnings[0]) and "secret" not in Path("run/log.txt").read_text()
 
 

@@ -94,9 +94,12 @@ def test_local_tensors_stay_with_their_site():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     configure(local_tensors=["1.*"], keep_rounds="all")
     federate(models := twins(model))
-    for path in Path("output").glob("model_*.safetensors"):
+    folder = Path("output")
+    for path in set(folder.glob("model_*")) - set(folder.glob("model_?_final.*")):
         assert set(load_file(path)) == {"0.weight", "0.bias"}
     for own, trained in enumerate(models):
+        own_final = load_file(f"output/model_{own}_final.safetensors")
+        torch.testing.assert_close(own_final, dict(trained.state_dict()))
         torch.testing.assert_close(trained[0].bias, model[0].bias + 3)
         torch.testing.assert_close(trained[1].bias, model[1].bias + 2 * (own + 1))
     with fedavg.Worker(model, id=1):
