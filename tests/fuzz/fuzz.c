@@ -16,8 +16,9 @@
 #include "data/scan.h"
 #include "federation/names.h"
 #include "nn/model.h"
-#include "report/history.h"
+#include "report/markup.h"
 #include "report/status.h"
+#include "report/writers.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -160,13 +161,17 @@ static void fuzz_run(const struct bytes *bytes)
     free(watch.peers);
     free(status ? status_format(status, 10, &failure) : NULL);
     json_decref(status);
-    struct history history;
+    struct histories all = {0};
+    struct study study = {0};
     FILE *out = fopen("/dev/null", "we");
-    if (history_read(&history, ".", &failure)) {
-        write_html(out, &history, 1);
-        write_csv(out, &history, 1);
+    if (histories_add(&all, ".", &failure) && study_create(&study, &all, &failure)) {
+        write_html(out, &study, &failure);
+        write_csv(out, &study, &failure);
+        write_tables(out, &study, write_latex_table, &failure);
+        write_tables(out, &study, write_text_table, &failure);
     }
-    history_release(&history);
+    study_release(&study);
+    histories_release(&all);
     fclose(out);
 }
 
