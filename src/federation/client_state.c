@@ -102,8 +102,8 @@ static bool take_inherited(const struct checkpoint *state, const struct checkpoi
 {
     struct bytes room = {0};
     bool taken = true;
-    for (const struct tensor *to = into->tensors; taken && to < into->tensors + into->count; to++) {
-        const struct tensor *from = checkpoint_find(state, to->name);
+    for (size_t i = 0; taken && i < into->count; i++) {
+        const struct tensor *to = &into->tensors[i], *from = checkpoint_find(state, to->name);
         if (from && from->dtype == to->dtype && tensor_same_shape(from, to))
             taken = tensor_copy(to, from, &room, err);
     }

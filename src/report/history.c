@@ -298,7 +298,8 @@ bool history_has_own_data(const struct history *history)
 
 void histories_release(struct histories *all)
 {
-    for (struct history *history = all->items; history < all->items + all->count; history++) {
+    for (size_t run = 0; run < all->count; run++) {
+        struct history *history = &all->items[run];
         json_t *const parts[] = {history->leading, history->settings,  history->branch,
                                  history->data,    history->classes,   history->metrics,
                                  history->workers, history->warnings,  history->final,

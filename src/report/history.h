@@ -27,9 +27,9 @@ struct histories {
     size_t count, capacity;
 };
 
-#define FOR_EACH_HISTORY(each, all)                                                         \
-    for (const struct history *(each) = (all)->items; (each) < (all)->items + (all)->count; \
-         (each)++)
+#define FOR_EACH_HISTORY(each, all)                   \
+    for (const struct history *(each) = (all)->items; \
+         (each) && (each) < (all)->items + (all)->count; (each)++)
 
 /* Adds the run in this directory, or those of a sweep. Release whether it succeeds or not. */
 bool histories_add(struct histories *all, const char *path, struct error *err);
