@@ -19,7 +19,7 @@ struct log {
 void log_event(void *log, struct event event);
 
 /* One that keeps nothing. */
-void log_to_user(void *log, struct event event);
+void log_to_user(void *context, struct event event);
 
 /* To the common log alone. */
 void log_quietly(struct log *log, const char *text);

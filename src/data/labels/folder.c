@@ -4,12 +4,12 @@
 
 bool next_subfolder(struct folder parent, struct folder *child)
 {
-    if (!parent.first)
-        return false;
     struct data_file *first = child->end ? child->end : parent.first;
+    if (!first)
+        return false;
     while (first < parent.end && !strchr(first->name + parent.length, '/'))
         first++;
-    if (first == parent.end)
+    if (first >= parent.end)
         return false;
     const size_t length = parent.length + strcspn(first->name + parent.length, "/") + 1;
     *child = (struct folder){first, first, parent.length, length};
