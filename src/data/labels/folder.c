@@ -12,9 +12,10 @@ bool next_subfolder(struct folder parent, struct folder *child)
     if (first >= parent.end)
         return false;
     const size_t length = parent.length + strcspn(first->name + parent.length, "/") + 1;
-    *child = (struct folder){first, first, parent.length, length};
-    while (child->end < parent.end && strncmp(child->end->name, first->name, length) == 0)
-        child->end++;
+    struct data_file *end = first;
+    while (end < parent.end && strncmp(end->name, first->name, length) == 0)
+        end++;
+    *child = (struct folder){first, end, parent.length, length};
     return true;
 }
 
