@@ -27,6 +27,7 @@ core_dependencies = [
   dependency('jansson', version: '>= 2.13', include_type: 'system'),
   dependency('libarchive', include_type: 'system'),
   dependency('libdeflate', include_type: 'system'), # Its CRC-32 is many times as fast as zlib's.
+  dependency('libsodium', version: '>= 1.0.18', include_type: 'system'),
   dependency('yaml-0.1', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
 ]

@@ -4,7 +4,7 @@ wide_kernels = static_library('kernels_wide', shared_kernels, own_product,
   include_directories: includes)
 support = static_library('support', 'support.c', dependencies: [internal, check])
 
-world = ['sim/disk.c', 'sim/scenario.c', 'sim/scheduler.c']
+world = ['sim/disk.c', 'sim/observer.c', 'sim/scenario.c', 'sim/scheduler.c']
 wrapped = '-Wl,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=mmap64,--wrap=vasprintf'
 units = {
   'aggregate': ['aggregate/test_aggregate.c'],
@@ -17,6 +17,8 @@ units = {
   'labels': ['data/test_labels.c'],
   'layers': ['nn/test_layers.c'],
   'models': ['nn/test_models.c'],
+  'privacy': ['privacy/test_privacy.c'],
+  'private_simulation': ['sim/test_private_simulation.c', world],
   'simulation': ['sim/test_simulation.c', world],
   'worker': ['worker/test_worker.c'],
 }
@@ -39,7 +41,8 @@ if get_option('fuzzers')
   executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)
 endif
 
-foreach name : ['branches', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'schemes', 'sweeps',
+foreach name : ['branches', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'privacy',
+    'schemes', 'sweeps',
     'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: 1, timeout: 1200,

@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "command.h"
 #include "engine/engine.h"
+#include "participant/gradient_noise.h"
 
 enum { WARM_UP_STEPS = 3, MIN_STEPS = 5, MAX_STEPS = 100000, CLASSES = 10, BATCHES = 8 };
 
@@ -12,24 +13,46 @@ struct bench {
     struct engine_options options;
     struct engine *engine;
     struct images images;
+    uint32_t *order;
+    struct bytes room;
     double *times;
 };
+
+static size_t read_part(void *engine, struct tensor_part part, float *to)
+{
+    return ((struct engine *)engine)->type->read(engine, part, to);
+}
+
+static size_t write_part(void *engine, struct tensor_part part, const float *from)
+{
+    return ((struct engine *)engine)->type->write(engine, part, from);
+}
+
+static bool train(struct bench *bench, const struct batch *batch, struct error *err)
+{
+    struct engine *engine = bench->engine;
+    const struct trainer trainer = {engine, &engine->layout, .read = read_part,
+                                    .write = write_part};
+    const double deviation = bench->options.clip_norm / (double)batch->count;
+    if (!engine->type->compute_gradients(engine, batch, &(struct metrics){0}, err) ||
+        (deviation > 0 &&
+         !add_gradient_noise(&trainer, 0, (struct secret){0}, deviation, &bench->room, err)))
+        return false;
+    engine->type->step(engine, 1e-3);
+    return true;
+}
 
 /* All that a worker's step does, from bytes to new weights. */
 static bool time_step(struct bench *bench, size_t step, struct error *err)
 {
     struct engine *engine = bench->engine;
-    const struct images images =
-        images_slice(&bench->images, step % BATCHES * engine->batch_size, engine->batch_size);
+    const size_t size = bench->options.batch_size;
+    const struct images images = images_slice(&bench->images, step % BATCHES * size, size);
     struct random random = random_stream(0, 0, step, PURPOSE_STEP);
-    const struct batch batch = {&images, NULL, images.count, {.random = &random}};
+    const struct batch batch = {&images, bench->order, images.count, {.random = &random}};
     double mark = clock_seconds();
-    const bool done =
-        bench->options.trains
-            ? engine->type->compute_gradients(engine, &batch, &(struct metrics){0}, err)
-            : engine->type->predict(engine, &images, err) != NULL;
-    if (done && bench->options.trains)
-        engine->type->step(engine, 1e-3);
+    const bool done = bench->options.trains ? train(bench, &batch, err)
+                                            : engine->type->predict(engine, &images, err) != NULL;
     bench->times[step] = clock_lap(&mark);
     return done;
 }
@@ -45,6 +68,8 @@ static json_t *measure(struct bench *bench, double seconds, struct error *err)
     struct engine *engine = bench->engine;
     size_t steps = 0;
     engine->type->initialize(engine, 0);
+    for (uint32_t i = 0; i < bench->options.batch_size; i++)
+        bench->order[i] = i;
     for (size_t i = 0; i < WARM_UP_STEPS; i++)
         if (!time_step(bench, i, err))
             return NULL;
@@ -57,11 +82,11 @@ static json_t *measure(struct bench *bench, double seconds, struct error *err)
     return json_or_fail(
         json_pack("{ss sI sI ss ss sI sf sf sf sf}", "model",
                   model_find(bench->options.model.name)->name, "batch_size",
-                  (json_int_t)engine->batch_size, "threads", (json_int_t)bench->options.threads,
-                  "kernels", engine->kernels, "precision",
+                  (json_int_t)bench->options.batch_size, "threads",
+                  (json_int_t)bench->options.threads, "kernels", engine->kernels, "precision",
                   bench->options.precision == PRECISION_MIXED ? "mixed" : "float32", "steps",
                   (json_int_t)steps, "ms_per_step", 1000 * median, "images_per_second",
-                  (double)engine->batch_size / median, "gflops", operations / median / 1e9,
+                  (double)bench->options.batch_size / median, "gflops", operations / median / 1e9,
                   "peak_megabytes", (double)host_peak_bytes() / 1e6),
         err);
 }
@@ -95,7 +120,8 @@ static bool run(const struct arguments *arguments, struct error *err)
          .threads = 1,
          .precision = precision_of(config),
          .trains = !argument(arguments, "score"),
-         .optimizer = {OPTIMIZER_ADAM}}};
+         .optimizer = {OPTIMIZER_ADAM},
+         .clip_norm = argument(arguments, "score") ? 0 : clip_norm_of(config)}};
     struct engine_options *options = &bench.options;
     double seconds = 3;
     bool done = expect_operands(arguments, 0, 0, err) &&
@@ -107,9 +133,13 @@ static bool run(const struct arguments *arguments, struct error *err)
                 (bench.engine = engine_create(options, err)) &&
                 images_generate(&bench.images, BATCHES * options->batch_size, CLASSES,
                                 options->model.image_size, 0, SPLIT_TRAIN, err) &&
+                (bench.order = allocate(options->batch_size, sizeof *bench.order, err)) &&
+                crypto_start(err) &&
                 (bench.times = allocate(MAX_STEPS, sizeof *bench.times, err)) &&
                 print_result(arguments, measure(&bench, seconds, err), print_timing);
     free(bench.times);
+    free(bench.order);
+    free(bench.room.data);
     images_release(&bench.images);
     engine_destroy(bench.engine);
     config_destroy(config);

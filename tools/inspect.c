@@ -140,6 +140,13 @@ static void print_audit(const json_t *result)
     json_array_foreach (json_object_get(result, "rounds"), index, round)
         print_line("round %" PRId64 ": %s: %s", json_integer_at(round, "round"),
                    json_text_at(round, "result"), json_text_at(round, "detail"));
+    const json_t *roster = json_object_get(result, "roster");
+    if (roster && json_is_true(json_object_get(result, "sound")))
+        print_line("signatures: agree with %s",
+                   json_is_true(json_object_get(roster, "given"))
+                       ? "the roster"
+                       : "the run's own copy of its roster, which whoever writes there could "
+                         "replace; give --roster FILE");
     if (*json_text_at(result, "reason"))
         print_line("not shown to be sound: %s", json_text_at(result, "reason"));
 }
@@ -167,14 +174,19 @@ static bool run(const struct arguments *arguments, struct error *err)
                                  print_differences, "same", err);
     if (strcmp(operands[0], "audit") == 0)
         return expect_operands(arguments, 2, 2, err) &&
-               print_and_exit_by(arguments, audit_run(operands[1], err), print_audit, "sound", err);
+               print_and_exit_by(arguments,
+                                 audit_run(operands[1], argument(arguments, "roster"), err),
+                                 print_audit, "sound", err);
     return fail_usage(err, "unknown command '%s'; choose show, verify, diff or audit", operands[0]);
 }
 
 int main(int argc, char **argv)
 {
     static const struct flag flags[] = {
-        {"tolerance", 0, "T", "diff: let elements differ by this much; default 0"}, JSON_FLAG, {0}};
+        {"tolerance", 0, "T", "diff: let elements differ by this much; default 0"},
+        {"roster", 0, "FILE", "audit: hold the signatures against this roster"},
+        JSON_FLAG,
+        {0}};
     static const struct command command = {
         "fedavg_inspect", "show FILE... | verify FILE... | diff A B | audit DIR",
         "Look into checkpoints, check them, compare two, or recompute a run's averages.", flags,

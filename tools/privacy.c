@@ -1,8 +1,13 @@
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "command.h"
+#include "offline/exposure.h"
+#include "offline/planned_budget.h"
 #include "privacy/accountant.h"
+#include "privacy/private_dir.h"
+#include "privacy/roster.h"
 
 /* A bound must not be rounded down. */
 static void print_budget(const json_t *result)
@@ -18,17 +23,19 @@ static bool check_given(const struct arguments *arguments, struct error *err)
     static const char *const needed[] = {"sample-rate", "steps"};
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         if (!argument(arguments, needed[i]))
-            return fail_usage(err, "budget needs --%s; see --help", needed[i]);
+            return fail_usage(err, "budget needs --%s, or -c FILE; see --help", needed[i]);
     return !argument(arguments, "noise") != !argument(arguments, "epsilon") ||
            fail_usage(err, "give either --noise, to get epsilon, or --epsilon, to get the noise");
 }
 
-static bool budget(const struct arguments *arguments, struct error *err)
+static bool budget_of_steps(const struct arguments *arguments, struct error *err)
 {
     struct sampled_gaussian mechanism = {0};
     double delta = 1e-5, target = NAN;
     size_t steps = 0;
-    if (!check_given(arguments, err) ||
+    if (!expect_flags(arguments, "sample-rate noise epsilon steps delta json", "budget without -c",
+                      err) ||
+        !check_given(arguments, err) ||
         !argument_number(arguments, "sample-rate", 1e-9, 1, &mechanism.sample_rate, err) ||
         !argument_number(arguments, "noise", MIN_NOISE, MAX_NOISE, &mechanism.noise, err) ||
         !argument_number(arguments, "epsilon", 1e-6, 1e6, &target, err) ||
@@ -52,12 +59,81 @@ static bool budget(const struct arguments *arguments, struct error *err)
         print_budget);
 }
 
+static void print_planned(const json_t *result)
+{
+    print_budget(result);
+    printf("noise %.6g\n", json_number_at(result, "noise"));
+    print_line("%s.", json_text_at(result, "guarantee"));
+    if (json_number_at(result, "spent") > 0)
+        print_line("The runs so far of this private_dir have spent epsilon %.5f.",
+                   ceil(1e5 * json_number_at(result, "spent")) / 1e5);
+    if (json_integer_at(result, "steps") < json_integer_at(result, "wanted_steps"))
+        print_line("privacy_epsilon would stop a new run after %" PRId64 " of %" PRId64 ".",
+                   json_integer_at(result, "steps"), json_integer_at(result, "wanted_steps"));
+}
+
+static bool budget_of_config(const struct arguments *arguments, struct error *err)
+{
+    size_t samples = 0;
+    struct config *config =
+        expect_flags(arguments, "config set samples json", "budget -c", err) &&
+                argument_count(arguments, "samples", 1, INT32_MAX, &samples, err)
+            ? argument_config(arguments, false, err)
+            : NULL;
+    const bool done =
+        config && print_result(arguments, planned_budget(config, samples, err), print_planned);
+    config_destroy(config);
+    return done;
+}
+
+static void print_key(const json_t *result)
+{
+    print_line("%s", json_text_at(result, "public_key"));
+}
+
+static bool keygen(const struct arguments *arguments, const char *path, struct error *err)
+{
+    struct private_dir dir = {0};
+    const bool done =
+        (*path || fail_usage(err, "PRIVATE_DIR is empty")) &&
+        private_dir_open(&dir, path, user_paths(), err) &&
+        print_result(arguments,
+                     json_or_fail(json_pack("{ss}", "public_key",
+                                            hex_of(signing_keys_of(&dir.key).public.bytes).text),
+                                  err),
+                     print_key);
+    private_dir_close(&dir);
+    return done;
+}
+
+static void print_exposure(const json_t *result)
+{
+    size_t index;
+    const json_t *finding;
+    print_line("A reader of this directory can learn, of each of these workers:");
+    json_array_foreach (json_object_get(result, "findings"), index, finding)
+        print_line("  %s: %s (%s)", json_text_at(finding, "workers"), json_text_at(finding, "text"),
+                   json_text_at(finding, "example"));
+    if (json_is_false(json_object_get(result, "signed")))
+        print_line("The run has no roster, so whoever can write there can steer it.");
+}
+
 static bool run(const struct arguments *arguments, struct error *err)
 {
-    return expect_operands(arguments, 1, 1, err) &&
-           (strcmp(arguments->operands[0], "budget") == 0
-                ? budget(arguments, err)
-                : fail_usage(err, "unknown command '%s'; there is budget", arguments->operands[0]));
+    if (!expect_operands(arguments, 1, 2, err))
+        return false;
+    const char *name = arguments->operands[0];
+    if (strcmp(name, "budget") == 0)
+        return expect_operands(arguments, 1, 1, err) &&
+               (argument(arguments, "config") ? budget_of_config : budget_of_steps)(arguments, err);
+    if (!is_among(name, "keygen exposure"))
+        return fail_usage(err, "unknown command '%s'; choose keygen, budget or exposure", name);
+    if (!expect_operands(arguments, 2, 2, err) || !expect_flags(arguments, "json", name, err))
+        return false;
+    return strcmp(name, "keygen") == 0
+               ? keygen(arguments, arguments->operands[1], err)
+               : print_result(arguments, exposure_of_run(arguments->operands[1], err),
+                              print_exposure);
 }
 
 int main(int argc, char **argv)
@@ -68,11 +144,17 @@ int main(int argc, char **argv)
         {"epsilon", 0, "E", "in place of --noise; prints the noise"},
         {"steps", 0, "N", "how many steps there are in all"},
         {"delta", 0, "D", "default 1e-5"},
+        {"config", 'c', "FILE", "in place of those five: the budget of this run"},
+        SET_FLAG,
+        {"samples", 0, "N", "with -c: a site's training examples, if not those of data_path"},
         JSON_FLAG,
         {0},
     };
     static const struct command command = {
-        "fedavg_privacy", "budget --sample-rate Q (--noise S | --epsilon E) --steps N [--delta D]",
-        "Work out the privacy budget of DP-SGD.", flags, run};
+        "fedavg_privacy",
+        "keygen PRIVATE_DIR | exposure DIR | budget -c FILE\n"
+        "                      | budget --sample-rate Q (--noise S | --epsilon E) --steps N",
+        "Make a site's key, work out a privacy budget, or list what a directory shows.", flags,
+        run};
     return command_main(&command, argc, argv);
 }

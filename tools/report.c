@@ -76,7 +76,9 @@ static bool choose_table(const struct arguments *arguments, table_writer **write
                    {"markdown", write_markdown_table},
                    {"latex", write_latex_table}};
     const char *name = argument(arguments, "table");
-    *write = arguments->flag_count == 0 ? write_text_table : NULL;
+    *write = arguments->flag_count == (argument(arguments, "private-dir") != NULL)
+                 ? write_text_table
+                 : NULL;
     for (size_t i = 0; name && i < COUNT_OF(formats); i++)
         *write = strcmp(name, formats[i].name) == 0 ? formats[i].write : *write;
     if (name && !*write)
@@ -95,7 +97,7 @@ static bool run(const struct arguments *arguments, struct error *err)
         return false;
     if (page && csv && strcmp(page, csv) == 0)
         return fail_usage(err, "-o and --csv name the same file");
-    struct histories all = {0};
+    struct histories all = {.private_dir = argument(arguments, "private-dir")};
     struct study study = {0};
     bool done = true;
     for (size_t i = 0; done && i < arguments->operand_count; i++)
@@ -118,6 +120,7 @@ int main(int argc, char **argv)
         {"csv", 0, "FILE", "write the records as CSV"},
         {"table", 0, "FORMAT", "print the tables as text (the default), markdown or latex"},
         {"figures", 0, "FOLDER", "write the curves as SVG files"},
+        {"private-dir", 0, "DIR", "read the records that workers have kept there too"},
         JSON_FLAG,
         {0},
     };

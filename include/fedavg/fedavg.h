@@ -173,6 +173,18 @@ FEDAVG_API bool fedavg_begin_epoch(struct fedavg_run *run, int64_t samples, int6
 /* False once the epoch is over, or has to begin again. */
 FEDAVG_API bool fedavg_next_step(struct fedavg_run *run, struct fedavg_step *step);
 
+/* The examples of one step under privacy: example. There may be none. */
+struct fedavg_batch {
+    const uint32_t *indices; /* Below the epoch's `samples`. Valid until the next is drawn. */
+    size_t count;
+    uint64_t seed; /* A secret one, for augmentation and dropout. */
+};
+
+/* Call it once in each step. Make the gradient the sum of these examples' own, each scaled down to
+ * the norm privacy_clip, over batch_size. fedavg_after_gradients() then adds the noise. */
+FEDAVG_API bool fedavg_draw_batch(struct fedavg_run *run, struct fedavg_batch *batch,
+                                  struct fedavg_error *error);
+
 /* These may wait for others, and change the gradients or the model. `rate` is the step's. */
 FEDAVG_API bool fedavg_after_gradients(struct fedavg_run *run, struct fedavg_error *error);
 FEDAVG_API bool fedavg_after_step(struct fedavg_run *run, double rate, struct fedavg_error *error);

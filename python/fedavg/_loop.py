@@ -14,6 +14,7 @@ from . import _arrays, _native
 from ._kept import Kept
 from ._model import make_model
 from ._native import FAILED, USAGE, Error, checked, library
+from ._private import Clipper
 from ._ranks import Ranks
 from ._site import Site
 from ._steps import Steps, check_optimizer
@@ -40,6 +41,12 @@ def _next_step(run: Any) -> Step | None:
     return Step(
         step.index, step.count, step.begins_round, step.resets_optimizer, step.proximal_mu, offsets
     )
+
+
+def _draw_batch(run: Any) -> tuple[list[int], int]:
+    batch = _native.Batch()
+    checked(library.fedavg_draw_batch, run, batch)
+    return batch.indices[: batch.count], batch.seed
 
 
 def _next_epoch(run: Any) -> int | None:
@@ -69,6 +76,7 @@ class Loop:
         share: str,
         evaluate: Callable[..., Mapping[str, Any]] | None,
         aggregate: Callable[..., Any] | None,
+        draws_batches: bool = False,
     ) -> None:
         options = _native.make_options(config, id, settings)
         preview = ranks.broadcast(_native.Preview(options))
@@ -105,7 +113,17 @@ class Loop:
             evaluate=evaluate,
             aggregate=aggregate,
         )
-        self._steps = Steps(model, optimizer, self._exchange if self._by_gradients else None)
+        self._clipper = None
+        if self.settings["privacy"] == "example":
+            if len(ranks.gather(None)) > 1 or not draws_batches:
+                raise Error(USAGE, "privacy: example needs a Worker's own loop, in one process")
+            self._clipper = Clipper(model, self._kept, self.settings)
+        self._steps = Steps(
+            model,
+            optimizer,
+            self._clipper.clip if self._clipper else None,
+            self._exchange if self._by_gradients or self._clipper else None,
+        )
         _running[self._key] = self
         try:
             self._site.enter(options)
@@ -223,6 +241,18 @@ class Loop:
                 raise Error(FAILED, f"the loader has no batch for step {start + 1}")
 
     def batches(self, loader: Iterable[Any], steps: int | None) -> Iterator[Any]:
+        if self._clipper:
+            return self._drawn_batches(self._clipper, loader, steps)
+        return self._loaded_batches(loader, steps)
+
+    def _drawn_batches(self, clipper: Clipper, loader: Any, steps: int | None) -> Iterator[Any]:
+        usual = clipper.steps_of(loader, self._samples)
+        self.begin_epoch(usual if steps is None else _count("steps", steps))
+        while self.next_step():
+            yield clipper.fetch(loader, *self._site.call(_draw_batch, quick=True))
+            self.after_step()
+
+    def _loaded_batches(self, loader: Iterable[Any], steps: int | None) -> Iterator[Any]:
         if steps is None:
             steps = _length_of(loader)
         self._kept.random.adopt(loader)
@@ -271,6 +301,8 @@ class Loop:
             reason = ""  # It was told to stop.
         self._site.leave(reason)
         self._steps.close()
+        if self._clipper:
+            self._clipper.close()
         _running.pop(self._key, None)
 
 

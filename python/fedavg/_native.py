@@ -15,6 +15,8 @@ from ctypes import (
     c_int,
     c_int64,
     c_size_t,
+    c_uint32,
+    c_uint64,
     c_void_p,
 )
 from pathlib import Path
@@ -92,6 +94,10 @@ class Step(ctypes.Structure):
     ]
 
 
+class Batch(ctypes.Structure):
+    _fields_ = [("indices", POINTER(c_uint32)), ("count", c_size_t), ("seed", c_uint64)]
+
+
 CALLBACKS: dict[str, Any] = {
     "read": CFUNCTYPE(c_bool, c_void_p, POINTER(Slice), c_void_p),
     "write": CFUNCTYPE(c_bool, c_void_p, POINTER(Slice), c_void_p),
@@ -131,6 +137,7 @@ def _load() -> ctypes.CDLL:
         "next_epoch": (c_bool, [run, POINTER(c_int64), failure]),
         "begin_epoch": (c_bool, [run, c_int64, c_int64, failure]),
         "next_step": (c_bool, [run, POINTER(Step)]),
+        "draw_batch": (c_bool, [run, POINTER(Batch), failure]),
         "after_gradients": (c_bool, [run, failure]),
         "after_step": (c_bool, [run, c_double, failure]),
         "end_epoch": (c_bool, [run, failure]),

@@ -12,6 +12,8 @@ from ._native import USAGE, Error
 def setting_that_needs_hooks(settings: dict[str, Any]) -> str | None:
     if settings["exchange"] == "gradients":
         return "exchange: gradients"
+    if settings["privacy"] == "example":
+        return "privacy: example"
     is_corrected = settings["strategy"] in ("fedprox", "scaffold")
     return f"strategy: {settings['strategy']}" if is_corrected else None
 
@@ -32,8 +34,17 @@ def check_optimizer(settings: dict[str, Any], optimizer: Any, keep: Sequence[Any
 
 
 class Steps:
-    def __init__(self, model: Arrays, optimizer: Any, exchange: Callable[[], None] | None) -> None:
-        self._model, self._optimizer, self._exchange = model, optimizer, exchange
+    """`clip` comes before the scheme's corrections, and `exchange` after them."""
+
+    def __init__(
+        self,
+        model: Arrays,
+        optimizer: Any,
+        clip: Callable[[], None] | None,
+        exchange: Callable[[], None] | None,
+    ) -> None:
+        self._model, self._optimizer = model, optimizer
+        self._clip, self._exchange = clip, exchange
         self._mu = 0.0
         self._anchors: list[tuple[Any, Any]] = []
         self._offsets: list[tuple[Any, Any]] = []
@@ -91,6 +102,8 @@ class Steps:
     def _adjust_gradients(self) -> None:
         if hasattr(self._optimizer, "found_inf"):
             self._unscale()
+        if self._clip:
+            self._clip()
         for weight, anchor in self._anchors:
             if weight.grad is not None:
                 weight.grad = (weight.detach() - anchor).mul_(self._mu).add_(weight.grad.detach())

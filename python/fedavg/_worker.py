@@ -53,6 +53,7 @@ class Worker:
             share=share,
             evaluate=evaluate,
             aggregate=aggregate,
+            draws_batches=True,
         )
 
     @property
@@ -79,7 +80,10 @@ class Worker:
             self._loop.end_epoch()
 
     def batches(self, loader: Iterable[Batch], steps: int | None = None) -> Iterator[Batch]:
-        """Yields as many batches as the scheme needs. `steps` stands in for len(loader)."""
+        """Yields as many batches as the scheme needs. `steps` stands in for len(loader).
+
+        Under privacy: example they are drawn from the loader's data set, and vary in size.
+        """
         if not self._in_epoch:
             raise Error(USAGE, "batches() belongs inside a loop over epochs()")
         return self._loop.batches(loader, steps)

@@ -84,6 +84,9 @@ void aggregator_finish(struct aggregator *aggregator, const struct checkpoint *m
     assert(aggregator->updates > 0 && aggregator->total_weight > 0);
     for (size_t i = 0; i < result->count; sums += result->tensors[i++].count) {
         struct tensor *tensor = &result->tensors[i];
+        if (aggregator->options.has_noisy_statistics && is_variance(tensor))
+            for (size_t at = 0; at < tensor->count; at++)
+                sums[at] = fmax(sums[at], 0);
         if (takes_step(aggregator->options.strategy, tensor))
             take_step(aggregator, sums, &model->tensors[i], state, tensor);
         else

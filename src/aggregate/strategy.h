@@ -16,8 +16,9 @@ struct strategy_options {
     double learning_rate; /* Negative: the strategy's own. */
     double momentum, beta2, tau, trim_fraction;
     bool nesterov;
-    bool averages_statistics; /* Even under `reduce`, as runs of format 1 do. */
-    struct own_rule own_rule; /* If it has a function. */
+    bool averages_statistics;  /* Even under `reduce`, as runs of format 1 do. */
+    bool has_noisy_statistics; /* A variance may then come out below 0. */
+    struct own_rule own_rule;  /* If it has a function. */
 };
 
 enum { MAX_MOMENTS = 2 };
@@ -76,6 +77,11 @@ static inline bool needs_all_updates(const struct strategy *strategy)
 static inline bool takes_step(const struct strategy *strategy, const struct tensor *tensor)
 {
     return strategy->step && tensor->role == ROLE_PARAMETER;
+}
+
+static inline bool is_variance(const struct tensor *tensor)
+{
+    return tensor->role == ROLE_STATISTIC && ends_with(tensor->name, "running_var");
 }
 
 static inline bool is_reduced(const struct strategy_options *options, const struct tensor *tensor)

@@ -10,6 +10,7 @@ const struct event_traits event_traits[EVENT_TYPES] = {
     [EVENT_DATA_FOUND] = {"data_found"},
     [EVENT_TRAINING_STARTED] = {"training_started", TONE_PLAIN, ROUTINE},
     [EVENT_RESUMED] = {"resumed"},
+    [EVENT_PRIVACY] = {"privacy"},
     [EVENT_EPOCH_ENDED] = {"epoch_ended", TONE_PLAIN, ROUTINE},
     [EVENT_EVALUATED] = {"evaluated"},
     [EVENT_FROZEN] = {"frozen"},

@@ -126,10 +126,76 @@ static bool check_federation(const struct config *config, struct error *err)
     return check_rules(rules, COUNT_OF(rules), err);
 }
 
+static bool check_plain_sum(const struct config *config, const char *setting, struct error *err)
+{
+    const struct strategy *strategy = strategy_named(config->strategy);
+    if (needs_all_updates(strategy) || strategy->correction == CORRECT_CONTROL_VARIATES)
+        return fail_usage(
+            err, "%s protects a plain sum only, so it cannot be combined with strategy: %s",
+            setting, strategy->name);
+    if (config->cross_site)
+        return fail_usage(
+            err, "%s cannot be combined with cross_site, which shows each site's own model",
+            setting);
+    return scheme_of(config)->aggregates ||
+           fail_usage(err, "%s protects a sum, and exchange: none makes none", setting);
+}
+
+static bool check_privacy(const struct config *config, struct error *err)
+{
+    const bool noisy = config->privacy != PRIVACY_NONE, masked = config->secure_aggregation,
+               by_example = config->privacy == PRIVACY_EXAMPLE,
+               has_budget = config->privacy_epsilon != UNSET || config->privacy_noise != UNSET;
+    const int64_t drawn = config_drawn_workers(config), threshold = config_quorum(config);
+    const char *summed = config_needs_plain_sum(config);
+    const struct rule rules[] = {
+        {noisy && !has_budget, "privacy needs privacy_epsilon or privacy_noise"},
+        {!noisy && has_budget,
+         "privacy_epsilon and privacy_noise protect nothing without privacy: example or client"},
+        {noisy && config->class_weights.balanced,
+         "class_weights: balanced depends on the training data, so it cannot be combined with "
+         "privacy; list the weights"},
+        {noisy && strcmp(config->best_by, "own_mix_accuracy") == 0,
+         "best_by: own_mix_accuracy depends on the training data, so it cannot be combined with "
+         "privacy"},
+        {by_example && config->precision == CHOSEN_MIXED,
+         "precision: mixed rounds a batch's examples together, so it cannot be combined with "
+         "privacy: example"},
+        {by_example && config_personalizes(config),
+         "local_tensors would learn without noise, so they cannot be combined with privacy: "
+         "example"},
+        {masked && drawn > MAX_MASKED_WORKERS,
+         "secure_aggregation takes at most 100 workers a round; lower client_fraction"},
+        {masked && (threshold < 3 || 2 * threshold <= drawn),
+         "secure_aggregation needs a min_workers of at least 3, and of more than half of the "
+         "workers that a round has"},
+    };
+    if (config_keeps_ledger(config) && scheme_of(config)->per_step_sync)
+        return fail_usage(err, "%s cannot be combined with %s, which exchanges inside a round",
+                          noisy ? "privacy" : summed, scheme_of(config)->setting);
+    return (!summed || check_plain_sum(config, summed, err)) &&
+           check_rules(rules, COUNT_OF(rules), err);
+}
+
+bool config_check_for_worker(const struct config *config, struct error *err)
+{
+    const struct rule rules[] = {
+        {config->secure_aggregation && !config->roster,
+         "secure_aggregation needs a roster, or anyone could pose as the other members; see "
+         "fedavg-privacy(7)"},
+        {config->roster && !config->private_dir,
+         "roster needs private_dir, which holds this site's key"},
+        {config->privacy != PRIVACY_NONE && !config->private_dir,
+         "privacy needs private_dir, a folder outside shared_dir for this site's secret and its "
+         "ledger"},
+    };
+    return check_rules(rules, COUNT_OF(rules), err);
+}
+
 bool config_check(const struct config *config, struct error *err)
 {
     return config_check_reading(config, err) && check_training(config, err) &&
-           check_federation(config, err);
+           check_federation(config, err) && check_privacy(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,7 +14,7 @@ enum { UNSET = -1 };
 /* Of one that has two such words, for the second. */
 enum { AUTO = -2 };
 
-enum { MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200 };
+enum { MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200, MAX_MASKED_WORKERS = 100 };
 
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
@@ -31,6 +32,7 @@ enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
 enum { RESYNC_EXACT, RESYNC_LOW_RANK };
 enum { BEST_HIGHEST, BEST_LOWEST };
 enum { COMPRESSION_NONE, COMPRESSION_POWERSGD };
+enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT };
 
 struct numbers {
     double *values;
@@ -79,6 +81,11 @@ struct config {
     char *best_by;
     int64_t best_is;
     json_t *local_tensors; /* A list of patterns, or NULL. */
+
+    int64_t privacy;
+    double privacy_epsilon, privacy_noise, privacy_delta, privacy_clip;
+    char *roster, *private_dir;
+    bool secure_aggregation;
 };
 
 static inline int64_t config_min_workers(const struct config *config)
@@ -95,6 +102,38 @@ static inline int64_t config_kept_rounds(const struct config *config)
 static inline bool config_lets_workers_miss(const struct config *config)
 {
     return config->client_fraction < 1 || config_min_workers(config) < config->num_partitions;
+}
+
+/* How many ids take part in each round. */
+static inline int64_t config_drawn_workers(const struct config *config)
+{
+    return (int64_t)fmax(round(config->client_fraction * (double)config->num_partitions), 1);
+}
+
+/* The fewest updates that may close a round. */
+static inline int64_t config_quorum(const struct config *config)
+{
+    const int64_t drawn = config_drawn_workers(config), least = config_min_workers(config);
+    return least < drawn ? least : drawn;
+}
+
+/* Whether updates go out under noise or masks, of which private_dir has to keep account. */
+static inline bool config_keeps_ledger(const struct config *config)
+{
+    return config->privacy != PRIVACY_NONE || config->secure_aggregation;
+}
+
+static inline const char *config_privacy_name(const struct config *config)
+{
+    return (const char *const[]){"none", "example", "client"}[config->privacy];
+}
+
+/* The setting that protects nothing but a plain sum of the updates, or NULL. */
+static inline const char *config_needs_plain_sum(const struct config *config)
+{
+    if (config->secure_aggregation)
+        return "secure_aggregation";
+    return config->privacy == PRIVACY_CLIENT ? "privacy: client" : NULL;
 }
 
 static inline bool config_stops_early(const struct config *config)
@@ -124,6 +163,9 @@ static inline const json_t *setting_or(const json_t *settings, const char *key,
 
 /* As run.json spells them, to fifteen digits. */
 bool settings_agree(const json_t *first, const json_t *second);
+
+/* Refuses settings that need a path which only a worker has to have. */
+bool config_check_for_worker(const struct config *config, struct error *err);
 
 bool config_has_default(const struct config *config, const char *name);
 

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "privacy/accountant.h"
 
 #define KEY(field, kind, ...)                                             \
     {                                                                     \
@@ -104,6 +105,15 @@ static const struct key keys[] = {
     KEY(cross_site, flag, "false", .newer = true),
     KEY(validate_every, integer, "none", 1, MANY, "none", .local = true),
     KEY(record_steps, flag, "false", .local = true),
+
+    KEY(privacy, choice, "none", .words = "none example client", .newer = true),
+    KEY(privacy_epsilon, real, "none", 1e-3, 1e6, "none", .newer = true),
+    KEY(privacy_noise, real, "none", MIN_NOISE, MAX_NOISE, "none", .newer = true),
+    KEY(privacy_delta, real, "1e-5", 1e-100, 0.5, .newer = true),
+    KEY(privacy_clip, real, "1", 1e-9, MANY, .newer = true),
+    KEY(secure_aggregation, flag, "false", .newer = true),
+    KEY(roster, path, NULL, .local = true),
+    KEY(private_dir, path, NULL, .local = true),
 };
 
 const struct key *key_at(size_t index)
@@ -117,6 +127,9 @@ static const char *const other_names[][2] = {
     {"learning_rate", "lr"},
     {"batch_size", "bs"},
     {"weight_decay", "wd"},
+    {"privacy_noise", "noise_multiplier sigma"},
+    {"privacy_clip", "max_grad_norm clipping_norm"},
+    {"privacy_epsilon", "target_epsilon"},
 };
 
 /* Whether `part` is whole words of `name`, as "epochs" is of "num_epochs". */

@@ -38,6 +38,7 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
         {"precision score_mirrored class_weights normalization", "the engine of fedavg_worker",
          has_engine},
         {"best_by best_is local_tensors", "a combined model", scheme_of(config)->aggregates},
+        {"privacy_delta privacy_clip", "privacy", config->privacy != PRIVACY_NONE},
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
         {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},
         {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},

@@ -4,10 +4,14 @@
 
 #include "base/clock.h"
 #include "engine/engine.h"
+#include "nn/clipping.h"
 #include "train/loss.h"
 #include "train/tensors.h"
 
 #define STEPS_TENSOR "optimizer_steps"
+
+/* Under clipping a batch goes through in pieces of this many images, which suit the cache. */
+enum { CLIPPED_AT_ONCE = 32 };
 
 struct cpu_engine {
     struct engine engine;
@@ -17,6 +21,7 @@ struct cpu_engine {
     struct optimizer *optimizer;
     uint32_t *labels;
     float *logits;
+    struct pages clipped_sum;
 
     /* What the scheme adds to each step. An array is laid out like the network's values, and is
      * reserved when a round first needs it. */
@@ -33,6 +38,7 @@ static struct cpu_engine *cpu_of(struct engine *engine)
 static void destroy(struct engine *engine)
 {
     struct cpu_engine *self = cpu_of(engine);
+    pages_release(&self->clipped_sum);
     pages_release(&self->anchor);
     pages_release(&self->offset);
     pages_release(&self->gradient_sum);
@@ -45,26 +51,36 @@ static void destroy(struct engine *engine)
     free(self);
 }
 
+static bool reserve_if(bool needed, struct pages *array, const struct network *network,
+                       struct error *err)
+{
+    return !needed || array->start ||
+           pages_reserve(array, network->parameter_floats * sizeof(float), err);
+}
+
 static bool build(struct cpu_engine *self, struct error *err)
 {
     const struct engine_options *options = &self->options;
     if (strchr(options->device, ':'))
         return fail_usage(err, "device_name is '%s', but cpu takes no number", options->device);
     self->cpu.precision = options->precision;
+    self->cpu.clips = options->clip_norm > 0;
+    const size_t capacity =
+        self->cpu.clips ? min_size(options->batch_size, CLIPPED_AT_ONCE) : options->batch_size;
     self->cpu.kernels = kernels_choose(err);
     self->cpu.pool = self->cpu.kernels ? pool_create(options->threads, err) : NULL;
-    self->network =
-        self->cpu.pool ? model_create(&options->model, self->cpu, options->batch_size, err) : NULL;
+    self->network = self->cpu.pool ? model_create(&options->model, self->cpu, capacity, err) : NULL;
     if (!self->network)
         return false;
-    self->engine = (struct engine){&cpu_engine, .batch_size = options->batch_size,
+    self->engine = (struct engine){&cpu_engine, .batch_size = capacity,
                                    .classes = self->network->output->channels,
                                    .kernels = self->cpu.kernels->name};
-    self->labels = allocate(options->batch_size, sizeof *self->labels, err);
-    self->logits = allocate(options->batch_size * self->engine.classes, sizeof *self->logits, err);
+    self->labels = allocate(capacity, sizeof *self->labels, err);
+    self->logits = allocate(capacity * self->engine.classes, sizeof *self->logits, err);
     if (options->trains)
         self->optimizer = optimizer_create(self->network, options->optimizer, err);
     return self->labels && self->logits && (self->optimizer || !options->trains) &&
+           reserve_if(self->cpu.clips, &self->clipped_sum, self->network, err) &&
            layout_of_network(&self->engine.layout, self->network, err);
 }
 
@@ -155,13 +171,6 @@ static bool declare_state(struct engine *engine, struct checkpoint *client_state
            checkpoint_add(client_state, "", STEPS_TENSOR, dtype_i64, 0, NULL, err);
 }
 
-static bool reserve_if(bool needed, struct pages *array, const struct network *network,
-                       struct error *err)
-{
-    return !needed || array->start ||
-           pages_reserve(array, network->parameter_floats * sizeof(float), err);
-}
-
 static bool begin_round(struct engine *engine, const struct local_round *round, struct error *err)
 {
     struct cpu_engine *self = cpu_of(engine);
@@ -221,10 +230,9 @@ static void pull_towards(const struct parameter *parameter, const float *anchor,
     }
 }
 
-static bool compute_gradients(struct engine *engine, const struct batch *batch,
-                              struct metrics *metrics, struct error *err)
+static bool run_forward(struct cpu_engine *self, const struct batch *batch, struct metrics *metrics,
+                        struct error *err)
 {
-    struct cpu_engine *self = cpu_of(engine);
     struct network *network = self->network;
     double mark = clock_seconds();
     if (!images_fetch(batch->images, batch->indices, batch->count, err))
@@ -234,10 +242,44 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
     batch_fill(&network->input, batch->images, batch->indices, batch->count,
                &self->options.normalization, batch->augmentation);
     network_forward(network, batch->count, batch->augmentation.random);
-    loss_train(network->output, self->labels, batch->count,
-               (struct loss_options){self->options.label_smoothing, batch->class_weights}, metrics);
-    engine->seconds.forward += clock_lap(&mark);
-    network_backward(network);
+    loss_train(
+        network->output, self->labels, batch->count,
+        (struct loss_options){self->options.label_smoothing, batch->class_weights, self->cpu.clips},
+        metrics);
+    self->engine.seconds.forward += clock_lap(&mark);
+    return true;
+}
+
+static bool sum_clipped(struct cpu_engine *self, const struct batch *batch, struct metrics *metrics,
+                        struct error *err)
+{
+    const struct clipping clipping = {self->options.clip_norm, 1 / (double)self->options.batch_size,
+                                      self->clipped_sum.start};
+    struct batch piece = *batch;
+    for (size_t first = 0; first < batch->count; first += piece.count) {
+        piece.indices = batch->indices + first;
+        piece.count = min_size(batch->count - first, self->network->capacity);
+        if (!run_forward(self, &piece, metrics, err))
+            return false;
+        double mark = clock_seconds();
+        network_add_clipped(self->network, clipping);
+        self->engine.seconds.backward += clock_lap(&mark);
+    }
+    return true;
+}
+
+static bool compute_gradients(struct engine *engine, const struct batch *batch,
+                              struct metrics *metrics, struct error *err)
+{
+    struct cpu_engine *self = cpu_of(engine);
+    struct network *network = self->network;
+    if (!(self->cpu.clips ? sum_clipped : run_forward)(self, batch, metrics, err))
+        return false;
+    double mark = clock_seconds();
+    if (self->cpu.clips)
+        network_take_sum(network, self->clipped_sum.start);
+    else
+        network_backward(network);
     for (size_t i = 0; self->anchor.start && i < network->parameter_count; i++)
         if (network_trains(network, network->parameters[i]) &&
             checkpoint_find(self->shared, network->parameters[i]->name))

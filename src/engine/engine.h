@@ -19,6 +19,10 @@ struct engine_options {
     struct optimizer_options optimizer;
     bool keeps_optimizer_state; /* From round to round. */
     double label_smoothing;
+
+    /* If not 0, a batch may have any size. Its gradient is the sum of the images' own, each scaled
+     * down to this norm, over batch_size. Batch norm keeps its statistics. */
+    double clip_norm;
 };
 
 static inline enum precision precision_of(const struct config *config)
@@ -26,9 +30,14 @@ static inline enum precision precision_of(const struct config *config)
     return config->precision == CHOSEN_MIXED ? PRECISION_MIXED : PRECISION_FLOAT32;
 }
 
+static inline double clip_norm_of(const struct config *config)
+{
+    return config->privacy == PRIVACY_EXAMPLE ? config->privacy_clip : 0;
+}
+
 struct batch {
     const struct images *images;
-    const uint32_t *indices; /* NULL for the first `count`. */
+    const uint32_t *indices; /* NULL for the first `count`, unless it clips. */
     size_t count;
     struct augmentation augmentation; /* Dropout draws from its stream too. */
     const double *class_weights;      /* NULL for ones. */
@@ -42,7 +51,8 @@ struct step_seconds {
 struct engine {
     const struct engine_type *type;
     struct layout layout; /* Its state dict has data, for the caller's use. */
-    size_t batch_size, classes;
+    size_t batch_size;    /* The most that it predicts at once. */
+    size_t classes;
     const char *kernels;         /* For messages. */
     struct step_seconds seconds; /* Since the round began. */
     double operations;           /* Of floating point, in the matrix products so far. */

@@ -78,7 +78,7 @@ static enum load_result receive(struct aggregation *self, struct update *update,
     if (result != LOAD_OK)
         return result;
     const bool labelled = update_read_metadata(update, err),
-               orphaned = labelled && strcmp(update->base, run->parent) != 0;
+               orphaned = labelled && !store_follows_parent(run, update->tensors);
     if (orphaned && !chain_is_current(self->chain)) /* Then it is we who are behind. */
         return LOAD_STALE;
     if (orphaned)
@@ -100,8 +100,8 @@ static bool note_scores(struct aggregation *self, const struct update *update, s
     return noted;
 }
 
-static bool add(struct aggregation *self, const struct update *update,
-                const struct checkpoint *plain, struct error *err)
+/* All but its tensors. */
+static bool count_in(struct aggregation *self, const struct update *update, struct error *err)
 {
     /* Sum in id order: the order of arrival must not change the model's bits. */
     const size_t count = json_array_size(self->contributors);
@@ -113,15 +113,50 @@ static bool add(struct aggregation *self, const struct update *update,
     if (json_array_append_new(self->contributors, entry) != 0 ||
         !json_merge(self->notes, update->tensors->metadata, KEEP_EXISTING))
         return fail_memory(err);
-    if (self->models)
-        aggregator_add(self->models, plain, update_weight(self->config, update->samples));
     aggregator_add(self->state_deltas, update->state_delta, 1);
     if (update->worker != self->chain->waiter->options->ids.first)
         self->chain->run->bytes_received +=
             update->tensors->file_bytes + update->state_delta->file_bytes;
     self->samples += update->samples;
     self->contributions[update->worker].samples = update->samples;
-    return (self->chain->streams || measure(self, plain, err)) && note_scores(self, update, err);
+    return guarantee_include(&(struct checkpoint){.metadata = self->notes}, update->tensors, err) &&
+           note_scores(self, update, err);
+}
+
+static bool add(struct aggregation *self, const struct update *update,
+                const struct checkpoint *plain, struct error *err)
+{
+    if (self->models)
+        aggregator_add(self->models, plain, update_weight(self->config, update->samples));
+    /* An outlier's figures would go into the model's metadata, with only a share of the noise. */
+    return count_in(self, update, err) &&
+           (self->chain->streams || self->config->privacy == PRIVACY_CLIENT ||
+            measure(self, plain, err));
+}
+
+static bool count_masked(void *context, int64_t id, struct checkpoint *masked, struct error *err)
+{
+    struct aggregation *self = context;
+    struct update update = {id, .tensors = masked, .state_delta = self->state_delta};
+    return update_read_metadata(&update, err) && count_in(self, &update, err);
+}
+
+bool aggregation_unmask(struct aggregation *self, const struct transcript *transcript,
+                        struct error *err)
+{
+    aggregation_reset(self);
+    memset(self->contributions, 0,
+           (size_t)self->config->num_partitions * sizeof *self->contributions);
+    struct checkpoint *mean = transcript_mean(transcript, self->chain->current.model,
+                                              (struct survivor_visitor){count_masked, self}, err);
+    if (!mean)
+        return false;
+    aggregator_add(self->models, mean, 1);
+    checkpoint_destroy(mean);
+    self->next_id = self->config->num_partitions;
+    return aggregation_finish(self, err) &&
+           checkpoint_set_number(self->chain->spare.model, ATTEMPT_KEY, (double)transcript->attempt,
+                                 err);
 }
 
 bool aggregation_accumulate(struct aggregation *self, bool closing, struct error *err)
@@ -212,6 +247,8 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
         !json_merge(model->metadata, self->notes, KEEP_EXISTING))
         return fail_memory(err);
     return store_label(self->chain->run, model, err) &&
+           guarantee_include(model, &(struct checkpoint){.metadata = self->notes}, err) &&
+           stop_at_budget(model, self->chain->run->round, err) &&
            checkpoint_set_number(model, "samples", (double)self->samples, err) &&
            checkpoint_set_json(model, "contributors", self->contributors, err);
 }

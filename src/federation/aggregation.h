@@ -4,6 +4,7 @@
 #include "aggregate/aggregator.h"
 #include "federation/chain.h"
 #include "federation/incidents.h"
+#include "federation/transcript.h"
 #include "update/transform.h"
 
 struct aggregation {
@@ -35,6 +36,10 @@ bool aggregation_accumulate(struct aggregation *self, bool closing, struct error
 /* Makes the candidate in that model; if the chain streams, only its metadata. ERROR_STALE if an
  * update had to be read again, and had changed. */
 bool aggregation_finish(struct aggregation *self, struct error *err);
+
+/* In place of those two, from a complete transcript. ERROR_STALE likewise. */
+bool aggregation_unmask(struct aggregation *self, const struct transcript *transcript,
+                        struct error *err);
 
 /* As chain_append(). */
 bool aggregation_commit(struct aggregation *self, struct error *err);

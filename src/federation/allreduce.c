@@ -158,8 +158,7 @@ static bool receive(struct allreduce *self, int64_t id, struct checkpoint *messa
     if (result == LOAD_FAILED)
         return false;
     run->bytes_received += result == LOAD_OK ? message->file_bytes : 0;
-    *abandoned = self->spoiled =
-        result != LOAD_OK || strcmp(checkpoint_text(message, "parent"), run->parent) != 0;
+    *abandoned = self->spoiled = result != LOAD_OK || !store_follows_parent(run, message);
     return !*abandoned || chain_reload(self->chain, &(bool){false}, err);
 }
 

@@ -6,15 +6,43 @@
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
+#include "federation/verified.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
 
-static bool open_run(struct trunk *self, const char *model_path, struct error *err)
+/* With a roster, the model is opened again under its signature. */
+static bool verify(struct trunk *self, const struct config *config, struct error *err)
 {
+    struct roster ours;
+    stored_close(&self->model);
+    const bool verified =
+        read_config_roster(&ours, config->roster, config->num_partitions, err) &&
+        verify_run_by_copy(&self->signer, self->storage, &ours, err) &&
+        stored_open_unchecked(&self->model, self->storage, base_name(config->branch_from), err);
+    roster_release(&ours);
+    return verified &&
+           (checkpoint_number(self->model.checkpoint, "round", -1) == (double)self->round ||
+            fail(err, "%s has just been replaced", config->branch_from));
+}
+
+static void find_home(struct trunk *self, const struct config *config)
+{
+    struct private_folder root;
+    struct error ignored;
+    private_folder_at(&root, config->private_dir, self->storage);
+    self->has_home =
+        private_folder_of_run(&self->home, &root, json_text_at(self->file, "run"), &ignored) &&
+        file_exists(&self->home.storage, RUN_FILE);
+}
+
+static bool open_run(struct trunk *self, const struct config *config, struct error *err)
+{
+    const char *model_path = config->branch_from;
     const int folder = (int)(base_name(model_path) - model_path);
     if (!(self->path =
               format_text(err, "%.*s", folder > 0 ? folder : 1, folder > 0 ? model_path : ".")) ||
-        !(self->storage = storage_open(self->path, false, err)))
+        !(self->storage = storage_open(self->path, false, err)) ||
+        (config->roster && !verify(self, config, err)))
         return false;
     self->file = file_read_json(self->storage, RUN_FILE, err);
     if (!self->file && err->code != ENOENT)
@@ -24,12 +52,15 @@ static bool open_run(struct trunk *self, const char *model_path, struct error *e
         return fail_usage(
             err, "%s is not in its run's directory; to take the weights alone, use init_from",
             model_path);
+    if (config->private_dir)
+        find_home(self, config);
     return (self->config = config_from_settings(json_object_get(self->file, "settings"), err)) !=
            NULL;
 }
 
-bool trunk_open(struct trunk *self, const char *model_path, struct error *err)
+bool trunk_open(struct trunk *self, const struct config *config, struct error *err)
 {
+    const char *model_path = config->branch_from;
     *self = (struct trunk){0};
     if (stored_open_unchecked(&self->model, user_paths(), model_path, err)) {
         const struct checkpoint *model = self->model.checkpoint;
@@ -37,7 +68,7 @@ bool trunk_open(struct trunk *self, const char *model_path, struct error *err)
         if (self->round < 0 || *checkpoint_text(model, "worker"))
             error_set(err, ERROR_USAGE, 0,
                       "%s is no combined model; to take its weights, use init_from", model_path);
-        else if (open_run(self, model_path, err))
+        else if (open_run(self, config, err))
             return true;
     } else if (err->code == ENOENT) {
         error_append(err, "; a run keeps its last two rounds, unless keep_rounds says otherwise");
@@ -51,6 +82,7 @@ void trunk_close(struct trunk *self)
     stored_close(&self->model);
     config_destroy(self->config);
     json_decref(self->file);
+    signer_release(&self->signer);
     storage_close(self->storage);
     free(self->path);
 }
@@ -85,7 +117,7 @@ static double recorded_epoch(const struct trunk *trunk, const struct bytes *text
 }
 
 /* With local_steps it depends on the data, so the workers' records have to tell. */
-static double epochs_done(const struct trunk *trunk)
+static double epochs_done(struct trunk *trunk)
 {
     const struct config *config = trunk->config;
     if (config->local_steps == 0 || scheme_of(config)->per_step_sync)
@@ -94,8 +126,9 @@ static double epochs_done(const struct trunk *trunk)
     struct error ignored;
     double epoch = NAN;
     for (int64_t id = 0; id < config->num_partitions && isnan(epoch); id++)
-        if (file_read(trunk->storage, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text,
-                      MAX_RECORD_BYTES, &text, &ignored))
+        if (file_read(trunk->has_home ? &trunk->home.storage : trunk->storage,
+                      file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text, MAX_RECORD_BYTES,
+                      &text, &ignored))
             epoch = recorded_epoch(trunk, &text);
     free(text.data);
     return epoch;
@@ -117,6 +150,13 @@ static bool check_fits(const struct trunk *trunk, const struct federation_option
     if (config_personalizes(config) && !trunk_shares(trunk, options, "init_from"))
         return fail_usage(err, "branch_from needs the same init_from as its run, since a new "
                                "site's local_tensors start from that");
+    if (config->privacy != PRIVACY_NONE &&
+        (!trunk_shares(trunk, options, "privacy privacy_delta") ||
+         (config->privacy == PRIVACY_CLIENT &&
+          !trunk_shares(trunk, options, "secure_aggregation"))))
+        return fail_usage(err, "branch_from needs the same privacy, privacy_delta and, for "
+                               "clients, secure_aggregation as its run, or no "
+                               "epsilon could be stated; if its weights are public, use init_from");
     if (config->init_from && !trunk_shares(trunk, options, "init_from"))
         return fail_usage(err,
                           "branch_from and init_from both give the first weights; leave one out");
@@ -174,7 +214,7 @@ static json_t *describe_method(const struct trunk *trunk, struct error *err)
     return name;
 }
 
-json_t *branch_describe(const struct trunk *trunk, const struct federation_options *options,
+json_t *branch_describe(struct trunk *trunk, const struct federation_options *options,
                         struct error *err)
 {
     const struct checkpoint *model = trunk->model.checkpoint;
@@ -184,10 +224,13 @@ json_t *branch_describe(const struct trunk *trunk, const struct federation_optio
         !checkpoint_get_json(model, "classes", &classes, err))
         return NULL;
     return json_or_fail(
-        json_pack("{ss sI sI ss so so so*}", "run", checkpoint_text(model, "run"), "round",
-                  (json_int_t)trunk->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
-                  checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(trunk, err),
-                  "data", list_data_checksums(trunk->storage, trunk->config), "classes", classes),
+        json_pack(
+            "{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"), "round",
+            (json_int_t)trunk->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
+            checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(trunk, err), "data",
+            list_data_checksums(trunk->storage, trunk->config), "classes", classes, "ledgers",
+            options->config->privacy != PRIVACY_NONE ? json_integer(trunk->config->num_partitions)
+                                                     : NULL),
         err);
 }
 

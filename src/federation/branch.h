@@ -4,6 +4,8 @@
 #include "checkpoint/stored.h"
 #include "federation/names.h"
 #include "federation/options.h"
+#include "privacy/private_dir.h"
+#include "privacy/signer.h"
 
 /* In the metadata of the branch's first model, and so of all that follow: that model's round. */
 #define BRANCH_ROUND_KEY "branch_round"
@@ -12,14 +14,17 @@
 struct trunk {
     struct storage *storage;
     char *path;
+    struct signer signer;       /* If we have a roster. */
+    struct private_folder home; /* Its files in our private_dir, if it has any. */
+    bool has_home;
     json_t *file; /* Its run.json. */
     struct config *config;
     struct stored model; /* Not yet checked. */
     int64_t round;
 };
 
-/* Close whether it succeeds or not. */
-bool trunk_open(struct trunk *self, const char *model_path, struct error *err);
+/* That of the config's branch_from. Close whether it succeeds or not. */
+bool trunk_open(struct trunk *self, const struct config *config, struct error *err);
 void trunk_close(struct trunk *self);
 
 /* Whether these settings are there as they are here. `keys` has spaces between them; after a "-",
@@ -27,12 +32,15 @@ void trunk_close(struct trunk *self);
 bool trunk_shares(const struct trunk *self, const struct federation_options *options,
                   const char *keys);
 
+/* In place of the checksum of data that may not be told of. */
+#define WITHHELD "withheld"
+
 /* That of a run's common data, or each site's; "" where a worker brings data of its own kind. */
 json_t *list_data_checksums(struct storage *storage, const struct config *config);
 
-/* What a new run.json says of its trunk: {run, round, epoch, crc32, method, data, classes}. Refuses
- * settings that cannot go on from there. */
-json_t *branch_describe(const struct trunk *trunk, const struct federation_options *options,
+/* What a new run.json says of its trunk: {run, round, epoch, crc32, method, data, classes,
+ * ledgers}. Refuses settings that cannot go on from there. */
+json_t *branch_describe(struct trunk *trunk, const struct federation_options *options,
                         struct error *err);
 
 /* Holds branch_from against an existing run's description, or NULL. The file may be gone by now. */

@@ -5,9 +5,16 @@
 #include <string.h>
 
 #include "federation/incidents.h"
+#include "update/update.h"
 
 /* A file can be out of reach for a moment, however short give_up_after is. */
 enum { MIN_PATIENCE_MS = 2000 };
+
+bool stop_at_budget(struct checkpoint *model, int64_t round, struct error *err)
+{
+    return checkpoint_number(model, AFFORDABLE_KEY, INFINITY) > (double)round + 1 ||
+           checkpoint_set_text(model, STOPPED_KEY, "privacy_epsilon allows no more", err);
+}
 
 static struct file_name link_name(const struct chain *self, int64_t round)
 {
@@ -115,6 +122,26 @@ static enum load_result load(struct chain *self, int64_t round, struct error *er
     return store_load(self->run, INITIAL_FILE, round, self->spare.model, err);
 }
 
+static bool hash_file(void *context, const struct checkpoint *file, struct error *err)
+{
+    struct chain *self = context;
+    return (strcmp(checkpoint_text(file, CHECKSUM_KEY),
+                   checkpoint_text(self->spare.model, CHECKSUM_KEY)) == 0 ||
+            fail_stale(err, "it has been replaced")) &&
+           hash_tensors(file, &self->spare_hash, err);
+}
+
+static enum load_result load_and_hash(struct chain *self, int64_t round, struct error *err)
+{
+    const enum load_result result = load(self, round, err);
+    if (result != LOAD_OK || !(run_keeps_ledger(self->run) || self->run->rules & RULE_SIGNATURES))
+        return result;
+    if (self->streams)
+        return store_visit(self->run, link_name(self, round).text, round, self->spare.model,
+                           (struct visitor){hash_file, self}, err);
+    return hash_tensors(self->spare.model, &self->spare_hash, err) ? LOAD_OK : LOAD_FAILED;
+}
+
 /* `known` is the highest round whose global model we have seen any sign of. */
 static bool adopt(struct chain *self, int64_t round, int64_t known, struct error *err)
 {
@@ -132,6 +159,7 @@ static bool adopt(struct chain *self, int64_t round, int64_t known, struct error
     self->moves++;
     run->round = round + 1;
     snprintf(run->parent, sizeof run->parent, "%s", checkpoint_text(loaded.model, CHECKSUM_KEY));
+    run->parent_hash = self->spare_hash;
     sample_clients(self->waiter->options->config, run->round, self->sampled);
     if (self->incidents)
         incidents_announce(run, self->waiter->options, self->incidents, incidents);
@@ -150,7 +178,7 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
         const int64_t round = self->newest;
         if (self->run->round < 0)
             raise_to(&known, self->reached);
-        const enum load_result result = load(self, round, err);
+        const enum load_result result = load_and_hash(self, round, err);
         if (result == LOAD_FAILED)
             return false;
         if (result != LOAD_OK && waited_ms > MIN_PATIENCE_MS + self->waiter->options->give_up_ms)
@@ -165,6 +193,7 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
         if (result == LOAD_OK && self->newest == round) {
             *moved =
                 round != self->run->round - 1 ||
+                strcmp(self->spare_hash.text, self->run->parent_hash.text) != 0 ||
                 strcmp(checkpoint_text(self->spare.model, CHECKSUM_KEY), self->run->parent) != 0;
             return !*moved || adopt(self, round, known, err);
         }

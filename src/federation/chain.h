@@ -7,6 +7,9 @@
 /* In a global model's metadata: why it is the last. */
 #define STOPPED_KEY "stopped"
 
+/* Makes it the last, if the budget of a site that went into it allows no more. */
+bool stop_at_budget(struct checkpoint *model, int64_t round, struct error *err);
+
 /* In a chain that streams, both are outlines, and their data stay in the files. */
 struct global_model {
     struct checkpoint *model;
@@ -29,6 +32,7 @@ struct chain {
     bool streams;                /* It holds no model in memory. */
     struct global_model current; /* What run->round starts from. */
     struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
+    struct hex spare_hash;       /* Of the one that was loaded last. */
     size_t moves;                /* How often `current` has changed. */
     json_t *incidents;           /* As `current` records them. */
     char published[9];           /* The checksum of the last one that we made. */

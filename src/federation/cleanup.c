@@ -42,6 +42,12 @@ static bool is_old_message(const struct sweep *sweep, const char *name)
     return match_numbers(name, MESSAGE_PATTERN, numbers) && numbers[0] < sweep->run->round;
 }
 
+static bool is_old_masking(const struct sweep *sweep, const char *name)
+{
+    int64_t round;
+    return match_numbers(strchrnul(name, '_'), "_#_*", &round) && round < sweep->horizon;
+}
+
 static void collect(void *context, const char *name)
 {
     struct sweep *sweep = context;
@@ -60,7 +66,7 @@ static void sweep_folder(struct sweep sweep, const char *folder,
     for (size_t at = 0; at < sweep.names.size; at += strlen((char *)sweep.names.data + at) + 1) {
         const struct file_name name = file_name_in(folder, (char *)sweep.names.data + at);
         /* Messages are worth nothing to any run, so they go unread. */
-        if (is_obsolete == is_old_message || store_header_has(run, name.text, "run", run->name))
+        if (is_obsolete != is_old_model || store_header_has(run, name.text, "run", run->name))
             storage_remove(run->storage, name.text);
     }
     free(sweep.names.data);
@@ -81,6 +87,8 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
     storage->type->cancel_puts(storage, is_of_closed_round, run);
     sweep_folder(sweep, "", is_old_model);
     sweep_folder(sweep, STATE_FOLDER, is_old_model);
+    if (run->rules & RULE_MASKS)
+        sweep_folder(sweep, MASKS_FOLDER, is_old_masking);
     if (options->scheme->per_step_sync)
         sweep_folder(sweep, STEPS_FOLDER, is_old_message);
 }

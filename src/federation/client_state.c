@@ -21,7 +21,7 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
                        struct error *err)
 {
     struct search search = {id, before, -1};
-    bool listed = storage_list(run->storage, STATE_FOLDER, note_state, &search, err);
+    bool listed = storage_list(run_at_home(run).storage, STATE_FOLDER, note_state, &search, err);
     *round = search.newest;
     return listed;
 }
@@ -32,12 +32,9 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
                        unsigned flags, struct error *err)
 {
-    const uint64_t written = run->bytes_written;
     if (!run_confirm(run, err) || !store_label(run, state, err) ||
-        !store_publish(run, client_state_name(id, run->round).text, state, PUT_REPLACE | flags,
-                       err))
+        !store_keep(run, client_state_name(id, run->round).text, state, flags, err))
         return false;
-    run->bytes_kept += run->bytes_written - written;
     if (run->kept_rounds == UNSET)
         return true;
     int64_t unsynced = run->round, later = INT64_MAX;
@@ -51,7 +48,7 @@ bool client_state_save(struct run *run, int64_t id, int64_t before, struct check
                           (round < unsynced && later >= unsynced) ||
                           (run->kept_rounds > 2 && later > run->round + 1 - run->kept_rounds);
         if (!kept)
-            storage_remove(run->storage, client_state_name(id, round).text);
+            storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
     }
     return false;
 }
@@ -60,7 +57,7 @@ void client_state_prune(const struct run *run, int64_t id, int64_t before)
 {
     struct error ignored;
     for (int64_t round = before; client_state_find(run, id, round, &round, &ignored) && round >= 0;)
-        storage_remove(run->storage, client_state_name(id, round).text);
+        storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
 }
 
 static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
@@ -82,13 +79,14 @@ static enum load_result load_any_layout(const struct run *run, const char *name,
 bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
                        int64_t *round, struct error *err)
 {
+    const struct run home = run_at_home(run);
     for (*round = before; client_state_find(run, id, *round, round, err);) {
         if (*round < 0)
             return true;
         const struct file_name name = client_state_name(id, *round);
         const enum load_result result = *state
-                                            ? store_load(run, name.text, *round, *state, err)
-                                            : load_any_layout(run, name.text, *round, state, err);
+                                            ? store_load(&home, name.text, *round, *state, err)
+                                            : load_any_layout(&home, name.text, *round, state, err);
         if (result == LOAD_OK || result == LOAD_FAILED)
             return result == LOAD_OK;
         if (result == LOAD_STALE)

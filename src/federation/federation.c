@@ -10,7 +10,11 @@ bool federation_join(struct federation *self, struct storage *storage,
 {
     *self = (struct federation){options, {storage, events, .round = -1}};
     storage->owner = options->ids.first;
-    if (!run_open(&self->run, options, err) ||
+    self->outbox = (struct outbox){&self->run, &self->side};
+    if (!private_side_open(&self->side, &self->run, options, err) ||
+        !run_open(&self->run, options, err) ||
+        !private_side_enter(&self->side, &self->run, options, err) ||
+        (run_keeps_ledger(&self->run) && !outbox_start(&self->outbox, options->ids, err)) ||
         !heartbeat_start(&self->heartbeat, &self->run, options, err))
         return false;
     self->waiter = (struct waiter){&self->run, options, self->heartbeat, &self->membership};
@@ -20,10 +24,12 @@ bool federation_join(struct federation *self, struct storage *storage,
 void federation_leave(struct federation *self, const struct error *failure)
 {
     heartbeat_stop(self->heartbeat, failure);
+    masking_release(&self->masking);
     allreduce_release(&self->allreduce);
     aggregation_release(&self->aggregation);
     chain_release(&self->chain);
     membership_release(&self->membership);
+    private_side_release(&self->side);
     json_decref(self->run.branch);
 }
 
@@ -40,7 +46,8 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
                        plan.streams, err) &&
            aggregation_start(&self->aggregation, &self->chain, strategy, plan.codec,
                              plan.state_delta, err) &&
-           allreduce_start(&self->allreduce, &self->chain, err);
+           allreduce_start(&self->allreduce, &self->chain, err) &&
+           masking_start(&self->masking, &self->chain, &self->outbox, err);
 }
 
 static bool has_final(void *context, bool *done, struct error *err)

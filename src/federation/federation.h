@@ -4,20 +4,25 @@
 
 #include "federation/aggregation.h"
 #include "federation/allreduce.h"
+#include "federation/masking.h"
 
 /* Each part calls only those before it. */
 struct federation {
     const struct federation_options *options;
     struct run run;
+    struct private_side side;
+    struct outbox outbox;
     struct heartbeat *heartbeat;
     struct membership membership;
     struct waiter waiter;
     struct chain chain;
     struct aggregation aggregation;
     struct allreduce allreduce;
+    struct masking masking;
 
     struct update sent; /* Our latest, which is of use until the chain moves. */
     size_t sent_at_move;
+    size_t redo_at_move; /* When an update that the ledger has moved on from proved to be needed. */
 };
 
 /* Creates or checks run.json, and claims the ids. The storage and the options are borrowed. Leave

@@ -134,11 +134,14 @@ static bool await_lease_expiry(struct heartbeat *self, int64_t id, const json_t 
     }
     const enum peer_state state = peer_state(&peer, timeout_ms);
     snprintf(self->dead_token, sizeof self->dead_token, "%s", json_text_at(holder, "token"));
+    const int64_t pid = json_integer_at(holder, "pid");
     return state == PEER_DEAD || state == PEER_LEFT ||
-           fail_usage(err,
-                      "worker %" PRId64 " is already running (process %" PRId64
-                      " on %s); give each worker its own id. This one's is from %s",
-                      id, json_integer_at(holder, "pid"), host, self->options->ids.origin);
+           fail_usage(
+               err,
+               "worker %" PRId64
+               " is already running (%son %s); give each worker its own id. This one's is from %s",
+               id, pid ? name_of("process %" PRId64 " ", pid).text : "", host,
+               self->options->ids.origin);
 }
 
 /* A claim reads like a heartbeat, so one whose maker has not beaten yet is judged the same way. */
@@ -222,6 +225,8 @@ bool heartbeat_start(struct heartbeat **started, const struct run *run,
         if (!claim(self, id, err))
             return false;
     run->storage->type->cancel_puts(run->storage, is_predecessors, options);
+    if (run->home)
+        run->home->type->cancel_puts(run->home, is_predecessors, options);
     heartbeat_beat(self);
     return check_cancelled(self, err) && (options->caller_beats || start_thread(self, err));
 }
@@ -239,6 +244,8 @@ static void replace_report(struct heartbeat *self, json_t *report)
 
 void heartbeat_report(struct heartbeat *self, const char *phase, const char *text)
 {
+    if (self->options->config->private_dir && strcmp(phase, "waiting") != 0)
+        text = NULL; /* It would show the loss. */
     replace_report(self,
                    json_pack("{ss sI so*}", "phase", phase, "round", (json_int_t)self->run->round,
                              "progress", text ? json_pack("{ss}", "text", text) : NULL));
@@ -265,7 +272,10 @@ void heartbeat_stop(struct heartbeat *self, const struct error *failure)
     }
     bool failed = failure && failure->kind != ERROR_STOPPED;
     char reason[256] = "";
-    append_text(reason, sizeof reason, "%s", failed ? failure->message : "");
+    append_text(reason, sizeof reason, "%s",
+                !failed                              ? ""
+                : self->options->config->private_dir ? "its own log says why"
+                                                     : failure->message);
     const char *phase = failure ? "stopped" : "finished";
     replace_report(self, json_pack("{ss sI sb ss}", "phase", failed ? "failed" : phase, "round",
                                    (json_int_t)self->run->round, "left", 1, "failure",

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "privacy/signer.h"
 
 struct file_name file_name_from(const char *pattern, const int64_t numbers[MAX_NAME_NUMBERS])
 {
@@ -50,4 +51,33 @@ struct file_name sidecar_name(const struct checkpoint *owner, int64_t round)
 {
     uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, SIDECAR_KEY), NULL, 16);
     return file_name(STATE_FOLDER "/" SIDECAR_PATTERN, round, checksum);
+}
+
+/* A forged heartbeat can hold a run up or leave a member out, but so can removing files. */
+int64_t author_of_file(const char *name)
+{
+    static const struct {
+        const char *pattern;
+        size_t place; /* Of the id among its numbers. */
+    } owned[] = {
+        {UPDATE_PATTERN},
+        {OWN_FINAL_PATTERN},
+        {OWN_FINAL_METRICS_PATTERN},
+        {CROSS_SITE_PATTERN},
+        {STATE_FOLDER "/" SITE_PATTERN},
+        {STATE_FOLDER "/" SENT_PATTERN},
+        {STATE_FOLDER "/" SCORES_PATTERN, 1},
+        {STEPS_FOLDER "/" MESSAGE_PATTERN, 3},
+    };
+    int64_t numbers[MAX_NAME_NUMBERS];
+    if (starts_with(name, HEARTBEAT_FOLDER "/") || starts_with(name, SIGNATURES_FOLDER "/") ||
+        strcmp(name, ROSTER_FILE) == 0)
+        return NOT_SIGNED;
+    if (starts_with(name, MASKS_FOLDER "/") &&
+        match_numbers(strchrnul(name, '_'), "_" SAID_PATTERN, numbers))
+        return numbers[3];
+    for (size_t i = 0; i < COUNT_OF(owned); i++)
+        if (match_numbers(name, owned[i].pattern, numbers))
+            return numbers[owned[i].place];
+    return ANY_MEMBER;
 }

@@ -31,6 +31,13 @@
 #define SCORES_PATTERN "scores_#_#.json"              /* the final model's checksum, id */
 #define RENDEZVOUS_FILE STATE_FOLDER "/roll_call.json"
 #define DATA_FILE STATE_FOLDER "/data.json"
+#define SENT_PATTERN "sent_#.json" /* id */
+#define ROSTER_FILE STATE_FOLDER "/roster.txt"
+
+/* These two follow the name of a stage, and an underscore. */
+#define MASKS_FOLDER "masks"
+#define SAID_PATTERN "#_#_#_#.*"  /* round, its parent's checksum, attempt, id */
+#define LIST_PATTERN "#_#_#.json" /* round, its parent's checksum, attempt */
 
 #define HEARTBEAT_FOLDER "heartbeats"
 #define HEARTBEAT_PATTERN "#.json" /* id */
@@ -64,6 +71,9 @@ struct file_name final_metrics_name(int64_t owner);
 
 #define heartbeat_name(id) file_name(HEARTBEAT_FOLDER "/" HEARTBEAT_PATTERN, id)
 #define site_name(id) file_name(STATE_FOLDER "/" SITE_PATTERN, id)
+
+/* Whose signature a file needs: an id, ANY_MEMBER or NOT_SIGNED. */
+int64_t author_of_file(const char *name);
 
 /* The tensors that travel beside a model of that round. */
 struct file_name sidecar_name(const struct checkpoint *owner, int64_t round);

@@ -4,6 +4,8 @@
 
 #include "base/random.h"
 #include "base/size.h"
+#include "base/text.h"
+#include "privacy/secret.h"
 
 static int64_t milliseconds(double seconds)
 {
@@ -22,7 +24,10 @@ static unsigned rules_of_strategy(const struct config *config)
 unsigned rules_needed(const struct config *config)
 {
     const bool pools = config->partition == PARTITION_OWN && scheme_of(config)->aggregates;
-    return rules_of_strategy(config) | (pools ? RULE_POOLED_SCORES : 0);
+    return rules_of_strategy(config) | (pools ? RULE_POOLED_SCORES : 0) |
+           (config->roster ? RULE_SIGNATURES : 0) |
+           (config->privacy != PRIVACY_NONE ? RULE_PRIVACY : 0) |
+           (config->secure_aggregation ? RULE_MASKS : 0);
 }
 
 struct strategy_options strategy_options_from(const struct config *config, unsigned rules)
@@ -36,7 +41,27 @@ struct strategy_options strategy_options_from(const struct config *config, unsig
         .tau = config->server_tau,
         .trim_fraction = config->trim_fraction,
         .averages_statistics = !(rules & RULE_ROBUST_STATISTICS),
+        .has_noisy_statistics = config->privacy == PRIVACY_CLIENT,
     };
+}
+
+static struct hex hash_texts(const char *first, const char *second)
+{
+    struct hasher hasher;
+    hash_begin(&hasher, "fedavg host");
+    hash_text(&hasher, first);
+    hash_text(&hasher, second);
+    return hash_end(&hasher);
+}
+
+/* Others need only know whether they share our machine. Nobody can guess its boot id. */
+static struct process_identity disguised(struct process_identity real)
+{
+    struct process_identity shown = {0};
+    append_text(shown.host, sizeof shown.host, PRIVATE_HOST "%.8s",
+                hash_texts(real.system, real.host).text);
+    append_text(shown.cores, sizeof shown.cores, "%.16s", hash_texts(real.system, real.cores).text);
+    return shown;
 }
 
 bool federation_options_from(struct federation_options *options, const struct config *config,
@@ -57,6 +82,10 @@ bool federation_options_from(struct federation_options *options, const struct co
     if (ids.first < ids.last && options->scheme->per_step_sync)
         return fail_usage(err, "with gradients, a ring or groups all workers take each step "
                                "together, so each needs a process of its own");
+    if (!config_check_for_worker(config, err) || (config->private_dir && !crypto_start(err)))
+        return false;
+    if (config->private_dir)
+        options->identity = disguised(options->identity);
     options->settings = config_settings(config, err);
     options->defaults = options->settings ? config_default_settings(err) : NULL;
     return options->defaults != NULL;
@@ -76,7 +105,7 @@ static bool sample_up_to(const struct config *config, int64_t round, size_t last
     struct random random =
         random_stream((uint64_t)config->seed, 0, (uint64_t)round, PURPOSE_CLIENTS);
     const size_t workers = (size_t)config->num_partitions;
-    size_t wanted = max_size((size_t)llround(config->client_fraction * (double)workers), 1);
+    size_t wanted = (size_t)config_drawn_workers(config);
     bool chosen = false;
     for (size_t id = 0; id <= last; id++) {
         chosen = random_below(&random, workers - id) < wanted;

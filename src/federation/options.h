@@ -9,6 +9,9 @@
 
 enum { MAX_WORKERS = 10000 };
 
+/* Begins what stands for the name of a machine, in the heartbeats of a worker with private_dir. */
+#define PRIVATE_HOST "private-"
+
 struct id_range {
     int64_t first, last;
     char origin[96]; /* Where they came from, for messages: "--id", or a variable's name. */
@@ -52,9 +55,12 @@ enum {
     RULE_PLAIN_MESSAGES = 32,
 
     RULE_BRANCH = 128, /* Its chain begins with a model of another run. */
+    RULE_SIGNATURES = 256,
+    RULE_PRIVACY = 512,
+    RULE_MASKS = 1024,
 };
 
-/* The corrections that make a difference under this config. */
+/* The corrections that make a difference under this config, and its means of privacy. */
 unsigned rules_needed(const struct config *config);
 
 struct strategy_options strategy_options_from(const struct config *config, unsigned rules);

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "federation/cleanup.h"
+#include "update/fixed_point.h"
 
 static struct file_name update_name(const struct run *run, int64_t id)
 {
@@ -17,35 +18,107 @@ static bool holds_update(const struct federation *federation, int64_t id)
            federation->sent.worker == id;
 }
 
-bool round_needs_update(const struct federation *federation, int64_t id)
+static bool is_masked(const struct federation *federation)
+{
+    return federation->run.rules & RULE_MASKS;
+}
+
+/* Training again costs budget. So after a rollback it waits until the update proves to be missing.
+ */
+static bool is_spared(const struct federation *federation, int64_t id, bool *spared,
+                      struct error *err)
+{
+    struct account account;
+    const bool read = outbox_account(&federation->outbox, id, &account, err);
+    *spared = outbox_holds(&federation->outbox, &account) ||
+              (account.last.round > federation->run.round &&
+               federation->redo_at_move != federation->chain.moves);
+    account_close(&account);
+    return read;
+}
+
+bool round_needs_update(const struct federation *federation, int64_t id, bool *needs,
+                        struct error *err)
 {
     const struct run *run = &federation->run;
-    if (!federation->chain.sampled[id])
+    bool spared = !federation->chain.sampled[id];
+    if (!spared && run_keeps_ledger(run) && !is_spared(federation, id, &spared, err))
         return false;
     /* The others may need our steps again, even if an earlier update of ours is there. */
-    if (federation->options->scheme->per_step_sync)
-        return !holds_update(federation, id);
-    return !store_header_has(run, update_name(run, id).text, "parent", run->parent);
+    *needs =
+        !spared && !(federation->options->scheme->per_step_sync
+                         ? holds_update(federation, id)
+                         : store_header_has(run, update_name(run, id).text, "parent", run->parent));
+    return true;
+}
+
+static bool label(const struct federation *federation, const struct update *update,
+                  struct error *err)
+{
+    const struct run *run = &federation->run;
+    struct checkpoint *file = update->tensors;
+    if (!json_merge(file->metadata, federation->chain.current.model->metadata, REPLACE_EXISTING))
+        return fail_memory(err);
+    json_object_del(file->metadata, "contributors");
+    return store_label(run, file, err) && update_write_metadata(update, err) &&
+           (federation->options->scheme->aggregates || stop_at_budget(file, run->round, err));
+}
+
+static bool may_publish(const struct federation *federation, struct error *err)
+{
+    return check_cancelled(federation->heartbeat, err) && run_confirm(&federation->run, err);
+}
+
+static bool deliver(struct run *run, const struct update *update, struct error *err)
+{
+    return store_publish_sidecar(run, update->tensors, update->state_delta, err) &&
+           store_publish(run, update_name(run, update->worker).text, update->tensors,
+                         PUT_IF_ABSENT | run_sync_flag(run), err);
 }
 
 bool round_submit(struct federation *federation, const struct update *update, struct error *err)
 {
     struct run *run = &federation->run;
-    struct checkpoint *file = update->tensors;
     assert(is_own_id(federation->options, update->worker) &&
            federation->chain.sampled[update->worker]);
     assert(strcmp(update->base, run->parent) == 0);
     federation->sent = *update;
     federation->sent_at_move = federation->chain.moves;
-    if (!check_cancelled(federation->heartbeat, err) || !run_confirm(run, err))
-        return false;
-    if (!json_merge(file->metadata, federation->chain.current.model->metadata, REPLACE_EXISTING))
-        return fail_memory(err);
-    json_object_del(file->metadata, "contributors");
-    return store_label(run, file, err) && update_write_metadata(update, err) &&
-           store_publish_sidecar(run, file, update->state_delta, err) &&
-           store_publish(run, update_name(run, update->worker).text, file,
-                         PUT_IF_ABSENT | run_sync_flag(run), err);
+    masking_forget(&federation->masking);
+    return may_publish(federation, err) && label(federation, update, err) &&
+           (!is_masked(federation) ||
+            fixed_check(update->tensors, federation->chain.current.model, err)) &&
+           (!run_keeps_ledger(run) || outbox_put(&federation->outbox, update, err)) &&
+           (is_masked(federation) || deliver(run, update, err));
+}
+
+static bool send_from_outbox(struct federation *federation, int64_t id, bool *work,
+                             struct error *err)
+{
+    const struct aggregation *buffers = &federation->aggregation;
+    struct update update = {.tensors = codec_inbox(buffers->codec, federation->chain.spare.model),
+                            .state_delta = buffers->state_delta};
+    struct account account;
+    enum load_result result = LOAD_FAILED;
+    if (outbox_account(&federation->outbox, id, &account, err))
+        result = outbox_holds(&federation->outbox, &account)
+                     ? outbox_get(&federation->outbox, &account, &update, err)
+                     : LOAD_ABSENT;
+    account_close(&account);
+    *work = result == LOAD_ABSENT;
+    if (*work)
+        federation->redo_at_move = federation->chain.moves;
+    return result == LOAD_OK
+               ? may_publish(federation, err) && deliver(&federation->run, &update, err)
+               : result != LOAD_FAILED;
+}
+
+static bool send_again(struct federation *federation, int64_t id, bool *work, struct error *err)
+{
+    if (run_keeps_ledger(&federation->run))
+        return send_from_outbox(federation, id, work, err);
+    *work = !holds_update(federation, id);
+    return *work || round_submit(federation, &federation->sent, err);
 }
 
 /* An update of ours that is not there is in quarantine. Sets `*work` if we no longer have it. */
@@ -60,10 +133,9 @@ static bool restore_own_updates(struct federation *federation, bool *work, struc
             continue;
         if (!chain_is_current(chain))
             return chain_reload(chain, work, err);
-        *work = !holds_update(federation, id);
         emit(run->events, EVENT_RESENT, "%s is missing, and will be sent again",
              update_name(run, id).text);
-        if (!*work && !round_submit(federation, &federation->sent, err))
+        if (!send_again(federation, id, work, err))
             return false;
     }
     return true;
@@ -73,7 +145,7 @@ static bool find_work(struct federation *federation, bool *work, struct error *e
 {
     if (!chain_follow(&federation->chain, work, err))
         return false;
-    if (!*work && !restore_own_updates(federation, work, err))
+    if (!*work && !is_masked(federation) && !restore_own_updates(federation, work, err))
         return false;
     if (*work || !federation->options->scheme->per_step_sync)
         return true;
@@ -109,10 +181,21 @@ static enum round_turn see_who_won(struct federation *federation, struct wait *w
                : TURN_FAILED;
 }
 
+static enum round_turn try_to_unmask(struct federation *federation, struct wait *wait,
+                                     struct error *err)
+{
+    if (aggregation_unmask(&federation->aggregation, &federation->masking.transcript, err))
+        return TURN_CANDIDATE;
+    masking_forget(&federation->masking);
+    return err->kind == ERROR_STALE ? see_who_won(federation, wait, err) : TURN_FAILED;
+}
+
 /* Some updates may prove bad on the way, and then the round stays open. */
 static enum round_turn try_to_close(struct federation *federation, struct wait *wait,
                                     struct error *err)
 {
+    if (is_masked(federation))
+        return try_to_unmask(federation, wait, err);
     if (!aggregation_accumulate(&federation->aggregation, true, err))
         return TURN_FAILED;
     if (!wait_may_end(&federation->waiter, wait, take_roll(federation)))
@@ -134,26 +217,19 @@ enum round_turn round_withdraw(struct federation *federation, struct wait *wait,
     return see_who_won(federation, wait, err);
 }
 
-enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err)
+/* The round's model is the leader's to make, or anyone's if the leader stalls. */
+static enum round_turn await_model(struct federation *federation, struct wait *wait,
+                                   struct error *err)
 {
     struct waiter *waiter = &federation->waiter;
-    if (!federation->options->scheme->aggregates) /* Our update is the next link. */
-        return see_who_won(federation, wait, err) == TURN_FAILED ? TURN_FAILED : TURN_WORK;
-    bool work;
-    if (!find_work(federation, &work, err))
-        return TURN_FAILED;
-    if (work) {
-        if (federation->run.storage->only_owners_remove)
-            clean_old_rounds(&federation->run, federation->options);
-        aggregation_reset(&federation->aggregation);
-        return TURN_WORK;
-    }
-
     const enum attendance *roll = take_roll(federation);
-    const bool closable = wait_may_end(waiter, wait, roll);
+    if (is_masked(federation)) /* Its members are settled. */
+        wait->quorum = (struct quorum){.reached = true, .may_close = true};
+    const bool closable = is_masked(federation) || wait_may_end(waiter, wait, roll);
     /* One that has not delivered is still training, and cannot be expected to close the round. */
     const int64_t leader = membership_leader(&federation->membership, roll);
     const bool leading = is_own_id(federation->options, leader);
+    wait->folder = "";
     wait->prefix = leading ? "model_" : "model_combined_";
     heartbeat_set_working(federation->heartbeat, leading);
     if (closable && (leading || wait_leader_stalled(waiter, wait, leader)))
@@ -166,4 +242,45 @@ enum round_turn round_poll(struct federation *federation, struct wait *wait, str
     const bool waited = closable ? wait_for_leader(waiter, wait, leader, what.text, err)
                                  : wait_pause(waiter, wait, roll, what.text, err);
     return waited ? TURN_WAITED : TURN_FAILED;
+}
+
+static enum round_turn poll_masked(struct federation *federation, struct wait *wait,
+                                   struct error *err)
+{
+    switch (masking_poll(&federation->masking, wait, err)) {
+    case MASKING_WAITED:
+        return TURN_WAITED;
+    case MASKING_COMPLETE:
+        return await_model(federation, wait, err);
+    case MASKING_LACKS_UPDATE:
+        federation->redo_at_move = federation->chain.moves;
+        return TURN_WORK;
+    default:
+        return TURN_FAILED;
+    }
+}
+
+/* Our update is the next link. */
+static enum round_turn poll_alone(struct federation *federation, struct wait *wait,
+                                  struct error *err)
+{
+    bool work = false;
+    if (run_keeps_ledger(&federation->run) && !restore_own_updates(federation, &work, err))
+        return TURN_FAILED;
+    return work || see_who_won(federation, wait, err) != TURN_FAILED ? TURN_WORK : TURN_FAILED;
+}
+
+enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err)
+{
+    if (!federation->options->scheme->aggregates)
+        return poll_alone(federation, wait, err);
+    bool work;
+    if (!find_work(federation, &work, err))
+        return TURN_FAILED;
+    if (!work)
+        return (is_masked(federation) ? poll_masked : await_model)(federation, wait, err);
+    if (federation->run.storage->only_owners_remove)
+        clean_old_rounds(&federation->run, federation->options);
+    aggregation_reset(&federation->aggregation);
+    return TURN_WORK;
 }

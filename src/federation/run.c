@@ -7,13 +7,15 @@
 #include "base/text.h"
 #include "checkpoint/checksum.h"
 #include "federation/branch.h"
+#include "federation/verified.h"
 
 #define EPOCHS_KEY "num_epochs"
 
 /* In the order of their bits. */
 static const char *const rule_names[] = {
     "robust_statistics", "counted_controls", "declared_roles", "own_aggregation",
-    "site_evaluation",   "plain_messages",   "pooled_scores",  "branch"};
+    "site_evaluation",   "plain_messages",   "pooled_scores",  "branch",
+    "signatures",        "privacy",          "masks"};
 
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
 {
@@ -51,11 +53,14 @@ static void note_leftover(void *context, const char *name)
 static bool publish_run(const struct run *run, json_t *settings, int64_t epochs, unsigned flags,
                         struct error *err)
 {
-    json_t *file = json_pack("{si ss s{} sO*}", "format_version", run->rules ? 2 : 1, "run",
-                             run->name, "settings", "branch", run->branch),
+    json_t *file = json_pack("{si ss s{} sO* ss*}", "format_version", run->rules ? 2 : 1, "run",
+                             run->name, "settings", "branch", run->branch, "roster",
+                             *run->roster_hash.text ? run->roster_hash.text : NULL),
            *stored = json_object_get(file, "settings");
     bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
                 json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
+    if (run->rules & RULE_PRIVACY)
+        made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->planned_epochs)) == 0;
     if (run->rules)
         json_object_set_new(file, "rules", json_object());
     for (size_t i = 0; i < COUNT_OF(rule_names); i++)
@@ -87,7 +92,7 @@ static bool describe_branch(struct run *run, const struct federation_options *op
 {
     struct trunk trunk;
     unsigned theirs;
-    const bool described = trunk_open(&trunk, options->config->branch_from, err) &&
+    const bool described = trunk_open(&trunk, options->config, err) &&
                            run_read_rules(trunk.file, &theirs, err) &&
                            (run->branch = branch_describe(&trunk, options, err));
     if (described && trunk_shares(&trunk, options, "strategy min_workers"))
@@ -118,7 +123,10 @@ static bool create_run(struct run *run, const struct federation_options *options
                                           : storage_unique(storage));
     free(settings);
     run->rules = rules_needed(options->config) | options->trainer_rules;
-    return (!options->config->branch_from || describe_branch(run, options, err)) &&
+    run->planned_epochs = options->config->num_epochs;
+    return (!options->config->roster ||
+            storage->type->make_folder(storage, SIGNATURES_FOLDER, err)) &&
+           (!options->config->branch_from || describe_branch(run, options, err)) &&
            publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
 }
 
@@ -194,12 +202,28 @@ static bool check_run(struct run *run, const struct federation_options *options,
                       path, list + strlen("; "));
 }
 
-static bool make_folders(struct storage *storage, const struct scheme *scheme, struct error *err)
+/* What protects this site is decided by its own config, never by the directory. */
+static bool check_privacy(const struct run *run, const struct config *config, struct error *err)
 {
+    const unsigned differing = run->rules ^ rules_needed(config);
+    if (differing & RULE_SIGNATURES)
+        return fail_usage(err, "the run in %s was begun %s roster, but this worker has %s",
+                          run->storage->path, config->roster ? "without a" : "with a",
+                          config->roster ? "one" : "none");
+    return (!(differing & (RULE_PRIVACY | RULE_MASKS)) &&
+            (!(run->rules & RULE_PRIVACY) ||
+             (run->planned_epochs >= 1 && run->planned_epochs <= config->num_epochs))) ||
+           fail(err, "%s/" RUN_FILE " contradicts its own settings of privacy", run->storage->path);
+}
+
+static bool make_folders(const struct run *run, const struct scheme *scheme, struct error *err)
+{
+    struct storage *storage = run->storage;
     const char *const folders[] = {STATE_FOLDER, HEARTBEAT_FOLDER, RECORDS_FOLDER,
-                                   scheme->per_step_sync ? STEPS_FOLDER : NULL, NULL};
-    for (const char *const *folder = folders; *folder; folder++)
-        if (!storage->type->make_folder(storage, *folder, err))
+                                   scheme->per_step_sync ? STEPS_FOLDER : NULL,
+                                   run->rules & RULE_MASKS ? MASKS_FOLDER : NULL};
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (folders[i] && !storage->type->make_folder(storage, folders[i], err))
             return false;
     return true;
 }
@@ -215,15 +239,19 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
         return false;
 
     json_t *file = file_read_json(storage, RUN_FILE, err);
+    if (!file && options->config->roster)
+        explain_unsigned_run(err);
+    run->planned_epochs = json_integer_at(file, PLANNED_KEY);
     const bool matches = file &&
                          branch_check(json_object_get(file, "branch"), options->config, err) &&
-                         check_run(run, options, file, err) && check_ways(run, options, err);
+                         check_run(run, options, file, err) && check_ways(run, options, err) &&
+                         check_privacy(run, options->config, err);
     json_decref(run->branch);
     run->branch = json_incref(json_object_get(file, "branch"));
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
     json_decref(file);
     return matches && (is_new || prepare_to_write(storage, options->config, err)) &&
-           make_folders(storage, options->scheme, err);
+           make_folders(run, options->scheme, err);
 }
 
 static json_t *read_own_run(const struct run *run, struct error *err)

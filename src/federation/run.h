@@ -7,9 +7,12 @@
 #include "federation/names.h"
 #include "federation/options.h"
 #include "federation/round_schedule.h"
+#include "privacy/secret.h"
 
 /* The newest. A run is given the lowest that can say what it means, so that older programs join. */
 enum { RUN_FORMAT = 2 };
+
+#define PLANNED_KEY "planned_epochs"
 
 /* The run that this process has joined, and where it stands in it. */
 struct run {
@@ -19,19 +22,38 @@ struct run {
     unsigned rules;
     json_t *branch; /* As branch_describe() gives it, or NULL. */
     struct round_schedule schedule;
-    int64_t round;  /* In progress; -1 until a global model has been loaded. */
-    char parent[9]; /* The checksum of that model. */
+    int64_t round;          /* In progress; -1 until a global model has been loaded. */
+    char parent[9];         /* The checksum of that model. */
+    struct hex parent_hash; /* Of its tensors, if the run has signatures or a ledger; else "". */
     uint64_t bytes_written;
     uint64_t bytes_kept;     /* Those of them that no other member needs. */
     uint64_t bytes_received; /* Of the updates and messages that others wrote. */
     int64_t kept_rounds;     /* UNSET for all. */
     bool is_frugal; /* The model is large, so updates and client state are kept for one round. */
+
+    struct storage *home;   /* For what no other member needs, if there is a private_dir. */
+    struct hex roster_hash; /* Or "". */
+    int64_t planned_epochs; /* Under privacy: num_epochs as it first was, which fixes the noise. */
+    bool is_read_only;      /* A bad file is an error, and stays where it is. */
 };
+
+/* The same run, with the files that stay at this site. */
+static inline struct run run_at_home(const struct run *run)
+{
+    struct run at_home = *run;
+    at_home.storage = run->home ? run->home : run->storage;
+    return at_home;
+}
+
+static inline bool run_keeps_ledger(const struct run *run)
+{
+    return run->rules & (RULE_PRIVACY | RULE_MASKS);
+}
 
 /* From the content of run.json. Fails if its format or one of its rules is too new. */
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err);
 
-/* Creates or checks run.json, and sets the name, the rules and the branch. */
+/* Creates or checks run.json, and sets what that file gives. */
 bool run_open(struct run *run, const struct federation_options *options, struct error *err);
 
 /* Fails if the directory no longer holds this run. */
@@ -57,8 +79,8 @@ static inline bool run_ends_epoch(const struct run *run, int64_t round)
     return round < 0 || schedule_epoch_ended(&run->schedule, (size_t)round) > 0;
 }
 
-/* For the files of the round in progress. */
+/* For the files of the round in progress. What a ledger has counted cannot be made again. */
 static inline unsigned run_sync_flag(const struct run *run)
 {
-    return run_ends_epoch(run, run->round) ? 0 : PUT_UNSYNCED;
+    return run_keeps_ledger(run) || run_ends_epoch(run, run->round) ? 0 : PUT_UNSYNCED;
 }

@@ -1,6 +1,7 @@
 #include "federation/store.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -29,7 +30,7 @@ enum load_result store_handle_failure(const struct run *run, const char *name,
                                       enum event_type event, struct error *err)
 {
     if (err->kind == ERROR_DAMAGED)
-        return quarantine(run, name, event, err) ? LOAD_ABSENT : LOAD_FAILED;
+        return !run->is_read_only && quarantine(run, name, event, err) ? LOAD_ABSENT : LOAD_FAILED;
     if (err->kind == ERROR_STALE)
         return LOAD_STALE;
     return error_is_absence(err) ? LOAD_ABSENT : LOAD_FAILED;
@@ -211,13 +212,33 @@ bool store_label(const struct run *run, struct checkpoint *checkpoint, struct er
 {
     return checkpoint_set_text(checkpoint, "run", run->name, err) &&
            checkpoint_set_number(checkpoint, "round", (double)run->round, err) &&
-           checkpoint_set_text(checkpoint, "parent", run->parent, err);
+           checkpoint_set_text(checkpoint, "parent", run->parent, err) &&
+           (!*run->parent_hash.text ||
+            checkpoint_set_text(checkpoint, PARENT_HASH_KEY, run->parent_hash.text, err));
+}
+
+bool store_follows_parent(const struct run *run, const struct checkpoint *checkpoint)
+{
+    return strcmp(checkpoint_text(checkpoint, "parent"), run->parent) == 0 &&
+           (!*run->parent_hash.text ||
+            strcmp(checkpoint_text(checkpoint, PARENT_HASH_KEY), run->parent_hash.text) == 0);
 }
 
 bool store_publish(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
                    struct error *err)
 {
     return safetensors_publish(run->storage, name, checkpoint, flags, &run->bytes_written, err);
+}
+
+bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
+                struct error *err)
+{
+    uint64_t bytes = 0;
+    const bool kept = safetensors_publish(run_at_home(run).storage, name, checkpoint,
+                                          PUT_REPLACE | flags, &bytes, err);
+    run->bytes_written += bytes;
+    run->bytes_kept += bytes;
+    return kept;
 }
 
 bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct checkpoint *sidecar,
@@ -239,4 +260,25 @@ bool store_publish_record(const struct run *run, const char *name, json_t *recor
     if (json_object_set_new(record, "run", json_string(run->name)) != 0)
         return fail_memory(err);
     return file_publish_json(run->storage, name, record, flags, err);
+}
+
+bool hash_tensors(const struct checkpoint *model, struct hex *hash, struct error *err)
+{
+    struct hasher hasher;
+    struct bytes room = {0};
+    bool read = true;
+    hash_begin(&hasher, "fedavg tensors");
+    for (size_t i = 0; read && i < model->count; i++) {
+        const struct tensor *tensor = &model->tensors[i];
+        hash_text(&hasher, tensor->name);
+        hash_text(&hasher, tensor_describe(tensor).text);
+        for (struct slice slice = {0}; read && slice_next(tensor, &slice);) {
+            const void *data = tensor_view(tensor, slice, &room, err);
+            read = data != NULL;
+            hash_bytes(&hasher, data, read ? bytes_of(tensor, slice.count) : 0);
+        }
+    }
+    free(room.data);
+    *hash = hash_end(&hasher);
+    return read;
 }

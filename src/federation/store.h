@@ -63,8 +63,13 @@ bool store_header_has(const struct run *run, const char *name, const char *key, 
 
 /* Records the run, the round in progress and its parent. */
 bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err);
+bool store_follows_parent(const struct run *run, const struct checkpoint *checkpoint);
 bool store_publish(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
                    struct error *err);
+
+/* Replaces a file that no other member needs, in private_dir if there is one. */
+bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
+                struct error *err);
 
 /* Publishes `sidecar`, unless it is NULL or empty, and points `owner` at it. */
 bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct checkpoint *sidecar,
@@ -73,3 +78,8 @@ bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct che
 /* Adds the run's name to the record. */
 bool store_publish_record(const struct run *run, const char *name, json_t *record, unsigned flags,
                           struct error *err);
+
+#define PARENT_HASH_KEY "parent_hash"
+
+/* A cryptographic one, which the checksum is not. It leaves out the metadata, and so the run. */
+bool hash_tensors(const struct checkpoint *model, struct hex *hash, struct error *err);

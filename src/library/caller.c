@@ -180,8 +180,11 @@ static bool share(struct caller *self, struct tensor tensor, struct error *err)
     tensor.data = calls->gradients ? calls->gradients[tensor.offset] : NULL;
     tensor.backing = &self->gradients.backing;
     if (!tensor.data && !calls->read && tensor.role == ROLE_PARAMETER &&
-        scheme_of(self->config)->averages_gradients)
-        return fail_usage(err, "exchange: gradients needs the gradient of %s", tensor.name);
+        (scheme_of(self->config)->averages_gradients || self->config->privacy == PRIVACY_EXAMPLE))
+        return fail_usage(err, "%s needs the gradient of %s",
+                          self->config->privacy == PRIVACY_EXAMPLE ? "privacy: example"
+                                                                   : "exchange: gradients",
+                          tensor.name);
     return view_add(self->shared_gradients, "", &tensor, err);
 }
 
@@ -243,7 +246,7 @@ bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
     self->trainer.local = config_personalizes(config) ? &self->local : NULL;
     self->trainer.save = calls->save || self->trainer.local ? save : NULL;
     self->trainer.restore = calls->restore || self->trainer.local ? put_by : NULL;
-    return !scheme_of(config)->per_step_sync ||
+    return !(scheme_of(config)->per_step_sync || config->privacy == PRIVACY_EXAMPLE) ||
            bytes_reserve(&self->room, 2 * SLICE_ELEMENTS * sizeof(double), err);
 }
 

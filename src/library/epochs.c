@@ -199,6 +199,16 @@ static bool check_step(struct fedavg_run *run)
     return has_step(run) || fail_usage(&run->failure, "a step was taken outside the epoch's own");
 }
 
+bool fedavg_draw_batch(struct fedavg_run *run, struct fedavg_batch *batch,
+                       struct fedavg_error *error)
+{
+    struct drawn_batch drawn = {0};
+    const bool done = check_step(run) &&
+                      participant_draw_batch(run->participant, run->samples, &drawn, &run->failure);
+    *batch = (struct fedavg_batch){drawn.indices, drawn.count, drawn.seed};
+    return run_conclude(run, done, error);
+}
+
 bool fedavg_after_gradients(struct fedavg_run *run, struct fedavg_error *error)
 {
     double mark = clock_seconds();

@@ -11,7 +11,7 @@ if get_option('wheel')
 endif
 
 libfedavg = shared_library('fedavg', link_whole: interface, link_with: core,
-  dependencies: core_dependencies, version: '1.1.0', install: true)
+  dependencies: core_dependencies, version: '1.2.0', install: true)
 
 # A plain archive would export every internal name. So it is linked into one object first, in
 # which the hidden names can be made local.
@@ -26,4 +26,4 @@ install_headers('../../include/fedavg/fedavg.h', subdir: 'fedavg')
 import('pkgconfig').generate(name: 'fedavg',
   description: 'Federated averaging through a shared directory',
   libraries: ['-L${libdir}', '-lfedavg'], libraries_private: ['-lm', '-pthread'],
-  requires_private: ['jansson', 'libarchive', 'libdeflate', 'yaml-0.1', 'zlib'])
+  requires_private: ['jansson', 'libarchive', 'libdeflate', 'libsodium', 'yaml-0.1', 'zlib'])

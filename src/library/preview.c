@@ -1,6 +1,7 @@
 /* What a caller may want to know before it describes its model. */
 #include "checkpoint/any_format.h"
 #include "config/load.h"
+#include "federation/verified.h"
 #include "library/run.h"
 
 static void note_model(void *context, const char *name)
@@ -32,7 +33,12 @@ static struct checkpoint *outline_model(const struct config *config, struct erro
     struct error ignored;
     struct storage *storage = storage_open(config->shared_dir, false, &ignored);
     struct stored file = {0};
-    const bool opened = open_model(config, storage, &file);
+    struct signer signer = {0};
+    const bool is_trusted =
+        !storage || !config->roster ||
+        (read_config_roster(&signer.roster, config->roster, config->num_partitions, &ignored) &&
+         verify_run(&signer, storage, &ignored));
+    const bool opened = open_model(config, is_trusted ? storage : NULL, &file);
     struct checkpoint *outline =
         opened ? checkpoint_outline(file.checkpoint, err) : checkpoint_create(err);
     if (outline && opened && !checkpoint_copy_metadata(outline, file.checkpoint, err)) {
@@ -40,6 +46,7 @@ static struct checkpoint *outline_model(const struct config *config, struct erro
         outline = NULL;
     }
     stored_close(&file);
+    signer_release(&signer);
     storage_close(storage);
     return outline;
 }

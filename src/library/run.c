@@ -14,7 +14,8 @@ static void tell(void *context, struct event event)
     const struct fedavg_trainer *calls = context;
     const struct event_traits traits = event_traits[event.type];
     if (traits.kind != PASSING && traits.tone == TONE_PLAIN &&
-        event.type != EVENT_ALREADY_FINISHED && event.type != EVENT_STOPPED_EARLY)
+        event.type != EVENT_ALREADY_FINISHED && event.type != EVENT_STOPPED_EARLY &&
+        event.type != EVENT_PRIVACY)
         return;
     char line[4096];
     snprintf(line, sizeof line, "%s: %s", event.speaker, event.text);

@@ -53,6 +53,7 @@ struct cpu {
     const struct kernels *kernels;
     struct pool *pool;
     enum precision precision;
+    bool clips; /* It will clip each example's gradient, so no example may affect another. */
 };
 
 struct network {

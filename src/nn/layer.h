@@ -17,6 +17,12 @@ struct pass {
     float *scratch;        /* Private to a thread; lost when the task returns. */
     size_t scratch_stride;
     atomic_size_t multiply_adds;
+
+    /* For clipping.h. Going backward `by_example`, a layer need not sum its parameters' gradients.
+     */
+    bool by_example;
+    double *squares; /* Of each image's gradient. */
+    float *factors;  /* A slab: what each image's gradient is multiplied by. */
 };
 
 /* In floats. */
@@ -30,10 +36,14 @@ struct layer {
     struct pass *pass;
     struct value *input, *side, *output; /* `side` is a second input, or NULL. */
     struct needs needs;
-    float *saved; /* Survives from the forward to the backward pass. */
+    float *saved;    /* Survives from the forward to the backward pass. */
+    float *replayed; /* The output's gradient, kept for a replay. */
     size_t block;
     size_t chain; /* The index of its chain's first layer. */
-    bool has_weights;
+    /* Follows a backward pass `by_example`, unless that does the same itself: fills the parameters'
+     * `examples`. If it is replayed, it adds to `squares` and fills `replayed`. */
+    void (*take_examples)(struct layer *layer);
+    bool has_weights, is_replayed;
     bool add_to_input, add_to_side; /* A later layer has already written that gradient. */
 };
 

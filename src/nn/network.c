@@ -99,6 +99,9 @@ void network_backward(struct network *network)
                      &(struct chain){layers + layer->chain, layers + end});
         else if (layer->output->wants_gradient)
             layer->type->backward(layer);
+        for (size_t i = layer->chain; network->pass->by_example && i < end; i++)
+            if (layers[i]->take_examples && layers[i]->output->wants_gradient)
+                layers[i]->take_examples(layers[i]);
     }
 }
 

@@ -23,7 +23,9 @@ struct parameter {
     size_t block;  /* The top-level block of the model that it belongs to. */
     size_t offset; /* Of its values, in any array that is laid out like the model's. */
     float *values, *gradient;
-    int64_t counter; /* The value of a ROLE_COUNTER, which is a scalar. */
+    bool is_replayed; /* Under clipping, its examples' gradients are measured but never made. */
+    float *examples;  /* Else room for each one's, laid out like the values. */
+    int64_t counter;  /* The value of a ROLE_COUNTER, which is a scalar. */
 };
 
 static inline size_t parameter_tap_size(const struct parameter *parameter)
@@ -35,6 +37,11 @@ static inline size_t parameter_tap_size(const struct parameter *parameter)
 static inline size_t parameter_size(const struct parameter *parameter)
 {
     return size_product(parameter_tap_size(parameter), parameter->taps);
+}
+
+static inline float *parameter_example(const struct parameter *parameter, size_t image)
+{
+    return parameter->examples + image * parameter_size(parameter);
 }
 
 static inline size_t parameter_elements(const struct parameter *parameter)

@@ -59,6 +59,23 @@ static size_t share_gradients(const struct network *network, size_t *offsets)
     return total;
 }
 
+static void lay_out_examples(struct network *network, struct arena *arena)
+{
+    const size_t capacity = network->capacity;
+    for (size_t i = 0; i < network->parameter_count; i++) {
+        struct parameter *parameter = network->parameters[i];
+        if (parameter->role == ROLE_PARAMETER && !parameter->is_replayed)
+            parameter->examples =
+                arena_take(arena, size_product(capacity, parameter_size(parameter)));
+    }
+    for (size_t i = 0; i < network->layer_count; i++)
+        if (network->layers[i]->is_replayed)
+            network->layers[i]->replayed =
+                arena_take(arena, value_size(network->layers[i]->output));
+    network->pass->squares = (double *)arena_take(arena, 2 * capacity);
+    network->pass->factors = arena_take(arena, capacity * BLOCK);
+}
+
 static void lay_out(struct network *network, struct arena *arena, size_t *offsets)
 {
     struct pass *pass = network->pass;
@@ -76,6 +93,8 @@ static void lay_out(struct network *network, struct arena *arena, size_t *offset
         workspace = max_size(workspace, layer->needs.workspace);
         scratch = max_size(scratch, layer->needs.scratch);
     }
+    if (network->cpu.clips)
+        lay_out_examples(network, arena);
     pass->zeros = arena_take(arena, slab_stride(network->capacity));
     pass->workspace = arena_take(arena, workspace);
     pass->scratch_stride = round_up(scratch, BLOCK);

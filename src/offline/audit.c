@@ -8,7 +8,9 @@
 #include "aggregate/combine.h"
 #include "checkpoint/any_format.h"
 #include "federation/branch.h"
+#include "federation/transcript.h"
 #include "offline/audit_results.h"
+#include "offline/audit_signatures.h"
 #include "offline/stored_run.h"
 #include "update/transform.h"
 
@@ -27,6 +29,15 @@ struct audit {
     struct aggregator *aggregator;
 };
 
+static bool check_parent_hash(const struct audit *audit, struct error *err)
+{
+    const char *named = checkpoint_text(audit->global, PARENT_HASH_KEY);
+    struct hex hash;
+    return !(audit->run->rules & (RULE_SIGNATURES | RULE_PRIVACY)) ||
+           (crypto_start(err) && hash_tensors(audit->parent, &hash, err) &&
+            (strcmp(named, hash.text) == 0 || fail_damaged(err, "its parent has another hash")));
+}
+
 static bool check_parent(struct audit *audit, struct error *err)
 {
     const struct file_name name = global_model_name(-1, audit->round - 1);
@@ -34,13 +45,15 @@ static bool check_parent(struct audit *audit, struct error *err)
         return fail_damaged(err, "it was made in round '%s'",
                             checkpoint_text(audit->global, "round"));
     if (!(audit->parent = stored_run_load(audit->run, name.text, err)))
-        return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step;
+        return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step &&
+               !audit->run->config->secure_aggregation;
     return checkpoint_check_layout(audit->global, audit->parent, err) &&
            (strcmp(checkpoint_text(audit->global, "parent"),
                    checkpoint_text(audit->parent, CHECKSUM_KEY)) == 0 ||
             fail_damaged(err, "its parent is %s, but %s is %s",
                          checkpoint_text(audit->global, "parent"), name.text,
-                         checkpoint_text(audit->parent, CHECKSUM_KEY)));
+                         checkpoint_text(audit->parent, CHECKSUM_KEY))) &&
+           check_parent_hash(audit, err);
 }
 
 static bool load_state(struct audit *audit, const struct strategy *strategy, struct error *err)
@@ -93,6 +106,83 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
     return true;
 }
 
+struct survivors {
+    const json_t *listed;
+    size_t found;
+};
+
+static bool check_survivor(void *context, int64_t id, struct checkpoint *masked, struct error *err)
+{
+    struct survivors *survivors = context;
+    const json_t *entry = json_array_get(survivors->listed, survivors->found++);
+    return (json_integer_at(entry, "worker") == id &&
+            strcmp(json_text_at(entry, CHECKSUM_KEY), checkpoint_text(masked, CHECKSUM_KEY)) ==
+                0) ||
+           fail_damaged(
+               err, "the masked update of worker %" PRId64 " is not the one that was combined", id);
+}
+
+static bool read_transcript(struct transcript *transcript, struct error *err)
+{
+    while (transcript->stage < STAGES) {
+        FOR_EACH_MEMBER(member, transcript->members[transcript->stage])
+        if (!transcript_read(transcript, member, err))
+            return false;
+        const enum closing closing = transcript_close(transcript, &(struct members){""}, err);
+        if (closing == CLOSING_CONFLICT)
+            return fail_damaged(err, "%s is not of the files beside it",
+                                transcript_list_name(transcript).text);
+        if (closing != CLOSING_DONE)
+            return closing != CLOSING_FAILED &&
+                   fail_system(err, ENOENT, "its masks are not all there");
+    }
+    return true;
+}
+
+/* Anyone can do what the leader did, and learns as little. */
+static bool add_masked_updates(struct audit *audit, struct error *err)
+{
+    const struct config *config = audit->run->config;
+    struct run run = {audit->run->storage, .round = audit->round, .is_read_only = true};
+    struct transcript transcript = {0};
+    struct survivors survivors = {audit->contributors};
+    bool *sampled = allocate((size_t)config->num_partitions, sizeof *sampled, err);
+    if (!sampled)
+        return false;
+    memcpy(run.name, audit->run->name, sizeof run.name);
+    append_text(run.parent, sizeof run.parent, "%s", checkpoint_text(audit->global, "parent"));
+    append_text(run.parent_hash.text, sizeof run.parent_hash.text, "%s",
+                checkpoint_text(audit->global, PARENT_HASH_KEY));
+    sample_clients(config, audit->round, sampled);
+    transcript_begin(
+        &transcript, &run, config, sampled,
+        (int64_t)fmin(fmax(checkpoint_number(audit->global, ATTEMPT_KEY, 0), 0), INT32_MAX));
+    struct checkpoint *mean =
+        read_transcript(&transcript, err)
+            ? transcript_mean(&transcript, audit->parent,
+                              (struct survivor_visitor){check_survivor, &survivors}, err)
+            : NULL;
+    const bool added =
+        mean && (survivors.found == json_array_size(audit->contributors) ||
+                 fail_damaged(err, "it names contributors whose updates were not summed"));
+    if (added)
+        aggregator_add(audit->aggregator, mean, 1);
+    checkpoint_destroy(mean);
+    transcript_release(&transcript);
+    free(sampled);
+    return added;
+}
+
+static bool add_updates(struct audit *audit, struct error *err)
+{
+    if (audit->run->config->secure_aggregation)
+        return add_masked_updates(audit, err);
+    for (size_t i = 0; i < json_array_size(audit->contributors); i++)
+        if (!add_update(audit, i, err))
+            return false;
+    return true;
+}
+
 static bool recompute(struct audit *audit, struct error *err)
 {
     const struct strategy_options options =
@@ -125,9 +215,8 @@ static bool recompute(struct audit *audit, struct error *err)
         (!needs_all_updates(options.strategy) &&
          !(audit->aggregator = aggregator_create(options, audit->global, err))))
         return false;
-    for (size_t i = 0; i < count; i++)
-        if (!add_update(audit, i, err))
-            return false;
+    if (!add_updates(audit, err))
+        return false;
     if (audit->aggregator)
         aggregator_finish(audit->aggregator, audit->parent, audit->state, audit->scratch);
     else if (!combine_models(options,
@@ -210,7 +299,8 @@ static json_t *audit_until_settled(const struct stored_run *run, struct error *e
         if (is_new) {
             struct error verdict;
             json_t *list = json_array();
-            const bool sound = audit_rounds(run, rounds, list, &verdict);
+            const bool sound =
+                audit_signatures(run, &verdict) && audit_rounds(run, rounds, list, &verdict);
             audited = rounds.items[rounds.count - 1];
             json_decref(result);
             result = json_or_fail(json_pack("{sb so so*}", "sound", sound, "rounds", list, "reason",
@@ -224,10 +314,19 @@ static json_t *audit_until_settled(const struct stored_run *run, struct error *e
     return result;
 }
 
-json_t *audit_run(const char *path, struct error *err)
+json_t *audit_run(const char *path, const char *roster, struct error *err)
 {
     struct stored_run run;
-    json_t *result = stored_run_open(&run, path, err) ? audit_until_settled(&run, err) : NULL;
+    struct signer signer = {0};
+    json_t *result =
+        stored_run_open(&run, path, err) && audit_under_roster(&run, &signer, roster, err)
+            ? audit_until_settled(&run, err)
+            : NULL;
+    if (result && signer.storage)
+        json_object_set_new(
+            result, "roster",
+            json_pack("{ss sb}", "hash", signer.roster.hash.text, "given", roster != NULL));
+    signer_release(&signer);
     stored_run_close(&run);
     return result;
 }

@@ -7,4 +7,4 @@
 
 /* {sound, rounds: [{round, result: "agrees" | "unchecked" | "fault", detail}]}, up to the first
  * fault. */
-json_t *audit_run(const char *path, struct error *err);
+json_t *audit_run(const char *path, const char *roster, struct error *err);

@@ -1,6 +1,28 @@
 #include "participant/announce.h"
 
+#include "participant/budget.h"
 #include "participant/evaluation.h"
+
+static void announce_privacy(const struct federation *federation)
+{
+    const struct config *config = federation->options->config;
+    const struct checkpoint *model = federation->chain.current.model;
+    const struct event_sink events = federation->run.events;
+    bool has_variance = false;
+    for (size_t i = 0; i < model->count; i++)
+        has_variance |= is_variance(&model->tensors[i]);
+    if (config->privacy == PRIVACY_CLIENT && has_variance)
+        emit(events, EVENT_WARNING,
+             "privacy: client clips batch norm's statistics and adds noise to them, which they "
+             "bear badly; "
+             "use group norm, or keep them in local_tensors");
+    if (config->secure_aggregation)
+        emit(events, EVENT_PRIVACY,
+             "secure_aggregation: a reader of the directory sees only sums of %" PRId64
+             " or more updates. If it can also show members different files, that holds while at "
+             "most %" PRId64 " of them help it",
+             config_quorum(config), 2 * config_quorum(config) - config_drawn_workers(config) - 1);
+}
 
 void announce_start(const struct federation *federation, bool validates)
 {
@@ -27,6 +49,7 @@ void announce_start(const struct federation *federation, bool validates)
         emit(run->events, EVENT_WARNING,
              "with client_fraction each epoch is scored only by the sites that are drawn, "
              "so " BEST_FILE " and any early stop go partly by the luck of the draw");
+    announce_privacy(federation);
     if (run->round > 0)
         emit(run->events, EVENT_RESUMED, "resuming at %s",
              schedule_describe(&run->schedule, run->round).text);
@@ -40,10 +63,13 @@ void announce_epoch(const struct federation *federation, const struct local_roun
                       score = name_of(", validation %.1f%%",
                                       100 * json_number_at(validation, "accuracy"));
     emit(federation->run.events, EVENT_EPOCH_ENDED,
-         "%sepoch %zu/%" PRId64 ": loss %.3f, accuracy %.1f%%%s",
+         "%sepoch %zu/%" PRId64 ": loss %.3f, accuracy %.1f%%%s%s",
          ids.first < ids.last ? id.text : "", round->end_step / round->steps_per_epoch,
          federation->options->config->num_epochs, metrics_loss(round->metrics),
-         100 * metrics_accuracy(round->metrics), validation ? score.text : "");
+         100 * metrics_accuracy(round->metrics), validation ? score.text : "",
+         federation->sent.delta > 0
+             ? name_of(", epsilon %g", epsilon_rounded(federation->sent.epsilon)).text
+             : "");
 }
 
 void announce_end(const struct federation *federation, const json_t *metrics)
@@ -52,8 +78,16 @@ void announce_end(const struct federation *federation, const json_t *metrics)
     const struct run *run = &federation->run;
     const bool is_own = !options->scheme->aggregates || config_personalizes(options->config);
     if (metrics && (options->ids.first == 0 || is_own))
-        emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
+        emit(run->events, EVENT_FINISHED, "the model is %s/%s",
+             (config_personalizes(options->config) ? own_models_storage(&federation->chain)
+                                                   : run->storage)
+                 ->path,
              final_model_name(is_own ? options->ids.first : -1).text);
+    if (run->rules & RULE_PRIVACY && (options->ids.first == 0 || is_own || options->caller_trains))
+        emit(run->events, EVENT_PRIVACY, "the %s model has epsilon %g at delta %g",
+             options->scheme->aggregates ? "combined" : "final",
+             epsilon_rounded(checkpoint_number(federation->chain.current.model, EPSILON_KEY, 0)),
+             options->config->privacy_delta);
     if (json_is_number(json_object_get(metrics, "own_mix_accuracy")))
         emit(run->events, EVENT_EVALUATED, "on %s own mix of classes, test accuracy is %.2f%%%s",
              options->scheme->aggregates ? "each client's" : "its",

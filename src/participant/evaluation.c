@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "participant/figures.h"
 #include "participant/pooling.h"
+#include "update/update.h"
 
 bool sites_evaluate(const struct chain *chain)
 {
@@ -14,6 +15,12 @@ bool sites_evaluate(const struct chain *chain)
            ((chain->run->rules & (RULE_POOLED_SCORES | RULE_SITE_EVALUATION)) ||
             config_personalizes(options->config) ||
             !*checkpoint_text(chain->current.model, "classes"));
+}
+
+struct storage *own_models_storage(const struct chain *chain)
+{
+    return chain->waiter->options->config->cross_site ? chain->run->storage
+                                                      : run_at_home(chain->run).storage;
 }
 
 static void check_size(struct evaluation *self, int64_t samples)
@@ -74,6 +81,16 @@ bool validation_read(const struct chain *chain, json_t **metrics, struct error *
            metrics_read(chain, file_name(METRICS_PATTERN, run->round - 1).text, metrics, err);
 }
 
+static bool add_guarantee(const struct chain *chain, json_t *metrics)
+{
+    const struct checkpoint *model = chain->current.model;
+    return !(chain->run->rules & RULE_PRIVACY) ||
+           (json_object_set_new(metrics, EPSILON_KEY,
+                                json_real(checkpoint_number(model, EPSILON_KEY, 0))) == 0 &&
+            json_object_set_new(metrics, DELTA_KEY,
+                                json_real(chain->waiter->options->config->privacy_delta)) == 0);
+}
+
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
                       struct error *err)
 {
@@ -84,7 +101,7 @@ json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation
     json_t *metrics = json_pack("{sI sI ss ss}", "round", (json_int_t)run->round - 1, "epoch",
                                 (json_int_t)epochs_done(run), "model_" CHECKSUM_KEY, run->parent,
                                 "data", data_name(data));
-    if (json_object_update_new(metrics, scores) == 0 &&
+    if (json_object_update_new(metrics, scores) == 0 && add_guarantee(chain, metrics) &&
         (owner < 0 || json_object_set_new(metrics, "worker", json_integer(owner)) == 0))
         return metrics;
     json_decref(metrics);

@@ -19,6 +19,9 @@ static inline const char *data_name(enum evaluation_data data)
 /* Whether the run goes by each site's scores, and not by those of one worker on common data. */
 bool sites_evaluate(const struct chain *chain);
 
+/* Where the models with a site's local tensors go: others need them only for cross_site. */
+struct storage *own_models_storage(const struct chain *chain);
+
 /* Asks the trainer. */
 json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err);
 

@@ -28,7 +28,9 @@ static bool publish_own_model(const struct evaluation *self, int64_t id, struct 
     if (published) {
         json_object_del(whole->metadata, LOCAL_TENSORS_KEY);
         json_object_del(whole->metadata, SIDECAR_KEY);
-        published = safetensors_publish(chain->run->storage, final_model_name(id).text, whole,
+        json_object_del(whole->metadata, EPSILON_KEY); /* The local tensors have had no noise. */
+        json_object_del(whole->metadata, DELTA_KEY);
+        published = safetensors_publish(own_models_storage(chain), final_model_name(id).text, whole,
                                         PUT_REPLACE, NULL, err);
     }
     view_destroy(whole);

@@ -8,6 +8,7 @@
 #include "federation/client_state.h"
 #include "federation/incidents.h"
 #include "participant/figures.h"
+#include "update/update.h"
 
 /* Beside the data themselves, these decide which pictures validate, and what is made of them. */
 #define VALIDATION_KEYS                                                                          \
@@ -58,12 +59,13 @@ static bool is_state_lost(const struct graft *self, int64_t id, bool *lost, stru
     return true;
 }
 
-/* An id that trains alone has a chain of its own, and brings only its own state. */
+/* An id that trains alone has a chain of its own, and brings only its own state. So does one with
+ * private_dir, whose state nobody else can reach. */
 static struct id_range inheritors(const struct graft *self)
 {
     const int64_t owner = chain_owner(self->options);
-    return owner < 0 ? (struct id_range){0, (int64_t)self->options->workers - 1}
-                     : self->options->ids;
+    return owner < 0 && !self->ours.home ? (struct id_range){0, (int64_t)self->options->workers - 1}
+                                         : self->options->ids;
 }
 
 static bool check_states(struct graft *self, struct error *err)
@@ -95,12 +97,18 @@ static bool still_applies(const struct graft *self, const char *name)
     return starts_with(name, LOCAL_PREFIX) || shares(self, "optimizer");
 }
 
-static bool publish(struct graft *self, const char *name, struct checkpoint *checkpoint,
-                    int64_t round, unsigned flags, struct error *err)
+static bool label(const struct graft *self, struct checkpoint *checkpoint, int64_t round,
+                  struct error *err)
 {
     return checkpoint_set_text(checkpoint, "run", self->ours.name, err) &&
-           checkpoint_set_number(checkpoint, "round", (double)round, err) &&
-           store_publish(&self->ours, name, checkpoint, flags, err);
+           checkpoint_set_number(checkpoint, "round", (double)round, err);
+}
+
+static bool publish(struct graft *self, const char *name, struct checkpoint *checkpoint,
+                    int64_t round, struct error *err)
+{
+    return label(self, checkpoint, round, err) &&
+           store_publish(&self->ours, name, checkpoint, PUT_IF_ABSENT, err);
 }
 
 static bool copy_state(struct graft *self, int64_t id, struct error *err)
@@ -113,13 +121,14 @@ static bool copy_state(struct graft *self, int64_t id, struct error *err)
     const int64_t round = counts_rounds_alike(self) ? saved : self->ours.round;
     struct stored file = {0};
     struct checkpoint *view = checkpoint_create(err);
-    bool copied =
-        view && stored_open(&file, self->theirs.storage, client_state_name(id, saved).text, err);
+    bool copied = view && stored_open(&file, run_at_home(&self->theirs).storage,
+                                      client_state_name(id, saved).text, err);
     for (size_t i = 0; copied && i < file.checkpoint->count; i++)
         if (still_applies(self, file.checkpoint->tensors[i].name))
             copied = view_add(view, "", &file.checkpoint->tensors[i], err);
     copied = copied && checkpoint_set_text(view, INHERITED_KEY, "true", err) &&
-             publish(self, client_state_name(id, round).text, view, round, PUT_REPLACE, err);
+             label(self, view, round, err) &&
+             store_keep(&self->ours, client_state_name(id, round).text, view, 0, err);
     view_destroy(view);
     stored_close(&file);
     return copied;
@@ -159,9 +168,8 @@ static bool copy_best(struct graft *self, struct error *err)
                          file_exists(self->theirs.storage, BEST_FILE),
                opened = applies && stored_open(&file, self->theirs.storage, BEST_FILE, err);
     const double round = opened ? checkpoint_number(file.checkpoint, "round", INFINITY) : INFINITY;
-    const bool copied =
-        opened && (round > (double)self->trunk.round ||
-                   publish(self, BEST_FILE, file.checkpoint, (int64_t)round, PUT_IF_ABSENT, err));
+    const bool copied = opened && (round > (double)self->trunk.round ||
+                                   publish(self, BEST_FILE, file.checkpoint, (int64_t)round, err));
     stored_close(&file);
     return copied || !applies;
 }
@@ -171,12 +179,15 @@ static bool copy_best(struct graft *self, struct error *err)
 static bool label_model(const struct graft *self, struct checkpoint *model, struct error *err)
 {
     const bool validates_alike = self->has_same_data && shares(self, VALIDATION_KEYS);
+    const bool is_private = self->ours.rules & RULE_PRIVACY;
     const struct name best = patience_key(self->options->config);
     const struct {
         const char *key;
         bool holds;
     } carried[] = {
         {"samples", true},
+        {EPSILON_KEY, is_private},
+        {DELTA_KEY, is_private},
         {"frozen_blocks", shares(self, "auto_freeze freeze_before")},
         {INCIDENTS_KEY, counts_rounds_alike(self) && shares(self, "num_partitions exchange")},
         {best.text, validates_alike},
@@ -197,10 +208,10 @@ static bool copy_model(struct graft *self, struct error *err)
 {
     const int64_t round = self->ours.round;
     struct checkpoint *view = checkpoint_create(err);
-    const bool copied = view && view_add_all(view, self->trunk.model.checkpoint, err) &&
-                        label_model(self, view, err) && copy_sidecar(self, view, err) &&
-                        publish(self, global_model_name(chain_owner(self->options), round).text,
-                                view, round, PUT_IF_ABSENT, err);
+    const bool copied =
+        view && view_add_all(view, self->trunk.model.checkpoint, err) &&
+        label_model(self, view, err) && copy_sidecar(self, view, err) &&
+        publish(self, global_model_name(chain_owner(self->options), round).text, view, round, err);
     view_destroy(view);
     return copied;
 }
@@ -209,9 +220,9 @@ static bool open_trunk(struct graft *self, struct error *err)
 {
     const char *path = self->options->config->branch_from;
     if (!path)
-        return fail_usage(
-            err, "this run is a branch that has not begun, so its leader needs branch_from");
-    if (!trunk_open(&self->trunk, path, err) ||
+        return fail_usage(err, "this run is a branch that has not begun, so %s needs branch_from",
+                          self->ours.home ? "each worker with private_dir" : "its leader");
+    if (!trunk_open(&self->trunk, self->options->config, err) ||
         !branch_check(self->ours.branch, self->options->config, err) ||
         !stored_check(&self->trunk.model, err))
         return false;
@@ -221,32 +232,55 @@ static bool open_trunk(struct graft *self, struct error *err)
         return fail_within(err, "branch_from: %s is a different model", path);
     }
     self->theirs.storage = self->trunk.storage;
+    self->theirs.home = self->trunk.has_home ? &self->trunk.home.storage : NULL;
     json_t *data = list_data_checksums(self->ours.storage, self->options->config);
     bool is_known = true;
     for (size_t i = 0; i < json_array_size(data); i++)
-        is_known &= json_string_length(json_array_get(data, i)) > 0;
+        is_known &=
+            hex_parse(json_string_value(json_array_get(data, i)), &(uint32_t){0}, sizeof(uint32_t));
     self->has_same_data = is_known && json_equal(data, json_object_get(self->ours.branch, "data"));
     if (!is_known && config_stops_early(self->options->config))
         emit(self->ours.events, EVENT_WARNING,
              "nothing shows that the sites' data are as in the run of branch_from, so patience "
              "starts anew");
     json_decref(data);
-    emit(self->ours.events, EVENT_RESUMED, "branching from %s", path);
     return run_read_rules(self->trunk.file, &self->theirs.rules, err) &&
            (self->incidents = incidents_read(self->trunk.model.checkpoint, err));
 }
 
-bool graft_branch(const struct chain *chain, const struct trainer *trainer, struct error *err)
+static bool graft(const struct chain *chain, const struct trainer *trainer, bool model_too,
+                  struct error *err)
 {
     struct graft self = {chain, chain->waiter->options, trainer, .ours = *chain->run};
     const struct id_range ids = inheritors(&self);
     self.ours.round = run_branch_round(chain->run);
-    *self.ours.parent = '\0';
+    *self.ours.parent = *self.ours.parent_hash.text = '\0';
     bool done = open_trunk(&self, err) && check_states(&self, err);
+    if (done && model_too)
+        emit(self.ours.events, EVENT_RESUMED, "branching from %s",
+             self.options->config->branch_from);
     for (int64_t id = ids.first; done && id <= ids.last; id++)
         done = copy_state(&self, id, err);
-    done = done && copy_best(&self, err) && copy_model(&self, err);
+    done = done && (!model_too || (copy_best(&self, err) && copy_model(&self, err)));
     json_decref(self.incidents);
     trunk_close(&self.trunk);
     return done;
+}
+
+bool graft_branch(const struct chain *chain, const struct trainer *trainer, struct error *err)
+{
+    return graft(chain, trainer, true, err);
+}
+
+bool graft_private_state(const struct chain *chain, const struct trainer *trainer,
+                         struct error *err)
+{
+    const struct run *run = chain->run;
+    if (!run->branch || !run->home)
+        return true;
+    const struct file_name sign =
+        file_name(STATE_FOLDER "/grafted_#", chain->waiter->options->ids.first);
+    return file_exists(run->home, sign.text) ||
+           (graft(chain, trainer, false, err) &&
+            file_publish(run->home, sign.text, "", 0, PUT_REPLACE, err));
 }

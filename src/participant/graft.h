@@ -6,3 +6,7 @@
 
 /* The model goes last, so whoever finds it finds the rest. */
 bool graft_branch(const struct chain *chain, const struct trainer *trainer, struct error *err);
+
+/* Brings along what our ids have kept in private_dir, unless that has been done. */
+bool graft_private_state(const struct chain *chain, const struct trainer *trainer,
+                         struct error *err);

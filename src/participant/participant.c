@@ -14,6 +14,7 @@
 #include "participant/graft.h"
 #include "participant/plugins/plugin.h"
 #include "participant/pooling.h"
+#include "participant/protection.h"
 #include "participant/records.h"
 #include "participant/site_scores.h"
 #include "participant/state_keeper.h"
@@ -40,6 +41,7 @@ struct participant {
     struct plugin_context context;
     struct attached attached[COUNT_OF(plugins) + 1];
     struct codec *codec;
+    struct protection protection;
 
     struct local_round round;
     bool is_training;
@@ -47,34 +49,6 @@ struct participant {
     struct checkpoint outgoing; /* The trainer's tensors, under metadata of our own. */
     json_t *scores, *figures;   /* To go with them. */
 };
-
-bool participant_check(const struct config *config, const struct trainer *trainer,
-                       struct error *err)
-{
-    const struct scheme *scheme = scheme_of(config);
-    const bool steps = trainer->steps_per_epoch != NULL, evaluates = trainer->evaluate != NULL;
-    const struct {
-        bool unmet;
-        const char *setting;
-    } needs[] = {
-        {!(steps && trainer->read) && scheme->per_step_sync, scheme->setting},
-        {!trainer->algebra && config->compression == COMPRESSION_POWERSGD, "compression: powersgd"},
-        {!trainer->algebra && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
-        {!steps && config->local_steps > 0, "local_steps"},
-        {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
-        {!steps && strategy_named(config->strategy)->divides_by_steps, "strategy: fednova"},
-        {trainer->is_external && config->auto_freeze, "auto_freeze"},
-        {!steps && !scheme->aggregates, scheme->setting},
-        {!evaluates && config->target_accuracy != UNSET, "target_accuracy"},
-        {!evaluates && config->patience != UNSET, "patience"},
-        {!evaluates && config->cross_site, "cross_site"},
-    };
-    for (size_t i = 0; i < COUNT_OF(needs); i++)
-        if (needs[i].unmet)
-            return fail_usage(err, "this kind of worker cannot take part with %s",
-                              needs[i].setting);
-    return true;
-}
 
 struct participant *participant_join(struct storage *storage,
                                      const struct federation_options *options,
@@ -93,7 +67,7 @@ struct participant *participant_join(struct storage *storage,
         participant_leave(self, err);
         return NULL;
     }
-    self->log.storage = storage;
+    self->log.storage = run_at_home(&self->federation.run).storage;
     self->next_id = ids.first;
     return self;
 }
@@ -115,6 +89,7 @@ void participant_leave(struct participant *self, const struct error *failure)
         free(each->self);
     }
     codec_destroy(self->codec);
+    protection_release(&self->protection);
     checkpoint_destroy(self->context.client_state);
     checkpoint_destroy(self->context.state_delta);
     json_decref(self->outgoing.metadata);
@@ -201,7 +176,8 @@ static bool take_up(struct participant *self, struct error *err)
 
 static bool can_stream(const struct participant *self)
 {
-    bool can = self->context.trainer->may_stream && codec_is_empty(self->codec);
+    bool can = self->context.trainer->may_stream && codec_is_empty(self->codec) &&
+               !run_keeps_ledger(&self->federation.run);
     FOR_EACH_PLUGIN (each, self)
         can = can && !each->plugin->needs_models;
     return can;
@@ -236,6 +212,7 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
                                             &federation->chain,          &federation->allreduce,
                                             &self->evaluation,           checkpoint_create(err),
                                             checkpoint_create(err)};
+    self->protection = (struct protection){{federation}, trainer};
     self->outgoing.metadata = json_or_fail(json_object(), err);
     struct checkpoint *server_state = checkpoint_create(err);
     bool started = self->context.client_state && self->context.state_delta &&
@@ -254,7 +231,8 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
     self->records = (struct records){&self->log, &federation->chain,
                                      .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
-    return started && check_roles(self, err) && take_up(self, err);
+    return started && check_roles(self, err) &&
+           graft_private_state(&federation->chain, trainer, err) && take_up(self, err);
 }
 
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
@@ -284,7 +262,8 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         is_own_id(federation->options, membership_leader(&federation->membership, NULL));
     if (leads && !evaluate_global_model(&self->evaluation, err))
         return false;
-    if (!state_restore(&self->state, round, err))
+    if (!protection_begin_round(&self->protection, round, err) ||
+        !state_restore(&self->state, round, err))
         return false;
     if (federation->options->scheme->per_step_sync &&
         !allreduce_begin_round(&federation->allreduce, err))
@@ -325,9 +304,11 @@ static bool await_work(struct participant *self, struct error *err)
     }
     heartbeat_set_working(self->federation.heartbeat, false);
     records_flush(&self->records);
-    if (turn == TURN_WORK && *stop_reason(self))
-        emit(self->federation.run.events, EVENT_STOPPED_EARLY, "stopping early: %s",
-             stop_reason(self));
+    const struct run *run = &self->federation.run;
+    const bool is_planned =
+        (size_t)run->round >= schedule_rounds(&run->schedule) && run->rules & RULE_PRIVACY;
+    if (turn == TURN_WORK && *stop_reason(self) && !is_planned)
+        emit(run->events, EVENT_STOPPED_EARLY, "stopping early: %s", stop_reason(self));
     return turn == TURN_WORK;
 }
 
@@ -336,10 +317,12 @@ static bool find_turn(struct participant *self, struct error *err)
 {
     const struct id_range ids = self->federation.options->ids;
     for (; !participant_is_finished(self); self->next_id = ids.first) {
-        while (self->next_id <= ids.last && !round_needs_update(&self->federation, self->next_id))
-            self->next_id++;
-        if (self->next_id <= ids.last)
-            break;
+        for (bool needs; self->next_id <= ids.last; self->next_id++) {
+            if (!round_needs_update(&self->federation, self->next_id, &needs, err))
+                return false;
+            if (needs)
+                return true;
+        }
         if (!await_work(self, err))
             return false;
     }
@@ -427,6 +410,13 @@ static bool explain(const struct participant *self, struct error *err)
     return false;
 }
 
+bool participant_draw_batch(struct participant *self, int64_t samples, struct drawn_batch *batch,
+                            struct error *err)
+{
+    assert(self->is_training);
+    return protection_draw(&self->protection, &self->round, samples, batch, err);
+}
+
 bool participant_after_gradients(struct participant *self, double loss, struct error *err)
 {
     const struct local_round *round = &self->round;
@@ -441,7 +431,7 @@ bool participant_after_gradients(struct participant *self, double loss, struct e
         if (each->plugin->after_gradients &&
             !each->plugin->after_gradients(each->self, &self->round, err))
             return explain(self, err);
-    return true;
+    return protection_add_noise(&self->protection, round, err);
 }
 
 static json_t *validate(struct participant *self, struct error *err)
@@ -455,6 +445,8 @@ bool participant_after_step(struct participant *self, struct metrics batch, doub
     const struct config *config = self->context.config;
     struct local_round *round = &self->round;
     assert(self->is_training && !round->abandoned && round->step < round->end_step);
+    if (!protection_check_step(&self->protection, round, err))
+        return false;
     round->steps_taken++;
     round->rate = rate;
     round->rate_sum += rate;
@@ -513,6 +505,7 @@ static bool send_update(struct participant *self, struct local_result result, st
                                          .metadata = self->outgoing.metadata};
     if (!check_not_diverged(update.tensors, err) || !check_not_diverged(update.state_delta, err) ||
         !checkpoint_copy_metadata(update.tensors, result.model, err) ||
+        !protection_seal(&self->protection, round, &update, err) ||
         !codec_encode(self->codec, &update, round->model, round->client_state, err) ||
         !check_cancelled(federation->heartbeat, err))
         return false;
@@ -539,7 +532,7 @@ bool participant_end_round(struct participant *self, struct local_result result,
     const bool sent = (validation || !validates) && evaluate_global_model(&self->evaluation, err) &&
                       send_update(self, result, err);
     if (sent) {
-        record_round(&self->records, round, result, validation, self->scores,
+        record_round(&self->records, round, result, validation, &self->federation.sent,
                      self->evaluation.seconds);
         self->evaluation.seconds = 0;
         self->is_training = false;

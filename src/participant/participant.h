@@ -13,13 +13,9 @@
 #pragma once
 
 #include "federation/federation.h"
-#include "participant/trainer.h"
+#include "participant/needs.h"
 
 struct participant;
-
-/* Refuses, by name, a setting that needs a function which the trainer lacks. */
-bool participant_check(const struct config *config, const struct trainer *trainer,
-                       struct error *err);
 
 /* Creates or checks the run, and claims the ids. The storage and the options are borrowed. */
 struct participant *participant_join(struct storage *storage,
@@ -57,6 +53,11 @@ bool participant_log(struct participant *self, json_t *figures, struct error *er
 
 /* Whether there is another step to take. */
 bool participant_next_step(struct participant *self);
+
+/* Under privacy: example, which of so many samples the step takes. Their gradient must be the sum
+ * of each one's own, scaled down to privacy_clip, over batch_size. The next call adds the noise. */
+bool participant_draw_batch(struct participant *self, int64_t samples, struct drawn_batch *batch,
+                            struct error *err);
 
 /* If this abandons the round, the step is not to be taken. */
 bool participant_after_gradients(struct participant *self, double loss, struct error *err);

@@ -115,7 +115,7 @@ static void charge(struct records *self, json_t *record, double since, double co
 }
 
 void record_round(struct records *self, const struct local_round *round, struct local_result result,
-                  const json_t *validation, json_t *combined, double scoring_seconds)
+                  const json_t *validation, const struct update *sent, double scoring_seconds)
 {
     json_t *record = common_fields(self, round, round->metrics, validation);
     json_object_update_new(
@@ -129,8 +129,11 @@ void record_round(struct records *self, const struct local_round *round, struct 
                           scoring_seconds));
     json_object_update(record, result.details);
     add_means(record, self->tally);
-    if (combined)
-        json_object_set_new(record, "combined", scores_brief(combined));
+    if (sent->scores)
+        json_object_set_new(record, "combined", scores_brief(sent->scores));
+    if (sent->delta > 0)
+        json_object_update_new(
+            record, json_pack("{sf sf}", EPSILON_KEY, sent->epsilon, DELTA_KEY, sent->delta));
     charge(self, record, round->started, result.compute_seconds + scoring_seconds);
     if (has_traffic(self))
         add_bytes(record, "bytes_received", chain_download_bytes(self->chain, round->id));

@@ -4,6 +4,7 @@
 #include "federation/chain.h"
 #include "participant/log.h"
 #include "participant/trainer.h"
+#include "update/update.h"
 
 struct records {
     struct log *log;
@@ -21,11 +22,11 @@ struct records {
 bool record_figures(struct records *self, json_t *figures, struct error *err);
 void records_forget_figures(struct records *self);
 
-/* `validation` and `combined`, the site's scores for the model that it began from, may be NULL. */
+/* `validation` may be NULL. */
 void record_step(struct records *self, const struct local_round *round, struct metrics batch,
                  const json_t *validation);
 void record_round(struct records *self, const struct local_round *round, struct local_result result,
-                  const json_t *validation, json_t *combined, double scoring_seconds);
+                  const json_t *validation, const struct update *sent, double scoring_seconds);
 
 /* Adds the wait for the round's end, and writes. */
 void records_flush(struct records *self);

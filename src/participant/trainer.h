@@ -37,6 +37,13 @@ struct local_round {
     double started, rate, rate_sum;
 };
 
+/* One step's examples under privacy: example. There may be none. */
+struct drawn_batch {
+    const uint32_t *indices;
+    size_t count;
+    uint64_t seed; /* A secret one, for augmentation and dropout. */
+};
+
 /* What a trainer hands in. Everything is borrowed until participant_next_round() returns. */
 struct local_result {
     struct checkpoint *model;

@@ -4,7 +4,7 @@
 
 /* 1.1 to 10.9 in tenths, and 12 to 63: those of Opacus, so that published figures can be compared.
  * Every order gives a valid bound. */
-enum { TENTHS = 99, ORDERS = TENTHS + 52 };
+enum { TENTHS = 99 };
 
 static double order_at(int index)
 {
@@ -36,17 +36,50 @@ static double divergence(double q, double s, double order)
     return fmax(log_moment - log_total, 0) / (order - 1);
 }
 
-/* The conversion is Theorem 21 of Balle et al. (2020). */
-double privacy_epsilon(struct sampled_gaussian mechanism, double delta)
+struct spending spending_of_step(struct sampled_gaussian mechanism)
 {
-    double least = mechanism.steps > 0 ? INFINITY : 0;
-    for (int i = 0; i < ORDERS; i++) {
-        const double order = order_at(i),
-                     spent = (double)mechanism.steps *
-                             divergence(mechanism.sample_rate, mechanism.noise, order);
-        least = fmin(least, spent + log1p(-1 / order) - log(delta * order) / (order - 1));
+    struct spending step;
+    for (int i = 0; i < RENYI_ORDERS; i++)
+        step.at[i] = divergence(mechanism.sample_rate, mechanism.noise, order_at(i));
+    return step;
+}
+
+struct spending spending_after(const struct spending *before, const struct spending *step,
+                               int64_t steps)
+{
+    struct spending after;
+    for (int i = 0; i < RENYI_ORDERS; i++)
+        after.at[i] = before->at[i] + (double)steps * step->at[i];
+    return after;
+}
+
+/* The conversion is Theorem 21 of Balle et al. (2020). */
+double spending_epsilon(const struct spending *spending, double delta)
+{
+    double least = INFINITY;
+    for (int i = 0; i < RENYI_ORDERS; i++) {
+        const double order = order_at(i);
+        least = fmin(least, spending->at[i] + log1p(-1 / order) - log(delta * order) / (order - 1));
     }
     return fmax(least, 0);
+}
+
+int64_t spending_allowance(const struct spending *before, const struct spending *step, double cap,
+                           double delta)
+{
+    int64_t steps = 0;
+    for (int64_t more = INT64_C(1) << 50; more > 0; more /= 2) {
+        const struct spending after = spending_after(before, step, steps + more);
+        steps += spending_epsilon(&after, delta) <= cap ? more : 0;
+    }
+    return steps;
+}
+
+double privacy_epsilon(struct sampled_gaussian mechanism, double delta)
+{
+    const struct spending step = spending_of_step(mechanism),
+                          all = spending_after(&(struct spending){0}, &step, mechanism.steps);
+    return mechanism.steps > 0 ? spending_epsilon(&all, delta) : 0;
 }
 
 static double epsilon_with(struct sampled_gaussian mechanism, double noise, double delta)

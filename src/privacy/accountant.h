@@ -14,6 +14,22 @@ struct sampled_gaussian {
     int64_t steps;
 };
 
+enum { RENYI_ORDERS = 151 };
+
+/* The Rényi divergence at each order. What several mechanisms spend adds up. */
+struct spending {
+    double at[RENYI_ORDERS];
+};
+
+struct spending spending_of_step(struct sampled_gaussian mechanism);
+struct spending spending_after(const struct spending *before, const struct spending *step,
+                               int64_t steps);
+double spending_epsilon(const struct spending *spending, double delta);
+
+/* The most steps after which epsilon is still within the cap. */
+int64_t spending_allowance(const struct spending *before, const struct spending *step, double cap,
+                           double delta);
+
 double privacy_epsilon(struct sampled_gaussian mechanism, double delta);
 
 /* The least noise within those limits, rounded up to six digits, that keeps the mechanism to this

@@ -9,6 +9,7 @@
 #include "participant/figures.h"
 #include "participant/pooling.h"
 #include "report/status.h"
+#include "update/update.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
 
@@ -50,19 +51,39 @@ static bool parse_records(const struct history *history, const struct bytes *tex
     return true;
 }
 
-static bool read_records(const struct history *history, struct file_name name, json_t *lists,
-                         struct error *err)
+/* `home` may be NULL. An id may have gone on with private_dir, or without. */
+static bool read_records(const struct history *history, struct storage *home, struct file_name name,
+                         json_t *lists, struct error *err)
 {
+    struct storage *const places[] = {history->run.storage, home};
     struct bytes text = {0};
     json_t *records = json_array();
-    bool read =
-        (file_read(history->run.storage, name.text, MAX_RECORD_BYTES, &text, err) ||
-         error_is_absence(err)) &&
-        ((json_array_append(lists, records) == 0 && parse_records(history, &text, records)) ||
-         fail_memory(err));
-    json_decref(records);
+    bool read = json_array_append_new(lists, records) == 0 || fail_memory(err);
+    for (size_t i = 0; read && i < COUNT_OF(places) && places[i]; i++)
+        read = file_read(places[i], name.text, MAX_RECORD_BYTES, &text, err)
+                   ? parse_records(history, &text, records) || fail_memory(err)
+                   : error_is_absence(err);
     free(text.data);
     return read;
+}
+
+static bool read_all_records(struct history *history, struct storage *home, struct error *err)
+{
+    for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
+        if (!read_records(history, home, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id),
+                          history->workers, err) ||
+            !read_records(history, home, file_name(RECORDS_FOLDER "/" LEADING_PATTERN, id),
+                          history->leading, err))
+            return false;
+        json_t *beat = json_array_size(json_array_get(history->workers, (size_t)id)) == 0
+                           ? stored_run_record(&history->run, heartbeat_name(id).text)
+                           : NULL;
+        history->lacks_records |=
+            starts_with(json_text_at(beat, "host"), PRIVATE_HOST) &&
+            !(home && file_exists(home, RUN_FILE) && history->run.config->client_fraction < 1);
+        json_decref(beat);
+    }
+    return true;
 }
 
 static bool read_warnings(struct history *history, struct error *err)
@@ -97,9 +118,11 @@ static bool read_metrics(struct history *history, struct error *err)
 static bool read_finals_alone(struct history *history, struct error *err)
 {
     json_t *sites = json_array();
+    double epsilon = NAN;
     history->final = json_array();
     for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
         json_t *own = stored_run_record(&history->run, final_metrics_name(id).text);
+        epsilon = fmax(epsilon, json_number_or_nan(own, EPSILON_KEY));
         if (scores_count(own) > 0)
             sites = json_appended(sites, scores_of_site(id, own, err));
         history->final = json_appended(
@@ -110,6 +133,8 @@ static bool read_finals_alone(struct history *history, struct error *err)
                pools = read && history->is_finished && json_array_size(sites) > 0;
     history->outcome = pools ? scores_pool(sites, history->run.config, err) : NULL;
     json_object_set(history->outcome, "data", json_object_get(json_array_get(sites, 0), "data"));
+    if (history->run.config->privacy != PRIVACY_NONE)
+        json_object_set_new(history->outcome, EPSILON_KEY, json_real_or_null(epsilon));
     json_decref(sites);
     return pools ? history->outcome != NULL : read;
 }
@@ -170,10 +195,35 @@ static bool read_settings(struct history *history, struct error *err)
     return read;
 }
 
-static bool read_data(struct history *history, struct error *err)
+/* Runs are compared only on the same data, so a checksum that is withheld is looked for at home.
+ * Failing that, the sizes of the data have to serve. */
+static void identify_withheld(const struct history *history, struct storage *home)
+{
+    const struct stored_run *run = &history->run;
+    for (size_t id = 0; id < json_array_size(history->data); id++) {
+        if (strcmp(json_string_value(json_array_get(history->data, id)), WITHHELD) != 0)
+            continue;
+        const struct file_name name = run->config->partition == PARTITION_OWN
+                                          ? site_name((int64_t)id)
+                                          : file_name_in("", DATA_FILE);
+        struct error ignored;
+        json_t *own = home ? file_read_json(home, name.text, &ignored) : NULL,
+               *shared = stored_run_record(run, name.text);
+        json_array_set_new(history->data, id,
+                           own ? json_string(json_text_at(own, "checksum"))
+                               : json_sprintf(WITHHELD " %" PRId64 " %" PRId64,
+                                              json_integer_at(shared, "training_pictures"),
+                                              json_integer_at(shared, "test_pictures")));
+        json_decref(own);
+        json_decref(shared);
+    }
+}
+
+static bool read_data(struct history *history, struct storage *home, struct error *err)
 {
     const struct stored_run *run = &history->run;
     history->data = list_data_checksums(run->storage, run->config);
+    identify_withheld(history, home);
     struct checkpoint *header = NULL;
     const struct file_name names[] = {final_model_name(-1), final_model_name(0),
                                       global_model_name(-1, -1)};
@@ -195,17 +245,25 @@ static bool read_progress(struct history *history, struct error *err)
     return read;
 }
 
-static bool read_run(struct history *history, struct error *err)
+static bool find_home(struct private_folder *folder, const struct history *history,
+                      const char *private_dir, struct error *err)
 {
+    struct private_folder root;
+    private_folder_at(&root, private_dir, history->run.storage);
+    return folder_refresh(&root.storage, "", err) &&
+           private_folder_of_run(folder, &root, history->run.name, err);
+}
+
+static bool read_run(struct history *history, const char *private_dir, struct error *err)
+{
+    struct private_folder folder;
     if (!stored_run_open(&history->run, history->name, err) || !read_settings(history, err) ||
-        !read_data(history, err) || !read_progress(history, err) || !read_metrics(history, err))
+        (private_dir && !find_home(&folder, history, private_dir, err)))
         return false;
-    for (int64_t id = 0; id < history->run.config->num_partitions; id++)
-        if (!read_records(history, file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id),
-                          history->workers, err) ||
-            !read_records(history, file_name(RECORDS_FOLDER "/" LEADING_PATTERN, id),
-                          history->leading, err))
-            return false;
+    struct storage *home = private_dir ? &folder.storage : NULL;
+    if (!read_data(history, home, err) || !read_progress(history, err) ||
+        !read_metrics(history, err) || !read_all_records(history, home, err))
+        return false;
     if (scheme_of(history->run.config)->aggregates)
         read_final(history);
     else if (!read_finals_alone(history, err))
@@ -232,7 +290,7 @@ static bool add_run(struct histories *all, char *path, struct error *err)
     all->items = items;
     items[all->count] = (struct history){path, .metrics = json_array(), .workers = json_array(),
                                          .leading = json_array(), .cross_site = json_array()};
-    return read_run(&items[all->count++], err);
+    return read_run(&items[all->count++], all->private_dir, err);
 }
 
 static void note_name(void *names, const char *name)

@@ -11,6 +11,7 @@ struct history {
     json_t *branch;   /* As in run.json, or NULL. */
     json_t *classes;  /* Their names, or NULL. */
     bool is_finished;
+    bool lacks_records; /* Some are in a private_dir that we were not given. */
 
     json_t *metrics;  /* The global model's, in round order. */
     json_t *workers;  /* For each id, its records in round order. */
@@ -21,10 +22,11 @@ struct history {
     json_t *cross_site; /* The cells of that matrix. */
 };
 
-/* Starts as {0}. */
+/* Starts as {0}, but for the last. */
 struct histories {
     struct history *items;
     size_t count, capacity;
+    const char *private_dir; /* To look for records in too, or NULL. */
 };
 
 #define FOR_EACH_HISTORY(each, all)                   \
@@ -37,6 +39,12 @@ void histories_release(struct histories *all);
 
 /* The names of the figures in their records, except those in `known`, which has spaces between. */
 json_t *histories_figures(const struct histories *all, const char *known);
+
+static inline json_t *last_metrics(const struct history *run)
+{
+    return run->outcome ? run->outcome
+                        : json_array_get(run->metrics, json_array_size(run->metrics) - 1);
+}
 
 /* Whether its sites were scored on data of their own, and not on common pictures. */
 bool history_has_own_data(const struct history *history);

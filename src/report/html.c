@@ -171,14 +171,11 @@ static void write_confusion(FILE *out, const json_t *metrics, const struct confi
 
 static bool write_run(FILE *out, const struct history *run, bool is_open, struct error *err)
 {
-    const json_t *latest = run->outcome
-                               ? run->outcome
-                               : json_array_get(run->metrics, json_array_size(run->metrics) - 1);
     fputs(is_open ? "<details open>" : "<details>", out);
     write_cell(out, "summary", run->name);
     fputs("<section>\n", out);
     const bool written = write_class_mix(out, run, err) && write_timeline(out, run, err);
-    write_confusion(out, latest, run->run.config);
+    write_confusion(out, last_metrics(run), run->run.config);
     fputs("</section></details>\n", out);
     return written;
 }

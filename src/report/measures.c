@@ -14,12 +14,6 @@ static const struct {
     {"loss", "Loss"},
 };
 
-static json_t *last_metrics(const struct history *run)
-{
-    return run->outcome ? run->outcome
-                        : json_array_get(run->metrics, json_array_size(run->metrics) - 1);
-}
-
 static bool is_usual(const char *key)
 {
     for (size_t i = 0; i < COUNT_OF(usual); i++)
@@ -36,7 +30,9 @@ json_t *measure_keys(const struct panel *panel)
         json_t *metrics = last_metrics(group->runs[0]);
         const bool is_ours = json_object_get(metrics, "pictures");
         json_object_foreach (metrics, key, value)
-            if (is_figure_name(key) && (!is_ours || is_usual(key)))
+            if (is_figure_name(key) && (!is_ours || is_usual(key)) &&
+                !(group->runs[0]->run.config->privacy != PRIVACY_NONE &&
+                  is_among(key, "epsilon delta")))
                 json_object_set_new(found, key, json_true());
     }
     for (size_t i = 0; i < COUNT_OF(usual); i++)

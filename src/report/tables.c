@@ -3,9 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "federation/branch.h"
 #include "participant/pooling.h"
 #include "report/measures.h"
 #include "report/spread.h"
+#include "update/update.h"
 
 enum { POOLED = -1 };
 
@@ -99,13 +101,26 @@ static double bytes_sent(const json_t *lists)
     return bytes;
 }
 
+/* The worst over the seeds: it is a bound, and no estimate. */
+static struct name epsilon_cell(const struct group *group)
+{
+    const struct config *config = group->runs[0]->run.config;
+    double most = NAN;
+    for (size_t i = 0; i < group->count; i++)
+        most = fmax(most, json_number_or_nan(group->runs[i]->outcome, EPSILON_KEY));
+    return config->privacy == PRIVACY_NONE || isnan(most)
+               ? name_of("%s", "")
+               : name_of("%.2f (%s, %g)", ceil(100 * most) / 100, config_privacy_name(config),
+                         config->privacy_delta);
+}
+
 static struct name traffic_cell(const struct group *group)
 {
     struct spread sent = {0};
     for (size_t i = 0; i < group->count; i++)
         spread_add(&sent, bytes_sent(group->runs[i]->workers) + bytes_sent(group->runs[i]->leading),
                    1);
-    return sent.weight > 0
+    return sent.weight > 0 && !group->runs[0]->lacks_records
                ? name_of("%.*f", sent.mean > 0 && sent.mean < 1e6 ? 3 : 1, sent.mean / 1e6)
                : name_of("%s", "");
 }
@@ -204,7 +219,9 @@ static bool has_changed_data(const struct history *run)
     size_t index;
     const json_t *before;
     json_array_foreach (json_object_get(run->branch, "data"), index, before)
-        if (index < json_array_size(run->data) &&
+        if (index < json_array_size(run->data) && json_is_string(before) &&
+            strcmp(json_string_value(before), WITHHELD) != 0 &&
+            !starts_with(json_string_value(json_array_get(run->data, index)), WITHHELD) &&
             !json_equal(before, json_array_get(run->data, index)))
             return run->run.config->validation_fraction > 0;
     return false;
@@ -214,7 +231,7 @@ static json_t *list_notes(const struct panel *panel)
 {
     const struct history *first = panel->groups->runs[0];
     bool repeated = false, seeds_differ = false, has_own_mix = false, has_means = false;
-    bool has_branches = false, may_leak = false;
+    bool has_branches = false, may_leak = false, lacks_records = false;
     const struct group *finished = NULL;
     int64_t validated = 0;
     FOR_EACH_GROUP (group, panel) {
@@ -222,6 +239,7 @@ static json_t *list_notes(const struct panel *panel)
         repeated |= group->count > 1;
         finished = finished || !outcome ? finished : group;
         seeds_differ |= outcome && !have_same_seeds(group, finished);
+        lacks_records |= group->runs[0]->lacks_records;
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
@@ -245,6 +263,9 @@ static json_t *list_notes(const struct panel *panel)
     if (has_branches)
         notes = with_text(notes, "A branch's traffic and curves begin where it branched off; its "
                                  "model has all the epochs.");
+    if (lacks_records)
+        notes = with_text(notes, "Workers with private_dir keep their records there, so their "
+                                 "losses, times and traffic are not shown.");
     if (may_leak)
         notes = with_text(notes,
                           "Warning: a branch has other data than its trunk. Unless they have their "
@@ -275,11 +296,15 @@ static json_t *results_table(const struct panel *panel, const json_t *keys)
 {
     const struct name basis = common_basis(panel);
     json_t *head = with_figures(json_pack("[ss]", "Method", "Seeds"), panel, keys, NULL, POOLED),
-           *rows = json_appended(json_array(), with_text(with_text(head, "Sent, MB"), "Scored on"));
+           *rows = json_appended(
+               json_array(),
+               with_text(with_text(with_text(head, "Epsilon (unit, delta)"), "Sent, MB"),
+                         "Scored on"));
     FOR_EACH_GROUP (group, panel) {
         json_t *row =
             with_text(with_text(json_array(), group->label), name_of("%zu", group->count).text);
-        row = with_text(with_figures(row, panel, keys, group, POOLED), traffic_cell(group).text);
+        row = with_text(with_figures(row, panel, keys, group, POOLED), epsilon_cell(group).text);
+        row = with_text(row, traffic_cell(group).text);
         rows =
             json_appended(rows, with_text(row, *basis.text ? "" : basis_cell(group, POOLED).text));
     }

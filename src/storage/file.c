@@ -66,6 +66,19 @@ bool refuse_same_file(const char *input, const char *output, struct error *err)
            fail_usage(err, "%s is an input too; write to another file", output);
 }
 
+bool path_is_within(const char *path, const char *folder)
+{
+    char part[PATH_MAX], inner[PATH_MAX], outer[PATH_MAX];
+    snprintf(part, sizeof part, "%s%s", *path == '/' ? "" : "./", path);
+    while (!realpath(part, inner)) {
+        if (!strchr(part, '/'))
+            return false;
+        *strrchr(part, '/') = '\0';
+    }
+    return realpath(folder, outer) && starts_with(inner, outer) &&
+           strchr("/", inner[strlen(outer)]);
+}
+
 static bool read_once(struct storage *storage, const char *name, size_t limit, struct bytes *bytes,
                       struct error *err)
 {

@@ -18,6 +18,9 @@ bool file_exists(struct storage *storage, const char *name);
 /* Fails if two of the user's paths lead to the same file. */
 bool refuse_same_file(const char *input, const char *output, struct error *err);
 
+/* Whether one of the user's paths, which need not exist yet, is a folder or lies below it. */
+bool path_is_within(const char *path, const char *folder);
+
 /* Replaces the content of `bytes`. */
 bool file_read(struct storage *storage, const char *name, size_t limit, struct bytes *bytes,
                struct error *err);

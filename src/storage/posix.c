@@ -51,13 +51,14 @@ static int open_parent(const struct storage *storage, const char *name)
 
 static int open_with(const struct storage *storage, const char *name, int flags)
 {
+    const mode_t mode = storage->is_secret ? 0600 : 0666;
     flags |= O_CLOEXEC | O_NONBLOCK; /* Opening a FIFO must not hang. */
     if (storage->is_private)
-        return result_of(open(name, flags, 0666));
+        return result_of(open(name, flags, mode));
     int parent = open_parent(storage, name);
     if (parent < 0)
         return parent;
-    return closing(parent, result_of(openat(parent, base_name(name), flags | O_NOFOLLOW, 0666)));
+    return closing(parent, result_of(openat(parent, base_name(name), flags | O_NOFOLLOW, mode)));
 }
 
 static int real_open(struct storage *storage, const char *name, uint64_t *size)
@@ -168,7 +169,8 @@ static int real_make_folder(struct storage *storage, const char *folder)
 {
     int parent = open_parent(storage, folder);
     return parent < 0 ? parent
-                      : closing(parent, result_of(mkdirat(parent, base_name(folder), 0777)));
+                      : closing(parent, result_of(mkdirat(parent, base_name(folder),
+                                                          storage->is_secret ? 0700 : 0777)));
 }
 
 static int real_sync_folder(struct storage *storage, const char *folder)

@@ -12,6 +12,7 @@ struct input {
     int handle;
     const uint8_t *memory;
     uint64_t size;
+    void *state;         /* The type's own. */
     char path[PATH_MAX]; /* For messages. */
 };
 
@@ -22,6 +23,7 @@ struct output {
     int handle;
     uint64_t size;
     char name[PATH_MAX], temporary[PATH_MAX];
+    void *state; /* The type's own. */
 };
 
 enum put_flags {
@@ -81,6 +83,7 @@ struct storage {
     void *connection;         /* The type's own. */
     int64_t owner;            /* Marks this process's puts. */
     bool is_private;          /* The user's own paths: links are followed, and there is no tmp/. */
+    bool is_secret;           /* What is made there is for its owner alone. */
     bool links_within_folder; /* A folder whose links cannot lead out of tmp/. */
     bool only_owners_remove;  /* A sticky folder: each worker has to clean up after itself. */
     bool lacks_put_if_absent; /* Then racing puts have no single winner. */

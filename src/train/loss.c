@@ -56,7 +56,8 @@ void loss_train(struct value *logits, const uint32_t *labels, size_t batch,
     const size_t classes = logits->channels;
     double weights = 0;
     for (size_t image = 0; image < batch; image++)
-        weights += weight_of(options, labels[image]);
+        weights += options.by_example ? 1 : weight_of(options, labels[image]);
+    const double divisor = options.by_example ? 1 : weights;
     for (size_t image = 0; image < batch; image++) {
         const struct row row = {logits->data + value_index(logits, image, 0, 0), classes,
                                 logits->plane};
@@ -68,7 +69,7 @@ void loss_train(struct value *logits, const uint32_t *labels, size_t batch,
                 const double log_probability = logit(row, label) - softmax.log_total,
                              target = target_of(options, classes, label, labels[image]);
                 metrics->loss -= target * log_probability * ((double)batch / weights);
-                slope = (targets * exp(log_probability) - target) / weights;
+                slope = (targets * exp(log_probability) - target) / divisor;
             }
             logits->gradient[value_index(logits, image, label, 0)] = (float)slope;
         }

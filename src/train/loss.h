@@ -6,6 +6,7 @@
 struct loss_options {
     double label_smoothing;
     const double *class_weights; /* NULL for ones. */
+    bool by_example; /* Each image gets the gradient of its own loss, not of the mean. */
 };
 
 /* Adds a batch's cross-entropy to the metrics, and writes the gradient of its mean. Like PyTorch's,

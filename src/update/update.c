@@ -51,12 +51,33 @@ bool scores_are_usable(const json_t *scores, int64_t id)
            is_sample_count(json_integer_at(scores, "samples"));
 }
 
+bool guarantee_include(struct checkpoint *model, const struct checkpoint *part, struct error *err)
+{
+    const double epsilon = checkpoint_number(part, EPSILON_KEY, -1),
+                 affordable = checkpoint_number(part, AFFORDABLE_KEY, INFINITY);
+    return (epsilon <= checkpoint_number(model, EPSILON_KEY, -1) ||
+            (checkpoint_set_number(model, EPSILON_KEY, epsilon, err) &&
+             checkpoint_set_text(model, DELTA_KEY, checkpoint_text(part, DELTA_KEY), err))) &&
+           (affordable >= checkpoint_number(model, AFFORDABLE_KEY, INFINITY) ||
+            checkpoint_set_number(model, AFFORDABLE_KEY, affordable, err));
+}
+
+static bool write_guarantee(const struct update *update, struct error *err)
+{
+    struct checkpoint *file = update->tensors;
+    return update->delta == 0 ||
+           (checkpoint_set_number(file, EPSILON_KEY, update->epsilon, err) &&
+            checkpoint_set_number(file, DELTA_KEY, update->delta, err) &&
+            (update->affordable == 0 ||
+             checkpoint_set_number(file, AFFORDABLE_KEY, (double)update->affordable, err)));
+}
+
 bool update_write_metadata(const struct update *update, struct error *err)
 {
     struct checkpoint *file = update->tensors;
     return checkpoint_set_number(file, "worker", (double)update->worker, err) &&
            checkpoint_set_number(file, "samples", (double)update->samples, err) &&
-           checkpoint_set_text(file, "parent", update->base, err) &&
+           checkpoint_set_text(file, "parent", update->base, err) && write_guarantee(update, err) &&
            attach(update, SCORES_KEY, update->scores, err) &&
            attach(update, FIGURES_KEY, update->figures, err) &&
            (update->steps == 0 || checkpoint_set_number(file, STEPS_KEY, update->steps, err)) &&
@@ -83,6 +104,7 @@ void update_strip_metadata(json_t *metadata)
 {
     json_object_del(metadata, "worker");
     json_object_del(metadata, "encoding");
+    json_object_del(metadata, BASIS_KEY);
     json_object_del(metadata, STEPS_KEY);
     json_object_del(metadata, SCORES_KEY);
     json_object_del(metadata, FIGURES_KEY);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "privacy/accountant.h"
 
 /* In one update: more than any data set has, and so few that no sum of them loses a digit. */
 #define MAX_SAMPLES 1e11
@@ -18,7 +19,20 @@ struct update {
     json_t *scores;   /* Its author's for the base, on its own data; or NULL. */
     json_t *figures;  /* About its training, for a rule of the user's own; or NULL. */
     double steps;     /* For a strategy that divides by them; else 0. */
+
+    /* Under privacy. */
+    struct sampled_gaussian charge; /* What this one spends. */
+    double epsilon, delta;          /* Of all that its author has sent, this one too. */
+    int64_t affordable;             /* If not 0, the rounds after which the run has to stop. */
 };
+
+/* In the metadata of updates, and of global models, which have the worst of their updates'. */
+#define EPSILON_KEY "epsilon"
+#define DELTA_KEY "delta"
+#define AFFORDABLE_KEY "affordable_rounds"
+
+/* Makes a model's guarantee no better than that of another which has gone into it. */
+bool guarantee_include(struct checkpoint *model, const struct checkpoint *part, struct error *err);
 
 /* Refuses a weight that no update may have. */
 bool check_samples(int64_t samples, struct error *err);
@@ -26,6 +40,9 @@ bool check_samples(int64_t samples, struct error *err);
 /* Between the fields and the metadata of `tensors`. Reading fails as ERROR_DAMAGED. */
 bool update_write_metadata(const struct update *update, struct error *err);
 bool update_read_metadata(struct update *update, struct error *err);
+
+/* Of a masked update: what its masks rest on. */
+#define BASIS_KEY "basis"
 
 #define SCORES_KEY "site_scores"
 #define FIGURES_KEY "site_figures"

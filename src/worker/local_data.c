@@ -6,6 +6,7 @@
 #include "checkpoint/checksum.h"
 #include "data/class_names.h"
 #include "data/for_run.h"
+#include "federation/branch.h"
 #include "federation/rendezvous.h"
 
 static size_t part_of(const struct local_data *self, int64_t id)
@@ -67,24 +68,34 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
 }
 
 /* Counts and names, but no images and no path. */
-static json_t *describe(const struct local_data *self)
+static json_t *describe(const struct local_data *self, const char *checksum)
 {
     const struct dataset_index *dataset = self->dataset;
-    return json_pack("{ss sI sI sI sO si}", "checksum", checksum_format(dataset->checksum).text,
-                     "training_pictures", (json_int_t)dataset->counts[SPLIT_TRAIN], "test_pictures",
+    return json_pack("{ss sI sI sI sO si}", "checksum", checksum, "training_pictures",
+                     (json_int_t)dataset->counts[SPLIT_TRAIN], "test_pictures",
                      (json_int_t)dataset->counts[SPLIT_TEST], "largest_partition",
                      (json_int_t)self->largest, "classes", dataset->classes, READING_KEY,
                      READING_RULES);
 }
 
-static bool agree_on(struct local_data *self, const struct waiter *waiter, const char *name,
-                     const char *whose, struct error *err)
+static bool are_alike(const json_t *theirs, const json_t *ours)
 {
-    json_t *ours = describe(self), *theirs = publish_if_absent(waiter, name, ours, err);
+    static const char *const keys[] = {"classes", "training_pictures", "test_pictures"};
+    const char *there = json_text_at(theirs, "checksum"), *here = json_text_at(ours, "checksum");
+    const bool is_known = strcmp(there, WITHHELD) != 0 && strcmp(here, WITHHELD) != 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (!json_equal(json_object_get(theirs, keys[i]), json_object_get(ours, keys[i])))
+            return false;
+    return !is_known || strcmp(there, here) == 0;
+}
+
+static bool agree_with(struct local_data *self, const struct waiter *waiter, const char *name,
+                       const char *checksum, const char *whose, struct error *err)
+{
+    json_t *ours = describe(self, checksum), *theirs = publish_if_absent(waiter, name, ours, err);
     bool same =
         theirs &&
-        ((strcmp(json_text_at(theirs, "checksum"), json_text_at(ours, "checksum")) == 0 &&
-          json_equal(json_object_get(theirs, "classes"), self->dataset->classes)) ||
+        (are_alike(theirs, ours) ||
          fail_usage(err,
                     "the data in %s (%" PRId64 " training and %" PRId64
                     " test pictures, checksum %s) "
@@ -103,6 +114,22 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
     json_decref(ours);
     json_decref(theirs);
     return same;
+}
+
+/* A checksum would confirm a guess at the data. So a site's own stays at home, and under privacy
+ * that of common data does too. */
+static bool agree_on(struct local_data *self, const struct waiter *waiter, const char *name,
+                     const char *whose, struct error *err)
+{
+    const struct config *config = self->config;
+    const struct checksum_text checksum = checksum_format(self->dataset->checksum);
+    if (!config->private_dir ||
+        (config->partition != PARTITION_OWN && config->privacy == PRIVACY_NONE))
+        return agree_with(self, waiter, name, checksum.text, whose, err);
+    const struct run home = run_at_home(waiter->run);
+    const struct waiter at_home = {&home, waiter->options, waiter->heartbeat};
+    return agree_with(self, &at_home, name, checksum.text, whose, err) &&
+           agree_with(self, waiter, name, WITHHELD, whose, err);
 }
 
 /* The sorted union of the sites' classes; or their common list, if they all have the same. */
@@ -163,7 +190,8 @@ static void warn_of_other_data(const struct local_data *self, const struct run *
     const size_t place = self->config->partition == PARTITION_OWN ? (size_t)self->ids.first : 0;
     const char *before =
         json_string_value(json_array_get(json_object_get(run->branch, "data"), place));
-    if (!before || !*before || strcmp(before, checksum_format(self->dataset->checksum).text) == 0)
+    if (!before || !*before || strcmp(before, WITHHELD) == 0 ||
+        strcmp(before, checksum_format(self->dataset->checksum).text) == 0)
         return;
     if (self->partitions.starts[0] > 0)
         emit(run->events, EVENT_WARNING,

@@ -115,7 +115,7 @@ static bool declare_state(void *context, struct checkpoint *client_state, struct
 static size_t steps_per_epoch(void *context, int64_t id)
 {
     const struct image_trainer *self = context;
-    return divide_up(epoch_length(&self->data, id), self->engine->batch_size);
+    return divide_up(epoch_length(&self->data, id), (size_t)self->options->config->batch_size);
 }
 
 static size_t read_part(void *context, struct tensor_part part, float *to)
@@ -149,6 +149,7 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
     const struct id_range ids = {for_all ? 0 : scoring.id,
                                  for_all ? (int64_t)options->workers - 1 : scoring.id};
     if (!scores || images.count == 0 || !trainer_has_common_data(&self->trainer, options->config) ||
+        options->config->privacy != PRIVACY_NONE || /* The mix is that of the training labels. */
         add_own_mix(&self->data, scores, ids, listed, err))
         return scores;
     json_decref(scores);
@@ -200,6 +201,24 @@ static bool divide_layout(struct image_trainer *self, struct error *err)
         }
     }
     return divided;
+}
+
+/* Under clipping they are never updated, so they have to come from somewhere. */
+static bool check_statistics(const struct image_trainer *self, struct error *err)
+{
+    const struct config *config = self->options->config;
+    const struct checkpoint *model = self->engine->layout.state_dict;
+    if (config->privacy != PRIVACY_EXAMPLE || config->init_from)
+        return true;
+    for (size_t i = 0; i < model->count; i++)
+        if (model->tensors[i].role == ROLE_STATISTIC)
+            return fail_usage(err,
+                              "batch norm mixes examples, so privacy: example cannot learn its "
+                              "statistics. Use %s; "
+                              "or take public ones from init_from, which then stay as they are",
+                              json_array_size(config->layers) > 0 ? "group_norm in layers"
+                                                                  : "normalization: group");
+    return true;
 }
 
 static bool find_frozen_blocks(const struct layout *layout, const char *wanted, size_t *frozen,
@@ -261,6 +280,7 @@ static struct engine_options engine_options_from(const struct config *config,
                       config->nesterov},
         .keeps_optimizer_state = config->optimizer_state == STATE_KEEP,
         .label_smoothing = config->label_smoothing,
+        .clip_norm = clip_norm_of(config),
     };
 }
 
@@ -270,7 +290,8 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
     self->description = describe(self->options, self->data.dataset->classes);
     const struct engine_options options = engine_options_from(config, &self->description);
     image_trainer_release(self);
-    if (!(self->engine = engine_create(&options, err)) || !divide_layout(self, err))
+    if (!(self->engine = engine_create(&options, err)) || !divide_layout(self, err) ||
+        !check_statistics(self, err))
         return false;
     const struct layout *layout = &self->shared;
     self->trainer = (struct trainer){self,

@@ -33,6 +33,13 @@ static enum flip flip_in(const struct config *config, size_t epoch)
     return config->augment & AUGMENT_FLIP ? FLIP_AT_RANDOM : FLIP_NEVER;
 }
 
+static struct augmentation augmentation_in(const struct config *config,
+                                           const struct local_round *round, struct random *random)
+{
+    return (struct augmentation){config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
+                                 flip_in(config, round->step / round->steps_per_epoch), random};
+}
+
 /* A partition smaller than the epoch is shuffled again each time that it runs out. */
 static struct batch next_batch(struct sampler *sampler, const struct config *config,
                                const struct local_round *round, struct random *random)
@@ -47,12 +54,23 @@ static struct batch next_batch(struct sampler *sampler, const struct config *con
     images_expect(&sampler->images, sampler->order + first,
                   min_size(2 * (size_t)config->batch_size, sampler->length - first));
     *random = random_stream(seed, id, round->step, PURPOSE_STEP);
-    return (struct batch){&sampler->images,
-                          sampler->order + first,
+    return (struct batch){&sampler->images, sampler->order + first,
                           min_size((size_t)config->batch_size, sampler->length - first),
-                          {config->augment & AUGMENT_CROP ? (size_t)config->crop_padding : 0,
-                           flip_in(config, round->step / round->steps_per_epoch), random},
-                          sampler->class_weights};
+                          augmentation_in(config, round, random), sampler->class_weights};
+}
+
+static bool draw_batch(struct loop *loop, const struct sampler *sampler,
+                       const struct local_round *round, struct random *random, struct batch *batch,
+                       struct error *err)
+{
+    struct drawn_batch drawn;
+    if (!participant_draw_batch(loop->participant, (int64_t)sampler->images.count, &drawn, err))
+        return false;
+    images_expect(&sampler->images, drawn.indices, drawn.count);
+    *random = (struct random){drawn.seed};
+    *batch = (struct batch){&sampler->images, drawn.indices, drawn.count,
+                            augmentation_in(loop->config, round, random), sampler->class_weights};
+    return true;
 }
 
 static double learning_rate(const struct config *config, const struct local_round *round)
@@ -105,7 +123,11 @@ static bool take_steps(struct loop *loop, const struct local_round *round, struc
     while (participant_next_step(loop->participant)) {
         struct random random;
         struct metrics metrics = {0};
-        const struct batch batch = next_batch(sampler, loop->config, round, &random);
+        struct batch batch;
+        if (loop->config->privacy != PRIVACY_EXAMPLE)
+            batch = next_batch(sampler, loop->config, round, &random);
+        else if (!draw_batch(loop, sampler, round, &random, &batch, err))
+            return false;
         if (!choose_threads(loop, err) ||
             !engine->type->compute_gradients(engine, &batch, &metrics, err))
             return false;

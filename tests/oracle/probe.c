@@ -2,7 +2,8 @@
  *
  * Usage: probe CONFIG IN OUT. IN holds a state dict, "input" and "labels". OUT gets "logits",
  * "loss", "gradient.<name>", "scores" (the logits when scoring), "rates" (the schedule over 3
- * epochs of 7 steps), and the state dict after STEPS optimizer steps along that one gradient. */
+ * epochs of 7 steps), and the state dict after STEPS optimizer steps along that one gradient. Under
+ * privacy: example, that is the sum of the images' clipped gradients. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,6 +11,7 @@
 #include "config/load.h"
 #include "engine/engine.h"
 #include "kernels/sets.h"
+#include "nn/clipping.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
@@ -49,7 +51,8 @@ int main(int argc, char **argv)
     const struct config *config = config_load(argv[1], NULL, 0, &err);
     const struct checkpoint *in = checkpoint_load(argv[2], &err);
     require(config && in);
-    const struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), precision_of(config)};
+    const struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), precision_of(config),
+                            config->privacy == PRIVACY_EXAMPLE};
     require(cpu.kernels && cpu.pool);
     const struct tensor *input = checkpoint_find(in, "input");
     const size_t batch = input->shape[0], size = input->count / batch;
@@ -81,10 +84,18 @@ int main(int argc, char **argv)
     network_forward(network, batch, &(struct random){0});
     copy_logits(out, "logits", network->output, batch);
     loss_train(network->output, checkpoint_find(in, "labels")->data, batch,
-               (struct loss_options){config->label_smoothing, config->class_weights.listed.values},
+               (struct loss_options){config->label_smoothing, config->class_weights.listed.values,
+                                     cpu.clips},
                &metrics);
     *add_floats(out, "loss", 1) = (float)(metrics.loss / (double)batch);
-    network_backward(network);
+    if (cpu.clips) {
+        struct pages sum = {0};
+        require(pages_reserve(&sum, network->parameter_floats * sizeof(float), &err));
+        network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start});
+        network_take_sum(network, sum.start);
+    } else {
+        network_backward(network);
+    }
     shadow_export(out, "gradient.", network, network->gradients);
     for (int step = 0; step < STEPS; step++)
         optimizer_step(optimizer, config->learning_rate);

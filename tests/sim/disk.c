@@ -7,9 +7,55 @@
 #include "base/text.h"
 #include "sim/world.h"
 
-static struct world *world_of(struct storage *storage)
+static struct process *process_of(const struct storage *storage)
 {
-    return ((struct process *)storage)->world;
+    return storage->connection;
+}
+
+static struct world *world_of(const struct storage *storage)
+{
+    return process_of(storage)->world;
+}
+
+static bool is_shared(const struct storage *storage)
+{
+    return storage == &process_of(storage)->storage;
+}
+
+struct place {
+    char name[sizeof((struct entry *)0)->name];
+};
+
+static bool is_list(const char *name)
+{
+    return starts_with(name, MASKS_FOLDER) &&
+           match_numbers(strchrnul(name, '_'), "_" LIST_PATTERN, (int64_t[3]){0});
+}
+
+/* Each process has a disk of its own for its private_dir. Lists need not be listed. */
+static struct place place_of(const struct storage *storage, const char *name)
+{
+    const struct process *process = process_of(storage);
+    struct place place = {""};
+    if (!is_shared(storage))
+        append_text(place.name, sizeof place.name, "%d:%s%s", process->id, storage->path,
+                    *name ? "/" : "");
+    else if (process->world->faults.deception && process->view > 0 && is_list(name))
+        append_text(place.name, sizeof place.name, "view%zu/", process->view);
+    append_text(place.name, sizeof place.name, "%s", name);
+    return place;
+}
+
+static bool is_hidden(const struct storage *storage, const struct entry *entry)
+{
+    const struct process *viewer = process_of(storage);
+    if (!viewer->world->faults.deception || !entry->author ||
+        !viewer->is_hidden[entry->author->id] || is_list(entry->name))
+        return false;
+    for (size_t stage = viewer->hidden_from; stage < STAGES; stage++)
+        if (starts_with(base_name(entry->name), stage_names[stage]))
+            return starts_with(entry->name, MASKS_FOLDER);
+    return starts_with(entry->name, HEARTBEAT_FOLDER);
 }
 
 static void point(struct inode **slot, struct inode *inode)
@@ -49,10 +95,23 @@ void disk_release(struct world *world)
     }
 }
 
+static void deceive(struct world *world)
+{
+    struct process *victim = &world->processes[random_below(&world->random, world->process_count)];
+    victim->view = random_below(&world->random, 3);
+    victim->hidden_from = random_below(&world->random, STAGE_CONFIRMATIONS);
+    for (size_t i = 0; i < world->process_count; i++)
+        victim->is_hidden[i] = &world->processes[i] != victim && world_chance(world, 4);
+    if (world_chance(world, 3))
+        disk_remove(world, world_chance(world, 2) ? "model_combined" : MASKS_FOLDER "/update");
+    if (world_chance(world, 6))
+        disk_remove(world, world_chance(world, 2) ? "model_0" : MASKS_FOLDER);
+}
+
 /* Every call starts here: others may run first, and the caller may be paused or killed. */
 static bool survives(struct storage *storage)
 {
-    struct process *process = (struct process *)storage;
+    struct process *process = process_of(storage);
     struct world *world = process->world;
     if (process->dead)
         return false;
@@ -69,6 +128,8 @@ static bool survives(struct storage *storage)
         process->dead = true;
     if (world_chance(world, world->faults.power_cut))
         disk_power_cut(world);
+    if (world_chance(world, world->faults.deception))
+        deceive(world);
     return !process->dead;
 }
 
@@ -83,7 +144,7 @@ static struct entry *find(struct world *world, const char *name)
     struct entry *spare = NULL;
     for (struct entry *entry = world->entries; entry < world->entries + world->entry_count;
          entry++) {
-        if (strcmp(entry->name, name) == 0)
+        if (*entry->name == *name && strcmp(entry->name, name) == 0)
             return entry;
         spare = !spare && is_free(world, entry) ? entry : spare;
     }
@@ -95,12 +156,44 @@ static struct entry *find(struct world *world, const char *name)
     return spare;
 }
 
+void disk_plant(struct world *world, const char *name, const char *text)
+{
+    struct error ignored;
+    struct entry *entry = find(world, name);
+    point(&entry->inode, calloc(1, sizeof *entry->inode));
+    point(&entry->durable, entry->inode);
+    entry->inode->synced = bytes_append(&entry->inode->data, text, strlen(text), &ignored);
+}
+
+void disk_remove(struct world *world, const char *prefix)
+{
+    for (struct entry *entry = world->entries; entry < world->entries + world->entry_count;
+         entry++) {
+        if (starts_with(entry->name, prefix)) {
+            point(&entry->inode, NULL);
+            point(&entry->durable, NULL);
+        }
+    }
+}
+
+const struct bytes *disk_content(struct world *world, const char *name)
+{
+    const struct inode *inode = find(world, name)->inode;
+    return inode ? &inode->data : NULL;
+}
+
+static struct entry *entry_at(const struct storage *storage, const char *name)
+{
+    return find(world_of(storage),
+                is_shared(storage) && !is_list(name) ? name : place_of(storage, name).name);
+}
+
 static void set_name(struct storage *storage, const char *name, struct inode *inode)
 {
-    struct entry *entry = find(world_of(storage), name);
+    struct entry *entry = entry_at(storage, name);
     if (!entry->inode != !inode && !starts_with(name, "tmp") && !strstr(name, "/tmp.")) {
         entry->changed_ms = world_of(storage)->now_ms;
-        entry->author = (struct process *)storage;
+        entry->author = process_of(storage);
     }
     point(&entry->inode, inode);
 }
@@ -121,7 +214,8 @@ static int fake_open(struct storage *storage, const char *name, uint64_t *size)
         return -EIO;
     if (world_chance(world, world->faults.stale_handle))
         return -ESTALE;
-    struct inode *inode = find(world, name)->inode;
+    const struct entry *entry = entry_at(storage, name);
+    struct inode *inode = is_hidden(storage, entry) ? NULL : entry->inode;
     *size = inode ? inode->data.size : 0;
     return inode ? new_handle(world, inode) : -ENOENT;
 }
@@ -216,10 +310,12 @@ static int give_name(struct storage *storage, const char *from, const char *to, 
     struct world *world = world_of(storage);
     if (!survives(storage))
         return -EIO;
-    struct inode *inode = find(world, from)->inode;
+    struct inode *inode = entry_at(storage, from)->inode;
     if (!inode)
         return -ENOENT;
-    if (linking && find(world, to)->inode &&
+    if (world->observe && is_shared(storage) && strstr(from, "tmp"))
+        world->observe(process_of(storage), to, inode->data);
+    if (linking && entry_at(storage, to)->inode &&
         !(world->sabotage == SABOTAGE_LINK_REPLACES && starts_with(to, "model_combined")))
         return -EEXIST;
     set_name(storage, to, inode);
@@ -271,8 +367,9 @@ static int fake_sync_folder(struct storage *storage, const char *folder)
     struct world *world = world_of(storage);
     if (!survives(storage))
         return -EIO;
+    const struct place place = place_of(storage, folder);
     for (struct entry *entry = world->entries; entry < world->entries + world->entry_count; entry++)
-        if (is_in(entry, folder) && world->sabotage != SABOTAGE_NO_FOLDER_SYNC)
+        if (is_in(entry, place.name) && world->sabotage != SABOTAGE_NO_FOLDER_SYNC)
             point(&entry->durable, entry->inode);
     return 0;
 }
@@ -290,11 +387,13 @@ static int fake_list(struct storage *storage, const char *folder, entry_visitor 
         world->now_ms -
         (int64_t)random_below(&world->random, (size_t)world->faults.listing_lag_ms + 1);
     char names[MAX_ENTRIES][sizeof world->entries->name];
+    const struct place place = place_of(storage, folder);
     size_t count = 0;
     for (const struct entry *entry = world->entries; entry < world->entries + world->entry_count;
          entry++) {
-        bool unseen = entry->changed_ms > as_of && entry->author != (struct process *)storage;
-        if (is_in(entry, folder) && (entry->inode != NULL) != unseen)
+        bool unseen = entry->changed_ms > as_of && entry->author != process_of(storage);
+        if (is_in(entry, place.name) && (entry->inode != NULL) != unseen &&
+            !is_hidden(storage, entry))
             memcpy(names[count++], entry->name, sizeof entry->name);
     }
     for (size_t i = 0; i < count; i++)
@@ -307,13 +406,13 @@ static void fake_wait(struct storage *storage, const char *folder, const char *p
 {
     (void)folder;
     (void)prefix;
-    world_sleep((struct process *)storage, timeout_ms);
+    world_sleep(process_of(storage), timeout_ms);
 }
 
 static int64_t fake_now_ms(struct storage *storage)
 {
     return world_of(storage)->now_ms +
-           1000003 * (int64_t)((struct process *)storage)->id; /* No two clocks agree. */
+           1000003 * (int64_t)process_of(storage)->id; /* No two clocks agree. */
 }
 
 static uint64_t fake_unique(struct storage *storage)

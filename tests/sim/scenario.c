@@ -6,7 +6,13 @@
 #include "config/load.h"
 #include "support.h"
 
-enum { STEPS_PER_EPOCH = 2, SIDE = 2, WEIGHTS = SIDE * SIDE, DEADLINE_MS = 120000 };
+enum {
+    STEPS_PER_EPOCH = 2,
+    SIDE = 2,
+    WEIGHTS = SIDE * SIDE,
+    DEADLINE_MS = 120000,
+    DECEIVED_MS = 9000
+};
 
 static struct scenario *scenario_of(const struct process *process)
 {
@@ -36,7 +42,7 @@ static void hear(void *context, struct event event)
     struct scenario *scenario = scenario_of(process);
     trace(process, event.text);
     scenario->events[event.type]++;
-    if (event.type != EVENT_QUARANTINED)
+    if (event.type != EVENT_QUARANTINED || scenario->is_deceived)
         return;
     int64_t numbers[2];
     const char *name = base_name(event.file);
@@ -142,8 +148,8 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
         has_memory(toy) ? checkpoint_floats(round->client_state, "", "memory") : &(float){0};
     struct scenario *scenario = scenario_of(toy->process);
     /* After a power cut, what we noted may be of rounds that have been taken back. */
-    const bool has_controls =
-        scenario->plan.strategy == SCAFFOLD && scenario->world.power_cuts == 0;
+    const bool has_controls = scenario->plan.strategy == SCAFFOLD &&
+                              scenario->world.power_cuts == 0 && !scenario->is_deceived;
     if (has_controls && !toy->process->dead)
         check_control(scenario, round);
     if (!scenario->plan.is_external)
@@ -154,9 +160,14 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
         toy->memory = *saved;
     while (participant_next_step(participant)) {
         world_sleep(toy->process, (int64_t)random_below(&toy->process->world->random, 150));
+        if (scenario->plan.privacy == PRIVACY_EXAMPLE &&
+            !participant_draw_batch(participant, 10 + round->id, &(struct drawn_batch){0}, failure))
+            return false;
         toy->memory = toy->memory / 2 + *weights * (float)(round->id + 1) / 8;
         for (size_t i = 0; i < WEIGHTS; i++)
             toy->gradient[i] = toy->memory + weights[i] / 16;
+        if (scenario->plan.drifts)
+            *toy->gradient += (float)(1e-3 * random_uniform(&scenario->world.random));
         if (!participant_after_gradients(participant, 1, failure))
             return false;
         if (round->abandoned)
@@ -221,7 +232,8 @@ static void check_agreement(struct process *process)
                   chain = scenario->plan.scheme == ALONE ? process->id : 0;
     char(*agreed)[16] = scenario->agreed[chain];
     size_t *cuts = scenario->agreed_at_cut[chain];
-    if (process->dead)
+    scenario->closed_short |= json_object_size(federation->chain.incidents) > 0;
+    if (process->dead || scenario->is_deceived)
         return;
     if (*agreed[round] && cuts[round] == scenario->world.power_cuts &&
         strcmp(agreed[round], federation->run.parent) != 0)
@@ -262,7 +274,7 @@ static bool take_part(struct toy *toy, const struct trainer *trainer, struct err
     json_t *metrics;
     const bool finished = participant_finish(process->participant, &metrics, failure);
     if (finished && trainer->evaluate && (float)json_number_at(metrics, "loss") != final_weight &&
-        !process->dead)
+        !process->dead && !scenario->is_deceived)
         violate(scenario, "the test score is not the final model's");
     json_decref(metrics);
     return finished;
@@ -323,15 +335,88 @@ static bool live_once(struct process *process)
     return finished && !process->dead;
 }
 
+/* A directory that deceives can keep a run from ever ending. */
+static int64_t deadline_of(const struct world *world)
+{
+    return ((const struct scenario *)world)->is_deceived ? DECEIVED_MS : DEADLINE_MS;
+}
+
 /* Like a scheduler that requeues a job until it succeeds. */
 static void live(struct process *process)
 {
     do {
+        if (process->world->sabotage == SABOTAGE_LEDGER_LOST) {
+            disk_remove(process->world, name_of("%d:private/ledger/", process->id).text);
+            disk_remove(process->world, STATE_FOLDER "/sent_");
+        }
         process->dead = false;
         process->frozen_until_ms = 0;
         world_sleep(process, (int64_t)random_below(&process->world->random, 600));
-        process->dead = process->world->now_ms >= DEADLINE_MS;
-    } while (!live_once(process) && process->world->now_ms < DEADLINE_MS);
+        process->dead = process->world->now_ms >= deadline_of(process->world);
+    } while (!live_once(process) && process->world->now_ms < deadline_of(process->world));
+}
+
+static bool is_private(const struct plan *plan)
+{
+    return plan->privacy != PRIVACY_NONE || plan->signs;
+}
+
+static void observe(struct process *process, const char *name, struct bytes content)
+{
+    const char *betrayed = observer_see(&scenario_of(process)->observer, process, name, content);
+    if (betrayed)
+        violate(scenario_of(process), "%s: %s", name, betrayed);
+}
+
+/* All have the same key, so that no result depends on which process serves an id. */
+static size_t configure_privacy(struct scenario *scenario, const char **settings)
+{
+    static const char *const kinds[] = {"privacy=none", "privacy=example", "privacy=client"};
+    const struct plan *plan = &scenario->plan;
+    const struct secret key = {{1}};
+    const struct name roster =
+        name_of("0-%zu %s", plan->workers - 1, hex_of(signing_keys_of(&key).public.bytes).text);
+    size_t count = 0;
+    static char roster_setting[PATH_MAX + 8];
+    snprintf(roster_setting, sizeof roster_setting, "roster=%s", scratch("roster").text);
+    write_file(scratch("roster"), roster.text, strlen(roster.text));
+    for (size_t i = 0; i < plan->workers; i++)
+        disk_plant(&scenario->world, name_of("%zu:private/" KEY_FILE, i).text,
+                   name_of("fedavg-secret-key:%s", hex_of(key.bytes).text).text);
+    scenario->world.observe = observe;
+    settings[count++] = "private_dir=private";
+    settings[count++] = "num_epochs=3";
+    settings[count++] = "batch_size=16";
+    settings[count++] = "cross_site=false";
+    settings[count++] = kinds[plan->privacy];
+    settings[count++] = plan->masks ? "secure_aggregation=true" : "secure_aggregation=false";
+    if (plan->signs)
+        settings[count++] = roster_setting;
+    if (plan->privacy != PRIVACY_NONE) {
+        settings[count++] = OBSERVED_NOISE;
+        settings[count++] = plan->privacy == PRIVACY_CLIENT ? OBSERVED_CLIP : "privacy_clip=0.1";
+    }
+    if (scenario->is_patient) {
+        settings[count++] = "round_timeout=none";
+        settings[count++] = "worker_timeout=5";
+    }
+    return count;
+}
+
+/* The ledger is written first, so it may know of more. */
+static void check_ledgers(struct scenario *scenario)
+{
+    for (size_t id = 0; id < scenario->plan.workers && scenario->world.sabotage == SABOTAGE_NONE;
+         id++) {
+        const struct bytes *text = disk_content(
+            &scenario->world,
+            name_of("%zu:private/ledger/%zu.json", id / scenario->plan.ids_each, id).text);
+        json_t *ledger = text ? json_loadb((const char *)text->data, text->size, 0, NULL) : NULL;
+        if (json_integer_at(ledger, "sequence") < scenario->observer.noised_updates[id])
+            violate(scenario, "id %zu has sent more than its ledger knows of", id);
+        json_decref(ledger);
+    }
+    json_decref(scenario->observer.seen);
 }
 
 static void configure(struct scenario *scenario)
@@ -353,7 +438,7 @@ static void configure(struct scenario *scenario)
                                  name_of("min_workers=%zu", plan->min_workers),
                                  plan->keep_rounds ? name_of("keep_rounds=%zu", plan->keep_rounds)
                                                    : name_of("keep_rounds=auto")};
-    const char *settings[24] = {"shared_dir=shared",
+    const char *settings[40] = {"shared_dir=" SHARED_PATH,
                                 "num_epochs=4",
                                 "optimizer=sgd",
                                 "server_momentum=0.5",
@@ -375,6 +460,8 @@ static void configure(struct scenario *scenario)
         count++;
     for (size_t i = 0; i < COUNT_OF(*schemes) && schemes[plan->scheme][i]; i++)
         settings[count++] = schemes[plan->scheme][i];
+    if (is_private(plan))
+        count += configure_privacy(scenario, settings + count);
     MUST(scenario->config = config_load_without_engine(NULL, settings, count, &err));
     MUST(federation_options_from(&scenario->options, scenario->config, (struct id_range){0}, NULL,
                                  &err));
@@ -393,7 +480,8 @@ static void run_to_end(struct scenario *scenario, int64_t storm_ms)
     world->process_count = divide_up(scenario->plan.workers, scenario->plan.ids_each);
     for (size_t i = 0; i < world->process_count; i++) {
         struct process *process = &world->processes[i];
-        *process = (struct process){{&folder_storage, &simulated_calls, "shared"}, world, (int)i};
+        *process = (struct process){
+            {&folder_storage, &simulated_calls, SHARED_PATH, process}, world, (int)i};
         world_spawn(process, &process->main, live);
     }
     world_run(world, storm_ms);
@@ -402,7 +490,7 @@ static void run_to_end(struct scenario *scenario, int64_t storm_ms)
     for (size_t i = 0; i < world->process_count; i++)
         if (!world->processes[i].main.running && world->power_cuts > 0)
             world_spawn(&world->processes[i], &world->processes[i].main, live);
-    if (!world_run(world, DEADLINE_MS))
+    if (!world_run(world, deadline_of(world)) && !scenario->is_deceived)
         violate(scenario, "the run did not finish after the faults stopped");
     for (size_t i = 0; i < world->process_count; i++)
         world->processes[i].dead = true;
@@ -411,6 +499,7 @@ static void run_to_end(struct scenario *scenario, int64_t storm_ms)
         free(world->processes[i].main.stack);
         free(world->processes[i].heart.stack);
     }
+    check_ledgers(scenario);
     disk_release(world);
     federation_options_release(&scenario->options);
     config_destroy(scenario->config);
@@ -463,18 +552,49 @@ void scenario_plan(struct scenario *scenario, uint64_t seed)
         plan->strategy = FEDNOVA;
 }
 
+void scenario_plan_private(struct scenario *scenario, uint64_t seed)
+{
+    scenario_plan(scenario, seed);
+    struct world *world = &scenario->world;
+    struct plan *plan = &scenario->plan;
+    plan->masks = !world_chance(world, 3);
+    plan->privacy = (int)random_below(&world->random, PRIVACY_CLIENT + 1);
+    plan->signs = plan->masks || plan->privacy == PRIVACY_NONE || world_chance(world, 3);
+    const bool is_sum = plan->masks || plan->privacy == PRIVACY_CLIENT;
+    if (plan->masks || plan->privacy != PRIVACY_NONE) {
+        if (plan->scheme > LOCAL_STEPS && (is_sum || plan->scheme != ALONE))
+            plan->scheme = PARAMETERS;
+        plan->strategy = is_sum && plan->strategy > FEDAVGM ? FEDAVG : plan->strategy;
+        plan->transforms = plan->stops_early = false;
+        plan->drifts = world_chance(world, 3);
+        scenario->is_deceived = world_chance(world, 3);
+    }
+    if (plan->masks) {
+        plan->workers = plan->samples_clients ? 5 : 3 + random_below(&world->random, 3);
+        plan->min_workers = world_chance(world, 4) ? plan->workers : 3;
+    }
+    world->faults.deception = scenario->is_deceived ? 300 : 0;
+    /* These runs make several times as many calls. */
+    world->faults.crash *= 2;
+    world->faults.power_cut *= 4;
+    world->faults.pause *= 4;
+}
+
 /* What the same run gives without faults, id ranges, transforms or streaming, none of which may
  * matter. */
 static const float *undisturbed_results(struct plan plan)
 {
     static struct scenario calm;
-    static float known[MAX_PROCESSES][ALONE + 1][FEDNOVA + 1][2][3][MAX_PROCESSES];
+    static float known[MAX_PROCESSES + 1][MAX_PROCESSES + 1][PRIVACY_CLIENT + 1][2][2][ALONE + 1]
+                      [FEDNOVA + 1][2][3][MAX_PROCESSES];
     float *results =
-        known[plan.workers][plan.scheme][plan.strategy][plan.samples_clients]
+        known[plan.workers][plan.min_workers][plan.privacy][plan.masks][is_private(&plan)]
+             [plan.scheme][plan.strategy][plan.samples_clients]
              [plan.stops_early + (plan.stops_early && (plan.is_external || plan.has_own_data))];
     if (*results == 0) {
         memset(&calm, 0, sizeof calm);
         calm.plan = plan;
+        calm.is_patient = true;
         calm.plan.ids_each = 1;
         calm.plan.transforms = calm.plan.streams = false;
         run_to_end(&calm, 0);
@@ -487,10 +607,15 @@ static const float *undisturbed_results(struct plan plan)
 const char *scenario_run(struct scenario *scenario, int64_t storm_ms)
 {
     const struct plan *plan = &scenario->plan;
-    const bool repeatable = plan->min_workers == plan->workers;
-    const float *wanted = repeatable ? undisturbed_results(*plan) : scenario->results;
+    const bool needs_all = plan->min_workers == plan->workers;
+    const float *wanted = needs_all && !plan->drifts && !scenario->is_deceived
+                              ? undisturbed_results(*plan)
+                              : scenario->results;
     run_to_end(scenario, storm_ms);
-    for (size_t i = 0; i < scenario->world.process_count; i++) {
+    if (is_private(plan) && !scenario->closed_short && !plan->drifts && !scenario->is_deceived)
+        wanted = undisturbed_results(*plan);
+    scenario->was_compared = wanted != scenario->results;
+    for (size_t i = 0; !scenario->is_deceived && i < scenario->world.process_count; i++) {
         const float own = wanted[plan->scheme == ALONE ? i : 0];
         if (scenario->results[i] != own)
             violate(scenario, "process %zu ended with %.9g, not %.9g", i, scenario->results[i],

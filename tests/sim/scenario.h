@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "sim/world.h"
+#include "sim/observer.h"
 
 enum { MAX_ROUNDS = 8 };
 
@@ -16,6 +16,9 @@ struct plan {
     size_t keep_rounds;        /* 0 for auto. */
     bool is_external, streams; /* As a worker written with the library, and with a large model. */
     bool has_own_data;         /* The sites pool their scores, and score each other's models. */
+    int privacy;
+    bool signs, masks;
+    bool drifts; /* No two tries at a round give quite the same, as with other kernels. */
 };
 
 struct scenario {
@@ -28,6 +31,10 @@ struct scenario {
     bool counted[MAX_ROUNDS][MAX_PROCESSES];
     float controls[MAX_ROUNDS][MAX_PROCESSES]; /* Under SCAFFOLD, each id's after each round. */
     float results[MAX_PROCESSES];
+    bool is_deceived; /* By its directory. Then only the secrets have to be safe. */
+    bool is_patient;  /* It waits for everyone, though it need not. */
+    bool closed_short, was_compared;
+    struct observer observer;
     size_t events[EVENT_TYPES];
     struct error last_failure;
     char violation[2304];
@@ -35,6 +42,9 @@ struct scenario {
 
 /* Chooses the plan and the faults. */
 void scenario_plan(struct scenario *scenario, uint64_t seed);
+
+/* The same with noise, signatures or masks, in a directory that may deceive. */
+void scenario_plan_private(struct scenario *scenario, uint64_t seed);
 
 /* Runs it, with faults until `storm_ms`, and holds the result against an undisturbed run's. Returns
  * the first violation, or "". */

@@ -9,6 +9,7 @@ static const double epsilon = 1e-5, momentum = 0.1;
 struct batch_norm {
     struct layer layer;
     enum activation activation;
+    bool is_fixed; /* Under clipping the batch's statistics would mix its examples. */
     struct parameter *weight, *bias, *running_mean, *running_variance, *batches_tracked;
 };
 
@@ -25,7 +26,8 @@ static double values_per_channel(const struct layer *layer)
 /* A single value has no spread, and PyTorch refuses it. We use the running statistics instead. */
 static bool uses_batch_statistics(const struct layer *layer)
 {
-    return layer->pass->random && values_per_channel(layer) > 1;
+    return layer->pass->random && !((const struct batch_norm *)layer)->is_fixed &&
+           values_per_channel(layer) > 1;
 }
 
 static void measure_batch(const struct batch_norm *self, size_t block, struct statistics *used)
@@ -89,6 +91,27 @@ static void forward_task(void *context, size_t block, size_t thread)
                                          layer_plane(layer));
 }
 
+/* As the kernel does for a whole batch, but it keeps each image's sums apart. */
+static void differentiate_examples(const struct batch_norm *self, size_t block,
+                                   struct channel_map map)
+{
+    const struct layer *layer = &self->layer;
+    const struct statistics *used = (struct statistics *)layer->saved + block;
+    const struct plane one = {value_positions(layer->output), 1, layer->output->slab};
+    float *dy = layer->output->gradient + block * layer->output->plane;
+    for (size_t image = 0; image < layer->pass->batch; image++) {
+        struct channel_sums sums;
+        layer->pass->kernels->channel->differentiate(&sums, dy + image * BLOCK, &map, one);
+        for (size_t lane = 0, channel = block * BLOCK; lane < BLOCK; lane++, channel++) {
+            parameter_example(self->weight, image)[channel] =
+                (float)(sums.weighted[lane] * used->inverse_deviation[lane]);
+            parameter_example(self->bias, image)[channel] = (float)sums.plain[lane];
+        }
+        map.x += BLOCK;
+        map.residual = map.residual ? map.residual + BLOCK : NULL;
+    }
+}
+
 static void backward_task(void *context, size_t block, size_t thread)
 {
     (void)thread;
@@ -100,8 +123,11 @@ static void backward_task(void *context, size_t block, size_t thread)
     float *dy = layer->output->gradient + at;
 
     struct channel_map map = normalizing_map(self, block, used), correction = map;
-    struct channel_sums sums;
-    kernels->differentiate(&sums, dy, &map, layer_plane(layer));
+    struct channel_sums sums = {0};
+    if (layer->pass->by_example)
+        differentiate_examples(self, block, map);
+    else
+        kernels->differentiate(&sums, dy, &map, layer_plane(layer));
 
     /* Each value also moved the batch's mean and variance; the correction accounts for that. */
     double share = uses_batch_statistics(layer) ? -1 / values_per_channel(layer) : 0;
@@ -130,6 +156,7 @@ struct value *add_batch_norm(struct network *network, struct value *x, struct na
         return NULL;
     const struct initializer zero = {INITIAL_CONSTANT, 0}, one = {INITIAL_CONSTANT, 1};
     self->activation = activation_for(network, activation);
+    self->is_fixed = network->cpu.clips;
     self->layer.needs.saved = value_blocks(x) * sizeof(struct statistics) / sizeof(float);
     self->weight = layer_add_vector(network, name.text, "weight", ROLE_PARAMETER, one);
     self->bias = layer_add_vector(network, name.text, "bias", ROLE_PARAMETER, zero);

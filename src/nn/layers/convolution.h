@@ -15,7 +15,8 @@ struct convolution {
     const struct packed_kernels *packed; /* NULL if it multiplies its operands where they lie. */
     bool tuned; /* Its sums may be cut up to suit the cache. If not, they have version 1.0's order.
                  */
-    uint32_t *patch_offsets; /* The image method's table. */
+    uint32_t *patch_offsets;     /* The image method's table. */
+    task_function *example_task; /* Under clipping. */
 };
 
 struct method {
@@ -60,6 +61,9 @@ static inline size_t convolution_transposed_panel(const struct convolution *conv
 /* Transposes some inputs of one tap's weights into a blocked [outputs][inputs] matrix. */
 void convolution_transpose_tap(const struct convolution *convolution, float *to, size_t tap,
                                struct group inputs);
+
+/* Prepares it for clipping.h. Fails the build if it cannot. */
+bool convolution_plan_examples(struct network *network, struct convolution *convolution);
 
 /* A short cut for linear layers. Does both gradients, or nothing if it would not pay. */
 bool linear_sparse_backward(const struct convolution *convolution);

@@ -82,8 +82,8 @@ static struct value *append(struct network *network, struct value *x,
     const struct method *method = *choice;
 
     const bool rectified = options->then == THEN_RELU_AND_POOL;
-    const bool pooled =
-        options->then != THEN_NOTHING && method->can_pool && shape.height > 1 && shape.width > 1;
+    const bool pooled = options->then != THEN_NOTHING && method->can_pool &&
+                        !(network->cpu.clips && x->is_input) && shape.height > 1 && shape.width > 1;
     struct value stored = shape;
     stored.height /= pooled ? 2 : 1;
     stored.width /= pooled ? 2 : 1;
@@ -108,7 +108,8 @@ static struct value *append(struct network *network, struct value *x,
     if (method->uses_links && !(links_create(network, &convolution->links, x, options->window) &&
                                 mark_dead_taps(network, convolution)))
         return NULL;
-    if (!method->prepare(network, convolution))
+    if (!method->prepare(network, convolution) ||
+        (network->cpu.clips && !convolution_plan_examples(network, convolution)))
         return NULL;
     return pooled || options->then == THEN_NOTHING
                ? y

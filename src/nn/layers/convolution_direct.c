@@ -165,14 +165,16 @@ static void backward(struct layer *layer)
 {
     const struct convolution *convolution = (struct convolution *)layer;
     const struct value *x = layer->input, *y = layer->output;
-    if (convolution->bias)
+    const bool sums = !layer->pass->by_example;
+    if (sums && convolution->bias)
         layer_run(layer, value_blocks(y), convolution_bias_task);
     if (linear_sparse_backward(convolution))
         return;
-    layer_run(layer,
-              divide_up(x->channels, TASK_INPUTS) * convolution->weight->taps *
-                  group_count(layer->pass, y->channels),
-              weight_gradient_task);
+    if (sums)
+        layer_run(layer,
+                  divide_up(x->channels, TASK_INPUTS) * convolution->weight->taps *
+                      group_count(layer->pass, y->channels),
+                  weight_gradient_task);
     if (x->wants_gradient) {
         size_t spans = divide_up(value_positions(x), positions_for(layer->pass, BACKWARD_ROWS));
         layer_run(layer, spans * group_count(layer->pass, x->channels), input_gradient_task);

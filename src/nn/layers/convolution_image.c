@@ -268,6 +268,8 @@ static void sum_parts_task(void *context, size_t block, size_t thread)
 
 static void backward(struct layer *layer)
 {
+    if (layer->pass->by_example)
+        return;
     layer_run(layer, part_count((struct convolution *)layer), part_task);
     layer_run(layer, value_blocks(layer->output), sum_parts_task);
 }

@@ -268,11 +268,15 @@ static void backward_run(const struct task *task)
     const struct submatrix dy = rows_of(task, &task->run, y, y->gradient, whole(y));
     const struct submatrix inputs =
         rows_of(task, &task->run, x, x->data, channels_of(task, x, task->groups));
-    task->packed->pack_columns(task->b, &dy);
+    const bool sums = !task->pass->by_example;
+    if (sums)
+        task->packed->pack_columns(task->b, &dy);
     if (x->wants_gradient) {
         task->packed->pack_rows(task->a, &dy);
         convolve_run(task, x, x->gradient, inputs);
     }
+    if (!sums)
+        return;
     task->packed->pack_columns(task->a, &inputs);
     convolution_multiply(
         task->convolution,
@@ -321,12 +325,13 @@ static void backward(struct layer *layer)
 {
     const struct convolution *convolution = (struct convolution *)layer;
     const size_t blocks = value_blocks(layer->output);
-    if (convolution->bias)
+    const bool sums = !layer->pass->by_example;
+    if (sums && convolution->bias)
         layer_run(layer, blocks, convolution_bias_task);
     if (linear_sparse_backward(convolution))
         return;
     layer_run(layer, task_count(layer->pass, layer->input), backward_task);
-    if (part_count(layer->input, layer->pass->batch) > 1)
+    if (sums && part_count(layer->input, layer->pass->batch) > 1)
         layer_run(layer, convolution->weight->taps * blocks, sum_parts_task);
 }
 

@@ -343,12 +343,13 @@ static void backward_task(void *context, size_t task, size_t thread)
 {
     const struct room room = room_for(context, true, thread);
     const size_t threads = pool_threads(room.pass->pool);
-    const bool both = room.x->wants_gradient, apart = both && threads > 1;
+    const bool sums = !room.pass->by_example, passes_on = room.x->wants_gradient,
+               apart = sums && passes_on && threads > 1;
     const size_t shares = apart ? threads / 2 : threads;
     struct range outputs = {0}, inputs = {0};
-    if (task < shares)
+    if (sums && task < shares)
         outputs = share_of_groups(&room, room.y, task, shares);
-    if (apart ? task >= shares && task < 2 * shares : both)
+    if (apart ? task >= shares && task < 2 * shares : passes_on)
         inputs = share_of_groups(&room, room.x, task % shares, shares);
     for (size_t index = 0; index < waves_count(&room.waves, room.pass->batch); index++) {
         const struct wave wave = waves_at(&room.waves, index);

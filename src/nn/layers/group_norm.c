@@ -139,8 +139,13 @@ static void gather_task(void *context, size_t block, size_t thread)
          channel++) {
         double weight = 0, bias = 0;
         for (size_t image = 0; image < layer->pass->batch; image++) {
-            weight += slopes_of(layer, image, channel)->weight;
-            bias += slopes_of(layer, image, channel)->bias;
+            const struct slopes slopes = *slopes_of(layer, image, channel);
+            weight += slopes.weight;
+            bias += slopes.bias;
+            if (layer->pass->by_example) {
+                parameter_example(self->weight, image)[channel] = slopes.weight;
+                parameter_example(self->bias, image)[channel] = slopes.bias;
+            }
         }
         self->weight->gradient[channel] = (float)weight;
         self->bias->gradient[channel] = (float)bias;

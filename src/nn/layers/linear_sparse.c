@@ -106,7 +106,8 @@ static void backward_task(void *context, size_t task, size_t thread)
     const size_t blocks = min_size(SPARSE_BLOCKS, value_blocks(layer->input) - first);
     const struct group inputs = {first, blocks, blocks * BLOCK};
     const size_t products = self->by_image.starts[layer->pass->batch] * inputs.columns;
-    weight_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
+    if (!layer->pass->by_example)
+        weight_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
     if (layer->input->wants_gradient)
         input_gradient(self, task % positions, inputs, layer_scratch(layer, thread));
     pass_count(layer->pass, layer->input->wants_gradient ? 2 * products : products);

@@ -107,13 +107,18 @@ static struct value *add_conv(struct cursor *cursor, struct value *x)
     /* An output too small to pool is left for the pooling layer to report, with its own line. */
     const bool poolable = min_size(x->height, x->width) + 2 * options.window.padding >=
                           options.window.height + options.window.stride;
-    const size_t pool_ahead = comes(cursor, 1, "relu") ? 2 : 1;
+    /* A rising curve may as well follow the maximum, on a quarter of the values. That rounds
+     * otherwise, so only a network that has no released bits to keep does it. */
+    const bool curve_waits = cursor->network->cpu.clips && comes(cursor, 1, "tanh");
+    const size_t pool_ahead = comes(cursor, 1, "relu") || curve_waits ? 2 : 1;
     if (poolable && plain_pool_comes(cursor, pool_ahead))
-        options.then = pool_ahead == 2 ? THEN_RELU_AND_POOL : THEN_POOL;
+        options.then = pool_ahead == 2 && !curve_waits ? THEN_RELU_AND_POOL : THEN_POOL;
     const size_t weight = cursor->network->parameter_count;
     x = add_convolution(cursor->network, x, options);
     if (x)
         cursor->network->parameters[weight]->initializer.identity = identity;
+    if (curve_waits && options.then != THEN_NOTHING)
+        x = add_activation(cursor->network, x, NULL, TANH);
     cursor->index += x && options.then != THEN_NOTHING ? pool_ahead : 0;
     return x;
 }

@@ -1,0 +1,161 @@
+"""Times what secure aggregation adds to a round, for fedavg and for Flower's SecAgg+.
+
+Each side has a process for each site, whose training is a small change to arrays of SimpleCNN's
+shapes. Every site masks against every other. fedavg's figure includes its signatures and its
+ledger, synced to the disk of the current directory. Flower's workflow and client mod are joined by
+pipes, which spares it the polling of its own runtimes.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
+from typing import Any
+
+from common import BUILD, ONE_THREAD, QUIET_FLOWER, ROOT, TUNED_MALLOC, processor
+
+SITES, THRESHOLD, SAMPLES = 10, 7, 500
+WEIGHTS = [(32, 3, 3, 3), (64, 32, 3, 3), (128, 64, 3, 3), (512, 2048), (10, 512)]
+SHAPES = WEIGHTS + [shape[:1] for shape in WEIGHTS]
+spawning = multiprocessing.get_context("spawn")
+
+
+def make_arrays(seed: int) -> list[Any]:
+    import numpy
+
+    random = numpy.random.default_rng(seed)
+    return [random.standard_normal(shape, "float32") / 1000 for shape in SHAPES]
+
+
+def median_gap(times: list[float]) -> float:
+    """Without the first round, in which the processes start."""
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times[1:]))
+
+
+def be_our_site(own: int, settings: dict[str, object], pipe: Connection) -> None:
+    import fedavg
+
+    model = {str(index): array for index, array in enumerate(make_arrays(SITES))}
+    changes, times = make_arrays(own), []
+    with fedavg.Worker(model, None, id=own, settings=settings) as worker:
+        for _ in worker.rounds(SAMPLES):
+            times.append(time.monotonic())
+            for array, change in zip(model.values(), changes, strict=True):
+                array += change
+    pipe.send([*times, time.monotonic()])
+
+
+def time_ours(masked: bool, rounds: int) -> float:
+    with tempfile.TemporaryDirectory(dir=".") as folder, open(f"{folder}/roster", "w") as roster:
+        sites, (times, pipe) = [], spawning.Pipe()
+        for own in range(SITES):
+            settings: dict[str, object] = {"shared_dir": f"{folder}/run", "num_epochs": rounds}
+            settings |= {"num_partitions": SITES, "min_workers": THRESHOLD}
+            if masked:
+                command = [str(BUILD / "fedavg_privacy"), "keygen", f"{folder}/{own}"]
+                print(own, subprocess.check_output(command, text=True), file=roster, flush=True)
+                settings |= {"private_dir": command[-1], "roster": roster.name}
+                settings |= {"secure_aggregation": True}
+            sites.append(spawning.Process(target=be_our_site, args=(own, settings, pipe)))
+        for site in sites:
+            site.start()
+        for site in sites:
+            site.join()
+        assert not any(site.exitcode for site in sites)
+        return median_gap(times.recv())
+
+
+def be_flower_client(own: int, masked: bool, pipe: Connection) -> None:
+    import flwr
+    from flwr.client.mod import secaggplus_mod
+    from flwr.common import Context, RecordDict
+
+    changes = make_arrays(own)
+
+    class Client(flwr.client.NumPyClient):  # type: ignore[misc]
+        def fit(self, arrays: list[Any], _: object) -> tuple[list[Any], int, dict[str, float]]:
+            return [a + change for a, change in zip(arrays, changes, strict=True)], SAMPLES, {}
+
+    def make_client(context: Context) -> Any:
+        return Client().to_client()
+
+    app = flwr.client.ClientApp(make_client, mods=[secaggplus_mod] if masked else [])
+    context = Context(1, own, {}, RecordDict(), {})
+    while message := pipe.recv():
+        pipe.send(app(message, context))
+
+
+class PipeGrid:
+    run = SimpleNamespace(run_id=1)
+
+    def __init__(self, pipes: dict[int, Connection]) -> None:
+        self.pipes = pipes
+
+    def get_node_ids(self) -> list[int]:
+        return list(self.pipes)
+
+    def send_and_receive(self, messages: Iterable[Any], timeout: object = None) -> list[Any]:
+        asked = []
+        for message in messages:
+            asked.append(self.pipes[message.metadata.dst_node_id])
+            asked[-1].send(message)
+        return [pipe.recv() for pipe in asked]
+
+
+def time_flower(masked: bool, rounds: int) -> float:
+    import flwr
+    from flwr.common import Context, RecordDict, ndarrays_to_parameters
+    from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
+
+    pipes, clients, times = {}, [], []
+    for own in range(2, 2 + SITES):
+        pipes[own], theirs = spawning.Pipe()
+        clients.append(spawning.Process(target=be_flower_client, args=(own, masked, theirs)))
+        clients[-1].start()
+    strategy = flwr.server.strategy.FedAvg(
+        min_fit_clients=SITES,
+        min_available_clients=SITES,
+        fraction_evaluate=0,
+        evaluate_fn=lambda *_: times.append(time.monotonic()),
+        initial_parameters=ndarrays_to_parameters(make_arrays(SITES)),
+    )
+    context = flwr.server.LegacyContext(
+        Context(1, 1, {}, RecordDict(), {}), flwr.server.ServerConfig(rounds), strategy
+    )
+    workflow = DefaultWorkflow(SecAggPlusWorkflow(1.0, THRESHOLD) if masked else None)
+    try:
+        workflow(PipeGrid(pipes), context)
+    finally:
+        for pipe in pipes.values():
+            pipe.send(None)
+    for client in clients:
+        client.join()
+    return median_gap(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=6)
+    rounds = parser.parse_args().rounds
+    os.environ |= ONE_THREAD | TUNED_MALLOC | QUIET_FLOWER | {"FLWR_LOG_LEVEL": "ERROR"}
+    os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
+    sys.path.append(str(ROOT / "python"))
+    print(f"{processor()}, {len(os.sched_getaffinity(0))} cores")
+    added = []
+    for name, measure in [("fedavg", time_ours), ("Flower", time_flower)]:
+        plain, masked = measure(False, rounds), measure(True, rounds)
+        added.append(masked - plain)
+        print(f"{name}: a round takes {plain:.2f} s plain, and {masked:.2f} s masked", flush=True)
+    print(f"fedavg adds {added[0] / added[1]:.1%} of what SecAgg+ adds")
+
+
+if __name__ == "__main__":
+    main()

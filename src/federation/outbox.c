@@ -1,0 +1,139 @@
+#include "federation/outbox.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define KEPT_PATTERN OUTBOX_FOLDER "/#_#.safetensors" /* id, number */
+#define KEPT_DELTA_PATTERN OUTBOX_FOLDER "/#_#.state.safetensors"
+
+static struct file_name sent_name(int64_t id)
+{
+    return file_name(STATE_FOLDER "/" SENT_PATTERN, id);
+}
+
+static bool check_remembers(const struct outbox *self, int64_t id, struct error *err)
+{
+    struct account account;
+    json_t *sent = NULL;
+    enum load_result result = outbox_account(self, id, &account, err) ? LOAD_STALE : LOAD_FAILED;
+    while (result == LOAD_STALE)
+        result = store_load_record(self->run, sent_name(id).text, &sent, err);
+    const int64_t updates = json_integer_at(sent, "updates");
+    json_decref(sent);
+    account_close(&account);
+    return result != LOAD_FAILED &&
+           (updates <= account.updates ||
+            fail(err,
+                 "worker %" PRId64 " has sent %" PRId64
+                 " updates in this run, but the ledger in %s knows of %" PRId64
+                 ". It cannot go on safely without the private_dir that it used, as that last was",
+                 id, updates, self->side->dir.root.path, account.updates));
+}
+
+/* The account is saved at once, so that a branch finds it even if this id is never drawn. */
+bool outbox_start(const struct outbox *self, struct id_range ids, struct error *err)
+{
+    const struct ledger *ledger = &self->side->ledger;
+    if (!ledger->knows_trunk && ids.first < json_integer_at(self->run->branch, "ledgers"))
+        return fail(err,
+                    "the ledger in %s knows nothing of the run that this one branches from, so it "
+                    "cannot tell "
+                    "what is spent; use the same private_dir",
+                    ledger->storage->path);
+    if (!folder_refresh(self->run->storage, STATE_FOLDER, err))
+        return false;
+    for (int64_t id = ids.first; id <= ids.last; id++)
+        if (!check_remembers(self, id, err))
+            return false;
+    struct account account;
+    const bool saved =
+        outbox_account(self, ids.first, &account, err) && account_save(&account, ledger, err);
+    account_close(&account);
+    return saved;
+}
+
+bool outbox_holds(const struct outbox *self, const struct account *account)
+{
+    const struct run *run = self->run;
+    return account->last.round == run->round &&
+           strcmp(account->last.parent.text, run->parent) == 0 &&
+           strcmp(account->last.parent_hash.text, run->parent_hash.text) == 0;
+}
+
+/* The run's name is left out, so the same secrets give the same result in another directory. */
+struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number)
+{
+    const struct secret numbered =
+        secret_for(&self->side->dir.key, "update",
+                   name_of("%" PRId64 " %" PRId64 " %" PRId64, id, number, self->run->round).text);
+    return secret_for(&numbered, "parent", self->run->parent_hash.text);
+}
+
+static bool keep(const struct outbox *self, const struct update *update, int64_t number,
+                 struct error *err)
+{
+    struct run *run = self->run;
+    struct checkpoint *delta = update->state_delta;
+    return store_keep(run, file_name(KEPT_PATTERN, update->worker, number).text, update->tensors, 0,
+                      err) &&
+           (delta->count == 0 ||
+            (store_label(run, delta, err) &&
+             store_keep(run, file_name(KEPT_DELTA_PATTERN, update->worker, number).text, delta, 0,
+                        err)));
+}
+
+static bool charge(const struct outbox *self, struct account *account, const struct update *update,
+                   struct error *err)
+{
+    const struct run *run = self->run;
+    const int64_t steps = account->spent.steps + update->charge.steps;
+    account->last = (struct last_update){run->round, account->sequence++, update->samples,
+                                         .parent_hash = run->parent_hash, .attempt = -1};
+    snprintf(account->last.parent.text, sizeof account->last.parent.text, "%s", run->parent);
+    account->updates++;
+    account->spent = update->charge;
+    account->spent.steps = steps;
+    return account_save(account, &self->side->ledger, err);
+}
+
+/* The sign by which a lost or an outdated ledger is found out. */
+static bool note_sent(const struct outbox *self, const struct account *account, struct error *err)
+{
+    json_t *sent = json_or_fail(json_pack("{sI}", "updates", (json_int_t)account->updates), err);
+    const bool noted = sent && store_publish_record(self->run, sent_name(account->id).text, sent,
+                                                    PUT_REPLACE, err);
+    json_decref(sent);
+    return noted;
+}
+
+bool outbox_put(const struct outbox *self, const struct update *update, struct error *err)
+{
+    const int64_t id = update->worker;
+    struct account account;
+    const bool opened = outbox_account(self, id, &account, err);
+    const int64_t earlier = account.last.number;
+    const bool put = opened && keep(self, update, account.sequence, err) &&
+                     charge(self, &account, update, err) && note_sent(self, &account, err);
+    if (put && account.updates > 1) {
+        storage_remove(self->run->home, file_name(KEPT_PATTERN, id, earlier).text);
+        storage_remove(self->run->home, file_name(KEPT_DELTA_PATTERN, id, earlier).text);
+    }
+    account_close(&account);
+    return put;
+}
+
+enum load_result outbox_get(const struct outbox *self, struct account *account,
+                            struct update *update, struct error *err)
+{
+    const struct run home = run_at_home(self->run);
+    const int64_t id = update->worker = account->id, number = account->last.number;
+    enum load_result result = store_load(&home, file_name(KEPT_PATTERN, id, number).text,
+                                         home.round, update->tensors, err);
+    if (result == LOAD_OK && update->state_delta->count > 0)
+        result = store_load(&home, file_name(KEPT_DELTA_PATTERN, id, number).text, home.round,
+                            update->state_delta, err);
+    if (result != LOAD_ABSENT)
+        return result;
+    account->last.round = -1;
+    return account_save(account, &self->side->ledger, err) ? LOAD_ABSENT : LOAD_FAILED;
+}

@@ -1,0 +1,36 @@
+/* Two different updates must never go out under the same noise or masks. So each takes a number
+ * from the ledger, and is kept in private_dir before it is published; after a crash, what is kept
+ * is sent again. Work that got no further than this may be repeated under its number. */
+#pragma once
+
+#include "federation/private_side.h"
+#include "federation/store.h"
+#include "update/update.h"
+
+struct outbox {
+    struct run *run;
+    const struct private_side *side;
+};
+
+/* Refuses to go on if the run shows that these ids have sent more than the ledger knows of. */
+bool outbox_start(const struct outbox *self, struct id_range ids, struct error *err);
+
+/* Close whether it succeeds or not. */
+static inline bool outbox_account(const struct outbox *self, int64_t id, struct account *account,
+                                  struct error *err)
+{
+    return account_open(account, &self->side->ledger, id, err);
+}
+
+/* Whether its last update is of the round in progress, and from the same model. */
+bool outbox_holds(const struct outbox *self, const struct account *account);
+
+/* The source of all the noise and masks of one update in this round. */
+struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number);
+
+/* Keeps a labelled update, and charges it. */
+bool outbox_put(const struct outbox *self, const struct update *update, struct error *err);
+
+/* Loads it into the update's tensors and state delta. One that is lost is no longer held. */
+enum load_result outbox_get(const struct outbox *self, struct account *account,
+                            struct update *update, struct error *err);

@@ -1,0 +1,24 @@
+/* This site's side of a run: its private_dir, its signatures and its ledger. Without the settings
+ * for them, none of this does anything. */
+#pragma once
+
+#include "federation/run.h"
+#include "privacy/ledger.h"
+#include "privacy/signer.h"
+
+#define OUTBOX_FOLDER "outbox"
+
+/* It starts as {0}, and must not move. */
+struct private_side {
+    struct private_dir dir;
+    struct private_folder home;
+    struct signer signer;
+    struct ledger ledger;
+};
+
+/* The first goes before run_open(), and the second after. Release whether they succeed or not. */
+bool private_side_open(struct private_side *self, struct run *run,
+                       const struct federation_options *options, struct error *err);
+bool private_side_enter(struct private_side *self, struct run *run,
+                        const struct federation_options *options, struct error *err);
+void private_side_release(struct private_side *self);

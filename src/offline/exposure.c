@@ -1,0 +1,245 @@
+#include "offline/exposure.h"
+
+#include <stdlib.h>
+
+#include "checkpoint/safetensors.h"
+#include "federation/branch.h"
+#include "offline/stored_run.h"
+#include "update/update.h"
+
+/* The worst come first. */
+enum kind {
+    BARE_UPDATE,
+    STEP_MESSAGES,
+    CLIENT_STATE,
+    OWN_MODEL,
+    PARTLY_NOISED_UPDATE,
+    BARE_SUM,
+    RECORDS,
+    LOG,
+    CHECKSUM,
+    HOST,
+    NOISED_UPDATE,
+    NOISED_SUM,
+    MASKED_UPDATE,
+    SCORES,
+    CLASSES,
+    SAMPLES,
+    TIMING,
+    KINDS
+};
+
+static const struct {
+    const char *name, *text;
+} kinds[KINDS] = {
+    [BARE_UPDATE] = {"update", "its own trained model, from which training data can be recovered"},
+    [STEP_MESSAGES] = {"steps", "its gradients or weights at single steps"},
+    [CLIENT_STATE] = {"state",
+                      "its optimizer's state, which holds its gradients, and any local tensors"},
+    [OWN_MODEL] = {"own_model", "its final model, with its local tensors"},
+    [PARTLY_NOISED_UPDATE] = {"partly_noised_update",
+                              "its own update, under only its share of the noise"},
+    [BARE_SUM] = {"combined_models",
+                  "the combined models, which have learnt from its data without any noise"},
+    [RECORDS] = {"records",
+                 "its training loss and accuracy, and how many examples it has of each class"},
+    [LOG] = {"log", "its messages, with paths and losses"},
+    [CHECKSUM] = {"checksum", "a checksum of its data, which can confirm a guess at them"},
+    [HOST] = {"host", "the name of its machine, its process id and its latest loss"},
+    [NOISED_UPDATE] = {"noised_update", "its own update, within epsilon"},
+    [NOISED_SUM] = {"noised_models", "the combined models, within epsilon"},
+    [MASKED_UPDATE] = {"masked_update", "that it sent an update, but only the sum of a round's"},
+    [SCORES] = {"scores",
+                "figures on its validation or test data, such as counts and errors by class"},
+    [CLASSES] = {"classes", "the names of its classes"},
+    [SAMPLES] = {"samples", "how many samples it has"},
+    [TIMING] = {"timing", "when it runs, and in which rounds it takes part"},
+};
+
+enum { EVERY_SITE = -1 };
+
+struct survey {
+    const struct stored_run *run;
+    size_t workers;
+    bool *found; /* [kind][id] */
+    struct file_name examples[KINDS];
+    const char *folder;
+};
+
+static void note(struct survey *survey, enum kind kind, int64_t id, struct file_name file)
+{
+    bool *found = survey->found + kind * survey->workers;
+    if (id == EVERY_SITE)
+        memset(found, true, survey->workers);
+    else if ((size_t)id < survey->workers)
+        found[id] = true;
+    if (!*survey->examples[kind].text)
+        survey->examples[kind] = file;
+}
+
+static void note_update(struct survey *survey, enum kind kind, int64_t id, struct file_name file)
+{
+    struct error ignored;
+    struct checkpoint *header = safetensors_peek(survey->run->storage, file.text, &ignored);
+    note(survey, kind, id, file);
+    if (survey->run->config->privacy != PRIVACY_CLIENT)
+        note(survey, SAMPLES, id, file);
+    if (header && *checkpoint_text(header, SCORES_KEY))
+        note(survey, SCORES, id, file);
+    checkpoint_destroy(header);
+}
+
+static void note_data(struct survey *survey, int64_t id, struct file_name file)
+{
+    json_t *record = stored_run_record(survey->run, file.text);
+    if (json_object_get(record, "classes")) {
+        note(survey, CLASSES, id, file);
+        if (strcmp(json_text_at(record, "checksum"), WITHHELD) != 0)
+            note(survey, CHECKSUM, id, file);
+    }
+    if (json_integer_at(record, "largest_partition") > 1)
+        note(survey, SAMPLES, id, file);
+    json_decref(record);
+}
+
+static void note_heartbeat(struct survey *survey, int64_t id, struct file_name file)
+{
+    json_t *beat = stored_run_record(survey->run, file.text);
+    note(survey, TIMING, id, file);
+    if (json_integer_at(beat, "pid") != 0)
+        note(survey, HOST, id, file);
+    json_decref(beat);
+}
+
+static void note_log(struct survey *survey)
+{
+    enum { MAX_LOG_BYTES = 1 << 30 };
+    struct bytes text = {0};
+    struct error ignored;
+    const bool read = file_read(survey->run->storage, LOG_FILE, MAX_LOG_BYTES, &text, &ignored) &&
+                      bytes_append(&text, "", 1, &ignored);
+    char *rest = (char *)text.data;
+    for (const char *line; read && (line = strsep(&rest, "\n"));) {
+        const char *speaker = strchrnul(line, 'w');
+        int64_t ids[2] = {0, -1};
+        if (match_numbers(speaker, "worker #:*", ids))
+            ids[1] = ids[0];
+        else if (!match_numbers(speaker, "workers #-#:*", ids))
+            continue;
+        for (int64_t id = ids[0]; id <= ids[1] && id < (int64_t)survey->workers; id++)
+            note(survey, LOG, id, file_name_in("", LOG_FILE));
+    }
+    free(text.data);
+}
+
+static enum kind kind_of_update(const struct config *config)
+{
+    if (config->privacy == PRIVACY_NONE)
+        return BARE_UPDATE;
+    return config->privacy == PRIVACY_EXAMPLE || config_quorum(config) == 1 ? NOISED_UPDATE
+                                                                            : PARTLY_NOISED_UPDATE;
+}
+
+/* What has been set aside or left unfinished counts too, so a name is matched by its start. */
+static void note_file(void *context, const char *name)
+{
+    struct survey *survey = context;
+    const struct config *config = survey->run->config;
+    const struct file_name file = file_name_in(survey->folder, name);
+    const bool is_heartbeat = strcmp(survey->folder, HEARTBEAT_FOLDER) == 0;
+    int64_t numbers[4];
+    if (strcmp(survey->folder, TEMPORARY_FOLDER) == 0)
+        name = strchr(name, '.') ? strchr(name, '.') + 1 : name;
+    if (is_heartbeat && match_numbers(name, "#.*", numbers))
+        note_heartbeat(survey, numbers[0], file);
+    else if (match_numbers(name, UPDATE_PATTERN "*", numbers))
+        note_update(survey, kind_of_update(config), numbers[0], file);
+    else if (match_numbers(name, "update_" SAID_PATTERN, numbers))
+        note_update(survey, MASKED_UPDATE, numbers[3], file);
+    else if (match_numbers(name, MESSAGE_PATTERN "*", numbers))
+        note(survey, STEP_MESSAGES, numbers[3], file);
+    else if (match_numbers(name, CLIENT_STATE_PATTERN "*", numbers))
+        note(survey, CLIENT_STATE, numbers[0], file);
+    else if (match_numbers(name, OWN_FINAL_PATTERN "*", numbers))
+        note(survey, config_personalizes(config) ? OWN_MODEL : kind_of_update(config), numbers[0],
+             file);
+    else if (match_numbers(name, GLOBAL_PATTERN "*", numbers))
+        note(survey, config->privacy == PRIVACY_NONE ? BARE_SUM : NOISED_SUM, EVERY_SITE, file);
+    else if (match_numbers(name, RECORDS_PATTERN, numbers) ||
+             match_numbers(name, STEP_RECORDS_PATTERN, numbers))
+        note(survey, RECORDS, numbers[0], file);
+    else if (match_numbers(name, SCORES_PATTERN "*", numbers))
+        note(survey, SCORES, numbers[1], file);
+    else if (match_numbers(name, OWN_FINAL_METRICS_PATTERN "*", numbers))
+        note(survey, SCORES, numbers[0], file);
+    else if (match_numbers(name, SITE_PATTERN "*", numbers))
+        note_data(survey, numbers[0], file);
+    else if (strcmp(file.text, DATA_FILE) == 0)
+        note_data(survey, EVERY_SITE, file);
+}
+
+static json_t *list_findings(const struct survey *survey)
+{
+    json_t *findings = json_array();
+    for (enum kind kind = 0; kind < KINDS; kind++) {
+        char workers[512] = "";
+        append_ranges(workers, sizeof workers, survey->found + kind * survey->workers,
+                      survey->workers);
+        if (*workers)
+            findings =
+                json_appended(findings, json_pack("{ss ss ss so}", "kind", kinds[kind].name, "text",
+                                                  kinds[kind].text, "workers", workers, "example",
+                                                  json_safe_string(survey->examples[kind].text)));
+    }
+    return findings;
+}
+
+static json_t *list_sites(const struct survey *survey)
+{
+    json_t *sites = json_array();
+    for (size_t id = 0; id < survey->workers; id++) {
+        json_t *exposed = json_array();
+        for (enum kind kind = 0; kind < KINDS; kind++)
+            if (survey->found[kind * survey->workers + id])
+                exposed = json_appended(exposed, json_string(kinds[kind].name));
+        sites = json_appended(sites,
+                              json_pack("{sI so}", "worker", (json_int_t)id, "exposed", exposed));
+    }
+    return sites;
+}
+
+static json_t *survey_run(const struct stored_run *run, struct error *err)
+{
+    static const char *const folders[] = {
+        "",           STATE_FOLDER, RECORDS_FOLDER,  HEARTBEAT_FOLDER,
+        STEPS_FOLDER, MASKS_FOLDER, REJECTED_FOLDER, TEMPORARY_FOLDER};
+    const size_t workers = (size_t)run->config->num_partitions;
+    struct survey survey = {run, workers, allocate(KINDS * workers, sizeof(bool), err)};
+    bool listed = survey.found != NULL;
+    for (size_t i = 0; listed && i < COUNT_OF(folders); i++) {
+        survey.folder = folders[i];
+        listed = storage_list(run->storage, survey.folder, note_file, &survey, err) ||
+                 err->code == ENOENT;
+    }
+    if (listed) {
+        note_log(&survey);
+        if (scheme_of(run->config)->per_step_sync) /* They are there only for a moment. */
+            note(&survey, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
+    }
+    json_t *result =
+        listed ? json_or_fail(json_pack("{sb so so}", "signed", (run->rules & RULE_SIGNATURES) != 0,
+                                        "findings", list_findings(&survey), "sites",
+                                        list_sites(&survey)),
+                              err)
+               : NULL;
+    free(survey.found);
+    return result;
+}
+
+json_t *exposure_of_run(const char *path, struct error *err)
+{
+    struct stored_run run;
+    json_t *result = stored_run_open(&run, path, err) ? survey_run(&run, err) : NULL;
+    stored_run_close(&run);
+    return result;
+}

@@ -1,0 +1,8 @@
+/* The budget of a run that has not begun, from its config. */
+#pragma once
+
+#include "base/json.h"
+#include "config/config.h"
+
+/* For the id that spends most. With `samples` 0, they are counted in data_path if they matter. */
+json_t *planned_budget(const struct config *config, size_t samples, struct error *err);

@@ -1,0 +1,228 @@
+#include "participant/budget.h"
+
+#include <stdlib.h>
+
+static bool is_by_example(const struct config *config)
+{
+    return config->privacy == PRIVACY_EXAMPLE;
+}
+
+static int64_t cost_of(const struct config *config, const struct round_schedule *schedule,
+                       size_t round)
+{
+    return is_by_example(config) ? (int64_t)(schedule_first_step(schedule, round + 1) -
+                                             schedule_first_step(schedule, round))
+                                 : 1;
+}
+
+static int64_t cost_between(const struct config *config, const struct round_schedule *schedule,
+                            int64_t id, size_t first, size_t end)
+{
+    int64_t steps = 0;
+    for (size_t round = first; round < end; round++)
+        if (config->client_fraction == 1 || is_sampled(config, (int64_t)round, id))
+            steps += cost_of(config, schedule, round);
+    return steps;
+}
+
+/* Who takes part is public, so sampling clients amplifies nothing. */
+static bool count_busiest(const struct config *config, size_t rounds, int64_t *most,
+                          struct error *err)
+{
+    const size_t workers = (size_t)config->num_partitions;
+    bool *sampled = allocate(workers, sizeof *sampled, err);
+    int64_t *counts = sampled ? allocate(workers, sizeof *counts, err) : NULL;
+    const bool counted = counts != NULL;
+    *most = 0;
+    for (size_t round = 0; counted && round < rounds; round++) {
+        sample_clients(config, (int64_t)round, sampled);
+        for (size_t id = 0; id < workers; id++)
+            raise_to(most, counts[id] += sampled[id]);
+    }
+    free(sampled);
+    free(counts);
+    return counted;
+}
+
+static double sample_rate(const struct config *config, int64_t samples)
+{
+    return is_by_example(config) ? fmin((double)config->batch_size / (double)samples, 1) : 1;
+}
+
+bool budget_plan(const struct config *config, const struct round_schedule *schedule, int64_t id,
+                 int64_t samples, struct sampled_gaussian *plan, struct error *err)
+{
+    *plan = (struct sampled_gaussian){sample_rate(config, samples), config->privacy_noise};
+    if (is_by_example(config))
+        plan->steps = cost_between(config, schedule, id, 0, schedule_rounds(schedule));
+    else if (!count_busiest(config, schedule_rounds(schedule), &plan->steps, err))
+        return false;
+    raise_to(&plan->steps, cost_of(config, schedule, 0));
+    if (config->privacy_noise == UNSET)
+        plan->noise = privacy_noise(*plan, config->privacy_epsilon, config->privacy_delta);
+    return !isnan(plan->noise) ||
+           fail_usage(err,
+                      "no noise up to %g can be shown to keep this run within privacy_epsilon %g",
+                      MAX_NOISE, config->privacy_epsilon);
+}
+
+void budget_describe(const struct config *config, struct sampled_gaussian plan, double epsilon,
+                     char *text, size_t size)
+{
+    const int64_t honest = config_quorum(config);
+    struct sampled_gaussian one_share = plan;
+    one_share.noise /= sqrt((double)honest);
+    append_text(text, size, "privacy: epsilon %g at delta %g, ", epsilon_rounded(epsilon),
+                config->privacy_delta);
+    if (is_by_example(config)) {
+        append_text(text, size,
+                    "for adding or removing one training example, not one person (noise %g, clip "
+                    "%g, %" PRId64 " steps at a sample rate of %.3g). It holds against everyone, "
+                                   "other members and readers of the directory too",
+                    plan.noise, config->privacy_clip, plan.steps, plan.sample_rate);
+    } else {
+        append_text(
+            text, size,
+            "for replacing one client's changes by zero (noise %g, clip %g, %" PRId64
+            " rounds, equal weights). It assumes %" PRId64
+            " honest member%s in each round, and holds against whoever has the combined models",
+            plan.noise, config->privacy_clip, plan.steps, honest, honest == 1 ? "" : "s");
+        if (config->secure_aggregation || honest == 1)
+            append_text(text, size, " or reads the directory");
+        else
+            append_text(text, size,
+                        ", but NOT against a reader of the directory, for whom epsilon is %.4g "
+                        "without secure_aggregation",
+                        epsilon_rounded(privacy_epsilon(one_share, config->privacy_delta)));
+    }
+    append_text(text, size, ". Sample counts, class names and validation data are not covered");
+}
+
+static double epsilon_after(const struct budget *self, const struct spending *before, int64_t steps)
+{
+    const struct spending after = spending_after(before, &self->step, steps);
+    return spending_epsilon(&after, self->federation->options->config->privacy_delta);
+}
+
+static void announce(const struct budget *self, int64_t samples)
+{
+    const struct federation *federation = self->federation;
+    const struct config *config = federation->options->config;
+    const struct ledger *ledger = &federation->side.ledger;
+    const struct run *run = &federation->run;
+    const struct id_range ids = federation->options->ids;
+    const int64_t wanted =
+        self->spent.steps + cost_between(config, &self->schedule, self->id, (size_t)run->round,
+                                         schedule_rounds(&self->schedule));
+    struct sampled_gaussian plan = self->spent;
+    plan.steps = wanted < self->allowance ? wanted : self->allowance;
+    char text[1024] = "";
+    if (ids.first < ids.last)
+        append_text(text, sizeof text, "id %" PRId64 ", ", self->id);
+    budget_describe(config, plan, epsilon_after(self, &ledger->inherited, plan.steps), text,
+                    sizeof text);
+    if (ledger->has_spent_elsewhere)
+        append_text(text, sizeof text,
+                    ". With all its other runs, this private_dir will have spent %g",
+                    epsilon_rounded(epsilon_after(self, &ledger->elsewhere, plan.steps)));
+    emit(run->events, EVENT_PRIVACY, "%s", text);
+    if (plan.steps < wanted)
+        emit(run->events, EVENT_WARNING,
+             "privacy_epsilon lasts for %" PRId64 " of this worker's %" PRId64
+             " %s, so the run will stop early",
+             plan.steps, wanted, is_by_example(config) ? "steps" : "rounds");
+    const double units = (double)(is_by_example(config) ? samples : config->num_partitions);
+    if (config->privacy_delta * units >= 1)
+        emit(run->events, EVENT_WARNING,
+             "privacy_delta should be well below 1 / %.0f, or it allows for some to be exposed",
+             units);
+}
+
+/* The noise of an id that has begun is in its account. */
+static bool find_noise(struct budget *self, int64_t samples, struct error *err)
+{
+    const struct config *config = self->federation->options->config;
+    struct round_schedule planned = self->schedule;
+    planned.epochs = (size_t)self->federation->run.planned_epochs;
+    if (self->spent.steps > 0)
+        return fabs(self->spent.sample_rate / sample_rate(config, samples) - 1) < 1e-12 ||
+               fail_usage(err,
+                          "under privacy: example the number of samples must stay as it was, and "
+                          "it is now %" PRId64,
+                          samples);
+    self->spent = (struct sampled_gaussian){1, self->common_noise};
+    if (self->common_noise == 0 &&
+        !budget_plan(config, &planned, self->id, samples, &self->spent, err))
+        return false;
+    self->spent.steps = 0;
+    self->common_noise = is_by_example(config) ? 0 : self->spent.noise;
+    return true;
+}
+
+bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_t samples,
+                 struct error *err)
+{
+    const struct federation *federation = self->federation;
+    const struct config *config = federation->options->config;
+    const struct ledger *ledger = &federation->side.ledger;
+    const struct run *run = &federation->run;
+    struct account account;
+    const bool opened = outbox_account(&federation->outbox, id, &account, err);
+    account_close(&account);
+    self->id = id;
+    self->schedule = run->schedule;
+    self->schedule.steps_per_epoch = steps_per_epoch;
+    self->spent = account.spent;
+    self->secret = outbox_secret(&federation->outbox, id, account.sequence);
+    if (!opened || !find_noise(self, samples, err))
+        return false;
+    self->step = spending_of_step(self->spent);
+    self->cost = cost_of(config, &self->schedule, (size_t)run->round);
+    self->allowance = config->privacy_epsilon == UNSET
+                          ? INT64_MAX
+                          : spending_allowance(&ledger->elsewhere, &self->step,
+                                               config->privacy_epsilon, config->privacy_delta);
+    if (self->spent.steps + self->cost > self->allowance)
+        return fail(err,
+                    "worker %" PRId64 " stops at its budget: %s would take what %s has spent, in "
+                                      "all its runs, to epsilon %g, and privacy_epsilon is %g",
+                    id, schedule_describe(&run->schedule, run->round).text, ledger->storage->path,
+                    epsilon_rounded(
+                        epsilon_after(self, &ledger->elsewhere, self->spent.steps + self->cost)),
+                    config->privacy_epsilon);
+    if (!self->has_spoken)
+        announce(self, samples);
+    self->has_spoken = true;
+    return true;
+}
+
+/* A run stops at the end of an epoch, so this looks ahead through the next that the id is drawn in.
+ * That may be beyond num_epochs, which can still be raised. 0 if the id can afford it. */
+static int64_t affordable_rounds(const struct budget *self, int64_t spent)
+{
+    const struct config *config = self->federation->options->config;
+    const struct run *run = &self->federation->run;
+    int64_t next = run->round + 1;
+    if (config->privacy_epsilon == UNSET)
+        return 0;
+    while (!is_sampled(config, next, self->id))
+        next++;
+    int64_t first = next, last = next;
+    while (first > run->round + 1 && !run_ends_epoch(run, first - 1))
+        first--;
+    while (!run_ends_epoch(run, last))
+        last++;
+    return spent + cost_between(config, &self->schedule, self->id, (size_t)next, (size_t)last + 1) >
+                   self->allowance
+               ? first
+               : 0;
+}
+
+void budget_charge(const struct budget *self, int64_t steps, struct update *update)
+{
+    const int64_t spent = self->spent.steps + steps;
+    update->charge = (struct sampled_gaussian){self->spent.sample_rate, self->spent.noise, steps};
+    update->epsilon = epsilon_after(self, &self->federation->side.ledger.inherited, spent);
+    update->delta = self->federation->options->config->privacy_delta;
+    update->affordable = affordable_rounds(self, spent);
+}

@@ -1,0 +1,49 @@
+#include "participant/needs.h"
+
+#include "participant/plugins/plugin.h"
+
+/* Rounding each update to so few bits would swallow its share of the noise. */
+static bool check_wide(const struct checkpoint *model, struct error *err)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (model->tensors[i].dtype->kind == NUMBER_FLOAT && model->tensors[i].dtype->bits < 32)
+            return fail_usage(
+                err, "privacy: client needs what is shared in float32 or wider, but %s is %s",
+                model->tensors[i].name, model->tensors[i].dtype->name);
+    return true;
+}
+
+bool participant_check(const struct config *config, const struct trainer *trainer,
+                       struct error *err)
+{
+    const struct scheme *scheme = scheme_of(config);
+    const bool steps = trainer->steps_per_epoch != NULL, evaluates = trainer->evaluate != NULL;
+    const struct {
+        bool unmet;
+        const char *setting;
+    } needs[] = {
+        {!(steps && trainer->read) && scheme->per_step_sync, scheme->setting},
+        {!trainer->algebra && config->compression == COMPRESSION_POWERSGD, "compression: powersgd"},
+        {!trainer->algebra && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
+        {!steps && config->local_steps > 0, "local_steps"},
+        {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
+        {!steps && strategy_named(config->strategy)->divides_by_steps, "strategy: fednova"},
+        {trainer->is_external && config->auto_freeze, "auto_freeze"},
+        {!steps && !scheme->aggregates, scheme->setting},
+        {!evaluates && config->target_accuracy != UNSET, "target_accuracy"},
+        {!evaluates && config->patience != UNSET, "patience"},
+        {!evaluates && config->cross_site, "cross_site"},
+        {!(steps && trainer->read) && config->privacy == PRIVACY_EXAMPLE, "privacy: example"},
+    };
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        if (needs[i].unmet)
+            return fail_usage(err, "this kind of worker cannot take part with %s",
+                              needs[i].setting);
+    if (trainer->own_rule.combine && config_needs_plain_sum(config))
+        return fail_usage(err,
+                          "%s protects a plain sum only, so it cannot be combined with a rule of "
+                          "one's own (aggregate)",
+                          config_needs_plain_sum(config));
+    return config->privacy != PRIVACY_CLIENT || !trainer->layout ||
+           check_wide(trainer->layout->state_dict, err);
+}

@@ -1,0 +1,189 @@
+#include "privacy/ledger.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LEDGER_FOLDER "ledger"
+
+static struct name account_name(int64_t id)
+{
+    return name_of(LEDGER_FOLDER "/%" PRId64 ".json", id);
+}
+
+static struct sampled_gaussian spent_in(const json_t *run)
+{
+    return (struct sampled_gaussian){json_number_at(run, "sample_rate"),
+                                     json_number_at(run, "noise"), json_integer_at(run, "steps")};
+}
+
+static bool is_sound(json_t *file)
+{
+    const char *name;
+    const json_t *run;
+    int64_t updates = 0;
+    json_object_foreach (json_object_get(file, "runs"), name, run) {
+        const struct sampled_gaussian spent = spent_in(run);
+        if (!json_is_integer(json_object_get(run, "steps")) || spent.steps < 0 ||
+            (spent.steps > 0 && !(spent.noise >= MIN_NOISE && spent.noise <= MAX_NOISE &&
+                                  spent.sample_rate > 0 && spent.sample_rate <= 1)) ||
+            __builtin_add_overflow(updates, json_integer_at(run, "updates"), &updates))
+            return false;
+    }
+    return json_is_object(json_object_get(file, "runs")) &&
+           json_integer_at(file, "sequence") == updates;
+}
+
+/* A damaged one is never set aside: without it, noise would be used twice. */
+static json_t *read_file(const struct ledger *ledger, int64_t id, struct error *err)
+{
+    json_t *file = file_read_json(ledger->storage, account_name(id).text, err);
+    if (!file && err->code == ENOENT)
+        return json_or_fail(json_pack("{si s{}}", "sequence", 0, "runs"), err);
+    if (file && is_sound(file))
+        return file;
+    if (file)
+        error_set(err, ERROR_DAMAGED, 0, "%s/%s does not add up", ledger->storage->path,
+                  account_name(id).text);
+    if (err->kind != ERROR_STALE)
+        err->kind = ERROR_FAILED;
+    json_decref(file);
+    error_prefix(err, "cannot go on without the ledger");
+    return NULL;
+}
+
+struct survey {
+    const struct ledger *ledger;
+    json_t *runs; /* By name, a list of each id's part. */
+    struct error *err;
+    bool has_failed;
+};
+
+static void note_account(void *context, const char *name)
+{
+    struct survey *survey = context;
+    int64_t id;
+    if (survey->has_failed || !match_numbers(name, "#.json", &id))
+        return;
+    json_t *file = read_file(survey->ledger, id, survey->err), *part;
+    const char *run;
+    survey->has_failed = !file;
+    json_object_foreach (json_object_get(file, "runs"), run, part) {
+        if (!json_object_get(survey->runs, run))
+            json_object_set_new(survey->runs, run, json_array());
+        if (json_array_append(json_object_get(survey->runs, run), part) != 0)
+            survey->has_failed = !fail_memory(survey->err);
+    }
+    json_decref(file);
+}
+
+static bool is_ancestor(const json_t *runs, const char *trunk, const char *name)
+{
+    for (size_t depth = 0; *trunk && depth <= json_object_size(runs); depth++) {
+        if (strcmp(trunk, name) == 0)
+            return true;
+        trunk = json_text_at(json_array_get(json_object_get(runs, trunk), 0), "trunk");
+    }
+    return false;
+}
+
+static bool add_run(struct ledger *self, const json_t *runs, const char *name, struct error *err)
+{
+    struct spending most = {0};
+    size_t index;
+    const json_t *part;
+    json_array_foreach (json_object_get(runs, name), index, part) {
+        const struct sampled_gaussian spent = spent_in(part);
+        if (spent.steps == 0)
+            continue;
+        if (strcmp(json_text_at(part, "privacy"), self->privacy) != 0)
+            return fail_usage(
+                err,
+                "the ledger in %s counts what privacy: %s has spent, which cannot be added to "
+                "privacy: %s; set another private_dir",
+                self->storage->path, json_text_at(part, "privacy"), self->privacy);
+        const struct spending step = spending_of_step(spent);
+        for (size_t i = 0; i < RENYI_ORDERS; i++)
+            most.at[i] = fmax(most.at[i], (double)spent.steps * step.at[i]);
+        self->has_spent_elsewhere = true;
+    }
+    self->elsewhere = spending_after(&self->elsewhere, &most, 1);
+    self->inherited = spending_after(&self->inherited, &most, is_ancestor(runs, self->trunk, name));
+    return true;
+}
+
+bool ledger_read(struct ledger *self, struct error *err)
+{
+    struct survey survey = {self, json_or_fail(json_object(), err), err};
+    struct error unlisted;
+    bool read = survey.runs != NULL;
+    if (read && !storage_list(self->storage, LEDGER_FOLDER, note_account, &survey, &unlisted) &&
+        unlisted.code != ENOENT) {
+        *err = unlisted;
+        read = false;
+    }
+    read = read && !survey.has_failed;
+    const char *name;
+    const json_t *parts;
+    json_object_foreach (survey.runs, name, parts)
+        if (read && strcmp(name, self->run) != 0 && strcmp(self->privacy, "none") != 0)
+            read = add_run(self, survey.runs, name, err);
+    self->knows_trunk = json_object_get(survey.runs, self->trunk) != NULL;
+    json_decref(survey.runs);
+    return read;
+}
+
+static struct hex hex_at(const json_t *object, const char *key)
+{
+    struct hex hex;
+    snprintf(hex.text, sizeof hex.text, "%s", json_text_at(object, key));
+    return hex;
+}
+
+bool account_open(struct account *account, const struct ledger *ledger, int64_t id,
+                  struct error *err)
+{
+    json_t *file = read_file(ledger, id, err),
+           *run = json_object_get(json_object_get(file, "runs"), ledger->run),
+           *last = json_object_get(run, "last"), *survivors = json_object_get(run, "survivors");
+    *account = (struct account){
+        id,
+        json_integer_at(file, "sequence"),
+        json_integer_at(run, "updates"),
+        spent_in(run),
+        {last ? json_integer_at(last, "round") : -1, json_integer_at(last, "number"),
+         json_integer_at(last, "samples"), hex_at(last, "parent"), hex_at(last, "parent_hash"),
+         last ? json_integer_at(last, "attempt") : -1, hex_at(last, "basis")},
+        survivors ? json_incref(survivors) : json_object(),
+        file};
+    return file && json_or_fail(account->survivors, err);
+}
+
+bool account_save(const struct account *account, const struct ledger *ledger, struct error *err)
+{
+    const struct last_update *last = &account->last;
+    struct storage *storage = ledger->storage;
+    json_t *run = json_pack(
+        "{ss ss sI sf sf sI s{sI sI sI ss ss sI ss} sO}", "privacy", ledger->privacy, "trunk",
+        ledger->trunk, "updates", (json_int_t)account->updates, "sample_rate",
+        account->spent.sample_rate, "noise", account->spent.noise, "steps",
+        (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round, "number",
+        (json_int_t)last->number, "samples", (json_int_t)last->samples, "parent", last->parent.text,
+        "parent_hash", last->parent_hash.text, "attempt", (json_int_t)last->attempt, "basis",
+        last->basis.text, "survivors", account->survivors);
+    if (json_object_set_new(json_object_get(account->file, "runs"), ledger->run, run) != 0 ||
+        json_object_set_new(account->file, "sequence", json_integer(account->sequence)) != 0)
+        return fail_memory(err);
+    if (account->updates == 0 && !(storage->type->make_folder(storage, LEDGER_FOLDER, err) &&
+                                   storage->type->sync(storage, "", err)))
+        return false;
+    return file_publish_json(storage, account_name(account->id).text, account->file, PUT_REPLACE,
+                             err);
+}
+
+void account_close(struct account *account)
+{
+    json_decref(account->survivors);
+    json_decref(account->file);
+    account->survivors = account->file = NULL;
+}

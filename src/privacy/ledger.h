@@ -1,0 +1,45 @@
+/* What a site has sent under noise or masks, across all its runs. Each id has a file, which is
+ * synced before anything that it records is published. */
+#pragma once
+
+#include "base/json.h"
+#include "privacy/accountant.h"
+#include "privacy/private_dir.h"
+
+struct ledger {
+    struct storage *storage;
+    const char *run, *trunk; /* The second is "" unless the run is a branch. */
+    const char *privacy;     /* As the config spells it. */
+
+    /* The ids of one run have different data, so of each run the one that spent most counts. */
+    struct spending elsewhere; /* In all other runs. */
+    struct spending inherited; /* In those that this one branches from. */
+    bool has_spent_elsewhere, knows_trunk;
+};
+
+/* Set the first four members before. Refuses a ledger that counts in another unit. */
+bool ledger_read(struct ledger *self, struct error *err);
+
+/* One id's file, and its part in this run. */
+struct account {
+    int64_t id;
+    int64_t sequence; /* Its updates in all runs, and so the number of the next. */
+    int64_t updates;  /* Those of this run. */
+    struct sampled_gaussian spent;
+
+    struct last_update {
+        int64_t round; /* -1 for none. */
+        int64_t number, samples;
+        struct hex parent, parent_hash;
+        int64_t attempt;  /* The latest in which it was masked, or -1... */
+        struct hex basis; /* ...and with whom. */
+    } last;
+    json_t *survivors; /* By round: the one list that it has confirmed. */
+    json_t *file;
+};
+
+/* Close whether it succeeds or not. */
+bool account_open(struct account *account, const struct ledger *ledger, int64_t id,
+                  struct error *err);
+bool account_save(const struct account *account, const struct ledger *ledger, struct error *err);
+void account_close(struct account *account);

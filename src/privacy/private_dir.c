@@ -1,0 +1,137 @@
+#include "privacy/private_dir.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+/* So that it cannot be taken for the public key. */
+#define KEY_PREFIX "fedavg-secret-key:"
+
+enum { RUN_NAME_BYTES = 8, MAX_KEY_FILE_BYTES = 256 };
+
+void private_folder_at(struct private_folder *folder, const char *path,
+                       const struct storage *beside)
+{
+    snprintf(folder->path, sizeof folder->path, "%s", path);
+    folder->storage = (struct storage){&folder_storage,    beside->system, folder->path,
+                                       beside->connection, beside->owner,  .is_secret = true};
+}
+
+/* The name comes from the shared directory, and must not lead anywhere else. */
+bool private_folder_of_run(struct private_folder *folder, const struct private_folder *root,
+                           const char *run, struct error *err)
+{
+    private_folder_at(folder, root->path, &root->storage);
+    append_text(folder->path, sizeof folder->path, "/runs/%s", run);
+    return hex_parse(run, (uint8_t[RUN_NAME_BYTES]){0}, RUN_NAME_BYTES) ||
+           fail(err, "'%.40s' is no name of a run", run);
+}
+
+bool private_folder_make(struct private_folder *folder, struct error *err)
+{
+    struct storage paths = folder->storage;
+    paths.path = "";
+    paths.is_private = true;
+    if (folder_refresh(&folder->storage, "", err))
+        return true;
+    bool made = false;
+    for (const char *end = folder->path; *end && end[strspn(end, "/")];) {
+        char part[PATH_MAX];
+        end = strchrnul(end + strspn(end, "/"), '/');
+        snprintf(part, sizeof part, "%.*s", (int)(end - folder->path), folder->path);
+        made = paths.type->make_folder(&paths, part, err);
+        *(char *)base_name(part) = '\0';
+        made = made && paths.type->sync(&paths, part, err);
+    }
+    return made;
+}
+
+static bool make_key(struct storage *storage, struct error *err)
+{
+    struct secret key;
+    randombytes_buf(key.bytes, sizeof key.bytes);
+    const struct name line = name_of(KEY_PREFIX "%s\n", hex_of(key.bytes).text);
+    return storage->type->probe(storage, err) &&
+           file_publish(storage, KEY_FILE, line.text, strlen(line.text), PUT_IF_ABSENT, err);
+}
+
+static bool read_key(struct private_dir *self, struct error *err)
+{
+    struct bytes text = {0};
+    bool read = file_read(&self->root.storage, KEY_FILE, MAX_KEY_FILE_BYTES, &text, err);
+    if (read) {
+        const struct name line =
+            name_of("%.*s", SPAN(trimmed((struct span){(char *)text.data, text.size})));
+        read =
+            (starts_with(line.text, KEY_PREFIX) &&
+             hex_parse(line.text + strlen(KEY_PREFIX), self->key.bytes, KEY_BYTES)) ||
+            fail(err, "%s/" KEY_FILE " is not as fedavg_privacy keygen wrote it", self->root.path);
+        sodium_memzero(text.data, text.size);
+    }
+    free(text.data);
+    return read;
+}
+
+bool private_dir_open(struct private_dir *self, const char *path, const struct storage *beside,
+                      struct error *err)
+{
+    struct storage *storage = &self->root.storage;
+    *self = (struct private_dir){0};
+    private_folder_at(&self->root, path, beside);
+    return (crypto_start(err) && private_folder_make(&self->root, err) &&
+            (file_exists(storage, KEY_FILE) || make_key(storage, err)) && read_key(self, err)) ||
+           fail_within(err, "private_dir");
+}
+
+static bool set_lock(int file, short type, int64_t start, int64_t length)
+{
+    return fcntl(file, F_OFD_SETLK,
+                 &(struct flock){.l_type = type, .l_start = start, .l_len = length}) == 0;
+}
+
+static bool is_unlocked(int file, int64_t start, int64_t length)
+{
+    struct flock other = {.l_type = F_WRLCK, .l_start = start, .l_len = length};
+    return fcntl(file, F_OFD_GETLK, &other) == 0 && other.l_type == F_UNLCK;
+}
+
+/* Each id has a byte of one file, and beyond those each run has one that its workers share. */
+bool private_dir_lock(struct private_dir *self, const char *run, int64_t first_id, int64_t last_id,
+                      struct error *err)
+{
+    const int64_t runs = INT32_MAX,
+                  ours = runs + 1 + (int64_t)(strtoull(run, NULL, 16) % (1ULL << 61));
+    const char *folder = self->root.path;
+    char path[PATH_MAX + 8];
+    if (self->root.storage.system != &real_system) /* A simulated process has no rivals. */
+        return true;
+    snprintf(path, sizeof path, "%s/lock", folder);
+    self->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    self->is_locked = self->lock >= 0;
+    if (!self->is_locked || !set_lock(self->lock, F_WRLCK, first_id, last_id - first_id + 1) ||
+        !set_lock(self->lock, F_RDLCK, ours, 1))
+        return errno == EAGAIN
+                   ? fail_usage(err,
+                                "worker %" PRId64 " is already running with the private_dir %s",
+                                first_id, folder)
+                   : fail_system(err, errno, "cannot lock %s", path);
+    return (is_unlocked(self->lock, runs, ours - runs) && is_unlocked(self->lock, ours + 1, 0)) ||
+           fail_usage(err,
+                      "another run is using the private_dir %s, whose ledger serves one at a time",
+                      folder);
+}
+
+void private_dir_close(struct private_dir *self)
+{
+    if (self->is_locked) { /* A forked child may still have the file open. */
+        set_lock(self->lock, F_UNLCK, 0, 0);
+        close(self->lock);
+    }
+    self->is_locked = false;
+    sodium_memzero(&self->key, sizeof self->key);
+}

@@ -1,0 +1,39 @@
+/* private_dir: what never leaves a site. fedavg-privacy(7) lists its files. */
+#pragma once
+
+#include "privacy/secret.h"
+#include "storage/file.h"
+
+#define KEY_FILE "secret_key"
+
+/* A folder there. It must not move once it is set up. */
+struct private_folder {
+    struct storage storage;
+    char path[PATH_MAX];
+};
+
+struct private_dir {
+    struct private_folder root;
+    struct secret key;
+    int lock;
+    bool is_locked;
+};
+
+/* Makes the folder and the key on first use. It is reached as `beside` is. Close whether this
+ * succeeds or not; that also accepts one that is all zeros. */
+bool private_dir_open(struct private_dir *self, const char *path, const struct storage *beside,
+                      struct error *err);
+void private_dir_close(struct private_dir *self);
+
+/* Only to be read: nothing is made, and there is no key. */
+void private_folder_at(struct private_folder *folder, const char *path,
+                       const struct storage *beside);
+
+/* The folder for one run's state and records, which need not exist. */
+bool private_folder_of_run(struct private_folder *folder, const struct private_folder *root,
+                           const char *run, struct error *err);
+bool private_folder_make(struct private_folder *folder, struct error *err);
+
+/* Until it is closed, nobody else serves these ids with it, nor takes part in another run. */
+bool private_dir_lock(struct private_dir *self, const char *run, int64_t first_id, int64_t last_id,
+                      struct error *err);

@@ -1,0 +1,349 @@
+#include "privacy/signer.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum { CHUNK_BYTES = 1 << 16 };
+
+/* A signature's file: these, and then the hash of each chunk. */
+enum { AUTHOR_AT = 0, SIGNATURE_AT = 8, HASHES_AT = SIGNATURE_AT + crypto_sign_BYTES };
+
+static const struct signer *signer_of(const struct storage *storage)
+{
+    return (const struct signer *)storage->type;
+}
+
+static size_t chunk_count(uint64_t size)
+{
+    return max_size(divide_up(size, CHUNK_BYTES), 1);
+}
+
+static size_t chunk_size(uint64_t size, size_t index)
+{
+    return min_size(CHUNK_BYTES, size - index * CHUNK_BYTES);
+}
+
+static void hash_chunk(uint8_t *hash, const void *chunk, size_t size)
+{
+    crypto_generichash(hash, KEY_BYTES, chunk, size, NULL, 0);
+}
+
+struct signature_name {
+    char text[PATH_MAX];
+};
+
+/* Each version of a file has its own, so that rivals for a name do not spoil each other's. */
+static struct signature_name signature_name(const char *name, uint64_t size,
+                                            const uint8_t *first_hash)
+{
+    struct signature_name result;
+    snprintf(result.text, sizeof result.text, SIGNATURES_FOLDER "/%s.%" PRIu64 ".%.16s",
+             base_name(name), size, hex_of(first_hash).text);
+    return result;
+}
+
+static struct hex statement_of(const struct signer *self, const char *name, uint64_t size,
+                               const struct bytes *file)
+{
+    struct hasher hasher;
+    hash_begin(&hasher, "fedavg file");
+    hash_text(&hasher, self->roster.hash.text);
+    hash_text(&hasher, strcmp(name, self->run_file) == 0 ? "" : self->run);
+    hash_text(&hasher, name);
+    hash_bytes(&hasher, file->data + AUTHOR_AT, SIGNATURE_AT);
+    hash_number(&hasher, (int64_t)size);
+    hash_bytes(&hasher, file->data + HASHES_AT, file->size - HASHES_AT);
+    return hash_end(&hasher);
+}
+
+struct reading {
+    struct bytes signature;
+    size_t held; /* Which chunk this is; SIZE_MAX for none. */
+    uint8_t chunk[CHUNK_BYTES];
+};
+
+static void signed_close(struct input *input)
+{
+    struct reading *reading = input->state;
+    if (reading)
+        free(reading->signature.data);
+    free(reading);
+    signer_of(input->storage)->inner->close(input);
+}
+
+/* Opens it unchecked, and finds where its signature should be. Close on success only. */
+static bool open_first_chunk(struct input *input, const char *name, uint8_t hash[KEY_BYTES],
+                             struct error *err)
+{
+    const struct storage_type *inner = signer_of(input->storage)->inner;
+    if (!inner->open(input, name, err))
+        return false;
+    struct reading *reading = input->state = allocate(1, sizeof *reading, err);
+    if (!reading || !inner->get(input, reading->chunk, chunk_size(input->size, 0), 0, err)) {
+        signed_close(input);
+        return false;
+    }
+    hash_chunk(hash, reading->chunk, chunk_size(input->size, 0));
+    return true;
+}
+
+static bool find_signature(struct storage *storage, const char *name, struct signature_name *found,
+                           struct error *err)
+{
+    struct input input = {storage};
+    uint8_t hash[KEY_BYTES];
+    if (!open_first_chunk(&input, name, hash, err))
+        return false;
+    *found = signature_name(name, input.size, hash);
+    signed_close(&input);
+    return true;
+}
+
+/* It was published first. So if it is missing, this machine has not looked since, or the file has
+ * been cleaned up after we opened it, or there never was one. */
+static bool read_signature(const struct input *input, const char *name, const char *wanted,
+                           struct error *err)
+{
+    struct storage *storage = input->storage;
+    struct bytes *into = &((struct reading *)input->state)->signature;
+    const size_t size = size_sum(HASHES_AT, chunk_count(input->size) * KEY_BYTES);
+    struct signature_name now;
+    if (file_read(storage, wanted, size, into, err) ||
+        (err->code == ENOENT && folder_refresh(storage, SIGNATURES_FOLDER, err) &&
+         file_read(storage, wanted, size, into, err)))
+        return into->size == size ||
+               fail_damaged(err, "%s: its signature is cut short", input->path);
+    if (err->kind == ERROR_DAMAGED)
+        return fail_within(err, "%s: its signature", input->path);
+    if (err->code != ENOENT || !find_signature(storage, name, &now, err))
+        return false;
+    return strcmp(now.text, wanted) == 0
+               ? fail_damaged(err, "%s: it has no signature, or has been altered", input->path)
+               : fail_stale(err, "%s has been replaced", input->path);
+}
+
+static bool check_signature(const struct input *input, const char *name, const uint8_t *first_hash,
+                            struct error *err)
+{
+    const struct signer *self = signer_of(input->storage);
+    const struct bytes *file = &((struct reading *)input->state)->signature;
+    const uint64_t author = read_little_endian(file->data + AUTHOR_AT, SIGNATURE_AT);
+    const struct hex statement = statement_of(self, name, input->size, file);
+    if (author >= self->roster.count ||
+        memcmp(file->data + HASHES_AT, first_hash, KEY_BYTES) != 0 ||
+        crypto_sign_verify_detached(file->data + SIGNATURE_AT, (const uint8_t *)statement.text,
+                                    strlen(statement.text), self->roster.keys[author].bytes) != 0)
+        return fail_damaged(
+            err, "%s: its signature is not the roster's, for this name and this run", input->path);
+    return self->author_of(name) == ANY_MEMBER || self->author_of(name) == (int64_t)author ||
+           fail_damaged(err, "%s: its signature is that of worker %" PRIu64, input->path, author);
+}
+
+static bool signed_open(struct input *input, const char *name, struct error *err)
+{
+    const struct signer *self = signer_of(input->storage);
+    uint8_t hash[KEY_BYTES];
+    input->state = NULL;
+    if (self->author_of(name) == NOT_SIGNED)
+        return self->inner->open(input, name, err);
+    if (!open_first_chunk(input, name, hash, err))
+        return false;
+    if (read_signature(input, name, signature_name(name, input->size, hash).text, err) &&
+        check_signature(input, name, hash, err))
+        return true;
+    signed_close(input);
+    return false;
+}
+
+static bool hold_chunk(const struct input *input, size_t index, struct error *err)
+{
+    struct reading *reading = input->state;
+    const size_t size = chunk_size(input->size, index);
+    uint8_t hash[KEY_BYTES];
+    reading->held = SIZE_MAX;
+    if (!signer_of(input->storage)
+             ->inner->get(input, reading->chunk, size, index * CHUNK_BYTES, err))
+        return false;
+    hash_chunk(hash, reading->chunk, size);
+    if (memcmp(hash, reading->signature.data + HASHES_AT + index * KEY_BYTES, KEY_BYTES) != 0)
+        return fail_damaged(err, "%s: it has been altered since its signature was made",
+                            input->path);
+    reading->held = index;
+    return true;
+}
+
+static bool signed_get(const struct input *input, void *data, size_t size, uint64_t offset,
+                       struct error *err)
+{
+    const struct reading *reading = input->state;
+    if (!reading)
+        return signer_of(input->storage)->inner->get(input, data, size, offset, err);
+    for (size_t done = 0, length; done < size; done += length) {
+        const size_t index = (offset + done) / CHUNK_BYTES, within = (offset + done) % CHUNK_BYTES;
+        length = min_size(size - done, CHUNK_BYTES - within);
+        if (reading->held != index && !hold_chunk(input, index, err))
+            return false;
+        memcpy((uint8_t *)data + done, reading->chunk + within, length);
+    }
+    return true;
+}
+
+/* What is put is hashed on its way, and never read back: by then it may be someone else's. Each
+ * byte is put once, so a chunk is in memory only until it is full. */
+struct writing {
+    struct chunk {
+        uint8_t *data;
+        size_t filled;
+        uint8_t hash[KEY_BYTES];
+    } * chunks;
+    size_t count, capacity;
+};
+
+static void end_writing(struct output *output)
+{
+    struct writing *writing = output->state;
+    for (size_t i = 0; writing && i < writing->count; i++)
+        free(writing->chunks[i].data);
+    if (writing)
+        free(writing->chunks);
+    free(writing);
+    output->state = NULL;
+}
+
+static bool signed_begin(struct output *output, struct error *err)
+{
+    const struct signer *self = signer_of(output->storage);
+    output->state = NULL;
+    if (self->author_of(output->name) != NOT_SIGNED &&
+        !(output->state = allocate(1, sizeof(struct writing), err)))
+        return false;
+    if (self->inner->begin(output, err))
+        return true;
+    end_writing(output);
+    return false;
+}
+
+static struct chunk *chunk_at(struct writing *writing, size_t index, struct error *err)
+{
+    struct chunk *chunks =
+        grow(writing->chunks, &writing->capacity, index + 1, sizeof *chunks, err);
+    if (!chunks)
+        return NULL;
+    for (writing->chunks = chunks; writing->count <= index; writing->count++)
+        chunks[writing->count] = (struct chunk){0};
+    return &chunks[index];
+}
+
+static bool fill_chunk(struct chunk *chunk, size_t within, const void *data, size_t length,
+                       struct error *err)
+{
+    if (length < CHUNK_BYTES) {
+        if (!chunk->data && !(chunk->data = allocate(1, CHUNK_BYTES, err)))
+            return false;
+        memcpy(chunk->data + within, data, length);
+    }
+    chunk->filled += length;
+    if (chunk->filled == CHUNK_BYTES) {
+        hash_chunk(chunk->hash, chunk->data ? chunk->data : data, CHUNK_BYTES);
+        free(chunk->data);
+        chunk->data = NULL;
+    }
+    return true;
+}
+
+static bool signed_put(struct output *output, const void *data, size_t size, uint64_t offset,
+                       struct error *err)
+{
+    for (size_t done = 0, length; output->state && done < size; done += length) {
+        const size_t within = (offset + done) % CHUNK_BYTES;
+        struct chunk *chunk = chunk_at(output->state, (offset + done) / CHUNK_BYTES, err);
+        length = min_size(size - done, CHUNK_BYTES - within);
+        if (!chunk || !fill_chunk(chunk, within, (const uint8_t *)data + done, length, err))
+            return false;
+    }
+    return signer_of(output->storage)->inner->put(output, data, size, offset, err);
+}
+
+static bool publish_signature(const struct output *output, unsigned flags, struct error *err)
+{
+    const struct signer *self = signer_of(output->storage);
+    const int64_t owner = self->author_of(output->name);
+    const size_t count = chunk_count(output->size);
+    struct bytes file = {.size = HASHES_AT + count * KEY_BYTES};
+    if (!chunk_at(output->state, count - 1, err) || !(file.data = allocate(1, file.size, err)))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        struct chunk *chunk = &((struct writing *)output->state)->chunks[i];
+        assert(chunk->filled == chunk_size(output->size, i));
+        if (chunk->filled < CHUNK_BYTES)
+            hash_chunk(chunk->hash, chunk->data, chunk->filled);
+        memcpy(file.data + HASHES_AT + i * KEY_BYTES, chunk->hash, KEY_BYTES);
+    }
+    write_little_endian(file.data + AUTHOR_AT, SIGNATURE_AT,
+                        (uint64_t)(owner < 0 ? self->id : owner));
+    const struct hex statement = statement_of(self, output->name, output->size, &file);
+    crypto_sign_detached(file.data + SIGNATURE_AT, NULL, (const uint8_t *)statement.text,
+                         strlen(statement.text), self->keys.secret);
+    const bool published = file_publish(
+        output->storage, signature_name(output->name, output->size, file.data + HASHES_AT).text,
+        file.data, file.size, flags | PUT_REPLACE, err);
+    free(file.data);
+    return published;
+}
+
+static void signed_abort(struct output *output)
+{
+    end_writing(output);
+    signer_of(output->storage)->inner->abort(output);
+}
+
+static bool signed_commit(struct output *output, unsigned flags, struct error *err)
+{
+    if (output->state && !publish_signature(output, flags, err)) {
+        signed_abort(output);
+        return false;
+    }
+    end_writing(output);
+    return signer_of(output->storage)->inner->commit(output, flags, err);
+}
+
+static void signed_remove(struct storage *storage, const char *name)
+{
+    const struct signer *self = signer_of(storage);
+    struct signature_name signature;
+    struct error ignored;
+    const bool has_one =
+        self->author_of(name) != NOT_SIGNED && find_signature(storage, name, &signature, &ignored);
+    self->inner->remove(storage, name);
+    if (has_one)
+        self->inner->remove(storage, signature.text);
+}
+
+void signer_attach(struct signer *self, struct storage *storage)
+{
+    self->storage = storage;
+    self->inner = storage->type;
+    self->type = *storage->type;
+    self->type.open = signed_open;
+    self->type.get = signed_get;
+    self->type.close = signed_close;
+    self->type.begin = signed_begin;
+    self->type.put = signed_put;
+    self->type.commit = signed_commit;
+    self->type.abort = signed_abort;
+    self->type.remove = signed_remove;
+    storage->type = &self->type;
+}
+
+void signer_release(struct signer *self)
+{
+    if (self->storage)
+        self->storage->type = self->inner;
+    roster_release(&self->roster);
+    sodium_memzero(self, sizeof *self);
+}

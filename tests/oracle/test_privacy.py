@@ -1,0 +1,238 @@
+"""The noise that was really added, and what masked files show, measured from outside."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import fedavg
+import numpy
+import pytest
+import torch
+from helpers import ROOT, error, run, run_json, side_by_side, write_config
+from opacus.accountants import RDPAccountant
+from reference import make_model
+from safetensors import safe_open
+from safetensors.numpy import load_file as load_arrays
+from safetensors.torch import load_file
+from scipy import stats
+from torch import nn
+from torch.utils.data import DataLoader, Subset, TensorDataset
+
+LAYERS = [{"conv": {"channels": 16}}, "group_norm", "tanh", "flatten"]
+LAYERS += [{"linear": {"features": 70}}, "tanh", "linear"]
+
+
+def make_key(folder, number):
+    """With a fixed secret, the statistical tests have fixed outcomes."""
+    Path(folder).mkdir()
+    Path(folder, "secret_key").write_text(f"fedavg-secret-key:{number:064x}\n")
+    return run("fedavg_privacy", "keygen", folder).strip()
+
+
+def make_roster(count):
+    lines = [f"{id} {make_key(f'site{id}', id)}\n" for id in range(count)]
+    Path("roster").write_text("".join(lines))
+
+
+def flat(tensors, names=None):
+    return torch.cat([tensors[name].double().flatten() for name in names or sorted(tensors)])
+
+
+def assert_standard_normal(values):
+    values = numpy.asarray(values)
+    assert abs(values.std() - 1) < 4 / (2 * len(values)) ** 0.5
+    assert stats.kstest(values, "norm").pvalue > 1e-3
+
+
+def assert_unrelated(first, second):
+    assert abs(numpy.corrcoef(first, second)[0, 1]) < 4.5 / len(first) ** 0.5
+
+
+def engine_config(**keys):
+    run("fedavg_data", "generate", "data.tar", "--pictures", 48, "--classes", 4, "--size", 8)
+    make_key("private", 1)
+    common = {"data_path": "data.tar", "model_name": "custom", "layers": LAYERS, "image_size": 8}
+    common |= {"num_partitions": 1, "optimizer": "sgd", "learning_rate": 1, "keep_rounds": "all"}
+    write_config(**common | {"validation_fraction": 0, "private_dir": "private"} | keys)
+
+
+def test_the_engine_adds_the_stated_noise_to_the_clipped_sum():
+    """Every example is drawn, so all but the noise can be worked out."""
+    clip, noise, batch = 0.5, 0.2, 64
+    engine_config(privacy="example", privacy_noise=noise, privacy_clip=clip, num_epochs=2)
+    run("fedavg_launch")
+    data, model, found = fedavg.Dataset(), make_model("custom", 4, 8, LAYERS).double(), []
+    names = [name for name, _ in model.named_parameters()]
+    for before, after in [("init", "0_0"), ("combined_0", "0_1")]:
+        start, end = (load_file(f"output/model_{name}.safetensors") for name in (before, after))
+        model.load_state_dict(start)
+        total = 0
+        for picture, label in (data[i] for i in range(len(data))):
+            loss = nn.functional.cross_entropy(model(picture[None].double()), torch.tensor([label]))
+            own = torch.cat([g.flatten() for g in torch.autograd.grad(loss, model.parameters())])
+            total += own * min(1, clip / own.norm())
+        found.append(((flat(start, names) - flat(end, names)) * batch - total) / (noise * clip))
+        assert_standard_normal(found[-1])
+        assert_unrelated(found[-1], total)
+    assert_unrelated(*found)
+
+
+def test_a_python_worker_takes_the_engines_steps_and_states_opacuss_epsilon():
+    keys = {"privacy": "example", "privacy_epsilon": 9, "batch_size": 2, "learning_rate": 0.01}
+    engine_config(num_epochs=2, strategy="fedprox", proximal_mu=0.5, **keys)
+    shutil.copytree("private", "twin")
+    run("fedavg_launch")
+    order = run_json("fedavg_data", "partitions", "--indices")["parts"][0]["indices"]
+    model, data = make_model("custom", 4, 8, LAYERS), Subset(fedavg.Dataset(), order)
+    model.load_state_dict(load_file("output/model_init.safetensors"))
+    start = flat(model.state_dict())
+    optimizer, sizes = torch.optim.SGD(model.parameters(), lr=0.01), []
+    settings = {"private_dir": "twin", "shared_dir": "python", "num_epochs": 2}
+    with fedavg.Worker(model, id=0, optimizer=optimizer, settings=settings) as worker:
+        for epoch in worker.epochs(samples=len(data)):
+            for pictures, labels in worker.batches(DataLoader(data, 2)):
+                sizes.append(len(labels))
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(pictures), labels).backward()
+                optimizer.step()
+            if epoch == 0:  # Later noise depends on the parent's every bit.
+                engines = flat(load_file("output/model_0_0.safetensors"))
+                assert error(flat(model.state_dict()) - start, engines - start) < 1e-4
+    assert len(sizes) == 48 and min(sizes) == 0 and max(sizes) > 3
+    (account,) = json.loads(Path("twin/ledger/0.json").read_text())["runs"].values()
+    accountant = RDPAccountant()
+    accountant.history = [(account["noise"], 2 / 48, len(sizes))]
+    for folder in ("output", "python"):
+        with safe_open(f"{folder}/model_final.safetensors", "pt") as file:
+            stated = float(file.metadata()["epsilon"])
+        assert stated == pytest.approx(accountant.get_epsilon(1e-5), rel=1e-3) and stated <= 9
+
+
+def test_the_opacus_example_learns():
+    keys = {"privacy": "example", "privacy_epsilon": 8, "batch_size": 128}
+    write_config(shared_dir="output", num_partitions=2, num_epochs=12, **keys)
+    for id in range(2):
+        make_key(f"private{id}", id)
+    script = ROOT / "examples" / "opacus_worker.py"
+    printed = side_by_side(lambda id: run(sys.executable, script, id), range(2))
+    assert printed[0] == printed[1] and float(printed[0].split()[-1]) > 0.75
+
+
+@pytest.mark.parametrize(
+    "fault, words",
+    [
+        ("plain loop", "loop over batches"),
+        ("two steps", "one optimizer.step"),
+        ("no step", "one optimizer.step"),
+        ("two passes", "one forward and one backward"),
+        ("batch norm", "mix examples"),
+        ("buffer", "buffer seen has changed"),
+        ("sampler", "without a sampler"),
+        ("batch size", "the loader's is 3"),
+        ("samples", "samples=16"),
+        ("rounds", "privacy: example"),
+    ],
+)
+def test_a_loop_that_would_leak_publishes_nothing(fault, words):
+    keys = {"privacy": "example", "privacy_noise": 1, "private_dir": "private"}
+    write_config(shared_dir="output", num_partitions=1, batch_size=16, **keys)
+    norm = nn.BatchNorm1d(3, affine=False) if fault == "batch norm" else nn.Identity()
+    model, data = nn.Sequential(norm, nn.Linear(3, 2)), TensorDataset(torch.randn(16, 3))
+    model.register_buffer("seen", torch.zeros(1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    sampler = range(16) if fault == "sampler" else None
+    loader = DataLoader(data, 3 if fault == "batch size" else 16, sampler=sampler)
+    with (
+        pytest.raises(fedavg.Error, match=words),
+        fedavg.Worker(model, id=0, optimizer=optimizer) as worker,
+    ):
+        for _ in (worker.rounds if fault == "rounds" else worker.epochs)(16 + (fault == "samples")):
+            for (inputs,) in loader if fault == "plain loop" else worker.batches(loader):
+                model.seen += inputs.sum() * (fault == "buffer")
+                for _ in range(1 + (fault == "two passes")):
+                    model(inputs).mean().backward()
+                for _ in range({"two steps": 2, "no step": 0}.get(fault, 1)):
+                    optimizer.step()
+    assert not list(Path("output").glob("model_0_*"))
+
+
+SIZE = 30000
+
+
+def change_of(id):
+    return numpy.random.default_rng(id).normal(size=SIZE) * 10.0 ** (id - 3)
+
+
+def one_round(samples, **keys):
+    """Each site adds its change to a model of zeros, which is in float64."""
+
+    def site(id):
+        model = {"weight": numpy.zeros(SIZE), "num_batches_tracked": numpy.zeros(1, "int64")}
+        settings = keys | {"private_dir": f"site{id}"}
+        with fedavg.Worker(model, id=id, settings=settings) as worker:
+            for _ in worker.rounds(samples[id]):
+                model["weight"] += change_of(id)
+                model["num_batches_tracked"] += id
+        return model
+
+    write_config(num_partitions=len(samples), num_epochs=1, roster="roster", give_up_after=30)
+    return side_by_side(site, range(len(samples)))[0]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_clients_clip_and_share_the_noise(masked):
+    make_roster(4)
+    clip, noise, samples = 10, 0.3, [1, 10, 100, 1000]
+    keys = {"privacy": "client", "privacy_noise": noise, "privacy_clip": clip, "min_workers": 3}
+    final = one_round(samples, shared_dir="output", secure_aggregation=masked, **keys)
+    changes = [change_of(id) for id in range(4)]
+    clipped = [change * min(1, clip / numpy.linalg.norm(change)) for change in changes]
+    share = noise * clip / 3**0.5
+    left = (4 * final["weight"] - sum(clipped)) / (share * 4**0.5)
+    assert_standard_normal(left)
+    assert_unrelated(left, changes[3])
+    assert final["num_batches_tracked"] == 0
+    if not masked:
+        sent = [load_arrays(f"output/model_{id}_0.safetensors")["weight"] for id in range(4)]
+        noises = [(own - change) / share for own, change in zip(sent, clipped, strict=True)]
+        for own in noises:
+            assert_standard_normal(own)
+        assert_unrelated(*noises[:2])
+
+
+@pytest.mark.parametrize("samples", [[1, 1, 1], [1, 1000, 10**9, 7], [10**9] * 5])
+def test_a_masked_round_is_the_plain_one_and_shows_no_update(samples):
+    count = len(samples)
+    make_roster(count)
+    plain = one_round(samples, shared_dir="plain")
+    masked = one_round(samples, shared_dir="masked", secure_aggregation=True)
+    rounding = 4 * numpy.spacing(numpy.abs(plain["weight"]).max())  # The plain mean's own.
+    assert numpy.abs(masked["weight"] - plain["weight"]).max() <= count * 2.0**-47 + rounding
+    assert masked["num_batches_tracked"] == plain["num_batches_tracked"] == count - 1
+    assert "agrees" in run("fedavg_inspect", "audit", "masked", "--roster", "roster")
+    for id in range(count):
+        change = change_of(id)
+        control = load_arrays(f"plain/model_{id}_0.safetensors")["weight"]
+        assert numpy.corrcoef(control, change)[0, 1] > 0.999
+        (path,) = Path("masked/masks").glob(f"update_*_{id}.safetensors")
+        words = load_arrays(path)["masked"]
+        for shift in range(0, 64, 8):  # The change could show in any byte.
+            assert_unrelated((words << numpy.uint64(shift)).view("int64").astype(float), change)
+        assert stats.kstest(words / 2.0**64, "uniform").pvalue > 1e-6
+        for stage in ("shares", "reveal"):
+            for path in Path("masked/masks").glob(f"{stage}_*_*_*_{id}.json"):
+                shares = bytes.fromhex("".join(json.loads(path.read_text())["shares"]))
+                assert_unrelated(list(shares), change[: len(shares)])
+    assert not list(Path("masked").glob("model_?_0*"))
+
+
+def test_a_change_that_masks_cannot_carry_is_named():
+    make_roster(3)
+    write_config(shared_dir="output", num_partitions=3, roster="roster", secure_aggregation=True)
+    for name, words in [("weight", "weight has changed by 7e"), ("counts", "counts has changed")]:
+        model = {"weight": numpy.zeros(2, "float32"), "counts": numpy.zeros(2, "int32")}
+        with fedavg.Worker(model, id=0, settings={"private_dir": "site0"}) as worker:
+            model[name] += 70000
+            with pytest.raises(fedavg.Error, match=words):
+                worker.exchange(5)
