@@ -2,8 +2,9 @@
 
 Each side has a process for each site, whose training is a small change to arrays of SimpleCNN's
 shapes. Every site masks against every other. fedavg's figure includes its signatures and its
-ledger, synced to the disk of the current directory. Flower's workflow and client mod are joined by
-pipes, which spares it the polling of its own runtimes.
+ledger, synced to the disk of the current directory. Flower runs twice: in its simulation runtime,
+which needs `pip install flwr[simulation]`, and with its workflow and client mod joined by bare
+pipes, which is faster than any way that it ships.
 """
 
 import argparse
@@ -73,22 +74,61 @@ def time_ours(masked: bool, rounds: int) -> float:
         return median_gap(times.recv())
 
 
-def be_flower_client(own: int, masked: bool, pipe: Connection) -> None:
+def make_client_app(masked: bool) -> Any:
     import flwr
     from flwr.client.mod import secaggplus_mod
-    from flwr.common import Context, RecordDict
 
-    changes = make_arrays(own)
+    changes = make_arrays(0)
 
     class Client(flwr.client.NumPyClient):  # type: ignore[misc]
         def fit(self, arrays: list[Any], _: object) -> tuple[list[Any], int, dict[str, float]]:
             return [a + change for a, change in zip(arrays, changes, strict=True)], SAMPLES, {}
 
-    def make_client(context: Context) -> Any:
+    def make_client(context: flwr.common.Context) -> Any:
         return Client().to_client()
 
-    app = flwr.client.ClientApp(make_client, mods=[secaggplus_mod] if masked else [])
-    context = Context(1, own, {}, RecordDict(), {})
+    return flwr.client.ClientApp(make_client, mods=[secaggplus_mod] if masked else [])
+
+
+def serve_flower(grid: Any, context: Any, masked: bool, rounds: int) -> float:
+    import flwr
+    from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
+
+    times: list[float] = []
+    strategy = flwr.server.strategy.FedAvg(
+        min_fit_clients=SITES,
+        min_available_clients=SITES,
+        fraction_evaluate=0,
+        evaluate_fn=lambda *_: times.append(time.monotonic()),
+        initial_parameters=flwr.common.ndarrays_to_parameters(make_arrays(SITES)),
+    )
+    workflow = DefaultWorkflow(SecAggPlusWorkflow(1.0, THRESHOLD) if masked else None)
+    workflow(grid, flwr.server.LegacyContext(context, flwr.server.ServerConfig(rounds), strategy))
+    return median_gap(times)
+
+
+def time_flower(masked: bool, rounds: int) -> float:
+    import flwr
+    from flwr.simulation import run_simulation
+
+    server, gaps = flwr.server.ServerApp(), []
+    server.main()(lambda grid, context: gaps.append(serve_flower(grid, context, masked, rounds)))
+    resources = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}  # One actor for each core.
+    run_simulation(server, make_client_app(masked), SITES, backend_config=resources)
+    return gaps[0]
+
+
+def bare_context(node: int) -> Any:
+    """As a runtime would set it up."""
+    from flwr.common import Context, RecordDict
+    from flwr.supercore.task_identity import TaskIdentity
+
+    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = 1, node, node
+    return Context(1, node, {}, RecordDict(), {})
+
+
+def be_piped_client(own: int, masked: bool, pipe: Connection) -> None:
+    app, context = make_client_app(masked), bare_context(own)
     while message := pipe.recv():
         pipe.send(app(message, context))
 
@@ -110,35 +150,18 @@ class PipeGrid:
         return [pipe.recv() for pipe in asked]
 
 
-def time_flower(masked: bool, rounds: int) -> float:
-    import flwr
-    from flwr.common import Context, RecordDict, ndarrays_to_parameters
-    from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
-
-    pipes, clients, times = {}, [], []
+def time_piped_flower(masked: bool, rounds: int) -> float:
+    pipes = {}
     for own in range(2, 2 + SITES):
         pipes[own], theirs = spawning.Pipe()
-        clients.append(spawning.Process(target=be_flower_client, args=(own, masked, theirs)))
-        clients[-1].start()
-    strategy = flwr.server.strategy.FedAvg(
-        min_fit_clients=SITES,
-        min_available_clients=SITES,
-        fraction_evaluate=0,
-        evaluate_fn=lambda *_: times.append(time.monotonic()),
-        initial_parameters=ndarrays_to_parameters(make_arrays(SITES)),
-    )
-    context = flwr.server.LegacyContext(
-        Context(1, 1, {}, RecordDict(), {}), flwr.server.ServerConfig(rounds), strategy
-    )
-    workflow = DefaultWorkflow(SecAggPlusWorkflow(1.0, THRESHOLD) if masked else None)
+        spawning.Process(target=be_piped_client, args=(own, masked, theirs)).start()
     try:
-        workflow(PipeGrid(pipes), context)
+        return serve_flower(PipeGrid(pipes), bare_context(1), masked, rounds)
     finally:
         for pipe in pipes.values():
             pipe.send(None)
-    for client in clients:
-        client.join()
-    return median_gap(times)
+        for client in spawning.active_children():
+            client.join()
 
 
 def main() -> None:
@@ -146,15 +169,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=6)
     rounds = parser.parse_args().rounds
     os.environ |= ONE_THREAD | TUNED_MALLOC | QUIET_FLOWER | {"FLWR_LOG_LEVEL": "ERROR"}
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
     sys.path.append(str(ROOT / "python"))
     print(f"{processor()}, {len(os.sched_getaffinity(0))} cores")
-    added = []
-    for name, measure in [("fedavg", time_ours), ("Flower", time_flower)]:
+    sides = {"fedavg": time_ours, "Flower on pipes": time_piped_flower, "Flower": time_flower}
+    added = {}
+    for name, measure in sides.items():
         plain, masked = measure(False, rounds), measure(True, rounds)
-        added.append(masked - plain)
-        print(f"{name}: a round takes {plain:.2f} s plain, and {masked:.2f} s masked", flush=True)
-    print(f"fedavg adds {added[0] / added[1]:.1%} of what SecAgg+ adds")
+        added[name] = masked - plain
+        print(
+            f"{name:15} a round takes {plain:5.2f} s plain and {masked:5.2f} s masked;"
+            f" fedavg adds {added['fedavg'] / added[name]:.0%} as much",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

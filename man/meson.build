@@ -1,4 +1,4 @@
-pages = ['libfedavg.3', 'fedavg-config.5', 'fedavg-protocol.7']
+pages = ['libfedavg.3', 'fedavg-config.5', 'fedavg-privacy.7', 'fedavg-protocol.7']
 foreach tool : tools + ['fetch']
   pages += 'fedavg_' + tool + '.1'
 endforeach

@@ -6,7 +6,7 @@ _fedavg() {
     *:*:-*) words=$("$1" --help | grep -o -- '--[a-z][a-z-]*' | sort -u) ;;
     fedavg_inspect:1:*) words='show verify diff audit' ;;
     fedavg_data:1:*) words='describe partitions split pack generate' ;;
-    fedavg_privacy:1:*) words=budget ;;
+    fedavg_privacy:1:*) words='budget exposure keygen' ;;
     fedavg_fetch:1:*) words='cifar10 resnet18 resnet50 enet0' ;;
     esac
     case ${3-} in

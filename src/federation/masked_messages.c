@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "update/fixed_point.h"
-
 struct turn {
     struct speaker speaker;
     struct account account;
@@ -44,6 +42,7 @@ static enum speech announce_keys(struct turn *turn)
     const struct mask_keys keys = mask_keys_of(&turn->seed);
     return done_if(set_field(turn, "keys", as_hex(&keys, sizeof keys)) &&
                    set_field(turn, "samples", json_integer(turn->account.last.samples)) &&
+                   set_field(turn, "wide", json_boolean(turn->account.last.is_wide)) &&
                    set_field(turn, "survivors", json_string(confirmed_survivors(turn))));
 }
 
@@ -82,7 +81,7 @@ static enum speech deal_shares(struct turn *turn)
     return SPEECH_DONE;
 }
 
-static enum speech add_masks(struct turn *turn, const struct tensor *words)
+static enum speech add_masks(struct turn *turn, struct checkpoint *masked)
 {
     const struct transcript *transcript = turn->speaker.transcript;
     const char *basis = transcript->basis[STAGE_UPDATES].text;
@@ -97,7 +96,7 @@ static enum speech add_masks(struct turn *turn, const struct tensor *words)
         if (other != own && !pair_mask(pair_secret, &theirs, own > other, basis, &masks[count++]))
             return blame(turn, other, "its key is none");
     }
-    masks_apply(masks, count, words->data, words->count);
+    fixed_mask(masked, masks, count);
     return SPEECH_DONE;
 }
 
@@ -105,14 +104,14 @@ static enum speech publish_masked(struct turn *turn, const struct checkpoint *pl
 {
     const struct speaker speaker = turn->speaker;
     const struct transcript *transcript = speaker.transcript;
-    struct checkpoint *masked = fixed_create(plain, turn->err);
+    struct checkpoint *masked = fixed_create(plain, transcript_width(transcript), turn->err);
     if (!masked)
         return SPEECH_FAILED;
     fixed_encode(masked, plain, speaker.chain->current.model,
                  transcript_share(transcript, speaker.member));
     /* The plain update's checksum is replaced on the way. */
     const bool published =
-        add_masks(turn, fixed_words(masked)) == SPEECH_DONE &&
+        add_masks(turn, masked) == SPEECH_DONE &&
         checkpoint_copy_metadata(masked, plain, turn->err) &&
         checkpoint_set_text(masked, BASIS_KEY, transcript->basis[STAGE_UPDATES].text, turn->err) &&
         store_publish(speaker.outbox->run,

@@ -83,12 +83,13 @@ static bool keep(const struct outbox *self, const struct update *update, int64_t
 }
 
 static bool charge(const struct outbox *self, struct account *account, const struct update *update,
-                   struct error *err)
+                   enum width width, struct error *err)
 {
     const struct run *run = self->run;
     const int64_t steps = account->spent.steps + update->charge.steps;
-    account->last = (struct last_update){run->round, account->sequence++, update->samples,
-                                         .parent_hash = run->parent_hash, .attempt = -1};
+    account->last = (struct last_update){run->round,      account->sequence++,
+                                         update->samples, .parent_hash = run->parent_hash,
+                                         .attempt = -1,   .is_wide = width == WIDE};
     snprintf(account->last.parent.text, sizeof account->last.parent.text, "%s", run->parent);
     account->updates++;
     account->spent = update->charge;
@@ -106,14 +107,15 @@ static bool note_sent(const struct outbox *self, const struct account *account, 
     return noted;
 }
 
-bool outbox_put(const struct outbox *self, const struct update *update, struct error *err)
+bool outbox_put(const struct outbox *self, const struct update *update, enum width width,
+                struct error *err)
 {
     const int64_t id = update->worker;
     struct account account;
     const bool opened = outbox_account(self, id, &account, err);
     const int64_t earlier = account.last.number;
     const bool put = opened && keep(self, update, account.sequence, err) &&
-                     charge(self, &account, update, err) && note_sent(self, &account, err);
+                     charge(self, &account, update, width, err) && note_sent(self, &account, err);
     if (put && account.updates > 1) {
         storage_remove(self->run->home, file_name(KEPT_PATTERN, id, earlier).text);
         storage_remove(self->run->home, file_name(KEPT_DELTA_PATTERN, id, earlier).text);

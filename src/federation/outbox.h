@@ -5,6 +5,7 @@
 
 #include "federation/private_side.h"
 #include "federation/store.h"
+#include "update/fixed_point.h"
 #include "update/update.h"
 
 struct outbox {
@@ -28,8 +29,9 @@ bool outbox_holds(const struct outbox *self, const struct account *account);
 /* The source of all the noise and masks of one update in this round. */
 struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number);
 
-/* Keeps a labelled update, and charges it. */
-bool outbox_put(const struct outbox *self, const struct update *update, struct error *err);
+/* Keeps a labelled update, and charges it. `width` is what it needs if it is masked. */
+bool outbox_put(const struct outbox *self, const struct update *update, enum width width,
+                struct error *err);
 
 /* Loads it into the update's tensors and state delta. One that is lost is no longer held. */
 enum load_result outbox_get(const struct outbox *self, struct account *account,

@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "federation/cleanup.h"
-#include "update/fixed_point.h"
 
 static struct file_name update_name(const struct run *run, int64_t id)
 {
@@ -85,10 +84,11 @@ bool round_submit(struct federation *federation, const struct update *update, st
     federation->sent = *update;
     federation->sent_at_move = federation->chain.moves;
     masking_forget(&federation->masking);
+    enum width width = NARROW;
     return may_publish(federation, err) && label(federation, update, err) &&
            (!is_masked(federation) ||
-            fixed_check(update->tensors, federation->chain.current.model, err)) &&
-           (!run_keeps_ledger(run) || outbox_put(&federation->outbox, update, err)) &&
+            fixed_measure(update->tensors, federation->chain.current.model, &width, err)) &&
+           (!run_keeps_ledger(run) || outbox_put(&federation->outbox, update, width, err)) &&
            (is_masked(federation) || deliver(run, update, err));
 }
 

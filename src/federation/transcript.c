@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "update/fixed_point.h"
 #include "update/update.h"
 
 const char *const stage_names[STAGES] = {"keys", "shares", "update", "confirmation", "reveal"};
@@ -143,6 +142,7 @@ struct hex transcript_next_basis(const struct transcript *self, struct members m
         const json_t *said = self->said[self->stage][member];
         hash_text(&hasher, json_text_at(said, self->stage == STAGE_KEYS ? "keys" : CHECKSUM_KEY));
         hash_number(&hasher, json_integer_at(said, "samples"));
+        hash_number(&hasher, json_is_true(json_object_get(said, "wide")));
     }
     return hash_end(&hasher);
 }
@@ -215,6 +215,25 @@ double transcript_share(const struct transcript *self, size_t member)
     return weight_of(self, member) / total;
 }
 
+/* If the heavy members drop out, the others' rounding is scaled up with their shares. So narrow
+ * words serve only if no threshold of them can hold less than an eighth of the weight. */
+enum width transcript_width(const struct transcript *self)
+{
+    struct members rest = self->members[STAGE_UPDATES];
+    double least_share = 0;
+    FOR_EACH_MEMBER(member, rest)
+    if (json_is_true(json_object_get(self->said[STAGE_KEYS][member], "wide")))
+        return WIDE;
+    for (size_t taken = 0; taken < self->threshold; taken++) {
+        size_t lightest = strcspn(rest.text, "1");
+        FOR_EACH_MEMBER(member, rest)
+        lightest = weight_of(self, member) < weight_of(self, lightest) ? member : lightest;
+        least_share += transcript_share(self, lightest);
+        rest.text[lightest] = '0';
+    }
+    return least_share >= 1.0 / 8 ? NARROW : WIDE;
+}
+
 /* The threshold's worth of reveals. */
 struct revealed {
     size_t members[MAX_MASKED_WORKERS];
@@ -240,7 +259,7 @@ static bool recover(const struct transcript *self, const struct revealed *reveal
 /* A survivor's self mask is taken off. For one that dropped out, what it would have added cancels
  * the survivors' masks with it. */
 static bool unmask_member(const struct transcript *self, const struct revealed *revealed,
-                          size_t owner, const struct tensor *words, struct error *err)
+                          size_t owner, struct checkpoint *sum, struct error *err)
 {
     const struct members survivors = self->members[STAGE_CONFIRMATIONS];
     const enum mask_kind kind = survivors.text[owner] == '1' ? SELF_MASK : PAIR_MASKS;
@@ -259,11 +278,11 @@ static bool unmask_member(const struct transcript *self, const struct revealed *
             return fail(err, "worker %" PRId64 " has announced a key that is none",
                         self->ids[other]);
     }
-    masks_apply(masks, count, words->data, words->count);
+    fixed_mask(sum, masks, count);
     return true;
 }
 
-static bool unmask(const struct transcript *self, const struct tensor *words, struct error *err)
+static bool unmask(const struct transcript *self, struct checkpoint *sum, struct error *err)
 {
     const struct members heard = heard_in(self, STAGE_REVEALS);
     struct revealed revealed;
@@ -272,7 +291,7 @@ static bool unmask(const struct transcript *self, const struct tensor *words, st
     revealed.members[count++] = member;
     shamir_weights(revealed.members, self->threshold, revealed.weights);
     FOR_EACH_MEMBER(owner, self->members[STAGE_UPDATES])
-    if (!unmask_member(self, &revealed, owner, words, err))
+    if (!unmask_member(self, &revealed, owner, sum, err))
         return false;
     return true;
 }
@@ -291,7 +310,9 @@ static bool load_update(const struct transcript *self, size_t member, struct che
 struct checkpoint *transcript_mean(const struct transcript *self, const struct checkpoint *parent,
                                    struct survivor_visitor visitor, struct error *err)
 {
-    struct checkpoint *sum = fixed_create(parent, err), *masked = fixed_create(parent, err);
+    const enum width width = transcript_width(self);
+    struct checkpoint *sum = fixed_create(parent, width, err),
+                      *masked = fixed_create(parent, width, err);
     double share = 0;
     bool summed = sum && masked;
     FOR_EACH_MEMBER(member, self->members[STAGE_CONFIRMATIONS])
@@ -304,7 +325,7 @@ struct checkpoint *transcript_mean(const struct transcript *self, const struct c
     }
     checkpoint_destroy(masked);
     struct checkpoint *mean =
-        summed && unmask(self, fixed_words(sum), err) ? fixed_mean(sum, parent, share, err) : NULL;
+        summed && unmask(self, sum, err) ? fixed_mean(sum, parent, share, err) : NULL;
     checkpoint_destroy(sum);
     return mean;
 }

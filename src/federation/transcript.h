@@ -3,7 +3,7 @@
 #pragma once
 
 #include "federation/store.h"
-#include "privacy/masks.h"
+#include "update/fixed_point.h"
 
 /* The first three end with a list of those who go on, and the last two with the threshold. */
 enum stage { STAGE_KEYS, STAGE_SHARES, STAGE_UPDATES, STAGE_CONFIRMATIONS, STAGE_REVEALS, STAGES };
@@ -76,6 +76,9 @@ struct mask_keys transcript_keys(const struct transcript *self, size_t member);
 
 /* Its weight, as a share of that of all who mask. */
 double transcript_share(const struct transcript *self, size_t member);
+
+/* Of the masked updates. */
+enum width transcript_width(const struct transcript *self);
 
 /* The bytes that a message has for one member, in its list of shares. */
 bool transcript_bytes(const json_t *said, size_t member, void *bytes, size_t size);

@@ -19,8 +19,8 @@ static void announce_privacy(const struct federation *federation)
     if (config->secure_aggregation)
         emit(events, EVENT_PRIVACY,
              "secure_aggregation: a reader of the directory sees only sums of %" PRId64
-             " or more updates. If it can also show members different files, that holds while at "
-             "most %" PRId64 " of them help it",
+             " or more updates, less those of members who help it. Showing members different files "
+             "gains it nothing unless more than %" PRId64 " of them help",
              config_quorum(config), 2 * config_quorum(config) - config_drawn_workers(config) - 1);
 }
 

@@ -153,7 +153,8 @@ bool account_open(struct account *account, const struct ledger *ledger, int64_t 
         spent_in(run),
         {last ? json_integer_at(last, "round") : -1, json_integer_at(last, "number"),
          json_integer_at(last, "samples"), hex_at(last, "parent"), hex_at(last, "parent_hash"),
-         last ? json_integer_at(last, "attempt") : -1, hex_at(last, "basis")},
+         last ? json_integer_at(last, "attempt") : -1, hex_at(last, "basis"),
+         json_is_true(json_object_get(last, "wide"))},
         survivors ? json_incref(survivors) : json_object(),
         file};
     return file && json_or_fail(account->survivors, err);
@@ -164,13 +165,13 @@ bool account_save(const struct account *account, const struct ledger *ledger, st
     const struct last_update *last = &account->last;
     struct storage *storage = ledger->storage;
     json_t *run = json_pack(
-        "{ss ss sI sf sf sI s{sI sI sI ss ss sI ss} sO}", "privacy", ledger->privacy, "trunk",
+        "{ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb} sO}", "privacy", ledger->privacy, "trunk",
         ledger->trunk, "updates", (json_int_t)account->updates, "sample_rate",
         account->spent.sample_rate, "noise", account->spent.noise, "steps",
         (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round, "number",
         (json_int_t)last->number, "samples", (json_int_t)last->samples, "parent", last->parent.text,
         "parent_hash", last->parent_hash.text, "attempt", (json_int_t)last->attempt, "basis",
-        last->basis.text, "survivors", account->survivors);
+        last->basis.text, "wide", last->is_wide, "survivors", account->survivors);
     if (json_object_set_new(json_object_get(account->file, "runs"), ledger->run, run) != 0 ||
         json_object_set_new(account->file, "sequence", json_integer(account->sequence)) != 0)
         return fail_memory(err);

@@ -33,6 +33,7 @@ struct account {
         struct hex parent, parent_hash;
         int64_t attempt;  /* The latest in which it was masked, or -1... */
         struct hex basis; /* ...and with whom. */
+        bool is_wide;     /* Its changes need wide words. */
     } last;
     json_t *survivors; /* By round: the one list that it has confirmed. */
     json_t *file;

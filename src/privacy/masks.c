@@ -4,9 +4,6 @@
 
 #include "base/memory.h"
 
-/* A piece of the words stays in the cache while every mask is added to it. */
-enum { PIECE_WORDS = 2048 };
-
 static struct secret polynomial_of(const struct secret *seed, enum mask_kind kind)
 {
     return secret_numbered(seed, "polynomial", kind);
@@ -95,22 +92,4 @@ bool pair_mask(struct scalar secret, const struct mask_keys *theirs, bool is_hig
         return false;
     *mask = (struct mask){secret_for(&common, "pair mask", basis), is_higher};
     return true;
-}
-
-void masks_apply(const struct mask *masks, size_t count, uint64_t *words, size_t length)
-{
-    _Alignas(64) uint64_t stream[PIECE_WORDS];
-    for (size_t piece = 0; piece * PIECE_WORDS < length; piece++) {
-        const size_t size = min_size(PIECE_WORDS, length - piece * PIECE_WORDS);
-        uint64_t *to = words + piece * PIECE_WORDS;
-        for (const struct mask *mask = masks; mask < masks + count; mask++) {
-            secret_stream(&mask->seed, piece, stream, size * sizeof *stream);
-            if (mask->is_subtracted)
-                for (size_t i = 0; i < size; i++)
-                    to[i] -= stream[i];
-            else
-                for (size_t i = 0; i < size; i++)
-                    to[i] += stream[i];
-        }
-    }
 }

@@ -37,6 +37,7 @@ struct channel {
 bool shares_seal(struct channel channel, size_t threshold, struct sealed_shares *sealed);
 bool shares_open(struct channel channel, const struct sealed_shares *sealed, struct shares *shares);
 
+/* The seed's stream. */
 struct mask {
     struct secret seed;
     bool is_subtracted;
@@ -47,6 +48,3 @@ struct mask {
 struct mask self_mask(struct scalar secret, const char *basis);
 bool pair_mask(struct scalar secret, const struct mask_keys *theirs, bool is_higher,
                const char *basis, struct mask *mask);
-
-/* Modulo 2^64. */
-void masks_apply(const struct mask *masks, size_t count, uint64_t *words, size_t length);

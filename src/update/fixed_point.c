@@ -2,9 +2,16 @@
 
 #include <string.h>
 
-#define WORDS_TENSOR "masked"
+/* Two bits are left for the sign and for rounding. */
+static const struct {
+    const char *name, *dtype;
+    int range_bits, fraction_bits;
+} widths[WIDTHS] = {{"masked32", "U32", 0, 30}, {"masked64", "U64", 16, 46}};
 
-enum { PIECE = 1024 };
+enum { LARGE_TENSOR = 4096, PIECE = 1024 };
+
+/* A piece of the words stays in the cache while every mask is added to it. */
+enum { MASKED_BYTES = 16384 };
 
 static bool is_float(const struct tensor *tensor)
 {
@@ -17,34 +24,19 @@ static bool counts_steps(const struct tensor *tensor)
     return !is_float(tensor) && ends_with(tensor->name, "num_batches_tracked");
 }
 
-static struct checkpoint *allocated(struct checkpoint *checkpoint, bool is_laid_out,
-                                    struct error *err)
+static enum width width_of(const struct tensor *tensor, enum width least)
 {
-    if (is_laid_out && checkpoint_allocate(checkpoint, err))
-        return checkpoint;
-    checkpoint_destroy(checkpoint);
-    return NULL;
+    return tensor->count < LARGE_TENSOR || tensor->dtype->bits == 64 ? WIDE : least;
 }
 
-struct checkpoint *fixed_create(const struct checkpoint *model, struct error *err)
+static const struct tensor *words_of(const struct checkpoint *fixed, enum width width)
 {
-    struct checkpoint *fixed = checkpoint_create(err);
-    size_t words = 0;
-    bool added = fixed != NULL;
-    for (size_t i = 0; added && i < model->count; i++) {
-        const struct tensor *tensor = &model->tensors[i];
-        words += is_float(tensor) ? tensor->count : 0;
-        added = !counts_steps(tensor) || checkpoint_add(fixed, "", tensor->name, tensor->dtype,
-                                                        tensor->rank, tensor->shape, err);
-    }
-    return allocated(
-        fixed, added && checkpoint_add(fixed, "", WORDS_TENSOR, dtype_named("U64"), 1, &words, err),
-        err);
+    return checkpoint_find(fixed, widths[width].name);
 }
 
-struct tensor *fixed_words(const struct checkpoint *fixed)
+static enum width least_width(const struct checkpoint *fixed)
 {
-    return checkpoint_find(fixed, WORDS_TENSOR);
+    return words_of(fixed, NARROW)->count > 0 ? NARROW : WIDE;
 }
 
 /* Returns how many. An infinity that stays is no change. */
@@ -61,83 +53,151 @@ static size_t find_changes(double *changes, const struct tensor *tensor,
     return count;
 }
 
-static bool check_tensor(const struct tensor *tensor, const struct tensor *parent,
-                         struct error *err)
+static bool measure_tensor(const struct tensor *tensor, const struct tensor *parent,
+                           enum width *least, struct error *err)
 {
-    double changes[PIECE];
+    double changes[PIECE], limit = ldexp(1, widths[width_of(tensor, *least)].range_bits);
     if (!is_float(tensor))
         return counts_steps(tensor) || memcmp(tensor->data, parent->data, tensor->bytes) == 0 ||
                fail(err, "tensor %s has changed, but is %s and has no mean", tensor->name,
                     tensor->dtype->name);
-    for (size_t first = 0; first < tensor->count; first += PIECE)
-        for (size_t i = 0, count = find_changes(changes, tensor, parent, first); i < count; i++)
-            if (!(fabs(changes[i]) < 1 << RANGE_BITS))
-                return fail(err, "tensor %s has changed by %.3g in one round, and the limit is %d",
-                            tensor->name, changes[i], 1 << RANGE_BITS);
+    for (size_t first = 0; first < tensor->count; first += PIECE) {
+        for (size_t i = 0, count = find_changes(changes, tensor, parent, first); i < count; i++) {
+            if (fabs(changes[i]) < limit)
+                continue;
+            *least = WIDE;
+            limit = ldexp(1, widths[WIDE].range_bits);
+            if (!(fabs(changes[i]) < limit))
+                return fail(err,
+                            "tensor %s has changed by %.3g in one round, and the limit is %.0f",
+                            tensor->name, changes[i], limit);
+        }
+    }
     return true;
 }
 
-bool fixed_check(const struct checkpoint *model, const struct checkpoint *parent, struct error *err)
+bool fixed_measure(const struct checkpoint *model, const struct checkpoint *parent,
+                   enum width *width, struct error *err)
 {
+    *width = NARROW;
     for (size_t i = 0; i < model->count; i++)
-        if (!check_tensor(&model->tensors[i], &parent->tensors[i], err))
+        if (!measure_tensor(&model->tensors[i], &parent->tensors[i], width, err))
             return fail_within(err, "secure_aggregation cannot send this update");
     return true;
+}
+
+static struct checkpoint *allocated(struct checkpoint *checkpoint, bool is_laid_out,
+                                    struct error *err)
+{
+    if (is_laid_out && checkpoint_allocate(checkpoint, err))
+        return checkpoint;
+    checkpoint_destroy(checkpoint);
+    return NULL;
+}
+
+struct checkpoint *fixed_create(const struct checkpoint *model, enum width least, struct error *err)
+{
+    struct checkpoint *fixed = checkpoint_create(err);
+    size_t words[WIDTHS] = {0};
+    bool added = fixed != NULL;
+    for (size_t i = 0; added && i < model->count; i++) {
+        const struct tensor *tensor = &model->tensors[i];
+        words[width_of(tensor, least)] += is_float(tensor) ? tensor->count : 0;
+        added = !counts_steps(tensor) || checkpoint_add(fixed, "", tensor->name, tensor->dtype,
+                                                        tensor->rank, tensor->shape, err);
+    }
+    for (enum width width = NARROW; added && width < WIDTHS; width++)
+        added = checkpoint_add(fixed, "", widths[width].name, dtype_named(widths[width].dtype), 1,
+                               &words[width], err);
+    return allocated(fixed, added, err);
 }
 
 void fixed_encode(struct checkpoint *fixed, const struct checkpoint *model,
                   const struct checkpoint *parent, double share)
 {
-    const double scale = ldexp(share, FRACTION_BITS);
-    uint64_t *word = fixed_words(fixed)->data;
+    uint32_t *narrow = words_of(fixed, NARROW)->data;
+    uint64_t *wide = words_of(fixed, WIDE)->data;
     double changes[PIECE];
     for (size_t index = 0; index < model->count; index++) {
         const struct tensor *tensor = &model->tensors[index];
+        const enum width width = width_of(tensor, least_width(fixed));
+        const double scale = ldexp(share, widths[width].fraction_bits);
         if (counts_steps(tensor))
             memcpy(checkpoint_find(fixed, tensor->name)->data, tensor->data, tensor->bytes);
-        for (size_t first = 0; is_float(tensor) && first < tensor->count; first += PIECE)
-            for (size_t i = 0,
-                        count = find_changes(changes, tensor, &parent->tensors[index], first);
-                 i < count; i++)
-                *word++ = (uint64_t)llrint(changes[i] * scale);
+        for (size_t first = 0; is_float(tensor) && first < tensor->count; first += PIECE) {
+            const size_t count = find_changes(changes, tensor, &parent->tensors[index], first);
+            for (size_t i = 0; width == NARROW && i < count; i++)
+                *narrow++ = (uint32_t)llrint(changes[i] * scale);
+            for (size_t i = 0; width == WIDE && i < count; i++)
+                *wide++ = (uint64_t)llrint(changes[i] * scale);
+        }
     }
+}
+
+/* x - y is x + ~y + 1, so one loop serves both signs. */
+static void add_words(enum width width, void *restrict to, const void *restrict from, size_t bytes,
+                      bool subtracts)
+{
+    const uint64_t flip = subtracts ? UINT64_MAX : 0;
+    if (width == NARROW)
+        for (size_t i = 0; i < bytes / sizeof(uint32_t); i++)
+            ((uint32_t *)to)[i] += (((const uint32_t *)from)[i] ^ (uint32_t)flip) + subtracts;
+    else
+        for (size_t i = 0; i < bytes / sizeof(uint64_t); i++)
+            ((uint64_t *)to)[i] += (((const uint64_t *)from)[i] ^ flip) + subtracts;
 }
 
 void fixed_add(struct checkpoint *sum, const struct checkpoint *fixed)
 {
-    for (size_t index = 0; index < sum->count; index++) {
-        const struct tensor *tensor = &sum->tensors[index];
-        uint64_t *to = tensor->data;
-        const uint64_t *from = fixed->tensors[index].data;
-        if (counts_steps(tensor))
-            dtype_maximum(tensor->dtype, to, from, tensor->count);
+    for (size_t i = 0; i < sum->count; i++) {
+        const struct tensor *to = &sum->tensors[i];
+        if (counts_steps(to))
+            dtype_maximum(to->dtype, to->data, fixed->tensors[i].data, to->count);
         else
-            for (size_t i = 0, count = tensor->count; i < count; i++)
-                to[i] += from[i];
+            add_words(to == words_of(sum, NARROW) ? NARROW : WIDE, to->data, fixed->tensors[i].data,
+                      to->bytes, false);
     }
 }
 
-static struct checkpoint *create_wide(const struct checkpoint *model, struct error *err)
+void fixed_mask(struct checkpoint *fixed, const struct mask *masks, size_t count)
 {
-    struct checkpoint *wide = checkpoint_create(err);
-    bool added = wide != NULL;
+    _Alignas(64) uint8_t stream[MASKED_BYTES];
+    uint64_t piece = 0;
+    for (enum width width = NARROW; width < WIDTHS; width++) {
+        const struct tensor *words = words_of(fixed, width);
+        for (size_t at = 0; at < words->bytes; at += MASKED_BYTES, piece++) {
+            const size_t bytes = min_size(MASKED_BYTES, words->bytes - at);
+            for (const struct mask *mask = masks; mask < masks + count; mask++) {
+                secret_stream(&mask->seed, piece, stream, bytes);
+                add_words(width, (char *)words->data + at, stream, bytes, mask->is_subtracted);
+            }
+        }
+    }
+}
+
+static struct checkpoint *create_in_doubles(const struct checkpoint *model, struct error *err)
+{
+    struct checkpoint *doubles = checkpoint_create(err);
+    bool added = doubles != NULL;
     for (size_t i = 0; added && i < model->count; i++) {
         const struct tensor *tensor = &model->tensors[i];
-        added = checkpoint_add(wide, "", tensor->name,
+        added = checkpoint_add(doubles, "", tensor->name,
                                is_float(tensor) ? dtype_named("F64") : tensor->dtype, tensor->rank,
                                tensor->shape, err);
     }
-    return allocated(wide, added, err);
+    return allocated(doubles, added, err);
 }
 
 struct checkpoint *fixed_mean(const struct checkpoint *sum, const struct checkpoint *parent,
                               double share, struct error *err)
 {
-    const double scale = ldexp(1 / share, -FRACTION_BITS);
-    const uint64_t *word = fixed_words(sum)->data;
-    struct checkpoint *mean = create_wide(parent, err);
+    const int32_t *narrow = words_of(sum, NARROW)->data;
+    const int64_t *wide = words_of(sum, WIDE)->data;
+    struct checkpoint *mean = create_in_doubles(parent, err);
     for (size_t index = 0; mean && index < parent->count; index++) {
         const struct tensor *tensor = &parent->tensors[index];
+        const enum width width = width_of(tensor, least_width(sum));
+        const double scale = ldexp(1 / share, -widths[width].fraction_bits);
         double *values = mean->tensors[index].data;
         if (!is_float(tensor)) {
             memcpy(values,
@@ -147,7 +207,7 @@ struct checkpoint *fixed_mean(const struct checkpoint *sum, const struct checkpo
         }
         dtype_decode(tensor->dtype, values, tensor->data, tensor->count);
         for (size_t i = 0; i < tensor->count; i++)
-            values[i] += (double)(int64_t)*word++ * scale;
+            values[i] += scale * (width == NARROW ? *narrow++ : (double)*wide++);
     }
     return mean;
 }

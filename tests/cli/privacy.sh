@@ -262,4 +262,12 @@ test_audit_and_workers_hold_a_run_against_the_roster() {
     expect 1 'tampered' fedavg_worker --id 0 --set private_dir=site0
 }
 
+test_the_tutorial_reaches_its_result() {
+    sed -n '/^```sh/,/^```$/{/^```/!p}' "$ROOT/docs/privacy.md" >tutorial.sh
+    bash -e tutorial.sh >tutorial.log 2>&1
+    holds "$(field accuracy <shared/metrics_final.json) > 0.5 && $(epsilon_of shared) <= 3"
+    grep -q 'signatures: agree with the roster' tutorial.log
+    [ "$(exposed shared)" = 'noised_models masked_update scores classes samples timing' ]
+}
+
 run_tests

@@ -3,6 +3,8 @@
 import json
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fedavg
@@ -160,19 +162,20 @@ def test_a_loop_that_would_leak_publishes_nothing(fault, words):
 SIZE = 30000
 
 
-def change_of(id):
-    return numpy.random.default_rng(id).normal(size=SIZE) * 10.0 ** (id - 3)
+def change_of(id, dtype="float64"):
+    """From id 3 on, it is too large for narrow words."""
+    return (numpy.random.default_rng(id).normal(size=SIZE) * 10.0 ** (id - 3)).astype(dtype)
 
 
-def one_round(samples, **keys):
-    """Each site adds its change to a model of zeros, which is in float64."""
+def one_round(samples, dtype="float64", **keys):
+    """Each site adds its change to a model of zeros."""
 
     def site(id):
-        model = {"weight": numpy.zeros(SIZE), "num_batches_tracked": numpy.zeros(1, "int64")}
+        model = {"weight": numpy.zeros(SIZE, dtype), "num_batches_tracked": numpy.zeros(1, "int64")}
         settings = keys | {"private_dir": f"site{id}"}
         with fedavg.Worker(model, id=id, settings=settings) as worker:
             for _ in worker.rounds(samples[id]):
-                model["weight"] += change_of(id)
+                model["weight"] += change_of(id, dtype)
                 model["num_batches_tracked"] += id
         return model
 
@@ -201,14 +204,25 @@ def test_clients_clip_and_share_the_noise(masked):
         assert_unrelated(*noises[:2])
 
 
-@pytest.mark.parametrize("samples", [[1, 1, 1], [1, 1000, 10**9, 7], [10**9] * 5])
-def test_a_masked_round_is_the_plain_one_and_shows_no_update(samples):
+@pytest.mark.parametrize(
+    "samples, dtype, bits",
+    [
+        ([1, 1, 1], "float32", 32),
+        ([1, 10**9, 3], "float32", 32),
+        ([1, 1000, 10**9, 7], "float32", 64),
+        ([10**9] * 5, "float64", 64),
+    ],
+)
+def test_a_masked_round_is_the_plain_one_and_shows_no_update(samples, dtype, bits):
     count = len(samples)
     make_roster(count)
-    plain = one_round(samples, shared_dir="plain")
-    masked = one_round(samples, shared_dir="masked", secure_aggregation=True)
-    rounding = 4 * numpy.spacing(numpy.abs(plain["weight"]).max())  # The plain mean's own.
-    assert numpy.abs(masked["weight"] - plain["weight"]).max() <= count * 2.0**-47 + rounding
+    plain = one_round(samples, dtype, shared_dir="plain")
+    masked = one_round(samples, dtype, shared_dir="masked", secure_aggregation=True)
+    rounding = numpy.spacing(numpy.abs(plain["weight"]))  # To the tensor's own type.
+    if dtype == "float64":  # The plain sum is no more exact than its terms.
+        rounding = count * rounding.max()
+    step = {32: 2.0**-30, 64: 2.0**-46}[bits]
+    assert (numpy.abs(masked["weight"] - plain["weight"]) <= count * step / 2 + rounding).all()
     assert masked["num_batches_tracked"] == plain["num_batches_tracked"] == count - 1
     assert "agrees" in run("fedavg_inspect", "audit", "masked", "--roster", "roster")
     for id in range(count):
@@ -216,15 +230,47 @@ def test_a_masked_round_is_the_plain_one_and_shows_no_update(samples):
         control = load_arrays(f"plain/model_{id}_0.safetensors")["weight"]
         assert numpy.corrcoef(control, change)[0, 1] > 0.999
         (path,) = Path("masked/masks").glob(f"update_*_{id}.safetensors")
-        words = load_arrays(path)["masked"]
-        for shift in range(0, 64, 8):  # The change could show in any byte.
-            assert_unrelated((words << numpy.uint64(shift)).view("int64").astype(float), change)
-        assert stats.kstest(words / 2.0**64, "uniform").pvalue > 1e-6
+        words = load_arrays(path)[f"masked{bits}"]
+        for shift in range(0, bits, 8):  # The change could show in any byte.
+            assert_unrelated((words << shift).view(f"int{bits}").astype(float), change)
+        assert stats.kstest(words / 2.0**bits, "uniform").pvalue > 1e-6
         for stage in ("shares", "reveal"):
             for path in Path("masked/masks").glob(f"{stage}_*_*_*_{id}.json"):
                 shares = bytes.fromhex("".join(json.loads(path.read_text())["shares"]))
                 assert_unrelated(list(shares), change[: len(shares)])
     assert not list(Path("masked").glob("model_?_0*"))
+
+
+def test_the_light_survivors_of_a_heavy_member_keep_their_precision():
+    """The heavy one leaves after its shares, when the others' weights have been fixed."""
+    make_roster(4)
+    keys = {"roster": "roster", "secure_aggregation": True, "min_workers": 3, "give_up_after": 30}
+    write_config(shared_dir="output", num_partitions=4, num_epochs=1, **keys)
+    samples = [10**9, 1, 2, 3]
+
+    def site(id):
+        model = {"weight": numpy.zeros(SIZE, "float32")}
+        with fedavg.Worker(model, id=id, settings={"private_dir": f"site{id}"}) as worker:
+            model["weight"] += change_of(id % 3, "float32")
+            worker.exchange(samples[id])
+        return model["weight"]
+
+    def heavy_site():
+        with pytest.raises(fedavg.Error, match="cannot write"):
+            site(0)
+
+    with ThreadPoolExecutor() as threads:
+        heavy = threads.submit(heavy_site)
+        while not list(Path("output").glob("masks/keys_0_*_0_0.json")):
+            assert not heavy.done()
+            time.sleep(0.01)
+        shutil.rmtree("site0/tmp")
+        Path("site0/tmp").touch()  # So its ledger cannot be written, which masking needs.
+        found = side_by_side(site, range(1, 4))[0]
+        heavy.result()
+    assert len(list(Path("output/masks").glob("shares_0_*_0_?.json"))) == 4
+    wanted = sum(samples[id] * change_of(id % 3, "float32").astype(float) for id in (1, 2, 3)) / 6
+    assert numpy.abs(found - wanted).max() <= 3 * 2.0**-47 * sum(samples) / 6 + 1e-7
 
 
 def test_a_change_that_masks_cannot_carry_is_named():

@@ -93,10 +93,10 @@ static void forward_task(void *context, size_t block, size_t thread)
 
 /* As the kernel does for a whole batch, but it keeps each image's sums apart. */
 static void differentiate_examples(const struct batch_norm *self, size_t block,
-                                   struct channel_map map)
+                                   const struct statistics *used)
 {
     const struct layer *layer = &self->layer;
-    const struct statistics *used = (struct statistics *)layer->saved + block;
+    struct channel_map map = normalizing_map(self, block, used);
     const struct plane one = {value_positions(layer->output), 1, layer->output->slab};
     float *dy = layer->output->gradient + block * layer->output->plane;
     for (size_t image = 0; image < layer->pass->batch; image++) {
@@ -125,7 +125,7 @@ static void backward_task(void *context, size_t block, size_t thread)
     struct channel_map map = normalizing_map(self, block, used), correction = map;
     struct channel_sums sums = {0};
     if (layer->pass->by_example)
-        differentiate_examples(self, block, map);
+        differentiate_examples(self, block, used);
     else
         kernels->differentiate(&sums, dy, &map, layer_plane(layer));
 
