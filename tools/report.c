@@ -76,9 +76,12 @@ static bool choose_table(const struct arguments *arguments, table_writer **write
                    {"markdown", write_markdown_table},
                    {"latex", write_latex_table}};
     const char *name = argument(arguments, "table");
-    *write = arguments->flag_count == (argument(arguments, "private-dir") != NULL)
-                 ? write_text_table
-                 : NULL;
+    size_t private_dirs = 0;
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        private_dirs += strcmp(arguments->flags[i]->name, "private-dir") == 0;
+    if (private_dirs > 1)
+        return fail_usage(err, "give one --private-dir: that of the site that reports");
+    *write = arguments->flag_count == private_dirs ? write_text_table : NULL;
     for (size_t i = 0; name && i < COUNT_OF(formats); i++)
         *write = strcmp(name, formats[i].name) == 0 ? formats[i].write : *write;
     if (name && !*write)

@@ -122,7 +122,8 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
     self->failed_ids += child->id_count;
     if ((int64_t)self->failed_ids > config->num_partitions - config_min_workers(config)) {
         error_set(err, WIFEXITED(status) && WEXITSTATUS(status) == 2 ? ERROR_USAGE : ERROR_FAILED,
-                  0, "worker %s failed, so the run cannot go on", child->ids);
+                  0, "worker%s %s failed, so the run cannot go on",
+                  strchr(child->ids, '-') ? "s" : "", child->ids);
         return false;
     }
     return true;

@@ -29,6 +29,12 @@ struct sweeper {
     size_t started, ended, failed, refused;
 };
 
+/* A ledger serves one run at a time. */
+static size_t runs_at_once(const struct config *config, size_t runs)
+{
+    return config_keeps_ledger(config) ? 1 : runs;
+}
+
 /* Runs side by side never wait for each other, as the processes of one run do. */
 static size_t processes_for(const struct sweeper *self, const struct config *config)
 {
@@ -37,7 +43,7 @@ static size_t processes_for(const struct sweeper *self, const struct config *con
         return min_size(self->processes, workers);
     if (scheme_of(config)->per_step_sync)
         return workers;
-    return min_size(max_size(self->cores / self->plan.count, 1), workers);
+    return min_size(max_size(self->cores / runs_at_once(config, self->plan.count), 1), workers);
 }
 
 static size_t least_cores_for(const struct sweeper *self, const struct config *config)
@@ -70,7 +76,7 @@ static bool start_next(struct sweeper *self, struct error *err)
     struct planned_run *run = &self->plan.runs[self->started];
     struct job *job = &self->jobs[self->started];
     const size_t processes = processes_for(self, run->config),
-                 left = self->plan.count - self->started,
+                 left = runs_at_once(run->config, self->plan.count - self->started),
                  share = (self->cores - min_size(self->busy_cores, self->cores)) / left,
                  threads = max_size(share / processes, 1);
     const pid_t parent = getpid();
@@ -89,10 +95,12 @@ static bool start_next(struct sweeper *self, struct error *err)
 
 static bool has_room(const struct sweeper *self)
 {
-    return self->started < self->plan.count &&
-           (self->started == self->ended ||
-            self->busy_cores + least_cores_for(self, self->plan.runs[self->started].config) <=
-                self->cores);
+    if (self->started == self->plan.count)
+        return false;
+    const struct config *next = self->plan.runs[self->started].config;
+    return self->started == self->ended ||
+           (!config_keeps_ledger(next) &&
+            self->busy_cores + least_cores_for(self, next) <= self->cores);
 }
 
 static void note_end(struct sweeper *self, size_t index, int status)

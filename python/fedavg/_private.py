@@ -90,6 +90,21 @@ class Clipper:
                     " through every trained weight, with the examples along the first dimension"
                 )
 
+    def _accumulate(self, weights: list[Any]) -> None:
+        """An example whose gradient is not finite counts as zero. To stop would give it away."""
+        self._optimizer.clip_and_accumulate()
+        if all(weight.summed_grad.isfinite().all() for weight in weights):
+            return
+        finite: Any = True
+        for weight in weights:
+            finite = finite & weight.grad_sample.reshape(
+                len(weight.grad_sample), -1
+            ).isfinite().all(1)
+        for weight in weights:
+            weight.grad_sample, weight.summed_grad = weight.grad_sample.clone(), None
+            weight.grad_sample[~finite] = 0
+        self._optimizer.clip_and_accumulate()
+
     def clip(self) -> None:
         """Makes each gradient the sum of the clipped ones, over the expected size of a batch."""
         count, self._count = self._count, None
@@ -98,7 +113,7 @@ class Clipper:
         weights = self._optimizer.params
         self._check(count, weights)
         if count:
-            self._optimizer.clip_and_accumulate()
+            self._accumulate(weights)
         for weight in weights:
             total = weight.summed_grad if count else weight.new_zeros(weight.shape)
             weight.grad = (total.view_as(weight) / self._batch_size).to(weight.dtype)

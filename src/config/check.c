@@ -164,6 +164,12 @@ static bool check_privacy(const struct config *config, struct error *err)
         {by_example && config_personalizes(config),
          "local_tensors would learn without noise, so they cannot be combined with privacy: "
          "example"},
+        {by_example && config->augment & AUGMENT_ALTERNATING_FLIP,
+         "augment: alternating_flip makes a picture's flip depend on the others, so it cannot be "
+         "combined with privacy: example; use flip"},
+        {config->privacy == PRIVACY_CLIENT && config->auto_freeze,
+         "auto_freeze would let a leader choose whose noise a tensor gets, so it cannot be "
+         "combined with privacy: client"},
         {masked && drawn > MAX_MASKED_WORKERS,
          "secure_aggregation takes at most 100 workers a round; lower client_fraction"},
         {masked && (threshold < 3 || 2 * threshold <= drawn),

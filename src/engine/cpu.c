@@ -250,20 +250,40 @@ static bool run_forward(struct cpu_engine *self, const struct batch *batch, stru
     return true;
 }
 
+static bool add_clipped(struct cpu_engine *self)
+{
+    double mark = clock_seconds();
+    const bool added =
+        network_add_clipped(self->network, (struct clipping){self->options.clip_norm,
+                                                             1 / (double)self->options.batch_size,
+                                                             self->clipped_sum.start});
+    self->engine.seconds.backward += clock_lap(&mark);
+    return added;
+}
+
+/* An example whose gradient is not finite counts as zero, and must not spoil the others. */
+static bool add_singly(struct cpu_engine *self, struct batch piece, struct error *err)
+{
+    const size_t count = piece.count;
+    piece.count = 1;
+    for (size_t i = 0; i < count; i++, piece.indices++) {
+        if (!run_forward(self, &piece, &(struct metrics){0}, err))
+            return false;
+        add_clipped(self);
+    }
+    return true;
+}
+
 static bool sum_clipped(struct cpu_engine *self, const struct batch *batch, struct metrics *metrics,
                         struct error *err)
 {
-    const struct clipping clipping = {self->options.clip_norm, 1 / (double)self->options.batch_size,
-                                      self->clipped_sum.start};
     struct batch piece = *batch;
     for (size_t first = 0; first < batch->count; first += piece.count) {
         piece.indices = batch->indices + first;
         piece.count = min_size(batch->count - first, self->network->capacity);
-        if (!run_forward(self, &piece, metrics, err))
+        if (!run_forward(self, &piece, metrics, err) ||
+            !(add_clipped(self) || add_singly(self, piece, err)))
             return false;
-        double mark = clock_seconds();
-        network_add_clipped(self->network, clipping);
-        self->engine.seconds.backward += clock_lap(&mark);
     }
     return true;
 }

@@ -236,7 +236,7 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
     size_t index;
     json_t *entry;
     json_array_foreach (self->contributors, index, entry) {
-        double weight = self->config->weighting == WEIGHTING_EQUAL
+        double weight = weighs_equally(self->config)
                             ? 1 / (double)json_array_size(self->contributors)
                             : json_number_at(entry, "samples") / (double)self->samples;
         if (json_object_set_new(entry, "weight", json_real(weight)) != 0)

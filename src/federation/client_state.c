@@ -60,6 +60,42 @@ void client_state_prune(const struct run *run, int64_t id, int64_t before)
         storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
 }
 
+static bool drop_if_uncharged(struct storage *home, const char *name, int64_t charged,
+                              struct error *err)
+{
+    struct checkpoint *header = safetensors_peek(home, name, err);
+    if (!header)
+        return err->kind == ERROR_DAMAGED; /* Nor will it load. */
+    const double earlier = checkpoint_number(header, EARLIER_UPDATES_KEY, NAN);
+    checkpoint_destroy(header);
+    if (isnan(earlier))
+        return fail(
+            err,
+            "%s/%s was not made under privacy: example, so someone has changed the run's settings",
+            home->path, name);
+    if (earlier < (double)charged)
+        return true;
+    storage_remove(home, name);
+    return file_exists(home, name) ? fail(err, "cannot remove %s/%s", home->path, name)
+                                   : home->type->sync(home, STATE_FOLDER, err);
+}
+
+bool client_state_drop_uncharged(const struct run *run, struct ledger ledger, int64_t id,
+                                 int64_t *charged, struct error *err)
+{
+    struct account account;
+    ledger.run = run->name;
+    bool done = account_open(&account, &ledger, id, err);
+    *charged = account.updates;
+    account_close(&account);
+    for (int64_t round = INT64_MAX; done && client_state_find(run, id, round, &round, err);) {
+        if (round < 0)
+            return true;
+        done = drop_if_uncharged(run->home, client_state_name(id, round).text, *charged, err);
+    }
+    return false;
+}
+
 static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
                                         struct checkpoint **state, struct error *err)
 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "federation/store.h"
+#include "privacy/ledger.h"
 
 /* The newest round before `before` whose state is saved, or -1. */
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
@@ -24,6 +25,15 @@ static inline struct file_name client_state_name(int64_t id, int64_t round)
 {
     return file_name(STATE_FOLDER "/" CLIENT_STATE_PATTERN, id, round);
 }
+
+/* In its metadata under privacy: example: how many of the id's updates in this run came before the
+ * one that it goes with. */
+#define EARLIER_UPDATES_KEY "earlier_updates"
+
+/* A state is saved before its update is charged, so a crash can leave one whose steps the ledger
+ * lacks. Removes those, and tells how many updates have been charged. */
+bool client_state_drop_uncharged(const struct run *run, struct ledger ledger, int64_t id,
+                                 int64_t *charged, struct error *err);
 
 /* Removes those of the rounds before this one. */
 void client_state_prune(const struct run *run, int64_t id, int64_t before);

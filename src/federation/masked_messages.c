@@ -42,6 +42,7 @@ static enum speech announce_keys(struct turn *turn)
     const struct mask_keys keys = mask_keys_of(&turn->seed);
     return done_if(set_field(turn, "keys", as_hex(&keys, sizeof keys)) &&
                    set_field(turn, "samples", json_integer(turn->account.last.samples)) &&
+                   set_field(turn, "updates", json_integer(turn->account.updates)) &&
                    set_field(turn, "wide", json_boolean(turn->account.last.is_wide)) &&
                    set_field(turn, "survivors", json_string(confirmed_survivors(turn))));
 }
@@ -65,9 +66,52 @@ static bool set_share(struct turn *turn, size_t member, const void *bytes, size_
     return (set && json_array_append_new(list, as_hex(bytes, size)) == 0) || fail_memory(turn->err);
 }
 
+static struct name id_key(const struct transcript *transcript, size_t member)
+{
+    return name_of("%" PRId64, transcript->ids[member]);
+}
+
+static json_t *update_count(const struct transcript *transcript, size_t member)
+{
+    return json_object_get(transcript->said[STAGE_KEYS][member], "updates");
+}
+
+/* Under privacy: client an update relies on the others' noise. Sums that had it together with
+ * several updates of another member would let that member's noise be averaged away. */
+static enum speech check_partners(struct turn *turn, struct members members)
+{
+    const struct transcript *transcript = turn->speaker.transcript;
+    if (transcript->config->privacy != PRIVACY_CLIENT)
+        return SPEECH_DONE;
+    FOR_EACH_MEMBER(other, members)
+    {
+        const json_t *before =
+            json_object_get(turn->account.partners, id_key(transcript, other).text);
+        if (before && !json_equal(before, update_count(transcript, other)))
+            return outbox_withdraw(turn->speaker.outbox, &turn->account, turn->err)
+                       ? SPEECH_LACKS_UPDATE
+                       : SPEECH_FAILED;
+    }
+    return SPEECH_DONE;
+}
+
+static bool note_partners(struct turn *turn)
+{
+    const struct transcript *transcript = turn->speaker.transcript;
+    FOR_EACH_MEMBER(other, transcript->members[STAGE_UPDATES])
+    if (json_object_set(turn->account.partners, id_key(transcript, other).text,
+                        update_count(transcript, other)) != 0)
+        return fail_memory(turn->err);
+    return true;
+}
+
+/* The partners are checked here already, before any of them binds itself to this update. */
 static enum speech deal_shares(struct turn *turn)
 {
     const struct transcript *transcript = turn->speaker.transcript;
+    const enum speech checked = check_partners(turn, transcript->members[STAGE_SHARES]);
+    if (checked != SPEECH_DONE)
+        return checked;
     FOR_EACH_MEMBER(to, transcript->members[STAGE_SHARES])
     {
         const struct mask_keys theirs = transcript_keys(transcript, to);
@@ -127,10 +171,13 @@ static enum speech send_update(struct turn *turn)
     const struct transcript *transcript = turn->speaker.transcript;
     const struct outbox *outbox = turn->speaker.outbox;
     struct last_update *last = &turn->account.last;
+    const enum speech checked = check_partners(turn, transcript->members[STAGE_UPDATES]);
+    if (checked != SPEECH_DONE)
+        return checked;
     if (last->attempt < transcript->attempt) {
         last->attempt = transcript->attempt;
         last->basis = transcript->basis[STAGE_UPDATES];
-        if (!account_save(&turn->account, &outbox->side->ledger, turn->err))
+        if (!note_partners(turn) || !account_save(&turn->account, &outbox->side->ledger, turn->err))
             return SPEECH_FAILED;
     }
     if (strcmp(last->basis.text, transcript->basis[STAGE_UPDATES].text) != 0)

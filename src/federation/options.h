@@ -65,9 +65,21 @@ unsigned rules_needed(const struct config *config);
 
 struct strategy_options strategy_options_from(const struct config *config, unsigned rules);
 
+static inline bool weighs_equally(const struct config *config)
+{
+    return config->weighting == WEIGHTING_EQUAL || config->privacy == PRIVACY_CLIENT;
+}
+
 static inline double update_weight(const struct config *config, int64_t samples)
 {
-    return config->weighting == WEIGHTING_EQUAL ? 1 : (double)samples;
+    return weighs_equally(config) ? 1 : (double)samples;
+}
+
+/* Whether the directory shows updates that have less noise than epsilon assumes. */
+static inline bool shows_shares_of_noise(const struct config *config)
+{
+    return config->privacy == PRIVACY_CLIENT && !config->secure_aggregation &&
+           config_quorum(config) > 1;
 }
 
 /* Marks the ids that client_fraction chooses for a round. */

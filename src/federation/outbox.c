@@ -91,6 +91,7 @@ static bool charge(const struct outbox *self, struct account *account, const str
                                          update->samples, .parent_hash = run->parent_hash,
                                          .attempt = -1,   .is_wide = width == WIDE};
     snprintf(account->last.parent.text, sizeof account->last.parent.text, "%s", run->parent);
+    json_object_clear(account->partners);
     account->updates++;
     account->spent = update->charge;
     account->spent.steps = steps;
@@ -124,6 +125,12 @@ bool outbox_put(const struct outbox *self, const struct update *update, enum wid
     return put;
 }
 
+bool outbox_withdraw(const struct outbox *self, struct account *account, struct error *err)
+{
+    account->last.round = -1;
+    return account_save(account, &self->side->ledger, err);
+}
+
 enum load_result outbox_get(const struct outbox *self, struct account *account,
                             struct update *update, struct error *err)
 {
@@ -136,6 +143,5 @@ enum load_result outbox_get(const struct outbox *self, struct account *account,
                             update->state_delta, err);
     if (result != LOAD_ABSENT)
         return result;
-    account->last.round = -1;
-    return account_save(account, &self->side->ledger, err) ? LOAD_ABSENT : LOAD_FAILED;
+    return outbox_withdraw(self, account, err) ? LOAD_ABSENT : LOAD_FAILED;
 }

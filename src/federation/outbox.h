@@ -33,6 +33,9 @@ struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t numbe
 bool outbox_put(const struct outbox *self, const struct update *update, enum width width,
                 struct error *err);
 
+/* It is held no longer, and the round has to be trained again. */
+bool outbox_withdraw(const struct outbox *self, struct account *account, struct error *err);
+
 /* Loads it into the update's tensors and state delta. One that is lost is no longer held. */
 enum load_result outbox_get(const struct outbox *self, struct account *account,
                             struct update *update, struct error *err);

@@ -45,9 +45,10 @@ bool private_side_open(struct private_side *self, struct run *run,
         !private_dir_open(&self->dir, config->private_dir, run->storage, err) ||
         (config->roster && !take_roster(self, options, err)))
         return false;
-    run->roster_hash = self->signer.roster.hash;
-    if (config->roster)
+    if (config->roster) {
+        run->roster = &self->signer.roster;
         attach_to_run(&self->signer, run->storage);
+    }
     return true;
 }
 

@@ -55,7 +55,7 @@ static bool publish_run(const struct run *run, json_t *settings, int64_t epochs,
 {
     json_t *file = json_pack("{si ss s{} sO* ss*}", "format_version", run->rules ? 2 : 1, "run",
                              run->name, "settings", "branch", run->branch, "roster",
-                             *run->roster_hash.text ? run->roster_hash.text : NULL),
+                             run->roster ? run->roster->hash.text : NULL),
            *stored = json_object_get(file, "settings");
     bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
                 json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
@@ -239,8 +239,8 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
         return false;
 
     json_t *file = file_read_json(storage, RUN_FILE, err);
-    if (!file && options->config->roster)
-        explain_unsigned_run(err);
+    if (!file && run->roster)
+        explain_unsigned_run(storage, run->roster, err);
     run->planned_epochs = json_integer_at(file, PLANNED_KEY);
     const bool matches = file &&
                          branch_check(json_object_get(file, "branch"), options->config, err) &&

@@ -31,8 +31,8 @@ struct run {
     int64_t kept_rounds;     /* UNSET for all. */
     bool is_frugal; /* The model is large, so updates and client state are kept for one round. */
 
-    struct storage *home;   /* For what no other member needs, if there is a private_dir. */
-    struct hex roster_hash; /* Or "". */
+    struct storage *home;        /* For what no other member needs, if there is a private_dir. */
+    const struct roster *roster; /* Or NULL. */
     int64_t planned_epochs; /* Under privacy: num_epochs as it first was, which fixes the noise. */
     bool is_read_only;      /* A bad file is an error, and stays where it is. */
 };

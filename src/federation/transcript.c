@@ -98,6 +98,7 @@ static bool is_heard(const struct transcript *self, enum stage stage, size_t mem
         return false;
     if (stage == STAGE_KEYS)
         return samples >= 1 && (double)samples <= MAX_SAMPLES &&
+               json_is_integer(json_object_get(said, "updates")) &&
                hex_parse(json_text_at(said, "keys"), &(struct mask_keys){0},
                          sizeof(struct mask_keys));
     if (stage == STAGE_SHARES)

@@ -12,11 +12,32 @@ void attach_to_run(struct signer *signer, struct storage *storage)
     signer_attach(signer, storage);
 }
 
-void explain_unsigned_run(struct error *err)
+/* The first id for which the run's copy of its roster has another key, or SIZE_MAX. */
+static size_t find_other_key(const struct roster *copy, const struct roster *ours)
 {
-    if (err->kind == ERROR_DAMAGED)
+    for (size_t id = 0; id < copy->count; id++)
+        if (!roster_has(ours, (int64_t)id, &copy->keys[id]))
+            return id;
+    return SIZE_MAX;
+}
+
+void explain_unsigned_run(struct storage *storage, const struct roster *ours, struct error *err)
+{
+    struct roster copy;
+    struct error ignored;
+    if (err->kind != ERROR_DAMAGED)
+        return;
+    const size_t id =
+        roster_read(&copy, storage, ROSTER_FILE, &ignored) ? find_other_key(&copy, ours) : SIZE_MAX;
+    roster_release(&copy);
+    if (id == SIZE_MAX)
         error_append(err, ". The run was begun with another roster or without one, or someone has "
                           "tampered with it");
+    else
+        error_append(err,
+                     ". The run was begun with another roster: its " ROSTER_FILE
+                     " has another key for id %zu",
+                     id);
 }
 
 bool verify_run(struct signer *signer, struct storage *storage, struct error *err)
@@ -25,7 +46,7 @@ bool verify_run(struct signer *signer, struct storage *storage, struct error *er
     json_t *file = file_read_json(storage, RUN_FILE, err);
     const bool is_signed = file != NULL;
     if (!is_signed)
-        explain_unsigned_run(err);
+        explain_unsigned_run(storage, &signer->roster, err);
     snprintf(signer->run, sizeof signer->run, "%s", json_text_at(file, "run"));
     json_decref(file);
     return is_signed;
@@ -36,10 +57,10 @@ bool verify_run_by_copy(struct signer *signer, struct storage *storage,
 {
     if (!roster_read(&signer->roster, storage, ROSTER_FILE, err))
         return fail_within(err, "the run in %s has no usable roster", storage->path);
-    for (size_t id = 0; trusted && id < signer->roster.count; id++)
-        if (!roster_has(trusted, (int64_t)id, &signer->roster.keys[id]))
-            return fail(err, "the run in %s has a key for id %zu that the roster has not",
-                        storage->path, id);
+    const size_t id = trusted ? find_other_key(&signer->roster, trusted) : SIZE_MAX;
+    if (id != SIZE_MAX)
+        return fail(err, "the run in %s has a key for id %zu that the roster has not",
+                    storage->path, id);
     return verify_run(signer, storage, err);
 }
 

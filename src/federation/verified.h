@@ -19,4 +19,4 @@ bool read_config_roster(struct roster *roster, const char *path, int64_t workers
                         struct error *err);
 
 /* Adds the likely causes to a failure to read run.json. */
-void explain_unsigned_run(struct error *err);
+void explain_unsigned_run(struct storage *storage, const struct roster *ours, struct error *err);

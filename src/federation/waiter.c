@@ -46,7 +46,10 @@ static size_t describe(const struct waiter *self, const enum attendance *roll, c
         down_count += down[id] = awaited[id] && roll[id] != AWAITED_LIVE;
         failed = down[id] && *members[id].failure ? id : failed;
     }
-    append_text(text, size, "waiting for worker%s ", awaited_count == 1 ? "" : "s");
+    append_text(text, size, "waiting for %s",
+                awaited_count == 0   ? "the others"
+                : awaited_count == 1 ? "worker "
+                                     : "workers ");
     append_ranges(text, size, awaited, workers);
     append_text(text, size, " to %s%s", what, down_count > 0 ? "; not running: " : "");
     append_ranges(text, size, down, workers);

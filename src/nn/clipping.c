@@ -37,7 +37,7 @@ static void factor_task(void *context, size_t image, size_t thread)
             squares += sum_of_squares(network->cpu.kernels, parameter_example(parameter, image),
                                       parameter_size(parameter));
     }
-    /* A NaN must spoil the step, and not pass unclipped. */
+    network->pass->squares[image] = squares;
     const double norm = sqrt(squares), most = job->clipping.norm,
                  factor = job->clipping.share * (norm <= most ? 1 : most / norm);
     for (size_t lane = 0; lane < BLOCK; lane++)
@@ -86,7 +86,7 @@ static void add_task(void *context, size_t index, size_t thread)
     }
 }
 
-void network_add_clipped(struct network *network, struct clipping clipping)
+bool network_add_clipped(struct network *network, struct clipping clipping)
 {
     struct pass *pass = network->pass;
     struct job job = {network, clipping};
@@ -95,10 +95,14 @@ void network_add_clipped(struct network *network, struct clipping clipping)
     network_backward(network);
     pass->by_example = false;
     pool_run(pass->pool, pass->batch, factor_task, &job);
+    for (size_t image = 0; image < pass->batch; image++)
+        if (!isfinite(pass->squares[image]))
+            return false;
     for (size_t i = 0; i < network->layer_count; i++)
         if (network->layers[i]->is_replayed && network->layers[i]->output->wants_gradient)
             replay(network->layers[i]);
     pool_run(pass->pool, network->parameter_count, add_task, &job);
+    return true;
 }
 
 void network_take_sum(struct network *network, float *sum)

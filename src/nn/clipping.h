@@ -14,8 +14,9 @@ struct clipping {
     float *sum;   /* Laid out like the network's values. */
 };
 
-/* From output->gradient, which is that of each image's own loss, adds to the sum. */
-void network_add_clipped(struct network *network, struct clipping clipping);
+/* From output->gradient, which is that of each image's own loss, adds to the sum. If any
+ * image's gradient is not finite, it adds none and returns false. */
+bool network_add_clipped(struct network *network, struct clipping clipping);
 
 /* Moves that sum to the parameters' gradients, and leaves zeros. */
 void network_take_sum(struct network *network, float *sum);

@@ -37,8 +37,9 @@ static const struct {
     [CLIENT_STATE] = {"state",
                       "its optimizer's state, which holds its gradients, and any local tensors"},
     [OWN_MODEL] = {"own_model", "its final model, with its local tensors"},
-    [PARTLY_NOISED_UPDATE] = {"partly_noised_update",
-                              "its own update, under only its share of the noise"},
+    [PARTLY_NOISED_UPDATE] =
+        {"partly_noised_update",
+         "its own update, under only its share of the noise, so not within epsilon"},
     [BARE_SUM] = {"combined_models",
                   "the combined models, which have learnt from its data without any noise"},
     [RECORDS] = {"records",
@@ -53,7 +54,8 @@ static const struct {
                 "figures on its validation or test data, such as counts and errors by class"},
     [CLASSES] = {"classes", "the names of its classes"},
     [SAMPLES] = {"samples", "how many samples it has"},
-    [TIMING] = {"timing", "when it runs, and in which rounds it takes part"},
+    [TIMING] = {"timing",
+                "when it runs, in which rounds it takes part, and with whom it shares a machine"},
 };
 
 enum { EVERY_SITE = -1 };
@@ -102,6 +104,15 @@ static void note_data(struct survey *survey, int64_t id, struct file_name file)
     json_decref(record);
 }
 
+/* A site that evaluates nothing still hands in a file. */
+static void note_scores(struct survey *survey, int64_t id, struct file_name file)
+{
+    json_t *scores = stored_run_record(survey->run, file.text);
+    if (!scores || json_object_size(scores) > 1)
+        note(survey, SCORES, id, file);
+    json_decref(scores);
+}
+
 static void note_heartbeat(struct survey *survey, int64_t id, struct file_name file)
 {
     json_t *beat = stored_run_record(survey->run, file.text);
@@ -136,8 +147,7 @@ static enum kind kind_of_update(const struct config *config)
 {
     if (config->privacy == PRIVACY_NONE)
         return BARE_UPDATE;
-    return config->privacy == PRIVACY_EXAMPLE || config_quorum(config) == 1 ? NOISED_UPDATE
-                                                                            : PARTLY_NOISED_UPDATE;
+    return shows_shares_of_noise(config) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
 }
 
 /* What has been set aside or left unfinished counts too, so a name is matched by its start. */
@@ -169,7 +179,7 @@ static void note_file(void *context, const char *name)
              match_numbers(name, STEP_RECORDS_PATTERN, numbers))
         note(survey, RECORDS, numbers[0], file);
     else if (match_numbers(name, SCORES_PATTERN "*", numbers))
-        note(survey, SCORES, numbers[1], file);
+        note_scores(survey, numbers[1], file);
     else if (match_numbers(name, OWN_FINAL_METRICS_PATTERN "*", numbers))
         note(survey, SCORES, numbers[0], file);
     else if (match_numbers(name, SITE_PATTERN "*", numbers))

@@ -84,13 +84,20 @@ json_t *planned_budget(const struct config *config, size_t samples, struct error
     struct sampled_gaussian plan;
     struct ledger ledger = {0};
     int64_t id = 0;
-    const bool planned = (config->privacy != PRIVACY_NONE ||
-                          fail_usage(err, "the config sets no privacy, so there is no budget")) &&
-                         (self.samples || config->data_path ||
-                          fail_usage(err, "the config has no data_path, so give --samples")) &&
-                         (self.samples || local_data_scan(&self.data, &options, err)) &&
-                         find_spender(&self, &id, err) && plan_for(&self, config, id, &plan, err) &&
-                         read_ledger(config, &ledger, err);
+    const bool planned =
+        (config->privacy != PRIVACY_NONE ||
+         fail_usage(err, "the config sets no privacy, so there is no budget")) &&
+        (!config->branch_from ||
+         fail_usage(err, "budget cannot plan a run with branch_from; its workers state their "
+                         "guarantee before they train")) &&
+        (config->local_steps == 0 || config->partition != PARTITION_OWN ||
+         fail_usage(err, "with local_steps and partition: own the largest site sets the steps of "
+                         "all, so budget cannot plan them from one site's data")) &&
+        (self.samples || config->data_path ||
+         fail_usage(err, "the config has no data_path, so give --samples")) &&
+        (self.samples || local_data_scan(&self.data, &options, err)) &&
+        find_spender(&self, &id, err) && plan_for(&self, config, id, &plan, err) &&
+        read_ledger(config, &ledger, err);
     local_data_release(&self.data);
     return planned ? json_or_fail(describe(config, plan, &ledger), err) : NULL;
 }

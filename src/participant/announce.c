@@ -83,7 +83,7 @@ void announce_end(const struct federation *federation, const json_t *metrics)
                                                    : run->storage)
                  ->path,
              final_model_name(is_own ? options->ids.first : -1).text);
-    if (run->rules & RULE_PRIVACY && (options->ids.first == 0 || is_own || options->caller_trains))
+    if (run->rules & RULE_PRIVACY)
         emit(run->events, EVENT_PRIVACY, "the %s model has epsilon %g at delta %g",
              options->scheme->aggregates ? "combined" : "final",
              epsilon_rounded(checkpoint_number(federation->chain.current.model, EPSILON_KEY, 0)),

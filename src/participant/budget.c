@@ -78,7 +78,7 @@ void budget_describe(const struct config *config, struct sampled_gaussian plan, 
         append_text(text, size,
                     "for adding or removing one training example, not one person (noise %g, clip "
                     "%g, %" PRId64 " steps at a sample rate of %.3g). It holds against everyone, "
-                                   "other members and readers of the directory too",
+                    "other members and readers of the directory too",
                     plan.noise, config->privacy_clip, plan.steps, plan.sample_rate);
     } else {
         append_text(
@@ -87,15 +87,16 @@ void budget_describe(const struct config *config, struct sampled_gaussian plan, 
             " rounds, equal weights). It assumes %" PRId64
             " honest member%s in each round, and holds against whoever has the combined models",
             plan.noise, config->privacy_clip, plan.steps, honest, honest == 1 ? "" : "s");
-        if (config->secure_aggregation || honest == 1)
+        if (!shows_shares_of_noise(config))
             append_text(text, size, " or reads the directory");
         else
             append_text(text, size,
-                        ", but NOT against a reader of the directory, for whom epsilon is %.4g "
+                        ", but NOT against a reader of the directory, for whom epsilon is %g "
                         "without secure_aggregation",
                         epsilon_rounded(privacy_epsilon(one_share, config->privacy_delta)));
     }
-    append_text(text, size, ". Sample counts, class names and validation data are not covered");
+    append_text(text, size, ". Sample counts, class names and validation data are not covered%s",
+                config->init_from ? ", nor is anything that init_from has learnt" : "");
 }
 
 static double epsilon_after(const struct budget *self, const struct spending *before, int64_t steps)
@@ -185,7 +186,7 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
     if (self->spent.steps + self->cost > self->allowance)
         return fail(err,
                     "worker %" PRId64 " stops at its budget: %s would take what %s has spent, in "
-                                      "all its runs, to epsilon %g, and privacy_epsilon is %g",
+                    "all its runs, to epsilon %g, and privacy_epsilon is %g",
                     id, schedule_describe(&run->schedule, run->round).text, ledger->storage->path,
                     epsilon_rounded(
                         epsilon_after(self, &ledger->elsewhere, self->spent.steps + self->cost)),

@@ -20,6 +20,7 @@ struct graft {
     const struct federation_options *options;
     const struct trainer *trainer;
     struct trunk trunk;
+    const struct ledger *ledger;
     struct run theirs; /* Enough of it to find its client state. */
     struct run ours;   /* As it stands in the branch's first round. */
     json_t *incidents;
@@ -113,10 +114,13 @@ static bool publish(struct graft *self, const char *name, struct checkpoint *che
 
 static bool copy_state(struct graft *self, int64_t id, struct error *err)
 {
+    const bool is_charged = self->options->config->privacy == PRIVACY_EXAMPLE;
     int64_t saved;
-    if (!client_state_find(&self->theirs, id, state_bound(self, id), &saved, err))
+    if ((is_charged && self->theirs.home &&
+         !client_state_drop_uncharged(&self->theirs, *self->ledger, id, &(int64_t){0}, err)) ||
+        !client_state_find(&self->theirs, id, state_bound(self, id), &saved, err))
         return false;
-    if (saved < 0)
+    if (saved < 0 || (is_charged && !self->theirs.home))
         return true;
     const int64_t round = counts_rounds_alike(self) ? saved : self->ours.round;
     struct stored file = {0};
@@ -127,6 +131,7 @@ static bool copy_state(struct graft *self, int64_t id, struct error *err)
         if (still_applies(self, file.checkpoint->tensors[i].name))
             copied = view_add(view, "", &file.checkpoint->tensors[i], err);
     copied = copied && checkpoint_set_text(view, INHERITED_KEY, "true", err) &&
+             (!is_charged || checkpoint_set_number(view, EARLIER_UPDATES_KEY, -1, err)) &&
              label(self, view, round, err) &&
              store_keep(&self->ours, client_state_name(id, round).text, view, 0, err);
     view_destroy(view);
@@ -232,6 +237,8 @@ static bool open_trunk(struct graft *self, struct error *err)
         return fail_within(err, "branch_from: %s is a different model", path);
     }
     self->theirs.storage = self->trunk.storage;
+    snprintf(self->theirs.name, sizeof self->theirs.name, "%s",
+             json_text_at(self->ours.branch, "run"));
     self->theirs.home = self->trunk.has_home ? &self->trunk.home.storage : NULL;
     json_t *data = list_data_checksums(self->ours.storage, self->options->config);
     bool is_known = true;
@@ -248,10 +255,12 @@ static bool open_trunk(struct graft *self, struct error *err)
            (self->incidents = incidents_read(self->trunk.model.checkpoint, err));
 }
 
-static bool graft(const struct chain *chain, const struct trainer *trainer, bool model_too,
-                  struct error *err)
+static bool graft(const struct federation *federation, const struct trainer *trainer,
+                  bool model_too, struct error *err)
 {
-    struct graft self = {chain, chain->waiter->options, trainer, .ours = *chain->run};
+    const struct chain *chain = &federation->chain;
+    struct graft self = {chain, chain->waiter->options, trainer, .ledger = &federation->side.ledger,
+                         .ours = *chain->run};
     const struct id_range ids = inheritors(&self);
     self.ours.round = run_branch_round(chain->run);
     *self.ours.parent = *self.ours.parent_hash.text = '\0';
@@ -267,20 +276,21 @@ static bool graft(const struct chain *chain, const struct trainer *trainer, bool
     return done;
 }
 
-bool graft_branch(const struct chain *chain, const struct trainer *trainer, struct error *err)
+bool graft_branch(const struct federation *federation, const struct trainer *trainer,
+                  struct error *err)
 {
-    return graft(chain, trainer, true, err);
+    return graft(federation, trainer, true, err);
 }
 
-bool graft_private_state(const struct chain *chain, const struct trainer *trainer,
+bool graft_private_state(const struct federation *federation, const struct trainer *trainer,
                          struct error *err)
 {
-    const struct run *run = chain->run;
+    const struct run *run = &federation->run;
     if (!run->branch || !run->home)
         return true;
     const struct file_name sign =
-        file_name(STATE_FOLDER "/grafted_#", chain->waiter->options->ids.first);
+        file_name(STATE_FOLDER "/grafted_#", federation->options->ids.first);
     return file_exists(run->home, sign.text) ||
-           (graft(chain, trainer, false, err) &&
+           (graft(federation, trainer, false, err) &&
             file_publish(run->home, sign.text, "", 0, PUT_REPLACE, err));
 }

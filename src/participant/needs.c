@@ -2,14 +2,15 @@
 
 #include "participant/plugins/plugin.h"
 
-/* Rounding each update to so few bits would swallow its share of the noise. */
-static bool check_wide(const struct checkpoint *model, struct error *err)
+/* Rounding to so few bits would swallow a share of the noise, or undo the clipping. */
+static bool check_wide(const struct config *config, const struct checkpoint *model,
+                       struct error *err)
 {
     for (size_t i = 0; i < model->count; i++)
         if (model->tensors[i].dtype->kind == NUMBER_FLOAT && model->tensors[i].dtype->bits < 32)
             return fail_usage(
-                err, "privacy: client needs what is shared in float32 or wider, but %s is %s",
-                model->tensors[i].name, model->tensors[i].dtype->name);
+                err, "privacy: %s needs what is shared in float32 or wider, but %s is %s",
+                config_privacy_name(config), model->tensors[i].name, model->tensors[i].dtype->name);
     return true;
 }
 
@@ -44,6 +45,6 @@ bool participant_check(const struct config *config, const struct trainer *traine
                           "%s protects a plain sum only, so it cannot be combined with a rule of "
                           "one's own (aggregate)",
                           config_needs_plain_sum(config));
-    return config->privacy != PRIVACY_CLIENT || !trainer->layout ||
-           check_wide(trainer->layout->state_dict, err);
+    return config->privacy == PRIVACY_NONE || !trainer->layout ||
+           check_wide(config, trainer->layout->state_dict, err);
 }

@@ -199,7 +199,7 @@ static bool check_roles(const struct participant *self, struct error *err)
 static bool graft(void *context, struct error *err)
 {
     const struct participant *self = context;
-    return graft_branch(&self->federation.chain, self->context.trainer, err);
+    return graft_branch(&self->federation, self->context.trainer, err);
 }
 
 bool participant_start(struct participant *self, const struct trainer *trainer,
@@ -207,7 +207,8 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
 {
     struct federation *federation = &self->federation;
     self->evaluation = (struct evaluation){trainer, &federation->chain};
-    self->state = (struct state_keeper){federation->options, &federation->chain, trainer, .id = -1};
+    self->state = (struct state_keeper){federation->options, &federation->chain, trainer,
+                                        &federation->side.ledger, .id = -1};
     self->context = (struct plugin_context){federation->options->config, trainer,
                                             &federation->chain,          &federation->allreduce,
                                             &self->evaluation,           checkpoint_create(err),
@@ -231,8 +232,8 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
     self->records = (struct records){&self->log, &federation->chain,
                                      .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
-    return started && check_roles(self, err) &&
-           graft_private_state(&federation->chain, trainer, err) && take_up(self, err);
+    return started && check_roles(self, err) && graft_private_state(federation, trainer, err) &&
+           take_up(self, err);
 }
 
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
@@ -420,7 +421,7 @@ bool participant_draw_batch(struct participant *self, int64_t samples, struct dr
 bool participant_after_gradients(struct participant *self, double loss, struct error *err)
 {
     const struct local_round *round = &self->round;
-    if (!isfinite(loss)) {
+    if (!isfinite(loss) && !protection_bears_overflow(&self->protection)) {
         error_set(err, ERROR_DIVERGED, 0,
                   "the loss is not finite at step %zu of epoch %zu, so nothing is published",
                   round->step % round->steps_per_epoch + 1,
@@ -498,7 +499,7 @@ static bool send_update(struct participant *self, struct local_result result, st
                           "in Python, go through batches()");
     json_decref(self->figures);
     self->figures = NULL;
-    if (self->context.trainer->own_rule.combine &&
+    if (self->context.trainer->own_rule.combine && self->context.config->privacy == PRIVACY_NONE &&
         !(update.figures = self->figures = tally_means(self->records.tally, err)))
         return false;
     self->outgoing = (struct checkpoint){result.model->tensors, result.model->count,

@@ -82,6 +82,18 @@ bool protection_check_step(const struct protection *self, const struct local_rou
            fail_order(err);
 }
 
+bool protection_bears_overflow(struct protection *self)
+{
+    if (config_of(self)->privacy != PRIVACY_EXAMPLE)
+        return false;
+    if (!self->has_overflowed)
+        emit(self->budget.federation->run.events, EVENT_WARNING,
+             "the loss is not finite. Under privacy: example training goes on without the examples "
+             "whose gradient is not");
+    self->has_overflowed = true;
+    return true;
+}
+
 /* Only parameters have had noise. */
 static bool check_examples(const struct protection *self, const struct local_round *round,
                            struct error *err)

@@ -14,6 +14,7 @@ struct protection {
     /* Of the round, under privacy: example. */
     int64_t samples;
     size_t drawn, noised; /* Steps. */
+    bool has_overflowed;
 };
 
 void protection_release(struct protection *self);
@@ -28,6 +29,9 @@ bool protection_add_noise(struct protection *self, const struct local_round *rou
                           struct error *err);
 bool protection_check_step(const struct protection *self, const struct local_round *round,
                            struct error *err);
+
+/* Whether to go on after a loss that is not finite. To stop would give an example away. */
+bool protection_bears_overflow(struct protection *self);
 
 /* If the run has a ledger, points the update at a copy that is fit to be sent. */
 bool protection_seal(struct protection *self, const struct local_round *round,

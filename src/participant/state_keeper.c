@@ -9,6 +9,12 @@ static bool has_controls(const struct state_keeper *self)
     return strategy_named(self->options->config->strategy)->correction == CORRECT_CONTROL_VARIATES;
 }
 
+/* Its noise is added to the gradients, and the optimizer's state carries those on. */
+static bool state_is_charged(const struct state_keeper *self)
+{
+    return self->options->config->privacy == PRIVACY_EXAMPLE;
+}
+
 /* The client state to go on from is the newest before this round. */
 static int64_t state_bound(const struct state_keeper *self, int64_t id)
 {
@@ -74,7 +80,12 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
 {
     const struct run *run = self->chain->run;
     const int64_t bound = state_bound(self, round->id);
-    const bool usable = self->id == round->id && self->round < bound;
+    const int64_t charged_before = self->charged;
+    if (state_is_charged(self) &&
+        !client_state_drop_uncharged(run, *self->ledger, round->id, &self->charged, err))
+        return false;
+    const bool usable = self->id == round->id && self->round < bound &&
+                        (!state_is_charged(self) || self->charged > charged_before);
     int64_t saved = -1;
     self->id = -1; /* Until the round ends, it belongs to none. */
     /* Inside an epoch it is written only to make room for another id's, for SCAFFOLD, for a
@@ -104,6 +115,9 @@ static bool save(const struct state_keeper *self, int64_t id, struct checkpoint 
     struct run *run = self->chain->run;
     /* An id that may miss the epoch's last round cannot leave the syncing of its c_i to that. */
     const bool must_sync = has_controls(self) && config_lets_workers_miss(self->options->config);
+    if (state_is_charged(self) &&
+        !checkpoint_set_number(state, EARLIER_UPDATES_KEY, (double)self->charged, err))
+        return false;
     return state->count == 0 || client_state_save(run, id, state_bound(self, id), state,
                                                   must_sync ? 0 : run_sync_flag(run), err);
 }

@@ -3,11 +3,14 @@
 
 #include "federation/chain.h"
 #include "participant/trainer.h"
+#include "privacy/ledger.h"
 
 struct state_keeper {
     const struct federation_options *options;
     const struct chain *chain;
     const struct trainer *trainer;
+    const struct ledger *ledger;
+    int64_t charged;   /* Under privacy: example, the id's updates when its round began. */
     int64_t id, round; /* Whose state is in memory, or -1; and from the end of which round. */
 };
 

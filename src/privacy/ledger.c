@@ -77,10 +77,11 @@ static void note_account(void *context, const char *name)
     json_decref(file);
 }
 
-static bool is_ancestor(const json_t *runs, const char *trunk, const char *name)
+/* A trunk that this site had no part in may itself have branched from any run. */
+static bool may_be_ancestor(const json_t *runs, const char *trunk, const char *name)
 {
     for (size_t depth = 0; *trunk && depth <= json_object_size(runs); depth++) {
-        if (strcmp(trunk, name) == 0)
+        if (strcmp(trunk, name) == 0 || !json_object_get(runs, trunk))
             return true;
         trunk = json_text_at(json_array_get(json_object_get(runs, trunk), 0), "trunk");
     }
@@ -108,7 +109,8 @@ static bool add_run(struct ledger *self, const json_t *runs, const char *name, s
         self->has_spent_elsewhere = true;
     }
     self->elsewhere = spending_after(&self->elsewhere, &most, 1);
-    self->inherited = spending_after(&self->inherited, &most, is_ancestor(runs, self->trunk, name));
+    self->inherited =
+        spending_after(&self->inherited, &most, may_be_ancestor(runs, self->trunk, name));
     return true;
 }
 
@@ -145,7 +147,8 @@ bool account_open(struct account *account, const struct ledger *ledger, int64_t 
 {
     json_t *file = read_file(ledger, id, err),
            *run = json_object_get(json_object_get(file, "runs"), ledger->run),
-           *last = json_object_get(run, "last"), *survivors = json_object_get(run, "survivors");
+           *last = json_object_get(run, "last"), *survivors = json_object_get(run, "survivors"),
+           *partners = json_object_get(run, "partners");
     *account = (struct account){
         id,
         json_integer_at(file, "sequence"),
@@ -156,22 +159,24 @@ bool account_open(struct account *account, const struct ledger *ledger, int64_t 
          last ? json_integer_at(last, "attempt") : -1, hex_at(last, "basis"),
          json_is_true(json_object_get(last, "wide"))},
         survivors ? json_incref(survivors) : json_object(),
+        partners ? json_incref(partners) : json_object(),
         file};
-    return file && json_or_fail(account->survivors, err);
+    return file && json_or_fail(account->survivors, err) && json_or_fail(account->partners, err);
 }
 
 bool account_save(const struct account *account, const struct ledger *ledger, struct error *err)
 {
     const struct last_update *last = &account->last;
     struct storage *storage = ledger->storage;
-    json_t *run = json_pack(
-        "{ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb} sO}", "privacy", ledger->privacy, "trunk",
-        ledger->trunk, "updates", (json_int_t)account->updates, "sample_rate",
-        account->spent.sample_rate, "noise", account->spent.noise, "steps",
-        (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round, "number",
-        (json_int_t)last->number, "samples", (json_int_t)last->samples, "parent", last->parent.text,
-        "parent_hash", last->parent_hash.text, "attempt", (json_int_t)last->attempt, "basis",
-        last->basis.text, "wide", last->is_wide, "survivors", account->survivors);
+    json_t *run =
+        json_pack("{ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb} sO sO}", "privacy",
+                  ledger->privacy, "trunk", ledger->trunk, "updates", (json_int_t)account->updates,
+                  "sample_rate", account->spent.sample_rate, "noise", account->spent.noise, "steps",
+                  (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round,
+                  "number", (json_int_t)last->number, "samples", (json_int_t)last->samples,
+                  "parent", last->parent.text, "parent_hash", last->parent_hash.text, "attempt",
+                  (json_int_t)last->attempt, "basis", last->basis.text, "wide", last->is_wide,
+                  "survivors", account->survivors, "partners", account->partners);
     if (json_object_set_new(json_object_get(account->file, "runs"), ledger->run, run) != 0 ||
         json_object_set_new(account->file, "sequence", json_integer(account->sequence)) != 0)
         return fail_memory(err);
@@ -185,6 +190,7 @@ bool account_save(const struct account *account, const struct ledger *ledger, st
 void account_close(struct account *account)
 {
     json_decref(account->survivors);
+    json_decref(account->partners);
     json_decref(account->file);
-    account->survivors = account->file = NULL;
+    account->survivors = account->partners = account->file = NULL;
 }

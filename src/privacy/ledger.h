@@ -36,6 +36,7 @@ struct account {
         bool is_wide;     /* Its changes need wide words. */
     } last;
     json_t *survivors; /* By round: the one list that it has confirmed. */
+    json_t *partners;  /* By id: the updates that its last has been masked with. */
     json_t *file;
 };
 

@@ -38,6 +38,8 @@ static bool parse_line(struct roster *roster, struct span line, struct error *er
     if ((!single && !match_numbers(range.text, "#-#", ids)) || trimmed(rest).text == rest.text ||
         ids[0] > ids[!single] || ids[!single] >= MAX_IDS)
         return fail(err, "expected an id below %d, a space and a public key", MAX_IDS);
+    if (strlen(text.text) > 2 * KEY_BYTES && strpbrk(text.text, " \t,;"))
+        return fail(err, "there is more than an id and a key; put a # before any name");
     if (!hex_parse(text.text, key.bytes, sizeof key.bytes) ||
         !crypto_core_ed25519_is_valid_point(key.bytes))
         return fail(err, "that is no public key, as fedavg_privacy keygen prints it");

@@ -231,7 +231,7 @@ static json_t *list_notes(const struct panel *panel)
 {
     const struct history *first = panel->groups->runs[0];
     bool repeated = false, seeds_differ = false, has_own_mix = false, has_means = false;
-    bool has_branches = false, may_leak = false, lacks_records = false;
+    bool has_branches = false, may_leak = false, lacks_records = false, shows_shares = false;
     const struct group *finished = NULL;
     int64_t validated = 0;
     FOR_EACH_GROUP (group, panel) {
@@ -240,6 +240,7 @@ static json_t *list_notes(const struct panel *panel)
         finished = finished || !outcome ? finished : group;
         seeds_differ |= outcome && !have_same_seeds(group, finished);
         lacks_records |= group->runs[0]->lacks_records;
+        shows_shares |= shows_shares_of_noise(group->runs[0]->run.config);
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
@@ -263,6 +264,10 @@ static json_t *list_notes(const struct panel *panel)
     if (has_branches)
         notes = with_text(notes, "A branch's traffic and curves begin where it branched off; its "
                                  "model has all the epochs.");
+    if (shows_shares)
+        notes =
+            with_text(notes, "Without secure_aggregation a client epsilon holds for the combined "
+                             "models only, and not against a reader of the directory.");
     if (lacks_records)
         notes = with_text(notes, "Workers with private_dir keep their records there, so their "
                                  "losses, times and traffic are not shown.");

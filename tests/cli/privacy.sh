@@ -91,6 +91,8 @@ exchange: none|privacy=client privacy_noise=1 exchange=none
 exchange: gradients|privacy=example privacy_noise=1 exchange=gradients
 topology: ring|secure_aggregation=true topology=ring
 class_weights: balanced|privacy=client privacy_noise=1 class_weights=balanced
+alternating_flip|privacy=example privacy_noise=1 augment=alternating_flip
+auto_freeze|privacy=client privacy_noise=1 auto_freeze=true
 precision: mixed|privacy=example privacy_noise=1 precision=mixed
 local_tensors|privacy=example privacy_noise=1 local_tensors=0.bias
 group_norm|privacy=example privacy_noise=1 private_dir=site0 layers=[batch_norm,flatten,linear]
@@ -150,8 +152,59 @@ test_a_rollback_sends_the_same_again_or_is_charged() {
     expect 1 'does not add up' fedavg_worker --id 0-2
 }
 
+steps_in() {
+    tail -c +"$(($(od -An -N8 -tu8 "$1") + 9))" "$1" | od -An -N8 -tu8 | xargs
+}
+
+test_an_optimizers_state_is_used_only_if_its_steps_were_charged() {
+    local home
+    private_run privacy=example privacy_noise=1 private_dir=private min_workers=2 num_epochs=1 round_timeout=0.2
+    fedavg_worker --id 0-2
+    home=$(echo private/runs/*)
+    mkdir "$home/outbox/2_1.safetensors" # So it fails between saving its state and being charged.
+    expect 1 '2_1.safetensors' fedavg_worker --id 2 --set num_epochs=2
+    exists "$home/state/*_2_1.safetensors"
+    rmdir "$home/outbox/2_1.safetensors"
+    fedavg_worker --id 0-1 --set num_epochs=2
+    fedavg_worker --id 0-2 --set num_epochs=3
+    [ "$(steps_in "$home"/state/*_2_2.safetensors)" = "$(field steps <private/ledger/2.json)" ]
+    [ "$(steps_in "$home"/state/*_1_2.safetensors)" = "$(field steps <private/ledger/1.json)" ]
+
+    # Nor can the directory pass a run without noise off as one with.
+    sed '/^privacy/d' config.yml >bare.yml
+    fedavg_worker -c bare.yml --id 0-2 --set shared_dir=bare
+    sed "s/$(basename "$home")/$(grep -o '"run": "[0-9a-f]*' bare/run.json | cut -d'"' -f4)/" output/run.json >bare/run.json
+    expect 1 'not made under privacy' fedavg_worker --id 0-2 --set shared_dir=bare --set num_epochs=4
+}
+
+test_a_site_that_missed_a_branch_still_counts_its_trunk() {
+    private_run privacy=client privacy_noise=2 num_epochs=1
+    fedavg_worker --id 0-1 --set private_dir=pair &
+    fedavg_worker --id 2 --set private_dir=single
+    wait $!
+    set -- --set num_epochs=2 --set branch_from=output/model_final.safetensors
+    fedavg_worker --id 0-1 --set private_dir=pair --set shared_dir=second --set num_partitions=2 "$@"
+    set -- --set shared_dir=third --set num_epochs=3 --set branch_from=second/model_final.safetensors
+    fedavg_worker --id 0-1 --set private_dir=pair "$@" &
+    expect 0 "privacy: $(printf 'epsilon %.4s' "$(epsilon_of second)")" fedavg_worker --id 2 --set private_dir=single "$@"
+    wait $!
+}
+
+test_no_update_enters_two_sums_with_different_noise() {
+    local id
+    private_run privacy=client privacy_noise=2 secure_aggregation=true roster=roster num_epochs=1 worker_timeout=0.5
+    make_roster 3
+    run_members 3
+    rm output/{model_combined_0.safetensors,model_final.safetensors,masks/*} site0/runs/*/outbox/*
+    run_members 3
+    for id in 0 1 2; do [ "$(field steps <site$id/ledger/$id.json)" = 2 ]; done
+}
+
 test_one_private_dir_serves_one_run_at_a_time() {
     private_run privacy=client privacy_noise=1 private_dir=private
+    expect 0 'not against a reader' fedavg_launch --sweep seed=0,1 --set shared_dir=sweep --set num_epochs=1
+    expect 2 'give one --private-dir' fedavg_report sweep --private-dir private --private-dir other
+    expect 2 'branch_from' fedavg_privacy budget -c config.yml --set branch_from=sweep/x.safetensors
     start 0
     eventually exists 'output/model_0_0*'
     expect 2 'already running with the private_dir' fedavg_worker --id 0
@@ -249,7 +302,7 @@ test_audit_and_workers_hold_a_run_against_the_roster() {
     expect 0 "the run's own copy" fedavg_inspect audit output
     sed "1s/ .*/ $(fedavg_privacy keygen stranger)/" roster >other
     expect 1 'another roster' fedavg_inspect audit output --roster other
-    expect 1 'another roster' fedavg_worker --id 0 --set roster=other --set private_dir=stranger
+    expect 1 'another key for id 0' fedavg_worker --id 0 --set roster=other --set private_dir=stranger
     sed '/^roster/d' config.yml >unsigned.yml
     expect 2 'begun with a roster' fedavg_worker -c unsigned.yml --id 0
     fedavg_launch -c unsigned.yml --set shared_dir=unsigned

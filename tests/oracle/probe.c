@@ -44,6 +44,19 @@ static void copy_logits(struct checkpoint *out, const char *name, const struct v
         plain[i] = logits->data[value_index(logits, i / logits->channels, i % logits->channels, 0)];
 }
 
+/* Such a pass must add nothing, and leave nothing that spoils the next. */
+static void overflow(struct network *network, size_t batch, size_t size)
+{
+    static const uint32_t labels[64];
+    require(batch <= COUNT_OF(labels));
+    for (size_t i = 0; i < batch * size; i++)
+        network->input.data[value_index(&network->input, i / size, 0, i % size)] = INFINITY;
+    network_forward(network, batch, &(struct random){0});
+    loss_train(network->output, labels, batch, (struct loss_options){0, NULL, true},
+               &(struct metrics){0});
+    require(!network_add_clipped(network, (struct clipping){1, 1, NULL}));
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 4)
@@ -75,6 +88,8 @@ int main(int argc, char **argv)
             checkpoint_add_per_parameter(out, "gradient.", state_dict_create(network, &err), &err));
 
     state_dict_import(network, in);
+    if (cpu.clips)
+        overflow(network, batch + 3, size);
     for (size_t i = 0; i < input->count; i++)
         network->input.data[value_index(&network->input, i / size, 0, i % size)] =
             ((float *)input->data)[i];
@@ -91,7 +106,8 @@ int main(int argc, char **argv)
     if (cpu.clips) {
         struct pages sum = {0};
         require(pages_reserve(&sum, network->parameter_floats * sizeof(float), &err));
-        network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start});
+        require(
+            network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start}));
         network_take_sum(network, sum.start);
     } else {
         network_backward(network);

@@ -1,5 +1,6 @@
 """The noise that was really added, and what masked files show, measured from outside."""
 
+import copy
 import json
 import shutil
 import sys
@@ -16,7 +17,7 @@ from opacus.accountants import RDPAccountant
 from reference import make_model
 from safetensors import safe_open
 from safetensors.numpy import load_file as load_arrays
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from scipy import stats
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
@@ -109,6 +110,76 @@ def test_a_python_worker_takes_the_engines_steps_and_states_opacuss_epsilon():
         with safe_open(f"{folder}/model_final.safetensors", "pt") as file:
             stated = float(file.metadata()["epsilon"])
         assert stated == pytest.approx(accountant.get_epsilon(1e-5), rel=1e-3) and stated <= 9
+
+
+@pytest.mark.parametrize("kind", ["engine", "python"])
+def test_an_example_that_overflows_counts_as_zero(kind):
+    """The white picture overflows. With the same secrets, one of no gradient gives the same."""
+    layers = ["flatten", {"linear": {"features": 3, "bias": False}}, "relu", "linear"]
+    keys = {
+        "privacy": "example",
+        "privacy_noise": 0.1,
+        "num_epochs": 1,
+        "init_from": "start.safetensors",
+    }
+    engine_config(layers=layers, normalize_mean=0, normalize_std=1, image_size=2, **keys)
+    model, results = make_model("custom", 2, 2, layers), []
+    first, last = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
+    first.weight.data[:, 0] = 3e38
+    last.weight.data.fill_(2)
+    save_file(model.state_dict(), "start.safetensors")
+    pictures = numpy.random.default_rng(0).integers(0, 255, (8, 2, 2, 3), "uint8")
+    pictures[:, 0, 0, 0] = 0
+    for odd in (255, 0):
+        pictures[3] = odd
+        numpy.savez(f"{odd}.npz", x_train=pictures, y_train=numpy.arange(8) % 2)
+        shutil.copytree("private", f"private{odd}")
+        settings = {
+            "data_path": f"{odd}.npz",
+            "shared_dir": f"output{odd}",
+            "private_dir": f"private{odd}",
+        }
+        if kind == "engine":
+            run("fedavg_launch", *(f"--set={key}={value}" for key, value in settings.items()))
+        else:
+            own = copy.deepcopy(model)
+            data = TensorDataset(
+                torch.tensor(pictures).permute(0, 3, 1, 2) / 255, torch.arange(8) % 2
+            )
+            optimizer = torch.optim.SGD(own.parameters(), lr=1)
+            with fedavg.Worker(own, id=0, optimizer=optimizer, settings=settings) as worker:
+                for _ in worker.epochs(samples=8):
+                    for inputs, labels in worker.batches(DataLoader(data, 64)):
+                        nn.functional.cross_entropy(own(inputs), labels).backward()
+                        optimizer.step()
+        results.append(load_file(f"output{odd}/model_final.safetensors"))
+    # A black picture has a gradient in the last bias alone.
+    weights = [name for name in results[0] if name.endswith("weight")]
+    assert (flat(results[0], weights) - flat(results[1], weights)).abs().max() < 1e-6
+
+
+def test_logged_figures_stay_at_the_site():
+    write_config(
+        shared_dir="output",
+        num_partitions=1,
+        num_epochs=1,
+        batch_size=16,
+        privacy="example",
+        privacy_noise=1,
+        private_dir="private",
+    )
+    model, data = nn.Linear(3, 2), TensorDataset(torch.randn(16, 3))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with fedavg.Worker(
+        model, id=0, optimizer=optimizer, aggregate=lambda name, parent, updates: updates[0].tensor
+    ) as worker:
+        for _ in worker.epochs(16):
+            for (inputs,) in worker.batches(DataLoader(data, 16)):
+                model(inputs).mean().backward()
+                optimizer.step()
+                worker.log(telling=1)
+    assert not [file for file in Path("output").rglob("*.*") if b"telling" in file.read_bytes()]
+    assert b"telling" in next(Path("private").rglob("0.jsonl")).read_bytes()
 
 
 def test_the_opacus_example_learns():
