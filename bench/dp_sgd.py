@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from common import BUILD, ONE_THREAD, ROOT, TUNED_MALLOC, processor
 CONFIG = ROOT / "examples" / "dp_sgd.yml"
 SETTINGS = yaml.safe_load(CONFIG.read_text())
 PEER = os.environ | ONE_THREAD | TUNED_MALLOC
+TURNS = 3
 MODES = ["hooks", "ghost", "ew", "functorch"]
 
 
@@ -69,7 +71,7 @@ class Peer:
 
 
 def time_peer(mode: str, bf16: bool) -> None:
-    """Prints the best time of a step, and what gave it."""
+    """Prints the median times of its step and of ours, taken in turns, and how it ran."""
     import torch
 
     size = SETTINGS["batch_size"]
@@ -88,8 +90,9 @@ def time_peer(mode: str, bf16: bool) -> None:
             trials.append((seconds(peer, 256, piece), piece, channels_last, peer))
     if trials:
         _, piece, channels_last, peer = min(trials)
-        best = min(seconds(peer, size, piece) for _ in range(2))
-        print(json.dumps([best, f"{piece:3} at a time{', channels last' * channels_last}"]))
+        turns = [(seconds(peer, size, piece), time_ours()) for _ in range(TURNS)]
+        medians = [statistics.median(times) for times in zip(*turns, strict=True)]
+        print(json.dumps([*medians, f"{piece:3} at a time{', channels last' * channels_last}"]))
 
 
 def time_ours() -> float:
@@ -102,11 +105,11 @@ def compare_speed(modes: list[str], precisions: list[str]) -> None:
     print(f"{processor()}, one core")
     for precision, mode in itertools.product(precisions, modes):
         command = [sys.executable, __file__, "peer", "--modes", mode, "--precisions", precision]
-        theirs, how = json.loads(subprocess.check_output(command, env=PEER) or "[null, null]")
-        if theirs is None:
+        printed = subprocess.check_output(command, env=PEER)
+        if not printed:
             print(f"Opacus {mode:9} {precision:7} does not run")
             continue
-        ours = time_ours()
+        theirs, ours, how = json.loads(printed)
         print(
             f"Opacus {mode:9} {precision:7} {theirs:5.2f} s | fedavg {ours:5.2f} s"
             f" | {theirs / ours:.2f}x | {how}",

@@ -184,6 +184,15 @@ static struct room room_for_waves(const struct convolution *convolution, size_t 
     return room;
 }
 
+/* An image has one line in each slab, a stride that the processor does not foresee. */
+static void prefetch_share(const struct value *value, const float *data, size_t image, size_t point)
+{
+    const struct range positions = share_of(value_positions(value), point, POINTS);
+    for (size_t block = 0; block < value_blocks(value); block++)
+        for (size_t position = positions.first; position < positions.end; position++)
+            __builtin_prefetch(data + value_offset(value, block, position) + image * BLOCK, 0, 2);
+}
+
 static void winograd_task(void *context, size_t image, size_t thread)
 {
     const struct convolution *convolution = context;
@@ -201,8 +210,13 @@ static void winograd_task(void *context, size_t image, size_t thread)
         for (size_t block = 0; block < value_blocks(layer->output); block++)
             wave_read_output_gradient(&wave, block, dy.data + block * dy.stride, room.spare, false);
         for (size_t point = 0; point < POINTS;
-             point++, x.data += wave.of.slab, dy.data += wave.of.slab)
+             point++, x.data += wave.of.slab, dy.data += wave.of.slab) {
+            if (index == image && image + 1 < batch) {
+                prefetch_share(layer->input, layer->input->data, image + 1, point);
+                prefetch_share(layer->output, layer->output->gradient, image + 1, point);
+            }
             correlate(layer->pass, points[point], x, dy, wave.rows, index > image);
+        }
     }
     run_transform(layer->pass->kernels->winograd->weight_gradient, taps, points, size);
 }
