@@ -315,6 +315,17 @@ test_audit_and_workers_hold_a_run_against_the_roster() {
     expect 1 'tampered' fedavg_worker --id 0 --set private_dir=site0
 }
 
+test_a_stored_private_run_opens_and_resumes() {
+    cp -r "$ROOT"/tests/fixtures/private/. "$ROOT"/tests/fixtures/format_1/data.tar .
+    chmod -R go= private
+    expect 0 'round 0: agrees' fedavg_inspect audit output --roster roster.txt
+    expect 0 'resuming at epoch 2/2' fedavg_worker --id 0-2 --set num_epochs=2
+    mkdir -m 700 twin && cp private/secret_key twin
+    fedavg_worker --id 0-2 --set num_epochs=2 --set shared_dir=fresh --set private_dir=twin
+    [ "$(epsilon_of output)" = "$(epsilon_of fresh)" ]
+    fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_combined_0.safetensors
+}
+
 test_the_tutorial_reaches_its_result() {
     sed -n '/^```sh/,/^```$/{/^```/!p}' "$ROOT/docs/privacy.md" >tutorial.sh
     bash -e tutorial.sh >tutorial.log 2>&1

@@ -16,6 +16,7 @@
 #include "data/scan.h"
 #include "federation/names.h"
 #include "nn/model.h"
+#include "privacy/roster.h"
 #include "report/markup.h"
 #include "report/status.h"
 #include "report/writers.h"
@@ -143,6 +144,15 @@ static void fuzz_archive(const struct bytes *bytes)
     dataset_destroy(dataset);
 }
 
+static void fuzz_roster(const struct bytes *bytes)
+{
+    struct roster roster;
+    file_publish(user_paths(), "input", bytes->data, bytes->size, PUT_REPLACE | PUT_UNSYNCED,
+                 &failure);
+    roster_read(&roster, user_paths(), "input", &failure);
+    roster_release(&roster);
+}
+
 /* The input's parts, between NULs, become the files of a run in the working directory. */
 static void fuzz_run(const struct bytes *bytes)
 {
@@ -187,7 +197,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    {"exif", fuzz_exif},
                    {"labels", fuzz_labels},
                    {"archive", fuzz_archive},
-                   {"run", fuzz_run}};
+                   {"roster", fuzz_roster}, {"run", fuzz_run}};
     const char *wanted = getenv("FUZZ_TARGET");
     for (size_t i = 0; wanted && i < COUNT_OF(targets); i++) {
         if (strcmp(targets[i].name, wanted) == 0) {
