@@ -42,9 +42,8 @@ if get_option('fuzzers')
 endif
 
 foreach name : ['branches', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'privacy',
-    'schemes', 'sweeps',
-    'systems', 'tools', 'warnings']
+    'schemes', 'sweeps', 'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
-    priority: 1, timeout: 1200,
+    priority: name == 'schemes' ? 2 : 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})
 endforeach

@@ -45,12 +45,13 @@ static const struct plan crash_plans[] = {
     {1, 1, 1, ALONE, .evaluates = true, .keep_rounds = 1, .privacy = PRIVACY_EXAMPLE},
 };
 
-/* A masked run makes too many calls to try each, unless SIMULATION_STRIDE asks for that. A message
+/* A masked run makes too many calls to try each, unless SIMULATION_MASKED_STRIDE is 1. A message
  * takes more calls than this stride, so each is still interrupted. */
 START_TEST(a_crash_at_any_stage_changes_nothing)
 {
-    const size_t stride = from_environment("SIMULATION_STRIDE", 1) *
-                          (crash_plans[_i].masks && !getenv("SIMULATION_STRIDE") ? 37 : 1);
+    const size_t stride =
+        from_environment("SIMULATION_STRIDE", 1) *
+        (crash_plans[_i].masks ? from_environment("SIMULATION_MASKED_STRIDE", 37) : 1);
     for (size_t call = 1, calls = 1; call <= calls; call += stride) {
         scenario = (struct scenario){.world.crash_at_call = call, .plan = crash_plans[_i]};
         ck_assert_msg(!*scenario_run(&scenario, 0), "crash at %zu: %s", call, scenario.violation);
