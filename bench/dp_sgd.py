@@ -61,7 +61,8 @@ class Peer:
         import torch
 
         count = -(-len(labels) // piece)
-        for index, (x, y) in enumerate(zip(images.tensor_split(count), labels.tensor_split(count))):
+        pieces = zip(images.tensor_split(count), labels.tensor_split(count), strict=True)
+        for index, (x, y) in enumerate(pieces):
             self.optimizer.signal_skip_step(index + 1 < count)
             with torch.autocast("cpu", enabled=self.bf16):
                 logits = self.model(x.contiguous(memory_format=self.format))
@@ -74,7 +75,7 @@ def time_peer(mode: str, bf16: bool) -> None:
     """Prints the median times of its step and of ours, taken in turns, and how it ran."""
     import torch
 
-    size = SETTINGS["batch_size"]
+    size: int = SETTINGS["batch_size"]
     images, labels = torch.randn(size, 3, 32, 32), torch.arange(size) % 10
 
     def seconds(peer: Peer, count: int, piece: int) -> float:

@@ -32,7 +32,7 @@ struct sweeper {
 /* A ledger serves one run at a time. */
 static size_t runs_at_once(const struct config *config, size_t runs)
 {
-    return config_keeps_ledger(config) ? 1 : runs;
+    return config_keeps_ledger(config) ? 1 : max_size(runs, 1);
 }
 
 /* Runs side by side never wait for each other, as the processes of one run do. */

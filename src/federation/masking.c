@@ -136,8 +136,8 @@ static bool say(struct masking *self, enum stage stage, size_t member, struct er
                                                                         : SPEECH_FAILED;
         if (*outcome == SPEECH_REFUSED)
             emit(transcript->run->events, EVENT_WARNING,
-                 "worker %" PRId64 " has confirmed other members for %s before, and will not help "
-                                   "to unmask a second sum",
+                 "worker %" PRId64
+                 " will not help to unmask %s: it has confirmed other members before",
                  transcript->ids[member],
                  schedule_describe(&transcript->run->schedule, transcript->run->round).text);
     } else if (transcript->said[STAGE_KEYS][member] && !self->has_checked_keys[member]) {

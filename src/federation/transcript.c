@@ -286,7 +286,7 @@ static bool unmask_member(const struct transcript *self, const struct revealed *
 static bool unmask(const struct transcript *self, struct checkpoint *sum, struct error *err)
 {
     const struct members heard = heard_in(self, STAGE_REVEALS);
-    struct revealed revealed;
+    struct revealed revealed = {0};
     size_t count = 0;
     FOR_EACH_MEMBER(member, heard)
     revealed.members[count++] = member;

@@ -157,7 +157,7 @@ steps_in() {
 }
 
 test_an_optimizers_state_is_used_only_if_its_steps_were_charged() {
-    local home
+    local home name
     private_run privacy=example privacy_noise=1 private_dir=private min_workers=2 num_epochs=1 round_timeout=0.2
     fedavg_worker --id 0-2
     home=$(echo private/runs/*)
@@ -173,7 +173,8 @@ test_an_optimizers_state_is_used_only_if_its_steps_were_charged() {
     # Nor can the directory pass a run without noise off as one with.
     sed '/^privacy/d' config.yml >bare.yml
     fedavg_worker -c bare.yml --id 0-2 --set shared_dir=bare
-    sed "s/$(basename "$home")/$(grep -o '"run": "[0-9a-f]*' bare/run.json | cut -d'"' -f4)/" output/run.json >bare/run.json
+    name=$(grep -o '"run": "[0-9a-f]*' bare/run.json | cut -d'"' -f4)
+    sed "s/$(basename "$home")/$name/" output/run.json >bare/run.json
     expect 1 'not made under privacy' fedavg_worker --id 0-2 --set shared_dir=bare --set num_epochs=4
 }
 
@@ -327,6 +328,7 @@ test_a_stored_private_run_opens_and_resumes() {
 }
 
 test_the_tutorial_reaches_its_result() {
+    # shellcheck disable=SC2016 # Those are the page's fences.
     sed -n '/^```sh/,/^```$/{/^```/!p}' "$ROOT/docs/privacy.md" >tutorial.sh
     bash -e tutorial.sh >tutorial.log 2>&1
     holds "$(field accuracy <shared/metrics_final.json) > 0.5 && $(epsilon_of shared) <= 3"

@@ -197,7 +197,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    {"exif", fuzz_exif},
                    {"labels", fuzz_labels},
                    {"archive", fuzz_archive},
-                   {"roster", fuzz_roster}, {"run", fuzz_run}};
+                   {"roster", fuzz_roster},
+                   {"run", fuzz_run}};
     const char *wanted = getenv("FUZZ_TARGET");
     for (size_t i = 0; wanted && i < COUNT_OF(targets); i++) {
         if (strcmp(targets[i].name, wanted) == 0) {

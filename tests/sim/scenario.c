@@ -438,7 +438,7 @@ static void configure(struct scenario *scenario)
                                  name_of("min_workers=%zu", plan->min_workers),
                                  plan->keep_rounds ? name_of("keep_rounds=%zu", plan->keep_rounds)
                                                    : name_of("keep_rounds=auto")};
-    const char *settings[40] = {"shared_dir=" SHARED_PATH,
+    const char *settings[40] = {("shared_dir=" SHARED_PATH),
                                 "num_epochs=4",
                                 "optimizer=sgd",
                                 "server_momentum=0.5",
