@@ -27,6 +27,7 @@ SETTINGS = yaml.safe_load(CONFIG.read_text())
 PEER = os.environ | ONE_THREAD | TUNED_MALLOC
 TURNS = 3
 MODES = ["hooks", "ghost", "ew", "functorch"]
+CHANNELS_LAST = ["ew", "functorch"]  # In it, the others get a convolution's gradients wrong.
 
 
 class Peer:
@@ -84,7 +85,7 @@ def time_peer(mode: str, bf16: bool) -> None:
         return (time.perf_counter() - start) * size / count
 
     trials = []
-    for channels_last, piece in itertools.product((False, True), (32, 64, 128)):
+    for channels_last, piece in itertools.product({False, mode in CHANNELS_LAST}, (32, 64, 128)):
         peer = Peer(mode, bf16, channels_last, 50000)
         with contextlib.suppress(RuntimeError):  # Not every mode takes every format.
             seconds(peer, piece, piece)
@@ -136,7 +137,7 @@ def train_peer(data: str, mode: str, bf16: bool) -> None:
     import torch
 
     torch.manual_seed(0)
-    peer = Peer(mode, bf16, True, 50000)
+    peer = Peer(mode, bf16, mode in CHANNELS_LAST, 50000)
     (images, labels), (tests, truth) = (read_images(data, split) for split in ("train", "test"))
     for epoch in range(SETTINGS["num_epochs"]):
         for (indices,) in peer.loader:

@@ -6,6 +6,7 @@ support = static_library('support', 'support.c', dependencies: [internal, check]
 
 world = ['sim/disk.c', 'sim/observer.c', 'sim/scenario.c', 'sim/scheduler.c']
 wrapped = '-Wl,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=mmap64,--wrap=vasprintf'
+long = ['allocations', 'faults', 'private_simulation', 'schemes', 'simulation'] # These start first.
 units = {
   'aggregate': ['aggregate/test_aggregate.c'],
   'allocations': ['sim/test_allocations.c', world],
@@ -26,7 +27,7 @@ foreach name, sources : units
   unit = executable('test_' + name, sources, link_with: [support, wide_kernels],
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     link_args: name == 'allocations' ? wrapped : [], dependencies: [internal, check])
-  test(name, unit, suite: 'unit', timeout: 900)
+  test(name, unit, suite: 'unit', timeout: 900, priority: name in long ? 2 : 0)
 endforeach
 
 foreach name : ['probe', 'probe_layer']
@@ -44,6 +45,6 @@ endif
 foreach name : ['branches', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'privacy',
     'schemes', 'sweeps', 'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
-    priority: name == 'schemes' ? 2 : 1, timeout: 1200,
+    priority: name in long ? 2 : 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})
 endforeach

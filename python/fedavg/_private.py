@@ -16,6 +16,11 @@ def _refuse(reason: str) -> Error:
     return Error(USAGE, f"privacy: example {reason}")
 
 
+def _make_contiguous(_: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Opacus silently gets a convolution's gradients wrong if its input is channels_last."""
+    return tuple(part.contiguous() for part in inputs)
+
+
 class Clipper:
     def __init__(self, model: Arrays, kept: Kept, settings: Mapping[str, Any]) -> None:
         optimizer = kept.optimizer
@@ -38,6 +43,11 @@ class Clipper:
             self._hooks = opacus.GradSampleModule(self._module)
         except NotImplementedError as problem:
             raise _refuse(f"cannot clip this model: {problem}") from None
+        self._relayouts = [
+            layer.register_forward_pre_hook(_make_contiguous)
+            for layer in self._module.modules()
+            if is_instance(layer, "torch.nn", "Conv2d")
+        ]
         self._optimizer = opacus.optimizers.DPOptimizer(
             optimizer,
             noise_multiplier=0,
@@ -122,4 +132,6 @@ class Clipper:
     def close(self) -> None:
         if self._hooks:
             self._hooks.remove_hooks()
+        for hook in self._relayouts:
+            hook.remove()
         self._hooks = None

@@ -89,6 +89,7 @@ def test_a_python_worker_takes_the_engines_steps_and_states_opacuss_epsilon():
     order = run_json("fedavg_data", "partitions", "--indices")["parts"][0]["indices"]
     model, data = make_model("custom", 4, 8, LAYERS), Subset(fedavg.Dataset(), order)
     model.load_state_dict(load_file("output/model_init.safetensors"))
+    model.to(memory_format=torch.channels_last)
     start = flat(model.state_dict())
     optimizer, sizes = torch.optim.SGD(model.parameters(), lr=0.01), []
     settings = {"private_dir": "twin", "shared_dir": "python", "num_epochs": 2}
@@ -97,6 +98,7 @@ def test_a_python_worker_takes_the_engines_steps_and_states_opacuss_epsilon():
             for pictures, labels in worker.batches(DataLoader(data, 2)):
                 sizes.append(len(labels))
                 optimizer.zero_grad()
+                pictures = pictures.contiguous(memory_format=torch.channels_last)
                 nn.functional.cross_entropy(model(pictures), labels).backward()
                 optimizer.step()
             if epoch == 0:  # Later noise depends on the parent's every bit.

@@ -112,7 +112,7 @@ START_TEST(a_roster_as_people_type_it_means_the_same)
         {"0 A\n0 B\n", "line 2: id 0 is listed twice"},
         {"A\n", "expected an id"},
         {"0 A0\n", "no public key"},
-        {"0 A B\n", "no public key"},
+        {"0 A B\n", "more than an id and a key"},
         {"0-10000 A", "below 10000"},
         {"0 fedavg-secret-key:A", "secret key"},
     };
