@@ -134,7 +134,7 @@ static bool hash_file(void *context, const struct checkpoint *file, struct error
 static enum load_result load_and_hash(struct chain *self, int64_t round, struct error *err)
 {
     const enum load_result result = load(self, round, err);
-    if (result != LOAD_OK || !(run_keeps_ledger(self->run) || self->run->rules & RULE_SIGNATURES))
+    if (result != LOAD_OK || !(self->run->rules & RULES_OF_PARENT_HASH))
         return result;
     if (self->streams)
         return store_visit(self->run, link_name(self, round).text, round, self->spare.model,

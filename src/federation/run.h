@@ -45,6 +45,9 @@ static inline struct run run_at_home(const struct run *run)
     return at_home;
 }
 
+/* Under any of these, a file names its parent by a hash too, since a checksum can be forged. */
+enum { RULES_OF_PARENT_HASH = RULE_PRIVACY | RULE_MASKS | RULE_SIGNATURES };
+
 static inline bool run_keeps_ledger(const struct run *run)
 {
     return run->rules & (RULE_PRIVACY | RULE_MASKS);

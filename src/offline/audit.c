@@ -33,7 +33,7 @@ static bool check_parent_hash(const struct audit *audit, struct error *err)
 {
     const char *named = checkpoint_text(audit->global, PARENT_HASH_KEY);
     struct hex hash;
-    return !(audit->run->rules & (RULE_SIGNATURES | RULE_PRIVACY)) ||
+    return !(audit->run->rules & RULES_OF_PARENT_HASH) ||
            (crypto_start(err) && hash_tensors(audit->parent, &hash, err) &&
             (strcmp(named, hash.text) == 0 || fail_damaged(err, "its parent has another hash")));
 }
