@@ -141,7 +141,7 @@ def train_peer(data: str, mode: str, bf16: bool) -> None:
     (images, labels), (tests, truth) = (read_images(data, split) for split in ("train", "test"))
     for epoch in range(SETTINGS["num_epochs"]):
         for (indices,) in peer.loader:
-            peer.step(images[indices], labels[indices], 128)
+            peer.step(images[indices], labels[indices], 32 * torch.get_num_threads())
         print(f"epoch {epoch + 1}: epsilon {peer.engine.get_epsilon(1e-5):.3f}", flush=True)
     with torch.no_grad():
         guesses = torch.cat([peer.model.eval()(part).argmax(1) for part in tests.split(100)])

@@ -2,12 +2,13 @@
 
 Each side has a process for each site, whose training is a small change to arrays of SimpleCNN's
 shapes. Every site masks against every other. fedavg's figure includes its signatures and its
-ledger, synced to the disk of the current directory. Flower runs twice: in its simulation runtime,
-which needs `pip install flwr[simulation]`, and with its workflow and client mod joined by bare
-pipes, which is faster than any way that it ships.
+ledger, synced to the disk of the current directory. Flower runs three times: as sites deploy it,
+with a SuperLink and SuperNodes; in its simulation runtime, which needs `flwr[simulation]`; and with
+its workflow and client mod joined by bare pipes, which is faster than any way that it ships.
 """
 
 import argparse
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -18,14 +19,23 @@ import tempfile
 import time
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from common import BUILD, ONE_THREAD, QUIET_FLOWER, ROOT, TUNED_MALLOC, processor
+from common import BUILD, ONE_THREAD, QUIET_FLOWER, ROOT, TUNED_MALLOC, free_address, processor
 
 SITES, THRESHOLD, SAMPLES = 10, 7, 500
 WEIGHTS = [(32, 3, 3, 3), (64, 32, 3, 3), (128, 64, 3, 3), (512, 2048), (10, 512)]
 SHAPES = WEIGHTS + [shape[:1] for shape in WEIGHTS]
+PROJECT = """
+[project]
+name = "masking"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "fedavg"
+components = {serverapp = "app:server", clientapp = "app:client"}
+"""
 spawning = multiprocessing.get_context("spawn")
 
 
@@ -107,15 +117,55 @@ def serve_flower(grid: Any, context: Any, masked: bool, rounds: int) -> float:
     return median_gap(times)
 
 
-def time_flower(masked: bool, rounds: int) -> float:
+def make_server_app(masked: bool, rounds: int, result: str) -> Any:
     import flwr
+
+    def serve(grid: Any, context: Any) -> None:
+        Path(result).write_text(str(serve_flower(grid, context, masked, rounds)))
+
+    server = flwr.server.ServerApp()
+    server.main()(serve)
+    return server
+
+
+def time_simulated_flower(masked: bool, rounds: int) -> float:
     from flwr.simulation import run_simulation
 
-    server, gaps = flwr.server.ServerApp(), []
-    server.main()(lambda grid, context: gaps.append(serve_flower(grid, context, masked, rounds)))
     resources = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}  # One actor for each core.
-    run_simulation(server, make_client_app(masked), SITES, backend_config=resources)
-    return gaps[0]
+    with tempfile.NamedTemporaryFile() as result:
+        server = make_server_app(masked, rounds, result.name)
+        run_simulation(server, make_client_app(masked), SITES, backend_config=resources)
+        return float(result.read())
+
+
+def time_deployed_flower(masked: bool, rounds: int) -> float:
+    link = free_address()
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as running:
+        app, result = Path(folder, "app"), f"{folder}/result"
+        app.mkdir()
+        (app / "pyproject.toml").write_text(PROJECT)
+        (app / "app.py").write_text(
+            f"import masking\nclient = masking.make_client_app({masked})\n"
+            f"server = masking.make_server_app({masked}, {rounds}, {result!r})\n"
+        )
+        Path(folder, "config.toml").write_text(
+            f'[superlink.bench]\naddress = "{link}"\ninsecure = true\n'
+        )
+        environment = os.environ | {"FLWR_HOME": folder, "PYTHONPATH": str(ROOT / "bench")}
+        environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+
+        def start(program: str, address: str, *options: str) -> None:
+            command = [program, "--insecure", "--port", address.split(":")[1], *options]
+            process = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+            running.callback(running.enter_context(process).terminate)
+
+        start("flower-superlink", link, "--disable-runtime-dependency-installation")
+        time.sleep(10)  # For it to listen.
+        for _ in range(SITES):
+            start("flower-supernode", free_address(), "--superlink", link)
+        command = ["flwr", "run", str(app), "bench", "--stream"]
+        subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
+        return float(Path(result).read_text())
 
 
 def bare_context(node: int) -> Any:
@@ -173,13 +223,18 @@ def main() -> None:
     os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
     sys.path.append(str(ROOT / "python"))
     print(f"{processor()}, {len(os.sched_getaffinity(0))} cores")
-    sides = {"fedavg": time_ours, "Flower on pipes": time_piped_flower, "Flower": time_flower}
+    sides = {
+        "fedavg": time_ours,
+        "Flower on pipes": time_piped_flower,
+        "Flower simulated": time_simulated_flower,
+        "Flower deployed": lambda masked, _: time_deployed_flower(masked, 3),  # Each is slow.
+    }
     added = {}
     for name, measure in sides.items():
         plain, masked = measure(False, rounds), measure(True, rounds)
         added[name] = masked - plain
         print(
-            f"{name:15} a round takes {plain:5.2f} s plain and {masked:5.2f} s masked;"
+            f"{name:16} a round takes {plain:5.2f} s plain and {masked:5.2f} s masked;"
             f" fedavg adds {added['fedavg'] / added[name]:.0%} as much",
             flush=True,
         )

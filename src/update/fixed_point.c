@@ -53,25 +53,37 @@ static size_t find_changes(double *changes, const struct tensor *tensor,
     return count;
 }
 
+/* Returns `count` if there is none. The first loop has no exit, so it can be vectorised. */
+static size_t first_outside(const double *changes, size_t count, double limit)
+{
+    double outside = 0;
+    for (size_t i = 0; i < count; i++)
+        outside = fabs(changes[i]) < limit ? outside : 1;
+    size_t at = outside ? 0 : count;
+    while (at < count && fabs(changes[at]) < limit)
+        at++;
+    return at;
+}
+
 static bool measure_tensor(const struct tensor *tensor, const struct tensor *parent,
                            enum width *least, struct error *err)
 {
-    double changes[PIECE], limit = ldexp(1, widths[width_of(tensor, *least)].range_bits);
+    const double usual = ldexp(1, widths[width_of(tensor, *least)].range_bits),
+                 limit = ldexp(1, widths[WIDE].range_bits);
+    double changes[PIECE];
     if (!is_float(tensor))
         return counts_steps(tensor) || memcmp(tensor->data, parent->data, tensor->bytes) == 0 ||
                fail(err, "tensor %s has changed, but is %s and has no mean", tensor->name,
                     tensor->dtype->name);
     for (size_t first = 0; first < tensor->count; first += PIECE) {
-        for (size_t i = 0, count = find_changes(changes, tensor, parent, first); i < count; i++) {
-            if (fabs(changes[i]) < limit)
-                continue;
-            *least = WIDE;
-            limit = ldexp(1, widths[WIDE].range_bits);
-            if (!(fabs(changes[i]) < limit))
-                return fail(err,
-                            "tensor %s has changed by %.3g in one round, and the limit is %.0f",
-                            tensor->name, changes[i], limit);
-        }
+        const size_t count = find_changes(changes, tensor, parent, first);
+        if (first_outside(changes, count, usual) == count)
+            continue;
+        *least = WIDE;
+        const size_t at = first_outside(changes, count, limit);
+        if (at < count)
+            return fail(err, "tensor %s has changed by %.3g in one round, and the limit is %.0f",
+                        tensor->name, changes[at], limit);
     }
     return true;
 }
@@ -112,6 +124,15 @@ struct checkpoint *fixed_create(const struct checkpoint *model, enum width least
     return allocated(fixed, added, err);
 }
 
+/* As llrint() does, but in a way that can be vectorised: the sum has no bits left for a fraction. */
+static uint32_t round_to_word(double value)
+{
+    const double shifted = value + 0x1.8p52;
+    uint64_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    return (uint32_t)bits;
+}
+
 void fixed_encode(struct checkpoint *fixed, const struct checkpoint *model,
                   const struct checkpoint *parent, double share)
 {
@@ -127,7 +148,7 @@ void fixed_encode(struct checkpoint *fixed, const struct checkpoint *model,
         for (size_t first = 0; is_float(tensor) && first < tensor->count; first += PIECE) {
             const size_t count = find_changes(changes, tensor, &parent->tensors[index], first);
             for (size_t i = 0; width == NARROW && i < count; i++)
-                *narrow++ = (uint32_t)llrint(changes[i] * scale);
+                *narrow++ = round_to_word(changes[i] * scale);
             for (size_t i = 0; width == WIDE && i < count; i++)
                 *wide++ = (uint64_t)llrint(changes[i] * scale);
         }
