@@ -32,6 +32,16 @@ core_dependencies = [
   dependency('zlib', include_type: 'system'),
 ]
 
+# Of libcurl only the headers: it is loaded when a bucket is named.
+libcurl = dependency('libcurl', version: '>= 7.87', required: get_option('buckets'), include_type: 'system')
+expat = dependency('expat', required: get_option('buckets'), include_type: 'system')
+has_buckets = libcurl.found() and expat.found()
+if has_buckets
+  core_dependencies += [libcurl.partial_dependency(compile_args: true, includes: true), expat,
+    cc.find_library('dl', required: false)]
+endif
+add_project_arguments('-DHAVE_BUCKETS=@0@'.format(has_buckets.to_int()), language: 'c')
+
 # Fedora and its kin ship OpenBLAS without a .pc file, and keep its headers in a folder of their own.
 openblas = dependency('openblas', required: false, include_type: 'system')
 cblas_header = 'cblas.h'
@@ -52,7 +62,8 @@ libcsv = cc.find_library('csv', has_headers: 'csv.h', required: get_option('tabl
 has_stb = cc.has_header('stb/stb_image.h', required: get_option('bmp'))
 add_project_arguments('-DHAVE_LIBCSV=@0@'.format(libcsv.found().to_int()),
   '-DHAVE_STB=@0@'.format(has_stb.to_int()), language: 'c')
-summary({'Label tables (libcsv)': libcsv.found(), 'BMP (stb_image)': has_stb}, bool_yn: true)
+summary({'Label tables (libcsv)': libcsv.found(), 'BMP (stb_image)': has_stb,
+  'Buckets (libcurl, Expat)': has_buckets}, bool_yn: true)
 
 engine_dependencies = core_dependencies + [
   cc.find_library('dl', required: false),

@@ -85,7 +85,9 @@ def time_peer(mode: str, bf16: bool) -> None:
         return (time.perf_counter() - start) * size / count
 
     trials = []
-    for channels_last, piece in itertools.product({False, mode in CHANNELS_LAST}, (32, 64, 128)):
+    for channels_last, piece in itertools.product(
+        {False, mode in CHANNELS_LAST}, (16, 32, 64, 128)
+    ):
         peer = Peer(mode, bf16, channels_last, 50000)
         with contextlib.suppress(RuntimeError):  # Not every mode takes every format.
             seconds(peer, piece, piece)

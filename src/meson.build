@@ -1,7 +1,12 @@
 fuzzing = get_option('fuzzers') ? ['-fsanitize=fuzzer-no-link'] : []
 
+bucket = not has_buckets ? [] : files(
+  'storage/bucket/account.c', 'storage/bucket/appender.c', 'storage/bucket/bucket.c',
+  'storage/bucket/http.c', 'storage/bucket/race.c', 'storage/bucket/s3.c', 'storage/bucket/upload.c',
+  'storage/bucket/xml.c')
+
 # All that a participant needs in order to federate. It knows nothing of networks or data.
-core = static_library('core',
+core = static_library('core', bucket,
   files(
     'aggregate/adaptive.c', 'aggregate/aggregator.c', 'aggregate/combine.c', 'aggregate/momentum.c',
     'aggregate/normalized.c', 'aggregate/plain_algebra.c', 'aggregate/powersgd.c', 'aggregate/robust.c', 'aggregate/strategy.c',
@@ -36,7 +41,8 @@ core = static_library('core',
     'privacy/accountant.c', 'privacy/ledger.c', 'privacy/masks.c', 'privacy/noise.c',
     'privacy/private_dir.c', 'privacy/roster.c', 'privacy/secret.c', 'privacy/shamir.c',
     'privacy/signer.c',
-    'storage/file.c', 'storage/folder.c', 'storage/posix.c', 'storage/types.c', 'storage/watch.c',
+    'storage/file.c', 'storage/folder.c', 'storage/posix.c', 'storage/storage.c', 'storage/types.c',
+    'storage/watch.c',
     'update/fixed_point.c', 'update/transform.c', 'update/update.c',
   ),
   include_directories: includes, dependencies: core_dependencies,

@@ -21,6 +21,7 @@ units = {
   'privacy': ['privacy/test_privacy.c'],
   'private_simulation': ['sim/test_private_simulation.c', world],
   'simulation': ['sim/test_simulation.c', world],
+  'storage': ['storage/test_storage.c'],
   'worker': ['worker/test_worker.c'],
 }
 foreach name, sources : units

@@ -38,7 +38,8 @@ require_build_tools() {
     require "build-essential:${CC:-cc}" meson:meson ninja-build:ninja pkg-config:pkg-config \
         libyaml-dev:yaml-0.1 zlib1g-dev:zlib libdeflate-dev:libdeflate libjansson-dev:jansson \
         libarchive-dev:libarchive libjpeg-dev:libjpeg libpng-dev:libpng libutf8proc-dev:libutf8proc \
-        libsodium-dev:libsodium libtiff-dev:libtiff-4 libwebp-dev:libwebpdemux
+        libsodium-dev:libsodium libtiff-dev:libtiff-4 libwebp-dev:libwebpdemux \
+        libcurl4-openssl-dev:libcurl libexpat1-dev:expat
     # Elsewhere these may have no .pc file, and meson looks further.
     if has_apt; then require libopenblas-dev:openblas; fi
     if has_apt && [ -z "${CONDA_PREFIX:-}" ]; then install_packages libcsv-dev libgif-dev libstb-dev; fi

@@ -129,10 +129,8 @@ bool stored_open_unchecked(struct stored *stored, struct storage *storage, const
                            struct error *err)
 {
     *stored = (struct stored){0};
-    if (!open_input(&stored->input, storage, name, err)) {
-        stored->input.storage = NULL;
+    if (!open_input(&stored->input, storage, name, err))
         return false;
-    }
     if (is_index(&stored->input))
         return (stored->checkpoint = read_shards(&stored->input, err));
     if (is_pth(&stored->input))

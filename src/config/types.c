@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "config/types.h"
+#include "storage/storage.h"
 
 bool parse_number(const char *text, double *number)
 {
@@ -245,7 +246,7 @@ static const char *home_of(const char *user, size_t length)
 
 static char *resolve_path(const char *text, const char *folder, struct error *err)
 {
-    const char *start = *text == '/' ? "" : folder;
+    const char *start = *text == '/' || is_url(text) || starts_with(text, "s3:/") ? "" : folder;
     if (*text == '~') {
         size_t length = strcspn(text, "/");
         if (!(start = home_of(text + 1, length - 1))) {
@@ -258,7 +259,8 @@ static char *resolve_path(const char *text, const char *folder, struct error *er
         text += 2;
     char *path =
         format_text(err, "%s%s%s", start, *start && !ends_with(start, "/") ? "/" : "", text);
-    for (size_t length = path ? strlen(path) : 0; length > 1 && path[length - 1] == '/';)
+    for (size_t length = path ? strlen(path) : 0;
+         length > 1 && path[length - 1] == '/' && !ends_with(path, "://");)
         path[--length] = '\0';
     return path;
 }
@@ -312,6 +314,8 @@ static bool parse_path(const struct key *key, void *field, struct written value,
     if (!*text)
         return fail_usage(err, "%s is empty", key->name);
     if (expand(text, expanded, err) &&
+        (key->takes_url || !is_url(expanded) ||
+         fail_usage(err, "it must be a path on this machine")) &&
         (strcmp(text, expanded) == 0 || check_not_literal(text, value.folder, err)) &&
         replace_text(field, resolve_path(expanded, value.folder, err)))
         return true;

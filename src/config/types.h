@@ -19,6 +19,7 @@ struct key {
     double least, most;
     const char *words; /* Choices, separated by spaces; or the words for UNSET and AUTO. */
     bool above_least, below_most;
+    bool takes_url;
     bool local; /* May differ between the workers of a run. */
     bool newer; /* Than 1.0, which refuses a run.json that has it. */
 };

@@ -184,8 +184,8 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
         if (result != LOAD_OK && waited_ms > MIN_PATIENCE_MS + self->waiter->options->give_up_ms)
             return fail_within(err, "gave up loading the newest model");
         if (result != LOAD_OK)
-            storage->type->wait(storage, "", "model_", pause_ms);
-        waited_ms += pause_ms;
+            storage->type->wait(storage, "", "model_", storage_pace(storage, pause_ms));
+        waited_ms += storage_pace(storage, pause_ms);
         if (!check_cancelled(self->waiter->heartbeat, err) || !list(self, err))
             return false;
         /* A leader that slept through its round can publish it again after clean-up. But clean-up
@@ -289,7 +289,7 @@ static bool publish_fenced(struct chain *self, struct producer producer, struct 
 {
     struct run *run = self->run;
     struct output output;
-    if (!output_begin(&output, run->storage, link_name(self, run->round).text, err))
+    if (!output_begin_fenced(&output, run->storage, link_name(self, run->round).text, err))
         return false;
     const bool written =
         (chain_is_current(self) || fail_stale(err, "the parent of %s is gone", output.name)) &&

@@ -10,6 +10,8 @@ bool federation_join(struct federation *self, struct storage *storage,
 {
     *self = (struct federation){options, {storage, events, .round = -1}};
     storage->owner = options->ids.first;
+    storage->patience_ms = options->give_up_ms;
+    storage->stop = options->stop;
     self->outbox = (struct outbox){&self->run, &self->side};
     if (!private_side_open(&self->side, &self->run, options, err) ||
         !run_open(&self->run, options, err) ||

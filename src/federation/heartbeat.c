@@ -168,6 +168,7 @@ static bool claim(struct heartbeat *self, int64_t id, struct error *err)
 static void *keep_beating(void *context)
 {
     struct heartbeat *self = context;
+    storage_in_background = true;
     for (;;) {
         struct timespec due = {0};
         clock_gettime(CLOCK_MONOTONIC, &due);
@@ -217,7 +218,7 @@ bool heartbeat_start(struct heartbeat **started, const struct run *run,
     self->options = options;
     self->interval_ms =
         (int64_t)min_size(max_size((size_t)options->worker_timeout_ms / 5, MIN_BEAT_INTERVAL_MS),
-                          MAX_BEAT_INTERVAL_MS);
+                          (size_t)storage_pace(run->storage, BEAT_INTERVAL_MS));
     self->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     snprintf(self->token, sizeof self->token, "%016" PRIx64, storage_unique(run->storage));
     heartbeat_report(self, "starting", NULL);

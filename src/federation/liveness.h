@@ -6,7 +6,8 @@
 
 #include "base/host.h"
 
-enum { MAX_BEAT_INTERVAL_MS = 1000 };
+/* In a folder, and in the slowest storage. */
+enum { BEAT_INTERVAL_MS = 1000, MAX_BEAT_INTERVAL_MS = 4000 };
 
 /* What has been seen of one id's heartbeat. Starts as {0}. */
 struct peer {

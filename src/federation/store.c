@@ -48,11 +48,7 @@ static bool open_file(const struct run *run, const char *name, struct stored *fi
 {
     file->checkpoint = NULL;
     file->checksums = NULL;
-    if (!input_open(&file->input, run->storage, name, err)) {
-        file->input.storage = NULL;
-        return false;
-    }
-    return stored_read_header(file, err) &&
+    return input_open(&file->input, run->storage, name, err) && stored_read_header(file, err) &&
            check_run(run, name, checkpoint_text(file->checkpoint, "run"), err) &&
            (*checkpoint_text(file->checkpoint, FORMAT_KEY) ||
             fail_damaged(err, "%s: has no checksum", file->input.path));

@@ -99,7 +99,7 @@ bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *r
 
     wait->pause_ms = (int64_t)min_size(max_size((size_t)wait->pause_ms * 3 / 2, FIRST_PAUSE_MS),
                                        LONGEST_PAUSE_MS);
-    storage->type->wait(storage, wait->folder, wait->prefix, wait->pause_ms);
+    storage->type->wait(storage, wait->folder, wait->prefix, storage_pace(storage, wait->pause_ms));
     /* Time spent suspended is nobody else's fault. */
     int64_t passed = storage_now_ms(storage) - start;
     int64_t counted = (int64_t)min_size((size_t)passed, (size_t)8 * LONGEST_PAUSE_MS);

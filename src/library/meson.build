@@ -25,5 +25,6 @@ libfedavg_static = static_library('fedavg', sealed, link_language: 'c', install:
 install_headers('../../include/fedavg/fedavg.h', subdir: 'fedavg')
 import('pkgconfig').generate(name: 'fedavg',
   description: 'Federated averaging through a shared directory',
-  libraries: ['-L${libdir}', '-lfedavg'], libraries_private: ['-lm', '-pthread'],
-  requires_private: ['jansson', 'libarchive', 'libdeflate', 'libsodium', 'yaml-0.1', 'zlib'])
+  libraries: ['-L${libdir}', '-lfedavg'], libraries_private: ['-ldl', '-lm', '-pthread'],
+  requires_private: ['jansson', 'libarchive', 'libdeflate', 'libsodium', 'yaml-0.1', 'zlib']
+    + (has_buckets ? ['expat'] : []))

@@ -62,6 +62,7 @@ struct participant *participant_join(struct storage *storage,
                                  ? name_of("worker %" PRId64, ids.first)
                                  : name_of("workers %" PRId64 "-%" PRId64, ids.first, ids.last),
                              events, options->config->logging_path};
+    storage->events = participant_private_events(self);
     if (!federation_join(&self->federation, storage, options,
                          (struct event_sink){log_event, &self->log}, err)) {
         participant_leave(self, err);
@@ -83,6 +84,7 @@ void participant_leave(struct participant *self, const struct error *failure)
     if (failure && *failure->message)
         log_quietly(&self->log, failure->message);
     federation_leave(&self->federation, failure);
+    self->federation.run.storage->events = (struct event_sink){0};
     FOR_EACH_PLUGIN (each, self) {
         if (each->plugin->release)
             each->plugin->release(each->self);

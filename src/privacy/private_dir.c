@@ -14,6 +14,7 @@
 
 enum { RUN_NAME_BYTES = 8, MAX_KEY_FILE_BYTES = 256 };
 
+/* Nobody waits on such a folder, so only a simulation looks at its connection. */
 void private_folder_at(struct private_folder *folder, const char *path,
                        const struct storage *beside)
 {

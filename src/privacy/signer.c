@@ -69,7 +69,7 @@ struct reading {
 
 static void signed_close(struct input *input)
 {
-    struct reading *reading = input->state;
+    struct reading *reading = input->layer;
     if (reading)
         free(reading->signature.data);
     free(reading);
@@ -83,7 +83,7 @@ static bool open_first_chunk(struct input *input, const char *name, uint8_t hash
     const struct storage_type *inner = signer_of(input->storage)->inner;
     if (!inner->open(input, name, err))
         return false;
-    struct reading *reading = input->state = allocate(1, sizeof *reading, err);
+    struct reading *reading = input->layer = allocate(1, sizeof *reading, err);
     if (!reading || !inner->get(input, reading->chunk, chunk_size(input->size, 0), 0, err)) {
         signed_close(input);
         return false;
@@ -110,7 +110,7 @@ static bool read_signature(const struct input *input, const char *name, const ch
                            struct error *err)
 {
     struct storage *storage = input->storage;
-    struct bytes *into = &((struct reading *)input->state)->signature;
+    struct bytes *into = &((struct reading *)input->layer)->signature;
     const size_t size = size_sum(HASHES_AT, chunk_count(input->size) * KEY_BYTES);
     struct signature_name now;
     if (file_read(storage, wanted, size, into, err) ||
@@ -131,7 +131,7 @@ static bool check_signature(const struct input *input, const char *name, const u
                             struct error *err)
 {
     const struct signer *self = signer_of(input->storage);
-    const struct bytes *file = &((struct reading *)input->state)->signature;
+    const struct bytes *file = &((struct reading *)input->layer)->signature;
     const uint64_t author = read_little_endian(file->data + AUTHOR_AT, SIGNATURE_AT);
     const struct hex statement = statement_of(self, name, input->size, file);
     if (author >= self->roster.count ||
@@ -148,7 +148,7 @@ static bool signed_open(struct input *input, const char *name, struct error *err
 {
     const struct signer *self = signer_of(input->storage);
     uint8_t hash[KEY_BYTES];
-    input->state = NULL;
+    input->layer = NULL;
     if (self->author_of(name) == NOT_SIGNED)
         return self->inner->open(input, name, err);
     if (!open_first_chunk(input, name, hash, err))
@@ -162,7 +162,7 @@ static bool signed_open(struct input *input, const char *name, struct error *err
 
 static bool hold_chunk(const struct input *input, size_t index, struct error *err)
 {
-    struct reading *reading = input->state;
+    struct reading *reading = input->layer;
     const size_t size = chunk_size(input->size, index);
     uint8_t hash[KEY_BYTES];
     reading->held = SIZE_MAX;
@@ -180,7 +180,7 @@ static bool hold_chunk(const struct input *input, size_t index, struct error *er
 static bool signed_get(const struct input *input, void *data, size_t size, uint64_t offset,
                        struct error *err)
 {
-    const struct reading *reading = input->state;
+    const struct reading *reading = input->layer;
     if (!reading)
         return signer_of(input->storage)->inner->get(input, data, size, offset, err);
     for (size_t done = 0, length; done < size; done += length) {
@@ -206,21 +206,21 @@ struct writing {
 
 static void end_writing(struct output *output)
 {
-    struct writing *writing = output->state;
+    struct writing *writing = output->layer;
     for (size_t i = 0; writing && i < writing->count; i++)
         free(writing->chunks[i].data);
     if (writing)
         free(writing->chunks);
     free(writing);
-    output->state = NULL;
+    output->layer = NULL;
 }
 
 static bool signed_begin(struct output *output, struct error *err)
 {
     const struct signer *self = signer_of(output->storage);
-    output->state = NULL;
+    output->layer = NULL;
     if (self->author_of(output->name) != NOT_SIGNED &&
-        !(output->state = allocate(1, sizeof(struct writing), err)))
+        !(output->layer = allocate(1, sizeof(struct writing), err)))
         return false;
     if (self->inner->begin(output, err))
         return true;
@@ -259,9 +259,9 @@ static bool fill_chunk(struct chunk *chunk, size_t within, const void *data, siz
 static bool signed_put(struct output *output, const void *data, size_t size, uint64_t offset,
                        struct error *err)
 {
-    for (size_t done = 0, length; output->state && done < size; done += length) {
+    for (size_t done = 0, length; output->layer && done < size; done += length) {
         const size_t within = (offset + done) % CHUNK_BYTES;
-        struct chunk *chunk = chunk_at(output->state, (offset + done) / CHUNK_BYTES, err);
+        struct chunk *chunk = chunk_at(output->layer, (offset + done) / CHUNK_BYTES, err);
         length = min_size(size - done, CHUNK_BYTES - within);
         if (!chunk || !fill_chunk(chunk, within, (const uint8_t *)data + done, length, err))
             return false;
@@ -275,10 +275,10 @@ static bool publish_signature(const struct output *output, unsigned flags, struc
     const int64_t owner = self->author_of(output->name);
     const size_t count = chunk_count(output->size);
     struct bytes file = {.size = HASHES_AT + count * KEY_BYTES};
-    if (!chunk_at(output->state, count - 1, err) || !(file.data = allocate(1, file.size, err)))
+    if (!chunk_at(output->layer, count - 1, err) || !(file.data = allocate(1, file.size, err)))
         return false;
     for (size_t i = 0; i < count; i++) {
-        struct chunk *chunk = &((struct writing *)output->state)->chunks[i];
+        struct chunk *chunk = &((struct writing *)output->layer)->chunks[i];
         assert(chunk->filled == chunk_size(output->size, i));
         if (chunk->filled < CHUNK_BYTES)
             hash_chunk(chunk->hash, chunk->data, chunk->filled);
@@ -304,7 +304,7 @@ static void signed_abort(struct output *output)
 
 static bool signed_commit(struct output *output, unsigned flags, struct error *err)
 {
-    if (output->state && !publish_signature(output, flags, err)) {
+    if (output->layer && !publish_signature(output, flags, err)) {
         signed_abort(output);
         return false;
     }

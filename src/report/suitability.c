@@ -110,7 +110,9 @@ static void check_mount(json_t *report, const char *path)
         endmntent(mounts);
     if (is_among(type.text, "fuse.rclone fuse.s3fs fuse.gcsfuse mountpoint-s3"))
         note(report, "mount", FAULT,
-             "%s: workers do not see each other's files in a mounted bucket", type.text);
+             "%s: workers do not see each other's files in a mounted bucket; name it as "
+             "s3://BUCKET/PREFIX",
+             type.text);
 }
 
 struct search {
@@ -218,9 +220,21 @@ static void try_new_folder(json_t *report, const char *parent)
     (void)rmdir(path);
 }
 
-json_t *check_suitability(const char *path, struct error *err)
+static void check_bucket(json_t *report, const char *url)
 {
-    json_t *report = json_pack("{sb s[]}", "usable", 1, "checks");
+    struct error err;
+    struct storage *storage = storage_open(url, true, &err);
+    note(report, "bucket", storage ? OK : FAULT, "%s", storage ? "it can be listed" : err.message);
+    if (storage && storage->type->probe(storage, &err) && exercise(storage, "", &err))
+        note(report, "writing", OK,
+             "files were published, replaced, listed and read, and racing creates had one winner");
+    else if (storage)
+        note(report, "writing", FAULT, "%s", err.message);
+    storage_close(storage);
+}
+
+static void check_folder(json_t *report, const char *path)
+{
     char copy[PATH_MAX] = "", *nearest = copy;
     struct stat status = {0};
     append_text(copy, sizeof copy, "%s", path);
@@ -240,7 +254,11 @@ json_t *check_suitability(const char *path, struct error *err)
         check_mount(report, nearest);
         (strcmp(nearest, path) == 0 ? try_files : try_new_folder)(report, nearest);
     }
-    if (!report)
-        error_set_memory(err);
-    return report;
+}
+
+json_t *check_suitability(const char *path, struct error *err)
+{
+    json_t *report = json_pack("{sb s[]}", "usable", 1, "checks");
+    (is_url(path) ? check_bucket : check_folder)(report, path);
+    return json_or_fail(report, err);
 }

@@ -13,13 +13,39 @@ enum { MAX_JSON_BYTES = 1 << 28 };
 
 enum { STALE_RETRIES = 5 };
 
+static bool names_own_storage(const struct storage *storage, const char *name)
+{
+    return storage == user_paths() && is_url(name);
+}
+
+static struct storage *open_folder_of(const char *url, struct error *err)
+{
+    const int length = (int)(base_name(url) - url) - 1;
+    if (url[length - 1] == '/' || !*base_name(url)) {
+        error_set(err, ERROR_USAGE, 0, "%s names no file", url);
+        return NULL;
+    }
+    char *folder = format_text(err, "%.*s", length, url);
+    struct storage *storage = folder ? storage_open(folder, true, err) : NULL;
+    free(folder);
+    return storage;
+}
+
 bool input_open(struct input *input, struct storage *storage, const char *name, struct error *err)
 {
-    input->storage = storage;
     input->memory = NULL;
+    input->handle = -1;
     snprintf(input->path, sizeof input->path, "%s%s%s", storage->path, *storage->path ? "/" : "",
              name);
-    return storage->type->open(input, name, err);
+    input->owns_storage = names_own_storage(storage, name);
+    input->storage = input->owns_storage ? open_folder_of(name, err) : storage;
+    if (input->storage &&
+        input->storage->type->open(input, input->owns_storage ? base_name(name) : name, err))
+        return true;
+    if (input->owns_storage)
+        storage_close(input->storage);
+    input->storage = NULL;
+    return false;
 }
 
 void input_from_memory(struct input *input, const char *name, const uint8_t *data, size_t size)
@@ -45,6 +71,8 @@ void input_close(struct input *input)
 {
     if (input->storage)
         input->storage->type->close(input);
+    if (input->owns_storage)
+        storage_close(input->storage);
     input->storage = NULL;
 }
 
@@ -61,9 +89,11 @@ bool file_exists(struct storage *storage, const char *name)
 bool refuse_same_file(const char *input, const char *output, struct error *err)
 {
     struct stat first, second;
-    return stat(input, &first) != 0 || stat(output, &second) != 0 ||
-           first.st_dev != second.st_dev || first.st_ino != second.st_ino ||
-           fail_usage(err, "%s is an input too; write to another file", output);
+    const bool same = is_url(input)
+                          ? strcmp(input, output) == 0
+                          : stat(input, &first) == 0 && stat(output, &second) == 0 &&
+                                first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    return !same || fail_usage(err, "%s is an input too; write to another file", output);
 }
 
 bool path_is_within(const char *path, const char *folder)
@@ -132,15 +162,35 @@ bool folder_refresh(struct storage *storage, const char *folder, struct error *e
     return storage_list(storage, folder, ignore_entry, NULL, err);
 }
 
-bool output_begin(struct output *output, struct storage *storage, const char *name,
+static bool begin(struct output *output, struct storage *storage, const char *name,
                   struct error *err)
 {
-    output->storage = storage;
     output->size = 0;
     if (strlen(name) + 64 > sizeof output->name)
         return fail_system(err, ENAMETOOLONG, "cannot write %s", name);
-    snprintf(output->name, sizeof output->name, "%s", name);
-    return storage->type->begin(output, err);
+    output->owns_storage = names_own_storage(storage, name);
+    output->storage = output->owns_storage ? open_folder_of(name, err) : storage;
+    snprintf(output->name, sizeof output->name, "%s",
+             output->owns_storage ? base_name(name) : name);
+    if (output->storage && output->storage->type->begin(output, err))
+        return true;
+    if (output->owns_storage)
+        storage_close(output->storage);
+    return false;
+}
+
+bool output_begin(struct output *output, struct storage *storage, const char *name,
+                  struct error *err)
+{
+    output->is_fenced = false;
+    return begin(output, storage, name, err);
+}
+
+bool output_begin_fenced(struct output *output, struct storage *storage, const char *name,
+                         struct error *err)
+{
+    output->is_fenced = true;
+    return begin(output, storage, name, err);
 }
 
 bool output_write_at(struct output *output, const void *data, size_t size, uint64_t offset,
@@ -158,9 +208,12 @@ bool output_write(struct output *output, const void *data, size_t size, struct e
 bool output_finish(struct output *output, bool written, unsigned flags, struct error *err)
 {
     if (written)
-        return output->storage->type->commit(output, flags, err);
-    output->storage->type->abort(output);
-    return false;
+        written = output->storage->type->commit(output, flags, err);
+    else
+        output->storage->type->abort(output);
+    if (output->owns_storage)
+        storage_close(output->storage);
+    return written;
 }
 
 bool file_publish(struct storage *storage, const char *name, const void *data, size_t size,

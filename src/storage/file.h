@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "storage/storage.h"
 
-/* Anything but a regular file is ERROR_DAMAGED. Close on success only. */
+/* Anything but a regular file is ERROR_DAMAGED. After a failure, closing does nothing. */
 bool input_open(struct input *input, struct storage *storage, const char *name, struct error *err);
 void input_from_memory(struct input *input, const char *name, const uint8_t *data, size_t size);
 bool input_read(const struct input *input, void *data, size_t size, uint64_t offset,
@@ -34,6 +34,11 @@ bool folder_refresh(struct storage *storage, const char *folder, struct error *e
 /* After success, end with output_finish(). */
 bool output_begin(struct output *output, struct storage *storage, const char *name,
                   struct error *err);
+
+/* For a put that cancel_puts must be able to stop. It may cost more. */
+bool output_begin_fenced(struct output *output, struct storage *storage, const char *name,
+                         struct error *err);
+
 bool output_write(struct output *output, const void *data, size_t size, struct error *err);
 bool output_write_at(struct output *output, const void *data, size_t size, uint64_t offset,
                      struct error *err);

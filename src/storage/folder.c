@@ -253,18 +253,14 @@ struct cancellation {
     const char *folder, *prefix;
 };
 
-/* A probe is spared: it may be that of a rival for an id, who must get as far as its refusal. */
 static void cancel_if_chosen(void *context, const char *entry)
 {
     const struct cancellation *self = context;
     if (!starts_with(entry, self->prefix))
         return;
-    const char *name = entry + strlen(self->prefix);
     char path[PATH_MAX];
-    int64_t owner;
     snprintf(path, sizeof path, "%s%s", self->folder, entry);
-    if (match_numbers(name, "#.*", &owner) && !strstr(name, ".probe.") &&
-        self->chosen(self->context, owner, strchr(name, '.') + 1))
+    if (is_chosen_put(entry + strlen(self->prefix), self->chosen, self->context))
         self->storage->system->unlink(self->storage, path);
 }
 

@@ -3,7 +3,9 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <signal.h>
 
+#include "base/event.h"
 #include "storage/system.h"
 
 /* One version of a file, being read; or bytes in memory that stand for one. */
@@ -12,7 +14,8 @@ struct input {
     int handle;
     const uint8_t *memory;
     uint64_t size;
-    void *state;         /* The type's own. */
+    void *state, *layer; /* The type's own, and that of a layer over it. */
+    bool owns_storage;   /* It was opened for this file alone. */
     char path[PATH_MAX]; /* For messages. */
 };
 
@@ -23,7 +26,9 @@ struct output {
     int handle;
     uint64_t size;
     char name[PATH_MAX], temporary[PATH_MAX];
-    void *state; /* The type's own. */
+    void *state, *layer;
+    bool owns_storage;
+    bool is_fenced; /* Then it keeps its name. */
 };
 
 enum put_flags {
@@ -58,7 +63,8 @@ struct storage_type {
     bool (*commit)(struct output *, unsigned flags, struct error *);
     void (*abort)(struct output *);
 
-    /* Makes the chosen puts, anyone's, fail their commit. That fences a leader who has slept. */
+    /* Tidies away the chosen puts, anyone's. Those that are fenced then fail their commit, with the
+     * code ENOENT, which stops a leader who has slept. */
     void (*cancel_puts)(struct storage *, put_filter *chosen, const void *context);
 
     /* Gives base names, perhaps twice. A file that it has given can be opened. */
@@ -87,16 +93,35 @@ struct storage {
     bool links_within_folder; /* A folder whose links cannot lead out of tmp/. */
     bool only_owners_remove;  /* A sticky folder: each worker has to clean up after itself. */
     bool lacks_put_if_absent; /* Then racing puts have no single winner. */
+    int slowness;             /* If not 0, beats and looks are so many times as far apart. */
+
+    /* For a type that can be out of reach: how long to try, when to stop, and whom to tell. */
+    int64_t patience_ms;
+    const volatile sig_atomic_t *stop;
+    struct event_sink events;
 };
 
-extern const struct storage_type folder_storage;
-#define TEMPORARY_FOLDER "tmp" /* Of its unfinished puts. */
+/* Set by a thread that must not emit events. */
+extern _Thread_local bool storage_in_background;
+
+extern const struct storage_type folder_storage, bucket_storage;
+#define BUCKET_PREFIX "s3://"
+
+/* Of unfinished puts, each as OWNER.NAME.UNIQUE. */
+#define TEMPORARY_FOLDER "tmp"
+
+/* Whether the filter chooses the put with that entry. */
+bool is_chosen_put(const char *entry, put_filter *chosen, const void *context);
+
+/* Whether it begins with a scheme, such as "s3://". */
+bool is_url(const char *path);
 
 /* Storage that others write to as well, of the type that the path names. */
 struct storage *storage_open(const char *path, bool create, struct error *err);
 void storage_close(struct storage *storage);
 
-/* Takes names as the user's own paths. Not to be closed. */
+/* Takes names as the user's own paths; input_open() and output_begin() take URLs too. Not to be
+ * closed. */
 struct storage *user_paths(void);
 
 static inline bool error_is_absence(const struct error *err)
@@ -114,6 +139,11 @@ static inline bool storage_list(struct storage *storage, const char *folder, ent
 static inline void storage_remove(struct storage *storage, const char *name)
 {
     storage->type->remove(storage, name);
+}
+
+static inline int64_t storage_pace(const struct storage *storage, int64_t interval_ms)
+{
+    return storage->slowness > 0 ? storage->slowness * interval_ms : interval_ms;
 }
 
 static inline int64_t storage_now_ms(struct storage *storage)

@@ -1,0 +1,33 @@
+/* One signed request and its reply, through libcurl. That is loaded on first use: with the thirty
+ * libraries that it brings, it would slow the start of every program. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "storage/bucket/account.h"
+
+/* Any number of threads may use it at once. It borrows the account. */
+struct http *http_create(const struct s3_account *account, struct error *err);
+void http_destroy(struct http *http);
+
+struct http_request {
+    const char *method, *url;
+    const char *const *headers; /* Up to the first that is NULL. */
+    const void *body;
+    size_t size;
+};
+
+/* Starts as {0}, and may be used again. Release with free(body.data). */
+struct http_reply {
+    long status;
+    struct bytes body;
+    struct name etag, range, region, date; /* Headers; "" if absent. */
+};
+
+/* Succeeds if there is a reply, whatever it says. The error's code is EAGAIN if another try may
+ * get one. */
+bool http_exchange(struct http *http, struct http_request request, struct http_reply *reply,
+                   struct error *err);
+
+/* Appends `text` to a URL or a query, with all but unreserved characters and `kept` as %XX. */
+void url_append(char *url, size_t size, const char *text, const char *kept);

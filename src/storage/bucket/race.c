@@ -1,0 +1,83 @@
+#include "storage/bucket/race.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "storage/bucket/upload.h"
+
+enum { RACERS = 4, PLAIN_RACES = 3 };
+
+struct racer {
+    struct storage *storage;
+    const char *name;
+    struct upload upload; /* Ready to be completed, or all zeros for a plain put. */
+    pthread_t thread;
+    bool has_thread, has_won;
+    struct error err;
+};
+
+static void *create(void *context)
+{
+    struct racer *racer = context;
+    const struct s3_request put = {"PUT", racer->name, NULL, {IF_ABSENT_HEADER}, "x", 1};
+    storage_in_background = true;
+    racer->has_won = racer->upload.storage
+                         ? upload_complete(&racer->upload, PUT_IF_ABSENT, &racer->err)
+                         : s3_tell(racer->storage, put, &racer->err);
+    return NULL;
+}
+
+static bool run_racers(struct racer racers[RACERS], struct error *err)
+{
+    for (struct racer *racer = racers; racer < racers + RACERS; racer++) {
+        const int code = pthread_create(&racer->thread, NULL, create, racer);
+        racer->has_thread = code == 0;
+        if (code != 0)
+            error_set(&racer->err, ERROR_FAILED, code, "cannot start a thread");
+    }
+    size_t winners = 0;
+    bool fair = true;
+    for (struct racer *racer = racers; racer < racers + RACERS; racer++) {
+        if (racer->has_thread)
+            pthread_join(racer->thread, NULL);
+        winners += racer->has_won;
+        /* One whose reply was lost cannot tell that it has won. */
+        if (!racer->has_won && racer->err.code != EEXIST && racer->err.code != ENOENT) {
+            *err = racer->err;
+            fair = false;
+        }
+    }
+    return fair &&
+           (winners <= 1 ||
+            fail(err,
+                 "the store of %s let %zu racing %s all create one file, so a round could get two "
+                 "models; a run needs a store that honours If-None-Match",
+                 racers->storage->path, winners, racers->upload.storage ? "uploads" : "puts"));
+}
+
+static bool race(struct storage *storage, bool in_parts, struct error *err)
+{
+    const struct name name =
+        name_of(TEMPORARY_FOLDER "/probe.%016" PRIx64, storage_unique(storage));
+    struct racer racers[RACERS];
+    bool fair = true;
+    for (struct racer *racer = racers; racer < racers + RACERS; racer++) {
+        *racer = (struct racer){storage, name.text};
+        fair = fair && (!in_parts || (upload_begin(&racer->upload, storage, name.text, err) &&
+                                      upload_add(&racer->upload, "x", 1, err)));
+    }
+    fair = fair && run_racers(racers, err);
+    for (struct racer *racer = racers; racer < racers + RACERS; racer++)
+        upload_end(&racer->upload);
+    struct error ignored;
+    return s3_tell(storage, (struct s3_request){"DELETE", name.text}, fair ? err : &ignored) &&
+           fair;
+}
+
+bool race_creates(struct storage *storage, struct error *err)
+{
+    for (int i = 0; i < PLAIN_RACES; i++)
+        if (!race(storage, false, err))
+            return false;
+    return race(storage, true, err);
+}

@@ -1,0 +1,28 @@
+/* An upload in parts. Until it is completed anyone can abort it, which fences its maker. Not every
+ * store can list such uploads, so each has a marker in tmp/. */
+#pragma once
+
+#include "storage/bucket/s3.h"
+
+struct upload {
+    struct storage *storage;
+    const char *name;
+    char id[1024]; /* "" unless it has begun. */
+    char marker[PATH_MAX];
+    size_t parts;
+    struct bytes manifest;
+};
+
+/* End it whether this succeeds or not. */
+bool upload_begin(struct upload *upload, struct storage *storage, const char *name,
+                  struct error *err);
+
+/* These two fail with ENOENT if it has been aborted, or completed by a request whose reply was
+ * lost. The second fails with EEXIST if it is not to replace what is there. */
+bool upload_add(struct upload *upload, const void *part, size_t size, struct error *err);
+bool upload_complete(struct upload *upload, unsigned flags, struct error *err);
+
+/* Aborts it, unless it is complete. Accepts one that is all zeros. */
+void upload_end(struct upload *upload);
+
+void uploads_cancel(struct storage *storage, put_filter *chosen, const void *context);
