@@ -23,6 +23,9 @@ class Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def note(self, outcome):
+        sys.stdout.write(f"{outcome} {self.command} {self.path}\n")  # In one piece, among threads.
+
     def ask_store(self, body):
         store = http.client.HTTPConnection("127.0.0.1", options.store)
         try:
@@ -50,14 +53,14 @@ class Relay(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         if fate < options.refuse:
-            print("refused", self.command, self.path, flush=True)
+            self.note("refused")
             self.answer(503, [], SLOW_DOWN)
             return
         status, headers, reply = self.ask_store(body)
         if status == 412 and self.command == options.let_win:
             status, reply = 200, b""
         self.close_connection = is_lost = fate > 1 - options.lose
-        print("lost" if is_lost else status, self.command, self.path, flush=True)
+        self.note("lost" if is_lost else status)
         if not is_lost or (self.command == "GET" and chance.random() < 0.5):
             self.answer(status, headers, reply, is_lost)
 
