@@ -11,6 +11,7 @@ units = {
   'aggregate': ['aggregate/test_aggregate.c'],
   'allocations': ['sim/test_allocations.c', world],
   'checkpoint': ['checkpoint/test_checkpoint.c'],
+  'compression': ['update/test_compression.c'],
   'config': ['config/test_config.c'],
   'data': ['data/test_data.c'],
   'federation': ['federation/test_federation.c'],
@@ -43,7 +44,7 @@ if get_option('fuzzers')
   executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)
 endif
 
-foreach name : ['branches', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'privacy',
+foreach name : ['branches', 'compression', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'privacy',
     'schemes', 'sweeps', 'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: name in long ? 2 : 1, timeout: 1200,

@@ -100,7 +100,7 @@ static bool check_federation(const struct config *config, struct error *err)
         {ring && config->num_partitions < 3, "topology: ring needs at least three workers"},
         {groups && config->num_groups > config->num_partitions,
          "num_groups cannot exceed num_partitions, or a group would be empty"},
-        {config->compression != COMPRESSION_NONE && !gradients,
+        {config->compression == COMPRESSION_POWERSGD && !gradients,
          "compression: powersgd compresses gradients, so it needs exchange: gradients"},
         {!ring && !groups && config->resync_every != UNSET,
          "resync_every is for topology: ring or groups; in a star the models do not drift apart"},
@@ -183,6 +183,33 @@ static bool check_privacy(const struct config *config, struct error *err)
            check_rules(rules, COUNT_OF(rules), err);
 }
 
+static bool check_compression(const struct config *config, struct error *err)
+{
+    const struct scheme *scheme = scheme_of(config);
+    const struct strategy *strategy = strategy_named(config->strategy);
+    const struct name with_strategy = name_of("strategy: %s", strategy->name);
+    const char *summed = config_needs_plain_sum(config);
+    const struct {
+        bool clashes;
+        const char *setting, *reason;
+    } others[] = {
+        {scheme->per_step_sync || !scheme->aggregates, scheme->setting,
+         "is no round of parameters in a star"},
+        {needs_all_updates(strategy), with_strategy.text, "reads every update as a model"},
+        {strategy->correction == CORRECT_CONTROL_VARIATES, with_strategy.text,
+         "sends its controls whole"},
+        {config->cross_site && !config_personalizes(config), "cross_site",
+         "reads every update as a model"},
+        {summed != NULL, summed, "protects a plain sum only"},
+    };
+    for (size_t i = 0; config_compresses_rounds(config) && i < COUNT_OF(others); i++)
+        if (others[i].clashes)
+            return fail_usage(err, "compression: %s cannot be combined with %s, which %s",
+                              config->compression == COMPRESSION_INT8 ? "int8" : "topk",
+                              others[i].setting, others[i].reason);
+    return true;
+}
+
 bool config_check_for_worker(const struct config *config, struct error *err)
 {
     const struct rule rules[] = {
@@ -201,7 +228,8 @@ bool config_check_for_worker(const struct config *config, struct error *err)
 bool config_check(const struct config *config, struct error *err)
 {
     return config_check_reading(config, err) && check_training(config, err) &&
-           check_federation(config, err) && check_privacy(config, err);
+           check_federation(config, err) && check_privacy(config, err) &&
+           check_compression(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)

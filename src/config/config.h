@@ -31,7 +31,7 @@ enum { WEIGHTING_SAMPLES, WEIGHTING_EQUAL };
 enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
 enum { RESYNC_EXACT, RESYNC_LOW_RANK };
 enum { BEST_HIGHEST, BEST_LOWEST };
-enum { COMPRESSION_NONE, COMPRESSION_POWERSGD };
+enum { COMPRESSION_NONE, COMPRESSION_POWERSGD, COMPRESSION_INT8, COMPRESSION_TOPK };
 enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT };
 
 struct numbers {
@@ -73,7 +73,7 @@ struct config {
     bool server_nesterov;
     int64_t topology, num_groups, groups_after_step, resync_every, resync;
     int64_t compression, powersgd_rank, powersgd_after_step;
-    double powersgd_min_rate;
+    double powersgd_min_rate, topk_fraction;
 
     int64_t min_workers, keep_rounds, patience, validate_every;
     double worker_timeout, round_timeout, give_up_after, target_accuracy;

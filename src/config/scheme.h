@@ -25,6 +25,11 @@ static inline const struct scheme *scheme_of(const struct config *config)
     return &parameters;
 }
 
+static inline bool config_compresses_rounds(const struct config *config)
+{
+    return config->compression == COMPRESSION_INT8 || config->compression == COMPRESSION_TOPK;
+}
+
 /* Whether all workers take the same number of steps in an epoch. */
 static inline bool config_keeps_in_step(const struct config *config)
 {

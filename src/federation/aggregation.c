@@ -6,6 +6,7 @@
 
 #include "checkpoint/compare.h"
 #include "federation/recombine.h"
+#include "update/compressed_rounds.h"
 
 bool aggregation_start(struct aggregation *self, struct chain *chain,
                        struct strategy_options strategy, struct codec *codec,
@@ -197,6 +198,9 @@ static bool compute_in_memory(struct aggregation *self, struct global_model resu
                               struct error *err)
 {
     const struct global_model parent = self->chain->current;
+    struct checkpoint *change = self->chain->change;
+    if (!chain_fetch_state(self->chain, err))
+        return false;
     checkpoint_copy_data(result.server_state, parent.server_state);
     if (self->models)
         aggregator_finish(self->models, parent.model, result.server_state, result.model);
@@ -204,6 +208,7 @@ static bool compute_in_memory(struct aggregation *self, struct global_model resu
         return false;
     add_state_deltas(self, result.server_state);
     if (checkpoint_check_finite(result.model, err) &&
+        (!change || change_make(change, result.model, parent.model, result.server_state, err)) &&
         checkpoint_check_finite(result.server_state, err))
         return true;
     err->kind = ERROR_DIVERGED;

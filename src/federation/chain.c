@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "federation/incidents.h"
-#include "update/update.h"
+#include "update/compressed_rounds.h"
 
 /* A file can be out of reach for a moment, however short give_up_after is. */
 enum { MIN_PATIENCE_MS = 2000 };
@@ -59,6 +59,10 @@ uint64_t chain_download_bytes(const struct chain *self, int64_t id)
 {
     if (id == self->waiter->options->ids.first && strcmp(self->published, self->run->parent) == 0)
         return 0;
+    if (self->current.change_bytes > 0) /* One that sat out the last round lacks the parent. */
+        return is_sampled(self->waiter->options->config, self->run->round - 1, id)
+                   ? self->current.change_bytes
+                   : self->current.model->file_bytes;
     return self->current.model->file_bytes +
            (self->run->round > 0 ? self->current.server_state->file_bytes : 0);
 }
@@ -105,8 +109,65 @@ static bool graft(void *context, struct error *err)
     return self->initial.graft(self->initial.graft_context, err);
 }
 
+/* Whether the data in memory are those that a file with this checksum has. */
+static bool has_checksum(struct checkpoint *checkpoint, const char *checksum)
+{
+    const struct name wanted = name_of("%s", checksum); /* Stamping may free it. */
+    struct error ignored;
+    return safetensors_stamp(checkpoint, &ignored) &&
+           strcmp(checkpoint_text(checkpoint, CHECKSUM_KEY), wanted.text) == 0;
+}
+
+/* Reads only the header of the next model, and its change. If anything is amiss, loading the whole
+ * file finds out what. */
+static bool follow_change(struct chain *self, int64_t round)
+{
+    const struct run *run = self->run;
+    struct global_model *next = &self->spare;
+    struct error ignored;
+    const bool followed =
+        store_visit(run, link_name(self, round).text, round, next->model, (struct visitor){0},
+                    &ignored) == LOAD_OK &&
+        store_follows_parent(run, next->model) &&
+        folder_refresh(run->storage, STATE_FOLDER, &ignored) &&
+        store_load(run, companion_name(next->model, CHANGE_KEY, round).text, round, self->change,
+                   &ignored) == LOAD_OK &&
+        compression_unpack(self->change, self->current.model, next->model, &ignored) &&
+        has_checksum(next->model, checkpoint_text(next->model, CHECKSUM_KEY));
+    if (!followed)
+        return false;
+    next->change_bytes = self->change->file_bytes + next->model->file_bytes;
+    for (size_t i = 0; i < next->model->count; i++)
+        next->change_bytes -= next->model->tensors[i].bytes;
+    /* Whoever made it still has its state. */
+    next->lacks_state =
+        next->server_state->count > 0 &&
+        !has_checksum(next->server_state, checkpoint_text(next->model, SIDECAR_KEY));
+    return true;
+}
+
+bool chain_fetch_state(struct chain *self, struct error *err)
+{
+    struct run *run = self->run;
+    struct global_model *current = &self->current;
+    if (!current->lacks_state)
+        return true;
+    const enum load_result result =
+        store_load(run, sidecar_name(current->model, run->round - 1).text, run->round - 1,
+                   current->server_state, err);
+    if (result != LOAD_OK)
+        return result != LOAD_FAILED && fail_stale(err, "the server state is gone");
+    current->lacks_state = false;
+    run->bytes_received += current->server_state->file_bytes;
+    return true;
+}
+
 static enum load_result load(struct chain *self, int64_t round, struct error *err)
 {
+    if (self->change && round >= 0 && round == self->run->round && follow_change(self, round))
+        return LOAD_OK;
+    self->spare.change_bytes = 0;
+    self->spare.lacks_state = false;
     if (round >= 0)
         return store_load_pair(self->run, link_name(self, round).text, round, self->spare.model,
                                self->spare.server_state, err);
@@ -301,10 +362,17 @@ static bool publish_fenced(struct chain *self, struct producer producer, struct 
 
 bool chain_append(struct chain *self, struct producer producer, struct error *err)
 {
+    struct run *run = self->run;
     const struct global_model next = self->spare;
-    const bool published =
-        (self->streams || store_publish_sidecar(self->run, next.model, next.server_state, err)) &&
-        publish_fenced(self, producer, err);
+    bool published = store_publish_companion(run, next.model, CHANGE_KEY, self->change, err);
+    const uint64_t before = run->bytes_written;
+    published = published &&
+                (self->streams ||
+                 store_publish_companion(run, next.model, SIDECAR_KEY, next.server_state, err)) &&
+                publish_fenced(self, producer, err);
+    /* Members who take part in every round need the change alone. */
+    if (self->change && self->waiter->options->config->client_fraction == 1)
+        run->bytes_kept += run->bytes_written - before;
     note_published(self);
     return published || error_is_absence(err);
 }
@@ -323,6 +391,9 @@ bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
                            {make(layout.model, err), make(layout.server_state, err)},
                            .sampled = allocate(waiter->options->workers, sizeof(bool), err),
                            .delivered = allocate(waiter->options->workers, sizeof(bool), err)};
+    if (run->rules & RULE_COMPRESSION &&
+        !(self->change = change_create(waiter->options->config, layout.model, err)))
+        return false;
     return self->current.model && self->current.server_state && self->spare.model &&
            self->spare.server_state && self->sampled && self->delivered &&
            chain_reload(self, &(bool){false}, err);
@@ -334,6 +405,7 @@ void chain_release(struct chain *self)
     checkpoint_destroy(self->current.server_state);
     checkpoint_destroy(self->spare.model);
     checkpoint_destroy(self->spare.server_state);
+    checkpoint_destroy(self->change);
     json_decref(self->incidents);
     free(self->sampled);
     free(self->delivered);

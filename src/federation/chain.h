@@ -14,6 +14,8 @@ bool stop_at_budget(struct checkpoint *model, int64_t round, struct error *err);
 struct global_model {
     struct checkpoint *model;
     struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
+    uint64_t change_bytes;           /* If it was made from its parent and a change; else 0. */
+    bool lacks_state;                /* Only then. See chain_fetch_state(). */
 };
 
 /* Fills in the first model's tensors and metadata. Without `fill`, another worker has to. */
@@ -32,6 +34,7 @@ struct chain {
     bool streams;                /* It holds no model in memory. */
     struct global_model current; /* What run->round starts from. */
     struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
+    struct checkpoint *change;   /* Under compression: from `current` to `spare`. Else NULL. */
     struct hex spare_hash;       /* Of the one that was loaded last. */
     size_t moves;                /* How often `current` has changed. */
     json_t *incidents;           /* As `current` records them. */
@@ -61,6 +64,9 @@ static inline bool chain_is_behind(const struct chain *self, double round)
 
 /* What it takes to fetch the current model, for an id that did not make it. */
 uint64_t chain_download_bytes(const struct chain *self, int64_t id);
+
+/* Under compression only a leader needs the server state. ERROR_STALE if it is not there. */
+bool chain_fetch_state(struct chain *self, struct error *err);
 
 /* Whether the directory still holds the very model that we continue from. */
 bool chain_is_current(const struct chain *self);

@@ -161,13 +161,11 @@ static bool take_all(const struct checkpoint *state, const struct checkpoint *in
     return taken;
 }
 
-bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err)
+void client_state_drop(struct checkpoint *state, const struct checkpoint *taken)
 {
-    const bool taken =
-        (*checkpoint_text(state, INHERITED_KEY) ? take_inherited : take_all)(state, into, err);
     size_t left = 0;
     for (size_t i = 0; i < state->count; i++) {
-        if (checkpoint_find(into, state->tensors[i].name)) {
+        if (checkpoint_find(taken, state->tensors[i].name)) {
             free(state->tensors[i].name);
             free(state->tensors[i].data);
         } else {
@@ -175,5 +173,12 @@ bool client_state_take(struct checkpoint *state, const struct checkpoint *into, 
         }
     }
     state->count = left;
+}
+
+bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err)
+{
+    const bool taken =
+        (*checkpoint_text(state, INHERITED_KEY) ? take_inherited : take_all)(state, into, err);
+    client_state_drop(state, into);
     return taken;
 }

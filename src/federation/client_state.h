@@ -41,3 +41,6 @@ void client_state_prune(const struct run *run, int64_t id, int64_t before);
 /* Moves the data of the tensors that `into` has out of a loaded state, and leaves the rest there.
  * What an inherited state lacks stays as it is. */
 bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err);
+
+/* Only removes those tensors. */
+void client_state_drop(struct checkpoint *state, const struct checkpoint *taken);

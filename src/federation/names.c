@@ -47,9 +47,9 @@ struct file_name final_metrics_name(int64_t owner)
     return file_name(owner < 0 ? FINAL_METRICS_FILE : OWN_FINAL_METRICS_PATTERN, owner);
 }
 
-struct file_name sidecar_name(const struct checkpoint *owner, int64_t round)
+struct file_name companion_name(const struct checkpoint *owner, const char *key, int64_t round)
 {
-    uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, SIDECAR_KEY), NULL, 16);
+    uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, key), NULL, 16);
     return file_name(STATE_FOLDER "/" SIDECAR_PATTERN, round, checksum);
 }
 

@@ -48,8 +48,9 @@
 
 #define REJECTED_FOLDER "rejected"
 
-/* In a model's metadata: the checksum of its sidecar. */
+/* In a model's metadata: the checksums of its sidecar, and of its compressed change. */
 #define SIDECAR_KEY "companion"
+#define CHANGE_KEY "compressed_change"
 
 struct file_name {
     char text[320];
@@ -76,4 +77,6 @@ struct file_name final_metrics_name(int64_t owner);
 int64_t author_of_file(const char *name);
 
 /* The tensors that travel beside a model of that round. */
-struct file_name sidecar_name(const struct checkpoint *owner, int64_t round);
+struct file_name companion_name(const struct checkpoint *owner, const char *key, int64_t round);
+
+#define sidecar_name(owner, round) companion_name(owner, SIDECAR_KEY, round)

@@ -58,6 +58,7 @@ enum {
     RULE_SIGNATURES = 256,
     RULE_PRIVACY = 512,
     RULE_MASKS = 1024,
+    RULE_COMPRESSION = 2048,
 };
 
 /* The corrections that make a difference under this config, and its means of privacy. */

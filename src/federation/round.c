@@ -70,7 +70,7 @@ static bool may_publish(const struct federation *federation, struct error *err)
 
 static bool deliver(struct run *run, const struct update *update, struct error *err)
 {
-    return store_publish_sidecar(run, update->tensors, update->state_delta, err) &&
+    return store_publish_companion(run, update->tensors, SIDECAR_KEY, update->state_delta, err) &&
            store_publish(run, update_name(run, update->worker).text, update->tensors,
                          PUT_IF_ABSENT | run_sync_flag(run), err);
 }

@@ -237,16 +237,16 @@ bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint
     return kept;
 }
 
-bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct checkpoint *sidecar,
-                           struct error *err)
+bool store_publish_companion(struct run *run, struct checkpoint *owner, const char *key,
+                             struct checkpoint *sidecar, struct error *err)
 {
-    json_object_del(owner->metadata, SIDECAR_KEY);
+    json_object_del(owner->metadata, key);
     if (!sidecar || sidecar->count == 0)
         return true;
     json_object_clear(sidecar->metadata);
     return store_label(run, sidecar, err) && safetensors_stamp(sidecar, err) &&
-           checkpoint_set_text(owner, SIDECAR_KEY, checkpoint_text(sidecar, CHECKSUM_KEY), err) &&
-           store_publish(run, sidecar_name(owner, run->round).text, sidecar,
+           checkpoint_set_text(owner, key, checkpoint_text(sidecar, CHECKSUM_KEY), err) &&
+           store_publish(run, companion_name(owner, key, run->round).text, sidecar,
                          PUT_REPLACE | run_sync_flag(run), err);
 }
 

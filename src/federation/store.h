@@ -71,9 +71,9 @@ bool store_publish(struct run *run, const char *name, struct checkpoint *checkpo
 bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
                 struct error *err);
 
-/* Publishes `sidecar`, unless it is NULL or empty, and points `owner` at it. */
-bool store_publish_sidecar(struct run *run, struct checkpoint *owner, struct checkpoint *sidecar,
-                           struct error *err);
+/* Publishes `sidecar`, unless it is NULL or empty, and points `owner` at it under `key`. */
+bool store_publish_companion(struct run *run, struct checkpoint *owner, const char *key,
+                             struct checkpoint *sidecar, struct error *err);
 
 /* Adds the run's name to the record. */
 bool store_publish_record(const struct run *run, const char *name, json_t *record, unsigned flags,

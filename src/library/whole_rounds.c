@@ -84,6 +84,8 @@ struct fedavg_checkpoint *fedavg_restore(struct fedavg_run *run, struct fedavg_e
     if (client_state_load(joined, run->options.ids.first, joined->round, &state, &saved, &err) &&
         !state)
         state = checkpoint_create(&err);
+    if (state)
+        client_state_drop(state, participant_own_state(run->participant));
     return hand_over(state, &err, error);
 }
 

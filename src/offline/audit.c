@@ -12,7 +12,7 @@
 #include "offline/audit_results.h"
 #include "offline/audit_signatures.h"
 #include "offline/stored_run.h"
-#include "update/transform.h"
+#include "update/compressed_rounds.h"
 
 enum { MAX_ATTEMPTS = 5 };
 
@@ -20,7 +20,7 @@ enum { MAX_ATTEMPTS = 5 };
 struct audit {
     const struct stored_run *run;
     int64_t round;
-    struct checkpoint *global, *parent, *state, *scratch, *client_state;
+    struct checkpoint *global, *parent, *state, *scratch, *client_state, *change;
     json_t *contributors;
     struct stored *files; /* With the next two, for a strategy that needs all updates at once. */
     const struct checkpoint **updates;
@@ -46,7 +46,7 @@ static bool check_parent(struct audit *audit, struct error *err)
                             checkpoint_text(audit->global, "round"));
     if (!(audit->parent = stored_run_load(audit->run, name.text, err)))
         return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step &&
-               !audit->run->config->secure_aggregation;
+               !(audit->run->rules & (RULE_MASKS | RULE_COMPRESSION));
     return checkpoint_check_layout(audit->global, audit->parent, err) &&
            (strcmp(checkpoint_text(audit->global, "parent"),
                    checkpoint_text(audit->parent, CHECKSUM_KEY)) == 0 ||
@@ -60,6 +60,7 @@ static bool load_state(struct audit *audit, const struct strategy *strategy, str
 {
     if (!(audit->state = checkpoint_create(err)) ||
         !strategy_declare_state(strategy, audit->global, audit->state, err) ||
+        (audit->change && !compression_declare_unsent(audit->global, audit->state, err)) ||
         !checkpoint_allocate(audit->state, err))
         return false;
     if (audit->round == 0 || audit->state->count == 0)
@@ -203,7 +204,9 @@ static bool recompute(struct audit *audit, struct error *err)
     const size_t count = json_array_size(audit->contributors);
     if (count == 0 || count > (size_t)audit->run->config->num_partitions)
         return fail_damaged(err, "it has no valid list of contributors");
-    if (!load_state(audit, options.strategy, err) ||
+    if ((audit->run->rules & RULE_COMPRESSION &&
+         !(audit->change = change_create(audit->run->config, audit->global, err))) ||
+        !load_state(audit, options.strategy, err) ||
         !(audit->client_state = checkpoint_create(err)) ||
         !(audit->scratch = checkpoint_like(audit->global, err)) ||
         !(audit->codec = codec_create(transforms, audit->run->config, audit->global,
@@ -223,6 +226,9 @@ static bool recompute(struct audit *audit, struct error *err)
                              (struct combined_models){audit->updates, audit->weights, count,
                                                       audit->parent, .result = audit->scratch},
                              err))
+        return false;
+    if (audit->change &&
+        !change_make(audit->change, audit->scratch, audit->parent, audit->state, err))
         return false;
     for (size_t i = 0; i < audit->global->count; i++) {
         const struct tensor *stored = &audit->global->tensors[i];
@@ -257,6 +263,7 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
     checkpoint_destroy(audit.state);
     checkpoint_destroy(audit.scratch);
     checkpoint_destroy(audit.client_state);
+    checkpoint_destroy(audit.change);
     return result;
 }
 

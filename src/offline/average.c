@@ -38,9 +38,9 @@ static bool choose_weights(struct average *self, struct error *err)
 /* What all the files say alike still holds, except where they stood in a run. */
 static bool keep_common_metadata(struct average *self, struct error *err)
 {
-    static const char *const dropped[] = {"run",         "round",        "worker",    "parent",
-                                          "samples",     "contributors", "companion", "incidents",
-                                          "site_scores", "site_figures"};
+    static const char *const dropped[] = {
+        "run",       "round",     "worker",      "parent",       "samples",          "contributors",
+        "companion", "incidents", "site_scores", "site_figures", "compressed_change"};
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;
@@ -123,12 +123,21 @@ static bool write_result(struct average *self, struct error *err)
     return output_finish(&output, safetensors_end(&writer, filled, err), PUT_REPLACE, err);
 }
 
+static bool check_holds_weights(const struct checkpoint *file, const char *path, struct error *err)
+{
+    const char *encoding = checkpoint_text(file, "encoding");
+    return !*checkpoint_text(file, "worker") || !is_among(encoding, "int8 topk") ||
+           fail_usage(err, "%s is an update under compression: %s, and holds no weights", path,
+                      encoding);
+}
+
 static bool run(struct average *self, struct error *err)
 {
     const struct average_request *request = self->request;
     for (size_t i = 0; i < request->count; i++)
         if (!refuse_overwrite(request->paths[i], request->output, err) ||
-            !stored_open_unchecked(&self->files[i], user_paths(), request->paths[i], err))
+            !stored_open_unchecked(&self->files[i], user_paths(), request->paths[i], err) ||
+            !check_holds_weights(self->files[i].checkpoint, request->paths[i], err))
             return false;
     bool alike = keep_common_metadata(self, err) && choose_weights(self, err);
     for (size_t i = 0; alike && i < request->count; i++)

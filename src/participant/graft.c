@@ -8,6 +8,7 @@
 #include "federation/client_state.h"
 #include "federation/incidents.h"
 #include "participant/figures.h"
+#include "update/compression.h"
 #include "update/update.h"
 
 /* Beside the data themselves, these decide which pictures validate, and what is made of them. */
@@ -95,6 +96,8 @@ static bool still_applies(const struct graft *self, const char *name)
     if (starts_with(name, "control.") || starts_with(name, "gradient_") ||
         starts_with(name, "resync_"))
         return self->keeps_common_state;
+    if (starts_with(name, UNSENT_PREFIX))
+        return shares(self, "compression num_partitions");
     return starts_with(name, LOCAL_PREFIX) || shares(self, "optimizer");
 }
 
@@ -157,7 +160,7 @@ static bool copy_sidecar(struct graft *self, struct checkpoint *model, struct er
             (self->keeps_common_state || !starts_with(to->name, "control.")))
             copied = tensor_copy(to, from, &room, err);
     }
-    copied = copied && store_publish_sidecar(&self->ours, model, state, err);
+    copied = copied && store_publish_companion(&self->ours, model, SIDECAR_KEY, state, err);
     free(room.data);
     stored_close(&file);
     checkpoint_destroy(state);

@@ -106,6 +106,11 @@ struct federation *participant_federation(struct participant *self)
     return &self->federation;
 }
 
+const struct checkpoint *participant_own_state(const struct participant *self)
+{
+    return self->context.client_state;
+}
+
 struct event_sink participant_private_events(struct participant *self)
 {
     return (struct event_sink){log_to_user, &self->log};
@@ -146,6 +151,8 @@ static bool declare_state(struct participant *self, const struct transform *cons
         return false;
     self->codec = codec_create(table, context->config, model, context->client_state, err);
     return self->codec &&
+           (!config_compresses_rounds(context->config) ||
+            compression_declare_unsent(model, server_state, err)) &&
            strategy_declare_state(strategy_named(context->config->strategy), model, server_state,
                                   err) &&
            checkpoint_allocate(context->client_state, err) &&

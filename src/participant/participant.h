@@ -14,6 +14,7 @@
 
 #include "federation/federation.h"
 #include "participant/needs.h"
+#include "update/compressed_rounds.h"
 
 struct participant;
 
@@ -27,6 +28,9 @@ void participant_leave(struct participant *self, const struct error *failure);
 
 /* For agreeing on data, reporting progress, and reading where the run stands. */
 struct federation *participant_federation(struct participant *self);
+
+/* The part of the client state that has been declared, as against what a trainer saves itself. */
+const struct checkpoint *participant_own_state(const struct participant *self);
 
 /* For what this worker's user may hear, and the shared log may not. */
 struct event_sink participant_private_events(struct participant *self);

@@ -88,10 +88,12 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
                         (!state_is_charged(self) || self->charged > charged_before);
     int64_t saved = -1;
     self->id = -1; /* Until the round ends, it belongs to none. */
-    /* Inside an epoch it is written only to make room for another id's, for SCAFFOLD, for a
-     * trainer whose schedule and order of data are part of it, or if a ledger forbids repeats. */
+    /* Inside an epoch it is written only to make room for another id's, for SCAFFOLD, for what
+     * compression has not sent, for a trainer whose schedule and order of data are part of it, or
+     * if a ledger forbids repeats. */
     round->state_is_wanted = self->options->ids.first < self->options->ids.last ||
-                             has_controls(self) || self->trainer->save || run_keeps_ledger(run) ||
+                             has_controls(self) || run->rules & RULE_COMPRESSION ||
+                             self->trainer->save || run_keeps_ledger(run) ||
                              run_ends_epoch(run, round->index);
     if (round->client_state->count == 0 && !self->trainer->restore)
         return true;

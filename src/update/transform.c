@@ -7,8 +7,6 @@
 #include "base/text.h"
 #include "config/scheme.h"
 
-const struct transform *const transforms[] = {NULL};
-
 /* A leader receives while its own update may have to be sent again, so each way has a buffer. */
 struct stage {
     const struct transform *transform;

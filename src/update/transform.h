@@ -25,9 +25,6 @@ struct transform {
     bool (*decode)(struct transform_call call, struct error *err);
 };
 
-/* In the order of the way out. Ends with NULL. */
-extern const struct transform *const transforms[];
-
 /* Those of `table` that apply to a run, with their buffers. `model` gives the layout. */
 struct codec *codec_create(const struct transform *const *table, const struct config *config,
                            const struct checkpoint *model, struct checkpoint *client_state,

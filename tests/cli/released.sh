@@ -24,6 +24,7 @@ test_every_example_gives_the_released_bits() {
         case ${example##*/} in
         own_data.yml) continue ;; # It has a test of its own.
         dp_sgd.yml) continue ;; # The release has no privacy.
+        compressed.yml) continue ;; # Nor this compression.
         fast.yml | fedbn.yml | fedper.yml) continue ;; # The release has no Muon, and no local tensors.
         comparison.yml) options+=(--set data_path=many.tar --processes 2) ;;
         niid_bench.yml) options+=(--set num_epochs=20) ;;

@@ -36,6 +36,8 @@ test_scaffold_with_local_steps() { survives_bit_for_bit strategy=scaffold optimi
 test_median() { survives_bit_for_bit strategy=median; }
 test_trimmed_mean() { survives_bit_for_bit strategy=trimmed_mean trim_fraction=0.34; }
 test_client_fraction() { survives_bit_for_bit client_fraction=0.67; }
+test_int8() { survives_bit_for_bit compression=int8 strategy=fedavgm server_momentum=0.5; }
+test_topk() { survives_bit_for_bit compression=topk topk_fraction=0.05 local_steps=5; }
 test_gradients() { survives_bit_for_bit exchange=gradients; }
 test_muon() { survives_bit_for_bit optimizer=muon momentum=0.7 learning_rate=0.1 lr_schedule=linear exchange=gradients; }
 test_powersgd() { survives_bit_for_bit exchange=gradients compression=powersgd powersgd_after_step=3; }

@@ -42,13 +42,22 @@ static const struct {
     enum peer_state state;
     bool gone;
 } peers[] = {
-    {"--", ELSEWHERE, 100, PEER_ABSENT, false},  {"---", ELSEWHERE, 100, PEER_ABSENT, true},
-    {"11", ELSEWHERE, 100, PEER_UNKNOWN, false}, {"111", ELSEWHERE, 100, PEER_DEAD, true},
-    {"122", ELSEWHERE, 100, PEER_ALIVE, false},  {"12--", ELSEWHERE, 100, PEER_DEAD, true},
-    {"1112", ELSEWHERE, 100, PEER_ALIVE, false}, {"111", ELSEWHERE, 1000, PEER_UNKNOWN, false},
-    {"1111", ELSEWHERE, 99999, PEER_DEAD, true}, {"LL", ELSEWHERE, 100, PEER_LEFT, false},
-    {"1L", ELSEWHERE, 100, PEER_LEFT, true},     {"1", RUNNING, 100, PEER_ALIVE, false},
-    {"111", RUNNING, 100, PEER_STALLED, true},   {"1", ENDED, 100, PEER_DEAD, false},
+    {"--", ELSEWHERE, 100, PEER_ABSENT, false},
+    {"---", ELSEWHERE, 100, PEER_ABSENT, true},
+    {"11", ELSEWHERE, 100, PEER_UNKNOWN, false},
+    {"111", ELSEWHERE, 100, PEER_DEAD, true},
+    {"122", ELSEWHERE, 100, PEER_ALIVE, false},
+    {"12--", ELSEWHERE, 100, PEER_DEAD, true},
+    {"1112", ELSEWHERE, 100, PEER_ALIVE, false},
+    {"111", ELSEWHERE, 1000, PEER_UNKNOWN, false},
+    {"1111", ELSEWHERE, 1000, PEER_DEAD, true},
+    {"111111111111", ELSEWHERE, 4000, PEER_UNKNOWN, false},
+    {"1111111111111", ELSEWHERE, 99999, PEER_DEAD, true},
+    {"LL", ELSEWHERE, 100, PEER_LEFT, false},
+    {"1L", ELSEWHERE, 100, PEER_LEFT, true},
+    {"1", RUNNING, 100, PEER_ALIVE, false},
+    {"111", RUNNING, 100, PEER_STALLED, true},
+    {"1", ENDED, 100, PEER_DEAD, false},
 };
 
 START_TEST(liveness_follows_one_rule)

@@ -287,6 +287,33 @@ static void beat(struct process *process)
                     heartbeat_beat(participant_federation(process->participant)->heartbeat));
 }
 
+struct cancellation {
+    put_filter *chosen;
+    const void *context;
+};
+
+static bool is_fenced_and_chosen(const void *context, int64_t owner, const char *name)
+{
+    const struct cancellation *self = context;
+    return starts_with(name, "model_combined_") && self->chosen(self->context, owner, name);
+}
+
+static void cancel_fenced_puts(struct storage *storage, put_filter *chosen, const void *context)
+{
+    folder_storage.cancel_puts(storage, is_fenced_and_chosen,
+                               &(struct cancellation){chosen, context});
+}
+
+/* It is looked at less often, and can stop no put but a fenced one. The disk loses its replies. */
+static void act_as_bucket(struct storage *storage)
+{
+    static struct storage_type type;
+    type = folder_storage;
+    type.cancel_puts = cancel_fenced_puts;
+    storage->type = &type;
+    storage->slowness = 4;
+}
+
 static bool live_once(struct process *process)
 {
     static char name[] = "weight";
@@ -297,6 +324,8 @@ static bool live_once(struct process *process)
     options.ids = (struct id_range){(int64_t)first,
                                     (int64_t)min_size(first + plan->ids_each, plan->workers) - 1};
     options.stop = &process->dead;
+    if (plan->is_in_bucket)
+        act_as_bucket(&process->storage);
 
     float weights[WEIGHTS];
     struct tensor tensor = {name, dtype_f32, 2, {SIDE, SIDE}, WEIGHTS, sizeof weights, weights};
@@ -452,7 +481,8 @@ static void configure(struct scenario *scenario)
                                 plan->samples_clients ? "client_fraction=0.6" : "client_fraction=1",
                                 plan->stops_early ? "target_accuracy=0.2" : "target_accuracy=none",
                                 plan->has_own_data ? "partition=own" : "partition=iid",
-                                plan->has_own_data && !plan->samples_clients && !plan->transforms
+                                plan->has_own_data && !plan->samples_clients && !plan->transforms &&
+                                        !plan->compresses
                                     ? "cross_site=true"
                                     : "cross_site=false"};
     size_t count = 0;
@@ -460,6 +490,8 @@ static void configure(struct scenario *scenario)
         count++;
     for (size_t i = 0; i < COUNT_OF(*schemes) && schemes[plan->scheme][i]; i++)
         settings[count++] = schemes[plan->scheme][i];
+    if (plan->compresses)
+        settings[count++] = "compression=int8";
     if (is_private(plan))
         count += configure_privacy(scenario, settings + count);
     MUST(scenario->config = config_load_without_engine(NULL, settings, count, &err));

@@ -38,6 +38,23 @@ START_TEST(a_run_that_needs_everyone_survives_without_hard_links)
 }
 END_TEST
 
+START_TEST(the_protocol_survives_in_a_bucket_and_under_compression)
+{
+    size_t compressed = 0;
+    for (uint64_t seed = 0; seed < from_environment("SIMULATION_SEEDS", 2000) / 8; seed++) {
+        struct plan *plan = &scenario.plan;
+        scenario_plan(&scenario, seed);
+        plan->compresses =
+            plan->scheme <= LOCAL_STEPS && plan->strategy <= FEDAVGM && !plan->transforms;
+        plan->is_in_bucket = !plan->compresses || seed % 2 == 0;
+        compressed += plan->compresses;
+        ck_assert_msg(!*scenario_run(&scenario, STORM_MS), "seed %" PRIu64 ": %s", seed,
+                      scenario.violation);
+    }
+    ck_assert_uint_gt(compressed, 0);
+}
+END_TEST
+
 static const struct plan crash_plans[] = {
     {2, 1, 2, PARAMETERS, FEDAVGM, .keep_rounds = 1},
     {2, 1, 2, GRADIENTS, .keep_rounds = 2},
@@ -80,6 +97,7 @@ void add_tests(TCase *tests)
     if (getenv("SIMULATION_FIRST"))
         return;
     tcase_add_test(tests, a_run_that_needs_everyone_survives_without_hard_links);
+    tcase_add_test(tests, the_protocol_survives_in_a_bucket_and_under_compression);
     tcase_add_loop_test(tests, a_crash_at_any_one_call_changes_nothing, 0, COUNT_OF(crash_plans));
     tcase_add_loop_test(tests, a_broken_protocol_is_caught, SABOTAGE_LINK_REPLACES,
                         SABOTAGE_NO_FOLDER_SYNC + 1);

@@ -1,0 +1,241 @@
+#include "update/compression.h"
+
+#include <string.h>
+
+#include "base/size.h"
+
+#define WHOLE "whole."
+#define VALUES "values."
+#define SCALES "scales."
+#define PLACES "places."
+
+enum { BLOCK = 256, LARGEST_VALUE = 127, SMALL_TENSOR = 1024, PIECE = 1024 };
+
+static bool is_packed(const struct tensor *tensor)
+{
+    return tensor->role == ROLE_PARAMETER && tensor->dtype->kind == NUMBER_FLOAT &&
+           tensor->count >= SMALL_TENSOR;
+}
+
+static bool add_vector(struct checkpoint *packed, const char *prefix, const struct tensor *tensor,
+                       const char *dtype, size_t count, struct error *err)
+{
+    return checkpoint_add(packed, prefix, tensor->name, dtype_named(dtype), 1, &count, err);
+}
+
+/* A place takes four times the room of its value, so from a fifth on it is cheaper to send all. */
+static bool declare_parts(struct checkpoint *packed, const struct tensor *tensor, double fraction,
+                          struct error *err)
+{
+    const size_t chosen = (size_t)ceil(fraction * (double)tensor->count);
+    const bool is_sparse = 5 * chosen < tensor->count && tensor->count <= UINT32_MAX;
+    const size_t count = is_sparse ? chosen : tensor->count;
+    return add_vector(packed, VALUES, tensor, "I8", count, err) &&
+           add_vector(packed, SCALES, tensor, "F32", divide_up(count, BLOCK), err) &&
+           (!is_sparse || add_vector(packed, PLACES, tensor, "U32", count, err));
+}
+
+static bool declare_whole(struct checkpoint *packed, const struct tensor *tensor, struct error *err)
+{
+    struct tensor *whole = checkpoint_add(packed, WHOLE, tensor->name, tensor->dtype, tensor->rank,
+                                          tensor->shape, err);
+    if (whole)
+        whole->role = tensor->role;
+    return whole != NULL;
+}
+
+bool compression_declare(const struct checkpoint *model, double fraction, struct checkpoint *packed,
+                         struct error *err)
+{
+    for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
+         tensor++)
+        if (is_packed(tensor) ? !declare_parts(packed, tensor, fraction, err)
+                              : !declare_whole(packed, tensor, err))
+            return false;
+    return true;
+}
+
+bool compression_declare_unsent(const struct checkpoint *model, struct checkpoint *state,
+                                struct error *err)
+{
+    for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
+         tensor++)
+        if (is_packed(tensor) && !checkpoint_add(state, UNSENT_PREFIX, tensor->name, dtype_f32,
+                                                 tensor->rank, tensor->shape, err))
+            return false;
+    return true;
+}
+
+/* The entries of one tensor's change. */
+struct entries {
+    int8_t *values;
+    float *scales;
+    uint32_t *places; /* Ascending; NULL if every element has an entry. */
+    size_t count;
+};
+
+static struct entries entries_of(const struct checkpoint *packed, const struct tensor *tensor)
+{
+    const struct tensor *values = checkpoint_find_prefixed(packed, VALUES, tensor->name),
+                        *places = checkpoint_find_prefixed(packed, PLACES, tensor->name);
+    return (struct entries){values->data, checkpoint_floats(packed, SCALES, tensor->name),
+                            places ? places->data : NULL, values->count};
+}
+
+static size_t place_of(struct entries entries, size_t entry)
+{
+    return entries.places ? entries.places[entry] : entry;
+}
+
+/* Returns how many elements the piece has. */
+static size_t read_piece(double piece[PIECE], const struct tensor *tensor, size_t first)
+{
+    const size_t count = min_size(PIECE, tensor->count - first);
+    dtype_decode(tensor->dtype, piece, (const char *)tensor->data + first * tensor->dtype->bits / 8,
+                 count);
+    return count;
+}
+
+static void add_change(float *unsent, const struct tensor *tensor, const struct tensor *base)
+{
+    double after[PIECE], before[PIECE];
+    for (size_t first = 0; first < tensor->count; first += PIECE) {
+        read_piece(before, base, first);
+        for (size_t i = 0, count = read_piece(after, tensor, first); i < count; i++)
+            unsent[first + i] = (float)(unsent[first + i] + (after[i] - before[i]));
+    }
+}
+
+/* As integers, these are in the order of the magnitudes. */
+static uint32_t magnitude_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & INT32_MAX;
+}
+
+/* A radix select finds the least magnitude that is taken. Of those equal to it, the first are. */
+static void choose_largest(struct entries entries, const float *unsent, size_t count)
+{
+    uint32_t least = 0, known = 0;
+    size_t ties = entries.count;
+    for (int shift = 24; shift >= 0; known |= 0xFFU << shift, shift -= 8) {
+        size_t tally[256] = {0};
+        for (size_t i = 0; i < count; i++)
+            if ((magnitude_bits(unsent[i]) & known) == least)
+                tally[magnitude_bits(unsent[i]) >> shift & 0xFF]++;
+        uint32_t digit = 0xFF;
+        while (tally[digit] < ties)
+            ties -= tally[digit--];
+        least |= digit << shift;
+    }
+    for (size_t i = 0, taken = 0; taken < entries.count; i++) {
+        const bool is_tie = ties > 0 && magnitude_bits(unsent[i]) == least;
+        ties -= is_tie;
+        if (is_tie || magnitude_bits(unsent[i]) > least)
+            entries.places[taken++] = (uint32_t)i;
+    }
+}
+
+static void quantize_block(struct entries entries, size_t first, const float *unsent)
+{
+    const size_t end = min_size(first + BLOCK, entries.count);
+    float largest = 0;
+    for (size_t i = first; i < end; i++)
+        largest = fmaxf(largest, fabsf(unsent[place_of(entries, i)]));
+    const float scale = entries.scales[first / BLOCK] = largest / LARGEST_VALUE;
+    /* A subnormal scale is too coarse to keep the values in range. They wait for a later round. */
+    for (size_t i = first; i < end; i++)
+        entries.values[i] =
+            (int8_t)(isnormal(scale) ? lrintf(unsent[place_of(entries, i)] / scale) : 0);
+}
+
+/* Adds the entries from `*next` on that fall in this piece. A zero changes no bit, not even of -0.
+ */
+static void add_entries(double piece[PIECE], size_t first, struct entries entries, size_t *next)
+{
+    for (size_t i = *next; i < entries.count && place_of(entries, i) < first + PIECE; *next = ++i)
+        if (entries.values[i] != 0)
+            piece[place_of(entries, i) - first] +=
+                entries.values[i] * (double)entries.scales[i / BLOCK];
+}
+
+/* What a 16-bit tensor rounds away on arrival has not been sent either. */
+static void subtract_sent(float *unsent, struct entries entries, const struct tensor *base)
+{
+    double before[PIECE], after[PIECE], rounded[PIECE];
+    for (size_t first = 0, next = 0; first < base->count; first += PIECE) {
+        const size_t count = read_piece(before, base, first);
+        memcpy(after, before, count * sizeof *after);
+        add_entries(after, first, entries, &next);
+        dtype_encode(base->dtype, rounded, after, count);
+        dtype_decode(base->dtype, after, rounded, count);
+        for (size_t i = 0; i < count; i++)
+            unsent[first + i] = (float)(unsent[first + i] - (after[i] - before[i]));
+    }
+}
+
+static void pack_tensor(struct entries entries, const struct tensor *tensor,
+                        const struct tensor *base, float *unsent)
+{
+    /* A frozen tensor must not move by what was left over from before. */
+    if (memcmp(tensor->data, base->data, tensor->bytes) == 0) {
+        memset(entries.values, 0, entries.count);
+        memset(entries.scales, 0, divide_up(entries.count, BLOCK) * sizeof *entries.scales);
+        for (size_t i = 0; entries.places && i < entries.count; i++)
+            entries.places[i] = (uint32_t)i;
+        return;
+    }
+    add_change(unsent, tensor, base);
+    if (entries.places)
+        choose_largest(entries, unsent, tensor->count);
+    for (size_t first = 0; first < entries.count; first += BLOCK)
+        quantize_block(entries, first, unsent);
+    subtract_sent(unsent, entries, base);
+}
+
+void compression_pack(struct checkpoint *packed, const struct checkpoint *model,
+                      const struct checkpoint *base, struct checkpoint *state)
+{
+    for (size_t i = 0; i < base->count; i++) {
+        const struct tensor *before = &base->tensors[i], *after = &model->tensors[i];
+        if (is_packed(before))
+            pack_tensor(entries_of(packed, before), after, before,
+                        checkpoint_floats(state, UNSENT_PREFIX, before->name));
+        else
+            memcpy(checkpoint_find_prefixed(packed, WHOLE, before->name)->data, after->data,
+                   after->bytes);
+    }
+}
+
+static bool unpack_tensor(struct entries entries, const struct tensor *base,
+                          const struct tensor *result, struct error *err)
+{
+    for (size_t i = 0; entries.places && i < entries.count; i++)
+        if (entries.places[i] >= (i + 1 < entries.count ? entries.places[i + 1] : base->count))
+            return fail_damaged(err, "the places of tensor %s are out of order or of range",
+                                base->name);
+    double piece[PIECE];
+    for (size_t first = 0, next = 0; first < base->count; first += PIECE) {
+        const size_t count = read_piece(piece, base, first);
+        add_entries(piece, first, entries, &next);
+        dtype_encode(base->dtype, (char *)result->data + first * base->dtype->bits / 8, piece,
+                     count);
+    }
+    return dtype_all_finite(result->dtype, result->data, result->count) ||
+           fail_damaged(err, "the change of tensor %s overflows", base->name);
+}
+
+bool compression_unpack(const struct checkpoint *packed, const struct checkpoint *base,
+                        struct checkpoint *model, struct error *err)
+{
+    for (size_t i = 0; i < base->count; i++) {
+        const struct tensor *before = &base->tensors[i], *after = &model->tensors[i];
+        if (!is_packed(before))
+            memcpy(after->data, checkpoint_find_prefixed(packed, WHOLE, before->name)->data,
+                   after->bytes);
+        else if (!unpack_tensor(entries_of(packed, before), before, after, err))
+            return false;
+    }
+    return true;
+}
