@@ -5,6 +5,7 @@
 
 #include "aggregate/strategy.h"
 #include "base/text.h"
+#include "checkpoint/slices.h"
 #include "config/scheme.h"
 
 /* A leader receives while its own update may have to be sent again, so each way has a buffer. */
@@ -16,6 +17,7 @@ struct stage {
 struct codec {
     const struct config *config;
     struct name encoding;
+    struct checkpoint *fetched; /* For a trainer whose tensors are not in memory. */
     size_t count;
     struct stage stages[];
 };
@@ -71,12 +73,31 @@ void codec_destroy(struct codec *codec)
         checkpoint_destroy(codec->stages[i].outgoing);
         checkpoint_destroy(codec->stages[i].incoming);
     }
+    if (codec)
+        checkpoint_destroy(codec->fetched);
     free(codec);
+}
+
+static bool fetch_tensors(struct codec *codec, struct update *update, struct error *err)
+{
+    const struct checkpoint *model = update->tensors;
+    bool in_memory = true;
+    for (size_t i = 0; i < model->count; i++)
+        in_memory &= model->tensors[i].data != NULL;
+    if (in_memory)
+        return true;
+    if (!codec->fetched && !(codec->fetched = checkpoint_like(model, err)))
+        return false;
+    update->tensors = codec->fetched;
+    return checkpoint_copy(codec->fetched, model, err) &&
+           checkpoint_copy_metadata(codec->fetched, model, err);
 }
 
 bool codec_encode(struct codec *codec, struct update *update, const struct checkpoint *base,
                   struct checkpoint *client_state, struct error *err)
 {
+    if (codec->count > 0 && !fetch_tensors(codec, update, err))
+        return false;
     for (const struct stage *stage = codec->stages; stage < codec->stages + codec->count; stage++) {
         const struct transform_call call = {codec->config, update, base, client_state,
                                             stage->outgoing};

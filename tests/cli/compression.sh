@@ -67,6 +67,14 @@ test_a_branch_and_a_private_run_keep_what_was_not_sent() {
     fedavg_inspect audit noisy
 }
 
+test_a_stored_run_opens_and_resumes() {
+    cp -r "$ROOT"/tests/fixtures/compressed/. "$ROOT"/tests/fixtures/format_1/data.tar .
+    expect 0 'round 1: agrees' fedavg_inspect audit output
+    expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3
+    fedavg_launch --set num_epochs=3 --set shared_dir=fresh
+    fedavg_inspect diff --tolerance 1e-3 {output,fresh}/model_final.safetensors
+}
+
 test_what_cannot_be_compressed_is_refused_by_name() {
     tiny_run compression=int8
     for setting in exchange=gradients exchange=none topology=ring strategy=median strategy=scaffold strategy=fednova; do

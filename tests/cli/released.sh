@@ -122,6 +122,13 @@ test_a_branch_of_a_released_run_gives_its_bits() {
     expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0 --set shared_dir=branch
 }
 
+test_released_programs_refuse_a_compressed_run() {
+    tiny_run
+    fedavg_launch --set compression=int8
+    expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0
+    expect 1 'upgrade fedavg' "$RELEASED/fedavg_inspect" audit output
+}
+
 test_each_continues_a_run_of_the_other() {
     tiny_run num_epochs=6 strategy=fedadam
     "$RELEASED/fedavg_launch" --set shared_dir=calm
