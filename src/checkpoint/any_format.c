@@ -120,8 +120,11 @@ static bool open_input(struct input *input, struct storage *storage, const char 
 {
     if (input_open(input, storage, name, err))
         return true;
-    if (storage == user_paths() && input->handle == -EISDIR)
+    struct error ignored;
+    struct storage *folder = storage == user_paths() ? storage_open(name, false, &ignored) : NULL;
+    if (folder)
         error_append(err, "; name a checkpoint in it, such as model_final.safetensors");
+    storage_close(folder);
     return false;
 }
 

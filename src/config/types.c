@@ -246,7 +246,7 @@ static const char *home_of(const char *user, size_t length)
 
 static char *resolve_path(const char *text, const char *folder, struct error *err)
 {
-    const char *start = *text == '/' || is_url(text) || starts_with(text, "s3:/") ? "" : folder;
+    const char *start = *text == '/' || resembles_url(text) ? "" : folder;
     if (*text == '~') {
         size_t length = strcspn(text, "/");
         if (!(start = home_of(text + 1, length - 1))) {

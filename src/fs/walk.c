@@ -358,7 +358,8 @@ bool walk_files(const char *root, walk_visitor *visit, void *context, struct err
 {
     struct stat status;
     if (stat(root, &status) != 0)
-        return fail_system(err, errno, "cannot open %s", root);
+        return is_url(root) ? fail_usage(err, "%s: a data set must be on this machine", root)
+                            : fail_system(err, errno, "cannot open %s", root);
     if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
         return fail(err, "%s: neither a folder nor a regular file", root);
     struct walk walk = {root, "", visit, context};

@@ -12,10 +12,11 @@ void log_to_user(void *context, struct event event)
     log->user.handle(log->user.context, event);
 }
 
-static void append(struct log *log, struct storage *storage, const char *name, const char *line)
+static void append(struct log *log, struct storage *storage, const char *name, const char *line,
+                   unsigned flags)
 {
     struct error err;
-    if (storage->type->append(storage, name, line, &err))
+    if (storage->type->append(storage, name, line, flags, &err))
         return;
     if (!log->has_failed)
         emit((struct event_sink){log_to_user, log}, EVENT_WARNING, "%s; going on without it",
@@ -33,7 +34,8 @@ void log_quietly(struct log *log, const char *text)
         strftime(line, sizeof line, "%F %T ", &local);
     append_text(line, sizeof line - 1, "%s: %s", log->speaker.text, text);
     append_text(make_printable(line), sizeof line, "\n");
-    append(log, log->path ? user_paths() : log->storage, log->path ? log->path : LOG_FILE, line);
+    append(log, log->path ? user_paths() : log->storage, log->path ? log->path : LOG_FILE, line,
+           PUT_UNSYNCED);
 }
 
 void log_event(void *log, struct event event)
@@ -42,13 +44,13 @@ void log_event(void *log, struct event event)
     log_quietly(log, event.text);
 }
 
-void log_append_json(struct log *log, const char *name, const json_t *record)
+void log_append_json(struct log *log, const char *name, const json_t *record, unsigned flags)
 {
     struct error ignored;
     char *text = json_format(record, JSON_REAL_PRECISION(12), &ignored),
          *line = text ? format_text(&ignored, "%s\n", text) : NULL;
     if (line)
-        append(log, log->storage, name, line);
+        append(log, log->storage, name, line, flags);
     free(text);
     free(line);
 }

@@ -24,4 +24,5 @@ void log_to_user(void *context, struct event event);
 /* To the common log alone. */
 void log_quietly(struct log *log, const char *text);
 
-void log_append_json(struct log *log, const char *name, const json_t *record);
+/* The flags are those of the storage's append. */
+void log_append_json(struct log *log, const char *name, const json_t *record, unsigned flags);

@@ -58,7 +58,8 @@ void record_step(struct records *self, const struct local_round *round, struct m
     json_object_clear(self->step_tally);
     if (json_object_set_new(record, "step", json_integer((json_int_t)round->step)) == 0)
         log_append_json(self->log,
-                        file_name(RECORDS_FOLDER "/" STEP_RECORDS_PATTERN, round->id).text, record);
+                        file_name(RECORDS_FOLDER "/" STEP_RECORDS_PATTERN, round->id).text, record,
+                        PUT_UNSYNCED);
     json_decref(record);
 }
 
@@ -194,7 +195,8 @@ static void record_leading(struct records *self)
                                steps / (double)run->schedule.steps_per_epoch);
     charge_bytes(self, record);
     if (json_integer_at(record, "bytes_sent") > 0)
-        log_append_json(self->log, file_name(RECORDS_FOLDER "/" LEADING_PATTERN, id).text, record);
+        log_append_json(self->log, file_name(RECORDS_FOLDER "/" LEADING_PATTERN, id).text, record,
+                        0);
     json_decref(record);
 }
 
@@ -211,7 +213,7 @@ void records_flush(struct records *self)
         log_append_json(
             self->log,
             file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, json_integer_at(record, "worker")).text,
-            record);
+            record, 0);
     json_decref(self->pending);
     self->pending = NULL;
 }

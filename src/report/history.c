@@ -86,6 +86,31 @@ static bool read_all_records(struct history *history, struct storage *home, stru
     return true;
 }
 
+/* A round's record is written once the round has closed, so a kill can lose it. */
+static bool count_lost_records(struct history *history, const json_t *incidents, int64_t rounds,
+                               struct error *err)
+{
+    const struct config *config = history->run.config;
+    const size_t workers = (size_t)config->num_partitions;
+    bool *sampled = allocate(workers, sizeof *sampled, err);
+    int64_t *drawn = sampled ? allocate(workers, sizeof *drawn, err) : NULL;
+    for (int64_t round = 0; drawn && round < rounds; round++) {
+        sample_clients(config, round, sampled);
+        for (size_t id = 0; id < workers; id++)
+            drawn[id] += sampled[id];
+    }
+    for (size_t id = 0; drawn && id < workers; id++) {
+        const int64_t lost = drawn[id] -
+                             json_integer_at(incidents_of(incidents, (int64_t)id), "left_out") -
+                             (int64_t)json_array_size(json_array_get(history->workers, id));
+        history->lost_records += lost > 0 ? lost : 0;
+    }
+    const bool counted = drawn != NULL;
+    free(sampled);
+    free(drawn);
+    return counted;
+}
+
 static bool read_warnings(struct history *history, struct error *err)
 {
     struct rounds rounds;
@@ -96,8 +121,11 @@ static bool read_warnings(struct history *history, struct error *err)
     history->warnings =
         incidents ? json_or_fail(incidents_summary(history->run.config, incidents, newest + 1), err)
                   : NULL;
+    const bool can_count = history->is_finished && !history->branch && !history->lacks_records;
+    const bool read = history->warnings &&
+                      (!can_count || count_lost_records(history, incidents, newest + 1, err));
     json_decref(incidents);
-    return history->warnings != NULL;
+    return read;
 }
 
 static bool read_metrics(struct history *history, struct error *err)

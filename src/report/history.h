@@ -11,7 +11,8 @@ struct history {
     json_t *branch;   /* As in run.json, or NULL. */
     json_t *classes;  /* Their names, or NULL. */
     bool is_finished;
-    bool lacks_records; /* Some are in a private_dir that we were not given. */
+    bool lacks_records;   /* Some are in a private_dir that we were not given. */
+    int64_t lost_records; /* At least so many, of rounds that counted. */
 
     json_t *metrics;  /* The global model's, in round order. */
     json_t *workers;  /* For each id, its records in round order. */

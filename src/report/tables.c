@@ -233,13 +233,15 @@ static json_t *list_notes(const struct panel *panel)
     bool repeated = false, seeds_differ = false, has_own_mix = false, has_means = false;
     bool has_branches = false, may_leak = false, lacks_records = false, shows_shares = false;
     const struct group *finished = NULL;
-    int64_t validated = 0;
+    int64_t validated = 0, lost_records = 0;
     FOR_EACH_GROUP (group, panel) {
         const json_t *outcome = group->runs[0]->outcome;
         repeated |= group->count > 1;
         finished = finished || !outcome ? finished : group;
         seeds_differ |= outcome && !have_same_seeds(group, finished);
         lacks_records |= group->runs[0]->lacks_records;
+        for (size_t i = 0; i < group->count; i++)
+            lost_records += group->runs[i]->lost_records;
         shows_shares |= shows_shares_of_noise(group->runs[0]->run.config);
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
@@ -271,6 +273,10 @@ static json_t *list_notes(const struct panel *panel)
     if (lacks_records)
         notes = with_text(notes, "Workers with private_dir keep their records there, so their "
                                  "losses, times and traffic are not shown.");
+    if (lost_records > 0)
+        notes = with_text(notes,
+                          "Warning: workers have lost the records of some rounds, as in a kill, so "
+                          "their times and traffic are too low.");
     if (may_leak)
         notes = with_text(notes,
                           "Warning: a branch has other data than its trunk. Unless they have their "

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -15,13 +16,14 @@ enum { STALE_RETRIES = 5 };
 
 static bool names_own_storage(const struct storage *storage, const char *name)
 {
-    return storage == user_paths() && is_url(name);
+    return storage == user_paths() && resembles_url(name) &&
+           (starts_with(name, BUCKET_PREFIX) || access(name, F_OK) != 0);
 }
 
 static struct storage *open_folder_of(const char *url, struct error *err)
 {
     const int length = (int)(base_name(url) - url) - 1;
-    if (url[length - 1] == '/' || !*base_name(url)) {
+    if (url[length - 1] == '/' || url[length - 1] == ':' || !*base_name(url)) {
         error_set(err, ERROR_USAGE, 0, "%s names no file", url);
         return NULL;
     }
@@ -86,11 +88,19 @@ bool file_exists(struct storage *storage, const char *name)
     return true;
 }
 
+static struct span without_slashes(const char *url)
+{
+    struct span span = span_of(url);
+    while (span.length > 0 && url[span.length - 1] == '/')
+        span.length--;
+    return span;
+}
+
 bool refuse_same_file(const char *input, const char *output, struct error *err)
 {
     struct stat first, second;
     const bool same = is_url(input)
-                          ? strcmp(input, output) == 0
+                          ? spans_equal(without_slashes(input), without_slashes(output))
                           : stat(input, &first) == 0 && stat(output, &second) == 0 &&
                                 first.st_dev == second.st_dev && first.st_ino == second.st_ino;
     return !same || fail_usage(err, "%s is an input too; write to another file", output);

@@ -293,8 +293,9 @@ static bool folder_sync(struct storage *storage, const char *folder, struct erro
 }
 
 static bool folder_append(struct storage *storage, const char *name, const char *text,
-                          struct error *err)
+                          unsigned flags, struct error *err)
 {
+    (void)flags;
     return check(storage->system->append(storage, name, text), "write", storage, name, err);
 }
 

@@ -20,3 +20,8 @@ bool is_url(const char *path)
         strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+");
     return length > 0 && starts_with(path + length, "://");
 }
+
+bool resembles_url(const char *path)
+{
+    return strstr(path, "://") || starts_with(path, "s3:/") || starts_with(path, "s3//");
+}

@@ -75,8 +75,9 @@ struct storage_type {
     /* Makes durable whatever others have put in the folder. */
     bool (*sync)(struct storage *, const char *folder, struct error *);
 
-    /* For logs. Never blocks for long; a line may be lost instead. */
-    bool (*append)(struct storage *, const char *name, const char *text, struct error *);
+    /* For logs. With PUT_UNSYNCED a line may be held back, and lost with the process. */
+    bool (*append)(struct storage *, const char *name, const char *text, unsigned flags,
+                   struct error *);
 
     /* Sleeps, but may wake early when a name with this prefix appears in the folder. */
     void (*wait)(struct storage *, const char *folder, const char *prefix, int64_t timeout_ms);
@@ -115,6 +116,9 @@ bool is_chosen_put(const char *entry, put_filter *chosen, const void *context);
 
 /* Whether it begins with a scheme, such as "s3://". */
 bool is_url(const char *path);
+
+/* Also one that has been mistyped. */
+bool resembles_url(const char *path);
 
 /* Storage that others write to as well, of the type that the path names. */
 struct storage *storage_open(const char *path, bool create, struct error *err);

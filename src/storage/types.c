@@ -1,6 +1,7 @@
 /* The kinds of storage. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -13,9 +14,12 @@ static const struct storage_type *const types[] = {
 #endif
     &folder_storage};
 
-/* It must not become a folder on this machine, where the other sites would never look. */
+/* It must not become a folder on this machine, where the other sites would never look. One that
+ * version 1.0 has made is still opened. */
 static bool check_is_path(const char *path, struct error *err)
 {
+    if (!resembles_url(path) || access(path, F_OK) == 0)
+        return true;
     if (starts_with(path, BUCKET_PREFIX))
         return fail(err,
                     "%s: this fedavg was built without buckets, which need libcurl 7.87 and Expat",
@@ -23,9 +27,8 @@ static bool check_is_path(const char *path, struct error *err)
     if (starts_with(path, "s3:/"))
         return fail_usage(err, "%s lacks a slash of " BUCKET_PREFIX ", which Python's Path drops",
                           path);
-    return !is_url(path) ||
-           fail_usage(err,
-                      "%s: a run lives in a folder, or in " BUCKET_PREFIX
+    return fail_usage(err,
+                      "'%s': a run lives in a folder, or in " BUCKET_PREFIX
                       "BUCKET/PREFIX; AWS_ENDPOINT_URL names a store other than Amazon's",
                       path);
 }

@@ -11,6 +11,8 @@
 
 enum { BLOCK = 256, LARGEST_VALUE = 127, SMALL_TENSOR = 1024, PIECE = 1024 };
 
+enum { SPARSE_BYTES = sizeof(int8_t) + sizeof(uint32_t) }; /* A value and its place. */
+
 static bool is_packed(const struct tensor *tensor)
 {
     return tensor->role == ROLE_PARAMETER && tensor->dtype->kind == NUMBER_FLOAT &&
@@ -23,12 +25,33 @@ static bool add_vector(struct checkpoint *packed, const char *prefix, const stru
     return checkpoint_add(packed, prefix, tensor->name, dtype_named(dtype), 1, &count, err);
 }
 
-/* A place takes four times the room of its value, so from a fifth on it is cheaper to send all. */
+/* Of the packed tensors that have at most `largest`. */
+static size_t count_elements(const struct checkpoint *model, size_t largest)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model->count; i++)
+        if (is_packed(&model->tensors[i]) && model->tensors[i].count <= largest)
+            count += model->tensors[i].count;
+    return count;
+}
+
+/* An element of a small tensor, such as a convolution's, matters far more than one of a large one.
+ * So the smallest get an entry for every element, for as many bytes again as the fraction takes. */
+static size_t largest_dense(const struct checkpoint *model, double fraction)
+{
+    const double room = SPARSE_BYTES * fraction * (double)count_elements(model, SIZE_MAX);
+    size_t largest = 0;
+    for (size_t bit = SIZE_MAX / 2 + 1; bit > 0; bit /= 2)
+        if ((double)count_elements(model, largest | bit) <= room)
+            largest |= bit;
+    return largest;
+}
+
 static bool declare_parts(struct checkpoint *packed, const struct tensor *tensor, double fraction,
                           struct error *err)
 {
     const size_t chosen = (size_t)ceil(fraction * (double)tensor->count);
-    const bool is_sparse = 5 * chosen < tensor->count && tensor->count <= UINT32_MAX;
+    const bool is_sparse = SPARSE_BYTES * chosen < tensor->count && tensor->count <= UINT32_MAX;
     const size_t count = is_sparse ? chosen : tensor->count;
     return add_vector(packed, VALUES, tensor, "I8", count, err) &&
            add_vector(packed, SCALES, tensor, "F32", divide_up(count, BLOCK), err) &&
@@ -47,10 +70,12 @@ static bool declare_whole(struct checkpoint *packed, const struct tensor *tensor
 bool compression_declare(const struct checkpoint *model, double fraction, struct checkpoint *packed,
                          struct error *err)
 {
+    const size_t dense = largest_dense(model, fraction);
     for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
          tensor++)
-        if (is_packed(tensor) ? !declare_parts(packed, tensor, fraction, err)
-                              : !declare_whole(packed, tensor, err))
+        if (is_packed(tensor)
+                ? !declare_parts(packed, tensor, tensor->count <= dense ? 1 : fraction, err)
+                : !declare_whole(packed, tensor, err))
             return false;
     return true;
 }

@@ -33,12 +33,15 @@ test_check_fails_where_workers_do() {
 
 test_an_address_never_becomes_a_local_folder() {
     tiny_run
-    expect 2 'a run lives in a folder, or in s3://' fedavg_worker --id 0 --set shared_dir=gs://runs/a
+    for typed in gs://runs/a ' s3://runs/a' '"s3://runs/a"' s3//runs/a; do
+        expect 2 'a run lives in a folder, or in s3://' fedavg_worker --id 0 --set "shared_dir=$typed"
+    done
+    expect 1 'lacks a slash' fedavg_inspect show s3:/runs/a/model_final.safetensors
     expect 2 'lacks a slash' fedavg_worker --id 0 --set shared_dir=s3:/runs/a
     for key in data_path logging_path private_dir; do
         expect 2 "$key is 's3://runs/a': it must be a path on this machine" fedavg_worker --id 0 --set $key=s3://runs/a
     done
-    [ ! -e gs: ] && [ ! -e s3: ]
+    [ -z "$(find . -mindepth 1 -type d)" ]
 }
 
 test_links_that_cannot_leave_their_folder_still_pick_one_winner() {

@@ -97,4 +97,13 @@ test_branches_are_seeds_of_one_method_only_if_their_trunks_are() {
     expect 0 'where it branched off' fedavg_report branches
 }
 
+test_lost_records_are_pointed_out() {
+    tiny_run client_fraction=0.67
+    fedavg_launch
+    fedavg_report --table markdown output >whole.txt
+    expect 1 0 grep -c 'lost the records' whole.txt
+    sed -i 1d output/workers/1.jsonl
+    expect 0 'their times and traffic are too low' fedavg_report --table markdown output
+}
+
 run_tests

@@ -141,9 +141,13 @@ START_TEST(each_line_of_two_writers_stands_once_and_in_its_order)
         MUST(writers[writer] = storage_open(storage->path, true, &err));
     for (int line = 0; line < 2 * LINES; line++) {
         struct storage *writer = writers[line % 2];
-        MUST(writer->type->append(writer, "log", name_of("%d\n", line).text, &err));
+        MUST(writer->type->append(writer, "log", name_of("%d\n", line).text,
+                                  line % 5 ? PUT_UNSYNCED : 0, &err));
         writer->type->wait(writer, "", "none", 10);
     }
+    MUST(writers[0]->type->append(writers[0], "record", "a", 0, &err) &&
+         writers[0]->type->append(writers[0], "record", "b", 0, &err));
+    must_hold("record", "ab");
     storage_close(writers[0]);
     storage_close(writers[1]);
     struct bytes log = {0};

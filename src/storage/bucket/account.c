@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -21,7 +22,7 @@ static const char *variable(const char *name, const char *otherwise)
 struct profile {
     const char *name;
     json_t *settings;
-    bool is_found;
+    bool is_found, has_section;
     bool is_open;       /* The line being read is in its section. */
     size_t deeper_than; /* Lines indented more than this belong to the setting above them. */
 };
@@ -37,17 +38,24 @@ static bool names_profile(struct span section, const char *name)
 static bool read_line(struct profile *profile, const char *line, struct error *err)
 {
     const size_t indent = strspn(line, " \t");
-    const char *text = line + indent, *equals = strchr(text, '=');
+    const char *text = line + indent, *equals = strpbrk(text, "=:");
+    if (trimmed(span_of(text)).length == 0 || strchr("#;", *text))
+        return true;
     if (*text == '[') {
         const struct span section = trimmed((struct span){text + 1, strcspn(text + 1, "]")});
         profile->is_found |= profile->is_open = names_profile(section, profile->name);
         profile->deeper_than = SIZE_MAX;
+        return profile->has_section = true;
     }
-    if (!profile->is_open || !equals || strchr("[#;", *text) || indent > profile->deeper_than)
+    if (!profile->has_section)
+        return fail_usage(err, "it comes before any section, such as [default]");
+    if (!profile->is_open || indent > profile->deeper_than)
         return true;
     profile->deeper_than = indent;
-    const struct span value = trimmed(span_of(equals + 1));
-    struct name key = name_of("%.*s", SPAN(trimmed((struct span){text, (size_t)(equals - text)})));
+    const struct span value = trimmed(span_of(equals ? equals + 1 : ""));
+    struct name key = name_of("%.*s", SPAN(trimmed((struct span){text, strcspn(text, "=:")})));
+    if (!equals || strchr(key.text, ' '))
+        return fail_usage(err, "it is not of the form key = value");
     for (char *letter = key.text; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
     return json_object_set_new_nocheck(profile->settings, key.text,
@@ -55,20 +63,36 @@ static bool read_line(struct profile *profile, const char *line, struct error *e
            fail_memory(err);
 }
 
-static bool read_file(struct profile *profile, const char *named_by, const char *usual,
+static bool read_lines(struct profile *profile, FILE *file, const char *path, struct error *err)
+{
+    char *line = NULL;
+    bool read = true;
+    ssize_t length;
+    profile->has_section = false;
+    for (size_t size = 0, number = 1; read && (length = getline(&line, &size, file)) > 0; number++)
+        read = ((strlen(line) == (size_t)length || fail_usage(err, "it is not UTF-8 text")) &&
+                read_line(profile, line + (starts_with(line, BYTE_ORDER_MARK) ? 3 : 0), err)) ||
+               fail_within(err, "%s, line %zu", path, number);
+    read = read && (!ferror(file) || fail_system(err, errno, "cannot read %s", path));
+    free(line);
+    return read;
+}
+
+/* A file may be out of reach, if the variables say all that it could. */
+static bool read_file(struct profile *profile, const char *named, const char *usual, bool is_needed,
                       struct error *err)
 {
-    char path[PATH_MAX], *line = NULL;
-    snprintf(path, sizeof path, "%s/.aws/%s", variable("HOME", ""), usual);
-    FILE *file = fopen(variable(named_by, path), "re");
-    if (!file)
-        return errno == ENOENT ||
-               fail_system(err, errno, "cannot read %s", variable(named_by, path));
-    bool read = true;
-    profile->is_open = false;
-    for (size_t size = 0; read && getline(&line, &size, file) > 0;)
-        read = read_line(profile, line + 3 * starts_with(line, BYTE_ORDER_MARK), err);
-    free(line);
+    char path[PATH_MAX];
+    const char *given = variable(named, usual);
+    const bool at_home = starts_with(given, "~/");
+    snprintf(path, sizeof path, "%s%s", at_home ? variable("HOME", "") : "", given + at_home);
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        const int code = errno;
+        const bool is_optional = given == usual && access(path, F_OK) != 0;
+        return !is_needed || is_optional || fail_system(err, code, "cannot read %s", path);
+    }
+    const bool read = read_lines(profile, file, path, err);
     fclose(file);
     return read;
 }
@@ -124,27 +148,34 @@ static bool take_place(struct s3_account *account, const json_t *file, struct er
                       account->endpoint);
 }
 
-/* Going on to Amazon instead would send this site's files to the wrong place. */
-static bool check_profile(const struct profile *profile, struct error *err)
+static bool names_endpoint(void)
 {
-    if (!profile->is_found && variable("AWS_PROFILE", NULL))
+    return variable("AWS_ENDPOINT_URL", NULL) || variable("AWS_ENDPOINT_URL_S3", NULL);
+}
+
+/* Going on to Amazon instead would send this site's files to the wrong place. */
+static bool read_profile(struct profile *profile, bool is_named, struct error *err)
+{
+    if (!read_file(profile, "AWS_CONFIG_FILE", "~/.aws/config", !names_endpoint(), err) ||
+        !read_file(profile, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials",
+                   !variable("AWS_ACCESS_KEY_ID", NULL), err))
+        return false;
+    if (is_named && !profile->is_found)
         return fail_usage(err, "AWS_PROFILE is '%.80s', and the AWS files have no such profile",
                           profile->name);
-    return !json_object_get(profile->settings, "services") || variable("AWS_ENDPOINT_URL", NULL) ||
-           variable("AWS_ENDPOINT_URL_S3", NULL) ||
-           fail_usage(err,
-                      "the AWS profile %.80s has services, which are not read; set "
-                      "AWS_ENDPOINT_URL",
-                      profile->name);
+    return !json_object_get(profile->settings, "services") || names_endpoint() ||
+           fail_usage(
+               err, "the AWS profile %.80s has services, which are not read; set AWS_ENDPOINT_URL",
+               profile->name);
 }
 
 bool s3_account_find(struct s3_account *account, struct error *err)
 {
-    struct profile profile = {variable("AWS_PROFILE", "default"), json_or_fail(json_object(), err)};
+    const char *named = variable("AWS_PROFILE", variable("AWS_DEFAULT_PROFILE", NULL));
+    struct profile profile = {named ? named : "default", json_or_fail(json_object(), err)};
     *account = (struct s3_account){0};
-    const bool found = profile.settings && read_file(&profile, "AWS_CONFIG_FILE", "config", err) &&
-                       read_file(&profile, "AWS_SHARED_CREDENTIALS_FILE", "credentials", err) &&
-                       check_profile(&profile, err) && take_keys(account, &profile, err) &&
+    const bool found = profile.settings && read_profile(&profile, named != NULL, err) &&
+                       take_keys(account, &profile, err) &&
                        take_place(account, profile.settings, err);
     json_decref(profile.settings);
     return found;

@@ -9,7 +9,7 @@
 /* After a write, a log rests for so many times as long as that took. */
 enum { REST = 20 };
 
-enum { MAX_HELD_BYTES = 1 << 24, LAST_TRIES = 20 };
+enum { MAX_HELD_BYTES = 1 << 24, MAX_TRIES = 20 };
 
 struct log {
     char *name;
@@ -51,9 +51,11 @@ static bool extend(struct storage *storage, struct log *log, struct http_reply *
 {
     char unchanged[sizeof found->etag + 16];
     snprintf(unchanged, sizeof unchanged, "If-Match: %s", found->etag.text);
+    /* An earlier try may yet arrive, so on the same content only the same lines are tried. */
+    if (log->tried_size == 0 || log->tried_at != found->body.size)
+        log->tried_size = log->held.size;
     log->tried_at = found->body.size;
-    log->tried_size = log->held.size;
-    if (!bytes_append(&found->body, log->held.data, log->held.size, err) ||
+    if (!bytes_append(&found->body, log->held.data, log->tried_size, err) ||
         !s3_tell(storage,
                  (struct s3_request){"PUT",
                                      log->name,
@@ -81,10 +83,12 @@ static bool write_held(struct storage *storage, struct log *log, bool is_hasty, 
         found.body.size = 0;
         written = true;
     }
+    const bool may_retry = written || is_hasty; /* Else all patience is spent. */
     written = written && (log->held.size == 0 || extend(storage, log, &found, err));
     free(found.body.data);
     log->due_ms = start_ms + REST * (storage_now_ms(storage) - start_ms);
-    return written || err->code == EAGAIN || err->code == EEXIST || err->code == ENOENT;
+    return written ||
+           (may_retry && (err->code == EAGAIN || err->code == EEXIST || err->code == ENOENT));
 }
 
 static bool write_if_due(struct storage *storage, struct log *log, struct error *err)
@@ -113,7 +117,21 @@ static struct log *log_named(struct appender *self, const char *name, struct err
     return logs[self->count].name ? &logs[self->count++] : NULL;
 }
 
-bool appender_add(struct appender *self, const char *name, const char *text, struct error *err)
+/* There can be many rivals: all workers end together, each with a last line for the common log. */
+static bool write_now(struct storage *storage, struct log *log, struct error *err)
+{
+    for (uint64_t tries = 0; log->held.size > 0; tries++) {
+        if (tries == MAX_TRIES)
+            return fail(err, "cannot write %s/%s in %d tries", storage->path, log->name, MAX_TRIES);
+        s3_sleep((int64_t)(storage_unique(storage) % (50 * tries + 1)));
+        if (!write_held(storage, log, false, err))
+            return false;
+    }
+    return true;
+}
+
+bool appender_add(struct appender *self, const char *name, const char *text, unsigned flags,
+                  struct error *err)
 {
     struct log *log = log_named(self, name, err);
     const bool is_held =
@@ -121,26 +139,15 @@ bool appender_add(struct appender *self, const char *name, const char *text, str
         (log->held.size < MAX_HELD_BYTES ||
          fail(err, "cannot write %s/%s as fast as it grows", self->storage->path, name)) &&
         bytes_append(&log->held, text, strlen(text), err);
-    return log && write_if_due(self->storage, log, err) && is_held;
-}
-
-/* All workers end together, and all have a last line for the common log. */
-static void write_last(struct storage *storage, struct log *log)
-{
-    const struct s3 *s3 = storage->connection;
-    struct error ignored;
-    for (uint64_t tries = 1; log->held.size > 0 && tries <= LAST_TRIES; tries++) {
-        if (!write_held(storage, log, false, &ignored) || s3->down_ms != 0)
-            return;
-        if (log->held.size > 0)
-            s3_sleep((int64_t)(storage_unique(storage) % (50 * tries)));
-    }
+    return log && (flags & PUT_UNSYNCED ? write_if_due : write_now)(self->storage, log, err) &&
+           is_held;
 }
 
 void appender_destroy(struct appender *self)
 {
+    struct error ignored;
     for (size_t i = 0; self && i < self->count; i++) {
-        write_last(self->storage, &self->logs[i]);
+        write_now(self->storage, &self->logs[i], &ignored);
         free(self->logs[i].name);
         free(self->logs[i].held.data);
     }

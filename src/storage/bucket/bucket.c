@@ -25,16 +25,31 @@ static void note_any(void *found, const char *name)
     *(bool *)found = true;
 }
 
+static bool exists(struct storage *storage, const char *name)
+{
+    struct error err;
+    return s3_tell(storage, (struct s3_request){"GET", name, NULL, {"Range: bytes=0-0"}}, &err) ||
+           err.code == ERANGE;
+}
+
+/* Some stores would hide all that is put below an object's name. */
+static bool check_empty(struct storage *storage, bool create, struct error *err)
+{
+    const bool is_object = *((struct s3 *)storage->connection)->prefix && exists(storage, "");
+    return (create && !is_object) || fail_system(err, is_object ? ENOTDIR : ENOENT,
+                                                 "cannot open the directory %s", storage->path);
+}
+
 static bool bucket_connect(struct storage *storage, bool create, struct error *err)
 {
     struct s3 *s3 = storage->connection = allocate(1, sizeof *s3, err);
-    bool found = create;
+    bool found = false;
     storage->slowness = SLOWNESS;
     if (!s3 || !s3_open(s3, storage->path, err))
         return fail_within(err, "%s", storage->path);
     return (s3->appender = appender_create(storage, err)) &&
            s3_list(storage, "", note_any, &found, err) &&
-           (found || fail_system(err, ENOENT, "cannot open the directory %s", storage->path));
+           (found || check_empty(storage, create, err));
 }
 
 static void bucket_disconnect(struct storage *storage)
@@ -212,13 +227,6 @@ static bool send_parts(struct output *output, unsigned flags, struct bytes *part
     return upload_complete(output->state, flags, err);
 }
 
-static bool exists(const struct output *output)
-{
-    struct error ignored;
-    return s3_tell(output->storage,
-                   (struct s3_request){"GET", output->name, NULL, {"Range: bytes=0-0"}}, &ignored);
-}
-
 /* An upload that has vanished may be complete, so we look at what is there. */
 static bool send_in_parts(struct output *output, unsigned flags, struct bytes *part,
                           struct error *err)
@@ -227,7 +235,8 @@ static bool send_in_parts(struct output *output, unsigned flags, struct bytes *p
         if (!output->is_fenced && !upload_begin(output->state, output->storage, output->name, err))
             return false;
         if (send_parts(output, flags, part, err) ||
-            (err->code == ENOENT && !(flags & PUT_REPLACE) && exists(output)))
+            (err->code == ENOENT && !(flags & PUT_REPLACE) &&
+             exists(output->storage, output->name)))
             return true;
         if (err->code != ENOENT || output->is_fenced || tries == UPLOAD_TRIES)
             return false;
@@ -282,9 +291,9 @@ static bool bucket_move(struct storage *storage, const char *from, const char *t
 }
 
 static bool bucket_append(struct storage *storage, const char *name, const char *text,
-                          struct error *err)
+                          unsigned flags, struct error *err)
 {
-    return appender_add(((struct s3 *)storage->connection)->appender, name, text, err);
+    return appender_add(((struct s3 *)storage->connection)->appender, name, text, flags, err);
 }
 
 static void bucket_wait(struct storage *storage, const char *folder, const char *prefix,

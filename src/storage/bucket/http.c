@@ -8,15 +8,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
+
 /* The first that signs requests as S3 wants them. */
 enum { OLDEST_CURL = CURL_VERSION_BITS(7, 87, 0) };
 
-enum { CONNECT_SECONDS = 10, SILENT_SECONDS = 60, MAX_REPLY_BYTES = 1 << 28, MAX_IDLE = 4 };
+enum { MAX_REPLY_BYTES = 1 << 28, MAX_IDLE = 4 };
 
-#define CURL_FUNCTIONS(X)                                                                    \
-    X(version_info)                                                                          \
-    X(global_init) X(easy_init) X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform) \
-        X(easy_getinfo) X(easy_header) X(easy_strerror) X(slist_append) X(slist_free_all)
+#define CURL_FUNCTIONS(X)                                                                     \
+    X(version_info)                                                                           \
+    X(global_init)                                                                            \
+    X(easy_init) X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform) X(easy_getinfo) \
+        X(easy_header) X(easy_strerror) X(slist_append) X(slist_free_all)
 
 static struct {
 #define DECLARE(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
@@ -91,6 +94,26 @@ static size_t receive(const char *data, size_t one, size_t size, void *context)
                                                                                             : 0;
 }
 
+struct progress {
+    const struct http_request *request;
+    curl_off_t bytes;
+    double moved_at;
+};
+
+/* libcurl calls it at least once a second. */
+static int has_stalled(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                       curl_off_t sent)
+{
+    struct progress *progress = context;
+    const struct http_request *request = progress->request;
+    (void)to_get, (void)to_send;
+    if (got + sent != progress->bytes)
+        *progress = (struct progress){request, got + sent, clock_seconds()};
+    const int64_t limit_ms =
+        request->stop && *request->stop ? SHORTEST_SILENCE_MS : request->silence_ms;
+    return 1000 * (clock_seconds() - progress->moved_at) >= (double)limit_ms;
+}
+
 static bool add_header(struct curl_slist **list, const char *header)
 {
     struct curl_slist *longer = header ? curl.slist_append(*list, header) : NULL;
@@ -115,7 +138,7 @@ static bool make_headers(const struct s3_account *account, struct http_request r
 
 /* Redirects are not followed, and certificates are verified: both are libcurl's defaults. */
 static bool set_options(CURL *handle, const struct s3_account *account, struct http_request request,
-                        struct curl_slist *headers, struct bytes *body)
+                        struct curl_slist *headers, struct bytes *body, struct progress *progress)
 {
 #define SET(option, value) (curl.easy_setopt(handle, CURLOPT_##option, value) == CURLE_OK)
     return SET(URL, request.url) && SET(CUSTOMREQUEST, request.method) &&
@@ -123,10 +146,9 @@ static bool set_options(CURL *handle, const struct s3_account *account, struct h
            SET(USERAGENT, "fedavg/" FEDAVG_VERSION) &&
            SET(AWS_SIGV4, name_of("aws:amz:%s:s3", account->region).text) &&
            SET(USERNAME, account->key_id) && SET(PASSWORD, account->secret) &&
-           (!*account->certificates || SET(CAINFO, account->certificates)) &&
-           SET(CONNECTTIMEOUT, (long)CONNECT_SECONDS) && SET(LOW_SPEED_LIMIT, 1L) &&
-           SET(LOW_SPEED_TIME, (long)SILENT_SECONDS) && SET(WRITEFUNCTION, receive) &&
-           SET(WRITEDATA, body) &&
+           (!*account->certificates || SET(CAINFO, account->certificates)) && SET(NOPROGRESS, 0L) &&
+           SET(XFERINFOFUNCTION, has_stalled) && SET(XFERINFODATA, progress) &&
+           SET(WRITEFUNCTION, receive) && SET(WRITEDATA, body) &&
            (!request.body ||
             (SET(POSTFIELDSIZE_LARGE, (curl_off_t)request.size) && SET(POSTFIELDS, request.body)));
 #undef SET
@@ -151,7 +173,8 @@ static bool may_pass(CURLcode code)
                                        CURLE_GOT_NOTHING,
                                        CURLE_PARTIAL_FILE,
                                        CURLE_HTTP2,
-                                       CURLE_HTTP2_STREAM};
+                                       CURLE_HTTP2_STREAM,
+                                       CURLE_ABORTED_BY_CALLBACK};
     for (size_t i = 0; i < COUNT_OF(passing); i++)
         if (code == passing[i])
             return true;
@@ -164,7 +187,9 @@ static bool perform(CURL *handle, struct http_reply *reply, char detail[CURL_ERR
     curl.easy_setopt(handle, CURLOPT_ERRORBUFFER, detail);
     const CURLcode code = curl.easy_perform(handle);
     if (code != CURLE_OK) {
-        error_set(err, ERROR_FAILED, 0, "%s%s", *detail ? detail : curl.easy_strerror(code),
+        const char *cause = *detail ? detail : curl.easy_strerror(code);
+        error_set(err, ERROR_FAILED, 0, "%s%s",
+                  code == CURLE_ABORTED_BY_CALLBACK ? "the store is silent" : cause,
                   code == CURLE_PEER_FAILED_VERIFICATION
                       ? "; to trust an authority of your own, name its certificate in AWS_CA_BUNDLE"
                       : "");
@@ -184,14 +209,16 @@ bool http_exchange(struct http *http, struct http_request request, struct http_r
 {
     char detail[CURL_ERROR_SIZE] = "";
     struct curl_slist *headers = NULL;
+    struct progress progress = {&request, 0, clock_seconds()};
     *reply = (struct http_reply){.body = {reply->body.data, 0, reply->body.capacity}};
     CURL *handle = take_handle(http);
     if (!handle)
         return fail_memory(err);
-    const bool answered = make_headers(http->account, request, &headers, err) &&
-                          (set_options(handle, http->account, request, headers, &reply->body) ||
-                           fail(err, "this libcurl cannot make signed requests")) &&
-                          perform(handle, reply, detail, err);
+    const bool answered =
+        make_headers(http->account, request, &headers, err) &&
+        (set_options(handle, http->account, request, headers, &reply->body, &progress) ||
+         fail(err, "this libcurl cannot make signed requests")) &&
+        perform(handle, reply, detail, err);
     return_handle(http, handle);
     curl.slist_free_all(headers);
     return answered;

@@ -2,6 +2,8 @@
  * libraries that it brings, it would slow the start of every program. */
 #pragma once
 
+#include <signal.h>
+
 #include "base/memory.h"
 #include "base/text.h"
 #include "storage/bucket/account.h"
@@ -15,7 +17,11 @@ struct http_request {
     const char *const *headers; /* Up to the first that is NULL. */
     const void *body;
     size_t size;
+    int64_t silence_ms;                /* It is given up if no byte moves for so long... */
+    const volatile sig_atomic_t *stop; /* ...or for the shortest silence, once this is set. */
 };
+
+enum { SHORTEST_SILENCE_MS = 1000 };
 
 /* Starts as {0}, and may be used again. Release with free(body.data). */
 struct http_reply {

@@ -10,10 +10,10 @@
 enum { FIRST_RETRY_MS = 20, LONGEST_RETRY_MS = 5000, QUIET_OUTAGE_MS = 2000 };
 
 /* One who has been told to stop still tries a few times to say so. */
-enum { STOPPING_RETRY_MS = 100 };
+enum { STOPPING_PATIENCE_MS = 300 };
 
 /* However little patience there is, a store may refuse a few requests. */
-enum { MIN_PATIENCE_MS = 5000 };
+enum { MIN_PATIENCE_MS = 10000, LONGEST_SILENCE_MS = 30000 };
 
 static char *bucket_url(const struct s3 *s3, struct error *err)
 {
@@ -39,6 +39,8 @@ bool s3_open(struct s3 *s3, const char *path, struct error *err)
     if (strlen(prefix) > MAX_KEY_BYTES / 2)
         return fail_usage(err, "its prefix is longer than the limit of %d bytes",
                           MAX_KEY_BYTES / 2);
+    if (trimmed(span_of(path)).length < strlen(path))
+        return fail_usage(err, "it ends in white space");
     s3->bucket = name_of("%.*s", (int)length, bucket);
     s3->prefix = format_text(err, "%s%s", prefix, *prefix && !ends_with(prefix, "/") ? "/" : "");
     if (s3->prefix && (strstr(bucket, "//") || strstr(bucket, "/./") || strstr(bucket, "/../") ||
@@ -79,7 +81,10 @@ static void add_advice(const struct s3 *s3, const struct http_reply *reply, cons
                        struct error *err)
 {
     if (is_among(name, "InvalidAccessKeyId SignatureDoesNotMatch InvalidToken InvalidTokenId"))
-        error_append(err, "; the credentials are wrong for %s", s3->url);
+        error_append(err, "; the credentials are wrong for %s%s", s3->url,
+                     strpbrk(s3->account.key_id, "\"' ") || strpbrk(s3->account.secret, "\"' ")
+                         ? ". Quotes, or a comment on the line, count as part of a key"
+                         : "");
     else if (is_among(name, "ExpiredToken TokenRefreshRequired"))
         error_append(err, "; the credentials have expired, so renew them and start again");
     else if (is_among(name, "NoSuchBucket"))
@@ -108,38 +113,55 @@ static bool check_reply(const struct s3 *s3, struct s3_request request,
     if (*name.text)
         error_append(err, " %s (%s)", name.text, message);
     add_advice(s3, reply, name.text, err);
+    if (!request.name && strcmp(name.text, "NoSuchKey") == 0)
+        error_append(err, "; AWS_ENDPOINT_URL must not include the bucket");
     make_printable(err->message);
     err->code = code_of(is_post, reply->status, name.text);
     return false;
 }
 
 /* An outage is timed across requests, so that giving up does not take as long again for each. */
-static bool await_retry(struct storage *storage, int64_t start_ms, int64_t pause_ms,
+static int64_t outage_ms(struct storage *storage, int64_t start_ms)
+{
+    const int64_t down_ms = ((struct s3 *)storage->connection)->down_ms;
+    return storage_now_ms(storage) - (down_ms != 0 && down_ms < start_ms ? down_ms : start_ms);
+}
+
+static int64_t patience_left_ms(struct storage *storage, int64_t start_ms)
+{
+    int64_t patience_ms = MIN_PATIENCE_MS;
+    raise_to(&patience_ms, storage->patience_ms);
+    return patience_ms - outage_ms(storage, start_ms);
+}
+
+static bool await_retry(struct storage *storage, int64_t start_ms, size_t pause_ms,
                         struct error *err)
 {
-    struct s3 *s3 = storage->connection;
-    const int64_t now_ms = storage_now_ms(storage);
-    int_least64_t since_ms = 0;
-    if (atomic_compare_exchange_strong(&s3->down_ms, &since_ms, start_ms) || since_ms > start_ms)
-        since_ms = start_ms;
-    if (now_ms - since_ms >= MIN_PATIENCE_MS && now_ms - since_ms >= storage->patience_ms) {
-        error_append(err, "; gave up after %.0f s", (double)(now_ms - since_ms) / 1000);
+    const int64_t left_ms = patience_left_ms(storage, start_ms);
+    if (storage->stop && *storage->stop && outage_ms(storage, start_ms) >= STOPPING_PATIENCE_MS)
+        return fail_stopped(err);
+    if (left_ms <= 0) {
+        error_append(err, "; gave up after %.0f s", (double)outage_ms(storage, start_ms) / 1000);
         return false;
     }
     /* At random, so that the workers do not all come back at once. */
-    s3_sleep(pause_ms / 2 + (int64_t)(storage_unique(storage) % (uint64_t)(pause_ms / 2)));
-    return !storage->stop || !*storage->stop || pause_ms < STOPPING_RETRY_MS || fail_stopped(err);
+    s3_sleep((int64_t)min_size(pause_ms / 2 + storage_unique(storage) % (pause_ms / 2),
+                               (size_t)left_ms));
+    return true;
 }
 
 static bool send_patiently(struct storage *storage, struct s3_request request, const char *url,
                            struct http_reply *reply, struct error *err)
 {
     struct s3 *s3 = storage->connection;
-    const struct http_request plain = {request.method, url, request.headers, request.body,
-                                       request.size};
+    struct http_request plain = {request.method, url,          request.headers,
+                                 request.body,   request.size, .stop = storage->stop};
     const int64_t start_ms = storage_now_ms(storage);
     bool has_warned = !storage->events.handle || storage_in_background;
     for (size_t pause_ms = FIRST_RETRY_MS;; pause_ms = min_size(2 * pause_ms, LONGEST_RETRY_MS)) {
+        const int64_t left_ms = patience_left_ms(storage, start_ms);
+        plain.silence_ms = left_ms < LONGEST_SILENCE_MS ? left_ms : LONGEST_SILENCE_MS;
+        raise_to(&plain.silence_ms, SHORTEST_SILENCE_MS);
         const bool done =
             http_exchange(s3->http, plain, reply, err) && check_reply(s3, request, reply, err);
         if (done || err->code != EAGAIN) {
@@ -148,10 +170,11 @@ static bool send_patiently(struct storage *storage, struct s3_request request, c
         }
         if (request.is_hasty)
             return false;
+        atomic_compare_exchange_strong(&s3->down_ms, &(int_least64_t){0}, start_ms);
         if (!has_warned && (has_warned = storage_now_ms(storage) - start_ms >= QUIET_OUTAGE_MS))
             emit(storage->events, EVENT_WARNING, "%s: %s; trying again", storage->path,
                  err->message);
-        if (!await_retry(storage, start_ms, (int64_t)pause_ms, err))
+        if (!await_retry(storage, start_ms, pause_ms, err))
             return false;
     }
 }
@@ -173,6 +196,8 @@ bool s3_send(struct storage *storage, struct s3_request request, struct http_rep
         return fail_system(err, ENAMETOOLONG, "%s/%s", storage->path, name);
     url_append(key, sizeof key, request.name ? s3->prefix : "", "/");
     url_append(key, sizeof key, name, "/");
+    if (!*name && *key)
+        key[strlen(key) - 1] = '\0';
     char *url = format_text(err, "%s/%s%s%s", s3->url, key, request.query ? "?" : "",
                             request.query ? request.query : "");
     const bool sent = url && send_patiently(storage, request, url, reply, err);

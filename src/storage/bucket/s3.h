@@ -27,7 +27,7 @@ void s3_close(struct s3 *s3);
 
 struct s3_request {
     const char *method;
-    const char *name;  /* Below the prefix; NULL for the bucket itself. */
+    const char *name;  /* Below the prefix; "" for the prefix as a name; NULL for the bucket. */
     const char *query; /* Encoded, sorted and with every "=", as it is signed. May be NULL. */
     const char *headers[3];
     const void *body; /* NULL for a method that has none. */
