@@ -183,31 +183,67 @@ static bool check_privacy(const struct config *config, struct error *err)
            check_rules(rules, COUNT_OF(rules), err);
 }
 
-static bool check_compression(const struct config *config, struct error *err)
+struct clash {
+    bool is_set;
+    const char *setting, *reason;
+};
+
+static bool check_clashes(const char *setting, const struct clash *others, size_t count,
+                          struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (others[i].is_set)
+            return fail_usage(err, "%s cannot be combined with %s, which %s", setting,
+                              others[i].setting, others[i].reason);
+    return true;
+}
+
+/* For a setting under which an update's file is not simply a model of its round. */
+static bool check_adds_changes(const struct config *config, const char *setting, struct error *err)
 {
     const struct scheme *scheme = scheme_of(config);
     const struct strategy *strategy = strategy_named(config->strategy);
     const struct name with_strategy = name_of("strategy: %s", strategy->name);
-    const char *summed = config_needs_plain_sum(config);
-    const struct {
-        bool clashes;
-        const char *setting, *reason;
-    } others[] = {
+    const char *summed = config_needs_plain_sum(config),
+               *reads = "reads every update as a model of its round";
+    const struct clash others[] = {
         {scheme->per_step_sync || !scheme->aggregates, scheme->setting,
-         "is no round of parameters in a star"},
-        {needs_all_updates(strategy), with_strategy.text, "reads every update as a model"},
+         "has no rounds of parameters in a star"},
+        {needs_all_updates(strategy), with_strategy.text, reads},
         {strategy->correction == CORRECT_CONTROL_VARIATES, with_strategy.text,
-         "sends its controls whole"},
-        {config->cross_site && !config_personalizes(config), "cross_site",
-         "reads every update as a model"},
+         "needs every change of its controls whole and at once"},
+        {config->cross_site && !config_personalizes(config), "cross_site", reads},
         {summed != NULL, summed, "protects a plain sum only"},
     };
-    for (size_t i = 0; config_compresses_rounds(config) && i < COUNT_OF(others); i++)
-        if (others[i].clashes)
-            return fail_usage(err, "compression: %s cannot be combined with %s, which %s",
-                              config->compression == COMPRESSION_INT8 ? "int8" : "topk",
-                              others[i].setting, others[i].reason);
-    return true;
+    return check_clashes(setting, others, COUNT_OF(others), err);
+}
+
+static bool check_compression(const struct config *config, struct error *err)
+{
+    return !config_compresses_rounds(config) ||
+           check_adds_changes(config,
+                              config->compression == COMPRESSION_INT8 ? "compression: int8"
+                                                                      : "compression: topk",
+                              err);
+}
+
+static bool check_asynchrony(const struct config *config, struct error *err)
+{
+    const char *closes = "also says when a round closes";
+    const struct clash others[] = {
+        {config->min_workers != UNSET, "min_workers", closes},
+        {config->round_timeout != UNSET, "round_timeout", closes},
+        {config->client_fraction < 1, "client_fraction", "draws the workers of each round"},
+        {config->auto_freeze, "auto_freeze", "freezes blocks that a late update has changed"},
+        {config->privacy == PRIVACY_EXAMPLE, "privacy: example",
+         "plans its noise for a site that trains in every round"},
+    };
+    return !config_is_asynchronous(config) ||
+           ((config->async_buffer <= config->num_partitions ||
+             fail_usage(err, "async_buffer cannot exceed num_partitions, since a worker sends one "
+                             "update for each model")) &&
+            check_adds_changes(config, "async_buffer", err) &&
+            check_clashes("async_buffer", others, COUNT_OF(others), err));
 }
 
 bool config_check_for_worker(const struct config *config, struct error *err)
@@ -228,8 +264,8 @@ bool config_check_for_worker(const struct config *config, struct error *err)
 bool config_check(const struct config *config, struct error *err)
 {
     return config_check_reading(config, err) && check_training(config, err) &&
-           check_federation(config, err) && check_privacy(config, err) &&
-           check_compression(config, err);
+           check_asynchrony(config, err) && check_federation(config, err) &&
+           check_privacy(config, err) && check_compression(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)

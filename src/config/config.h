@@ -75,7 +75,7 @@ struct config {
     int64_t compression, powersgd_rank, powersgd_after_step;
     double powersgd_min_rate, topk_fraction;
 
-    int64_t min_workers, keep_rounds, patience, validate_every;
+    int64_t async_buffer, max_staleness, min_workers, keep_rounds, patience, validate_every;
     double worker_timeout, round_timeout, give_up_after, target_accuracy;
     bool record_steps, cross_site;
     char *best_by;
@@ -88,8 +88,16 @@ struct config {
     bool secure_aggregation;
 };
 
+static inline bool config_is_asynchronous(const struct config *config)
+{
+    return config->async_buffer != UNSET;
+}
+
+/* How many must be alive for the run to go on. */
 static inline int64_t config_min_workers(const struct config *config)
 {
+    if (config_is_asynchronous(config))
+        return config->async_buffer;
     return config->min_workers == UNSET ? config->num_partitions : config->min_workers;
 }
 

@@ -94,6 +94,8 @@ static const struct key keys[] = {
     KEY(powersgd_after_step, integer, "0", 0, MANY),
     KEY(powersgd_min_rate, real, "2", 0, MANY),
 
+    KEY(async_buffer, integer, "none", 1, 10000, "none", .newer = true),
+    KEY(max_staleness, integer, "10", 0, 1e6, .newer = true),
     KEY(min_workers, integer, "all", 1, 10000, "all"),
     KEY(worker_timeout, real, "30", 0.1, MANY, .local = true),
     KEY(round_timeout, real, "none", 0, MANY, "none", .local = true),

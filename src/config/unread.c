@@ -45,6 +45,7 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
         {"lr_step_epochs lr_gamma", "lr_schedule: step", config->lr_schedule == RATE_STEP},
         {"stochastic_depth", "model_name: enet0", strcmp(config->model_name, "enet0") == 0},
         {"num_groups groups_after_step", "topology: groups", config->topology == TOPOLOGY_GROUPS},
+        {"max_staleness", "async_buffer", config_is_asynchronous(config)},
         {"topk_fraction", "compression: topk", config->compression == COMPRESSION_TOPK},
         {"powersgd_after_step", "compression: powersgd", compressed},
         {"powersgd_rank powersgd_min_rate", "compression: powersgd or resync: low_rank",

@@ -1,12 +1,16 @@
 #include "federation/aggregation.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "aggregate/staleness.h"
 #include "checkpoint/compare.h"
 #include "federation/recombine.h"
 #include "update/compressed_rounds.h"
+
+enum { STALE_TRIES = 5 };
 
 bool aggregation_start(struct aggregation *self, struct chain *chain,
                        struct strategy_options strategy, struct codec *codec,
@@ -17,6 +21,10 @@ bool aggregation_start(struct aggregation *self, struct chain *chain,
         !chain->streams && !needs_all_updates(strategy.strategy) && !strategy.own_rule.combine;
     *self = (struct aggregation){chain, config, codec, strategy};
     if (sums && !(self->models = aggregator_create(strategy, chain->current.model, err)))
+        return false;
+    if (config_is_asynchronous(config) &&
+        !((self->base = checkpoint_like(chain->current.model, err)) &&
+          (self->expected = allocate((size_t)config->num_partitions, sizeof(bool), err))))
         return false;
     self->state_deltas =
         aggregator_create((struct strategy_options){&fedavg_strategy}, state_delta, err);
@@ -35,6 +43,8 @@ void aggregation_release(struct aggregation *self)
     aggregator_destroy(self->models);
     aggregator_destroy(self->state_deltas);
     checkpoint_destroy(self->state_delta);
+    checkpoint_destroy(self->base);
+    free(self->expected);
     free(self->contributions);
     json_decref(self->contributors);
     json_decref(self->scores);
@@ -50,6 +60,7 @@ void aggregation_reset(struct aggregation *self)
     json_array_clear(self->scores);
     json_object_clear(self->notes);
     self->next_id = self->samples = 0;
+    self->next_late = 0;
 }
 
 /* A change that is finite shows that the update is, which saves a pass over it. */
@@ -66,10 +77,11 @@ static bool measure(void *context, const struct checkpoint *update, struct error
     return measured && confirmed && (!doubtful || checkpoint_check_finite(update, err));
 }
 
-static enum load_result receive(struct aggregation *self, struct update *update,
+/* `run` is in the update's round, which began from `base`. */
+static enum load_result receive(struct aggregation *self, const struct run *run,
+                                const struct checkpoint *base, struct update *update,
                                 struct checkpoint *plain, struct error *err)
 {
-    const struct run *run = self->chain->run;
     const struct file_name name = file_name(UPDATE_PATTERN, update->worker, run->round);
     const enum load_result result =
         self->chain->streams ? store_visit(run, name.text, run->round, update->tensors,
@@ -85,7 +97,7 @@ static enum load_result receive(struct aggregation *self, struct update *update,
     if (orphaned)
         error_set(err, ERROR_DAMAGED, 0, "it continues from model %s, not from %s", update->base,
                   run->parent);
-    else if (labelled && codec_decode(self->codec, *update, self->chain->current.model, plain, err))
+    else if (labelled && codec_decode(self->codec, *update, base, plain, err))
         return LOAD_OK;
     error_prefix(err, "%s/%s", run->storage->path, name.text);
     return store_handle_failure(run, name.text, orphaned ? EVENT_ORPHANED : EVENT_QUARANTINED, err);
@@ -107,11 +119,13 @@ static bool count_in(struct aggregation *self, const struct update *update, stru
     /* Sum in id order: the order of arrival must not change the model's bits. */
     const size_t count = json_array_size(self->contributors);
     assert(count == 0 || json_integer_at(json_array_get(self->contributors, count - 1), "worker") <
-                             update->worker);
+                             update->worker + config_is_asynchronous(self->config));
     json_t *entry = json_pack("{sI sI ss}", "worker", (json_int_t)update->worker, "samples",
                               (json_int_t)update->samples, CHECKSUM_KEY,
                               checkpoint_text(update->tensors, CHECKSUM_KEY));
     if (json_array_append_new(self->contributors, entry) != 0 ||
+        (update->staleness > 0 &&
+         json_object_set_new(entry, STALENESS_KEY, json_integer(update->staleness)) != 0) ||
         !json_merge(self->notes, update->tensors->metadata, KEEP_EXISTING))
         return fail_memory(err);
     aggregator_add(self->state_deltas, update->state_delta, 1);
@@ -121,7 +135,8 @@ static bool count_in(struct aggregation *self, const struct update *update, stru
     self->samples += update->samples;
     self->contributions[update->worker].samples = update->samples;
     return guarantee_include(&(struct checkpoint){.metadata = self->notes}, update->tensors, err) &&
-           note_scores(self, update, err);
+           (update->staleness > 0 ||
+            note_scores(self, update, err)); /* Those are of another model. */
 }
 
 static bool add(struct aggregation *self, const struct update *update,
@@ -160,18 +175,72 @@ bool aggregation_unmask(struct aggregation *self, const struct transcript *trans
                                  err);
 }
 
+/* Loads the model that a round began from, and gives the run as it stood then. */
+static enum load_result go_back(struct aggregation *self, int64_t round, struct run *then,
+                                struct error *err)
+{
+    *then = *self->chain->run;
+    then->round = round;
+    const enum load_result result =
+        store_load(then, global_model_name(-1, round - 1).text, round - 1, self->base, err);
+    snprintf(then->parent, sizeof then->parent, "%s", checkpoint_text(self->base, CHECKSUM_KEY));
+    return result == LOAD_OK && *then->parent_hash.text &&
+                   !hash_tensors(self->base, &then->parent_hash, err)
+               ? LOAD_FAILED
+               : result;
+}
+
+static bool add_late(struct aggregation *self, struct late_update *late, struct error *err)
+{
+    const struct chain *chain = self->chain;
+    struct checkpoint *plain = chain->spare.model;
+    struct update update = {late->id, .tensors = codec_inbox(self->codec, plain),
+                            .state_delta = self->state_delta,
+                            .staleness = chain->run->round - late->round};
+    struct run then;
+    enum load_result result = LOAD_STALE;
+    for (int tries = 0; result == LOAD_STALE && tries < STALE_TRIES; tries++) {
+        result = go_back(self, late->round, &then, err);
+        if (result == LOAD_OK)
+            result = receive(self, &then, self->base, &update, plain, err);
+    }
+    late->is_usable = result == LOAD_OK;
+    if (!late->is_usable)
+        return result != LOAD_FAILED;
+    rebase_stale_update(plain, self->base, chain->current.model, update.staleness);
+    return add(self, &update, plain, err);
+}
+
+static bool add_backlog_of_next_id(struct aggregation *self, struct error *err)
+{
+    const struct backlog *backlog = &self->chain->backlog;
+    for (; self->next_late < backlog->count && backlog->items[self->next_late].id == self->next_id;
+         self->next_late++) {
+        struct late_update *late = &backlog->items[self->next_late];
+        if (late->is_usable && !add_late(self, late, err))
+            return false;
+    }
+    return true;
+}
+
 bool aggregation_accumulate(struct aggregation *self, bool closing, struct error *err)
 {
     struct checkpoint *buffer = self->chain->spare.model;
+    if (!closing && config_is_asynchronous(self->config)) /* Any id may yet send an older update. */
+        return true;
     for (; self->next_id < self->config->num_partitions; self->next_id++) {
         bool *delivered = &self->chain->delivered[self->next_id];
         self->contributions[self->next_id] = (struct contribution){0};
         if (!self->chain->sampled[self->next_id])
             continue;
+        if (!add_backlog_of_next_id(self, err))
+            return false;
         struct update update = {self->next_id, .tensors = codec_inbox(self->codec, buffer),
                                 .state_delta = self->state_delta};
         const enum load_result result =
-            *delivered ? receive(self, &update, buffer, err) : LOAD_ABSENT;
+            *delivered
+                ? receive(self, self->chain->run, self->chain->current.model, &update, buffer, err)
+                : LOAD_ABSENT;
         *delivered = result == LOAD_OK;
         if (result == LOAD_FAILED || (*delivered && !add(self, &update, buffer, err)))
             return false;
@@ -258,13 +327,25 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
            checkpoint_set_json(model, "contributors", self->contributors, err);
 }
 
+/* Nobody is expected in an asynchronous round. An id is left out if what it sent cannot count. */
+static const bool *find_expected(const struct aggregation *self)
+{
+    const struct chain *chain = self->chain;
+    if (!self->expected)
+        return chain->sampled;
+    memcpy(self->expected, chain->delivered, (size_t)self->config->num_partitions * sizeof(bool));
+    for (size_t i = 0; i < chain->backlog.count; i++)
+        self->expected[chain->backlog.items[i].id] = true;
+    return self->expected;
+}
+
 static bool note_incidents(const struct aggregation *self, struct checkpoint *model,
                            struct error *err)
 {
     const struct chain *chain = self->chain;
     json_t *incidents = incidents_read(chain->current.model, err);
     const bool noted = incidents &&
-                       incidents_add_round(incidents, chain->run, chain->sampled,
+                       incidents_add_round(incidents, chain->run, find_expected(self),
                                            self->contributions, (size_t)self->next_id, err) &&
                        (json_object_size(incidents) == 0 ||
                         checkpoint_set_json(model, INCIDENTS_KEY, incidents, err));
@@ -276,7 +357,12 @@ bool aggregation_finish(struct aggregation *self, struct error *err)
 {
     const struct global_model result = self->chain->spare;
     assert(self->next_id == self->config->num_partitions);
-    return label_model(self, result.model, err) && note_incidents(self, result.model, err) &&
+    const struct chain *chain = self->chain;
+    return label_model(self, result.model, err) &&
+           (!config_is_asynchronous(self->config) ||
+            backlog_settle(&chain->backlog, chain->delivered, (size_t)self->next_id,
+                           chain->run->round, result.model, err)) &&
+           note_incidents(self, result.model, err) &&
            (self->chain->streams || compute(self, result, err));
 }
 

@@ -15,7 +15,11 @@ struct aggregation {
     struct aggregator *models; /* NULL if the updates are read again to be combined. */
     struct aggregator *state_deltas;
     struct checkpoint *state_delta;
+    struct checkpoint
+        *base;      /* Under async_buffer: room for the model that a late update began from. */
+    bool *expected; /* There too: the ids that have anything to count. */
     int64_t next_id, samples;
+    size_t next_late;                   /* In the chain's backlog. */
     struct contribution *contributions; /* For each id. */
     json_t *contributors;
     json_t *scores; /* The contributors' for the parent, where they sent any. */
@@ -29,8 +33,9 @@ bool aggregation_start(struct aggregation *self, struct chain *chain,
 void aggregation_release(struct aggregation *self);
 void aggregation_reset(struct aggregation *self);
 
-/* Adds delivered updates to the sum: up to the first gap, or with `closing` all of them. One that
- * proves bad no longer counts as delivered. Each passes through the chain's spare model. */
+/* Adds delivered updates to the sum: up to the first gap, or with `closing` all of them, late ones
+ * too. One that proves bad no longer counts as delivered. Each passes through the chain's spare
+ * model. */
 bool aggregation_accumulate(struct aggregation *self, bool closing, struct error *err);
 
 /* Makes the candidate in that model; if the chain streams, only its metadata. ERROR_STALE if an

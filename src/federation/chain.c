@@ -21,6 +21,17 @@ static struct file_name link_name(const struct chain *self, int64_t round)
     return global_model_name(chain_owner(self->waiter->options), round);
 }
 
+static void note_update(struct chain *self, int64_t id, int64_t round)
+{
+    const int64_t staleness = self->run->round - round;
+    if (staleness == 0)
+        self->delivered[id] = true;
+    else if (staleness > 0 && self->run->rules & RULE_ASYNCHRONOUS)
+        backlog_offer(&self->backlog,
+                      (struct late_update){
+                          id, round, staleness <= self->waiter->options->config->max_staleness});
+}
+
 static void note_entry(void *context, const char *name)
 {
     struct chain *self = context;
@@ -34,8 +45,8 @@ static void note_entry(void *context, const char *name)
             raise_to(&self->reached, numbers[1] - 1);
         if (numbers[0] == owner)
             round = numbers[1];
-        else if (numbers[1] == self->run->round && numbers[0] < (int64_t)options->workers)
-            self->delivered[numbers[0]] = true;
+        else if (numbers[0] < (int64_t)options->workers)
+            note_update(self, numbers[0], numbers[1]);
     } else if (owner < 0 && match_numbers(name, GLOBAL_PATTERN, numbers)) {
         round = numbers[0];
     }
@@ -46,7 +57,9 @@ static bool list(struct chain *self, struct error *err)
 {
     self->newest = self->reached = -1;
     memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
-    return storage_list(self->run->storage, "", note_entry, self, err);
+    self->backlog.count = 0;
+    return storage_list(self->run->storage, "", note_entry, self, err) &&
+           backlog_sort(&self->backlog, err);
 }
 
 bool chain_is_current(const struct chain *self)
@@ -203,6 +216,20 @@ static enum load_result load_and_hash(struct chain *self, int64_t round, struct 
     return hash_tensors(self->spare.model, &self->spare_hash, err) ? LOAD_OK : LOAD_FAILED;
 }
 
+/* A low id may be a slow site. One that was in time for the last model is the better leader. */
+static bool follow_asynchrony(struct chain *self, struct error *err)
+{
+    const struct backlog *backlog = &self->backlog;
+    struct membership *membership = self->waiter->membership;
+    if (!backlog_restart(&self->backlog, self->current.model, err))
+        return false;
+    membership->preferred = 0;
+    for (int64_t id = (int64_t)self->waiter->options->workers - 1; id >= 0; id--)
+        if (last_dealt_with(backlog->dealt_with, id) == self->run->round - 1)
+            membership->preferred = id;
+    return true;
+}
+
 /* `known` is the highest round whose global model we have seen any sign of. */
 static bool adopt(struct chain *self, int64_t round, int64_t known, struct error *err)
 {
@@ -226,7 +253,7 @@ static bool adopt(struct chain *self, int64_t round, int64_t known, struct error
         incidents_announce(run, self->waiter->options, self->incidents, incidents);
     json_decref(self->incidents);
     self->incidents = incidents;
-    return true;
+    return !(run->rules & RULE_ASYNCHRONOUS) || follow_asynchrony(self, err);
 }
 
 bool chain_reload(struct chain *self, bool *moved, struct error *err)
@@ -406,6 +433,7 @@ void chain_release(struct chain *self)
     checkpoint_destroy(self->spare.model);
     checkpoint_destroy(self->spare.server_state);
     checkpoint_destroy(self->change);
+    backlog_release(&self->backlog);
     json_decref(self->incidents);
     free(self->sampled);
     free(self->delivered);

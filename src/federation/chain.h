@@ -1,6 +1,7 @@
 /* Following the chain: everyone continues from the newest sound global model in the directory. */
 #pragma once
 
+#include "federation/backlog.h"
 #include "federation/store.h"
 #include "federation/waiter.h"
 
@@ -46,6 +47,7 @@ struct chain {
     int64_t newest;  /* The highest round that has a global model, or -1. */
     int64_t reached; /* The highest whose global model is known to have existed, or -1. */
     bool *delivered;
+    struct backlog backlog;
 };
 
 /* Loads the newest model, after publishing or waiting for the initial one if there is none.

@@ -77,6 +77,9 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
     struct storage *storage = run->storage;
     const int64_t keep = run->kept_rounds, newest = run->round - 1;
     struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep, newest};
+    if (run->rules &
+        RULE_ASYNCHRONOUS) /* Late updates stay, and the models that they began from. */
+        sweep.horizon -= options->config->max_staleness;
     assert(sweep.horizon <= newest || sweep.horizon == 0); /* The newest model stays. */
     while (!run_ends_epoch(run, sweep.anchor))
         sweep.anchor--;

@@ -138,8 +138,11 @@ void incidents_announce(const struct run *run, const struct federation_options *
         if (is_own_id(options, id))
             emit(run->events, EVENT_LEFT_OUT,
                  "worker %s is too late: %" PRId64 " of %" PRId64
-                 " rounds have closed without it; raise min_workers, or the others' round_timeout",
-                 key, left_out, run->round);
+                 " rounds have closed without it; %s",
+                 key, left_out, run->round,
+                 config_is_asynchronous(options->config)
+                     ? "a new run can have a higher max_staleness"
+                     : "raise min_workers, or the others' round_timeout");
         else if (!json_object_get(then, "since"))
             emit(run->events, EVENT_LEFT_OUT, "%s closed without worker %s",
                  schedule_describe(&run->schedule,

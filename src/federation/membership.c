@@ -83,6 +83,8 @@ int64_t membership_leader(struct membership *self, const enum attendance *roll)
 {
     if (chain_owner(self->options) >= 0)
         return chain_owner(self->options);
+    if (!roll && if_awaited(self, self->preferred) != AWAITED_GONE)
+        return self->preferred;
     int64_t id = 0;
     while (!is_own_id(self->options, id) &&
            ((roll && is_awaited(roll[id])) || if_awaited(self, id) == AWAITED_GONE))

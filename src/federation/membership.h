@@ -17,6 +17,7 @@ struct membership {
     const struct federation_options *options;
     struct member *members;
     enum attendance *roll;
+    int64_t preferred; /* As the leader. */
 };
 
 /* Release whether it succeeds or not. */
@@ -30,7 +31,8 @@ const enum attendance *membership_roll(struct membership *self, const bool *expe
                                        const bool *delivered);
 const enum attendance *membership_roll_of_one(struct membership *self, int64_t awaited);
 
-/* The lowest id that is not gone. Given a roll, it passes over those who are still awaited. */
+/* The preferred id, or else the lowest that is not gone. Given a roll, it is the lowest of those
+ * who are not still awaited. */
 int64_t membership_leader(struct membership *self, const enum attendance *roll);
 
 /* False once every other id has said that it cannot make the initial model. */

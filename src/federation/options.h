@@ -59,6 +59,7 @@ enum {
     RULE_PRIVACY = 512,
     RULE_MASKS = 1024,
     RULE_COMPRESSION = 2048,
+    RULE_ASYNCHRONOUS = 4096,
 };
 
 /* The corrections that make a difference under this config, and its means of privacy. */

@@ -59,6 +59,8 @@ static bool label(const struct federation *federation, const struct update *upda
     if (!json_merge(file->metadata, federation->chain.current.model->metadata, REPLACE_EXISTING))
         return fail_memory(err);
     json_object_del(file->metadata, "contributors");
+    if (run->rules & RULE_ASYNCHRONOUS)
+        json_object_del(file->metadata, DEALT_WITH_KEY);
     return store_label(run, file, err) && update_write_metadata(update, err) &&
            (federation->options->scheme->aggregates || stop_at_budget(file, run->round, err));
 }
@@ -162,6 +164,19 @@ static const enum attendance *take_roll(struct federation *federation)
                            federation->chain.delivered);
 }
 
+/* Under async_buffer late updates count too, and nobody is waited for once there are enough. */
+static bool may_close(const struct federation *federation, struct wait *wait,
+                      const enum attendance *roll)
+{
+    const struct federation_options *options = federation->options;
+    if (!config_is_asynchronous(options->config))
+        return wait_may_end(&federation->waiter, wait, roll);
+    const size_t buffer = (size_t)options->config->async_buffer,
+                 late = min_size(backlog_count_usable(&federation->chain.backlog), buffer);
+    wait->quorum = quorum_decide((struct quorum_rule){buffer - late, 0}, roll, options->workers, 0);
+    return wait->quorum.may_close;
+}
+
 /* Like everyone, a leader continues from the file that won. */
 static enum round_turn see_who_won(struct federation *federation, struct wait *wait,
                                    struct error *err)
@@ -198,7 +213,7 @@ static enum round_turn try_to_close(struct federation *federation, struct wait *
         return try_to_unmask(federation, wait, err);
     if (!aggregation_accumulate(&federation->aggregation, true, err))
         return TURN_FAILED;
-    if (!wait_may_end(&federation->waiter, wait, take_roll(federation)))
+    if (!may_close(federation, wait, take_roll(federation)))
         return see_who_won(federation, wait, err);
     if (aggregation_finish(&federation->aggregation, err))
         return TURN_CANDIDATE;
@@ -225,7 +240,7 @@ static enum round_turn await_model(struct federation *federation, struct wait *w
     const enum attendance *roll = take_roll(federation);
     if (is_masked(federation)) /* Its members are settled. */
         wait->quorum = (struct quorum){.reached = true, .may_close = true};
-    const bool closable = is_masked(federation) || wait_may_end(waiter, wait, roll);
+    const bool closable = is_masked(federation) || may_close(federation, wait, roll);
     /* One that has not delivered is still training, and cannot be expected to close the round. */
     const int64_t leader = membership_leader(&federation->membership, roll);
     const bool leading = is_own_id(federation->options, leader);

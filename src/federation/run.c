@@ -15,7 +15,8 @@
 static const char *const rule_names[] = {
     "robust_statistics", "counted_controls", "declared_roles", "own_aggregation",
     "site_evaluation",   "plain_messages",   "pooled_scores",  "branch",
-    "signatures",        "privacy",          "masks",          "compression"};
+    "signatures",        "privacy",          "masks",          "compression",
+    "asynchronous"};
 
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
 {
@@ -78,12 +79,13 @@ static bool prepare_to_write(struct storage *storage, const struct config *confi
 {
     if (!storage->type->probe(storage, err))
         return false;
+    const char *setting = config_is_asynchronous(config) ? "async_buffer" : "min_workers";
     /* With everyone taking part, racing leaders compute the same model and any of them may win. */
     return !storage->lacks_put_if_absent || config_min_workers(config) == config->num_partitions ||
            fail_usage(err,
-                      "%s has no hard links, which min_workers needs to pick one model a "
-                      "round; leave min_workers out, or use another shared_dir",
-                      storage->path);
+                      "%s has no hard links, which %s needs to pick one model a "
+                      "round; leave %s out, or use another shared_dir",
+                      storage->path, setting, setting);
 }
 
 /* With the same strategy a branch keeps its trunk's rule for it, and so gives the same result. */

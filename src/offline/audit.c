@@ -6,7 +6,9 @@
 
 #include "aggregate/aggregator.h"
 #include "aggregate/combine.h"
+#include "aggregate/staleness.h"
 #include "checkpoint/any_format.h"
+#include "federation/backlog.h"
 #include "federation/branch.h"
 #include "federation/transcript.h"
 #include "offline/audit_results.h"
@@ -21,6 +23,7 @@ struct audit {
     const struct stored_run *run;
     int64_t round;
     struct checkpoint *global, *parent, *state, *scratch, *client_state, *change;
+    struct checkpoint *base; /* Of the late update that is being added. */
     json_t *contributors;
     struct stored *files; /* With the next two, for a strategy that needs all updates at once. */
     const struct checkpoint **updates;
@@ -46,7 +49,7 @@ static bool check_parent(struct audit *audit, struct error *err)
                             checkpoint_text(audit->global, "round"));
     if (!(audit->parent = stored_run_load(audit->run, name.text, err)))
         return err->code == ENOENT && !strategy_named(audit->run->config->strategy)->step &&
-               !(audit->run->rules & (RULE_MASKS | RULE_COMPRESSION));
+               !(audit->run->rules & (RULE_MASKS | RULE_COMPRESSION | RULE_ASYNCHRONOUS));
     return checkpoint_check_layout(audit->global, audit->parent, err) &&
            (strcmp(checkpoint_text(audit->global, "parent"),
                    checkpoint_text(audit->parent, CHECKSUM_KEY)) == 0 ||
@@ -80,11 +83,56 @@ static bool load_state(struct audit *audit, const struct strategy *strategy, str
     return loaded;
 }
 
+static int64_t round_of(const struct audit *audit, const json_t *entry)
+{
+    return audit->round - json_integer_at(entry, STALENESS_KEY);
+}
+
+/* It must lie after what its parent has dealt with, and be dealt with in its own model. */
+static bool check_counts_once(const struct audit *audit, size_t index, struct error *err)
+{
+    const json_t *entry = json_array_get(audit->contributors, index),
+                 *previous = index > 0 ? json_array_get(audit->contributors, index - 1) : NULL;
+    const int64_t id = json_integer_at(entry, "worker"),
+                  staleness = json_integer_at(entry, STALENESS_KEY);
+    if (staleness < 0 || staleness > audit->run->config->max_staleness || staleness > audit->round)
+        return fail_damaged(err, "an update of worker %" PRId64 " has a staleness that cannot be",
+                            id);
+    const int64_t round = round_of(audit, entry),
+                  earlier_id = previous ? json_integer_at(previous, "worker") : -1;
+    json_t *before = NULL, *after = NULL;
+    const bool once =
+        checkpoint_get_json(audit->parent, DEALT_WITH_KEY, &before, err) &&
+        checkpoint_get_json(audit->global, DEALT_WITH_KEY, &after, err) &&
+        ((last_dealt_with(before, id) < round && round <= last_dealt_with(after, id) &&
+          (earlier_id < id || (earlier_id == id && round_of(audit, previous) < round))) ||
+         fail_damaged(err, "%s may count twice", file_name(UPDATE_PATTERN, id, round).text));
+    json_decref(before);
+    json_decref(after);
+    return once;
+}
+
+static bool load_base(struct audit *audit, int64_t round, struct error *err)
+{
+    checkpoint_destroy(audit->base);
+    audit->base = stored_run_load(audit->run, global_model_name(-1, round - 1).text, err);
+    return audit->base && checkpoint_check_layout(audit->base, audit->global, err);
+}
+
 static bool add_update(struct audit *audit, size_t index, struct error *err)
 {
     const json_t *entry = json_array_get(audit->contributors, index);
+    const bool is_asynchronous = audit->run->rules & RULE_ASYNCHRONOUS;
+    if (is_asynchronous && !check_counts_once(audit, index, err))
+        return false;
+    const int64_t round = is_asynchronous ? round_of(audit, entry) : audit->round;
+    const bool is_late = round < audit->round;
+    if (is_late && !load_base(audit, round, err))
+        return false;
+    const char *parent = is_late ? checkpoint_text(audit->base, CHECKSUM_KEY)
+                                 : checkpoint_text(audit->global, "parent");
     const struct file_name name =
-        file_name(UPDATE_PATTERN, json_integer_at(entry, "worker"), audit->round);
+        file_name(UPDATE_PATTERN, json_integer_at(entry, "worker"), round);
     struct checkpoint *update = codec_inbox(audit->codec, audit->scratch);
     if (!safetensors_load_into(audit->run->storage, name.text, update, err) ||
         (!audit->aggregator &&
@@ -92,14 +140,17 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
         return false;
     if (strcmp(checkpoint_text(update, CHECKSUM_KEY), json_text_at(entry, CHECKSUM_KEY)) != 0)
         return fail_damaged(err, "%s is not the file that was combined", name.text);
-    if (strcmp(checkpoint_text(update, "parent"), checkpoint_text(audit->global, "parent")) != 0)
+    if (strcmp(checkpoint_text(update, "parent"), parent) != 0)
         return fail_damaged(err, "%s continues from another parent", name.text);
     struct update sent = {json_integer_at(entry, "worker"), .tensors = update};
     if (update != audit->scratch && !audit->parent)
         return fail_system(err, ENOENT, "decoding %s needs its parent", name.text);
     if (!update_read_metadata(&sent, err) ||
-        !codec_decode(audit->codec, sent, audit->parent, audit->scratch, err))
+        !codec_decode(audit->codec, sent, is_late ? audit->base : audit->parent, audit->scratch,
+                      err))
         return fail_within(err, "%s", name.text);
+    if (is_late)
+        rebase_stale_update(audit->scratch, audit->base, audit->parent, audit->round - round);
     audit->updates[index] = audit->files[index].checkpoint;
     audit->weights[index] = update_weight(audit->run->config, sent.samples);
     if (audit->aggregator)
@@ -202,7 +253,9 @@ static bool recompute(struct audit *audit, struct error *err)
     if (!checkpoint_get_json(audit->global, "contributors", &audit->contributors, err))
         return false;
     const size_t count = json_array_size(audit->contributors);
-    if (count == 0 || count > (size_t)audit->run->config->num_partitions)
+    const struct config *config = audit->run->config;
+    const int64_t each = config_is_asynchronous(config) ? config->max_staleness + 1 : 1;
+    if (count == 0 || count > (size_t)(each * config->num_partitions))
         return fail_damaged(err, "it has no valid list of contributors");
     if ((audit->run->rules & RULE_COMPRESSION &&
          !(audit->change = change_create(audit->run->config, audit->global, err))) ||
@@ -264,6 +317,7 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
     checkpoint_destroy(audit.scratch);
     checkpoint_destroy(audit.client_state);
     checkpoint_destroy(audit.change);
+    checkpoint_destroy(audit.base);
     return result;
 }
 

@@ -38,9 +38,18 @@ static bool choose_weights(struct average *self, struct error *err)
 /* What all the files say alike still holds, except where they stood in a run. */
 static bool keep_common_metadata(struct average *self, struct error *err)
 {
-    static const char *const dropped[] = {
-        "run",       "round",     "worker",      "parent",       "samples",          "contributors",
-        "companion", "incidents", "site_scores", "site_figures", "compressed_change"};
+    static const char *const dropped[] = {"run",
+                                          "round",
+                                          "worker",
+                                          "parent",
+                                          "samples",
+                                          "contributors",
+                                          "companion",
+                                          "incidents",
+                                          "site_scores",
+                                          "site_figures",
+                                          "compressed_change",
+                                          "dealt_with"};
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;

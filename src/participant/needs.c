@@ -45,9 +45,12 @@ bool participant_check(const struct config *config, const struct trainer *traine
                           "%s protects a plain sum only, so it cannot be combined with a rule of "
                           "one's own (aggregate)",
                           config_needs_plain_sum(config));
-    if (trainer->own_rule.combine && config_compresses_rounds(config))
-        return fail_usage(err, "compression cannot be combined with a rule of one's own "
-                               "(aggregate), which reads every update as a model");
+    if (trainer->own_rule.combine &&
+        (config_compresses_rounds(config) || config_is_asynchronous(config)))
+        return fail_usage(err,
+                          "%s cannot be combined with a rule of one's own "
+                          "(aggregate), which reads every update as a model of its round",
+                          config_is_asynchronous(config) ? "async_buffer" : "compression");
     return config->privacy == PRIVACY_NONE || !trainer->layout ||
            check_wide(config, trainer->layout->state_dict, err);
 }

@@ -186,7 +186,8 @@ static bool take_up(struct participant *self, struct error *err)
 static bool can_stream(const struct participant *self)
 {
     bool can = self->context.trainer->may_stream && codec_is_empty(self->codec) &&
-               !run_keeps_ledger(&self->federation.run);
+               !run_keeps_ledger(&self->federation.run) &&
+               !config_is_asynchronous(self->context.config);
     FOR_EACH_PLUGIN (each, self)
         can = can && !each->plugin->needs_models;
     return can;

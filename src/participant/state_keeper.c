@@ -29,7 +29,8 @@ static void check_for_lost_state(struct state_keeper *self, int64_t id, int64_t 
 {
     const struct config *config = self->options->config;
     const struct chain *chain = self->chain;
-    if (config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self))
+    if ((config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self)) ||
+        config_is_asynchronous(config))
         return;
     raise_to(&saved, run_branch_round(chain->run)); /* The graft has told of those before. */
     int64_t counted = incidents_left_out_since(chain->incidents, id, chain->run->round) - 1;

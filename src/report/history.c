@@ -121,7 +121,8 @@ static bool read_warnings(struct history *history, struct error *err)
     history->warnings =
         incidents ? json_or_fail(incidents_summary(history->run.config, incidents, newest + 1), err)
                   : NULL;
-    const bool can_count = history->is_finished && !history->branch && !history->lacks_records;
+    const bool can_count = history->is_finished && !history->branch && !history->lacks_records &&
+                           !config_is_asynchronous(history->run.config);
     const bool read = history->warnings &&
                       (!can_count || count_lost_records(history, incidents, newest + 1, err));
     json_decref(incidents);

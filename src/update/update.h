@@ -15,10 +15,11 @@ struct update {
     const char *encoding; /* The transforms that it has been through; "" for a plain model. */
     struct checkpoint *tensors;
     struct checkpoint
-        *state_delta; /* The server state grows by their sum / workers. May be NULL. */
-    json_t *scores;   /* Its author's for the base, on its own data; or NULL. */
-    json_t *figures;  /* About its training, for a rule of the user's own; or NULL. */
-    double steps;     /* For a strategy that divides by them; else 0. */
+        *state_delta;  /* The server state grows by their sum / workers. May be NULL. */
+    json_t *scores;    /* Its author's for the base, on its own data; or NULL. */
+    json_t *figures;   /* About its training, for a rule of the user's own; or NULL. */
+    double steps;      /* For a strategy that divides by them; else 0. */
+    int64_t staleness; /* On arrival: how many rounds have closed since its base. */
 
     /* Under privacy. */
     struct sampled_gaussian charge; /* What this one spends. */

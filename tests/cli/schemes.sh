@@ -79,6 +79,16 @@ test_local_steps_rejoin_at_the_newest_model() {
     [ "$(grep -c validation_accuracy output/workers/1.steps.jsonl)" = $((12 * 29 / 7)) ]
 }
 
+test_asynchronous_rounds_outlast_crashes() {
+    disturb async_buffer=2
+    fedavg_inspect audit output
+    holds "$(field accuracy <output/metrics_final.json) > 0.7"
+    for setting in min_workers=2 round_timeout=1 client_fraction=0.5 strategy=median exchange=gradients auto_freeze=true; do
+        expect 2 "async_buffer cannot be combined with ${setting%=*}" fedavg_worker --id 0 --set $setting
+    done
+    expect 2 'async_buffer cannot exceed num_partitions' fedavg_worker --id 0 --set async_buffer=4
+}
+
 test_alone() {
     disturb exchange=none num_epochs=150 # Nobody waits, so one could finish before it is killed.
     expect 0 'Worker 2 alone: Test accuracy' fedavg_launch --set shared_dir=calm --processes 2

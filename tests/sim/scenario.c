@@ -223,6 +223,33 @@ static bool flip_bits(struct transform_call call, struct error *unused)
 static const struct transform changed_bits = {"changed_bits", always, declare_bits, flip_bits,
                                               flip_bits};
 
+/* From the lists of contributors alone, and not from the record that the leader goes by. */
+static void check_counted_once(struct scenario *scenario, const struct federation *federation)
+{
+    const int64_t round = federation->run.round;
+    json_t *contributors, *entry;
+    size_t index;
+    MUST(checkpoint_get_json(federation->chain.current.model, "contributors", &contributors, &err));
+    if (round > 0 && json_array_size(contributors) < scenario->plan.min_workers)
+        violate(scenario, "round %" PRId64 " closed before its buffer was full", round - 1);
+    json_array_foreach (contributors, index, entry) {
+        const int64_t id = json_integer_at(entry, "worker"),
+                      staleness = json_integer_at(entry, STALENESS_KEY);
+        struct use *use = &scenario->used[round - 1 - staleness][id];
+        /* What a power cut has taken back does not count. */
+        if (use->round > 0 && use->round != round &&
+            scenario->agreed_at_cut[0][use->round] == scenario->world.power_cuts &&
+            strcmp(use->model, scenario->agreed[0][use->round]) == 0)
+            violate(scenario,
+                    "an update of id %" PRId64 " counts in rounds %" PRId64 " and %" PRId64, id,
+                    use->round - 1, round - 1);
+        scenario->late_updates += staleness > 0;
+        use->round = round;
+        snprintf(use->model, sizeof use->model, "%s", federation->run.parent);
+    }
+    json_decref(contributors);
+}
+
 /* A power cut may take back a model that was not yet synced. Otherwise it is for good. */
 static void check_agreement(struct process *process)
 {
@@ -244,6 +271,8 @@ static void check_agreement(struct process *process)
         violate(scenario, "the chain forks before round %" PRId64, round);
     snprintf(agreed[round], sizeof agreed[round], "%s", federation->run.parent);
     cuts[round] = scenario->world.power_cuts;
+    if (scenario->plan.is_asynchronous)
+        check_counted_once(scenario, federation);
     const char *contributors = checkpoint_text(federation->chain.current.model, "contributors");
     for (size_t id = 0; round > 0 && id < scenario->plan.workers; id++)
         scenario->counted[round - 1][id] =
@@ -464,7 +493,9 @@ static void configure(struct scenario *scenario)
                                              "strategy=fednova"};
     const struct plan *plan = &scenario->plan;
     const struct name sizes[] = {name_of("num_partitions=%zu", plan->workers),
-                                 name_of("min_workers=%zu", plan->min_workers),
+                                 name_of("%s=%zu",
+                                         plan->is_asynchronous ? "async_buffer" : "min_workers",
+                                         plan->min_workers),
                                  plan->keep_rounds ? name_of("keep_rounds=%zu", plan->keep_rounds)
                                                    : name_of("keep_rounds=auto")};
     const char *settings[40] = {("shared_dir=" SHARED_PATH),
@@ -472,7 +503,7 @@ static void configure(struct scenario *scenario)
                                 "optimizer=sgd",
                                 "server_momentum=0.5",
                                 "worker_timeout=0.4",
-                                "round_timeout=0.3",
+                                plan->is_asynchronous ? "max_staleness=2" : "round_timeout=0.3",
                                 "give_up_after=5",
                                 sizes[0].text,
                                 sizes[1].text,
@@ -482,7 +513,7 @@ static void configure(struct scenario *scenario)
                                 plan->stops_early ? "target_accuracy=0.2" : "target_accuracy=none",
                                 plan->has_own_data ? "partition=own" : "partition=iid",
                                 plan->has_own_data && !plan->samples_clients && !plan->transforms &&
-                                        !plan->compresses
+                                        !plan->compresses && !plan->is_asynchronous
                                     ? "cross_site=true"
                                     : "cross_site=false"};
     size_t count = 0;

@@ -19,7 +19,8 @@ struct plan {
     int privacy;
     bool signs, masks;
     bool compresses, is_in_bucket;
-    bool drifts; /* No two tries at a round give quite the same, as with other kernels. */
+    bool is_asynchronous; /* Then min_workers is its buffer. */
+    bool drifts;          /* No two tries at a round give quite the same, as with other kernels. */
 };
 
 struct scenario {
@@ -31,6 +32,11 @@ struct scenario {
     size_t agreed_at_cut[MAX_PROCESSES][MAX_ROUNDS + 1];
     bool counted[MAX_ROUNDS][MAX_PROCESSES];
     float controls[MAX_ROUNDS][MAX_PROCESSES]; /* Under SCAFFOLD, each id's after each round. */
+    size_t late_updates;
+    struct use { /* The last model seen to count each round's update of each id. */
+        int64_t round;
+        char model[16];
+    } used[MAX_ROUNDS][MAX_PROCESSES];
     float results[MAX_PROCESSES];
     bool is_deceived; /* By its directory. Then only the secrets have to be safe. */
     bool is_patient;  /* It waits for everyone, though it need not. */

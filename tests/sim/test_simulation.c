@@ -55,6 +55,27 @@ START_TEST(the_protocol_survives_in_a_bucket_and_under_compression)
 }
 END_TEST
 
+START_TEST(in_asynchronous_rounds_no_update_counts_twice)
+{
+    size_t late_updates = 0;
+    for (uint64_t seed = 0; seed < from_environment("SIMULATION_SEEDS", 2000) / 4; seed++) {
+        struct plan *plan = &scenario.plan;
+        scenario_plan(&scenario, seed);
+        if (plan->scheme > LOCAL_STEPS || plan->min_workers == plan->workers)
+            continue;
+        plan->is_asynchronous = true;
+        plan->samples_clients = false;
+        plan->strategy = plan->strategy > FEDAVGM ? FEDAVG : plan->strategy;
+        plan->compresses = !plan->transforms && seed % 3 == 0;
+        plan->is_in_bucket = seed % 4 == 0;
+        ck_assert_msg(!*scenario_run(&scenario, STORM_MS), "seed %" PRIu64 ": %s", seed,
+                      scenario.violation);
+        late_updates += scenario.late_updates;
+    }
+    ck_assert_uint_gt(late_updates, 0);
+}
+END_TEST
+
 static const struct plan crash_plans[] = {
     {2, 1, 2, PARAMETERS, FEDAVGM, .keep_rounds = 1},
     {2, 1, 2, GRADIENTS, .keep_rounds = 2},
@@ -98,6 +119,7 @@ void add_tests(TCase *tests)
         return;
     tcase_add_test(tests, a_run_that_needs_everyone_survives_without_hard_links);
     tcase_add_test(tests, the_protocol_survives_in_a_bucket_and_under_compression);
+    tcase_add_test(tests, in_asynchronous_rounds_no_update_counts_twice);
     tcase_add_loop_test(tests, a_crash_at_any_one_call_changes_nothing, 0, COUNT_OF(crash_plans));
     tcase_add_loop_test(tests, a_broken_protocol_is_caught, SABOTAGE_LINK_REPLACES,
                         SABOTAGE_NO_FOLDER_SYNC + 1);
