@@ -24,7 +24,7 @@ test_every_example_gives_the_released_bits() {
         case ${example##*/} in
         own_data.yml) continue ;; # It has a test of its own.
         dp_sgd.yml) continue ;; # The release has no privacy.
-        compressed.yml) continue ;; # Nor this compression.
+        asynchronous.yml | compressed.yml) continue ;; # Nor these.
         fast.yml | fedbn.yml | fedper.yml) continue ;; # The release has no Muon, and no local tensors.
         comparison.yml) options+=(--set data_path=many.tar --processes 2) ;;
         niid_bench.yml) options+=(--set num_epochs=20) ;;
@@ -122,11 +122,14 @@ test_a_branch_of_a_released_run_gives_its_bits() {
     expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0 --set shared_dir=branch
 }
 
-test_released_programs_refuse_a_compressed_run() {
+test_released_programs_refuse_a_compressed_or_asynchronous_run() {
     tiny_run
-    fedavg_launch --set compression=int8
-    expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0
-    expect 1 'upgrade fedavg' "$RELEASED/fedavg_inspect" audit output
+    for setting in compression=int8 async_buffer=2; do
+        rm -rf output
+        fedavg_launch --set $setting
+        expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0
+        expect 1 'upgrade fedavg' "$RELEASED/fedavg_inspect" audit output
+    done
 }
 
 test_each_continues_a_run_of_the_other() {
