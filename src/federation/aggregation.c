@@ -23,8 +23,7 @@ bool aggregation_start(struct aggregation *self, struct chain *chain,
     if (sums && !(self->models = aggregator_create(strategy, chain->current.model, err)))
         return false;
     if (config_is_asynchronous(config) &&
-        !((self->base = checkpoint_like(chain->current.model, err)) &&
-          (self->expected = allocate((size_t)config->num_partitions, sizeof(bool), err))))
+        !(self->base = checkpoint_like(chain->current.model, err)))
         return false;
     self->state_deltas =
         aggregator_create((struct strategy_options){&fedavg_strategy}, state_delta, err);
@@ -44,7 +43,6 @@ void aggregation_release(struct aggregation *self)
     aggregator_destroy(self->state_deltas);
     checkpoint_destroy(self->state_delta);
     checkpoint_destroy(self->base);
-    free(self->expected);
     free(self->contributions);
     json_decref(self->contributors);
     json_decref(self->scores);
@@ -219,6 +217,7 @@ static bool add_backlog_of_next_id(struct aggregation *self, struct error *err)
         struct late_update *late = &backlog->items[self->next_late];
         if (late->is_usable && !add_late(self, late, err))
             return false;
+        self->contributions[late->id].has_lost_one |= !late->is_usable;
     }
     return true;
 }
@@ -327,28 +326,18 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
            checkpoint_set_json(model, "contributors", self->contributors, err);
 }
 
-/* Nobody is expected in an asynchronous round. An id is left out if what it sent cannot count. */
-static const bool *find_expected(const struct aggregation *self)
-{
-    const struct chain *chain = self->chain;
-    if (!self->expected)
-        return chain->sampled;
-    memcpy(self->expected, chain->delivered, (size_t)self->config->num_partitions * sizeof(bool));
-    for (size_t i = 0; i < chain->backlog.count; i++)
-        self->expected[chain->backlog.items[i].id] = true;
-    return self->expected;
-}
-
 static bool note_incidents(const struct aggregation *self, struct checkpoint *model,
                            struct error *err)
 {
     const struct chain *chain = self->chain;
     json_t *incidents = incidents_read(chain->current.model, err);
-    const bool noted = incidents &&
-                       incidents_add_round(incidents, chain->run, find_expected(self),
-                                           self->contributions, (size_t)self->next_id, err) &&
-                       (json_object_size(incidents) == 0 ||
-                        checkpoint_set_json(model, INCIDENTS_KEY, incidents, err));
+    const bool noted =
+        incidents &&
+        incidents_add_round(incidents, chain->run,
+                            config_is_asynchronous(self->config) ? NULL : chain->sampled,
+                            self->contributions, (size_t)self->next_id, err) &&
+        (json_object_size(incidents) == 0 ||
+         checkpoint_set_json(model, INCIDENTS_KEY, incidents, err));
     json_decref(incidents);
     return noted;
 }

@@ -16,8 +16,7 @@ struct aggregation {
     struct aggregator *state_deltas;
     struct checkpoint *state_delta;
     struct checkpoint
-        *base;      /* Under async_buffer: room for the model that a late update began from. */
-    bool *expected; /* There too: the ids that have anything to count. */
+        *base; /* Under async_buffer: room for the model that a late update began from. */
     int64_t next_id, samples;
     size_t next_late;                   /* In the chain's backlog. */
     struct contribution *contributions; /* For each id. */

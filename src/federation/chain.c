@@ -76,8 +76,9 @@ uint64_t chain_download_bytes(const struct chain *self, int64_t id)
         return is_sampled(self->waiter->options->config, self->run->round - 1, id)
                    ? self->current.change_bytes
                    : self->current.model->file_bytes;
-    return self->current.model->file_bytes +
-           (self->run->round > 0 ? self->current.server_state->file_bytes : 0);
+    return self->current.model->file_bytes + (self->run->round > 0 && !self->current.lacks_state
+                                                  ? self->current.server_state->file_bytes
+                                                  : 0);
 }
 
 static void note_published(struct chain *self)
@@ -177,10 +178,13 @@ bool chain_fetch_state(struct chain *self, struct error *err)
 
 static enum load_result load(struct chain *self, int64_t round, struct error *err)
 {
-    if (self->change && round >= 0 && round == self->run->round && follow_change(self, round))
+    const bool goes_on = self->change && self->run->round >= 0 && round >= self->run->round;
+    if (goes_on && round == self->run->round && follow_change(self, round))
         return LOAD_OK;
     self->spare.change_bytes = 0;
-    self->spare.lacks_state = false;
+    self->spare.lacks_state = goes_on && self->spare.server_state->count > 0;
+    if (goes_on)
+        return store_load(self->run, link_name(self, round).text, round, self->spare.model, err);
     if (round >= 0)
         return store_load_pair(self->run, link_name(self, round).text, round, self->spare.model,
                                self->spare.server_state, err);
@@ -387,19 +391,27 @@ static bool publish_fenced(struct chain *self, struct producer producer, struct 
     return output_finish(&output, written, PUT_IF_ABSENT | run_sync_flag(run), err);
 }
 
+/* Under compression only a leader needs the server state, and only one who has missed a round needs
+ * the whole model. */
+static void note_unneeded(struct chain *self, uint64_t state_bytes, uint64_t model_bytes)
+{
+    const struct config *config = self->waiter->options->config;
+    const bool are_rounds_missed = config->client_fraction < 1 || config_is_asynchronous(config);
+    if (self->change)
+        self->run->bytes_kept += state_bytes + (are_rounds_missed ? 0 : model_bytes);
+}
+
 bool chain_append(struct chain *self, struct producer producer, struct error *err)
 {
     struct run *run = self->run;
     const struct global_model next = self->spare;
     bool published = store_publish_companion(run, next.model, CHANGE_KEY, self->change, err);
-    const uint64_t before = run->bytes_written;
-    published = published &&
-                (self->streams ||
-                 store_publish_companion(run, next.model, SIDECAR_KEY, next.server_state, err)) &&
-                publish_fenced(self, producer, err);
-    /* Members who take part in every round need the change alone. */
-    if (self->change && self->waiter->options->config->client_fraction == 1)
-        run->bytes_kept += run->bytes_written - before;
+    const uint64_t before_state = run->bytes_written;
+    published = published && (self->streams || store_publish_companion(run, next.model, SIDECAR_KEY,
+                                                                       next.server_state, err));
+    const uint64_t before_model = run->bytes_written;
+    published = published && publish_fenced(self, producer, err);
+    note_unneeded(self, before_model - before_state, run->bytes_written - before_model);
     note_published(self);
     return published || error_is_absence(err);
 }

@@ -16,7 +16,7 @@ struct global_model {
     struct checkpoint *model;
     struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
     uint64_t change_bytes;           /* If it was made from its parent and a change; else 0. */
-    bool lacks_state;                /* Only then. See chain_fetch_state(). */
+    bool lacks_state;                /* See chain_fetch_state(). */
 };
 
 /* Fills in the first model's tensors and metadata. Without `fill`, another worker has to. */

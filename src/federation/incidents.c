@@ -86,6 +86,17 @@ static struct name find_excess(struct contribution own, struct contribution typi
     return (struct name){""};
 }
 
+/* To be late is no incident, but never to have counted is. */
+static bool note_unheard(json_t *incidents, int64_t id, int64_t round, bool counts)
+{
+    if (!counts)
+        return round > 0 || count(incidents, id, "unheard", json_object());
+    json_object_del(incidents_of(incidents, id), "unheard");
+    if (json_object_size(incidents_of(incidents, id)) == 0)
+        json_object_del(incidents, name_of("%" PRId64, id).text);
+    return true;
+}
+
 bool incidents_add_round(json_t *incidents, const struct run *run, const bool *sampled,
                          const struct contribution *contributions, size_t workers,
                          struct error *err)
@@ -95,16 +106,18 @@ bool incidents_add_round(json_t *incidents, const struct run *run, const bool *s
     if (!find_typical(contributions, workers, &typical, &samples, err))
         return false;
     for (int64_t id = 0; id < (int64_t)workers; id++) {
-        if (!sampled[id])
-            continue;
+        const bool counts = contributions[id].samples > 0;
         json_t *details = NULL;
-        if (contributions[id].samples == 0) {
+        if (!sampled && !note_unheard(incidents, id, run->round, counts))
+            return fail_memory(err);
+        if (sampled ? sampled[id] && !counts : contributions[id].has_lost_one) {
             details = json_pack("{sI}", "since",
                                 (json_int_t)incidents_left_out_since(incidents, id, run->round));
             if (!count(incidents, id, "left_out", details))
                 return fail_memory(err);
-            continue;
         }
+        if (!counts)
+            continue;
         json_object_del(incidents_of(incidents, id), "since");
         const struct name excess = find_excess(contributions[id], typical, samples);
         if (!*excess.text)
@@ -134,15 +147,19 @@ void incidents_announce(const struct run *run, const struct federation_options *
                  json_text_at(now, "outlier"));
         if (left_out <= json_integer_at(then, "left_out"))
             continue;
+        if (config_is_asynchronous(options->config)) {
+            emit(run->events, EVENT_LEFT_OUT,
+                 "an update of worker %s has been left out: it was older than max_staleness, or it "
+                 "or its parent was damaged",
+                 key);
+            continue;
+        }
         /* The worker itself hears of each; the others, of the first in a row. */
         if (is_own_id(options, id))
             emit(run->events, EVENT_LEFT_OUT,
                  "worker %s is too late: %" PRId64 " of %" PRId64
-                 " rounds have closed without it; %s",
-                 key, left_out, run->round,
-                 config_is_asynchronous(options->config)
-                     ? "a new run can have a higher max_staleness"
-                     : "raise min_workers, or the others' round_timeout");
+                 " rounds have closed without it; raise min_workers, or the others' round_timeout",
+                 key, left_out, run->round);
         else if (!json_object_get(then, "since"))
             emit(run->events, EVENT_LEFT_OUT, "%s closed without worker %s",
                  schedule_describe(&run->schedule,
@@ -176,7 +193,16 @@ json_t *incidents_summary(const struct config *config, json_t *incidents, int64_
             unlisted++;
             continue;
         }
-        if (left_out > 0)
+        if (json_object_get(own, "unheard"))
+            lines = json_appended(lines, json_sprintf("no update of worker %s has counted, so the "
+                                                      "model has learnt nothing from its data",
+                                                      key));
+        else if (left_out > 0 && config_is_asynchronous(config))
+            lines =
+                json_appended(lines, json_sprintf("%" PRId64 " of %" PRId64
+                                                  " rounds had to leave out an update of worker %s",
+                                                  left_out, rounds, key));
+        else if (left_out > 0)
             lines = json_appended(
                 lines, json_sprintf("worker %s was left out of %" PRId64 " of %" PRId64 " rounds%s",
                                     key, left_out, rounds,

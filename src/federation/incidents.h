@@ -14,9 +14,10 @@ json_t *incidents_read(const struct checkpoint *model, struct error *err);
 struct contribution {
     int64_t samples; /* 0 if it is not counted. */
     double largest_change;
+    bool has_lost_one; /* Under async_buffer: a late update of its cannot count. */
 };
 
-/* Adds that round's. */
+/* Adds that round's. `sampled` is NULL if nobody is expected, as under async_buffer. */
 bool incidents_add_round(json_t *incidents, const struct run *run, const bool *sampled,
                          const struct contribution *contributions, size_t workers,
                          struct error *err);

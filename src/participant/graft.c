@@ -55,6 +55,13 @@ static bool is_state_lost(const struct graft *self, int64_t id, bool *lost, stru
     if (!client_state_find(&self->theirs, id, state_bound(self, id), &saved, err) ||
         !client_state_find(&self->theirs, id, INT64_MAX, &latest, err))
         return false;
+    if (config_is_asynchronous(self->trunk.config)) {
+        json_t *dealt_with;
+        if (!checkpoint_get_json(self->trunk.model.checkpoint, DEALT_WITH_KEY, &dealt_with, err))
+            return false;
+        due = last_dealt_with(dealt_with, id);
+        json_decref(dealt_with);
+    }
     while (due > saved && !is_sampled(self->trunk.config, due, id))
         due--;
     *lost = latest >= 0 && due > saved;

@@ -40,6 +40,11 @@ bool participant_check(const struct config *config, const struct trainer *traine
         if (needs[i].unmet)
             return fail_usage(err, "this kind of worker cannot take part with %s",
                               needs[i].setting);
+    if (config_is_asynchronous(config) && config_stops_early(config) &&
+        (!trainer_has_common_data(trainer, config) || config_personalizes(config)))
+        return fail_usage(err,
+                          "with async_buffer each model is scored by other sites, so "
+                          "target_accuracy and patience cannot judge a run whose sites evaluate");
     if (trainer->own_rule.combine && config_needs_plain_sum(config))
         return fail_usage(err,
                           "%s protects a plain sum only, so it cannot be combined with a rule of "

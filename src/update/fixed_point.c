@@ -124,7 +124,7 @@ struct checkpoint *fixed_create(const struct checkpoint *model, enum width least
     return allocated(fixed, added, err);
 }
 
-/* As llrint() does, but in a way that can be vectorised: the sum has no bits left for a fraction. */
+/* Like llrint(), but it can be vectorised: the sum has no bits left for a fraction. */
 static uint32_t round_to_word(double value)
 {
     const double shifted = value + 0x1.8p52;

@@ -65,6 +65,7 @@ START_TEST(in_asynchronous_rounds_no_update_counts_twice)
             continue;
         plan->is_asynchronous = true;
         plan->samples_clients = false;
+        plan->stops_early &= !plan->is_external && !plan->has_own_data;
         plan->strategy = plan->strategy > FEDAVGM ? FEDAVG : plan->strategy;
         plan->compresses = !plan->transforms && seed % 3 == 0;
         plan->is_in_bucket = seed % 4 == 0;

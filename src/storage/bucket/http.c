@@ -15,15 +15,23 @@ enum { OLDEST_CURL = CURL_VERSION_BITS(7, 87, 0) };
 
 enum { MAX_REPLY_BYTES = 1 << 28, MAX_IDLE = 4 };
 
-#define CURL_FUNCTIONS(X)                                                                     \
-    X(version_info)                                                                           \
-    X(global_init)                                                                            \
-    X(easy_init) X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform) X(easy_getinfo) \
-        X(easy_header) X(easy_strerror) X(slist_append) X(slist_free_all)
+#define CURL_FUNCTIONS(X) \
+    X(version_info);      \
+    X(global_init);       \
+    X(easy_init);         \
+    X(easy_cleanup);      \
+    X(easy_reset);        \
+    X(easy_setopt);       \
+    X(easy_perform);      \
+    X(easy_getinfo);      \
+    X(easy_header);       \
+    X(easy_strerror);     \
+    X(slist_append);      \
+    X(slist_free_all)
 
 static struct {
-#define DECLARE(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
-    CURL_FUNCTIONS(DECLARE)
+#define DECLARE(name) __typeof__(curl_##name) *name /* NOLINT(bugprone-macro-parentheses) */
+    CURL_FUNCTIONS(DECLARE);
     bool is_loaded;
 } curl;
 
@@ -31,8 +39,8 @@ static void load_curl(void)
 {
     void *library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
     bool found = library != NULL;
-#define FIND(name) found = found && (*(void **)&curl.name = dlsym(library, "curl_" #name));
-    CURL_FUNCTIONS(FIND)
+#define FIND(name) found = found && (*(void **)&curl.name = dlsym(library, "curl_" #name))
+    CURL_FUNCTIONS(FIND);
     curl.is_loaded = found && curl.version_info(CURLVERSION_FIRST)->version_num >= OLDEST_CURL &&
                      curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
