@@ -331,6 +331,7 @@ static bool note_incidents(const struct aggregation *self, struct checkpoint *mo
 {
     const struct chain *chain = self->chain;
     json_t *incidents = incidents_read(chain->current.model, err);
+    json_object_del(model->metadata, INCIDENTS_KEY); /* The parent's may have come to an end. */
     const bool noted =
         incidents &&
         incidents_add_round(incidents, chain->run,

@@ -197,22 +197,11 @@ static void announce_validation(const struct chain *chain, json_t *metrics, bool
          run->schedule.epochs, text);
 }
 
-/* In asynchronous rounds it is chance which sites score a model, and theirs may be the easy data.
- */
-static bool is_comparable(const struct chain *chain, const json_t *metrics)
-{
-    const struct federation_options *options = chain->waiter->options;
-    return !config_is_asynchronous(options->config) || !sites_evaluate(chain) ||
-           json_array_size(json_object_get(metrics, "sites")) == options->workers;
-}
-
 bool validation_publish(const struct chain *chain, json_t *metrics, struct error *err)
 {
     const struct run *run = chain->run;
     const struct file_name name = file_name(METRICS_PATTERN, run->round - 1);
-    const double figure = is_comparable(chain, metrics)
-                              ? deciding_figure(chain->waiter->options->config, metrics)
-                              : NAN;
+    const double figure = deciding_figure(chain->waiter->options->config, metrics);
     bool is_best;
     /* The metrics go last: they are the sign that all of this has been done. */
     if (!keep_if_best(chain, name.text, figure, &is_best, err) ||

@@ -95,6 +95,12 @@ void figures_describe(json_t *figures, char *text, size_t size)
 
 double deciding_figure(const struct config *config, const json_t *figures)
 {
+    /* In asynchronous rounds it is chance which sites score a model, and theirs may be easy data.
+     */
+    const json_t *sites = json_object_get(figures, "sites");
+    if (config_is_asynchronous(config) && sites &&
+        (int64_t)json_array_size(sites) < config->num_partitions)
+        return NAN;
     return json_number_or_nan(figures, config->best_by);
 }
 
