@@ -139,7 +139,7 @@ def time_simulated_flower(masked: bool, rounds: int) -> float:
 
 
 def time_deployed_flower(masked: bool, rounds: int) -> float:
-    link = free_address()
+    link, rounds = free_address(), min(rounds, 3)  # Each takes a minute.
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as running:
         app, result = Path(folder, "app"), f"{folder}/result"
         app.mkdir()
@@ -227,7 +227,7 @@ def main() -> None:
         "fedavg": time_ours,
         "Flower on pipes": time_piped_flower,
         "Flower simulated": time_simulated_flower,
-        "Flower deployed": lambda masked, _: time_deployed_flower(masked, 3),  # Each is slow.
+        "Flower deployed": time_deployed_flower,
     }
     added = {}
     for name, measure in sides.items():

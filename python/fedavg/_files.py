@@ -56,7 +56,7 @@ def history(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """A run's records. Each one's "data" is "training", "validation" or "test"."""
     run, *others = json.loads(run_program("fedavg_report", "--json", "--", os.fspath(directory)))
     if others:
-        raise Error(f"{directory} holds a sweep; name one of its runs")
+        raise Error(2, f"{directory} holds a sweep; name one of its runs")
     training = [{**record, "data": "training"} for own in run["training"] for record in own]
     tests = run["test"] if isinstance(run["test"], list) else [run["test"]]
     return [*training, *run["validation"], *filter(None, tests)]

@@ -21,8 +21,10 @@ disturb() {
 
 survives_bit_for_bit() {
     disturb "$@"
-    fedavg_launch --set shared_dir=calm
-    same_result output calm
+    if [ -z "${WITHOUT_CALM_RUNS:-}" ]; then # They show a sanitizer nothing new, and double its time.
+        fedavg_launch --set shared_dir=calm
+        same_result output calm
+    fi
     holds "$(field accuracy <output/metrics_final.json) > ${LEAST_ACCURACY:-0.8}"
     fedavg_inspect audit output
 }
