@@ -82,7 +82,15 @@ test_local_steps_rejoin_at_the_newest_model() {
 }
 
 test_asynchronous_rounds_outlast_crashes() {
-    disturb async_buffer=2 keep_rounds=all
+    PICTURES=1000 tiny_run num_epochs=12 lr_schedule=cosine learning_rate=0.02 async_buffer=2 keep_rounds=all
+    for id in 0 1 2; do start $id; done
+    for id in 0 2; do
+        pause_when test -e output/model_combined_$((id + 1)).safetensors
+        crash $id
+        start $id
+        resume
+    done
+    finish 0 1 2
     fedavg_inspect audit output
     holds "$(field accuracy <output/metrics_final.json) > 0.7"
     fedavg_launch --set shared_dir=branch --set branch_from=output/model_final.safetensors --set num_epochs=13 2>branch.log

@@ -24,12 +24,12 @@ def federate(**keys):
         scores = {"samples": 100, "accuracy": 0.9 if own else 0.1}
         with fedavg.Worker(model, id=own, evaluate=lambda: scores) as worker:
             for epoch in worker.epochs(samples=SAMPLES[own]):
-                open(f"began_{own}", "w").close()
-                wait_for("began_0")
+                Path(f"began_{own}_{epoch}").touch()
+                wait_for("began_0_0")
                 if own == 0:
                     wait_for(f"output/model_combined_{2 if epoch == 0 else 4}.safetensors")
                 elif epoch == 3:
-                    wait_for("output/model_0_0.safetensors")
+                    wait_for("began_0_3")
                 model["w"].data += 1 if own else 100
                 model.level.fill_(2 if own else 10)
 
