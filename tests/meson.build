@@ -4,12 +4,14 @@ wide_kernels = static_library('kernels_wide', shared_kernels, own_product,
   include_directories: includes)
 support = static_library('support', 'support.c', dependencies: [internal, check])
 
-world = ['sim/disk.c', 'sim/observer.c', 'sim/scenario.c', 'sim/scheduler.c']
+# Compiled once for the three programs that simulate.
+world = static_library('world', 'sim/disk.c', 'sim/observer.c', 'sim/plans.c', 'sim/scenario.c',
+  'sim/scheduler.c', dependencies: [internal, check])
 wrapped = '-Wl,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=mmap64,--wrap=vasprintf'
 long = ['allocations', 'faults', 'private_simulation', 'schemes', 'simulation'] # These start first.
 units = {
   'aggregate': ['aggregate/test_aggregate.c'],
-  'allocations': ['sim/test_allocations.c', world],
+  'allocations': ['sim/test_allocations.c'],
   'checkpoint': ['checkpoint/test_checkpoint.c'],
   'compression': ['update/test_compression.c'],
   'config': ['config/test_config.c'],
@@ -20,13 +22,13 @@ units = {
   'layers': ['nn/test_layers.c'],
   'models': ['nn/test_models.c'],
   'privacy': ['privacy/test_privacy.c'],
-  'private_simulation': ['sim/test_private_simulation.c', world],
-  'simulation': ['sim/test_simulation.c', world],
+  'private_simulation': ['sim/test_private_simulation.c'],
+  'simulation': ['sim/test_simulation.c'],
   'storage': ['storage/test_storage.c'],
   'worker': ['worker/test_worker.c'],
 }
 foreach name, sources : units
-  unit = executable('test_' + name, sources, link_with: [support, wide_kernels],
+  unit = executable('test_' + name, sources, link_with: [world, support, wide_kernels],
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     link_args: name == 'allocations' ? wrapped : [], dependencies: [internal, check])
   test(name, unit, suite: 'unit', timeout: 900, priority: name in long ? 2 : 0)

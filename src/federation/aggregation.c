@@ -267,7 +267,7 @@ static bool compute_in_memory(struct aggregation *self, struct global_model resu
 {
     const struct global_model parent = self->chain->current;
     struct checkpoint *change = self->chain->change;
-    if (!chain_fetch_state(self->chain, err))
+    if (!global_model_fetch_state(&self->chain->current, self->chain->run, err))
         return false;
     checkpoint_copy_data(result.server_state, parent.server_state);
     if (self->models)

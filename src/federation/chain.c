@@ -123,63 +123,11 @@ static bool graft(void *context, struct error *err)
     return self->initial.graft(self->initial.graft_context, err);
 }
 
-/* Whether the data in memory are those that a file with this checksum has. */
-static bool has_checksum(struct checkpoint *checkpoint, const char *checksum)
-{
-    const struct name wanted = name_of("%s", checksum); /* Stamping may free it. */
-    struct error ignored;
-    return safetensors_stamp(checkpoint, &ignored) &&
-           strcmp(checkpoint_text(checkpoint, CHECKSUM_KEY), wanted.text) == 0;
-}
-
-/* Reads only the header of the next model, and its change. If anything is amiss, loading the whole
- * file finds out what. */
-static bool follow_change(struct chain *self, int64_t round)
-{
-    const struct run *run = self->run;
-    struct global_model *next = &self->spare;
-    struct error ignored;
-    const bool followed =
-        store_visit(run, link_name(self, round).text, round, next->model, (struct visitor){0},
-                    &ignored) == LOAD_OK &&
-        store_follows_parent(run, next->model) &&
-        folder_refresh(run->storage, STATE_FOLDER, &ignored) &&
-        store_load(run, companion_name(next->model, CHANGE_KEY, round).text, round, self->change,
-                   &ignored) == LOAD_OK &&
-        compression_unpack(self->change, self->current.model, next->model, &ignored) &&
-        has_checksum(next->model, checkpoint_text(next->model, CHECKSUM_KEY));
-    if (!followed)
-        return false;
-    next->change_bytes = self->change->file_bytes + next->model->file_bytes;
-    for (size_t i = 0; i < next->model->count; i++)
-        next->change_bytes -= next->model->tensors[i].bytes;
-    /* Whoever made it still has its state. */
-    next->lacks_state =
-        next->server_state->count > 0 &&
-        !has_checksum(next->server_state, checkpoint_text(next->model, SIDECAR_KEY));
-    return true;
-}
-
-bool chain_fetch_state(struct chain *self, struct error *err)
-{
-    struct run *run = self->run;
-    struct global_model *current = &self->current;
-    if (!current->lacks_state)
-        return true;
-    const enum load_result result =
-        store_load(run, sidecar_name(current->model, run->round - 1).text, run->round - 1,
-                   current->server_state, err);
-    if (result != LOAD_OK)
-        return result != LOAD_FAILED && fail_stale(err, "the server state is gone");
-    current->lacks_state = false;
-    run->bytes_received += current->server_state->file_bytes;
-    return true;
-}
-
 static enum load_result load(struct chain *self, int64_t round, struct error *err)
 {
     const bool goes_on = self->change && self->run->round >= 0 && round >= self->run->round;
-    if (goes_on && round == self->run->round && follow_change(self, round))
+    if (goes_on && round == self->run->round &&
+        global_model_follow(&self->spare, self->run, self->current.model, self->change))
         return LOAD_OK;
     self->spare.change_bytes = 0;
     self->spare.lacks_state = goes_on && self->spare.server_state->count > 0;

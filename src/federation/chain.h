@@ -2,7 +2,7 @@
 #pragma once
 
 #include "federation/backlog.h"
-#include "federation/store.h"
+#include "federation/global_model.h"
 #include "federation/waiter.h"
 
 /* In a global model's metadata: why it is the last. */
@@ -10,14 +10,6 @@
 
 /* Makes it the last, if the budget of a site that went into it allows no more. */
 bool stop_at_budget(struct checkpoint *model, int64_t round, struct error *err);
-
-/* In a chain that streams, both are outlines, and their data stay in the files. */
-struct global_model {
-    struct checkpoint *model;
-    struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
-    uint64_t change_bytes;           /* If it was made from its parent and a change; else 0. */
-    bool lacks_state;                /* See chain_fetch_state(). */
-};
 
 /* Fills in the first model's tensors and metadata. Without `fill`, another worker has to. */
 struct initial_model {
@@ -66,9 +58,6 @@ static inline bool chain_is_behind(const struct chain *self, double round)
 
 /* What it takes to fetch the current model, for an id that did not make it. */
 uint64_t chain_download_bytes(const struct chain *self, int64_t id);
-
-/* Under compression only a leader needs the server state. ERROR_STALE if it is not there. */
-bool chain_fetch_state(struct chain *self, struct error *err);
 
 /* Whether the directory still holds the very model that we continue from. */
 bool chain_is_current(const struct chain *self);
