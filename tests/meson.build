@@ -37,6 +37,8 @@ endforeach
 foreach name : ['probe', 'probe_layer']
   executable(name, 'oracle' / name + '.c', link_with: wide_kernels, dependencies: internal)
 endforeach
+shared_module('entry_counter', 'cli/entry_counter.c', override_options: 'b_sanitize=none',
+  dependencies: meson.get_compiler('c').find_library('dl', required: false))
 shared_module('mount_shim', 'cli/mount_shim.c', override_options: 'b_sanitize=none')
 foreach name : ['line_fit', 'line_steps']
   executable(name, '../examples' / name + '.c', link_with: libfedavg, include_directories: includes)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "federation/incidents.h"
+#include "federation/state_index.h"
 #include "update/compressed_rounds.h"
 
 /* A file can be out of reach for a moment, however short give_up_after is. */
@@ -90,9 +91,10 @@ static void note_published(struct chain *self)
 static bool has_any_model(void *context, bool *done, struct error *err)
 {
     struct chain *self = context;
-    if (!list(self, err))
+    *done = file_exists(self->run->storage, INITIAL_FILE);
+    if (!*done && !list(self, err))
         return false;
-    *done = self->newest >= 0 || file_exists(self->run->storage, INITIAL_FILE);
+    *done = *done || self->newest >= 0;
     const char *obstacle = self->waiter->options->cannot_initialize;
     return *done || !obstacle || self->run->branch ||
            membership_may_initialize(self->waiter->membership) ||
@@ -201,6 +203,7 @@ static bool adopt(struct chain *self, int64_t round, int64_t known, struct error
     snprintf(run->parent, sizeof run->parent, "%s", checkpoint_text(loaded.model, CHECKSUM_KEY));
     run->parent_hash = self->spare_hash;
     sample_clients(self->waiter->options->config, run->round, self->sampled);
+    memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
     if (self->incidents)
         incidents_announce(run, self->waiter->options, self->incidents, incidents);
     json_decref(self->incidents);
@@ -235,9 +238,39 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
                 round != self->run->round - 1 ||
                 strcmp(self->spare_hash.text, self->run->parent_hash.text) != 0 ||
                 strcmp(checkpoint_text(self->spare.model, CHECKSUM_KEY), self->run->parent) != 0;
+            state_index_forget(self->run->states);
             return !*moved || adopt(self, round, known, err);
         }
     }
+}
+
+bool chain_allows_glances(const struct chain *self)
+{
+    const struct scheme *scheme = self->waiter->options->scheme;
+    return scheme->aggregates && !scheme->per_step_sync && !self->has_rolled_back &&
+           !(self->run->rules & RULE_SIGNATURES);
+}
+
+static bool has_link(const struct chain *self, int64_t round)
+{
+    return file_exists(self->run->storage, link_name(self, round).text);
+}
+
+/* Where a round has one result, any model that follows ours is genuine. */
+enum sighting chain_glance(struct chain *self, struct error *err)
+{
+    const int64_t round = self->run->round;
+    if (!has_link(self, round))
+        return has_link(self, round - 1) ? SEEN_NOTHING_NEW : SEEN_UNCLEAR;
+    if (!waits_for_all(self->waiter->options->config))
+        return SEEN_UNCLEAR;
+    const enum load_result result = load_and_hash(self, round, err);
+    if (result == LOAD_FAILED)
+        return SEEN_FAILURE;
+    if (result != LOAD_OK || !store_follows_parent(self->run, self->spare.model) ||
+        has_link(self, round + 1))
+        return SEEN_UNCLEAR;
+    return adopt(self, round, round, err) ? SEEN_NEXT : SEEN_FAILURE;
 }
 
 bool chain_follow(struct chain *self, bool *moved, struct error *err)
@@ -364,6 +397,41 @@ bool chain_append(struct chain *self, struct producer producer, struct error *er
     return published || error_is_absence(err);
 }
 
+/* If every round needs an id that nobody has had yet, none has closed. Heartbeats can be lost, so
+ * the other signs of a past are looked for too, and worker 0 lists in any case. */
+static bool is_in_first_round(const struct chain *self)
+{
+    const struct federation_options *options = self->waiter->options;
+    const struct run *run = self->run;
+    const struct file_name signs[] = {
+        file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, options->ids.first), link_name(self, 0),
+        file_name(METRICS_PATTERN, 0), final_model_name(-1)};
+    bool is_first = chain_allows_glances(self) &&
+                    config_quorum(options->config) == options->config->num_partitions &&
+                    waits_for_all(options->config) && options->ids.first > 0 && !run->branch &&
+                    !run->home && !heartbeat_has_predecessor(self->waiter->heartbeat);
+    for (size_t i = 0; is_first && i < COUNT_OF(signs); i++)
+        is_first = !file_exists(run->storage, signs[i].text);
+    return is_first;
+}
+
+/* Many workers start at once, and a listing each would cost the square of their number. */
+static bool load_first_model(struct chain *self, struct error *err)
+{
+    struct wait wait = {"", INITIAL_FILE};
+    const bool by_name = is_in_first_round(self);
+    while (by_name && !has_link(self, -1) && !wait_calls_for_survey(self->waiter, &wait))
+        if (!wait_quietly(self->waiter, &wait, err))
+            return false;
+    const enum load_result result =
+        by_name && has_link(self, -1) ? load_and_hash(self, -1, err) : LOAD_ABSENT;
+    if (result != LOAD_OK)
+        return result != LOAD_FAILED && chain_reload(self, &(bool){false}, err);
+    if (self->run->states)
+        self->run->states->is_known = true;
+    return adopt(self, -1, -1, err);
+}
+
 bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
                  struct global_model layout, struct initial_model initial, bool streams,
                  struct error *err)
@@ -383,7 +451,7 @@ bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
         return false;
     return self->current.model && self->current.server_state && self->spare.model &&
            self->spare.server_state && self->sampled && self->delivered &&
-           chain_reload(self, &(bool){false}, err);
+           load_first_model(self, err);
 }
 
 void chain_release(struct chain *self)

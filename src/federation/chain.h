@@ -65,6 +65,20 @@ bool chain_is_current(const struct chain *self);
 /* Moves to the newest sound model in the directory, forward or back. */
 bool chain_reload(struct chain *self, bool *moved, struct error *err);
 
+/* Whether a worker may follow the chain by its names. Once a model has been lost, or if opening a
+ * file means checking a signature, it lists instead. */
+bool chain_allows_glances(const struct chain *self);
+
+enum sighting {
+    SEEN_NOTHING_NEW,
+    SEEN_NEXT,    /* To the next model. */
+    SEEN_UNCLEAR, /* Only a listing can tell. */
+    SEEN_FAILURE,
+};
+
+/* Looks for the next model by name. */
+enum sighting chain_glance(struct chain *self, struct error *err);
+
 /* Lists the directory, and reloads only if the newest model is not ours. */
 bool chain_follow(struct chain *self, bool *moved, struct error *err);
 

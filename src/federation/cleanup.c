@@ -56,6 +56,12 @@ static void collect(void *context, const char *name)
         bytes_append(&sweep->names, name, strlen(name) + 1, &ignored);
 }
 
+static void remove_if_ours(const struct run *run, struct file_name name)
+{
+    if (store_header_has(run, name.text, "run", run->name))
+        storage_remove(run->storage, name.text);
+}
+
 static void sweep_folder(struct sweep sweep, const char *folder,
                          bool (*is_obsolete)(const struct sweep *, const char *))
 {
@@ -66,30 +72,69 @@ static void sweep_folder(struct sweep sweep, const char *folder,
     for (size_t at = 0; at < sweep.names.size; at += strlen((char *)sweep.names.data + at) + 1) {
         const struct file_name name = file_name_in(folder, (char *)sweep.names.data + at);
         /* Messages are worth nothing to any run, so they go unread. */
-        if (is_obsolete != is_old_model || store_header_has(run, name.text, "run", run->name))
+        if (is_obsolete == is_old_model)
+            remove_if_ours(run, name);
+        else
             storage_remove(run->storage, name.text);
     }
     free(sweep.names.data);
 }
 
-void clean_old_rounds(const struct run *run, const struct federation_options *options)
+static int64_t anchor_at(const struct run *run, int64_t newest)
+{
+    while (!run_ends_epoch(run, newest))
+        newest--;
+    return newest;
+}
+
+static void remove_if_old(const struct sweep *sweep, struct file_name name)
+{
+    if (is_old_model(sweep, name.text))
+        remove_if_ours(sweep->run, name);
+}
+
+/* The top folder also has the metrics of every epoch, so its listing grows with the run. */
+static void sweep_by_name(const struct sweep *sweep, const struct federation_options *options)
+{
+    const struct run *run = sweep->run;
+    const int64_t leaving = sweep->horizon - 1, updated = leaving + run->is_frugal;
+    struct error ignored;
+    bool *sampled = updated >= 0 ? allocate(options->workers, sizeof *sampled, &ignored) : NULL;
+    if (sampled)
+        sample_clients(options->config, updated, sampled);
+    for (int64_t id = 0; sampled && id < (int64_t)options->workers; id++)
+        if (sampled[id])
+            remove_if_old(sweep, file_name(UPDATE_PATTERN, id, updated));
+    free(sampled);
+    if (leaving < 0)
+        return;
+    remove_if_old(sweep, global_model_name(-1, leaving));
+    if (anchor_at(run, run->round - 2) < leaving)
+        remove_if_old(sweep, global_model_name(-1, anchor_at(run, run->round - 2)));
+}
+
+void clean_old_rounds(const struct run *run, const struct federation_options *options,
+                      enum cleaning extent)
 {
     struct storage *storage = run->storage;
     const int64_t keep = run->kept_rounds, newest = run->round - 1;
-    struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep, newest};
+    struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep,
+                          anchor_at(run, newest)};
     if (run->rules &
         RULE_ASYNCHRONOUS) /* Late updates stay, and the models that they began from. */
         sweep.horizon -= options->config->max_staleness;
     assert(sweep.horizon <= newest || sweep.horizon == 0); /* The newest model stays. */
-    while (!run_ends_epoch(run, sweep.anchor))
-        sweep.anchor--;
     struct error ignored;
     /* Another leader may have published the newest model and not yet made that durable. */
     if (sweep.anchor == newest && !storage->type->sync(storage, "", &ignored))
         return;
     storage->type->cancel_puts(storage, is_of_closed_round, run);
-    sweep_folder(sweep, "", is_old_model);
-    sweep_folder(sweep, STATE_FOLDER, is_old_model);
+    if (extent == CLEAN_ONE_ROUND)
+        sweep_by_name(&sweep, options);
+    else
+        sweep_folder(sweep, "", is_old_model);
+    if (keep != UNSET)
+        sweep_folder(sweep, STATE_FOLDER, is_old_model);
     if (run->rules & RULE_MASKS)
         sweep_folder(sweep, MASKS_FOLDER, is_old_masking);
     if (options->scheme->per_step_sync)

@@ -4,4 +4,10 @@
 
 #include "federation/run.h"
 
-void clean_old_rounds(const struct run *run, const struct federation_options *options);
+enum cleaning {
+    CLEAN_ALL,
+    CLEAN_ONE_ROUND, /* What has become old since the round before. */
+};
+
+void clean_old_rounds(const struct run *run, const struct federation_options *options,
+                      enum cleaning extent);

@@ -2,28 +2,23 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
-
-struct search {
-    int64_t id, before, newest;
-};
-
-static void note_state(void *context, const char *name)
-{
-    struct search *search = context;
-    int64_t numbers[2];
-    if (match_numbers(name, CLIENT_STATE_PATTERN, numbers) && numbers[0] == search->id &&
-        numbers[1] < search->before && numbers[1] > search->newest)
-        search->newest = numbers[1];
-}
+#include "federation/state_index.h"
 
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
                        struct error *err)
 {
-    struct search search = {id, before, -1};
-    bool listed = storage_list(run_at_home(run).storage, STATE_FOLDER, note_state, &search, err);
-    *round = search.newest;
+    struct bytes rounds = {0};
+    struct state_index fresh = {{id, id}, &rounds};
+    const bool listed = state_index_find(run->states ? run->states : &fresh,
+                                         run_at_home(run).storage, id, before, round, err);
+    free(rounds.data);
     return listed;
+}
+
+static void discard(const struct run *run, int64_t id, int64_t round)
+{
+    storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
+    state_index_remove(run->states, id, round);
 }
 
 /* Two earlier ones are kept: the one that the round began from, in case its update has to be made
@@ -35,6 +30,7 @@ bool client_state_save(struct run *run, int64_t id, int64_t before, struct check
     if (!run_confirm(run, err) || !store_label(run, state, err) ||
         !store_keep(run, client_state_name(id, run->round).text, state, flags, err))
         return false;
+    state_index_add(run->states, id, run->round);
     if (run->kept_rounds == UNSET)
         return true;
     int64_t unsynced = run->round, later = INT64_MAX;
@@ -48,7 +44,7 @@ bool client_state_save(struct run *run, int64_t id, int64_t before, struct check
                           (round < unsynced && later >= unsynced) ||
                           (run->kept_rounds > 2 && later > run->round + 1 - run->kept_rounds);
         if (!kept)
-            storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
+            discard(run, id, round);
     }
     return false;
 }
@@ -57,7 +53,7 @@ void client_state_prune(const struct run *run, int64_t id, int64_t before)
 {
     struct error ignored;
     for (int64_t round = before; client_state_find(run, id, round, &round, &ignored) && round >= 0;)
-        storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
+        discard(run, id, round);
 }
 
 static bool drop_if_uncharged(struct storage *home, const char *name, int64_t charged,
@@ -125,6 +121,7 @@ bool client_state_load(const struct run *run, int64_t id, int64_t before, struct
                                             : load_any_layout(&home, name.text, *round, state, err);
         if (result == LOAD_OK || result == LOAD_FAILED)
             return result == LOAD_OK;
+        state_index_forget(run->states);
         if (result == LOAD_STALE)
             ++*round; /* Look for it again. */
     }

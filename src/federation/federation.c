@@ -19,6 +19,12 @@ bool federation_join(struct federation *self, struct storage *storage,
         (run_keeps_ledger(&self->run) && !outbox_start(&self->outbox, options->ids, err)) ||
         !heartbeat_start(&self->heartbeat, &self->run, options, err))
         return false;
+    /* What a ledger vouches for is looked up afresh. */
+    if (!run_keeps_ledger(&self->run)) {
+        if (!state_index_start(&self->states, options->ids, err))
+            return false;
+        self->run.states = &self->states;
+    }
     self->waiter = (struct waiter){&self->run, options, self->heartbeat, &self->membership};
     return membership_start(&self->membership, &self->run, options, err);
 }
@@ -31,6 +37,7 @@ void federation_leave(struct federation *self, const struct error *failure)
     aggregation_release(&self->aggregation);
     chain_release(&self->chain);
     membership_release(&self->membership);
+    state_index_release(&self->states);
     private_side_release(&self->side);
     json_decref(self->run.branch);
 }
@@ -68,7 +75,7 @@ static bool has_final(void *context, bool *done, struct error *err)
 static bool publish_final(void *context, struct error *err)
 {
     struct federation *self = context;
-    clean_old_rounds(&self->run, self->options);
+    clean_old_rounds(&self->run, self->options, CLEAN_ALL);
     return chain_publish_copy(&self->chain, final_model_name(chain_owner(self->options)).text,
                               self->chain.current.model->metadata, err);
 }

@@ -5,6 +5,7 @@
 #include "federation/aggregation.h"
 #include "federation/allreduce.h"
 #include "federation/masking.h"
+#include "federation/state_index.h"
 
 /* Each part calls only those before it. */
 struct federation {
@@ -12,6 +13,7 @@ struct federation {
     struct run run;
     struct private_side side;
     struct outbox outbox;
+    struct state_index states;
     struct heartbeat *heartbeat;
     struct membership membership;
     struct waiter waiter;
@@ -22,6 +24,7 @@ struct federation {
 
     struct update sent; /* Our latest, which is of use until the chain moves. */
     size_t sent_at_move;
+    size_t cleaned_at_move;
     size_t redo_at_move; /* When an update that the ledger has moved on from proved to be needed. */
 };
 

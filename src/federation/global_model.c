@@ -19,14 +19,13 @@ bool global_model_follow(struct global_model *next, const struct run *run,
     struct checkpoint *model = next->model;
     const int64_t round = run->round;
     struct error ignored;
-    const bool followed =
-        store_visit(run, global_model_name(-1, round).text, round, model, (struct visitor){0},
-                    &ignored) == LOAD_OK &&
-        store_follows_parent(run, model) && folder_refresh(run->storage, STATE_FOLDER, &ignored) &&
-        store_load(run, companion_name(model, CHANGE_KEY, round).text, round, change, &ignored) ==
-            LOAD_OK &&
-        compression_unpack(change, parent, model, &ignored) &&
-        has_checksum(model, checkpoint_text(model, CHECKSUM_KEY));
+    const bool followed = store_visit(run, global_model_name(-1, round).text, round, model,
+                                      (struct visitor){0}, &ignored) == LOAD_OK &&
+                          store_follows_parent(run, model) &&
+                          store_load_companion(run, companion_name(model, CHANGE_KEY, round).text,
+                                               round, change, &ignored) == LOAD_OK &&
+                          compression_unpack(change, parent, model, &ignored) &&
+                          has_checksum(model, checkpoint_text(model, CHECKSUM_KEY));
     if (!followed)
         return false;
     next->change_bytes = change->file_bytes + model->file_bytes;

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "federation/liveness.h"
 
-enum { MIN_BEAT_INTERVAL_MS = 20 };
+enum { MIN_BEAT_INTERVAL_MS = 20, IDS_PER_BEAT = 16 };
 
 struct heartbeat {
     const struct run *run;
@@ -20,7 +20,8 @@ struct heartbeat {
     atomic_bool superseded;
     char token[17];      /* Tells this process from every other. */
     char dead_token[17]; /* A holder that we have already found dead. */
-    int64_t counter, interval_ms;
+    int64_t counter, interval_ms, beaten_ms;
+    size_t turn; /* Among the ids after the first. */
 
     pthread_mutex_t mutex; /* Guards what follows. */
     pthread_cond_t wake;
@@ -43,6 +44,22 @@ static json_t *read_beat(const struct heartbeat *self, struct file_name name)
 {
     struct error ignored;
     return file_read_json(self->run->storage, name.text, &ignored);
+}
+
+/* A process with many ids beats for the first each time, and for the others in turn. */
+json_t *heartbeat_read(struct storage *storage, int64_t id)
+{
+    struct error ignored;
+    json_t *beat = file_read_json(storage, heartbeat_name(id).text, &ignored);
+    const int64_t first_id = beat ? json_integer_at(beat, "first_id") : id;
+    json_t *first =
+        first_id != id ? file_read_json(storage, heartbeat_name(first_id).text, &ignored) : NULL;
+    if (strcmp(json_text_at(first, "token"), json_text_at(beat, "token")) == 0 &&
+        json_integer_at(first, "counter") > json_integer_at(beat, "counter") &&
+        json_object_set(first, "generation", json_object_get(beat, "generation")) == 0)
+        json_object_update(beat, first);
+    json_decref(first);
+    return beat;
 }
 
 static bool write_beat(struct heartbeat *self, struct file_name name, int64_t generation,
@@ -72,25 +89,60 @@ static bool write_beat(struct heartbeat *self, struct file_name name, int64_t ge
     return written;
 }
 
+static void beat_for(struct heartbeat *self, size_t index)
+{
+    const int64_t generation = self->generations[index];
+    if (generation == 0 || self->superseded)
+        return;
+    const struct file_name name = heartbeat_name(self->options->ids.first + (int64_t)index);
+    json_t *there = read_beat(self, name);
+    const bool same_run = strcmp(json_text_at(there, "run"), self->run->name) == 0,
+               ours = strcmp(json_text_at(there, "token"), self->token) == 0;
+    struct error ignored; /* The next beat tries again, and real work reports what lasts. */
+    if (same_run && !ours && json_integer_at(there, "generation") >= generation)
+        self->superseded = true;
+    else if (same_run || run_confirm(self->run, &ignored))
+        write_beat(self, name, generation, PUT_REPLACE, &ignored);
+    json_decref(there);
+}
+
+/* After the first id, for so many of the others. */
+static void beat_in_turn(struct heartbeat *self, size_t turns)
+{
+    const size_t others = own_id_count(self->options) - 1;
+    self->counter++;
+    beat_for(self, 0);
+    for (size_t i = 0; i < min_size(turns, others); i++)
+        beat_for(self, 1 + self->turn++ % others);
+    self->beaten_ms = storage_now_ms(self->run->storage);
+}
+
+static size_t turns_due(const struct heartbeat *self)
+{
+    const struct federation_options *options = self->options;
+    const size_t ids = own_id_count(options);
+    /* After such a silence any of them may have been taken over. */
+    if (storage_now_ms(self->run->storage) - self->beaten_ms >= 2 * self->interval_ms)
+        return ids;
+    /* A worker of version 1.0 reads only an id's own heartbeat. */
+    const bool may_have_one = self->run->rules == 0 && ids < options->workers;
+    return max_size(IDS_PER_BEAT, may_have_one ? 3 * ids * (size_t)self->interval_ms /
+                                                     (size_t)options->worker_timeout_ms
+                                               : 0);
+}
+
 int64_t heartbeat_beat(struct heartbeat *self)
 {
-    const struct id_range ids = self->options->ids;
-    self->counter++;
-    for (int64_t id = ids.first; id <= ids.last && !self->superseded; id++) {
-        int64_t generation = self->generations[id - ids.first];
-        if (generation == 0)
-            break;
-        json_t *there = read_beat(self, heartbeat_name(id));
-        bool same_run = strcmp(json_text_at(there, "run"), self->run->name) == 0;
-        bool ours = strcmp(json_text_at(there, "token"), self->token) == 0;
-        struct error ignored; /* The next beat tries again, and real work reports what lasts. */
-        if (same_run && !ours && json_integer_at(there, "generation") >= generation)
-            self->superseded = true;
-        else if (same_run || run_confirm(self->run, &ignored))
-            write_beat(self, heartbeat_name(id), generation, PUT_REPLACE, &ignored);
-        json_decref(there);
-    }
+    beat_in_turn(self, turns_due(self));
     return self->interval_ms;
+}
+
+bool heartbeat_has_predecessor(const struct heartbeat *self)
+{
+    for (size_t i = 0; i < own_id_count(self->options); i++)
+        if (self->generations[i] > 1)
+            return true;
+    return false;
 }
 
 bool check_cancelled(const struct heartbeat *self, struct error *err)
@@ -126,7 +178,7 @@ static bool await_lease_expiry(struct heartbeat *self, int64_t id, const json_t 
         storage->type->wait(storage, "", RUN_FILE, self->interval_ms / 2);
         if (!check_cancelled(self, err))
             return false;
-        json_t *beat = read_beat(self, heartbeat_name(id));
+        json_t *beat = heartbeat_read(storage, id);
         /* Until a claim's maker has beaten, the heartbeat is its predecessor's. */
         const bool current = json_integer_at(beat, "generation") >= peer.generation;
         peer_observe(&peer, current ? beat : NULL, identity, storage_now_ms(storage));
@@ -147,7 +199,7 @@ static bool await_lease_expiry(struct heartbeat *self, int64_t id, const json_t 
 /* A claim reads like a heartbeat, so one whose maker has not beaten yet is judged the same way. */
 static bool claim(struct heartbeat *self, int64_t id, struct error *err)
 {
-    json_t *holder = read_beat(self, heartbeat_name(id));
+    json_t *holder = heartbeat_read(self->run->storage, id);
     int64_t generation =
         (int64_t)min_size((size_t)json_integer_at(holder, "generation"), INT32_MAX);
     while (strcmp(json_text_at(holder, "token"), self->token) != 0) {
@@ -210,7 +262,7 @@ static bool is_predecessors(const void *options, int64_t owner, const char *name
 bool heartbeat_start(struct heartbeat **started, const struct run *run,
                      const struct federation_options *options, struct error *err)
 {
-    const size_t ids = (size_t)(options->ids.last - options->ids.first + 1);
+    const size_t ids = own_id_count(options);
     struct heartbeat *self = *started = allocate(1, sizeof *self + ids * sizeof(int64_t), err);
     if (!self)
         return false;
@@ -228,7 +280,7 @@ bool heartbeat_start(struct heartbeat **started, const struct run *run,
     run->storage->type->cancel_puts(run->storage, is_predecessors, options);
     if (run->home)
         run->home->type->cancel_puts(run->home, is_predecessors, options);
-    heartbeat_beat(self);
+    beat_in_turn(self, ids);
     return check_cancelled(self, err) && (options->caller_beats || start_thread(self, err));
 }
 
@@ -281,7 +333,7 @@ void heartbeat_stop(struct heartbeat *self, const struct error *failure)
     replace_report(self, json_pack("{ss sI sb ss}", "phase", failed ? "failed" : phase, "round",
                                    (json_int_t)self->run->round, "left", 1, "failure",
                                    make_printable(reason)));
-    heartbeat_beat(self);
+    beat_in_turn(self, own_id_count(self->options));
     json_decref(self->report);
     free(self);
 }

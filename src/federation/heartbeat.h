@@ -19,6 +19,12 @@ void heartbeat_report(struct heartbeat *self, const char *phase, const char *tex
  * time, by which the others can tell a slow leader from a stuck one. */
 void heartbeat_set_working(struct heartbeat *self, bool working);
 
+/* Whether any of our ids has had a holder before. */
+bool heartbeat_has_predecessor(const struct heartbeat *self);
+
+/* An id's latest, of whichever run; or NULL. */
+json_t *heartbeat_read(struct storage *storage, int64_t id);
+
 /* Writes the heartbeats once, and returns the milliseconds until the next are due. */
 int64_t heartbeat_beat(struct heartbeat *self);
 

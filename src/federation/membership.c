@@ -4,22 +4,32 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "federation/heartbeat.h"
+
 static void observe(struct membership *self, int64_t id)
 {
     const struct process_identity *identity = &self->options->identity;
     struct member *member = &self->members[id];
-    struct error ignored;
-    json_t *beat = file_read_json(self->run->storage, heartbeat_name(id).text, &ignored);
+    json_t *beat = heartbeat_read(self->run->storage, id);
     const bool ours = strcmp(json_text_at(beat, "run"), self->run->name) == 0;
     peer_observe(&member->peer, ours ? beat : NULL, identity, storage_now_ms(self->run->storage));
     if (ours) {
         member->shares_cores = json_integer_at(beat, "first_id") == id &&
                                strcmp(json_text_at(beat, "cores"), identity->cores) == 0;
+        member->round = json_integer_at(beat, "round");
         member->work = json_integer_at(beat, "work");
         member->cannot_initialize = json_is_false(json_object_get(beat, "initializes"));
         snprintf(member->failure, sizeof member->failure, "%s", json_text_at(beat, "failure"));
     }
     json_decref(beat);
+}
+
+/* A lease runs from the first look. */
+static void watch_everyone(struct membership *self)
+{
+    for (int64_t id = 0; id < (int64_t)self->options->workers; id++)
+        if (!is_own_id(self->options, id) && !self->members[id].peer.watched)
+            observe(self, id);
 }
 
 bool membership_start(struct membership *self, const struct run *run,
@@ -30,9 +40,8 @@ bool membership_start(struct membership *self, const struct run *run,
                             allocate(options->workers, sizeof *self->roll, err)};
     if (!self->members || !self->roll)
         return false;
-    for (int64_t id = 0; id < (int64_t)options->workers; id++)
-        if (!is_own_id(options, id))
-            observe(self, id);
+    if (!waits_for_all(options->config))
+        watch_everyone(self);
     return true;
 }
 
@@ -50,7 +59,7 @@ static enum attendance if_awaited(struct membership *self, int64_t id)
         return AWAITED_LIVE;
     /* The more workers, the rarer the looks, so that waiting stays cheap. */
     const size_t gap_ms = min_size((size_t)timeout_ms / 4, 250 + 20 * self->options->workers);
-    if (storage_now_ms(self->run->storage) - peer->looked_ms >= (int64_t)gap_ms)
+    if (!peer->watched || storage_now_ms(self->run->storage) - peer->looked_ms >= (int64_t)gap_ms)
         observe(self, id);
     if (peer_is_gone(peer, timeout_ms))
         return AWAITED_GONE;
@@ -83,7 +92,10 @@ int64_t membership_leader(struct membership *self, const enum attendance *roll)
 {
     if (chain_owner(self->options) >= 0)
         return chain_owner(self->options);
-    if (!roll && if_awaited(self, self->preferred) != AWAITED_GONE)
+    const enum attendance preferred = if_awaited(self, self->preferred);
+    if (preferred != AWAITED_LIVE) /* So may its successors be. */
+        watch_everyone(self);
+    if (!roll && preferred != AWAITED_GONE)
         return self->preferred;
     int64_t id = 0;
     while (!is_own_id(self->options, id) &&
@@ -100,10 +112,14 @@ bool membership_may_initialize(const struct membership *self)
     return false;
 }
 
-size_t membership_neighbours(struct membership *self)
+size_t membership_neighbours(struct membership *self, size_t enough)
 {
     size_t count = 1;
-    for (int64_t id = 0; id < (int64_t)self->options->workers; id++)
-        count += if_awaited(self, id) == AWAITED_LIVE && self->members[id].shares_cores;
+    for (int64_t id = 0; id < (int64_t)self->options->workers && count < enough; id++) {
+        const struct member *member = &self->members[id];
+        const bool is_elsewhere = member->peer.has_beat && !member->shares_cores &&
+                                  member->peer.process != PROCESS_ENDED && !member->peer.has_left;
+        count += !is_elsewhere && if_awaited(self, id) == AWAITED_LIVE && member->shares_cores;
+    }
     return count;
 }

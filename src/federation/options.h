@@ -89,9 +89,20 @@ void sample_clients(const struct config *config, int64_t round, bool *sampled);
 
 bool is_sampled(const struct config *config, int64_t round, int64_t id);
 
+/* Whether a round needs every update. Then it has one result, whoever combines it and whenever. */
+static inline bool waits_for_all(const struct config *config)
+{
+    return !config_is_asynchronous(config) && config_quorum(config) == config_drawn_workers(config);
+}
+
 static inline bool is_own_id(const struct federation_options *options, int64_t id)
 {
     return id >= options->ids.first && id <= options->ids.last;
+}
+
+static inline size_t own_id_count(const struct federation_options *options)
+{
+    return (size_t)(options->ids.last - options->ids.first + 1);
 }
 
 /* Whose chain of models this process follows: an id's own, or -1 for everyone's. */

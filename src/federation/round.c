@@ -48,6 +48,8 @@ bool round_needs_update(const struct federation *federation, int64_t id, bool *n
         !spared && !(federation->options->scheme->per_step_sync
                          ? holds_update(federation, id)
                          : store_header_has(run, update_name(run, id).text, "parent", run->parent));
+    if (!spared && !*needs) /* Whoever made it has saved a state too. */
+        state_index_forget(run->states);
     return true;
 }
 
@@ -177,16 +179,29 @@ static bool may_close(const struct federation *federation, struct wait *wait,
     return wait->quorum.may_close;
 }
 
+/* One who cleaned up after the last round, and has only stepped on since, knows what is left. */
+static void clean_up(struct federation *federation, bool has_stepped)
+{
+    const size_t moves = federation->chain.moves;
+    const bool is_in_step = has_stepped && federation->cleaned_at_move == moves - 1;
+    clean_old_rounds(&federation->run, federation->options,
+                     is_in_step ? CLEAN_ONE_ROUND : CLEAN_ALL);
+    federation->cleaned_at_move = moves;
+}
+
 /* Like everyone, a leader continues from the file that won. */
 static enum round_turn see_who_won(struct federation *federation, struct wait *wait,
                                    struct error *err)
 {
-    bool moved;
+    struct chain *chain = &federation->chain;
     aggregation_reset(&federation->aggregation);
-    if (!chain_reload(&federation->chain, &moved, err))
+    const enum sighting seen =
+        chain_allows_glances(chain) ? chain_glance(chain, err) : SEEN_UNCLEAR;
+    bool moved = seen == SEEN_NEXT;
+    if (seen == SEEN_FAILURE || (!moved && !chain_reload(chain, &moved, err)))
         return TURN_FAILED;
     if (moved) {
-        clean_old_rounds(&federation->run, federation->options);
+        clean_up(federation, seen == SEEN_NEXT);
         return TURN_WORK;
     }
     wait->quorum.blocked = true; /* If this goes on, nothing will ever come of it. */
@@ -232,6 +247,14 @@ enum round_turn round_withdraw(struct federation *federation, struct wait *wait,
     return see_who_won(federation, wait, err);
 }
 
+static void take_part(struct federation *federation, struct wait *wait, bool leading)
+{
+    wait->was_leading = leading;
+    wait->folder = "";
+    wait->prefix = leading ? "model_" : "model_combined_";
+    heartbeat_set_working(federation->heartbeat, leading);
+}
+
 /* The round's model is the leader's to make, or anyone's if the leader stalls. */
 static enum round_turn await_model(struct federation *federation, struct wait *wait,
                                    struct error *err)
@@ -244,9 +267,7 @@ static enum round_turn await_model(struct federation *federation, struct wait *w
     /* One that has not delivered is still training, and cannot be expected to close the round. */
     const int64_t leader = membership_leader(&federation->membership, roll);
     const bool leading = is_own_id(federation->options, leader);
-    wait->folder = "";
-    wait->prefix = leading ? "model_" : "model_combined_";
-    heartbeat_set_working(federation->heartbeat, leading);
+    take_part(federation, wait, leading);
     if (closable && (leading || wait_leader_stalled(waiter, wait, leader)))
         return try_to_close(federation, wait, err);
     if (leading && !aggregation_accumulate(&federation->aggregation, false, err))
@@ -285,17 +306,69 @@ static enum round_turn poll_alone(struct federation *federation, struct wait *wa
     return work || see_who_won(federation, wait, err) != TURN_FAILED ? TURN_WORK : TURN_FAILED;
 }
 
+static enum round_turn turn_to_work(struct federation *federation, bool has_stepped)
+{
+    if (federation->run.storage->only_owners_remove)
+        clean_up(federation, has_stepped);
+    aggregation_reset(&federation->aggregation);
+    return TURN_WORK;
+}
+
+static enum round_turn survey(struct federation *federation, struct wait *wait, struct error *err)
+{
+    bool work;
+    if (!find_work(federation, &work, err))
+        return TURN_FAILED;
+    if (work)
+        return turn_to_work(federation, false);
+    return (is_masked(federation) ? poll_masked : await_model)(federation, wait, err);
+}
+
+/* Updates are summed in order, so a leader who needs them all only has to try the next one. */
+static enum round_turn lead_by_name(struct federation *federation, struct wait *wait,
+                                    struct error *err)
+{
+    struct chain *chain = &federation->chain;
+    memcpy(chain->delivered, chain->sampled, federation->options->workers * sizeof(bool));
+    if (!aggregation_accumulate(&federation->aggregation, false, err))
+        return TURN_FAILED;
+    if (federation->aggregation.next_id == (int64_t)federation->options->workers)
+        return try_to_close(federation, wait, err);
+    return wait_quietly(&federation->waiter, wait, err) ? TURN_WAITED : TURN_FAILED;
+}
+
+/* The next model is not there yet. */
+static enum round_turn wait_by_name(struct federation *federation, struct wait *wait,
+                                    struct error *err)
+{
+    if (waits_for_all(federation->options->config)) {
+        const int64_t leader = membership_leader(&federation->membership, NULL);
+        if (federation->membership.members[leader].round > federation->run.round)
+            return survey(federation, wait, err);
+        take_part(federation, wait, is_own_id(federation->options, leader));
+        if (wait->was_leading)
+            return lead_by_name(federation, wait, err);
+    } else if (wait->pause_ms == 0 || wait->was_leading) {
+        return survey(federation, wait, err); /* Who leads depends on who has delivered. */
+    }
+    return wait_quietly(&federation->waiter, wait, err) ? TURN_WAITED : TURN_FAILED;
+}
+
 enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err)
 {
     if (!federation->options->scheme->aggregates)
         return poll_alone(federation, wait, err);
-    bool work;
-    if (!find_work(federation, &work, err))
+    if (!chain_allows_glances(&federation->chain))
+        return survey(federation, wait, err);
+    switch (chain_glance(&federation->chain, err)) {
+    case SEEN_NEXT:
+        return turn_to_work(federation, true);
+    case SEEN_NOTHING_NEW:
+        return (wait_calls_for_survey(&federation->waiter, wait) ? survey : wait_by_name)(
+            federation, wait, err);
+    case SEEN_UNCLEAR:
+        return survey(federation, wait, err);
+    default:
         return TURN_FAILED;
-    if (!work)
-        return (is_masked(federation) ? poll_masked : await_model)(federation, wait, err);
-    if (federation->run.storage->only_owners_remove)
-        clean_old_rounds(&federation->run, federation->options);
-    aggregation_reset(&federation->aggregation);
-    return TURN_WORK;
+    }
 }

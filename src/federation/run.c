@@ -233,8 +233,8 @@ static bool make_folders(const struct run *run, const struct scheme *scheme, str
 bool run_open(struct run *run, const struct federation_options *options, struct error *err)
 {
     struct storage *storage = run->storage;
-    struct leftovers found = {0};
-    if (!storage_list(storage, "", note_leftover, &found, err))
+    struct leftovers found = {file_exists(storage, RUN_FILE)};
+    if (!found.has_run_file && !storage_list(storage, "", note_leftover, &found, err))
         return false;
     const bool is_new = !found.has_run_file && !file_exists(storage, RUN_FILE);
     if (is_new && !create_run(run, options, &found, err))

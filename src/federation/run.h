@@ -31,6 +31,8 @@ struct run {
     int64_t kept_rounds;     /* UNSET for all. */
     bool is_frugal; /* The model is large, so updates and client state are kept for one round. */
 
+    struct state_index *states; /* Of our ids; or NULL, and then each search lists. */
+
     struct storage *home;        /* For what no other member needs, if there is a private_dir. */
     const struct roster *roster; /* Or NULL. */
     int64_t planned_epochs; /* Under privacy: num_epochs as it first was, which fixes the noise. */

@@ -113,6 +113,24 @@ enum load_result store_load(const struct run *run, const char *name, int64_t rou
     return store_visit(run, name, round, into, (struct visitor){take_data, into}, err);
 }
 
+static enum load_result load_sidecar(const struct run *run, const char *name, int64_t round,
+                                     struct checkpoint *into, struct error *err)
+{
+    return is_outline(into) ? store_visit(run, name, round, into, (struct visitor){0}, err)
+                            : store_load(run, name, round, into, err);
+}
+
+enum load_result store_load_companion(const struct run *run, const char *name, int64_t round,
+                                      struct checkpoint *into, struct error *err)
+{
+    const enum load_result result = load_sidecar(run, name, round, into, err);
+    if (result != LOAD_ABSENT)
+        return result;
+    if (!folder_refresh(run->storage, STATE_FOLDER, err))
+        return err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
+    return load_sidecar(run, name, round, into, err);
+}
+
 enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
                                  struct checkpoint *into, struct checkpoint *sidecar,
                                  struct error *err)
@@ -121,11 +139,7 @@ enum load_result store_load_pair(const struct run *run, const char *name, int64_
     if (result != LOAD_OK || sidecar->count == 0)
         return result;
     const struct file_name beside = sidecar_name(into, round);
-    if (!folder_refresh(run->storage, STATE_FOLDER, err))
-        return err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
-    result = is_outline(sidecar)
-                 ? store_visit(run, beside.text, round, sidecar, (struct visitor){0}, err)
-                 : store_load(run, beside.text, round, sidecar, err);
+    result = store_load_companion(run, beside.text, round, sidecar, err);
     if (result != LOAD_ABSENT)
         return result;
     error_set(err, ERROR_DAMAGED, 0, "%s/%s: useless without %s", run->storage->path, name,

@@ -16,8 +16,12 @@ enum load_result {
 enum load_result store_load(const struct run *run, const char *name, int64_t round,
                             struct checkpoint *into, struct error *err);
 
-/* The same, and its sidecar too unless `sidecar` is empty. Of an outline, only the header is read.
- */
+/* The same for a file that another one names, and that no listing has shown yet. Of an outline,
+ * only the header is read. */
+enum load_result store_load_companion(const struct run *run, const char *name, int64_t round,
+                                      struct checkpoint *into, struct error *err);
+
+/* Both: a file, and its sidecar unless `sidecar` is empty. */
 enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
                                  struct checkpoint *into, struct checkpoint *sidecar,
                                  struct error *err);

@@ -10,6 +10,20 @@ enum { FIRST_PAUSE_MS = 2, LONGEST_PAUSE_MS = 250 };
 /* A wait shorter than this is not worth a message. */
 enum { QUIET_MS = 300 };
 
+enum { SURVEY_MS_PER_FILE = 10 };
+
+bool wait_calls_for_survey(const struct waiter *self, struct wait *wait)
+{
+    /* The directory has two rounds of updates, and the metrics of all. */
+    const size_t files = 2 * self->options->workers + (size_t)(self->run->round + 1),
+                 gap_ms = min_size(max_size(SURVEY_MS_PER_FILE * files, QUIET_MS),
+                                   (size_t)self->options->worker_timeout_ms / 4);
+    if (wait->elapsed_ms - wait->surveyed_ms < (int64_t)gap_ms)
+        return false;
+    wait->surveyed_ms = wait->elapsed_ms;
+    return true;
+}
+
 bool wait_may_end(const struct waiter *self, struct wait *wait, const enum attendance *roll)
 {
     const struct federation_options *options = self->options;
@@ -86,17 +100,13 @@ static void run_timer(int64_t *timer_ms, bool running, int64_t passed_ms)
     *timer_ms = running ? *timer_ms + passed_ms : 0;
 }
 
-bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,
-                const char *what, struct error *err)
+bool wait_quietly(struct waiter *self, struct wait *wait, struct error *err)
 {
     struct storage *storage = self->run->storage;
     const int64_t start = storage_now_ms(storage);
     heartbeat_set_working(self->heartbeat, false);
     if (!check_cancelled(self->heartbeat, err))
         return false;
-    if (wait->elapsed_ms >= QUIET_MS && !report(self, wait, roll, what, err))
-        return false;
-
     wait->pause_ms = (int64_t)min_size(max_size((size_t)wait->pause_ms * 3 / 2, FIRST_PAUSE_MS),
                                        LONGEST_PAUSE_MS);
     storage->type->wait(storage, wait->folder, wait->prefix, storage_pace(storage, wait->pause_ms));
@@ -105,11 +115,20 @@ bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *r
     int64_t counted = (int64_t)min_size((size_t)passed, (size_t)8 * LONGEST_PAUSE_MS);
     run_timer(&wait->blocked_ms, wait->quorum.blocked, counted);
     run_timer(&wait->reached_ms, wait->quorum.reached, counted);
-    run_timer(&wait->ready_ms, wait->ready, counted);
-    wait->ready = false;
+    run_timer(&wait->ready_ms, wait->was_ready, counted);
     wait->elapsed_ms += passed;
     self->total_ms += passed;
     return true;
+}
+
+bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,
+                const char *what, struct error *err)
+{
+    wait->was_ready = wait->ready;
+    wait->ready = false;
+    return check_cancelled(self->heartbeat, err) &&
+           (wait->elapsed_ms < QUIET_MS || report(self, wait, roll, what, err)) &&
+           wait_quietly(self, wait, err);
 }
 
 bool wait_for_leader(struct waiter *self, struct wait *wait, int64_t leader, const char *what,
@@ -131,14 +150,16 @@ bool run_once(struct waiter *self, const struct leader_task *task, struct error 
     /* Nothing shows who can do what we cannot, so then even live workers do not stop the clock. */
     struct wait wait = {"", task->prefix, .quorum.blocked = !task->perform};
     for (bool done = false;;) {
-        if (!folder_refresh(self->run->storage, "", err) || !task->check(task->context, &done, err))
-            return false;
-        if (done)
-            return true;
         const int64_t leader = membership_leader(self->membership, NULL);
-        if (task->perform &&
-            (is_own_id(self->options, leader) || wait_leader_stalled(self, &wait, leader)))
-            return perform(self, task, err);
+        const bool falls_to_us = task->perform && (is_own_id(self->options, leader) ||
+                                                   wait_leader_stalled(self, &wait, leader));
+        if ((falls_to_us || wait_calls_for_survey(self, &wait)) &&
+            !folder_refresh(self->run->storage, "", err))
+            return false;
+        if (!task->check(task->context, &done, err))
+            return false;
+        if (done || falls_to_us)
+            return done || perform(self, task, err);
         const enum attendance *roll = task->perform
                                           ? membership_roll_of_one(self->membership, leader)
                                           : membership_roll(self->membership, NULL, NULL);

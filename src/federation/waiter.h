@@ -17,7 +17,9 @@ struct wait {
     const char *folder, *prefix; /* What should wake us. */
     int64_t pause_ms, elapsed_ms;
     struct quorum quorum;
-    bool ready;                               /* For the leader's work. */
+    bool ready, was_ready; /* For the leader's work: now, and at the last roll. */
+    bool was_leading;
+    int64_t surveyed_ms;                      /* What had elapsed by then. */
     int64_t blocked_ms, reached_ms, ready_ms; /* How long each has held. */
     int64_t leader_work;
     char text[512];
@@ -28,6 +30,14 @@ bool wait_may_end(const struct waiter *self, struct wait *wait, const enum atten
 
 /* Whether the leader has gone too long without progress on work that is ready. */
 bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t leader);
+
+/* A survey lists the directory and takes the roll, which costs more the larger the run. So surveys
+ * are that much further apart, and between them a worker only looks for the next file by name. A
+ * yes counts as one. */
+bool wait_calls_for_survey(const struct waiter *self, struct wait *wait);
+
+/* Sleeps a little, as though the last roll still held. */
+bool wait_quietly(struct waiter *self, struct wait *wait, struct error *err);
 
 /* Says who is awaited to do `what`, and sleeps a little. */
 bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,

@@ -50,14 +50,18 @@ const char *stored_run_model_name(const struct stored_run *run)
     return engine_joined ? config->model_name : "external";
 }
 
-json_t *stored_run_record(const struct stored_run *run, const char *name)
+json_t *stored_run_own(const struct stored_run *run, json_t *record)
 {
-    struct error ignored;
-    json_t *record = file_read_json(run->storage, name, &ignored);
     if (strcmp(json_text_at(record, "run"), run->name) == 0)
         return record;
     json_decref(record);
     return NULL;
+}
+
+json_t *stored_run_record(const struct stored_run *run, const char *name)
+{
+    struct error ignored;
+    return stored_run_own(run, file_read_json(run->storage, name, &ignored));
 }
 
 struct checkpoint *stored_run_load(const struct stored_run *run, const char *name,

@@ -23,6 +23,9 @@ const char *stored_run_model_name(const struct stored_run *run);
 /* NULL if it is absent, damaged or another run's. */
 json_t *stored_run_record(const struct stored_run *run, const char *name);
 
+/* Gives the record back if it is this run's, and else releases it. */
+json_t *stored_run_own(const struct stored_run *run, json_t *record);
+
 /* Fails unless it is whole, and of this run. */
 struct checkpoint *stored_run_load(const struct stored_run *run, const char *name,
                                    struct error *err);

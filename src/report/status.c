@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
+#include "federation/heartbeat.h"
 #include "federation/incidents.h"
 #include "offline/stored_run.h"
 #include "participant/figures.h"
@@ -26,7 +27,7 @@ static json_t *describe_worker(const struct look *look, int64_t id, struct peer 
     static const char *const states[] = {
         [PEER_ABSENT] = "absent", [PEER_UNKNOWN] = "unknown", [PEER_ALIVE] = "alive",
         [PEER_STALLED] = "alive", [PEER_DEAD] = "dead",       [PEER_LEFT] = "left"};
-    json_t *beat = stored_run_record(&look->run, heartbeat_name(id).text);
+    json_t *beat = stored_run_own(&look->run, heartbeat_read(look->run.storage, id));
     peer_observe(peer, beat, &look->self, storage_now_ms(look->run.storage));
     /* run.json has no timeouts, and nobody wants to wait for one. */
     const char *state = states[peer_state(peer, 4 * peer->interval_ms)],

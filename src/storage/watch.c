@@ -10,6 +10,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+enum { EAGER_WAKINGS = 8 };
+
 /* True if the watch is new, so that a name may have appeared just before it. */
 static bool aim(struct watch *watch, const char *root, const char *folder)
 {
@@ -48,8 +50,15 @@ void watch_wait(struct watch *watch, const char *root, const char *folder, const
         return;
     const double deadline = clock_seconds() + (double)timeout_ms / 1000;
     struct pollfd events = {.fd = watch->descriptor, .events = POLLIN}; /* Ignored if negative. */
-    while (timeout_ms > 0 && poll(&events, 1, (int)timeout_ms) > 0 && !drain(watch, prefix))
+    const int nap_ms = (int)timeout_ms / 4;
+    for (int wakings = 1;
+         timeout_ms > 0 && poll(&events, 1, (int)timeout_ms) > 0 && !drain(watch, prefix);
+         wakings++) {
+        /* Or each of many workers would be woken by each of the others. */
+        if (wakings >= EAGER_WAKINGS && poll(NULL, 0, nap_ms) < 0)
+            return;
         timeout_ms = (int64_t)((deadline - clock_seconds()) * 1000);
+    }
 }
 
 void watch_close(struct watch *watch)

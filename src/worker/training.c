@@ -92,8 +92,8 @@ static bool choose_threads(struct loop *loop, struct error *err)
     if (loop->config->threads != UNSET || clock_seconds() < loop->threads_chosen_at + 1)
         return true;
     loop->threads_chosen_at = clock_seconds();
-    const size_t neighbours =
-        membership_neighbours(&participant_federation(loop->participant)->membership);
+    const size_t neighbours = membership_neighbours(
+        &participant_federation(loop->participant)->membership, host_usable_cores());
     return loop->engine->type->share_threads(loop->engine, neighbours, err);
 }
 

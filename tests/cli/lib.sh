@@ -113,6 +113,13 @@ expect() {
     fi
 }
 
+# Runs a command, and prints how many entries of directories its processes read.
+entries_read() {
+    rm -f entries.txt
+    ENTRIES_READ=$PWD/entries.txt LD_PRELOAD=$BUILD/tests/libentry_counter.so "$@" >counted.log 2>&1
+    awk '{ sum += $1 } END { print sum }' entries.txt
+}
+
 same_result() {
     fedavg_inspect diff "$1/model_final.safetensors" "$2/model_final.safetensors" >diff.log
 }
