@@ -61,6 +61,14 @@ void aggregator_add(struct aggregator *aggregator, const struct checkpoint *upda
     aggregator->updates++;
 }
 
+void aggregator_add_sum(struct aggregator *aggregator, const struct checkpoint *sum,
+                        double total_weight)
+{
+    const double before = aggregator->total_weight;
+    aggregator_add(aggregator, sum, 1);
+    aggregator->total_weight = before + total_weight;
+}
+
 static void take_step(const struct aggregator *aggregator, double *sums, const struct tensor *model,
                       struct checkpoint *state, struct tensor *result)
 {

@@ -18,6 +18,10 @@ void aggregator_reset(struct aggregator *aggregator);
 /* The order of these calls decides the last bits of the result. */
 void aggregator_add(struct aggregator *aggregator, const struct checkpoint *update, double weight);
 
+/* The same for updates that have been weighted and summed already. */
+void aggregator_add_sum(struct aggregator *aggregator, const struct checkpoint *sum,
+                        double total_weight);
+
 /* Writes the next model to `result` and moves `state` on. Statistics take no server step, and
  * counters take the maximum. Reset before adding again. */
 void aggregator_finish(struct aggregator *aggregator, const struct checkpoint *model,

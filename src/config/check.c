@@ -246,6 +246,18 @@ static bool check_asynchrony(const struct config *config, struct error *err)
             check_clashes("async_buffer", others, COUNT_OF(others), err));
 }
 
+static bool check_partial_sums(const struct config *config, struct error *err)
+{
+    const struct clash others[] = {
+        {config_is_asynchronous(config), "async_buffer", "counts each worker's update by itself"},
+        {config_compresses_rounds(config), "compression", "keeps each worker's own remainder"},
+        {config->privacy != PRIVACY_NONE, "privacy", "accounts for each worker's own update"},
+        {config->roster != NULL, "roster", "has each worker sign its own update"},
+    };
+    return !config->partial_sums || (check_clashes("partial_sums", others, COUNT_OF(others), err) &&
+                                     check_adds_changes(config, "partial_sums", err));
+}
+
 bool config_check_for_worker(const struct config *config, struct error *err)
 {
     const struct rule rules[] = {
@@ -265,7 +277,8 @@ bool config_check(const struct config *config, struct error *err)
 {
     return config_check_reading(config, err) && check_training(config, err) &&
            check_asynchrony(config, err) && check_federation(config, err) &&
-           check_privacy(config, err) && check_compression(config, err);
+           check_privacy(config, err) && check_compression(config, err) &&
+           check_partial_sums(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)

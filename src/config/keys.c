@@ -96,6 +96,7 @@ static const struct key keys[] = {
 
     KEY(async_buffer, integer, "none", 1, 10000, "none", .newer = true),
     KEY(max_staleness, integer, "10", 0, 1e6, .newer = true),
+    KEY(partial_sums, flag, "false", .newer = true),
     KEY(min_workers, integer, "all", 1, 10000, "all"),
     KEY(worker_timeout, real, "30", 0.1, MANY, .local = true),
     KEY(round_timeout, real, "none", 0, MANY, "none", .local = true),

@@ -14,12 +14,13 @@ enum { STALE_TRIES = 5 };
 
 bool aggregation_start(struct aggregation *self, struct chain *chain,
                        struct strategy_options strategy, struct codec *codec,
-                       const struct checkpoint *state_delta, struct error *err)
+                       const struct checkpoint *state_delta, struct checkpoint *sum,
+                       struct error *err)
 {
     const struct config *config = chain->waiter->options->config;
     const bool sums =
         !chain->streams && !needs_all_updates(strategy.strategy) && !strategy.own_rule.combine;
-    *self = (struct aggregation){chain, config, codec, strategy};
+    *self = (struct aggregation){chain, config, codec, strategy, .sum = sum};
     if (sums && !(self->models = aggregator_create(strategy, chain->current.model, err)))
         return false;
     if (config_is_asynchronous(config) &&
@@ -75,6 +76,14 @@ static bool measure(void *context, const struct checkpoint *update, struct error
     return measured && confirmed && (!doubtful || checkpoint_check_finite(update, err));
 }
 
+static enum load_result reject(const struct run *run, int64_t id, enum event_type event,
+                               struct error *err)
+{
+    const struct file_name name = file_name(UPDATE_PATTERN, id, run->round);
+    error_prefix(err, "%s/%s", run->storage->path, name.text);
+    return store_handle_failure(run, name.text, event, err);
+}
+
 /* `run` is in the update's round, which began from `base`. */
 static enum load_result receive(struct aggregation *self, const struct run *run,
                                 const struct checkpoint *base, struct update *update,
@@ -97,22 +106,26 @@ static enum load_result receive(struct aggregation *self, const struct run *run,
                   run->parent);
     else if (labelled && codec_decode(self->codec, *update, base, plain, err))
         return LOAD_OK;
-    error_prefix(err, "%s/%s", run->storage->path, name.text);
-    return store_handle_failure(run, name.text, orphaned ? EVENT_ORPHANED : EVENT_QUARANTINED, err);
+    return reject(run, update->worker, orphaned ? EVENT_ORPHANED : EVENT_QUARANTINED, err);
+}
+
+static bool keep_scores(struct aggregation *self, json_t *scores, int64_t id, struct error *err)
+{
+    return !scores_are_usable(scores, id) || json_array_append(self->scores, scores) == 0 ||
+           fail_memory(err);
 }
 
 static bool note_scores(struct aggregation *self, const struct update *update, struct error *err)
 {
     json_t *scores;
     const bool noted = update_read_attached(update->tensors, SCORES_KEY, &scores, err) &&
-                       (!scores_are_usable(scores, update->worker) ||
-                        json_array_append(self->scores, scores) == 0 || fail_memory(err));
+                       keep_scores(self, scores, update->worker, err);
     json_decref(scores);
     return noted;
 }
 
-/* All but its tensors. */
-static bool count_in(struct aggregation *self, const struct update *update, struct error *err)
+/* Gives its entry among the contributors, or NULL. */
+static json_t *enter(struct aggregation *self, const struct update *update, struct error *err)
 {
     /* Sum in id order: the order of arrival must not change the model's bits. */
     const size_t count = json_array_size(self->contributors);
@@ -121,7 +134,16 @@ static bool count_in(struct aggregation *self, const struct update *update, stru
     json_t *entry = json_pack("{sI sI ss}", "worker", (json_int_t)update->worker, "samples",
                               (json_int_t)update->samples, CHECKSUM_KEY,
                               checkpoint_text(update->tensors, CHECKSUM_KEY));
-    if (json_array_append_new(self->contributors, entry) != 0 ||
+    self->samples += update->samples;
+    self->contributions[update->worker].samples = update->samples;
+    return json_or_fail(json_array_append_new(self->contributors, entry) == 0 ? entry : NULL, err);
+}
+
+/* All but its tensors. */
+static bool count_in(struct aggregation *self, const struct update *update, struct error *err)
+{
+    json_t *entry = enter(self, update, err);
+    if (!entry ||
         (update->staleness > 0 &&
          json_object_set_new(entry, STALENESS_KEY, json_integer(update->staleness)) != 0) ||
         !json_merge(self->notes, update->tensors->metadata, KEEP_EXISTING))
@@ -130,8 +152,6 @@ static bool count_in(struct aggregation *self, const struct update *update, stru
     if (update->worker != self->chain->waiter->options->ids.first)
         self->chain->run->bytes_received +=
             update->tensors->file_bytes + update->state_delta->file_bytes;
-    self->samples += update->samples;
-    self->contributions[update->worker].samples = update->samples;
     return guarantee_include(&(struct checkpoint){.metadata = self->notes}, update->tensors, err) &&
            (update->staleness > 0 ||
             note_scores(self, update, err)); /* Those are of another model. */
@@ -222,9 +242,75 @@ static bool add_backlog_of_next_id(struct aggregation *self, struct error *err)
     return true;
 }
 
+static bool count_summand(struct aggregation *self, const struct update *sum, const json_t *summand,
+                          struct error *err)
+{
+    const struct update term = {json_integer_at(summand, "worker"),
+                                json_integer_at(summand, "samples"), .tensors = sum->tensors};
+    while (self->next_id < term.worker)
+        self->contributions[++self->next_id] = (struct contribution){0};
+    self->chain->delivered[term.worker] = true;
+    self->contributions[term.worker].largest_change = json_number_at(summand, "largest_change");
+    return (json_object_set_new(enter(self, &term, err), SUMMED_IN_KEY,
+                                json_integer(sum->worker)) == 0 ||
+            fail_memory(err)) &&
+           keep_scores(self, json_object_get(summand, "scores"), term.worker, err);
+}
+
+/* Goes on to the last id of the sum. */
+static enum load_result take_sum(struct aggregation *self, struct error *err)
+{
+    struct run *run = self->chain->run;
+    struct update sum = {self->next_id, .tensors = self->sum, .state_delta = self->state_delta};
+    const enum load_result result = receive(self, run, NULL, &sum, self->sum, err);
+    if (result != LOAD_OK)
+        return result;
+    json_t *summands =
+        partial_sum_summands(&sum, self->chain->sampled, self->config->num_partitions, err);
+    if (!summands)
+        return reject(run, sum.worker, EVENT_QUARANTINED, err);
+    const size_t count = json_array_size(summands);
+    aggregator_add_sum(self->models, self->sum, sum_weight(self->config, count, sum.samples));
+    aggregator_add(self->state_deltas, self->state_delta, 1);
+    if (!is_own_id(self->chain->waiter->options, sum.worker))
+        run->bytes_received += self->sum->file_bytes;
+    bool counted = json_merge(self->notes, self->sum->metadata, KEEP_EXISTING) || fail_memory(err);
+    for (size_t i = 0; counted && i < count; i++)
+        counted = count_summand(self, &sum, json_array_get(summands, i), err);
+    json_decref(summands);
+    return counted ? LOAD_OK : LOAD_FAILED;
+}
+
+static enum load_result peek_at_next(const struct aggregation *self, bool *is_sum,
+                                     struct error *err)
+{
+    const struct run *run = self->chain->run;
+    const struct file_name name = file_name(UPDATE_PATTERN, self->next_id, run->round);
+    struct checkpoint *header = safetensors_peek(run->storage, name.text, err);
+    if (!header)
+        return store_handle_failure(run, name.text, EVENT_QUARANTINED, err);
+    *is_sum = *checkpoint_text(header, SUMMANDS_KEY) != '\0';
+    checkpoint_destroy(header);
+    return LOAD_OK;
+}
+
+static enum load_result take_next(struct aggregation *self, struct error *err)
+{
+    const struct chain *chain = self->chain;
+    bool is_sum = false;
+    const enum load_result found = self->sum ? peek_at_next(self, &is_sum, err) : LOAD_OK;
+    if (found != LOAD_OK || is_sum)
+        return found == LOAD_OK ? take_sum(self, err) : found;
+    struct checkpoint *plain = chain->spare.model;
+    struct update update = {self->next_id, .tensors = codec_inbox(self->codec, plain),
+                            .state_delta = self->state_delta};
+    const enum load_result result =
+        receive(self, chain->run, chain->current.model, &update, plain, err);
+    return result == LOAD_OK && !add(self, &update, plain, err) ? LOAD_FAILED : result;
+}
+
 bool aggregation_accumulate(struct aggregation *self, bool closing, struct error *err)
 {
-    struct checkpoint *buffer = self->chain->spare.model;
     if (!closing && config_is_asynchronous(self->config)) /* Any id may yet send an older update. */
         return true;
     for (; self->next_id < self->config->num_partitions; self->next_id++) {
@@ -234,14 +320,9 @@ bool aggregation_accumulate(struct aggregation *self, bool closing, struct error
             continue;
         if (!add_backlog_of_next_id(self, err))
             return false;
-        struct update update = {self->next_id, .tensors = codec_inbox(self->codec, buffer),
-                                .state_delta = self->state_delta};
-        const enum load_result result =
-            *delivered
-                ? receive(self, self->chain->run, self->chain->current.model, &update, buffer, err)
-                : LOAD_ABSENT;
+        const enum load_result result = *delivered ? take_next(self, err) : LOAD_ABSENT;
         *delivered = result == LOAD_OK;
-        if (result == LOAD_FAILED || (*delivered && !add(self, &update, buffer, err)))
+        if (result == LOAD_FAILED)
             return false;
         if (!*delivered && !closing)
             break;

@@ -5,6 +5,7 @@
 #include "federation/chain.h"
 #include "federation/incidents.h"
 #include "federation/transcript.h"
+#include "update/partial_sum.h"
 #include "update/transform.h"
 
 struct aggregation {
@@ -17,6 +18,7 @@ struct aggregation {
     struct checkpoint *state_delta;
     struct checkpoint
         *base; /* Under async_buffer: room for the model that a late update began from. */
+    struct checkpoint *sum; /* Under partial_sums: room for one. Borrowed. */
     int64_t next_id, samples;
     size_t next_late;                   /* In the chain's backlog. */
     struct contribution *contributions; /* For each id. */
@@ -28,7 +30,8 @@ struct aggregation {
 /* The chain has started. `state_delta` gives a layout. Release whether it succeeds or not. */
 bool aggregation_start(struct aggregation *self, struct chain *chain,
                        struct strategy_options strategy, struct codec *codec,
-                       const struct checkpoint *state_delta, struct error *err);
+                       const struct checkpoint *state_delta, struct checkpoint *sum,
+                       struct error *err);
 void aggregation_release(struct aggregation *self);
 void aggregation_reset(struct aggregation *self);
 

@@ -6,6 +6,7 @@
 
 #include "federation/incidents.h"
 #include "federation/state_index.h"
+#include "federation/stretches.h"
 #include "update/compressed_rounds.h"
 
 /* A file can be out of reach for a moment, however short give_up_after is. */
@@ -59,8 +60,12 @@ static bool list(struct chain *self, struct error *err)
     self->newest = self->reached = -1;
     memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
     self->backlog.count = 0;
-    return storage_list(self->run->storage, "", note_entry, self, err) &&
-           backlog_sort(&self->backlog, err);
+    if (!storage_list(self->run->storage, "", note_entry, self, err))
+        return false;
+    if (self->run->rules & RULE_PARTIAL_SUMS)
+        stretches_extend(self->run, self->waiter->options, self->delivered);
+    self->listed_at_move = self->moves;
+    return backlog_sort(&self->backlog, err);
 }
 
 bool chain_is_current(const struct chain *self)

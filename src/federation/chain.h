@@ -39,6 +39,7 @@ struct chain {
     int64_t newest;  /* The highest round that has a global model, or -1. */
     int64_t reached; /* The highest whose global model is known to have existed, or -1. */
     bool *delivered;
+    size_t listed_at_move;
     struct backlog backlog;
 };
 

@@ -1,5 +1,6 @@
 #include "federation/federation.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "federation/cleanup.h"
@@ -32,6 +33,7 @@ bool federation_join(struct federation *self, struct storage *storage,
 void federation_leave(struct federation *self, const struct error *failure)
 {
     heartbeat_stop(self->heartbeat, failure);
+    partial_sum_release(&self->sum);
     masking_release(&self->masking);
     allreduce_release(&self->allreduce);
     aggregation_release(&self->aggregation);
@@ -50,11 +52,14 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
     struct strategy_options strategy =
         strategy_options_from(self->options->config, self->run.rules);
     strategy.own_rule = plan.own_rule;
+    const bool sums = self->run.rules & RULE_PARTIAL_SUMS;
+    assert(!sums || (codec_is_empty(plan.codec) && plan.state_delta->count == 0 && !plan.streams));
     return check_can_average(plan.global.model, err) &&
+           (!sums || (self->sum.tensors = partial_sum_create(plan.global.model, err))) &&
            chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial,
                        plan.streams, err) &&
            aggregation_start(&self->aggregation, &self->chain, strategy, plan.codec,
-                             plan.state_delta, err) &&
+                             plan.state_delta, self->sum.tensors, err) &&
            allreduce_start(&self->allreduce, &self->chain, err) &&
            masking_start(&self->masking, &self->chain, &self->outbox, err);
 }

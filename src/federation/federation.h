@@ -22,7 +22,8 @@ struct federation {
     struct allreduce allreduce;
     struct masking masking;
 
-    struct update sent; /* Our latest, which is of use until the chain moves. */
+    struct partial_sum sum; /* Of our ids so far. */
+    struct update sent;     /* Our latest, which is of use until the chain moves. */
     size_t sent_at_move;
     size_t cleaned_at_move;
     size_t redo_at_move; /* When an update that the ledger has moved on from proved to be needed. */

@@ -277,7 +277,8 @@ bool heartbeat_start(struct heartbeat **started, const struct run *run,
     for (int64_t id = options->ids.first; id <= options->ids.last; id++)
         if (!claim(self, id, err))
             return false;
-    run->storage->type->cancel_puts(run->storage, is_predecessors, options);
+    if (heartbeat_has_predecessor(self))
+        run->storage->type->cancel_puts(run->storage, is_predecessors, options);
     if (run->home)
         run->home->type->cancel_puts(run->home, is_predecessors, options);
     beat_in_turn(self, ids);

@@ -29,7 +29,8 @@ unsigned rules_needed(const struct config *config)
            (config->privacy != PRIVACY_NONE ? RULE_PRIVACY : 0) |
            (config->secure_aggregation ? RULE_MASKS : 0) |
            (config_compresses_rounds(config) ? RULE_COMPRESSION : 0) |
-           (config_is_asynchronous(config) ? RULE_ASYNCHRONOUS : 0);
+           (config_is_asynchronous(config) ? RULE_ASYNCHRONOUS : 0) |
+           (config->partial_sums ? RULE_PARTIAL_SUMS : 0);
 }
 
 struct strategy_options strategy_options_from(const struct config *config, unsigned rules)

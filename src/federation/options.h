@@ -60,6 +60,7 @@ enum {
     RULE_MASKS = 1024,
     RULE_COMPRESSION = 2048,
     RULE_ASYNCHRONOUS = 4096,
+    RULE_PARTIAL_SUMS = 8192,
 };
 
 /* The corrections that make a difference under this config, and its means of privacy. */
@@ -72,9 +73,15 @@ static inline bool weighs_equally(const struct config *config)
     return config->weighting == WEIGHTING_EQUAL || config->privacy == PRIVACY_CLIENT;
 }
 
+/* Of so many updates, with so many samples between them. */
+static inline double sum_weight(const struct config *config, size_t updates, int64_t samples)
+{
+    return weighs_equally(config) ? (double)updates : (double)samples;
+}
+
 static inline double update_weight(const struct config *config, int64_t samples)
 {
-    return weighs_equally(config) ? 1 : (double)samples;
+    return sum_weight(config, 1, samples);
 }
 
 /* Whether the directory shows updates that have less noise than epsilon assumes. */

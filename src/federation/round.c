@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "federation/cleanup.h"
+#include "federation/stretches.h"
 
 static struct file_name update_name(const struct run *run, int64_t id)
 {
@@ -36,18 +37,28 @@ static bool is_spared(const struct federation *federation, int64_t id, bool *spa
     return read;
 }
 
-bool round_needs_update(const struct federation *federation, int64_t id, bool *needs,
-                        struct error *err)
+static bool has_delivered(struct federation *federation, int64_t id)
+{
+    const struct run *run = &federation->run;
+    struct chain *chain = &federation->chain;
+    /* The others may need our steps again, even if an earlier update of ours is there. */
+    if (federation->options->scheme->per_step_sync)
+        return holds_update(federation, id);
+    if (!federation->sum.tensors)
+        return store_header_has(run, update_name(run, id).text, "parent", run->parent);
+    if (chain->listed_at_move != chain->moves)
+        stretches_find_own(run, federation->options, chain->sampled, chain->delivered);
+    chain->listed_at_move = chain->moves;
+    return chain->delivered[id];
+}
+
+bool round_needs_update(struct federation *federation, int64_t id, bool *needs, struct error *err)
 {
     const struct run *run = &federation->run;
     bool spared = !federation->chain.sampled[id];
     if (!spared && run_keeps_ledger(run) && !is_spared(federation, id, &spared, err))
         return false;
-    /* The others may need our steps again, even if an earlier update of ours is there. */
-    *needs =
-        !spared && !(federation->options->scheme->per_step_sync
-                         ? holds_update(federation, id)
-                         : store_header_has(run, update_name(run, id).text, "parent", run->parent));
+    *needs = !spared && !has_delivered(federation, id);
     if (!spared && !*needs) /* Whoever made it has saved a state too. */
         state_index_forget(run->states);
     return true;
@@ -79,6 +90,31 @@ static bool deliver(struct run *run, const struct update *update, struct error *
                          PUT_IF_ABSENT | run_sync_flag(run), err);
 }
 
+/* Whether the next id that is drawn is ours too, and still to be trained. */
+static bool stretch_goes_on(const struct federation *federation, int64_t id)
+{
+    const struct chain *chain = &federation->chain;
+    while (++id <= federation->options->ids.last)
+        if (chain->sampled[id])
+            return !chain->delivered[id];
+    return false;
+}
+
+/* A sum that goes missing is trained again. */
+static bool add_to_sum(struct federation *federation, const struct update *update,
+                       struct error *err)
+{
+    struct update sum = *update;
+    federation->sent_at_move = 0;
+    if (!partial_sum_add(&federation->sum, update,
+                         update_weight(federation->options->config, update->samples),
+                         federation->chain.current.model, err))
+        return false;
+    return stretch_goes_on(federation, update->worker) ||
+           (partial_sum_finish(&federation->sum, &sum, err) && may_publish(federation, err) &&
+            label(federation, &sum, err) && deliver(&federation->run, &sum, err));
+}
+
 bool round_submit(struct federation *federation, const struct update *update, struct error *err)
 {
     struct run *run = &federation->run;
@@ -87,6 +123,9 @@ bool round_submit(struct federation *federation, const struct update *update, st
     assert(strcmp(update->base, run->parent) == 0);
     federation->sent = *update;
     federation->sent_at_move = federation->chain.moves;
+    if (federation->sum.summands ||
+        (federation->sum.tensors && stretch_goes_on(federation, update->worker)))
+        return add_to_sum(federation, update, err);
     masking_forget(&federation->masking);
     enum width width = NARROW;
     return may_publish(federation, err) && label(federation, update, err) &&
@@ -132,9 +171,13 @@ static bool restore_own_updates(struct federation *federation, bool *work, struc
     struct chain *chain = &federation->chain;
     for (int64_t id = federation->options->ids.first; id <= federation->options->ids.last && !*work;
          id++) {
-        if (!chain->sampled[id] || chain->delivered[id] ||
-            file_exists(run->storage, update_name(run, id).text))
+        if (!chain->sampled[id] || chain->delivered[id])
             continue;
+        if (file_exists(run->storage, update_name(run, id).text)) {
+            if (federation->sum.tensors) /* The next listing will tell which ids it stands for. */
+                break;
+            continue;
+        }
         if (!chain_is_current(chain))
             return chain_reload(chain, work, err);
         emit(run->events, EVENT_RESENT, "%s is missing, and will be sent again",

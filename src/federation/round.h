@@ -5,8 +5,7 @@
 #include "federation/federation.h"
 
 /* Whether this id has to train the round. */
-bool round_needs_update(const struct federation *federation, int64_t id, bool *needs,
-                        struct error *err);
+bool round_needs_update(struct federation *federation, int64_t id, bool *needs, struct error *err);
 
 /* The update must be encoded. It is borrowed until the round ends, to be sent again. */
 bool round_submit(struct federation *federation, const struct update *update, struct error *err);

@@ -16,7 +16,7 @@ static const char *const rule_names[] = {
     "robust_statistics", "counted_controls", "declared_roles", "own_aggregation",
     "site_evaluation",   "plain_messages",   "pooled_scores",  "branch",
     "signatures",        "privacy",          "masks",          "compression",
-    "asynchronous"};
+    "asynchronous",      "partial_sums"};
 
 bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
 {

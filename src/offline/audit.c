@@ -15,6 +15,7 @@
 #include "offline/audit_signatures.h"
 #include "offline/stored_run.h"
 #include "update/compressed_rounds.h"
+#include "update/partial_sum.h"
 
 enum { MAX_ATTEMPTS = 5 };
 
@@ -25,6 +26,7 @@ struct audit {
     struct checkpoint *global, *parent, *state, *scratch, *client_state, *change;
     struct checkpoint *base; /* Of the late update that is being added. */
     json_t *contributors;
+    size_t sums, summands;
     struct stored *files; /* With the next two, for a strategy that needs all updates at once. */
     const struct checkpoint **updates;
     double *weights;
@@ -119,6 +121,15 @@ static bool load_base(struct audit *audit, int64_t round, struct error *err)
     return audit->base && checkpoint_check_layout(audit->base, audit->global, err);
 }
 
+static bool check_is_listed(const struct checkpoint *update, const char *name, const json_t *entry,
+                            const char *parent, struct error *err)
+{
+    if (strcmp(checkpoint_text(update, CHECKSUM_KEY), json_text_at(entry, CHECKSUM_KEY)) != 0)
+        return fail_damaged(err, "%s is not the file that was combined", name);
+    return strcmp(checkpoint_text(update, "parent"), parent) == 0 ||
+           fail_damaged(err, "%s continues from another parent", name);
+}
+
 static bool add_update(struct audit *audit, size_t index, struct error *err)
 {
     const json_t *entry = json_array_get(audit->contributors, index);
@@ -138,10 +149,8 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
         (!audit->aggregator &&
          !stored_open(&audit->files[index], audit->run->storage, name.text, err)))
         return false;
-    if (strcmp(checkpoint_text(update, CHECKSUM_KEY), json_text_at(entry, CHECKSUM_KEY)) != 0)
-        return fail_damaged(err, "%s is not the file that was combined", name.text);
-    if (strcmp(checkpoint_text(update, "parent"), parent) != 0)
-        return fail_damaged(err, "%s continues from another parent", name.text);
+    if (!check_is_listed(update, name.text, entry, parent, err))
+        return false;
     struct update sent = {json_integer_at(entry, "worker"), .tensors = update};
     if (update != audit->scratch && !audit->parent)
         return fail_system(err, ENOENT, "decoding %s needs its parent", name.text);
@@ -156,6 +165,56 @@ static bool add_update(struct audit *audit, size_t index, struct error *err)
     if (audit->aggregator)
         aggregator_add(audit->aggregator, audit->scratch, audit->weights[index]);
     return true;
+}
+
+/* The contributors from `first` on must be its summands. */
+static bool check_summands(const struct audit *audit, size_t first, const json_t *summands,
+                           struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(summands); i++) {
+        const json_t *entry = json_array_get(audit->contributors, first + i),
+                     *summand = json_array_get(summands, i);
+        if (json_integer_at(entry, "worker") != json_integer_at(summand, "worker") ||
+            json_integer_at(entry, "samples") != json_integer_at(summand, "samples"))
+            return fail_damaged(err, "its summands are not the model's contributors");
+    }
+    return true;
+}
+
+/* Moves `*index` on to its last summand. */
+static bool add_sum(struct audit *audit, size_t *index, struct error *err)
+{
+    const struct config *config = audit->run->config;
+    const json_t *entry = json_array_get(audit->contributors, *index);
+    struct update sum = {json_integer_at(entry, "worker"),
+                         .tensors = partial_sum_create(audit->global, err)};
+    const struct file_name name = file_name(UPDATE_PATTERN, sum.worker, audit->round);
+    bool *sampled = allocate((size_t)config->num_partitions, sizeof *sampled, err);
+    if (sampled)
+        sample_clients(config, audit->round, sampled);
+    json_t *summands = NULL;
+    const bool added =
+        sum.tensors && sampled &&
+        ((sum.worker >= 0 && sum.worker < config->num_partitions) ||
+         fail_damaged(err, "it has no valid list of contributors")) &&
+        safetensors_load_into(audit->run->storage, name.text, sum.tensors, err) &&
+        check_is_listed(sum.tensors, name.text, entry, checkpoint_text(audit->global, "parent"),
+                        err) &&
+        ((update_read_metadata(&sum, err) &&
+          (summands = partial_sum_summands(&sum, sampled, config->num_partitions, err)) &&
+          check_summands(audit, *index, summands, err)) ||
+         fail_within(err, "%s", name.text));
+    if (added) {
+        const size_t count = json_array_size(summands);
+        aggregator_add_sum(audit->aggregator, sum.tensors, sum_weight(config, count, sum.samples));
+        audit->sums++;
+        audit->summands += count;
+        *index += count - 1;
+    }
+    json_decref(summands);
+    free(sampled);
+    checkpoint_destroy(sum.tensors);
+    return added;
 }
 
 struct survivors {
@@ -229,9 +288,13 @@ static bool add_updates(struct audit *audit, struct error *err)
 {
     if (audit->run->config->secure_aggregation)
         return add_masked_updates(audit, err);
-    for (size_t i = 0; i < json_array_size(audit->contributors); i++)
-        if (!add_update(audit, i, err))
+    for (size_t i = 0; i < json_array_size(audit->contributors); i++) {
+        const bool is_summed =
+            audit->run->config->partial_sums &&
+            json_object_get(json_array_get(audit->contributors, i), SUMMED_IN_KEY);
+        if (!(is_summed ? add_sum(audit, &i, err) : add_update(audit, i, err)))
             return false;
+    }
     return true;
 }
 
@@ -300,6 +363,9 @@ static json_t *audit_round(const struct stored_run *run, int64_t round)
     if (agrees)
         error_set(&err, ERROR_FAILED, 0, "%zu updates%s", json_array_size(audit.contributors),
                   audit.parent ? ", and its parent" : "; its parent is no longer kept");
+    if (agrees && audit.sums > 0)
+        error_append(&err, "; %zu of them came in %zu sum%s, whose terms cannot be recomputed",
+                     audit.summands, audit.sums, audit.sums == 1 ? "" : "s");
     json_t *result = json_pack("{sI ss so}", "round", (json_int_t)round, "result",
                                err.code == ENOENT ? "unchecked" : verdict, "detail",
                                json_safe_string(err.message));

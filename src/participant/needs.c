@@ -50,12 +50,15 @@ bool participant_check(const struct config *config, const struct trainer *traine
                           "%s protects a plain sum only, so it cannot be combined with a rule of "
                           "one's own (aggregate)",
                           config_needs_plain_sum(config));
-    if (trainer->own_rule.combine &&
-        (config_compresses_rounds(config) || config_is_asynchronous(config)))
+    const char *reshapes = config_is_asynchronous(config)     ? "async_buffer"
+                           : config_compresses_rounds(config) ? "compression"
+                           : config->partial_sums             ? "partial_sums"
+                                                              : NULL;
+    if (trainer->own_rule.combine && reshapes)
         return fail_usage(err,
                           "%s cannot be combined with a rule of one's own "
                           "(aggregate), which reads every update as a model of its round",
-                          config_is_asynchronous(config) ? "async_buffer" : "compression");
+                          reshapes);
     return config->privacy == PRIVACY_NONE || !trainer->layout ||
            check_wide(config, trainer->layout->state_dict, err);
 }

@@ -187,7 +187,7 @@ static bool can_stream(const struct participant *self)
 {
     bool can = self->context.trainer->may_stream && codec_is_empty(self->codec) &&
                !run_keeps_ledger(&self->federation.run) &&
-               !config_is_asynchronous(self->context.config);
+               !config_is_asynchronous(self->context.config) && !self->context.config->partial_sums;
     FOR_EACH_PLUGIN (each, self)
         can = can && !each->plugin->needs_models;
     return can;

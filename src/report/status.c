@@ -10,6 +10,7 @@
 #include "checkpoint/safetensors.h"
 #include "federation/heartbeat.h"
 #include "federation/incidents.h"
+#include "federation/stretches.h"
 #include "offline/stored_run.h"
 #include "participant/figures.h"
 #include "participant/pooling.h"
@@ -22,7 +23,20 @@ struct look {
     json_t *incidents;
 };
 
-static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer)
+/* Ask in the order of the ids. `*summed_to` is the last that a file so far stands for. */
+static bool has_delivered(const struct look *look, int64_t id, int64_t *summed_to)
+{
+    if (!look->run.config->partial_sums)
+        return file_exists(look->run.storage, file_name(UPDATE_PATTERN, id, look->round).text);
+    struct run run = {look->run.storage, .round = look->round};
+    memcpy(run.name, look->run.name, sizeof run.name);
+    if (id > *summed_to)
+        *summed_to = stretch_end(&run, id, look->run.config->num_partitions);
+    return id <= *summed_to && look->sampled[id];
+}
+
+static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer,
+                               bool delivered)
 {
     static const char *const states[] = {
         [PEER_ABSENT] = "absent", [PEER_UNKNOWN] = "unknown", [PEER_ALIVE] = "alive",
@@ -37,7 +51,7 @@ static json_t *describe_worker(const struct look *look, int64_t id, struct peer 
         json_text_at(beat, "phase"), "round", (json_int_t)json_integer_at(beat, "round"), "host",
         json_text_at(beat, "host"), "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
         *failure ? failure : json_text_at(json_object_get(beat, "progress"), "text"), "delivered",
-        file_exists(look->run.storage, file_name(UPDATE_PATTERN, id, look->round).text), "left_out",
+        delivered, "left_out",
         (json_int_t)json_integer_at(incidents_of(look->incidents, id), "left_out"), "outliers",
         (json_int_t)json_integer_at(incidents_of(look->incidents, id), "outliers"));
     json_decref(beat);
@@ -139,8 +153,9 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
 {
     const struct config *config = look->run.config;
     json_t *workers = json_array(), *final = stored_run_record(&look->run, FINAL_METRICS_FILE);
-    for (int64_t id = 0; id < config->num_partitions; id++)
-        workers = json_appended(workers, describe_worker(look, id, &peers[id]));
+    for (int64_t id = 0, summed_to = -1; id < config->num_partitions; id++)
+        workers = json_appended(
+            workers, describe_worker(look, id, &peers[id], has_delivered(look, id, &summed_to)));
     const bool alone = !scheme_of(config)->aggregates, tested = is_tested(look, final),
                finished = alone ? all_finished_alone(look)
                                 : tested || finished_without_test(look, workers);

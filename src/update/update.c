@@ -106,6 +106,8 @@ void update_strip_metadata(json_t *metadata)
     json_object_del(metadata, "encoding");
     json_object_del(metadata, BASIS_KEY);
     json_object_del(metadata, STEPS_KEY);
+    json_object_del(metadata, SUMMANDS_KEY);
+    json_object_del(metadata, LAST_WORKER_KEY);
     json_object_del(metadata, SCORES_KEY);
     json_object_del(metadata, FIGURES_KEY);
 }

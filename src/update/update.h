@@ -45,6 +45,10 @@ bool update_read_metadata(struct update *update, struct error *err);
 /* Of a masked update: what its masks rest on. */
 #define BASIS_KEY "basis"
 
+/* Of a partial sum. */
+#define SUMMANDS_KEY "summands"
+#define LAST_WORKER_KEY "last_worker"
+
 #define SCORES_KEY "site_scores"
 #define FIGURES_KEY "site_figures"
 

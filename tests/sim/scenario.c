@@ -513,7 +513,7 @@ static void configure(struct scenario *scenario)
                                 plan->stops_early ? "target_accuracy=0.2" : "target_accuracy=none",
                                 plan->has_own_data ? "partition=own" : "partition=iid",
                                 plan->has_own_data && !plan->samples_clients && !plan->transforms &&
-                                        !plan->compresses && !plan->is_asynchronous
+                                        !plan->compresses && !plan->sums && !plan->is_asynchronous
                                     ? "cross_site=true"
                                     : "cross_site=false"};
     size_t count = 0;
@@ -523,6 +523,8 @@ static void configure(struct scenario *scenario)
         settings[count++] = schemes[plan->scheme][i];
     if (plan->compresses)
         settings[count++] = "compression=int8";
+    if (plan->sums)
+        settings[count++] = "partial_sums=true";
     if (is_private(plan))
         count += configure_privacy(scenario, settings + count);
     MUST(scenario->config = config_load_without_engine(NULL, settings, count, &err));
@@ -568,8 +570,8 @@ static void run_to_end(struct scenario *scenario, int64_t storm_ms)
     config_destroy(scenario->config);
 }
 
-/* What the same run gives without faults, id ranges, transforms or streaming, none of which may
- * matter. */
+/* What the same run gives without faults, id ranges, sums, transforms or streaming, none of which
+ * may matter. */
 static const float *undisturbed_results(struct plan plan)
 {
     static struct scenario calm;
@@ -584,7 +586,7 @@ static const float *undisturbed_results(struct plan plan)
         calm.plan = plan;
         calm.is_patient = true;
         calm.plan.ids_each = 1;
-        calm.plan.transforms = calm.plan.streams = false;
+        calm.plan.transforms = calm.plan.streams = calm.plan.sums = false;
         run_to_end(&calm, 0);
         ck_assert_msg(!*calm.violation, "undisturbed: %s", calm.violation);
         memcpy(results, calm.results, sizeof calm.results);

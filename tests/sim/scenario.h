@@ -18,7 +18,7 @@ struct plan {
     bool has_own_data;         /* The sites pool their scores, and score each other's models. */
     int privacy;
     bool signs, masks;
-    bool compresses, is_in_bucket;
+    bool compresses, sums, is_in_bucket;
     bool is_asynchronous; /* Then min_workers is its buffer. */
     bool drifts;          /* No two tries at a round give quite the same, as with other kernels. */
 };

@@ -77,6 +77,27 @@ START_TEST(in_asynchronous_rounds_no_update_counts_twice)
 }
 END_TEST
 
+START_TEST(partial_sums_give_what_single_updates_do)
+{
+    size_t compared = 0;
+    for (uint64_t seed = 0; seed < from_environment("SIMULATION_SEEDS", 2000) / 6; seed++) {
+        struct plan *plan = &scenario.plan;
+        scenario_plan(&scenario, seed);
+        if (plan->scheme > LOCAL_STEPS || plan->is_external || plan->has_own_data)
+            continue;
+        plan->sums = true;
+        plan->ids_each = 2 + seed % 2;
+        plan->transforms = false;
+        plan->strategy = plan->strategy > FEDAVGM ? FEDAVG : plan->strategy;
+        plan->is_in_bucket = seed % 5 == 0;
+        ck_assert_msg(!*scenario_run(&scenario, STORM_MS), "seed %" PRIu64 ": %s", seed,
+                      scenario.violation);
+        compared += scenario.was_compared;
+    }
+    ck_assert_uint_gt(compared, 0);
+}
+END_TEST
+
 static const struct plan crash_plans[] = {
     {2, 1, 2, PARAMETERS, FEDAVGM, .keep_rounds = 1},
     {2, 1, 2, GRADIENTS, .keep_rounds = 2},
@@ -86,6 +107,7 @@ static const struct plan crash_plans[] = {
      .streams = true},
     {2, 1, 2, PARAMETERS, FEDNOVA, .evaluates = true, .stops_early = true, .keep_rounds = 1,
      .has_own_data = true},
+    {3, 2, 3, PARAMETERS, FEDAVGM, .sums = true, .keep_rounds = 1},
     {1, 1, 1, ALONE, .evaluates = true, .keep_rounds = 1},
 };
 
@@ -120,6 +142,7 @@ void add_tests(TCase *tests)
         return;
     tcase_add_test(tests, a_run_that_needs_everyone_survives_without_hard_links);
     tcase_add_test(tests, the_protocol_survives_in_a_bucket_and_under_compression);
+    tcase_add_test(tests, partial_sums_give_what_single_updates_do);
     tcase_add_test(tests, in_asynchronous_rounds_no_update_counts_twice);
     tcase_add_loop_test(tests, a_crash_at_any_one_call_changes_nothing, 0, COUNT_OF(crash_plans));
     tcase_add_loop_test(tests, a_broken_protocol_is_caught, SABOTAGE_LINK_REPLACES,
