@@ -49,7 +49,7 @@ if get_option('fuzzers')
 endif
 
 foreach name : ['branches', 'compression', 'evaluation', 'faults', 'limits', 'main_job', 'mounts', 'privacy',
-    'schemes', 'sweeps', 'systems', 'tools', 'warnings']
+    'scale', 'schemes', 'sweeps', 'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: name in long ? 2 : 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})

@@ -1,23 +1,63 @@
 #include "nn/parameter.h"
 
-/* Visits the elements a square of BLOCK outputs and inputs at a time, so that both orders stay in
- * the cache. */
-static inline void convert(const struct parameter *parameter, float *to, const float *from,
-                           bool packing)
+#include <string.h>
+
+/* Both directions go through tiles of up to BLOCK outputs, inputs and taps, so that both orders
+ * stay in the cache. Inside a tile, each writes in the order of its target. */
+struct tile {
+    size_t plain, packed; /* Where it begins. */
+    size_t outputs, inputs, taps;
+};
+
+static void pack_tile(const struct parameter *parameter, struct tile tile, float *restrict packed,
+                      const float *restrict plain)
 {
-    const size_t inputs = parameter->inputs, taps = parameter->taps;
-    const size_t tap_size = parameter_tap_size(parameter);
-    for (size_t first = 0; first < parameter->outputs; first += BLOCK) {
-        size_t lanes = min_size(BLOCK, parameter->outputs - first);
-        for (size_t corner = 0; corner < inputs; corner += BLOCK) {
-            size_t rows = min_size(BLOCK, inputs - corner);
-            for (size_t lane = 0; lane < lanes; lane++) {
-                for (size_t tap = 0; tap < taps; tap++) {
-                    size_t plain = ((first + lane) * inputs + corner) * taps + tap;
-                    size_t packed = tap * tap_size + first * inputs + corner * BLOCK + lane;
-                    for (size_t row = 0; row < rows; row++, plain += taps, packed += BLOCK)
-                        to[packing ? packed : plain] = from[packing ? plain : packed];
-                }
+    const size_t taps = parameter->taps, row = parameter->inputs * taps;
+    for (size_t input = 0; input < tile.inputs; input++) {
+        for (size_t tap = 0; tap < tile.taps; tap++) {
+            float *line =
+                packed + tile.packed + tap * parameter_tap_size(parameter) + input * BLOCK;
+            for (size_t output = 0; output < tile.outputs; output++)
+                line[output] = plain[tile.plain + output * row + input * taps + tap];
+        }
+    }
+}
+
+/* The taps can lie a power of two apart, and so compete for one set of the cache. */
+static void unpack_tile(const struct parameter *parameter, struct tile tile, float *restrict plain,
+                        const float *restrict packed)
+{
+    const size_t taps = parameter->taps, row = parameter->inputs * taps;
+    float lines[BLOCK * BLOCK][BLOCK];
+    for (size_t tap = 0; tap < tile.taps; tap++) {
+        const float *first = packed + tile.packed + tap * parameter_tap_size(parameter);
+        for (size_t input = 0; input < tile.inputs; input++)
+            memcpy(lines[input * tile.taps + tap], first + input * BLOCK, sizeof *lines);
+    }
+    /* With all of its taps, a tile is one stretch of each row. */
+    const bool is_whole = tile.taps == taps;
+    const size_t stretches = is_whole ? 1 : tile.inputs,
+                 length = is_whole ? tile.inputs * taps : tile.taps;
+    for (size_t output = 0; output < tile.outputs; output++)
+        for (size_t i = 0; i < stretches; i++)
+            for (size_t at = 0; at < length; at++)
+                plain[tile.plain + output * row + i * taps + at] = lines[i * length + at][output];
+}
+
+static inline void convert(const struct parameter *parameter, float *to, const float *from,
+                           void (*move)(const struct parameter *, struct tile, float *,
+                                        const float *))
+{
+    const size_t outputs = parameter->outputs, inputs = parameter->inputs, taps = parameter->taps;
+    for (size_t output = 0; output < outputs; output += BLOCK) {
+        for (size_t input = 0; input < inputs; input += BLOCK) {
+            for (size_t tap = 0; tap < taps; tap += BLOCK) {
+                const struct tile tile = {
+                    (output * inputs + input) * taps + tap,
+                    tap * parameter_tap_size(parameter) + output * inputs + input * BLOCK,
+                    min_size(BLOCK, outputs - output), min_size(BLOCK, inputs - input),
+                    min_size(BLOCK, taps - tap)};
+                move(parameter, tile, to, from);
             }
         }
     }
@@ -25,12 +65,12 @@ static inline void convert(const struct parameter *parameter, float *to, const f
 
 void parameter_pack(const struct parameter *parameter, float *packed, const float *plain)
 {
-    convert(parameter, packed, plain, true);
+    convert(parameter, packed, plain, pack_tile);
 }
 
 void parameter_unpack(const struct parameter *parameter, float *plain, const float *packed)
 {
-    convert(parameter, plain, packed, false);
+    convert(parameter, plain, packed, unpack_tile);
 }
 
 static double draw(struct initializer initializer, struct random *random)

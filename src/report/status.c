@@ -105,7 +105,6 @@ static json_t *list_awaited(const struct look *look, const json_t *workers)
 {
     json_t *ids = json_array(), *worker;
     size_t id;
-    sample_clients(look->run.config, look->round, look->sampled);
     json_array_foreach (workers, id, worker)
         if (look->sampled[id] && json_is_false(json_object_get(worker, "delivered")))
             ids = json_appended(ids, json_integer((json_int_t)id));
@@ -152,6 +151,7 @@ static json_t *pooled_validation(const struct look *look)
 static json_t *describe_run(const struct look *look, struct peer *peers)
 {
     const struct config *config = look->run.config;
+    sample_clients(config, look->round, look->sampled);
     json_t *workers = json_array(), *final = stored_run_record(&look->run, FINAL_METRICS_FILE);
     for (int64_t id = 0, summed_to = -1; id < config->num_partitions; id++)
         workers = json_appended(

@@ -24,7 +24,7 @@ test_every_example_gives_the_released_bits() {
         case ${example##*/} in
         own_data.yml) continue ;; # It has a test of its own.
         dp_sgd.yml) continue ;; # The release has no privacy.
-        asynchronous.yml | compressed.yml) continue ;; # Nor these.
+        asynchronous.yml | compressed.yml | thousand_clients.yml) continue ;; # Nor these.
         fast.yml | fedbn.yml | fedper.yml) continue ;; # The release has no Muon, and no local tensors.
         comparison.yml) options+=(--set data_path=many.tar --processes 2) ;;
         niid_bench.yml) options+=(--set num_epochs=20) ;;
@@ -122,9 +122,9 @@ test_a_branch_of_a_released_run_gives_its_bits() {
     expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0 --set shared_dir=branch
 }
 
-test_released_programs_refuse_a_compressed_or_asynchronous_run() {
+test_released_programs_refuse_a_compressed_asynchronous_or_summed_run() {
     tiny_run
-    for setting in compression=int8 async_buffer=2; do
+    for setting in compression=int8 async_buffer=2 partial_sums=true; do
         rm -rf output
         fedavg_launch --set $setting
         expect 1 'upgrade fedavg' "$RELEASED/fedavg_worker" --id 0

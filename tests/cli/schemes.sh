@@ -101,6 +101,13 @@ test_asynchronous_rounds_outlast_crashes() {
     expect 2 'async_buffer cannot exceed num_partitions' fedavg_worker --id 0 --set async_buffer=4
 }
 
+test_a_stored_asynchronous_run_opens_and_resumes() {
+    cp -r "$ROOT"/tests/fixtures/asynchronous/. "$ROOT"/tests/fixtures/format_1/data.tar .
+    expect 0 'round 1: agrees' fedavg_inspect audit output
+    expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3
+    expect 0 'round 2: agrees' fedavg_inspect audit output
+}
+
 test_alone() {
     disturb exchange=none num_epochs=150 # Nobody waits, so one could finish before it is killed.
     expect 0 'Worker 2 alone: Test accuracy' fedavg_launch --set shared_dir=calm --processes 2

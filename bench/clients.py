@@ -1,0 +1,166 @@
+"""A round of examples/thousand_clients.yml beside a bare PyTorch loop and pfl-research.
+
+All get every core, and are timed in turns. The peers keep everything in memory and train on noise
+of the same shape. Ours runs in the current folder, which should be on a disk. Start-up is left out.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from common import BUILD, ROOT, TUNED_MALLOC, processor
+
+CONFIG = ROOT / "examples" / "thousand_clients.yml"
+SETTINGS = yaml.safe_load(CONFIG.read_text())
+CLIENTS: int = SETTINGS["num_partitions"]
+COHORT: int = round(CLIENTS * SETTINGS["client_fraction"])
+BATCH: int = SETTINGS["batch_size"]
+PICTURES = 50
+ROUNDS, TURNS = 3, 3
+CORES = len(os.sched_getaffinity(0))
+
+
+def prepare(channels_last: bool) -> tuple[Any, list[tuple[Any, Any]]]:
+    import torch
+    from reference import make_model
+
+    torch.set_flush_denormal(True)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    model = make_model("custom", 10, 32, SETTINGS["layers"]).to(memory_format=layout)
+    return model, [
+        (torch.randn(PICTURES, 3, 32, 32).to(memory_format=layout), torch.randint(10, (PICTURES,)))
+        for _ in range(CLIENTS)
+    ]
+
+
+def run_loop(channels_last: bool, round_ended: Callable[[], None]) -> None:
+    import torch
+
+    model, clients = prepare(channels_last)
+    weights = [parameter.data for parameter in model.parameters()]
+    combined = [tensor.clone() for tensor in weights]
+    optimizer = torch.optim.SGD(model.parameters(), lr=SETTINGS["learning_rate"])
+    for _ in range(ROUNDS):
+        mean = [torch.zeros_like(tensor) for tensor in weights]
+        for images, labels in random.sample(clients, COHORT):
+            torch._foreach_copy_(weights, combined)
+            for x, y in zip(images.split(BATCH), labels.split(BATCH), strict=True):
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(model(x), y).backward()
+                optimizer.step()
+            torch._foreach_add_(mean, weights, alpha=1 / COHORT)
+        combined = mean
+        round_ended()
+
+
+def run_pfl(channels_last: bool, round_ended: Callable[[], None]) -> None:
+    import torch
+    from pfl.aggregate.simulate import SimulatedBackend
+    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+    from pfl.callback.base import TrainingProcessCallback
+    from pfl.data import FederatedDataset, get_user_sampler
+    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+    from pfl.metrics import Metrics
+    from pfl.model.pytorch import PyTorchModel
+
+    def after_round(*_: Any, **__: Any) -> tuple[bool, Any]:
+        round_ended()
+        return False, Metrics()
+
+    model, clients = prepare(channels_last)
+    model.loss = lambda x, y: torch.nn.functional.cross_entropy(model.train()(x), y)
+    model.metrics = lambda x, y: {}
+    sampler = get_user_sampler("random", list(range(CLIENTS)))
+    data = FederatedDataset.from_slices(dict(enumerate(map(list, clients))), sampler)
+    clock = TrainingProcessCallback()
+    clock.after_central_iteration = after_round
+    FederatedAveraging().run(
+        NNAlgorithmParams(ROUNDS, ROUNDS + 1, COHORT, None),
+        SimulatedBackend(data, None),
+        PyTorchModel(model, torch.optim.SGD, torch.optim.SGD(model.parameters(), lr=1)),
+        NNTrainHyperParams(BATCH, 1, SETTINGS["learning_rate"]),
+        NNEvalHyperParams(None),
+        [clock],
+        send_metrics_to_platform=False,
+    )
+
+
+PEERS = {"PyTorch loop": run_loop, "pfl-research": run_pfl}
+
+
+def median_gap(times: list[float]) -> float:
+    return statistics.median(b - a for a, b in zip(times, times[1:], strict=False))
+
+
+def time_peer(name: str, channels_last: bool) -> float:
+    command = [sys.executable, __file__, "--peer", name, *["--channels-last"] * channels_last]
+    return float(subprocess.check_output(command, env=os.environ | TUNED_MALLOC).split()[-1])
+
+
+def time_ours(data: Path, processes: int, *settings: str) -> float:
+    """From the end of the first round on, by when its clients began."""
+    rounds = ROUNDS + 2
+    with tempfile.TemporaryDirectory(dir=".") as run:
+        command = [str(BUILD / "fedavg_launch"), "-c", str(CONFIG), f"--processes={processes}"]
+        for setting in (
+            f"shared_dir={run}",
+            f"data_path={data}",
+            f"num_epochs={rounds}",
+            *settings,
+        ):
+            command += ["--set", setting]
+        subprocess.run(command, check=True, capture_output=True)
+        files = Path(run, "workers").glob("*.jsonl")
+        records = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    return median_gap(
+        [min(r["started"] for r in records if r["round"] == i) for i in range(1, rounds)]
+    )
+
+
+def compare(archive: str) -> None:
+    print(f"{processor()}, {CORES} cores")
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        data = Path(folder, "pack.tar").resolve()
+        subprocess.run([BUILD / "fedavg_data", "pack", archive, data], check=True)
+        best = {name: time_peer(name, True) < time_peer(name, False) for name in PEERS}
+        rows: dict[str, Callable[[], float]] = {
+            "PyTorch loop": lambda: time_peer("PyTorch loop", best["PyTorch loop"]),
+            "pfl-research": lambda: time_peer("pfl-research", best["pfl-research"]),
+            "fedavg": lambda: time_ours(data, CORES),
+            "  mixed precision": lambda: time_ours(data, CORES, "precision=mixed"),
+            "  in one process": lambda: time_ours(data, 1),
+            "  without sums": lambda: time_ours(data, CORES, "partial_sums=false"),
+        }
+        turns = [[measure() for measure in rows.values()] for _ in range(TURNS)]
+    medians = [statistics.median(times) for times in zip(*turns, strict=True)]
+    for name, seconds in zip(rows, medians, strict=True):
+        layout = ", channels last" * best.get(name, False)
+        print(f"{name:17} {seconds:5.2f} s a round | {medians[0] / seconds:.2f}x the loop{layout}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("archive", nargs="?", help="CIFAR-10")
+    parser.add_argument("--peer", choices=PEERS, help="time only that one")
+    parser.add_argument("--channels-last", action="store_true")
+    options = parser.parse_args()
+    if options.peer:
+        ends: list[float] = []
+        PEERS[options.peer](options.channels_last, lambda: ends.append(time.perf_counter()))
+        print(median_gap(ends))
+    else:
+        compare(options.archive or parser.error("give the archive"))
+
+
+if __name__ == "__main__":
+    main()
