@@ -233,6 +233,7 @@ static json_t *list_notes(const struct panel *panel)
     bool repeated = false, seeds_differ = false, has_own_mix = false, has_means = false;
     bool has_branches = false, may_leak = false, lacks_records = false, shows_shares = false;
     const struct group *finished = NULL;
+    bool has_incidents = false;
     int64_t validated = 0, lost_records = 0;
     FOR_EACH_GROUP (group, panel) {
         const json_t *outcome = group->runs[0]->outcome;
@@ -240,8 +241,10 @@ static json_t *list_notes(const struct panel *panel)
         finished = finished || !outcome ? finished : group;
         seeds_differ |= outcome && !have_same_seeds(group, finished);
         lacks_records |= group->runs[0]->lacks_records;
-        for (size_t i = 0; i < group->count; i++)
+        for (size_t i = 0; i < group->count; i++) {
             lost_records += group->runs[i]->lost_records;
+            has_incidents |= json_array_size(group->runs[i]->warnings) > 0;
+        }
         shows_shares |= shows_shares_of_noise(group->runs[0]->run.config);
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
@@ -273,6 +276,9 @@ static json_t *list_notes(const struct panel *panel)
     if (lacks_records)
         notes = with_text(notes, "Workers with private_dir keep their records there, so their "
                                  "losses, times and traffic are not shown.");
+    if (has_incidents)
+        notes = with_text(notes, "Warning: some workers were left out of rounds, or were outliers; "
+                                 "fedavg_status names them.");
     if (lost_records > 0)
         notes = with_text(notes,
                           "Warning: workers have lost the records of some rounds, as in a kill, so "

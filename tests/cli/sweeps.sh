@@ -101,9 +101,10 @@ test_lost_records_are_pointed_out() {
     tiny_run client_fraction=0.67
     fedavg_launch
     fedavg_report --table markdown output >whole.txt
-    expect 1 0 grep -c 'lost the records' whole.txt
+    expect 1 0 grep -c 'lost the records\|left out' whole.txt
     sed -i 1d output/workers/1.jsonl
     expect 0 'their times and traffic are too low' fedavg_report --table markdown output
+    [ "$(fedavg_report --json output | field lost_records)" = 1 ]
 }
 
 run_tests

@@ -80,6 +80,7 @@ test_a_best_model_from_before_a_rollback_is_replaced() {
 test_a_worker_that_is_never_there_when_drawn_has_taught_nothing() {
     tiny_run num_partitions=5 min_workers=2 client_fraction=0.6 worker_timeout=0.3 num_epochs=10
     expect 0 'left out of 8 of 10 rounds, so the model has learnt nothing' fedavg_worker --id 0-3
+    expect 0 'some workers were left out' fedavg_report --table markdown output
 }
 
 test_an_audit_notices_a_damaged_sidecar() {
