@@ -271,12 +271,13 @@ json_t *study_json(const struct study *study, struct error *err)
 {
     json_t *list = json_array();
     FOR_EACH_HISTORY (run, study->all)
-        list = json_appended(
-            list,
-            json_pack("{so ss sO sO sO? sO sb ss sO sO? sO sI}", "directory",
-                      json_safe_string(run->name), "run", run->run.name, "training", run->workers,
-                      "validation", run->metrics, "test", run->final, "warnings", run->warnings,
-                      "finished", run->is_finished, "group", label_of(study, run), "settings",
-                      run->settings, "outcome", run->outcome, "cross_site", run->cross_site, "lost_records", (json_int_t)run->lost_records));
+        list = json_appended(list, json_pack("{so ss sO sO sO? sO sb ss sO sO? sO sI}", "directory",
+                                             json_safe_string(run->name), "run", run->run.name,
+                                             "training", run->workers, "validation", run->metrics,
+                                             "test", run->final, "warnings", run->warnings,
+                                             "finished", run->is_finished, "group",
+                                             label_of(study, run), "settings", run->settings,
+                                             "outcome", run->outcome, "cross_site", run->cross_site,
+                                             "lost_records", (json_int_t)run->lost_records));
     return json_or_fail(list, err);
 }
