@@ -2,7 +2,8 @@
 
 `speed` times whole steps of both in turn on one core, for each of Opacus's modes. A step goes
 through its batch in pieces, and Opacus gets the size and the memory format that suit it best.
-`accuracy DATA` trains with Opacus on the pixels that fedavg_worker sees.
+`accuracy DATA` trains with Opacus on the pixels that fedavg_worker sees. That takes hours, so with
+--checkpoint it can be stopped and continued.
 """
 
 import argparse
@@ -135,15 +136,26 @@ def read_images(data: str, split: str) -> tuple[Any, Any]:
     return torch.stack([images[i][0] for i in range(len(images))]), torch.tensor(images.targets)
 
 
-def train_peer(data: str, mode: str, bf16: bool) -> None:
+def train_peer(data: str, checkpoint: Path | None, mode: str, bf16: bool) -> None:
     import torch
 
     torch.manual_seed(0)
     peer = Peer(mode, bf16, mode in CHANNELS_LAST, 50000)
     (images, labels), (tests, truth) = (read_images(data, split) for split in ("train", "test"))
-    for epoch in range(SETTINGS["num_epochs"]):
+    parts = [peer.model, peer.optimizer, peer.engine.accountant]
+    done = 0
+    if checkpoint and checkpoint.exists():
+        done, generator, states = torch.load(checkpoint, weights_only=False)
+        torch.set_rng_state(generator)
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+    for epoch in range(done, SETTINGS["num_epochs"]):
         for (indices,) in peer.loader:
             peer.step(images[indices], labels[indices], 32 * torch.get_num_threads())
+        if checkpoint:
+            states = [part.state_dict() for part in parts]
+            torch.save((epoch + 1, torch.get_rng_state(), states), f"{checkpoint}.new")
+            os.replace(f"{checkpoint}.new", checkpoint)
         print(f"epoch {epoch + 1}: epsilon {peer.engine.get_epsilon(1e-5):.3f}", flush=True)
     with torch.no_grad():
         guesses = torch.cat([peer.model.eval()(part).argmax(1) for part in tests.split(100)])
@@ -155,6 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["speed", "accuracy", "peer"])
     parser.add_argument("data", nargs="?")
+    parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--precisions", nargs="+", choices=["float32", "bf16"], default=["float32"])
     options = parser.parse_args()
@@ -163,7 +176,7 @@ def main() -> None:
     if options.job == "speed":
         compare_speed(options.modes, options.precisions)
     elif options.job == "accuracy":
-        train_peer(options.data, *first)
+        train_peer(options.data, options.checkpoint, *first)
     else:
         time_peer(*first)
 

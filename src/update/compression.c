@@ -8,10 +8,12 @@
 #define VALUES "values."
 #define SCALES "scales."
 #define PLACES "places."
+#define COUNTS "counts."
 
-enum { BLOCK = 256, LARGEST_VALUE = 127, SMALL_TENSOR = 1024, PIECE = 1024 };
+enum { BLOCK = 256, LARGEST_VALUE = 127, SMALL_TENSOR = 1024 };
 
-enum { SPARSE_BYTES = sizeof(int8_t) + sizeof(uint32_t) }; /* A value and its place. */
+/* A tensor is cut into pieces so short that a place in one fits a byte. */
+enum { PIECE = UINT8_MAX + 1, SPARSE_BYTES = sizeof(int8_t) + sizeof(uint8_t) };
 
 static bool is_packed(const struct tensor *tensor)
 {
@@ -36,10 +38,10 @@ static size_t count_elements(const struct checkpoint *model, size_t largest)
 }
 
 /* An element of a small tensor, such as a convolution's, matters far more than one of a large one.
- * So the smallest get an entry for every element, for as many bytes again as the fraction takes. */
+ * So the smallest get an entry for every element. */
 static size_t largest_dense(const struct checkpoint *model, double fraction)
 {
-    const double room = SPARSE_BYTES * fraction * (double)count_elements(model, SIZE_MAX);
+    const double room = fmin(5 * fraction, 0.1) * (double)count_elements(model, SIZE_MAX);
     size_t largest = 0;
     for (size_t bit = SIZE_MAX / 2 + 1; bit > 0; bit /= 2)
         if ((double)count_elements(model, largest | bit) <= room)
@@ -51,11 +53,13 @@ static bool declare_parts(struct checkpoint *packed, const struct tensor *tensor
                           struct error *err)
 {
     const size_t chosen = (size_t)ceil(fraction * (double)tensor->count);
-    const bool is_sparse = SPARSE_BYTES * chosen < tensor->count && tensor->count <= UINT32_MAX;
+    const bool is_sparse = SPARSE_BYTES * chosen < tensor->count;
     const size_t count = is_sparse ? chosen : tensor->count;
     return add_vector(packed, VALUES, tensor, "I8", count, err) &&
            add_vector(packed, SCALES, tensor, "F32", divide_up(count, BLOCK), err) &&
-           (!is_sparse || add_vector(packed, PLACES, tensor, "U32", count, err));
+           (!is_sparse ||
+            (add_vector(packed, PLACES, tensor, "U8", count, err) &&
+             add_vector(packed, COUNTS, tensor, "U16", divide_up(tensor->count, PIECE), err)));
 }
 
 static bool declare_whole(struct checkpoint *packed, const struct tensor *tensor, struct error *err)
@@ -95,21 +99,39 @@ bool compression_declare_unsent(const struct checkpoint *model, struct checkpoin
 struct entries {
     int8_t *values;
     float *scales;
-    uint32_t *places; /* Ascending; NULL if every element has an entry. */
+    uint8_t *places;  /* Ascending in each piece; NULL if every element has an entry. */
+    uint16_t *counts; /* Of each piece's entries. */
     size_t count;
 };
 
 static struct entries entries_of(const struct checkpoint *packed, const struct tensor *tensor)
 {
     const struct tensor *values = checkpoint_find_prefixed(packed, VALUES, tensor->name),
-                        *places = checkpoint_find_prefixed(packed, PLACES, tensor->name);
+                        *places = checkpoint_find_prefixed(packed, PLACES, tensor->name),
+                        *counts = checkpoint_find_prefixed(packed, COUNTS, tensor->name);
     return (struct entries){values->data, checkpoint_floats(packed, SCALES, tensor->name),
-                            places ? places->data : NULL, values->count};
+                            places ? places->data : NULL, places ? counts->data : NULL,
+                            values->count};
 }
 
-static size_t place_of(struct entries entries, size_t entry)
+struct cursor {
+    size_t entry, pieces, end; /* The first `pieces` hold the entries before `end`. */
+};
+
+/* Returns the element that the next entry is for. */
+static size_t next_element(struct entries entries, struct cursor *cursor)
 {
-    return entries.places ? entries.places[entry] : entry;
+    if (!entries.places)
+        return cursor->entry++;
+    while (cursor->entry == cursor->end)
+        cursor->end += entries.counts[cursor->pieces++];
+    return (cursor->pieces - 1) * PIECE + entries.places[cursor->entry++];
+}
+
+static void give_entry(struct entries entries, size_t entry, size_t element)
+{
+    entries.places[entry] = (uint8_t)(element % PIECE);
+    entries.counts[element / PIECE]++;
 }
 
 /* Returns how many elements the piece has. */
@@ -158,30 +180,32 @@ static void choose_largest(struct entries entries, const float *unsent, size_t c
         const bool is_tie = ties > 0 && magnitude_bits(unsent[i]) == least;
         ties -= is_tie;
         if (is_tie || magnitude_bits(unsent[i]) > least)
-            entries.places[taken++] = (uint32_t)i;
+            give_entry(entries, taken++, i);
     }
 }
 
-static void quantize_block(struct entries entries, size_t first, const float *unsent)
+static void quantize_block(struct entries entries, struct cursor *cursor, const float *unsent)
 {
-    const size_t end = min_size(first + BLOCK, entries.count);
-    float largest = 0;
-    for (size_t i = first; i < end; i++)
-        largest = fmaxf(largest, fabsf(unsent[place_of(entries, i)]));
+    const size_t first = cursor->entry, count = min_size(BLOCK, entries.count - first);
+    float block[BLOCK], largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        block[i] = unsent[next_element(entries, cursor)];
+        largest = fmaxf(largest, fabsf(block[i]));
+    }
     const float scale = entries.scales[first / BLOCK] = largest / LARGEST_VALUE;
     /* A subnormal scale is too coarse to keep the values in range. They wait for a later round. */
-    for (size_t i = first; i < end; i++)
-        entries.values[i] =
-            (int8_t)(isnormal(scale) ? lrintf(unsent[place_of(entries, i)] / scale) : 0);
+    for (size_t i = 0; i < count; i++)
+        entries.values[first + i] = (int8_t)(isnormal(scale) ? lrintf(block[i] / scale) : 0);
 }
 
-/* Adds the entries from `*next` on that fall in this piece. A zero changes no bit, not even of -0.
- */
+/* Adds this piece's entries, which begin at `*next`. A zero changes no bit, not even of -0. */
 static void add_entries(double piece[PIECE], size_t first, struct entries entries, size_t *next)
 {
-    for (size_t i = *next; i < entries.count && place_of(entries, i) < first + PIECE; *next = ++i)
+    const size_t end = entries.places ? *next + entries.counts[first / PIECE]
+                                      : min_size(first + PIECE, entries.count);
+    for (size_t i = *next; i < end; *next = ++i)
         if (entries.values[i] != 0)
-            piece[place_of(entries, i) - first] +=
+            piece[entries.places ? entries.places[i] : i - first] +=
                 entries.values[i] * (double)entries.scales[i / BLOCK];
 }
 
@@ -203,19 +227,21 @@ static void subtract_sent(float *unsent, struct entries entries, const struct te
 static void pack_tensor(struct entries entries, const struct tensor *tensor,
                         const struct tensor *base, float *unsent)
 {
+    if (entries.places)
+        memset(entries.counts, 0, divide_up(tensor->count, PIECE) * sizeof *entries.counts);
     /* A frozen tensor must not move by what was left over from before. */
     if (memcmp(tensor->data, base->data, tensor->bytes) == 0) {
         memset(entries.values, 0, entries.count);
         memset(entries.scales, 0, divide_up(entries.count, BLOCK) * sizeof *entries.scales);
         for (size_t i = 0; entries.places && i < entries.count; i++)
-            entries.places[i] = (uint32_t)i;
+            give_entry(entries, i, i);
         return;
     }
     add_change(unsent, tensor, base);
     if (entries.places)
         choose_largest(entries, unsent, tensor->count);
-    for (size_t first = 0; first < entries.count; first += BLOCK)
-        quantize_block(entries, first, unsent);
+    for (struct cursor cursor = {0}; cursor.entry < entries.count;)
+        quantize_block(entries, &cursor, unsent);
     subtract_sent(unsent, entries, base);
 }
 
@@ -233,13 +259,28 @@ void compression_pack(struct checkpoint *packed, const struct checkpoint *model,
     }
 }
 
+static bool has_sound_places(struct entries entries, size_t elements)
+{
+    size_t counted = 0, least = 0;
+    for (size_t piece = 0; piece < divide_up(elements, PIECE); piece++)
+        counted += entries.counts[piece];
+    if (counted != entries.count)
+        return false;
+    for (struct cursor cursor = {0}; cursor.entry < entries.count;) {
+        const size_t element = next_element(entries, &cursor);
+        if (element < least)
+            return false;
+        least = element + 1;
+    }
+    return least <= elements;
+}
+
 static bool unpack_tensor(struct entries entries, const struct tensor *base,
                           const struct tensor *result, struct error *err)
 {
-    for (size_t i = 0; entries.places && i < entries.count; i++)
-        if (entries.places[i] >= (i + 1 < entries.count ? entries.places[i + 1] : base->count))
-            return fail_damaged(err, "the places of tensor %s are out of order or of range",
-                                base->name);
+    if (entries.places && !has_sound_places(entries, base->count))
+        return fail_damaged(err, "the places of tensor %s are out of order or of range",
+                            base->name);
     double piece[PIECE];
     for (size_t first = 0, next = 0; first < base->count; first += PIECE) {
         const size_t count = read_piece(piece, base, first);

@@ -108,17 +108,17 @@ START_TEST(what_has_arrived_and_what_is_unsent_add_up_to_all_changes)
 }
 END_TEST
 
-START_TEST(the_smallest_tensors_go_in_full_for_as_many_bytes_again)
+START_TEST(the_smallest_tensors_go_in_full_up_to_a_tenth_of_the_elements)
 {
     static const size_t counts[] = {1023, 2000, 7000, 9000, 82000};
     MUST((base = checkpoint_create(&err)) && (packed = checkpoint_create(&err)));
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         MUST(checkpoint_add(base, "", name_of("%zu", i).text, dtype_f32, 1, &counts[i], &err));
-    MUST(compression_declare(base, 0.02, packed, &err) && checkpoint_sort(packed, &err));
+    MUST(compression_declare(base, 0.25, packed, &err) && checkpoint_sort(packed, &err));
     ck_assert(checkpoint_find(packed, "whole.0"));
     for (size_t i = 1; i < COUNT_OF(counts); i++)
         ck_assert_uint_eq(checkpoint_find(packed, name_of("values.%zu", i).text)->count,
-                          i < 3 ? counts[i] : counts[i] / 50);
+                          i < 3 ? counts[i] : counts[i] / 4);
 }
 END_TEST
 
@@ -127,12 +127,17 @@ START_TEST(a_damaged_change_is_refused)
     prepare("F32", 0.02);
     weights_of(model)[5] = 1;
     send();
-    uint32_t *places = checkpoint_find(packed, "places.a.weight")->data;
-    places[60] = COUNT;
-    MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
+    uint8_t *places = checkpoint_find(packed, "places.a.weight")->data;
+    uint16_t *counts = checkpoint_find(packed, "counts.a.weight")->data;
     places[60] = places[59];
     MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
-    places[60] = COUNT - 1;
+    counts[0]--;
+    MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
+    counts[COUNT / 256]++; /* The last entry is now in the last piece, which is short. */
+    places[60] = COUNT % 256;
+    MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
+    places[60]--;
+    MUST(compression_unpack(packed, base, result, &err));
     *checkpoint_floats(packed, "scales.", "a.weight") = 1e38F;
     MUST_FAIL(compression_unpack(packed, base, result, &err), "overflows");
     ck_assert_int_eq(err.kind, ERROR_DAMAGED);
@@ -146,6 +151,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, topk_sends_the_largest_and_of_equals_the_first, 0, 2);
     tcase_add_loop_test(tests, what_has_arrived_and_what_is_unsent_add_up_to_all_changes, 0,
                         COUNT_OF(ways));
-    tcase_add_test(tests, the_smallest_tensors_go_in_full_for_as_many_bytes_again);
+    tcase_add_test(tests, the_smallest_tensors_go_in_full_up_to_a_tenth_of_the_elements);
     tcase_add_test(tests, a_damaged_change_is_refused);
 }
