@@ -328,6 +328,7 @@ test_a_stored_private_run_opens_and_resumes() {
 }
 
 test_the_tutorial_reaches_its_result() {
+    [ -z "${SANITIZED:-}" ] || skip 'it takes minutes under a sanitizer'
     # shellcheck disable=SC2016 # Those are the page's fences.
     sed -n '/^```sh/,/^```$/{/^```/!p}' "$ROOT/docs/privacy.md" >tutorial.sh
     bash -e tutorial.sh >tutorial.log 2>&1

@@ -21,7 +21,7 @@ disturb() {
 
 survives_bit_for_bit() {
     disturb "$@"
-    if [ -z "${WITHOUT_CALM_RUNS:-}" ]; then # They show a sanitizer nothing new, and double its time.
+    if [ -z "${SANITIZED:-}" ]; then # A calm run shows a sanitizer nothing new, and doubles its time.
         fedavg_launch --set shared_dir=calm
         same_result output calm
     fi

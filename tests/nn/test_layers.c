@@ -482,6 +482,10 @@ END_TEST
 void add_tests(TCase *tests)
 {
     const int count = (int)COUNT_OF(cases);
+    tcase_add_loop_test(tests, threads_and_earlier_batches_leave_no_trace, 0,
+                        test_kernel_count() * count);
+    if (getenv("THREADED_ONLY")) /* The rest run on one thread, so they have no race to find. */
+        return;
     int with_plain_form = 0;
     while (cases[with_plain_form].kind <= BATCH_NORM)
         with_plain_form++;
@@ -490,8 +494,6 @@ void add_tests(TCase *tests)
                             set * count + with_plain_form);
     tcase_add_loop_test(tests, gradients_match_finite_differences, 0, test_kernel_count() * count);
     tcase_add_loop_test(tests, every_arithmetic_agrees_with_the_plain_one, 0,
-                        test_kernel_count() * count);
-    tcase_add_loop_test(tests, threads_and_earlier_batches_leave_no_trace, 0,
                         test_kernel_count() * count);
     tcase_add_test(tests, a_sparse_gradient_takes_fewer_operations);
     tcase_add_test(tests, dropout_keeps_the_mean_and_rests_when_scoring);
