@@ -6,7 +6,7 @@ support = static_library('support', 'support.c', dependencies: [internal, check]
 
 # Compiled once for the three programs that simulate.
 world = static_library('world', 'sim/disk.c', 'sim/observer.c', 'sim/plans.c', 'sim/scenario.c',
-  'sim/scheduler.c', dependencies: [internal, check])
+  'sim/scheduler.c', 'sim/settings.c', dependencies: [internal, check])
 wrapped = '-Wl,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=mmap64,--wrap=vasprintf'
 long = ['allocations', 'faults', 'private_simulation', 'schemes', 'simulation'] # These start first.
 units = {

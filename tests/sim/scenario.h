@@ -23,6 +23,11 @@ struct plan {
     bool drifts;          /* No two tries at a round give quite the same, as with other kernels. */
 };
 
+static inline bool plan_is_private(const struct plan *plan)
+{
+    return plan->privacy != PRIVACY_NONE || plan->signs;
+}
+
 struct scenario {
     struct world world; /* First, so that a process can find its scenario. */
     struct plan plan;
@@ -52,6 +57,9 @@ void scenario_plan(struct scenario *scenario, uint64_t seed);
 
 /* The same with noise, signatures or masks, in a directory that may deceive. */
 void scenario_plan_private(struct scenario *scenario, uint64_t seed);
+
+/* Makes `config` and `options` from the plan. scenario_run calls it. */
+void scenario_configure(struct scenario *scenario);
 
 /* Runs it, with faults until `storm_ms`, and holds the result against an undisturbed run's. Returns
  * the first violation, or "". */
