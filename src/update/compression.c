@@ -38,7 +38,8 @@ static size_t count_elements(const struct checkpoint *model, size_t largest)
 }
 
 /* An element of a small tensor, such as a convolution's, matters far more than one of a large one.
- * So the smallest get an entry for every element. */
+ * So the smallest get an entry for every element. Their room grows with the fraction but is capped,
+ * so that the sparse entries soon take most of the bytes. The format fixes both numbers. */
 static size_t largest_dense(const struct checkpoint *model, double fraction)
 {
     const double room = fmin(5 * fraction, 0.1) * (double)count_elements(model, SIZE_MAX);
