@@ -1,9 +1,6 @@
 fuzzing = get_option('fuzzers') ? ['-fsanitize=fuzzer-no-link'] : []
 
-bucket = not has_buckets ? [] : files(
-  'storage/bucket/account.c', 'storage/bucket/appender.c', 'storage/bucket/bucket.c',
-  'storage/bucket/http.c', 'storage/bucket/race.c', 'storage/bucket/s3.c', 'storage/bucket/upload.c',
-  'storage/bucket/xml.c')
+subdir('storage/bucket')
 
 # All that a participant needs in order to federate. It knows nothing of networks or data.
 core = static_library('core', bucket,
@@ -76,22 +73,13 @@ foreach name, recipe : kernel_sets
     include_directories: includes, dependencies: engine_dependencies)
 endforeach
 
+subdir('data')
 subdir('engine/gpu/kernels')
 
-engine = static_library('engine',
+engine = static_library('engine', data_sources,
   files(
     'aggregate/blas_algebra.c',
     'base/pool.c',
-    'data/assemble.c', 'data/class_names.c', 'data/codecs/bmp.c', 'data/codecs/codec.c',
-    'data/codecs/decode.c', 'data/codecs/gif.c', 'data/codecs/jpeg.c', 'data/codecs/png.c',
-    'data/codecs/tiff.c', 'data/codecs/webp.c', 'data/dataset_index.c', 'data/file_kinds.c',
-    'data/for_run.c', 'data/format.c', 'data/formats/cifar.c', 'data/formats/idx.c',
-    'data/formats/image_files.c', 'data/formats/npy.c', 'data/formats/pack.c', 'data/glance.c',
-    'data/image_cache.c', 'data/images.c', 'data/labels/columns.c', 'data/labels/doubts.c',
-    'data/labels/file_names.c', 'data/labels/finder.c', 'data/labels/folder.c',
-    'data/labels/from_paths.c', 'data/labels/from_table.c', 'data/labels/layout.c',
-    'data/labels/released.c', 'data/labels/rows.c', 'data/labels/table.c', 'data/links.c',
-    'data/load.c', 'data/partition.c', 'data/raster.c', 'data/resize.c', 'data/scan.c',
     'engine/agreement.c', 'engine/cpu.c', 'engine/gpu/cuda.c', 'engine/gpu/device.c', 'engine/gpu/feed.c',
     'engine/gpu/gpu.c', 'engine/gpu/layers/map.c', 'engine/gpu/layers/norm.c', 'engine/gpu/layers/window.c',
     'engine/gpu/network.c', 'engine/gpu/opencl.c', 'engine/gpu/optimizer.c', 'engine/gpu/parameters.c',

@@ -14,7 +14,7 @@ enum { UNSET = -1 };
 /* Of one that has two such words, for the second. */
 enum { AUTO = -2 };
 
-enum { MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200, MAX_MASKED_WORKERS = 100 };
+enum { MAX_KEYS = 128, MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200, MAX_MASKED_WORKERS = 100 };
 
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
@@ -52,6 +52,8 @@ struct config {
     char *data_path, *logging_path, *shared_dir, *init_from; /* NULL where none was given. */
 
     char *branch_from, *labels_path, *file_column, *label_column, *group_column; /* Likewise. */
+    char *split_column;
+    json_t *classes, *ignore; /* Lists of texts, or NULL. */
     int64_t class_from, fit;
     struct numbers pixel_range;
 
@@ -86,6 +88,8 @@ struct config {
     double privacy_epsilon, privacy_noise, privacy_delta, privacy_clip;
     char *roster, *private_dir;
     bool secure_aggregation;
+
+    bool given[MAX_KEYS]; /* By a key's place in the table: whether the user set it. */
 };
 
 static inline bool config_is_asynchronous(const struct config *config)
@@ -174,6 +178,9 @@ bool settings_agree(const json_t *first, const json_t *second);
 
 /* Refuses settings that need a path which only a worker has to have. */
 bool config_check_for_worker(const struct config *config, struct error *err);
+
+/* Whether a file or an override set the key, if only to its default. */
+bool config_gives(const struct config *config, const char *name);
 
 bool config_has_default(const struct config *config, const char *name);
 

@@ -37,6 +37,9 @@ static const struct key keys[] = {
     KEY(file_column, text, NULL, .local = true),
     KEY(label_column, text, NULL, .local = true),
     KEY(group_column, text, NULL, .local = true),
+    KEY(split_column, text, NULL, .local = true),
+    KEY(ignore, texts, NULL, .local = true),
+    KEY(classes, texts, NULL, .newer = true),
     KEY(class_from, choice, "auto", .words = "auto folder first_word name table", .local = true),
     KEY(pixel_range, numbers, NULL, -1e30, 1e30, .newer = true),
     KEY(fit, choice, "stretch", .words = "stretch crop pad", .newer = true),
@@ -120,6 +123,8 @@ static const struct key keys[] = {
     KEY(private_dir, path, NULL, .local = true),
 };
 
+_Static_assert(COUNT_OF(keys) <= MAX_KEYS, "struct config has a flag for each key");
+
 const struct key *key_at(size_t index)
 {
     return index < COUNT_OF(keys) ? &keys[index] : NULL;
@@ -181,7 +186,14 @@ bool key_set(const struct key *key, struct config *config, struct written value,
 {
     if (value.is_list && !key->type->takes_list)
         return fail_usage(err, "%s takes one value, not a list", key->name);
+    config->given[key - keys] = true;
     return key->type->parse(key, key_field(key, config), value, err);
+}
+
+bool config_gives(const struct config *config, const char *name)
+{
+    struct error ignored;
+    return config->given[key_named(name, &ignored) - keys];
 }
 
 bool key_set_text(const struct key *key, struct config *config, const char *text, struct error *err)

@@ -20,7 +20,9 @@ bool key_set_text(const struct key *key, struct config *config, const char *text
 /* Refuses combinations that make no sense, with the reason. */
 bool config_check(const struct config *config, struct error *err);
 
-#define READING_KEYS "labels_path file_column label_column group_column class_from pixel_range fit"
+#define READING_KEYS                                                                            \
+    "labels_path file_column label_column group_column split_column ignore classes class_from " \
+    "pixel_range fit"
 
 /* Those among READING_KEYS. */
 bool config_check_reading(const struct config *config, struct error *err);

@@ -28,6 +28,7 @@ struct config *config_create(struct error *err)
             config_destroy(config);
             return NULL;
         }
+        config->given[i] = false;
     }
     return config;
 }

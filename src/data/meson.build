@@ -1,0 +1,9 @@
+data_sources = files(
+  'assemble.c', 'class_names.c', 'codecs/bmp.c', 'codecs/codec.c', 'codecs/decode.c',
+  'codecs/gif.c', 'codecs/jpeg.c', 'codecs/png.c', 'codecs/tiff.c', 'codecs/webp.c',
+  'dataset_index.c', 'file_kinds.c', 'for_run.c', 'format.c', 'formats/cifar.c', 'formats/idx.c',
+  'formats/image_files.c', 'formats/npy.c', 'formats/pack.c', 'glance.c', 'image_cache.c',
+  'images.c', 'labels/columns.c', 'labels/doubts.c', 'labels/file_names.c', 'labels/finder.c',
+  'labels/folder.c', 'labels/from_paths.c', 'labels/from_table.c', 'labels/layout.c',
+  'labels/released.c', 'labels/rows.c', 'labels/table.c', 'links.c', 'load.c', 'partition.c',
+  'raster.c', 'resize.c', 'scan.c')
