@@ -4,6 +4,7 @@ num_partitions: 1
 privacy: example
 privacy_epsilon: 3
 privacy_clip: 0.1
+privacy_public: [scores]    # CIFAR-10's test images need no protection
 private_dir: private
 
 num_epochs: 30

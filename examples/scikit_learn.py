@@ -24,8 +24,10 @@ def main(worker_id: int) -> None:
     x, x_held, y, y_held = train_test_split(images[own] / 16, labels[own], random_state=0)
 
     model = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.02, random_state=0)
-    model.partial_fit(x, y, classes=np.arange(DIGITS))  # This makes the arrays.
+    # Everyone sees the first model, so its arrays are made without any real data.
+    model.partial_fit(np.zeros_like(x[:1]), [0], classes=np.arange(DIGITS))
     arrays = {"coef_": model.coef_, "intercept_": model.intercept_}
+    model.intercept_[:] = 0
 
     def evaluate() -> dict[str, float]:
         return {"samples": len(y_held), "accuracy": model.score(x_held, y_held)}

@@ -43,7 +43,9 @@ foreach name : ['probe', 'probe_gpu', 'probe_layer']
 endforeach
 shared_module('entry_counter', 'cli/entry_counter.c', override_options: 'b_sanitize=none',
   dependencies: meson.get_compiler('c').find_library('dl', required: false))
-shared_module('mount_shim', 'cli/mount_shim.c', override_options: 'b_sanitize=none')
+foreach name : ['fixed_entropy', 'mount_shim']
+  shared_module(name, 'cli' / name + '.c', override_options: 'b_sanitize=none')
+endforeach
 foreach name : ['line_fit', 'line_steps']
   executable(name, '../examples' / name + '.c', link_with: libfedavg, include_directories: includes)
 endforeach
@@ -53,7 +55,7 @@ if get_option('fuzzers')
 endif
 
 foreach name : ['branches', 'compression', 'evaluation', 'faults', 'gpu', 'limits', 'main_job', 'mounts',
-    'privacy', 'scale', 'schemes', 'sweeps', 'systems', 'tools', 'warnings']
+    'own_data', 'privacy', 'scale', 'schemes', 'stored_runs', 'sweeps', 'systems', 'tools', 'warnings']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: name in long ? 2 : 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})

@@ -15,6 +15,7 @@ static void make_folder(void)
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/fedavg-test-XXXXXX", parent ? parent : "/tmp");
     ck_assert(mkdtemp(folder));
+    setenv("XDG_STATE_HOME", scratch("xdg").text, 1);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)

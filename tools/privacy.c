@@ -99,7 +99,7 @@ static bool keygen(const struct arguments *arguments, const char *path, struct e
     struct private_dir dir = {0};
     const bool done =
         (*path || fail_usage(err, "PRIVATE_DIR is empty")) &&
-        private_dir_open(&dir, path, user_paths(), err) &&
+        private_dir_open(&dir, path, user_paths(), true, err) &&
         print_result(arguments,
                      json_or_fail(json_pack("{ss}", "public_key",
                                             hex_of(signing_keys_of(&dir.key).public.bytes).text),

@@ -269,6 +269,13 @@ bool config_check_for_worker(const struct config *config, struct error *err)
         {config->privacy != PRIVACY_NONE && !config->private_dir,
          "privacy needs private_dir, a folder outside shared_dir for this site's secret and its "
          "ledger"},
+        {config_withholds_scores(config) && (config_stops_early(config) || config->cross_site),
+         "patience, target_accuracy and cross_site publish figures of validation or test data, "
+         "which privacy does not cover; if those data are public, set privacy_public: [scores]"},
+        {config->privacy_public & PUBLIC_SCORES && config->privacy != PRIVACY_NONE &&
+             config_personalizes(config),
+         "local_tensors learn without noise, so their scores would tell of the training data; "
+         "leave scores out of privacy_public"},
     };
     return check_rules(rules, COUNT_OF(rules), err);
 }

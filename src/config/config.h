@@ -33,6 +33,7 @@ enum { RESYNC_EXACT, RESYNC_LOW_RANK };
 enum { BEST_HIGHEST, BEST_LOWEST };
 enum { COMPRESSION_NONE, COMPRESSION_POWERSGD, COMPRESSION_INT8, COMPRESSION_TOPK };
 enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT };
+enum { PUBLIC_SCORES = 1, PUBLIC_INIT_FROM = 2 };
 
 struct numbers {
     double *values;
@@ -84,7 +85,7 @@ struct config {
     int64_t best_is;
     json_t *local_tensors; /* A list of patterns, or NULL. */
 
-    int64_t privacy;
+    int64_t privacy, privacy_public;
     double privacy_epsilon, privacy_noise, privacy_delta, privacy_clip;
     char *roster, *private_dir;
     bool secure_aggregation;
@@ -135,6 +136,12 @@ static inline bool config_keeps_ledger(const struct config *config)
     return config->privacy != PRIVACY_NONE || config->secure_aggregation;
 }
 
+/* No noise covers figures of validation or test data, so they stay in private_dir. */
+static inline bool config_withholds_scores(const struct config *config)
+{
+    return config->privacy != PRIVACY_NONE && !(config->privacy_public & PUBLIC_SCORES);
+}
+
 static inline const char *config_privacy_name(const struct config *config)
 {
     return (const char *const[]){"none", "example", "client"}[config->privacy];
@@ -160,18 +167,9 @@ static inline bool config_personalizes(const struct config *config)
     return json_array_size(config->local_tensors) > 0 && config->exchange != EXCHANGE_NONE;
 }
 
-/* The settings that all workers of a run must share. num_epochs is left out, since it may rise, and
- * so is a newer key at its default. `init_from` is given by its content, since paths may differ. */
+/* The settings that all workers of a run must share. num_epochs is left out, since it may rise.
+ * `init_from` is given by its content, since paths may differ. */
 json_t *config_settings(const struct config *config, struct error *err);
-
-/* The default of every such setting, the newer ones too. */
-json_t *config_default_settings(struct error *err);
-
-static inline const json_t *setting_or(const json_t *settings, const char *key,
-                                       const json_t *fallback)
-{
-    return json_object_get(settings, key) ? json_object_get(settings, key) : fallback;
-}
 
 /* As run.json spells them, to fifteen digits. */
 bool settings_agree(const json_t *first, const json_t *second);
@@ -186,8 +184,7 @@ bool config_has_default(const struct config *config, const char *name);
 
 /* Names the settings that are off their defaults although nothing reads them, or gives "". A
  * library worker has no engine. */
-void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
-                        bool has_engine, char *text, size_t size);
+void config_list_unread(const struct config *config, bool has_engine, char *text, size_t size);
 
 /* The reverse of config_settings(), from a run.json. It has no paths. */
 struct config *config_from_settings(const json_t *settings, struct error *err);

@@ -1,5 +1,6 @@
 #include "config/keys.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -22,14 +23,14 @@ static const struct key keys[] = {
     KEY(num_partitions, integer, "5", 1, 10000),
     KEY(model_name, name, "SimpleCNN", .words = "SimpleCNN Resnet18 Resnet50 enet0 custom"),
     KEY(device_name, name, "cpu", .local = true),
-    KEY(precision, choice, "float32", .words = "float32 mixed", .newer = true),
+    KEY(precision, choice, "float32", .words = "float32 mixed"),
     KEY(data_path, path, NULL, .local = true),
     KEY(logging_path, path, NULL, .local = true),
     KEY(shared_dir, path, NULL, .takes_url = true, .local = true),
     KEY(seed, integer, "0", 0, 0x1p53, .below_most = true),
     KEY(threads, integer, "auto", 1, 1024, "auto", .local = true),
     KEY(layers, layers, NULL),
-    KEY(normalization, choice, "batch", .words = "batch group", .newer = true),
+    KEY(normalization, choice, "batch", .words = "batch group"),
     KEY(init_from, path, NULL, .takes_url = true),
     KEY(branch_from, path, NULL, .takes_url = true, .local = true),
 
@@ -39,10 +40,10 @@ static const struct key keys[] = {
     KEY(group_column, text, NULL, .local = true),
     KEY(split_column, text, NULL, .local = true),
     KEY(ignore, texts, NULL, .local = true),
-    KEY(classes, texts, NULL, .newer = true),
+    KEY(classes, texts, NULL),
     KEY(class_from, choice, "auto", .words = "auto folder first_word name table", .local = true),
-    KEY(pixel_range, numbers, NULL, -1e30, 1e30, .newer = true),
-    KEY(fit, choice, "stretch", .words = "stretch crop pad", .newer = true),
+    KEY(pixel_range, numbers, NULL, -1e30, 1e30),
+    KEY(fit, choice, "stretch", .words = "stretch crop pad"),
 
     KEY(validation_fraction, real, "0.02", BELOW_ONE),
     KEY(partition, choice, "iid", .words = "iid dirichlet classes sizes own"),
@@ -54,7 +55,7 @@ static const struct key keys[] = {
     KEY(normalize_std, numbers, "0.5", POSITIVE),
     KEY(augment, choices, NULL, .words = "crop flip alternating_flip"),
     KEY(crop_padding, integer, "4", 1, 1023),
-    KEY(score_mirrored, flag, "false", .newer = true),
+    KEY(score_mirrored, flag, "false"),
 
     KEY(optimizer, choice, "adam", .words = "adam adamw sgd muon"),
     KEY(momentum, real, "0", BELOW_ONE),
@@ -67,7 +68,7 @@ static const struct key keys[] = {
     KEY(dropout, real, "default", BELOW_ONE, .words = "default"),
     KEY(stochastic_depth, real, "default", BELOW_ONE, .words = "default"),
     KEY(label_smoothing, real, "0", BELOW_ONE),
-    KEY(class_weights, weights, "none", POSITIVE, .words = "none balanced", .newer = true),
+    KEY(class_weights, weights, "none", POSITIVE, .words = "none balanced"),
     KEY(freeze_before, name, "none"),
     KEY(auto_freeze, flag, "false"),
 
@@ -77,7 +78,7 @@ static const struct key keys[] = {
     KEY(strategy, name, "fedavg",
         .words = "fedavg fedavgm fedadam fedyogi fedprox scaffold fednova median trimmed_mean"),
     KEY(weighting, choice, "samples", .words = "samples equal"),
-    KEY(local_tensors, texts, NULL, .newer = true),
+    KEY(local_tensors, texts, NULL),
     KEY(client_fraction, real, "1", 0, 1, .above_least = true),
     KEY(server_learning_rate, real, "default", POSITIVE, .words = "default"),
     KEY(server_momentum, real, "0.9", BELOW_ONE),
@@ -92,14 +93,14 @@ static const struct key keys[] = {
     KEY(resync_every, integer, "none", 1, MANY, "none"),
     KEY(resync, choice, "exact", .words = "exact low_rank"),
     KEY(compression, choice, "none", .words = "none powersgd int8 topk"),
-    KEY(topk_fraction, real, "0.02", 0, 1, .above_least = true, .newer = true),
+    KEY(topk_fraction, real, "0.02", 0, 1, .above_least = true),
     KEY(powersgd_rank, integer, "2", 1, 256),
     KEY(powersgd_after_step, integer, "0", 0, MANY),
     KEY(powersgd_min_rate, real, "2", 0, MANY),
 
-    KEY(async_buffer, integer, "none", 1, 10000, "none", .newer = true),
-    KEY(max_staleness, integer, "10", 0, 1e6, .newer = true),
-    KEY(partial_sums, flag, "false", .newer = true),
+    KEY(async_buffer, integer, "none", 1, 10000, "none"),
+    KEY(max_staleness, integer, "10", 0, 1e6),
+    KEY(partial_sums, flag, "false"),
     KEY(min_workers, integer, "all", 1, 10000, "all"),
     KEY(worker_timeout, real, "30", 0.1, MANY, .local = true),
     KEY(round_timeout, real, "none", 0, MANY, "none", .local = true),
@@ -107,20 +108,21 @@ static const struct key keys[] = {
     KEY(keep_rounds, integer, "auto", 1, MANY, "all auto", .local = true),
     KEY(target_accuracy, real, "none", 0, 1, "none"),
     KEY(patience, integer, "none", 1, MANY, "none"),
-    KEY(best_by, text, "accuracy", .newer = true),
-    KEY(best_is, choice, "highest", .words = "highest lowest", .newer = true),
-    KEY(cross_site, flag, "false", .newer = true),
+    KEY(best_by, text, "accuracy"),
+    KEY(best_is, choice, "highest", .words = "highest lowest"),
+    KEY(cross_site, flag, "false"),
     KEY(validate_every, integer, "none", 1, MANY, "none", .local = true),
     KEY(record_steps, flag, "false", .local = true),
 
-    KEY(privacy, choice, "none", .words = "none example client", .newer = true),
-    KEY(privacy_epsilon, real, "none", 1e-3, 1e6, "none", .newer = true),
-    KEY(privacy_noise, real, "none", MIN_NOISE, MAX_NOISE, "none", .newer = true),
-    KEY(privacy_delta, real, "1e-5", 1e-100, 0.5, .newer = true),
-    KEY(privacy_clip, real, "1", 1e-9, MANY, .newer = true),
-    KEY(secure_aggregation, flag, "false", .newer = true),
+    KEY(privacy, choice, "none", .words = "none example client"),
+    KEY(privacy_epsilon, real, "none", 1e-3, 1e6, "none"),
+    KEY(privacy_noise, real, "none", MIN_NOISE, MAX_NOISE, "none"),
+    KEY(privacy_delta, real, "1e-5", 1e-100, 0.5),
+    KEY(privacy_clip, real, "1", 1e-9, MANY),
+    KEY(privacy_public, choices, NULL, .words = "scores init_from"),
+    KEY(secure_aggregation, flag, "false"),
     KEY(roster, path, NULL, .local = true),
-    KEY(private_dir, path, NULL, .local = true),
+    KEY(private_dir, path, NULL, .words = "none", .local = true),
 };
 
 _Static_assert(COUNT_OF(keys) <= MAX_KEYS, "struct config has a flag for each key");
@@ -187,6 +189,12 @@ bool key_set(const struct key *key, struct config *config, struct written value,
     if (value.is_list && !key->type->takes_list)
         return fail_usage(err, "%s takes one value, not a list", key->name);
     config->given[key - keys] = true;
+    if (key->type == &path_type && key->words && span_is_among(span_of(*value.words), key->words)) {
+        char **path = key_field(key, config);
+        free(*path);
+        *path = NULL;
+        return true;
+    }
     return key->type->parse(key, key_field(key, config), value, err);
 }
 

@@ -36,7 +36,7 @@ static json_t *identify_weights(const char *path, struct error *err)
     return NULL;
 }
 
-static json_t *all_settings(const struct config *config, struct error *err)
+json_t *config_settings(const struct config *config, struct error *err)
 {
     json_t *settings = json_object();
     const struct key *key;
@@ -53,27 +53,6 @@ static json_t *all_settings(const struct config *config, struct error *err)
             return NULL;
         }
     }
-    return settings;
-}
-
-json_t *config_default_settings(struct error *err)
-{
-    struct config *config = config_create(err);
-    json_t *settings = config ? all_settings(config, err) : NULL;
-    config_destroy(config);
-    return settings;
-}
-
-json_t *config_settings(const struct config *config, struct error *err)
-{
-    json_t *defaults = config_default_settings(err),
-           *settings = defaults ? all_settings(config, err) : NULL;
-    const struct key *key;
-    for (size_t i = 0; settings && (key = key_at(i)); i++)
-        if (key->newer &&
-            json_equal(json_object_get(settings, key->name), json_object_get(defaults, key->name)))
-            json_object_del(settings, key->name);
-    json_decref(defaults);
     return settings;
 }
 

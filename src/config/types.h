@@ -21,7 +21,6 @@ struct key {
     bool above_least, below_most;
     bool takes_url;
     bool local; /* May differ between the workers of a run. */
-    bool newer; /* Than 1.0, which refuses a run.json that has it. */
 };
 
 struct key_type {

@@ -38,7 +38,7 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
         {"precision score_mirrored class_weights normalization", "the engine of fedavg_worker",
          has_engine},
         {"best_by best_is local_tensors", "a combined model", scheme_of(config)->aggregates},
-        {"privacy_delta privacy_clip", "privacy", config->privacy != PRIVACY_NONE},
+        {"privacy_delta privacy_clip privacy_public", "privacy", config->privacy != PRIVACY_NONE},
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
         {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},
         {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},
@@ -57,15 +57,13 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
     return unmet_strategy(config, name);
 }
 
-void config_list_unread(const struct config *config, const json_t *settings, const json_t *defaults,
-                        bool has_engine, char *text, size_t size)
+void config_list_unread(const struct config *config, bool has_engine, char *text, size_t size)
 {
     const struct key *key;
     *text = '\0';
     for (size_t i = 0; (key = key_at(i)); i++) {
         const struct name needs = unmet_need(config, has_engine, key->name);
-        const json_t *value = json_object_get(settings, key->name);
-        if (*needs.text && value && !json_equal(value, json_object_get(defaults, key->name)))
+        if (*needs.text && config->given[i] && !config_has_default(config, key->name))
             append_text(text, size, "%s%s has no effect without %s", *text ? "; " : "", key->name,
                         needs.text);
     }

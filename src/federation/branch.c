@@ -6,9 +6,8 @@
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
+#include "federation/run.h"
 #include "federation/verified.h"
-
-enum { MAX_RECORD_BYTES = 1 << 30 };
 
 /* With a roster, the model is opened again under its signature. */
 static bool verify(struct trunk *self, const struct config *config, struct error *err)
@@ -25,18 +24,20 @@ static bool verify(struct trunk *self, const struct config *config, struct error
             fail(err, "%s has just been replaced", config->branch_from));
 }
 
-static void find_home(struct trunk *self, const struct config *config)
+static void find_home(struct trunk *self, const char *private_dir)
 {
     struct private_folder root;
     struct error ignored;
-    private_folder_at(&root, config->private_dir, self->storage);
+    private_folder_at(&root, private_dir, self->storage);
     self->has_home =
         private_folder_of_run(&self->home, &root, json_text_at(self->file, "run"), &ignored) &&
         file_exists(&self->home.storage, RUN_FILE);
 }
 
-static bool open_run(struct trunk *self, const struct config *config, struct error *err)
+static bool open_run(struct trunk *self, const struct federation_options *options,
+                     struct error *err)
 {
+    const struct config *config = options->config;
     const char *model_path = config->branch_from;
     const int folder = (int)(base_name(model_path) - model_path);
     if (!(self->path =
@@ -44,7 +45,7 @@ static bool open_run(struct trunk *self, const struct config *config, struct err
         !(self->storage = storage_open(self->path, false, err)) ||
         (config->roster && !verify(self, config, err)))
         return false;
-    self->file = file_read_json(self->storage, RUN_FILE, err);
+    self->file = run_file_read(self->storage, &self->rules, err);
     if (!self->file && err->code != ENOENT)
         return false;
     if (!self->file || strcmp(json_text_at(self->file, "run"),
@@ -52,15 +53,15 @@ static bool open_run(struct trunk *self, const struct config *config, struct err
         return fail_usage(
             err, "%s is not in its run's directory; to take the weights alone, use init_from",
             model_path);
-    if (config->private_dir)
-        find_home(self, config);
+    if (options->private_dir)
+        find_home(self, options->private_dir);
     return (self->config = config_from_settings(json_object_get(self->file, "settings"), err)) !=
            NULL;
 }
 
-bool trunk_open(struct trunk *self, const struct config *config, struct error *err)
+bool trunk_open(struct trunk *self, const struct federation_options *options, struct error *err)
 {
-    const char *model_path = config->branch_from;
+    const char *model_path = options->config->branch_from;
     *self = (struct trunk){0};
     if (stored_open_unchecked(&self->model, user_paths(), model_path, err)) {
         const struct checkpoint *model = self->model.checkpoint;
@@ -68,7 +69,7 @@ bool trunk_open(struct trunk *self, const struct config *config, struct error *e
         if (self->round < 0 || *checkpoint_text(model, "worker"))
             error_set(err, ERROR_USAGE, 0,
                       "%s is no combined model; to take its weights, use init_from", model_path);
-        else if (open_run(self, config, err))
+        else if (open_run(self, options, err))
             return true;
     } else if (err->code == ENOENT) {
         error_append(err, "; a run keeps its last two rounds, unless keep_rounds says otherwise");
@@ -90,48 +91,34 @@ void trunk_close(struct trunk *self)
 bool trunk_shares(const struct trunk *self, const struct federation_options *options,
                   const char *keys)
 {
-    const json_t *theirs = json_object_get(self->file, "settings"), *fallback;
     const bool excepted = *keys == '-';
+    const json_t *theirs;
     const char *key;
-    json_object_foreach (options->defaults, key, fallback)
-        if (is_among(key, keys) != excepted &&
-            !settings_agree(setting_or(theirs, key, fallback),
-                            setting_or(options->settings, key, fallback)))
+    json_object_foreach (json_object_get(self->file, "settings"), key, theirs) {
+        const json_t *ours = json_object_get(options->settings, key);
+        if (ours && is_among(key, keys) != excepted && !settings_agree(theirs, ours))
             return false;
+    }
     return true;
 }
 
-static double recorded_epoch(const struct trunk *trunk, const struct bytes *text)
-{
-    double epoch = NAN;
-    for (size_t at = 0, length; at < text->size && isnan(epoch); at += length + 1) {
-        const uint8_t *end = memchr(text->data + at, '\n', text->size - at);
-        length = end ? (size_t)(end - text->data) - at : text->size - at;
-        json_t *record = json_loadb((const char *)text->data + at, length, 0, NULL);
-        if (json_integer_at(record, "round") == trunk->round &&
-            json_equal(json_object_get(record, "run"), json_object_get(trunk->file, "run")))
-            epoch = json_number_at(record, "epoch");
-        json_decref(record);
-    }
-    return epoch;
-}
-
-/* With local_steps it depends on the data, so the workers' records have to tell. */
-static double epochs_done(struct trunk *trunk)
+/* NaN unless the round is known to end one. With local_steps that depends on the data. */
+static double epochs_done(const struct trunk *trunk)
 {
     const struct config *config = trunk->config;
     if (config->local_steps == 0 || scheme_of(config)->per_step_sync)
         return (double)(trunk->round + 1) * (double)config->local_epochs;
-    struct bytes text = {0};
     struct error ignored;
-    double epoch = NAN;
-    for (int64_t id = 0; id < config->num_partitions && isnan(epoch); id++)
-        if (file_read(trunk->has_home ? &trunk->home.storage : trunk->storage,
-                      file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, id).text, MAX_RECORD_BYTES,
-                      &text, &ignored))
-            epoch = recorded_epoch(trunk, &text);
-    free(text.data);
-    return epoch;
+    json_t *record = file_read_json(
+        trunk->storage, config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE, &ignored);
+    const struct round_schedule schedule = {(size_t)config->num_epochs,
+                                            steps_in_record(record, (size_t)config->batch_size), 1,
+                                            (size_t)config->local_steps};
+    const size_t epochs = record && (size_t)trunk->round < schedule_rounds(&schedule)
+                              ? schedule_epoch_ended(&schedule, (size_t)trunk->round)
+                              : 0;
+    json_decref(record);
+    return epochs > 0 ? (double)epochs : NAN;
 }
 
 static bool check_fits(const struct trunk *trunk, const struct federation_options *options,

@@ -18,13 +18,14 @@ struct trunk {
     struct private_folder home; /* Its files in our private_dir, if it has any. */
     bool has_home;
     json_t *file; /* Its run.json. */
+    unsigned rules;
     struct config *config;
     struct stored model; /* Not yet checked. */
     int64_t round;
 };
 
 /* That of the config's branch_from. Close whether it succeeds or not. */
-bool trunk_open(struct trunk *self, const struct config *config, struct error *err);
+bool trunk_open(struct trunk *self, const struct federation_options *options, struct error *err);
 void trunk_close(struct trunk *self);
 
 /* Whether these settings are there as they are here. `keys` has spaces between them; after a "-",

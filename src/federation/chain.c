@@ -93,19 +93,6 @@ static void note_published(struct chain *self)
              checkpoint_text(self->spare.model, CHECKSUM_KEY));
 }
 
-static bool has_any_model(void *context, bool *done, struct error *err)
-{
-    struct chain *self = context;
-    *done = file_exists(self->run->storage, INITIAL_FILE);
-    if (!*done && !list(self, err))
-        return false;
-    *done = *done || self->newest >= 0;
-    const char *obstacle = self->waiter->options->cannot_initialize;
-    return *done || !obstacle || self->run->branch ||
-           membership_may_initialize(self->waiter->membership) ||
-           fail_usage(err, "no worker of this run can make the initial model: %s", obstacle);
-}
-
 static bool publish_initial(void *context, struct error *err)
 {
     struct chain *self = context;
@@ -122,6 +109,22 @@ static bool publish_initial(void *context, struct error *err)
                            store_publish(self->run, INITIAL_FILE, model, PUT_IF_ABSENT, err);
     note_published(self);
     return published;
+}
+
+static bool has_any_model(void *context, bool *done, struct error *err)
+{
+    struct chain *self = context;
+    *done = file_exists(self->run->storage, INITIAL_FILE);
+    if (!*done && !list(self, err))
+        return false;
+    *done = *done || self->newest >= 0;
+    if (!*done && self->initial.find_witness && !self->run->branch)
+        return self->initial.find_witness(self->initial.context, done, err) &&
+               (!*done || publish_initial(self, err));
+    const char *obstacle = self->waiter->options->cannot_initialize;
+    return *done || !obstacle || self->run->branch ||
+           membership_may_initialize(self->waiter->membership) ||
+           fail_usage(err, "no worker of this run can make the initial model: %s", obstacle);
 }
 
 static bool graft(void *context, struct error *err)
@@ -143,8 +146,9 @@ static enum load_result load(struct chain *self, int64_t round, struct error *er
     if (round >= 0)
         return store_load_pair(self->run, link_name(self, round).text, round, self->spare.model,
                                self->spare.server_state, err);
-    struct leader_task task = {"publish the initial model", INITIAL_FILE, has_any_model,
-                               self->initial.fill ? publish_initial : NULL, self};
+    struct leader_task task = {
+        "publish the initial model", INITIAL_FILE, has_any_model,
+        self->initial.fill && !self->initial.find_witness ? publish_initial : NULL, self};
     if (self->run->branch)
         task = (struct leader_task){"copy the model of branch_from", "model_", has_any_model, graft,
                                     self};
@@ -414,7 +418,8 @@ static bool is_in_first_round(const struct chain *self)
     bool is_first = chain_allows_glances(self) &&
                     config_quorum(options->config) == options->config->num_partitions &&
                     waits_for_all(options->config) && options->ids.first > 0 && !run->branch &&
-                    !run->home && !heartbeat_has_predecessor(self->waiter->heartbeat);
+                    !options->config->private_dir &&
+                    !heartbeat_has_predecessor(self->waiter->heartbeat);
     for (size_t i = 0; is_first && i < COUNT_OF(signs); i++)
         is_first = !file_exists(run->storage, signs[i].text);
     return is_first;

@@ -18,6 +18,7 @@ struct initial_model {
     const struct checkpoint *room; /* If the chain streams: the tensors to have filled. */
     bool (*graft)(void *context, struct error *err); /* For a branch: publishes its first model. */
     void *graft_context;
+    bool (*find_witness)(void *context, bool *found, struct error *err); /* If `fill` needs one. */
 };
 
 struct chain {

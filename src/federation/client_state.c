@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "checkpoint/any_format.h"
+#include "federation/backlog.h"
+#include "federation/incidents.h"
 #include "federation/state_index.h"
 
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
@@ -13,6 +16,46 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
                                          run_at_home(run).storage, id, before, round, err);
     free(rounds.data);
     return listed;
+}
+
+bool last_counted_round(const struct config *config, const struct checkpoint *model, int64_t id,
+                        int64_t known, int64_t *round, struct error *err)
+{
+    const int64_t next = (int64_t)checkpoint_number(model, "round", -1) + 1;
+    const bool is_asynchronous = config_is_asynchronous(config);
+    json_t *record;
+    if (!checkpoint_get_json(model, is_asynchronous ? DEALT_WITH_KEY : INCIDENTS_KEY, &record, err))
+        return false;
+    *round = is_asynchronous ? last_dealt_with(record, id)
+                             : incidents_left_out_since(record, id, next) - 1;
+    json_decref(record);
+    while (*round > known && !is_sampled(config, *round, id))
+        --*round;
+    return true;
+}
+
+bool client_state_bring_home(struct run *run, int64_t id, struct error *err)
+{
+    const struct run shared = {run->storage};
+    int64_t round;
+    if (!client_state_find(run, id, INT64_MAX, &round, err))
+        return false;
+    if (round >= 0)
+        return true;
+    /* The newest comes first, so that a crash leaves the one to go on from. */
+    bool copied = true;
+    for (round = INT64_MAX; copied && client_state_find(&shared, id, round, &round, err);) {
+        if (round < 0)
+            return true;
+        const struct file_name name = client_state_name(id, round);
+        struct stored file = {0};
+        copied = stored_open(&file, run->storage, name.text, err)
+                     ? store_keep(run, name.text, file.checkpoint, 0, err)
+                     : err->kind == ERROR_DAMAGED;
+        stored_close(&file);
+        state_index_forget(run->states);
+    }
+    return false;
 }
 
 static void discard(const struct run *run, int64_t id, int64_t round)

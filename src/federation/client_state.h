@@ -13,6 +13,14 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
 bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
                        int64_t *round, struct error *err);
 
+/* The id's last round that has gone into a model of a run with that config; or `known`, or an
+ * earlier one, if there is none since. */
+bool last_counted_round(const struct config *config, const struct checkpoint *model, int64_t id,
+                        int64_t known, int64_t *round, struct error *err);
+
+/* If the id has no state in private_dir, copies what it has left in the shared directory. */
+bool client_state_bring_home(struct run *run, int64_t id, struct error *err);
+
 /* Save it before submitting the round's update. `before` is what the round's loading was given;
  * `flags` may have PUT_UNSYNCED. */
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,

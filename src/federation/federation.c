@@ -17,7 +17,7 @@ bool federation_join(struct federation *self, struct storage *storage,
     if (!private_side_open(&self->side, &self->run, options, err) ||
         !run_open(&self->run, options, err) ||
         !private_side_enter(&self->side, &self->run, options, err) ||
-        (run_keeps_ledger(&self->run) && !outbox_start(&self->outbox, options->ids, err)) ||
+        (run_keeps_ledger(&self->run) && !outbox_start(&self->outbox, options, err)) ||
         !heartbeat_start(&self->heartbeat, &self->run, options, err))
         return false;
     /* What a ledger vouches for is looked up afresh. */

@@ -119,16 +119,10 @@ static void beat_in_turn(struct heartbeat *self, size_t turns)
 
 static size_t turns_due(const struct heartbeat *self)
 {
-    const struct federation_options *options = self->options;
-    const size_t ids = own_id_count(options);
     /* After such a silence any of them may have been taken over. */
-    if (storage_now_ms(self->run->storage) - self->beaten_ms >= 2 * self->interval_ms)
-        return ids;
-    /* A worker of version 1.0 reads only an id's own heartbeat. */
-    const bool may_have_one = self->run->rules == 0 && ids < options->workers;
-    return max_size(IDS_PER_BEAT, may_have_one ? 3 * ids * (size_t)self->interval_ms /
-                                                     (size_t)options->worker_timeout_ms
-                                               : 0);
+    return storage_now_ms(self->run->storage) - self->beaten_ms >= 2 * self->interval_ms
+               ? own_id_count(self->options)
+               : IDS_PER_BEAT;
 }
 
 int64_t heartbeat_beat(struct heartbeat *self)
@@ -327,9 +321,9 @@ void heartbeat_stop(struct heartbeat *self, const struct error *failure)
     bool failed = failure && failure->kind != ERROR_STOPPED;
     char reason[256] = "";
     append_text(reason, sizeof reason, "%s",
-                !failed                              ? ""
-                : self->options->config->private_dir ? "its own log says why"
-                                                     : failure->message);
+                !failed                      ? ""
+                : self->options->private_dir ? "its own log says why"
+                                             : failure->message);
     const char *phase = failure ? "stopped" : "finished";
     replace_report(self, json_pack("{ss sI sb ss}", "phase", failed ? "failed" : phase, "round",
                                    (json_int_t)self->run->round, "left", 1, "failure",

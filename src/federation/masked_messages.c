@@ -238,7 +238,8 @@ static enum speech begin_turn(struct turn *turn)
         return SPEECH_FAILED;
     if (!outbox_holds(speaker.outbox, &turn->account))
         return SPEECH_LACKS_UPDATE;
-    const struct secret of_update = outbox_secret(speaker.outbox, id, turn->account.last.number);
+    const struct secret of_update =
+        outbox_secret(speaker.outbox, id, turn->account.last.number, turn->account.last.salt);
     turn->seed = secret_for(&of_update, "masks", transcript->basis[STAGE_KEYS].text);
     const struct mask_keys own = mask_keys_of(&turn->seed),
                            found = transcript_keys(transcript, speaker.member);

@@ -66,6 +66,7 @@ int64_t author_of_file(const char *name)
         {CROSS_SITE_PATTERN},
         {STATE_FOLDER "/" SITE_PATTERN},
         {STATE_FOLDER "/" SENT_PATTERN},
+        {STATE_FOLDER "/" WITNESS_PATTERN},
         {STATE_FOLDER "/" SCORES_PATTERN, 1},
         {STEPS_FOLDER "/" MESSAGE_PATTERN, 3},
     };

@@ -15,6 +15,7 @@
 #define UPDATE_PATTERN "model_#_#.safetensors"           /* id, round */
 #define METRICS_PATTERN "metrics_#.json"                 /* round */
 #define OWN_FINAL_PATTERN "model_#_final.safetensors"    /* id */
+#define OWN_BEST_PATTERN "model_#_best.safetensors"      /* id */
 #define OWN_FINAL_METRICS_PATTERN "metrics_#_final.json" /* id */
 #define CROSS_SITE_PATTERN "metrics_#_cross_site.json"   /* id */
 
@@ -31,7 +32,8 @@
 #define SCORES_PATTERN "scores_#_#.json"              /* the final model's checksum, id */
 #define RENDEZVOUS_FILE STATE_FOLDER "/roll_call.json"
 #define DATA_FILE STATE_FOLDER "/data.json"
-#define SENT_PATTERN "sent_#.json" /* id */
+#define SENT_PATTERN "sent_#.json"           /* id */
+#define WITNESS_PATTERN "first_model_#.json" /* id */
 #define ROSTER_FILE STATE_FOLDER "/roster.txt"
 
 /* These two follow the name of a stage, and an underscore. */

@@ -1,11 +1,13 @@
 #include "federation/options.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/random.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "privacy/secret.h"
+#include "privacy/private_dir.h"
 
 static int64_t milliseconds(double seconds)
 {
@@ -57,19 +59,31 @@ static struct hex hash_texts(const char *first, const char *second)
     return hash_end(&hasher);
 }
 
-/* Others need only know whether they share our machine. Nobody can guess its boot id. */
-static struct process_identity disguised(struct process_identity real)
+/* Others need only know whether they share our machine. With the process, they see at once that it
+ * has died. */
+static struct process_identity disguised(struct process_identity real, bool shows_process)
 {
-    struct process_identity shown = {0};
-    append_text(shown.host, sizeof shown.host, PRIVATE_HOST "%.8s",
-                hash_texts(real.system, real.host).text);
-    append_text(shown.cores, sizeof shown.cores, "%.16s", hash_texts(real.system, real.cores).text);
+    struct process_identity shown = shows_process ? real : (struct process_identity){0};
+    snprintf(shown.host, sizeof shown.host, PRIVATE_HOST "%.8s", hash_texts(real.system, "").text);
+    if (!shows_process)
+        snprintf(shown.cores, sizeof shown.cores, "%.16s",
+                 hash_texts(real.system, real.cores).text);
     return shown;
 }
 
+static bool find_private_dir(struct federation_options *options, struct error *err)
+{
+    const struct config *config = options->config;
+    const bool has_own_data = options->caller_trains || config->partition == PARTITION_OWN;
+    if (config->private_dir)
+        return (options->private_dir = duplicate(config->private_dir, err)) != NULL;
+    return !has_own_data || config_gives(config, "private_dir") ||
+           (options->private_dir = private_dir_default(err));
+}
+
 bool federation_options_from(struct federation_options *options, const struct config *config,
-                             struct id_range ids, const volatile sig_atomic_t *stop,
-                             struct error *err)
+                             struct id_range ids, bool caller_trains,
+                             const volatile sig_atomic_t *stop, struct error *err)
 {
     *options = (struct federation_options){
         .config = config,
@@ -80,25 +94,26 @@ bool federation_options_from(struct federation_options *options, const struct co
         .round_timeout_ms = milliseconds(config->round_timeout),
         .give_up_ms = milliseconds(config->give_up_after),
         .identity = host_this_process(),
+        .caller_trains = caller_trains,
         .stop = stop,
     };
     if (ids.first < ids.last && options->scheme->per_step_sync)
         return fail_usage(err, "with gradients, a ring or groups all workers take each step "
                                "together, so each needs a process of its own");
-    if (!config_check_for_worker(config, err) || (config->private_dir && !crypto_start(err)))
+    if (!config_check_for_worker(config, err) || !find_private_dir(options, err) ||
+        (options->private_dir && !crypto_start(err)))
         return false;
-    if (config->private_dir)
-        options->identity = disguised(options->identity);
-    options->settings = config_settings(config, err);
-    options->defaults = options->settings ? config_default_settings(err) : NULL;
-    return options->defaults != NULL;
+    if (options->private_dir)
+        options->identity = disguised(options->identity, !config->private_dir);
+    return (options->settings = config_settings(config, err)) != NULL;
 }
 
 void federation_options_release(struct federation_options *options)
 {
     json_decref(options->settings);
-    json_decref(options->defaults);
-    options->settings = options->defaults = NULL;
+    free(options->private_dir);
+    options->settings = NULL;
+    options->private_dir = NULL;
 }
 
 /* Knuth's selection sampling: every subset of the wanted size is equally likely. It goes up to

@@ -9,7 +9,8 @@
 
 enum { MAX_WORKERS = 10000 };
 
-/* Begins what stands for the name of a machine, in the heartbeats of a worker with private_dir. */
+/* Begins what stands for the name of a machine, in the heartbeats of a worker with a private_dir.
+ */
 #define PRIVATE_HOST "private-"
 
 struct id_range {
@@ -24,7 +25,7 @@ struct federation_options {
     size_t workers;
     int64_t worker_timeout_ms, give_up_ms, round_timeout_ms; /* The last is negative for none. */
     json_t *settings;                                        /* What all must share. */
-    json_t *defaults; /* For settings that they or a run.json lack. */
+    char *private_dir; /* The config's, or the default for a site with its own data, or NULL. */
     struct process_identity identity;
     const char *cannot_initialize;     /* Why this worker cannot make the initial model, or NULL. */
     unsigned trainer_rules;            /* Those below that this worker's trainer calls for. */
@@ -35,17 +36,17 @@ struct federation_options {
 
 /* Borrows the config. Release whether it succeeds or not. */
 bool federation_options_from(struct federation_options *options, const struct config *config,
-                             struct id_range ids, const volatile sig_atomic_t *stop,
-                             struct error *err);
+                             struct id_range ids, bool caller_trains,
+                             const volatile sig_atomic_t *stop, struct error *err);
 void federation_options_release(struct federation_options *options);
 
-/* What a run does otherwise than format 1. It keeps those that it was created with. */
+/* What a run does otherwise than format 1. */
 enum {
     /* Corrections that the config calls for. */
     RULE_ROBUST_STATISTICS = 1,
     RULE_COUNTED_CONTROLS = 2,
-    RULES_OF_STRATEGY = RULE_ROBUST_STATISTICS | RULE_COUNTED_CONTROLS,
     RULE_POOLED_SCORES = 64,
+    RULES_OF_CORRECTION = RULE_ROBUST_STATISTICS | RULE_COUNTED_CONTROLS | RULE_POOLED_SCORES,
 
     RULE_DECLARED_ROLES = 4, /* One that the model calls for. */
 
@@ -84,11 +85,11 @@ static inline double update_weight(const struct config *config, int64_t samples)
     return sum_weight(config, 1, samples);
 }
 
-/* Whether the directory shows updates that have less noise than epsilon assumes. */
-static inline bool shows_shares_of_noise(const struct config *config)
+/* Under privacy: client, how many shares of the noise hide an update from anyone. A masked sum has
+ * at least the quorum's, but a member knows its own. */
+static inline int64_t unknown_noise_shares(const struct config *config)
 {
-    return config->privacy == PRIVACY_CLIENT && !config->secure_aggregation &&
-           config_quorum(config) > 1;
+    return config->secure_aggregation ? config_quorum(config) - 1 : 1;
 }
 
 /* Marks the ids that client_fraction chooses for a round. */

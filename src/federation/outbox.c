@@ -11,45 +11,61 @@ static struct file_name sent_name(int64_t id)
     return file_name(STATE_FOLDER "/" SENT_PATTERN, id);
 }
 
-static bool check_remembers(const struct outbox *self, int64_t id, struct error *err)
+static bool check_remembers(const struct outbox *self, const struct account *account,
+                            struct error *err)
 {
-    struct account account;
+    const int64_t id = account->id;
     json_t *sent = NULL;
-    enum load_result result = outbox_account(self, id, &account, err) ? LOAD_STALE : LOAD_FAILED;
+    enum load_result result = LOAD_STALE;
     while (result == LOAD_STALE)
         result = store_load_record(self->run, sent_name(id).text, &sent, err);
     const int64_t updates = json_integer_at(sent, "updates");
     json_decref(sent);
-    account_close(&account);
     return result != LOAD_FAILED &&
-           (updates <= account.updates ||
+           (updates <= account->updates ||
             fail(err,
                  "worker %" PRId64 " has sent %" PRId64
                  " updates in this run, but the ledger in %s knows of %" PRId64
                  ". It cannot go on safely without the private_dir that it used, as that last was",
-                 id, updates, self->side->dir.root.path, account.updates));
+                 id, updates, self->side->dir.root.path, account->updates));
 }
 
-/* The account is saved at once, so that a branch finds it even if this id is never drawn. */
-bool outbox_start(const struct outbox *self, struct id_range ids, struct error *err)
+/* Less noise costs what more steps do, since every step of a client has all its data. */
+static void correct_account(struct account *account, const struct config *config)
+{
+    if (account->overstates_noise)
+        account->spent.steps =
+            (int64_t)divide_up((size_t)(account->spent.steps * config_quorum(config)),
+                               (size_t)unknown_noise_shares(config));
+}
+
+/* The first id's account is saved at once, so that a branch finds it even if none is ever drawn. */
+static bool open_account(const struct outbox *self, const struct federation_options *options,
+                         int64_t id, struct error *err)
+{
+    struct account account;
+    bool opened = outbox_account(self, id, &account, err) && check_remembers(self, &account, err);
+    if (opened && (id == options->ids.first || account.overstates_noise)) {
+        correct_account(&account, options->config);
+        opened = account_save(&account, &self->side->ledger, err);
+    }
+    account_close(&account);
+    return opened;
+}
+
+bool outbox_start(const struct outbox *self, const struct federation_options *options,
+                  struct error *err)
 {
     const struct ledger *ledger = &self->side->ledger;
-    if (!ledger->knows_trunk && ids.first < json_integer_at(self->run->branch, "ledgers"))
+    if (!ledger->knows_trunk && options->ids.first < json_integer_at(self->run->branch, "ledgers"))
         return fail(err,
                     "the ledger in %s knows nothing of the run that this one branches from, so it "
-                    "cannot tell "
-                    "what is spent; use the same private_dir",
+                    "cannot tell what is spent; use the same private_dir",
                     ledger->storage->path);
-    if (!folder_refresh(self->run->storage, STATE_FOLDER, err))
-        return false;
-    for (int64_t id = ids.first; id <= ids.last; id++)
-        if (!check_remembers(self, id, err))
-            return false;
-    struct account account;
-    const bool saved =
-        outbox_account(self, ids.first, &account, err) && account_save(&account, ledger, err);
-    account_close(&account);
-    return saved;
+    bool started = folder_refresh(self->run->storage, STATE_FOLDER, err);
+    for (int64_t id = options->ids.first; started && id <= options->ids.last; id++)
+        started = open_account(self, options, id, err);
+    return started;
 }
 
 bool outbox_holds(const struct outbox *self, const struct account *account)
@@ -60,13 +76,13 @@ bool outbox_holds(const struct outbox *self, const struct account *account)
            strcmp(account->last.parent_hash.text, run->parent_hash.text) == 0;
 }
 
-/* The run's name is left out, so the same secrets give the same result in another directory. */
-struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number)
+struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number, struct hex salt)
 {
     const struct secret numbered =
         secret_for(&self->side->dir.key, "update",
                    name_of("%" PRId64 " %" PRId64 " %" PRId64, id, number, self->run->round).text);
-    return secret_for(&numbered, "parent", self->run->parent_hash.text);
+    const struct secret placed = secret_for(&numbered, "parent", self->run->parent_hash.text);
+    return *salt.text ? secret_for(&placed, "salt", salt.text) : placed; /* Format 2 had none. */
 }
 
 static bool keep(const struct outbox *self, const struct update *update, int64_t number,
@@ -87,9 +103,10 @@ static bool charge(const struct outbox *self, struct account *account, const str
 {
     const struct run *run = self->run;
     const int64_t steps = account->spent.steps + update->charge.steps;
-    account->last = (struct last_update){run->round,      account->sequence++,
-                                         update->samples, .parent_hash = run->parent_hash,
-                                         .attempt = -1,   .is_wide = width == WIDE};
+    account->last = (struct last_update){run->round,           account->sequence++,
+                                         update->samples,      .parent_hash = run->parent_hash,
+                                         .attempt = -1,        .is_wide = width == WIDE,
+                                         .salt = outbox_salt()};
     snprintf(account->last.parent.text, sizeof account->last.parent.text, "%s", run->parent);
     json_object_clear(account->partners);
     account->updates++;

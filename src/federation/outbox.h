@@ -1,6 +1,6 @@
 /* Two different updates must never go out under the same noise or masks. So each takes a number
  * from the ledger, and is kept in private_dir before it is published; after a crash, what is kept
- * is sent again. Work that got no further than this may be repeated under its number. */
+ * is sent again. Work that got no further than this is repeated, with new noise. */
 #pragma once
 
 #include "federation/private_side.h"
@@ -14,7 +14,8 @@ struct outbox {
 };
 
 /* Refuses to go on if the run shows that these ids have sent more than the ledger knows of. */
-bool outbox_start(const struct outbox *self, struct id_range ids, struct error *err);
+bool outbox_start(const struct outbox *self, const struct federation_options *options,
+                  struct error *err);
 
 /* Close whether it succeeds or not. */
 static inline bool outbox_account(const struct outbox *self, int64_t id, struct account *account,
@@ -26,8 +27,14 @@ static inline bool outbox_account(const struct outbox *self, int64_t id, struct 
 /* Whether its last update is of the round in progress, and from the same model. */
 bool outbox_holds(const struct outbox *self, const struct account *account);
 
-/* The source of all the noise and masks of one update in this round. */
-struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number);
+/* The source of the noise, or the masks, of one update in this round. With a new salt it is unlike
+ * any before, even if the ledger has been put back; with the key, even if the system has. */
+struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t number, struct hex salt);
+
+static inline struct hex outbox_salt(void)
+{
+    return hex_of(secret_draw().bytes);
+}
 
 /* Keeps a labelled update, and charges it. `width` is what it needs if it is masked. */
 bool outbox_put(const struct outbox *self, const struct update *update, enum width width,

@@ -1,19 +1,53 @@
 #include "federation/private_side.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "checkpoint/any_format.h"
 #include "federation/verified.h"
+#include "update/update.h"
 
-static bool check_apart(const struct config *config, struct error *err)
+static bool check_apart(const struct federation_options *options, struct error *err)
 {
-    const char *inside =
-        config->logging_path && path_is_within(config->logging_path, config->shared_dir)
-            ? "logging_path"
-            : NULL;
-    if (path_is_within(config->private_dir, config->shared_dir))
-        inside = "private_dir";
-    return !inside ||
-           fail_usage(err, "%s lies in shared_dir, where every member could read it", inside);
+    const struct config *config = options->config;
+    if (path_is_within(options->private_dir, config->shared_dir))
+        return fail_usage(err, "private_dir lies in shared_dir, where every member could read it");
+    return !config->logging_path || !path_is_within(config->logging_path, config->shared_dir) ||
+           fail_usage(err, "logging_path lies in shared_dir, where every member could read this "
+                           "site's paths and errors; leave it out, or set private_dir: none");
+}
+
+/* What a run of ours has learnt is not public unless the user says so. The ledger counts it. */
+static bool check_init_from(struct private_side *self, const struct config *config,
+                            struct error *err)
+{
+    struct stored file = {0};
+    if (config->privacy == PRIVACY_NONE || !config->init_from || config->branch_from)
+        return true;
+    bool checked = stored_open_unchecked(&file, user_paths(), config->init_from, err);
+    const struct checkpoint *model = file.checkpoint;
+    const bool has_epsilon = checked && *checkpoint_text(model, EPSILON_KEY);
+    if (checked && (has_epsilon || *checkpoint_text(model, "run"))) {
+        struct ledger ledger = {&self->dir.root.storage, "", checkpoint_text(model, "run"),
+                                config_privacy_name(config)};
+        checked = ledger_read(&ledger, err);
+        if (checked && has_epsilon && ledger.knows_trunk) {
+            checked = checkpoint_number(model, DELTA_KEY, 0) == config->privacy_delta ||
+                      fail_usage(err, "init_from has an epsilon at another privacy_delta, %.30s",
+                                 checkpoint_text(model, DELTA_KEY));
+            snprintf(self->first_run, sizeof self->first_run, "%s", ledger.trunk);
+            self->first_epsilon = checkpoint_number(model, EPSILON_KEY, 0);
+        }
+        checked = checked &&
+                  (*self->first_run || config->privacy_public & PUBLIC_INIT_FROM ||
+                   fail_usage(err,
+                              "init_from was trained %s, so no epsilon can be stated for the same "
+                              "data. If it has seen none of the sites' data, set privacy_public: "
+                              "[init_from]",
+                              has_epsilon ? "under another private_dir" : "without noise"));
+    }
+    stored_close(&file);
+    return checked;
 }
 
 static bool take_roster(struct private_side *self, const struct federation_options *options,
@@ -39,11 +73,12 @@ bool private_side_open(struct private_side *self, struct run *run,
                        const struct federation_options *options, struct error *err)
 {
     const struct config *config = options->config;
-    if (!config->private_dir)
+    if (!options->private_dir)
         return true;
-    if (!check_apart(config, err) ||
-        !private_dir_open(&self->dir, config->private_dir, run->storage, err) ||
-        (config->roster && !take_roster(self, options, err)))
+    if (!check_apart(options, err) ||
+        !private_dir_open(&self->dir, options->private_dir, run->storage,
+                          config->roster || config_keeps_ledger(config), err) ||
+        !check_init_from(self, config, err) || (config->roster && !take_roster(self, options, err)))
         return false;
     if (config->roster) {
         run->roster = &self->signer.roster;
@@ -72,11 +107,12 @@ bool private_side_enter(struct private_side *self, struct run *run,
                         const struct federation_options *options, struct error *err)
 {
     const struct config *config = options->config;
-    if (!config->private_dir)
+    if (!options->private_dir)
         return true;
     memcpy(self->signer.run, run->name, sizeof run->name);
     self->ledger = (struct ledger){&self->dir.root.storage, run->name,
-                                   json_text_at(run->branch, "run"), config_privacy_name(config)};
+                                   run->branch ? json_text_at(run->branch, "run") : self->first_run,
+                                   config_privacy_name(config)};
     return make_home(self, run, err) &&
            (!config->roster || file_exists(run->storage, ROSTER_FILE) ||
             roster_publish(&self->signer.roster, run->storage, ROSTER_FILE, err)) &&

@@ -14,6 +14,8 @@ struct private_side {
     struct private_folder home;
     struct signer signer;
     struct ledger ledger;
+    char first_run[17];   /* That made init_from, if the ledger knows it; else "". */
+    double first_epsilon; /* What that file states. */
 };
 
 /* The first goes before run_open(), and the second after. Release whether they succeed or not. */

@@ -1,5 +1,7 @@
 #include "federation/round_schedule.h"
 
+#include "base/size.h"
+
 static size_t common_divisor(size_t a, size_t b)
 {
     return b == 0 ? a : common_divisor(b, a % b);
@@ -49,4 +51,24 @@ struct name schedule_describe(const struct round_schedule *schedule, int64_t rou
         return name_of("epochs %zu-%zu/%zu", epoch + 1 - schedule->local_epochs, epoch,
                        schedule->epochs);
     return name_of("epoch %zu/%zu", epoch, schedule->epochs);
+}
+
+static size_t count_at(const json_t *record, const char *key)
+{
+    return min_size((size_t)json_integer_at(record, key), MAX_EPOCH_STEPS);
+}
+
+/* A fedavg_worker goes by samples alone, so wherever there is one, everybody has to. */
+size_t steps_in_record(const json_t *record, size_t batch_size)
+{
+    const json_t *sites = json_object_get(record, "sites");
+    size_t largest = 1, steps = 1;
+    bool by_samples = false;
+    for (size_t i = 0; i < (sites ? json_array_size(sites) : 1); i++) {
+        const json_t *site = sites ? json_array_get(sites, i) : record;
+        largest = max_size(largest, count_at(site, "largest_partition"));
+        steps = max_size(steps, count_at(site, "steps"));
+        by_samples |= json_object_get(site, "classes") != NULL;
+    }
+    return by_samples ? divide_up(largest, batch_size) : steps;
 }

@@ -1,7 +1,7 @@
 /* Which steps make up each round. Steps count from 0 over the whole run. */
 #pragma once
 
-#include "base/text.h"
+#include "base/json.h"
 
 enum { MAX_EPOCH_STEPS = INT32_MAX };
 
@@ -22,3 +22,6 @@ size_t schedule_epoch_ended(const struct round_schedule *schedule, size_t round)
 
 /* For people, who count epochs from 1 and are spared the rounds: "epoch 3/10". */
 struct name schedule_describe(const struct round_schedule *schedule, int64_t round);
+
+/* The steps of an epoch where all keep in step, by the run's record of its data or of its sites. */
+size_t steps_in_record(const json_t *record, size_t batch_size);

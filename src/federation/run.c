@@ -11,28 +11,6 @@
 
 #define EPOCHS_KEY "num_epochs"
 
-/* In the order of their bits. */
-static const char *const rule_names[] = {
-    "robust_statistics", "counted_controls", "declared_roles", "own_aggregation",
-    "site_evaluation",   "plain_messages",   "pooled_scores",  "branch",
-    "signatures",        "privacy",          "masks",          "compression",
-    "asynchronous",      "partial_sums"};
-
-bool run_read_rules(const json_t *file, unsigned *rules, struct error *err)
-{
-    const json_t *named = json_object_get(file, "rules");
-    size_t known = 0;
-    *rules = 0;
-    for (size_t i = 0; i < COUNT_OF(rule_names); i++) {
-        const bool has = json_is_true(json_object_get(named, rule_names[i]));
-        *rules |= (unsigned)has << i;
-        known += has;
-    }
-    return (json_integer_at(file, "format_version") <= RUN_FORMAT &&
-            known == json_object_size(named)) ||
-           fail(err, "it is of a newer format than this program; upgrade fedavg");
-}
-
 struct leftovers {
     bool has_run_file;
     struct file_name example;
@@ -51,25 +29,20 @@ static void note_leftover(void *context, const char *name)
             found->example = file_name_in("", name);
 }
 
-static bool publish_run(const struct run *run, json_t *settings, int64_t epochs, unsigned flags,
-                        struct error *err)
+static bool publish_run(const struct run *run, const struct federation_options *options,
+                        unsigned flags, struct error *err)
 {
-    json_t *file = json_pack("{si ss s{} sO* ss*}", "format_version", run->rules ? 2 : 1, "run",
-                             run->name, "settings", "branch", run->branch, "roster",
+    json_t *file = json_pack("{si ss s{} sO* ss*}", "format_version", RUN_FORMAT, "run", run->name,
+                             "settings", "branch", run->branch, "roster",
                              run->roster ? run->roster->hash.text : NULL),
            *stored = json_object_get(file, "settings");
-    bool made = json_merge(stored, settings, REPLACE_EXISTING) &&
-                json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0;
+    bool made =
+        json_merge(stored, options->settings, REPLACE_EXISTING) &&
+        json_object_set_new(stored, EPOCHS_KEY, json_integer(options->config->num_epochs)) == 0;
     if (run->rules & RULE_PRIVACY)
         made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->planned_epochs)) == 0;
-    if (run->rules)
-        json_object_set_new(file, "rules", json_object());
-    for (size_t i = 0; i < COUNT_OF(rule_names); i++)
-        if (run->rules >> i & 1)
-            made &= json_object_set_new(json_object_get(file, "rules"), rule_names[i],
-                                        json_true()) == 0;
     const bool published =
-        made ? file_publish_json(run->storage, RUN_FILE, file, flags, err) : fail_memory(err);
+        made ? run_file_publish(run->storage, file, run->rules, flags, err) : fail_memory(err);
     json_decref(file);
     return published;
 }
@@ -88,17 +61,12 @@ static bool prepare_to_write(struct storage *storage, const struct config *confi
                       storage->path, setting, setting);
 }
 
-/* With the same strategy a branch keeps its trunk's rule for it, and so gives the same result. */
 static bool describe_branch(struct run *run, const struct federation_options *options,
                             struct error *err)
 {
     struct trunk trunk;
-    unsigned theirs;
-    const bool described = trunk_open(&trunk, options->config, err) &&
-                           run_read_rules(trunk.file, &theirs, err) &&
-                           (run->branch = branch_describe(&trunk, options, err));
-    if (described && trunk_shares(&trunk, options, "strategy min_workers"))
-        run->rules &= theirs | ~(unsigned)RULES_OF_STRATEGY;
+    const bool described =
+        trunk_open(&trunk, options, err) && (run->branch = branch_describe(&trunk, options, err));
     run->rules |= RULE_BRANCH;
     trunk_close(&trunk);
     return described;
@@ -129,7 +97,7 @@ static bool create_run(struct run *run, const struct federation_options *options
     return (!options->config->roster ||
             storage->type->make_folder(storage, SIGNATURES_FOLDER, err)) &&
            (!options->config->branch_from || describe_branch(run, options, err)) &&
-           publish_run(run, options->settings, options->config->num_epochs, PUT_IF_ABSENT, err);
+           publish_run(run, options, PUT_IF_ABSENT, err);
 }
 
 /* Settings are compared as run.json spells them, to fifteen digits. */
@@ -170,29 +138,20 @@ static bool check_ways(const struct run *run, const struct federation_options *o
     return true;
 }
 
-static bool check_run(struct run *run, const struct federation_options *options, const json_t *file,
-                      struct error *err)
+static bool check_run(const struct run *run, const struct federation_options *options,
+                      const json_t *file, struct error *err)
 {
     const int64_t epochs = options->config->num_epochs;
     const char *path = run->storage->path, *key;
     json_t *stored = json_object_get(file, "settings"), *value;
-    if (!run_read_rules(file, &run->rules, err))
-        return fail_within(err, "%s/" RUN_FILE, path);
-    if (json_integer_at(file, "format_version") < 1 || strlen(json_text_at(file, "run")) != 16 ||
-        !json_is_object(stored))
-        return fail(err, "%s/" RUN_FILE " does not describe a run; set another shared_dir", path);
-
     char list[sizeof err->message] = "";
-    json_object_foreach (options->defaults, key, value) {
-        const json_t *there = json_object_get(stored, key),
-                     *here = json_object_get(options->settings, key);
-        if ((there || here) && !note_difference(list, sizeof list, key, there ? there : value,
-                                                here ? here : value, err))
+    json_object_foreach (stored, key, value) {
+        const json_t *here = json_object_get(options->settings, key);
+        if (here && !note_difference(list, sizeof list, key, value, here, err))
             return false;
-    }
-    json_object_foreach (stored, key, value)
-        if (!json_object_get(options->defaults, key) && strcmp(key, EPOCHS_KEY) != 0)
+        if (!here && strcmp(key, EPOCHS_KEY) != 0)
             append_text(list, sizeof list, "; %s is set there and unknown here", key);
+    }
     if (json_integer_at(stored, EPOCHS_KEY) > epochs)
         append_text(list, sizeof list,
                     "; " EPOCHS_KEY " is %" PRId64 " there and %" PRId64 " here, and can only rise",
@@ -240,7 +199,7 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
     if (is_new && !create_run(run, options, &found, err))
         return false;
 
-    json_t *file = file_read_json(storage, RUN_FILE, err);
+    json_t *file = run_file_read(storage, &run->rules, err);
     if (!file && run->roster)
         explain_unsigned_run(storage, run->roster, err);
     run->planned_epochs = json_integer_at(file, PLANNED_KEY);
@@ -248,6 +207,8 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
                          branch_check(json_object_get(file, "branch"), options->config, err) &&
                          check_run(run, options, file, err) && check_ways(run, options, err) &&
                          check_privacy(run, options->config, err);
+    /* An older run goes on under the right rules. */
+    run->rules |= rules_needed(options->config) & RULES_OF_CORRECTION;
     json_decref(run->branch);
     run->branch = json_incref(json_object_get(file, "branch"));
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
@@ -270,11 +231,12 @@ static json_t *read_own_run(const struct run *run, struct error *err)
     return NULL;
 }
 
-bool run_extend(const struct run *run, int64_t epochs, struct error *err)
+bool run_extend(const struct run *run, const struct federation_options *options, struct error *err)
 {
     json_t *file = read_own_run(run, err), *stored = json_object_get(file, "settings");
-    const bool extended = file && (json_integer_at(stored, EPOCHS_KEY) >= epochs ||
-                                   publish_run(run, stored, epochs, PUT_REPLACE, err));
+    const bool extended =
+        file && (json_integer_at(stored, EPOCHS_KEY) >= options->config->num_epochs ||
+                 publish_run(run, options, PUT_REPLACE, err));
     json_decref(file);
     return extended;
 }

@@ -4,15 +4,10 @@
 #include <inttypes.h>
 
 #include "base/event.h"
-#include "federation/names.h"
 #include "federation/options.h"
 #include "federation/round_schedule.h"
+#include "federation/run_file.h"
 #include "privacy/secret.h"
-
-/* The newest. A run is given the lowest that can say what it means, so that older programs join. */
-enum { RUN_FORMAT = 2 };
-
-#define PLANNED_KEY "planned_epochs"
 
 /* The run that this process has joined, and where it stands in it. */
 struct run {
@@ -55,9 +50,6 @@ static inline bool run_keeps_ledger(const struct run *run)
     return run->rules & (RULE_PRIVACY | RULE_MASKS);
 }
 
-/* From the content of run.json. Fails if its format or one of its rules is too new. */
-bool run_read_rules(const json_t *file, unsigned *rules, struct error *err);
-
 /* Creates or checks run.json, and sets what that file gives. */
 bool run_open(struct run *run, const struct federation_options *options, struct error *err);
 
@@ -65,7 +57,7 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
 bool run_confirm(const struct run *run, struct error *err);
 
 /* Raises the run's num_epochs. Call it once nothing can refuse this worker any more. */
-bool run_extend(const struct run *run, int64_t epochs, struct error *err);
+bool run_extend(const struct run *run, const struct federation_options *options, struct error *err);
 
 /* Whether another worker has raised it beyond ours, and so will not stop where we do. */
 bool run_is_extended(const struct run *run);

@@ -279,24 +279,19 @@ unsigned caller_rules(const struct caller *self)
            (scheme_of(self->config)->per_step_sync ? RULE_PLAIN_MESSAGES : 0);
 }
 
-bool caller_follow_rules(struct caller *self, unsigned rules, struct event_sink events,
-                         struct error *err)
+bool caller_check_rules(const struct caller *self, unsigned rules, struct error *err)
 {
-    struct checkpoint *model = self->layout.state_dict;
-    const char *example = NULL;
+    const struct checkpoint *model = self->layout.state_dict;
     if (rules & RULE_DECLARED_ROLES || !strategy_named(self->config->strategy)->step)
         return true;
-    for (struct tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
-        const enum tensor_role guessed = guess_role(tensor->name, tensor->dtype);
-        if (tensor->role != guessed && tensor->role != ROLE_UNBOUNDED) {
-            tensor->role = guessed;
-            example = tensor->name;
-        }
-    }
-    if (example)
-        emit(events, EVENT_WARNING,
-             "this run was begun with roles guessed from names, and keeps that faulty rule: "
-             "strategy: %s mistakes %s; see fedavg-protocol(7)",
-             self->config->strategy, example);
-    return roles_write(model, err);
+    for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
+         tensor++)
+        if (tensor->role != guess_role(tensor->name, tensor->dtype) &&
+            tensor->role != ROLE_UNBOUNDED)
+            return fail_usage(err,
+                              "the run in %s tells parameters from buffers by their names, so "
+                              "strategy: %s mistakes %s; to go on, name its last model in "
+                              "branch_from, with another shared_dir",
+                              self->config->shared_dir, self->config->strategy, tensor->name);
+    return true;
 }

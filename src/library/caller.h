@@ -34,9 +34,8 @@ void caller_release(struct caller *self);
 /* The rules of a run that this caller would create. */
 unsigned caller_rules(const struct caller *self);
 
-/* Takes up the roles that the run goes by, and notes them in the metadata. */
-bool caller_follow_rules(struct caller *self, unsigned rules, struct event_sink events,
-                         struct error *err);
+/* Refuses a run of format 1 that goes by other roles than the caller's. */
+bool caller_check_rules(const struct caller *self, unsigned rules, struct error *err);
 
 /* Whether init_from can be used; with `into`, also copies it there. */
 bool caller_read_init_from(const struct caller *self, const struct checkpoint *into,

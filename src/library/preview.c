@@ -55,21 +55,16 @@ static bool add_settings(struct checkpoint *outline, const struct config *config
 {
     struct config without_weights = *config; /* Their checksum takes long. */
     without_weights.init_from = NULL;
-    json_t *all = config_default_settings(err),
-           *own = all ? config_settings(&without_weights, err) : NULL,
+    json_t *all = config_settings(&without_weights, err),
            *local = json_pack(
                "{so sI sI}", "shared_dir", json_safe_string(config->shared_dir), "num_epochs",
                (json_int_t)config->num_epochs, "validate_every",
                (json_int_t)(config->validate_every == UNSET ? 0 : config->validate_every));
     json_object_del(all, "init_from");
-    json_object_del(own, "init_from");
-    const bool added = own &&
-                       ((local && json_merge(all, own, REPLACE_EXISTING) &&
-                         json_merge(all, local, REPLACE_EXISTING)) ||
-                        fail_memory(err)) &&
+    const bool added = all &&
+                       ((local && json_merge(all, local, REPLACE_EXISTING)) || fail_memory(err)) &&
                        checkpoint_set_json(outline, "settings", all, err);
     json_decref(all);
-    json_decref(own);
     json_decref(local);
     return added;
 }

@@ -11,11 +11,12 @@
 /* The screen is the caller's, so little is shown, and nothing is redrawn. */
 static void tell(void *context, struct event event)
 {
-    const struct fedavg_trainer *calls = context;
+    const struct caller *caller = context;
+    const struct fedavg_trainer *calls = &caller->calls;
     const struct event_traits traits = event_traits[event.type];
     if (traits.kind != PASSING && traits.tone == TONE_PLAIN &&
         event.type != EVENT_ALREADY_FINISHED && event.type != EVENT_STOPPED_EARLY &&
-        event.type != EVENT_PRIVACY)
+        event.type != EVENT_PRIVACY && !(event.type == EVENT_FINISHED && caller->trainer.local))
         return;
     char line[4096];
     snprintf(line, sizeof line, "%s: %s", event.speaker, event.text);
@@ -65,9 +66,8 @@ static bool prepare(struct fedavg_run *run, const struct fedavg_options *options
         return false;
     if (ids.first < ids.last)
         return fail_usage(err, "%s: a library worker serves one id, not a range", ids.origin);
-    if (!federation_options_from(&run->options, run->config, ids, options->stop, err))
+    if (!federation_options_from(&run->options, run->config, ids, true, options->stop, err))
         return false;
-    run->options.caller_trains = true;
     run->options.trainer_rules = caller_rules(caller);
     if (run->config->init_from && !caller_read_init_from(caller, NULL, &run->misfit)) {
         caller->trainer.initialize = NULL;
@@ -81,10 +81,10 @@ static bool join(struct fedavg_run *run)
     struct error *err = &run->failure;
     if (!(run->storage = storage_open(run->config->shared_dir, true, err)) ||
         !(run->participant = participant_join(run->storage, &run->options,
-                                              (struct event_sink){tell, &run->caller.calls}, err)))
+                                              (struct event_sink){tell, &run->caller}, err)))
         return false;
     const struct federation *federation = federation_of(run);
-    if (!caller_follow_rules(&run->caller, federation->run.rules, federation->run.events, err))
+    if (!caller_check_rules(&run->caller, federation->run.rules, err))
         return false;
     /* Sizes play no part then, but a fedavg_worker waits to hear of every site. */
     return run->config->partition != PARTITION_OWN || config_keeps_in_step(run->config) ||

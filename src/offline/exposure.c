@@ -5,6 +5,7 @@
 #include "checkpoint/safetensors.h"
 #include "federation/branch.h"
 #include "offline/stored_run.h"
+#include "participant/pooling.h"
 #include "update/update.h"
 
 /* The worst come first. */
@@ -15,8 +16,10 @@ enum kind {
     CLIENT_STATE,
     OWN_MODEL,
     PARTLY_NOISED_UPDATE,
+    FIRST_MODEL,
     BARE_SUM,
     RECORDS,
+    CLASS_COUNTS,
     LOG,
     CHECKSUM,
     HOST,
@@ -39,17 +42,19 @@ static const struct {
     [STEP_MESSAGES] = {"steps", "its gradients or weights at single steps"},
     [CLIENT_STATE] = {"state",
                       "its optimizer's state, which holds its gradients, and any local tensors"},
-    [OWN_MODEL] = {"own_model", "its final model, with its local tensors"},
+    [OWN_MODEL] = {"own_model", "its whole model, with its local tensors"},
     [PARTLY_NOISED_UPDATE] =
         {"partly_noised_update",
          "its own update, under only its share of the noise, so not within epsilon"},
+    [FIRST_MODEL] = {"first_model", "the weights that the run began from, with no noise or mask, "
+                                    "and so all that they had learnt before"},
     [BARE_SUM] = {"combined_models",
                   "the combined models, which have learnt from its data without any noise"},
-    [RECORDS] = {"records",
-                 "its training loss and accuracy, and how many examples it has of each class"},
+    [RECORDS] = {"records", "its training losses and timings, and whatever else it logs"},
+    [CLASS_COUNTS] = {"class_counts", "how many training examples it has of each class"},
     [LOG] = {"log", "its messages, with paths and losses"},
     [CHECKSUM] = {"checksum", "a checksum of its data, which can confirm a guess at them"},
-    [HOST] = {"host", "the name of its machine, its process id and its latest loss"},
+    [HOST] = {"host", "the name of its machine, and the text of any error"},
     [NOISED_UPDATE] = {"noised_update", "its own update, within epsilon"},
     [NOISED_SUM] = {"noised_models", "the combined models, within epsilon"},
     [MASKED_UPDATE] = {"masked_update", "that it sent an update, but only the sum of a round's"},
@@ -109,6 +114,8 @@ static void note_update(struct survey *survey, enum kind kind, int64_t id, struc
         note(survey, SAMPLES, id, file);
     if (header && *checkpoint_text(header, SCORES_KEY))
         note(survey, SCORES, id, file);
+    if (header && *checkpoint_text(header, FIGURES_KEY))
+        note(survey, RECORDS, id, file);
     json_decref(summands);
     checkpoint_destroy(header);
 }
@@ -135,24 +142,61 @@ static void note_scores(struct survey *survey, int64_t id, struct file_name file
     json_decref(scores);
 }
 
+static void note_metrics(struct survey *survey, int64_t id, struct file_name file)
+{
+    json_t *metrics = stored_run_record(survey->run, file.text), *site;
+    size_t index;
+    json_array_foreach (json_object_get(metrics, "sites"), index, site)
+        note(survey, SCORES, json_integer_at(site, "worker"), file);
+    if (!metrics || (scores_count(metrics) > 0 && !json_object_get(metrics, "sites")))
+        note(survey, SCORES, id, file);
+    json_decref(metrics);
+}
+
+/* NULL if it cannot be read. Release with free(). */
+static char *read_text(const struct survey *survey, const char *name)
+{
+    enum { MAX_TEXT_BYTES = 1 << 30 };
+    struct bytes text = {0};
+    struct error ignored;
+    if (file_read(survey->run->storage, name, MAX_TEXT_BYTES, &text, &ignored) &&
+        bytes_append(&text, "", 1, &ignored))
+        return (char *)text.data;
+    free(text.data);
+    return NULL;
+}
+
+static void note_records(struct survey *survey, int64_t id, struct file_name file)
+{
+    char *text = read_text(survey, file.text);
+    note(survey, RECORDS, id, file);
+    if (text && strstr(text, "\"class_counts\""))
+        note(survey, CLASS_COUNTS, id, file);
+    free(text);
+}
+
+/* The engine draws its own from the seed. */
+static void note_first_model(struct survey *survey, struct file_name file)
+{
+    const struct stored_run *run = survey->run;
+    if (strcmp(stored_run_model_name(run), "external") == 0 ||
+        *json_text_at(json_object_get(run->file, "settings"), "init_from"))
+        note(survey, FIRST_MODEL, EVERY_SITE, file);
+}
+
 static void note_heartbeat(struct survey *survey, int64_t id, struct file_name file)
 {
     json_t *beat = stored_run_record(survey->run, file.text);
     note(survey, TIMING, id, file);
-    if (json_integer_at(beat, "pid") != 0)
+    if (beat && !starts_with(json_text_at(beat, "host"), PRIVATE_HOST))
         note(survey, HOST, id, file);
     json_decref(beat);
 }
 
 static void note_log(struct survey *survey)
 {
-    enum { MAX_LOG_BYTES = 1 << 30 };
-    struct bytes text = {0};
-    struct error ignored;
-    const bool read = file_read(survey->run->storage, LOG_FILE, MAX_LOG_BYTES, &text, &ignored) &&
-                      bytes_append(&text, "", 1, &ignored);
-    char *rest = (char *)text.data;
-    for (const char *line; read && (line = strsep(&rest, "\n"));) {
+    char *text = read_text(survey, LOG_FILE), *rest = text;
+    for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *speaker = strchrnul(line, 'w');
         int64_t ids[2] = {0, -1};
         if (match_numbers(speaker, "worker #:*", ids))
@@ -162,14 +206,14 @@ static void note_log(struct survey *survey)
         for (int64_t id = ids[0]; id <= ids[1] && id < (int64_t)survey->workers; id++)
             note(survey, LOG, id, file_name_in("", LOG_FILE));
     }
-    free(text.data);
+    free(text);
 }
 
-static enum kind kind_of_update(const struct config *config)
+static enum kind kind_of_update(const struct stored_run *run)
 {
-    if (config->privacy == PRIVACY_NONE)
+    if (run->config->privacy == PRIVACY_NONE)
         return BARE_UPDATE;
-    return shows_shares_of_noise(config) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
+    return stored_run_overstates_noise(run) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
 }
 
 /* What has been set aside or left unfinished counts too, so a name is matched by its start. */
@@ -185,7 +229,7 @@ static void note_file(void *context, const char *name)
     if (is_heartbeat && match_numbers(name, "#.*", numbers))
         note_heartbeat(survey, numbers[0], file);
     else if (match_numbers(name, UPDATE_PATTERN "*", numbers))
-        note_update(survey, kind_of_update(config), numbers[0], file);
+        note_update(survey, kind_of_update(survey->run), numbers[0], file);
     else if (match_numbers(name, "update_" SAID_PATTERN, numbers))
         note_update(survey, MASKED_UPDATE, numbers[3], file);
     else if (match_numbers(name, MESSAGE_PATTERN "*", numbers))
@@ -193,16 +237,26 @@ static void note_file(void *context, const char *name)
     else if (match_numbers(name, CLIENT_STATE_PATTERN "*", numbers))
         note(survey, CLIENT_STATE, numbers[0], file);
     else if (match_numbers(name, OWN_FINAL_PATTERN "*", numbers))
-        note(survey, config_personalizes(config) ? OWN_MODEL : kind_of_update(config), numbers[0],
-             file);
-    else if (match_numbers(name, GLOBAL_PATTERN "*", numbers))
+        note(survey, config_personalizes(config) ? OWN_MODEL : kind_of_update(survey->run),
+             numbers[0], file);
+    else if (match_numbers(name, OWN_BEST_PATTERN "*", numbers))
+        note(survey, OWN_MODEL, numbers[0], file);
+    else if (starts_with(name, INITIAL_FILE))
+        note_first_model(survey, file);
+    else if (match_numbers(name, METRICS_PATTERN "*", numbers) ||
+             starts_with(name, FINAL_METRICS_FILE))
+        note_metrics(survey, EVERY_SITE, file);
+    else if (match_numbers(name, GLOBAL_PATTERN "*", numbers) || starts_with(name, FINAL_FILE) ||
+             starts_with(name, BEST_FILE))
         note(survey, config->privacy == PRIVACY_NONE ? BARE_SUM : NOISED_SUM, EVERY_SITE, file);
     else if (match_numbers(name, RECORDS_PATTERN, numbers) ||
              match_numbers(name, STEP_RECORDS_PATTERN, numbers))
-        note(survey, RECORDS, numbers[0], file);
+        note_records(survey, numbers[0], file);
     else if (match_numbers(name, SCORES_PATTERN "*", numbers))
         note_scores(survey, numbers[1], file);
     else if (match_numbers(name, OWN_FINAL_METRICS_PATTERN "*", numbers))
+        note_metrics(survey, numbers[0], file);
+    else if (match_numbers(name, CROSS_SITE_PATTERN "*", numbers))
         note(survey, SCORES, numbers[0], file);
     else if (match_numbers(name, SITE_PATTERN "*", numbers))
         note_data(survey, numbers[0], file);

@@ -14,16 +14,14 @@
 bool stored_run_open(struct stored_run *run, const char *path, struct error *err)
 {
     *run = (struct stored_run){storage_open(path, false, err)};
-    json_t *file = run->storage ? file_read_json(run->storage, RUN_FILE, err) : NULL;
+    json_t *file = run->storage ? run_file_read(run->storage, &run->rules, err) : NULL;
     if (!file)
         return run->storage && err->code == ENOENT &&
                fail(err, "%s holds no run: it has no " RUN_FILE, path);
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
-    bool opened = (run_read_rules(file, &run->rules, err) &&
-                   (run->config = config_from_settings(json_object_get(file, "settings"), err))) ||
-                  fail_within(err, "%s/" RUN_FILE, path);
-    json_decref(file);
-    return opened;
+    run->file = file;
+    return (run->config = config_from_settings(json_object_get(file, "settings"), err)) ||
+           fail_within(err, "%s/" RUN_FILE, path);
 }
 
 bool stored_run_verify(struct stored_run *run, const char *roster, struct error *err)
@@ -45,6 +43,7 @@ void stored_run_close(struct stored_run *run)
     free(run->signer);
     storage_close(run->storage);
     config_destroy(run->config);
+    json_decref(run->file);
     *run = (struct stored_run){0};
 }
 

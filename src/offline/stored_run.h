@@ -9,6 +9,7 @@
 
 struct stored_run {
     struct storage *storage;
+    json_t *file; /* Its run.json. */
     struct config *config;
     char name[17];
     unsigned rules;
@@ -47,6 +48,13 @@ struct rounds {
 /* The numbers in the names that match a pattern with one '#', in order. Free `items` either way. */
 bool stored_run_list(const struct stored_run *run, const char *pattern, struct rounds *rounds,
                      struct error *err);
+
+/* In format 2, an epsilon of privacy: client held only against those outside the run. */
+static inline bool stored_run_overstates_noise(const struct stored_run *run)
+{
+    return run->config->privacy == PRIVACY_CLIENT && config_quorum(run->config) > 1 &&
+           json_integer_at(run->file, "format_version") < 3;
+}
 
 /* The final metrics of sites that evaluate for themselves are not. */
 static inline bool is_of_test_data(const json_t *metrics)

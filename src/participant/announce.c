@@ -2,6 +2,7 @@
 
 #include "participant/budget.h"
 #include "participant/evaluation.h"
+#include "participant/own_models.h"
 
 static void announce_privacy(const struct federation *federation)
 {
@@ -28,24 +29,12 @@ void announce_start(const struct federation *federation, bool validates)
 {
     const struct federation_options *options = federation->options;
     const struct run *run = &federation->run;
-    const unsigned lacking = rules_needed(options->config) & ~run->rules;
     char unread[1024];
-    config_list_unread(options->config, options->settings, options->defaults,
-                       !options->caller_trains, unread, sizeof unread);
+    config_list_unread(options->config, !options->caller_trains, unread, sizeof unread);
     if (*unread)
         emit(run->events, EVENT_WARNING, "%s", unread);
-    if (lacking & RULES_OF_STRATEGY)
-        emit(run->events, EVENT_WARNING,
-             "this run was begun by an older fedavg, and keeps its faulty rule for "
-             "strategy: %s; see fedavg-protocol(7)",
-             options->config->strategy);
-    if ((lacking & RULE_POOLED_SCORES) && !options->caller_trains)
-        emit(run->events, EVENT_WARNING,
-             "this run was begun by an older fedavg, and keeps its faulty rule: the combined model "
-             "is "
-             "scored on the leader's pictures alone. For each site's figures, see branch_from in "
-             "fedavg-config(5)");
-    if (validates && options->config->client_fraction < 1 && sites_evaluate(&federation->chain))
+    if (validates && options->config->client_fraction < 1 &&
+        !config_withholds_scores(options->config) && sites_evaluate(&federation->chain))
         emit(run->events, EVENT_WARNING,
              "with client_fraction each epoch is scored only by the sites that are drawn, "
              "so " BEST_FILE " and any early stop go partly by the luck of the draw");
@@ -76,13 +65,18 @@ void announce_end(const struct federation *federation, const json_t *metrics)
 {
     const struct federation_options *options = federation->options;
     const struct run *run = &federation->run;
-    const bool is_own = !options->scheme->aggregates || config_personalizes(options->config);
-    if (metrics && (options->ids.first == 0 || is_own))
-        emit(run->events, EVENT_FINISHED, "the model is %s/%s",
-             (config_personalizes(options->config) ? own_models_storage(&federation->chain)
-                                                   : run->storage)
-                 ->path,
-             final_model_name(is_own ? options->ids.first : -1).text);
+    const int64_t id = options->ids.first, owner = chain_owner(options);
+    struct storage *home = run_at_home(run).storage;
+    const struct file_name best = file_name(OWN_BEST_PATTERN, id);
+    if (config_personalizes(options->config)) {
+        emit(run->events, EVENT_FINISHED, "this site's model is %s/%s",
+             own_final_storage(&federation->chain)->path, final_model_name(id).text);
+        if (file_exists(home, best.text))
+            emit(run->events, EVENT_FINISHED, "its best is %s/%s", home->path, best.text);
+    } else if (metrics && (id == 0 || owner >= 0)) {
+        emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
+             final_model_name(owner).text);
+    }
     if (run->rules & RULE_PRIVACY)
         emit(run->events, EVENT_PRIVACY, "the %s model has epsilon %g at delta %g",
              options->scheme->aggregates ? "combined" : "final",

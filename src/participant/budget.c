@@ -69,9 +69,6 @@ bool budget_plan(const struct config *config, const struct round_schedule *sched
 void budget_describe(const struct config *config, struct sampled_gaussian plan, double epsilon,
                      char *text, size_t size)
 {
-    const int64_t honest = config_quorum(config);
-    struct sampled_gaussian one_share = plan;
-    one_share.noise /= sqrt((double)honest);
     append_text(text, size, "privacy: epsilon %g at delta %g, ", epsilon_rounded(epsilon),
                 config->privacy_delta);
     if (is_by_example(config)) {
@@ -81,22 +78,21 @@ void budget_describe(const struct config *config, struct sampled_gaussian plan, 
                     "other members and readers of the directory too",
                     plan.noise, config->privacy_clip, plan.steps, plan.sample_rate);
     } else {
-        append_text(
-            text, size,
-            "for replacing one client's changes by zero (noise %g, clip %g, %" PRId64
-            " rounds, equal weights). It assumes %" PRId64
-            " honest member%s in each round, and holds against whoever has the combined models",
-            plan.noise, config->privacy_clip, plan.steps, honest, honest == 1 ? "" : "s");
-        if (!shows_shares_of_noise(config))
-            append_text(text, size, " or reads the directory");
-        else
-            append_text(text, size,
-                        ", but NOT against a reader of the directory, for whom epsilon is %g "
-                        "without secure_aggregation",
-                        epsilon_rounded(privacy_epsilon(one_share, config->privacy_delta)));
+        append_text(text, size,
+                    "for replacing one client's changes by zero (noise %g, clip %g, %" PRId64
+                    " rounds, equal weights). It holds against %s",
+                    plan.noise, config->privacy_clip, plan.steps,
+                    config->secure_aggregation
+                        ? "readers of the directory, and against any one member if the others add "
+                          "their shares of the noise"
+                        : "everyone, since without secure_aggregation each client adds all the "
+                          "noise itself");
     }
-    append_text(text, size, ". Sample counts, class names and validation data are not covered%s",
-                config->init_from ? ", nor is anything that init_from has learnt" : "");
+    append_text(text, size,
+                ". Taken as public: the settings, the first model%s, each site's number of "
+                "samples, and when it runs%s",
+                config->privacy_public & PUBLIC_INIT_FROM ? " with all that it has learnt" : "",
+                config_withholds_scores(config) ? "" : "; and the validation and test data");
 }
 
 static double epsilon_after(const struct budget *self, const struct spending *before, int64_t steps)
@@ -174,7 +170,7 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
     self->schedule = run->schedule;
     self->schedule.steps_per_epoch = steps_per_epoch;
     self->spent = account.spent;
-    self->secret = outbox_secret(&federation->outbox, id, account.sequence);
+    self->secret = outbox_secret(&federation->outbox, id, account.sequence, outbox_salt());
     if (!opened || !find_noise(self, samples, err))
         return false;
     self->step = spending_of_step(self->spent);

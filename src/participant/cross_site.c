@@ -135,7 +135,8 @@ bool cross_site_publish(struct evaluation *evaluation, int64_t id, struct error 
     struct crossing self = {evaluation,
                             options,
                             chain->run,
-                            local_tensors_join(trainer->local, trainer->layout->state_dict, err),
+                            local_tensors_join(trainer->local ? trainer->local->view : NULL,
+                                               trainer->layout->state_dict, err),
                             allocate(options->workers, sizeof(bool), err),
                             json_or_fail(json_array(), err)};
     json_t *record =

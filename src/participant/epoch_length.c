@@ -8,24 +8,9 @@ static bool has_own_data(const struct waiter *waiter)
     return waiter->options->config->partition == PARTITION_OWN;
 }
 
-static size_t count_at(const json_t *record, const char *key)
+static size_t steps_from(const struct waiter *waiter, const json_t *record)
 {
-    return min_size((size_t)json_integer_at(record, key), MAX_EPOCH_STEPS);
-}
-
-/* A fedavg_worker goes by samples alone, so wherever there is one, everybody has to. */
-static size_t steps_from(const struct config *config, const json_t *record)
-{
-    const json_t *sites = json_object_get(record, "sites");
-    size_t largest = 1, steps = 1;
-    bool by_samples = false;
-    for (size_t i = 0; i < (sites ? json_array_size(sites) : 1); i++) {
-        const json_t *site = sites ? json_array_get(sites, i) : record;
-        largest = max_size(largest, count_at(site, "largest_partition"));
-        steps = max_size(steps, count_at(site, "steps"));
-        by_samples |= json_object_get(site, "classes") != NULL;
-    }
-    return by_samples ? divide_up(largest, (size_t)config->batch_size) : steps;
+    return steps_in_record(record, (size_t)waiter->options->config->batch_size);
 }
 
 bool epoch_length_find(const struct waiter *waiter, size_t *steps, struct error *err)
@@ -36,7 +21,7 @@ bool epoch_length_find(const struct waiter *waiter, size_t *steps, struct error 
     enum load_result result = LOAD_STALE;
     while (result == LOAD_STALE && folder_refresh(run->storage, STATE_FOLDER, err))
         result = store_load_record(run, name, &record, err);
-    *steps = record ? steps_from(waiter->options->config, record) : 0;
+    *steps = record ? steps_from(waiter, record) : 0;
     json_decref(record);
     return result == LOAD_OK || result == LOAD_ABSENT;
 }
@@ -61,12 +46,12 @@ bool epoch_length_agree(struct waiter *waiter, size_t *steps, struct error *err)
                                 has_own_data(waiter) ? RENDEZVOUS_FILE : DATA_FILE, err);
     if (agreed && !has_own_data(waiter)) {
         json_t *ours = json_pack("{ss sI}", "checksum", "external", "steps",
-                                 (json_int_t)steps_from(waiter->options->config, agreed));
+                                 (json_int_t)steps_from(waiter, agreed));
         json_decref(agreed);
         agreed = publish_if_absent(waiter, DATA_FILE, ours, err);
         json_decref(ours);
     }
-    *steps = agreed ? steps_from(waiter->options->config, agreed) : 0;
+    *steps = agreed ? steps_from(waiter, agreed) : 0;
     json_decref(agreed);
     return *steps > 0;
 }

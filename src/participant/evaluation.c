@@ -17,12 +17,6 @@ bool sites_evaluate(const struct chain *chain)
             !*checkpoint_text(chain->current.model, "classes"));
 }
 
-struct storage *own_models_storage(const struct chain *chain)
-{
-    return chain->waiter->options->config->cross_site ? chain->run->storage
-                                                      : run_at_home(chain->run).storage;
-}
-
 static void check_size(struct evaluation *self, int64_t samples)
 {
     const bool is_external = self->trainer->is_external;
@@ -130,14 +124,29 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
         data = ON_VALIDATION;
     const struct federation_options *options = self->chain->waiter->options;
     const struct scoring scoring = {chain_owner(options), self->chain->current.model, data};
-    json_t *scores =
-        trainer->evaluate ? evaluate(self, scoring, err) : json_or_fail(json_object(), err);
+    json_t *scores = trainer->evaluate && !config_withholds_scores(options->config)
+                         ? evaluate(self, scoring, err)
+                         : json_or_fail(json_object(), err);
     if (scores_count(scores) > 0 && !trainer_has_common_data(trainer, options->config) &&
         !list_own_site(self->chain, scores)) {
         json_decref(scores);
         return json_or_fail(NULL, err);
     }
     return metrics_label(self->chain, scores, data, err);
+}
+
+/* Format 1 scored sites with their own data on the leader's alone, which is no figure to beat. */
+static bool was_scored_by_leader(const struct chain *chain, const struct checkpoint *best)
+{
+    struct error ignored;
+    const struct file_name name =
+        file_name(METRICS_PATTERN, (int64_t)checkpoint_number(best, "round", 0));
+    json_t *metrics = chain->run->rules & RULE_POOLED_SCORES
+                          ? file_read_json(chain->run->storage, name.text, &ignored)
+                          : NULL;
+    const bool lacks_sites = metrics && !json_object_get(metrics, "sites");
+    json_decref(metrics);
+    return lacks_sites;
 }
 
 /* If this round has the metrics of another model, the run has gone back and come out differently. A
@@ -160,7 +169,9 @@ static bool keep_if_best(const struct chain *chain, const char *metrics_name, do
     const bool abandoned =
         best && has_forked && checkpoint_number(best, "round", -1) >= (double)run->round - 1;
     *is_best = is_better(config, figure,
-                         best && !abandoned ? checkpoint_number(best, key.text, NAN) : NAN);
+                         best && !abandoned && !was_scored_by_leader(chain, best)
+                             ? checkpoint_number(best, key.text, NAN)
+                             : NAN);
     checkpoint_destroy(best);
     if (abandoned)
         emit(run->events, EVENT_WARNING,
@@ -215,7 +226,8 @@ bool evaluate_global_model(struct evaluation *self, struct error *err)
 {
     json_t *metrics;
     if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
-        sites_evaluate(self->chain) || epochs_done(self->chain->run) == 0)
+        sites_evaluate(self->chain) || epochs_done(self->chain->run) == 0 ||
+        config_withholds_scores(self->chain->waiter->options->config))
         return true;
     if (!validation_read(self->chain, &metrics, err))
         return false;
@@ -260,4 +272,12 @@ json_t *evaluate_final_model(struct evaluation *self, struct error *err)
         return test.metrics;
     json_decref(test.metrics);
     return NULL;
+}
+
+bool publish_guarantee(struct evaluation *self, struct error *err)
+{
+    json_t *metrics = evaluate_final_model(self, err);
+    const bool published = metrics != NULL;
+    json_decref(metrics);
+    return published;
 }

@@ -19,9 +19,6 @@ static inline const char *data_name(enum evaluation_data data)
 /* Whether the run goes by each site's scores, and not by those of one worker on common data. */
 bool sites_evaluate(const struct chain *chain);
 
-/* Where the models with a site's local tensors go: others need them only for cross_site. */
-struct storage *own_models_storage(const struct chain *chain);
-
 /* Asks the trainer. */
 json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err);
 
@@ -47,3 +44,6 @@ bool evaluate_global_model(struct evaluation *self, struct error *err);
 
 /* Gives its test metrics, computed by whoever leads. */
 json_t *evaluate_final_model(struct evaluation *self, struct error *err);
+
+/* Where the scores are withheld, the final metrics have the round and epsilon alone. */
+bool publish_guarantee(struct evaluation *self, struct error *err);

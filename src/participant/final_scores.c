@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "participant/class_scores.h"
+#include "participant/own_models.h"
 #include "participant/pooling.h"
 #include "participant/site_scores.h"
 #include "update/update.h"
@@ -15,26 +16,6 @@ static int64_t final_checksum(const struct chain *chain)
 static struct file_name scores_name(const struct chain *chain, int64_t id)
 {
     return file_name(STATE_FOLDER "/" SCORES_PATTERN, final_checksum(chain), id);
-}
-
-static bool publish_own_model(const struct evaluation *self, int64_t id, struct error *err)
-{
-    const struct chain *chain = self->chain;
-    const struct checkpoint *shared = self->trainer->layout->state_dict;
-    struct checkpoint *whole = local_tensors_join(self->trainer->local, shared, err);
-    bool published = whole && (self->trainer->is_external || chain_read(chain, shared, err)) &&
-                     checkpoint_copy_metadata(whole, chain->current.model, err) &&
-                     checkpoint_set_number(whole, "worker", (double)id, err);
-    if (published) {
-        json_object_del(whole->metadata, LOCAL_TENSORS_KEY);
-        json_object_del(whole->metadata, SIDECAR_KEY);
-        json_object_del(whole->metadata, EPSILON_KEY); /* The local tensors have had no noise. */
-        json_object_del(whole->metadata, DELTA_KEY);
-        published = safetensors_publish(own_models_storage(chain), final_model_name(id).text, whole,
-                                        PUT_REPLACE, NULL, err);
-    }
-    view_destroy(whole);
-    return published;
 }
 
 static bool publish_own_metrics(const struct chain *chain, int64_t id, const json_t *own,
@@ -66,12 +47,30 @@ bool final_scores_hand_in(struct evaluation *self, int64_t id, struct error *err
     const bool handed_in =
         own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
         (!trainer->evaluate || trainer->is_external || add_scores(self, own, id, ON_TEST, err)) &&
-        (!trainer->local ||
-         (publish_own_model(self, id, err) && publish_own_metrics(self->chain, id, own, err))) &&
+        (!trainer->local || (own_final_publish(self->chain, trainer, id, err) &&
+                             publish_own_metrics(self->chain, id, own, err))) &&
         store_publish_record(self->chain->run, scores_name(self->chain, id).text, own, PUT_REPLACE,
                              err);
     json_decref(own);
     return handed_in;
+}
+
+json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    const struct chain *chain = self->chain;
+    const struct run home = run_at_home(chain->run);
+    const enum evaluation_data data = trainer->is_external ? ON_VALIDATION : ON_TEST;
+    json_t *scores = trainer->evaluate
+                         ? evaluate(self, (struct scoring){id, chain->current.model, data}, err)
+                         : json_or_fail(json_object(), err),
+           *metrics = metrics_label(chain, scores, data, err);
+    if (metrics && (!trainer->local || own_final_publish(chain, trainer, id, err)) &&
+        (json_object_set_new(metrics, "withheld", json_true()) == 0 || fail_memory(err)) &&
+        store_publish_record(&home, final_metrics_name(id).text, metrics, PUT_REPLACE, err))
+        return metrics;
+    json_decref(metrics);
+    return NULL;
 }
 
 struct final_pass {

@@ -11,3 +11,7 @@ bool final_scores_hand_in(struct evaluation *self, int64_t id, struct error *err
 /* Waits for the other sites', and gives the final metrics. They are empty if the trainer cannot
  * evaluate. */
 json_t *final_scores_pool(struct evaluation *self, struct error *err);
+
+/* In place of both, where the scores are withheld: gives the id's, and keeps them in private_dir.
+ */
+json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err);

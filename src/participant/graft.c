@@ -16,6 +16,9 @@
     "seed validation_fraction partition num_partitions image_size normalize_mean normalize_std " \
     "pixel_range fit score_mirrored best_by best_is"
 
+/* In a branch's models: its leader had a private_dir, and so copied nobody else's state. */
+#define STATES_LEFT_KEY "states_left"
+
 struct graft {
     const struct chain *chain;
     const struct federation_options *options;
@@ -25,6 +28,7 @@ struct graft {
     struct run theirs; /* Enough of it to find its client state. */
     struct run ours;   /* As it stands in the branch's first round. */
     json_t *incidents;
+    bool has_state; /* Whether our ids save any. */
     bool has_same_data;
     bool keeps_common_state; /* Such as SCAFFOLD's controls, which are right only all together. */
 };
@@ -48,52 +52,64 @@ static int64_t state_bound(const struct graft *self, int64_t id)
                : next;
 }
 
+static bool has_controls(const struct graft *self)
+{
+    return strategy_named(self->options->config->strategy)->correction == CORRECT_CONTROL_VARIATES;
+}
+
+/* Another site's, which that site brings along itself. */
+static bool is_out_of_reach(const struct graft *self, int64_t id)
+{
+    json_t *beat = is_own_id(self->options, id) ? NULL : heartbeat_read(self->theirs.storage, id);
+    const bool is_private = starts_with(json_text_at(beat, "host"), PRIVATE_HOST);
+    json_decref(beat);
+    return is_private;
+}
+
 static bool is_state_lost(const struct graft *self, int64_t id, bool *lost, struct error *err)
 {
-    int64_t saved, latest,
-        due = incidents_left_out_since(self->incidents, id, self->trunk.round + 1) - 1;
+    int64_t saved, latest, due;
     if (!client_state_find(&self->theirs, id, state_bound(self, id), &saved, err) ||
-        !client_state_find(&self->theirs, id, INT64_MAX, &latest, err))
+        !client_state_find(&self->theirs, id, INT64_MAX, &latest, err) ||
+        !last_counted_round(self->trunk.config, self->trunk.model.checkpoint, id, saved, &due, err))
         return false;
-    if (config_is_asynchronous(self->trunk.config)) {
-        json_t *dealt_with;
-        if (!checkpoint_get_json(self->trunk.model.checkpoint, DEALT_WITH_KEY, &dealt_with, err))
-            return false;
-        due = last_dealt_with(dealt_with, id);
-        json_decref(dealt_with);
-    }
-    while (due > saved && !is_sampled(self->trunk.config, due, id))
-        due--;
-    *lost = latest >= 0 && due > saved;
+    const bool had_any =
+        self->trainer->local ||
+        (self->has_state &&
+         shares(self, "optimizer momentum optimizer_state strategy compression exchange topology"));
+    *lost = due > saved && (latest >= 0 || (had_any && !is_out_of_reach(self, id)));
     return true;
 }
 
 /* An id that trains alone has a chain of its own, and brings only its own state. So does one with
  * private_dir, whose state nobody else can reach. */
-static struct id_range inheritors(const struct graft *self)
+static struct id_range inheritors(const struct graft *self, bool leads)
 {
-    const int64_t owner = chain_owner(self->options);
-    return owner < 0 && !self->ours.home ? (struct id_range){0, (int64_t)self->options->workers - 1}
-                                         : self->options->ids;
+    return leads && chain_owner(self->options) < 0 && !self->ours.home
+               ? (struct id_range){0, (int64_t)self->options->workers - 1}
+               : self->options->ids;
 }
 
-static bool check_states(struct graft *self, struct error *err)
+static bool check_states(struct graft *self, struct id_range ids, struct error *err)
 {
-    const struct id_range ids = inheritors(self);
     bool lost = false;
     for (int64_t id = ids.first; id <= ids.last && id < self->trunk.config->num_partitions && !lost;
          id++)
         if (!is_state_lost(self, id, &lost, err))
             return false;
-    self->keeps_common_state = !lost && shares(self, "num_partitions strategy exchange topology");
-    if (lost && self->trainer->local)
-        return fail_usage(
-            err, "branch_from: its run no longer has the sites' local_tensors of that round");
+    const bool is_same_scheme = shares(self, "num_partitions strategy exchange topology");
+    self->keeps_common_state = !lost && is_same_scheme;
+    /* A site cannot tell the others to drop their controls too. */
+    if (lost && (self->trainer->local || (has_controls(self) && is_same_scheme && self->ours.home)))
+        return fail_usage(err,
+                          "branch_from: %s no longer has the sites' %s of that round; set the "
+                          "private_dir that has them",
+                          run_at_home(&self->theirs).storage->path,
+                          self->trainer->local ? "local_tensors" : "SCAFFOLD controls");
     if (lost)
         emit(self->ours.events, EVENT_STATE_LOST,
              "the run of branch_from no longer has every worker's client state of that round, such "
-             "as "
-             "its optimizer's, so even with the same settings the result will differ from that "
+             "as its optimizer's, so even with the same settings the result will differ from that "
              "run's");
     return true;
 }
@@ -113,13 +129,6 @@ static bool label(const struct graft *self, struct checkpoint *checkpoint, int64
 {
     return checkpoint_set_text(checkpoint, "run", self->ours.name, err) &&
            checkpoint_set_number(checkpoint, "round", (double)round, err);
-}
-
-static bool publish(struct graft *self, const char *name, struct checkpoint *checkpoint,
-                    int64_t round, struct error *err)
-{
-    return label(self, checkpoint, round, err) &&
-           store_publish(&self->ours, name, checkpoint, PUT_IF_ABSENT, err);
 }
 
 static bool copy_state(struct graft *self, int64_t id, struct error *err)
@@ -175,16 +184,19 @@ static bool copy_sidecar(struct graft *self, struct checkpoint *model, struct er
 }
 
 /* If the trunk's best came later, the branch has to find its own. */
-static bool copy_best(struct graft *self, struct error *err)
+static bool copy_best(struct graft *self, struct storage *from, struct storage *to,
+                      const char *name, struct error *err)
 {
     struct stored file = {0};
     const bool applies = self->has_same_data && shares(self, VALIDATION_KEYS) &&
                          counts_rounds_alike(self) && self->options->scheme->aggregates &&
-                         file_exists(self->theirs.storage, BEST_FILE),
-               opened = applies && stored_open(&file, self->theirs.storage, BEST_FILE, err);
+                         file_exists(from, name),
+               opened = applies && stored_open(&file, from, name, err);
     const double round = opened ? checkpoint_number(file.checkpoint, "round", INFINITY) : INFINITY;
-    const bool copied = opened && (round > (double)self->trunk.round ||
-                                   publish(self, BEST_FILE, file.checkpoint, (int64_t)round, err));
+    const bool copied =
+        opened && (round > (double)self->trunk.round ||
+                   (label(self, file.checkpoint, (int64_t)round, err) &&
+                    safetensors_publish(to, name, file.checkpoint, PUT_IF_ABSENT, NULL, err)));
     stored_close(&file);
     return copied || !applies;
 }
@@ -210,7 +222,8 @@ static bool label_model(const struct graft *self, struct checkpoint *model, stru
         {STOPPED_KEY, validates_alike && shares(self, "- init_from")},
     };
     bool labelled = checkpoint_copy_metadata(model, self->trainer->layout->state_dict, err) &&
-                    checkpoint_set_number(model, BRANCH_ROUND_KEY, (double)self->ours.round, err);
+                    checkpoint_set_number(model, BRANCH_ROUND_KEY, (double)self->ours.round, err) &&
+                    (!self->ours.home || checkpoint_set_text(model, STATES_LEFT_KEY, "true", err));
     for (size_t i = 0; labelled && i < COUNT_OF(carried); i++) {
         const char *value = checkpoint_text(self->trunk.model.checkpoint, carried[i].key);
         labelled =
@@ -226,7 +239,9 @@ static bool copy_model(struct graft *self, struct error *err)
     const bool copied =
         view && view_add_all(view, self->trunk.model.checkpoint, err) &&
         label_model(self, view, err) && copy_sidecar(self, view, err) &&
-        publish(self, global_model_name(chain_owner(self->options), round).text, view, round, err);
+        label(self, view, round, err) &&
+        store_publish(&self->ours, global_model_name(chain_owner(self->options), round).text, view,
+                      PUT_IF_ABSENT, err);
     view_destroy(view);
     return copied;
 }
@@ -236,8 +251,8 @@ static bool open_trunk(struct graft *self, struct error *err)
     const char *path = self->options->config->branch_from;
     if (!path)
         return fail_usage(err, "this run is a branch that has not begun, so %s needs branch_from",
-                          self->ours.home ? "each worker with private_dir" : "its leader");
-    if (!trunk_open(&self->trunk, self->options->config, err) ||
+                          self->ours.home ? "each site with its own data" : "its leader");
+    if (!trunk_open(&self->trunk, self->options, err) ||
         !branch_check(self->ours.branch, self->options->config, err) ||
         !stored_check(&self->trunk.model, err))
         return false;
@@ -261,46 +276,65 @@ static bool open_trunk(struct graft *self, struct error *err)
              "nothing shows that the sites' data are as in the run of branch_from, so patience "
              "starts anew");
     json_decref(data);
-    return run_read_rules(self->trunk.file, &self->theirs.rules, err) &&
-           (self->incidents = incidents_read(self->trunk.model.checkpoint, err));
+    self->theirs.rules = self->trunk.rules;
+    return (self->incidents = incidents_read(self->trunk.model.checkpoint, err)) != NULL;
 }
 
 static bool graft(const struct federation *federation, const struct trainer *trainer,
-                  bool model_too, struct error *err)
+                  bool has_state, bool model_too, struct error *err)
 {
     const struct chain *chain = &federation->chain;
-    struct graft self = {chain, chain->waiter->options, trainer, .ledger = &federation->side.ledger,
-                         .ours = *chain->run};
-    const struct id_range ids = inheritors(&self);
+    struct graft self = {chain,
+                         chain->waiter->options,
+                         trainer,
+                         .ledger = &federation->side.ledger,
+                         .ours = *chain->run,
+                         .has_state = has_state};
+    const struct id_range ids = inheritors(&self, model_too);
     self.ours.round = run_branch_round(chain->run);
+    self.ours.states = NULL;
     *self.ours.parent = *self.ours.parent_hash.text = '\0';
-    bool done = open_trunk(&self, err) && check_states(&self, err);
+    bool done = open_trunk(&self, err) && check_states(&self, ids, err);
     if (done && model_too)
         emit(self.ours.events, EVENT_RESUMED, "branching from %s",
              self.options->config->branch_from);
     for (int64_t id = ids.first; done && id <= ids.last; id++)
-        done = copy_state(&self, id, err);
-    done = done && (!model_too || (copy_best(&self, err) && copy_model(&self, err)));
+        done = copy_best(&self, run_at_home(&self.theirs).storage, run_at_home(&self.ours).storage,
+                         file_name(OWN_BEST_PATTERN, id).text, err) &&
+               copy_state(&self, id, err);
+    done = done && (!model_too ||
+                    (copy_best(&self, self.theirs.storage, self.ours.storage, BEST_FILE, err) &&
+                     copy_model(&self, err)));
+    state_index_forget(chain->run->states);
     json_decref(self.incidents);
     trunk_close(&self.trunk);
     return done;
 }
 
 bool graft_branch(const struct federation *federation, const struct trainer *trainer,
-                  struct error *err)
+                  bool has_state, struct error *err)
 {
-    return graft(federation, trainer, true, err);
+    return graft(federation, trainer, has_state, true, err);
 }
 
-bool graft_private_state(const struct federation *federation, const struct trainer *trainer,
-                         struct error *err)
+bool graft_own_state(const struct federation *federation, const struct trainer *trainer,
+                     bool has_state, struct error *err)
 {
     const struct run *run = &federation->run;
-    if (!run->branch || !run->home)
+    const struct checkpoint *model = federation->chain.current.model;
+    const struct id_range ids = federation->options->ids;
+    const struct file_name sign = file_name(STATE_FOLDER "/grafted_#", ids.first);
+    struct storage *storage = run_at_home(run).storage;
+    if (!run->branch || !(run->home || *checkpoint_text(model, STATES_LEFT_KEY)) ||
+        file_exists(storage, sign.text))
         return true;
-    const struct file_name sign =
-        file_name(STATE_FOLDER "/grafted_#", federation->options->ids.first);
-    return file_exists(run->home, sign.text) ||
-           (graft(federation, trainer, false, err) &&
-            file_publish(run->home, sign.text, "", 0, PUT_REPLACE, err));
+    int64_t saved = -1, counted = -1;
+    const int64_t first = run_branch_round(run);
+    if (ids.first == ids.last &&
+        (!client_state_find(run, ids.first, INT64_MAX, &saved, err) ||
+         !last_counted_round(federation->options->config, model, ids.first, first, &counted, err)))
+        return false;
+    const bool has_begun = saved >= 0 || counted > first;
+    return (has_begun || graft(federation, trainer, has_state, false, err)) &&
+           file_publish(storage, sign.text, "", 0, PUT_REPLACE, err);
 }

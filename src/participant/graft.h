@@ -4,10 +4,11 @@
 #include "federation/federation.h"
 #include "participant/trainer.h"
 
-/* The model goes last, so whoever finds it finds the rest. */
+/* The model goes last, so whoever finds it finds the rest. `has_state`: whether our ids save any.
+ */
 bool graft_branch(const struct federation *federation, const struct trainer *trainer,
-                  struct error *err);
+                  bool has_state, struct error *err);
 
-/* Brings along what our ids have kept in private_dir, unless that has been done. */
-bool graft_private_state(const struct federation *federation, const struct trainer *trainer,
-                         struct error *err);
+/* Brings along the state of our ids that the leader could not, unless that has been done. */
+bool graft_own_state(const struct federation *federation, const struct trainer *trainer,
+                     bool has_state, struct error *err);

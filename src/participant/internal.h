@@ -2,6 +2,7 @@
 #pragma once
 
 #include "federation/federation.h"
+#include "participant/first_model.h"
 #include "participant/plugins/plugin.h"
 #include "participant/protection.h"
 #include "participant/records.h"
@@ -27,6 +28,7 @@ struct participant {
     struct attached attached[MAX_PLUGINS + 1];
     struct codec *codec;
     struct protection protection;
+    struct first_model first_model;
 
     struct local_round round;
     bool is_training;

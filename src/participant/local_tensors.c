@@ -71,13 +71,15 @@ bool local_tensors_restore(const struct local_tensors *self, struct checkpoint *
                  : checkpoint_copy(self->view, self->first, err);
 }
 
-struct checkpoint *local_tensors_join(const struct local_tensors *self,
+struct checkpoint *local_tensors_join(const struct checkpoint *state,
                                       const struct checkpoint *shared, struct error *err)
 {
     struct checkpoint *whole = checkpoint_create(err);
     bool joined = whole && view_add_all(whole, shared, err);
-    for (size_t i = 0; joined && self && i < self->view->count; i++) {
-        struct tensor tensor = self->view->tensors[i];
+    for (size_t i = 0; joined && state && i < state->count; i++) {
+        struct tensor tensor = state->tensors[i];
+        if (!starts_with(tensor.name, LOCAL_PREFIX))
+            continue;
         tensor.name += strlen(LOCAL_PREFIX);
         joined = view_add(whole, "", &tensor, err);
     }

@@ -28,6 +28,6 @@ bool local_tensors_save(const struct local_tensors *self, struct checkpoint *vie
 bool local_tensors_restore(const struct local_tensors *self, struct checkpoint *state,
                            struct error *err);
 
-/* A view of a site's whole model, without metadata. Accepts NULL for `self`. */
-struct checkpoint *local_tensors_join(const struct local_tensors *self,
+/* A view of a site's whole model, without metadata. `state` has the local tensors, or is NULL. */
+struct checkpoint *local_tensors_join(const struct checkpoint *state,
                                       const struct checkpoint *shared, struct error *err);

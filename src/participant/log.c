@@ -34,7 +34,9 @@ void log_quietly(struct log *log, const char *text)
         strftime(line, sizeof line, "%F %T ", &local);
     append_text(line, sizeof line - 1, "%s: %s", log->speaker.text, text);
     append_text(make_printable(line), sizeof line, "\n");
-    append(log, log->path ? user_paths() : log->storage, log->path ? log->path : LOG_FILE, line,
+    struct storage paths = *user_paths();
+    paths.is_secret = log->storage->is_secret;
+    append(log, log->path ? &paths : log->storage, log->path ? log->path : LOG_FILE, line,
            PUT_UNSYNCED);
 }
 
@@ -44,13 +46,23 @@ void log_event(void *log, struct event event)
     log_quietly(log, event.text);
 }
 
-void log_append_json(struct log *log, const char *name, const json_t *record, unsigned flags)
+static void append_json(struct log *log, struct storage *storage, const char *name,
+                        const json_t *record, unsigned flags)
 {
     struct error ignored;
     char *text = json_format(record, JSON_REAL_PRECISION(12), &ignored),
          *line = text ? format_text(&ignored, "%s\n", text) : NULL;
     if (line)
-        append(log, log->storage, name, line, flags);
+        append(log, storage, name, line, flags);
     free(text);
     free(line);
+}
+
+void log_append_json(struct log *log, const char *name, json_t *record, unsigned flags)
+{
+    append_json(log, log->storage, name, record, flags);
+    if (!log->shared || log->shared == log->storage)
+        return;
+    json_object_del(record, "class_counts");
+    append_json(log, log->shared, name, record, flags);
 }

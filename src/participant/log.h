@@ -12,6 +12,7 @@ struct log {
     struct event_sink user;
     const char *path;        /* The user's own, or NULL for the run's. */
     struct storage *storage; /* NULL until the run is joined: a refused worker leaves no trace. */
+    struct storage *shared;  /* The run's, unless the site keeps its losses and timings. */
     bool has_failed;
 };
 
@@ -24,5 +25,5 @@ void log_to_user(void *context, struct event event);
 /* To the common log alone. */
 void log_quietly(struct log *log, const char *text);
 
-/* The flags are those of the storage's append. */
-void log_append_json(struct log *log, const char *name, const json_t *record, unsigned flags);
+/* The flags are those of the storage's append. It may take out what is not to leave the site. */
+void log_append_json(struct log *log, const char *name, json_t *record, unsigned flags);

@@ -9,8 +9,10 @@
 #include "participant/announce.h"
 #include "participant/cross_site.h"
 #include "participant/final_scores.h"
+#include "participant/first_model.h"
 #include "participant/graft.h"
 #include "participant/internal.h"
+#include "participant/own_models.h"
 #include "participant/pooling.h"
 #include "participant/site_scores.h"
 
@@ -39,6 +41,7 @@ struct participant *participant_join(struct storage *storage,
         return NULL;
     }
     self->log.storage = run_at_home(&self->federation.run).storage;
+    self->log.shared = options->config->private_dir ? NULL : storage;
     self->next_id = ids.first;
     return self;
 }
@@ -65,6 +68,7 @@ void participant_leave(struct participant *self, const struct error *failure)
     checkpoint_destroy(self->context.client_state);
     checkpoint_destroy(self->context.state_delta);
     json_decref(self->outgoing.metadata);
+    json_decref(self->first_model.outdated);
     json_decref(self->scores);
     json_decref(self->figures);
     records_forget_figures(&self->records);
@@ -133,7 +137,7 @@ static bool take_up(struct participant *self, struct error *err)
         return true;
     }
     announce_start(&self->federation, trainer_validates(self->context.trainer));
-    return run_extend(run, self->context.config->num_epochs, err);
+    return run_extend(run, self->federation.options, err);
 }
 
 static bool can_stream(const struct participant *self)
@@ -159,10 +163,15 @@ static bool check_roles(const struct participant *self, struct error *err)
                theirs, ours);
 }
 
+static bool has_state(const struct participant *self)
+{
+    return self->context.client_state->count > 0 || self->context.trainer->restore;
+}
+
 static bool graft(void *context, struct error *err)
 {
     const struct participant *self = context;
-    return graft_branch(&self->federation, self->context.trainer, err);
+    return graft_branch(&self->federation, self->context.trainer, has_state(self), err);
 }
 
 bool participant_start(struct participant *self, const struct trainer *trainer,
@@ -182,21 +191,21 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
     bool started = self->context.client_state && self->context.state_delta &&
                    self->outgoing.metadata && server_state &&
                    declare_state(self, table, server_state, err);
-    const struct federation_plan plan = {
-        schedule_of(&self->context, federation->options->ids.first),
-        {trainer->layout->state_dict, server_state},
-        self->context.state_delta,
-        self->codec,
-        {trainer->initialize, trainer->context, trainer->layout->state_dict, graft, self},
-        trainer->own_rule,
-        started && can_stream(self)};
+    struct federation_plan plan = {schedule_of(&self->context, federation->options->ids.first),
+                                   {trainer->layout->state_dict, server_state},
+                                   self->context.state_delta,
+                                   self->codec,
+                                   {.room = trainer->layout->state_dict, graft, self},
+                                   trainer->own_rule,
+                                   started && can_stream(self)};
+    first_model_protect(&self->first_model, federation, trainer, &plan.initial);
     started = started && federation_start(federation, plan, err);
     checkpoint_destroy(server_state);
     self->records = (struct records){&self->log, &federation->chain,
                                      .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
-    return started && check_roles(self, err) && graft_private_state(federation, trainer, err) &&
-           take_up(self, err);
+    return started && check_roles(self, err) && state_start(&self->state, err) &&
+           graft_own_state(federation, trainer, has_state(self), err) && take_up(self, err);
 }
 
 /* An external trainer serves one id, and holds its tensors already. */
@@ -211,10 +220,27 @@ static bool hand_in_final_scores(struct participant *self, struct error *err)
     return true;
 }
 
+/* Where all ids have the same model and data, one stands for all. */
+static bool score_at_home(struct participant *self, json_t **metrics, struct error *err)
+{
+    const struct trainer *trainer = self->context.trainer;
+    const struct id_range ids = self->federation.options->ids;
+    for (int64_t id = ids.first; id <= (trainer->local ? ids.last : ids.first); id++) {
+        json_decref(*metrics);
+        *metrics = NULL;
+        if ((trainer->local && !trainer->is_external && !restore_for_end(self, id, err)) ||
+            !(*metrics = final_scores_keep(&self->evaluation, id, err)))
+            return false;
+    }
+    return publish_guarantee(&self->evaluation, err);
+}
+
 static bool score_final_model(struct participant *self, json_t **metrics, struct error *err)
 {
     const struct trainer *trainer = self->context.trainer;
     const bool alone = !self->federation.options->scheme->aggregates;
+    if (config_withholds_scores(self->context.config))
+        return score_at_home(self, metrics, err);
     if (sites_evaluate(&self->federation.chain))
         return hand_in_final_scores(self, err) &&
                (*metrics = final_scores_pool(&self->evaluation, err));
@@ -229,9 +255,9 @@ bool participant_finish(struct participant *self, json_t **metrics, struct error
     *metrics = NULL;
     bool finished =
         federation_finish(&self->federation, err) && score_final_model(self, metrics, err);
-    for (int64_t id = options->ids.first; options->config->cross_site && id <= options->ids.last;
-         id++)
-        finished = finished && cross_site_publish(&self->evaluation, id, err);
+    for (int64_t id = options->ids.first; finished && id <= options->ids.last; id++)
+        finished = own_best_update(&self->federation.chain, self->context.trainer, id, err) &&
+                   (!options->config->cross_site || cross_site_publish(&self->evaluation, id, err));
     if (!finished) {
         json_decref(*metrics);
         *metrics = NULL;

@@ -162,14 +162,14 @@ static void perturb(const struct tensor *trained, const struct tensor *parent, d
     }
 }
 
-/* DP-FedAvg (McMahan et al., 2018), with the noise shared out so that the fewest updates that may
- * close a round have all of it between them. */
+/* DP-FedAvg (McMahan et al., 2018), with the noise shared out so that all of it is in whatever
+ * anyone can see. */
 static void clip_and_perturb(const struct protection *self, const struct local_round *round)
 {
     const struct config *config = config_of(self);
     const struct layout *layout = self->trainer->layout;
-    const double deviation =
-        self->budget.spent.noise * config->privacy_clip / sqrt((double)config_quorum(config));
+    const double deviation = self->budget.spent.noise * config->privacy_clip /
+                             sqrt((double)unknown_noise_shares(config));
     double squares = 0;
     for (size_t i = 0; i < layout->state_dict->count; i++) {
         const char *name = layout->entries[i].tensor->name;

@@ -116,7 +116,8 @@ static void charge(struct records *self, json_t *record, double since, double co
 }
 
 void record_round(struct records *self, const struct local_round *round, struct local_result result,
-                  const json_t *validation, const struct update *sent, double scoring_seconds)
+                  const json_t *validation, json_t *combined, const struct update *sent,
+                  double scoring_seconds)
 {
     json_t *record = common_fields(self, round, round->metrics, validation);
     json_object_update_new(
@@ -130,8 +131,8 @@ void record_round(struct records *self, const struct local_round *round, struct 
                           scoring_seconds));
     json_object_update(record, result.details);
     add_means(record, self->tally);
-    if (sent->scores)
-        json_object_set_new(record, "combined", scores_brief(sent->scores));
+    if (combined)
+        json_object_set_new(record, "combined", scores_brief(combined));
     if (sent->delta > 0)
         json_object_update_new(
             record, json_pack("{sf sf}", EPSILON_KEY, sent->epsilon, DELTA_KEY, sent->delta));

@@ -22,11 +22,12 @@ struct records {
 bool record_figures(struct records *self, json_t *figures, struct error *err);
 void records_forget_figures(struct records *self);
 
-/* `validation` may be NULL. */
+/* `validation` is of the id's own model, and `combined` of the round's. Either may be NULL. */
 void record_step(struct records *self, const struct local_round *round, struct metrics batch,
                  const json_t *validation);
 void record_round(struct records *self, const struct local_round *round, struct local_result result,
-                  const json_t *validation, const struct update *sent, double scoring_seconds);
+                  const json_t *validation, json_t *combined, const struct update *sent,
+                  double scoring_seconds);
 
 /* Adds the wait for the round's end, and writes. */
 void records_flush(struct records *self);

@@ -6,6 +6,7 @@
 #include "participant/announce.h"
 #include "participant/figures.h"
 #include "participant/internal.h"
+#include "participant/own_models.h"
 #include "participant/participant.h"
 #include "participant/site_scores.h"
 
@@ -37,6 +38,7 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
     if (leads && !evaluate_global_model(&self->evaluation, err))
         return false;
     if (!protection_begin_round(&self->protection, round, err) ||
+        !own_best_update(&federation->chain, self->context.trainer, id, err) ||
         !state_restore(&self->state, round, err))
         return false;
     if (federation->options->scheme->per_step_sync &&
@@ -132,8 +134,11 @@ bool participant_score_model(struct participant *self, struct error *err)
 {
     const struct run *run = &self->federation.run;
     const struct trainer *trainer = self->context.trainer;
-    const bool is_wanted = trainer->is_external ? self->federation.options->scheme->aggregates
-                                                : sites_evaluate(&self->federation.chain);
+    const struct federation_options *options = self->federation.options;
+    const bool is_wanted = sites_evaluate(&self->federation.chain) ||
+                           (options->scheme->aggregates &&
+                            (trainer->is_external || (config_withholds_scores(options->config) &&
+                                                      self->round.id == options->ids.first)));
     assert(self->is_training);
     if (self->scores || !is_wanted || !trainer_validates(trainer) || run->round == 0 ||
         !run_ends_epoch(run, run->round - 1))
@@ -161,9 +166,13 @@ static bool send_update(struct participant *self, struct local_result result, st
 {
     struct federation *federation = &self->federation;
     const struct local_round *round = &self->round;
-    struct update update = {round->id,   result.samples,  federation->run.parent,
-                            "",          &self->outgoing, self->context.state_delta,
-                            self->scores};
+    struct update update = {round->id,
+                            result.samples,
+                            federation->run.parent,
+                            "",
+                            &self->outgoing,
+                            self->context.state_delta,
+                            config_withholds_scores(self->context.config) ? NULL : self->scores};
     if (strategy_named(self->context.config->strategy)->divides_by_steps &&
         (update.steps = effective_steps(self)) == 0)
         return fail_usage(err,
@@ -205,8 +214,8 @@ bool participant_end_round(struct participant *self, struct local_result result,
     const bool sent = (validation || !validates) && evaluate_global_model(&self->evaluation, err) &&
                       send_update(self, result, err);
     if (sent) {
-        record_round(&self->records, round, result, validation, &self->federation.sent,
-                     self->evaluation.seconds);
+        record_round(&self->records, round, result, validation, self->scores,
+                     &self->federation.sent, self->evaluation.seconds);
         self->evaluation.seconds = 0;
         self->is_training = false;
     }

@@ -24,26 +24,49 @@ static int64_t state_bound(const struct state_keeper *self, int64_t id)
                : run->round;
 }
 
-/* Looking back through the samples of many rounds is slow, so it is done only with cause. */
-static void check_for_lost_state(struct state_keeper *self, int64_t id, int64_t saved)
+/* A site cannot go on without it: nothing else has what its local tensors have learnt, and
+ * SCAFFOLD's correction would stay biased. */
+static bool is_essential(const struct state_keeper *self)
+{
+    return self->trainer->local || has_controls(self);
+}
+
+/* An id that may miss an epoch's last round cannot leave the saving to that. */
+static bool is_always_saved(const struct state_keeper *self)
+{
+    return is_essential(self) || config_lets_workers_miss(self->options->config);
+}
+
+static bool check_not_lost(const struct state_keeper *self, int64_t id, int64_t saved,
+                           struct error *err)
 {
     const struct config *config = self->options->config;
-    const struct chain *chain = self->chain;
-    if ((config_lets_workers_miss(config) && !chain->has_rolled_back && !has_controls(self)) ||
-        config_is_asynchronous(config))
-        return;
-    raise_to(&saved, run_branch_round(chain->run)); /* The graft has told of those before. */
-    int64_t counted = incidents_left_out_since(chain->incidents, id, chain->run->round) - 1;
-    while (counted > saved && !is_sampled(config, counted, id))
-        counted--;
-    if (counted > saved && (run_ends_epoch(chain->run, counted) || has_controls(self)))
-        emit(chain->run->events, EVENT_STATE_LOST,
-             "worker %" PRId64
-             "'s client state of %s is lost, so the result will differ from an undisturbed run's%s",
-             id, schedule_describe(&chain->run->schedule, counted).text,
-             has_controls(self)
-                 ? ", and SCAFFOLD's correction stays biased; start again in another shared_dir"
-                 : "");
+    const struct run *run = self->chain->run;
+    /* Looking back through the draws is slow, and this process knows what it has saved itself. */
+    if (config->client_fraction < 1 && !is_essential(self) && !self->chain->has_rolled_back &&
+        (self->first_round == 0 || saved >= self->first_round))
+        return true;
+    int64_t due;
+    raise_to(&saved, run_branch_round(run)); /* The graft has told of those before. */
+    if (!last_counted_round(config, self->chain->current.model, id, saved, &due, err))
+        return false;
+    while (!is_always_saved(self) && !run_ends_epoch(run, due))
+        due--;
+    if (due <= saved)
+        return true;
+    const char *folder = run_at_home(run).storage->path;
+    const struct name round = schedule_describe(&run->schedule, due);
+    if (is_essential(self))
+        return fail(err,
+                    "worker %" PRId64 "'s %s of %s are lost: %s lacks %s. Put it back, or set the "
+                    "private_dir that has it; else start again in another shared_dir",
+                    id, self->trainer->local ? "local_tensors" : "SCAFFOLD controls", round.text,
+                    folder, client_state_name(id, due).text);
+    emit(run->events, EVENT_STATE_LOST,
+         "worker %" PRId64 "'s client state of %s is lost from %s, so the result will differ from "
+         "an undisturbed run's",
+         id, round.text, folder);
+    return true;
 }
 
 static bool load(struct state_keeper *self, struct local_round *round, int64_t bound,
@@ -54,6 +77,10 @@ static bool load(struct state_keeper *self, struct local_round *round, int64_t b
     struct checkpoint *state = has_fixed_layout ? round->client_state : NULL;
     if (!client_state_load(self->chain->run, round->id, bound, &state, saved, err))
         return false;
+    if (!check_not_lost(self, round->id, *saved, err)) {
+        checkpoint_destroy(has_fixed_layout ? NULL : state);
+        return false;
+    }
     if (*saved < 0 || !has_fixed_layout)
         checkpoint_zero(round->client_state);
     if (has_fixed_layout)
@@ -77,6 +104,20 @@ static void prune(const struct state_keeper *self, int64_t id, int64_t newest)
         client_state_prune(run, id, newest);
 }
 
+/* Runs of formats 1 and 2 have it in the shared directory, and so does one with private_dir: none.
+ */
+bool state_start(struct state_keeper *self, struct error *err)
+{
+    struct run *run = self->chain->run;
+    self->first_round = run->round;
+    const bool may_be_shared = run->home && !self->options->config->private_dir && run->round > 0;
+    for (int64_t id = self->options->ids.first; may_be_shared && id <= self->options->ids.last;
+         id++)
+        if (!client_state_bring_home(run, id, err))
+            return false;
+    return true;
+}
+
 bool state_restore(struct state_keeper *self, struct local_round *round, struct error *err)
 {
     const struct run *run = self->chain->run;
@@ -89,13 +130,13 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
                         (!state_is_charged(self) || self->charged > charged_before);
     int64_t saved = -1;
     self->id = -1; /* Until the round ends, it belongs to none. */
-    /* Inside an epoch it is written only to make room for another id's, for SCAFFOLD, for what
-     * compression has not sent, for a trainer whose schedule and order of data are part of it, or
-     * if a ledger forbids repeats. */
-    round->state_is_wanted = self->options->ids.first < self->options->ids.last ||
-                             has_controls(self) || run->rules & RULE_COMPRESSION ||
-                             self->trainer->save || run_keeps_ledger(run) ||
-                             run_ends_epoch(run, round->index);
+    /* Inside an epoch it is also written to make room for another id's, for what compression has
+     * not sent, for a trainer whose schedule and order of data are part of it, or if a ledger
+     * forbids repeats. */
+    round->state_is_wanted = is_always_saved(self) || run_ends_epoch(run, round->index) ||
+                             self->options->ids.first < self->options->ids.last ||
+                             run->rules & RULE_COMPRESSION || self->trainer->save ||
+                             run_keeps_ledger(run);
     if (round->client_state->count == 0 && !self->trainer->restore)
         return true;
     /* After a rollback, rounds whose updates were still there have passed without our training. */
@@ -106,23 +147,18 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
         return true;
     }
     round->state_is_loaded = true;
-    if (!load(self, round, bound, &saved, err))
-        return false;
-    check_for_lost_state(self, round->id, saved);
-    return true;
+    return load(self, round, bound, &saved, err);
 }
 
 static bool save(const struct state_keeper *self, int64_t id, struct checkpoint *state,
                  struct error *err)
 {
     struct run *run = self->chain->run;
-    /* An id that may miss the epoch's last round cannot leave the syncing of its c_i to that. */
-    const bool must_sync = has_controls(self) && config_lets_workers_miss(self->options->config);
     if (state_is_charged(self) &&
         !checkpoint_set_number(state, EARLIER_UPDATES_KEY, (double)self->charged, err))
         return false;
     return state->count == 0 || client_state_save(run, id, state_bound(self, id), state,
-                                                  must_sync ? 0 : run_sync_flag(run), err);
+                                                  is_essential(self) ? 0 : run_sync_flag(run), err);
 }
 
 static bool save_with_trainers(const struct state_keeper *self, const struct local_round *round,

@@ -4,17 +4,37 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LEDGER_FOLDER "ledger"
+/* Has an empty file for each account, by which the loss of one is seen. */
+#define ACCOUNTS_FOLDER "accounts"
 
 static struct name account_name(int64_t id)
 {
     return name_of(LEDGER_FOLDER "/%" PRId64 ".json", id);
 }
 
+static struct name account_sign(int64_t id)
+{
+    return name_of(ACCOUNTS_FOLDER "/%" PRId64, id);
+}
+
+static bool fail_lost(const struct ledger *ledger, const char *name, struct error *err)
+{
+    return fail(err,
+                "%s has a key, but has lost %s, so nothing tells what has been spent. Put back "
+                "the newest one; or, for other data, make a new key in another private_dir",
+                ledger->storage->path, name);
+}
+
 static struct sampled_gaussian spent_in(const json_t *run)
 {
     return (struct sampled_gaussian){json_number_at(run, "sample_rate"),
                                      json_number_at(run, "noise"), json_integer_at(run, "steps")};
+}
+
+/* Format 2 counted all the noise of privacy: client, also the shares that a member knows. */
+static bool overstates_noise(const json_t *run)
+{
+    return strcmp(json_text_at(run, "privacy"), "client") == 0 && !json_object_get(run, "format");
 }
 
 static bool is_sound(json_t *file)
@@ -58,6 +78,15 @@ struct survey {
     struct error *err;
     bool has_failed;
 };
+
+static void check_account_is_there(void *context, const char *name)
+{
+    struct survey *survey = context;
+    int64_t id;
+    if (match_numbers(name, "#", &id) &&
+        !file_exists(survey->ledger->storage, account_name(id).text))
+        survey->has_failed = !fail_lost(survey->ledger, account_name(id).text, survey->err);
+}
 
 static void note_account(void *context, const char *name)
 {
@@ -103,6 +132,11 @@ static bool add_run(struct ledger *self, const json_t *runs, const char *name, s
                 "the ledger in %s counts what privacy: %s has spent, which cannot be added to "
                 "privacy: %s; set another private_dir",
                 self->storage->path, json_text_at(part, "privacy"), self->privacy);
+        if (overstates_noise(part) && may_be_ancestor(runs, self->trunk, name))
+            return fail_usage(err,
+                              "the ledger in %s has too low a count for the run that this one "
+                              "goes on from; start this worker once in that run, which corrects it",
+                              self->storage->path);
         const struct spending step = spending_of_step(spent);
         for (size_t i = 0; i < RENYI_ORDERS; i++)
             most.at[i] = fmax(most.at[i], (double)spent.steps * step.at[i]);
@@ -114,17 +148,23 @@ static bool add_run(struct ledger *self, const json_t *runs, const char *name, s
     return true;
 }
 
+static bool survey_folder(struct survey *survey, const char *folder, entry_visitor *visit)
+{
+    struct error unlisted;
+    if (storage_list(survey->ledger->storage, folder, visit, survey, &unlisted) ||
+        unlisted.code == ENOENT)
+        return !survey->has_failed;
+    *survey->err = unlisted;
+    return false;
+}
+
 bool ledger_read(struct ledger *self, struct error *err)
 {
     struct survey survey = {self, json_or_fail(json_object(), err), err};
-    struct error unlisted;
-    bool read = survey.runs != NULL;
-    if (read && !storage_list(self->storage, LEDGER_FOLDER, note_account, &survey, &unlisted) &&
-        unlisted.code != ENOENT) {
-        *err = unlisted;
-        read = false;
-    }
-    read = read && !survey.has_failed;
+    bool read = survey.runs && survey_folder(&survey, ACCOUNTS_FOLDER, check_account_is_there) &&
+                survey_folder(&survey, LEDGER_FOLDER, note_account) &&
+                (json_object_size(survey.runs) > 0 || file_exists(self->storage, LEDGER_SIGN) ||
+                 !file_exists(self->storage, KEY_FILE) || fail_lost(self, "its ledger", err));
     const char *name;
     const json_t *parts;
     json_object_foreach (survey.runs, name, parts)
@@ -154,10 +194,11 @@ bool account_open(struct account *account, const struct ledger *ledger, int64_t 
         json_integer_at(file, "sequence"),
         json_integer_at(run, "updates"),
         spent_in(run),
+        overstates_noise(run),
         {last ? json_integer_at(last, "round") : -1, json_integer_at(last, "number"),
          json_integer_at(last, "samples"), hex_at(last, "parent"), hex_at(last, "parent_hash"),
          last ? json_integer_at(last, "attempt") : -1, hex_at(last, "basis"),
-         json_is_true(json_object_get(last, "wide"))},
+         json_is_true(json_object_get(last, "wide")), hex_at(last, "salt")},
         survivors ? json_incref(survivors) : json_object(),
         partners ? json_incref(partners) : json_object(),
         file};
@@ -168,23 +209,24 @@ bool account_save(const struct account *account, const struct ledger *ledger, st
 {
     const struct last_update *last = &account->last;
     struct storage *storage = ledger->storage;
-    json_t *run =
-        json_pack("{ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb} sO sO}", "privacy",
-                  ledger->privacy, "trunk", ledger->trunk, "updates", (json_int_t)account->updates,
-                  "sample_rate", account->spent.sample_rate, "noise", account->spent.noise, "steps",
-                  (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round,
-                  "number", (json_int_t)last->number, "samples", (json_int_t)last->samples,
-                  "parent", last->parent.text, "parent_hash", last->parent_hash.text, "attempt",
-                  (json_int_t)last->attempt, "basis", last->basis.text, "wide", last->is_wide,
-                  "survivors", account->survivors, "partners", account->partners);
+    json_t *run = json_pack(
+        "{si ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb ss} sO sO}", "format", 3, "privacy",
+        ledger->privacy, "trunk", ledger->trunk, "updates", (json_int_t)account->updates,
+        "sample_rate", account->spent.sample_rate, "noise", account->spent.noise, "steps",
+        (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round, "number",
+        (json_int_t)last->number, "samples", (json_int_t)last->samples, "parent", last->parent.text,
+        "parent_hash", last->parent_hash.text, "attempt", (json_int_t)last->attempt, "basis",
+        last->basis.text, "wide", last->is_wide, "salt", last->salt.text, "survivors",
+        account->survivors, "partners", account->partners);
     if (json_object_set_new(json_object_get(account->file, "runs"), ledger->run, run) != 0 ||
         json_object_set_new(account->file, "sequence", json_integer(account->sequence)) != 0)
         return fail_memory(err);
-    if (account->updates == 0 && !(storage->type->make_folder(storage, LEDGER_FOLDER, err) &&
-                                   storage->type->sync(storage, "", err)))
-        return false;
+    const struct name sign = account_sign(account->id);
     return file_publish_json(storage, account_name(account->id).text, account->file, PUT_REPLACE,
-                             err);
+                             err) &&
+           (file_exists(storage, sign.text) ||
+            (storage->type->make_folder(storage, ACCOUNTS_FOLDER, err) &&
+             file_publish(storage, sign.text, "", 0, PUT_REPLACE, err)));
 }
 
 void account_close(struct account *account)

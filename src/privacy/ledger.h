@@ -8,7 +8,7 @@
 
 struct ledger {
     struct storage *storage;
-    const char *run, *trunk; /* The second is "" unless the run is a branch. */
+    const char *run, *trunk; /* The second is the run whose model this one began from, or "". */
     const char *privacy;     /* As the config spells it. */
 
     /* The ids of one run have different data, so of each run the one that spent most counts. */
@@ -17,7 +17,7 @@ struct ledger {
     bool has_spent_elsewhere, knows_trunk;
 };
 
-/* Set the first four members before. Refuses a ledger that counts in another unit. */
+/* Set the first four members before. Refuses a ledger that is lost, or counts in another unit. */
 bool ledger_read(struct ledger *self, struct error *err);
 
 /* One id's file, and its part in this run. */
@@ -26,6 +26,7 @@ struct account {
     int64_t sequence; /* Its updates in all runs, and so the number of the next. */
     int64_t updates;  /* Those of this run. */
     struct sampled_gaussian spent;
+    bool overstates_noise; /* Of format 2 and privacy: client. Correct it before it is saved. */
 
     struct last_update {
         int64_t round; /* -1 for none. */
@@ -34,6 +35,7 @@ struct account {
         int64_t attempt;  /* The latest in which it was masked, or -1... */
         struct hex basis; /* ...and with whom. */
         bool is_wide;     /* Its changes need wide words. */
+        struct hex salt;  /* Of its masks. */
     } last;
     json_t *survivors; /* By round: the one list that it has confirmed. */
     json_t *partners;  /* By id: the updates that its last has been masked with. */

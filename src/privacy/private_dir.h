@@ -5,6 +5,8 @@
 #include "storage/file.h"
 
 #define KEY_FILE "secret_key"
+#define LEDGER_FOLDER "ledger"
+#define LEDGER_SIGN LEDGER_FOLDER "/begun"
 
 /* A folder there. It must not move once it is set up. */
 struct private_folder {
@@ -19,10 +21,13 @@ struct private_dir {
     bool is_locked;
 };
 
+/* Under $XDG_STATE_HOME. Release with free(). */
+char *private_dir_default(struct error *err);
+
 /* Makes the folder and the key on first use. It is reached as `beside` is. Close whether this
  * succeeds or not; that also accepts one that is all zeros. */
 bool private_dir_open(struct private_dir *self, const char *path, const struct storage *beside,
-                      struct error *err);
+                      bool needs_key, struct error *err);
 void private_dir_close(struct private_dir *self);
 
 /* Only to be read: nothing is made, and there is no key. */

@@ -55,6 +55,13 @@ struct hex hash_end(struct hasher *hasher)
     return hex_of(bytes);
 }
 
+struct secret secret_draw(void)
+{
+    struct secret drawn;
+    randombytes_buf(drawn.bytes, sizeof drawn.bytes);
+    return drawn;
+}
+
 struct secret secret_for(const struct secret *from, const char *purpose, const char *context)
 {
     struct hasher hasher;

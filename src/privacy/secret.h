@@ -35,6 +35,9 @@ void hash_number(struct hasher *hasher, int64_t number);
 void hash_text(struct hasher *hasher, const char *text);
 struct hex hash_end(struct hasher *hasher);
 
+/* A new one, from the system. */
+struct secret secret_draw(void);
+
 /* A secret for one purpose and one context, which tells nothing of any other. */
 struct secret secret_for(const struct secret *from, const char *purpose, const char *context);
 struct secret secret_numbered(const struct secret *from, const char *purpose, int64_t number);

@@ -215,14 +215,11 @@ static bool read_cross_site(struct history *history, struct error *err)
 
 static bool read_settings(struct history *history, struct error *err)
 {
-    json_t *file = file_read_json(history->run.storage, RUN_FILE, err),
-           *branch = json_object_get(file, "branch");
-    json_t *settings = history->settings = file ? config_default_settings(err) : NULL;
+    json_t *branch = json_object_get(history->run.file, "branch"),
+           *settings = history->settings =
+               json_deep_copy(json_object_get(history->run.file, "settings"));
     const bool read =
-        settings &&
-        ((json_object_update_existing(settings, json_object_get(file, "settings")) == 0 &&
-          json_object_set_new(settings, "num_epochs",
-                              json_integer(history->run.config->num_epochs)) == 0 &&
+        ((settings &&
           json_object_set_new(settings, "model_name",
                               json_string(stored_run_model_name(&history->run))) == 0 &&
           json_object_set_new(settings, "branch_from",
@@ -232,7 +229,6 @@ static bool read_settings(struct history *history, struct error *err)
                                      : json_null()) == 0) ||
          fail_memory(err));
     history->branch = json_incref(branch);
-    json_decref(file);
     return read;
 }
 

@@ -249,7 +249,7 @@ static json_t *list_notes(const struct panel *panel)
             lost_records += group->runs[i]->lost_records;
             has_incidents |= json_array_size(group->runs[i]->warnings) > 0;
         }
-        shows_shares |= shows_shares_of_noise(group->runs[0]->run.config);
+        shows_shares |= stored_run_overstates_noise(&group->runs[0]->run);
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
@@ -275,8 +275,8 @@ static json_t *list_notes(const struct panel *panel)
                                  "model has all the epochs.");
     if (shows_shares)
         notes =
-            with_text(notes, "Without secure_aggregation a client epsilon holds for the combined "
-                             "models only, and not against a reader of the directory.");
+            with_text(notes, "A client epsilon that an older fedavg recorded holds against those "
+                             "outside the run only, and not against its members.");
     if (lacks_records)
         notes = with_text(notes, "Workers with private_dir keep their records there, so their "
                                  "losses and times are left out, and no traffic is shown.");

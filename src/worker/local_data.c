@@ -123,7 +123,7 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
 {
     const struct config *config = self->config;
     const struct checksum_text checksum = checksum_format(self->dataset->checksum);
-    if (!config->private_dir ||
+    if (!waiter->run->home ||
         (config->partition != PARTITION_OWN && config->privacy == PRIVACY_NONE))
         return agree_with(self, waiter, name, checksum.text, whose, err);
     const struct run home = run_at_home(waiter->run);

@@ -82,7 +82,7 @@ json_t *worker_run(const struct config *config, struct id_range ids,
         served.first = id;
         served.last = id + span;
         struct federation_options options;
-        const bool prepared = federation_options_from(&options, config, served, stop, err);
+        const bool prepared = federation_options_from(&options, config, served, false, stop, err);
         if (config_stops_early(config) &&
             (config->partition == PARTITION_OWN || config_personalizes(config)))
             options.trainer_rules = RULE_SITE_EVALUATION;

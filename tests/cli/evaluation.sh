@@ -23,7 +23,7 @@ test_each_site_prints_its_own_figures_and_the_pooled_ones() {
         diff <(grep '^Site\|^Test' 0.log) <(grep '^Site\|^Test' $id.log)
     done
     grep 'on 120 pictures, pooled from the 3 sites' 1.log
-    grep 'combined: validation .* on 60 pictures at 3 sites' output/log.txt
+    grep 'combined: validation .* on 60 pictures at 3 sites' ./?.log
     grep 'validation has only 10 pictures' 0.log
     fedavg_inspect audit output
 }
@@ -32,7 +32,7 @@ test_pooled_figures_survive_the_leaders_death() {
     tiny_run partition=own num_epochs=30 patience=1 best_by=auc learning_rate=0.05 cross_site=true worker_timeout=0.3
     make_sites
     train_sites --set shared_dir=calm
-    grep 'stopping early' calm/log.txt
+    grep 'stopping early' 0.log
     start_sites
     pause_when test -e output/model_combined_1.safetensors
     crash 0

@@ -156,6 +156,7 @@ run_tests() {
             trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
             trap end_workers EXIT
             cd "$SCRATCH"
+            export XDG_STATE_HOME=$SCRATCH/xdg
             "$name"
         ) >"$SCRATCH/test.out" 2>&1 </dev/null
         status=$? number=$((number + 1))

@@ -26,6 +26,10 @@ run_members() {
     for id in $(seq 0 $(($1 - 1))); do finish "$id"; done
 }
 
+same_secrets() {
+    export FIXED_ENTROPY=1 LD_PRELOAD=$BUILD/tests/libfixed_entropy.so
+}
+
 exists() {
     compgen -G "$1" >/dev/null
 }
@@ -38,12 +42,12 @@ test_private_dir_changes_no_bit_and_keeps_the_rest_at_home() {
     local id
     tiny_run partition=own local_tensors='["1.*"]'
     make_sites
-    train_sites --set shared_dir=open
+    train_sites --set shared_dir=open --set private_dir=none
     for id in 0 1 2; do start_member $id --set data_path=$id.tar --set shared_dir=closed; done
     finish 0 1 2
     same_result open closed
     fedavg_inspect diff open/model_1_final.safetensors site1/runs/*/model_1_final.safetensors
-    [ "$(exposed open)" = 'update state own_model combined_models records log checksum host scores classes samples timing' ]
+    [ "$(exposed open)" = 'update state own_model combined_models records class_counts log checksum host scores classes samples timing' ]
     [ "$(exposed closed)" = 'update combined_models scores classes samples timing' ]
     [ -z "$(grep -rlE "class_counts|[0-9]\.tar|host\": \"$(uname -n)|$(field checksum <open/state/site_1.json)" closed || true)" ]
     [ -z "$(find site0 -perm /077)" ]
@@ -108,6 +112,9 @@ alternating_flip|privacy=example privacy_noise=1 augment=alternating_flip
 auto_freeze|privacy=client privacy_noise=1 auto_freeze=true
 precision: mixed|privacy=example privacy_noise=1 precision=mixed
 local_tensors|privacy=example privacy_noise=1 local_tensors=0.bias
+privacy_public: [scores]|privacy=example privacy_noise=1 private_dir=site0 patience=2
+privacy_public: [scores]|privacy=example privacy_noise=1 private_dir=site0 cross_site=true
+leave scores out|privacy=client privacy_noise=1 private_dir=site0 local_tensors=0.bias privacy_public=scores
 group_norm|privacy=example privacy_noise=1 private_dir=site0 layers=[batch_norm,flatten,linear]
 END
     [ ! -e output/run.json ]
@@ -225,7 +232,7 @@ test_no_update_enters_two_sums_with_different_noise() {
 
 test_one_private_dir_serves_one_run_at_a_time() {
     private_run privacy=client privacy_noise=1 private_dir=private
-    expect 0 'not against a reader' fedavg_launch --sweep seed=0,1 --set shared_dir=sweep --set num_epochs=1
+    expect 0 '(client, 1e-05)' fedavg_launch --sweep seed=0,1 --set shared_dir=sweep --set num_epochs=1
     expect 2 'give one --private-dir' fedavg_report sweep --private-dir private --private-dir other
     expect 2 'branch_from' fedavg_privacy budget -c config.yml --set branch_from=sweep/x.safetensors
     start 0
@@ -238,6 +245,7 @@ test_crashes_change_no_bit_under_noise_and_masks() {
     local id stage
     private_run privacy=example privacy_epsilon=8 secure_aggregation=true roster=roster num_epochs=6 worker_timeout=0.5
     make_roster 3
+    same_secrets
     for id in 0 1 2; do cp -r site$id twin$id && start $id --set private_dir=twin$id --set shared_dir=calm; done
     finish 0 1 2
     for id in 0 1 2; do start_member $id; done
@@ -293,8 +301,7 @@ test_planted_files_never_reach_a_model() {
     eventually exists 'output/model_0_0*'
     mkdir forger
     cp output/model_init.safetensors forger
-    grep -v '"roster"' output/run.json | sed '/"rules"/,/}/d; s/"format_version": 2/"rules": {}, "format_version": 1/' |
-        tr -d '\n' | sed 's/, *}$/}/' >forger/run.json
+    grep -v '"roster"\|"signatures"' output/run.json | tr -d '\n' | sed 's/, *}/}/g' >forger/run.json
     sed '/^roster/d' config.yml >forger.yml
     fedavg_data generate poison.tar --pictures 400 --classes 4 --size 8 --seed 9
     fedavg_worker -c forger.yml --id 0-2 --set shared_dir=forger --set data_path=poison.tar
@@ -347,15 +354,78 @@ test_audit_and_workers_hold_a_run_against_the_roster() {
     expect 1 'tampered' fedavg_worker --id 0 --set private_dir=site0
 }
 
-test_a_stored_private_run_opens_and_resumes() {
-    cp -r "$ROOT"/tests/fixtures/private/. "$ROOT"/tests/fixtures/format_1/data.tar .
-    chmod -R go= private
-    expect 0 'round 0: agrees' fedavg_inspect audit output --roster roster.txt
-    expect 0 'resuming at epoch 2/2' fedavg_worker --id 0-2 --set num_epochs=2
-    mkdir -m 700 twin && cp private/secret_key twin
-    fedavg_worker --id 0-2 --set num_epochs=2 --set shared_dir=fresh --set private_dir=twin
-    [ "$(epsilon_of output)" = "$(epsilon_of fresh)" ]
-    fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_combined_0.safetensors
+test_a_key_without_its_ledger_is_refused() {
+    local lost
+    private_run privacy=client privacy_noise=2 num_epochs=1 private_dir=private
+    fedavg_worker --id 0-2
+    mv private whole
+    for lost in ledger 'ledger/*' ledger/1.json 'ledger accounts lock runs'; do
+        rm -rf private second && cp -r whole private
+        # shellcheck disable=SC2086
+        (cd private && rm -r $lost)
+        fedavg_privacy keygen private
+        expect 1 'has a key, but has lost' fedavg_worker --id 0-2 --set shared_dir=second
+        expect 1 'has a key, but has lost' fedavg_privacy budget -c config.yml
+        [ ! -e second/model_0_0.safetensors ]
+    done
+}
+
+test_a_restored_ledger_never_repeats_noise() {
+    local privacy
+    for privacy in example client; do
+        rm -rf private backup output first
+        private_run privacy=$privacy privacy_noise=2 num_partitions=1 num_epochs=1 private_dir=private
+        fedavg_worker --id 0
+        cp -r private backup && cp -r output first
+        chmod 644 private/secret_key
+        fedavg_worker --id 0 --set num_epochs=2
+        [ -z "$(find private/secret_key -perm /077)" ]
+        fedavg_worker --id 0 --set num_epochs=2 --set private_dir=backup --set shared_dir=first
+        expect 1 'tensors differ' fedavg_inspect diff --tolerance 0.01 {output,first}/model_final.safetensors
+    done
+}
+
+test_what_init_from_has_learnt_is_counted_or_declared_public() {
+    private_run privacy=example privacy_noise=1 num_epochs=2 private_dir=private
+    fedavg_worker --id 0-2 --set num_epochs=4 --set shared_dir=whole --set private_dir=other
+    fedavg_worker --id 0-2
+    set -- --id 0-2 --set init_from=output/model_final.safetensors
+    fedavg_worker "$@" --set shared_dir=second
+    holds "($(epsilon_of second) / $(epsilon_of whole) - 1) ^ 2 < 1e-18"
+    expect 2 'another privacy_delta' fedavg_worker "$@" --set shared_dir=third --set privacy_delta=1e-6
+    expect 2 'under another private_dir' fedavg_worker "$@" --set shared_dir=third --set private_dir=new
+
+    sed '/^priva/d' config.yml >bare.yml
+    fedavg_launch -c bare.yml --set shared_dir=bare
+    set -- --id 0-2 --set init_from=bare/model_final.safetensors --set shared_dir=third --set private_dir=new
+    expect 2 'trained without noise' fedavg_worker "$@"
+    [ ! -e third/run.json ]
+    expect 0 'the first model with all that it has learnt' fedavg_worker "$@" --set privacy_public=init_from
+    [ "$(epsilon_of third)" = "$(epsilon_of output)" ]
+    exposed third | grep -w first_model
+}
+
+test_scores_stay_at_the_site_unless_their_data_are_public() {
+    private_run privacy=example privacy_noise=1 num_epochs=2 private_dir=private
+    expect 0 'Test accuracy' fedavg_launch
+    [ -z "$(grep -rlE 'accuracy|loss' output --exclude=run.json || true)" ]
+    [ "$(exposed output)" = 'noised_update noised_models classes samples timing' ]
+    fedavg_eval output/model_final.safetensors data.tar --json >eval.json
+    expect 0 "$(awk "BEGIN { printf \"%.2f\", 100 * $(field accuracy <eval.json) }")" fedavg_report output --private-dir private
+    fedavg_launch --set shared_dir=public --set privacy_public=scores
+    exposed public | grep -w scores
+    [ -e public/model_best.safetensors ]
+}
+
+test_exposure_finds_the_scores_of_a_masked_run() {
+    local id
+    private_run secure_aggregation=true roster=roster partition=own num_epochs=2
+    make_roster 3
+    make_sites
+    for id in 0 1 2; do start_member $id --set data_path=$id.tar; done
+    finish 0 1 2
+    rm -r output/masks output/state/scores_* output/metrics_final.json
+    fedavg_privacy exposure output | grep '0-2: figures on .*(metrics_'
 }
 
 test_the_tutorial_reaches_its_result() {
@@ -363,9 +433,9 @@ test_the_tutorial_reaches_its_result() {
     # shellcheck disable=SC2016 # Those are the page's fences.
     sed -n '/^```sh/,/^```$/{/^```/!p}' "$ROOT/docs/privacy.md" >tutorial.sh
     bash -e tutorial.sh >tutorial.log 2>&1
-    holds "$(field accuracy <shared/metrics_final.json) > 0.5 && $(epsilon_of shared) <= 3"
+    holds "$(cat private0/runs/*/metrics_0_final.json | field accuracy) > 0.5 && $(epsilon_of shared) <= 3"
     grep -q 'signatures: agree with the roster' tutorial.log
-    [ "$(exposed shared)" = 'noised_models masked_update scores classes samples timing' ]
+    [ "$(exposed shared)" = 'noised_models masked_update classes samples timing' ]
 }
 
 run_tests

@@ -103,10 +103,9 @@ test_bench_reports_its_fields_and_every_example_builds() {
     done
 }
 
-test_precision_is_shared_and_recorded_only_when_mixed() {
+test_precision_is_shared() {
     tiny_run num_epochs=1
     fedavg_launch --set shared_dir=plain
-    expect 1 0 grep -c precision plain/run.json
     expect 2 'precision is "float32" there and "mixed" here' fedavg_worker --id 0 --set shared_dir=plain --set precision=mixed
     fedavg_launch --set precision=mixed
     expect 2 'precision is "mixed" there and "float32" here' fedavg_worker --id 0
@@ -122,7 +121,7 @@ test_precision_is_shared_and_recorded_only_when_mixed() {
 test_mirrored_scoring_is_recorded_and_leaves_training_alone() {
     tiny_run num_epochs=1
     fedavg_launch --set shared_dir=plain
-    expect 1 0 grep -c score_mirrored plain/run.json plain/model_final.safetensors
+    expect 1 0 grep -c score_mirrored plain/model_final.safetensors
     fedavg_launch --set score_mirrored=true
     same_result output plain
     expect 2 'score_mirrored is true there and false here' fedavg_worker --id 0

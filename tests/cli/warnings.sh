@@ -57,15 +57,14 @@ test_a_rollback_past_the_saved_state_says_that_the_result_differs() {
     tiny_run num_epochs=9 keep_rounds=all client_fraction=0.67
     fedavg_launch
     rm output/model_*_[2-8].safetensors output/state/worker_?_[01].safetensors
-    expect 0 'is lost, so the result will differ' fedavg_launch
+    expect 0 'is lost from output, so the result will differ' fedavg_launch
 }
 
-test_scaffold_says_what_a_lost_state_does_to_it() {
+test_scaffold_stops_without_its_controls() {
     tiny_run strategy=scaffold optimizer=sgd min_workers=2
     fedavg_launch
     rm output/state/worker_2_*
-    expect 0 "worker 2's client state of epoch 3/4 is lost" fedavg_launch --set num_epochs=4
-    grep -q 'stays biased' said.txt
+    expect 1 "worker 2's SCAFFOLD controls of epoch 3/4 are lost" fedavg_worker --id 2 --set num_epochs=4
 }
 
 test_a_best_model_from_before_a_rollback_is_replaced() {

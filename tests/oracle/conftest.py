@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 from contextlib import ExitStack
@@ -12,11 +13,21 @@ os.environ["PYTHONPATH"] = str(ROOT / "python")
 os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"
+FIXED_ENTROPY = BUILD / "tests/libfixed_entropy.so"
+ctypes.CDLL(str(FIXED_ENTROPY), ctypes.RTLD_GLOBAL)
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
+
+
+@pytest.fixture
+def same_secrets(monkeypatch):
+    """Noise and masks then follow from the key alone, here and in child processes."""
+    monkeypatch.setenv("FIXED_ENTROPY", "1")
+    monkeypatch.setenv("LD_PRELOAD", str(FIXED_ENTROPY))
 
 
 @pytest.fixture

@@ -61,3 +61,9 @@ def wait_for(path):
     while not Path(path).exists():
         assert time.monotonic() < deadline, f"{path} never appeared"
         time.sleep(0.005)
+
+
+def private_run():
+    """The folder of the test's one run in the default private_dir."""
+    (folder,) = Path("xdg/fedavg/runs").iterdir()
+    return folder

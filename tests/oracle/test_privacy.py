@@ -22,14 +22,15 @@ from scipy import stats
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
+pytestmark = pytest.mark.usefixtures("same_secrets")
 LAYERS = [{"conv": {"channels": 16}}, "group_norm", "tanh", "flatten"]
 LAYERS += [{"linear": {"features": 70}}, "tanh", "linear"]
 
 
 def make_key(folder, number):
     """With a fixed secret, the statistical tests have fixed outcomes."""
-    Path(folder).mkdir()
-    Path(folder, "secret_key").write_text(f"fedavg-secret-key:{number:064x}\n")
+    run("fedavg_privacy", "keygen", folder)
+    Path(folder, "secret_key").write_text(f"fedavg-secret-key-3:{number:064x}\n")
     return run("fedavg_privacy", "keygen", folder).strip()
 
 
@@ -257,14 +258,14 @@ def one_round(samples, dtype="float64", **keys):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_clients_clip_and_share_the_noise(masked):
+def test_clients_clip_and_add_all_the_noise_that_any_member_faces(masked):
     make_roster(4)
     clip, noise, samples = 10, 0.3, [1, 10, 100, 1000]
     keys = {"privacy": "client", "privacy_noise": noise, "privacy_clip": clip, "min_workers": 3}
     final = one_round(samples, shared_dir="output", secure_aggregation=masked, **keys)
     changes = [change_of(id) for id in range(4)]
     clipped = [change * min(1, clip / numpy.linalg.norm(change)) for change in changes]
-    share = noise * clip / 3**0.5
+    share = noise * clip / (2**0.5 if masked else 1)  # A member knows its own.
     left = (4 * final["weight"] - sum(clipped)) / (share * 4**0.5)
     assert_standard_normal(left)
     assert_unrelated(left, changes[3])
@@ -318,6 +319,8 @@ def test_the_light_survivors_of_a_heavy_member_keep_their_precision():
     """The heavy one leaves after its shares, when the others' weights have been fixed."""
     make_roster(4)
     keys = {"roster": "roster", "secure_aggregation": True, "min_workers": 3, "give_up_after": 30}
+    fedavg.save({"weight": numpy.zeros(SIZE, "float32")}, "zeros.safetensors")
+    keys["init_from"] = "zeros.safetensors"
     write_config(shared_dir="output", num_partitions=4, num_epochs=1, **keys)
     samples = [10**9, 1, 2, 3]
 
@@ -348,9 +351,11 @@ def test_the_light_survivors_of_a_heavy_member_keep_their_precision():
 
 def test_a_change_that_masks_cannot_carry_is_named():
     make_roster(3)
-    write_config(shared_dir="output", num_partitions=3, roster="roster", secure_aggregation=True)
+    keys = {"roster": "roster", "secure_aggregation": True, "init_from": "zeros.safetensors"}
+    write_config(shared_dir="output", num_partitions=3, **keys)
     for name, words in [("weight", "weight has changed by 7e"), ("counts", "counts has changed")]:
         model = {"weight": numpy.zeros(2, "float32"), "counts": numpy.zeros(2, "int32")}
+        fedavg.save(model, "zeros.safetensors")
         with fedavg.Worker(model, id=0, settings={"private_dir": "site0"}) as worker:
             model[name] += 70000
             with pytest.raises(fedavg.Error, match=words):

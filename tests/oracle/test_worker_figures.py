@@ -11,7 +11,7 @@ import fedavg
 import numpy as np
 import pytest
 import torch
-from helpers import run, run_json, side_by_side, wait_for, write_config
+from helpers import private_run, run, run_json, side_by_side, wait_for, write_config
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
@@ -82,7 +82,7 @@ def test_patience_lags_a_round():
 def test_the_best_model_is_announced_and_claims_no_other_figure():
     configure(num_epochs=50, patience=2)
     side_by_side(walk, [0, 1])
-    said = Path("output/log.txt").read_text().splitlines()
+    said = (private_run() / "log.txt").read_text().splitlines()
     assert "epoch 2/50" in [line for line in said if "the best so far" in line][-1]
     with safe_open("output/model_best.safetensors", "numpy") as best:
         assert float(best.metadata()["validation_distance"]) == 0.25
@@ -97,7 +97,7 @@ def test_a_site_whose_figure_is_not_finite_is_named():
 
     configure(patience=1)
     side_by_side(site, [0, 1])
-    said = Path("output/log.txt").read_text().splitlines()
+    said = (private_run() / "log.txt").read_text().splitlines()
     assert {line.split()[3] for line in said if "not finite at this site" in line} == {"1:"}
     assert any("has not been finite within patience" in line for line in said)
 
@@ -188,12 +188,14 @@ def test_a_site_that_is_gone_does_not_block_the_end():
     assert [site["worker"] for site in scores()[-1]["sites"]] == [0]
 
 
-def test_an_exception_reaches_the_status_and_the_peers():
-    configure(give_up_after=1, worker_timeout=1)
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_exception_reaches_the_status_and_the_peers_only_if_asked(shared):
+    configure(give_up_after=1, worker_timeout=1, **({"private_dir": "none"} if shared else {}))
+    said = "ZeroDivisionError: division by zero" if shared else "its own log says why"
     with pytest.raises(ZeroDivisionError):
         walk(1, in_epoch=lambda *_: 1 / 0)
-    assert "ZeroDivisionError: division by zero" in run("fedavg_status", "output")
-    with pytest.raises(fedavg.Error, match="ZeroDivisionError: division by zero"):
+    assert said in run("fedavg_status", "output")
+    with pytest.raises(fedavg.Error, match=said):
         walk(0)
 
 

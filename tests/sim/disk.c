@@ -156,15 +156,6 @@ static struct entry *find(struct world *world, const char *name)
     return spare;
 }
 
-void disk_plant(struct world *world, const char *name, const char *text)
-{
-    struct error ignored;
-    struct entry *entry = find(world, name);
-    point(&entry->inode, calloc(1, sizeof *entry->inode));
-    point(&entry->durable, entry->inode);
-    entry->inode->synced = bytes_append(&entry->inode->data, text, strlen(text), &ignored);
-}
-
 void disk_remove(struct world *world, const char *prefix)
 {
     for (struct entry *entry = world->entries; entry < world->entries + world->entry_count;

@@ -405,6 +405,8 @@ static void live(struct process *process)
     do {
         if (process->world->sabotage == SABOTAGE_LEDGER_LOST) {
             disk_remove(process->world, name_of("%d:private/ledger/", process->id).text);
+            disk_remove(process->world, name_of("%d:private/accounts/", process->id).text);
+            disk_remove(process->world, name_of("%d:private/" KEY_FILE, process->id).text);
             disk_remove(process->world, STATE_FOLDER "/sent_");
         }
         process->dead = false;

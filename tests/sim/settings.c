@@ -4,22 +4,30 @@
 #include "sim/scenario.h"
 #include "support.h"
 
+static void draw_zeros(void *bytes, size_t size)
+{
+    memset(bytes, 0, size);
+}
+
+/* Without salt the results can be compared, and the ledger alone must keep noises apart. */
+static randombytes_implementation no_entropy = {.buf = draw_zeros};
+
 /* All have the same key, so that no result depends on which process serves an id. */
 static size_t configure_privacy(struct scenario *scenario, const char **settings)
 {
     static const char *const kinds[] = {"privacy=none", "privacy=example", "privacy=client"};
     const struct plan *plan = &scenario->plan;
-    const struct secret key = {{1}};
+    const struct secret key = {{0}};
     const struct name roster =
         name_of("0-%zu %s", plan->workers - 1, hex_of(signing_keys_of(&key).public.bytes).text);
     size_t count = 0;
     static char roster_setting[PATH_MAX + 8];
     snprintf(roster_setting, sizeof roster_setting, "roster=%s", scratch("roster").text);
     write_file(scratch("roster"), roster.text, strlen(roster.text));
-    for (size_t i = 0; i < plan->workers; i++)
-        disk_plant(&scenario->world, name_of("%zu:private/" KEY_FILE, i).text,
-                   name_of("fedavg-secret-key:%s", hex_of(key.bytes).text).text);
+    MUST(crypto_start(&err));
+    randombytes_set_implementation(&no_entropy);
     settings[count++] = "private_dir=private";
+    settings[count++] = plan->stops_early ? "privacy_public=scores" : "privacy_public=[]";
     settings[count++] = "num_epochs=3";
     settings[count++] = "batch_size=16";
     settings[count++] = "cross_site=false";
@@ -66,6 +74,7 @@ void scenario_configure(struct scenario *scenario)
                                 "worker_timeout=0.4",
                                 plan->is_asynchronous ? "max_staleness=2" : "round_timeout=0.3",
                                 "give_up_after=5",
+                                "private_dir=none",
                                 sizes[0].text,
                                 sizes[1].text,
                                 sizes[2].text,
@@ -89,10 +98,9 @@ void scenario_configure(struct scenario *scenario)
     if (plan_is_private(plan))
         count += configure_privacy(scenario, settings + count);
     MUST(scenario->config = config_load_without_engine(NULL, settings, count, &err));
-    MUST(federation_options_from(&scenario->options, scenario->config, (struct id_range){0}, NULL,
-                                 &err));
-    json_object_clear(
-        scenario->options.settings); /* run.json is read often, and this keeps it short. */
+    MUST(federation_options_from(&scenario->options, scenario->config, (struct id_range){0}, false,
+                                 NULL, &err));
+    json_object_clear(scenario->options.settings); /* run.json is read often. */
     scenario->options.identity = (struct process_identity){"host"};
     scenario->options.caller_beats = true;
     scenario->options.trainer_rules =

@@ -99,7 +99,6 @@ bool world_run(struct world *world, int64_t deadline_ms);
 void world_spawn(struct process *process, struct task *task, void (*body)(struct process *process));
 
 /* A name that is not shared begins with its process's id and a colon. */
-void disk_plant(struct world *world, const char *name, const char *text);
 void disk_remove(struct world *world, const char *prefix);
 const struct bytes *disk_content(struct world *world, const char *name); /* NULL if absent. */
 
