@@ -99,6 +99,13 @@ static inline struct plane layer_plane(const struct layer *layer)
     return (struct plane){value_positions(layer->output), layer->pass->batch, layer->output->slab};
 }
 
+/* Whether a batch norm in training goes by the batch, and moves its running statistics. A frozen
+ * one does not, as in PyTorch's eval(); nor does one with a single value, which has no spread. */
+static inline bool batch_norm_measures(const struct layer *layer, size_t batch)
+{
+    return layer->output->wants_gradient && batch * value_positions(layer->output) > 1;
+}
+
 /* Matrix products are shared out in groups of columns, as wide as the kernel likes them. */
 struct group {
     size_t first_block, blocks, columns;

@@ -139,7 +139,7 @@ test_init_from_takes_either_format_and_a_new_head() {
     fedavg_convert output/model_final.safetensors weights.pth
     fedavg_launch --set shared_dir=frozen --set init_from=weights.pth --set freeze_before=7 --set strategy=fedadam
     expect 1 'tensors differ' fedavg_inspect diff weights.pth frozen/model_final.safetensors
-    [ "$(awk '$2 == "0" { print $1 }' said.txt | xargs)" = '0.bias 0.weight 1.bias 1.weight' ]
+    [ "$(awk '$2 == "0" { print $1 }' said.txt | xargs)" = '0.bias 0.weight 1.bias 1.num_batches_tracked 1.running_mean 1.running_var 1.weight' ]
     fedavg_data generate five.tar --pictures 100 --classes 5 --size 8
     expect 0 're-initialised for 5 classes' fedavg_launch --set shared_dir=five --set data_path=five.tar --set init_from=weights.pth
     expect 2 'does not fit custom' fedavg_launch --set shared_dir=x --set init_from=weights.pth --set image_size=12

@@ -59,6 +59,7 @@ int main(int argc, char **argv)
             checkpoint_add_per_parameter(out, "gradient.", state_dict_create(network, &err), &err));
 
     state_dict_import(network, in);
+    network_freeze(network, probed_frozen_blocks(config));
     if (cpu.clips)
         overflow(network, batch + 3, size);
     for (size_t i = 0; i < input->count; i++)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "engine/engine.h"
 
 enum { STEPS = 3 };
@@ -24,6 +25,13 @@ static inline float *add_floats(struct checkpoint *out, const char *name, size_t
     require(checkpoint_add(out, "", name, dtype_f32, 1, &count, &err) &&
             checkpoint_allocate(out, &err));
     return checkpoint_find(out, name)->data;
+}
+
+static inline size_t probed_frozen_blocks(const struct config *config)
+{
+    int64_t position = 1;
+    match_numbers(config->freeze_before, "#", &position);
+    return (size_t)position - 1;
 }
 
 /* With no dropout. */

@@ -67,7 +67,7 @@ int main(int argc, char **argv)
                       &err);
     require(engine);
     struct gpu_engine *gpu = (struct gpu_engine *)engine;
-    const struct network *host = cpu_of(gpu->host)->network;
+    struct network *host = cpu_of(gpu->host)->network;
     struct checkpoint *out = state_dict_create(host, &err);
     require(out && checkpoint_add_per_parameter(out, "gradient.", engine->layout.state_dict, &err));
 
@@ -85,6 +85,7 @@ int main(int argc, char **argv)
                       &err));
 
     engine->type->import_weights(engine, in);
+    network_freeze(host, probed_frozen_blocks(config));
     send_input(gpu, input);
     pass((struct job){gpu, batch, false}, out, "scores");
     pass((struct job){gpu, batch, true}, out, "logits");

@@ -158,6 +158,30 @@ def test_a_step_agrees(case, path):
     copy.deepcopy(given[0]).load_state_dict(ours, strict=True)
 
 
+@pytest.mark.parametrize("path", PATHS)
+def test_frozen_blocks_are_as_in_eval_mode(path):
+    """Batch norms lie before the boundary, inside a residual block there, and after it."""
+    frozen = 4
+    torch.manual_seed(0)
+    model = without_randomness(make_model("custom", 5, 24, EVERY_LAYER))
+    with torch.no_grad():
+        model(torch.randn(4, 3, 24, 24))
+    images, labels = 3 * torch.randn(21, 3, 24, 24) + 1, torch.arange(21) % 5
+    found = probe(model, images, labels, path, "custom", 5, EVERY_LAYER, freeze_before=frozen + 1)
+    for name, tensor in model[:frozen].state_dict().items():
+        assert torch.equal(found[name], tensor), name
+
+    model = model.double().train()
+    model[:frozen].eval().requires_grad_(False)
+    logits = model(images.double())
+    torch.nn.functional.cross_entropy(logits, labels).backward()
+    assert error(found["logits"], logits) < 1e-3
+    for name, buffer in model.named_buffers():
+        assert error(found[name], buffer) < 1e-3, name
+    for name, weight in model[frozen:].named_parameters():
+        assert error(found[f"gradient.{name}"], weight.grad) < 1e-2, name
+
+
 @pytest.mark.parametrize("path", MIXED_PATHS)
 @pytest.mark.parametrize(
     ("name", "batch", "side"),

@@ -115,8 +115,7 @@ void gpu_network_count_batch(const struct gpu_network *self, size_t batch)
 {
     for (size_t i = 0; i < self->graph->layer_count; i++) {
         const struct layer *layer = self->graph->layers[i];
-        if (layer->operation.kind == OPERATION_BATCH_NORM &&
-            batch * value_positions(layer->output) > 1)
+        if (layer->operation.kind == OPERATION_BATCH_NORM && batch_norm_measures(layer, batch))
             self->graph->parameters[layer->first_parameter + AT_BATCHES_TRACKED]->counter++;
     }
 }

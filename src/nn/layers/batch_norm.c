@@ -22,11 +22,10 @@ static double values_per_channel(const struct layer *layer)
     return (double)(value_positions(layer->output) * layer->pass->batch);
 }
 
-/* A single value has no spread, and PyTorch refuses it. We use the running statistics instead. */
 static bool uses_batch_statistics(const struct layer *layer)
 {
     return layer->pass->random && !((const struct batch_norm *)layer)->is_fixed &&
-           values_per_channel(layer) > 1;
+           batch_norm_measures(layer, layer->pass->batch);
 }
 
 static void measure_batch(const struct batch_norm *self, size_t block, struct statistics *used)

@@ -23,7 +23,7 @@ static struct norm_arguments norm_of(const struct gpu_layer *layer, size_t image
         a.running_mean = (uint32_t)layer->parameters[AT_RUNNING_MEAN].offset;
         a.running_variance = (uint32_t)layer->parameters[AT_RUNNING_VARIANCE].offset;
         a.momentum = (float)BATCH_NORM_MOMENTUM;
-        a.is_measured = layer->network->is_training && a.rows > 1; /* One value has no spread. */
+        a.is_measured = layer->network->is_training && batch_norm_measures(layer->graph, images);
     }
     a.chunks = (uint32_t)chunks_for(a.rows);
     return a;
