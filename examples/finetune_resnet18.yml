@@ -4,8 +4,6 @@ shared_dir: ../output/finetune_resnet18
 model_name: Resnet18
 precision: mixed
 init_from: ../data/resnet18.safetensors
-normalize_mean: [0.485, 0.456, 0.406]
-normalize_std: [0.229, 0.224, 0.225]
 local_steps: 77
 learning_rate: 0.003
 lr_schedule: one_cycle

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Downloads a data set or pretrained weights, and keeps the file only if its hash is the pinned one.
+# Weights then get a record of how their images are normalised, for init_from.
 set -eu
 
 usage() {
@@ -74,9 +75,30 @@ has_pinned_hash() {
     [ -f "$1" ] && sha256sum <"$1" | grep -q "^$hash"
 }
 
+programs=$(dirname -- "$(readlink -f -- "$0")")
 target=${folder%/}/$file
+partial=$target.$$.partial
+trap 'rm -f -- "$partial"' EXIT
+trap 'exit 1' HUP INT TERM
+
+# The record changes the file's hash, so it names the one that was checked.
+is_recorded() {
+    "$programs/fedavg_inspect" verify -- "$target" >/dev/null 2>&1 &&
+        "$programs/fedavg_inspect" show -- "$target" | grep -q "source_sha256: $hash$"
+}
+
+record() {
+    "$programs/fedavg_convert" --record 'normalize_mean=[0.485, 0.456, 0.406]' \
+        --record 'normalize_std=[0.229, 0.224, 0.225]' --record "source_sha256=$hash" -- "$partial" "$target"
+}
+
 if [ -e "$target" ]; then
-    has_pinned_hash "$target" || fail 1 "$target is there, but has another SHA-256; move it away first"
+    if ! has_pinned_hash "$target"; then
+        is_recorded || fail 1 "$target is there, but has another SHA-256; move it away first"
+    elif [ "$name" != cifar10 ]; then
+        cp -- "$target" "$partial"
+        record
+    fi
     echo "$target"
     exit
 fi
@@ -85,9 +107,6 @@ command -v curl >/dev/null || fail 1 'curl is not installed'
 mkdir -p -- "$folder" || fail 1 "cannot create $folder"
 url=${FEDAVG_MIRROR:-$site}
 url=${url%/}/$remote
-partial=$target.$$.partial
-trap 'rm -f -- "$partial"' EXIT
-trap 'exit 1' HUP INT TERM
 
 progress=--silent
 [ ! -t 2 ] || progress=--progress-bar
@@ -96,5 +115,5 @@ curl --fail --location --show-error "$progress" --connect-timeout 5 --speed-limi
     --output "$partial" --url "$url" ||
     fail 1 "cannot download $url; put a copy at $target, or set FEDAVG_MIRROR"
 has_pinned_hash "$partial" || fail 1 "$url does not have the pinned SHA-256, so it was discarded"
-mv -- "$partial" "$target"
+if [ "$name" = cifar10 ]; then mv -- "$partial" "$target"; else record; fi
 echo "$target"

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "config/inherit.h"
 #include "config/yaml.h"
 #include "storage/file.h"
 
@@ -86,7 +87,7 @@ static bool derive_paths(struct config *config, struct error *err)
 static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
                      struct error *err)
 {
-    if (derive_paths(config, err) && config_check(config, err) &&
+    if (derive_paths(config, err) && config_inherit(config, err) && config_check(config, err) &&
         (!for_engine || config_check_for_engine(config, err)))
         return true;
     return path ? fail_within(err, "%s%s", path, overridden ? " with --set" : "")

@@ -6,7 +6,8 @@
 /* Every key at its default. */
 struct config *config_create(struct error *err);
 
-/* Reads the file (none if `path` is NULL), applies each "KEY=VALUE", and checks the whole. */
+/* Reads the file (none if `path` is NULL), applies each "KEY=VALUE", inherits what the first
+ * weights ask for, and checks the whole. */
 struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
                            struct error *err);
 struct config *config_load_without_engine(const char *path, const char *const *overrides,

@@ -219,3 +219,14 @@ bool yaml_read_value(struct config *config, const struct key *key, const char *t
     yaml_document_delete(&document);
     return read;
 }
+
+bool yaml_read_json(struct config *config, const struct key *key, const json_t *value,
+                    struct error *err)
+{
+    if (json_is_string(value))
+        return key_set_text(key, config, json_string_value(value), err);
+    char *text = json_dumps(value, JSON_ENCODE_ANY);
+    const bool read = text ? yaml_read_value(config, key, text, err) : fail_memory(err);
+    free(text);
+    return read;
+}

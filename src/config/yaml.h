@@ -10,3 +10,7 @@ bool yaml_read_config(struct config *config, const uint8_t *text, size_t size, c
 /* Reads the value of one key, as --set gives it. */
 bool yaml_read_value(struct config *config, const struct key *key, const char *text,
                      struct error *err);
+
+/* The same as run.json holds it. JSON is YAML. */
+bool yaml_read_json(struct config *config, const struct key *key, const json_t *value,
+                    struct error *err);

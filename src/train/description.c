@@ -122,6 +122,13 @@ static struct name triple_text(const double values[3])
     return name_of("[%g, %g, %g]", values[0], values[1], values[2]);
 }
 
+static struct name range_text(const struct preparation *preparation)
+{
+    return has_pixel_range(preparation)
+               ? name_of("[%g, %g]", preparation->range.low, preparation->range.high)
+               : name_of("[]");
+}
+
 void description_append_differences(char *buffer, size_t size, const struct description *theirs,
                                     const struct description *ours)
 {
@@ -141,4 +148,6 @@ void description_append_differences(char *buffer, size_t size, const struct desc
                       name_of(ours->group_norm ? "group" : "batch"));
     append_difference(buffer, size, "fit", name_of("%s", fit_name(theirs->preparation.fit)),
                       name_of("%s", fit_name(ours->preparation.fit)));
+    append_difference(buffer, size, "pixel_range", range_text(&theirs->preparation),
+                      range_text(&ours->preparation));
 }

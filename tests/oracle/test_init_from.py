@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 BODY = [{"conv": {"channels": 3}}, "relu", "global_avg_pool", "flatten"]
 LINEAR = [*BODY, "linear"]
+NORMALIZED = {"normalize_mean": "0.5", "normalize_std": "0.5"}
 
 
 def start(classes, folder="output", status=0, **keys):
@@ -34,7 +35,11 @@ def save_weights(classes, layers=LINEAR, recorded=None):
     for tensor in state.values():
         if tensor.is_floating_point():
             tensor.uniform_(1, 2)
-    save_file(state, "weights.safetensors", {"classes": json.dumps(list(recorded or classes))})
+    save_file(
+        state,
+        "weights.safetensors",
+        NORMALIZED | {"classes": json.dumps(list(recorded or classes))},
+    )
     return state
 
 
@@ -69,10 +74,10 @@ def test_the_same_classes_or_a_stale_list_change_nothing(recorded):
     assert "weights.safetensors" not in said
 
 
-def test_other_preprocessing_is_named_with_the_keys_that_match_it():
+def test_other_preprocessing_in_the_config_is_named_with_the_keys_that_match_it():
     start("abc", "first", normalize_mean=[0.485, 0.456, 0.406], normalize_std=0.25, image_size=6)
     run("fedavg_convert", "first/model_final.safetensors", "first.pth")
-    _, said = start("abc", init_from="first.pth")
+    _, said = start("abc", init_from="first.pth", **NORMALIZED)
     settings = {
         "normalize_mean: [0.485, 0.456, 0.406]": "[0.5, 0.5, 0.5]",
         "normalize_std: [0.25, 0.25, 0.25]": "[0.5, 0.5, 0.5]",
@@ -94,7 +99,7 @@ def test_a_lightning_checkpoint_is_taken():
     state = save_weights("abc")
     saved = {"epoch": 1, "state_dict": {f"model.{key}": value for key, value in state.items()}}
     torch.save(saved, "last.ckpt")
-    found, _ = start("abc", init_from="last.ckpt")
+    found, _ = start("abc", init_from="last.ckpt", **NORMALIZED)
     assert all(torch.equal(found[key], state[key]) for key in state)
 
 
@@ -103,5 +108,5 @@ def test_shards_are_taken():
     for key, tensor in state.items():
         save_file({key: tensor}, key)
     Path("index.json").write_text(json.dumps({"weight_map": {key: key for key in state}}))
-    found, _ = start("abc", init_from="index.json")
+    found, _ = start("abc", init_from="index.json", **NORMALIZED)
     assert all(torch.equal(found[key], state[key]) for key in state)

@@ -1,0 +1,98 @@
+#include "config/inherit.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "checkpoint/any_format.h"
+#include "config/yaml.h"
+
+static const char *const inherited[] = {"normalize_mean", "normalize_std", "image_size",
+                                        "pixel_range", "fit"};
+
+/* NULL if the folder holds no run. */
+static json_t *settings_of_run(const char *folder)
+{
+    struct error ignored;
+    struct storage *storage = folder ? storage_open(folder, false, &ignored) : NULL;
+    json_t *file = storage ? file_read_json(storage, "run.json", &ignored) : NULL,
+           *settings = json_incref(json_object_get(file, "settings"));
+    json_decref(file);
+    storage_close(storage);
+    return settings;
+}
+
+static json_t *settings_of_trunk(const char *model)
+{
+    struct error ignored;
+    char *folder = format_text(&ignored, "%.*s", (int)(base_name(model) - model), model);
+    json_t *settings = settings_of_run(base_name(model) == model ? "." : folder);
+    free(folder);
+    return settings;
+}
+
+/* A file has a value for each channel, where a config has one for all. Workers compare the lists.
+ */
+static void shorten(json_t *values)
+{
+    if (json_array_size(values) == 3 &&
+        json_equal(json_array_get(values, 0), json_array_get(values, 1)) &&
+        json_equal(json_array_get(values, 0), json_array_get(values, 2))) {
+        json_array_remove(values, 2);
+        json_array_remove(values, 1);
+    }
+}
+
+/* From what train/description.c writes. */
+static bool read_metadata(const struct checkpoint *weights, json_t **settings, struct error *err)
+{
+    if (!checkpoint_get_json(weights, "preparation", settings, err) ||
+        (!*settings && !(*settings = json_or_fail(json_object(), err))))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(inherited); i++) {
+        json_t *value;
+        if (!checkpoint_get_json(weights, inherited[i], &value, err))
+            return false;
+        shorten(value);
+        if (value && json_object_set_new(*settings, inherited[i], value) != 0)
+            return fail_memory(err);
+    }
+    return true;
+}
+
+static bool read_weights(const char *path, json_t **settings, struct error *err)
+{
+    struct stored file;
+    struct error ignored;
+    const bool read = !stored_open_unchecked(&file, user_paths(), path, &ignored) ||
+                      read_metadata(file.checkpoint, settings, err);
+    stored_close(&file);
+    return read;
+}
+
+static bool take(struct config *config, const json_t *settings, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(inherited); i++) {
+        const json_t *value = json_object_get(settings, inherited[i]);
+        if (value && !config_gives(config, inherited[i]) &&
+            !yaml_read_json(config, key_named(inherited[i], err), value, err))
+            return false;
+    }
+    return true;
+}
+
+bool config_inherit(struct config *config, struct error *err)
+{
+    if (!config->init_from && !config->branch_from)
+        return true;
+    /* A run that has begun keeps its values, wherever it had them from. */
+    const char *source = config->shared_dir;
+    json_t *settings = settings_of_run(source);
+    if (!settings && config->branch_from)
+        settings = settings_of_trunk(source = config->branch_from);
+    const bool taken = (settings || !config->init_from ||
+                        read_weights(source = config->init_from, &settings, err)) &&
+                       take(config, settings, err);
+    json_decref(settings);
+    return taken || fail_within(err, "what %s records", source);
+}
