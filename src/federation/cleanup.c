@@ -6,9 +6,11 @@
 
 #include "base/text.h"
 #include "federation/store.h"
+#include "privacy/signer.h"
 
 struct sweep {
     const struct run *run;
+    const struct federation_options *options;
     int64_t owner;   /* Of the chain. */
     int64_t horizon; /* Rounds before this one go... */
     int64_t anchor;  /* ...but for the global model that a power cut would send us back to. */
@@ -48,6 +50,41 @@ static bool is_old_masking(const struct sweep *sweep, const char *name)
     return match_numbers(strchrnul(name, '_'), "_#_*", &round) && round < sweep->horizon;
 }
 
+/* INT64_MAX if the name has none. */
+static int64_t round_in(const char *name)
+{
+    static const char *const patterns[] = {GLOBAL_PATTERN, METRICS_PATTERN, SIDECAR_PATTERN,
+                                           MESSAGE_PATTERN};
+    const char *after_stage = strchrnul(name, '_');
+    int64_t numbers[MAX_NAME_NUMBERS];
+    if (match_numbers(name, UPDATE_PATTERN, numbers))
+        return numbers[1];
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (match_numbers(name, patterns[i], numbers))
+            return numbers[0];
+    return match_numbers(after_stage, "_" SAID_PATTERN, numbers) ||
+                   match_numbers(after_stage, "_" LIST_PATTERN, numbers)
+               ? numbers[0]
+               : INT64_MAX;
+}
+
+static const char *const signed_folders[] = {"", STATE_FOLDER, MASKS_FOLDER, STEPS_FOLDER};
+
+/* A signature comes before its file, so another worker's may still get one, unless its round is
+ * over. */
+static bool is_orphan(const struct sweep *sweep, const char *name)
+{
+    struct storage *storage = sweep->run->storage;
+    const struct file_name signature = file_name_in(SIGNATURES_FOLDER, name);
+    const struct name subject = name_of("%.*s", SPAN(signature_subject(name)));
+    for (size_t i = 0; i < COUNT_OF(signed_folders); i++)
+        if (signature_may_serve(storage, signature.text,
+                                file_name_in(signed_folders[i], subject.text).text))
+            return false;
+    return round_in(subject.text) < sweep->horizon ||
+           is_own_id(sweep->options, signature_author(storage, signature.text));
+}
+
 static void collect(void *context, const char *name)
 {
     struct sweep *sweep = context;
@@ -71,7 +108,7 @@ static void sweep_folder(struct sweep sweep, const char *folder,
     storage_list(run->storage, folder, collect, &sweep, &ignored);
     for (size_t at = 0; at < sweep.names.size; at += strlen((char *)sweep.names.data + at) + 1) {
         const struct file_name name = file_name_in(folder, (char *)sweep.names.data + at);
-        /* Messages are worth nothing to any run, so they go unread. */
+        /* The others are worth nothing to any run, so they go unread. */
         if (is_obsolete == is_old_model)
             remove_if_ours(run, name);
         else
@@ -94,8 +131,9 @@ static void remove_if_old(const struct sweep *sweep, struct file_name name)
 }
 
 /* The top folder also has the metrics of every epoch, so its listing grows with the run. */
-static void sweep_by_name(const struct sweep *sweep, const struct federation_options *options)
+static void sweep_by_name(const struct sweep *sweep)
 {
+    const struct federation_options *options = sweep->options;
     const struct run *run = sweep->run;
     const int64_t leaving = sweep->horizon - 1, updated = leaving + run->is_frugal;
     struct error ignored;
@@ -118,7 +156,7 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
 {
     struct storage *storage = run->storage;
     const int64_t keep = run->kept_rounds, newest = run->round - 1;
-    struct sweep sweep = {run, chain_owner(options), keep == UNSET ? 0 : run->round - keep,
+    struct sweep sweep = {run, options, chain_owner(options), keep == UNSET ? 0 : run->round - keep,
                           anchor_at(run, newest)};
     if (run->rules &
         RULE_ASYNCHRONOUS) /* Late updates stay, and the models that they began from. */
@@ -130,13 +168,26 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
         return;
     storage->type->cancel_puts(storage, is_of_closed_round, run);
     if (extent == CLEAN_ONE_ROUND)
-        sweep_by_name(&sweep, options);
+        sweep_by_name(&sweep);
     else
         sweep_folder(sweep, "", is_old_model);
     if (keep != UNSET)
         sweep_folder(sweep, STATE_FOLDER, is_old_model);
-    if (run->rules & RULE_MASKS)
+    if (keep != UNSET && run->rules & RULE_MASKS)
         sweep_folder(sweep, MASKS_FOLDER, is_old_masking);
     if (options->scheme->per_step_sync)
         sweep_folder(sweep, STEPS_FOLDER, is_old_message);
+}
+
+void clean_signatures(const struct run *run, const struct federation_options *options)
+{
+    struct error err;
+    if (!run->roster)
+        return;
+    /* Only after a listing is a file that cannot be opened known to be absent. */
+    for (size_t i = 0; i < COUNT_OF(signed_folders); i++)
+        if (!folder_refresh(run->storage, signed_folders[i], &err) && err.code != ENOENT)
+            return;
+    sweep_folder((struct sweep){run, options, .horizon = run->round - 1}, SIGNATURES_FOLDER,
+                 is_orphan);
 }

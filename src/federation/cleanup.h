@@ -11,3 +11,7 @@ enum cleaning {
 
 void clean_old_rounds(const struct run *run, const struct federation_options *options,
                       enum cleaning extent);
+
+/* Removes the signatures that killed workers have left without a file. It looks at all that the run
+ * keeps, so it is for a restart and for the end. */
+void clean_signatures(const struct run *run, const struct federation_options *options);

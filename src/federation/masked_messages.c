@@ -1,6 +1,10 @@
 #include "federation/masked_messages.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+/* The ledger is read at every turn, so it keeps the survivors of only so many rounds. */
+enum { REMEMBERED_ROUNDS = 32 };
 
 struct turn {
     struct speaker speaker;
@@ -34,6 +38,27 @@ static struct name round_key(const struct turn *turn)
 static const char *confirmed_survivors(const struct turn *turn)
 {
     return json_text_at(turn->account.survivors, round_key(turn).text);
+}
+
+static int64_t first_remembered_round(const struct account *account)
+{
+    int64_t newest = 0;
+    const char *round;
+    const json_t *survivors;
+    json_object_foreach (account->survivors, round, survivors)
+        raise_to(&newest, strtoll(round, NULL, 10));
+    return newest + 1 - REMEMBERED_ROUNDS;
+}
+
+static void forget_old_survivors(struct account *account)
+{
+    const int64_t first = first_remembered_round(account);
+    const char *round;
+    const json_t *survivors;
+    void *next;
+    json_object_foreach_safe (account->survivors, next, round, survivors)
+        if (strtoll(round, NULL, 10) < first)
+            json_object_del(account->survivors, round);
 }
 
 /* Survivors that it has confirmed before tell the others whom the lists must have. */
@@ -199,10 +224,11 @@ static enum speech confirm(struct turn *turn)
     const char *survivors = turn->speaker.transcript->members[STAGE_CONFIRMATIONS].text;
     if (*confirmed_survivors(turn))
         return strcmp(confirmed_survivors(turn), survivors) == 0 ? SPEECH_DONE : SPEECH_REFUSED;
-    return done_if((json_object_set_new(turn->account.survivors, round_key(turn).text,
-                                        json_string(survivors)) == 0 ||
-                    fail_memory(turn->err)) &&
-                   account_save(&turn->account, &turn->speaker.outbox->side->ledger, turn->err));
+    if (json_object_set_new(turn->account.survivors, round_key(turn).text,
+                            json_string(survivors)) != 0)
+        return done_if(fail_memory(turn->err));
+    forget_old_survivors(&turn->account);
+    return done_if(account_save(&turn->account, &turn->speaker.outbox->side->ledger, turn->err));
 }
 
 static enum speech reveal(struct turn *turn)
@@ -236,6 +262,12 @@ static enum speech begin_turn(struct turn *turn)
     const int64_t id = transcript->ids[speaker.member];
     if (!outbox_account(speaker.outbox, id, &turn->account, turn->err))
         return SPEECH_FAILED;
+    if (transcript->run->round < first_remembered_round(&turn->account))
+        return done_if(fail(turn->err,
+                            "the run has gone back by more than %d rounds, and worker %" PRId64
+                            " no longer knows whose sum it helped to unmask then. Go on in another "
+                            "shared_dir, with branch_from if a combined model is left",
+                            REMEMBERED_ROUNDS, id));
     if (!outbox_holds(speaker.outbox, &turn->account))
         return SPEECH_LACKS_UPDATE;
     const struct secret of_update =

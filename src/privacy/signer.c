@@ -104,27 +104,34 @@ static bool find_signature(struct storage *storage, const char *name, struct sig
     return true;
 }
 
-/* It was published first. So if it is missing, this machine has not looked since, or the file has
- * been cleaned up after we opened it, or there never was one. */
+static bool check_not_replaced(const struct input *input, const char *name, const char *signature,
+                               struct error *err)
+{
+    struct signature_name now;
+    return find_signature(input->storage, name, &now, err) &&
+           (strcmp(now.text, signature) == 0 ||
+            fail_stale(err, "%s has been replaced", input->path));
+}
+
+/* It was published first. So if it is missing, the file has gone since we opened it, or this
+ * machine has not looked since, or there never was one. */
 static bool read_signature(const struct input *input, const char *name, const char *wanted,
                            struct error *err)
 {
     struct storage *storage = input->storage;
     struct bytes *into = &((struct reading *)input->layer)->signature;
     const size_t size = size_sum(HASHES_AT, chunk_count(input->size) * KEY_BYTES);
-    struct signature_name now;
-    if (file_read(storage, wanted, size, into, err) ||
-        (err->code == ENOENT && folder_refresh(storage, SIGNATURES_FOLDER, err) &&
-         file_read(storage, wanted, size, into, err)))
-        return into->size == size ||
-               fail_damaged(err, "%s: its signature is cut short", input->path);
-    if (err->kind == ERROR_DAMAGED)
-        return fail_within(err, "%s: its signature", input->path);
-    if (err->code != ENOENT || !find_signature(storage, name, &now, err))
-        return false;
-    return strcmp(now.text, wanted) == 0
-               ? fail_damaged(err, "%s: it has no signature, or has been altered", input->path)
-               : fail_stale(err, "%s has been replaced", input->path);
+    for (bool has_listed = false; !file_read(storage, wanted, size, into, err); has_listed = true) {
+        if (err->kind == ERROR_DAMAGED)
+            return fail_within(err, "%s: its signature", input->path);
+        if (err->code != ENOENT || !check_not_replaced(input, name, wanted, err))
+            return false;
+        if (has_listed)
+            return fail_damaged(err, "%s: it has no signature, or has been altered", input->path);
+        if (!folder_refresh(storage, SIGNATURES_FOLDER, err) && err->code != ENOENT)
+            return false;
+    }
+    return into->size == size || fail_damaged(err, "%s: its signature is cut short", input->path);
 }
 
 static bool check_signature(const struct input *input, const char *name, const uint8_t *first_hash,
@@ -269,31 +276,27 @@ static bool signed_put(struct output *output, const void *data, size_t size, uin
     return signer_of(output->storage)->inner->put(output, data, size, offset, err);
 }
 
-static bool publish_signature(const struct output *output, unsigned flags, struct error *err)
+static bool sign(const struct output *output, struct bytes *file, struct error *err)
 {
     const struct signer *self = signer_of(output->storage);
     const int64_t owner = self->author_of(output->name);
     const size_t count = chunk_count(output->size);
-    struct bytes file = {.size = HASHES_AT + count * KEY_BYTES};
-    if (!chunk_at(output->layer, count - 1, err) || !(file.data = allocate(1, file.size, err)))
+    file->size = HASHES_AT + count * KEY_BYTES;
+    if (!chunk_at(output->layer, count - 1, err) || !(file->data = allocate(1, file->size, err)))
         return false;
     for (size_t i = 0; i < count; i++) {
         struct chunk *chunk = &((struct writing *)output->layer)->chunks[i];
         assert(chunk->filled == chunk_size(output->size, i));
         if (chunk->filled < CHUNK_BYTES)
             hash_chunk(chunk->hash, chunk->data, chunk->filled);
-        memcpy(file.data + HASHES_AT + i * KEY_BYTES, chunk->hash, KEY_BYTES);
+        memcpy(file->data + HASHES_AT + i * KEY_BYTES, chunk->hash, KEY_BYTES);
     }
-    write_little_endian(file.data + AUTHOR_AT, SIGNATURE_AT,
+    write_little_endian(file->data + AUTHOR_AT, SIGNATURE_AT,
                         (uint64_t)(owner < 0 ? self->id : owner));
-    const struct hex statement = statement_of(self, output->name, output->size, &file);
-    crypto_sign_detached(file.data + SIGNATURE_AT, NULL, (const uint8_t *)statement.text,
+    const struct hex statement = statement_of(self, output->name, output->size, file);
+    crypto_sign_detached(file->data + SIGNATURE_AT, NULL, (const uint8_t *)statement.text,
                          strlen(statement.text), self->keys.secret);
-    const bool published = file_publish(
-        output->storage, signature_name(output->name, output->size, file.data + HASHES_AT).text,
-        file.data, file.size, flags | PUT_REPLACE, err);
-    free(file.data);
-    return published;
+    return true;
 }
 
 static void signed_abort(struct output *output)
@@ -302,14 +305,51 @@ static void signed_abort(struct output *output)
     signer_of(output->storage)->inner->abort(output);
 }
 
+/* Of the version that was there and ours, only the one that has the name now keeps its signature.
+ * If we have slept since ours was published, a sweep may have taken it for an orphan. */
+static bool commit_with(struct output *output, struct bytes signature, unsigned flags,
+                        struct error *err)
+{
+    struct storage *storage = output->storage;
+    const struct storage_type *inner = signer_of(storage)->inner;
+    const struct signature_name ours =
+        signature_name(output->name, output->size, signature.data + HASHES_AT);
+    struct signature_name before, now;
+    struct error ignored;
+    const bool replaces =
+        flags & PUT_REPLACE && find_signature(storage, output->name, &before, &ignored);
+    if (!file_publish(storage, ours.text, signature.data, signature.size, flags | PUT_REPLACE,
+                      err)) {
+        inner->abort(output);
+        return false;
+    }
+    if (!inner->commit(output, flags, err))
+        return false;
+    if (!find_signature(storage, output->name, &now, &ignored))
+        return true;
+    if (replaces && strcmp(before.text, now.text) != 0)
+        inner->remove(storage, before.text);
+    if (strcmp(ours.text, now.text) != 0)
+        inner->remove(storage, ours.text);
+    else if (!file_exists(storage, ours.text))
+        return file_publish(storage, ours.text, signature.data, signature.size, flags | PUT_REPLACE,
+                            err);
+    return true;
+}
+
 static bool signed_commit(struct output *output, unsigned flags, struct error *err)
 {
-    if (output->layer && !publish_signature(output, flags, err)) {
+    if (!output->layer)
+        return signer_of(output->storage)->inner->commit(output, flags, err);
+    struct bytes signature = {0};
+    if (!sign(output, &signature, err)) {
         signed_abort(output);
         return false;
     }
     end_writing(output);
-    return signer_of(output->storage)->inner->commit(output, flags, err);
+    const bool committed = commit_with(output, signature, flags, err);
+    free(signature.data);
+    return committed;
 }
 
 static void signed_remove(struct storage *storage, const char *name)
@@ -322,6 +362,33 @@ static void signed_remove(struct storage *storage, const char *name)
     self->inner->remove(storage, name);
     if (has_one)
         self->inner->remove(storage, signature.text);
+}
+
+bool signature_may_serve(struct storage *storage, const char *signature, const char *name)
+{
+    struct signature_name now;
+    struct error err;
+    return find_signature(storage, name, &now, &err) ? strcmp(now.text, signature) == 0
+                                                     : err.code != ENOENT;
+}
+
+struct span signature_subject(const char *signature)
+{
+    struct span name = span_of(base_name(signature));
+    for (int dots = 0; dots < 2 && name.length > 0;)
+        dots += name.text[--name.length] == '.';
+    return name;
+}
+
+int64_t signature_author(struct storage *storage, const char *signature)
+{
+    struct input input;
+    struct error ignored;
+    uint8_t author[SIGNATURE_AT];
+    const bool read = input_open(&input, storage, signature, &ignored) &&
+                      input_read(&input, author, sizeof author, AUTHOR_AT, &ignored);
+    input_close(&input);
+    return read ? (int64_t)read_little_endian(author, sizeof author) : ANY_MEMBER;
 }
 
 void signer_attach(struct signer *self, struct storage *storage)

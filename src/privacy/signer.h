@@ -5,6 +5,7 @@
  * So a file that is changed after it was opened is caught, and a header costs one chunk. */
 #pragma once
 
+#include "base/text.h"
 #include "privacy/roster.h"
 
 #define SIGNATURES_FOLDER "signatures"
@@ -30,3 +31,15 @@ void signer_attach(struct signer *self, struct storage *storage);
 
 /* Also releases the roster. Accepts one that was never attached. */
 void signer_release(struct signer *self);
+
+/* A signature goes with its file, unless a process is killed between the two. These three are for
+ * finding what is left then. They take a signature's name, with its folder. */
+
+/* The base name of its file. */
+struct span signature_subject(const char *signature);
+
+/* Who it says made it, unchecked; or ANY_MEMBER. */
+int64_t signature_author(struct storage *storage, const char *signature);
+
+/* False only if the file `name` is absent, or has another. The storage must have a signer. */
+bool signature_may_serve(struct storage *storage, const char *signature, const char *name);
