@@ -40,6 +40,7 @@ static void begin_attempt(struct masking *self, int64_t attempt, struct wait *wa
     transcript_begin(&self->transcript, self->chain->run, options_of(self)->config,
                      self->chain->sampled, attempt);
     self->at_move = self->chain->moves;
+    self->has_told_way_on = false;
     memset(self->is_there, 0, sizeof self->is_there);
     for (size_t member = 0; member < MAX_MASKED_WORKERS; member++) {
         self->outcome[member] = SPEECH_DONE;
@@ -71,9 +72,7 @@ static void note_file(void *context, const char *name)
     struct masking *self = context;
     const struct transcript *transcript = &self->transcript;
     int64_t numbers[4];
-    if (!match_numbers(strchrnul(name, '_'), "_" SAID_PATTERN, numbers) ||
-        numbers[0] != transcript->run->round ||
-        numbers[1] != strtoll(transcript->run->parent, NULL, 16))
+    if (!transcript_has_name(transcript, name, numbers))
         return;
     if (starts_with(name, "keys_") && ends_with(name, ".json") &&
         numbers[2] > self->latest_attempt) {
@@ -161,37 +160,18 @@ static bool say_all(struct masking *self, struct error *err)
     return true;
 }
 
-static bool read_stage(struct masking *self, struct error *err)
+static bool read_stage(struct masking *self, bool has_listed, struct error *err)
 {
     struct transcript *transcript = &self->transcript;
     const enum stage stage = transcript->stage;
     FOR_EACH_MEMBER(member, transcript->members[stage])
-    if (self->is_there[stage][member] && !transcript_read(transcript, member, err))
+    if ((self->is_there[stage][member] || !has_listed) && !transcript_read(transcript, member, err))
         return false;
     const struct members heard = transcript_heard(transcript);
     FOR_EACH_MEMBER(member, transcript->members[stage])
     if (is_ours(self, member) && transcript->said[stage][member] && heard.text[member] != '1')
         self->outcome[member] = SPEECH_CONFLICT;
     return true;
-}
-
-/* Those whom the stage waits for, and how many of them it needs. */
-struct awaited {
-    struct members members;
-    size_t needed;
-};
-
-/* Survivors that anyone has confirmed before are the only ones that can be confirmed again. */
-static struct awaited find_awaited(const struct transcript *transcript)
-{
-    struct members bound;
-    for (size_t member = 0; transcript->stage <= STAGE_UPDATES && member < transcript->count;
-         member++)
-        if (transcript_parse_members(
-                transcript, json_text_at(transcript->said[STAGE_KEYS][member], "survivors"),
-                &bound))
-            return (struct awaited){bound, members_count(bound)};
-    return (struct awaited){transcript->members[transcript->stage], transcript->threshold};
 }
 
 static void mark_ids(const struct masking *self, struct members members, bool *ids)
@@ -269,6 +249,24 @@ static enum masking_turn try_again(struct masking *self, struct wait *wait, stru
     return MASKING_WAITED;
 }
 
+/* A restart takes a moment, so it waits for a lease before it says so. */
+static void tell_way_on(struct masking *self, const struct wait *wait, const enum attendance *roll)
+{
+    const struct federation_options *options = options_of(self);
+    const struct run *run = self->chain->run;
+    bool *down = self->expected;
+    char ids[256] = "";
+    self->has_told_way_on &= wait->quorum.blocked;
+    if (self->has_told_way_on || wait->blocked_ms < options->worker_timeout_ms)
+        return;
+    for (size_t id = 0; id < options->workers; id++)
+        down[id] = roll[id] > AWAITED_LIVE;
+    append_ranges(ids, sizeof ids, down, options->workers);
+    self->has_told_way_on = *ids;
+    if (*ids)
+        emit(run->events, EVENT_WARNING, BLOCKED_FOR_GOOD, ids);
+}
+
 static enum masking_turn wait_or_close(struct masking *self, struct awaited awaited,
                                        enum closing closing, struct wait *wait, struct error *err)
 {
@@ -286,6 +284,8 @@ static enum masking_turn wait_or_close(struct masking *self, struct awaited awai
     if (closing == CLOSING_OPEN && transcript->stage <= STAGE_UPDATES && wait->quorum.may_close &&
         !publish_list(transcript, awaited.members, err))
         return MASKING_FAILED;
+    if (awaited.are_survivors)
+        tell_way_on(self, wait, roll);
     wait->folder = MASKS_FOLDER;
     wait->prefix = "";
     const struct name what = name_of("%s %s", duties[transcript->stage],
@@ -294,16 +294,19 @@ static enum masking_turn wait_or_close(struct masking *self, struct awaited awai
                                                                        : MASKING_FAILED;
 }
 
-enum masking_turn masking_poll(struct masking *self, struct wait *wait, struct error *err)
+enum masking_turn masking_poll(struct masking *self, struct wait *wait, bool surveys,
+                               struct error *err)
 {
     struct transcript *transcript = &self->transcript;
+    /* Where all rounds are kept the folder grows, so between surveys messages are read by name. */
+    const bool lists = surveys || self->chain->run->kept_rounds != UNSET;
     if (((!transcript->run || self->at_move != self->chain->moves) &&
          !begin_round(self, wait, err)) ||
-        !list(self, wait, err))
+        (lists && !list(self, wait, err)))
         return MASKING_FAILED;
     while (transcript->stage < STAGES) {
         struct members listed = {""};
-        if (!say_all(self, err) || !read_stage(self, err))
+        if (!say_all(self, err) || !read_stage(self, lists, err))
             return MASKING_FAILED;
         const enum closing closing = transcript_close(transcript, &listed, err);
         if (closing == CLOSING_FAILED)
@@ -312,7 +315,7 @@ enum masking_turn masking_poll(struct masking *self, struct wait *wait, struct e
             return wait_or_close(self,
                                  closing == CLOSING_INCOMPLETE
                                      ? (struct awaited){listed, members_count(listed)}
-                                     : find_awaited(transcript),
+                                     : transcript_awaited(transcript),
                                  closing, wait, err);
         *wait = (struct wait){""};
     }

@@ -10,6 +10,7 @@ struct masking {
     struct transcript transcript;
     size_t at_move;           /* Of the chain, when the transcript was begun. */
     bool *expected, *arrived; /* For each id. */
+    bool has_told_way_on;
 
     /* The latest listing. */
     bool is_there[STAGES][MAX_MASKED_WORKERS];
@@ -35,4 +36,5 @@ enum masking_turn {
     MASKING_FAILED,
 };
 
-enum masking_turn masking_poll(struct masking *self, struct wait *wait, struct error *err);
+enum masking_turn masking_poll(struct masking *self, struct wait *wait, bool surveys,
+                               struct error *err);

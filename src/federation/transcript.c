@@ -60,6 +60,12 @@ struct file_name transcript_list_name(const struct transcript *self)
     return name_in(self, self->stage, ".json", 0);
 }
 
+bool transcript_has_name(const struct transcript *self, const char *name, int64_t numbers[4])
+{
+    return match_numbers(strchrnul(name, '_'), "_" SAID_PATTERN, numbers) &&
+           numbers[0] == self->run->round && numbers[1] == strtoll(self->run->parent, NULL, 16);
+}
+
 bool transcript_read(struct transcript *self, size_t member, struct error *err)
 {
     json_t **said = &self->said[self->stage][member];
@@ -132,6 +138,18 @@ bool transcript_parse_members(const struct transcript *self, const char *text,
     return members_count(*members) >= self->threshold;
 }
 
+/* Survivors that anyone has confirmed before are the only ones that can be confirmed again. */
+struct awaited transcript_awaited(const struct transcript *self)
+{
+    struct members bound;
+    for (size_t member = 0; self->stage <= STAGE_UPDATES && member < self->count; member++)
+        if (transcript_parse_members(
+                self, json_text_at(self->said[STAGE_KEYS][member], "survivors"), &bound))
+            return (struct awaited){bound, members_count(bound), true};
+    return (struct awaited){self->members[self->stage], self->threshold,
+                            self->stage > STAGE_UPDATES};
+}
+
 struct hex transcript_next_basis(const struct transcript *self, struct members members)
 {
     struct hasher hasher;
@@ -194,6 +212,45 @@ enum closing transcript_close(struct transcript *self, struct members *listed, s
     const enum closing closing = take_list(self, list, listed, err);
     json_decref(list);
     return closing;
+}
+
+static void note_attempt(void *context, const char *name)
+{
+    struct transcript *self = context;
+    int64_t numbers[4];
+    if (transcript_has_name(self, name, numbers))
+        raise_to(&self->attempt, numbers[2]);
+}
+
+static struct members find_speakers(const struct transcript *self)
+{
+    struct members spoken = self->members[self->stage];
+    FOR_EACH_MEMBER(member, spoken)
+    if (!file_exists(self->run->storage, transcript_name(self, self->stage, member).text))
+        spoken.text[member] = '0';
+    return spoken;
+}
+
+bool transcript_skim(struct transcript *self, struct members *spoken, struct error *err)
+{
+    struct storage *storage = self->run->storage;
+    if (!storage_list(storage, MASKS_FOLDER, note_attempt, self, err) && err->code != ENOENT)
+        return false;
+    for (size_t member = 0; member < self->count; member++)
+        self->said[STAGE_KEYS][member] =
+            file_read_json(storage, transcript_name(self, STAGE_KEYS, member).text, err);
+    for (bool is_closed = true; is_closed && self->stage <= STAGE_UPDATES;) {
+        struct members listed;
+        json_t *list = file_read_json(storage, transcript_list_name(self).text, err);
+        is_closed = transcript_parse_members(self, json_text_at(list, "members"), &listed);
+        json_decref(list);
+        if (is_closed)
+            self->members[++self->stage] = listed;
+    }
+    if (self->stage == STAGE_CONFIRMATIONS && members_count(find_speakers(self)) >= self->threshold)
+        self->members[++self->stage] = self->members[STAGE_CONFIRMATIONS];
+    *spoken = find_speakers(self);
+    return true;
 }
 
 struct mask_keys transcript_keys(const struct transcript *self, size_t member)

@@ -47,6 +47,9 @@ void transcript_release(struct transcript *self);
 struct file_name transcript_name(const struct transcript *self, enum stage stage, size_t member);
 struct file_name transcript_list_name(const struct transcript *self);
 
+/* Whether a name in the folder is that of a message in this round, with SAID_PATTERN's numbers. */
+bool transcript_has_name(const struct transcript *self, const char *name, int64_t numbers[4]);
+
 /* Reads what a member has said in the current stage, if it has not yet. It need not be there. */
 bool transcript_read(struct transcript *self, size_t member, struct error *err);
 
@@ -56,6 +59,25 @@ struct members transcript_heard(const struct transcript *self);
 /* Whether the text lists the threshold or more, all of whom may speak in the current stage. */
 bool transcript_parse_members(const struct transcript *self, const char *text,
                               struct members *members);
+
+/* Those whom a stage waits for, and how many of them it needs. */
+struct awaited {
+    struct members members;
+    size_t needed;
+    bool are_survivors; /* Then no later attempt can put others in their place. */
+};
+
+struct awaited transcript_awaited(const struct transcript *self);
+
+/* Takes the ids of the survivors who are needed, and not running. */
+#define BLOCKED_FOR_GOOD                                                                          \
+    "the round is blocked for good without worker %s: no other site can unmask it. Restart that " \
+    "site with its private_dir; or else go on in another shared_dir, with branch_from if there "  \
+    "is a combined model"
+
+/* For an onlooker, who has no model to check a basis with. Goes to the open stage of the latest
+ * attempt by the lists and the files' names, and gives those who have spoken in it. */
+bool transcript_skim(struct transcript *self, struct members *spoken, struct error *err);
 
 /* What the next stage rests on, if these go on to it. All of them must have been heard. */
 struct hex transcript_next_basis(const struct transcript *self, struct members members);

@@ -12,6 +12,7 @@
 #include "federation/heartbeat.h"
 #include "federation/incidents.h"
 #include "federation/stretches.h"
+#include "federation/transcript.h"
 #include "offline/stored_run.h"
 #include "participant/figures.h"
 #include "participant/pooling.h"
@@ -20,24 +21,69 @@ struct look {
     struct stored_run run;
     struct process_identity self;
     int64_t round;
-    bool *sampled;
     json_t *incidents;
+    bool *expected, *delivered; /* For each id: in this round, or in its stage of masking. */
+    size_t needed_survivors;    /* If the stage can only go on with so many of the expected. */
 };
 
-/* Ask in the order of the ids. `*summed_to` is the last that a file so far stands for. */
-static bool has_delivered(const struct look *look, int64_t id, int64_t *summed_to)
+static struct run run_of(const struct look *look)
 {
-    if (!look->run.config->partial_sums)
-        return file_exists(look->run.storage, file_name(UPDATE_PATTERN, id, look->round).text);
     struct run run = {look->run.storage, .round = look->round};
     memcpy(run.name, look->run.name, sizeof run.name);
-    if (id > *summed_to)
-        *summed_to = stretch_end(&run, id, look->run.config->num_partitions);
-    return id <= *summed_to && look->sampled[id];
+    return run;
 }
 
-static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer,
-                               bool delivered)
+static void find_updates(struct look *look)
+{
+    const struct config *config = look->run.config;
+    const struct run run = run_of(look);
+    for (int64_t id = 0, summed_to = -1; id < config->num_partitions; id++) {
+        if (config->partial_sums && id > summed_to)
+            summed_to = stretch_end(&run, id, config->num_partitions);
+        look->delivered[id] =
+            config->partial_sums
+                ? id <= summed_to && look->expected[id]
+                : file_exists(run.storage, file_name(UPDATE_PATTERN, id, run.round).text);
+    }
+}
+
+static bool find_masked_messages(struct look *look, struct error *err)
+{
+    struct run run = run_of(look);
+    struct checkpoint *parent =
+        safetensors_peek(run.storage, global_model_name(-1, run.round - 1).text, err);
+    if (!parent)
+        return true;
+    snprintf(run.parent, sizeof run.parent, "%s", checkpoint_text(parent, CHECKSUM_KEY));
+    checkpoint_destroy(parent);
+    struct transcript transcript = {0};
+    struct members spoken;
+    transcript_begin(&transcript, &run, look->run.config, look->expected, 0);
+    const bool found = transcript_skim(&transcript, &spoken, err);
+    const struct awaited awaited = transcript_awaited(&transcript);
+    for (size_t member = 0; found && member < transcript.count; member++) {
+        look->expected[transcript.ids[member]] = awaited.members.text[member] == '1';
+        look->delivered[transcript.ids[member]] = spoken.text[member] == '1';
+    }
+    look->needed_survivors = awaited.are_survivors ? awaited.needed : 0;
+    transcript_release(&transcript);
+    return found;
+}
+
+static bool take_roll(struct look *look, struct error *err)
+{
+    const struct config *config = look->run.config;
+    if (!(look->expected = allocate(2, (size_t)config->num_partitions, err)))
+        return false;
+    look->delivered = look->expected + config->num_partitions;
+    sample_clients(config, look->round, look->expected);
+    if (config->secure_aggregation)
+        return find_masked_messages(look, err);
+    find_updates(look);
+    return true;
+}
+
+static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer)
 {
     static const char *const states[] = {
         [PEER_ABSENT] = "absent", [PEER_UNKNOWN] = "unknown", [PEER_ALIVE] = "alive",
@@ -52,7 +98,7 @@ static json_t *describe_worker(const struct look *look, int64_t id, struct peer 
         json_text_at(beat, "phase"), "round", (json_int_t)json_integer_at(beat, "round"), "host",
         json_text_at(beat, "host"), "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
         *failure ? failure : json_text_at(json_object_get(beat, "progress"), "text"), "delivered",
-        delivered, "left_out",
+        look->delivered[id], "left_out",
         (json_int_t)json_integer_at(incidents_of(look->incidents, id), "left_out"), "outliers",
         (json_int_t)json_integer_at(incidents_of(look->incidents, id), "outliers"));
     json_decref(beat);
@@ -83,6 +129,11 @@ static bool all_finished_alone(const struct look *look)
     return finished;
 }
 
+static bool may_be_running(const json_t *worker)
+{
+    return is_among(json_text_at(worker, "state"), "alive unknown");
+}
+
 /* The library's workers may score nothing, and then only their leaving shows that they are done. */
 static bool finished_without_test(const struct look *look, const json_t *workers)
 {
@@ -91,8 +142,7 @@ static bool finished_without_test(const struct look *look, const json_t *workers
     size_t id;
     const json_t *worker;
     json_array_foreach (workers, id, worker) {
-        const char *state = json_text_at(worker, "state");
-        any_present |= strcmp(state, "alive") == 0 || strcmp(state, "unknown") == 0;
+        any_present |= may_be_running(worker);
         any_finished |= strcmp(json_text_at(worker, "phase"), "finished") == 0;
     }
     if (!any_finished || any_present)
@@ -116,14 +166,34 @@ static bool is_tested(const struct look *look, const json_t *final)
             has_stopped(look, -1, look->round - 1));
 }
 
-static json_t *list_awaited(const struct look *look, const json_t *workers)
+static json_t *list_awaited(const struct look *look)
 {
-    json_t *ids = json_array(), *worker;
-    size_t id;
-    json_array_foreach (workers, id, worker)
-        if (look->sampled[id] && json_is_false(json_object_get(worker, "delivered")))
-            ids = json_appended(ids, json_integer((json_int_t)id));
+    json_t *ids = json_array();
+    for (int64_t id = 0; id < look->run.config->num_partitions; id++)
+        if (look->expected[id] && !look->delivered[id])
+            ids = json_appended(ids, json_integer(id));
     return ids;
+}
+
+/* Takes over the list. */
+static json_t *warn_if_blocked(const struct look *look, const json_t *workers, json_t *warnings)
+{
+    const size_t count = json_array_size(workers);
+    struct error ignored;
+    bool *down = allocate(count, sizeof *down, &ignored);
+    size_t able = 0;
+    for (size_t id = 0; down && id < count; id++) {
+        const bool is_able = look->delivered[id] || may_be_running(json_array_get(workers, id));
+        able += look->expected[id] && is_able;
+        down[id] = look->expected[id] && !is_able;
+    }
+    if (down && able < look->needed_survivors) {
+        char ids[256] = "";
+        append_ranges(ids, sizeof ids, down, count);
+        warnings = json_appended(warnings, json_sprintf(BLOCKED_FOR_GOOD, ids));
+    }
+    free(down);
+    return warnings;
 }
 
 /* In the workers' terms, as far as run.json tells: it does not say how long an epoch is. */
@@ -166,7 +236,6 @@ static json_t *pooled_validation(const struct look *look)
 static json_t *describe_run(const struct look *look, struct peer *peers)
 {
     const struct config *config = look->run.config;
-    sample_clients(config, look->round, look->sampled);
     struct error err;
     json_t *workers = json_array(),
            *warnings = incidents_summary(config, look->incidents, look->round),
@@ -174,20 +243,19 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
     if (!final && err.kind == ERROR_DAMAGED)
         warnings = json_appended(warnings, json_safe_string(err.message));
     final = stored_run_own(&look->run, final);
-    for (int64_t id = 0, summed_to = -1; id < config->num_partitions; id++)
-        workers = json_appended(
-            workers, describe_worker(look, id, &peers[id], has_delivered(look, id, &summed_to)));
+    for (int64_t id = 0; id < config->num_partitions; id++)
+        workers = json_appended(workers, describe_worker(look, id, &peers[id]));
+    warnings = warn_if_blocked(look, workers, warnings);
     const bool alone = !scheme_of(config)->aggregates, tested = is_tested(look, final),
                finished = alone ? all_finished_alone(look)
                                 : tested || finished_without_test(look, workers);
-    json_t *status =
-        json_pack("{ss ss sI sI sb sO? so so ss so so*}", "run", look->run.name, "model",
-                  stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
-                  (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
-                  tested && is_of_test_data(final) ? json_object_get(final, "accuracy") : NULL,
-                  "waiting_for", finished || alone ? json_array() : list_awaited(look, workers),
-                  "workers", workers, "position", describe_position(look).text, "warnings",
-                  warnings, "validation", pooled_validation(look));
+    json_t *status = json_pack(
+        "{ss ss sI sI sb sO? so so ss so so*}", "run", look->run.name, "model",
+        stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
+        (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
+        tested && is_of_test_data(final) ? json_object_get(final, "accuracy") : NULL, "waiting_for",
+        finished || alone ? json_array() : list_awaited(look), "workers", workers, "position",
+        describe_position(look).text, "warnings", warnings, "validation", pooled_validation(look));
     json_decref(final);
     return status;
 }
@@ -215,14 +283,15 @@ json_t *status_read(const char *path, struct status_watch *watch, struct error *
     if (stored_run_open(&look.run, path, err) &&
         (!file_exists(look.run.storage, ROSTER_FILE) || stored_run_verify(&look.run, NULL, err)) &&
         watch_run(watch, &look.run, err) &&
-        stored_run_list(&look.run, GLOBAL_PATTERN, &rounds, err) &&
-        (look.sampled = allocate((size_t)look.run.config->num_partitions, sizeof(bool), err))) {
+        stored_run_list(&look.run, GLOBAL_PATTERN, &rounds, err)) {
         look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
         look.incidents = stored_run_incidents(&look.run, look.round - 1, err);
-        status = look.incidents ? json_or_fail(describe_run(&look, watch->peers), err) : NULL;
+        status = look.incidents && take_roll(&look, err)
+                     ? json_or_fail(describe_run(&look, watch->peers), err)
+                     : NULL;
     }
     json_decref(look.incidents);
-    free(look.sampled);
+    free(look.expected);
     free(rounds.items);
     stored_run_close(&look.run);
     return status;
