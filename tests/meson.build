@@ -55,7 +55,8 @@ if get_option('fuzzers')
 endif
 
 foreach name : ['branches', 'compression', 'evaluation', 'faults', 'gpu', 'limits', 'main_job', 'mounts',
-    'own_data', 'privacy', 'scale', 'schemes', 'stored_runs', 'sweeps', 'systems', 'tools', 'warnings']
+    'own_data', 'privacy', 'scale', 'schemes', 'signed', 'stored_runs', 'sweeps', 'systems', 'tools',
+    'warnings', 'weights']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: name in long ? 2 : 1, timeout: 1200,
     env: {'FEDAVG_BUILD': meson.project_build_root()})

@@ -87,14 +87,8 @@ static bool restore(struct config *config, const struct key *key, json_t *value,
 {
     if (key->type == &layers_type)
         config->layers = json_incref(value);
-    if (key->type == &layers_type || key->type == &path_type)
-        return true;
-    if (json_is_string(value))
-        return key_set_text(key, config, json_string_value(value), err);
-    char *text = json_dumps(value, JSON_ENCODE_ANY); /* JSON is YAML. */
-    bool restored = text ? yaml_read_value(config, key, text, err) : fail_memory(err);
-    free(text);
-    return restored;
+    return key->type == &layers_type || key->type == &path_type ||
+           yaml_read_json(config, key, value, err);
 }
 
 struct config *config_from_settings(const json_t *settings, struct error *err)

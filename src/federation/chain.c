@@ -256,8 +256,7 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
 bool chain_allows_glances(const struct chain *self)
 {
     const struct scheme *scheme = self->waiter->options->scheme;
-    return scheme->aggregates && !scheme->per_step_sync && !self->has_rolled_back &&
-           !(self->run->rules & RULE_SIGNATURES);
+    return scheme->aggregates && !scheme->per_step_sync && !self->has_rolled_back;
 }
 
 static bool has_link(const struct chain *self, int64_t round)

@@ -67,8 +67,8 @@ bool chain_is_current(const struct chain *self);
 /* Moves to the newest sound model in the directory, forward or back. */
 bool chain_reload(struct chain *self, bool *moved, struct error *err);
 
-/* Whether a worker may follow the chain by its names. Once a model has been lost, or if opening a
- * file means checking a signature, it lists instead. */
+/* Whether a worker may follow the chain by its names. Once a model has been lost, it lists
+ * instead. */
 bool chain_allows_glances(const struct chain *self);
 
 enum sighting {

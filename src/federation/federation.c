@@ -54,14 +54,18 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
     strategy.own_rule = plan.own_rule;
     const bool sums = self->run.rules & RULE_PARTIAL_SUMS;
     assert(!sums || (codec_is_empty(plan.codec) && plan.state_delta->count == 0 && !plan.streams));
-    return check_can_average(plan.global.model, err) &&
-           (!sums || (self->sum.tensors = partial_sum_create(plan.global.model, err))) &&
-           chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial,
-                       plan.streams, err) &&
-           aggregation_start(&self->aggregation, &self->chain, strategy, plan.codec,
-                             plan.state_delta, self->sum.tensors, err) &&
-           allreduce_start(&self->allreduce, &self->chain, err) &&
-           masking_start(&self->masking, &self->chain, &self->outbox, err);
+    const bool started =
+        check_can_average(plan.global.model, err) &&
+        (!sums || (self->sum.tensors = partial_sum_create(plan.global.model, err))) &&
+        chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial,
+                    plan.streams, err) &&
+        aggregation_start(&self->aggregation, &self->chain, strategy, plan.codec, plan.state_delta,
+                          self->sum.tensors, err) &&
+        allreduce_start(&self->allreduce, &self->chain, err) &&
+        masking_start(&self->masking, &self->chain, &self->outbox, err);
+    if (started && heartbeat_has_predecessor(self->heartbeat))
+        clean_signatures(&self->run, self->options);
+    return started;
 }
 
 static bool has_final(void *context, bool *done, struct error *err)
@@ -81,6 +85,7 @@ static bool publish_final(void *context, struct error *err)
 {
     struct federation *self = context;
     clean_old_rounds(&self->run, self->options, CLEAN_ALL);
+    clean_signatures(&self->run, self->options);
     return chain_publish_copy(&self->chain, final_model_name(chain_owner(self->options)).text,
                               self->chain.current.model->metadata, err);
 }

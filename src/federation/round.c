@@ -323,10 +323,10 @@ static enum round_turn await_model(struct federation *federation, struct wait *w
     return waited ? TURN_WAITED : TURN_FAILED;
 }
 
-static enum round_turn poll_masked(struct federation *federation, struct wait *wait,
+static enum round_turn poll_masked(struct federation *federation, struct wait *wait, bool surveys,
                                    struct error *err)
 {
-    switch (masking_poll(&federation->masking, wait, err)) {
+    switch (masking_poll(&federation->masking, wait, surveys, err)) {
     case MASKING_WAITED:
         return TURN_WAITED;
     case MASKING_COMPLETE:
@@ -364,7 +364,8 @@ static enum round_turn survey(struct federation *federation, struct wait *wait, 
         return TURN_FAILED;
     if (work)
         return turn_to_work(federation, false);
-    return (is_masked(federation) ? poll_masked : await_model)(federation, wait, err);
+    return is_masked(federation) ? poll_masked(federation, wait, true, err)
+                                 : await_model(federation, wait, err);
 }
 
 /* Updates are summed in order, so a leader who needs them all only has to try the next one. */
@@ -384,6 +385,8 @@ static enum round_turn lead_by_name(struct federation *federation, struct wait *
 static enum round_turn wait_by_name(struct federation *federation, struct wait *wait,
                                     struct error *err)
 {
+    if (is_masked(federation))
+        return poll_masked(federation, wait, false, err);
     if (waits_for_all(federation->options->config)) {
         const int64_t leader = membership_leader(&federation->membership, NULL);
         if (federation->membership.members[leader].round > federation->run.round)

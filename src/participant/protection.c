@@ -115,8 +115,8 @@ static bool check_examples(const struct protection *self, const struct local_rou
 /* The other tensors go out as they came, whatever the data. */
 static bool is_sent(struct layout_entry entry, const struct local_round *round)
 {
-    return entry.tensor->role == ROLE_STATISTIC ||
-           (entry.tensor->role == ROLE_PARAMETER && entry.block >= round->frozen_blocks);
+    return (entry.tensor->role == ROLE_STATISTIC || entry.tensor->role == ROLE_PARAMETER) &&
+           entry.block >= round->frozen_blocks;
 }
 
 enum { PIECE = 1024 };

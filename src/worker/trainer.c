@@ -52,19 +52,16 @@ static void warn_of_changes(const struct image_trainer *self, const struct new_h
     if (*differences)
         emit(self->events, EVENT_WARNING,
              "%s was trained with other preprocessing; to match it, set %s", path, differences);
+    /* What the file records has been inherited by now, and so counts as given. */
+    if (!config_gives(self->options->config, "normalize_mean"))
+        emit(self->events, EVENT_WARNING,
+             "%s does not say how its images were normalised, so the defaults hold. Most ImageNet "
+             "weights take normalize_mean: [0.485, 0.456, 0.406] and normalize_std: [0.229, 0.224, "
+             "0.225]; if these are from fedavg_fetch, run that again",
+             path);
     if (self->options->config->optimizer == CHOSEN_MUON)
         emit(self->events, EVENT_WARNING,
              "muon rescales the weights of %s; to fine-tune them, use another optimizer", path);
-}
-
-/* What the file records has been inherited by now. No default suits most weights. */
-static bool check_normalization_is_known(const struct config *config, struct error *err)
-{
-    return (config_gives(config, "normalize_mean") && config_gives(config, "normalize_std")) ||
-           fail_usage(err, "it does not say how its images were normalised, so set normalize_mean "
-                           "and normalize_std. Most ImageNet weights take [0.485, 0.456, 0.406] "
-                           "and [0.229, 0.224, 0.225]. If the file is from fedavg_fetch, run that "
-                           "again instead");
 }
 
 static bool load_initial_weights(struct image_trainer *self, struct checkpoint *model,
@@ -82,8 +79,7 @@ static bool load_initial_weights(struct image_trainer *self, struct checkpoint *
         description_append_differences(differences, sizeof differences, &theirs,
                                        &self->description);
         fits = foreign_weights_take(model, weights, &self->engine->layout,
-                                    model_find(config->model_name), &head, err) &&
-               check_normalization_is_known(config, err);
+                                    model_find(config->model_name), &head, err);
     }
     if (fits && self->events.handle)
         warn_of_changes(self, &head, differences);

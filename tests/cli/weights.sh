@@ -56,14 +56,11 @@ test_a_key_that_is_set_wins_and_a_run_keeps_its_values() {
     same_result output spelt_out
 }
 
-test_weights_that_record_nothing_need_the_keys() {
+test_weights_that_record_nothing_say_so() {
     train_first
     strip_metadata first/model_final.safetensors
     set -- fedavg_worker --id 0 --set init_from=bare.safetensors
-    expect 2 'so set normalize_mean and normalize_std' "$@"
-    expect 2 'so set normalize_mean and normalize_std' "$@" --set normalize_mean=0.5
-    [ ! -e output/run.json ]
-    "$@" --set normalize_mean=0.5 --set normalize_std=0.5
+    expect 0 'does not say how its images were normalised' "$@"
     "$@" --set num_epochs=2
     expect 2 'expected KEY=TEXT' fedavg_convert --record normalize_std bare.safetensors wrong.safetensors
     fedavg_convert --record normalize_std=0 bare.safetensors wrong.safetensors

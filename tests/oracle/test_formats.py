@@ -376,8 +376,6 @@ def test_init_from_takes_other_programs_names(name, rename):
         num_partitions=1,
         num_epochs=1,
         init_from="weights.pth",
-        normalize_mean=0.5,
-        normalize_std=0.5,
     )
     run("fedavg_launch")
     make_model(name).load_state_dict(load_file("output/model_final.safetensors"), strict=True)

@@ -99,7 +99,7 @@ def test_a_lightning_checkpoint_is_taken():
     state = save_weights("abc")
     saved = {"epoch": 1, "state_dict": {f"model.{key}": value for key, value in state.items()}}
     torch.save(saved, "last.ckpt")
-    found, _ = start("abc", init_from="last.ckpt", **NORMALIZED)
+    found, _ = start("abc", init_from="last.ckpt")
     assert all(torch.equal(found[key], state[key]) for key in state)
 
 
@@ -108,5 +108,5 @@ def test_shards_are_taken():
     for key, tensor in state.items():
         save_file({key: tensor}, key)
     Path("index.json").write_text(json.dumps({"weight_map": {key: key for key in state}}))
-    found, _ = start("abc", init_from="index.json", **NORMALIZED)
+    found, _ = start("abc", init_from="index.json")
     assert all(torch.equal(found[key], state[key]) for key in state)
