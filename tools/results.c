@@ -4,13 +4,17 @@
 #include <stdio.h>
 
 #include "offline/stored_run.h"
+#include "participant/class_scores.h"
+#include "participant/figures.h"
 #include "participant/pooling.h"
 
 static struct name describe_auc(const json_t *metrics)
 {
-    return json_is_number(json_object_get(metrics, "auc"))
-               ? name_of(", AUC %.4f", json_number_at(metrics, "auc"))
-               : name_of(", no AUC");
+    const bool has_auc = json_is_number(json_object_get(metrics, "auc"));
+    if (has_auc && !has_mean_for_auc(metrics))
+        return name_of(", AUC %.4f", json_number_at(metrics, "auc"));
+    const double mean = json_number_or_nan(metrics, has_auc ? "auc" : SITE_MEAN "auc");
+    return isnan(mean) ? name_of(", no AUC") : name_of(", mean of the sites' AUC %.4f", mean);
 }
 
 /* Where sites have their own pictures, the headline is nobody's own figure. */
@@ -25,7 +29,7 @@ static void print_by_site(const json_t *metrics)
                describe_auc(site).text, scores_count(site));
 }
 
-static void print_one(const json_t *metrics)
+static void print_figures(const json_t *metrics)
 {
     const size_t sites = json_array_size(json_object_get(metrics, "sites"));
     const bool is_alone = json_object_get(metrics, "worker"),
@@ -48,6 +52,14 @@ static void print_one(const json_t *metrics)
         printf(", pooled from the %zu site%s above\n", sites, sites == 1 ? "" : "s");
     else
         puts(json_object_get(metrics, "classes") ? "" : ", as the mean of the clients' own models");
+}
+
+static void print_one(const json_t *metrics)
+{
+    char remark[1024];
+    if (class_scores_find_unpredicted(metrics, remark, sizeof remark))
+        printf("Warning: %s.\n", remark);
+    print_figures(metrics);
 }
 
 void print_test_result(const json_t *metrics)

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "participant/class_scores.h"
+#include "participant/histogram.h"
+#include "participant/pooling.h"
 #include "train/loss.h"
 
 /* The AUC takes a second pass over the logits. More than these are computed again for it. */
@@ -18,6 +20,7 @@ struct scorer {
     double *probabilities; /* One image's. */
     double *positives;     /* What each image's own class was given, class after class. */
     size_t *starts;        /* Of each class among those. */
+    int32_t *bins; /* For histograms: [class][image], with the class's own images first. Or NULL. */
 };
 
 typedef void image_visitor(struct scorer *self, size_t image, const float *logits);
@@ -39,12 +42,26 @@ static bool predict_each(struct scorer *self, image_visitor *visit, struct error
     return true;
 }
 
+/* Before the image is counted. */
+static void note_bins(struct scorer *self, size_t image)
+{
+    const size_t images = self->images->count;
+    for (size_t label = 0; label < self->scores.classes; label++) {
+        const size_t own = self->scores.counts[label].present,
+                     place =
+                         label == self->images->labels[image] ? own : images - 1 - (image - own);
+        self->bins[label * images + place] = histogram_bin(self->probabilities[label]);
+    }
+}
+
 static void count(struct scorer *self, size_t image, const float *logits)
 {
     struct class_scores *scores = &self->scores;
     const size_t classes = scores->classes, label = self->images->labels[image],
                  guess = loss_score(logits, classes, label, &scores->metrics);
     loss_probabilities(logits, classes, self->probabilities);
+    if (self->bins)
+        note_bins(self, image);
     self->positives[self->starts[label] + scores->counts[label].present++] =
         self->probabilities[label];
     scores->counts[guess].predicted++;
@@ -125,18 +142,52 @@ static bool prepare(struct scorer *self, struct error *err)
            (self->logits = allocate(images * classes, sizeof(float), err));
 }
 
+static bool add_histograms(const struct scorer *self, json_t *scores, struct error *err)
+{
+    const size_t images = self->images->count;
+    json_t *list = json_array();
+    for (size_t label = 0; label < self->scores.classes; label++) {
+        int32_t *bins = self->bins + label * images;
+        const size_t own = self->scores.counts[label].present;
+        list = json_appended(list, json_pack("[oo]", histogram_of(bins, own),
+                                             histogram_of(bins + own, images - own)));
+    }
+    return json_object_set_new(scores, HISTOGRAMS_KEY, list) == 0 || fail_memory(err);
+}
+
+static json_t *score(struct scorer *self, const json_t *class_names, struct error *err)
+{
+    const bool scored =
+        self->images->count == 0 ||
+        (prepare(self, err) && predict_each(self, count, err) && measure_auc(self, err));
+    json_t *result = scored ? class_scores_describe(&self->scores, class_names, err) : NULL;
+    if (result && self->bins && isfinite(self->scores.metrics.loss) &&
+        !add_histograms(self, result, err)) {
+        json_decref(result);
+        result = NULL;
+    }
+    class_scores_release(&self->scores);
+    free(self->logits);
+    free(self->probabilities);
+    free(self->positives);
+    free(self->starts);
+    free(self->bins);
+    return result;
+}
+
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
                      const volatile sig_atomic_t *stop, struct error *err)
 {
+    return score(&(struct scorer){engine, images, stop}, class_names, err);
+}
+
+json_t *score_site_images(struct engine *engine, const struct images *images,
+                          const json_t *class_names, const volatile sig_atomic_t *stop,
+                          struct error *err)
+{
     struct scorer self = {engine, images, stop};
-    const bool scored =
-        images->count == 0 ||
-        (prepare(&self, err) && predict_each(&self, count, err) && measure_auc(&self, err));
-    json_t *result = scored ? class_scores_describe(&self.scores, class_names, err) : NULL;
-    class_scores_release(&self.scores);
-    free(self.logits);
-    free(self.probabilities);
-    free(self.positives);
-    free(self.starts);
-    return result;
+    if (engine->classes <= MAX_SENT_CLASSES &&
+        !(self.bins = allocate(images->count * engine->classes, sizeof *self.bins, err)))
+        return NULL;
+    return score(&self, class_names, err);
 }

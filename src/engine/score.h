@@ -9,3 +9,8 @@ enum { MAX_CONFUSED_CLASSES = 2048 };
 /* As class_scores_describe() gives it. */
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
                      const volatile sig_atomic_t *stop, struct error *err);
+
+/* The same for images that no other site has: with the histograms that pool their AUC. */
+json_t *score_site_images(struct engine *engine, const struct images *images,
+                          const json_t *class_names, const volatile sig_atomic_t *stop,
+                          struct error *err);

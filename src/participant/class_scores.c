@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "participant/histogram.h"
 
 bool class_scores_create(struct class_scores *self, size_t classes, bool with_confusion,
                          struct error *err)
@@ -116,21 +117,6 @@ static void add_counts(struct class_scores *self, const json_t *description)
     }
 }
 
-static double merge_auc(const json_t *descriptions, size_t label)
-{
-    double sum = 0, weight = 0;
-    size_t index;
-    const json_t *description;
-    json_array_foreach (descriptions, index, description) {
-        const json_t *entry = json_array_get(json_object_get(description, "classes"), label);
-        if (json_is_number(json_object_get(entry, "auc"))) {
-            sum += json_number_at(entry, "pictures") * json_number_at(entry, "auc");
-            weight += json_number_at(entry, "pictures");
-        }
-    }
-    return sum / weight;
-}
-
 json_t *class_scores_merge(const json_t *descriptions, struct error *err)
 {
     const json_t *first = json_array_get(descriptions, 0),
@@ -143,15 +129,38 @@ json_t *class_scores_merge(const json_t *descriptions, struct error *err)
                             err)) {
         for (size_t i = 0; i < json_array_size(descriptions); i++)
             add_counts(&sum, json_array_get(descriptions, i));
-        for (size_t label = 0; label < count; label++) {
-            sum.counts[label].auc =
-                isfinite(sum.metrics.loss) ? merge_auc(descriptions, label) : NAN;
+        bool ranked = true;
+        for (size_t label = 0; ranked && label < count; label++) {
+            struct class_counts *counts = &sum.counts[label];
+            ranked = histograms_auc(descriptions, label, counts->present,
+                                    sum.metrics.samples - counts->present, &counts->auc, err);
+            if (json_array_size(descriptions) == 1)
+                counts->auc = json_number_or_nan(json_array_get(classes, label), "auc");
             names = json_appended(
                 names, json_string(json_text_at(json_array_get(classes, label), "name")));
         }
-        merged = json_or_fail(names, err) ? class_scores_describe(&sum, names, err) : NULL;
+        merged =
+            ranked && json_or_fail(names, err) ? class_scores_describe(&sum, names, err) : NULL;
     }
     json_decref(names);
     class_scores_release(&sum);
     return merged;
+}
+
+bool class_scores_find_unpredicted(const json_t *description, char *text, size_t size)
+{
+    enum { MAX_NAMED = 5 };
+    char names[512] = "";
+    size_t label, count = 0;
+    const json_t *entry;
+    json_array_foreach (json_object_get(description, "classes"), label, entry)
+        if (count_at(entry, "pictures") > 0 && count_at(entry, "predicted") == 0 &&
+            count++ < MAX_NAMED)
+            append_text(names, sizeof names, "%s'%.80s'", *names ? ", " : "",
+                        json_text_at(entry, "name"));
+    if (count > MAX_NAMED)
+        append_text(names, sizeof names, " and %zu more", count - MAX_NAMED);
+    snprintf(text, size, "the model never predicts the class%s %s, which the scored images have",
+             count == 1 ? "" : "es", make_printable(names));
+    return count > 0;
 }

@@ -27,5 +27,8 @@ json_t *class_scores_describe(const struct class_scores *self, const json_t *nam
                               struct error *err);
 
 /* The same for the union of the pictures behind several such descriptions, of one list of classes.
- * But a class's AUC is the mean of theirs, weighted by their pictures of it. */
+ * Their AUC is null unless each has its histograms. */
 json_t *class_scores_merge(const json_t *descriptions, struct error *err);
+
+/* Whether a class occurs but is never predicted. `text` then says so. */
+bool class_scores_find_unpredicted(const json_t *description, char *text, size_t size);

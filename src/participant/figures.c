@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "participant/histogram.h"
+
 enum { MAX_FIGURES = 200 };
 
 bool is_figure_name(const char *name)
@@ -10,7 +12,35 @@ bool is_figure_name(const char *name)
                            "model_crc32 pictures classes confusion_matrix class_counts drift "
                            "bytes_written bytes_sent bytes_received compute_seconds "
                            "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
-                           "backward_seconds optimizer_seconds validation_samples");
+                           "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY);
+}
+
+/* Any word of the name counts, as in "val_f1" or "macro-AUC". */
+bool is_nonadditive(const char *name)
+{
+    static const char words[] =
+        "auc auroc auprc aupr rocauc ap map precision recall sensitivity specificity ppv npv "
+        "balanced f1 f2 fbeta fscore dice iou miou jaccard mcc kappa rmse r2 pearson spearman "
+        "correlation cindex concordance perplexity ppl bleu wer cer ece median";
+    for (const char *word = name; *word; word += *word != '\0') {
+        const struct span span = {word, strcspn(word, "_-/.@ ")};
+        if (span_is_among(span, words))
+            return true;
+        word += span.length;
+    }
+    return false;
+}
+
+const char *site_figure_name(const char *name)
+{
+    return starts_with(name, SITE_MEAN) ? name + strlen(SITE_MEAN) : name;
+}
+
+bool has_mean_for_auc(const json_t *metrics)
+{
+    return json_object_get(metrics, "classes") && json_object_get(metrics, "samples") &&
+           json_array_size(json_object_get(metrics, "sites")) > 1 &&
+           !json_object_get(metrics, SITE_MEAN "auc");
 }
 
 static bool check_figure(const char *name, const json_t *value, const char *also, struct error *err)
@@ -83,7 +113,9 @@ void figures_describe(json_t *figures, char *text, size_t size)
     const char *name, *separator = "";
     const json_t *value;
     json_object_foreach (figures, name, value) {
-        if (!is_figure_name(name))
+        const bool has_stand_in =
+            json_is_null(value) && json_object_get(figures, name_of(SITE_MEAN "%s", name).text);
+        if (!is_figure_name(name) || has_stand_in)
             continue;
         append_text(text, size, "%s%s %s", separator, name,
                     json_is_number(value) ? name_of("%.4g", json_number_value(value)).text
@@ -101,7 +133,11 @@ double deciding_figure(const struct config *config, const json_t *figures)
     if (config_is_asynchronous(config) && sites &&
         (int64_t)json_array_size(sites) < config->num_partitions)
         return NAN;
-    return json_number_or_nan(figures, config->best_by);
+    if (json_object_get(figures, config->best_by))
+        return strcmp(config->best_by, "auc") == 0 && has_mean_for_auc(figures)
+                   ? NAN
+                   : json_number_or_nan(figures, config->best_by);
+    return json_number_or_nan(figures, name_of(SITE_MEAN "%s", config->best_by).text);
 }
 
 struct name describe_deciding(const struct config *config, double figure)

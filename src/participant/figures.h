@@ -2,11 +2,24 @@
  * stands for one that is not finite. */
 #pragma once
 
+#include <string.h>
+
 #include "base/json.h"
 #include "config/config.h"
 
 /* False for the fields that records and metrics files have besides. */
 bool is_figure_name(const char *name);
+
+/* Whether the figure is known to be no mean over examples, so that no mean of the sites' is that of
+ * their joined data. Such a mean has this before its name. */
+bool is_nonadditive(const char *name);
+#define SITE_MEAN "mean_site_"
+
+/* What a single site calls it. */
+const char *site_figure_name(const char *name);
+
+/* Whether they were pooled before there were histograms, so that `auc` is a mean of the sites'. */
+bool has_mean_for_auc(const json_t *metrics);
 
 /* Refuses any other name, except for `also`, which may be NULL. */
 json_t *figures_parse(const char *text, const char *also, struct error *err);
@@ -19,7 +32,7 @@ json_t *tally_means(json_t *tally, struct error *err);
 /* Appends "loss 0.312, accuracy 0.9". */
 void figures_describe(json_t *figures, char *text, size_t size);
 
-/* The figure that best_by names, or NaN. */
+/* The figure that best_by names, or NaN. Of a caller's own figures it may be the sites' mean. */
 double deciding_figure(const struct config *config, const json_t *figures);
 
 /* By best_is. Anything is better than NaN, except NaN. */
@@ -38,7 +51,10 @@ static inline struct name best_figure_key(const struct config *config)
 #define STALE_EPOCHS_KEY "epochs_since_best"
 static inline struct name patience_key(const struct config *config)
 {
-    return name_of("best_%s", config->best_by);
+    /* A stored run's best_auc may be a mean of the sites', which the pooled AUC need never beat. */
+    const bool is_pooled_auc =
+        config->partition == PARTITION_OWN && strcmp(config->best_by, "auc") == 0;
+    return name_of("best_%s%s", is_pooled_auc ? "joined_" : "", config->best_by);
 }
 
 /* For people: "91.2%" for an accuracy, and otherwise the number. */

@@ -4,9 +4,10 @@
 
 #include "participant/class_scores.h"
 #include "participant/figures.h"
+#include "participant/histogram.h"
 
-/* Scores travel in the header of each update, and every round's stay in the directory. */
-enum { MAX_SENT_CELLS = 1 << 16, MAX_LISTED_CELLS = 1 << 18, MAX_LISTED_CLASSES = 1 << 14 };
+/* Every round's scores stay in the directory. */
+enum { MAX_LISTED_CELLS = 1 << 18, MAX_LISTED_CLASSES = 1 << 14 };
 
 static size_t class_count(const json_t *scores)
 {
@@ -31,6 +32,16 @@ struct name scores_basis(const json_t *metrics, const struct config *config)
                    count < all ? name_of(" of %" PRId64, all).text : "", all == 1 ? "" : "s");
 }
 
+bool check_can_pool(const struct config *config, size_t classes, struct error *err)
+{
+    return classes <= MAX_SENT_CLASSES || config->partition != PARTITION_OWN ||
+           config->num_partitions == 1 || strcmp(config->best_by, "auc") != 0 ||
+           fail_usage(err,
+                      "best_by is auc, but the sites' AUC is pooled for at most %d classes, and "
+                      "there are %zu; choose another figure",
+                      MAX_SENT_CLASSES, classes);
+}
+
 json_t *scores_of_site(int64_t id, json_t *scores, struct error *err)
 {
     json_t *site =
@@ -39,7 +50,7 @@ json_t *scores_of_site(int64_t id, json_t *scores, struct error *err)
         json_decref(site);
         return json_or_fail(NULL, err);
     }
-    if (class_count(site) * class_count(site) > MAX_SENT_CELLS)
+    if (class_count(site) > MAX_SENT_CLASSES)
         json_object_del(site, "confusion_matrix");
     return site;
 }
@@ -83,21 +94,71 @@ static bool add_clients(json_t *pooled, json_t *sites)
                                json_integer(scores_count(json_array_get(sites, 0)))) == 0;
 }
 
+/* What is listed of one of so many sites. */
+static json_t *abridge(json_t *site, size_t sites)
+{
+    const size_t classes = class_count(site), listed = classes * sites;
+    json_t *entry = json_object();
+    if (!entry || !json_merge(entry, site, KEEP_EXISTING)) {
+        json_decref(entry);
+        return NULL;
+    }
+    json_object_del(entry, HISTOGRAMS_KEY);
+    if (listed * classes > MAX_LISTED_CELLS)
+        json_object_del(entry, "confusion_matrix");
+    if (listed > MAX_LISTED_CLASSES)
+        json_object_del(entry, "classes");
+    return entry;
+}
+
 static bool add_sites(json_t *pooled, json_t *sites)
 {
-    json_t *site;
+    json_t *list = json_array(), *site;
     json_int_t samples = 0;
     size_t index;
     json_array_foreach (sites, index, site) {
-        const size_t classes = class_count(site), listed = classes * json_array_size(sites);
         samples += json_integer_at(site, "samples");
-        if (listed * classes > MAX_LISTED_CELLS)
-            json_object_del(site, "confusion_matrix");
-        if (listed > MAX_LISTED_CLASSES)
-            json_object_del(site, "classes");
+        list = json_appended(list, abridge(site, json_array_size(sites)));
     }
-    return json_object_set_new(pooled, "samples", json_integer(samples)) == 0 &&
-           json_object_set(pooled, "sites", sites) == 0;
+    const bool added = json_object_set_new(pooled, "samples", json_integer(samples)) == 0;
+    return json_object_set_new(pooled, "sites", list) == 0 && added;
+}
+
+/* Over the sites that have one: a site with a single class has not. */
+static bool add_mean_auc(json_t *pooled)
+{
+    double sum = 0, samples = 0;
+    size_t index;
+    const json_t *site;
+    json_array_foreach (json_object_get(pooled, "sites"), index, site) {
+        if (json_is_number(json_object_get(site, "auc"))) {
+            sum += json_number_at(site, "samples") * json_number_at(site, "auc");
+            samples += json_number_at(site, "samples");
+        }
+    }
+    return json_object_set_new(pooled, SITE_MEAN "auc", json_real_or_null(sum / samples)) == 0;
+}
+
+bool scores_name_means(json_t *metrics, const struct config *config)
+{
+    json_t *classes = json_object_get(metrics, "classes"), *value;
+    const char *name;
+    void *next;
+    size_t label;
+    bool named = true;
+    if (has_mean_for_auc(metrics)) {
+        json_array_foreach (classes, label, value)
+            json_object_set_new(value, "auc", json_null());
+        return json_object_set_new(metrics, "auc", json_null()) == 0 && add_mean_auc(metrics);
+    }
+    if (classes || config->num_partitions == 1 || json_object_get(metrics, "worker") ||
+        !json_object_get(metrics, "samples"))
+        return true;
+    json_object_foreach_safe (metrics, next, name, value)
+        if (named && is_nonadditive(name) && !starts_with(name, SITE_MEAN))
+            named = json_object_set(metrics, name_of(SITE_MEAN "%s", name).text, value) == 0 &&
+                    json_object_del(metrics, name) == 0;
+    return named;
 }
 
 json_t *scores_pool(json_t *sites, const struct config *config, struct error *err)
@@ -112,7 +173,10 @@ json_t *scores_pool(json_t *sites, const struct config *config, struct error *er
     }
     json_t *pooled =
         counted && !simulated ? class_scores_merge(sites, err) : take_means(sites, err);
-    if (!pooled || (simulated ? add_clients : add_sites)(pooled, sites))
+    if (!pooled ||
+        (simulated ? add_clients(pooled, sites)
+                   : add_sites(pooled, sites) &&
+                         (counted ? add_mean_auc(pooled) : scores_name_means(pooled, config))))
         return pooled;
     json_decref(pooled);
     return json_or_fail(NULL, err);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "participant/figures.h"
 #include "participant/pooling.h"
 #include "report/measures.h"
 #include "report/plot.h"
@@ -17,6 +18,7 @@ struct quantity {
     struct name worker_key;   /* In the records, which serve where there are no such metrics. */
     const char *weight_key; /* Of a record in the mean. NULL to add them all up, from the start. */
     double scale;
+    bool is_nonadditive;
 };
 
 struct sample {
@@ -73,7 +75,7 @@ static bool add_records(struct series *series, const json_t *records, const char
 static bool add_run(struct series *seeds, const struct history *run,
                     const struct quantity *quantity, struct error *err)
 {
-    if (!quantity->weight_key && run->lacks_records) /* A part of a total would pass for all. */
+    if (!quantity->weight_key && !has_all_records(run)) /* A part of a total would pass for all. */
         return true;
     struct series own = {0};
     const bool is_combined = quantity->combined_key && scheme_of(run->run.config)->aggregates;
@@ -159,6 +161,19 @@ static struct name records_basis(const struct panel *panel)
     return (struct name){""};
 }
 
+/* A line that is made from the workers' records is their mean. */
+static struct name corner_note(const struct panel *panel, const struct quantity *quantity)
+{
+    const struct name basis = (quantity->combined_key ? validation_basis : records_basis)(panel);
+    bool has_mean = !quantity->combined_key;
+    FOR_EACH_GROUP (group, panel)
+        has_mean |= !scheme_of(group->runs[0]->run.config)->aggregates;
+    return quantity->is_nonadditive && has_mean
+               ? name_of("%s%s%smean of sites", basis.text, *basis.text ? "; " : "",
+                         quantity->combined_key ? "alone: " : "")
+               : basis;
+}
+
 static bool append_plot(json_t *list, const struct panel *panel, const struct quantity *quantity,
                         const struct line *lines, size_t count, struct error *err)
 {
@@ -167,12 +182,10 @@ static bool append_plot(json_t *list, const struct panel *panel, const struct qu
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return fail_memory(err);
-    plot_lines(
-        out,
-        (struct titles){"Epoch", quantity->title.text,
-                        (quantity->combined_key ? validation_basis : records_basis)(panel).text,
-                        panel->title},
-        lines, count);
+    plot_lines(out,
+               (struct titles){"Epoch", quantity->title.text, corner_note(panel, quantity).text,
+                               panel->title},
+               lines, count);
     const bool whole = !ferror(out),
                appended =
                    fclose(out) == 0 && whole &&
@@ -214,12 +227,14 @@ static struct quantity quantity_of(const struct panel *panel, const char *key, b
     char *title = measure.title.text;
     if (strcmp(title, key) != 0 && islower((unsigned char)title[1]))
         *title = (char)tolower((unsigned char)*title);
-    struct quantity quantity = {name_of(validates ? "validation_" : "training_"),
-                                name_of("%s %s", validates ? "Validation" : "Training", title),
-                                validates ? key : NULL,
-                                name_of("%s%s", validates ? "validation_" : "", key),
-                                validates ? "validation_samples" : "samples",
-                                measure.scale};
+    struct quantity quantity = {
+        name_of(validates ? "validation_" : "training_"),
+        name_of("%s %s", validates ? "Validation" : "Training", title),
+        validates ? key : NULL,
+        name_of("%s%s", validates ? "validation_" : "", site_figure_name(key)),
+        validates ? "validation_samples" : "samples",
+        measure.scale,
+        is_nonadditive(key) && !starts_with(key, SITE_MEAN)};
     append_as_file_name(quantity.name.text, sizeof quantity.name.text, span_of(key));
     return quantity;
 }

@@ -7,7 +7,9 @@
 #include "federation/branch.h"
 #include "federation/incidents.h"
 #include "offline/audit_signatures.h"
+#include "participant/class_scores.h"
 #include "participant/figures.h"
+#include "participant/histogram.h"
 #include "participant/pooling.h"
 #include "report/status.h"
 #include "update/update.h"
@@ -135,6 +137,11 @@ static bool read_warnings(struct history *history, struct error *err)
     history->warnings =
         incidents ? json_or_fail(incidents_summary(history->run.config, incidents, newest + 1), err)
                   : NULL;
+    history->has_incidents = json_array_size(history->warnings) > 0;
+    char remark[1024];
+    if (class_scores_find_unpredicted(history->outcome, remark, sizeof remark))
+        history->warnings =
+            json_or_fail(json_appended(history->warnings, json_string(remark)), err);
     const bool read =
         history->warnings && count_missing_records(history, incidents, newest + 1, err);
     json_decref(incidents);
@@ -148,8 +155,10 @@ static bool read_metrics(struct history *history, struct error *err)
     for (size_t i = 0; read && i < rounds.count; i++) {
         json_t *metrics =
             stored_run_record(&history->run, file_name(METRICS_PATTERN, rounds.items[i]).text);
-        read =
-            !metrics || json_array_append_new(history->metrics, metrics) == 0 || fail_memory(err);
+        read = !metrics ||
+               (json_array_append_new(history->metrics, metrics) == 0 &&
+                scores_name_means(metrics, history->run.config)) ||
+               fail_memory(err);
     }
     free(rounds.items);
     return read;
@@ -159,13 +168,14 @@ static bool read_metrics(struct history *history, struct error *err)
 static bool read_finals_alone(struct history *history, struct error *err)
 {
     json_t *sites = json_array();
-    double epsilon = NAN;
     history->final = json_array();
+    history->epsilon = NAN;
     for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
         json_t *own = stored_run_record(&history->run, final_metrics_name(id).text);
-        epsilon = fmax(epsilon, json_number_or_nan(own, EPSILON_KEY));
+        history->epsilon = fmax(history->epsilon, json_number_or_nan(own, EPSILON_KEY));
         if (scores_count(own) > 0)
             sites = json_appended(sites, scores_of_site(id, own, err));
+        json_object_del(own, HISTOGRAMS_KEY);
         history->final = json_appended(
             history->final, own && is_of_test_data(own) ? json_incref(own) : json_null());
         json_decref(own);
@@ -175,21 +185,24 @@ static bool read_finals_alone(struct history *history, struct error *err)
     history->outcome = pools ? scores_pool(sites, history->run.config, err) : NULL;
     json_object_set(history->outcome, "data", json_object_get(json_array_get(sites, 0), "data"));
     if (history->run.config->privacy != PRIVACY_NONE)
-        json_object_set_new(history->outcome, EPSILON_KEY, json_real_or_null(epsilon));
+        json_object_set_new(history->outcome, EPSILON_KEY, json_real_or_null(history->epsilon));
     json_decref(sites);
     return pools ? history->outcome != NULL : read;
 }
 
-static void read_final(struct history *history)
+static bool read_final(struct history *history, struct error *err)
 {
     json_t *final = stored_run_record(&history->run, FINAL_METRICS_FILE),
            *last = json_array_get(history->metrics, json_array_size(history->metrics) - 1);
     if (json_integer_at(last, "round") != json_integer_at(final, "round"))
         last = NULL;
+    history->epsilon = json_number_or_nan(final, EPSILON_KEY);
+    const bool named = scores_name_means(final, history->run.config);
     history->final = is_of_test_data(final) ? json_incref(final) : NULL;
     history->outcome =
         history->is_finished ? json_incref(scores_count(final) > 0 ? final : last) : NULL;
     json_decref(final);
+    return named || fail_memory(err);
 }
 
 /* A site's file may be left from before the run was extended. */
@@ -306,11 +319,9 @@ static bool read_run(struct history *history, const struct histories *all, struc
     if (!read_data(history, home, err) || !read_progress(history, err) ||
         !read_metrics(history, err) || !read_all_records(history, home, err))
         return false;
-    if (scheme_of(history->run.config)->aggregates)
-        read_final(history);
-    else if (!read_finals_alone(history, err))
-        return false;
-    return read_cross_site(history, err) && read_warnings(history, err);
+    return (scheme_of(history->run.config)->aggregates ? read_final : read_finals_alone)(history,
+                                                                                         err) &&
+           read_cross_site(history, err) && read_warnings(history, err);
 }
 
 /* Takes over the path, which may be NULL. A directory that is named twice counts once. */

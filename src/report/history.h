@@ -11,14 +11,16 @@ struct history {
     json_t *branch;   /* As in run.json, or NULL. */
     json_t *classes;  /* Their names, or NULL. */
     bool is_finished;
+    bool has_incidents;
     bool has_own_roster;  /* Its signatures were held only against its own copy. */
     bool lacks_records;   /* Some are in a private_dir that we were not given. */
+    double epsilon;       /* Of the final model, the largest if each has its own; or NaN. */
     int64_t lost_records; /* At least so many, of rounds that counted. */
 
     json_t *metrics;  /* The global model's, in round order. */
     json_t *workers;  /* For each id, its records in round order. */
     json_t *leading;  /* Likewise, the traffic of rounds that it only led. */
-    json_t *warnings; /* Sentences on who was left out, or an outlier. */
+    json_t *warnings; /* Sentences on who was left out or an outlier, and on unpredicted classes. */
     json_t *final;    /* On the test data, or NULL. With `exchange: none`, a list by id. */
     json_t *outcome;  /* The last figures of a finished run, pooled if it trained alone; or NULL. */
     json_t *cross_site; /* The cells of that matrix. */
@@ -47,6 +49,12 @@ static inline json_t *last_metrics(const struct history *run)
 {
     return run->outcome ? run->outcome
                         : json_array_get(run->metrics, json_array_size(run->metrics) - 1);
+}
+
+/* Else a total of times or of bytes would be too low. */
+static inline bool has_all_records(const struct history *run)
+{
+    return !run->lacks_records && run->lost_records == 0;
 }
 
 /* Whether its sites were scored on data of their own, and not on common pictures. */

@@ -197,13 +197,14 @@ static json_t *describe_run(const struct history *run, const struct group *group
     const double waited = total_of(run, "waiting_seconds"),
                  all =
                      waited + total_of(run, "compute_seconds") + total_of(run, "exchange_seconds");
-    const bool has_accuracy = json_is_number(json_object_get(run->outcome, "accuracy"));
+    const bool has_accuracy = json_is_number(json_object_get(run->outcome, "accuracy")),
+               is_known = has_all_records(run) && all > 0;
     return json_pack("[o s s s s s s s]", json_safe_string(run->name), group->label,
                      setting_text(json_object_get(run->settings, "seed")).text,
                      json_text_at(run->settings, "model_name"),
                      setting_text(json_object_get(run->settings, "num_epochs")).text,
-                     format_bytes(total_of(run, "bytes_written")).text,
-                     name_of("%.0f%%", all > 0 ? 100 * waited / all : 0).text,
+                     is_known ? format_bytes(total_of(run, "bytes_written")).text : "",
+                     is_known ? name_of("%.0f%%", 100 * waited / all).text : "",
                      has_accuracy ? json_figure(run->outcome, "accuracy", accuracy.scale, 2).text
                                   : "");
 }

@@ -22,18 +22,26 @@ static bool is_usual(const char *key)
     return false;
 }
 
-json_t *measure_keys(const struct panel *panel)
+/* The sites' mean AUC only stands in for a pooled one that is lacking. */
+static bool is_shown(const json_t *metrics, const char *key, const struct config *config)
+{
+    if (!is_figure_name(key) || (config->privacy != PRIVACY_NONE && is_among(key, "epsilon delta")))
+        return false;
+    return !json_object_get(metrics, "pictures") || is_usual(key) ||
+           (strcmp(key, SITE_MEAN "auc") == 0 && json_is_null(json_object_get(metrics, "auc")));
+}
+
+static json_t *list_keys(const struct panel *panel, bool of_site)
 {
     json_t *found = json_object(), *keys = json_array(), *value;
     const char *key;
     FOR_EACH_GROUP (group, panel) {
-        json_t *metrics = last_metrics(group->runs[0]);
-        const bool is_ours = json_object_get(metrics, "pictures");
-        json_object_foreach (metrics, key, value)
-            if (is_figure_name(key) && (!is_ours || is_usual(key)) &&
-                !(group->runs[0]->run.config->privacy != PRIVACY_NONE &&
-                  is_among(key, "epsilon delta")))
-                json_object_set_new(found, key, json_true());
+        for (size_t i = 0; i < group->count; i++) {
+            json_t *metrics = last_metrics(group->runs[i]);
+            json_object_foreach (metrics, key, value)
+                if (is_shown(metrics, key, group->runs[i]->run.config))
+                    json_object_set_new(found, of_site ? site_figure_name(key) : key, json_true());
+        }
     }
     for (size_t i = 0; i < COUNT_OF(usual); i++)
         if (json_object_del(found, usual[i].key) == 0)
@@ -44,24 +52,37 @@ json_t *measure_keys(const struct panel *panel)
     return keys;
 }
 
+json_t *measure_keys(const struct panel *panel)
+{
+    return list_keys(panel, false);
+}
+
+json_t *site_measure_keys(const struct panel *panel)
+{
+    return list_keys(panel, true);
+}
+
 /* A program of the user's own may give its accuracy in percent already. */
 static bool exceeds_one(const struct panel *panel, const char *key)
 {
     FOR_EACH_GROUP (group, panel)
         for (size_t i = 0; i < group->count; i++)
-            if (json_number_at(last_metrics(group->runs[i]), key) > 1)
+            if (json_number_at(last_metrics(group->runs[i]), key) > 1 ||
+                json_number_at(last_metrics(group->runs[i]), name_of(SITE_MEAN "%s", key).text) > 1)
                 return true;
     return false;
 }
 
 struct measure measure_of(const struct panel *panel, const char *key)
 {
+    const char *own = site_figure_name(key), *kind = own == key ? "" : " (mean of sites)";
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
-        if (strcmp(usual[i].key, key) != 0)
+        if (strcmp(usual[i].key, own) != 0)
             continue;
-        const bool in_percent = usual[i].is_share && !exceeds_one(panel, key);
-        return (struct measure){key, name_of("%s%s", usual[i].title, in_percent ? ", %" : ""),
+        const bool in_percent = usual[i].is_share && !exceeds_one(panel, own);
+        return (struct measure){key,
+                                name_of("%s%s%s", usual[i].title, kind, in_percent ? ", %" : ""),
                                 in_percent ? 100 : 1};
     }
-    return (struct measure){key, name_of("%s", key), 1};
+    return (struct measure){key, name_of("%.79s%s", own, kind), 1};
 }

@@ -12,4 +12,7 @@ struct measure {
 /* The figures that the panel's runs have in their last metrics: the usual ones first. */
 json_t *measure_keys(const struct panel *panel);
 
+/* The same as a single site has them. */
+json_t *site_measure_keys(const struct panel *panel);
+
 struct measure measure_of(const struct panel *panel, const char *key);

@@ -193,8 +193,9 @@ static void try_files(json_t *report, const char *path)
     if (works) {
         note(report, "writing", OK, "files were published, replaced, listed and read");
         note(report, "hard links", storage->lacks_put_if_absent ? WARNING : OK, "%s",
-             storage->lacks_put_if_absent ? "there are none; min_workers will be refused"
-                                          : "they work");
+             storage->lacks_put_if_absent
+                 ? "there are none; min_workers and async_buffer will be refused"
+                 : "they work");
         try_locks(report, path);
     } else {
         note(report, "writing", FAULT, "%s%s", err.message,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "federation/branch.h"
+#include "participant/class_scores.h"
 #include "participant/pooling.h"
 #include "report/measures.h"
 #include "report/spread.h"
@@ -107,8 +108,8 @@ static struct name epsilon_cell(const struct group *group)
     const struct config *config = group->runs[0]->run.config;
     double most = NAN;
     for (size_t i = 0; i < group->count; i++)
-        most = fmax(most, json_number_or_nan(group->runs[i]->outcome, EPSILON_KEY));
-    return config->privacy == PRIVACY_NONE || isnan(most)
+        most = fmax(most, group->runs[i]->epsilon);
+    return config->privacy == PRIVACY_NONE || isnan(most) || !group->runs[0]->is_finished
                ? name_of("%s", "")
                : name_of("%.2f (%s, %g)", ceil(100 * most) / 100, config_privacy_name(config),
                          config->privacy_delta);
@@ -121,7 +122,7 @@ static struct name traffic_cell(const struct group *group)
     for (size_t i = 0; i < group->count; i++) {
         const struct history *run = group->runs[i];
         spread_add(&sent, bytes_sent(run->workers) + bytes_sent(run->leading), 1);
-        is_whole &= !run->lacks_records;
+        is_whole &= has_all_records(run);
     }
     return sent.weight > 0 && is_whole
                ? name_of("%.*f", sent.mean > 0 && sent.mean < 1e6 ? 3 : 1, sent.mean / 1e6)
@@ -135,11 +136,13 @@ static struct name basis_cell(const struct group *group, int64_t site)
     for (size_t i = 0; i < group->count; i++) {
         const struct history *run = group->runs[i];
         const json_t *scores = scores_at(run, site);
-        if (!scores)
+        if (!scores && (site != POOLED || !run->is_finished))
             continue;
-        const struct name own = site == POOLED ? name_of("%s: %s", json_text_at(scores, "data"),
-                                                         scores_basis(scores, run->run.config).text)
-                                               : name_of("%" PRId64, scores_count(scores));
+        const struct name own = site != POOLED ? name_of("%" PRId64, scores_count(scores))
+                                : scores_count(scores) == 0
+                                    ? name_of("scores unknown")
+                                    : name_of("%s: %s", json_text_at(scores, "data"),
+                                              scores_basis(scores, run->run.config).text);
         if (*basis.text && strcmp(basis.text, own.text) != 0)
             return name_of("varies by seed");
         basis = own;
@@ -230,13 +233,26 @@ static bool has_changed_data(const struct history *run)
     return false;
 }
 
+static json_t *with_class_notes(json_t *notes, const struct panel *panel)
+{
+    char remark[1024];
+    FOR_EACH_GROUP (group, panel)
+        for (size_t i = 0; i < group->count; i++)
+            if (class_scores_find_unpredicted(group->runs[i]->outcome, remark, sizeof remark))
+                notes = json_appended(
+                    notes, json_sprintf("Warning: in '%s', with seed %" PRId64 ", %s.",
+                                        group->label, group->runs[i]->run.config->seed, remark));
+    return notes;
+}
+
 static json_t *list_notes(const struct panel *panel)
 {
     const struct history *first = panel->groups->runs[0];
     bool repeated = false, seeds_differ = false, has_own_mix = false, has_means = false;
     bool has_branches = false, may_leak = false, lacks_records = false, shows_shares = false;
     const struct group *finished = NULL;
-    bool has_incidents = false, has_own_roster = false;
+    bool has_incidents = false, has_own_roster = false, lacks_scores = false;
+    bool has_counts = false, has_site_means = false;
     int64_t validated = 0, lost_records = 0;
     FOR_EACH_GROUP (group, panel) {
         const json_t *outcome = group->runs[0]->outcome;
@@ -247,13 +263,17 @@ static json_t *list_notes(const struct panel *panel)
             has_own_roster |= group->runs[i]->has_own_roster;
             lacks_records |= group->runs[i]->lacks_records;
             lost_records += group->runs[i]->lost_records;
-            has_incidents |= json_array_size(group->runs[i]->warnings) > 0;
+            has_incidents |= group->runs[i]->has_incidents;
+            lacks_scores |=
+                group->runs[i]->is_finished && scores_count(group->runs[i]->outcome) == 0;
         }
         shows_shares |= stored_run_overstates_noise(&group->runs[0]->run);
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
         has_means |= json_object_get(outcome, "pictures") && !json_object_get(outcome, "classes");
+        if (json_object_get(outcome, "samples") && first->run.config->num_partitions > 1)
+            *(json_object_get(outcome, "classes") ? &has_counts : &has_site_means) = true;
         raise_to(&validated, scores_count(json_array_get(group->runs[0]->metrics, 0)));
     }
     json_t *notes = json_array();
@@ -265,10 +285,17 @@ static json_t *list_notes(const struct panel *panel)
     if (has_means)
         notes = with_text(
             notes, "Where each client has a model of its own, a figure is the mean over those.");
-    if (history_has_own_data(first) && json_object_get(first->outcome, "classes"))
+    if (has_counts)
         notes =
-            with_text(notes, "Each site scores its own pictures. Counts are summed; a class's AUC "
-                             "is the mean of the sites', weighted by their pictures of it.");
+            with_text(notes, "Each site scores its own pictures. A figure is that of all of them "
+                             "together, unless it is called a mean of sites.");
+    if (has_site_means)
+        notes =
+            with_text(notes, "Where sites evaluate with their own code, every figure is the mean "
+                             "of theirs, weighted by samples.");
+    if (lacks_scores)
+        notes = with_text(notes, "Scores are unknown where no site has sent any: under privacy, or "
+                                 "without data to score.");
     notes = with_gain_note(notes, panel);
     if (has_branches)
         notes = with_text(notes, "A branch's traffic and curves begin where it branched off; its "
@@ -288,9 +315,9 @@ static json_t *list_notes(const struct panel *panel)
         notes = with_text(notes, "Warning: some workers were left out of rounds, or were outliers; "
                                  "fedavg_status names them.");
     if (lost_records > 0)
-        notes = with_text(notes,
-                          "Warning: workers have lost the records of some rounds, as in a kill, so "
-                          "their times and traffic are too low.");
+        notes =
+            with_text(notes, "Workers have lost the records of some rounds, as in a kill, so their "
+                             "times and traffic are unknown.");
     if (may_leak)
         notes = with_text(notes,
                           "Warning: a branch has other data than its trunk. Unless they have their "
@@ -301,7 +328,7 @@ static json_t *list_notes(const struct panel *panel)
     if (validated > 0 && validated < FEW_SAMPLES)
         notes = json_appended(
             notes, json_sprintf("Warning: validation had only %" PRId64 " samples.", validated));
-    return notes;
+    return with_class_notes(notes, panel);
 }
 
 /* What all rows are scored on, or "" if they differ. */
@@ -448,8 +475,10 @@ static json_t *with_matrix(json_t *tables, const struct group *group, struct mea
 
 json_t *panel_tables(const struct panel *panel, bool in_full)
 {
-    json_t *keys = measure_keys(panel), *key,
-           *tables = json_appended(json_array(), keys ? results_table(panel, keys) : NULL);
+    json_t *pooled = measure_keys(panel), *keys = site_measure_keys(panel), *key,
+           *tables =
+               json_appended(json_array(), pooled && keys ? results_table(panel, pooled) : NULL);
+    json_decref(pooled);
     bool has_sites = false;
     FOR_EACH_GROUP (group, panel)
         has_sites |= json_array_size(json_object_get(group->runs[0]->outcome, "sites")) > 0;

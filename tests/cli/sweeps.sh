@@ -103,7 +103,10 @@ test_lost_records_are_pointed_out() {
     fedavg_report --table markdown output >whole.txt
     expect 1 0 grep -c 'lost the records\|left out' whole.txt
     sed -i 1d output/workers/1.jsonl
-    expect 0 'their times and traffic are too low' fedavg_report --table markdown output
+    grep 'Sent, MB' whole.txt
+    expect 0 'times and traffic are unknown' fedavg_report --table markdown output
+    fedavg_report --table markdown output >torn.txt
+    expect 1 0 grep -c 'Sent, MB' torn.txt
     [ "$(fedavg_report --json output | field lost_records)" = 1 ]
 }
 

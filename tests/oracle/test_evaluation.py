@@ -16,6 +16,7 @@ import torch
 from helpers import ROOT, error, read_pack, run, run_json, side_by_side, write_config
 from pictures import normalized
 from PIL import Image
+from safetensors import safe_open
 from safetensors.torch import load_file
 from sklearn import metrics
 
@@ -81,13 +82,150 @@ def test_each_sites_figures_and_the_pooled_ones(sites):
             assert site[key] == alone[key]
         check_counts(site, *scored[own])
         assert site["auc"] == pytest.approx(statistics.mean(class_aucs(*scored[own]).values()))
-    check_counts(final, *map(np.concatenate, zip(*scored, strict=True)))
-    pairs = [(class_aucs(*site), np.bincount(site[1], minlength=4)) for site in scored]
-    by_class = [
-        sum(aucs.get(k, 0) * counts[k] for aucs, counts in pairs) / sum(c[k] for _, c in pairs)
-        for k in range(4)
+    joined = [np.concatenate(parts) for parts in zip(*scored, strict=True)]
+    check_counts(final, *joined)
+    assert final["auc"] == pytest.approx(statistics.mean(class_aucs(*joined).values()), abs=1e-4)
+
+
+def check_pooled_auc(found, scored):
+    wanted = class_aucs(*map(np.concatenate, zip(*scored, strict=True)))
+    assert [entry["auc"] for entry in found["classes"]] == pytest.approx(
+        [wanted[k] for k in sorted(wanted)], abs=0.002
+    )
+    assert found["auc"] == pytest.approx(statistics.mean(wanted.values()), abs=0.002)
+
+
+def make_shifted_sites(images):
+    """Brightness tells the class at each site, but their scanners differ more than classes do."""
+    random = np.random.default_rng(0)
+    for own in range(3):
+        labels = (random.random(images) < 0.8 - 0.3 * own).astype("int64")
+        light = 70 + 40 * own + 25 * labels + random.normal(0, 15, images)
+        pixels = (light[:, None, None, None] + random.normal(0, 5, (images, 8, 8, 3))).clip(0, 255)
+        Path(f"site{own}").mkdir()
+        for split, count in [("train", 16), ("val", images), ("test", images)]:
+            np.save(f"site{own}/{split}_images.npy", pixels[:count].astype("uint8"))
+            np.save(f"site{own}/{split}_labels.npy", labels[:count])
+        yield torch.from_numpy(pixels.astype("uint8")).permute(0, 3, 1, 2), labels
+
+
+def train_on_shifted_sites(gain, images, **keys):
+    """The model is a threshold on brightness, as steep as `gain`, and stays so."""
+    data = list(make_shifted_sites(images))
+    weight = torch.stack([torch.zeros(192), torch.full([192], gain / 192)])
+    fedavg.save({"1.weight": weight, "1.bias": torch.zeros(2)}, "start.safetensors")
+    keys |= {"layers": ["flatten", "linear"], "init_from": "start.safetensors", "learning_rate": 0}
+    write_config(**TINY | keys, partition="own", classes=["0", "1"], shared_dir="output")
+    side_by_side(
+        lambda own: run("fedavg_worker", "--id", own, "--set", f"data_path=site{own}"), range(3)
+    )
+    return [
+        ((normalized(pixels).flatten(1) @ weight.T).double().softmax(1).numpy(), labels)
+        for pixels, labels in data
     ]
-    assert final["auc"] == pytest.approx(statistics.mean(by_class))
+
+
+@pytest.mark.parametrize(("gain", "images"), [(0.001, 40), (0.001, 3000), (20, 40), (20, 3000)])
+def test_the_pooled_auc_is_that_of_the_joined_images(gain, images):
+    scored = train_on_shifted_sites(gain, images, best_by="auc")
+    for name in ("0", "1", "final"):
+        found = read(f"output/metrics_{name}.json")
+        check_pooled_auc(found, scored)
+    assert found["mean_site_auc"] > found["auc"] + 0.1
+    best = safe_open("output/model_best.safetensors", "pt").metadata()
+    assert float(best["validation_auc"]) == pytest.approx(found["auc"])
+    assert f"| {found['auc']:.4f} |" in run("fedavg_report", "output", "--table", "markdown")
+    sent = json.loads(safe_open("output/model_0_1.safetensors", "pt").metadata()["site_scores"])
+    sizes = [text.count(":") for pair in sent["content"]["score_histograms"] for text in pair]
+    assert len(sizes) == 4 and max(sizes) <= 1024
+    assert "histograms" not in run("fedavg_report", "output", "--json")
+
+
+def test_the_pooled_auc_of_sites_that_train_alone():
+    scored = train_on_shifted_sites(1, 60, exchange="none")
+    check_pooled_auc(run_json("fedavg_report", "output", "--figures", "svg")[0]["outcome"], scored)
+    assert "alone: mean of sites" in Path("svg/validation_auc.svg").read_text()
+
+
+def test_a_stored_mean_auc_is_named_and_is_no_best_to_beat():
+    train_on_shifted_sites(1, 60, best_by="auc", num_epochs=1)
+    for path in Path("output").glob("metrics_*.json"):  # As they were stored without histograms.
+        stored = read(path)
+        pooled, mean = stored["auc"], stored.pop("mean_site_auc", stored["auc"])
+        path.write_text(json.dumps(stored | {"auc": mean}))
+    best = "output/model_best.safetensors"
+    facts = safe_open(best, "pt").metadata() | {"validation_auc": str(mean)}
+    fedavg.save(fedavg.load(best), best, facts)
+    (report,) = run_json("fedavg_report", "output")
+    assert report["outcome"]["auc"] is report["validation"][0]["auc"] is None
+    head, _, row = re.findall(r"^\|.*", run("fedavg_report", "output", "--table=markdown"), re.M)[
+        :3
+    ]
+    cells = dict(zip(head.split("|"), row.split("|"), strict=True))
+    assert " AUC " not in cells and cells[" AUC (mean of sites) "] == f" {mean:.4f} "
+    again = ["fedavg_worker", "--id", 0, "--set", "data_path=site0"]
+    assert f"mean of the sites' AUC {mean:.4f}" in run(*again)
+
+    longer = ["fedavg_worker", "--set", "num_epochs=2"]
+    side_by_side(lambda own: run(*longer, "--id", own, "--set", f"data_path=site{own}"), range(3))
+    assert float(safe_open(best, "pt").metadata()["validation_auc"]) == pytest.approx(pooled)
+    run("fedavg_inspect", "audit", "output")
+
+
+def test_too_many_classes_have_no_pooled_auc():
+    for own in range(3):
+        generate(f"{own}.tar", 1500, 257, own)
+    names = [f"stripes{k}" for k in range(257)]
+    keys = {"num_epochs": 1, "layers": ["linear"], "partition": "own", "classes": names}
+    write_config(**TINY | keys, shared_dir="output")
+    refused = ["--id", 0, "--set", "data_path=0.tar", "--set", "best_by=auc"]
+    assert "at most 256 classes" in run("fedavg_worker", *refused, status=2)
+    train_sites()
+    final = read("output/metrics_final.json")
+    assert final["auc"] is None
+    assert final["mean_site_auc"] == pytest.approx(np.mean([s["auc"] for s in final["sites"]]))
+
+
+def test_a_mean_of_python_sites_f1_is_named_so():
+    write_config(shared_dir="output", num_partitions=2, num_epochs=2, best_by="f1")
+
+    def site(own):
+        figures = {"samples": 100, "loss": 1 + own, "f1": 0.2 + 0.4 * own, "val_AUC": 0.5 + own / 4}
+        with fedavg.Worker({"w": np.zeros(1)}, id=own, evaluate=lambda: figures) as worker:
+            for _ in worker.epochs(samples=1):
+                pass
+
+    side_by_side(site, range(2))
+    for found in (read(f"output/metrics_{name}.json") for name in ("0", "final")):
+        assert not {"f1", "val_AUC"} & set(found)
+        means = [found[key] for key in ("loss", "mean_site_f1", "mean_site_val_AUC")]
+        assert means == pytest.approx([1.5, 0.4, 0.625])
+    assert Path("output/model_best.safetensors").exists()
+    tables = run("fedavg_report", "output", "--table", "markdown")
+    assert "| F1 (mean of sites) |" in tables and "| 1 | fedavg | 100 | 0.6000 |" in tables
+
+
+def test_a_finished_run_without_scores_has_unknown_ones():
+    generate("data.tar")
+    write_config(**TINY, data_path="data.tar", validation_fraction=0)
+    run("fedavg_launch")
+    final = read("output/metrics_final.json")
+    label = {key: final[key] for key in ("run", "round", "epoch", "model_crc32", "data")}
+    Path("output/metrics_final.json").write_text(json.dumps(label))
+    table = run("fedavg_report", "output", "--table", "markdown")
+    assert "scores unknown" in table and "unfinished" not in table and "Accuracy" not in table
+
+
+def test_a_class_that_is_never_predicted_is_named():
+    generate("data.tar")
+    fedavg.save({"1.weight": torch.zeros(4, 192), "1.bias": torch.eye(4)[1]}, "start.safetensors")
+    keys = {"layers": ["flatten", "linear"], "init_from": "start.safetensors", "learning_rate": 0}
+    write_config(**TINY | keys | {"num_partitions": 1}, data_path="data.tar")
+    remark = "never predicts the classes 'stripes0', 'stripes2', 'stripes3'"
+    assert remark in run("fedavg_worker", "--id", 0)
+    assert remark in run("fedavg_eval", "output/model_final.safetensors", "data.tar")
+    assert remark in run("fedavg_report", "output", "--table", "markdown")
+    assert remark in run_json("fedavg_report", "output")[0]["warnings"][0]
 
 
 def test_the_auc_of_ties_and_of_more_logits_than_are_kept():

@@ -1,0 +1,20 @@
+/* Histograms of the probabilities that a model gives one class, from which sites' AUC is pooled.
+ * Bins are even in the logit, and so narrow that they part the scores of a barely trained model.
+ * A histogram is a text with "gap:count " for each bin in use; a gap is from the bin before, or 0.
+ */
+#pragma once
+
+#include "base/json.h"
+
+/* In a site's scores: for each class, the histograms of its own images and of all others. */
+#define HISTOGRAMS_KEY "score_histograms"
+
+int32_t histogram_bin(double probability);
+
+/* Sorts the bins, of which there is one for each image. The result has at most 1024, and so an AUC
+ * from two histograms is within 0.002 of the exact one. NULL if memory is short. */
+json_t *histogram_of(int32_t *bins, size_t count);
+
+/* One class's over all these sites; NaN unless their histograms hold just so many images. */
+bool histograms_auc(const json_t *sites, size_t label, size_t own, size_t others, double *auc,
+                    struct error *err);
