@@ -47,6 +47,8 @@ static bool run(const struct arguments *arguments, struct error *err)
         return fail_usage(err, "--trim needs --method trimmed_mean");
     if (!mean && given)
         return fail_usage(err, "--method %s takes no weights", method);
+    if (!check_is_robust(&request.method, request.count, err))
+        return false;
 
     double *weights = allocate(request.count, sizeof *weights, err);
     request.weights = given ? weights : NULL;
@@ -62,7 +64,7 @@ int main(int argc, char **argv)
         {"output", 'o', "OUT", "the .safetensors or .pth file to write"},
         {"weights", 0, "W,...", "default: the recorded sample counts, else equal"},
         {"method", 0, "NAME", "mean (default), median or trimmed_mean"},
-        {"trim", 0, "FRACTION", "what trimmed_mean drops from each end; default 0.2"},
+        {"trim", 0, "FRACTION", "what trimmed_mean drops from each end, at least one; default 0.2"},
         {"partial", 0, NULL, "average each tensor over the files that have it"},
         {0},
     };

@@ -25,8 +25,27 @@ static void sort(double *values, size_t count)
     }
 }
 
-static double mean_of_middle(double *values, size_t count, size_t trimmed)
+size_t trimmed_count(const struct strategy_options *options, size_t count)
 {
+    const size_t most = (count - 1) / 2, share = (size_t)(options->trim_fraction * (double)count);
+    if (options->strategy != &trimmed_mean_strategy)
+        return options->strategy == &median_strategy ? most : 0;
+    const bool needs_one = options->trim_fraction > 0 && !options->may_trim_none;
+    return min_size(max_size(share, needs_one), most);
+}
+
+bool check_is_robust(const struct strategy_options *options, size_t count, struct error *err)
+{
+    if (!options->strategy->reduce || trimmed_count(options, count) > 0)
+        return true;
+    return count < 3 ? fail_usage(err, "%s needs at least 3 models to outvote one, and has %zu",
+                                  options->strategy->name, count)
+                     : fail_usage(err, "trimmed_mean with a fraction of 0 is a plain mean");
+}
+
+static double mean_of_middle(const struct strategy_options *options, double *values, size_t count)
+{
+    const size_t trimmed = trimmed_count(options, count);
     sort(values, count);
     double sum = values[trimmed];
     for (size_t i = trimmed + 1; i < count - trimmed; i++)
@@ -34,17 +53,6 @@ static double mean_of_middle(double *values, size_t count, size_t trimmed)
     return sum / (double)(count - 2 * trimmed);
 }
 
-static double median(const struct strategy_options *options, double *values, size_t count)
-{
-    (void)options;
-    return mean_of_middle(values, count, (count - 1) / 2);
-}
-
-static double trimmed_mean(const struct strategy_options *options, double *values, size_t count)
-{
-    return mean_of_middle(values, count, (size_t)(options->trim_fraction * (double)count));
-}
-
-const struct strategy median_strategy = {.name = "median", .reduce = median};
+const struct strategy median_strategy = {.name = "median", .reduce = mean_of_middle};
 const struct strategy trimmed_mean_strategy = {"trimmed_mean", "trim_fraction",
-                                               .reduce = trimmed_mean};
+                                               .reduce = mean_of_middle};

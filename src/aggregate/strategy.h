@@ -16,9 +16,12 @@ struct strategy_options {
     double learning_rate; /* Negative: the strategy's own. */
     double momentum, beta2, tau, trim_fraction;
     bool nesterov;
-    bool averages_statistics;  /* Even under `reduce`, as runs of format 1 do. */
     bool has_noisy_statistics; /* A variance may then come out below 0. */
     struct own_rule own_rule;  /* If it has a function. */
+
+    /* For the audit of a round without TRIMMED_KEY. */
+    bool may_trim_none;
+    bool averages_statistics; /* Even under `reduce`. */
 };
 
 enum { MAX_MOMENTS = 2 };
@@ -56,6 +59,15 @@ extern const struct strategy fedavg_strategy, fedprox_strategy, scaffold_strateg
 
 const struct strategy *strategy_at(size_t index); /* NULL past the last. */
 const struct strategy *strategy_named(const char *name);
+
+/* How many of `count` values, at least one, the strategy drops at each end. */
+size_t trimmed_count(const struct strategy_options *options, size_t count);
+
+/* In a global model that `reduce` has made: that number. */
+#define TRIMMED_KEY "trimmed"
+
+/* Refuses a robust strategy that would drop none of so many. */
+bool check_is_robust(const struct strategy_options *options, size_t count, struct error *err);
 
 static inline double strategy_rate(const struct strategy_options *options)
 {

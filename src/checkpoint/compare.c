@@ -32,16 +32,16 @@ void compare_slices(struct comparison *comparison, const struct dtype *first_typ
 }
 
 /* The differences of up to PIECE floats, padded with zeros to whole lanes. */
-static size_t subtract(const struct dtype *dtype, const void *from, const void *to, size_t count,
-                       float *changes)
+static size_t subtract(const struct dtype *from_type, const void *from, const struct dtype *to_type,
+                       const void *to, size_t count, float *changes)
 {
-    if (dtype == dtype_f32) {
+    if (from_type == dtype_f32 && to_type == dtype_f32) {
         for (size_t i = 0; i < count; i++)
             changes[i] = ((const float *)to)[i] - ((const float *)from)[i];
     } else {
         double a[PIECE], b[PIECE];
-        dtype_decode(dtype, a, from, count);
-        dtype_decode(dtype, b, to, count);
+        dtype_decode(from_type, a, from, count);
+        dtype_decode(to_type, b, to, count);
         for (size_t i = 0; i < count; i++)
             changes[i] = (float)(b[i] - a[i]);
     }
@@ -75,26 +75,29 @@ static void add_squares(double *sum, const float *changes, size_t count)
         *sum += lanes[i];
 }
 
-/* Takes `result` through the changes of each tensor whose role is `last` or before it. */
+/* Takes `result` through the changes of each tensor with this role. A NULL `to` stands for zeros.
+ */
 static bool fold_changes(const struct checkpoint *from, const struct checkpoint *to,
-                         enum tensor_role last, void (*fold)(double *, const float *, size_t),
+                         enum tensor_role role, void (*fold)(double *, const float *, size_t),
                          double *result, struct error *err)
 {
+    static const float zeros[PIECE];
     struct bytes rooms[2] = {0};
     bool read = true;
     *result = 0;
     for (size_t i = 0; i < from->count; i++) {
-        const struct tensor *tensor = &from->tensors[i];
+        const struct tensor *tensor = &from->tensors[i], *other = to ? &to->tensors[i] : NULL;
         for (struct slice slice = {0};
-             read && tensor->role <= last && slice_next(tensor, &slice);) {
+             read && tensor->role == role && slice_next(tensor, &slice);) {
             const char *a = tensor_view(tensor, slice, &rooms[0], err),
-                       *b = a ? tensor_view(&to->tensors[i], slice, &rooms[1], err) : NULL;
+                       *b = a && other ? tensor_view(other, slice, &rooms[1], err) : a;
             read = b != NULL;
             for (size_t at = 0; read && at < slice.count; at += PIECE) {
                 float changes[PIECE];
-                const size_t skipped = bytes_of(tensor, at);
                 fold(result, changes,
-                     subtract(tensor->dtype, a + skipped, b + skipped,
+                     subtract(tensor->dtype, a + bytes_of(tensor, at),
+                              other ? other->dtype : dtype_f32,
+                              other ? b + bytes_of(other, at) : (const char *)zeros,
                               min_size(PIECE, slice.count - at), changes));
             }
         }
@@ -104,10 +107,16 @@ static bool fold_changes(const struct checkpoint *from, const struct checkpoint 
     return read;
 }
 
-bool largest_change(const struct checkpoint *from, const struct checkpoint *to, double *change,
-                    struct error *err)
+bool largest_change(const struct checkpoint *from, const struct checkpoint *to,
+                    struct extremes *change, struct error *err)
 {
-    return fold_changes(from, to, ROLE_STATISTIC, take_largest, change, err);
+    return fold_changes(from, to, ROLE_PARAMETER, take_largest, &change->parameter, err) &&
+           fold_changes(from, to, ROLE_STATISTIC, take_largest, &change->statistic, err);
+}
+
+bool largest_values(const struct checkpoint *model, struct extremes *values, struct error *err)
+{
+    return largest_change(model, NULL, values, err);
 }
 
 bool parameter_distance(const struct checkpoint *from, const struct checkpoint *to,

@@ -13,9 +13,16 @@ void compare_slices(struct comparison *comparison, const struct dtype *first_typ
                     const void *first, const struct dtype *second_type, const void *second,
                     size_t count);
 
-/* Between two models of one layout: the most that a parameter or a statistic differs by, which is
- * not finite if any of them is not; and the Euclidean distance over the parameters. */
-bool largest_change(const struct checkpoint *from, const struct checkpoint *to, double *change,
-                    struct error *err);
+struct extremes {
+    double parameter, statistic;
+};
+
+/* Between two models of the same shapes: the most that a parameter and a statistic differ by, which
+ * is not finite if any of them is not; and the Euclidean distance over the parameters. */
+bool largest_change(const struct checkpoint *from, const struct checkpoint *to,
+                    struct extremes *change, struct error *err);
 bool parameter_distance(const struct checkpoint *from, const struct checkpoint *to,
                         double *distance, struct error *err);
+
+/* Without their signs. */
+bool largest_values(const struct checkpoint *model, struct extremes *values, struct error *err);

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "aggregate/staleness.h"
-#include "checkpoint/compare.h"
 #include "federation/recombine.h"
 #include "update/compressed_rounds.h"
 
@@ -46,11 +45,12 @@ void aggregation_release(struct aggregation *self)
     checkpoint_destroy(self->base);
     free(self->contributions);
     json_decref(self->contributors);
+    free(self->measured.data);
     json_decref(self->scores);
     json_decref(self->notes);
 }
 
-void aggregation_reset(struct aggregation *self)
+static void empty_sums(struct aggregation *self)
 {
     if (self->models)
         aggregator_reset(self->models);
@@ -62,15 +62,23 @@ void aggregation_reset(struct aggregation *self)
     self->next_late = 0;
 }
 
+void aggregation_reset(struct aggregation *self)
+{
+    empty_sums(self);
+    self->change = (struct extremes){0};
+    self->measured.size = 0;
+}
+
 /* A change that is finite shows that the update is, which saves a pass over it. */
 static bool measure(void *context, const struct checkpoint *update, struct error *err)
 {
     struct aggregation *self = context;
     struct reopened file = {0};
-    double *change = &self->contributions[self->next_id].largest_change;
+    struct extremes *change = &self->change;
     const struct checkpoint *parent = chain_open(self->chain, &file, err);
     const bool measured = parent && largest_change(parent, update, change, err),
-               doubtful = measured ? !isfinite(*change) : parent && err->kind == ERROR_DAMAGED;
+               doubtful = measured ? !isfinite(change->parameter + change->statistic)
+                                   : parent && err->kind == ERROR_DAMAGED;
     const bool confirmed = !doubtful || store_confirm(self->chain->run, &file, err);
     stored_close(&file.stored);
     return measured && confirmed && (!doubtful || checkpoint_check_finite(update, err));
@@ -136,7 +144,22 @@ static json_t *enter(struct aggregation *self, const struct update *update, stru
                               checkpoint_text(update->tensors, CHECKSUM_KEY));
     self->samples += update->samples;
     self->contributions[update->worker].samples = update->samples;
-    return json_or_fail(json_array_append_new(self->contributors, entry) == 0 ? entry : NULL, err);
+    const struct measured_update measured = {update->worker, update->samples, self->change};
+    return json_or_fail(json_array_append_new(self->contributors, entry) == 0 ? entry : NULL,
+                        err) &&
+                   (self->kept || bytes_append(&self->measured, &measured, sizeof measured, err))
+               ? entry
+               : NULL;
+}
+
+/* What holds even of an update that is set aside. A late one's scores are of another model. */
+static bool take_note(struct aggregation *self, const struct update *update, struct error *err)
+{
+    if (update->worker != self->chain->waiter->options->ids.first)
+        self->chain->run->bytes_received +=
+            update->tensors->file_bytes + update->state_delta->file_bytes;
+    return guarantee_include(&(struct checkpoint){.metadata = self->notes}, update->tensors, err) &&
+           (update->staleness > 0 || note_scores(self, update, err));
 }
 
 /* All but its tensors. */
@@ -149,23 +172,24 @@ static bool count_in(struct aggregation *self, const struct update *update, stru
         !json_merge(self->notes, update->tensors->metadata, KEEP_EXISTING))
         return fail_memory(err);
     aggregator_add(self->state_deltas, update->state_delta, 1);
-    if (update->worker != self->chain->waiter->options->ids.first)
-        self->chain->run->bytes_received +=
-            update->tensors->file_bytes + update->state_delta->file_bytes;
-    return guarantee_include(&(struct checkpoint){.metadata = self->notes}, update->tensors, err) &&
-           (update->staleness > 0 ||
-            note_scores(self, update, err)); /* Those are of another model. */
+    return take_note(self, update, err);
+}
+
+static bool is_set_aside(const struct aggregation *self, const struct update *update)
+{
+    const json_t *next = json_array_get(self->kept, json_array_size(self->contributors));
+    return self->kept && (!next || json_integer_at(next, "worker") != update->worker ||
+                          json_integer_at(next, STALENESS_KEY) != update->staleness);
 }
 
 static bool add(struct aggregation *self, const struct update *update,
                 const struct checkpoint *plain, struct error *err)
 {
+    if (is_set_aside(self, update))
+        return take_note(self, update, err);
     if (self->models)
         aggregator_add(self->models, plain, update_weight(self->config, update->samples));
-    /* An outlier's figures would go into the model's metadata, with only a share of the noise. */
-    return count_in(self, update, err) &&
-           (self->chain->streams || self->config->privacy == PRIVACY_CLIENT ||
-            measure(self, plain, err));
+    return (self->chain->streams || measure(self, plain, err)) && count_in(self, update, err);
 }
 
 static bool count_masked(void *context, int64_t id, struct checkpoint *masked, struct error *err)
@@ -185,10 +209,11 @@ bool aggregation_unmask(struct aggregation *self, const struct transcript *trans
                                               (struct survivor_visitor){count_masked, self}, err);
     if (!mean)
         return false;
+    const bool is_in_line = screen_mean(self->chain, mean, err);
     aggregator_add(self->models, mean, 1);
     checkpoint_destroy(mean);
     self->next_id = self->config->num_partitions;
-    return aggregation_finish(self, err) &&
+    return is_in_line && aggregation_finish(self, err) &&
            checkpoint_set_number(self->chain->spare.model, ATTEMPT_KEY, (double)transcript->attempt,
                                  err);
 }
@@ -250,7 +275,8 @@ static bool count_summand(struct aggregation *self, const struct update *sum, co
     while (self->next_id < term.worker)
         self->contributions[++self->next_id] = (struct contribution){0};
     self->chain->delivered[term.worker] = true;
-    self->contributions[term.worker].largest_change = json_number_at(summand, "largest_change");
+    self->change = (struct extremes){json_number_at(summand, "largest_change"),
+                                     json_number_at(summand, "statistic_change")};
     return (json_object_set_new(enter(self, &term, err), SUMMED_IN_KEY,
                                 json_integer(sum->worker)) == 0 ||
             fail_memory(err)) &&
@@ -404,7 +430,11 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
            guarantee_include(model, &(struct checkpoint){.metadata = self->notes}, err) &&
            stop_at_budget(model, self->chain->run->round, err) &&
            checkpoint_set_number(model, "samples", (double)self->samples, err) &&
-           checkpoint_set_json(model, "contributors", self->contributors, err);
+           checkpoint_set_json(model, "contributors", self->contributors, err) &&
+           (!self->strategy.strategy->reduce ||
+            checkpoint_set_number(
+                model, TRIMMED_KEY,
+                (double)trimmed_count(&self->strategy, json_array_size(self->contributors)), err));
 }
 
 static bool note_incidents(const struct aggregation *self, struct checkpoint *model,
@@ -424,12 +454,40 @@ static bool note_incidents(const struct aggregation *self, struct checkpoint *mo
     return noted;
 }
 
+/* No term can be taken out of a sum without a trace, so the updates are read again. */
+static bool sum_again(struct aggregation *self, struct error *err)
+{
+    empty_sums(self);
+    return aggregation_accumulate(self, true, err) &&
+           (json_equal(self->contributors, self->kept) ||
+            fail_stale(err, "the round's updates have changed"));
+}
+
+static bool screen(struct aggregation *self, struct error *err)
+{
+    struct measured_update *updates = (void *)self->measured.data;
+    const size_t count = json_array_size(self->contributors);
+    const bool screened = screen_updates(self->chain, &self->strategy, updates, self->contributors,
+                                         &self->kept, err) &&
+                          (!self->kept || sum_again(self, err));
+    for (size_t i = 0; screened && i < count; i++) {
+        struct contribution *own = &self->contributions[updates[i].worker];
+        if (*updates[i].excess.text) {
+            own->excess = updates[i].excess.text;
+            own->is_set_aside = self->kept != NULL;
+        }
+    }
+    json_decref(self->kept);
+    self->kept = NULL;
+    return screened;
+}
+
 bool aggregation_finish(struct aggregation *self, struct error *err)
 {
     const struct global_model result = self->chain->spare;
     assert(self->next_id == self->config->num_partitions);
     const struct chain *chain = self->chain;
-    return label_model(self, result.model, err) &&
+    return screen(self, err) && label_model(self, result.model, err) &&
            (!config_is_asynchronous(self->config) ||
             backlog_settle(&chain->backlog, chain->delivered, (size_t)self->next_id,
                            chain->run->round, result.model, err)) &&

@@ -4,6 +4,7 @@
 #include "aggregate/aggregator.h"
 #include "federation/chain.h"
 #include "federation/incidents.h"
+#include "federation/screening.h"
 #include "federation/transcript.h"
 #include "update/partial_sum.h"
 #include "update/transform.h"
@@ -23,6 +24,9 @@ struct aggregation {
     size_t next_late;                   /* In the chain's backlog. */
     struct contribution *contributions; /* For each id. */
     json_t *contributors;
+    struct extremes change; /* Of the update that is being added. */
+    struct bytes measured;  /* A measured_update for each that has come in. */
+    json_t *kept;   /* While they are summed again, without outliers: the contributors to be. */
     json_t *scores; /* The contributors' for the parent, where they sent any. */
     json_t *notes;  /* What the updates say about the model, which its parent may not. */
 };
@@ -40,8 +44,8 @@ void aggregation_reset(struct aggregation *self);
  * model. */
 bool aggregation_accumulate(struct aggregation *self, bool closing, struct error *err);
 
-/* Makes the candidate in that model; if the chain streams, only its metadata. ERROR_STALE if an
- * update had to be read again, and had changed. */
+/* Makes the candidate in that model, without the outliers; if the chain streams, only its metadata.
+ * ERROR_STALE if an update had to be read again, and had changed. */
 bool aggregation_finish(struct aggregation *self, struct error *err);
 
 /* In place of those two, from a complete transcript. ERROR_STALE likewise. */

@@ -1,12 +1,6 @@
 #include "federation/incidents.h"
 
-#include <stdlib.h>
-
-/* An outlier is this many times beyond the others. Honest sites with skewed data stay well within.
- */
-static const double outlier_factor = 100, samples_factor = 1000;
-
-enum { MAX_SUMMARY_LINES = 10 };
+enum { MAX_SUMMARY_LINES = 10, SAMPLES_FACTOR = 1000 };
 
 json_t *incidents_read(const struct checkpoint *model, struct error *err)
 {
@@ -43,44 +37,13 @@ static bool count(json_t *incidents, int64_t id, const char *kind, json_t *detai
     return counted;
 }
 
-static int by_change(const void *first, const void *second)
+/* "" if it is in line. One site may well have most of the samples, so that is only remarked on. */
+static struct name find_excess(struct contribution own, int64_t samples)
 {
-    const double a = ((const struct contribution *)first)->largest_change,
-                 b = ((const struct contribution *)second)->largest_change;
-    return (a > b) - (a < b);
-}
-
-/* The one with the lower median of the changes, so that of two it is the smaller. */
-static bool find_typical(const struct contribution *all, size_t workers,
-                         struct contribution *typical, int64_t *samples, struct error *err)
-{
-    struct contribution *counted = allocate(workers, sizeof *counted, err);
-    if (!counted)
-        return false;
-    size_t length = 0;
-    for (size_t id = 0; id < workers; id++) {
-        *samples += all[id].samples;
-        if (all[id].samples > 0)
-            counted[length++] = all[id];
-    }
-    qsort(counted, length, sizeof *counted, by_change);
-    *typical = counted[length > 0 ? (length - 1) / 2 : 0];
-    free(counted);
-    return true;
-}
-
-/* "" if it is in line. A larger site takes more steps, and may move further. */
-static struct name find_excess(struct contribution own, struct contribution typical,
-                               int64_t samples)
-{
-    const double size =
-        fmin(fmax((double)own.samples / (double)typical.samples, 1), outlier_factor);
     const int64_t others = samples - own.samples;
-    if (typical.largest_change > 0 &&
-        own.largest_change > outlier_factor * size * typical.largest_change)
-        return name_of("changed a value by %.3g, against a typical %.3g", own.largest_change,
-                       typical.largest_change);
-    if (others > 0 && (double)own.samples > samples_factor * (double)others)
+    if (own.excess)
+        return name_of("%s", own.excess);
+    if (others > 0 && own.samples > SAMPLES_FACTOR * others)
         return name_of("claimed %" PRId64 " samples, against the others' %" PRId64, own.samples,
                        others);
     return (struct name){""};
@@ -97,36 +60,41 @@ static bool note_unheard(json_t *incidents, int64_t id, int64_t round, bool coun
     return true;
 }
 
+static bool note_absence(json_t *incidents, int64_t id, int64_t round, const char *kind)
+{
+    return count(
+        incidents, id, kind,
+        json_pack("{sI}", "since", (json_int_t)incidents_left_out_since(incidents, id, round)));
+}
+
+static bool note_outlier(json_t *incidents, int64_t id, const struct run *run, struct name excess)
+{
+    return count(incidents, id, "outliers",
+                 json_pack("{sI ss++}", "outlier_round", (json_int_t)run->round, "outlier",
+                           excess.text, ", in ",
+                           schedule_describe(&run->schedule, run->round).text));
+}
+
 bool incidents_add_round(json_t *incidents, const struct run *run, const bool *sampled,
                          const struct contribution *contributions, size_t workers,
                          struct error *err)
 {
-    struct contribution typical;
     int64_t samples = 0;
-    if (!find_typical(contributions, workers, &typical, &samples, err))
-        return false;
+    for (size_t id = 0; id < workers; id++)
+        samples += contributions[id].samples;
     for (int64_t id = 0; id < (int64_t)workers; id++) {
-        const bool counts = contributions[id].samples > 0;
-        json_t *details = NULL;
-        if (!sampled && !note_unheard(incidents, id, run->round, counts))
+        const struct contribution own = contributions[id];
+        const bool counts = own.samples > 0,
+                   is_left_out =
+                       sampled ? sampled[id] && !counts && !own.is_set_aside : own.has_lost_one;
+        const struct name excess = find_excess(own, samples);
+        if ((!sampled && !note_unheard(incidents, id, run->round, counts)) ||
+            (is_left_out && !note_absence(incidents, id, run->round, "left_out")) ||
+            (own.is_set_aside && !note_absence(incidents, id, run->round, "set_aside")) ||
+            (*excess.text && !note_outlier(incidents, id, run, excess)))
             return fail_memory(err);
-        if (sampled ? sampled[id] && !counts : contributions[id].has_lost_one) {
-            details = json_pack("{sI}", "since",
-                                (json_int_t)incidents_left_out_since(incidents, id, run->round));
-            if (!count(incidents, id, "left_out", details))
-                return fail_memory(err);
-        }
-        if (!counts)
-            continue;
-        json_object_del(incidents_of(incidents, id), "since");
-        const struct name excess = find_excess(contributions[id], typical, samples);
-        if (!*excess.text)
-            continue;
-        details =
-            json_pack("{sI ss++}", "outlier_round", (json_int_t)run->round, "outlier", excess.text,
-                      ", in ", schedule_describe(&run->schedule, run->round).text);
-        if (!count(incidents, id, "outliers", details))
-            return fail_memory(err);
+        if (counts)
+            json_object_del(incidents_of(incidents, id), "since");
     }
     return true;
 }
@@ -143,8 +111,11 @@ void incidents_announce(const struct run *run, const struct federation_options *
         if (!match_numbers(key, "#", &id))
             continue;
         if (json_integer_at(now, "outliers") > json_integer_at(then, "outliers"))
-            emit(run->events, EVENT_OUTLIER, "worker %s is an outlier: it %s", key,
-                 json_text_at(now, "outlier"));
+            emit(run->events, EVENT_OUTLIER, "worker %s is an outlier: it %s%s", key,
+                 json_text_at(now, "outlier"),
+                 json_integer_at(now, "set_aside") > json_integer_at(then, "set_aside")
+                     ? "; its update has been set aside"
+                     : "");
         if (left_out <= json_integer_at(then, "left_out"))
             continue;
         if (config_is_asynchronous(options->config)) {
@@ -188,11 +159,15 @@ json_t *incidents_summary(const struct config *config, json_t *incidents, int64_
     size_t unlisted = 0;
     json_object_foreach (incidents, key, own) {
         const int64_t left_out = json_integer_at(own, "left_out"),
-                      outliers = json_integer_at(own, "outliers");
+                      outliers = json_integer_at(own, "outliers"),
+                      set_aside = json_integer_at(own, "set_aside");
         if (json_array_size(lines) >= MAX_SUMMARY_LINES) {
             unlisted++;
             continue;
         }
+        const char *unused = was_never_counted(config, incidents, key, rounds)
+                                 ? ", so the model has learnt nothing from its data"
+                                 : "";
         if (json_object_get(own, "unheard"))
             lines = json_appended(lines, json_sprintf("no update of worker %s has counted, so the "
                                                       "model has learnt nothing from its data",
@@ -203,17 +178,19 @@ json_t *incidents_summary(const struct config *config, json_t *incidents, int64_
                                                   " rounds had to leave out an update of worker %s",
                                                   left_out, rounds, key));
         else if (left_out > 0)
-            lines = json_appended(
-                lines, json_sprintf("worker %s was left out of %" PRId64 " of %" PRId64 " rounds%s",
-                                    key, left_out, rounds,
-                                    was_never_counted(config, incidents, key, rounds)
-                                        ? ", so the model has learnt nothing from its data"
-                                        : ""));
+            lines = json_appended(lines, json_sprintf("worker %s was left out of %" PRId64
+                                                      " of %" PRId64 " rounds%s",
+                                                      key, left_out, rounds, unused));
         if (outliers > 0)
-            lines = json_appended(lines, json_sprintf("worker %s was an outlier in %" PRId64
-                                                      " of %" PRId64 " rounds; it last %s",
-                                                      key, outliers, rounds,
-                                                      json_text_at(own, "outlier")));
+            lines = json_appended(
+                lines,
+                json_sprintf(
+                    "worker %s was an outlier in %" PRId64 " of %" PRId64 " rounds%s; it last %s",
+                    key, outliers, rounds,
+                    set_aside > 0
+                        ? name_of(", and set aside in %" PRId64 "%s", set_aside, unused).text
+                        : "",
+                    json_text_at(own, "outlier")));
     }
     return unlisted == 0
                ? lines
@@ -228,7 +205,7 @@ void incidents_explain(json_t *incidents, const char *advice, struct error *err)
     const char *key, *culprit = NULL;
     const json_t *own, *latest = NULL;
     json_object_foreach (incidents, key, own) {
-        if (json_object_get(own, "outlier") &&
+        if (json_integer_at(own, "outliers") > json_integer_at(own, "set_aside") &&
             json_integer_at(own, "outlier_round") >= json_integer_at(latest, "outlier_round")) {
             latest = own;
             culprit = key;
@@ -236,8 +213,8 @@ void incidents_explain(json_t *incidents, const char *advice, struct error *err)
     }
     if (latest)
         error_append(err,
-                     "; the likely cause is worker %s, which %s. Mend it, or use strategy: median, "
-                     "in another shared_dir",
+                     "; the likely cause is worker %s, which %s. Mend it, and go on in another "
+                     "shared_dir",
                      culprit, json_text_at(latest, "outlier"));
     else
         error_append(err, "; %s", advice);

@@ -12,9 +12,10 @@ json_t *incidents_read(const struct checkpoint *model, struct error *err);
 
 /* One id in the round that is being closed. */
 struct contribution {
-    int64_t samples; /* 0 if it is not counted. */
-    double largest_change;
-    bool has_lost_one; /* Under async_buffer: a late update of its cannot count. */
+    int64_t samples;    /* 0 if it is not counted. */
+    const char *excess; /* What an update of its did that was out of line, or NULL. */
+    bool is_set_aside;  /* For that. */
+    bool has_lost_one;  /* Under async_buffer: a late update of its cannot count. */
 };
 
 /* Adds that round's. `sampled` is NULL if nobody is expected, as under async_buffer. */
@@ -25,7 +26,7 @@ bool incidents_add_round(json_t *incidents, const struct run *run, const bool *s
 /* An id's member, or NULL. */
 json_t *incidents_of(const json_t *incidents, int64_t id);
 
-/* The first of the rounds up to `round` that have all closed without this id; or `round`. */
+/* The first of the rounds up to `round` in none of which this id has counted; or `round`. */
 int64_t incidents_left_out_since(const json_t *incidents, int64_t id, int64_t round);
 
 /* Tells what is new in `after`. */
@@ -35,5 +36,6 @@ void incidents_announce(const struct run *run, const struct federation_options *
 /* A few sentences, for whoever reads the result of so many rounds. NULL if memory is short. */
 json_t *incidents_summary(const struct config *config, json_t *incidents, int64_t rounds);
 
-/* Ends the message of a divergence: with the latest outlier if there is one, else with `advice`. */
+/* Ends the message of a divergence: with the latest outlier that was combined, or else with
+ * `advice`. */
 void incidents_explain(json_t *incidents, const char *advice, struct error *err);

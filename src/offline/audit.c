@@ -298,10 +298,19 @@ static bool add_updates(struct audit *audit, struct error *err)
     return true;
 }
 
+/* A stored run's earlier rounds were combined by laxer rules, to which no later one goes back. */
+static struct strategy_options options_of_round(const struct audit *audit)
+{
+    struct strategy_options options = strategy_options_from(audit->run->config);
+    options.may_trim_none = !*checkpoint_text(audit->global, TRIMMED_KEY) &&
+                            !(audit->parent && *checkpoint_text(audit->parent, TRIMMED_KEY));
+    options.averages_statistics =
+        options.may_trim_none && !(audit->run->rules & RULE_ROBUST_STATISTICS);
+    return options;
+}
+
 static bool recompute(struct audit *audit, struct error *err)
 {
-    const struct strategy_options options =
-        strategy_options_from(audit->run->config, audit->run->rules);
     if (!(audit->global =
               stored_run_load(audit->run, global_model_name(-1, audit->round).text, err)))
         return false;
@@ -315,6 +324,7 @@ static bool recompute(struct audit *audit, struct error *err)
         return false;
     if (!checkpoint_get_json(audit->global, "contributors", &audit->contributors, err))
         return false;
+    const struct strategy_options options = options_of_round(audit);
     const size_t count = json_array_size(audit->contributors);
     const struct config *config = audit->run->config;
     const int64_t each = config_is_asynchronous(config) ? config->max_staleness + 1 : 1;

@@ -49,7 +49,8 @@ static bool keep_common_metadata(struct average *self, struct error *err)
                                           "site_scores",
                                           "site_figures",
                                           "compressed_change",
-                                          "dealt_with"};
+                                          "dealt_with",
+                                          TRIMMED_KEY};
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;
@@ -111,6 +112,9 @@ static bool fill_result(struct average *self, struct error *err)
             if (operand.tensor && operand.weight > 0)
                 self->operands[job.count++] = operand;
         }
+        if (job.result->role != ROLE_COUNTER &&
+            !check_is_robust(&self->request->method, job.count, err))
+            return fail_within(err, "tensor %s", job.result->name);
         if (!combine_tensor(self->combiner, &job, err))
             return false;
     }

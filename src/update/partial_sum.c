@@ -32,7 +32,7 @@ bool partial_sum_add(struct partial_sum *self, const struct update *update, doub
                      const struct checkpoint *parent, struct error *err)
 {
     const bool is_first = !self->summands;
-    double change;
+    struct extremes change;
     if (is_first && (!(self->summands = json_or_fail(json_array(), err)) ||
                      !checkpoint_copy_metadata(self->tensors, update->tensors, err)))
         return false;
@@ -44,10 +44,11 @@ bool partial_sum_add(struct partial_sum *self, const struct update *update, doub
                 is_first);
     }
     self->samples += update->samples;
-    return json_array_append_new(self->summands,
-                                 json_pack("{sI sI sf sO*}", "worker", (json_int_t)update->worker,
-                                           "samples", (json_int_t)update->samples, "largest_change",
-                                           change, "scores", update->scores)) == 0 ||
+    return json_array_append_new(
+               self->summands,
+               json_pack("{sI sI sf sf sO*}", "worker", (json_int_t)update->worker, "samples",
+                         (json_int_t)update->samples, "largest_change", change.parameter,
+                         "statistic_change", change.statistic, "scores", update->scores)) == 0 ||
            fail_memory(err);
 }
 

@@ -14,7 +14,8 @@ struct checkpoint *partial_sum_create(const struct checkpoint *model, struct err
 /* Starts as {0} but for its tensors. */
 struct partial_sum {
     struct checkpoint *tensors;
-    json_t *summands; /* Each has "worker", "samples", "largest_change" and perhaps "scores". */
+    /* Each has "worker", "samples", "largest_change", "statistic_change" and perhaps "scores". */
+    json_t *summands;
     int64_t samples;
 };
 

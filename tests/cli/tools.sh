@@ -15,10 +15,11 @@ test_average_repeats_the_leader_and_guards_its_files() {
     expect 2 'needs 3 numbers' fedavg_average --weights 1,2 -o x.safetensors "${updates[@]}"
     expect 2 'needs --method trimmed_mean' fedavg_average --method MEAN --trim 0.1 -o x.safetensors mean.pth
     cp "${updates[1]}" bad.safetensors && damage bad.safetensors
-    for how in '-o x.safetensors' '-o x.safetensors.pth' '-o x.safetensors --method median' '-o x.safetensors --weights 1,0'; do
+    for how in '-o x.safetensors' '-o x.safetensors.pth' '-o x.safetensors --weights 1,0'; do
         read -ra options <<<"$how"
         expect 1 'bad.safetensors: damaged' fedavg_average "${options[@]}" "${updates[0]}" bad.safetensors
     done
+    expect 1 'bad.safetensors: damaged' fedavg_average -o x.safetensors --method median "${updates[@]}" bad.safetensors
     sed 's/"0.bias"/"0.bigs"/' "${updates[1]}" >renamed.safetensors
     expect 1 'renamed.safetensors: damaged' fedavg_average -o x.safetensors "${updates[0]}" renamed.safetensors
     expect 1 '0.bias is missing' fedavg_average -o x.safetensors mean.pth output/state/worker_0_2.safetensors

@@ -97,10 +97,8 @@ def small_run(layers=LAYERS, **keys):
     )
 
 
-@pytest.mark.parametrize(
-    ("strategy", "learns"), [("median", True), ("trimmed_mean", True), ("fedavg", False)]
-)
-def test_one_worker_of_five_sends_garbage(strategy, learns, start):
+@pytest.mark.parametrize("strategy", ["median", "trimmed_mean", "fedavg"])
+def test_one_worker_of_five_sends_garbage(strategy, start):
     small_run(strategy=strategy)
     others = start("fedavg_worker", "--id", "0-3")
     torch.manual_seed(0)
@@ -110,7 +108,7 @@ def test_one_worker_of_five_sends_garbage(strategy, learns, start):
             for weight in model.parameters():
                 torch.nn.init.normal_(weight, std=100)
     assert others.wait(120) == 0
-    assert accuracy() > 0.7 if learns else accuracy() < 0.6
+    assert accuracy() > 0.7
 
 
 def rewrite(path, change):
@@ -205,17 +203,16 @@ def test_one_wild_update_does_not_spoil_the_statistics(strategy, start):
     assert "worker 4 was an outlier in 1 of 10 rounds" in run("fedavg_status", "output")
 
 
-@pytest.mark.parametrize("strategy", ["fedavg", "fedadam"])
-def test_the_honest_are_told_who_broke_the_model(strategy, start):
-    small_run(NORMED, strategy=strategy, give_up_after=1, worker_timeout=1)
+def test_the_honest_go_on_without_a_wild_update(start):
+    small_run(NORMED)
     others = start("fedavg_worker", "--id", "0-3")
     wait_for("output/model_init.safetensors")
-    with pytest.raises(fedavg.Error):
-        send_once(1e30)
-    assert others.wait(120) == 1
-    log = Path("output/log.txt").read_text()
-    assert "the likely cause is worker 4, which changed a value by 1e+30" in log
-    assert "learning_rate" not in log
+    send_once(1e30)
+    assert others.wait(120) == 0
+    assert accuracy() > 0.7
+    assert (
+        "worker 4 is an outlier: it changed a value by 1e+30" in Path("output/log.txt").read_text()
+    )
 
 
 def test_a_worker_that_claims_a_billion_samples_is_named(start):
