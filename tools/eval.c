@@ -7,6 +7,7 @@
 #include "command.h"
 #include "data/codecs/decode.h"
 #include "offline/classifier.h"
+#include "participant/class_scores.h"
 #include "storage/file.h"
 
 enum { MAX_PRINTED_CLASSES = 40 };
@@ -53,6 +54,9 @@ static void print_scores(const json_t *scores)
     }
     print_line("Balanced accuracy %.2f%%", 100 * json_number_at(scores, "balanced_accuracy"));
     print_confusion(scores, (int)width);
+    char remark[1024];
+    if (class_scores_find_unpredicted(scores, remark, sizeof remark))
+        print_line("Warning: %s.", remark);
 }
 
 static void print_top(const json_t *result)

@@ -72,7 +72,7 @@ struct config {
     int64_t exchange, local_epochs, local_steps, weighting;
     char *strategy;
     double client_fraction, server_learning_rate, server_momentum, server_beta2, server_tau;
-    double proximal_mu, trim_fraction;
+    double proximal_mu, trim_fraction, outlier_factor;
     bool server_nesterov;
     int64_t topology, num_groups, groups_after_step, resync_every, resync;
     int64_t compression, powersgd_rank, powersgd_after_step;

@@ -87,6 +87,7 @@ static const struct key keys[] = {
     KEY(server_tau, real, "0.001", POSITIVE),
     KEY(proximal_mu, real, "0.01", 0, MANY),
     KEY(trim_fraction, real, "0.2", 0, 0.5, .below_most = true),
+    KEY(outlier_factor, real, "100", 2, 1e30, "none"),
     KEY(topology, choice, "star", .words = "star ring groups"),
     KEY(num_groups, integer, "2", 1, 10000),
     KEY(groups_after_step, integer, "0", 0, MANY),

@@ -45,7 +45,7 @@ static bool open_run(struct trunk *self, const struct federation_options *option
         !(self->storage = storage_open(self->path, false, err)) ||
         (config->roster && !verify(self, config, err)))
         return false;
-    self->file = run_file_read(self->storage, &self->rules, err);
+    self->file = run_file_read(self->storage, &(unsigned){0}, err);
     if (!self->file && err->code != ENOENT)
         return false;
     if (!self->file || strcmp(json_text_at(self->file, "run"),

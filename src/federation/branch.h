@@ -18,7 +18,6 @@ struct trunk {
     struct private_folder home; /* Its files in our private_dir, if it has any. */
     bool has_home;
     json_t *file; /* Its run.json. */
-    unsigned rules;
     struct config *config;
     struct stored model; /* Not yet checked. */
     int64_t round;

@@ -49,8 +49,7 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
     self->run.schedule = plan.schedule;
     self->run.kept_rounds = config_kept_rounds(self->options->config);
     self->run.is_frugal = plan.streams && self->options->config->keep_rounds == AUTO;
-    struct strategy_options strategy =
-        strategy_options_from(self->options->config, self->run.rules);
+    struct strategy_options strategy = strategy_options_from(self->options->config);
     strategy.own_rule = plan.own_rule;
     const bool sums = self->run.rules & RULE_PARTIAL_SUMS;
     assert(!sums || (codec_is_empty(plan.codec) && plan.state_delta->count == 0 && !plan.streams));

@@ -14,20 +14,10 @@ static int64_t milliseconds(double seconds)
     return seconds < 0 ? -1 : llround(seconds * 1000);
 }
 
-static unsigned rules_of_strategy(const struct config *config)
-{
-    const struct strategy *strategy = strategy_named(config->strategy);
-    if (strategy->correction == CORRECT_CONTROL_VARIATES &&
-        config_min_workers(config) < config->num_partitions)
-        return RULE_COUNTED_CONTROLS;
-    return strategy->reduce ? RULE_ROBUST_STATISTICS : 0;
-}
-
 unsigned rules_needed(const struct config *config)
 {
     const bool pools = config->partition == PARTITION_OWN && scheme_of(config)->aggregates;
-    return rules_of_strategy(config) | (pools ? RULE_POOLED_SCORES : 0) |
-           (config->roster ? RULE_SIGNATURES : 0) |
+    return (pools ? RULE_POOLED_SCORES : 0) | (config->roster ? RULE_SIGNATURES : 0) |
            (config->privacy != PRIVACY_NONE ? RULE_PRIVACY : 0) |
            (config->secure_aggregation ? RULE_MASKS : 0) |
            (config_compresses_rounds(config) ? RULE_COMPRESSION : 0) |
@@ -35,7 +25,7 @@ unsigned rules_needed(const struct config *config)
            (config->partial_sums ? RULE_PARTIAL_SUMS : 0);
 }
 
-struct strategy_options strategy_options_from(const struct config *config, unsigned rules)
+struct strategy_options strategy_options_from(const struct config *config)
 {
     return (struct strategy_options){
         .strategy = strategy_named(config->strategy),
@@ -45,7 +35,6 @@ struct strategy_options strategy_options_from(const struct config *config, unsig
         .beta2 = config->server_beta2,
         .tau = config->server_tau,
         .trim_fraction = config->trim_fraction,
-        .averages_statistics = !(rules & RULE_ROBUST_STATISTICS),
         .has_noisy_statistics = config->privacy == PRIVACY_CLIENT,
     };
 }

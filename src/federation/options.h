@@ -42,11 +42,12 @@ void federation_options_release(struct federation_options *options);
 
 /* What a run does otherwise than format 1. */
 enum {
-    /* Corrections that the config calls for. */
+    /* Every run now follows these two. The audit of a stored run's rounds reads the first. */
     RULE_ROBUST_STATISTICS = 1,
     RULE_COUNTED_CONTROLS = 2,
+
+    /* A correction that the config calls for. */
     RULE_POOLED_SCORES = 64,
-    RULES_OF_CORRECTION = RULE_ROBUST_STATISTICS | RULE_COUNTED_CONTROLS | RULE_POOLED_SCORES,
 
     RULE_DECLARED_ROLES = 4, /* One that the model calls for. */
 
@@ -67,7 +68,7 @@ enum {
 /* The corrections that make a difference under this config, and its means of privacy. */
 unsigned rules_needed(const struct config *config);
 
-struct strategy_options strategy_options_from(const struct config *config, unsigned rules);
+struct strategy_options strategy_options_from(const struct config *config);
 
 static inline bool weighs_equally(const struct config *config)
 {

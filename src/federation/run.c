@@ -81,6 +81,10 @@ static bool create_run(struct run *run, const struct federation_options *options
                           "%s holds %s from another run, but no " RUN_FILE "; move that "
                           "run's files away, or set another shared_dir",
                           storage->path, found->example.text);
+    const struct strategy_options strategy = strategy_options_from(options->config);
+    if (!check_is_robust(&strategy, (size_t)config_quorum(options->config), err))
+        return fail_within(err, "strategy, with this trim_fraction and as few workers as "
+                                "num_partitions, client_fraction and min_workers allow a round");
     char *settings = prepare_to_write(storage, options->config, err)
                          ? json_format(options->settings, JSON_SORT_KEYS, err)
                          : NULL;
@@ -207,8 +211,8 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
                          branch_check(json_object_get(file, "branch"), options->config, err) &&
                          check_run(run, options, file, err) && check_ways(run, options, err) &&
                          check_privacy(run, options->config, err);
-    /* An older run goes on under the right rules. */
-    run->rules |= rules_needed(options->config) & RULES_OF_CORRECTION;
+    /* Format 1 scored on the leader's data alone. */
+    run->rules |= rules_needed(options->config) & RULE_POOLED_SCORES;
     json_decref(run->branch);
     run->branch = json_incref(json_object_get(file, "branch"));
     snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));

@@ -64,7 +64,7 @@ bool metrics_read(const struct chain *chain, const char *name, json_t **metrics,
         json_decref(*metrics);
         *metrics = NULL;
     }
-    return true;
+    return scores_name_means(*metrics, chain->waiter->options->config) || fail_memory(err);
 }
 
 bool validation_read(const struct chain *chain, json_t **metrics, struct error *err)
@@ -135,18 +135,19 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
     return metrics_label(self->chain, scores, data, err);
 }
 
-/* Format 1 scored sites with their own data on the leader's alone, which is no figure to beat. */
-static bool was_scored_by_leader(const struct chain *chain, const struct checkpoint *best)
+/* An older run may have chosen its best model by a figure that is no yardstick for pooled ones: on
+ * the leader's data alone, or the mean of the sites' AUC. */
+static bool forget_unlike_figure(const struct chain *chain, int64_t round, double *figure,
+                                 struct error *err)
 {
-    struct error ignored;
-    const struct file_name name =
-        file_name(METRICS_PATTERN, (int64_t)checkpoint_number(best, "round", 0));
-    json_t *metrics = chain->run->rules & RULE_POOLED_SCORES
-                          ? file_read_json(chain->run->storage, name.text, &ignored)
-                          : NULL;
-    const bool lacks_sites = metrics && !json_object_get(metrics, "sites");
+    json_t *metrics;
+    const enum load_result result =
+        scores_load(chain, file_name(METRICS_PATTERN, round).text, &metrics, err);
+    if ((metrics && !json_object_get(metrics, "sites")) ||
+        (strcmp(chain->waiter->options->config->best_by, "auc") == 0 && has_mean_for_auc(metrics)))
+        *figure = NAN;
     json_decref(metrics);
-    return lacks_sites;
+    return result == LOAD_OK || result == LOAD_ABSENT;
 }
 
 /* If this round has the metrics of another model, the run has gone back and come out differently. A
@@ -166,13 +167,14 @@ static bool keep_if_best(const struct chain *chain, const char *metrics_name, do
     struct checkpoint *best;
     if (store_verify(run, BEST_FILE, &best, err) == LOAD_FAILED)
         return false;
-    const bool abandoned =
-        best && has_forked && checkpoint_number(best, "round", -1) >= (double)run->round - 1;
-    *is_best = is_better(config, figure,
-                         best && !abandoned && !was_scored_by_leader(chain, best)
-                             ? checkpoint_number(best, key.text, NAN)
-                             : NAN);
+    const double best_round = best ? checkpoint_number(best, "round", -1) : -1;
+    const bool abandoned = best && has_forked && best_round >= (double)run->round - 1;
+    double to_beat = best && !abandoned ? checkpoint_number(best, key.text, NAN) : NAN;
     checkpoint_destroy(best);
+    if (!isnan(to_beat) && run->rules & RULE_POOLED_SCORES &&
+        !forget_unlike_figure(chain, (int64_t)best_round, &to_beat, err))
+        return false;
+    *is_best = is_better(config, figure, to_beat);
     if (abandoned)
         emit(run->events, EVENT_WARNING,
              BEST_FILE " was from before the rollback, and is now the best from %s on",

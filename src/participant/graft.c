@@ -47,7 +47,7 @@ static bool counts_rounds_alike(const struct graft *self)
 static int64_t state_bound(const struct graft *self, int64_t id)
 {
     const int64_t next = self->trunk.round + 1;
-    return self->theirs.rules & RULE_COUNTED_CONTROLS
+    return strategy_named(self->trunk.config->strategy)->correction == CORRECT_CONTROL_VARIATES
                ? incidents_left_out_since(self->incidents, id, next)
                : next;
 }
@@ -276,7 +276,6 @@ static bool open_trunk(struct graft *self, struct error *err)
              "nothing shows that the sites' data are as in the run of branch_from, so patience "
              "starts anew");
     json_decref(data);
-    self->theirs.rules = self->trunk.rules;
     return (self->incidents = incidents_read(self->trunk.model.checkpoint, err)) != NULL;
 }
 

@@ -19,9 +19,8 @@ static bool state_is_charged(const struct state_keeper *self)
 static int64_t state_bound(const struct state_keeper *self, int64_t id)
 {
     const struct run *run = self->chain->run;
-    return run->rules & RULE_COUNTED_CONTROLS
-               ? incidents_left_out_since(self->chain->incidents, id, run->round)
-               : run->round;
+    return has_controls(self) ? incidents_left_out_since(self->chain->incidents, id, run->round)
+                              : run->round;
 }
 
 /* A site cannot go on without it: nothing else has what its local tensors have learnt, and

@@ -225,10 +225,11 @@ static json_t *pooled_validation(const struct look *look)
                                 file_name(METRICS_PATTERN, rounds.items[rounds.count - 1]).text)
             : NULL;
     free(rounds.items);
-    json_t *brief =
-        json_object_get(metrics, "sites") && !json_object_get(metrics, "own_mix_accuracy")
-            ? scores_brief(metrics)
-            : NULL;
+    json_t *brief = json_object_get(metrics, "sites") &&
+                            !json_object_get(metrics, "own_mix_accuracy") &&
+                            scores_name_means(metrics, look->run.config)
+                        ? scores_brief(metrics)
+                        : NULL;
     json_decref(metrics);
     return brief;
 }

@@ -5,6 +5,7 @@
 
 #include "checkpoint/any_format.h"
 #include "engine/score.h"
+#include "participant/pooling.h"
 #include "train/foreign.h"
 #include "worker/class_mix.h"
 
@@ -149,13 +150,14 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
         return NULL;
     const struct images images =
         (scoring.data == ON_TEST ? test_images : validation_images)(&self->data);
-    json_t *scores =
-        score_images(self->engine, &images, self->data.dataset->classes, options->stop, err);
+    const bool is_common = trainer_has_common_data(&self->trainer, options->config);
+    json_t *scores = (is_common ? score_images : score_site_images)(
+        self->engine, &images, self->data.dataset->classes, options->stop, err);
     const bool for_all = scoring.id == EVERY_ID, listed = !for_all || self->data.is_testing ||
                                                           options->workers <= MAX_LISTED_EACH_ROUND;
     const struct id_range ids = {for_all ? 0 : scoring.id,
                                  for_all ? (int64_t)options->workers - 1 : scoring.id};
-    if (!scores || images.count == 0 || !trainer_has_common_data(&self->trainer, options->config) ||
+    if (!scores || images.count == 0 || !is_common ||
         options->config->privacy != PRIVACY_NONE || /* The mix is that of the training labels. */
         add_own_mix(&self->data, scores, ids, listed, err))
         return scores;
@@ -298,7 +300,7 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
     const struct engine_options options = engine_options_from(config, &self->description);
     image_trainer_release(self);
     if (!(self->engine = engine_create(&options, err)) || !divide_layout(self, err) ||
-        !check_statistics(self, err))
+        !check_statistics(self, err) || !check_can_pool(config, self->engine->classes, err))
         return false;
     const struct layout *layout = &self->shared;
     self->trainer = (struct trainer){self,

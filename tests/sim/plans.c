@@ -45,7 +45,8 @@ void scenario_plan(struct scenario *scenario, uint64_t seed)
     plan->streams = plan->is_external && !world_chance(world, 4);
     plan->keep_rounds *= !plan->streams || world_chance(world, 2);
     plan->has_own_data = plan->evaluates && plan->ids_each == 1 && world_chance(world, 2);
-    if (plan->strategy == MEDIAN && world_chance(world, 2))
+    if (plan->strategy == MEDIAN &&
+        (world_chance(world, 2) || plan->min_workers < 3 || plan->samples_clients))
         plan->strategy = FEDNOVA;
 }
 

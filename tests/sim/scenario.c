@@ -181,6 +181,8 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
         if (!participant_after_step(participant, (struct metrics){1, 1, 1}, 0.25, failure))
             return false;
     }
+    if (scenario->plan.has_outlier && round->id == 1 && round->index == 1)
+        *weights += 1e4F;
     if (round->state_is_wanted)
         *saved = toy->memory;
     const struct local_result result = {toy->layout.state_dict, 10 + round->id};
@@ -479,10 +481,10 @@ static const float *undisturbed_results(struct plan plan)
 {
     static struct scenario calm;
     static float known[MAX_PROCESSES + 1][MAX_PROCESSES + 1][PRIVACY_CLIENT + 1][2][2][ALONE + 1]
-                      [FEDNOVA + 1][2][3][MAX_PROCESSES];
+                      [FEDNOVA + 1][2][2][3][MAX_PROCESSES];
     float *results =
         known[plan.workers][plan.min_workers][plan.privacy][plan.masks][plan_is_private(&plan)]
-             [plan.scheme][plan.strategy][plan.samples_clients]
+             [plan.scheme][plan.strategy][plan.samples_clients][plan.has_outlier]
              [plan.stops_early + (plan.stops_early && (plan.is_external || plan.has_own_data))];
     if (*results == 0) {
         memset(&calm, 0, sizeof calm);

@@ -20,6 +20,7 @@ struct plan {
     bool signs, masks;
     bool compresses, sums, is_in_bucket;
     bool is_asynchronous; /* Then min_workers is its buffer. */
+    bool has_outlier;     /* Id 1's second update is wild. */
     bool drifts;          /* No two tries at a round give quite the same, as with other kernels. */
 };
 

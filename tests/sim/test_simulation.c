@@ -108,6 +108,7 @@ static const struct plan crash_plans[] = {
     {2, 1, 2, PARAMETERS, FEDNOVA, .evaluates = true, .stops_early = true, .keep_rounds = 1,
      .has_own_data = true},
     {3, 2, 3, PARAMETERS, FEDAVGM, .sums = true, .keep_rounds = 1},
+    {3, 1, 3, PARAMETERS, SCAFFOLD, .keep_rounds = 1, .has_outlier = true},
     {1, 1, 1, ALONE, .evaluates = true, .keep_rounds = 1},
 };
 
@@ -120,6 +121,7 @@ START_TEST(a_crash_at_any_one_call_changes_nothing)
         calls = scenario.world.calls;
     }
     ck_assert_int_eq(scenario.events[EVENT_STOPPED_EARLY] > 0, scenario.plan.stops_early);
+    ck_assert_int_eq(scenario.events[EVENT_OUTLIER] > 0, scenario.plan.has_outlier);
 }
 END_TEST
 
