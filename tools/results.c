@@ -46,7 +46,9 @@ static void print_figures(const json_t *metrics)
            100 * json_number_at(metrics, "accuracy"), json_figure(metrics, "loss", 1, 4).text,
            json_number_at(metrics, "f1"), by_site ? describe_auc(metrics).text : "",
            scores_count(metrics));
-    if (by_site && is_alone)
+    if (json_object_get(metrics, "withheld"))
+        puts(" here; under privacy these figures stay at this site");
+    else if (by_site && is_alone)
         puts(" of its own");
     else if (by_site)
         printf(", pooled from the %zu site%s above\n", sites, sites == 1 ? "" : "s");

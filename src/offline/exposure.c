@@ -58,8 +58,8 @@ static const struct {
     [NOISED_UPDATE] = {"noised_update", "its own update, within epsilon"},
     [NOISED_SUM] = {"noised_models", "the combined models, within epsilon"},
     [MASKED_UPDATE] = {"masked_update", "that it sent an update, but only the sum of a round's"},
-    [SCORES] = {"scores",
-                "figures on its validation or test data, such as errors by class and histograms of scores"},
+    [SCORES] = {"scores", "figures on its validation or test data, such as errors by class and "
+                          "histograms of scores"},
     [CLASSES] = {"classes", "the names of its classes"},
     [SAMPLES] = {"samples", "how many samples it has"},
     [TIMING] = {"timing",

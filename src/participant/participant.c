@@ -225,7 +225,7 @@ static bool score_at_home(struct participant *self, json_t **metrics, struct err
 {
     const struct trainer *trainer = self->context.trainer;
     const struct id_range ids = self->federation.options->ids;
-    for (int64_t id = ids.first; id <= (trainer->local ? ids.last : ids.first); id++) {
+    for (int64_t id = trainer->local ? ids.last : ids.first; id >= ids.first; id--) {
         json_decref(*metrics);
         *metrics = NULL;
         if ((trainer->local && !trainer->is_external && !restore_for_end(self, id, err)) ||

@@ -99,7 +99,8 @@ static int64_t *count_draws(const struct config *config, int64_t rounds, struct 
 static bool has_private_dir(const struct history *history, int64_t id)
 {
     json_t *beat = stored_run_record(&history->run, heartbeat_name(id).text);
-    const bool has = starts_with(json_text_at(beat, "host"), PRIVATE_HOST);
+    const bool has =
+        starts_with(json_text_at(beat, "host"), PRIVATE_HOST) && json_integer_at(beat, "pid") == 0;
     json_decref(beat);
     return has;
 }
@@ -164,14 +165,51 @@ static bool read_metrics(struct history *history, struct error *err)
     return read;
 }
 
+/* The scores that an id has withheld from these final metrics, or NULL. `home` may be NULL. */
+static json_t *read_withheld(struct storage *home, int64_t id, const json_t *final)
+{
+    struct error ignored;
+    json_t *kept = home && scores_count(final) == 0
+                       ? file_read_json(home, final_metrics_name(id).text, &ignored)
+                       : NULL;
+    if (scores_count(kept) > 0 && json_equal(json_object_get(kept, "model_" CHECKSUM_KEY),
+                                             json_object_get(final, "model_" CHECKSUM_KEY)))
+        return kept;
+    json_decref(kept);
+    return NULL;
+}
+
+/* Where all ids have the same model and data, any one's stand for all. */
+static bool add_withheld(const struct history *history, struct storage *home, json_t *final,
+                         struct error *err)
+{
+    const struct config *config = history->run.config;
+    const bool are_alike = !history_has_own_data(history) && !config_personalizes(config);
+    json_t *sites = json_array();
+    for (int64_t id = 0; home && id < config->num_partitions; id++) {
+        json_t *kept = read_withheld(home, id, final);
+        if (kept && are_alike)
+            json_object_update(final, kept);
+        else if (kept)
+            sites = json_appended(sites, scores_of_site(id, kept, err));
+        json_decref(kept);
+    }
+    const bool added = json_array_size(sites) == 0
+                           ? sites || fail_memory(err)
+                           : json_object_update_new(final, scores_pool(sites, config, err)) == 0;
+    json_decref(sites);
+    return added;
+}
+
 /* A site that has no figures is left out, as it is when the sites federate. */
-static bool read_finals_alone(struct history *history, struct error *err)
+static bool read_finals_alone(struct history *history, struct storage *home, struct error *err)
 {
     json_t *sites = json_array();
     history->final = json_array();
     history->epsilon = NAN;
     for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
         json_t *own = stored_run_record(&history->run, final_metrics_name(id).text);
+        json_object_update_new(own, read_withheld(home, id, own));
         history->epsilon = fmax(history->epsilon, json_number_or_nan(own, EPSILON_KEY));
         if (scores_count(own) > 0)
             sites = json_appended(sites, scores_of_site(id, own, err));
@@ -190,19 +228,20 @@ static bool read_finals_alone(struct history *history, struct error *err)
     return pools ? history->outcome != NULL : read;
 }
 
-static bool read_final(struct history *history, struct error *err)
+static bool read_final(struct history *history, struct storage *home, struct error *err)
 {
     json_t *final = stored_run_record(&history->run, FINAL_METRICS_FILE),
            *last = json_array_get(history->metrics, json_array_size(history->metrics) - 1);
     if (json_integer_at(last, "round") != json_integer_at(final, "round"))
         last = NULL;
     history->epsilon = json_number_or_nan(final, EPSILON_KEY);
-    const bool named = scores_name_means(final, history->run.config);
+    const bool named = add_withheld(history, home, final, err) &&
+                       (scores_name_means(final, history->run.config) || fail_memory(err));
     history->final = is_of_test_data(final) ? json_incref(final) : NULL;
     history->outcome =
         history->is_finished ? json_incref(scores_count(final) > 0 ? final : last) : NULL;
     json_decref(final);
-    return named || fail_memory(err);
+    return named;
 }
 
 /* A site's file may be left from before the run was extended. */
@@ -319,8 +358,8 @@ static bool read_run(struct history *history, const struct histories *all, struc
     if (!read_data(history, home, err) || !read_progress(history, err) ||
         !read_metrics(history, err) || !read_all_records(history, home, err))
         return false;
-    return (scheme_of(history->run.config)->aggregates ? read_final : read_finals_alone)(history,
-                                                                                         err) &&
+    return (scheme_of(history->run.config)->aggregates ? read_final
+                                                       : read_finals_alone)(history, home, err) &&
            read_cross_site(history, err) && read_warnings(history, err);
 }
 

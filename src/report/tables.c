@@ -294,8 +294,9 @@ static json_t *list_notes(const struct panel *panel)
             with_text(notes, "Where sites evaluate with their own code, every figure is the mean "
                              "of theirs, weighted by samples.");
     if (lacks_scores)
-        notes = with_text(notes, "Scores are unknown where no site has sent any: under privacy, or "
-                                 "without data to score.");
+        notes = with_text(
+            notes, "Scores are unknown where no site has sent any: without data to score, or under "
+                   "privacy, where --private-dir has a site's own.");
     notes = with_gain_note(notes, panel);
     if (has_branches)
         notes = with_text(notes, "A branch's traffic and curves begin where it branched off; its "
