@@ -33,7 +33,7 @@ core_dependencies = [
 ]
 
 # Of libcurl only the headers: it is loaded when a bucket is named.
-libcurl = dependency('libcurl', version: '>= 7.87', required: get_option('buckets'), include_type: 'system')
+libcurl = dependency('libcurl', required: get_option('buckets'), include_type: 'system')
 expat = dependency('expat', required: get_option('buckets'), include_type: 'system')
 has_buckets = libcurl.found() and expat.found()
 if has_buckets

@@ -21,8 +21,7 @@ static bool check_is_path(const char *path, struct error *err)
     if (!resembles_url(path) || access(path, F_OK) == 0)
         return true;
     if (starts_with(path, BUCKET_PREFIX))
-        return fail(err,
-                    "%s: this fedavg was built without buckets, which need libcurl 7.87 and Expat",
+        return fail(err, "%s: this fedavg was built without buckets, which need libcurl and Expat",
                     path);
     if (starts_with(path, "s3:/"))
         return fail_usage(err, "%s lacks a slash of " BUCKET_PREFIX ", which Python's Path drops",

@@ -1,192 +1,186 @@
 #include "storage/bucket/account.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/json.h"
 #include "base/memory.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+enum { MAX_REGION_BYTES = 63 };
 
-static const char *variable(const char *name, const char *otherwise)
+static bool consists_of(struct span text, const char *letters)
 {
-    const char *value = getenv(name);
-    return value && *value ? value : otherwise;
+    return strspn(text.text, letters) >= text.length;
 }
 
-struct profile {
-    const char *name;
-    json_t *settings;
-    bool is_found, has_section;
-    bool is_open;       /* The line being read is in its section. */
-    size_t deeper_than; /* Lines indented more than this belong to the setting above them. */
-};
-
-static bool names_profile(struct span section, const char *name)
-{
-    const size_t length = strlen("profile ");
-    if (section.length > length && starts_with(section.text, "profile "))
-        section = trimmed((struct span){section.text + length, section.length - length});
-    return span_is(section, name);
-}
-
-static bool read_line(struct profile *profile, const char *line, struct error *err)
-{
-    const size_t indent = strspn(line, " \t");
-    const char *text = line + indent, *equals = strpbrk(text, "=:");
-    if (trimmed(span_of(text)).length == 0 || strchr("#;", *text))
-        return true;
-    if (*text == '[') {
-        const struct span section = trimmed((struct span){text + 1, strcspn(text + 1, "]")});
-        profile->is_found |= profile->is_open = names_profile(section, profile->name);
-        profile->deeper_than = SIZE_MAX;
-        return profile->has_section = true;
-    }
-    if (!profile->has_section)
-        return fail_usage(err, "it comes before any section, such as [default]");
-    if (!profile->is_open || indent > profile->deeper_than)
-        return true;
-    profile->deeper_than = indent;
-    const struct span value = trimmed(span_of(equals ? equals + 1 : ""));
-    struct name key = name_of("%.*s", SPAN(trimmed((struct span){text, strcspn(text, "=:")})));
-    if (!equals || strchr(key.text, ' '))
-        return fail_usage(err, "it is not of the form key = value");
-    for (char *letter = key.text; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
-    return json_object_set_new_nocheck(profile->settings, key.text,
-                                       json_stringn_nocheck(value.text, value.length)) == 0 ||
-           fail_memory(err);
-}
-
-static bool read_lines(struct profile *profile, FILE *file, const char *path, struct error *err)
-{
-    char *line = NULL;
-    bool read = true;
-    ssize_t length;
-    profile->has_section = false;
-    for (size_t size = 0, number = 1; read && (length = getline(&line, &size, file)) > 0; number++)
-        read = ((strlen(line) == (size_t)length || fail_usage(err, "it is not UTF-8 text")) &&
-                read_line(profile, line + (starts_with(line, BYTE_ORDER_MARK) ? 3 : 0), err)) ||
-               fail_within(err, "%s, line %zu", path, number);
-    read = read && (!ferror(file) || fail_system(err, errno, "cannot read %s", path));
-    free(line);
-    return read;
-}
-
-/* A file may be out of reach, if the variables say all that it could. */
-static bool read_file(struct profile *profile, const char *named, const char *usual, bool is_needed,
-                      struct error *err)
-{
-    char path[PATH_MAX];
-    const char *given = variable(named, usual);
-    const bool at_home = starts_with(given, "~/");
-    snprintf(path, sizeof path, "%s%s", at_home ? variable("HOME", "") : "", given + at_home);
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        const int code = errno;
-        const bool is_optional = given == usual && access(path, F_OK) != 0;
-        return !is_needed || is_optional || fail_system(err, code, "cannot read %s", path);
-    }
-    const bool read = read_lines(profile, file, path, err);
-    fclose(file);
-    return read;
-}
-
-/* A secret that was pasted often brings a space or a carriage return with it. */
+/* A value that was pasted often brings a space or a carriage return with it. */
 static bool take(char **field, const char *value, struct error *err)
 {
     return (*field = format_text(err, "%.*s", SPAN(trimmed(span_of(value)))));
 }
 
-/* The three come from one place, or a token would go with another's key. */
-static bool take_keys(struct s3_account *account, const struct profile *profile, struct error *err)
+static bool check_choice(struct setting setting, const char *choices, struct error *err)
 {
-    const json_t *file = profile->settings;
-    const bool in_file = !variable("AWS_ACCESS_KEY_ID", NULL);
-    if (!take(&account->key_id,
-              variable("AWS_ACCESS_KEY_ID", json_text_at(file, "aws_access_key_id")), err) ||
-        !take(&account->secret,
-              in_file ? json_text_at(file, "aws_secret_access_key")
-                      : variable("AWS_SECRET_ACCESS_KEY", ""),
-              err) ||
-        !take(&account->token,
-              in_file ? json_text_at(file, "aws_session_token") : variable("AWS_SESSION_TOKEN", ""),
-              err))
+    return !*setting.value || is_among(setting.value, choices) ||
+           fail_usage(err, "%s is '%.80s', but must be one of: %s", setting.name, setting.value,
+                      choices);
+}
+
+/* With any of these the AWS tools would go to another address than we do. */
+static bool check_no_detour(const struct profile *profile, struct error *err)
+{
+    static const struct {
+        const char *variable, *key;
+    } switches[] = {
+        {"AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint"},
+        {"AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint"},
+        {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls"},
+        {"", "s3.use_dualstack_endpoint"},
+        {"", "s3.use_accelerate_endpoint"},
+    };
+    for (size_t i = 0; i < COUNT_OF(switches); i++) {
+        const struct setting given =
+            profile_setting(profile, switches[i].variable, switches[i].key);
+        if (span_is_among(trimmed(span_of(given.value)), "true"))
+            return fail_usage(err,
+                              "%s is not supported; turn it off, and name the address that you "
+                              "want in AWS_ENDPOINT_URL",
+                              given.name);
+    }
+    return true;
+}
+
+static bool find_endpoint(const struct profile *profile, struct setting *endpoint,
+                          struct error *err)
+{
+    const char *variable =
+        aws_variable("AWS_ENDPOINT_URL_S3", NULL) ? "AWS_ENDPOINT_URL_S3" : "AWS_ENDPOINT_URL";
+    static const char *const unread[] = {"services", "s3.endpoint_url"};
+    for (size_t i = 0; i < COUNT_OF(unread); i++)
+        if (!aws_variable(variable, NULL) && *profile_setting(profile, "", unread[i]).value)
+            return fail_usage(err, "the AWS profile %.80s has %s, which is not read; set %s",
+                              profile->name, unread[i], variable);
+    *endpoint = profile_setting(profile, variable, "endpoint_url");
+    const struct span url = trimmed(span_of(endpoint->value));
+    if (strchr(url.text, '@'))
+        return fail_usage(err, "%s must not hold credentials", endpoint->name);
+    if (!consists_of(url, S3_NAME_LETTERS ":/[]~%"))
+        return fail_usage(err, "%s must hold only a scheme, a host, a port and a path, in ASCII",
+                          endpoint->name);
+    return url.length == 0 || starts_with(url.text, "https://") ||
+           starts_with(url.text, "http://") ||
+           fail_usage(err, "%s is '%.200s', but must start with https:// or http://",
+                      endpoint->name, url.text);
+}
+
+struct address {
+    const char *scheme;
+    struct span host, path;
+};
+
+static struct span without_suffix(struct span text, const char *suffix)
+{
+    const size_t length = strlen(suffix);
+    if (text.length >= length && memcmp(text.text + text.length - length, suffix, length) == 0)
+        text.length -= length;
+    return text;
+}
+
+/* A front end may drop the usual port from the host's name, which is signed. */
+static struct address split_address(struct span url)
+{
+    const bool is_secure = starts_with(url.text, "https:");
+    const char *host = strstr(url.text, "//") + 2;
+    const size_t rest = url.length - (size_t)(host - url.text),
+                 length = min_size(strcspn(host, "/"), rest);
+    return (struct address){is_secure ? "https" : "http",
+                            without_suffix((struct span){host, length}, is_secure ? ":443" : ":80"),
+                            without_suffix((struct span){host + length, rest - length}, "/")};
+}
+
+static bool take_address(struct s3_account *account, const struct profile *profile,
+                         const char *bucket, struct error *err)
+{
+    const struct setting style = profile_setting(profile, "", "s3.addressing_style");
+    struct setting endpoint;
+    if (!check_choice(style, "auto virtual path", err) || !check_no_detour(profile, err) ||
+        !find_endpoint(profile, &endpoint, err))
         return false;
-    if (!in_file && !*account->secret)
-        return fail_usage(err, "AWS_ACCESS_KEY_ID is set, but AWS_SECRET_ACCESS_KEY is not");
-    return (*account->key_id && *account->secret) ||
-           fail_usage(err,
-                      "there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-                      "or put them under [%s] in ~/.aws/credentials. For a role or single sign-on, "
-                      "'aws configure export-credentials --format env' prints them",
-                      profile->name);
+    const struct name amazon = name_of("https://s3.%s.amazonaws.com%s", account->region,
+                                       starts_with(account->region, "cn-") ? ".cn" : "");
+    const struct span given = trimmed(span_of(endpoint.value));
+    const struct address store = split_address(given.length > 0 ? given : span_of(amazon.text));
+    /* Amazon's certificate does not cover a name with a dot. */
+    const bool is_virtual = is_among(style.value, "virtual path")
+                                ? strcmp(style.value, "virtual") == 0
+                                : given.length == 0 && !strchr(bucket, '.');
+    if (is_virtual && (*store.host.text == '[' || consists_of(store.host, "0123456789.:")))
+        return fail_usage(err, "%s is virtual, so %s must name a host, not an IP address",
+                          style.name, endpoint.name);
+    const struct name label = name_of("%s.", bucket), folder = name_of("/%s", bucket);
+    return (account->host =
+                format_text(err, "%s%.*s", is_virtual ? label.text : "", SPAN(store.host))) &&
+           (account->url = format_text(err, "%s://%s%.*s%s", store.scheme, account->host,
+                                       SPAN(store.path), is_virtual ? "" : folder.text));
 }
 
-static bool take_place(struct s3_account *account, const json_t *file, struct error *err)
+static bool take_region(struct s3_account *account, const struct profile *profile,
+                        struct error *err)
 {
-    const char *region = *json_text_at(file, "region") ? json_text_at(file, "region") : "us-east-1",
-               *endpoint = variable("AWS_ENDPOINT_URL", json_text_at(file, "endpoint_url"));
-    if (!take(&account->region, variable("AWS_REGION", variable("AWS_DEFAULT_REGION", region)),
-              err) ||
-        !take(&account->endpoint, variable("AWS_ENDPOINT_URL_S3", endpoint), err) ||
-        !take(&account->certificates, variable("AWS_CA_BUNDLE", json_text_at(file, "ca_bundle")),
-              err))
+    const char *region =
+        aws_variable("AWS_REGION", profile_setting(profile, "AWS_DEFAULT_REGION", "region").value);
+    return take(&account->region, *region ? region : "us-east-1", err) &&
+           ((consists_of(span_of(account->region), S3_NAME_LETTERS) &&
+             strlen(account->region) <= MAX_REGION_BYTES) ||
+            fail_usage(err, "'%.80s' is not the name of a region", account->region));
+}
+
+static bool take_encryption(struct s3_account *account, const struct profile *profile,
+                            struct error *err)
+{
+    const struct setting kind = profile_setting(profile, "AWS_SERVER_SIDE_ENCRYPTION",
+                                                "server_side_encryption"),
+                         key = profile_setting(profile, "AWS_SSE_KMS_KEY_ID", "sse_kms_key_id");
+    if (!check_choice(kind, "AES256 aws:kms aws:kms:dsse", err) ||
+        !take(&account->kms_key, key.value, err) ||
+        !take(&account->encryption, *key.value && !*kind.value ? "aws:kms" : kind.value, err))
         return false;
-    if (account->region[strspn(account->region, S3_NAME_LETTERS)])
-        return fail_usage(err, "'%.80s' is not the name of a region", account->region);
-    if (strchr(account->endpoint, '@'))
-        return fail_usage(err, "AWS_ENDPOINT_URL must not hold credentials");
-    return !*account->endpoint || starts_with(account->endpoint, "https://") ||
-           starts_with(account->endpoint, "http://") ||
-           fail_usage(err, "AWS_ENDPOINT_URL is '%.200s', but must start with https:// or http://",
-                      account->endpoint);
+    if (!consists_of(span_of(account->kms_key), S3_NAME_LETTERS ":/"))
+        return fail_usage(err, "%s is no id, alias or ARN of a key", key.name);
+    return !*key.value || starts_with(account->encryption, "aws:kms") ||
+           fail_usage(err, "%s needs aws:kms, but %s is %s", key.name, kind.name, kind.value);
 }
 
-static bool names_endpoint(void)
+static bool take_checksums(struct s3_account *account, const struct profile *profile,
+                           struct error *err)
 {
-    return variable("AWS_ENDPOINT_URL", NULL) || variable("AWS_ENDPOINT_URL_S3", NULL);
+    const struct setting when = profile_setting(profile, "AWS_REQUEST_CHECKSUM_CALCULATION",
+                                                "request_checksum_calculation");
+    account->sends_checksums = !span_is_among(span_of(when.value), "when_required");
+    return check_choice(when, "when_supported when_required WHEN_SUPPORTED WHEN_REQUIRED", err);
 }
 
-/* Going on to Amazon instead would send this site's files to the wrong place. */
-static bool read_profile(struct profile *profile, bool is_named, struct error *err)
+bool s3_account_find(struct s3_account *account, const char *bucket, struct error *err)
 {
-    if (!read_file(profile, "AWS_CONFIG_FILE", "~/.aws/config", !names_endpoint(), err) ||
-        !read_file(profile, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials",
-                   !variable("AWS_ACCESS_KEY_ID", NULL), err))
-        return false;
-    if (is_named && !profile->is_found)
-        return fail_usage(err, "AWS_PROFILE is '%.80s', and the AWS files have no such profile",
-                          profile->name);
-    return !json_object_get(profile->settings, "services") || names_endpoint() ||
-           fail_usage(
-               err, "the AWS profile %.80s has services, which are not read; set AWS_ENDPOINT_URL",
-               profile->name);
-}
-
-bool s3_account_find(struct s3_account *account, struct error *err)
-{
-    const char *named = variable("AWS_PROFILE", variable("AWS_DEFAULT_PROFILE", NULL));
-    struct profile profile = {named ? named : "default", json_or_fail(json_object(), err)};
+    struct profile profile;
     *account = (struct s3_account){0};
-    const bool found = profile.settings && read_profile(&profile, named != NULL, err) &&
-                       take_keys(account, &profile, err) &&
-                       take_place(account, profile.settings, err);
-    json_decref(profile.settings);
+    const bool found = profile_find(&profile, err) && take_region(account, &profile, err) &&
+                       take_address(account, &profile, bucket, err) &&
+                       take_encryption(account, &profile, err) &&
+                       take_checksums(account, &profile, err) &&
+                       take(&account->certificates,
+                            profile_setting(&profile, "AWS_CA_BUNDLE", "ca_bundle").value, err) &&
+                       (account->credentials = credentials_find(&profile, err));
+    profile_release(&profile);
     return found;
 }
 
 void s3_account_release(struct s3_account *account)
 {
-    free(account->key_id);
-    free(account->secret);
-    free(account->token);
+    credentials_destroy(account->credentials);
+    free(account->url);
+    free(account->host);
     free(account->region);
-    free(account->endpoint);
     free(account->certificates);
+    free(account->encryption);
+    free(account->kms_key);
 }

@@ -49,21 +49,17 @@ static bool has_arrived(const struct log *log, const struct bytes *content)
 static bool extend(struct storage *storage, struct log *log, struct http_reply *found,
                    struct error *err)
 {
-    char unchanged[sizeof found->etag + 16];
-    snprintf(unchanged, sizeof unchanged, "If-Match: %s", found->etag.text);
+    const struct header unchanged = found->status == 200
+                                        ? (struct header){"if-match", found->etag.text}
+                                        : s3_condition(PUT_IF_ABSENT);
     /* An earlier try may yet arrive, so on the same content only the same lines are tried. */
     if (log->tried_size == 0 || log->tried_at != found->body.size)
         log->tried_size = log->held.size;
     log->tried_at = found->body.size;
     if (!bytes_append(&found->body, log->held.data, log->tried_size, err) ||
         !s3_tell(storage,
-                 (struct s3_request){"PUT",
-                                     log->name,
-                                     NULL,
-                                     {found->status == 200 ? unchanged : IF_ABSENT_HEADER},
-                                     found->body.data,
-                                     found->body.size,
-                                     .is_hasty = true},
+                 (struct s3_request){"PUT", log->name, NULL, unchanged, found->body.data,
+                                     found->body.size, .is_hasty = true},
                  err))
         return false;
     forget_tried(log);

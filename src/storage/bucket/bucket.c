@@ -25,17 +25,10 @@ static void note_any(void *found, const char *name)
     *(bool *)found = true;
 }
 
-static bool exists(struct storage *storage, const char *name)
-{
-    struct error err;
-    return s3_tell(storage, (struct s3_request){"GET", name, NULL, {"Range: bytes=0-0"}}, &err) ||
-           err.code == ERANGE;
-}
-
 /* Some stores would hide all that is put below an object's name. */
 static bool check_empty(struct storage *storage, bool create, struct error *err)
 {
-    const bool is_object = *((struct s3 *)storage->connection)->prefix && exists(storage, "");
+    const bool is_object = *((struct s3 *)storage->connection)->prefix && s3_exists(storage, "");
     return (create && !is_object) || fail_system(err, is_object ? ENOTDIR : ENOENT,
                                                  "cannot open the directory %s", storage->path);
 }
@@ -75,9 +68,9 @@ struct reading {
     uint64_t window_at;
 };
 
-static struct name range_header(uint64_t offset, size_t size)
+static struct name byte_range(uint64_t offset, size_t size)
 {
-    return name_of("Range: bytes=%" PRIu64 "-%" PRIu64, offset, offset + size - 1);
+    return name_of("bytes=%" PRIu64 "-%" PRIu64, offset, offset + size - 1);
 }
 
 static void bucket_close(struct input *input)
@@ -91,13 +84,13 @@ static void bucket_close(struct input *input)
 static bool bucket_open(struct input *input, const char *name, struct error *err)
 {
     struct reading *reading = input->state = allocate(1, sizeof *reading, err);
-    const struct name range = range_header(0, HEAD_BYTES);
+    const struct name range = byte_range(0, HEAD_BYTES);
     input->handle = -1;
     input->size = 0;
     if (!reading)
         return false;
     snprintf(reading->name, sizeof reading->name, "%s", name);
-    if (s3_send(input->storage, (struct s3_request){"GET", name, NULL, {range.text}},
+    if (s3_send(input->storage, (struct s3_request){"GET", name, NULL, {"range", range.text}},
                 &reading->head, err)) {
         const char *total = strchr(reading->head.range.text, '/');
         input->size = total ? strtoull(total + 1, NULL, 10) : reading->head.body.size;
@@ -113,9 +106,10 @@ static bool move_window(const struct input *input, uint64_t offset, struct error
     struct reading *reading = input->state;
     struct http_reply *window = &reading->window;
     const size_t size = min_size(WINDOW_BYTES, input->size - offset);
-    const struct name range = range_header(offset, size);
+    const struct name range = byte_range(offset, size);
     const bool sent = s3_send(
-        input->storage, (struct s3_request){"GET", reading->name, NULL, {range.text}}, window, err);
+        input->storage, (struct s3_request){"GET", reading->name, NULL, {"range", range.text}},
+        window, err);
     const bool is_replaced = sent ? strcmp(window->etag.text, reading->head.etag.text) != 0
                                   : err->code == ENOENT || err->code == ERANGE;
     reading->window_at = offset;
@@ -209,11 +203,7 @@ static bool send_whole(struct output *output, unsigned flags, struct bytes *part
 {
     return read_part(output, 0, part, err) &&
            s3_tell(output->storage,
-                   (struct s3_request){"PUT",
-                                       output->name,
-                                       NULL,
-                                       {flags & PUT_REPLACE ? NULL : IF_ABSENT_HEADER},
-                                       part->data,
+                   (struct s3_request){"PUT", output->name, NULL, s3_condition(flags), part->data,
                                        part->size},
                    err);
 }
@@ -236,7 +226,7 @@ static bool send_in_parts(struct output *output, unsigned flags, struct bytes *p
             return false;
         if (send_parts(output, flags, part, err) ||
             (err->code == ENOENT && !(flags & PUT_REPLACE) &&
-             exists(output->storage, output->name)))
+             s3_exists(output->storage, output->name)))
             return true;
         if (err->code != ENOENT || output->is_fenced || tries == UPLOAD_TRIES)
             return false;

@@ -10,13 +10,9 @@
 
 #include "base/clock.h"
 
-/* The first that signs requests as S3 wants them. */
-enum { OLDEST_CURL = CURL_VERSION_BITS(7, 87, 0) };
-
 enum { MAX_REPLY_BYTES = 1 << 28, MAX_IDLE = 4 };
 
 #define CURL_FUNCTIONS(X) \
-    X(version_info);      \
     X(global_init);       \
     X(easy_init);         \
     X(easy_cleanup);      \
@@ -24,7 +20,6 @@ enum { MAX_REPLY_BYTES = 1 << 28, MAX_IDLE = 4 };
     X(easy_setopt);       \
     X(easy_perform);      \
     X(easy_getinfo);      \
-    X(easy_header);       \
     X(easy_strerror);     \
     X(slist_append);      \
     X(slist_free_all)
@@ -41,28 +36,27 @@ static void load_curl(void)
     bool found = library != NULL;
 #define FIND(name) found = found && (*(void **)&curl.name = dlsym(library, "curl_" #name))
     CURL_FUNCTIONS(FIND);
-    curl.is_loaded = found && curl.version_info(CURLVERSION_FIRST)->version_num >= OLDEST_CURL &&
-                     curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+    curl.is_loaded = found && curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 
 struct http {
-    const struct s3_account *account;
+    const char *certificates;
     pthread_mutex_t mutex;
     CURL *idle[MAX_IDLE]; /* Each keeps its connection open. */
     size_t idle_count;
 };
 
-struct http *http_create(const struct s3_account *account, struct error *err)
+struct http *http_create(const char *certificates, struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_curl);
     if (!curl.is_loaded) {
-        error_set(err, ERROR_FAILED, 0, "buckets need libcurl.so.4, of version 7.87 or later");
+        error_set(err, ERROR_FAILED, 0, "buckets need libcurl.so.4, which cannot be loaded");
         return NULL;
     }
     struct http *http = allocate(1, sizeof *http, err);
     if (http)
-        *http = (struct http){account, PTHREAD_MUTEX_INITIALIZER};
+        *http = (struct http){certificates, PTHREAD_MUTEX_INITIALIZER};
     return http;
 }
 
@@ -102,6 +96,27 @@ static size_t receive(const char *data, size_t one, size_t size, void *context)
                                                                                             : 0;
 }
 
+/* A line at a time, and not ended by a zero. */
+static size_t receive_header(const char *line, size_t one, size_t size, void *context)
+{
+    struct http_reply *reply = context;
+    const struct {
+        const char *name;
+        struct name *value;
+    } wanted[] = {{"etag:", &reply->etag},
+                  {"content-range:", &reply->range},
+                  {"x-amz-bucket-region:", &reply->region},
+                  {"date:", &reply->date}};
+    (void)one;
+    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+        const size_t length = strlen(wanted[i].name);
+        if (size >= length && strncasecmp(line, wanted[i].name, length) == 0)
+            *wanted[i].value =
+                name_of("%.*s", SPAN(trimmed((struct span){line + length, size - length})));
+    }
+    return size;
+}
+
 struct progress {
     const struct http_request *request;
     curl_off_t bytes;
@@ -122,51 +137,35 @@ static int has_stalled(void *context, curl_off_t to_get, curl_off_t got, curl_of
     return 1000 * (clock_seconds() - progress->moved_at) >= (double)limit_ms;
 }
 
-static bool add_header(struct curl_slist **list, const char *header)
+static bool list_headers(const struct header *header, struct curl_slist **list, struct error *err)
 {
-    struct curl_slist *longer = header ? curl.slist_append(*list, header) : NULL;
-    if (longer)
+    for (; header->name; header++) {
+        char *line = format_text(err, "%s: %s", header->name, header->value);
+        struct curl_slist *longer = line ? curl.slist_append(*list, line) : NULL;
+        free(line);
+        if (!longer)
+            return fail_memory(err);
         *list = longer;
-    return longer != NULL;
-}
-
-/* The body is not hashed: TLS guards it on its way, and checkpoints carry their own checksums. */
-static bool make_headers(const struct s3_account *account, struct http_request request,
-                         struct curl_slist **list, struct error *err)
-{
-    char *token = format_text(err, "x-amz-security-token: %s", account->token);
-    bool made = add_header(list, "x-amz-content-sha256: UNSIGNED-PAYLOAD") &&
-                (!*account->token || add_header(list, token)) &&
-                (!request.body || add_header(list, "Content-Type: application/octet-stream"));
-    for (const char *const *header = request.headers; made && *header; header++)
-        made = add_header(list, *header);
-    free(token);
-    return made || fail_memory(err);
+    }
+    return true;
 }
 
 /* Redirects are not followed, and certificates are verified: both are libcurl's defaults. */
-static bool set_options(CURL *handle, const struct s3_account *account, struct http_request request,
-                        struct curl_slist *headers, struct bytes *body, struct progress *progress)
+static bool set_options(CURL *handle, const char *certificates, struct http_request request,
+                        struct curl_slist *headers, struct http_reply *reply,
+                        struct progress *progress)
 {
 #define SET(option, value) (curl.easy_setopt(handle, CURLOPT_##option, value) == CURLE_OK)
     return SET(URL, request.url) && SET(CUSTOMREQUEST, request.method) &&
            SET(HTTPHEADER, headers) && SET(PATH_AS_IS, 1L) && SET(NOSIGNAL, 1L) &&
            SET(USERAGENT, "fedavg/" FEDAVG_VERSION) &&
-           SET(AWS_SIGV4, name_of("aws:amz:%s:s3", account->region).text) &&
-           SET(USERNAME, account->key_id) && SET(PASSWORD, account->secret) &&
-           (!*account->certificates || SET(CAINFO, account->certificates)) && SET(NOPROGRESS, 0L) &&
+           (!*certificates || SET(CAINFO, certificates)) && SET(NOPROGRESS, 0L) &&
            SET(XFERINFOFUNCTION, has_stalled) && SET(XFERINFODATA, progress) &&
-           SET(WRITEFUNCTION, receive) && SET(WRITEDATA, body) &&
+           SET(HEADERFUNCTION, receive_header) && SET(HEADERDATA, reply) &&
+           SET(WRITEFUNCTION, receive) && SET(WRITEDATA, &reply->body) &&
            (!request.body ||
             (SET(POSTFIELDSIZE_LARGE, (curl_off_t)request.size) && SET(POSTFIELDS, request.body)));
 #undef SET
-}
-
-static struct name header_of(CURL *handle, const char *name)
-{
-    struct curl_header *header;
-    const bool found = curl.easy_header(handle, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
-    return name_of("%s", found ? header->value : "");
 }
 
 static bool may_pass(CURLcode code)
@@ -205,10 +204,6 @@ static bool perform(CURL *handle, struct http_reply *reply, char detail[CURL_ERR
         return false;
     }
     curl.easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply->status);
-    reply->etag = header_of(handle, "ETag");
-    reply->range = header_of(handle, "Content-Range");
-    reply->region = header_of(handle, "x-amz-bucket-region");
-    reply->date = header_of(handle, "Date");
     return true;
 }
 
@@ -223,19 +218,11 @@ bool http_exchange(struct http *http, struct http_request request, struct http_r
     if (!handle)
         return fail_memory(err);
     const bool answered =
-        make_headers(http->account, request, &headers, err) &&
-        (set_options(handle, http->account, request, headers, &reply->body, &progress) ||
-         fail(err, "this libcurl cannot make signed requests")) &&
+        list_headers(request.headers, &headers, err) &&
+        (set_options(handle, http->certificates, request, headers, reply, &progress) ||
+         fail(err, "libcurl refuses the options of a request")) &&
         perform(handle, reply, detail, err);
     return_handle(http, handle);
     curl.slist_free_all(headers);
     return answered;
-}
-
-void url_append(char *url, size_t size, const char *text, const char *kept)
-{
-    for (; *text; text++)
-        append_text(url, size,
-                    strchr(S3_NAME_LETTERS "~", *text) || strchr(kept, *text) ? "%c" : "%%%02X",
-                    (unsigned char)*text);
 }

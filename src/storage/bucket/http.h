@@ -1,4 +1,4 @@
-/* One signed request and its reply, through libcurl. That is loaded on first use: with the thirty
+/* One request and its reply, through libcurl. That is loaded on first use: with the thirty
  * libraries that it brings, it would slow the start of every program. */
 #pragma once
 
@@ -6,15 +6,19 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "storage/bucket/account.h"
 
-/* Any number of threads may use it at once. It borrows the account. */
-struct http *http_create(const struct s3_account *account, struct error *err);
+/* Any number of threads may use it at once. It borrows the name of the file of certificates to
+ * trust, which is "" for the system's. */
+struct http *http_create(const char *certificates, struct error *err);
 void http_destroy(struct http *http);
+
+struct header {
+    const char *name, *value;
+};
 
 struct http_request {
     const char *method, *url;
-    const char *const *headers; /* Up to the first that is NULL. */
+    const struct header *headers; /* Up to the first that has no name. */
     const void *body;
     size_t size;
     int64_t silence_ms;                /* It is given up if no byte moves for so long... */
@@ -34,6 +38,3 @@ struct http_reply {
  * get one. */
 bool http_exchange(struct http *http, struct http_request request, struct http_reply *reply,
                    struct error *err);
-
-/* Appends `text` to a URL or a query, with all but unreserved characters and `kept` as %XX. */
-void url_append(char *url, size_t size, const char *text, const char *kept);

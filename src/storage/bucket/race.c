@@ -19,7 +19,7 @@ struct racer {
 static void *create(void *context)
 {
     struct racer *racer = context;
-    const struct s3_request put = {"PUT", racer->name, NULL, {IF_ABSENT_HEADER}, "x", 1};
+    const struct s3_request put = {"PUT", racer->name, NULL, s3_condition(PUT_IF_ABSENT), "x", 1};
     storage_in_background = true;
     racer->has_won = racer->upload.storage
                          ? upload_complete(&racer->upload, PUT_IF_ABSENT, &racer->err)

@@ -15,20 +15,6 @@ enum { STOPPING_PATIENCE_MS = 300 };
 /* However little patience there is, a store may refuse a few requests. */
 enum { MIN_PATIENCE_MS = 10000, LONGEST_SILENCE_MS = 30000 };
 
-static char *bucket_url(const struct s3 *s3, struct error *err)
-{
-    const struct s3_account *account = &s3->account;
-    const char *bucket = s3->bucket.text,
-               *domain = starts_with(account->region, "cn-") ? "amazonaws.com.cn" : "amazonaws.com";
-    if (*account->endpoint)
-        return format_text(err, "%s%s%s", account->endpoint,
-                           ends_with(account->endpoint, "/") ? "" : "/", bucket);
-    /* Amazon's certificate does not cover a name with a dot. */
-    return strchr(bucket, '.')
-               ? format_text(err, "https://s3.%s.%s/%s", account->region, domain, bucket)
-               : format_text(err, "https://%s.s3.%s.%s", bucket, account->region, domain);
-}
-
 bool s3_open(struct s3 *s3, const char *path, struct error *err)
 {
     const char *bucket = path + strlen(BUCKET_PREFIX);
@@ -41,20 +27,19 @@ bool s3_open(struct s3 *s3, const char *path, struct error *err)
                           MAX_KEY_BYTES / 2);
     if (trimmed(span_of(path)).length < strlen(path))
         return fail_usage(err, "it ends in white space");
-    s3->bucket = name_of("%.*s", (int)length, bucket);
     s3->prefix = format_text(err, "%s%s", prefix, *prefix && !ends_with(prefix, "/") ? "/" : "");
     if (s3->prefix && (strstr(bucket, "//") || strstr(bucket, "/./") || strstr(bucket, "/../") ||
                        ends_with(bucket, "/.") || ends_with(bucket, "/..")))
         return fail_usage(err, "stores differ in what they make of '//', '.' and '..' in a prefix");
-    return s3->prefix && s3_account_find(&s3->account, err) && (s3->url = bucket_url(s3, err)) &&
-           (s3->http = http_create(&s3->account, err));
+    return s3->prefix &&
+           s3_account_find(&s3->account, name_of("%.*s", (int)length, bucket).text, err) &&
+           (s3->http = http_create(s3->account.certificates, err));
 }
 
 void s3_close(struct s3 *s3)
 {
     http_destroy(s3->http);
     s3_account_release(&s3->account);
-    free(s3->url);
     free(s3->prefix);
 }
 
@@ -63,61 +48,12 @@ void s3_sleep(int64_t milliseconds)
     poll(NULL, 0, (int)milliseconds);
 }
 
-static int code_of(bool is_post, long status, const char *name)
+void url_append(char *url, size_t size, const char *text, const char *kept)
 {
-    /* An upload that has met another write has to begin anew. */
-    if (is_among(name, "NoSuchKey NoSuchUpload") || (is_post && status == 409))
-        return ENOENT;
-    if (status == 412 || status == 416)
-        return status == 412 ? EEXIST : ERANGE;
-    /* The completion of an upload can still fail after the status 200. */
-    const bool may_pass = status == 200 || status == 408 || status == 409 || status == 429 ||
-                          (status >= 500 && status != 501) ||
-                          is_among(name, "RequestTimeout IncompleteBody");
-    return may_pass ? EAGAIN : EIO;
-}
-
-static void add_advice(const struct s3 *s3, const struct http_reply *reply, const char *name,
-                       struct error *err)
-{
-    if (is_among(name, "InvalidAccessKeyId SignatureDoesNotMatch InvalidToken InvalidTokenId"))
-        error_append(err, "; the credentials are wrong for %s%s", s3->url,
-                     strpbrk(s3->account.key_id, "\"' ") || strpbrk(s3->account.secret, "\"' ")
-                         ? ". Quotes, or a comment on the line, count as part of a key"
-                         : "");
-    else if (is_among(name, "ExpiredToken TokenRefreshRequired"))
-        error_append(err, "; the credentials have expired, so renew them and start again");
-    else if (is_among(name, "NoSuchBucket"))
-        error_append(err, "; there is no bucket %s, and fedavg makes none", s3->url);
-    else if (is_among(name, "RequestTimeTooSkewed"))
-        error_append(err, "; set this machine's clock, since the store's says %s",
-                     reply->date.text);
-    else if (*reply->region.text && strcmp(reply->region.text, s3->account.region) != 0)
-        error_append(err, "; the bucket is in %s, so set AWS_REGION to that", reply->region.text);
-    else if (reply->status == 403)
-        error_append(err, "; these credentials must be allowed to list, get, put and delete there");
-}
-
-static bool check_reply(const struct s3 *s3, struct s3_request request,
-                        const struct http_reply *reply, struct error *err)
-{
-    struct name name = {""};
-    char message[256];
-    const bool is_success = reply->status / 100 == 2, is_post = strcmp(request.method, "POST") == 0;
-    if (!is_success || is_post)
-        xml_find(&reply->body, "Error", "Code", name.text, sizeof name.text);
-    if (is_success && !*name.text)
-        return true;
-    xml_find(&reply->body, "Error", "Message", message, sizeof message);
-    error_set(err, ERROR_FAILED, 0, "the store answers %ld", reply->status);
-    if (*name.text)
-        error_append(err, " %s (%s)", name.text, message);
-    add_advice(s3, reply, name.text, err);
-    if (!request.name && strcmp(name.text, "NoSuchKey") == 0)
-        error_append(err, "; AWS_ENDPOINT_URL must not include the bucket");
-    make_printable(err->message);
-    err->code = code_of(is_post, reply->status, name.text);
-    return false;
+    for (; *text; text++)
+        append_text(url, size,
+                    strchr(S3_NAME_LETTERS "~", *text) || strchr(kept, *text) ? "%c" : "%%%02X",
+                    (unsigned char)*text);
 }
 
 /* An outage is timed across requests, so that giving up does not take as long again for each. */
@@ -154,16 +90,14 @@ static bool send_patiently(struct storage *storage, struct s3_request request, c
                            struct http_reply *reply, struct error *err)
 {
     struct s3 *s3 = storage->connection;
-    struct http_request plain = {request.method, url,          request.headers,
-                                 request.body,   request.size, .stop = storage->stop};
+    struct http_request plain = {.url = url, .stop = storage->stop};
     const int64_t start_ms = storage_now_ms(storage);
     bool has_warned = !storage->events.handle || storage_in_background;
     for (size_t pause_ms = FIRST_RETRY_MS;; pause_ms = min_size(2 * pause_ms, LONGEST_RETRY_MS)) {
         const int64_t left_ms = patience_left_ms(storage, start_ms);
         plain.silence_ms = left_ms < LONGEST_SILENCE_MS ? left_ms : LONGEST_SILENCE_MS;
         raise_to(&plain.silence_ms, SHORTEST_SILENCE_MS);
-        const bool done =
-            http_exchange(s3->http, plain, reply, err) && check_reply(s3, request, reply, err);
+        const bool done = s3_try(&s3->account, s3->http, request, plain, reply, err);
         if (done || err->code != EAGAIN) {
             s3->down_ms = 0;
             return done;
@@ -198,7 +132,7 @@ bool s3_send(struct storage *storage, struct s3_request request, struct http_rep
     url_append(key, sizeof key, name, "/");
     if (!*name && *key)
         key[strlen(key) - 1] = '\0';
-    char *url = format_text(err, "%s/%s%s%s", s3->url, key, request.query ? "?" : "",
+    char *url = format_text(err, "%s/%s%s%s", s3->account.url, key, request.query ? "?" : "",
                             request.query ? request.query : "");
     const bool sent = url && send_patiently(storage, request, url, reply, err);
     free(url);
@@ -218,6 +152,13 @@ bool s3_tell(struct storage *storage, struct s3_request request, struct error *e
     const bool sent = s3_send(storage, request, &reply, err);
     free(reply.body.data);
     return sent;
+}
+
+bool s3_exists(struct storage *storage, const char *name)
+{
+    struct error err;
+    return s3_tell(storage, (struct s3_request){"GET", name, NULL, {"range", "bytes=0-0"}}, &err) ||
+           err.code == ERANGE;
 }
 
 struct listing {

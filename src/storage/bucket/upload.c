@@ -45,8 +45,8 @@ bool upload_begin(struct upload *upload, struct storage *storage, const char *na
 {
     struct http_reply reply = {0};
     *upload = (struct upload){storage, name};
-    const bool answered =
-        s3_send(storage, (struct s3_request){"POST", name, "uploads=", .body = ""}, &reply, err);
+    const bool answered = s3_send(
+        storage, (struct s3_request){"POST", name, BEGIN_UPLOAD_QUERY, .body = ""}, &reply, err);
     if (answered)
         xml_find(&reply.body, "InitiateMultipartUploadResult", "UploadId", upload->id,
                  sizeof upload->id);
@@ -70,10 +70,13 @@ bool upload_add(struct upload *upload, const void *part, size_t size, struct err
         upload->storage, (struct s3_request){"PUT", upload->name, query.text, .body = part, size},
         &reply, err);
     free(reply.body.data);
-    char entry[256];
-    snprintf(entry, sizeof entry, "%s<Part><PartNumber>%zu</PartNumber><ETag>%s</ETag></Part>",
+    char entry[320];
+    snprintf(entry, sizeof entry, "%s<Part><PartNumber>%zu</PartNumber><ETag>%s</ETag>",
              upload->parts == 1 ? "<CompleteMultipartUpload>" : "", upload->parts, reply.etag.text);
-    return sent && add_to_manifest(upload, entry, err);
+    if (((const struct s3 *)upload->storage->connection)->account.sends_checksums)
+        append_text(entry, sizeof entry, "<ChecksumCRC32>%s</ChecksumCRC32>",
+                    s3_checksum(part, size).text);
+    return sent && add_to_manifest(upload, entry, err) && add_to_manifest(upload, "</Part>", err);
 }
 
 bool upload_complete(struct upload *upload, unsigned flags, struct error *err)
@@ -82,12 +85,8 @@ bool upload_complete(struct upload *upload, unsigned flags, struct error *err)
     const bool completed =
         add_to_manifest(upload, "</CompleteMultipartUpload>", err) &&
         s3_tell(upload->storage,
-                (struct s3_request){"POST",
-                                    upload->name,
-                                    query.text,
-                                    {flags & PUT_REPLACE ? NULL : IF_ABSENT_HEADER},
-                                    upload->manifest.data,
-                                    upload->manifest.size},
+                (struct s3_request){"POST", upload->name, query.text, s3_condition(flags),
+                                    upload->manifest.data, upload->manifest.size},
                 err);
     if (completed)
         *upload->id = '\0';
