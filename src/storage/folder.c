@@ -11,6 +11,7 @@
 #include "storage/watch.h"
 
 #define STAGED_PREFIX "tmp."
+#define LINK_SUFFIX ".link"
 
 /* ESTALE means that a cached handle was out of date; looking the name up again is the cure. */
 enum { STALE_RETRIES = 5 };
@@ -207,7 +208,7 @@ static bool folder_commit(struct output *output, unsigned flags, struct error *e
 static int try_link(struct storage *storage, const char *from, const char *prefix)
 {
     char name[PATH_MAX];
-    snprintf(name, sizeof name, "%s%s.link", prefix, base_name(from));
+    snprintf(name, sizeof name, "%s%s" LINK_SUFFIX, prefix, base_name(from));
     const int result = storage->system->link(storage, from, name);
     const bool linked = result == 0 || exists(storage, name);
     storage->system->unlink(storage, name);
@@ -220,9 +221,9 @@ static bool is_refusal(int result)
 }
 
 /* A checkpoint's header is written last, which mounted buckets cannot do. */
-static bool folder_probe(struct storage *storage, struct error *err)
+static bool try_writing(struct storage *storage, struct error *err)
 {
-    struct output probe = {storage, .name = "probe"};
+    struct output probe = {storage, .name = PROBE_NAME};
     if (!folder_begin(&probe, err))
         return check(-err->code, "write in", storage, "", err);
     const bool written = folder_put(&probe, "b", 1, 1, err) && folder_put(&probe, "a", 1, 0, err);
@@ -235,6 +236,11 @@ static bool folder_probe(struct storage *storage, struct error *err)
     storage->links_within_folder = across < 0 && linked == 0;
     return check(written ? sealed : -err->code, "write in", storage, "", err) &&
            (is_refusal(linked) || check(linked, "make a hard link in", storage, "", err));
+}
+
+static bool folder_probe(struct storage *storage, struct error *err)
+{
+    return probe_afresh(storage, try_writing, err);
 }
 
 static bool folder_list(struct storage *storage, const char *folder, entry_visitor *visit,
@@ -256,12 +262,17 @@ struct cancellation {
 static void cancel_if_chosen(void *context, const char *entry)
 {
     const struct cancellation *self = context;
-    if (!starts_with(entry, self->prefix))
+    struct storage *storage = self->storage;
+    if (!starts_with(entry, self->prefix) ||
+        !is_chosen_put(entry + strlen(self->prefix), self->chosen, self->context))
         return;
     char path[PATH_MAX];
+    /* A probe's link is at the top, which is too large to list for it. */
+    snprintf(path, sizeof path, STAGED_PREFIX "%s" LINK_SUFFIX, entry);
+    if (strstr(entry, "." PROBE_NAME "."))
+        storage->system->unlink(storage, path);
     snprintf(path, sizeof path, "%s%s", self->folder, entry);
-    if (is_chosen_put(entry + strlen(self->prefix), self->chosen, self->context))
-        self->storage->system->unlink(self->storage, path);
+    storage->system->unlink(storage, path);
 }
 
 /* In the order in which a put moves, so that none slips through. */

@@ -114,6 +114,17 @@ extern const struct storage_type folder_storage, bucket_storage;
 /* Whether the filter chooses the put with that entry. */
 bool is_chosen_put(const char *entry, put_filter *chosen, const void *context);
 
+/* The NAME of a probe's files there. */
+#define PROBE_NAME "probe"
+
+/* Tidies away what killed probes have left: one owner's, or with -1 everyone's. */
+void cancel_probes(struct storage *storage, int64_t owner);
+
+/* For a type's `probe`: cancels our owner's earlier ones, and makes a new one. A living probe looks
+ * like a dead one, so a try that is cancelled must fail with ENOENT, and is then repeated. */
+bool probe_afresh(struct storage *storage, bool (*try_once)(struct storage *, struct error *),
+                  struct error *err);
+
 /* Whether it begins with a scheme, such as "s3://". */
 bool is_url(const char *path);
 

@@ -2,21 +2,37 @@
 
 import argparse
 import http.client
+import os
 import random
+import re
 import ssl
 import sys
+import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("store", type=int, help="its port")
 parser.add_argument("--refuse", type=float, default=0, help="the share that gets 503")
 parser.add_argument("--lose", type=float, default=0, help="the share whose reply is lost or cut")
+parser.add_argument("--damage", type=float, default=0, help="the share of puts with a bit flipped")
+parser.add_argument("--hold", help="requests that match get no reply while the file 'hold' exists")
+parser.add_argument("--delay", help="those that match, but the first, wait for 'hold' to go")
+parser.add_argument("--lack", help="a header that gets 501")
+parser.add_argument("--demand", help="a header without which no object is begun, as by a policy")
+parser.add_argument("--expired", help="a file that lists the ids of keys that have expired")
 parser.add_argument("--let-win", help="a method whose losers are told that they have won")
 parser.add_argument("--certificate", help="a file with one and its key, for TLS")
 options = parser.parse_args()
 chance = random.Random(0)
 
-SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
+first_delayed = threading.Lock()
+
+
+def await_release():
+    while os.path.exists("hold"):
+        time.sleep(0.01)
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -24,7 +40,25 @@ class Relay(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def note(self, outcome):
-        sys.stdout.write(f"{outcome} {self.command} {self.path}\n")  # In one piece, among threads.
+        line = f"{outcome} {self.command} {self.path} {self.key_id()}\n"
+        sys.stdout.write(line)  # In one piece, among threads.
+
+    def key_id(self):
+        return re.search("Credential=([^/]*)", self.headers["Authorization"])[1]
+
+    def matches(self, pattern):
+        return pattern and re.search(pattern, f"{self.command} {self.path}")
+
+    def objection(self, fate):
+        if fate < options.refuse:
+            return 503, "SlowDown"
+        if options.expired and self.key_id() in Path(options.expired).read_text().split():
+            return 400, "ExpiredToken"
+        if options.lack and options.lack in self.headers:
+            return 501, "NotImplemented"
+        if options.demand and self.matches(r"^PUT [^?]*$|^POST .*\?uploads="):
+            return None if options.demand in self.headers else (403, "AccessDenied")
+        return None
 
     def ask_store(self, body):
         store = http.client.HTTPConnection("127.0.0.1", options.store)
@@ -52,11 +86,19 @@ class Relay(BaseHTTPRequestHandler):
         if len(body) < size:  # Its sender has been killed.
             self.close_connection = True
             return
-        if fate < options.refuse:
+        if objection := self.objection(fate):
             self.note("refused")
-            self.answer(503, [], SLOW_DOWN)
+            self.answer(objection[0], [], f"<Error><Code>{objection[1]}</Code></Error>".encode())
             return
+        if self.command == "PUT" and body and fate < options.damage:
+            self.note("damaged")
+            body = bytes([body[0] ^ 1]) + body[1:]
+        if self.matches(options.delay) and not first_delayed.acquire(blocking=False):
+            await_release()
         status, headers, reply = self.ask_store(body)
+        if self.matches(options.hold) and os.path.exists("hold"):
+            self.note("held")
+            await_release()
         if status == 412 and self.command == options.let_win:
             status, reply = 200, b""
         self.close_connection = is_lost = fate > 1 - options.lose

@@ -163,6 +163,53 @@ START_TEST(each_line_of_two_writers_stands_once_and_in_its_order)
 }
 END_TEST
 
+static int leave_in_place(struct storage *dying, const char *name)
+{
+    (void)dying, (void)name;
+    return 0;
+}
+
+static void must_probe_as(int64_t owner)
+{
+    struct storage other = *storage;
+    other.system = &real_system;
+    other.owner = owner;
+    MUST(other.type->probe(&other, &err));
+}
+
+START_TEST(the_files_of_a_killed_probe_go_when_its_owner_probes_again)
+{
+    struct system_calls killed = real_system;
+    killed.unlink = leave_in_place;
+    storage->system = &killed;
+    storage->owner = 7;
+    MUST(storage->type->probe(storage, &err));
+    storage->system = &real_system;
+    must_probe_as(8);
+    ck_assert(count_entries("") == 2 && count_entries(TEMPORARY_FOLDER) == 1);
+    must_probe_as(7);
+    ck_assert(count_entries("") == 1 && count_entries(TEMPORARY_FOLDER) == 0);
+}
+END_TEST
+
+static int link_after_a_rival(struct storage *slow, const char *from, const char *to)
+{
+    slow->system = &real_system;
+    must_probe_as(slow->owner);
+    return real_system.link(slow, from, to);
+}
+
+START_TEST(a_probe_outlives_that_of_a_rival_for_its_id)
+{
+    struct system_calls slow = real_system;
+    slow.link = link_after_a_rival;
+    storage->system = &slow;
+    MUST(storage->type->probe(storage, &err));
+    ck_assert(!storage->lacks_put_if_absent && !storage->links_within_folder);
+    ck_assert_uint_eq(count_entries(TEMPORARY_FOLDER), 0);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_storage, close_storage);
@@ -171,4 +218,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_large_file_is_put_and_read_in_any_order_and_never_as_a_mix_of_two);
     tcase_add_test(tests, a_listing_has_every_name_and_only_those_of_its_folder);
     tcase_add_test(tests, each_line_of_two_writers_stands_once_and_in_its_order);
+    if (getenv("TEST_STORAGE")) /* These two stand between a folder and the system. */
+        return;
+    tcase_add_test(tests, the_files_of_a_killed_probe_go_when_its_owner_probes_again);
+    tcase_add_test(tests, a_probe_outlives_that_of_a_rival_for_its_id);
 }

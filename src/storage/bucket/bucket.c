@@ -25,10 +25,17 @@ static void note_any(void *found, const char *name)
     *(bool *)found = true;
 }
 
+static bool exists(struct storage *storage, const char *name)
+{
+    struct error err;
+    return s3_tell(storage, (struct s3_request){"GET", name, NULL, {"range", "bytes=0-0"}}, &err) ||
+           err.code == ERANGE;
+}
+
 /* Some stores would hide all that is put below an object's name. */
 static bool check_empty(struct storage *storage, bool create, struct error *err)
 {
-    const bool is_object = *((struct s3 *)storage->connection)->prefix && s3_exists(storage, "");
+    const bool is_object = *((struct s3 *)storage->connection)->prefix && exists(storage, "");
     return (create && !is_object) || fail_system(err, is_object ? ENOTDIR : ENOENT,
                                                  "cannot open the directory %s", storage->path);
 }
@@ -226,7 +233,7 @@ static bool send_in_parts(struct output *output, unsigned flags, struct bytes *p
             return false;
         if (send_parts(output, flags, part, err) ||
             (err->code == ENOENT && !(flags & PUT_REPLACE) &&
-             s3_exists(output->storage, output->name)))
+             exists(output->storage, output->name)))
             return true;
         if (err->code != ENOENT || output->is_fenced || tries == UPLOAD_TRIES)
             return false;

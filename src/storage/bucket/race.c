@@ -47,37 +47,55 @@ static bool run_racers(struct racer racers[RACERS], struct error *err)
             fair = false;
         }
     }
-    return fair &&
-           (winners <= 1 ||
-            fail(err,
-                 "the store of %s let %zu racing %s all create one file, so a round could get two "
-                 "models; a run needs a store that honours If-None-Match",
-                 racers->storage->path, winners, racers->upload.storage ? "uploads" : "puts"));
+    if (!fair || winners <= 1)
+        return fair;
+    const bool in_parts = racers->upload.storage != NULL;
+    return fail(err,
+                "the store of %s let %zu racing %s all create one file, so a round could get two "
+                "models; a run needs a store that honours If-None-Match %s",
+                racers->storage->path, winners, in_parts ? "uploads" : "puts",
+                in_parts ? "at the end of a multipart upload, which Ceph before release 20 does not"
+                         : "on writes, which Google Cloud Storage does not");
 }
 
-static bool race(struct storage *storage, bool in_parts, struct error *err)
+static bool race(struct storage *storage, const char *name, bool in_parts, struct error *err)
 {
-    const struct name name =
-        name_of(TEMPORARY_FOLDER "/probe.%016" PRIx64, storage_unique(storage));
     struct racer racers[RACERS];
     bool fair = true;
     for (struct racer *racer = racers; racer < racers + RACERS; racer++) {
-        *racer = (struct racer){storage, name.text};
-        fair = fair && (!in_parts || (upload_begin(&racer->upload, storage, name.text, err) &&
+        *racer = (struct racer){storage, name};
+        fair = fair && (!in_parts || (upload_begin(&racer->upload, storage, name, err) &&
                                       upload_add(&racer->upload, "x", 1, err)));
     }
     fair = fair && run_racers(racers, err);
     for (struct racer *racer = racers; racer < racers + RACERS; racer++)
         upload_end(&racer->upload);
     struct error ignored;
-    return s3_tell(storage, (struct s3_request){"DELETE", name.text}, fair ? err : &ignored) &&
-           fair;
+    return s3_tell(storage, (struct s3_request){"DELETE", name}, fair ? err : &ignored) && fair;
+}
+
+/* Whoever cancels this lets a second racer win. But the marker is listed before the files that are
+ * raced for, and so goes first: without it the result says nothing about the store. */
+static bool try_races(struct storage *storage, struct error *err)
+{
+    const struct name marker = name_of(TEMPORARY_FOLDER "/%" PRId64 "." PROBE_NAME ".%016" PRIx64,
+                                       storage->owner, storage_unique(storage)),
+                      in_parts = name_of("%s.parts", marker.text);
+    if (!uploads_announce(storage, marker.text, in_parts.text, err))
+        return false;
+    bool fair = true;
+    for (int i = 0; fair && i < PLAIN_RACES; i++)
+        fair = race(storage, name_of("%s.%d", marker.text, i).text, false, err);
+    fair = fair && race(storage, in_parts.text, true, err);
+    struct error look;
+    if (!fair && !s3_tell(storage, (struct s3_request){"GET", marker.text}, &look) &&
+        look.code == ENOENT)
+        *err = look;
+    storage_remove(storage, marker.text);
+    return fair;
 }
 
 bool race_creates(struct storage *storage, struct error *err)
 {
-    for (int i = 0; i < PLAIN_RACES; i++)
-        if (!race(storage, false, err))
-            return false;
-    return race(storage, true, err);
+    return probe_afresh(storage, try_races, err);
 }

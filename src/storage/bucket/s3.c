@@ -154,13 +154,6 @@ bool s3_tell(struct storage *storage, struct s3_request request, struct error *e
     return sent;
 }
 
-bool s3_exists(struct storage *storage, const char *name)
-{
-    struct error err;
-    return s3_tell(storage, (struct s3_request){"GET", name, NULL, {"range", "bytes=0-0"}}, &err) ||
-           err.code == ERANGE;
-}
-
 struct listing {
     entry_visitor *visit;
     void *context;

@@ -35,8 +35,6 @@ bool s3_send(struct storage *storage, struct s3_request request, struct http_rep
 /* For a request whose reply is of no interest. */
 bool s3_tell(struct storage *storage, struct s3_request request, struct error *err);
 
-bool s3_exists(struct storage *storage, const char *name);
-
 /* Gives the files and the folders in a folder. */
 bool s3_list(struct storage *storage, const char *folder, entry_visitor *visit, void *context,
              struct error *err);

@@ -23,21 +23,23 @@ static struct query query_of(const char *id, size_t part)
     return query;
 }
 
-static bool put_marker(struct upload *upload, struct error *err)
+static bool put_marker(struct storage *storage, const char *marker, const char *name,
+                       const char *id, struct error *err)
 {
-    struct storage *storage = upload->storage;
-    snprintf(upload->marker, sizeof upload->marker, TEMPORARY_FOLDER "/%" PRId64 ".%s.%016" PRIx64,
-             storage->owner, base_name(upload->name), storage_unique(storage));
-    json_t *marker =
-        json_or_fail(json_pack("{ss ss}", "name", upload->name, "upload", upload->id), err);
-    char *text = marker ? json_format(marker, 0, err) : NULL;
+    json_t *content = json_or_fail(json_pack("{ss ss*}", "name", name, "upload", id), err);
+    char *text = content ? json_format(content, 0, err) : NULL;
     const bool put =
         text &&
-        s3_tell(storage, (struct s3_request){"PUT", upload->marker, .body = text, strlen(text)},
-                err);
-    json_decref(marker);
+        s3_tell(storage, (struct s3_request){"PUT", marker, .body = text, strlen(text)}, err);
+    json_decref(content);
     free(text);
     return put;
+}
+
+bool uploads_announce(struct storage *storage, const char *marker, const char *name,
+                      struct error *err)
+{
+    return put_marker(storage, marker, name, NULL, err);
 }
 
 bool upload_begin(struct upload *upload, struct storage *storage, const char *name,
@@ -51,10 +53,12 @@ bool upload_begin(struct upload *upload, struct storage *storage, const char *na
         xml_find(&reply.body, "InitiateMultipartUploadResult", "UploadId", upload->id,
                  sizeof upload->id);
     free(reply.body.data);
-    return answered &&
-           (*upload->id ||
-            fail(err, "cannot write %s/%s: the store has begun no upload", storage->path, name)) &&
-           put_marker(upload, err);
+    if (!*upload->id)
+        return answered &&
+               fail(err, "cannot write %s/%s: the store has begun no upload", storage->path, name);
+    snprintf(upload->marker, sizeof upload->marker, TEMPORARY_FOLDER "/%" PRId64 ".%s.%016" PRIx64,
+             storage->owner, base_name(name), storage_unique(storage));
+    return put_marker(storage, upload->marker, name, upload->id, err);
 }
 
 static bool add_to_manifest(struct upload *upload, const char *text, struct error *err)
@@ -112,6 +116,32 @@ void upload_end(struct upload *upload)
     *upload = (struct upload){0};
 }
 
+struct strays {
+    struct storage *storage;
+    const char *name;
+};
+
+static void abort_stray(void *context, const char *element, const char *text)
+{
+    const struct strays *strays = context;
+    if (strcmp(element, "UploadId") == 0)
+        abort_upload(strays->storage, strays->name, text, "");
+}
+
+static void abort_strays(struct storage *storage, const char *name)
+{
+    char query[MAX_QUERY_BYTES] = "prefix=";
+    struct http_reply reply = {0};
+    struct error ignored;
+    url_append(query, sizeof query, ((const struct s3 *)storage->connection)->prefix, "");
+    url_append(query, sizeof query, name, "");
+    append_text(query, sizeof query, "&uploads=");
+    if (s3_send(storage, (struct s3_request){"GET", NULL, query}, &reply, &ignored))
+        xml_visit(&reply.body, "ListMultipartUploadsResult", abort_stray,
+                  &(struct strays){storage, name}, &ignored);
+    free(reply.body.data);
+}
+
 struct cancellation {
     struct storage *storage;
     put_filter *chosen;
@@ -123,15 +153,17 @@ static void cancel_if_chosen(void *context, const char *entry)
     const struct cancellation *self = context;
     if (!is_chosen_put(entry, self->chosen, self->context))
         return;
-    char name[PATH_MAX];
+    char marker[PATH_MAX];
     struct http_reply reply = {0};
     struct error ignored;
-    snprintf(name, sizeof name, TEMPORARY_FOLDER "/%s", entry);
-    if (s3_send(self->storage, (struct s3_request){"GET", name}, &reply, &ignored)) {
-        json_t *marker = json_parse(reply.body.data, reply.body.size, &ignored);
-        abort_upload(self->storage, json_text_at(marker, "name"), json_text_at(marker, "upload"),
-                     name);
-        json_decref(marker);
+    snprintf(marker, sizeof marker, TEMPORARY_FOLDER "/%s", entry);
+    if (s3_send(self->storage, (struct s3_request){"GET", marker}, &reply, &ignored)) {
+        json_t *content = json_parse(reply.body.data, reply.body.size, &ignored);
+        const char *name = json_text_at(content, "name"), *id = json_text_at(content, "upload");
+        if (*name && !*id)
+            abort_strays(self->storage, name);
+        abort_upload(self->storage, name, id, marker);
+        json_decref(content);
     }
     free(reply.body.data);
 }
