@@ -16,7 +16,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("store", type=int, help="its port")
 parser.add_argument("--refuse", type=float, default=0, help="the share that gets 503")
 parser.add_argument("--lose", type=float, default=0, help="the share whose reply is lost or cut")
-parser.add_argument("--damage", type=float, default=0, help="the share of puts with a bit flipped")
+parser.add_argument("--damage", action="store_true", help="flip a bit in the first put to a URL")
 parser.add_argument("--hold", help="requests that match get no reply while the file 'hold' exists")
 parser.add_argument("--delay", help="those that match, but the first, wait for 'hold' to go")
 parser.add_argument("--lack", help="a header that gets 501")
@@ -28,6 +28,7 @@ options = parser.parse_args()
 chance = random.Random(0)
 
 first_delayed = threading.Lock()
+damaged: set[str] = set()
 
 
 def await_release():
@@ -90,10 +91,12 @@ class Relay(BaseHTTPRequestHandler):
             self.note("refused")
             self.answer(objection[0], [], f"<Error><Code>{objection[1]}</Code></Error>".encode())
             return
-        if self.command == "PUT" and body and fate < options.damage:
+        if self.command == "PUT" and body and options.damage and self.path not in damaged:
+            damaged.add(self.path)
             self.note("damaged")
             body = bytes([body[0] ^ 1]) + body[1:]
         if self.matches(options.delay) and not first_delayed.acquire(blocking=False):
+            self.note("delayed")
             await_release()
         status, headers, reply = self.ask_store(body)
         if self.matches(options.hold) and os.path.exists("hold"):

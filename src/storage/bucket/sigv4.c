@@ -35,9 +35,9 @@ static void hash_field(crypto_hash_sha256_state *state, struct span field, const
 
 static const char *value_of(const struct header *header, const char *name)
 {
-    while (strcmp(header->name, name) != 0)
+    while (header->name && strcmp(header->name, name) != 0)
         header++;
-    return header->value;
+    return header->name ? header->value : "";
 }
 
 static struct digest hash_request(const struct http_request *request, const char *names)
