@@ -30,6 +30,9 @@ units = {
   'storage': ['storage/test_storage.c'],
   'worker': ['worker/test_worker.c'],
 }
+if has_buckets
+  units += {'sigv4': ['storage/test_sigv4.c']}
+endif
 foreach name, sources : units
   unit = executable('test_' + name, sources, link_with: [world, support, wide_kernels],
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),

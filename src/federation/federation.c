@@ -85,6 +85,7 @@ static bool publish_final(void *context, struct error *err)
     struct federation *self = context;
     clean_old_rounds(&self->run, self->options, CLEAN_ALL);
     clean_signatures(&self->run, self->options);
+    cancel_probes(self->run.storage, chain_owner(self->options));
     return chain_publish_copy(&self->chain, final_model_name(chain_owner(self->options)).text,
                               self->chain.current.model->metadata, err);
 }
