@@ -3,7 +3,7 @@
 
 #include "command.h"
 #include "federation/options.h"
-#include "offline/stored_run.h"
+#include "offline/final_metrics.h"
 #include "results.h"
 #include "supervisor.h"
 #include "sweep.h"
@@ -12,12 +12,14 @@ static json_t *read_results(const struct config *config, struct error *err)
 {
     struct stored_run run;
     json_t *results = NULL;
-    if (stored_run_open(&run, config->shared_dir, err)) {
+    struct private_folder folder;
+    if (stored_run_open(&run, config->shared_dir, err) &&
+        (!config->private_dir || stored_run_home(&run, config->private_dir, &folder, err))) {
+        struct storage *home = config->private_dir ? &folder.storage : NULL;
         const bool alone = !scheme_of(config)->aggregates;
-        results = alone ? json_array() : stored_run_record(&run, FINAL_METRICS_FILE);
+        results = alone ? json_array() : final_metrics_read(&run, home, -1);
         for (int64_t id = 0; alone && id < config->num_partitions; id++)
-            json_array_append_new(
-                results, stored_run_record(&run, file_name(OWN_FINAL_METRICS_PATTERN, id).text));
+            json_array_append_new(results, final_metrics_read(&run, home, id));
         if (!results)
             error_set(err, ERROR_FAILED, 0, "%s/" FINAL_METRICS_FILE " is missing or damaged",
                       config->shared_dir);

@@ -156,9 +156,11 @@ static bool print_results(const struct sweeper *self, struct error *err)
     struct histories all = {0};
     struct study study = {0};
     bool printed = true;
-    for (size_t i = 0; printed && i < self->plan.count; i++)
-        printed = !self->jobs[i].has_succeeded ||
-                  histories_add(&all, self->plan.runs[i].config->shared_dir, err);
+    for (size_t i = 0; printed && i < self->plan.count; i++) {
+        const struct config *config = self->plan.runs[i].config;
+        all.private_dir = config->private_dir;
+        printed = !self->jobs[i].has_succeeded || histories_add(&all, config->shared_dir, err);
+    }
     if (argument(self->arguments, "json"))
         printed = printed && print_result(self->arguments, list_results(&all, err), NULL);
     else

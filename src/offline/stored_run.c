@@ -47,6 +47,15 @@ void stored_run_close(struct stored_run *run)
     *run = (struct stored_run){0};
 }
 
+bool stored_run_home(const struct stored_run *run, const char *private_dir,
+                     struct private_folder *home, struct error *err)
+{
+    struct private_folder root;
+    private_folder_at(&root, private_dir, user_paths());
+    return folder_refresh(&root.storage, "", err) &&
+           private_folder_of_run(home, &root, run->name, err);
+}
+
 /* Only a fedavg_worker does. */
 static bool lists_classes(const struct stored_run *run, const char *name)
 {

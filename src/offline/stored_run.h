@@ -5,6 +5,7 @@
 
 #include "config/scheme.h"
 #include "federation/names.h"
+#include "privacy/private_dir.h"
 #include "privacy/signer.h"
 
 struct stored_run {
@@ -23,6 +24,10 @@ void stored_run_close(struct stored_run *run);
 /* From now on each of the run's files is read under its signature. Without a `roster`, the run's
  * own copy serves, if it claims to have one. */
 bool stored_run_verify(struct stored_run *run, const char *roster, struct error *err);
+
+/* Finds its folder in a private_dir. */
+bool stored_run_home(const struct stored_run *run, const char *private_dir,
+                     struct private_folder *home, struct error *err);
 
 /* The config's model_name, unless only the library's workers, who bring their own, took part. */
 const char *stored_run_model_name(const struct stored_run *run);

@@ -7,6 +7,7 @@
 #include "federation/branch.h"
 #include "federation/incidents.h"
 #include "offline/audit_signatures.h"
+#include "offline/final_metrics.h"
 #include "participant/class_scores.h"
 #include "participant/figures.h"
 #include "participant/histogram.h"
@@ -165,42 +166,6 @@ static bool read_metrics(struct history *history, struct error *err)
     return read;
 }
 
-/* The scores that an id has withheld from these final metrics, or NULL. `home` may be NULL. */
-static json_t *read_withheld(struct storage *home, int64_t id, const json_t *final)
-{
-    struct error ignored;
-    json_t *kept = home && scores_count(final) == 0
-                       ? file_read_json(home, final_metrics_name(id).text, &ignored)
-                       : NULL;
-    if (scores_count(kept) > 0 && json_equal(json_object_get(kept, "model_" CHECKSUM_KEY),
-                                             json_object_get(final, "model_" CHECKSUM_KEY)))
-        return kept;
-    json_decref(kept);
-    return NULL;
-}
-
-/* Where all ids have the same model and data, any one's stand for all. */
-static bool add_withheld(const struct history *history, struct storage *home, json_t *final,
-                         struct error *err)
-{
-    const struct config *config = history->run.config;
-    const bool are_alike = !history_has_own_data(history) && !config_personalizes(config);
-    json_t *sites = json_array();
-    for (int64_t id = 0; home && id < config->num_partitions; id++) {
-        json_t *kept = read_withheld(home, id, final);
-        if (kept && are_alike)
-            json_object_update(final, kept);
-        else if (kept)
-            sites = json_appended(sites, scores_of_site(id, kept, err));
-        json_decref(kept);
-    }
-    const bool added = json_array_size(sites) == 0
-                           ? sites || fail_memory(err)
-                           : json_object_update_new(final, scores_pool(sites, config, err)) == 0;
-    json_decref(sites);
-    return added;
-}
-
 /* A site that has no figures is left out, as it is when the sites federate. */
 static bool read_finals_alone(struct history *history, struct storage *home, struct error *err)
 {
@@ -208,8 +173,7 @@ static bool read_finals_alone(struct history *history, struct storage *home, str
     history->final = json_array();
     history->epsilon = NAN;
     for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
-        json_t *own = stored_run_record(&history->run, final_metrics_name(id).text);
-        json_object_update_new(own, read_withheld(home, id, own));
+        json_t *own = final_metrics_read(&history->run, home, id);
         history->epsilon = fmax(history->epsilon, json_number_or_nan(own, EPSILON_KEY));
         if (scores_count(own) > 0)
             sites = json_appended(sites, scores_of_site(id, own, err));
@@ -230,18 +194,17 @@ static bool read_finals_alone(struct history *history, struct storage *home, str
 
 static bool read_final(struct history *history, struct storage *home, struct error *err)
 {
-    json_t *final = stored_run_record(&history->run, FINAL_METRICS_FILE),
+    json_t *final = final_metrics_read(&history->run, home, -1),
            *last = json_array_get(history->metrics, json_array_size(history->metrics) - 1);
     if (json_integer_at(last, "round") != json_integer_at(final, "round"))
         last = NULL;
     history->epsilon = json_number_or_nan(final, EPSILON_KEY);
-    const bool named = add_withheld(history, home, final, err) &&
-                       (scores_name_means(final, history->run.config) || fail_memory(err));
+    const bool named = scores_name_means(final, history->run.config);
     history->final = is_of_test_data(final) ? json_incref(final) : NULL;
     history->outcome =
         history->is_finished ? json_incref(scores_count(final) > 0 ? final : last) : NULL;
     json_decref(final);
-    return named;
+    return named || fail_memory(err);
 }
 
 /* A site's file may be left from before the run was extended. */
@@ -334,15 +297,6 @@ static bool read_progress(struct history *history, struct error *err)
     return read;
 }
 
-static bool find_home(struct private_folder *folder, const struct history *history,
-                      const char *private_dir, struct error *err)
-{
-    struct private_folder root;
-    private_folder_at(&root, private_dir, history->run.storage);
-    return folder_refresh(&root.storage, "", err) &&
-           private_folder_of_run(folder, &root, history->run.name, err);
-}
-
 static bool read_run(struct history *history, const struct histories *all, struct error *err)
 {
     const char *private_dir = all->private_dir;
@@ -351,7 +305,7 @@ static bool read_run(struct history *history, const struct histories *all, struc
     if (!stored_run_open(&history->run, history->name, err) ||
         !stored_run_verify(&history->run, all->roster, err) ||
         !audit_signatures(&history->run, "json", err) || !read_settings(history, err) ||
-        (private_dir && !find_home(&folder, history, private_dir, err)))
+        (private_dir && !stored_run_home(&history->run, private_dir, &folder, err)))
         return false;
     history->has_own_roster = history->run.signer && !all->roster;
     struct storage *home = private_dir ? &folder.storage : NULL;

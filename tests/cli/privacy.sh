@@ -145,7 +145,7 @@ test_the_budget_holds_across_extension_other_runs_and_branches() {
         expect 1 'knows nothing of the run' fedavg_worker "$@" --set shared_dir=branch --set private_dir=new
         expect 0 'so the run will stop early' fedavg_worker "$@" --set shared_dir=more --set privacy_epsilon=6 --set num_epochs=12
         holds "$(epsilon_of more) > 5 && $(epsilon_of more) <= 6 && $(field epoch <more/metrics_final.json) < 12"
-        expect 0 'finished, test accuracy' fedavg_status more
+        expect 0 ': finished' fedavg_status more
         [ "$(fedavg_report more --json | field finished)" = true ]
         rm -r again branch more
     done

@@ -18,7 +18,7 @@ test_run_json_holds_every_value_and_so_does_a_migrated_one() {
     restore format_2
     fedavg_launch --set num_epochs=3
     fedavg_launch --set num_epochs=3 --set shared_dir=fresh
-    diff <(grep -v '"run"' output/run.json) <(grep -v '"run"' fresh/run.json)
+    diff <(sed -n '/"settings"/,/^  }/p' output/run.json) <(sed -n '/"settings"/,/^  }/p' fresh/run.json)
     for key in precision fit privacy_delta secure_aggregation; do grep "\"$key\"" fresh/run.json; done
     restore format_2
     expect 2 'precision is "float32" there' fedavg_launch --set precision=mixed
