@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,9 @@
 #include "data/formats/pack.h"
 #include "data/images.h"
 #include "data/partition.h"
+#include "data/run_classes.h"
 #include "data/scan.h"
+#include "data/test_shares.h"
 #include "federation/names.h"
 #include "train/batch.h"
 
@@ -17,7 +20,8 @@
 static bool list_images(json_t *row, const struct dataset_index *dataset,
                         struct selection selection, struct error *err)
 {
-    const char **names = allocate(dataset->counts[selection.split], sizeof *names, err);
+    const char **names = allocate(
+        dataset->counts[selection.split] + dataset->copies[selection.split], sizeof *names, err);
     if (!names)
         return false;
     FOR_EACH_FILE (file, &dataset->files)
@@ -27,8 +31,9 @@ static bool list_images(json_t *row, const struct dataset_index *dataset,
     for (size_t i = 0; i < selection.count; i++) {
         if (selection.indices)
             indices = json_appended(indices, json_integer(selection.indices[i]));
-        files = json_appended(
-            files, json_safe_string(names[selection.indices ? selection.indices[i] : i]));
+        const size_t index = selection.indices ? selection.indices[i] : i;
+        files =
+            json_appended(files, json_safe_string(names[dataset->places[selection.split][index]]));
     }
     free(names);
     return (json_object_set_new(row, "indices", indices) |
@@ -49,12 +54,12 @@ static bool add_row(json_t *table, const char *name, const struct dataset_index 
 
 static json_t *begin_table(const struct dataset_index *dataset)
 {
-    return json_pack("{so ss ss sI sO so sO sO s[]}", "path", json_safe_string(dataset->path),
-                     "format", dataset_format_name(dataset), "checksum",
-                     checksum_format(dataset->checksum).text, "skipped",
-                     (json_int_t)dataset->skipped, "omissions", dataset->omissions, "labels_from",
-                     json_safe_string(dataset->labelled_by), "warnings", dataset->warnings,
-                     "classes", dataset->classes, "parts");
+    return json_pack(
+        "{so ss ss sI sO so sO sO sb s[]}", "path", json_safe_string(dataset->path), "format",
+        dataset_format_name(dataset), "checksum", checksum_format(dataset->checksum).text,
+        "skipped", (json_int_t)dataset->skipped, "omissions", dataset->omissions, "labels_from",
+        json_safe_string(dataset->labelled_by), "warnings", dataset->warnings, "classes",
+        dataset->classes, "has_run_classes", dataset->has_run_classes, "parts");
 }
 
 static void print_table(const json_t *table)
@@ -83,6 +88,20 @@ static void print_table(const json_t *table)
     }
 }
 
+/* For a config. It may be longer than any line of print_line(). */
+static void print_classes_line(const json_t *classes)
+{
+    fputs("classes: ", stdout);
+    json_dumpf(classes, stdout, 0);
+    putchar('\n');
+}
+
+static void print_description(const json_t *table)
+{
+    print_table(table);
+    print_classes_line(json_object_get(table, "classes"));
+}
+
 /* A set, and the keys that it was read by. */
 struct source {
     struct config *config;
@@ -99,10 +118,12 @@ static bool source_open(struct source *self, const struct arguments *arguments, 
                                      : argument_reading(arguments, err)};
     if (!self->config)
         return false;
-    const struct data_options options = data_options_from(self->config);
+    struct data_options options = data_options_from(self->config);
+    options.takes_any_pack = !has_file && strcmp(arguments->operands[0], "describe") == 0;
     self->dataset =
         path ? dataset_scan(path, &options, err) : dataset_for_run(self->config, -1, NULL, err);
-    if (!self->dataset)
+    if (!self->dataset ||
+        (path && !dataset_settle_classes(self->dataset, self->config, NULL, NULL, err)))
         return false;
     dataset_warn_of_gaps(self->dataset, self->config);
     print_warnings("fedavg_data", self->dataset->path, self->dataset->warnings);
@@ -126,7 +147,7 @@ static bool describe(const struct arguments *arguments, struct error *err)
     for (enum split split = 0; done && split < SPLIT_COUNT; split++)
         if (split != SPLIT_VALIDATION || dataset->counts[split] > 0)
             done = add_row(table, names[split], dataset, whole_split(dataset, split), false, err);
-    done = done && print_result(arguments, json_incref(table), print_table);
+    done = done && print_result(arguments, json_incref(table), print_description);
     json_decref(table);
     source_close(&source);
     return done;
@@ -148,16 +169,17 @@ static bool shares_open(struct shares *self, const struct arguments *arguments, 
     const struct dataset_index *dataset = self->source.dataset;
     struct partition_options options = partition_options_from(self->source.config, dataset);
     options.validation_fraction *= hold_out;
+    options.marks = hold_out ? options.marks : NULL;
     self->workers = options.workers;
     return partitions_create(&self->partitions, &options, dataset->labels[SPLIT_TRAIN],
                              dataset->counts[SPLIT_TRAIN], json_array_size(dataset->classes), err);
 }
 
-static struct selection share_of(const struct shares *self, size_t worker)
+static struct selection share_of(const struct partitions *partitions, enum split split,
+                                 size_t worker)
 {
-    return (struct selection){SPLIT_TRAIN,
-                              self->partitions.indices + self->partitions.starts[worker],
-                              partition_size(&self->partitions, worker)};
+    return (struct selection){split, partitions->indices + partitions->starts[worker],
+                              partition_size(partitions, worker)};
 }
 
 static struct selection validation_of(const struct shares *self)
@@ -182,8 +204,8 @@ static bool show_partitions(const struct arguments *arguments, struct error *err
     const struct dataset_index *dataset = shares.source.dataset;
     json_t *table = done ? begin_table(dataset) : NULL;
     for (size_t i = 0; done && i < shares.workers; i++)
-        done = add_row(table, file_name("worker #", (int64_t)i).text, dataset, share_of(&shares, i),
-                       listed, err);
+        done = add_row(table, file_name("worker #", (int64_t)i).text, dataset,
+                       share_of(&shares.partitions, SPLIT_TRAIN, i), listed, err);
     done = done && add_row(table, "validation", dataset, validation_of(&shares), listed, err) &&
            print_result(arguments, json_incref(table), print_table);
     json_decref(table);
@@ -196,52 +218,73 @@ static void print_sites(const json_t *sites)
     size_t index;
     const json_t *site;
     json_array_foreach (sites, index, site)
-        print_line("%s: %" PRId64 " training pictures", json_text_at(site, "path"),
-                   json_integer_at(site, "pictures"));
+        print_line("%s: %" PRId64 " training pictures, %" PRId64 " for validation and %" PRId64
+                   " for the test",
+                   json_text_at(site, "path"), json_integer_at(site, "pictures"),
+                   json_integer_at(site, "validation_pictures"),
+                   json_integer_at(site, "test_pictures"));
+    print_classes_line(json_object_get(json_array_get(sites, 0), "classes"));
+}
+
+/* Gives the site's entry in the list. */
+static json_t *write_site(const struct source *source, const struct partitions parts[SPLIT_COUNT],
+                          size_t site, const char *folder, struct error *err)
+{
+    struct pack pack = {source->dataset->classes, preparation_from(source->config)};
+    char *path = format_text(err, "%s/site_%zu.tar", folder, site);
+    bool loaded = path != NULL;
+    for (enum split split = 0; loaded && split < SPLIT_COUNT; split++)
+        loaded = pack_load(&pack, source->dataset, share_of(&parts[split], split, site),
+                           (size_t)source->config->image_size, err);
+    json_t *entry =
+        loaded && pack_write(path, &pack, err)
+            ? json_or_fail(
+                  json_pack("{so sI sI sI sO}", "path", json_safe_string(path), "pictures",
+                            (json_int_t)pack.splits[SPLIT_TRAIN].count, "validation_pictures",
+                            (json_int_t)pack.splits[SPLIT_VALIDATION].count, "test_pictures",
+                            (json_int_t)pack.splits[SPLIT_TEST].count, "classes", pack.classes),
+                  err)
+            : NULL;
+    pack_release(&pack);
+    free(path);
+    return entry;
 }
 
 /* Nothing is held out here: each site holds out its own validation images. */
 static bool split(const struct arguments *arguments, struct error *err)
 {
     struct shares shares;
-    struct pack pack = {0};
     struct storage *folder = NULL;
-    json_t *sites = json_array();
-    bool done = shares_open(&shares, arguments, false, err) &&
-                (folder = storage_open(arguments->operands[1], true, err));
-    const struct dataset_index *dataset = shares.source.dataset;
-    const size_t side = done ? (size_t)shares.source.config->image_size : 0;
-    done = done && pack_begin(&pack, dataset, preparation_from(shares.source.config), side, err);
-    for (size_t i = 0; done && i < shares.workers; i++) {
-        char *path = format_text(err, "%s/site_%zu.tar", folder->path, i);
-        done = path && pack_load_training(&pack, dataset, share_of(&shares, i), side, err) &&
-               pack_write(path, &pack, err);
-        if (done)
-            sites = json_appended(sites,
-                                  json_pack("{so sI}", "path", json_safe_string(path), "pictures",
-                                            (json_int_t)pack.splits[SPLIT_TRAIN].count));
-        free(path);
-    }
-    done = done && print_result(arguments, json_or_fail(json_incref(sites), err), print_sites);
-    json_decref(sites);
-    pack_release(&pack);
+    bool done = shares_open(&shares, arguments, false, err);
+    struct partitions parts[SPLIT_COUNT] = {[SPLIT_TRAIN] = shares.partitions};
+    for (enum split split = SPLIT_TEST; done && split < SPLIT_COUNT; split++)
+        done = share_out_split(&parts[split], shares.source.dataset, split, &shares.partitions,
+                               shares.workers, err);
+    done = done && (folder = storage_open(arguments->operands[1], true, err));
+    json_t *sites = done ? json_or_fail(json_array(), err) : NULL;
+    for (size_t i = 0; sites && i < shares.workers; i++)
+        sites = json_appended(sites, write_site(&shares.source, parts, i, folder->path, err));
     storage_close(folder);
+    partitions_release(&parts[SPLIT_TEST]);
+    partitions_release(&parts[SPLIT_VALIDATION]);
     shares_close(&shares);
-    return done;
+    return print_result(arguments, sites, print_sites);
 }
 
 static bool pack(const struct arguments *arguments, struct error *err)
 {
     struct source source;
-    struct pack pack = {0};
-    bool done = source_open(&source, arguments,
-                            arguments->operand_count > 2 ? arguments->operands[1] : NULL, err);
-    size_t side = done ? (size_t)source.config->image_size : 0;
-    done = done && argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err) &&
-           pack_begin(&pack, source.dataset, preparation_from(source.config), side, err) &&
-           pack_load_training(&pack, source.dataset, whole_split(source.dataset, SPLIT_TRAIN), side,
-                              err) &&
-           pack_write(arguments->operands[arguments->operand_count - 1], &pack, err);
+    if (!source_open(&source, arguments,
+                     arguments->operand_count > 2 ? arguments->operands[1] : NULL, err)) {
+        source_close(&source);
+        return false;
+    }
+    struct pack pack = {source.dataset->classes, preparation_from(source.config)};
+    size_t side = (size_t)source.config->image_size;
+    bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err);
+    for (enum split split = 0; done && split < SPLIT_COUNT; split++)
+        done = pack_load(&pack, source.dataset, whole_split(source.dataset, split), side, err);
+    done = done && pack_write(arguments->operands[arguments->operand_count - 1], &pack, err);
     pack_release(&pack);
     source_close(&source);
     return done;

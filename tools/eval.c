@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "command.h"
 #include "data/codecs/decode.h"
+#include "data/run_classes.h"
 #include "offline/classifier.h"
 #include "participant/class_scores.h"
 #include "storage/file.h"
@@ -90,6 +91,13 @@ static bool open_classifier(struct classifier *classifier, const struct argument
     if (!argument_count(arguments, "threads", 1, 1024, &options.threads, err) ||
         !classifier_open(classifier, arguments->operands[0], &options, err))
         return false;
+    if (json_array_size(config->classes) > 0 &&
+        !json_equal(config->classes, classifier->description.classes)) {
+        error_set(err, ERROR_USAGE, 0, "classes differs from what %s was trained with, which is ",
+                  arguments->operands[0]);
+        append_classes_line(err, classifier->description.classes);
+        return false;
+    }
     struct preparation *preparation = &classifier->description.preparation;
     if (argument_sets(arguments, "fit"))
         preparation->fit = preparation_from(config).fit;

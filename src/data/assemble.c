@@ -7,8 +7,9 @@
 #include "data/class_names.h"
 #include "data/file_kinds.h"
 #include "data/format.h"
+#include "data/identities.h"
 #include "data/labels/layout.h"
-#include "data/labels/released.h"
+#include "data/labels/unused.h"
 
 enum { MAX_FAULTS_LISTED = 5, MAX_OMISSIONS_LISTED = 12, MAX_IMAGES = 1 << 30 };
 
@@ -32,6 +33,10 @@ static bool set_others_aside(struct dataset_index *dataset, struct error *err)
     size_t kept = 0;
     bool moved = true;
     FOR_EACH_FILE (file, files) {
+        if (is_ignored(&dataset->options, file->name)) {
+            file->format = NULL;
+            file->kind = &ignored_kind;
+        }
         if (!file->format)
             moved &= file_list_add(&dataset->others, *file, err);
         else if (kept > 0 && repeats(file, &files->items[kept - 1]))
@@ -66,7 +71,7 @@ static bool choose_format(struct dataset_index *dataset, struct error *err)
         else if (!leading && (file->images > 0 || file->fault))
             leading = file;
     }
-    if (leading && picture && !dataset->options.released_classes &&
+    if (leading && picture &&
         pictures_make_set(dataset->files.items, dataset->files.items + dataset->files.count))
         return fail_two_sets(leading, picture, err);
     if (!leading)
@@ -93,7 +98,8 @@ static bool check_keys(const struct dataset_index *dataset, struct error *err)
     } keys[] = {{options->labels_path, "labels_path"},
                 {options->file_column, "file_column"},
                 {options->label_column, "label_column"},
-                {options->group_column && !dataset->groups, "group_column"},
+                {names_column(options->group_column) && !dataset->groups, "group_column"},
+                {names_column(options->split_column), "split_column"},
                 {options->class_from != FROM_AUTO, "class_from"}};
     for (size_t i = 0; dataset->format != &image_format && i < COUNT_OF(keys); i++)
         if (keys[i].is_set)
@@ -163,8 +169,6 @@ static bool name_classes(struct dataset_index *dataset, struct error *err)
     for (size_t split = 0; split < SPLIT_COUNT; split++)
         for (size_t i = 0; i < dataset->counts[split]; i++)
             needed = max_size(needed, (size_t)dataset->labels[split][i] + 1);
-    if (!dataset->classes)
-        dataset->classes = json_incref((json_t *)dataset->options.released_classes);
     FOR_EACH_FILE (file, &dataset->files)
         dataset->classes = dataset->classes ? dataset->classes : json_incref(file->class_names);
     if (needed > (dataset->classes ? json_array_size(dataset->classes) : MAX_CLASSES))
@@ -175,11 +179,11 @@ static bool name_classes(struct dataset_index *dataset, struct error *err)
         if (json_array_append_new(dataset->classes,
                                   json_sprintf("%zu", json_array_size(dataset->classes))) != 0)
             return fail_memory(err);
-    return dataset->options.released_classes || check_distinct(dataset->classes, err);
+    return check_distinct(dataset->classes, err);
 }
 
-/* Whatever the files' names and contents do not imply is added, so that neither a worker with other
- * keys nor one of version 1.0 can take the set for the same. */
+/* Whatever the files' names and contents do not imply is added, so that a worker with other keys
+ * cannot take the set for the same. */
 static uint32_t checksum_of(const struct dataset_index *dataset)
 {
     uint32_t sum = 0;
@@ -208,6 +212,8 @@ static void report_omissions(struct dataset_index *dataset)
     size_t listed = 0, unlisted = 0;
     json_object_foreach (dataset->omissions, reason, tally) {
         const size_t count = (size_t)json_integer_at(tally, "files");
+        if (strcmp(reason, ignored_kind.reason) == 0)
+            continue;
         if (listed++ >= MAX_OMISSIONS_LISTED)
             unlisted += count;
         else
@@ -236,14 +242,13 @@ bool dataset_assemble(struct dataset_index *dataset, struct error *err)
 {
     if (!set_others_aside(dataset, err))
         return false;
-    if (dataset->options.released_classes)
-        released_select(dataset);
     if (dataset->files.count == 0)
         return fail_no_set(dataset, err);
     append_text(dataset->labelled_by, sizeof dataset->labelled_by, "the files themselves");
     if (!choose_format(dataset, err) ||
         (dataset->format->finish && !dataset->format->finish(dataset, err)) ||
-        !check_keys(dataset, err) || !check_files(dataset, err))
+        !check_keys(dataset, err) || !check_files(dataset, err) ||
+        !check_unused_names(dataset, err))
         return false;
     for (enum split split = 0; split < SPLIT_COUNT; split++)
         if (!gather_split(dataset, split, err))
@@ -251,5 +256,5 @@ bool dataset_assemble(struct dataset_index *dataset, struct error *err)
     dataset->checksum = checksum_of(dataset);
     report_omissions(dataset);
     report_frames(dataset);
-    return name_classes(dataset, err);
+    return name_classes(dataset, err) && dataset_identify(dataset, err);
 }

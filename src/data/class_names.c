@@ -80,6 +80,25 @@ static struct printed printed(struct span name)
     return copy;
 }
 
+/* A model may be older than the trimming of class lists. */
+json_t *number_classes(const json_t *classes, struct error *err)
+{
+    json_t *labels = json_object(), *name;
+    size_t label;
+    bool made = true;
+    json_array_foreach (classes, label, name) {
+        const struct printed bare = printed(trimmed(span_of(json_string_value(name))));
+        made = made &&
+               json_object_set_new(labels, json_string_value(name),
+                                   json_integer((json_int_t)label)) == 0 &&
+               (json_object_get(labels, bare.text) ||
+                json_object_set_new(labels, bare.text, json_integer((json_int_t)label)) == 0);
+    }
+    if (!made)
+        json_decref(labels);
+    return json_or_fail(made ? labels : NULL, err);
+}
+
 bool is_printable(struct span name)
 {
     return span_is(name, printed(name).text);

@@ -11,6 +11,9 @@ bool spelt_alike(const char *first, const char *second);
 /* Finds two names in the list that are spelt alike. */
 bool find_alike_classes(const json_t *classes, const char *pair[2]);
 
+/* An object from each name in the list, as it is and trimmed, to its place. */
+json_t *number_classes(const json_t *classes, struct error *err);
+
 /* Whether it can be shown and stored as it is. */
 bool is_printable(struct span name);
 

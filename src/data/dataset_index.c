@@ -1,11 +1,15 @@
 #include "data/dataset_index.h"
 
+#include <fnmatch.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/json.h"
+#include "data/class_names.h"
 
 const char *split_name(enum split split)
 {
@@ -19,8 +23,35 @@ struct data_options data_options_from(const struct config *config)
                                  config->file_column,
                                  config->label_column,
                                  config->group_column,
+                                 config->split_column,
+                                 config->ignore,
                                  (enum class_source)config->class_from,
                                  preparation_from(config)};
+}
+
+/* A pattern may begin at any folder, and one that names a folder takes all that is in it. */
+bool is_ignored(const struct data_options *options, const char *name)
+{
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (options->ignore, index, entry) {
+        const char *pattern = json_string_value(entry);
+        pattern += starts_with(pattern, "./") ? strlen("./") : 0;
+        char bare[PATH_MAX];
+        snprintf(bare, sizeof bare, "%.*s", (int)strlen(pattern) - ends_with(pattern, "/"),
+                 pattern);
+        for (const char *tail = name; tail; tail = strchr(tail, '/')) {
+            tail += *tail == '/';
+            if (fnmatch(bare, tail, FNM_LEADING_DIR) == 0 || strcmp(bare, tail) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+bool names_column(const char *key)
+{
+    return key && strcasecmp(key, "none") != 0;
 }
 
 void data_file_release(struct data_file *file)
@@ -28,6 +59,7 @@ void data_file_release(struct data_file *file)
     free(file->name);
     free(file->source);
     free(file->labels);
+    free(file->hashes);
     json_decref(file->class_names);
     free(file->text.data);
     free(file->fault);
@@ -86,11 +118,16 @@ void dataset_destroy(struct dataset_index *dataset)
         return;
     file_list_release(&dataset->files);
     file_list_release(&dataset->others);
-    for (size_t split = 0; split < SPLIT_COUNT; split++)
+    for (size_t split = 0; split < SPLIT_COUNT; split++) {
         free(dataset->labels[split]);
+        free(dataset->identities[split]);
+        free(dataset->places[split]);
+    }
+    json_decref(dataset->holdout.exceptions);
+    free(dataset->holdout.marks);
     free(dataset->groups);
     json_decref(dataset->classes);
-    json_decref(dataset->other_readings);
+    json_decref(dataset->inferences);
     json_decref(dataset->warnings);
     json_decref(dataset->omissions);
     free(dataset->path);
@@ -138,43 +175,48 @@ void dataset_drop_left_out(struct dataset_index *dataset)
     dataset->files.count = kept;
 }
 
-/* A model may be older than the trimming of class lists. */
-static size_t find_class(const json_t *classes, const json_t *name)
+static bool fail_foreign_class(const struct dataset_index *dataset, const char *name,
+                               const json_t *classes, struct error *err)
 {
-    size_t label, found = json_array_size(classes);
+    error_set(err, ERROR_USAGE, 0, "%s has the class '%s', which is not among the model's (%s)",
+              dataset->path, name, sample_classes(classes).text);
+    size_t label;
     const json_t *other;
-    json_array_foreach (classes, label, other) {
-        if (json_equal(other, name))
-            return label;
-        if (span_is(trimmed(span_of(json_string_value(other))), json_string_value(name)))
-            found = label;
-    }
-    return found;
+    json_array_foreach (classes, label, other)
+        if (spelt_alike(name, json_string_value(other)))
+            error_append(err, "; if it is '%s', spell it so", json_string_value(other));
+    return false;
 }
 
 bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err)
 {
-    uint32_t *new_label = allocate(json_array_size(dataset->classes), sizeof *new_label, err);
-    if (!new_label)
-        return false;
-    size_t old;
-    const json_t *name;
-    json_array_foreach (dataset->classes, old, name) {
-        new_label[old] = (uint32_t)find_class(classes, name);
-        if (new_label[old] == json_array_size(classes)) {
-            free(new_label);
-            return fail_usage(err, "%s has the class '%s', which the model does not", dataset->path,
-                              json_string_value(name));
+    json_t *labels = number_classes(classes, err), *name;
+    const size_t known = json_array_size(classes);
+    uint32_t *new_label =
+        labels ? allocate(json_array_size(dataset->classes), sizeof *new_label, err) : NULL;
+    bool fits = new_label != NULL;
+    for (size_t old = 0; fits && (name = json_array_get(dataset->classes, old)); old++) {
+        const json_t *found = json_object_get(labels, json_string_value(name));
+        new_label[old] = (uint32_t)(found ? (size_t)json_integer_value(found) : known);
+    }
+    for (size_t split = 0; split < SPLIT_COUNT; split++) {
+        for (size_t i = 0; fits && i < dataset->counts[split]; i++) {
+            name = json_array_get(dataset->classes, dataset->labels[split][i]);
+            fits = new_label[dataset->labels[split][i]] < known ||
+                   fail_foreign_class(dataset, json_string_value(name), classes, err);
         }
     }
-    for (size_t split = 0; split < SPLIT_COUNT; split++)
+    for (size_t split = 0; fits && split < SPLIT_COUNT; split++)
         for (size_t i = 0; i < dataset->counts[split]; i++)
             dataset->labels[split][i] = new_label[dataset->labels[split][i]];
     free(new_label);
-    json_incref(classes);
-    json_decref(dataset->classes);
-    dataset->classes = classes;
-    return true;
+    json_decref(labels);
+    if (fits) {
+        json_incref(classes);
+        json_decref(dataset->classes);
+        dataset->classes = classes;
+    }
+    return fits;
 }
 
 json_t *count_labels(const uint32_t *labels, const uint32_t *indices, size_t count, size_t classes)

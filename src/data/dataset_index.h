@@ -15,14 +15,20 @@ enum { MAX_CLASSES = 1 << 16, MAX_DATA_FILE_BYTES = 1 << 30 };
 
 /* How to read a set. All zero is the default. Everything is borrowed. */
 struct data_options {
-    const char *labels_path, *file_column, *label_column, *group_column;
+    const char *labels_path, *file_column, *label_column, *group_column, *split_column;
+    const json_t *ignore;
     enum class_source class_from;
     struct preparation preparation;
-    const json_t *released_classes; /* Read as version 1.0 did, when it found these classes. */
+    bool takes_any_pack; /* Even one that was made with another preparation. */
     const volatile sig_atomic_t *stop;
 };
 
 struct data_options data_options_from(const struct config *config);
+
+bool is_ignored(const struct data_options *options, const char *name);
+
+/* Whether group_column or split_column is set, and to something other than none. */
+bool names_column(const char *key);
 
 /* What a few of a file's pictures looked like. */
 struct glance {
@@ -45,8 +51,9 @@ struct data_file {
     /* The rest is needed only while the set is put together. */
     uint32_t *labels;
     size_t label_count;
+    uint64_t hash, *hashes; /* Of the content of its one image, or else of each. */
     json_t *class_names;
-    struct bytes text; /* Of a table, or of a pack's notes. */
+    struct bytes text; /* Of a table or a pack's notes, or the start of a document. */
     char *fault;
     struct glance glance;
     bool is_left_out, has_more_frames, is_turned_png;
@@ -55,8 +62,9 @@ struct data_file {
     size_t inner;        /* How much of the name leads up to its class's folder, or to itself. */
     char *class, *group; /* NULL if unknown. */
     size_t line;         /* In a table, or 0. */
-    bool is_relabelled;  /* Its name alone would not give its class. */
-    bool is_moved;       /* Nor its split. */
+    bool has_label_cell, has_split_cell; /* What a table has said of it. */
+    bool is_relabelled;                  /* Its name alone would not give its class. */
+    bool is_moved;                       /* Nor its split. */
 };
 
 struct file_list {
@@ -68,6 +76,18 @@ struct file_list {
     for (struct data_file * (file) = (list)->items; \
          (file) && (file) < (list)->items + (list)->count; (file)++)
 
+/* Which of the training images validate. */
+struct holdout {
+    enum holdout_rule {
+        HOLD_OUT_NONE,
+        HOLD_OUT_IMAGES,
+        HOLD_OUT_GROUPS,
+        HOLD_OUT_SHUFFLED /* The first of a shuffled order, as runs of formats 1 and 2 have it. */
+    } rule;
+    json_t *exceptions; /* From a draw to whether it validates, where its size says otherwise. */
+    bool *marks;        /* For each image; or NULL, under the first and the last rule. */
+};
+
 struct dataset_index {
     char *path;
     struct data_options options;
@@ -76,14 +96,20 @@ struct dataset_index {
     json_t *classes; /* Their names, in the order of their labels. */
     size_t counts[SPLIT_COUNT];
     uint32_t *labels[SPLIT_COUNT];
-    uint32_t *groups;  /* Of the training images, each below their count; or NULL. */
-    uint32_t checksum; /* Equal for copies of a set, wherever they are and however archived. */
+    uint64_t *identities[SPLIT_COUNT]; /* A hash of each image's group, or else of its content. */
+    size_t copies[SPLIT_COUNT];        /* Of training images. They are not among the counts. */
+    uint32_t
+        *places[SPLIT_COUNT]; /* Of each image in its split's files, which hold the copies too. */
+    struct holdout holdout;
+    bool has_test_folder; /* Even if its images have no labels, and are left out. */
+    bool has_run_classes; /* They come from the config or a model, and not from this set alone. */
+    uint32_t *groups;     /* Of the training images, each below their count; or NULL. */
+    uint32_t checksum;    /* Equal for copies of a set, wherever they are and however archived. */
 
-    char labelled_by[320];  /* Such as "the folders' names". */
-    bool has_guessed_names; /* The classes come from file names, and class_from did not say how. */
-    json_t *other_readings; /* Names that could have been taken for a class, and were not. */
-    json_t *warnings;       /* A list of sentences. */
-    json_t *omissions;      /* For each reason to leave files out, their count and an example. */
+    char labelled_by[320]; /* Such as "the folders' names". */
+    json_t *inferences; /* The keys that would pass over what was read unasked, and their values. */
+    json_t *warnings;   /* A list of sentences. */
+    json_t *omissions;  /* For each reason to leave files out, their count and an example. */
     size_t skipped;
 };
 
@@ -107,7 +133,7 @@ void dataset_leave_out(struct dataset_index *dataset, struct data_file *file, co
                        ...);
 void dataset_drop_left_out(struct dataset_index *dataset);
 
-/* Numbers the labels by another list of classes, which must include all of the set's. */
+/* Numbers the labels by another list of classes, which must include all that have images. */
 bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err);
 
 /* A list of how many of the labels at these indices (or of the first `count`) are of each class. */

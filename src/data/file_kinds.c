@@ -9,10 +9,15 @@
     "save the pictures as PNG files in a folder for each class, or as an .npz like MedMNIST's"
 
 const struct file_kind
-    table_kind = {"a table that gives no classes here", WEIGHT_NONE, "csv tsv"},
+    table_kind = {"a table that gives no classes here", WEIGHT_NONE,
+                  "csv tsv txt lst list jsonl ndjson"},
     spreadsheet_kind = {"a spreadsheet is not read; if it holds the labels, save it as CSV UTF-8",
                         WEIGHT_NONE, "xlsx xls xlsm ods numbers"},
-    json_table_kind = {"JSON is not read; if it holds the labels, save them as CSV", WEIGHT_NONE},
+    document_kind = {"JSON and XML are not read; save what matters of it as CSV or JSON Lines",
+                     WEIGHT_NONE, "json xml geojson"},
+    store_kind = {"this format is not read; save what matters of it as CSV", WEIGHT_UNKNOWN,
+                  "mat pkl pickle feather arrow db sqlite rds"},
+    ignored_kind = {"ignore names it", WEIGHT_NONE},
     hidden_picture_kind = {"its folder is hidden; to use it, take the dot from the folder's name",
                            WEIGHT_PICTURE},
     run_picture_kind = {"its folder holds a run; keep runs and pictures apart", WEIGHT_PICTURE},
@@ -35,7 +40,7 @@ static const struct file_kind others[] = {
      "zip tar tgz npz 7z rar xz bz2"},
     {"pictures of this format are not read; convert them to PNG", WEIGHT_PICTURE,
      "heic heif avif jxl jp2 j2k ppm pgm pbm pnm tga exr psd ico nii mha mhd nrrd czi nd2 fits"},
-    {STRANGER, WEIGHT_NONE, "txt md rst json jsonl xml yml yaml html log ini py ipynb sh"},
+    {STRANGER, WEIGHT_NONE, "md rst yml yaml html log ini py ipynb sh"},
 };
 
 static bool is_of_kind(const struct file_kind *kind, const char *name, const struct bytes *head)
@@ -52,14 +57,16 @@ const struct file_kind *file_kind_of(const char *name, const struct bytes *head)
     const size_t length = strlen(base_name(name)) - (ends_with(name, ".gz") ? strlen(".gz") : 0);
     const struct name end =
         name_of("%.*s", (int)min_size(length, 16), base_name(name) + length - min_size(length, 16));
-    if (is_of_kind(&table_kind, name, head) || strcmp(base_name(name), "val_annotations.txt") == 0)
-        return &table_kind;
-    if (is_of_kind(&spreadsheet_kind, name, head))
-        return &spreadsheet_kind;
-    if (is_among(base_name(name), "metadata.jsonl labels.jsonl labels.json"))
-        return &json_table_kind;
+    static const struct file_kind *const named[] = {&table_kind, &spreadsheet_kind, &document_kind,
+                                                    &store_kind};
+    if (ends_with(name, "_boxes.txt")) /* Tiny ImageNet has one beside each class's images. */
+        return &unknown_kind;
+    for (size_t i = 0; i < COUNT_OF(named); i++)
+        if (is_of_kind(named[i], name, head))
+            return named[i];
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (is_of_kind(&others[i], end.text, head))
             return &others[i];
-    return &unknown_kind;
+    return ends_with(name, ".gz") && is_of_kind(&table_kind, end.text, head) ? &store_kind
+                                                                             : &unknown_kind;
 }

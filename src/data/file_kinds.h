@@ -18,13 +18,8 @@ struct file_kind {
     } mark;
 };
 
-extern const struct file_kind table_kind, spreadsheet_kind, json_table_kind, hidden_picture_kind,
-    run_picture_kind, run_file_kind, dangling_link_kind, unknown_kind;
-
-static inline bool may_hold_table(const struct file_kind *kind)
-{
-    return kind == &table_kind || kind == &spreadsheet_kind || kind == &json_table_kind;
-}
+extern const struct file_kind table_kind, spreadsheet_kind, document_kind, store_kind, ignored_kind,
+    hidden_picture_kind, run_picture_kind, run_file_kind, dangling_link_kind, unknown_kind;
 
 /* By its name, and by its first KIND_HEAD_BYTES. */
 enum { KIND_HEAD_BYTES = 132 };

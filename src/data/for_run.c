@@ -1,118 +1,261 @@
 #include "data/for_run.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "checkpoint/checksum.h"
+#include "checkpoint/any_format.h"
 #include "data/class_names.h"
+#include "data/data_record.h"
+#include "data/holdout.h"
+#include "data/run_classes.h"
 #include "data/scan.h"
-#include "federation/names.h"
-#include "storage/file.h"
+#include "federation/branch.h"
 
-#define BEGUN_BEFORE "the run in %s was begun by an older fedavg"
+/* A stored run, as far as it bears on the data. All NULL if there is none. */
+struct precedent {
+    json_t *run;    /* Its run.json. */
+    json_t *record; /* Of our data. */
+    json_t *classes;
+};
 
-/* What version 1.0 recorded of this worker's data, or NULL. */
-static json_t *released_record(const struct config *config, int64_t id)
+static void precedent_release(struct precedent *self)
 {
-    struct error ignored;
-    struct storage *storage =
-        config->shared_dir ? storage_open(config->shared_dir, false, &ignored) : NULL;
-    const bool own = config->partition == PARTITION_OWN;
-    json_t *record = storage && (!own || id >= 0)
-                         ? file_read_json(storage, own ? site_name(id).text : DATA_FILE, &ignored)
-                         : NULL;
-    storage_close(storage);
-    json_t *classes = json_object_get(record, "classes"), *name;
-    size_t label;
-    bool is_released = json_array_size(classes) > 0 && !json_object_get(record, READING_KEY);
-    json_array_foreach (classes, label, name)
-        is_released &= json_is_string(name);
-    if (is_released)
-        return record;
-    json_decref(record);
-    return NULL;
+    json_decref(self->run);
+    json_decref(self->record);
+    json_decref(self->classes);
+    *self = (struct precedent){0};
 }
 
-static bool is_as_recorded(const struct dataset_index *dataset, const json_t *record)
+static json_t *setting_of(const struct precedent *self, const char *key)
 {
-    return strcmp(checksum_format(dataset->checksum).text, json_text_at(record, "checksum")) == 0;
+    return json_object_get(json_object_get(self->run, "settings"), key);
 }
 
-static json_t *trained_classes(const struct dataset_index *dataset)
+/* Whether it was begun in format 1 or 2, whose settings lack `classes` even once migrated. */
+static bool is_old(const struct precedent *self)
 {
-    json_t *classes = json_object();
-    for (size_t i = 0; i < dataset->counts[SPLIT_TRAIN]; i++)
-        tally_name(classes, trimmed(span_of(json_string_value(json_array_get(
-                                dataset->classes, dataset->labels[SPLIT_TRAIN][i])))));
+    return self->run && !setting_of(self, "classes");
+}
+
+static bool has_own_data(const struct precedent *self)
+{
+    return strcmp(json_text_at(json_object_get(self->run, "settings"), "partition"), "own") == 0;
+}
+
+static json_t *stored_classes(const struct precedent *self, struct storage *storage)
+{
+    static const char *const models[] = {INITIAL_FILE, FINAL_FILE};
+    json_t *classes = classes_if_sound(setting_of(self, "classes"));
+    if (!classes)
+        classes =
+            classes_if_sound(json_object_get(json_object_get(self->run, "branch"), "classes"));
+    if (!classes && (data_record_has_run_classes(self->record) || !has_own_data(self)))
+        classes = classes_if_sound(json_object_get(self->record, "classes"));
+    for (size_t i = 0; !classes && i < COUNT_OF(models); i++) {
+        struct error ignored;
+        struct checkpoint *model = safetensors_peek(storage, models[i], &ignored);
+        classes = classes_of_model(model);
+        checkpoint_destroy(model);
+    }
     return classes;
 }
 
-/* Where today's rules are sure of other classes, the old ones were wrong. Else they may stand. */
-static bool judge_old_reading(struct dataset_index *old, const struct dataset_index *today,
-                              const char *refusal, const char *run, struct error *err)
+static bool read_parent(struct precedent *parent, const struct dataset_index *dataset,
+                        const struct config *config, int64_t id, struct error *err)
 {
-    if (!today) {
-        dataset_warn(old, BEGUN_BEFORE ", and keeps its classes (%s). A new run would be told: %s",
-                     run, sample_classes(old->classes).text, refusal);
-        return true;
-    }
-    json_t *then = trained_classes(old), *now = trained_classes(today), *count;
-    const char *name;
-    bool same = json_object_size(then) == json_object_size(now);
-    json_object_foreach (now, name, count)
-        same &= json_object_get(then, name) != NULL;
-    if (!same && !today->has_guessed_names)
-        error_set(err, ERROR_USAGE, 0, "it took the classes to be %s, but by %s they are %s",
-                  sample_classes(then).text, today->labelled_by, sample_classes(now).text);
-    else if (!same)
-        dataset_warn(old, BEGUN_BEFORE ", and keeps its classes (%s). A new run would have: %s",
-                     run, sample_classes(then).text, sample_classes(now).text);
-    json_decref(then);
-    json_decref(now);
-    return same || today->has_guessed_names;
+    struct trunk trunk;
+    const bool opened = trunk_open(&trunk, config, err);
+    if (opened)
+        *parent =
+            (struct precedent){json_incref(trunk.file),
+                               data_record_find(trunk.storage, trunk.file, config, id, dataset),
+                               classes_of_model(trunk.model.checkpoint)};
+    trunk_close(&trunk);
+    return opened;
 }
 
-static struct dataset_index *scan_as_released(const struct config *config,
-                                              const struct dataset_index *today,
-                                              const json_t *record,
-                                              const volatile sig_atomic_t *stop, struct error *err)
+/* An old record has the set's own classes. Its checksum does not cover those that names gave. */
+static bool reads_as_recorded(const struct dataset_index *dataset, const json_t *record)
 {
-    const struct error refusal = *err;
-    const struct data_options options = {.preparation = preparation_from(config),
-                                         .released_classes = json_object_get(record, "classes"),
-                                         .stop = stop};
-    struct dataset_index *old = dataset_scan(config->data_path, &options, err);
-    /* Data that have changed since are for the caller to find. */
-    if (old && (!is_as_recorded(old, record) ||
-                judge_old_reading(old, today, refusal.message, config->shared_dir, err))) {
-        old->options.released_classes = NULL;
-        return old;
+    struct error ignored;
+    json_t *then = classes_if_sound(json_object_get(record, "classes")),
+           *labels = number_classes(then, &ignored), *name;
+    size_t label;
+    bool same = json_array_size(then) == json_array_size(dataset->classes);
+    json_array_foreach (dataset->classes, label, name)
+        same &= json_object_get(labels, json_string_value(name)) != NULL;
+    json_decref(then);
+    json_decref(labels);
+    return data_record_fits(record, dataset) && (same || data_record_has_run_classes(record));
+}
+
+/* For data that an old run read otherwise, or that have changed. */
+static void append_way_back(struct error *err, const struct dataset_index *dataset)
+{
+    const char *key;
+    json_t *value;
+    size_t count = 0;
+    json_object_foreach (dataset->inferences, key, value) {
+        char *list = json_is_array(value) ? json_dumps(value, 0) : NULL;
+        error_append(err, "%s%s: %s",
+                     count++ ? " and "
+                             : ". If the files are the same, this reads them as that run did: ",
+                     key, list ? list : json_string_value(value));
+        free(list);
     }
-    if (err->kind == ERROR_USAGE) {
-        error_prefix(err, BEGUN_BEFORE ", which read the data otherwise", config->shared_dir);
-        error_append(err, "; set another shared_dir for a new run");
-    }
-    dataset_destroy(old);
-    return NULL;
+}
+
+static bool check_old_reading(const struct dataset_index *dataset, const struct precedent *stored,
+                              struct error *err)
+{
+    if (!is_old(stored) || !stored->record || reads_as_recorded(dataset, stored->record))
+        return true;
+    error_set(
+        err, ERROR_USAGE, 0,
+        "the data in %s (%zu training and %zu test images; classes %s) differ from this run's "
+        "(%" PRId64 " and %" PRId64 "), or are read otherwise now",
+        dataset->path, dataset->counts[SPLIT_TRAIN], dataset->counts[SPLIT_TEST],
+        sample_classes(dataset->classes).text, json_integer_at(stored->record, "training_pictures"),
+        json_integer_at(stored->record, "test_pictures"));
+    append_way_back(err, dataset);
+    return false;
+}
+
+/* The head of init_from is made anew for other classes, so its own serve only if they fit. */
+static bool try_classes_of_init(struct dataset_index *dataset, const struct config *config,
+                                struct error *err)
+{
+    struct stored file;
+    struct error ignored;
+    const bool opened = stored_open_unchecked(&file, user_paths(), config->init_from, err) ||
+                        fail_within(err, "init_from");
+    json_t *classes = opened ? classes_of_model(file.checkpoint) : NULL;
+    dataset->has_run_classes = classes && dataset_relabel(dataset, classes, &ignored);
+    json_decref(classes);
+    stored_close(&file);
+    return opened;
+}
+
+static bool choose_classes(struct dataset_index *dataset, const struct config *config,
+                           const struct precedent *stored, const struct precedent *parent,
+                           struct error *err)
+{
+    if (stored->classes)
+        return dataset_settle_classes(dataset, config, stored->classes, "the run in shared_dir",
+                                      err);
+    return dataset_settle_classes(dataset, config, parent->classes, "branch_from", err) &&
+           (dataset->has_run_classes || config->partition != PARTITION_OWN || !config->init_from ||
+            try_classes_of_init(dataset, config, err));
+}
+
+/* A site's own names could be those of its patients, so they go nowhere but to its terminal. */
+static bool require_classes(const struct dataset_index *dataset, const struct config *config,
+                            struct error *err)
+{
+    if (dataset->has_run_classes || config->partition != PARTITION_OWN)
+        return true;
+    error_set(err, ERROR_USAGE, 0,
+              "partition: own needs the key classes%s. It is the same at every site, and all who "
+              "share the run will see it. %s has these, from %s; if they are classes, add those "
+              "that only "
+              "other sites have, and put the line in the config: ",
+              config->init_from ? ", since init_from does not record all of this site's" : "",
+              dataset->path, dataset->labelled_by);
+    append_classes_line(err, dataset->classes);
+    return false;
+}
+
+/* A branch must not validate on what its parent trained on, so it holds out by the same rule. */
+static bool inherit_holdout(struct dataset_index *dataset, const struct precedent *parent,
+                            int64_t id, struct error *err)
+{
+    struct holdout *holdout = &dataset->holdout;
+    const enum holdout_rule ours = holdout->rule;
+    const bool is_new_site =
+        has_own_data(parent) && id >= json_integer_value(setting_of(parent, "num_partitions"));
+    if (!data_record_holdout(parent->record, holdout) && is_old(parent) && !is_new_site)
+        holdout->rule = HOLD_OUT_SHUFFLED;
+    if (holdout->rule == ours || (holdout->rule == HOLD_OUT_SHUFFLED &&
+                                  (!parent->record || data_record_fits(parent->record, dataset))))
+        return true;
+    error_set(err, ERROR_USAGE, 0,
+              "branch_from would be validated on images that it was trained on, since %s. Put new "
+              "images in a val/ beside train/, or set validation_fraction: 0",
+              holdout->rule == HOLD_OUT_SHUFFLED
+                  ? "the data have changed, and its run held images out by their place in the set"
+              : holdout->rule == HOLD_OUT_NONE
+                  ? "its run held none out"
+                  : "only one of the two runs has groups (group_column)");
+    if (holdout->rule == HOLD_OUT_SHUFFLED)
+        append_way_back(err, dataset);
+    return false;
+}
+
+static bool choose_holdout(struct dataset_index *dataset, const struct config *config, int64_t id,
+                           const struct precedent *stored, const struct precedent *parent,
+                           struct error *err)
+{
+    struct holdout *holdout = &dataset->holdout;
+    holdout->rule = holdout_rule_for(dataset, config);
+    if (holdout->rule == HOLD_OUT_NONE || data_record_holdout(stored->record, holdout))
+        return holdout_draw(dataset, config, err);
+    if (is_old(stored))
+        holdout->rule = HOLD_OUT_SHUFFLED;
+    else if (parent->run && !inherit_holdout(dataset, parent, id, err))
+        return false;
+    return holdout_draw(dataset, config, err);
+}
+
+static bool settle(struct dataset_index *dataset, const struct config *config, int64_t id,
+                   const struct precedent *stored, struct error *err)
+{
+    struct precedent parent = {0};
+    /* Once a branch has begun, its parent may be gone. */
+    const bool settled =
+        (!config->branch_from || read_parent(&parent, dataset, config, id, err) || stored->run) &&
+        choose_classes(dataset, config, stored, &parent, err) &&
+        (id < 0 || require_classes(dataset, config, err)) &&
+        choose_holdout(dataset, config, id, stored, &parent, err);
+    precedent_release(&parent);
+    return settled;
 }
 
 struct dataset_index *dataset_for_run(const struct config *config, int64_t id,
                                       const volatile sig_atomic_t *stop, struct error *err)
 {
+    struct error ignored;
+    struct storage *storage =
+        config->shared_dir ? storage_open(config->shared_dir, false, &ignored) : NULL;
+    struct precedent stored = {storage ? file_read_json(storage, RUN_FILE, &ignored) : NULL};
     struct data_options options = data_options_from(config);
     options.stop = stop;
+    options.takes_any_pack = is_old(&stored);
     struct dataset_index *dataset = dataset_scan(config->data_path, &options, err);
-    /* Version 1.0 had none of these keys, so with one the reading has to come out the same. */
-    const bool has_keys = options.labels_path || options.file_column || options.label_column ||
-                          options.group_column || options.class_from != FROM_AUTO;
-    json_t *record =
-        !has_keys && (dataset || err->kind != ERROR_STOPPED) ? released_record(config, id) : NULL;
-    if (record && !(dataset && is_as_recorded(dataset, record) &&
-                    json_equal(dataset->classes, json_object_get(record, "classes")))) {
-        struct dataset_index *old = scan_as_released(config, dataset, record, stop, err);
-        dataset_destroy(dataset);
-        dataset = old;
+    if (dataset && stored.run) {
+        stored.record = data_record_find(storage, stored.run, config, id, dataset);
+        stored.classes = stored_classes(&stored, storage);
+        if (id < 0 && stored.record && !data_record_fits(stored.record, dataset))
+            precedent_release(&stored);
     }
-    json_decref(record);
+    const bool is_read = dataset && check_old_reading(dataset, &stored, err);
+    if (!dataset && id >= 0) {
+        err->kind = err->code == ENOENT ? ERROR_USAGE : err->kind;
+        error_prefix(err, "data_path");
+    }
+    if (!is_read && is_old(&stored) && err->kind != ERROR_STOPPED && err->code == 0)
+        error_append(
+            err,
+            ". An older fedavg began the run in %s, which goes on only with the images and "
+            "labels that it had; with others, init_from takes its model to another "
+            "shared_dir",
+            config->shared_dir);
+    if (!is_read || !settle(dataset, config, id, &stored, err)) {
+        dataset_destroy(dataset);
+        dataset = NULL;
+    }
+    precedent_release(&stored);
+    storage_close(storage);
     return dataset;
 }
 
@@ -129,39 +272,19 @@ static void warn_of_untaught_class(struct dataset_index *dataset)
     json_decref(counts);
 }
 
-static const char *class_containing(const struct dataset_index *dataset, const char *word)
-{
-    size_t label;
-    const json_t *name;
-    json_array_foreach (dataset->classes, label, name)
-        if (strcasestr(json_string_value(name), word))
-            return json_string_value(name);
-    return NULL;
-}
-
 void dataset_warn_of_gaps(struct dataset_index *dataset, const struct config *config)
 {
-    const char *pair[2], *train = class_containing(dataset, "train"),
-                         *test = class_containing(dataset, "test");
-    if (find_alike_classes(dataset->classes, pair))
-        dataset_warn(dataset,
-                     "'%s' and '%s' are two classes, though they differ only in case or spacing",
-                     pair[0], pair[1]);
     if (config->partition != PARTITION_OWN && dataset->counts[SPLIT_TRAIN] > 0)
         warn_of_untaught_class(dataset);
-    if (dataset->counts[SPLIT_VALIDATION] > 0 && !config_has_default(config, "validation_fraction"))
+    if (dataset->counts[SPLIT_VALIDATION] > 0 && config->validation_fraction > 0 &&
+        config_gives(config, "validation_fraction"))
         dataset_warn(
             dataset,
             "validation_fraction has no effect, since the set has its own validation pictures");
-    if (dataset->counts[SPLIT_TEST] > 0)
-        return;
-    if (train && test)
-        dataset_warn(
-            dataset,
-            "'%s' and '%s' are taken for classes; if they are not, rename them train and test",
-            train, test);
-    dataset_warn(dataset, "the data set has no test pictures, so there will be no test score; they "
-                          "belong in test/, beside train/, with their classes");
+    if (dataset->counts[SPLIT_TEST] == 0)
+        dataset_warn(dataset,
+                     "the data set has no test pictures, so there will be no test score; they "
+                     "belong in test/, beside train/, with their classes");
 }
 
 void dataset_emit_warnings(const struct dataset_index *dataset, struct event_sink events)

@@ -4,12 +4,9 @@
 #include "base/event.h"
 #include "data/dataset_index.h"
 
-/* In a run's record of its data, this key says that today's rules were used. */
-#define READING_KEY "reading"
-enum { READING_RULES = 2 };
-
-/* If version 1.0 began the run in shared_dir, the set is read as it was then. `id` matters only
- * under partition: own, and may be negative for none. */
+/* With the run's classes, and its holdout. A stored run in shared_dir keeps both, and a branch
+ * takes them over. A tool gives a negative `id`: then the data need not be the stored run's, and a
+ * site need not know the run's classes. */
 struct dataset_index *dataset_for_run(const struct config *config, int64_t id,
                                       const volatile sig_atomic_t *stop, struct error *err);
 

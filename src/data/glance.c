@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/text.h"
+
 /* Twelve bits read as sixteen span 16 levels. */
 enum { GLANCED_PICTURES = 8, FLAT_LEVELS = 32 };
 
@@ -46,7 +48,8 @@ void glance_at(struct glance *glance, const struct contents *contents,
     }
 }
 
-void glance_judge(struct dataset_index *dataset, const struct glance_ranks *ranks)
+bool glance_judge(struct dataset_index *dataset, const struct glance_ranks *ranks, bool has_range,
+                  struct error *err)
 {
     const struct preparation *preparation = &dataset->options.preparation;
     struct glance all = {.extent = {INFINITY, -INFINITY}};
@@ -59,23 +62,30 @@ void glance_judge(struct dataset_index *dataset, const struct glance_ranks *rank
             continue;
         all.pictures += glance.pictures;
         deep.pictures += sample_bytes(glance.type) > 1 ? glance.pictures : 0;
-        deep.dark += sample_bytes(glance.type) > 1 ? glance.dark : 0;
+        deep.flat += sample_bytes(glance.type) > 1 ? glance.flat : 0;
         all.flat += glance.flat;
         all.dark += glance.dark;
         all.extent = joined(all.extent, glance.extent);
         example = glance.flat && !example ? file->name : example;
         range_applies |= pixel_range_applies(preparation, glance.type);
     }
-    if (example && (4 * all.flat >= all.pictures || 2 * deep.dark > deep.pictures))
-        dataset_warn(
-            dataset,
-            "%d of %d pictures looked at are nearly %s, as in %s: their values run from %g "
-            "to %g. Say which values are black and white with pixel_range: [low, high], "
-            "such as [0, 4095] for 12 bits",
-            all.flat, all.pictures, 2 * all.dark >= all.flat ? "black" : "flat", example,
-            all.extent.low, all.extent.high);
+    char finding[1024] = "";
+    append_text(finding, sizeof finding,
+                "%d of %d images looked at are nearly %s, as in %s: their values run from %g to "
+                "%g. Say which values are black and white with pixel_range: [low, high], such as "
+                "[0, 4095] for 12 bits",
+                all.flat, all.pictures, 2 * all.dark >= all.flat ? "black" : "flat",
+                example ? example : "", all.extent.low, all.extent.high);
+    const bool are_deep_flat = 2 * deep.flat > deep.pictures,
+               are_all_dark = all.dark == all.pictures && all.pictures >= GLANCED_PICTURES &&
+                              all.extent.low < all.extent.high;
+    if (!has_range && (are_deep_flat || are_all_dark))
+        return fail_usage(err, "%s", finding);
+    if (example && (4 * all.flat >= all.pictures || are_deep_flat))
+        dataset_warn(dataset, "%s", finding);
     if (!range_applies && all.pictures > 0)
         dataset_warn(dataset,
                      "pixel_range reaches beyond 0 to 255, so it has no effect on pictures "
                      "of 8 bits, as are all that were looked at");
+    return true;
 }

@@ -18,5 +18,7 @@ bool glance_is_due(struct glance_ranks *ranks, uint32_t rank);
 void glance_at(struct glance *glance, const struct contents *contents,
                const struct preparation *preparation);
 
-/* Warns if many pictures are nearly flat, or if pixel_range does nothing. */
-void glance_judge(struct dataset_index *dataset, const struct glance_ranks *ranks);
+/* Without a pixel_range, fails if the values fill too little of their type's range. With one, warns
+ * if it leaves many images flat, or does nothing. */
+bool glance_judge(struct dataset_index *dataset, const struct glance_ranks *ranks, bool has_range,
+                  struct error *err);

@@ -119,14 +119,15 @@ static bool plan(struct loader *self, const struct selection *selections, size_t
 {
     const struct dataset_index *dataset = self->dataset;
     for (enum split split = 0; split < SPLIT_COUNT; split++)
-        if (!(self->places[split] = allocate(dataset->counts[split], sizeof(uint32_t), err)))
+        if (!(self->places[split] =
+                  allocate(dataset->counts[split] + dataset->copies[split], sizeof(uint32_t), err)))
             return false;
     uint32_t place = 0;
     for (const struct selection *part = selections; part < selections + selection_count; part++) {
         for (size_t i = 0; i < part->count; i++) {
             const size_t index = part->indices ? part->indices[i] : i;
             self->images->labels[place] = dataset->labels[part->split][index];
-            self->places[part->split][index] = ++place;
+            self->places[part->split][dataset->places[part->split][index]] = ++place;
         }
     }
     if (!(self->files = allocate(dataset->files.count, sizeof(void *), err)))

@@ -261,6 +261,28 @@ static bool hand_out(struct partitions *partitions, struct deal *deal, const str
     return true;
 }
 
+static size_t hold_out_first(const struct queue *queue, const struct partition_options *options)
+{
+    size_t count = (size_t)llround(options->validation_fraction * (double)queue->count);
+    if (options->validation_fraction > 0 && queue->count > options->workers)
+        count = max_size(count, 1);
+    return queue->groups ? hold_out_groups(queue, count, options->workers) : count;
+}
+
+/* Moves them to the front, and keeps the order otherwise. The owners serve as room. */
+static size_t hold_out_marked(const struct queue *queue, const bool *marks)
+{
+    size_t count = 0, others = 0;
+    for (size_t i = 0; i < queue->count; i++) {
+        if (marks[queue->images[i]])
+            queue->images[count++] = queue->images[i];
+        else
+            queue->owners[others++] = queue->images[i];
+    }
+    memcpy(queue->images + count, queue->owners, others * sizeof *queue->images);
+    return count;
+}
+
 static bool shuffle(struct queue *queue, struct deal *deal, struct error *err)
 {
     const struct partition_options *options = deal->options;
@@ -268,11 +290,8 @@ static bool shuffle(struct queue *queue, struct deal *deal, struct error *err)
     random_permutation(&order, queue->images, queue->count);
     if (queue->groups && !gather_groups(queue, err))
         return false;
-    deal->held_out = (size_t)llround(options->validation_fraction * (double)queue->count);
-    if (options->validation_fraction > 0 && queue->count > options->workers)
-        deal->held_out = max_size(deal->held_out, 1);
-    if (queue->groups)
-        deal->held_out = hold_out_groups(queue, deal->held_out, options->workers);
+    deal->held_out =
+        options->marks ? hold_out_marked(queue, options->marks) : hold_out_first(queue, options);
     deal->total = queue->count - deal->held_out;
     return true;
 }
@@ -325,10 +344,11 @@ struct partition_options partition_options_from(const struct config *config,
         .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions,
         .seed = (uint64_t)config->seed,
         .validation_fraction =
-            dataset->counts[SPLIT_VALIDATION] > 0 ? 0 : config->validation_fraction,
+            dataset->holdout.rule == HOLD_OUT_SHUFFLED ? config->validation_fraction : 0,
         .alpha = config->partition_alpha,
         .classes_each = (size_t)config->classes_per_partition,
         .sizes = config->partition_sizes.values,
         .groups = dataset->groups,
+        .marks = dataset->holdout.marks,
     };
 }

@@ -1,4 +1,5 @@
-/* Who trains on which images. It depends only on the seed, the labels and the groups. */
+/* Who trains on which images. It depends only on the seed, the labels, the groups and the holdout.
+ */
 #pragma once
 
 #include "data/dataset_index.h"
@@ -9,13 +10,15 @@ struct partition_options {
     enum partition_kind kind;
     size_t workers;
     uint64_t seed;
-    double validation_fraction, alpha;
+    double validation_fraction; /* Held out by shuffling, if there are no marks. */
+    double alpha;
     size_t classes_each;
     const double *sizes;    /* One for each worker. */
     const uint32_t *groups; /* As in struct dataset_index. None is ever divided. */
+    const bool *marks;      /* As in struct holdout. */
 };
 
-/* With `partition: own`, those of one site. Nothing is held out if the set has its own val/. */
+/* With `partition: own`, those of one site. */
 struct partition_options partition_options_from(const struct config *config,
                                                 const struct dataset_index *dataset);
 

@@ -7,11 +7,12 @@
 #include "data/assemble.h"
 #include "data/file_kinds.h"
 #include "data/glance.h"
+#include "data/identities.h"
 #include "data/labels/table.h"
 #include "data/links.h"
 #include "storage/storage.h"
 
-enum { MAX_BYTES_OF_TABLES = 4 * MAX_TABLE_BYTES };
+enum { MAX_BYTES_OF_TABLES = 4 * MAX_TABLE_BYTES, DOCUMENT_HEAD_BYTES = 1 << 20 };
 
 static const struct format *const formats[] = {
     &image_format, &cifar_binary_format, &cifar_python_format,
@@ -24,8 +25,8 @@ struct scanner {
     struct glance_ranks ranks;
     size_t table_bytes;
 
-    struct data_file *file; /* Being read. */
-    struct bytes labels;    /* Its labels so far. */
+    struct data_file *file;      /* Being read. */
+    struct bytes labels, hashes; /* Its own, so far. */
 };
 
 /* A fault is only noted for now: the file may turn out to be no part of the set. */
@@ -35,6 +36,25 @@ static bool note_fault(struct data_file *file, struct error *err)
            (file->fault || (file->fault = duplicate(err->message, err)));
 }
 
+static bool add_hashes(struct scanner *self, const struct bytes *piece,
+                       const struct contents *contents, struct error *err)
+{
+    if (is_picture_file(self->file)) {
+        self->file->hash = identity_of(piece->data, piece->size);
+        return true;
+    }
+    for (size_t i = 0; i < contents->images; i++) {
+        const struct raster raster = contents_raster(contents, i);
+        const size_t size = (raster.height - 1) * (size_t)raster.row_step +
+                            (raster.width - 1) * (size_t)raster.pixel_step +
+                            2 * (size_t)raster.channel_step + sample_bytes(raster.type);
+        const uint64_t hash = identity_of(raster.origin, size);
+        if (!bytes_append(&self->hashes, &hash, sizeof hash, err))
+            return false;
+    }
+    return true;
+}
+
 static bool examine_piece(void *context, const struct bytes *piece, struct error *err)
 {
     struct scanner *self = context;
@@ -42,12 +62,14 @@ static bool examine_piece(void *context, const struct bytes *piece, struct error
     const struct data_options *options = &self->dataset->options;
     if (options->stop && *options->stop)
         return fail_stopped(err);
-    const bool glances = file->images == 0 && glance_is_due(&self->ranks, file->checksum);
+    const bool glances = file->images == 0 && !is_ignored(options, file->name) &&
+                         glance_is_due(&self->ranks, file->checksum);
     struct contents contents = {0};
     const struct raster *raster = &contents.picture.raster;
     const bool sound =
         file->format->read(base_name(file->name), piece, glances, &contents, err) &&
         (contents.images == 0 || raster_check_range(raster, &options->preparation, err)) &&
+        add_hashes(self, piece, &contents, err) &&
         (contents.label_count == 0 ||
          bytes_append(&self->labels, contents.labels,
                       contents.label_count * sizeof *contents.labels, err)) &&
@@ -72,7 +94,8 @@ static bool examine(struct scanner *self, struct data_file *file, struct walk *w
         format_read_pieces(file->format, walk, examine_piece, self, &file->checksum, err);
     file->labels = (void *)self->labels.data;
     file->label_count = self->labels.size / sizeof *file->labels;
-    self->labels = (struct bytes){0};
+    file->hashes = (void *)self->hashes.data;
+    self->labels = self->hashes = (struct bytes){0};
     return read || (file->format->measure && note_fault(file, err));
 }
 
@@ -87,6 +110,17 @@ static bool keep_table(struct scanner *self, struct data_file *file, struct walk
                                 MAX_TABLE_BYTES, MAX_BYTES_OF_TABLES));
     self->table_bytes += text ? text->size : 0;
     return text && bytes_append(&file->text, text->data, text->size, err);
+}
+
+/* Enough to tell whether it speaks of the images. */
+static bool keep_head(struct scanner *self, struct data_file *file, struct walk *walk,
+                      struct error *err)
+{
+    const size_t room = min_size(DOCUMENT_HEAD_BYTES, MAX_BYTES_OF_TABLES - self->table_bytes);
+    const struct bytes *text = walk_fill(walk, room, err);
+    const size_t size = text ? min_size(text->size, room) : 0;
+    self->table_bytes += size;
+    return text && bytes_append(&file->text, text->data, size, err);
 }
 
 /* A run in the default place has files before it has a run.json. */
@@ -136,7 +170,8 @@ static bool visit(void *context, struct walk *walk, struct walk_entry entry, str
     }
     const bool read = identify(&file, walk, entry.place, err) &&
                       (!file.format || examine(self, &file, walk, err)) &&
-                      (file.kind != &table_kind || keep_table(self, &file, walk, err));
+                      (file.kind != &table_kind || keep_table(self, &file, walk, err)) &&
+                      (file.kind != &document_kind || keep_head(self, &file, walk, err));
     if (read && file.kind != &run_file_kind)
         return file_list_add(&self->dataset->files, file, err);
     data_file_release(&file);
@@ -150,11 +185,11 @@ static bool scan(struct scanner *self, struct error *err)
         return false;
     file_list_sort(&dataset->files);
     file_list_sort(&self->links);
-    if ((self->links.count > 0 && !links_resolve(&dataset->files, &self->links, err)) ||
-        !dataset_assemble(dataset, err))
-        return fail_within(err, "%s", dataset->path);
-    glance_judge(dataset, &self->ranks);
-    return true;
+    const bool has_range = has_pixel_range(&dataset->options.preparation); /* A pack clears it. */
+    return ((self->links.count == 0 || links_resolve(&dataset->files, &self->links, err)) &&
+            dataset_assemble(dataset, err) &&
+            glance_judge(dataset, &self->ranks, has_range, err)) ||
+           fail_within(err, "%s", dataset->path);
 }
 
 struct dataset_index *dataset_scan(const char *path, const struct data_options *options,
@@ -163,11 +198,10 @@ struct dataset_index *dataset_scan(const char *path, const struct data_options *
     struct dataset_index *dataset = allocate(1, sizeof *dataset, err);
     if (!dataset)
         return NULL;
-    *dataset =
-        (struct dataset_index){duplicate(path, err), *options, .other_readings = json_object(),
-                               .warnings = json_array(), .omissions = json_object()};
+    *dataset = (struct dataset_index){duplicate(path, err), *options, .inferences = json_object(),
+                                      .warnings = json_array(), .omissions = json_object()};
     struct scanner self = {dataset};
-    const bool scanned = dataset->path && json_or_fail(dataset->other_readings, err) &&
+    const bool scanned = dataset->path && json_or_fail(dataset->inferences, err) &&
                          json_or_fail(dataset->warnings, err) &&
                          json_or_fail(dataset->omissions, err) && scan(&self, err);
     file_list_release(&self.links);

@@ -45,7 +45,7 @@ bool archive_writer_add(struct archive_writer *writer, const char *name, const v
     struct archive_entry *entry = archive_entry_new();
     if (check(writer, entry != NULL)) {
         archive_entry_set_pathname(entry, name);
-        archive_entry_set_mode(entry, AE_IFREG | 0644);
+        archive_entry_set_mode(entry, AE_IFREG | 0600);
         archive_entry_set_size(entry, (la_int64_t)size);
         check(writer, archive_write_header(writer->archive, entry) == ARCHIVE_OK);
     }

@@ -5,6 +5,7 @@
 
 #include "checkpoint/checksum.h"
 #include "data/class_names.h"
+#include "data/data_record.h"
 #include "data/for_run.h"
 #include "federation/branch.h"
 #include "federation/rendezvous.h"
@@ -48,14 +49,12 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
                      struct error *err)
 {
     *self = (struct local_data){federation->config, federation->ids};
-    if (!(self->dataset = dataset_for_run(self->config, self->ids.first, federation->stop, err))) {
-        err->kind = err->code == ENOENT ? ERROR_USAGE : err->kind;
-        return fail_within(err, "data_path");
-    }
+    if (!(self->dataset = dataset_for_run(self->config, self->ids.first, federation->stop, err)))
+        return false;
     const struct dataset_index *dataset = self->dataset;
     const struct partition_options options = partition_options_from(self->config, dataset);
     dataset_warn_of_gaps(self->dataset, self->config);
-    if (json_array_size(dataset->classes) < 2 && self->config->partition != PARTITION_OWN)
+    if (json_array_size(dataset->classes) < 2)
         return fail_usage(
             err, "%s has fewer than two classes (%s, from %s), so there is nothing to learn",
             dataset->path, sample_classes(dataset->classes).text, dataset->labelled_by);
@@ -67,50 +66,35 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
     return check_apart(self, err) && check_validation(self, err);
 }
 
-/* Counts and names, but no images and no path. */
-static json_t *describe(const struct local_data *self, const char *checksum)
+/* Workers that start together find no record yet, and each reads the data by its own keys. */
+static bool is_read_alike(const json_t *theirs, const json_t *ours)
 {
-    const struct dataset_index *dataset = self->dataset;
-    return json_pack("{ss sI sI sI sO si}", "checksum", checksum, "training_pictures",
-                     (json_int_t)dataset->counts[SPLIT_TRAIN], "test_pictures",
-                     (json_int_t)dataset->counts[SPLIT_TEST], "largest_partition",
-                     (json_int_t)self->largest, "classes", dataset->classes, READING_KEY,
-                     READING_RULES);
-}
-
-static bool are_alike(const json_t *theirs, const json_t *ours)
-{
-    static const char *const keys[] = {"classes", "training_pictures", "test_pictures"};
-    const char *there = json_text_at(theirs, "checksum"), *here = json_text_at(ours, "checksum");
-    const bool is_known = strcmp(there, WITHHELD) != 0 && strcmp(here, WITHHELD) != 0;
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (!json_equal(json_object_get(theirs, keys[i]), json_object_get(ours, keys[i])))
-            return false;
-    return !is_known || strcmp(there, here) == 0;
+    const json_t *there = json_object_get(theirs, "holdout"),
+                 *here = json_object_get(ours, "holdout");
+    return (!there || !here || json_equal(there, here)) &&
+           (!data_record_has_run_classes(theirs) ||
+            json_equal(json_object_get(theirs, "classes"), json_object_get(ours, "classes")));
 }
 
 static bool agree_with(struct local_data *self, const struct waiter *waiter, const char *name,
                        const char *checksum, const char *whose, struct error *err)
 {
-    json_t *ours = describe(self, checksum), *theirs = publish_if_absent(waiter, name, ours, err);
-    bool same =
-        theirs &&
-        (are_alike(theirs, ours) ||
-         fail_usage(err,
-                    "the data in %s (%" PRId64 " training and %" PRId64
-                    " test pictures, checksum %s) "
-                    "differ from %s (%" PRId64 " and %" PRId64 ", checksum %s)",
-                    self->config->data_path, json_integer_at(ours, "training_pictures"),
-                    json_integer_at(ours, "test_pictures"), json_text_at(ours, "checksum"), whose,
-                    json_integer_at(theirs, "training_pictures"),
-                    json_integer_at(theirs, "test_pictures"), json_text_at(theirs, "checksum")));
+    const struct dataset_index *dataset = self->dataset;
+    json_t *ours = strcmp(checksum, WITHHELD) == 0
+                       ? data_record_withheld(dataset, self->largest, self->config)
+                       : data_record_of(dataset, self->largest),
+           *theirs = json_or_fail(ours, err) ? publish_if_absent(waiter, name, ours, err) : NULL;
+    const bool same = theirs && data_record_fits(theirs, dataset) && is_read_alike(theirs, ours);
     if (theirs && !same)
-        error_append(err,
-                     "; use the same copy, with the same labels and groups, or set another "
-                     "shared_dir for a new run%s",
-                     self->config->partition == PARTITION_OWN
-                         ? ""
-                         : ". Workers with different data need partition: own");
+        error_set(err, ERROR_USAGE, 0,
+                  "the data in %s (%zu training images, checksum %s) differ from %s (%" PRId64
+                  ", checksum %s); use the same copy, with the same labels, classes and groups, or "
+                  "set another shared_dir, where branch_from can go on from this run%s",
+                  self->config->data_path, dataset->counts[SPLIT_TRAIN], checksum, whose,
+                  json_integer_at(theirs, "training_pictures"), json_text_at(theirs, "checksum"),
+                  self->config->partition == PARTITION_OWN
+                      ? ""
+                      : ". Workers with different data need partition: own");
     json_decref(ours);
     json_decref(theirs);
     return same;
@@ -132,57 +116,25 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
            agree_with(self, waiter, name, WITHHELD, whose, err);
 }
 
-/* The sorted union of the sites' classes; or their common list, if they all have the same. */
-static json_t *merge_sites(struct local_data *self, const json_t *sites, struct error *err)
+/* Sites may have taken their classes from different places, such as the key and init_from. */
+static bool meet_sites(struct local_data *self, struct waiter *waiter, struct error *err)
 {
-    json_t *set = json_object(), *common = NULL, *entry, *name;
-    bool alike = true, merged = true;
-    size_t id, index;
+    json_t *roll = rendezvous(waiter, "read their data", RENDEZVOUS_FILE, err), *site;
+    bool agreed = roll != NULL;
+    size_t id;
     self->largest = 1;
-    json_array_foreach (sites, id, entry) {
-        json_t *classes = json_object_get(entry, "classes");
-        self->largest =
-            max_size(self->largest,
-                     min_size((size_t)json_integer_at(entry, "largest_partition"), INT32_MAX));
-        common = common ? common : classes;
-        alike &= !classes || json_equal(classes, common);
-        json_array_foreach (classes, index, name)
-            merged = merged && json_object_set_new(set, json_string_value(name), json_null()) == 0;
+    json_array_foreach (json_object_get(roll, "sites"), id, site) {
+        const json_t *classes = json_object_get(site, "classes");
+        self->largest = max_size(
+            self->largest, min_size((size_t)json_integer_at(site, "largest_partition"), INT32_MAX));
+        if (data_record_has_run_classes(site) && !json_equal(classes, self->dataset->classes))
+            agreed = fail_usage(err,
+                                "worker %zu has other classes (%s); give every site the same key "
+                                "classes, in another shared_dir",
+                                id, sample_classes(classes).text);
     }
-    json_t *all = NULL;
-    if (merged && common)
-        all = alike ? json_incref(common) : json_sorted_keys(set, err);
-    else
-        error_set(err, ERROR_FAILED, 0, RENDEZVOUS_FILE " lists no usable classes");
-    json_decref(set);
-    return all;
-}
-
-/* A site whose classes are its own alone has perhaps taken the wrong part of its paths for them. */
-static bool check_fits_in(const struct local_data *self, const json_t *sites, struct error *err)
-{
-    const struct dataset_index *dataset = self->dataset;
-    json_t *theirs = json_object(), *site, *name;
-    size_t id, index;
-    json_array_foreach (sites, id, site)
-        json_array_foreach (json_object_get(site, "classes"), index, name)
-            if (id != (size_t)self->ids.first && json_is_string(name))
-                tally_name(theirs, span_of(json_string_value(name)));
-    const char *likelier = NULL, *reading;
-    json_object_foreach (dataset->other_readings, reading, name)
-        likelier = json_object_get(theirs, reading) ? reading : likelier;
-    json_array_foreach (dataset->classes, index, name)
-        likelier = json_object_get(theirs, json_string_value(name)) ? NULL : likelier;
-    json_decref(theirs);
-    return !likelier || self->config->class_from != FROM_AUTO ||
-           fail_usage(err,
-                      "no other site has any of our classes (%s, from %s), but one has '%s', which "
-                      "our paths "
-                      "could mean too. Put the pictures in train/%s/, or set class_from if they "
-                      "are right; "
-                      "if the classes change, all need another shared_dir",
-                      sample_classes(dataset->classes).text, dataset->labelled_by, likelier,
-                      likelier);
+    json_decref(roll);
+    return agreed;
 }
 
 static void warn_of_other_data(const struct local_data *self, const struct run *run)
@@ -190,56 +142,19 @@ static void warn_of_other_data(const struct local_data *self, const struct run *
     const size_t place = self->config->partition == PARTITION_OWN ? (size_t)self->ids.first : 0;
     const char *before =
         json_string_value(json_array_get(json_object_get(run->branch, "data"), place));
-    if (!before || !*before || strcmp(before, WITHHELD) == 0 ||
-        strcmp(before, checksum_format(self->dataset->checksum).text) == 0)
-        return;
-    if (self->partitions.starts[0] > 0)
-        emit(run->events, EVENT_WARNING,
-             "the data have changed since the run of branch_from, so validation is drawn anew and "
-             "may "
-             "have pictures that the model was trained on; a val/ of the set's own avoids that");
-    if (config_personalizes(self->config))
+    if (config_personalizes(self->config) && before && *before && strcmp(before, WITHHELD) != 0 &&
+        strcmp(before, checksum_format(self->dataset->checksum).text) != 0)
         emit(run->events, EVENT_WARNING, "the local_tensors of this id were trained on other data");
-}
-
-/* A branch goes on with its trunk's classes, even if some have no pictures any more. */
-static bool adopt_classes(struct local_data *self, const struct run *run, json_t *classes,
-                          struct error *err)
-{
-    json_t *inherited = json_object_get(run->branch, "classes");
-    warn_of_other_data(self, run);
-    if (!inherited)
-        return !classes || dataset_relabel(self->dataset, classes, err);
-    if (dataset_relabel(self->dataset, inherited, err))
-        return true;
-    error_append(err,
-                 "; to add a class, use init_from in place of branch_from, in another shared_dir");
-    return false;
 }
 
 bool local_data_agree(struct local_data *self, struct waiter *waiter, struct error *err)
 {
+    warn_of_other_data(self, waiter->run);
     if (self->config->partition != PARTITION_OWN)
-        return agree_on(self, waiter, DATA_FILE, "this run's", err) &&
-               adopt_classes(self, waiter->run, NULL, err);
-    if (!agree_on(self, waiter, site_name(self->ids.first).text,
-                  "those that this id began the run with", err))
-        return false;
-    json_t *roll = rendezvous(waiter, "list their classes", RENDEZVOUS_FILE, err);
-    json_t *classes = roll ? merge_sites(self, json_object_get(roll, "sites"), err) : NULL;
-    const char *pair[2];
-    if (classes && !find_alike_classes(self->dataset->classes, pair) &&
-        find_alike_classes(classes, pair))
-        emit(waiter->run->events, EVENT_WARNING,
-             "the sites' classes '%s' and '%s' differ only in case or spacing, and are trained as "
-             "two; "
-             "if they are one, spell them alike and set another shared_dir",
-             pair[0], pair[1]);
-    bool agreed = classes && check_fits_in(self, json_object_get(roll, "sites"), err) &&
-                  adopt_classes(self, waiter->run, classes, err);
-    json_decref(classes);
-    json_decref(roll);
-    return agreed;
+        return agree_on(self, waiter, DATA_FILE, "this run's", err);
+    return agree_on(self, waiter, site_name(self->ids.first).text,
+                    "those that this id began the run with", err) &&
+           meet_sites(self, waiter, err);
 }
 
 static bool load_after_validation(struct local_data *self, struct selection rest, struct error *err)

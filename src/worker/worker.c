@@ -12,8 +12,7 @@ static bool check_locally(struct image_trainer *trainer, struct error *err)
     if (!local_data_scan(&trainer->data, options, err) || !image_trainer_build(trainer, err) ||
         !participant_check(options->config, &trainer->trainer, err))
         return false;
-    return (options->config->partition == PARTITION_OWN || options->config->branch_from ||
-            check_class_weights(&trainer->data, err)) &&
+    return check_class_weights(&trainer->data, err) &&
            (!options->config->init_from || image_trainer_initialize(trainer, err));
 }
 
@@ -23,13 +22,8 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
     struct federation *federation = participant_federation(participant);
     const struct federation_options *options = trainer->options;
     trainer->events = federation->run.events;
-    if (!local_data_agree(&trainer->data, &federation->waiter, err))
-        return false;
-    /* Sites with their own data, and branches, have only now learnt all the classes. */
-    if ((options->config->partition == PARTITION_OWN || federation->run.branch) &&
-        !image_trainer_build(trainer, err))
-        return false;
-    if (!check_class_weights(&trainer->data, err) || !local_data_load(&trainer->data, err) ||
+    if (!local_data_agree(&trainer->data, &federation->waiter, err) ||
+        !local_data_load(&trainer->data, err) ||
         !participant_start(participant, &trainer->trainer, transforms, err))
         return false;
     if (!participant_is_finished(participant))

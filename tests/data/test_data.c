@@ -5,8 +5,10 @@
 
 #include "base/random.h"
 #include "data/formats/pack.h"
+#include "data/holdout.h"
 #include "data/partition.h"
 #include "data/scan.h"
+#include "data/test_shares.h"
 #include "fs/archive_writer.h"
 #include "support.h"
 
@@ -140,15 +142,14 @@ START_TEST(cifar_batches_are_read_and_can_be_packed)
     check_set(scratch("set"), "car", 1, 0);
 
     struct dataset_index *dataset = dataset_scan(scratch("set").text, &defaults, &err);
-    struct pack pack;
-    MUST(pack_begin(&pack, dataset, defaults.preparation, SIDE, &err) &&
-         pack_load_training(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), SIDE, &err) &&
+    struct pack pack = {dataset->classes};
+    MUST(pack_load(&pack, dataset, whole_split(dataset, SPLIT_TEST), SIDE, &err) &&
+         pack_load(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), SIDE, &err) &&
          pack_write(scratch("pack.tar").text, &pack, &err));
     check_set(scratch("pack.tar"), "car", 1, 0);
 
-    pack_release(&pack);
     write_cifar(scratch("set/bin/test_batch.bin"), "74");
-    MUST_FAIL(pack_begin(&pack, dataset, defaults.preparation, SIDE, &err),
+    MUST_FAIL(pack_load(&pack, dataset, whole_split(dataset, SPLIT_TEST), SIDE, &err),
               "test_batch.bin: it has changed");
     MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err), "the label 7");
     write_file(scratch("set/bin/test_batch.bin"), "short", 5);
@@ -286,6 +287,90 @@ START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
 }
 END_TEST
 
+/* The first `count` of a set that grows, with one rare class. The arrays outlive it. */
+static struct dataset_index growing_set(size_t count, size_t group_size, uint64_t seed)
+{
+    static uint32_t labels[IMAGES];
+    static uint64_t identities[IMAGES];
+    struct random random = {seed};
+    struct dataset_index set = {.classes = json_pack("[ssss]", "a", "b", "c", "rare"),
+                                .counts = {count, count},
+                                .labels = {labels, labels},
+                                .identities = {identities, identities},
+                                .holdout = {HOLD_OUT_IMAGES}};
+    for (size_t i = 0; i < count; i++) {
+        labels[i] = i % 97 == 0 ? 3 : (uint32_t)random_below(&random, 3);
+        identities[i] = i / group_size;
+    }
+    return set;
+}
+
+static void release_growing_set(struct dataset_index *set)
+{
+    json_decref(set->classes);
+    json_decref(set->holdout.exceptions);
+    free(set->holdout.marks);
+}
+
+START_TEST(validation_has_every_class_and_stands_as_the_set_grows)
+{
+    const size_t group_size = _i % 2 ? 5 : 1, before = 200 + 10 * (size_t)_i;
+    const struct config config = {
+        .seed = _i, .num_partitions = 3, .validation_fraction = _i % 3 ? 0.05 : 0.9};
+    struct dataset_index small = growing_set(before, group_size, (uint64_t)_i),
+                         large = growing_set(IMAGES, group_size, (uint64_t)_i),
+                         branch = growing_set(IMAGES, group_size, (uint64_t)_i);
+    MUST(holdout_draw(&small, &config, &err) && holdout_draw(&large, &config, &err));
+    branch.holdout.exceptions = json_incref(small.holdout.exceptions);
+    MUST(holdout_draw(&branch, &config, &err));
+    size_t counts[4][2] = {0}, moved = 0, held = 0;
+    for (size_t i = 0; i < before; i++) {
+        counts[small.labels[SPLIT_TRAIN][i]][small.holdout.marks[i]]++;
+        moved += small.holdout.marks[i] != large.holdout.marks[i];
+        ck_assert(small.holdout.marks[i] == small.holdout.marks[i - i % group_size]);
+        ck_assert(small.holdout.marks[i] == branch.holdout.marks[i]);
+    }
+    for (size_t label = 0; label < 4; label++)
+        ck_assert(counts[label][false] > 0 && counts[label][true] > 0);
+    ck_assert_uint_le(moved, 4 * group_size);
+    for (size_t i = 0; i < IMAGES; i++)
+        held += large.holdout.marks[i];
+    ck_assert_double_eq_tol((double)held / IMAGES, config.validation_fraction, 0.05);
+    release_growing_set(&small);
+    release_growing_set(&large);
+    release_growing_set(&branch);
+}
+END_TEST
+
+START_TEST(each_test_image_goes_to_one_site_and_follows_its_mix)
+{
+    const size_t group_size = _i % 2 ? 5 : 1;
+    struct dataset_index set = growing_set(IMAGES, group_size, (uint64_t)_i);
+    const struct partition_options options = {SHARE_BY_CLASSES, 4, (uint64_t)_i, .classes_each = 2};
+    struct partitions training, shares;
+    MUST(partitions_create(&training, &options, set.labels[SPLIT_TRAIN], IMAGES, 4, &err) &&
+         share_out_split(&shares, &set, SPLIT_TEST, &training, 4, &err));
+    ck_assert(shares.starts[0] == 0 && shares.starts[4] == IMAGES);
+    size_t homes[IMAGES] = {0};
+    for (size_t site = 0; site < 4; site++) {
+        unsigned classes = 0;
+        for (size_t at = shares.starts[site]; at < shares.starts[site + 1]; at++) {
+            ck_assert(homes[shares.indices[at]] == 0);
+            homes[shares.indices[at]] = site + 1;
+            classes |= 1U << set.labels[SPLIT_TEST][shares.indices[at]];
+        }
+        ck_assert(group_size > 1 || (__builtin_popcount(classes) == 2 &&
+                                     labs((long)partition_size(&shares, site) -
+                                          (long)partition_size(&training, site)) <= 2));
+    }
+    for (size_t i = 0; i < IMAGES; i++)
+        ck_assert(homes[i] == homes[i - i % group_size]);
+    partitions_release(&training);
+    partitions_release(&shares);
+    release_growing_set(&set);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, image_folders_and_their_archives_read_alike, 0, COUNT_OF(layouts));
@@ -295,5 +380,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_truncated_image_is_named_wherever_it_is_cut, 0, 2);
     tcase_add_loop_test(tests, a_group_is_never_divided, 0, 24);
     tcase_add_loop_test(tests, partitions_are_disjoint_cover_the_set_and_keep_their_rule, 0, 48);
+    tcase_add_loop_test(tests, validation_has_every_class_and_stands_as_the_set_grows, 0, 24);
+    tcase_add_loop_test(tests, each_test_image_goes_to_one_site_and_follows_its_mix, 0, 6);
     tcase_add_test(tests, counts_are_exact_and_an_empty_partition_is_refused);
 }

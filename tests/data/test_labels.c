@@ -3,28 +3,36 @@
 
 #include "config/load.h"
 #include "data/codecs/decode.h"
+#include "data/identities.h"
+#include "data/run_classes.h"
 #include "data/scan.h"
 #include "support.h"
 
 struct example {
     const char *files;  /* Words, in which {a,b} stands for both. Pictures go by their extension. */
     const char *result; /* What summary() gives; or "!" and part of the refusal. */
-    const char *warning, *key, *table; /* The table is the content of each .csv, .tsv and .txt. */
+    const char *warning, *key, *table; /* Of each text file; or of each in turn, between \f. */
 };
 
-static void write_one(const char *name, const char *table)
+/* Images differ, unless their name says that they are a copy. */
+static void write_one(const char *name, const char **tables)
 {
     const struct path path = scratch("set/%s", name);
-    png_image image = {.version = PNG_IMAGE_VERSION, .width = 2, .height = 1};
-    if (names_image(name))
-        ck_assert(png_image_write_to_file(&image, path.text, 0, (uint8_t[]){0, 255}, 0, NULL));
-    else if (table && has_extension(name, "csv tsv txt"))
-        write_file(path, table, strlen(table));
-    else
+    const uint64_t noise = strstr(name, "twin") ? 0 : identity_of(name, strlen(name));
+    png_image image = {.version = PNG_IMAGE_VERSION, .width = 10, .height = 1};
+    uint8_t pixels[10] = {0, 255};
+    write_little_endian(pixels + 2, sizeof noise, noise);
+    if (names_image(name)) {
+        ck_assert(png_image_write_to_file(&image, path.text, 0, pixels, 0, NULL));
+    } else if (*tables && has_extension(name, "csv tsv txt json jsonl")) {
+        write_file(path, *tables, strcspn(*tables, "\f"));
+        *tables = strchr(*tables, '\f') ? strchr(*tables, '\f') + 1 : *tables;
+    } else {
         write_file(path, "x", 1);
+    }
 }
 
-static void write_all(struct span pattern, const char *table)
+static void write_all(struct span pattern, const char **table)
 {
     char name[256] = "";
     append_text(name, sizeof name, "%.*s", SPAN(pattern));
@@ -56,14 +64,19 @@ static void summarise(char *text, size_t size, const struct dataset_index *datas
 
 static void check_example(const struct example *example)
 {
+    const char *tables = example->table;
     for (const char *word = example->files; *word; word += strspn(word, " ")) {
-        write_all((struct span){word, strcspn(word, " ")}, example->table);
+        write_all((struct span){word, strcspn(word, " ")}, &tables);
         word += strcspn(word, " ");
     }
     struct config *config = config_create(&err);
     MUST(!example->key || config_override(config, example->key, &err));
     const struct data_options options = data_options_from(config);
     struct dataset_index *dataset = dataset_scan(scratch("set").text, &options, &err);
+    if (dataset && !dataset_settle_classes(dataset, config, NULL, NULL, &err)) {
+        dataset_destroy(dataset);
+        dataset = NULL;
+    }
     char found[4096] = "";
     if (dataset)
         summarise(found, sizeof found, dataset);
@@ -87,8 +100,9 @@ static const struct example names[] = {
     {"train/{cat,dog}.{1,2}.png", "cat,dog 0011 - -"},
     {"{cat,dog}_{a7f,on}.png", "cat,dog 0011 - -"},
     {"{cat,sea_lion}_{2020,2021}_{05,06}.png", "cat,sea_lion 00001111 - -"},
-    {"red_{fox,panda}_{1,2}.png sea_lion_1.png", "red_fox,red_panda,sea_lion 00112 - -",
-     "class_from: first_word"},
+    {"red_{fox,panda}_{1,2}.png sea_lion_1.png", "!first_word gives 2 classes (red, sea)"},
+    {"red_{fox,panda}_{1,2}.png sea_lion_1.png", "red_fox,red_panda,sea_lion 00112 - -", NULL,
+     "class_from=name"},
     {"red_{fox,panda}_1.png", "red 00 - -", NULL, "class_from=first_word"},
     {"apple{,_pie}_{1,2}.png",
      "!first_word gives 1 class (apple), and class_from: name gives 2 (apple, apple_pie)"},
@@ -113,7 +127,7 @@ static const struct example folders[] = {
     {"x/y/{cat,dog}/{1,2}.png", "cat,dog 0011 - -"},
     {"Banana{,!Red}/1.png", "Banana,Banana!Red 10 - -"},
     {"cat/{IMG,DSC}_1.png", "cat 00 - -"},
-    {"x/cat/scan_1.png", "cat 0 - -", "if it is 'scan', set class_from: name"},
+    {"x/cat/scan_1.png", "cat 0 - -"},
     {"pets/{cat,dog}_1.png",
      "!their one class (class_from: folder), or their names may give 2 (cat, dog"},
     {"cat/P0{1,2}_1.png", "cat 00 - -", NULL, "class_from=folder"},
@@ -202,7 +216,7 @@ static const struct example tables[] = {
      "P2_2\tb\rP1_2\ta\r./images/P2_1\tb\rdata/set/images/P1_1\ta\r"},
     {PATIENTS, RIGHT, NULL, NULL,
      ",id,age,class\n0,P1_1,7,a\n1,P1_2,7,b\n,id,age,class\n0,P2_1,8,b\n1,P2_2,8,a\n1,P2_2,8,a\n"},
-    {PATIENTS, RIGHT, "set group_column", NULL,
+    {PATIENTS, RIGHT, NULL, NULL,
      "file,patient,diagnosis\nP1_1,1,a\nP1_2,1,b\nP2_1,2,b\nP2_2,2,a\n"},
     {PATIENTS, "a,b 0011 - -", NULL, NULL, "Datei;Befund\nP1_1;a\nP1_2;a\nP2_1;b\nP2_2;b\n"},
     {PATIENTS, "!'Befund' (a, b; class_from: table), or those of the paths (P1, P2", NULL, NULL,
@@ -232,8 +246,8 @@ static const struct example tables[] = {
      "file,label\nP1_1.png,benign\nP1_2.png,Benign\n"},
     {PATIENTS, "!the label 'a.' is nearly", NULL, NULL, "file,label\nP1_1.png,a\nP1_2.png,a.\n"},
     {PATIENTS, "!the label '1.0' is nearly", NULL, NULL, "file,label\nP1_1.png,1\nP1_2.png,1.0\n"},
-    {PATIENTS, "A,NA,a 0212 - -", NULL, "class_from=table",
-     "file,label\nP1_1,A\nP1_2,a\nP2_1,NA\nP2_2,a\n"},
+    {PATIENTS, "NA,a 1101 - -", NULL, "class_from=table",
+     "file,label\nP1_1,a\nP1_2,a\nP2_1,NA\nP2_2,a\n"},
     {PATIENTS, "!line 3: the label 'NA' may be a class", NULL, NULL,
      "file,label\nP1_1.png,a\nP1_2.png,NA\n"},
     {PATIENTS, "!line 3: the label '#REF!' may be a class", NULL, NULL,
@@ -242,7 +256,7 @@ static const struct example tables[] = {
      "file,diagnosis,category\nP1_1,a,in\nP1_2,b,out\n"},
     {"{cat,dog}/{1,2}.png a.csv", "cat,dog 011 0 -", NULL, NULL,
      "file,split\ncat/1.png,train\ncat/2.png,test\ndog/1.png,train\ndog/2.png,train\n"},
-    {"{a,b}.png a.csv", "0,1 01 - -", "'split' of a.csv is not used", NULL,
+    {"{a,b}.png a.csv", "!'split' may give a split", NULL, NULL,
      "file,label,split\na.png,0,0\nb.png,1,2\n"},
     {"{train,test}/{1,2}.png {train,test}.csv", "a,b 10 10 -", NULL, NULL,
      "file,label\n1.png,b\n2.png,a\n"},
@@ -250,7 +264,8 @@ static const struct example tables[] = {
      "file,label\n1.png,b\n2.png,a\n"},
     {"{a,b}.png {train,test}.csv", "!test.csv: line 2: a.png is 'test' here", NULL, NULL,
      "file,label\na.png,0\nb.png,1\n"},
-    {"{photo,scan}_1.png metadata.jsonl", "!JSON is not read"},
+    {"{photo,scan}_1.png metadata.jsonl",
+     "!metadata.jsonl may hold the classes, but cannot be used: line 1"},
     {"train/1.png test/2.png a.csv", "!put one group", NULL, "group_column=p",
      "file,p,label\n1.png,P003,a\n2.png,P3,a\n"},
     {"{1,2}.png a.csv", "!line 3: the column 'p' has 'NA'", NULL, "group_column=p",
@@ -300,6 +315,123 @@ static const struct example tables[] = {
      "file,p\na.png,A\nb.png,B\n"},
 };
 
+#define FOUR "{1,2,3,4}.png a.csv"
+#define PETS "images/{cat,dog}/{1,2}.png "
+
+/* Whatever may hold labels, a split, patients or masks is understood, or refused until a key
+ * decides.
+ */
+static const struct example doubts[] = {
+    {"{a,b}/x{,_mask}.png",
+     "!look like segmentation masks, and would be trained on as images; if they are images, list "
+     "them in a table or rename them. To pass it over, set ignore: [\"*_mask*\"]"},
+    {"{a,b}/x{,_mask,_mask_1}.png", "a,b 01 - -", NULL, "ignore=*_mask*"},
+    {"{a,b}/{x.jpg,x-Seg.png}", "![\"*-Seg*\"]"},
+    {"{a,b}/{,gt_}1.png", "![\"gt_*\"]"},
+    {"{cat,dog}_1{,_segmentation}.png", "!masks"},
+    {"{images,masks}/1.png", "![\"masks/\"]"},
+    {"{a,b}/{images,lung_masks}/1.png", "![\"lung_masks/\"]", NULL, "class_from=folder"},
+    {"{a,b}/{images,masks}/1.png", "a,b 01 - -", NULL, "ignore=[masks/]"},
+    {"{mask,no_mask}/1.png", "mask,no_mask 01 - -", NULL, "class_from=folder"},
+    {"{with,without}_mask/1_mask.png", "with_mask,without_mask 01 - -"},
+    {"{train,test}/a/twin.png train/b/1.png", "!1 of the 1 test images are copies"},
+    {"{train,val}/a/twin.png {train,val}/b/{1,2}.png", "a,b 011 - 11",
+     "left out 1 of the 3 validation"},
+    {"{train,eval}/{a,b}/1.png", "!eval/ has the classes of train/"},
+    {"{train,eval}/{a,b}/1.png", "a,b 01 - -", NULL, "ignore=eval"},
+    {"my_train/1.png their_test/1.png", "!may be classes (then set class_from)"},
+    {"{Frog,frog}/1.png", "!'Frog' and 'frog' would be two classes"},
+    {"{0,0.0}/1.png", "!'0' and '0.0' would be two classes"},
+    {"{1,2}{0,1,2,3,4,5}/1.png", "!12 different numbers for 12 images"},
+    {"{a,b}/1.png", "b,c,a 20 - -", NULL, "classes=[b, c, a]"},
+    {"{a,B}/1.png", "!the class 'B', which is not among the model's (a, b); if it is 'b'", NULL,
+     "classes=[a, b]"},
+    {"{a,b}/1.png", "!classes lists both 'a' and 'A'", NULL, "classes=[a, b, A]"},
+    {"{a,b}/1.png setid.mat", "!setid.mat may hold a split"},
+    {"{a,b}/1.png patients.pkl", "!patients.pkl may hold patients"},
+    {"{a,b}/1.png imagelabels.mat", "!imagelabels.mat may hold the classes"},
+    {"{a,b}/1.png study.xlsx", "!study.xlsx may hold the classes"},
+    {"{a,b}/x.{png,xml}", "!a file for each image is not read"},
+    {"{a,b}/x.{png,xml}", "a,b 01 - -", NULL, "ignore=*.xml"},
+    {"{a,b}/1.png coco.json", "!coco.json may hold the classes", NULL, NULL,
+     "{\"file\": \"a/1.png\"}"},
+    {"{a,b}/1.png info.json", "a,b 01 - -", "skipped info.json", NULL, "{\"version\": \"1\"}"},
+};
+
+static const struct example more_tables[] = {
+    {FOUR, "a,b 01 1 0", NULL, NULL, "file,x,phase\n1,a,train\n2,b,train\n3,b,test\n4,a,val\n"},
+    {FOUR, "a,b 011 0 -", NULL, NULL,
+     "file,label,dataset,split\n1,a,x,train\n2,b,y,train\n3,b,x,train\n4,a,y,test\n"},
+    {FOUR, "a,b 0110 - -", NULL, NULL, "file,label,dataset\n1,a,x\n2,b,y\n3,b,x\n4,a,y\n"},
+    {FOUR, "car,train 0111 - -", NULL, NULL, "file,label\n1,car\n2,train\n3,train\n4,train\n"},
+    {"{1,2}.png a.csv", "!'s1' and 's2' may be the split_column", NULL, NULL,
+     "file,label,s1,s2\n1.png,a,train,test\n2.png,a,test,train\n"},
+    {"{1,2,3}.png a.csv", "a,b 01 0 -", NULL, "split_column=s2",
+     "file,label,s1,s2\n1,a,train,test\n2,a,test,train\n3,b,train,train\n"},
+    {"{1,2}.png a.csv", "!split_column is 'x', but the columns are", NULL, "split_column=x",
+     "file,label\n1.png,a\n2.png,b\n"},
+    {"{1,2}.png a.csv", "!'is_valid' may give a split", NULL, NULL,
+     "file,label,is_valid\n1.png,a,True\n2.png,b,False\n"},
+    {"{1,2}.png a.csv", "a,b 01 - -", NULL, "split_column=none",
+     "file,label,fold\n1.png,a,0\n2.png,b,1\n"},
+    {"{1,2}.png a.csv", "!'study_id' may name patients", NULL, NULL,
+     "file,label,study_id\n1.png,a,7\n2.png,b,7\n"},
+    {"{1,2}.png a.csv", "a,b 01 - -", NULL, "group_column=none",
+     "file,label,study_id\n1.png,a,7\n2.png,b,7\n"},
+    {"{train/1,test/2}.png a.csv", "!put one group", NULL, NULL,
+     "file,label,Patient No.,lesion_id\n1.png,a,7,x\n2.png,a,7,y\n"},
+    {"{train/a/1,test/a/2}.png a.csv", "!put one group", NULL, "class_from=folder",
+     "file,subject\n1.png,7\n2.png,7\n"},
+    {"{train/1,test/2}.png a.csv b.csv", "!put one group", NULL, NULL,
+     "file,label\n1.png,a\n2.png,a\n\ffile,patient\n1.png,7\n2.png,7\n"},
+    {"{a,b}/1.png clinic.csv", "!clinic.csv may hold patients", NULL, NULL,
+     "patient_id,age\nP7,50\n"},
+    {FOUR " b.csv", "a,b 011 0 -", NULL, NULL,
+     "file,label\n1,a\n2,b\n3,b\n4,a\n\ffile,part\n1,train\n2,train\n3,train\n4,test\n"},
+    {PETS "meta/{train,test}.txt", "cat,dog 011 0 -", NULL, NULL, "cat/1\ndog/1\ndog/2\n\fcat/2\n"},
+    {PETS "list_val.txt", "cat,dog 011 - 0", NULL, NULL, "images/cat/2.png\r\n"},
+    {PETS "test.csv", "cat,dog 011 0 -", NULL, NULL, "file,label\ncat/2.png,cat\n"},
+    {PETS "train.txt", "!images/cat/2.png is neither in train.txt nor", NULL, NULL,
+     "cat/1\ndog/1\ndog/2\n"},
+    {PETS "{train,test}.txt", "!cat/1.png is 'train' here, but 'test'", NULL, NULL, "cat/1\n"},
+    {PETS "fold1.txt", "!may be a split", NULL, NULL, "cat/1\ndog/1\n"},
+    {PETS "train_test_split.txt", "!may hold a split", NULL, NULL, "7 0\n8 1\n"},
+    {PETS "{classes,labels,README}.txt", "cat,dog 0011 - -", "skipped 3 files", NULL,
+     "cat\ndog\n\fCat\nDog\n\fPets\nby caf\xe9\n"},
+    {"{1,2,3,4}.png {train,val}.txt", "0,1 010 - 1", NULL, NULL,
+     "1.png 0\n2.png  1\n3.png 0 \n\f4.png 1\n"},
+    {"{1,2}.png a.txt", "red fox,sea lion 10 - -", NULL, NULL, "1.png\tsea lion\n2.png\tred fox\n"},
+    {"p{0,1}/{x,y}.png metadata.jsonl", "1,a 101 0 -", NULL, NULL,
+     "\ufeff{\"file_name\": \"p0/x.png\", \"label\": \"a\", \"split\": \"train\"}\r\n\n"
+     "{\"split\": \"train\", \"label\": 1, \"file_name\": \"p0/y.png\", \"note\": [1]}\n"
+     "{\"file_name\": \"p1/x.png\", \"label\": \"a\", \"split\": \"train\"}\n"
+     "{\"file_name\": \"p1/y.png\", \"label\": 1, \"split\": \"test\"}"},
+    {"{train,valid}/{1.png,2.png,_classes.csv}", "b,c 10 - 01", NULL, NULL,
+     "filename, a, b, c\n1.png, 0, 0, 1\n2.png, 0, 1, "
+     "0\n\ffilename,c,b\n1.png,0.0,1.0\n2.png,1.0,0.0\n"},
+    {"{1,2}.png a.csv", "!line 3 needs exactly one 1", NULL, NULL,
+     "file,a,b\n1.png,0,1\n2.png,1,1\n"},
+    {"{x7,y8}.png a.csv", "a,b 01 - -", NULL, NULL, "md5,scale,label\nx7,1,a\ny8,2,b\n"},
+    {"{x7,y8}.png a.csv", "0,1 01 - -", NULL, NULL, "sha256,Befund\nx7,0\ny8,1\n"},
+    {FOUR, "!4 different numbers for 4 images", NULL, NULL,
+     "file,target\n1.png,0.25\n2.png,1.5\n3.png,7\n4.png,2.5\n"},
+    {FOUR, "!'A' and 'a' would be two classes", NULL, "class_from=table",
+     "file,label\n1,A\n2,a\n3,a\n4,a\n"},
+    {FOUR, "a,b 011 - -", NULL, "ignore=[4.png]", "file,label\n1,a\n2,b\n3,b\n4,a\n"},
+};
+
+START_TEST(what_may_matter_is_not_passed_over)
+{
+    check_example(&doubts[_i]);
+}
+END_TEST
+
+START_TEST(tables_and_lists_give_splits_and_groups)
+{
+    check_example(&more_tables[_i]);
+}
+END_TEST
+
 START_TEST(classes_come_from_names)
 {
     check_example(&names[_i]);
@@ -330,6 +462,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, classes_come_from_folders, 0, COUNT_OF(folders));
     tcase_add_loop_test(tests, the_parts_of_a_set_are_found, 0, COUNT_OF(parts));
     tcase_add_loop_test(tests, classes_come_from_a_table, 0, HAVE_LIBCSV ? COUNT_OF(tables) : 0);
+    tcase_add_loop_test(tests, what_may_matter_is_not_passed_over, 0, COUNT_OF(doubts));
+    tcase_add_loop_test(tests, tables_and_lists_give_splits_and_groups, 0,
+                        HAVE_LIBCSV ? COUNT_OF(more_tables) : 0);
     if (!HAVE_LIBCSV)
         puts("SKIPPED: label tables, since this build has no libcsv");
 }

@@ -93,7 +93,9 @@ static void add_listed(struct dataset_index *dataset, struct file_list *links, s
     } else if (names_image(file.name)) {
         file.format = &image_format;
         file.images = 1;
-    } else if ((file.kind = file_kind_of(file.name, &table)) == &table_kind) {
+        file.hash = line.length;
+    } else if ((file.kind = file_kind_of(file.name, &table)) == &table_kind ||
+               file.kind == &document_kind) {
         bytes_append(&file.text, table.data, table.size, &failure);
     }
     file_list_add(arrow ? links : &dataset->files, file, &failure);
@@ -106,13 +108,13 @@ static void fuzz_labels(const struct bytes *bytes)
     const char *text = (const char *)bytes->data;
     const size_t listed = strnlen(text, bytes->size), choice = listed ? bytes->data[0] : 0,
                  rest = min_size(listed + 1, bytes->size);
-    json_t *released = choice & 64 ? json_pack("[ss]", "a", "a_b") : NULL;
+    json_t *ignore = choice & 64 ? json_pack("[ss]", "a*", "b/") : NULL;
     struct dataset_index *dataset = allocate(1, sizeof *dataset, &failure);
     *dataset = (struct dataset_index){duplicate("set", &failure),
                                       {NULL, choice & 8 ? "file" : NULL, choice & 16 ? "2" : NULL,
-                                       choice & 32 && !released ? "patient" : NULL, choice % 8 % 5,
-                                       .released_classes = released},
-                                      .other_readings = json_object(),
+                                       choice & 32 ? "patient" : NULL, choice & 128 ? "3" : NULL,
+                                       ignore, choice % 8 % 5},
+                                      .inferences = json_object(),
                                       .warnings = json_array(),
                                       .omissions = json_object()};
     struct file_list links = {0};
@@ -128,7 +130,7 @@ static void fuzz_labels(const struct bytes *bytes)
         dataset_assemble(dataset, &failure);
     file_list_release(&links);
     dataset_destroy(dataset);
-    json_decref(released);
+    json_decref(ignore);
 }
 
 /* The input is an archive, with whatever links, arrays or packs it may hold. */
@@ -139,7 +141,7 @@ static void fuzz_archive(const struct bytes *bytes)
     struct dataset_index *dataset = dataset_scan("input", &(struct data_options){0}, &failure);
     struct pack pack = {0};
     if (dataset)
-        pack_load_training(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), 2, &failure);
+        pack_load(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), 2, &failure);
     pack_release(&pack);
     dataset_destroy(dataset);
 }

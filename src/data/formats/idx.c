@@ -53,8 +53,7 @@ static struct span set_of(const struct data_file *file)
 static bool finish(struct dataset_index *dataset, struct error *err)
 {
     FOR_EACH_FILE (file, &dataset->files)
-        if (!dataset->options.released_classes &&
-            !spans_equal(set_of(file), set_of(dataset->files.items)))
+        if (!spans_equal(set_of(file), set_of(dataset->files.items)))
             return fail_two_sets(dataset->files.items, file, err);
     return check_one_pair_each(dataset, err);
 }

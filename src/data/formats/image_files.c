@@ -6,7 +6,7 @@
 #include "data/format.h"
 #include "data/labels/from_paths.h"
 #include "data/labels/from_table.h"
-#include "data/labels/released.h"
+#include "data/labels/masks.h"
 
 static bool claims(struct data_file *file)
 {
@@ -39,7 +39,7 @@ static bool tally_classes(const struct dataset_index *dataset, json_t *all, json
             return fail_memory(err);
     }
     FOR_EACH_FILE (file, &dataset->files)
-        if (file->is_left_out && file->is_relabelled && file->line > 0 &&
+        if (file->is_left_out && file->is_relabelled && file->has_label_cell &&
             !json_object_get(all, file->class))
             return fail_usage(err,
                               "the class '%s' would be lost, since its pictures, such as %s, are "
@@ -103,6 +103,14 @@ static bool assign_labels(struct dataset_index *dataset, json_t *all, struct err
     return true;
 }
 
+static bool has_groups(const struct dataset_index *dataset)
+{
+    FOR_EACH_FILE (file, &dataset->files)
+        if (file->group)
+            return true;
+    return false;
+}
+
 /* A group's number is the place of its first training picture. */
 static bool assign_groups(struct dataset_index *dataset, struct error *err)
 {
@@ -112,9 +120,13 @@ static bool assign_groups(struct dataset_index *dataset, struct error *err)
         numbers && (dataset->groups = allocate(dataset->files.count, sizeof *numbers, err));
     for (size_t i = 0; assigned && i < dataset->files.count; i++) {
         const struct data_file *file = &dataset->files.items[i];
+        if (!file->group && file->split != SPLIT_TRAIN && !dataset->options.group_column)
+            continue;
         if (!file->group) {
-            assigned = fail_usage(err, "%s has no row in the table, and so no group (group_column)",
-                                  file->name);
+            assigned = fail_usage(
+                err,
+                "%s has no row in the table, and so no group; add one, or set group_column: none",
+                file->name);
             break;
         }
         if (!json_object_get(firsts, file->group) &&
@@ -126,7 +138,7 @@ static bool assign_groups(struct dataset_index *dataset, struct error *err)
             assigned = fail_usage(
                 err,
                 "the table's lines %zu and %zu put one group (group_column) among both the %s and "
-                "the %s pictures: %s and %s. Keep it on one side",
+                "the %s pictures: %s and %s. Keep it on one side, or set group_column: none",
                 other->line, file->line, split_name(other->split), split_name(file->split),
                 other->name, file->name);
         numbers[i] = count;
@@ -142,10 +154,8 @@ static bool find_classes(struct dataset_index *dataset, struct error *err)
 {
     struct picture_layout layout;
     bool from_table[SPLIT_COUNT];
-    if (dataset->options.released_classes)
-        return released_label(dataset, err);
     return layout_find(&layout, dataset, err) &&
-           label_from_table(dataset, &layout, from_table, err) &&
+           label_from_table(dataset, &layout, from_table, err) && check_no_masks(dataset, err) &&
            label_from_paths(dataset, &layout, from_table, err);
 }
 
@@ -154,10 +164,9 @@ static bool finish(struct dataset_index *dataset, struct error *err)
     json_t *all = json_object(), *trained = json_object();
     bool done = find_classes(dataset, err) && tally_classes(dataset, all, trained, err);
     dataset_drop_left_out(dataset);
-    done = done &&
-           (dataset->options.released_classes || check_untrained_classes(dataset, trained, err)) &&
+    done = done && check_untrained_classes(dataset, trained, err) &&
            assign_labels(dataset, all, err) &&
-           (!dataset->options.group_column || assign_groups(dataset, err));
+           (!has_groups(dataset) || assign_groups(dataset, err));
     json_decref(all);
     json_decref(trained);
     return done;

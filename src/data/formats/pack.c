@@ -13,7 +13,9 @@ enum { HEADER_BYTES = 8, PART_BYTES = 4 << 20 };
 
 #define CLASSES_FILE "classes.pack"
 #define GROUPS_FILE "groups.pack"
+#define IDENTITIES_FILE "identities.pack"
 #define PREPARATION_FILE "preparation.pack"
+#define NOTE_FILES GROUPS_FILE " " IDENTITIES_FILE " " PREPARATION_FILE
 
 static const char *const prefixes[SPLIT_COUNT] = {"train_", "test_", "val_"};
 
@@ -26,7 +28,7 @@ static bool claims(struct data_file *file)
             return true;
         }
     }
-    return is_among(name, CLASSES_FILE " " GROUPS_FILE " " PREPARATION_FILE);
+    return is_among(name, CLASSES_FILE " " NOTE_FILES);
 }
 
 static bool read_classes(const struct bytes *bytes, struct contents *contents, struct error *err)
@@ -50,7 +52,7 @@ static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
     (void)pixels;
     if (starts_with(name, "classes"))
         return read_classes(bytes, contents, err);
-    if ((contents->is_note = is_among(name, GROUPS_FILE " " PREPARATION_FILE)))
+    if ((contents->is_note = is_among(name, NOTE_FILES)))
         return true;
     size_t side = bytes->size >= HEADER_BYTES ? read_little_endian(bytes->data, 4) : 0;
     size_t count = side > 0 ? read_little_endian(bytes->data + 4, 4) : 0,
@@ -81,29 +83,58 @@ static bool read_groups(struct dataset_index *dataset, struct bytes *text, struc
     return sound || fail_damaged(err, GROUPS_FILE " does not fit the training pictures");
 }
 
+/* Resizing has changed the images, so a pack says what they were. Failing that, a group goes by the
+ * number that the pack gives it. */
+static bool read_identities(struct dataset_index *dataset, const struct bytes *text,
+                            struct error *err)
+{
+    size_t count = 0;
+    for (enum split split = 0; split < SPLIT_COUNT; split++) {
+        FOR_EACH_FILE (file, &dataset->files) {
+            for (size_t i = 0; file->split == split && i < file->images; i++, count++) {
+                if (text && 8 * (count + 1) <= text->size)
+                    file->hashes[i] = read_little_endian(text->data + 8 * count, 8);
+                else if (dataset->groups && split == SPLIT_TRAIN)
+                    file->hashes[i] = dataset->groups[count];
+            }
+        }
+    }
+    return !text || text->size == 8 * count ||
+           fail_damaged(err, IDENTITIES_FILE " does not fit the images");
+}
+
 /* A pack's pictures are square bytes already, so the keys can only be compared with its own. */
-static void compare_preparation(struct dataset_index *dataset, struct preparation made)
+static bool compare_preparation(struct dataset_index *dataset, struct preparation made,
+                                struct error *err)
 {
     struct preparation *wanted = &dataset->options.preparation;
+    char keys[128] = "";
     if (made.fit != wanted->fit)
-        dataset_warn(dataset,
-                     "it was packed with another fit than is set now, and stays as it was packed");
-    if (!has_pixel_range(&made))
-        return;
-    if (made.range.low != wanted->range.low || made.range.high != wanted->range.high)
-        dataset_warn(dataset,
-                     "it was packed with pixel_range: [%g, %g], and stays so; set the same, for "
-                     "the model to record it",
-                     made.range.low, made.range.high);
-    wanted->range = (struct value_range){0};
+        append_text(keys, sizeof keys, "fit: %s", fit_name(made.fit));
+    if (has_pixel_range(&made) &&
+        (made.range.low != wanted->range.low || made.range.high != wanted->range.high))
+        append_text(keys, sizeof keys, "%spixel_range: [%.15g, %.15g]", *keys ? " and " : "",
+                    made.range.low, made.range.high);
+    if (has_pixel_range(&made))
+        wanted->range = (struct value_range){0};
+    if (*keys && dataset->options.takes_any_pack)
+        dataset_warn(dataset, "it was packed with %s, and stays so", keys);
+    return !*keys || dataset->options.takes_any_pack ||
+           fail_usage(err,
+                      "it was packed with %s; set the same, so that the model records how its "
+                      "images were prepared, or pack it again",
+                      keys);
 }
 
 static bool finish(struct dataset_index *dataset, struct error *err)
 {
     struct preparation made = {0};
+    const struct bytes *identities = NULL;
     FOR_EACH_FILE (file, &dataset->files) {
         if (ends_with(file->name, GROUPS_FILE) && !read_groups(dataset, &file->text, err))
             return false;
+        if (ends_with(file->name, IDENTITIES_FILE))
+            identities = &file->text;
         if (!ends_with(file->name, PREPARATION_FILE))
             continue;
         json_t *json = json_parse(file->text.data, file->text.size, err);
@@ -112,21 +143,10 @@ static bool finish(struct dataset_index *dataset, struct error *err)
         if (!read)
             return fail_within(err, "%s", file->name);
     }
-    compare_preparation(dataset, made);
-    return true;
+    return read_identities(dataset, identities, err) && compare_preparation(dataset, made, err);
 }
 
 const struct format pack_format = {"packed pictures", claims, read_part, finish};
-
-bool pack_begin(struct pack *pack, const struct dataset_index *dataset,
-                struct preparation preparation, size_t side, struct error *err)
-{
-    const struct selection test = whole_split(dataset, SPLIT_TEST),
-                           validation = whole_split(dataset, SPLIT_VALIDATION);
-    *pack = (struct pack){dataset->classes, preparation};
-    return images_load(&pack->splits[SPLIT_TEST], dataset, &test, 1, side, err) &&
-           images_load(&pack->splits[SPLIT_VALIDATION], dataset, &validation, 1, side, err);
-}
 
 /* Groups are numbered afresh, by the place of their first image. */
 static bool take_groups(struct pack *pack, const struct dataset_index *dataset,
@@ -145,12 +165,19 @@ static bool take_groups(struct pack *pack, const struct dataset_index *dataset,
     return pack->groups != NULL;
 }
 
-bool pack_load_training(struct pack *pack, const struct dataset_index *dataset,
-                        struct selection selection, size_t side, struct error *err)
+bool pack_load(struct pack *pack, const struct dataset_index *dataset, struct selection selection,
+               size_t side, struct error *err)
 {
-    images_release(&pack->splits[SPLIT_TRAIN]);
-    return images_load(&pack->splits[SPLIT_TRAIN], dataset, &selection, 1, side, err) &&
-           (!dataset->groups || take_groups(pack, dataset, selection, err));
+    const enum split split = selection.split;
+    images_release(&pack->splits[split]);
+    free(pack->identities[split]);
+    if (!(pack->identities[split] = allocate(selection.count, sizeof(uint64_t), err)))
+        return false;
+    for (size_t i = 0; i < selection.count; i++)
+        pack->identities[split][i] =
+            dataset->identities[split][selection.indices ? selection.indices[i] : i];
+    return images_load(&pack->splits[split], dataset, &selection, 1, side, err) &&
+           (split != SPLIT_TRAIN || !dataset->groups || take_groups(pack, dataset, selection, err));
 }
 
 static bool write_split(struct archive_writer *tar, enum split split, const struct images *images,
@@ -185,12 +212,24 @@ static bool write_json(struct archive_writer *tar, const char *name, const json_
     return written;
 }
 
+static bool write_identities(struct archive_writer *tar, const struct pack *pack, struct error *err)
+{
+    struct bytes all = {0};
+    bool written = true;
+    for (enum split split = 0; written && split < SPLIT_COUNT; split++)
+        written = bytes_append(&all, pack->identities[split], 8 * pack->splits[split].count, err);
+    written = written && archive_writer_add(tar, IDENTITIES_FILE, all.data, all.size);
+    free(all.data);
+    return written;
+}
+
 static bool write_pack(struct archive_writer *tar, const struct pack *pack, struct error *err)
 {
     json_t *preparation = json_or_fail(preparation_to_json(&pack->preparation), err);
     bool written = preparation && write_json(tar, CLASSES_FILE, pack->classes, err) &&
                    (json_object_size(preparation) == 0 ||
                     write_json(tar, PREPARATION_FILE, preparation, err)) &&
+                   (!pack->identities[SPLIT_TRAIN] || write_identities(tar, pack, err)) &&
                    (!pack->groups || archive_writer_add(tar, GROUPS_FILE, pack->groups,
                                                         4 * pack->splits[SPLIT_TRAIN].count));
     json_decref(preparation);
@@ -205,7 +244,10 @@ bool pack_write(const char *path, const struct pack *pack, struct error *err)
     struct archive_writer tar;
     if (file_exists(user_paths(), path))
         return fail_usage(err, "%s exists; remove it first, or choose another name", path);
-    if (!output_begin(&output, user_paths(), path, err))
+    struct storage secret = *user_paths();
+    secret.is_secret = true;
+    const bool is_secret = pack->identities[SPLIT_TRAIN] && !resembles_url(path);
+    if (!output_begin(&output, is_secret ? &secret : user_paths(), path, err))
         return false;
     const bool written =
         archive_writer_open(&tar, &output, ARCHIVE_TAR, err) && write_pack(&tar, pack, err);
@@ -214,7 +256,9 @@ bool pack_write(const char *path, const struct pack *pack, struct error *err)
 
 void pack_release(struct pack *pack)
 {
-    for (enum split split = 0; split < SPLIT_COUNT; split++)
+    for (enum split split = 0; split < SPLIT_COUNT; split++) {
         images_release(&pack->splits[split]);
+        free(pack->identities[split]);
+    }
     free(pack->groups);
 }

@@ -2,9 +2,9 @@
  *
  * classes.pack is a JSON list of names. Each train_<n>.pack, val_<n>.pack or test_<n>.pack holds a
  * side and a count, then the labels, all as little-endian 32-bit numbers, then
- * pixels[count][3][side][side]. Two files are optional: groups.pack has such a number for each
- * training image, and preparation.pack is a JSON object with the fit and pixel_range it was made
- * with.
+ * pixels[count][3][side][side]. Three files are optional. groups.pack has such a number for each
+ * training image. identities.pack has a 64-bit number for each image, in the order of enum split.
+ * preparation.pack is a JSON object with the fit and pixel_range that it was made with.
  */
 #pragma once
 
@@ -14,17 +14,15 @@ struct pack {
     const json_t *classes; /* Borrowed. */
     struct preparation preparation;
     struct images splits[SPLIT_COUNT];
-    uint32_t *groups; /* As in struct dataset_index. */
+    uint64_t *identities[SPLIT_COUNT]; /* As in struct dataset_index, or NULL. */
+    uint32_t *groups;                  /* Likewise. */
 };
 
-/* Loads the test and validation images. Release whether it succeeds or not. */
-bool pack_begin(struct pack *pack, const struct dataset_index *dataset,
-                struct preparation preparation, size_t side, struct error *err);
+/* Replaces the images of the selection's split. Release whether it succeeds or not. */
+bool pack_load(struct pack *pack, const struct dataset_index *dataset, struct selection selection,
+               size_t side, struct error *err);
 
-/* Replaces the training images, and their groups. */
-bool pack_load_training(struct pack *pack, const struct dataset_index *dataset,
-                        struct selection selection, size_t side, struct error *err);
-
-/* The file appears whole, and never replaces another. */
+/* The file appears whole, and never replaces another. One that was loaded from a set is for its
+ * owner alone. */
 bool pack_write(const char *path, const struct pack *pack, struct error *err);
 void pack_release(struct pack *pack);

@@ -3,58 +3,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/types.h"
 #include "data/class_names.h"
 #include "data/codecs/decode.h"
+#include "data/labels/json_lines.h"
 
 /* The rows that decide the delimiter and the pictures' column. */
 enum { SAMPLED_ROWS = 500 };
-
-/* Headings, as loose_spelling() gives them. */
-#define SURE_HEADINGS "label labels class classes target labelname classname labelid classid"
-#define LABEL_HEADINGS SURE_HEADINGS " category"
-#define LIKELY_HEADINGS "diagnosis dx finding disease grade species breed type"
-#define PATIENT_HEADINGS \
-    "patient patientid subject subjectid case caseid lesionid participant participantid"
-#define SPLIT_HEADINGS "split subset partition set dataset usage isvalid"
-#define IDLE_HEADINGS                                                                         \
-    "id index unnamed:0 imageid file filename path filepath width height note notes comment " \
-    "comments"
 
 const char *column_heading(const struct label_table *self, size_t column)
 {
     return self->header == NO_PLACE ? "" : table_cell(&self->table, self->header, column);
 }
 
-static bool is_headed(const struct label_table *self, size_t column, const char *headings)
-{
-    struct error ignored;
-    char *loose = loose_spelling(column_heading(self, column), &ignored);
-    const bool is = loose && is_among(loose, headings);
-    free(loose);
-    return is;
-}
-
-static size_t find_heading(const struct label_table *self, const char *headings)
+size_t find_heading(const struct label_table *self, enum heading heading)
 {
     for (size_t column = 0; column < self->table.width; column++)
-        if (is_headed(self, column, headings))
+        if (heading_of(column_heading(self, column)) == heading)
             return column;
     return NO_PLACE;
-}
-
-size_t find_label_heading(const struct label_table *self)
-{
-    return find_heading(self, LABEL_HEADINGS " " LIKELY_HEADINGS);
-}
-
-bool is_headed_split(const struct label_table *self)
-{
-    return self->split != NO_PLACE && is_headed(self, self->split, "split partition isvalid");
-}
-
-size_t find_patient_heading(const struct label_table *self)
-{
-    return find_heading(self, PATIENT_HEADINGS);
 }
 
 struct name column_name(const struct label_table *self, size_t column)
@@ -63,9 +30,8 @@ struct name column_name(const struct label_table *self, size_t column)
                                          : name_of("%zu", column + 1);
 }
 
-/* By its heading, or else by its number from 1. */
-static bool find_named(const struct label_table *self, const char *key, const char *wanted,
-                       size_t *found, struct error *err)
+bool find_column(const struct label_table *self, const char *key, const char *wanted, size_t *found,
+                 struct error *err)
 {
     *found = NO_PLACE;
     for (size_t column = 0; column < self->table.width; column++) {
@@ -113,7 +79,10 @@ static struct aptness aptness_of(const struct label_table *self, size_t column,
         apt.first_hit = min_size(apt.first_hit, row);
         apt.has_extensions |= names_image(cell);
     }
-    /* Bare numbers and words can name a picture by chance. */
+    /* Bare numbers and words can name a picture by chance, and prose can mention one. */
+    const bool may_be_prose = has_extension(self->name, "txt");
+    if (may_be_prose && 4 * apt.hits < rows)
+        return (struct aptness){0};
     return apt.has_extensions || (apt.hits > 0 && 2 * apt.hits >= rows - apt.first_hit)
                ? apt
                : (struct aptness){0};
@@ -146,6 +115,21 @@ static size_t count_filled(const struct table *table, size_t row)
     return count;
 }
 
+/* By a familiar heading, or by a word above a number. */
+static bool looks_like_header(const struct label_table *self, size_t row, size_t first_hit)
+{
+    double number;
+    for (size_t column = 0; column < self->table.width; column++) {
+        const char *cell = table_cell(&self->table, row, column),
+                   *below = table_cell(&self->table, first_hit, column);
+        if (column != self->file && *cell && strcmp(cell, below) != 0 &&
+            (heading_of(cell) != HEADING_UNKNOWN ||
+             (!parse_number(cell, &number) && parse_number(below, &number))))
+            return true;
+    }
+    return false;
+}
+
 /* Goes up from the first picture that was found, past the rows of pictures that are missing. */
 static void find_header(struct label_table *self, size_t first_hit, const char *file_column)
 {
@@ -155,7 +139,9 @@ static void find_header(struct label_table *self, size_t first_hit, const char *
         const char *cell = table_cell(&self->table, row, self->file);
         const bool is_wide = count_filled(&self->table, row) >= 2,
                    is_named = file_column && spelt_alike(cell, file_column);
-        if (is_named || !(names_image(cell) || (is_wide && strpbrk(cell, "0123456789")))) {
+        const bool may_name_image =
+            is_wide && strpbrk(cell, "0123456789") && !looks_like_header(self, row, first_hit);
+        if (is_named || !(names_image(cell) || may_name_image)) {
             self->header = is_wide || is_named ? row : NO_PLACE;
             return;
         }
@@ -191,7 +177,7 @@ static bool check_no_rival(const struct label_table *self, struct aptness best,
 }
 
 /* The delimiter that lets a column name the most pictures, and then the one that gives the most
- * columns. */
+ * columns. A space must name more than the others, since names and labels may hold spaces. */
 static char choose_delimiter(struct label_table *self, const struct bytes *text,
                              const struct finder *finder)
 {
@@ -199,11 +185,11 @@ static char choose_delimiter(struct label_table *self, const struct bytes *text,
     size_t most_cells = 0;
     char chosen = ',';
     struct error ignored;
-    for (const char *delimiter = ",;\t"; *delimiter; delimiter++) {
+    for (const char *delimiter = ",;\t "; *delimiter; delimiter++) {
         table_parse(&self->table, text, *delimiter, SAMPLED_ROWS, &ignored);
         const struct aptness apt = find_best_column(self, finder);
         if (is_better(apt, best) ||
-            (!is_better(best, apt) && self->table.cells.size > most_cells)) {
+            (*delimiter != ' ' && !is_better(best, apt) && self->table.cells.size > most_cells)) {
             best = apt;
             most_cells = self->table.cells.size;
             chosen = *delimiter;
@@ -216,12 +202,14 @@ static char choose_delimiter(struct label_table *self, const struct bytes *text,
 bool label_table_open(struct label_table *self, const struct data_file *file,
                       const char *file_column, const struct finder *finder, struct error *err)
 {
-    *self = (struct label_table){file->name, .label = NO_PLACE, .group = NO_PLACE,
-                                 .split = NO_PLACE, .file = NO_PLACE};
+    *self = (struct label_table){file->name,        .label = NO_PLACE, .group = NO_PLACE,
+                                 .split = NO_PLACE, .file = NO_PLACE,  .part = SPLIT_COUNT};
     if (file->fault)
         return fail_damaged(err, "%s", file->fault);
-    if (!table_parse(&self->table, &file->text, choose_delimiter(self, &file->text, finder), 0,
-                     err))
+    const bool is_json = has_extension(file->name, "jsonl ndjson");
+    if (is_json ? !json_lines_parse(&self->table, &file->text, err)
+                : !table_parse(&self->table, &file->text,
+                               choose_delimiter(self, &file->text, finder), 0, err))
         return false;
     const struct aptness best = find_best_column(self, finder);
     if (self->file == NO_PLACE) {
@@ -232,64 +220,9 @@ bool label_table_open(struct label_table *self, const struct data_file *file,
         self->header = self->table.row_count > 0 ? self->header : NO_PLACE;
         return true;
     }
-    find_header(self, best.first_hit, file_column);
-    return file_column ? find_named(self, "file_column", file_column, &self->file, err)
+    self->first_row = 1;
+    if (!is_json)
+        find_header(self, best.first_hit, file_column);
+    return file_column ? find_column(self, "file_column", file_column, &self->file, err)
                        : check_no_rival(self, best, finder, err);
-}
-
-static bool may_hold_labels(const struct label_table *self, size_t column)
-{
-    if (column == self->file || column == self->group || column == self->split ||
-        (self->header != NO_PLACE && !*column_heading(self, column)) ||
-        is_headed(self, column, PATIENT_HEADINGS " " IDLE_HEADINGS))
-        return false;
-    for (size_t row = self->first_row; row < self->table.row_count; row++)
-        if (*table_cell(&self->table, row, column))
-            return !names_image(table_cell(&self->table, row, column));
-    return false;
-}
-
-/* What the column holds never chooses between two, or a site's mix of classes would. */
-static bool find_label(struct label_table *self, struct error *err)
-{
-    const bool by_heading = find_heading(self, LABEL_HEADINGS) != NO_PLACE;
-    const char *headings = find_heading(self, SURE_HEADINGS) != NO_PLACE ? LABEL_HEADINGS
-                                                                         : LABEL_HEADINGS
-                               " " LIKELY_HEADINGS;
-    char fitting[512] = "";
-    size_t count = 0;
-    for (size_t column = 0; column < self->table.width; column++) {
-        if (!may_hold_labels(self, column) || (by_heading && !is_headed(self, column, headings)))
-            continue;
-        append_text(fitting, sizeof fitting, "%s%s", count++ ? ", " : "",
-                    column_name(self, column).text);
-        self->label = column;
-    }
-    self->is_sure_of_label =
-        count == 1 && is_headed(self, self->label, LABEL_HEADINGS " " LIKELY_HEADINGS);
-    return count <= 1 || fail_usage(err,
-                                    "any of the columns %s may hold the classes; set label_column "
-                                    "to the one that holds them all, or "
-                                    "class_from if the classes come from folders or names",
-                                    fitting);
-}
-
-bool label_table_find_columns(struct label_table *self, const struct data_options *options,
-                              struct error *err)
-{
-    if (options->group_column &&
-        !find_named(self, "group_column", options->group_column, &self->group, err))
-        return false;
-    self->is_sure_of_label = options->label_column != NULL;
-    if (options->label_column &&
-        !find_named(self, "label_column", options->label_column, &self->label, err))
-        return false;
-    if (self->label != NO_PLACE && (self->label == self->file || self->label == self->group))
-        return fail_usage(err, "label_column is %s, which names the %s",
-                          column_name(self, self->label).text,
-                          self->label == self->file ? "pictures" : "groups");
-    const size_t split = find_heading(self, SPLIT_HEADINGS);
-    self->split = split == self->label || split == self->group ? NO_PLACE : split;
-    const bool from_paths = options->class_from != FROM_AUTO && options->class_from != FROM_TABLE;
-    return from_paths || options->label_column || find_label(self, err);
 }

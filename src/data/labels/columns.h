@@ -1,8 +1,9 @@
-/* Making sense of a table: its delimiter, its header, and which column says what. */
+/* Making sense of a table: its delimiter, its header, and the column that names the images. */
 #pragma once
 
 #include "base/text.h"
 #include "data/labels/finder.h"
+#include "data/labels/headings.h"
 #include "data/labels/table.h"
 
 #define NO_PLACE SIZE_MAX
@@ -13,8 +14,9 @@ struct label_table {
     size_t header;                    /* A row, or NO_PLACE. */
     size_t first_row;                 /* Of data. */
     size_t file, label, group, split; /* Columns, or NO_PLACE. */
-    enum split part;                  /* That all its rows are for, if not SPLIT_TRAIN. */
+    enum split part;                  /* That all its rows are for, or SPLIT_COUNT. */
     bool is_sure_of_label; /* By the config or the header, and not just for lack of others. */
+    bool is_one_hot;       /* It had a column for each class; now `label` has their names. */
 };
 
 /* Reads enough to find the column that names the pictures. If there is none, `file` is NO_PLACE
@@ -22,9 +24,9 @@ struct label_table {
 bool label_table_open(struct label_table *self, const struct data_file *file,
                       const char *file_column, const struct finder *finder, struct error *err);
 
-/* Finds the other columns. If none could hold labels, or none is wanted, `label` is NO_PLACE. */
-bool label_table_find_columns(struct label_table *self, const struct data_options *options,
-                              struct error *err);
+/* By its heading, or else by its number from 1. `key` is for the message. */
+bool find_column(const struct label_table *self, const char *key, const char *wanted, size_t *found,
+                 struct error *err);
 
 /* "" if there is no header. */
 const char *column_heading(const struct label_table *self, size_t column);
@@ -32,9 +34,5 @@ const char *column_heading(const struct label_table *self, size_t column);
 /* Its header in quotes, or its number. */
 struct name column_name(const struct label_table *self, size_t column);
 
-/* The first column that is headed like labels, or like patients; or NO_PLACE. */
-size_t find_label_heading(const struct label_table *self);
-size_t find_patient_heading(const struct label_table *self);
-
-/* Whether the heading of its split column leaves no doubt. */
-bool is_headed_split(const struct label_table *self);
+/* The first column with such a heading, or NO_PLACE. */
+size_t find_heading(const struct label_table *self, enum heading heading);

@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "data/class_names.h"
-#include "data/file_kinds.h"
 #include "data/labels/from_paths.h"
 
-static json_t *tally_path_classes(struct folder main)
+json_t *tally_path_classes(struct folder main)
 {
     json_t *classes = json_object();
     for (const struct data_file *file = main.first; file < main.end; file++)
@@ -15,7 +14,7 @@ static json_t *tally_path_classes(struct folder main)
     return classes;
 }
 
-static const char *path_key(struct folder main)
+const char *path_key(struct folder main)
 {
     return count_subfolders(main) > 0 ? "folder" : "name or first_word";
 }
@@ -93,61 +92,4 @@ bool check_table_against_paths(const struct label_table *table, const struct dat
     json_decref(labels);
     json_decref(by_path);
     return sound;
-}
-
-/* A column that lists all the classes by the paths, beside one that sorts them into fewer: they are
- * then patients or the like. Gives the second. */
-static size_t find_coarser_column(const struct label_table *table, const json_t *by_path)
-{
-    size_t coarser = NO_PLACE;
-    bool lists_all = false;
-    for (size_t column = 0; column < table->table.width; column++) {
-        json_t *values = json_object();
-        size_t known = 0;
-        for (size_t row = table->first_row; row < table->table.row_count; row++) {
-            const struct span cell = span_of(table_cell(&table->table, row, column));
-            known += cell.length > 0 && tally_name(values, cell) == 1 && is_tallied(by_path, cell);
-        }
-        lists_all |= 2 * known > json_object_size(by_path);
-        if (known == 0 && coarser == NO_PLACE && json_object_size(values) > 0 &&
-            (json_object_size(values) < json_object_size(by_path) ||
-             find_patient_heading(table) != NO_PLACE) &&
-            column != find_patient_heading(table))
-            coarser = column;
-        json_decref(values);
-    }
-    return lists_all ? coarser : NO_PLACE;
-}
-
-bool check_unused_table(const struct data_file *file, struct folder main,
-                        const struct finder *finder, struct error *err)
-{
-    if (!may_hold_table(file->kind))
-        return true;
-    struct label_table table = {.header = NO_PLACE};
-    const bool opened =
-        file->kind == &table_kind && label_table_open(&table, file, NULL, finder, err);
-    const char *fault = file->kind == &table_kind ? file->fault : file->kind->reason;
-    json_t *by_path = tally_path_classes(main);
-    const size_t coarser = opened ? find_coarser_column(&table, by_path) : NO_PLACE;
-    /* Folders are made on purpose, so it takes more to doubt them than to doubt names. */
-    const bool says_labels = strcasestr(base_name(file->name), "label") != NULL,
-               doubts_names = !opened || says_labels || find_label_heading(&table) != NO_PLACE,
-               doubtful = coarser != NO_PLACE ||
-                          (count_subfolders(main) > 1 ? !opened && says_labels : doubts_names);
-    if (doubtful) {
-        error_set(err, ERROR_USAGE, 0, "%s may hold the classes, but cannot be used: ", file->name);
-        if (fault)
-            error_append(err, "%s", fault);
-        else if (table.file != NO_PLACE)
-            error_append(err, "no column looks as if it held classes (label_column)");
-        else
-            error_append(err, "none of its columns names pictures such as %s", main.first->name);
-        if (json_object_size(by_path) > 0)
-            error_append(err, ". To take the classes from the paths (%s), set class_from: %s",
-                         sample_classes(by_path).text, path_key(main));
-    }
-    table_release(&table.table);
-    json_decref(by_path);
-    return !doubtful;
 }

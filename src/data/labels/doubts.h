@@ -8,6 +8,6 @@
 bool check_table_against_paths(const struct label_table *table, const struct dataset_index *dataset,
                                struct folder main, struct error *err);
 
-/* Fails if a file that gave no labels looks as if it had been meant to. */
-bool check_unused_table(const struct data_file *file, struct folder main,
-                        const struct finder *finder, struct error *err);
+/* A tally of the classes that the paths alone would give, and the class_from that says so. */
+json_t *tally_path_classes(struct folder main);
+const char *path_key(struct folder main);

@@ -85,26 +85,26 @@ static bool is_doubtful(const char *name)
 
 enum { FIRST, USUAL, LONGEST, WHOLE, READINGS };
 
-/* And two that the names raise together: cat_1 beside cat_IMG_1, and many of red_fox1 beside many
- * of red_panda1. */
+/* And those that the names raise together: cat_1 beside cat_IMG_1, cat_black_1 beside cat_white_1,
+ * and many of red_fox1 beside many of red_panda1. */
 static const char *find_doubt(const char *const *names, size_t count,
                               json_t *const tallies[READINGS])
 {
     const size_t finest = json_object_size(tallies[LONGEST]);
-    const bool may_be_finer = finest > json_object_size(tallies[USUAL]) && 2 * finest <= count;
+    const bool may_be_finer = finest > json_object_size(tallies[USUAL]) && 2 * finest <= count,
+               may_be_coarser = json_object_size(tallies[FIRST]) < json_object_size(tallies[USUAL]);
     for (size_t i = 0; i < count; i++) {
         const struct span usual = class_by_usual_name(names[i]),
                           first = class_by_first_word(names[i]);
         if (is_doubtful(names[i]) ||
             (may_be_finer && longest_class(names[i]).length > usual.length) ||
-            (usual.length > first.length && is_tallied(tallies[USUAL], first)))
+            (usual.length > first.length && (may_be_coarser || is_tallied(tallies[USUAL], first))))
             return names[i];
     }
     return NULL;
 }
 
-bool check_names_are_plain(const char *const *names, size_t count, struct dataset_index *dataset,
-                           struct error *err)
+bool check_names_are_plain(const char *const *names, size_t count, struct error *err)
 {
     static struct span (*const readings[READINGS])(const char *) = {
         class_by_first_word, class_by_usual_name, longest_class, class_by_whole_name};
@@ -125,12 +125,6 @@ bool check_names_are_plain(const char *const *names, size_t count, struct datase
                        "put each class in a folder",
                        doubt, firsts, firsts == 1 ? "" : "es", sample_classes(tallies[FIRST]).text,
                        json_object_size(tallies[WHOLE]), sample_classes(tallies[WHOLE]).text);
-    else if (plain && firsts < json_object_size(tallies[USUAL]))
-        dataset_warn(dataset,
-                     "the names give %zu classes (%s); if only their first word counts (%s), set "
-                     "class_from: first_word",
-                     json_object_size(tallies[USUAL]), sample_classes(tallies[USUAL]).text,
-                     sample_classes(tallies[FIRST]).text);
     for (size_t reading = 0; reading < READINGS; reading++)
         json_decref(tallies[reading]);
     return plain;

@@ -21,5 +21,4 @@ bool names_give_classes(const struct data_file *first, const struct data_file *e
 
 /* Fails, and shows the readings, if these names of files could well be meant otherwise than usual.
  */
-bool check_names_are_plain(const char *const *names, size_t count, struct dataset_index *dataset,
-                           struct error *err);
+bool check_names_are_plain(const char *const *names, size_t count, struct error *err);

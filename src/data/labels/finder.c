@@ -45,20 +45,42 @@ static int by_end(const void *first, const void *second)
     return order ? order : strcmp(one->picture->name, other->picture->name);
 }
 
+/* FNV-1a. */
+static size_t bucket_of(const struct finder *finder, struct span path)
+{
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (size_t back = 0; letter_at(path, back); back++)
+        hash = (hash ^ (uint64_t)letter_at(path, back)) * 0x100000001b3U;
+    return hash % finder->buckets;
+}
+
 bool finder_create(struct finder *finder, const struct file_list *pictures, struct error *err)
 {
-    *finder = (struct finder){allocate(pictures->count, sizeof *finder->stems, err)};
-    if (!finder->stems)
+    const size_t buckets = 2 * pictures->count + 1;
+    *finder = (struct finder){allocate(pictures->count, sizeof *finder->stems, err),
+                              allocate(buckets + 1, sizeof *finder->starts, err), buckets};
+    uint32_t *starts = finder->starts;
+    if (!finder->stems || !starts)
         return false;
     FOR_EACH_FILE (picture, pictures)
-        finder->stems[finder->count++] = (struct stem){without_extension(picture->name), picture};
-    qsort(finder->stems, finder->count, sizeof *finder->stems, by_end);
+        starts[bucket_of(finder, without_extension(picture->name))]++;
+    for (size_t i = 0; i < buckets; i++)
+        starts[i + 1] += starts[i];
+    FOR_EACH_FILE (picture, pictures) {
+        const struct span path = without_extension(picture->name);
+        finder->stems[--starts[bucket_of(finder, path)]] = (struct stem){path, picture};
+    }
+    for (size_t i = 0; i < buckets; i++)
+        if (starts[i + 1] - starts[i] > 1)
+            qsort(finder->stems + starts[i], starts[i + 1] - starts[i], sizeof *finder->stems,
+                  by_end);
     return true;
 }
 
 void finder_release(struct finder *finder)
 {
     free(finder->stems);
+    free(finder->starts);
 }
 
 enum split split_of_table(const char *table)
@@ -66,7 +88,13 @@ enum split split_of_table(const char *table)
     const char *base = base_name(table), *folder = base > table ? base - 1 : base;
     while (folder > table && folder[-1] != '/')
         folder--;
-    const enum split named = split_named((struct span){base, strcspn(base, "._-")});
+    const size_t stem = strcspn(base, ".");
+    size_t last_word = stem;
+    while (last_word > 0 && !strchr("_- ", base[last_word - 1]))
+        last_word--;
+    enum split named = split_named((struct span){base, strcspn(base, "._- ")});
+    if (named == SPLIT_COUNT)
+        named = split_named((struct span){base + last_word, stem - last_word});
     if (strcasestr(base, "submi")) /* Kaggle's sample has made-up labels. */
         return SPLIT_COUNT;
     return named < SPLIT_COUNT || base == table
@@ -99,8 +127,9 @@ static int fitness(const struct stem *stem, struct span wanted, struct query que
 
 static struct match find_ending(const struct finder *finder, struct span wanted, struct query query)
 {
-    size_t low = 0;
-    for (size_t high = finder->count; low < high;) {
+    const size_t bucket = bucket_of(finder, wanted), end = finder->starts[bucket + 1];
+    size_t low = finder->starts[bucket];
+    for (size_t high = end; low < high;) {
         const size_t middle = low + (high - low) / 2;
         if (compare_ends(finder->stems[middle].path, wanted, wanted.length + 1) < 0)
             low = middle + 1;
@@ -110,8 +139,7 @@ static struct match find_ending(const struct finder *finder, struct span wanted,
     struct match match = {0};
     int best = 1;
     for (const struct stem *stem = finder->stems + low;
-         stem < finder->stems + finder->count &&
-         compare_ends(stem->path, wanted, wanted.length + 1) == 0;
+         stem < finder->stems + end && compare_ends(stem->path, wanted, wanted.length + 1) == 0;
          stem++) {
         const int fit = fitness(stem, wanted, query);
         if (fit > best)

@@ -4,11 +4,15 @@
 
 #include "data/dataset_index.h"
 
+/* A hash table by the file's name, without its folders and its extension. */
 struct finder {
-    struct stem *stems; /* Sorted from their ends, so that those which end alike are together. */
-    size_t count;
+    struct stem
+        *stems;       /* Sorted from their ends within a bucket, so that like ones are together. */
+    uint32_t *starts; /* Bucket i has the stems from starts[i] up to starts[i + 1]. */
+    size_t buckets;
 };
 
+/* Release whether it succeeds or not. */
 bool finder_create(struct finder *finder, const struct file_list *pictures, struct error *err);
 void finder_release(struct finder *finder);
 
@@ -17,7 +21,8 @@ struct match {
     struct data_file *rival;   /* Another that fits as well, or NULL. */
 };
 
-/* The split that a table such as test.csv or val/labels.csv is for, or SPLIT_COUNT. */
+/* The split that a table such as test.csv, list_test.txt or val/labels.csv is for, or SPLIT_COUNT.
+ */
 enum split split_of_table(const char *table);
 
 /* `table` is the table's own name. Where it lies, and a name such as train.csv, settle ties. */

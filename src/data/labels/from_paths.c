@@ -121,7 +121,7 @@ static bool check_all_labelled(struct reader *self, enum split split, struct err
 }
 
 /* Under train/ a folder is a class. Without train/, the only folder may just be the set's. */
-static bool check_sole_folder(struct reader *self, struct folder folder, struct error *err)
+static bool check_sole_folder(struct folder folder, struct error *err)
 {
     json_t *named = json_object();
     for (const struct data_file *file = folder.first; file < folder.end; file++)
@@ -129,21 +129,13 @@ static bool check_sole_folder(struct reader *self, struct folder folder, struct 
             tally_name(named, class_by_usual_name(base_name(file->name)));
     const size_t count = json_object_size(named);
     const struct class_sample sample = sample_classes(named);
-    const bool agree = count == 0 || (count == 1 && is_tallied(named, folder_name(folder)));
-    json_object_update(self->dataset->other_readings, named);
     json_decref(named);
-    if (count > 1)
-        return fail_usage(
-            err,
-            "all pictures are in %.*s, which may be their one class (class_from: folder), "
-            "or their names may give %zu (%s; class_from: name or first_word). Set one of them",
-            SPAN(folder_path(folder)), count, sample.text);
-    if (!agree)
-        dataset_warn(
-            self->dataset,
-            "the one class is taken to be '%.*s', the folder; if it is '%s', set class_from: name",
-            SPAN(folder_name(folder)), sample.text);
-    return true;
+    return count <= 1 ||
+           fail_usage(
+               err,
+               "all pictures are in %.*s, which may be their one class (class_from: folder), "
+               "or their names may give %zu (%s; class_from: name or first_word). Set one of them",
+               SPAN(folder_path(folder)), count, sample.text);
 }
 
 /* Folders of folders may be classes with their patients, or data sets with their classes. */
@@ -177,7 +169,7 @@ static bool check_names(struct reader *self, const bool from_table[SPLIT_COUNT],
         if (names && !file->is_left_out && !from_table[file->split] &&
             !self->by_folder[file->split])
             names[count++] = base_name(file->name);
-    const bool plain = names && check_names_are_plain(names, count, dataset, err);
+    const bool plain = names && check_names_are_plain(names, count, err);
     free(names);
     return plain;
 }
@@ -189,14 +181,10 @@ static bool check_no_doubt(struct reader *self, enum split main, const bool from
     struct folder sole;
     if (from_table[main])
         return true;
-    if (!self->by_folder[main]) {
-        self->dataset->has_guessed_names = true;
-        tally_name(self->dataset->other_readings, span_of(base_name(self->dataset->path)));
+    if (!self->by_folder[main])
         return check_names(self, from_table, err);
-    }
-    return !self->layout->has_parts && sole_subfolder(part, &sole)
-               ? check_sole_folder(self, sole, err)
-               : check_depth(self, part, err);
+    return !self->layout->has_parts && sole_subfolder(part, &sole) ? check_sole_folder(sole, err)
+                                                                   : check_depth(self, part, err);
 }
 
 /* Any file that would have had a class of its own, had it been a picture that we can read. */

@@ -7,7 +7,9 @@
 #include "data/class_names.h"
 #include "data/file_kinds.h"
 #include "data/labels/doubts.h"
+#include "data/labels/roles.h"
 #include "data/labels/rows.h"
+#include "data/labels/unused.h"
 #include "storage/file.h"
 
 #define TINY_IMAGENET_TABLE "val_annotations.txt"
@@ -16,14 +18,46 @@ struct search {
     struct dataset_index *dataset;
     struct folder main; /* The training pictures, if there are any. */
     struct finder finder;
-    struct data_file outside; /* labels_path's content. */
-    struct label_table chosen;
+    struct data_file outside;      /* labels_path's content. */
+    struct label_table chosen;     /* The one that gives the training images' classes. */
     struct data_file *chosen_file; /* Among the set's other files, or NULL. */
+    const char *training_list;     /* The name of one that says which images are for training. */
+    bool has_groups, has_split_column;
+    struct error unserved; /* Why a key's column was not found in a table, or "". */
 };
 
 static bool is_tiny_imagenet(const struct data_file *file)
 {
     return strcmp(base_name(file->name), TINY_IMAGENET_TABLE) == 0;
+}
+
+static bool wants_labels(const struct data_options *options)
+{
+    return options->class_from == FROM_AUTO || options->class_from == FROM_TABLE;
+}
+
+/* `label_column` may be NULL, and then they are looked for if `labels`. */
+static bool find_roles(struct search *self, struct label_table *table, bool labels,
+                       const char *label_column, struct error *err)
+{
+    const struct data_options *options = &self->dataset->options;
+    size_t unused;
+    table->is_sure_of_label = label_column != NULL;
+    if (label_column && !find_column(table, "label_column", label_column, &table->label, err))
+        return false;
+    if (table->label == table->file)
+        return fail_usage(err, "label_column is %s, which names the pictures",
+                          column_name(table, table->label).text);
+    if ((names_column(options->group_column) &&
+         !find_column(table, "group_column", options->group_column, &unused, err)) ||
+        (names_column(options->split_column) &&
+         !find_column(table, "split_column", options->split_column, &unused, err))) {
+        error_prefix(err, "%s", table->name);
+        self->unserved = *self->unserved.message ? self->unserved : *err;
+    }
+    return find_group_and_split(table, options, err) &&
+           (!labels || label_column || find_labels(table, err)) &&
+           check_other_columns(table, options, err);
 }
 
 /* The file of the set that has the longest ending in common with the path. */
@@ -66,7 +100,7 @@ static bool open_named(struct search *self, struct error *err)
             (self->chosen.file != NO_PLACE ||
              fail_usage(err, "none of its columns names pictures such as %s",
                         self->main.first->name)) &&
-            label_table_find_columns(&self->chosen, options, err)) ||
+            find_roles(self, &self->chosen, wants_labels(options), options->label_column, err)) ||
            fail_within(err, "%s", file->name);
 }
 
@@ -83,185 +117,240 @@ static bool names_main_pictures(const struct search *self, const struct label_ta
     return false;
 }
 
-/* Keeps the table if it names the pictures. A table that does not is no error by itself. */
-static bool consider(struct search *self, struct data_file *file, struct error *err)
-{
-    const struct data_options *options = &self->dataset->options;
-    struct label_table table;
-    const bool opened = label_table_open(&table, file, options->file_column, &self->finder, err);
-    bool fine = opened || err->kind == ERROR_DAMAGED || fail_within(err, "%s", file->name);
-    if (opened && names_main_pictures(self, &table)) {
-        if (self->chosen_file)
-            fine = fail_usage(
-                err,
-                "both %s and %s name the pictures; set labels_path to one, or class_from "
-                "if the classes come from folders or names",
-                self->chosen.name, file->name);
-        else {
-            self->chosen = table;
-            self->chosen_file = file;
-            return label_table_find_columns(&self->chosen, options, err) ||
-                   fail_within(err, "%s", file->name);
-        }
-    } else if (fine && !opened && !file->fault) {
-        fine = (file->fault = duplicate(err->message, err));
-    } else if (opened && table.file != NO_PLACE) {
-        dataset_leave_out(self->dataset, file, "it names no training picture");
-    }
-    table_release(&table.table);
-    return fine;
-}
-
 static bool names_other_part(const char *table)
 {
     return split_of_table(table) == SPLIT_TEST || split_of_table(table) == SPLIT_VALIDATION;
 }
 
-static bool is_for_other_part(const struct data_file *file)
+static bool is_unread_table(const struct search *self, const struct data_file *file)
 {
-    return file->kind == &table_kind && !is_tiny_imagenet(file) && names_other_part(file->name);
+    return file->kind == &table_kind && !file->is_left_out && file != self->chosen_file &&
+           !is_sidecar(file, &self->finder);
 }
 
-/* One such as test.csv is the set's table only if no other is. */
+/* A file that is no table is no error by itself, and keeps its fault for later. */
+static bool open_table(struct search *self, struct label_table *table, struct data_file *file,
+                       const char *file_column, struct error *err)
+{
+    if (label_table_open(table, file, file_column, &self->finder, err))
+        return true;
+    table->file = NO_PLACE;
+    return err->kind == ERROR_DAMAGED &&
+           (file->fault || (file->fault = duplicate(err->message, err)));
+}
+
+/* Keeps the table if it labels the training images. One such as test.csv does so only if it has a
+ * row for each, as when a set is merely to be scored. */
+static bool consider(struct search *self, struct data_file *file, struct error *err)
+{
+    const struct data_options *options = &self->dataset->options;
+    struct label_table table;
+    bool fine = open_table(self, &table, file, options->file_column, err);
+    if (fine && table.table.width > 1 && names_main_pictures(self, &table) &&
+        (!names_other_part(file->name) ||
+         table.table.row_count - table.first_row >= (size_t)(self->main.end - self->main.first)))
+        fine = find_roles(self, &table, true, options->label_column, err);
+    if (fine && table.label != NO_PLACE && !self->chosen_file) {
+        self->chosen = table;
+        self->chosen_file = file;
+        return true;
+    }
+    const bool is_rival = fine && table.label != NO_PLACE;
+    table_release(&table.table);
+    return is_rival ? fail_usage(err,
+                                 "both %s and %s name the pictures; set labels_path to one, or "
+                                 "class_from if the classes come from folders or names",
+                                 self->chosen.name, file->name)
+                    : fine || fail_within(err, "%s", file->name);
+}
+
 static bool find_unnamed(struct search *self, struct error *err)
 {
     FOR_EACH_FILE (other, &self->dataset->others)
-        if (other->kind == &table_kind && !is_tiny_imagenet(other) && !is_for_other_part(other) &&
+        if (is_unread_table(self, other) && !names_other_part(other->name) &&
             !consider(self, other, err))
             return false;
     const bool has_found = self->chosen_file != NULL;
     FOR_EACH_FILE (other, &self->dataset->others)
-        if (!has_found && is_for_other_part(other) && !consider(self, other, err))
+        if (!has_found && is_unread_table(self, other) && names_other_part(other->name) &&
+            !is_tiny_imagenet(other) && !consider(self, other, err))
             return false;
     return true;
 }
 
-/* The first key that is set and cannot do without a table's labels, or without a table at all. */
-static const char *key_needing(const struct data_options *options, bool labels)
+/* So that a stored run which did not read these can be told how to do without them. */
+static void note_inferences(const struct search *self, const struct label_table *table)
 {
-    if (options->class_from == FROM_TABLE)
+    const struct data_options *options = &self->dataset->options;
+    json_t *inferences = self->dataset->inferences;
+    const bool is_labelling_csv =
+        table->label != NO_PLACE && !table->is_one_hot && has_extension(table->name, "csv tsv");
+    const size_t headed =
+        min_size(find_heading(table, HEADING_SPLIT), find_heading(table, HEADING_SOURCE));
+    if (!is_labelling_csv && !(table == &self->chosen && options->labels_path)) {
+        if (!json_object_get(inferences, "ignore"))
+            json_object_set_new(inferences, "ignore", json_array());
+        json_array_append_new(json_object_get(inferences, "ignore"), json_safe_string(table->name));
+        return;
+    }
+    if (table->group != NO_PLACE && !options->group_column)
+        json_object_set_new(inferences, "group_column", json_string("none"));
+    if (table->split != NO_PLACE && !options->split_column &&
+        (table->split != headed || strcasestr(column_heading(table, headed), "fold")))
+        json_object_set_new(inferences, "split_column", json_string("none"));
+}
+
+static bool apply(struct search *self, const struct label_table *table, struct error *err)
+{
+    self->has_groups |= table->group != NO_PLACE;
+    self->has_split_column |= table->split != NO_PLACE;
+    if (table->part == SPLIT_TRAIN && table->split == NO_PLACE && table != &self->chosen)
+        self->training_list = table->name;
+    note_inferences(self, table);
+    return rows_apply(table, &self->finder, self->dataset, err);
+}
+
+static bool apply_chosen(struct search *self, struct error *err)
+{
+    struct dataset_index *dataset = self->dataset;
+    struct label_table *table = &self->chosen;
+    table->part = split_of_table(table->name) == SPLIT_TRAIN ? SPLIT_TRAIN : SPLIT_COUNT;
+    if (self->chosen_file)
+        self->chosen_file->is_left_out = true; /* Used, and so not to be reported. */
+    if (table->label != NO_PLACE)
+        snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column%s %s of %s",
+                 table->is_one_hot ? "s from" : "", column_name(table, table->label).text,
+                 table->name);
+    return (apply(self, table, err) &&
+            (table->label == NO_PLACE ||
+             check_table_against_paths(table, dataset, self->main, err))) ||
+           fail_within(err, "%s", table->name);
+}
+
+/* One such as test.csv gives classes if it has the chosen table's column for them: a competition's
+ * has none. Tiny ImageNet's has no header. */
+static bool find_part_roles(struct search *self, struct label_table *table,
+                            const struct data_file *file, struct error *err)
+{
+    const struct label_table *chosen = &self->chosen;
+    if (is_tiny_imagenet(file))
+        return find_roles(self, table, true, "2", err);
+    if (chosen->label == NO_PLACE || !names_other_part(file->name))
+        return find_roles(self, table, false, NULL, err);
+    if (chosen->is_one_hot)
+        return find_roles(self, table, true, NULL, err);
+    const struct name number = name_of("%zu", chosen->label + 1);
+    const char *heading = column_heading(chosen, chosen->label),
+               *wanted = *heading ? heading : number.text;
+    size_t column;
+    const bool has_it =
+        find_column(table, "label_column", wanted, &column, err) && column != table->file;
+    return find_roles(self, table, false, has_it ? wanted : NULL, err);
+}
+
+/* Any other table may give a part, a split or groups. */
+static bool apply_other(struct search *self, struct data_file *file, struct error *err)
+{
+    struct dataset_index *dataset = self->dataset;
+    struct label_table table;
+    bool fine = open_table(self, &table, file,
+                           self->chosen.name ? NULL : dataset->options.file_column, err) &&
+                (table.file == NO_PLACE || find_part_roles(self, &table, file, err));
+    if (fine && table.file != NO_PLACE) {
+        if (!self->chosen.name || !names_other_part(self->chosen.name))
+            table.part = split_of_table(file->name);
+        if (table.part != SPLIT_COUNT || table.split != NO_PLACE || table.group != NO_PLACE) {
+            file->is_left_out = true;
+            fine = apply(self, &table, err);
+        } else if (!names_main_pictures(self, &table)) {
+            dataset_leave_out(dataset, file, "it names no training picture");
+        } else if (table.table.width == 1 &&
+                   table.table.row_count - table.first_row < dataset->files.count) {
+            fine =
+                fail_usage(err, "it lists some of the images, and may be a split; if so, name it "
+                                "train.txt, val.txt or test.txt");
+        }
+    }
+    table_release(&table.table);
+    if (!fine)
+        error_prefix(err, "%s", file->name);
+    return fine || fail_unless_ignored(file->name, err);
+}
+
+static bool check_all_listed(const struct search *self, struct error *err)
+{
+    FOR_EACH_FILE (file, &self->dataset->files)
+        if (self->training_list && file->split == SPLIT_TRAIN && !file->has_split_cell &&
+            !file->is_left_out && (file->class || self->chosen.label == NO_PLACE))
+            return fail_usage(
+                err,
+                "%s is neither in %s nor in a list for val or test; add it to one, or "
+                "pass it or the list over with ignore",
+                file->name, self->training_list);
+    return true;
+}
+
+/* The first key that is set, and that no table has served. */
+static const char *key_unserved(const struct search *self)
+{
+    const struct data_options *options = &self->dataset->options;
+    const bool has_labels = self->chosen.label != NO_PLACE;
+    if (options->class_from == FROM_TABLE && !has_labels)
         return "class_from: table";
-    if (options->label_column)
+    if (options->label_column && !has_labels)
         return "label_column";
-    if (options->group_column)
-        return labels ? NULL : "group_column";
+    if (names_column(options->group_column) && !self->has_groups)
+        return "group_column";
+    if (names_column(options->split_column) && !self->has_split_column)
+        return "split_column";
+    if (has_labels || self->has_groups || self->has_split_column)
+        return NULL;
     return options->labels_path ? "labels_path" : options->file_column ? "file_column" : NULL;
 }
 
 static bool check_keys_are_served(const struct search *self, struct error *err)
 {
-    const struct data_options *options = &self->dataset->options;
-    if (self->chosen.name)
-        return self->chosen.label != NO_PLACE || !key_needing(options, true) ||
-               fail_usage(err, "%s: no column looks as if it held classes; set label_column",
-                          self->chosen.name);
-    if (!key_needing(options, false))
+    const char *key = key_unserved(self);
+    if (!key)
         return true;
+    if (*self->unserved.message && ends_with(key, "_column"))
+        return fail_usage(err, "%s", self->unserved.message);
+    if (self->chosen.name)
+        return fail_usage(err, "%s: no column looks as if it held classes; set label_column",
+                          self->chosen.name);
     error_set(err, ERROR_USAGE, 0,
-              "%s needs a table that names pictures such as %s; set labels_path",
-              key_needing(options, false), self->main.first->name);
+              "%s needs a table that names pictures such as %s; set labels_path", key,
+              self->main.first->name);
     FOR_EACH_FILE (other, &self->dataset->others)
         if (other->kind == &table_kind && other->fault)
             error_append(err, ". %s: %s", other->name, other->fault);
     return false;
 }
 
-static bool apply_chosen(struct search *self, struct error *err)
-{
-    struct dataset_index *dataset = self->dataset;
-    const struct label_table *table = &self->chosen;
-    if (!rows_apply(table, &self->finder, dataset, err))
-        return fail_within(err, "%s", table->name);
-    if (self->chosen_file)
-        self->chosen_file->is_left_out = true; /* Used, and so not to be reported. */
-    if (table->group == NO_PLACE && find_patient_heading(table) != NO_PLACE)
-        dataset_warn(dataset,
-                     "%s has the column %s; set group_column to it, or one patient may be in both "
-                     "training and validation",
-                     table->name, column_name(table, find_patient_heading(table)).text);
-    if (table->label == NO_PLACE)
-        return true;
-    snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column %s of %s",
-             column_name(table, table->label).text, table->name);
-    return check_table_against_paths(table, dataset, self->main, err) ||
-           fail_within(err, "%s", table->name);
-}
-
-/* It counts only if it has the chosen table's column of labels: a competition's test.csv has none.
- */
-static bool apply_part(struct search *self, struct data_file *file, struct error *err)
-{
-    const struct name number = name_of("%zu", self->chosen.label + 1);
-    const char *heading = column_heading(&self->chosen, self->chosen.label);
-    struct data_options options = {.label_column = *heading ? heading : number.text};
-    struct label_table table;
-    const bool opened = label_table_open(&table, file, NULL, &self->finder, err),
-               has_labels = opened && table.file != NO_PLACE &&
-                            label_table_find_columns(&table, &options, err);
-    options.group_column = self->dataset->options.group_column;
-    table.part = split_of_table(file->name);
-    const bool fine = has_labels ? label_table_find_columns(&table, &options, err) &&
-                                       rows_apply(&table, &self->finder, self->dataset, err)
-                                 : opened;
-    file->is_left_out = has_labels;
-    table_release(&table.table);
-    return fine || fail_within(err, "%s", file->name);
-}
-
-/* Its validation pictures are listed in a file without a header. */
-static bool apply_tiny_imagenet(struct search *self, struct data_file *file, struct error *err)
-{
-    struct label_table table;
-    const bool applied =
-        label_table_open(&table, file, NULL, &self->finder, err) &&
-        (table.file == NO_PLACE ||
-         (label_table_find_columns(&table, &(struct data_options){.label_column = "2"}, err) &&
-          rows_apply(&table, &self->finder, self->dataset, err)));
-    file->is_left_out = table.file != NO_PLACE;
-    table_release(&table.table);
-    return applied || fail_within(err, "%s", file->name);
-}
-
 static bool search(struct search *self, struct error *err)
 {
     const struct data_options *options = &self->dataset->options;
-    const bool wanted = options->class_from == FROM_AUTO || key_needing(options, false);
-    if ((options->labels_path ? !open_named(self, err) : wanted && !find_unnamed(self, err)) ||
-        !check_keys_are_served(self, err))
+    if ((options->labels_path ? !open_named(self, err)
+                              : wants_labels(options) && !find_unnamed(self, err)) ||
+        (self->chosen.name && !apply_chosen(self, err)))
         return false;
-    const bool labels = self->chosen.name && self->chosen.label != NO_PLACE;
-    const bool splits = rows_name_splits(&self->chosen);
-    if ((labels || splits || options->group_column) && !apply_chosen(self, err))
-        return false;
-    if (!splits && self->chosen.name && is_headed_split(&self->chosen))
-        dataset_warn(self->dataset,
-                     "the column %s of %s is not used, since it does not say train, val or test",
-                     column_name(&self->chosen, self->chosen.split).text, self->chosen.name);
-    FOR_EACH_FILE (other, &self->dataset->others) {
-        if (labels && !other->is_left_out && is_for_other_part(other) &&
-            !names_other_part(self->chosen.name) && !apply_part(self, other, err))
+    FOR_EACH_FILE (other, &self->dataset->others)
+        if (is_unread_table(self, other) && !apply_other(self, other, err))
             return false;
-        if (labels || other->is_left_out)
-            continue;
-        if (is_tiny_imagenet(other) && other->kind == &table_kind
-                ? !apply_tiny_imagenet(self, other, err)
-                : options->class_from == FROM_AUTO &&
-                      !check_unused_table(other, self->main, &self->finder, err))
-            return false;
-    }
-    return true;
+    return check_keys_are_served(self, err) && check_all_listed(self, err) &&
+           check_unused_files(self->dataset, self->main, &self->finder,
+                              self->chosen.label != NO_PLACE, err);
 }
 
 bool label_from_table(struct dataset_index *dataset, const struct picture_layout *layout,
                       bool from_table[SPLIT_COUNT], struct error *err)
 {
-    bool has_table = dataset->options.labels_path || key_needing(&dataset->options, false);
-    FOR_EACH_FILE (other, &dataset->others)
-        has_table |= may_hold_table(other->kind);
     struct search self = {
-        dataset, layout->splits[layout->splits[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST]};
+        dataset, layout->splits[layout->splits[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST],
+        .chosen.label = NO_PLACE};
     const bool searched =
-        !has_table || (finder_create(&self.finder, &dataset->files, err) && search(&self, err));
+        (dataset->others.count == 0 && !dataset->options.labels_path && !key_unserved(&self)) ||
+        (finder_create(&self.finder, &dataset->files, err) && search(&self, err));
     finder_release(&self.finder);
     table_release(&self.chosen.table);
     free(self.outside.text.data);
@@ -275,7 +364,8 @@ bool label_from_table(struct dataset_index *dataset, const struct picture_layout
              file++)
             if (!file->class)
                 dataset_leave_out(dataset, file, "the table has %s",
-                                  file->line ? "an empty label" : "no row for such a picture");
+                                  file->has_label_cell ? "an empty label"
+                                                       : "no row for such a picture");
     }
     return searched;
 }

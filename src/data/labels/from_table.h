@@ -1,9 +1,9 @@
-/* Classes and groups from a table. */
+/* Classes, groups and the split, from tables and lists. */
 #pragma once
 
 #include "data/labels/layout.h"
 
-/* Finds the set's table, if it has one, and applies it. Marks the splits in which it labels any
+/* Applies the set's tables. Marks the splits in which they label any
  * picture; there, pictures without a label are left out. */
 bool label_from_table(struct dataset_index *dataset, const struct picture_layout *layout,
                       bool from_table[SPLIT_COUNT], struct error *err);

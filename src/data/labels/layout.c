@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "data/class_names.h"
 #include "data/format.h"
 #include "data/labels/file_names.h"
 
@@ -225,15 +224,13 @@ static struct folder unwrap_part(struct folder part, struct folder train, enum c
 
 /* The last folder that holds everything is a class, unless its name or the config says otherwise.
  */
-static struct folder unwrap_set(struct folder set, struct dataset_index *dataset)
+static struct folder unwrap_set(struct folder set, enum class_source source)
 {
-    const enum class_source source = dataset->options.class_from;
     for (struct folder child; sole_subfolder(set, &child); set = child) {
         if (count_subfolders(child) == 0 &&
             (source == FROM_FOLDER ||
              (source == FROM_AUTO && !span_is_among(folder_name(child), GENERIC_NAMES))))
             break;
-        tally_name(dataset->other_readings, folder_name(child));
     }
     return set;
 }
@@ -253,6 +250,23 @@ static bool is_in_part(const struct data_file *file, const struct parts *parts)
         if (parts->of[split].first && file >= parts->of[split].first && file < parts->of[split].end)
             return true;
     return false;
+}
+
+/* With no test/, a folder that has the classes of train/ may well be the test set. */
+static bool check_no_stray_part(const struct parts *parts, struct folder train, struct error *err)
+{
+    FOR_EACH_SUBFOLDER (child, parts->root) {
+        if (parts->of[SPLIT_TEST].first || is_in_part(child.first, parts))
+            continue;
+        FOR_EACH_SUBFOLDER (inner, child)
+            if (has_subfolder(train, folder_name(inner)))
+                return fail_usage(
+                    err,
+                    "%.*s has the classes of %.*s, and may be a part of the set; rename "
+                    "it test or val, or pass it over with ignore",
+                    SPAN(folder_path(child)), SPAN(folder_path(train)));
+    }
+    return true;
 }
 
 static bool leave_out_the_rest(struct dataset_index *dataset, struct folder all,
@@ -286,7 +300,7 @@ bool layout_find(struct picture_layout *layout, struct dataset_index *dataset, s
         return false;
     *layout = (struct picture_layout){.has_parts = parts.count > 0};
     if (!layout->has_parts) {
-        const struct folder set = layout->splits[SPLIT_TRAIN] = unwrap_set(all, dataset);
+        const struct folder set = layout->splits[SPLIT_TRAIN] = unwrap_set(all, source);
         place(set, SPLIT_TRAIN, set.length);
         return true;
     }
@@ -296,5 +310,7 @@ bool layout_find(struct picture_layout *layout, struct dataset_index *dataset, s
                 unwrap_part(parts.of[split], layout->splits[SPLIT_TRAIN], source);
         place(layout->splits[split], split, parts.root.length);
     }
-    return leave_out_the_rest(dataset, all, &parts, err);
+    dataset->has_test_folder = parts.of[SPLIT_TEST].first != NULL;
+    return leave_out_the_rest(dataset, all, &parts, err) &&
+           check_no_stray_part(&parts, layout->splits[SPLIT_TRAIN], err);
 }

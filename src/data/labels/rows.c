@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/class_names.h"
+#include "data/file_kinds.h"
 #include "data/labels/layout.h"
 
 /* What R, pandas, SQL, people and spreadsheets write for nothing; and the last for a fault. */
@@ -18,8 +19,9 @@ struct applier {
     const struct label_table *table;
     const struct finder *finder;
     struct dataset_index *dataset;
-    json_t *labels; /* For each loose spelling, the first label and its line. */
-    bool has_splits;
+    json_t *labels;       /* Those that have been checked. */
+    json_t *spellings;    /* For each loose spelling, the first label and its line. */
+    struct finder others; /* Among which are the ignored images. */
 };
 
 static const char *cell_at(const struct applier *self, size_t row, size_t column)
@@ -49,27 +51,27 @@ static bool check_label(struct applier *self, const char *label, size_t line, st
     if (!is_printable(span_of(label)))
         return fail_damaged(
             err, "the label has a line break or another control character, or over 255 bytes");
-    if (self->dataset->options.class_from == FROM_TABLE)
-        return true;
-    if (means_nothing(label))
+    if (means_nothing(label) && self->dataset->options.class_from != FROM_TABLE)
         return fail_usage(
             err,
             "the label '%s' may be a class (class_from: table), or mean none (then empty the cell)",
             label);
+    if (json_object_get(self->labels, label))
+        return true;
     char *loose = loose_spelling(label, err);
     if (!loose)
         return false;
-    const json_t *first = json_object_get(self->labels, loose);
-    const bool noted = first || json_object_set_new(self->labels, loose,
-                                                    json_pack("{ss sI}", "label", label, "line",
-                                                              (json_int_t)line)) == 0;
+    const json_t *first = json_object_get(self->spellings, loose);
+    const bool noted =
+        first ||
+        (json_object_set_new(self->spellings, loose,
+                             json_pack("{ss sI}", "label", label, "line", (json_int_t)line)) == 0 &&
+         json_object_set_new(self->labels, label, json_true()) == 0);
     free(loose);
-    if (first && strcmp(json_text_at(first, "label"), label) != 0)
-        return fail_usage(err,
-                          "the label '%s' is nearly line %lld's '%s'; spell them alike, or set "
-                          "class_from: table if they are two classes",
-                          label, (long long)json_integer_at(first, "line"),
-                          json_text_at(first, "label"));
+    if (first && self->dataset->options.class_from != FROM_TABLE)
+        return fail_usage(
+            err, "the label '%s' is nearly line %lld's '%s'; spell them alike, or further apart",
+            label, (long long)json_integer_at(first, "line"), json_text_at(first, "label"));
     return noted || fail_memory(err);
 }
 
@@ -80,14 +82,15 @@ static bool fail_conflict(const struct data_file *picture, const char *now, cons
                         before ? before : "", picture->line);
 }
 
-/* Takes over `value`. A picture's second row must say the same as its first. */
-static bool set_once(const struct data_file *picture, char **field, char *value, struct error *err)
+/* Takes over `value`. If the picture has had such a cell before, it must say the same. */
+static bool set_once(const struct data_file *picture, char **field, bool is_set, char *value,
+                     struct error *err)
 {
     if (!value)
         return false;
-    const bool agrees = picture->line == 0 || strcmp(value, *field ? *field : "") == 0 ||
+    const bool agrees = !is_set || strcmp(value, *field ? *field : "") == 0 ||
                         fail_conflict(picture, value, *field, err);
-    if (picture->line == 0 && *value)
+    if (!is_set && *value)
         *field = value;
     else
         free(value);
@@ -101,13 +104,14 @@ static bool set_split(const struct applier *self, struct data_file *picture, con
     if (split == SPLIT_COUNT)
         return fail_damaged(err, "the column %s has '%.80s', and not train, val or test",
                             column_name(self->table, self->table->split).text, cell);
-    if (picture->line > 0 && split != picture->split)
+    if (picture->has_split_cell && split != picture->split)
         return fail_conflict(picture, cell, split_name(picture->split), err);
     if (picture->split != SPLIT_TRAIN && split != picture->split)
         return fail_damaged(err, "it says '%s', but %s is among the %s pictures", cell,
                             picture->name, split_name(picture->split));
     picture->is_moved |= picture->split != split;
     picture->split = split;
+    picture->has_split_cell = true;
     return true;
 }
 
@@ -115,10 +119,12 @@ static bool set_split(const struct applier *self, struct data_file *picture, con
  */
 static char *group_name(const struct applier *self, const char *cell, struct error *err)
 {
-    if (means_nothing(cell)) {
-        error_set(err, ERROR_DAMAGED, 0,
-                  "the column %s has '%s'; give each such picture a group of its own",
-                  column_name(self->table, self->table->group).text, cell);
+    if (!*cell || means_nothing(cell)) {
+        error_set(
+            err, ERROR_DAMAGED, 0,
+            "the column %s %s; give each such image a group of its own, or set group_column: none",
+            column_name(self->table, self->table->group).text,
+            *cell ? name_of("has '%s'", cell).text : "is empty");
         return NULL;
     }
     char *name = loose_spelling(cell, err), *to = name;
@@ -131,53 +137,66 @@ static char *group_name(const struct applier *self, const char *cell, struct err
     return name;
 }
 
+static bool set_label(struct applier *self, struct data_file *picture, size_t row,
+                      struct error *err)
+{
+    const char *label = cell_at(self, row, self->table->label);
+    const bool set =
+        (!*label || check_label(self, label, self->table->table.rows[row].line, err)) &&
+        set_once(picture, &picture->class, picture->has_label_cell, duplicate(label, err), err);
+    picture->has_label_cell = true;
+    picture->is_relabelled = picture->class != NULL;
+    return set;
+}
+
+/* A train.csv may well label the images that were moved to val/ later. */
+static bool set_part(const struct applier *self, struct data_file *picture, struct error *err)
+{
+    static const char *const words[SPLIT_COUNT] = {"train", "test", "val"};
+    const enum split part = self->table->part;
+    return part == SPLIT_COUNT ||
+           (part == SPLIT_TRAIN && picture->split != part && !picture->is_moved) ||
+           set_split(self, picture, words[part], err);
+}
+
 static bool apply_row(struct applier *self, size_t row, struct error *err)
 {
     const struct label_table *table = self->table;
-    const size_t line = table->table.rows[row].line;
-    const char *name = cell_at(self, row, table->file), *label = cell_at(self, row, table->label);
+    const char *name = cell_at(self, row, table->file);
     const struct match match = finder_find(self->finder, name, table->name);
     struct data_file *picture = match.picture;
     if (!check_width(self, row, err))
         return false;
-    if (!picture)
-        return *name ? fail_damaged(err, "there is no picture '%.200s'", name)
-                     : fail_damaged(err, "it names no picture");
+    if (!picture) {
+        const struct data_file *other = finder_find(&self->others, name, table->name).picture;
+        return (other && other->kind == &ignored_kind) ||
+               (*name ? fail_damaged(err, "there is no picture '%.200s'", name)
+                      : fail_damaged(err, "it names no picture"));
+    }
     if (match.rival)
         return fail_damaged(err, "'%.200s' may be %s or %s; give its folder and extension", name,
                             picture->name, match.rival->name);
     const bool applied =
-        (!*label || check_label(self, label, line, err)) &&
-        set_once(picture, &picture->class, duplicate(label, err), err) &&
-        set_once(picture, &picture->group, group_name(self, cell_at(self, row, table->group), err),
-                 err) &&
-        (table->group == NO_PLACE || picture->group ||
-         fail_damaged(err, "the column %s is empty", column_name(table, table->group).text)) &&
-        (self->has_splits
-             ? set_split(self, picture, cell_at(self, row, table->split), err)
-             : table->part == SPLIT_TRAIN ||
-                   set_split(self, picture, table->part == SPLIT_TEST ? "test" : "val", err));
-    picture->line = picture->line ? picture->line : line;
-    picture->is_relabelled = picture->class != NULL;
+        (table->label == NO_PLACE || set_label(self, picture, row, err)) &&
+        (table->group == NO_PLACE ||
+         set_once(picture, &picture->group, picture->group != NULL,
+                  group_name(self, cell_at(self, row, table->group), err), err)) &&
+        (table->split != NO_PLACE ? set_split(self, picture, cell_at(self, row, table->split), err)
+                                  : set_part(self, picture, err));
+    picture->line = picture->line ? picture->line : table->table.rows[row].line;
     return applied;
-}
-
-bool rows_name_splits(const struct label_table *table)
-{
-    for (size_t row = table->first_row; row < table->table.row_count; row++)
-        if (split_named(span_of(table_cell(&table->table, row, table->split))) < SPLIT_COUNT)
-            return true;
-    return false;
 }
 
 bool rows_apply(const struct label_table *table, const struct finder *finder,
                 struct dataset_index *dataset, struct error *err)
 {
-    struct applier self = {table, finder, dataset, json_object(), rows_name_splits(table)};
-    bool applied = true;
+    struct applier self = {table, finder, dataset, json_object(), json_object()};
+    bool applied = finder_create(&self.others, &dataset->others, err);
     for (size_t row = table->first_row; applied && row < table->table.row_count; row++)
         applied = repeats_header(&self, row) || apply_row(&self, row, err) ||
                   fail_within(err, "line %u", table->table.rows[row].line);
     json_decref(self.labels);
+    json_decref(self.spellings);
+    finder_release(&self.others);
     return applied;
 }

@@ -7,6 +7,3 @@
  * such columns. An error names the line. */
 bool rows_apply(const struct label_table *table, const struct finder *finder,
                 struct dataset_index *dataset, struct error *err);
-
-/* Whether it has a column that says train, val or test. */
-bool rows_name_splits(const struct label_table *table);

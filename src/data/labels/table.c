@@ -4,8 +4,6 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "base/text.h"
-
 void table_release(struct table *table)
 {
     free(table->text.data);
@@ -22,25 +20,24 @@ const char *table_cell(const struct table *table, size_t row, size_t column)
                : "";
 }
 
-#if HAVE_LIBCSV
-
-#include <csv.h>
-
-struct builder {
-    struct table *table;
-    struct table_row row;
-    size_t column;
-    struct error *err;
-    bool failed;
-};
-
-static bool add_cell(struct builder *self, struct span cell, struct error *err)
+void table_copy_cell(struct table *table, size_t row, size_t column, size_t from_row,
+                     size_t from_column)
 {
-    struct table *table = self->table;
+    uint32_t *starts = (void *)table->cells.data;
+    starts[table->rows[row].first_cell + column] =
+        starts[table->rows[from_row].first_cell + from_column];
+}
+
+bool table_add_cell(struct row_builder *builder, struct span cell, struct error *err)
+{
+    struct table *table = builder->table;
     const uint32_t start = (uint32_t)table->text.size;
-    if (self->column++ >= MAX_COLUMNS)
+    cell = trimmed(cell);
+    if (builder->column++ >= MAX_COLUMNS)
         return cell.length == 0 ||
                fail_damaged(err, "more than the limit of %d columns", MAX_COLUMNS);
+    if (table->cells.size / sizeof start >= MAX_TABLE_BYTES)
+        return fail_damaged(err, "more than the limit of %d cells", MAX_TABLE_BYTES);
     utf8proc_uint8_t *composed = NULL;
     const utf8proc_ssize_t length =
         utf8proc_map((const utf8proc_uint8_t *)cell.text, (utf8proc_ssize_t)cell.length, &composed,
@@ -50,15 +47,8 @@ static bool add_cell(struct builder *self, struct span cell, struct error *err)
                                  bytes_append(&table->cells, &start, sizeof start, err)
                            : fail_damaged(err, "not UTF-8; save it as CSV UTF-8");
     free(composed);
-    self->row.width = cell.length > 0 ? (uint32_t)self->column : self->row.width;
+    builder->row.width = cell.length > 0 ? (uint32_t)builder->column : builder->row.width;
     return added;
-}
-
-static void on_cell(void *text, size_t length, void *context)
-{
-    struct builder *self = context;
-    self->failed = self->failed ||
-                   !add_cell(self, trimmed((struct span){text ? text : "", length}), self->err);
 }
 
 static bool add_row(struct table *table, struct table_row row, struct error *err)
@@ -75,17 +65,39 @@ static bool add_row(struct table *table, struct table_row row, struct error *err
     return true;
 }
 
+bool table_end_row(struct row_builder *builder, struct error *err)
+{
+    const struct table_row row = builder->row;
+    if (row.width > 0 && !add_row(builder->table, row, err))
+        return false;
+    builder->table->cells.size = (row.first_cell + row.width) * sizeof(uint32_t);
+    *builder = (struct row_builder){builder->table, {row.first_cell + row.width}};
+    return true;
+}
+
+#if HAVE_LIBCSV
+
+#include <csv.h>
+
+struct reader {
+    struct row_builder builder;
+    struct error *err;
+    bool skips_empty_cells, failed;
+};
+
+static void on_cell(void *text, size_t length, void *context)
+{
+    struct reader *self = context;
+    if (!self->failed && (length > 0 || !self->skips_empty_cells))
+        self->failed =
+            !table_add_cell(&self->builder, (struct span){text ? text : "", length}, self->err);
+}
+
 static void on_row(int ending, void *context)
 {
     (void)ending;
-    struct builder *self = context;
-    struct table *table = self->table;
-    self->failed = self->failed || (self->row.width > 0 && !add_row(table, self->row, self->err));
-    if (self->failed)
-        return;
-    table->cells.size = (self->row.first_cell + self->row.width) * sizeof(uint32_t);
-    self->row = (struct table_row){self->row.first_cell + self->row.width};
-    self->column = 0;
+    struct reader *self = context;
+    self->failed = self->failed || !table_end_row(&self->builder, self->err);
 }
 
 /* Up to and with its end, which may be LF, CR LF or CR. */
@@ -99,15 +111,15 @@ static size_t line_length(const uint8_t *text, size_t size)
 }
 
 /* It is fed a line at a time, so that each row knows the line on which it begins. */
-static bool feed(struct csv_parser *parser, struct builder *self, const struct bytes *file,
+static bool feed(struct csv_parser *parser, struct reader *self, const struct bytes *file,
                  size_t most_rows)
 {
     size_t at = file->size >= 3 && memcmp(file->data, "\ufeff", 3) == 0 ? 3 : 0;
     for (uint32_t line = 1; at < file->size && !self->failed; line++) {
-        if (most_rows > 0 && self->table->row_count >= most_rows)
+        if (most_rows > 0 && self->builder.table->row_count >= most_rows)
             return true;
         const size_t length = line_length(file->data + at, file->size - at);
-        self->row.line = self->row.line ? self->row.line : line;
+        self->builder.row.line = self->builder.row.line ? self->builder.row.line : line;
         if (csv_parse(parser, file->data + at, length, on_cell, on_row, self) < length)
             return fail_memory(self->err);
         at += length;
@@ -121,7 +133,7 @@ static bool feed(struct csv_parser *parser, struct builder *self, const struct b
 bool table_parse(struct table *table, const struct bytes *file, char delimiter, size_t most_rows,
                  struct error *err)
 {
-    struct builder self = {table, .err = err};
+    struct reader self = {{table}, err, delimiter == ' '};
     struct csv_parser parser;
     *table = (struct table){0};
     csv_init(&parser, CSV_REPALL_NL);
@@ -129,7 +141,7 @@ bool table_parse(struct table *table, const struct bytes *file, char delimiter, 
     csv_set_blk_size(&parser, 1 << 20);
     const bool parsed = feed(&parser, &self, file, most_rows);
     csv_free(&parser);
-    return parsed || fail_within(err, "line %u", self.row.line);
+    return parsed || fail_within(err, "line %u", self.builder.row.line);
 }
 
 #else

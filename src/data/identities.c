@@ -1,0 +1,118 @@
+#include "data/identities.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "base/text.h"
+
+uint64_t identity_of(const void *bytes, size_t size)
+{
+    static const uint8_t key[crypto_shorthash_siphash24_KEYBYTES];
+    uint8_t hash[crypto_shorthash_siphash24_BYTES];
+    crypto_shorthash_siphash24(hash, bytes, size, key);
+    return read_little_endian(hash, sizeof hash);
+}
+
+/* Works for members too, which begin with their key. */
+static int by_key(const void *first, const void *second)
+{
+    const uint64_t one = *(const uint64_t *)first, other = *(const uint64_t *)second;
+    return (one > other) - (one < other);
+}
+
+static uint64_t hash_at(const struct data_file *file, size_t index)
+{
+    return file->hashes ? file->hashes[index] : file->hash;
+}
+
+static bool report_copies(struct dataset_index *dataset, enum split split, const char *example,
+                          struct error *err)
+{
+    const size_t copies = dataset->copies[split], all = copies + dataset->counts[split];
+    if (2 * copies > all)
+        return fail_usage(err,
+                          "%zu of the %zu %s images are copies of training images, as in %s, so a "
+                          "score on them would mean nothing; replace them, or pass them over with "
+                          "ignore",
+                          copies, all, split_name(split), example);
+    dataset_warn(dataset, "left out %zu of the %zu %s images, as in %s: %s", copies, all,
+                 split_name(split), example,
+                 copies > 1 ? "they are copies of training images"
+                            : "it is a copy of a training image");
+    return true;
+}
+
+/* `trained` has the training images' hashes, in order. */
+static bool identify_split(struct dataset_index *dataset, enum split split, const uint64_t *trained,
+                           struct error *err)
+{
+    size_t kept = 0;
+    const char *example = NULL;
+    if (!(dataset->identities[split] = allocate(dataset->counts[split], sizeof(uint64_t), err)) ||
+        !(dataset->places[split] = allocate(dataset->counts[split], sizeof(uint32_t), err)))
+        return false;
+    FOR_EACH_FILE (file, &dataset->files) {
+        for (size_t i = 0; file->split == split && i < file->images; i++) {
+            const uint64_t hash = hash_at(file, i);
+            if (split != SPLIT_TRAIN &&
+                bsearch(&hash, trained, dataset->counts[SPLIT_TRAIN], sizeof hash, by_key)) {
+                example = example ? example : file->name;
+                continue;
+            }
+            dataset->identities[split][kept] =
+                file->group ? identity_of(file->group, strlen(file->group)) : hash;
+            dataset->labels[split][kept] = dataset->labels[split][file->first + i];
+            dataset->places[split][kept++] = (uint32_t)(file->first + i);
+        }
+    }
+    dataset->copies[split] = dataset->counts[split] - kept;
+    dataset->counts[split] = kept;
+    return !example || report_copies(dataset, split, example, err);
+}
+
+bool dataset_identify(struct dataset_index *dataset, struct error *err)
+{
+    uint64_t *trained = allocate(dataset->counts[SPLIT_TRAIN], sizeof *trained, err);
+    if (!trained)
+        return false;
+    FOR_EACH_FILE (file, &dataset->files)
+        for (size_t i = 0; file->split == SPLIT_TRAIN && i < file->images; i++)
+            trained[file->first + i] = hash_at(file, i);
+    if (dataset->counts[SPLIT_TEST] + dataset->counts[SPLIT_VALIDATION] > 0)
+        qsort(trained, dataset->counts[SPLIT_TRAIN], sizeof *trained, by_key);
+    bool identified = true;
+    for (enum split split = 0; identified && split < SPLIT_COUNT; split++)
+        identified = identify_split(dataset, split, trained, err);
+    free(trained);
+    return identified;
+}
+
+static int by_key_and_image(const void *first, const void *second)
+{
+    const struct member *one = first, *other = second;
+    return one->key != other->key ? by_key(one, other) : one->image < other->image ? -1 : 1;
+}
+
+struct member *draw_members(const struct dataset_index *dataset, enum split split, uint64_t seed,
+                            struct error *err)
+{
+    struct member *members = allocate(dataset->counts[split], sizeof *members, err);
+    if (!members)
+        return NULL;
+    for (uint32_t i = 0; i < dataset->counts[split]; i++)
+        members[i] = (struct member){
+            random_stream(seed, 0, dataset->identities[split][i], PURPOSE_VALIDATION).state, i,
+            dataset->labels[split][i]};
+    qsort(members, dataset->counts[split], sizeof *members, by_key_and_image);
+    return members;
+}
+
+const struct member *unit_end(const struct member *first, const struct member *end)
+{
+    const struct member *next = first;
+    while (next < end && next->key == first->key)
+        next++;
+    return next;
+}
