@@ -63,8 +63,6 @@ void data_file_release(struct data_file *file)
     json_decref(file->class_names);
     free(file->text.data);
     free(file->fault);
-    free(file->class);
-    free(file->group);
 }
 
 void file_list_release(struct file_list *list)
@@ -127,11 +125,23 @@ void dataset_destroy(struct dataset_index *dataset)
     free(dataset->holdout.marks);
     free(dataset->groups);
     json_decref(dataset->classes);
+    json_decref(dataset->kept_names);
     json_decref(dataset->inferences);
     json_decref(dataset->warnings);
     json_decref(dataset->omissions);
     free(dataset->path);
     free(dataset);
+}
+
+const char *dataset_keep_name(struct dataset_index *dataset, struct span name, struct error *err)
+{
+    char key[PATH_MAX];
+    snprintf(key, sizeof key, "%.*s", SPAN(name));
+    if (!dataset->kept_names)
+        dataset->kept_names = json_object();
+    if (!json_object_get(dataset->kept_names, key))
+        json_object_set_new_nocheck(dataset->kept_names, key, json_string_nocheck(key));
+    return json_string_value(json_or_fail(json_object_get(dataset->kept_names, key), err));
 }
 
 void dataset_warn(struct dataset_index *dataset, const char *format, ...)

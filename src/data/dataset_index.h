@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <signal.h>
 
+#include "base/text.h"
 #include "data/raster.h"
 
 enum split { SPLIT_TRAIN, SPLIT_TEST, SPLIT_VALIDATION, SPLIT_COUNT };
@@ -59,9 +60,10 @@ struct data_file {
     bool is_left_out, has_more_frames, is_turned_png;
 
     /* A picture's. */
-    size_t inner;        /* How much of the name leads up to its class's folder, or to itself. */
-    char *class, *group; /* NULL if unknown. */
-    size_t line;         /* In a table, or 0. */
+    size_t inner;      /* How much of the name leads up to its class's folder, or to itself. */
+    const char *class; /* From dataset_keep_name(), or NULL if unknown. */
+    uint64_t group;    /* The identity of its name, or 0 if unknown. */
+    size_t line;       /* In a table, or 0. */
     bool has_label_cell, has_split_cell; /* What a table has said of it. */
     bool is_relabelled;                  /* Its name alone would not give its class. */
     bool is_moved;                       /* Nor its split. */
@@ -107,6 +109,7 @@ struct dataset_index {
     uint32_t checksum;    /* Equal for copies of a set, wherever they are and however archived. */
 
     char labelled_by[320]; /* Such as "the folders' names". */
+    json_t *kept_names;
     json_t *inferences; /* The keys that would pass over what was read unasked, and their values. */
     json_t *warnings;   /* A list of sentences. */
     json_t *omissions;  /* For each reason to leave files out, their count and an example. */
@@ -124,6 +127,9 @@ void file_list_sort(struct file_list *list);
 struct data_file *file_list_from(const struct file_list *list, const char *name);
 
 void dataset_destroy(struct dataset_index *dataset);
+
+/* One copy of the name for all its images, which lasts as long as the index. */
+const char *dataset_keep_name(struct dataset_index *dataset, struct span name, struct error *err);
 
 PRINTF_LIKE(2, 3) void dataset_warn(struct dataset_index *dataset, const char *format, ...);
 

@@ -2,7 +2,6 @@
 
 #include <sodium.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/random.h"
 #include "base/text.h"
@@ -61,8 +60,7 @@ static bool identify_split(struct dataset_index *dataset, enum split split, cons
                 example = example ? example : file->name;
                 continue;
             }
-            dataset->identities[split][kept] =
-                file->group ? identity_of(file->group, strlen(file->group)) : hash;
+            dataset->identities[split][kept] = file->group ? file->group : hash;
             dataset->labels[split][kept] = dataset->labels[split][file->first + i];
             dataset->places[split][kept++] = (uint32_t)(file->first + i);
         }
@@ -89,7 +87,7 @@ bool dataset_identify(struct dataset_index *dataset, struct error *err)
     return identified;
 }
 
-static int by_key_and_image(const void *first, const void *second)
+int by_key_and_image(const void *first, const void *second)
 {
     const struct member *one = first, *other = second;
     return one->key != other->key ? by_key(one, other) : one->image < other->image ? -1 : 1;

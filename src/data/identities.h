@@ -16,6 +16,9 @@ struct member {
     uint32_t image, label;
 };
 
+/* For qsort(). */
+int by_key_and_image(const void *first, const void *second);
+
 /* A split's images, sorted by a key that the seed draws from each identity. Release with free(). */
 struct member *draw_members(const struct dataset_index *dataset, enum split split, uint64_t seed,
                             struct error *err);

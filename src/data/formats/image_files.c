@@ -4,6 +4,7 @@
 
 #include "data/class_names.h"
 #include "data/format.h"
+#include "data/identities.h"
 #include "data/labels/from_paths.h"
 #include "data/labels/from_table.h"
 #include "data/labels/masks.h"
@@ -111,42 +112,48 @@ static bool has_groups(const struct dataset_index *dataset)
     return false;
 }
 
+static bool check_one_side(const struct data_file *first, const struct data_file *other,
+                           struct error *err)
+{
+    return first->split == other->split ||
+           fail_usage(
+               err,
+               "the table's lines %zu and %zu put one group (group_column) among both the %s and "
+               "the %s pictures: %s and %s. Keep it on one side, or set group_column: none",
+               first->line, other->line, split_name(first->split), split_name(other->split),
+               first->name, other->name);
+}
+
 /* A group's number is the place of its first training picture. */
 static bool assign_groups(struct dataset_index *dataset, struct error *err)
 {
-    json_t *firsts = json_object(); /* For each group, the index of its first file. */
-    uint32_t *numbers = allocate(dataset->files.count, sizeof *numbers, err), count = 0;
-    bool assigned =
-        numbers && (dataset->groups = allocate(dataset->files.count, sizeof *numbers, err));
-    for (size_t i = 0; assigned && i < dataset->files.count; i++) {
-        const struct data_file *file = &dataset->files.items[i];
-        if (!file->group && file->split != SPLIT_TRAIN && !dataset->options.group_column)
-            continue;
-        if (!file->group) {
-            assigned = fail_usage(
+    const struct data_file *files = dataset->files.items;
+    const size_t count = dataset->files.count;
+    struct member *members = allocate(count, sizeof *members, err);
+    uint32_t *places = allocate(count, sizeof *places, err), trained = 0;
+    bool assigned = members && places && (dataset->groups = allocate(count, sizeof *places, err));
+    for (uint32_t i = 0; assigned && i < count; i++) {
+        members[i] = (struct member){files[i].group, i};
+        places[i] = files[i].split == SPLIT_TRAIN ? trained++ : UINT32_MAX;
+        assigned =
+            files[i].group || (files[i].split != SPLIT_TRAIN && !dataset->options.group_column) ||
+            fail_usage(
                 err,
                 "%s has no row in the table, and so no group; add one, or set group_column: none",
-                file->name);
-            break;
-        }
-        if (!json_object_get(firsts, file->group) &&
-            json_object_set_new(firsts, file->group, json_integer((json_int_t)i)) != 0)
-            assigned = fail_memory(err);
-        const size_t first = (size_t)json_integer_at(firsts, file->group);
-        const struct data_file *other = &dataset->files.items[first];
-        if (assigned && other->split != file->split)
-            assigned = fail_usage(
-                err,
-                "the table's lines %zu and %zu put one group (group_column) among both the %s and "
-                "the %s pictures: %s and %s. Keep it on one side, or set group_column: none",
-                other->line, file->line, split_name(other->split), split_name(file->split),
-                other->name, file->name);
-        numbers[i] = count;
-        if (file->split == SPLIT_TRAIN)
-            dataset->groups[count++] = numbers[first];
+                files[i].name);
     }
-    json_decref(firsts);
-    free(numbers);
+    if (assigned)
+        qsort(members, count, sizeof *members, by_key_and_image);
+    for (size_t i = 0, first = 0; assigned && i < count; i++) {
+        first = members[i].key == members[first].key ? first : i;
+        const uint32_t leader = members[first].image, image = members[i].image;
+        if (places[image] != UINT32_MAX && places[leader] != UINT32_MAX)
+            dataset->groups[places[image]] = places[leader];
+        else if (members[i].key)
+            assigned = check_one_side(&files[leader], &files[image], err);
+    }
+    free(members);
+    free(places);
     return assigned;
 }
 

@@ -83,6 +83,27 @@ void finder_release(struct finder *finder)
     free(finder->starts);
 }
 
+void finder_expect(const struct finder *finder, const char *cell, size_t step)
+{
+    const uint32_t *start = &finder->starts[bucket_of(finder, without_extension(cell))];
+    if (step == 0) {
+        __builtin_prefetch(start);
+        return;
+    }
+    for (size_t i = start[0]; i < min_size(start[1], start[0] + 2); i++) {
+        const struct stem *stem = &finder->stems[i];
+        if (step == 1) {
+            __builtin_prefetch(stem);
+            continue;
+        }
+        __builtin_prefetch(stem->path.text);
+        __builtin_prefetch(stem->path.text + stem->path.length);
+        __builtin_prefetch(stem->picture);
+        __builtin_prefetch(&stem->picture->is_left_out);
+        __builtin_prefetch(&stem->picture->line);
+    }
+}
+
 enum split split_of_table(const char *table)
 {
     const char *base = base_name(table), *folder = base > table ? base - 1 : base;

@@ -25,5 +25,10 @@ struct match {
  */
 enum split split_of_table(const char *table);
 
+/* A large set's index is not in the processor's cache, and each step of a search waits for the one
+ * before. Call this with each step in turn, for a cell that will be looked up soon. */
+enum { FINDER_STEPS = 3 };
+void finder_expect(const struct finder *finder, const char *cell, size_t step);
+
 /* `table` is the table's own name. Where it lies, and a name such as train.csv, settle ties. */
 struct match finder_find(const struct finder *finder, const char *cell, const char *table);

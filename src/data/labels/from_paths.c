@@ -63,7 +63,7 @@ static bool read_split(struct reader *self, enum split split, struct error *err)
                               file->name);
         if (class.length == 0)
             continue;
-        if (!(file->class = format_text(err, "%.*s", SPAN(class))))
+        if (!(file->class = dataset_keep_name(self->dataset, class, err)))
             return false;
         if (!tally_name(self->classes[split], class))
             return fail_memory(err);

@@ -6,6 +6,7 @@
 
 #include "data/class_names.h"
 #include "data/file_kinds.h"
+#include "data/identities.h"
 #include "data/labels/layout.h"
 
 /* What R, pandas, SQL, people and spreadsheets write for nothing; and the last for a fault. */
@@ -82,21 +83,6 @@ static bool fail_conflict(const struct data_file *picture, const char *now, cons
                         before ? before : "", picture->line);
 }
 
-/* Takes over `value`. If the picture has had such a cell before, it must say the same. */
-static bool set_once(const struct data_file *picture, char **field, bool is_set, char *value,
-                     struct error *err)
-{
-    if (!value)
-        return false;
-    const bool agrees = !is_set || strcmp(value, *field ? *field : "") == 0 ||
-                        fail_conflict(picture, value, *field, err);
-    if (!is_set && *value)
-        *field = value;
-    else
-        free(value);
-    return agrees;
-}
-
 static bool set_split(const struct applier *self, struct data_file *picture, const char *cell,
                       struct error *err)
 {
@@ -141,12 +127,28 @@ static bool set_label(struct applier *self, struct data_file *picture, size_t ro
                       struct error *err)
 {
     const char *label = cell_at(self, row, self->table->label);
-    const bool set =
-        (!*label || check_label(self, label, self->table->table.rows[row].line, err)) &&
-        set_once(picture, &picture->class, picture->has_label_cell, duplicate(label, err), err);
+    if (picture->has_label_cell)
+        return strcmp(label, picture->class ? picture->class : "") == 0 ||
+               fail_conflict(picture, label, picture->class, err);
     picture->has_label_cell = true;
-    picture->is_relabelled = picture->class != NULL;
-    return set;
+    picture->is_relabelled = *label;
+    return !*label || (check_label(self, label, self->table->table.rows[row].line, err) &&
+                       (picture->class = dataset_keep_name(self->dataset, span_of(label), err)));
+}
+
+static bool set_group(const struct applier *self, struct data_file *picture, size_t row,
+                      struct error *err)
+{
+    const char *cell = cell_at(self, row, self->table->group);
+    char *name = group_name(self, cell, err);
+    if (!name)
+        return false;
+    const uint64_t before = picture->group;
+    picture->group = identity_of(name, strlen(name));
+    free(name);
+    return !before || before == picture->group ||
+           fail_damaged(err, "%s is in the group '%.80s' here, but in another on line %zu",
+                        picture->name, cell, picture->line);
 }
 
 /* A train.csv may well label the images that were moved to val/ later. */
@@ -164,6 +166,10 @@ static bool apply_row(struct applier *self, size_t row, struct error *err)
     const struct label_table *table = self->table;
     const char *name = cell_at(self, row, table->file);
     const struct match match = finder_find(self->finder, name, table->name);
+    for (size_t step = 0; step < FINDER_STEPS; step++) {
+        const size_t later = min_size(row + FINDER_STEPS - step, table->table.row_count - 1);
+        finder_expect(self->finder, cell_at(self, later, table->file), step);
+    }
     struct data_file *picture = match.picture;
     if (!check_width(self, row, err))
         return false;
@@ -178,9 +184,7 @@ static bool apply_row(struct applier *self, size_t row, struct error *err)
                             picture->name, match.rival->name);
     const bool applied =
         (table->label == NO_PLACE || set_label(self, picture, row, err)) &&
-        (table->group == NO_PLACE ||
-         set_once(picture, &picture->group, picture->group != NULL,
-                  group_name(self, cell_at(self, row, table->group), err), err)) &&
+        (table->group == NO_PLACE || set_group(self, picture, row, err)) &&
         (table->split != NO_PLACE ? set_split(self, picture, cell_at(self, row, table->split), err)
                                   : set_part(self, picture, err));
     picture->line = picture->line ? picture->line : table->table.rows[row].line;
