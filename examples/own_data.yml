@@ -3,4 +3,5 @@
 shared_dir: /nfs/project/own_data
 num_partitions: 3
 partition: own
+classes: [cat, dog] # Those of all the sites. fedavg_data describe ends with a site's own.
 min_workers: 2

@@ -1,11 +1,13 @@
 #include "data/class_names.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
 #include "base/memory.h"
+#include "config/types.h"
 
 enum { SAMPLED_CLASSES = 4, MAX_NAME_BYTES = 255 };
 
@@ -39,10 +41,19 @@ char *loose_spelling(const char *name, struct error *err)
     return loose;
 }
 
+/* Numbers go by their value, as long as a double can tell them apart. */
+static char *class_spelling(const char *name, struct error *err)
+{
+    double value;
+    return strlen(name) <= DBL_DIG && parse_number(name, &value) && !strchr(name, '_')
+               ? format_text(err, "%.*g", DBL_DIG, value + 0.0)
+               : loose_spelling(name, err);
+}
+
 bool spelt_alike(const char *first, const char *second)
 {
     struct error ignored;
-    char *one = loose_spelling(first, &ignored), *other = loose_spelling(second, &ignored);
+    char *one = class_spelling(first, &ignored), *other = class_spelling(second, &ignored);
     const bool alike = one && other && strcmp(one, other) == 0;
     free(one);
     free(other);
@@ -57,7 +68,7 @@ bool find_alike_classes(const json_t *classes, const char *pair[2])
     pair[0] = NULL;
     json_array_foreach (classes, index, name) {
         pair[1] = json_string_value(name);
-        char *loose = pair[1] ? loose_spelling(pair[1], &ignored) : NULL;
+        char *loose = pair[1] ? class_spelling(pair[1], &ignored) : NULL;
         if (loose && !(pair[0] = json_string_value(json_object_get(seen, loose))))
             json_object_set(seen, loose, name);
         free(loose);

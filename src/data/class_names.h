@@ -6,6 +6,8 @@
 /* The same for names that differ only in case, spacing or a full stop at the end, and for 1 and
  * 1.0. Release with free(). */
 char *loose_spelling(const char *name, struct error *err);
+
+/* By that, and for numbers by their value: 07 is 7, and 0.50 is 0.5. */
 bool spelt_alike(const char *first, const char *second);
 
 /* Finds two names in the list that are spelt alike. */

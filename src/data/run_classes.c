@@ -101,6 +101,16 @@ static const char *class_containing(const struct dataset_index *dataset, const c
     return NULL;
 }
 
+/* As seg_train and seg_test do anywhere, or any such two where there are no other classes. */
+static bool look_like_parts(const struct dataset_index *dataset, const char *train,
+                            const char *test)
+{
+    const size_t lead = (size_t)(strcasestr(train, "train") - train);
+    return json_array_size(dataset->classes) ==
+               2 + (size_t)(class_containing(dataset, "val") != NULL) ||
+           (lead > 0 && strncmp(train, test, lead) == 0 && strcasestr(test, "test") == test + lead);
+}
+
 static bool check_own_classes(const struct dataset_index *dataset, struct error *err)
 {
     const char *pair[2], *train = class_containing(dataset, "train"),
@@ -111,14 +121,13 @@ static bool check_own_classes(const struct dataset_index *dataset, struct error 
             "%s: '%s' and '%s' would be two classes, though they differ only in case, "
             "spacing or the like; spell them alike, or further apart",
             dataset->path, pair[0], pair[1]);
-    if (train && test && train != test &&
-        json_array_size(dataset->classes) ==
-            2 + (size_t)(class_containing(dataset, "val") != NULL) &&
+    if (train && test && train != test && look_like_parts(dataset, train, test) &&
         dataset->counts[SPLIT_TEST] == 0 && dataset->options.class_from == FROM_AUTO)
-        return fail_usage(err,
-                          "%s: '%s' and '%s' may be classes (then set class_from), or parts of the "
-                          "set (then rename them train and test)",
-                          dataset->path, train, test);
+        return fail_usage(
+            err,
+            "%s: '%s' and '%s' may be classes (then list them in the key classes), or "
+            "parts of the set (then rename them train and test)",
+            dataset->path, train, test);
     return check_numbers(dataset, err);
 }
 

@@ -172,7 +172,9 @@ static bool visit(void *context, struct walk *walk, struct walk_entry entry, str
                       (!file.format || examine(self, &file, walk, err)) &&
                       (file.kind != &table_kind || keep_table(self, &file, walk, err)) &&
                       (file.kind != &document_kind || keep_head(self, &file, walk, err));
-    if (read && file.kind != &run_file_kind)
+    const bool is_excused = !read && (err->code == EACCES || err->code == ENOENT) &&
+                            is_ignored(&self->dataset->options, file.name);
+    if ((read || is_excused) && file.kind != &run_file_kind)
         return file_list_add(&self->dataset->files, file, err);
     data_file_release(&file);
     return read;

@@ -37,9 +37,10 @@ static bool check_validation(struct local_data *self, struct error *err)
 {
     const struct config *config = self->config;
     const bool is_needed = config_stops_early(config) || config->validate_every != UNSET;
-    if (config->validation_fraction > 0 && self->dataset->groups && validation_count(self) == 0)
-        dataset_warn(self->dataset,
-                     "there are too few groups (group_column) to hold one out for validation");
+    if (config->validation_fraction > 0 && validation_count(self) == 0)
+        dataset_warn(self->dataset, "there are too few %s to hold one out for validation",
+                     self->dataset->groups ? "groups (group_column)"
+                                           : "different images of a class");
     return !is_needed || validation_count(self) > 0 ||
            fail_usage(err, "target_accuracy, patience and validate_every need validation pictures: "
                            "a validation_fraction above 0, or a val/ beside train/");

@@ -26,21 +26,21 @@ void report_startup(struct event_sink events, struct event_sink private_events,
     const struct dataset_index *dataset = data->dataset;
     const struct event_sink about_files =
         data->config->partition == PARTITION_OWN ? private_events : events;
-    emit(events, EVENT_DATA_FOUND, "%s: %s", dataset->path, dataset_format_name(dataset));
+    emit(about_files, EVENT_DATA_FOUND, "%s: %s", dataset->path, dataset_format_name(dataset));
     emit(about_files, EVENT_DATA_FOUND, "%zu classes: %s; labels from %s",
          json_array_size(dataset->classes), sample_classes(dataset->classes).text,
          dataset->labelled_by);
     if (dataset->counts[SPLIT_VALIDATION] > 0)
-        emit(events, EVENT_DATA_FOUND, "validating on the set's own %zu validation pictures",
+        emit(about_files, EVENT_DATA_FOUND, "validating on the set's own %zu validation pictures",
              dataset->counts[SPLIT_VALIDATION]);
     if (data->images.cache)
-        emit(events, EVENT_DATA_FOUND,
+        emit(about_files, EVENT_DATA_FOUND,
              "the pictures are many for this memory, so %s of them stream from a cache in %s",
              format_bytes((double)(data->images.count * data->images.cache->image_bytes)).text,
              data->images.cache->folder);
     dataset_emit_warnings(dataset, about_files);
     if (data->config->privacy == PRIVACY_EXAMPLE && has_shared_groups(dataset))
-        emit(events, EVENT_WARNING,
+        emit(about_files, EVENT_WARNING,
              "some of the groups of group_column have several pictures, and privacy: example "
              "protects "
              "one picture, not a whole group");

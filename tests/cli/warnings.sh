@@ -141,7 +141,7 @@ test_own_data_are_not_told_to_be_own() {
     fedavg_launch
     fedavg_data generate other.tar --pictures 100 --classes 4 --size 8
     expect 2 'that this id began the run with' fedavg_worker --id 0 --set data_path=other.tar
-    grep -q 'for a new run$' said.txt
+    grep -q 'can go on from this run$' said.txt
 }
 
 test_status_finds_the_run_in_the_config() {

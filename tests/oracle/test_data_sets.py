@@ -139,13 +139,15 @@ def test_links_in_a_tar_read_as_in_its_folder(backwards):
     os.link("set/train/cat/0.png", "set/train/dog/hard.png")
     os.symlink("../../pool/1.png", "set/train/dog/soft.png")
     os.symlink("./soft.png", "set/train/dog/twice.png")
-    os.symlink("train", "set/test")
+    fill("set/pool/later", count=2)
+    os.symlink("pool/later", "set/test")
     with tarfile.open("set.tgz", "w:gz") as tar:
         for path in sorted(Path("set").rglob("*"), reverse=backwards):
             tar.add(path, recursive=False)
     for name in ["set", "set.tgz"]:
         run("fedavg_data", "pack", name, f"{name}.tar")
-    assert describe("set.tgz")["parts"][1]["class_counts"] == [6, 9]
+    assert describe("set.tgz")["parts"][0]["class_counts"] == [6, 9]
+    assert describe("set.tgz")["parts"][1]["class_counts"] == [2, 2]
     assert describe("set.tgz")["checksum"] == describe("set")["checksum"]
     assert describe("set.tgz.tar")["checksum"] == describe("set.tar")["checksum"]
 
@@ -249,6 +251,7 @@ def start_sites(start, count):
     write_config(
         **TINY,
         partition="own",
+        classes=["cat", "sea lion"],
         shared_dir="run",
         num_partitions=count,
         give_up_after=3,
@@ -260,26 +263,25 @@ def start_sites(start, count):
     ]
 
 
-def test_describe_and_the_workers_say_the_same_and_sites_hear_of_spellings(start):
+def test_describe_and_the_workers_say_the_same(start):
     fill("0/train", ["cat", "sea lion"])
-    fill("1/train", ["cat", "Sea_Lion"])
+    fill("1/train", ["cat"])
     put("0/test/images/secret.png", "0/extra/1.png")
     warnings = [
         [event["text"] for event in events_of(site) if event["event"] == "warning"]
         for site in start_sites(start, 2)
     ]
     for id, heard in enumerate(warnings):
-        assert "'Sea_Lion' and 'sea lion' differ only in case or spacing" in heard[0]
-        assert heard[1:-1] == describe(id)["warnings"]
-        assert "validation has only 1 picture" in heard[-1]  # That depends on the config.
+        assert heard[:-1] == describe(id)["warnings"]
+        assert "validation has only" in heard[-1]  # That depends on the config.
     assert "secret.png" in "".join(warnings[0]) and "secret" not in Path("run/log.txt").read_text()
 
 
 def test_a_site_that_took_its_one_class_for_a_wrapper_is_stopped(start):
-    fill("0")
+    fill("0", ["cat"])
     fill("1/cat", ["P1", "P2"])
     site = start_sites(start, 2)[1]
-    assert "one has 'cat', which our paths could mean too" in events_of(site)[-1]["text"]
+    assert "has the class 'P1', which is not among" in events_of(site)[-1]["text"]
     assert site.returncode == 2
 
 

@@ -125,16 +125,20 @@ def test_tiles_planes_and_inverted_grey_decode_as_in_pillow():
 def test_pixel_range_says_what_is_black_and_white(dtype):
     values = RANDOM.integers(0, 4096, (32, 32, 3)).astype(dtype)
     write_tiff(path_for("colour.tif"), values, order=">", tile=16)
-    if dtype[-2:] != "16":
-        said = run("fedavg_data", "describe", "set", status=2)
-        assert f"from {values.min():g} to {values.max():g}; say which" in said
-    else:
-        assert "pixel_range" in run_json("fedavg_data", "describe", "set")["warnings"][0]
-        assert np.array_equal(decoded()[0][1], values // 256 + 128 * (dtype == "int16"))
+    said = run("fedavg_data", "describe", "set", status=2)
+    assert f"from {values.min():g} to {values.max():g}" in said and "pixel_range" in said
     COLOUR.save(path_for("eight_bits.png"))
     (_, deep), (_, plain) = decoded("--set", "pixel_range=[100, 4000]")
     assert np.array_equal(deep, np.floor((values - 100.0) * 255 / 3900 + 0.5).clip(0, 255))
     assert np.array_equal(plain, COLOUR)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16"])
+def test_sixteen_bits_that_fill_their_range_need_no_key(dtype):
+    limits = np.iinfo(dtype)
+    values = RANDOM.integers(limits.min, limits.max, (32, 32, 3), dtype)
+    write_tiff(path_for("colour.tif"), values)
+    assert np.array_equal(decoded()[0][1], values // 256 + 128 * (dtype == "int16"))
 
 
 @pytest.mark.parametrize("size", [(97, 40), (33, 70), (8, 11), (500, 3)])

@@ -26,9 +26,9 @@ struct search {
     struct error unserved; /* Why a key's column was not found in a table, or "". */
 };
 
-static bool is_tiny_imagenet(const struct data_file *file)
+static bool is_tiny_imagenet(const char *name)
 {
-    return strcmp(base_name(file->name), TINY_IMAGENET_TABLE) == 0;
+    return strcmp(base_name(name), TINY_IMAGENET_TABLE) == 0;
 }
 
 static bool wants_labels(const struct data_options *options)
@@ -173,7 +173,7 @@ static bool find_unnamed(struct search *self, struct error *err)
     const bool has_found = self->chosen_file != NULL;
     FOR_EACH_FILE (other, &self->dataset->others)
         if (!has_found && is_unread_table(self, other) && names_other_part(other->name) &&
-            !is_tiny_imagenet(other) && !consider(self, other, err))
+            !is_tiny_imagenet(other->name) && !consider(self, other, err))
             return false;
     return true;
 }
@@ -183,11 +183,14 @@ static void note_inferences(const struct search *self, const struct label_table 
 {
     const struct data_options *options = &self->dataset->options;
     json_t *inferences = self->dataset->inferences;
-    const bool is_labelling_csv =
-        table->label != NO_PLACE && !table->is_one_hot && has_extension(table->name, "csv tsv");
     const size_t headed =
         min_size(find_heading(table, HEADING_SPLIT), find_heading(table, HEADING_SOURCE));
-    if (!is_labelling_csv && !(table == &self->chosen && options->labels_path)) {
+    const bool is_plain_split = table->split != NO_PLACE && table->split == headed &&
+                                !strcasestr(column_heading(table, headed), "fold"),
+               is_needed = table->label != NO_PLACE || (is_plain_split && wants_labels(options)) ||
+                           (table->group != NO_PLACE && options->group_column);
+    if (!(table == &self->chosen && options->labels_path) && !is_tiny_imagenet(table->name) &&
+        (!is_needed || table->is_one_hot || !has_extension(table->name, "csv tsv"))) {
         if (!json_object_get(inferences, "ignore"))
             json_object_set_new(inferences, "ignore", json_array());
         json_array_append_new(json_object_get(inferences, "ignore"), json_safe_string(table->name));
@@ -195,8 +198,7 @@ static void note_inferences(const struct search *self, const struct label_table 
     }
     if (table->group != NO_PLACE && !options->group_column)
         json_object_set_new(inferences, "group_column", json_string("none"));
-    if (table->split != NO_PLACE && !options->split_column &&
-        (table->split != headed || strcasestr(column_heading(table, headed), "fold")))
+    if (table->split != NO_PLACE && !options->split_column && !is_plain_split)
         json_object_set_new(inferences, "split_column", json_string("none"));
 }
 
@@ -233,7 +235,7 @@ static bool find_part_roles(struct search *self, struct label_table *table,
                             const struct data_file *file, struct error *err)
 {
     const struct label_table *chosen = &self->chosen;
-    if (is_tiny_imagenet(file))
+    if (is_tiny_imagenet(file->name))
         return find_roles(self, table, true, "2", err);
     if (chosen->label == NO_PLACE || !names_other_part(file->name))
         return find_roles(self, table, false, NULL, err);

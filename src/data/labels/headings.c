@@ -29,7 +29,7 @@ static const struct {
     {HEADING_SOURCE, "dataset", ""},
     {HEADING_IDLE,
      "id index unnamed:0 imageid file filename path filepath width height note notes "
-     "comment comments",
+     "comment comments remark remarks",
      ""},
 };
 
