@@ -12,20 +12,10 @@ import fedavg
 import numpy as np
 import pytest
 from helpers import read_pack, run, run_json, write_config
-from PIL import Image
+from image_files import fill, put
 
 RANDOM = np.random.default_rng(0)
 TINY = {"model_name": "custom", "layers": ["flatten", "linear"], "image_size": 8, "num_epochs": 2}
-
-
-def put(*names):
-    for name in map(Path, names):
-        name.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(RANDOM.integers(0, 256, (8, 8, 3), np.uint8)).save(name)
-
-
-def fill(folder, classes=("cat", "dog"), count=6):
-    put(*(f"{folder}/{name}/{n}.png" for name in classes for n in range(count)))
 
 
 def describe(path, *options):

@@ -10,20 +10,10 @@ import numpy as np
 import pytest
 import yaml
 from helpers import ROOT, run, run_json, side_by_side, write_config
-from PIL import Image
+from image_files import fill, put
 
 RANDOM = np.random.default_rng(0)
 TINY = {"model_name": "custom", "layers": ["flatten", "linear"], "image_size": 4, "num_epochs": 1}
-
-
-def put(*names):
-    for name in map(Path, names):
-        name.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(RANDOM.integers(0, 256, (6, 6, 3), np.uint8)).save(name)
-
-
-def fill(folder, classes=("cat", "dog"), numbers=range(6)):
-    put(*(f"{folder}/{name}/{n}.png" for name in classes for n in numbers))
 
 
 def sets(**keys):
@@ -143,8 +133,8 @@ def test_a_pack_is_not_trained_on_under_another_preparation():
 
 
 def test_validation_has_every_class_and_stands_when_the_set_is_grown_renamed_or_packed():
-    fill("set", numbers=range(10, 70))
-    fill("set", ["rare"], range(2))
+    fill("set", count=60, first=10)
+    fill("set", ["rare"], 2)
     write_config(**TINY, data_path="set", num_partitions=2, validation_fraction=0.1)
     before = validation()
     assert {name.split("/")[0] for name in before} == {"cat", "dog", "rare"}
@@ -158,13 +148,13 @@ def test_validation_has_every_class_and_stands_when_the_set_is_grown_renamed_or_
 
 
 def test_a_branch_on_other_data_validates_on_nothing_that_was_trained_on():
-    fill("set", ["cat"], range(30))
-    fill("set", ["dog"], range(4))
-    fill("set", [f"lone{n}" for n in range(8)], [0])
+    fill("set", ["cat"], 30)
+    fill("set", ["dog"], 4)
+    fill("set", [f"lone{n}" for n in range(8)], 1)
     write_config(**TINY, data_path="set", shared_dir="run", num_partitions=1)
     work(validation_fraction=0.2)
     trained, held = map(set, parts(validation_fraction=0.2))
-    fill("set", ["cat", *(f"lone{n}" for n in range(8))], range(30, 33))
+    fill("set", ["cat", *(f"lone{n}" for n in range(8))], 3, first=30)
     for name in held:
         if name.startswith("dog"):
             os.remove(f"set/{name}")
@@ -178,7 +168,7 @@ def test_a_branch_on_other_data_validates_on_nothing_that_was_trained_on():
 
 def write_patients(count=12):
     rows = [(f"{p}_{n}.png", "ab"[p % 2], f"p{p}") for p in range(count) for n in range(3)]
-    put(*(f"set/{row[0]}" for row in rows if not Path("set", row[0]).exists()))
+    put(*(f"set/{row[0]}" for row in rows))
     lines = ["file,label,patient", *map(",".join, rows)]
     Path("set/labels.csv").write_text("\n".join(lines))
 
