@@ -47,6 +47,12 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
             run_program("fedavg_data", "partitions", "-c", config, "--indices", "--json")
         )
         is_own = settings["partition"] == "own"
+        if is_own and not table["has_run_classes"]:
+            raise Error(
+                USAGE,
+                "partition: own needs the key classes, the same at every site. "
+                f"This site has classes: {json.dumps(table['classes'], ensure_ascii=False)}",
+            )
         part = table["parts"][-1 if split == "validation" else 0 if is_own else id]
         for warning in table["warnings"]:
             warnings.warn(f"{table['path']}: {warning}", stacklevel=2)
@@ -58,8 +64,6 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
             self._load(config, settings["image_size"], "train", part["indices"])
         self._mean, self._std = settings["normalize_mean"], settings["normalize_std"]
         self.classes: list[str] = table["classes"]
-        if is_own and "classes" in run.metadata:
-            self._relabel(json.loads(run.metadata["classes"]))
 
     def _load(self, config: object, side: int, split: str, indices: list[int] | None) -> None:
         wanted = None if indices is None else torch.tensor(indices, dtype=torch.long, device="cpu")
@@ -75,12 +79,6 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
                 labels.append(piece[1][chosen])
                 start += len(places)
         self._pixels, self.targets = torch.cat(pixels), torch.cat(labels).tolist()
-
-    def _relabel(self, classes: list[str]) -> None:
-        """To the union of all the sites' classes, once a fedavg_worker has recorded it."""
-        if set(self.classes) <= set(classes):
-            self.targets = [classes.index(self.classes[label]) for label in self.targets]
-            self.classes = classes
 
     def __len__(self) -> int:
         return len(self.targets)

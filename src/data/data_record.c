@@ -1,9 +1,11 @@
 #include "data/data_record.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/checksum.h"
 #include "federation/branch.h"
+#include "privacy/private_dir.h"
 
 enum { RECORD_VERSION = 3 };
 
@@ -33,6 +35,8 @@ json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest
         return NULL;
     }
     json_object_del(record, "holdout");
+    if (config->privacy == PRIVACY_NONE && dataset->trunk_data == SAME_DATA)
+        json_object_set_new(record, AS_TRUNK_KEY, json_true());
     if (config->privacy == PRIVACY_NONE)
         return record;
     json_object_del(record, "test_pictures");
@@ -59,6 +63,13 @@ bool data_record_fits(const json_t *record, const struct dataset_index *dataset)
            has_count(record, "test_pictures", stored_count(dataset, SPLIT_TEST)) &&
            (is_withheld(record) ||
             strcmp(json_text_at(record, "checksum"), checksum_format(dataset->checksum).text) == 0);
+}
+
+enum likeness data_record_compare(const json_t *record, const struct dataset_index *dataset)
+{
+    if (record && !data_record_fits(record, dataset))
+        return OTHER_DATA;
+    return record && !is_withheld(record) ? SAME_DATA : UNKNOWN_DATA;
 }
 
 bool data_record_has_run_classes(const json_t *record)
@@ -94,14 +105,14 @@ json_t *data_record_find(struct storage *storage, const json_t *run, const struc
                          int64_t id, const struct dataset_index *dataset)
 {
     const json_t *settings = json_object_get(run, "settings");
-    struct private_folder root, folder;
-    struct storage *home = NULL;
+    struct private_folder folder;
     struct error ignored;
-    if (config->private_dir) {
-        private_folder_at(&root, config->private_dir, storage);
-        if (private_folder_of_run(&folder, &root, json_text_at(run, "run"), &ignored))
-            home = &folder.storage;
-    }
+    char *private_dir;
+    const bool has_home =
+        private_dir_of(config, true, &private_dir, &ignored) && private_dir &&
+        private_folder_find(&folder, private_dir, json_text_at(run, "run"), storage);
+    struct storage *home = has_home ? &folder.storage : NULL;
+    free(private_dir);
     if (strcmp(json_text_at(settings, "partition"), "own") != 0)
         return read_record(storage, home, DATA_FILE);
     if (id >= 0)

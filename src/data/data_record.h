@@ -15,6 +15,9 @@ json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest
 /* Whether nothing in the record tells of other images, labels or groups. */
 bool data_record_fits(const json_t *record, const struct dataset_index *dataset);
 
+/* The record may be NULL. */
+enum likeness data_record_compare(const json_t *record, const struct dataset_index *dataset);
+
 /* One of format 1 or 2 lists the set's own classes instead, and a library worker's none. */
 bool data_record_has_run_classes(const json_t *record);
 

@@ -90,6 +90,8 @@ struct holdout {
     bool *marks;        /* For each image; or NULL, under the first and the last rule. */
 };
 
+enum likeness { UNKNOWN_DATA, SAME_DATA, OTHER_DATA };
+
 struct dataset_index {
     char *path;
     struct data_options options;
@@ -102,6 +104,7 @@ struct dataset_index {
     size_t copies[SPLIT_COUNT];        /* Of training images. They are not among the counts. */
     uint32_t
         *places[SPLIT_COUNT]; /* Of each image in its split's files, which hold the copies too. */
+    enum likeness trunk_data; /* In a branch: what its trunk had. */
     struct holdout holdout;
     bool has_test_folder; /* Even if its images have no labels, and are left out. */
     bool has_run_classes; /* They come from the config or a model, and not from this set alone. */

@@ -217,6 +217,7 @@ static bool settle(struct dataset_index *dataset, const struct config *config, i
         choose_classes(dataset, config, stored, &parent, err) &&
         (id < 0 || require_classes(dataset, config, err)) &&
         choose_holdout(dataset, config, id, stored, &parent, err);
+    dataset->trunk_data = data_record_compare(parent.record, dataset);
     precedent_release(&parent);
     return settled;
 }

@@ -19,6 +19,7 @@ struct drawing {
     double fraction;
     size_t (*counts)[2]; /* For each class, its images that train and that validate. */
     size_t trained_units, workers;
+    bool is_private; /* Then no image may move another, or epsilon would be for two. */
 };
 
 static bool is_drawn(const struct drawing *self, const struct member *unit)
@@ -104,7 +105,8 @@ static bool draw(struct drawing *self, struct error *err)
     }
     if (exceptions)
         return true;
-    keep_classes_on_both_sides(self);
+    if (!self->is_private)
+        keep_classes_on_both_sides(self);
     return list_exceptions(self, err);
 }
 
@@ -123,7 +125,8 @@ bool holdout_draw(struct dataset_index *dataset, const struct config *config, st
         members + count,
         config->validation_fraction,
         allocate(json_array_size(dataset->classes), sizeof *self.counts, err),
-        .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions};
+        .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions,
+        .is_private = config_withholds_scores(config)};
     const bool drawn =
         self.counts && (holdout->marks = allocate(count, sizeof(bool), err)) && draw(&self, err);
     free(self.counts);

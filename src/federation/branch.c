@@ -24,20 +24,8 @@ static bool verify(struct trunk *self, const struct config *config, struct error
             fail(err, "%s has just been replaced", config->branch_from));
 }
 
-static void find_home(struct trunk *self, const char *private_dir)
+static bool open_run(struct trunk *self, const struct config *config, struct error *err)
 {
-    struct private_folder root;
-    struct error ignored;
-    private_folder_at(&root, private_dir, self->storage);
-    self->has_home =
-        private_folder_of_run(&self->home, &root, json_text_at(self->file, "run"), &ignored) &&
-        file_exists(&self->home.storage, RUN_FILE);
-}
-
-static bool open_run(struct trunk *self, const struct federation_options *options,
-                     struct error *err)
-{
-    const struct config *config = options->config;
     const char *model_path = config->branch_from;
     const int folder = (int)(base_name(model_path) - model_path);
     if (!(self->path =
@@ -53,15 +41,13 @@ static bool open_run(struct trunk *self, const struct federation_options *option
         return fail_usage(
             err, "%s is not in its run's directory; to take the weights alone, use init_from",
             model_path);
-    if (options->private_dir)
-        find_home(self, options->private_dir);
     return (self->config = config_from_settings(json_object_get(self->file, "settings"), err)) !=
            NULL;
 }
 
-bool trunk_open(struct trunk *self, const struct federation_options *options, struct error *err)
+bool trunk_open(struct trunk *self, const struct config *config, struct error *err)
 {
-    const char *model_path = options->config->branch_from;
+    const char *model_path = config->branch_from;
     *self = (struct trunk){0};
     if (stored_open_unchecked(&self->model, user_paths(), model_path, err)) {
         const struct checkpoint *model = self->model.checkpoint;
@@ -69,7 +55,7 @@ bool trunk_open(struct trunk *self, const struct federation_options *options, st
         if (self->round < 0 || *checkpoint_text(model, "worker"))
             error_set(err, ERROR_USAGE, 0,
                       "%s is no combined model; to take its weights, use init_from", model_path);
-        else if (open_run(self, options, err))
+        else if (open_run(self, config, err))
             return true;
     } else if (err->code == ENOENT) {
         error_append(err, "; a run keeps its last two rounds, unless keep_rounds says otherwise");
@@ -181,6 +167,26 @@ json_t *list_data_checksums(struct storage *storage, const struct config *config
         json_decref(record);
     }
     return list;
+}
+
+bool branch_has_same_data(struct storage *storage, const struct config *config,
+                          const json_t *branch)
+{
+    const bool own = config->partition == PARTITION_OWN;
+    const json_t *before = json_object_get(branch, "data");
+    bool same = json_array_size(before) == (own ? (size_t)config->num_partitions : 1);
+    for (size_t id = 0; same && id < json_array_size(before); id++) {
+        struct error ignored;
+        json_t *record =
+            file_read_json(storage, own ? site_name((int64_t)id).text : DATA_FILE, &ignored);
+        const json_t *checksum = json_object_get(record, "checksum");
+        same = strcmp(json_text_at(record, "checksum"), WITHHELD) == 0
+                   ? json_is_true(json_object_get(record, AS_TRUNK_KEY))
+                   : json_object_get(record, "classes") &&
+                         json_equal(checksum, json_array_get(before, id));
+        json_decref(record);
+    }
+    return same;
 }
 
 /* The same for trunks that differ only in their seed, or in how long they went on. */

@@ -4,7 +4,6 @@
 #include "checkpoint/stored.h"
 #include "federation/names.h"
 #include "federation/options.h"
-#include "privacy/private_dir.h"
 #include "privacy/signer.h"
 
 /* In the metadata of the branch's first model, and so of all that follow: that model's round. */
@@ -14,17 +13,15 @@
 struct trunk {
     struct storage *storage;
     char *path;
-    struct signer signer;       /* If we have a roster. */
-    struct private_folder home; /* Its files in our private_dir, if it has any. */
-    bool has_home;
-    json_t *file; /* Its run.json. */
+    struct signer signer; /* If we have a roster. */
+    json_t *file;         /* Its run.json. */
     struct config *config;
     struct stored model; /* Not yet checked. */
     int64_t round;
 };
 
 /* That of the config's branch_from. Close whether it succeeds or not. */
-bool trunk_open(struct trunk *self, const struct federation_options *options, struct error *err);
+bool trunk_open(struct trunk *self, const struct config *config, struct error *err);
 void trunk_close(struct trunk *self);
 
 /* Whether these settings are there as they are here. `keys` has spaces between them; after a "-",
@@ -34,6 +31,13 @@ bool trunk_shares(const struct trunk *self, const struct federation_options *opt
 
 /* In place of the checksum of data that may not be told of. */
 #define WITHHELD "withheld"
+
+/* In a record that has that: its data are those that the id had in the trunk. */
+#define AS_TRUNK_KEY "as_trunk"
+
+/* Whether all of a branch's data are known to be its trunk's. */
+bool branch_has_same_data(struct storage *storage, const struct config *config,
+                          const json_t *branch);
 
 /* That of a run's common data, or each site's; "" where a worker brings data of its own kind. */
 json_t *list_data_checksums(struct storage *storage, const struct config *config);

@@ -60,14 +60,13 @@ static struct process_identity disguised(struct process_identity real, bool show
     return shown;
 }
 
-static bool find_private_dir(struct federation_options *options, struct error *err)
+bool private_dir_of(const struct config *config, bool has_own_data, char **path, struct error *err)
 {
-    const struct config *config = options->config;
-    const bool has_own_data = options->caller_trains || config->partition == PARTITION_OWN;
+    *path = NULL;
     if (config->private_dir)
-        return (options->private_dir = duplicate(config->private_dir, err)) != NULL;
+        return (*path = duplicate(config->private_dir, err)) != NULL;
     return !has_own_data || config_gives(config, "private_dir") ||
-           (options->private_dir = private_dir_default(err));
+           (*path = private_dir_default(err));
 }
 
 bool federation_options_from(struct federation_options *options, const struct config *config,
@@ -89,7 +88,9 @@ bool federation_options_from(struct federation_options *options, const struct co
     if (ids.first < ids.last && options->scheme->per_step_sync)
         return fail_usage(err, "with gradients, a ring or groups all workers take each step "
                                "together, so each needs a process of its own");
-    if (!config_check_for_worker(config, err) || !find_private_dir(options, err) ||
+    if (!config_check_for_worker(config, err) ||
+        !private_dir_of(config, caller_trains || config->partition == PARTITION_OWN,
+                        &options->private_dir, err) ||
         (options->private_dir && !crypto_start(err)))
         return false;
     if (options->private_dir)

@@ -25,7 +25,7 @@ struct federation_options {
     size_t workers;
     int64_t worker_timeout_ms, give_up_ms, round_timeout_ms; /* The last is negative for none. */
     json_t *settings;                                        /* What all must share. */
-    char *private_dir; /* The config's, or the default for a site with its own data, or NULL. */
+    char *private_dir;                                       /* Or NULL. */
     struct process_identity identity;
     const char *cannot_initialize;     /* Why this worker cannot make the initial model, or NULL. */
     unsigned trainer_rules;            /* Those below that this worker's trainer calls for. */
@@ -33,6 +33,9 @@ struct federation_options {
     bool caller_beats;                 /* No thread is started; call heartbeat_beat() instead. */
     const volatile sig_atomic_t *stop; /* Ends any wait with ERROR_STOPPED. May be NULL. */
 };
+
+/* The config's, or the default for a site with its own data, or NULL. Release with free(). */
+bool private_dir_of(const struct config *config, bool has_own_data, char **path, struct error *err);
 
 /* Borrows the config. Release whether it succeeds or not. */
 bool federation_options_from(struct federation_options *options, const struct config *config,

@@ -30,7 +30,7 @@ static void note_leftover(void *context, const char *name)
 }
 
 static bool publish_run(const struct run *run, const struct federation_options *options,
-                        unsigned flags, struct error *err)
+                        struct error *err)
 {
     json_t *file = json_pack("{si ss s{} sO* ss*}", "format_version", RUN_FORMAT, "run", run->name,
                              "settings", "branch", run->branch, "roster",
@@ -42,7 +42,8 @@ static bool publish_run(const struct run *run, const struct federation_options *
     if (run->rules & RULE_PRIVACY)
         made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->planned_epochs)) == 0;
     const bool published =
-        made ? run_file_publish(run->storage, file, run->rules, flags, err) : fail_memory(err);
+        made ? run_file_publish(run->storage, file, run->rules, PUT_IF_ABSENT, err)
+             : fail_memory(err);
     json_decref(file);
     return published;
 }
@@ -65,8 +66,8 @@ static bool describe_branch(struct run *run, const struct federation_options *op
                             struct error *err)
 {
     struct trunk trunk;
-    const bool described =
-        trunk_open(&trunk, options, err) && (run->branch = branch_describe(&trunk, options, err));
+    const bool described = trunk_open(&trunk, options->config, err) &&
+                           (run->branch = branch_describe(&trunk, options, err));
     run->rules |= RULE_BRANCH;
     trunk_close(&trunk);
     return described;
@@ -101,7 +102,7 @@ static bool create_run(struct run *run, const struct federation_options *options
     return (!options->config->roster ||
             storage->type->make_folder(storage, SIGNATURES_FOLDER, err)) &&
            (!options->config->branch_from || describe_branch(run, options, err)) &&
-           publish_run(run, options, PUT_IF_ABSENT, err);
+           publish_run(run, options, err);
 }
 
 /* Settings are compared as run.json spells them, to fifteen digits. */
@@ -151,6 +152,10 @@ static bool check_run(const struct run *run, const struct federation_options *op
     char list[sizeof err->message] = "";
     json_object_foreach (stored, key, value) {
         const json_t *here = json_object_get(options->settings, key);
+        /* Without a list on both sides, fedavg_worker holds its classes against the run's models.
+         */
+        if (strcmp(key, "classes") == 0 && (!json_array_size(value) || !json_array_size(here)))
+            continue;
         if (here && !note_difference(list, sizeof list, key, value, here, err))
             return false;
         if (!here && strcmp(key, EPOCHS_KEY) != 0)
@@ -235,12 +240,14 @@ static json_t *read_own_run(const struct run *run, struct error *err)
     return NULL;
 }
 
-bool run_extend(const struct run *run, const struct federation_options *options, struct error *err)
+bool run_extend(const struct run *run, int64_t epochs, struct error *err)
 {
     json_t *file = read_own_run(run, err), *stored = json_object_get(file, "settings");
     const bool extended =
-        file && (json_integer_at(stored, EPOCHS_KEY) >= options->config->num_epochs ||
-                 publish_run(run, options, PUT_REPLACE, err));
+        file && (json_integer_at(stored, EPOCHS_KEY) >= epochs ||
+                 ((json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0 ||
+                   fail_memory(err)) &&
+                  run_file_publish(run->storage, file, run->rules, PUT_REPLACE, err)));
     json_decref(file);
     return extended;
 }

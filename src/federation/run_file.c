@@ -63,7 +63,8 @@ json_t *run_file_read(struct storage *storage, unsigned *rules, struct error *er
 bool run_file_publish(struct storage *storage, json_t *file, unsigned rules, unsigned flags,
                       struct error *err)
 {
-    bool made = json_object_set_new(file, "format_version", json_integer(RUN_FORMAT)) == 0 &&
+    bool made = migrate(file, err) &&
+                json_object_set_new(file, "format_version", json_integer(RUN_FORMAT)) == 0 &&
                 json_object_set_new(file, "rules", json_object()) == 0;
     for (size_t i = 0; i < COUNT_OF(rule_names); i++)
         if (rules >> i & 1)

@@ -11,6 +11,6 @@ enum { RUN_FORMAT = 3 };
  * for those that an older run did not record: there a worker's own holds. */
 json_t *run_file_read(struct storage *storage, unsigned *rules, struct error *err);
 
-/* Sets the content's format and rules, and writes it. */
+/* Writes it in today's format, with these rules. */
 bool run_file_publish(struct storage *storage, json_t *file, unsigned rules, unsigned flags,
                       struct error *err);

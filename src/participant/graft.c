@@ -25,6 +25,7 @@ struct graft {
     const struct trainer *trainer;
     struct trunk trunk;
     const struct ledger *ledger;
+    struct private_folder their_home;
     struct run theirs; /* Enough of it to find its client state. */
     struct run ours;   /* As it stands in the branch's first round. */
     json_t *incidents;
@@ -252,7 +253,7 @@ static bool open_trunk(struct graft *self, struct error *err)
     if (!path)
         return fail_usage(err, "this run is a branch that has not begun, so %s needs branch_from",
                           self->ours.home ? "each site with its own data" : "its leader");
-    if (!trunk_open(&self->trunk, self->options, err) ||
+    if (!trunk_open(&self->trunk, self->options->config, err) ||
         !branch_check(self->ours.branch, self->options->config, err) ||
         !stored_check(&self->trunk.model, err))
         return false;
@@ -264,18 +265,16 @@ static bool open_trunk(struct graft *self, struct error *err)
     self->theirs.storage = self->trunk.storage;
     snprintf(self->theirs.name, sizeof self->theirs.name, "%s",
              json_text_at(self->ours.branch, "run"));
-    self->theirs.home = self->trunk.has_home ? &self->trunk.home.storage : NULL;
-    json_t *data = list_data_checksums(self->ours.storage, self->options->config);
-    bool is_known = true;
-    for (size_t i = 0; i < json_array_size(data); i++)
-        is_known &=
-            hex_parse(json_string_value(json_array_get(data, i)), &(uint32_t){0}, sizeof(uint32_t));
-    self->has_same_data = is_known && json_equal(data, json_object_get(self->ours.branch, "data"));
-    if (!is_known && config_stops_early(self->options->config))
+    if (self->options->private_dir &&
+        private_folder_find(&self->their_home, self->options->private_dir, self->theirs.name,
+                            self->ours.storage))
+        self->theirs.home = &self->their_home.storage;
+    self->has_same_data =
+        branch_has_same_data(self->ours.storage, self->options->config, self->ours.branch);
+    if (!self->has_same_data && config_stops_early(self->options->config))
         emit(self->ours.events, EVENT_WARNING,
              "nothing shows that the sites' data are as in the run of branch_from, so patience "
              "starts anew");
-    json_decref(data);
     return (self->incidents = incidents_read(self->trunk.model.checkpoint, err)) != NULL;
 }
 

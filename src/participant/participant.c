@@ -137,7 +137,7 @@ static bool take_up(struct participant *self, struct error *err)
         return true;
     }
     announce_start(&self->federation, trainer_validates(self->context.trainer));
-    return run_extend(run, self->federation.options, err);
+    return run_extend(run, self->context.config->num_epochs, err);
 }
 
 static bool can_stream(const struct participant *self)

@@ -51,6 +51,16 @@ bool private_folder_of_run(struct private_folder *folder, const struct private_f
            fail(err, "'%.40s' is no name of a run", run);
 }
 
+bool private_folder_find(struct private_folder *folder, const char *private_dir, const char *run,
+                         const struct storage *beside)
+{
+    struct private_folder root;
+    struct error ignored;
+    private_folder_at(&root, private_dir, beside);
+    return private_folder_of_run(folder, &root, run, &ignored) &&
+           folder_refresh(&folder->storage, "", &ignored);
+}
+
 bool private_folder_make(struct private_folder *folder, struct error *err)
 {
     struct storage paths = folder->storage;

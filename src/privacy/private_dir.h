@@ -37,6 +37,10 @@ void private_folder_at(struct private_folder *folder, const char *path,
 /* The folder for one run's state and records, which need not exist. */
 bool private_folder_of_run(struct private_folder *folder, const struct private_folder *root,
                            const char *run, struct error *err);
+
+/* The same from the private_dir's path, only to be read. False if it has none for that run. */
+bool private_folder_find(struct private_folder *folder, const char *private_dir, const char *run,
+                         const struct storage *beside);
 bool private_folder_make(struct private_folder *folder, struct error *err);
 
 /* Until it is closed, nobody else serves these ids with it, nor takes part in another run. */

@@ -220,6 +220,7 @@ static json_t *with_gain_note(json_t *notes, const struct panel *panel)
                                                    several ? "" : "'"));
 }
 
+/* Only an older fedavg drew its validation images anew then. */
 static bool has_changed_data(const struct history *run)
 {
     size_t index;
@@ -229,7 +230,8 @@ static bool has_changed_data(const struct history *run)
             strcmp(json_string_value(before), WITHHELD) != 0 &&
             !starts_with(json_string_value(json_array_get(run->data, index)), WITHHELD) &&
             !json_equal(before, json_array_get(run->data, index)))
-            return run->run.config->validation_fraction > 0;
+            return run->run.config->validation_fraction > 0 &&
+                   !json_object_get(run->settings, "classes");
     return false;
 }
 

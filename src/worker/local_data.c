@@ -138,19 +138,11 @@ static bool meet_sites(struct local_data *self, struct waiter *waiter, struct er
     return agreed;
 }
 
-static void warn_of_other_data(const struct local_data *self, const struct run *run)
-{
-    const size_t place = self->config->partition == PARTITION_OWN ? (size_t)self->ids.first : 0;
-    const char *before =
-        json_string_value(json_array_get(json_object_get(run->branch, "data"), place));
-    if (config_personalizes(self->config) && before && *before && strcmp(before, WITHHELD) != 0 &&
-        strcmp(before, checksum_format(self->dataset->checksum).text) != 0)
-        emit(run->events, EVENT_WARNING, "the local_tensors of this id were trained on other data");
-}
-
 bool local_data_agree(struct local_data *self, struct waiter *waiter, struct error *err)
 {
-    warn_of_other_data(self, waiter->run);
+    if (config_personalizes(self->config) && self->dataset->trunk_data == OTHER_DATA)
+        emit(waiter->run->events, EVENT_WARNING,
+             "the local_tensors of this id were trained on other data");
     if (self->config->partition != PARTITION_OWN)
         return agree_on(self, waiter, DATA_FILE, "this run's", err);
     return agree_on(self, waiter, site_name(self->ids.first).text,

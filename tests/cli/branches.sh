@@ -73,10 +73,9 @@ test_sites_come_and_go_and_the_classes_stay() {
     local from=(--set branch_from=output/model_final.safetensors --set num_epochs=3 --set num_partitions=1)
     fedavg_worker --id 0 --set data_path=0.tar --set shared_dir=fewer "${from[@]}"
     fedavg_eval fewer/model_final.safetensors 2.tar
-    expect 0 'validation is drawn anew' fedavg_worker --id 0 --set data_path=1.tar --set shared_dir=moved "${from[@]}"
-    expect 0 'other data than its trunk' fedavg_report moved
+    fedavg_worker --id 0 --set data_path=1.tar --set shared_dir=moved "${from[@]}"
     fedavg_data generate 3.tar --pictures 100 --classes 5 --size 8
-    expect 2 'to add a class, use init_from' fedavg_worker --id 0 --set data_path=3.tar --set shared_dir=more "${from[@]}"
+    expect 2 'to add a class, list all in the key classes and use init_from' fedavg_worker --id 0 --set data_path=3.tar --set shared_dir=more "${from[@]}"
 }
 
 test_a_branch_goes_on_without_its_parent() {

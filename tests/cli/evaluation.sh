@@ -23,8 +23,8 @@ test_each_site_prints_its_own_figures_and_the_pooled_ones() {
         diff <(grep '^Site\|^Test' 0.log) <(grep '^Site\|^Test' $id.log)
     done
     grep 'on 120 pictures, pooled from the 3 sites' 1.log
-    grep 'combined: validation .* on 60 pictures at 3 sites' ./?.log
-    grep 'validation has only 10 pictures' 0.log
+    grep 'combined: validation .* on 63 pictures at 3 sites' ./?.log
+    grep 'validation has only 15 pictures' 0.log
     fedavg_inspect audit output
 }
 

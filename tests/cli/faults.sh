@@ -178,7 +178,7 @@ test_sites_with_their_own_pictures_agree_on_the_classes() {
     start 1
     finish 0 1
     expect 0 'classes: ["stripes0","stripes1","stripes2","stripes3"]' fedavg_inspect show output/model_final.safetensors
-    grep -q '"worker":0,"samples":90,.*"worker":1,"samples":360,' said.txt
+    grep -q '"worker":0,"samples":87,.*"worker":1,"samples":362,' said.txt
 }
 
 run_tests

@@ -19,6 +19,7 @@ tiny_run() {
             dropout: {p: 0.1}, linear: {features: 24}, relu, linear]')
     local setting key
     for setting in "$@"; do keys[${setting%%=*}]=${setting#*=}; done
+    [ "${keys[partition]:-}" != own ] || : "${keys[classes]:=[stripes0, stripes1, stripes2, stripes3]}"
     for key in "${!keys[@]}"; do echo "$key: ${keys[$key]}"; done >config.yml
     [ -e data.tar ] || fedavg_data generate data.tar --pictures "${PICTURES:-400}" --classes 4 --size 8
 }
@@ -118,6 +119,13 @@ entries_read() {
     rm -f entries.txt
     ENTRIES_READ=$PWD/entries.txt LD_PRELOAD=$BUILD/tests/libentry_counter.so "$@" >counted.log 2>&1
     awk '{ sum += $1 } END { print sum }' entries.txt
+}
+
+# Makes fresh/, where the stored run in output/ starts from nothing, with the split that it had.
+begin_again() {
+    mkdir -p fresh/state
+    cp output/run.json fresh
+    cp output/state/data.json fresh/state
 }
 
 same_result() {

@@ -166,7 +166,7 @@ test_a_set_without_test_pictures_trains() {
     grep -q 'the model is set/output/model_final.safetensors' said.txt
     fedavg_inspect verify set/output/model_final.safetensors
     echo '["seg_test", "seg_train", "c", "d"]' >set/classes.pack
-    expect 0 "'seg_train' and 'seg_test' are taken for classes" fedavg_launch --set shared_dir=other
+    expect 2 "'seg_train' and 'seg_test' may be classes" fedavg_launch --set shared_dir=other
 }
 
 test_a_stored_run_of_format_1_opens_and_resumes() {
@@ -176,6 +176,7 @@ test_a_stored_run_of_format_1_opens_and_resumes() {
     fedavg_report output -o report.html
     expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3
     [ ! -e output/rejected ]
+    begin_again
     fedavg_launch --set num_epochs=3 --set shared_dir=fresh
     fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_final.safetensors
 }
@@ -185,6 +186,7 @@ test_a_stored_run_of_format_2_opens_and_resumes() {
     expect 0 'round 1: agrees' fedavg_inspect audit output
     expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3
     grep -q '"robust_statistics": true' output/run.json
+    begin_again
     fedavg_launch --set num_epochs=3 --set shared_dir=fresh
     fedavg_inspect diff --tolerance 1e-4 {output,fresh}/model_final.safetensors
 }

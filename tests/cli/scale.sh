@@ -77,6 +77,7 @@ test_a_stored_run_of_sums_opens_and_resumes() {
     cp -r "$ROOT"/tests/fixtures/summed/. "$ROOT"/tests/fixtures/format_1/data.tar .
     expect 0 'round 1: agrees' fedavg_inspect audit output
     expect 0 'resuming at epoch 3/3' fedavg_launch --set num_epochs=3 --processes 2
+    begin_again
     fedavg_launch --set num_epochs=3 --set shared_dir=fresh
     fedavg_inspect diff --tolerance 1e-3 {output,fresh}/model_final.safetensors
 }

@@ -69,7 +69,8 @@ def train_sites(*options):
 def sites():
     for own in range(3):
         generate(f"{own}.tar", 200 + 150 * own, 4 if own else 3, own)
-    write_config(**TINY, partition="own", shared_dir="output", validation_fraction=0.2)
+    keys = {"partition": "own", "classes": [f"stripes{label}" for label in range(4)]}
+    write_config(**TINY, **keys, shared_dir="output", validation_fraction=0.2)
 
 
 def test_each_sites_figures_and_the_pooled_ones(sites):

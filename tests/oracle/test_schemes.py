@@ -214,7 +214,8 @@ def test_sites_with_their_own_data(kind):
         count = 10 * (own + 1)
         options = ["--pictures", count, "--classes", WORKERS, "--size", 6, "--seed", own]
         run("fedavg_data", "generate", f"site{own}.tar", *options)
-    start, final, data = launch(kind, partition="own", shared_dir="output", num_epochs=ROUNDS)
+    keys = {"partition": "own", "classes": [f"stripes{label}" for label in range(WORKERS)]}
+    start, final, data = launch(kind, **keys, shared_dir="output", num_epochs=ROUNDS)
     joined = [torch.cat(side) for side in zip(*data, strict=True)]
     x = start
     for _ in range(ROUNDS):
