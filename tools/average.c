@@ -49,6 +49,8 @@ static bool run(const struct arguments *arguments, struct error *err)
         return fail_usage(err, "--method %s takes no weights", method);
     if (!check_is_robust(&request.method, request.count, err))
         return false;
+    for (size_t i = 0; i < request.count; i++)
+        inherit_privacy(request.paths[i]);
 
     double *weights = allocate(request.count, sizeof *weights, err);
     request.weights = given ? weights : NULL;

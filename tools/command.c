@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/terminal.h"
@@ -312,6 +313,13 @@ void print_line(const char *format, ...)
 static void note_signal(int number)
 {
     stop_signal = number;
+}
+
+void inherit_privacy(const char *source)
+{
+    struct stat status;
+    if (stat(source, &status) == 0 && !(status.st_mode & S_IROTH))
+        umask(077);
 }
 
 const volatile sig_atomic_t *catch_stop_signals(void)

@@ -104,5 +104,8 @@ PRINTF_LIKE(1, 2) void print_line(const char *format, ...);
 /* To standard error, a line for each sentence in the list. */
 void print_warnings(const char *tool, const char *path, const json_t *warnings);
 
+/* Unless all may read `source`, the files made after this are their owner's alone. */
+void inherit_privacy(const char *source);
+
 /* After this, SIGINT, SIGTERM and SIGHUP set the flag instead of ending the process. */
 const volatile sig_atomic_t *catch_stop_signals(void);

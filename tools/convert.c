@@ -25,6 +25,7 @@ static bool run(const struct arguments *arguments, struct error *err)
         return fail_usage(
             err, "%s: the name must end in .safetensors, .pth or .pt, to say which format to write",
             to);
+    inherit_privacy(from);
     struct checkpoint *checkpoint =
         refuse_overwrite(from, to, err) ? checkpoint_load(from, err) : NULL;
     bool done = checkpoint != NULL;

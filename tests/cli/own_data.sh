@@ -12,7 +12,9 @@ test_by_default_only_updates_figures_and_records_leave() {
     [ "$(fedavg_privacy exposure output --json | grep -o '"kind": "[a-z_]*' | cut -d'"' -f4 | xargs)" = \
         'update combined_models records scores classes samples timing' ]
     [ -z "$(grep -rlE "class_counts|[0-9]\.tar|host\": \"$(uname -n)|local\.8|exp_avg" output || true)" ]
-    [ -z "$(find xdg all.txt -perm /077)" ]
+    fedavg_convert xdg/fedavg/runs/*/model_1_final.safetensors copy.pth
+    fedavg_average xdg/fedavg/runs/*/model_[01]_final.safetensors -o mean.safetensors
+    [ -z "$(find xdg all.txt copy.pth mean.safetensors -perm /077)" ]
     grep "this site's model is $(echo "$PWD"/xdg/fedavg/runs/*/model_1_final.safetensors)" 1.log
     fedavg_report output --figures figures
     [ -e figures/training_loss.svg ]
@@ -24,7 +26,8 @@ test_the_default_is_in_the_home_folder_and_common_data_need_none() {
     tiny_run num_partitions=1 num_epochs=1
     fedavg_launch
     [ ! -e xdg ]
-    HOME=$PWD/home XDG_STATE_HOME='' fedavg_launch --set partition=own --set shared_dir=own
+    HOME=$PWD/home XDG_STATE_HOME='' fedavg_launch --set partition=own --set shared_dir=own \
+        --set 'classes=[stripes0, stripes1, stripes2, stripes3]'
     ls home/.local/state/fedavg/runs/*/state/worker_0_0.safetensors
 }
 

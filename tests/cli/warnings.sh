@@ -15,7 +15,7 @@ test_a_worker_that_is_left_out_is_named_everywhere() {
     resume
     finish 2
     grep -q 'worker 2 is too late: 4 of 4 rounds have closed without it' 2.log
-    tail -n 2 2.log | grep -q "$summary"
+    tail -n 3 2.log | grep -q "$summary"
     expect 0 "warning: $summary" fedavg_status output
     expect 0 '"left_out": 4' fedavg_status output --json
     expect 0 "$summary" fedavg_report output --json -o report.html

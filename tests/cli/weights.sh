@@ -6,9 +6,20 @@
 PREPARATION=(--set 'normalize_mean=[0.1, 0.2, 0.3]' --set normalize_std=0.125 --set image_size=6
     --set 'pixel_range=[40, 200]' --set fit=pad)
 
+# BMP files of 4 by 2 pixels: a pack's images are prepared already.
+write_images() {
+    local i
+    mkdir -p images/{train,test}/{0,1}
+    for i in {100..199}; do
+        printf 'BMN\0\0\0\0\0\0\0006\0\0\0(\0\0\0\4\0\0\0\2\0\0\0\1\0\30\0%b%s' "$(printf '\\0%.0s' {1..24})" \
+            "$(sha256sum <<<"$i" | cut -c1-24)" >"images/$( ((i < 180)) && echo train || echo test)/$((i % 2))/$i.bmp"
+    done
+}
+
 # Leaves a config that has no key of the preparation.
 train_first() {
-    tiny_run num_epochs=1 num_partitions=1 layers='[flatten, linear]'
+    write_images
+    tiny_run num_epochs=1 num_partitions=1 layers='[flatten, linear]' data_path=images
     sed -i /^image_size/d config.yml
     fedavg_launch --set shared_dir=first "$@"
 }
@@ -38,8 +49,8 @@ test_unset_keys_follow_the_weights() {
         [ "$(field loss <"${key%=*}/metrics_final.json")" = "$(field loss <first/metrics_final.json)" ]
     done
     [ "$(preparation_of first | wc -l)" = 5 ]
-    fedavg_data pack -c config.yml --set init_from=first.pth data.tar inherited.tar
-    fedavg_data pack -c config.yml "${PREPARATION[@]}" data.tar given.tar
+    fedavg_data pack -c config.yml --set init_from=first.pth images inherited.tar
+    fedavg_data pack -c config.yml "${PREPARATION[@]}" images given.tar
     cmp inherited.tar given.tar
 }
 
@@ -108,7 +119,7 @@ test_frozen_blocks_keep_their_statistics_in_any_scheme() {
 topology=ring
 exchange=gradients
 compression=int8
-privacy=client privacy_noise=0.5 privacy_clip=0.01 private_dir=private
+privacy=client privacy_noise=0.5 privacy_clip=0.01 privacy_public=[init_from] private_dir=private
 END
 }
 
