@@ -36,16 +36,28 @@ static bool offer(struct first_model *self, struct error *err)
     return offered;
 }
 
-/* One of a process that had left before we came, or has a successor, may since have been mended. */
-static bool is_outdated(struct first_model *self, int64_t id, json_t *record, bool is_first_look)
+/* A process that had left before we came may since have been mended. One that leaves because of
+ * our offer must still count, so this comes first. */
+static bool note_who_has_left(struct first_model *self, struct error *err)
+{
+    if (!(self->outdated = json_or_fail(json_object(), err)))
+        return false;
+    for (int64_t id = 0; id < (int64_t)self->federation->options->workers; id++) {
+        json_t *beat = heartbeat_read(self->federation->run.storage, id);
+        if (json_is_true(json_object_get(beat, "left")))
+            json_object_set_new(self->outdated, json_text_at(beat, "token"), json_true());
+        json_decref(beat);
+    }
+    return true;
+}
+
+static bool is_current(const struct first_model *self, int64_t id, const json_t *record)
 {
     const char *token = json_text_at(record, "token");
     json_t *beat = heartbeat_read(self->federation->run.storage, id);
-    const bool is_current = strcmp(token, json_text_at(beat, "token")) == 0;
-    if (is_first_look && json_is_true(json_object_get(beat, "left")))
-        json_object_set_new(self->outdated, json_text_at(beat, "token"), json_true());
+    const bool is_latest = strcmp(token, json_text_at(beat, "token")) == 0;
     json_decref(beat);
-    return !is_current || json_object_get(self->outdated, token);
+    return is_latest && !json_object_get(self->outdated, token);
 }
 
 static bool find_witness(void *context, bool *found, struct error *err)
@@ -54,9 +66,7 @@ static bool find_witness(void *context, bool *found, struct error *err)
     const struct run *run = &self->federation->run;
     const struct federation_options *options = self->federation->options;
     int64_t unlike = 0;
-    const bool is_first_look = !self->outdated;
-    if ((is_first_look &&
-         !((self->outdated = json_or_fail(json_object(), err)) && offer(self, err))) ||
+    if ((!self->outdated && !(note_who_has_left(self, err) && offer(self, err))) ||
         !folder_refresh(run->storage, STATE_FOLDER, err))
         return false;
     *found = false;
@@ -66,7 +76,7 @@ static bool find_witness(void *context, bool *found, struct error *err)
             store_load_record(run, witness_name(id).text, &record, err) == LOAD_FAILED)
             return false;
         *found = strcmp(json_text_at(record, "proof"), proof_by(self, id).text) == 0;
-        unlike += record && !is_outdated(self, id, record, is_first_look);
+        unlike += record && is_current(self, id, record);
         json_decref(record);
     }
     if (*found || unlike == 0 || unlike + 1 < config_min_workers(options->config))

@@ -264,7 +264,8 @@ def test_describe_and_the_workers_say_the_same(start):
     for id, heard in enumerate(warnings):
         assert heard[:-1] == describe(id)["warnings"]
         assert "validation has only" in heard[-1]  # That depends on the config.
-    assert "secret.png" in "".join(warnings[0]) and "secret" not in Path("run/log.txt").read_text()
+    assert "secret.png" in "".join(warnings[0])
+    assert not [path for path in Path("run").rglob("*.*") if b"secret.png" in path.read_bytes()]
 
 
 def test_a_site_that_took_its_one_class_for_a_wrapper_is_stopped(start):

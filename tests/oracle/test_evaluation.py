@@ -104,9 +104,9 @@ def make_shifted_sites(images):
         light = 70 + 40 * own + 25 * labels + random.normal(0, 15, images)
         pixels = (light[:, None, None, None] + random.normal(0, 5, (images, 8, 8, 3))).clip(0, 255)
         Path(f"site{own}").mkdir()
-        for split, count in [("train", 16), ("val", images), ("test", images)]:
-            np.save(f"site{own}/{split}_images.npy", pixels[:count].astype("uint8"))
-            np.save(f"site{own}/{split}_labels.npy", labels[:count])
+        for split, part in [("train", 255 - pixels[:16]), ("val", pixels), ("test", pixels)]:
+            np.save(f"site{own}/{split}_images.npy", part.astype("uint8"))
+            np.save(f"site{own}/{split}_labels.npy", labels[: len(part)])
         yield torch.from_numpy(pixels.astype("uint8")).permute(0, 3, 1, 2), labels
 
 

@@ -11,7 +11,7 @@ import fedavg
 import pytest
 import torch
 import torchvision
-from helpers import run, side_by_side, write_config
+from helpers import private_run, run, side_by_side, write_config
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
@@ -95,10 +95,10 @@ def test_local_tensors_stay_with_their_site():
     configure(local_tensors=["1.*"], keep_rounds="all")
     federate(models := twins(model))
     folder = Path("output")
-    for path in set(folder.glob("model_*")) - set(folder.glob("model_?_final.*")):
+    for path in folder.glob("model_*"):
         assert set(load_file(path)) == {"0.weight", "0.bias"}
     for own, trained in enumerate(models):
-        own_final = load_file(f"output/model_{own}_final.safetensors")
+        own_final = load_file(private_run() / f"model_{own}_final.safetensors")
         torch.testing.assert_close(own_final, dict(trained.state_dict()))
         torch.testing.assert_close(trained[0].bias, model[0].bias + 3)
         torch.testing.assert_close(trained[1].bias, model[1].bias + 2 * (own + 1))
