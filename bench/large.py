@@ -147,7 +147,7 @@ def run_all(job: dict[str, Any], count: int, directory: str) -> tuple[list[Any],
 def run_ours(
     directory: str, job: dict[str, Any], sites: int, **keys: object
 ) -> tuple[list[Any], int]:
-    settings = {"shared_dir": directory, "num_partitions": sites, **keys}
+    settings = {"shared_dir": directory, "private_dir": "none", "num_partitions": sites, **keys}
     return run_all({"dtype": "float32", **job, "settings": settings}, sites, directory)
 
 

@@ -69,7 +69,7 @@ def time_ours(masked: bool, rounds: int) -> float:
         sites, (times, pipe) = [], spawning.Pipe()
         for own in range(SITES):
             settings: dict[str, object] = {"shared_dir": f"{folder}/run", "num_epochs": rounds}
-            settings |= {"num_partitions": SITES, "min_workers": THRESHOLD}
+            settings |= {"num_partitions": SITES, "min_workers": THRESHOLD, "private_dir": "none"}
             if masked:
                 command = [str(BUILD / "fedavg_privacy"), "keygen", f"{folder}/{own}"]
                 print(own, subprocess.check_output(command, text=True), file=roster, flush=True)

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "checkpoint/any_format.h"
 #include "config/load.h"
-#include "federation/run.h"
+#include "federation/round_schedule.h"
+#include "federation/run_file.h"
 #include "federation/verified.h"
 
 /* With a roster, the model is opened again under its signature. */

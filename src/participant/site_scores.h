@@ -1,5 +1,5 @@
-/* Federated evaluation: each site scores a global model on its own data, and only figures travel.
- * They go with its next update; the last model has a pass of its own, in final_scores.h. */
+/* Federated evaluation: each site scores a global model on its own data. The figures go with
+ * its next update; the last model has a pass of its own, in final_scores.h. */
 #pragma once
 
 #include "participant/evaluation.h"

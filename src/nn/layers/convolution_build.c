@@ -7,7 +7,7 @@ static const struct method *const methods[] = {
     &depthwise_method, &image_method, &winograd_method, &tiled_method, &direct_method,
 };
 
-/* On small images in float32 there is little to gain, so results stay the same bit for bit. */
+/* On small images in float32 there is little to gain. */
 static bool is_tuned(const struct network *network)
 {
     return network->cpu.precision == PRECISION_MIXED || network->large_images;
