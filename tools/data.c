@@ -52,14 +52,23 @@ static bool add_row(json_t *table, const char *name, const struct dataset_index 
            (!listed || list_images(row, dataset, selection, err));
 }
 
+static json_int_t count_groups(const struct dataset_index *dataset)
+{
+    json_int_t count = 0;
+    for (size_t i = 0; dataset->groups && i < dataset->counts[SPLIT_TRAIN]; i++)
+        count += dataset->groups[i] == i;
+    return count;
+}
+
 static json_t *begin_table(const struct dataset_index *dataset)
 {
-    return json_pack(
-        "{so ss ss sI sO so sO sO sb s[]}", "path", json_safe_string(dataset->path), "format",
-        dataset_format_name(dataset), "checksum", checksum_format(dataset->checksum).text,
-        "skipped", (json_int_t)dataset->skipped, "omissions", dataset->omissions, "labels_from",
-        json_safe_string(dataset->labelled_by), "warnings", dataset->warnings, "classes",
-        dataset->classes, "has_run_classes", dataset->has_run_classes, "parts");
+    return json_pack("{so ss ss sI sO so sO sO sb sI s[]}", "path", json_safe_string(dataset->path),
+                     "format", dataset_format_name(dataset), "checksum",
+                     checksum_format(dataset->checksum).text, "skipped",
+                     (json_int_t)dataset->skipped, "omissions", dataset->omissions, "labels_from",
+                     json_safe_string(dataset->labelled_by), "warnings", dataset->warnings,
+                     "classes", dataset->classes, "has_run_classes", dataset->has_run_classes,
+                     "groups", count_groups(dataset), "parts");
 }
 
 static void print_table(const json_t *table)
@@ -74,6 +83,11 @@ static void print_table(const json_t *table)
         append_text(line, sizeof line, "%s %zu %s", index ? "," : "", index,
                     json_string_value(item));
     print_line("Labels from %s", json_text_at(table, "labels_from"));
+    if (json_integer_at(table, "groups") > 0)
+        print_line("Groups: %" PRId64 " among the training images, each kept together",
+                   json_integer_at(table, "groups"));
+    else
+        print_line("Groups: none, so the images of one patient may both train and validate");
     print_line("Classes:%s", line);
     *line = '\0';
     json_array_foreach (classes, index, item)

@@ -6,6 +6,7 @@ data_sources = files(
   'holdout.c', 'identities.c', 'image_cache.c', 'images.c', 'labels/columns.c', 'labels/doubts.c',
   'labels/file_names.c', 'labels/finder.c', 'labels/folder.c', 'labels/from_paths.c',
   'labels/from_table.c', 'labels/headings.c', 'labels/json_lines.c', 'labels/layout.c',
-  'labels/masks.c', 'labels/roles.c', 'labels/rows.c', 'labels/table.c', 'labels/unused.c',
+  'labels/masks.c', 'labels/patients.c',
+  'labels/roles.c', 'labels/rows.c', 'labels/table.c', 'labels/unused.c',
   'links.c', 'load.c', 'partition.c', 'raster.c', 'resize.c', 'run_classes.c', 'scan.c',
   'test_shares.c')

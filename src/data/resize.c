@@ -5,16 +5,18 @@
 
 #include "data/raster.h"
 
+/* Weights are rounded as finely as Pillow's are, so that halves round the same way. */
+enum { WHOLE = 1 << 22 };
+
 /* One pixel of the result, as a weighted mean of `count` neighbours. */
 struct taps {
     size_t first, count;
-    const double *weights;
-    double total;
+    const uint32_t *weights;
 };
 
 struct axis {
     struct taps *taps; /* For each pixel of the side. Padding has none. */
-    double *weights;
+    uint32_t *weights;
 };
 
 /* How long one side becomes before it is cut or padded: as in torchvision's Resize for a crop, and
@@ -38,18 +40,19 @@ static bool axis_plan(struct axis *axis, size_t length, size_t scaled, size_t si
     if (!(axis->taps = allocate(side, sizeof *axis->taps, err)) ||
         !(axis->weights = allocate(min_size(side, scaled) * most, sizeof *axis->weights, err)))
         return false;
-    double *next = axis->weights;
+    uint32_t *next = axis->weights;
     for (size_t i = 0; i < side; i++) {
         const double place = (double)i + shift, centre = (place + 0.5) * scale;
         struct taps *taps = &axis->taps[i];
-        if (place < 0 || place >= (double)scaled) {
-            taps->total = 1;
+        if (place < 0 || place >= (double)scaled)
             continue;
-        }
         const size_t end = min_size((size_t)(centre + reach + 0.5), length);
         *taps = (struct taps){(size_t)fmax(centre - reach + 0.5, 0), .weights = next};
+        double total = 0;
+        for (size_t at = taps->first; at < end; at++)
+            total += reach - fabs((double)at + 0.5 - centre);
         for (size_t at = taps->first; at < end; at++, taps->count++)
-            taps->total += *next++ = reach - fabs((double)at + 0.5 - centre);
+            *next++ = (uint32_t)lround((reach - fabs((double)at + 0.5 - centre)) / total * WHOLE);
     }
     return true;
 }
@@ -59,11 +62,10 @@ static void resample(uint8_t *to, size_t to_step, const uint8_t *from, ptrdiff_t
 {
     for (const struct taps *taps = axis->taps; taps < axis->taps + side; taps++, to += to_step) {
         const uint8_t *first = from + (ptrdiff_t)taps->first * from_step;
-        double sum = 0;
+        uint32_t sum = WHOLE / 2;
         for (size_t i = 0; i < taps->count; i++)
             sum += taps->weights[i] * first[(ptrdiff_t)i * from_step];
-        const double mean = sum / taps->total;
-        *to = (uint8_t)((int)mean + (mean - (int)mean >= 0.5)); /* lround(), without the call */
+        *to = (uint8_t)min_size(sum / WHOLE, UINT8_MAX);
     }
 }
 

@@ -54,9 +54,7 @@ static struct process_identity disguised(struct process_identity real, bool show
 {
     struct process_identity shown = shows_process ? real : (struct process_identity){0};
     snprintf(shown.host, sizeof shown.host, PRIVATE_HOST "%.8s", hash_texts(real.system, "").text);
-    if (!shows_process)
-        snprintf(shown.cores, sizeof shown.cores, "%.16s",
-                 hash_texts(real.system, real.cores).text);
+    snprintf(shown.cores, sizeof shown.cores, "%.16s", hash_texts(real.system, real.cores).text);
     return shown;
 }
 

@@ -182,7 +182,8 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
     if (self->spent.steps + self->cost > self->allowance)
         return fail(err,
                     "worker %" PRId64 " stops at its budget: %s would take what %s has spent, in "
-                    "all its runs, to epsilon %g, and privacy_epsilon is %g",
+                    "all its runs, to epsilon %g, and privacy_epsilon is %g. Only a higher one "
+                    "lets these data be used again",
                     id, schedule_describe(&run->schedule, run->round).text, ledger->storage->path,
                     epsilon_rounded(
                         epsilon_after(self, &ledger->elsewhere, self->spent.steps + self->cost)),

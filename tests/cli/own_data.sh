@@ -11,7 +11,7 @@ test_by_default_only_updates_figures_and_records_leave() {
     train_sites
     [ "$(fedavg_privacy exposure output --json | grep -o '"kind": "[a-z_]*' | cut -d'"' -f4 | xargs)" = \
         'update combined_models records scores classes samples timing' ]
-    [ -z "$(grep -rlE "class_counts|[0-9]\.tar|host\": \"$(uname -n)|local\.8|exp_avg" output || true)" ]
+    [ -z "$(grep -rlE "class_counts|[0-9]\.tar|\"$(uname -n)[:\"]|local\.8|exp_avg" output || true)" ]
     fedavg_convert xdg/fedavg/runs/*/model_1_final.safetensors copy.pth
     fedavg_average xdg/fedavg/runs/*/model_[01]_final.safetensors -o mean.safetensors
     [ -z "$(find xdg all.txt copy.pth mean.safetensors -perm /077)" ]

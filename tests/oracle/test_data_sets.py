@@ -218,6 +218,33 @@ def test_a_patient_stays_on_one_side_also_in_a_pack():
     same_result("run", "packed")
 
 
+@pytest.mark.parametrize("heading", ["PtID", "NHS number", "hospital_no"])
+def test_an_unknown_id_that_repeats_may_be_a_patient(heading):
+    def write(share):
+        rows = [f"{n}.png,{n // share},{n % 2}" for n in range(12)]
+        Path("set/labels.csv").write_text("\n".join([f"file,{heading},label", *rows]))
+
+    put(*(f"set/{n}.png" for n in range(12)))
+    write(share=1)
+    assert describe("set")["groups"] == 0
+    write(share=3)
+    assert "set group_column" in run("fedavg_data", "describe", "set", status=2)
+    assert describe("set", f"--set=group_column={heading}")["groups"] == 4
+
+
+@pytest.mark.parametrize("form", ["patient{}_img{}", "Case_b0{}/slice_{}", "x_sub-{}_{}"])
+def test_patients_in_paths_are_not_parted_unasked(form):
+    names = [f"train/{p % 2}/{form.format(p, n)}.png" for p in range(4) for n in range(3)]
+    put(*(f"set/{name}" for name in names), *(f"single/{name}" for name in names[::3]))
+    assert "may be of one patient" in run("fedavg_data", "describe", "set", status=2)
+    assert describe("single")["groups"] == describe("set", "--set=group_column=none")["groups"] == 0
+    rows = [f"{name},{index // 3}" for index, name in enumerate(names)]
+    Path("set/table.csv").write_text("\n".join(["file,patient", *rows]))
+    assert describe("set")["groups"] == 4
+    fill("faces", ["subject1", "subject2"])
+    assert describe("faces")["classes"] == ["subject1", "subject2"]
+
+
 def test_a_run_refuses_other_labels_but_not_another_way_of_saving_them():
     write_patients()
     run("fedavg_launch")

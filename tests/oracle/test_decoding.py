@@ -72,7 +72,7 @@ def test_pictures_decode_as_in_pillow(kind):
     for path, found in decoded():
         picture = upright(path)
         wanted = np.asarray(picture.resize((32, 32), Image.Resampling.BILINEAR))
-        is_exact = picture.size == (32, 32) and not path.name.startswith("CMYK.TIFF")
+        is_exact = not path.name.startswith("CMYK.TIFF")
         assert np.abs(found - wanted).max() <= (0 if is_exact else 1), path
 
 
@@ -146,10 +146,10 @@ def test_fit_keeps_the_aspect_ratio(size):
     picture = COLOUR.resize(size)
     picture.save(path_for("1.png"))
     cropped = functional.center_crop(functional.resize(picture, 32), 32)
-    assert np.abs(decoded("--set", "fit=crop")[0][1] - cropped).max() <= 1
+    assert np.array_equal(decoded("--set", "fit=crop")[0][1], cropped)
     if min(size) > 3:  # Pillow cannot make a line of no height.
         padded = ImageOps.pad(picture, (32, 32), Image.Resampling.BILINEAR)
-        assert np.abs(decoded("--set", "fit=pad")[0][1] - padded).max() <= 1
+        assert np.array_equal(decoded("--set", "fit=pad")[0][1], padded)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", "GIF"])

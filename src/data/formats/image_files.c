@@ -8,6 +8,7 @@
 #include "data/labels/from_paths.h"
 #include "data/labels/from_table.h"
 #include "data/labels/masks.h"
+#include "data/labels/patients.h"
 
 static bool claims(struct data_file *file)
 {
@@ -173,7 +174,8 @@ static bool finish(struct dataset_index *dataset, struct error *err)
     dataset_drop_left_out(dataset);
     done = done && check_untrained_classes(dataset, trained, err) &&
            assign_labels(dataset, all, err) &&
-           (!has_groups(dataset) || assign_groups(dataset, err));
+           (has_groups(dataset) ? assign_groups(dataset, err)
+                                : check_no_patients_in_paths(dataset, err));
     json_decref(all);
     json_decref(trained);
     return done;

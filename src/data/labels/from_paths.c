@@ -156,7 +156,8 @@ static bool check_depth(const struct reader *self, struct folder part, struct er
     return fail_usage(
         err,
         "%.*s may be a class (class_from: folder), or one of more than one data set, with "
-        "classes such as '%.*s'; then name the folder of one, or call them train and test",
+        "classes such as '%.*s'; then name the folder of one, or call them train and test. If it "
+        "is a patient or a scanner, list the images and their classes in a table",
         SPAN(folder_path(branching)), SPAN(folder_name(inner)));
 }
 

@@ -57,3 +57,10 @@ enum heading heading_of(const char *text)
     free(loose);
     return heading;
 }
+
+bool ends_like_an_id(const char *text)
+{
+    while (*text && !span_is_among(span_of(text), "id ids no no. nr nr. num number nummer #"))
+        text++;
+    return *text != '\0';
+}

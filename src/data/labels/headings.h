@@ -1,6 +1,8 @@
 /* What a column's heading suggests that it holds. */
 #pragma once
 
+#include <stdbool.h>
+
 enum heading {
     HEADING_UNKNOWN,
     HEADING_LABEL,
@@ -15,3 +17,6 @@ enum heading {
 };
 
 enum heading heading_of(const char *text);
+
+/* As PtID and "NHS number" do, but also orchid. */
+bool ends_like_an_id(const char *text);

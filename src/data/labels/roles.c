@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "data/class_names.h"
 #include "data/codecs/decode.h"
 #include "data/labels/layout.h"
 
@@ -169,13 +170,28 @@ bool find_labels(struct label_table *self, struct error *err)
     return true;
 }
 
+static bool repeats_a_value(const struct label_table *self, size_t column)
+{
+    json_t *values = json_object();
+    bool repeats = false;
+    for (size_t row = self->first_row; row < self->table.row_count && !repeats; row++) {
+        const char *cell = table_cell(&self->table, row, column);
+        repeats = *cell && tally_name(values, span_of(cell)) > 1;
+    }
+    json_decref(values);
+    return repeats;
+}
+
 bool check_other_columns(const struct label_table *self, const struct data_options *options,
                          struct error *err)
 {
     for (size_t column = 0; column < self->table.width; column++) {
         const enum heading heading =
             is_free(self, column) ? heading_at(self, column) : HEADING_UNKNOWN;
-        if (heading == HEADING_MAYBE_GROUP && self->group == NO_PLACE && !options->group_column)
+        if (self->group == NO_PLACE && !options->group_column &&
+            (heading == HEADING_MAYBE_GROUP ||
+             (heading == HEADING_UNKNOWN && is_free(self, column) &&
+              ends_like_an_id(column_heading(self, column)) && repeats_a_value(self, column))))
             return fail_usage(err,
                               "the column %s may name patients or the like, whose images must stay "
                               "together; set group_column to it, or to none",
