@@ -31,7 +31,7 @@ def main(worker_id: int, text: Path, result: Path) -> None:
     federate = fedavg.transformers.Callback(
         "config.yml",
         id=worker_id,
-        settings={"best_by": "loss", "best_is": "lowest"},
+        settings={"best_by": "loss"},
         share="trainable",
         evaluate=lambda: trainer.evaluate(),
     )

@@ -1,5 +1,5 @@
 """A PyTorch worker under DP-SGD. The loop is an ordinary one: with `privacy: example` in the
-config, fedavg draws the batches, adds the noise and keeps the ledger, and Opacus clips each
+config, fedavg draws the batches, clips, adds the noise and keeps the ledger, and Opacus gives each
 example's gradient. It needs `pip install opacus scikit-learn`. Start one for each id:
 
     printf 'shared_dir: output\\nnum_partitions: 2\\nnum_epochs: 12\\n' >config.yml

@@ -285,21 +285,69 @@ static bool split(const struct arguments *arguments, struct error *err)
     return print_result(arguments, sites, print_sites);
 }
 
-static bool pack(const struct arguments *arguments, struct error *err)
+static bool write_pack(const struct arguments *arguments, const struct source *source,
+                       const struct selection *parts, size_t count, struct error *err)
 {
-    struct source source;
-    if (!source_open(&source, arguments,
-                     arguments->operand_count > 2 ? arguments->operands[1] : NULL, err)) {
-        source_close(&source);
-        return false;
-    }
-    struct pack pack = {source.dataset->classes, preparation_from(source.config)};
-    size_t side = (size_t)source.config->image_size;
+    struct pack pack = {source->dataset->classes, preparation_from(source->config)};
+    size_t side = (size_t)source->config->image_size;
     bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err);
-    for (enum split split = 0; done && split < SPLIT_COUNT; split++)
-        done = pack_load(&pack, source.dataset, whole_split(source.dataset, split), side, err);
+    for (size_t i = 0; done && i < count; i++)
+        done = pack_load(&pack, source->dataset, parts[i], side, err);
     done = done && pack_write(arguments->operands[arguments->operand_count - 1], &pack, err);
     pack_release(&pack);
+    return done && (!argument(arguments, "json") ||
+                    print_result(arguments, begin_table(source->dataset), print_table));
+}
+
+static int by_value(const void *first, const void *second)
+{
+    const uint32_t a = *(const uint32_t *)first, b = *(const uint32_t *)second;
+    return (a > b) - (a < b);
+}
+
+/* In the set's own order. */
+static bool find_part(const struct arguments *arguments, struct shares *shares,
+                      struct selection *part, struct error *err)
+{
+    const char *name = argument(arguments, "part");
+    size_t worker = 0;
+    if (strcmp(name, "test") == 0)
+        *part = whole_split(shares->source.dataset, SPLIT_TEST);
+    else if (strcmp(name, "validation") == 0)
+        *part = validation_of(shares);
+    else if (argument_count(arguments, "part", 0, shares->workers - 1, &worker, err))
+        *part = share_of(&shares->partitions, SPLIT_TRAIN, worker);
+    else
+        return false;
+    uint32_t *all = shares->partitions.indices;
+    if (part->indices)
+        qsort(all + (part->indices - all), part->count, sizeof *all, by_value);
+    return true;
+}
+
+static bool pack_part(const struct arguments *arguments, struct error *err)
+{
+    struct shares shares = {0};
+    struct selection part;
+    const bool done = expect_operands(arguments, 2, 2, err) &&
+                      shares_open(&shares, arguments, true, err) &&
+                      find_part(arguments, &shares, &part, err) &&
+                      write_pack(arguments, &shares.source, &part, 1, err);
+    shares_close(&shares);
+    return done;
+}
+
+static bool pack(const struct arguments *arguments, struct error *err)
+{
+    if (argument(arguments, "part"))
+        return pack_part(arguments, err);
+    struct source source;
+    struct selection all[SPLIT_COUNT];
+    bool done = source_open(&source, arguments,
+                            arguments->operand_count > 2 ? arguments->operands[1] : NULL, err);
+    for (enum split split = 0; done && split < SPLIT_COUNT; split++)
+        all[split] = whole_split(source.dataset, split);
+    done = done && write_pack(arguments, &source, all, SPLIT_COUNT, err);
     source_close(&source);
     return done;
 }
@@ -335,7 +383,7 @@ static bool run(const struct arguments *arguments, struct error *err)
     } commands[] = {{"describe", "config set json", 1, 2, describe},
                     {"partitions", "config set indices json", 1, 1, show_partitions},
                     {"split", "config set json", 2, 2, split},
-                    {"pack", "config set size", 2, 3, pack},
+                    {"pack", "config set size part json", 2, 3, pack},
                     {"generate", "size pictures classes seed", 2, 2, generate}};
     if (!expect_operands(arguments, 1, SIZE_MAX, err))
         return false;
@@ -355,6 +403,7 @@ int main(int argc, char **argv)
         CONFIG_FLAG,
         SET_FLAG,
         {"indices", 0, NULL, "partitions, with --json: list each one's pictures"},
+        {"part", 0, "PART", "pack: only this worker's images, or validation or test"},
         {"size", 0, "SIDE", "pack, generate: the pictures' side; default 32"},
         {"pictures", 0, "N", "generate: training pictures; default 5000"},
         {"classes", 0, "N", "generate: default 10"},

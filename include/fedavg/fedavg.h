@@ -195,7 +195,7 @@ FEDAVG_API bool fedavg_end_epoch(struct fedavg_run *run, struct fedavg_error *er
 /* A JSON object of numbers, whose means go into the round's record. */
 FEDAVG_API bool fedavg_log(struct fedavg_run *run, const char *figures, struct fedavg_error *error);
 
-/* Makes each "epoch" a whole round without steps, as in the simple way. */
+/* Refuses the settings that a caller without steps cannot honour, as the simple way does. */
 FEDAVG_API bool fedavg_by_whole_rounds(struct fedavg_run *run, struct fedavg_error *error);
 
 /* Leaves, and tells the others why. A NULL reason means that it was stopped on request. */

@@ -8,21 +8,41 @@ import struct
 import tarfile
 import tempfile
 import warnings
-from typing import Iterator
+from pathlib import Path
+from typing import Iterator, Mapping
 
 import numpy
 import torch
 
 from ._files import run_program
-from ._native import USAGE, Error, Preview, make_options
+from ._native import USAGE, Error, Preview, make_options, pairs_of
 from ._trained import normalize
 
+# The keys that decide which images an id has, and how they are prepared.
+_KEYS = [
+    "seed",
+    "num_partitions",
+    "partition",
+    "partition_alpha",
+    "classes_per_partition",
+    "partition_sizes",
+    "classes",
+    "validation_fraction",
+    "image_size",
+    "fit",
+    "pixel_range",
+    "normalize_mean",
+    "normalize_std",
+]
 
-def _read_pack(path: str, split: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+
+def _read_pack(path: Path) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Its pixels and labels, in the pieces that it has them in."""
     with tarfile.open(path) as tar:
         for member in tar:
-            if member.name.startswith(f"{split}_") and (file := tar.extractfile(member)):
+            if member.name.startswith(("train_", "val_", "test_")) and (
+                file := tar.extractfile(member)
+            ):
                 data = bytearray(file.read())
                 side, count = struct.unpack_from("<II", data)
                 labels = numpy.frombuffer(data, "<i4", count, 8)
@@ -32,53 +52,51 @@ def _read_pack(path: str, split: str) -> Iterator[tuple[torch.Tensor, torch.Tens
 
 class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
     """Pairs of a normalised image and its label. `split` is "train", for this id's partition, or
-    "validation" or "test". The images are held in memory, and `augment` is not applied."""
+    "validation" or "test". `settings` are the Worker's. The images are held in memory, and
+    `augment` is not applied."""
 
     def __init__(
-        self, config: str | os.PathLike[str] = "config.yml", id: int = 0, split: str = "train"
+        self,
+        config: str | os.PathLike[str] | None = "config.yml",
+        id: int = 0,
+        split: str = "train",
+        settings: Mapping[str, object] | None = None,
     ) -> None:
-        run = Preview(make_options(config, None, None))
-        settings = run.settings
+        keys = self._settings = Preview(make_options(config, None, settings)).settings
         if split not in ("train", "validation", "test"):
             raise Error(USAGE, f"split is {split!r}, but must be train, validation or test")
-        if not 0 <= id < settings["num_partitions"]:
-            raise Error(USAGE, f"id is {id}, but num_partitions is {settings['num_partitions']}")
-        table = json.loads(
-            run_program("fedavg_data", "partitions", "-c", config, "--indices", "--json")
-        )
-        is_own = settings["partition"] == "own"
+        if not 0 <= id < keys["num_partitions"]:
+            raise Error(USAGE, f"id is {id}, but num_partitions is {keys['num_partitions']}")
+        is_own, side = keys["partition"] == "own", keys["image_size"]
+        part = split if split != "train" else 0 if is_own else id
+        with tempfile.TemporaryDirectory() as folder:
+            pack, blank = Path(folder, "pack.tar"), Path(folder, "config.yml")
+            blank.touch()
+            options = ["-c", config or blank, *(f"--set={pair}" for pair in pairs_of(settings))]
+            said = run_program("fedavg_data", "pack", *options, "--part", part, "--json", pack)
+            table, pieces = json.loads(said), list(_read_pack(pack))
         if is_own and not table["has_run_classes"]:
             raise Error(
                 USAGE,
                 "partition: own needs the key classes, the same at every site. "
                 f"This site has classes: {json.dumps(table['classes'], ensure_ascii=False)}",
             )
-        part = table["parts"][-1 if split == "validation" else 0 if is_own else id]
         for warning in table["warnings"]:
             warnings.warn(f"{table['path']}: {warning}", stacklevel=2)
-        if split == "test":
-            self._load(config, settings["image_size"], "test", None)
-        elif len(part["indices"]) < part["pictures"]:  # The set has its own val/.
-            self._load(config, settings["image_size"], "val", None)
-        else:
-            self._load(config, settings["image_size"], "train", part["indices"])
-        self._mean, self._std = settings["normalize_mean"], settings["normalize_std"]
+        none = torch.empty(0, 3, side, side, dtype=torch.uint8, device="cpu")
+        self._pixels = torch.cat([none, *(pixels for pixels, _ in pieces)])
+        self.targets: list[int] = [label for _, labels in pieces for label in labels.tolist()]
+        self._mean, self._std = keys["normalize_mean"], keys["normalize_std"]
         self.classes: list[str] = table["classes"]
 
-    def _load(self, config: object, side: int, split: str, indices: list[int] | None) -> None:
-        wanted = None if indices is None else torch.tensor(indices, dtype=torch.long, device="cpu")
-        pixels = [torch.empty(0, 3, side, side, dtype=torch.uint8, device="cpu")]
-        labels, start = [torch.empty(0, dtype=torch.int32, device="cpu")], 0
-        with tempfile.TemporaryDirectory() as folder:
-            pack = os.path.join(folder, "pack.tar")
-            run_program("fedavg_data", "pack", "-c", config, pack)
-            for piece in _read_pack(pack, split):
-                places = torch.arange(start, start + len(piece[1]), device="cpu")
-                chosen = slice(None) if wanted is None else torch.isin(places, wanted)
-                pixels.append(piece[0][chosen])
-                labels.append(piece[1][chosen])
-                start += len(places)
-        self._pixels, self.targets = torch.cat(pixels), torch.cat(labels).tolist()
+    def check_fedavg_settings(self, settings: Mapping[str, object]) -> None:
+        """A worker calls this when it is given a loader of the set."""
+        for key in (key for key in _KEYS if settings[key] != self._settings[key]):
+            raise Error(
+                USAGE,
+                f"the worker has {key}: {settings[key]}, but its fedavg.Dataset has"
+                f" {self._settings[key]}; give both the same settings=",
+            )
 
     def __len__(self) -> int:
         return len(self.targets)

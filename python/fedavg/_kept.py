@@ -6,14 +6,15 @@ import copy
 import ctypes
 import io
 import json
-import warnings
 import weakref
 from typing import Any, Sequence
 
 from . import _arrays, _tree
 from ._model import Arrays
 from ._native import FAILED, USAGE, Error, items_of, library
+from ._optimizers import is_optimizer, unwrap_optimizer
 from ._random import Randomness, is_generator
+from ._schedules import Schedules, advance, count_in, follows_figures, is_scheduler
 
 _TREE, _RELEASED = "tree", "optimizer"
 _MOST_FRESH_BYTES = 64 << 20
@@ -21,8 +22,13 @@ _MOST_FRESH_BYTES = 64 << 20
 
 class Kept:
     def __init__(self, model: Arrays, optimizer: Any, keep: Sequence[Any]) -> None:
-        self._model, self.optimizer = model, optimizer
-        self.objects = [item for item in keep if not is_generator(item)]
+        self._model, self.optimizer = model, unwrap_optimizer(optimizer)
+        if (scaler := getattr(optimizer, "scaler", None)) and all(k is not scaler for k in keep):
+            keep = [*keep, scaler]  # Accelerate's.
+        self.objects = [_unwrap(item) for item in keep if not is_generator(item)]
+        self.schedules = Schedules(self.objects)
+        self.had_scheduler = hasattr(getattr(self.optimizer, "step", None), "_wrapped_by_lr_sched")
+        self._at_first = [weight.requires_grad for weight in model.weights()]
         self.random = Randomness([item for item in keep if is_generator(item)])
         self._kinds = [type(item).__name__ for item in keep]
         for item in self.objects:
@@ -39,7 +45,7 @@ class Kept:
     def _describe_schedule(self) -> str:
         """The optimizer's settings and its schedulers, as the program has made them."""
         groups = self.optimizer.state_dict().get("param_groups") if self.optimizer else None
-        schedulers = [item.state_dict() for item in self.objects if _is_scheduler(item)]
+        schedulers = [item.state_dict() for item in self.objects if is_scheduler(item)]
         return json.dumps([groups, schedulers], default=_as_number, skipkeys=True)
 
     def state(self, with_moments: bool = True) -> dict[str, Any]:
@@ -49,7 +55,29 @@ class Kept:
         keep = [item.state_dict() for item in self.objects]
         own = self._model.own_state()
         origin = {"kinds": self._kinds, "schedule": self._schedule}
-        return {"optimizer": optimizer, "keep": keep, "model": own, **origin}
+        course = {"schedules": self.schedules.state(), "thaw": self._describe_thaw()}
+        return {"optimizer": optimizer, "keep": keep, "model": own, **origin, **course}
+
+    def _describe_thaw(self) -> dict[str, Any]:
+        """What the loop has unfrozen, frozen or given to the optimizer, by places in the model."""
+        weights = self._model.weights()
+        places = {id(weight): place for place, weight in enumerate(weights)}
+        pairs = enumerate(zip(weights, self._at_first))
+        groups = self.optimizer.param_groups if is_optimizer(self.optimizer) else []
+        return {
+            "turned": [place for place, (weight, first) in pairs if weight.requires_grad != first],
+            "groups": [[places.get(id(weight)) for weight in group["params"]] for group in groups],
+        }
+
+    def _thaw(self, turned: list[int], groups: list[list[int]]) -> None:
+        """A loop does that in one epoch, which does not come again after a restart."""
+        weights = self._model.weights()
+        for place in turned:
+            weights[place].requires_grad_(not self._at_first[place])
+        if groups:
+            del self.optimizer.param_groups[len(groups) :]
+            for places in groups[len(self.optimizer.param_groups) :]:
+                self.optimizer.add_param_group({"params": [weights[place] for place in places]})
 
     def load(self, state: dict[str, Any]) -> None:
         if state.get("kinds", self._kinds) != self._kinds:
@@ -58,6 +86,9 @@ class Kept:
             state = self._under_own_schedule(state)
         for item, saved in zip(self.objects, state.get("keep", [])):
             item.load_state_dict(saved)
+        self.schedules.load(state.get("schedules", {}))
+        if "thaw" in state:
+            self._thaw(**state["thaw"])
         if self.optimizer and state["optimizer"]:
             self.optimizer.load_state_dict(state["optimizer"])
         self._model.load_own_state(state.get("model", {}))
@@ -68,13 +99,14 @@ class Kept:
             self.load(copy.deepcopy(self._fresh))
         keep = list(state.get("keep", []))
         for index, (item, saved) in enumerate(zip(self.objects, keep)):
-            if _is_scheduler(item):
-                _catch_up(item, _steps_taken(saved))
+            if is_scheduler(item):
+                if not follows_figures(item):  # That kind begins again.
+                    advance(item, count_in(saved) - count_in(item.state_dict()))
                 keep[index] = item.state_dict()
         optimizer, theirs = self.state()["optimizer"], state["optimizer"]
         if optimizer and theirs and _setting_names(optimizer) == _setting_names(theirs):
             optimizer = {**optimizer, "state": theirs["state"]}
-        return {**state, "optimizer": optimizer, "keep": keep}
+        return {**state, "optimizer": optimizer, "keep": keep, "thaw": self._describe_thaw()}
 
     def start_afresh(self) -> None:
         if self._fresh is None:
@@ -87,8 +119,9 @@ class Kept:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
 
 
-def _is_scheduler(item: Any) -> bool:
-    return hasattr(item, "last_epoch") or hasattr(item, "_schedulers")
+def _unwrap(item: Any) -> Any:
+    is_wrapper = _arrays.is_instance(item, "accelerate.scheduler", "AcceleratedScheduler")
+    return item.scheduler if is_wrapper else unwrap_optimizer(item)
 
 
 def _as_number(value: Any) -> float | None:
@@ -99,20 +132,6 @@ def _setting_names(optimizer: dict[str, Any]) -> list[set[str]]:
     """They tell one kind of optimizer from another. Those that a scheduler adds do not."""
     added = {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum"}
     return [set(group) - added for group in optimizer.get("param_groups", [])]
-
-
-def _steps_taken(state: dict[str, Any]) -> int:
-    """A ChainedScheduler leaves the counting to its members."""
-    return int(state.get("last_epoch", state.get("_schedulers", [{}])[0].get("last_epoch", 0)))
-
-
-def _catch_up(scheduler: Any, steps: int) -> None:
-    if hasattr(scheduler, "patience"):  # It goes by figures, and so begins again.
-        return
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That the optimizer has not stepped yet.
-        for _ in range(steps - _steps_taken(scheduler.state_dict())):
-            scheduler.step()
 
 
 def encode(state: dict[str, Any], random: Any) -> dict[str, Any]:
@@ -146,19 +165,25 @@ def _unpickle(data: memoryview) -> Any:
         return torch.load(io.BytesIO(data), "cpu", weights_only=True)
 
 
-def decode(checkpoint: Any) -> dict[str, Any]:
-    """Takes over the checkpoint, whose memory becomes that of the large tensors."""
+def take(checkpoint: Any) -> dict[str, Any]:
+    """The tree and its arrays, in main memory, for any rank. It takes over the checkpoint, whose
+    memory becomes that of the large tensors."""
     owner = _Owner(ctypes.cast(ctypes.addressof(checkpoint.contents), type(checkpoint)))
     items = {item.name.decode(): item for item in items_of(checkpoint.contents.tensors)}
-
-    def fetch(kind: str, name: str) -> Any:
-        item = items[name]
-        return _arrays.wrap(item, owner) if kind == "torch" else _arrays.copy_out(kind, item)
-
-    inherited = "inherited" in json.loads(checkpoint.contents.metadata)
+    saved: dict[str, Any] = {"inherited": "inherited" in json.loads(checkpoint.contents.metadata)}
     if _TREE not in items:
         optimizer = _unpickle(_bytes_of(items[_RELEASED])) if _RELEASED in items else None
-        return {"optimizer": optimizer, "inherited": inherited}
-    tree = json.loads(bytes(_bytes_of(items[_TREE])))
-    state = {key: _tree.decode(value, fetch) for key, value in tree.items()}
-    return {**state, "inherited": inherited}
+        return {**saved, "optimizer": optimizer}
+    saved[_TREE], saved["arrays"] = json.loads(bytes(_bytes_of(items[_TREE]))), {}
+    for kind, name in _tree.arrays_in(list(saved[_TREE].values())):
+        item = items[name]
+        array = _arrays.wrap(item, owner) if kind == "tensor" else _arrays.copy_out("numpy", item)
+        saved["arrays"][name] = array
+    return saved
+
+
+def decode(saved: dict[str, Any], model: Arrays) -> dict[str, Any]:
+    """With the tensors on this rank's own devices."""
+    devices = list(dict.fromkeys(str(weight.device) for weight in model.weights()))
+    trees = saved.get(_TREE, {})
+    return {**saved, **{k: _tree.decode(trees[k], saved["arrays"], devices) for k in trees}}

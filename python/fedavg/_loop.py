@@ -8,16 +8,22 @@ import operator
 import os
 import sys
 import threading
-from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, Sized
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from . import _arrays, _native
-from ._kept import Kept
+from ._checks import Checks
+from ._facts import facts_of
+from ._kept import Kept, decode
+from ._loaders import examples_of, length_of
 from ._model import make_model
 from ._native import FAILED, USAGE, Error, checked, library
-from ._private import Clipper
 from ._ranks import Ranks
+from ._schedules import EPOCH, STEP
 from ._site import Site
-from ._steps import Steps, check_optimizer
+from ._steps import Steps
+
+if TYPE_CHECKING:
+    from ._private import Clipper
 
 # By directory, id and thread, so that a notebook's cell can take over from its last run.
 _running: dict[tuple[str, int | None, int], Loop] = {}
@@ -76,6 +82,7 @@ class Loop:
         share: str,
         evaluate: Callable[..., Mapping[str, Any]] | None,
         aggregate: Callable[..., Any] | None,
+        agree: Mapping[str, Any] | None,
         draws_batches: bool = False,
     ) -> None:
         options = _native.make_options(config, id, settings)
@@ -88,8 +95,10 @@ class Loop:
             or self.settings["topology"] != "star"
         )
         self._quick = not self.in_step and not self.settings["validate_every"]
-        self._whole_rounds = self._has_begun = False
-        self._rank, self._process = ranks.rank, os.getpid()
+        self._has_begun = self._is_resumed = False
+        self._is_void = False  # The epoch was trained at a wrong rate, and has to come again.
+        self._follows_loader: bool | None = None
+        self.ranks, self._process = ranks, os.getpid()
         self.epoch: int | None = None
         self.round: int | None = None
         self._scale: float | None = None
@@ -101,8 +110,11 @@ class Loop:
         self._key = os.path.realpath(self.settings["shared_dir"]), id, threading.get_ident()
         if self._key in _running:
             _running[self._key].leave()
-        model = make_model(given, share, preview)
+        model = self._model = make_model(given, share, preview)
+        model.metadata.update(facts_of(given, agree or {}))
         self._kept = Kept(model, optimizer, list(keep))
+        self.schedules = self._kept.schedules
+        self._checks = Checks(model, self._kept, self.settings)
         self._first_random = self._kept.random.state()
         self._site = Site(
             model,
@@ -110,17 +122,20 @@ class Loop:
             ranks,
             save=self._save,
             restore=self._restore,
+            on_load=self._checks.on_load,
             evaluate=evaluate,
             aggregate=aggregate,
         )
-        self._clipper = None
+        self._clipper: Clipper | None = None
         if self.settings["privacy"] == "example":
-            if len(ranks.gather(None)) > 1 or not draws_batches:
+            if ranks.count > 1 or not draws_batches:
                 raise Error(USAGE, "privacy: example needs a Worker's own loop, in one process")
-            self._clipper = Clipper(model, self._kept, self.settings)
+            from . import _private
+
+            self._clipper = _private.Clipper(model, self._kept, self.settings)
         self._steps = Steps(
             model,
-            optimizer,
+            self._checks,
             self._clipper.clip if self._clipper else None,
             self._exchange if self._by_gradients or self._clipper else None,
         )
@@ -137,6 +152,10 @@ class Loop:
     def is_busy(self) -> bool:
         return self._site.is_busy
 
+    @property
+    def has_left(self) -> bool:
+        return self._site.has_left
+
     def check_joined(self) -> None:
         self._site.check_joined()
 
@@ -144,23 +163,25 @@ class Loop:
         self._site.call(lambda run: checked(function, run, *arguments), quick)
 
     def _save(self) -> tuple[dict[str, Any], Any]:
-        forgets = self.settings["optimizer_state"] == "reset" and not self._whole_rounds
+        forgets = self.settings["optimizer_state"] == "reset"
         return self._kept.state(not forgets), {**self._marks, "now": self._kept.random.state()}
 
-    def _restore(self, state: dict[str, Any] | None) -> None:
-        self._resumed = {}
-        if state is None:
+    def _restore(self, saved: dict[str, Any] | None) -> None:
+        self._resumed, self._is_resumed = {}, saved is not None
+        state = decode(saved, self._model) if saved else {}
+        if state:
+            self._kept.load(state)
+        else:
             self._kept.start_afresh()
             self._kept.random.set(self._first_random)
-            return
-        self._kept.load(state)
-        if self._rank < len(state.get("random", [])):
-            marks = state["random"][self._rank]
+        if self.ranks.rank < len(state.get("random", [])):
+            marks = state["random"][self.ranks.rank]
             self._kept.random.set(marks.get("epoch", marks["now"]))
             self._resumed = marks if "epoch" in marks else {}
+        self._checks.on_restore()
 
     def next_epoch(self) -> int | None:
-        self._steps.is_active = self._has_begun = False
+        self._steps.is_active = self._has_begun = self._is_void = False
         epoch: int | None = self._site.call(_next_epoch)
         self.epoch = epoch
         self._note_round()
@@ -173,7 +194,9 @@ class Loop:
 
     def open_epoch(self, samples: int) -> None:
         """Before any of the user's code for it."""
-        check_optimizer(self.settings, self._kept.optimizer, self._kept.objects)
+        self._checks.begin_epoch(self._is_resumed)
+        self.schedules.begin(EPOCH, self.epoch or 0)
+        self._has_loader = False
         self._samples = _count("samples", samples)
         self._first_random = self._first_random if self.epoch else self._kept.random.state()
         self._marks = {"epoch": self._kept.random.state()} if self.in_step else {}
@@ -186,13 +209,16 @@ class Loop:
         self._has_begun = True
 
     def next_step(self) -> Step | None:
-        step: Step | None = self._site.call(_next_step, self._quick)
+        step: Step | None = None if self._is_void else self._site.call(_next_step, self._quick)
         self._steps.is_active = step is not None or not self.in_step
         if step and step.begins_round:
             self._note_round()
             if step.resets_optimizer:
                 self._kept.reset_optimizer()
             self._steps.begin_round(step.mu, step.offsets)
+        if step and self.in_step:
+            self.schedules.begin(STEP, (self.epoch or 0) * step.total + step.place)
+        self._begins_round = bool(step and step.begins_round)
         self._scale = self._loss_scale()
         return step
 
@@ -217,6 +243,12 @@ class Loop:
     def after_step(self) -> None:
         if self._by_gradients and not self._steps.taken:
             self._ensure_step()
+        if self.in_step:  # Then a round may end here.
+            if not self.schedules.end(STEP):
+                self._is_void = True
+                return
+            if self._begins_round or self._clipper:
+                self._checks.before_delivery(has_ended=False)
         rate, self._steps.rate, self._steps.taken = self._steps.rate, 0, 0
         self._call(library.fedavg_after_step, rate, quick=self._quick)
 
@@ -228,7 +260,9 @@ class Loop:
             self.after_step()
         self._steps.is_active, self._steps.taken, self._steps.rate = False, 0, 0
         self._marks, self._resumed = {}, {}
-        self._call(library.fedavg_end_epoch)
+        if not self._is_void and self.schedules.end(EPOCH):
+            self._checks.before_delivery(has_ended=True)
+            self._call(library.fedavg_end_epoch)
 
     def _passes(self, loader: Iterable[Any], start: int) -> Iterator[Any]:
         """A loader that is shorter than the epoch is gone through again."""
@@ -246,17 +280,40 @@ class Loop:
         return self._loaded_batches(loader, steps)
 
     def _drawn_batches(self, clipper: Clipper, loader: Any, steps: int | None) -> Iterator[Any]:
-        usual = clipper.steps_of(loader, self._samples)
+        usual = clipper.begin_epoch(loader, self._samples)
         self.begin_epoch(usual if steps is None else _count("steps", steps))
         while self.next_step():
-            yield clipper.fetch(loader, *self._site.call(_draw_batch, quick=True))
+            with clipper.step(loader, *self._site.call(_draw_batch, quick=True)) as batch:
+                yield batch
             self.after_step()
 
+    def check_data(self, loader: Any) -> None:
+        check = getattr(getattr(loader, "dataset", None), "check_fedavg_settings", None)
+        if check:
+            check(self.settings)
+
+    def _weigh(self, loader: Any) -> None:
+        """If `samples` was the size of the epoch's first loader, it goes on being that."""
+        size, whole = (
+            examples_of(loader, self.ranks.count),
+            length_of(getattr(loader, "dataset", 0)),
+        )
+        if self._has_loader or not size:
+            return
+        if self._follows_loader is None:
+            if size < whole == self._samples:
+                raise Error(
+                    USAGE, f"the loader's sampler takes {size} of {whole}; give samples={size}"
+                )
+            self._follows_loader = size == self._samples
+        self._has_loader, self._samples = True, size if self._follows_loader else self._samples
+
     def _loaded_batches(self, loader: Iterable[Any], steps: int | None) -> Iterator[Any]:
-        if steps is None:
-            steps = _length_of(loader)
+        self.check_data(loader)
+        self._weigh(loader)
         self._kept.random.adopt(loader)
-        self.begin_epoch(_count("steps", steps))
+        length = length_of(loader)
+        self.begin_epoch(length if steps is None else _count("steps", steps))
         resumed, self._resumed = self._resumed, {}
         fetched = resumed.get("start", 0)
         if "pass" in resumed:
@@ -273,18 +330,29 @@ class Loop:
                 return
             yield batch
             self.after_step()
-        if not self.in_step and steps == _length_of(loader):
-            next(source, end)  # A loader may have work to do at its end, as in a plain loop.
+        # A loader may have work to do at its end, as in a plain loop.
+        is_through = not self.in_step and steps in (None, length) and fetched == length
+        if is_through and next(source, end) is not end and steps is None:
+            raise Error(USAGE, f"the loader has more than its len() of {length}; give steps=0")
 
     def by_whole_rounds(self) -> None:
         self._call(library.fedavg_by_whole_rounds, quick=True)
-        self._whole_rounds = True
+
+    def open_round(self) -> None:
+        """A loop may train at once, and end with exchange()."""
+        if self.epoch is not None and not self.in_step and not self._clipper:
+            self.schedules.begin(EPOCH, self.epoch)
+            self._steps.begin_round(0, {})
+            self._steps.is_active = True
 
     def exchange(self, samples: int) -> None:
         self.by_whole_rounds()
         self._call(library.fedavg_begin_epoch, _count("samples", samples), 0, quick=True)
+        self._checks.before_delivery(has_ended=True)
+        self.schedules.end(EPOCH)
         self._call(library.fedavg_end_epoch)
         self.next_epoch()
+        self.open_round()
 
     def log(self, figures: Mapping[str, Any]) -> None:
         self._site.log(figures)
@@ -300,17 +368,10 @@ class Loop:
         elif failure is not None:
             reason = ""  # It was told to stop.
         self._site.leave(reason)
-        self._steps.close()
+        self._steps.is_active = False
         if self._clipper:
             self._clipper.close()
         _running.pop(self._key, None)
-
-
-def _length_of(loader: object) -> int:
-    try:
-        return len(loader) if isinstance(loader, Sized) else 0
-    except TypeError:  # A DataLoader over a stream.
-        return 0
 
 
 @atexit.register

@@ -21,8 +21,9 @@ class Arrays:
 
     roles: list[int] | None = None
 
-    def __init__(self, arrays: MutableMapping[str, Any]) -> None:
+    def __init__(self, arrays: MutableMapping[str, Any], preview: Preview) -> None:
         self.given: Any = arrays
+        self._patterns: list[str] = preview.settings["local_tensors"]
         self.names = list(arrays)
         self.metadata: dict[str, str] = {}
 
@@ -37,8 +38,24 @@ class Arrays:
     def commit(self, tensors: dict[str, Any]) -> None:
         """After they have been written to."""
 
+    def weights(self) -> list[Any]:
+        """All that an optimizer may be given."""
+        return [tensor for tensor in self.given.values() if is_tensor(tensor)]
+
+    def shared(self) -> dict[str, Any]:
+        """Those of them that are sent."""
+        return {k: t for k, t in self.given.items() if is_tensor(t) and not self.is_local(k)}
+
     def parameters(self) -> dict[str, Any]:
-        return {name: t for name, t in self.given.items() if getattr(t, "requires_grad", False)}
+        """Those of them that are trained."""
+        return {name: weight for name, weight in self.shared().items() if weight.requires_grad}
+
+    def unshared(self) -> dict[str, Any]:
+        """What is neither sent nor local, and so must be alike at all sites."""
+        return {}
+
+    def is_local(self, name: str) -> bool:
+        return any(fnmatch.fnmatchcase(_plain(name), pattern) for pattern in self._patterns)
 
     def own_state(self) -> dict[str, Any]:
         """What training may change, but the library is not lent."""
@@ -90,43 +107,63 @@ class Module(Arrays):
 
     def __init__(self, given: Any, share: str, preview: Preview) -> None:
         self.given, self._module = given, unwrap(given)
-        self._patterns: list[str] = preview.settings["local_tensors"]
+        self._patterns = preview.settings["local_tensors"]
         _size_observers(self._module)
         state = self._module.state_dict(keep_vars=True)
         dense = {key: t for key, t in state.items() if is_tensor(t) and not t.is_sparse}
-        self._parameters = dict(self._module.named_parameters(remove_duplicate=False))
-        chosen = {key: dense[key] for key in (self._trainable(dense) if share != "all" else dense)}
-        self._keys, ties = self._name(chosen, preview)
-        self._covered = set(chosen)
-
-        rest = {key: value for key, value in state.items() if key not in chosen}
-        frozen = {key: dense[key] for key in rest if key in self._parameters and key in dense}
-        self._own = [key for key in rest if key not in frozen]
+        weights = self._weights_by_key()
+        self._check_all_are_stated(weights)
+        keys = dense if share == "all" else self._trainable(dense, weights, preview)
+        self._keys, ties = self._name({key: dense[key] for key in dense if key in keys}, preview)
+        self._rest = [key for key in dense if key not in keys]
+        frozen = {key: dense[key] for key in self._rest if key in weights}
+        self._frozen = list(frozen)
+        self._own = [key for key in state if key not in keys and key not in frozen]
         self.names = list(self._keys)
         self.metadata = _checksum({_plain(key): t for key, t in _distinct(frozen).items()})
         if ties:
             self.metadata[TIES_KEY] = json.dumps(ties, sort_keys=True)
         recorded = json.loads(preview.metadata.get("tensor_roles", "{}"))
         self.roles = [
-            self._role(key, dense[key], recorded.get(name)) for name, key in self._keys.items()
+            PARAMETER if key in weights else _role(dense[key], recorded.get(name))
+            for name, key in self._keys.items()
         ]
 
-    def _is_local(self, key: str) -> bool:
-        return any(fnmatch.fnmatchcase(_plain(key), pattern) for pattern in self._patterns)
+    def _weights_by_key(self) -> dict[str, Any]:
+        """Wrappers give a parameter another name in the state dict, and a few give a copy."""
+        named = dict(self._module.named_parameters(remove_duplicate=False))
+        known = {identity(weight): weight for weight in named.values()}
+        found = {
+            key: tensor
+            if is_instance(tensor, "torch.nn", "Parameter")
+            else known.get(identity(tensor), named.get(key))
+            for key, tensor in self._module.state_dict(keep_vars=True).items()
+            if is_tensor(tensor) and not tensor.is_sparse
+        }
+        return {key: weight for key, weight in found.items() if weight is not None}
 
-    def _trainable(self, state: dict[str, Any]) -> list[str]:
-        """With the buffers of their layers, such as batch norm's statistics."""
-        trainable = {key for key, tensor in self._parameters.items() if tensor.requires_grad}
+    def _check_all_are_stated(self, weights: dict[str, Any]) -> None:
+        stated = set(map(id, weights.values()))
+        for name, weight in self._module.named_parameters():
+            if weight.requires_grad and id(weight) not in stated:
+                raise Error(USAGE, f"{name} is trained, but state_dict() leaves it out")
+
+    def _trainable(self, state: dict[str, Any], weights: dict[str, Any], run: Preview) -> set[str]:
+        """With the buffers of their layers, and the statistics that even a frozen layer moves."""
+        trainable = {key for key, weight in weights.items() if weight.requires_grad}
         if not trainable:
             raise Error(USAGE, 'share="trainable", but no parameter requires a gradient')
         layers = {key.rpartition(".")[0] for key in trainable}
-        return [
+        norms = [key for key in state if key.endswith(".running_mean")]
+        if run.names:
+            norms = [key for key in norms if _plain(key) in run.names]
+        if run.settings["privacy"] == "none":  # Noise would spoil them.
+            layers.update(key.rpartition(".")[0] for key in norms)
+        return trainable | {
             key
             for key in state
-            if key in trainable
-            or self._is_local(key)
-            or (key not in self._parameters and key.rpartition(".")[0] in layers)
-        ]
+            if self.is_local(key) or (key not in weights and key.rpartition(".")[0] in layers)
+        }
 
     def _name(self, state: dict[str, Any], run: Preview) -> tuple[dict[str, str], dict[str, str]]:
         """Each name's key in the state dict, and for each tied name the one that stands for it."""
@@ -136,17 +173,11 @@ class Module(Arrays):
             if names.keys() == run.names:  # As version 1.0 sent them, or as init_from has them.
                 return names, {}
         first: dict[object, str] = {}
-        for key in sorted(state, key=lambda key: not self._is_local(key)):
-            first.setdefault(_identity(key, state[key]), key)
-        stands_for = {_plain(key): first[_identity(key, t)] for key, t in state.items()}
+        for key in sorted(state, key=lambda key: not self.is_local(key)):
+            first.setdefault(identity(state[key]), key)
+        stands_for = {_plain(key): first[identity(t)] for key, t in state.items()}
         ties = {name: _plain(key) for name, key in stands_for.items() if _plain(key) != name}
         return {name: key for name, key in stands_for.items() if name not in ties}, ties
-
-    def _role(self, key: str, tensor: Any, recorded: str | None) -> int:
-        if key in self._parameters or is_instance(tensor, "torch.nn", "Parameter"):
-            return PARAMETER
-        is_wide = tensor.is_floating_point() and tensor.element_size() > 1
-        return UNBOUNDED if recorded == "unbounded" or is_wide and not _finite(tensor) else BUFFER
 
     def tensors(self) -> dict[str, Any]:
         state = self._module.state_dict()
@@ -161,20 +192,24 @@ class Module(Arrays):
     def commit(self, tensors: dict[str, Any]) -> None:
         self._load({self._keys[name]: tensor for name, tensor in tensors.items()})
 
-    def parameters(self) -> dict[str, Any]:
-        """The shared ones that are trained."""
-        now = dict(self._module.named_parameters(remove_duplicate=False))
+    def weights(self) -> list[Any]:
+        return [*self._module.parameters(), *self._module.buffers()]
+
+    def shared(self) -> dict[str, Any]:
+        weights = self._weights_by_key()
         return {
-            name: now[key]
+            name: weights[key]
             for name, key in self._keys.items()
-            if key in now and now[key].requires_grad and not self._is_local(key)
+            if key in weights and not self.is_local(key)
         }
 
+    def unshared(self) -> dict[str, Any]:
+        state = self._module.state_dict() if self._rest else {}
+        return {_plain(key): state[key] for key in self._rest if key in state}
+
     def own_state(self) -> dict[str, Any]:
-        late = [
-            k for k, p in self._parameters.items() if p.requires_grad and k not in self._covered
-        ]
-        if late and (key := late[0]) in self._module.state_dict():
+        weights = self._weights_by_key() if self._frozen else {}
+        for key in (key for key in self._frozen if key in weights and weights[key].requires_grad):
             raise Error(USAGE, f'{key} was frozen when share="trainable" chose what to share')
         state = self._module.state_dict() if self._own else {}
         return {_plain(key): state[key] for key in self._own}
@@ -202,19 +237,21 @@ def _plain(key: str) -> str:
     return key.replace("_orig_mod.", "")
 
 
-def _finite(tensor: Any) -> bool:
-    return bool(tensor.isfinite().all())
+def _role(buffer: Any, recorded: str | None) -> int:
+    is_wide = buffer.is_floating_point() and buffer.element_size() > 1
+    is_unbounded = recorded == "unbounded" or (is_wide and not buffer.isfinite().all())
+    return UNBOUNDED if is_unbounded else BUFFER
 
 
-def _identity(key: str, tensor: Any) -> object:
-    """Equal for tied weights."""
-    if tensor.numel() == 0 or tensor.is_meta:
-        return key
+def identity(tensor: Any) -> object:
+    """Equal for tied weights, and for a parameter and its entry in a state dict."""
+    if tensor.numel() == 0 or tensor.is_meta or tensor.is_sparse:
+        return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _distinct(tensors: dict[str, Any]) -> dict[str, Any]:
-    return dict({_identity(key, t): (key, t) for key, t in tensors.items()}.values())
+    return dict({identity(t): (key, t) for key, t in tensors.items()}.values())
 
 
 def make_model(given: Any, share: str, preview: Preview) -> Arrays:
@@ -226,4 +263,4 @@ def make_model(given: Any, share: str, preview: Preview) -> Arrays:
         raise TypeError(f"a model is a torch.nn.Module or a dict of arrays, not {type(given)}")
     if share != "all":
         raise Error(USAGE, 'share="trainable" needs a torch.nn.Module; give only what is shared')
-    return Arrays(given)
+    return Arrays(given, preview)

@@ -164,15 +164,19 @@ def checked(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _spelt(value: object) -> str:
     """As YAML, where a pattern such as *.bias needs its quotes."""
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, dict)):
         return json.dumps(value, default=float, ensure_ascii=False)
     return json.dumps(value) if isinstance(value, str) and value[:1] == "*" else str(value)
+
+
+def pairs_of(settings: Mapping[str, object] | None) -> list[str]:
+    return [f"{key}={_spelt(value)}" for key, value in (settings or {}).items()]
 
 
 def make_options(
     config: str | os.PathLike[str] | None, id: int | None, settings: Mapping[str, object] | None
 ) -> Options:
-    pairs = [os.fsencode(f"{key}={_spelt(value)}") for key, value in (settings or {}).items()]
+    pairs = list(map(os.fsencode, pairs_of(settings)))
     return Options(
         None if config is None else os.fsencode(config),
         (c_char_p * (len(pairs) + 1))(*pairs),

@@ -49,7 +49,9 @@ class Randomness:
         if torch := sys.modules.get("torch"):
             sources["torch"] = torch.default_generator
             if torch.cuda.is_initialized():
-                sources["cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+                devices = torch.cuda.default_generators
+                sources.update({f"cuda:{index}": each for index, each in enumerate(devices)})
+                sources["cuda"] = devices[torch.cuda.current_device()]  # Its number may change.
         return sources
 
     def state(self) -> dict[Any, Any]:

@@ -18,7 +18,7 @@ _meetings = itertools.count()
 class Ranks:
     """A site of one process."""
 
-    rank = 0
+    rank, count = 0, 1
 
     def broadcast(self, value: Any) -> Any:
         return value
@@ -39,6 +39,7 @@ class Distributed(Ranks):
         self._group = group or dist.group.WORLD
         members = dist.get_process_group_ranks(self._group)
         self._first, self.rank = members[0], dist.get_rank(self._group)
+        self.count = len(members)
         # Waiting for other sites can take far longer than NCCL would put up with.
         self._talk = dist.new_group(members, datetime.timedelta(days=365), "gloo")
 
@@ -77,10 +78,10 @@ def _all_are_here(group: Any) -> bool:
 
 
 def ranks_of(model: Any, id: int | None, may_be_alone: bool) -> Ranks:
-    while not is_instance(model, "torch.nn.parallel", "DistributedDataParallel"):
-        if "_orig_mod" not in getattr(model, "_modules", ()):
-            return Ranks()
-        model = model._orig_mod
+    layers = model.modules() if is_instance(model, "torch.nn", "Module") else ()
+    kind = "torch.nn.parallel", "DistributedDataParallel"
+    if (model := next((layer for layer in layers if is_instance(layer, *kind)), None)) is None:
+        return Ranks()
     if may_be_alone and not _all_are_here(model.process_group):
         return Ranks()
     ranks = Distributed(model.process_group)

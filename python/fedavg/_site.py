@@ -72,11 +72,12 @@ class Site:
         *,
         save: Callable[[], tuple[dict[str, Any], Any]],
         restore: Callable[[dict[str, Any] | None], None],
+        on_load: Callable[[], None],
         evaluate: Callable[..., Mapping[str, Any]] | None,
         aggregate: Callable[[str, Any, list[Update]], Any] | None,
     ) -> None:
         self._model, self._kept, self._ranks, self._link = model, kept, ranks, Link()
-        self._save, self._restore = save, restore
+        self._save, self._restore, self._on_load = save, restore, on_load
         self._evaluate, self._aggregate = evaluate, aggregate
         tensors = model.tensors()
         self._shapes = {k: (_arrays.dtype_of(k, t), tuple(t.shape)) for k, t in tensors.items()}
@@ -175,6 +176,7 @@ class Site:
         if VALUES in self._written:
             self._ranks.share(self._part(VALUES))
             self._model.commit(dict(zip(self._model.names, self._part(VALUES))))
+            self._on_load()
         if GRADIENTS in self._written:
             gradients = self._part(GRADIENTS)
             self._ranks.share(gradient for gradient in gradients if gradient is not None)
@@ -198,7 +200,8 @@ class Site:
 
     def _gradients(self) -> list[Any]:
         """A weight that this batch did not reach still takes the others' gradient."""
-        parameters = self._model.parameters()
+        if not (parameters := self._model.parameters()):
+            raise Error(USAGE, "exchange: gradients needs the parameters, not their state_dict()")
         for weight in parameters.values():
             if weight.grad is None:
                 weight.grad = weight.detach().clone().zero_()
@@ -238,7 +241,7 @@ class Site:
         kept[0] = self._described
 
     def _on_restore(self, checkpoint: Any) -> None:
-        state = _kept.decode(checkpoint) if checkpoint else None
+        state = _kept.take(checkpoint) if checkpoint else None
         self._tell("restore", state)
         self._restore(state)
 

@@ -13,10 +13,11 @@ import inspect
 import io
 import sys
 import types
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 from ._arrays import dtype_of, is_instance, is_tensor
 
+_ARRAY = "kept."
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, collections.Counter, collections.OrderedDict)}
 
@@ -73,7 +74,7 @@ class Encoder:
 
     def _set_aside(self, array: Any, path: str) -> str:
         dtype_of(path, array)
-        name = f"kept.{len(self.arrays)}"
+        name = f"{_ARRAY}{len(self.arrays)}"
         self.arrays[name] = array
         return name
 
@@ -125,40 +126,47 @@ def _make_record(module: str, name: str, fields: Any) -> Any:
     return record
 
 
-def _place(tensor: Any, order: list[int], device: str) -> Any:
-    import torch
-
+def _place(tensor: Any, order: list[int], device: str, devices: list[str]) -> Any:
+    """The saved device may be another rank's, or have another number after a restart."""
     tensor = tensor.permute(sorted(range(len(order)), key=order.__getitem__))
-    # After a restart the same device may have another number.
-    is_here = device.startswith("cuda") and torch.cuda.is_available()
-    return tensor.cuda() if is_here else tensor
+    if device != "cpu" and device not in devices:
+        device = next((own for own in devices if own != "cpu"), "cpu")
+    return tensor.to(device)
 
 
-def decode(tree: Any, fetch: Callable[[str, str], Any]) -> Any:
-    """`fetch` gives an array by its library, "torch" or "numpy", and its name."""
+def arrays_in(tree: Any) -> Iterator[tuple[str, str]]:
+    """The kind and the name of each."""
+    if isinstance(tree, list):
+        if tree[:1] in (["tensor"], ["ndarray"]) and str(tree[1]).startswith(_ARRAY):
+            yield tree[0], tree[1]
+        for item in tree:
+            yield from arrays_in(item)
+
+
+def decode(tree: Any, arrays: Mapping[str, Any], devices: list[str]) -> Any:
+    """`devices` are those of the model."""
+    inner = functools.partial(decode, arrays=arrays, devices=devices)
     if not isinstance(tree, list):
         return tree
     kind, first, *rest = tree
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](decode(item, fetch) for item in first)
+        return _SEQUENCES[kind](inner(item) for item in first)
     if kind in _MAPPINGS:
-        mapping: Any = _MAPPINGS[kind]({decode(k, fetch): decode(v, fetch) for k, v in first})
+        mapping: Any = _MAPPINGS[kind]({inner(k): inner(v) for k, v in first})
         if rest[0] is not None:
-            mapping._metadata = decode(rest[0], fetch)
+            mapping._metadata = inner(rest[0])
         return mapping
     load = importlib.import_module
     makers: dict[str, Callable[[], Any]] = {
-        "tensor": lambda: _place(fetch("torch", first), *rest),
-        "sparse": lambda: load("torch").sparse_coo_tensor(
-            *decode(first, fetch), check_invariants=True
-        ),
-        "ndarray": lambda: fetch("numpy", first),
+        "tensor": lambda: _place(arrays[first], rest[0], rest[1], devices),
+        "sparse": lambda: load("torch").sparse_coo_tensor(*inner(first), check_invariants=True),
+        "ndarray": lambda: arrays[first],
         "scalar": lambda: load("numpy").dtype(first).type(rest[0]),
         "dtype": lambda: getattr(load("torch"), first),
         "device": lambda: load("torch").device(first),
         "bytes": lambda: bytes.fromhex(first),
         "BytesIO": lambda: io.BytesIO(bytes.fromhex(first)),
-        "deque": lambda: collections.deque(decode(first, fetch), rest[0]),
-        "record": lambda: _make_record(first, rest[0], decode(rest[1], fetch)),
+        "deque": lambda: collections.deque(inner(first), rest[0]),
+        "record": lambda: _make_record(first, rest[0], inner(rest[1])),
     }
     return makers[kind]()

@@ -25,6 +25,7 @@ class Worker:
     share:     "all", or "trainable" for only the layers that require gradients.
     evaluate:  scores each combined model on this site's data, as {"samples": n, "loss": ...}.
     aggregate: takes the place of the mean, as aggregate(name, parent, updates) -> tensor.
+    agree:     facts that must be equal at all sites, such as the classes or the tokenizer.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Worker:
         share: str = "all",
         evaluate: Callable[..., Mapping[str, Any]] | None = None,
         aggregate: Callable[[str, Any, list[Update]], Any] | None = None,
+        agree: Mapping[str, Any] | None = None,
     ) -> None:
         as_released = not (keep or share != "all" or evaluate or aggregate)
         self._in_epoch = False
@@ -53,8 +55,10 @@ class Worker:
             share=share,
             evaluate=evaluate,
             aggregate=aggregate,
+            agree=agree,
             draws_batches=True,
         )
+        self._loop.open_round()
 
     @property
     def id(self) -> int:
@@ -94,11 +98,9 @@ class Worker:
 
     def rounds(self, samples: int) -> Iterator[int]:
         """Yields each round that is left to train, and exchanges after it. Unlike epochs(), it
-        leaves strategy: fedprox, local_epochs and optimizer_state to the caller."""
+        refuses the settings that work within a round."""
         self._loop.by_whole_rounds()
-        while (number := self.round) is not None:
-            yield number
-            self.exchange(samples)
+        return self.epochs(samples)
 
     def exchange(self, samples: int) -> None:
         """Delivers the model, trained on so many examples, and loads the combined one."""

@@ -233,3 +233,14 @@ char *make_printable(char *text)
     }
     return text;
 }
+
+bool has_word_among(const char *name, const char *words)
+{
+    for (const char *word = name; *word; word += *word != '\0') {
+        const struct span span = {word, strcspn(word, "_-/.@ ")};
+        if (span_is_among(span, words))
+            return true;
+        word += span.length;
+    }
+    return false;
+}

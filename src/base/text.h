@@ -34,6 +34,9 @@ bool spans_equal(struct span first, struct span second);
 /* As is_among(), in any letter case. */
 bool span_is_among(struct span word, const char *words);
 
+/* Likewise for any word of a name such as "val_f1" or "macro-AUC". */
+bool has_word_among(const char *name, const char *words);
+
 /* Without the white space at its ends, non-breaking spaces included. */
 struct span trimmed(struct span span);
 

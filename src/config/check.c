@@ -71,7 +71,7 @@ static bool check_training(const struct config *config, struct error *err)
          "optimizer: muon holds the weights at a fixed norm, so weight_decay must be 0"},
         {config->nesterov && config->momentum == 0, "nesterov needs a momentum above 0"},
         {strcmp(config->best_by, "loss") == 0 && config->best_is == BEST_HIGHEST,
-         "best_by: loss would keep the worst model, unless best_is: lowest is set too"},
+         "best_by: loss would keep the worst model with best_is: highest"},
         {stops_early && config->exchange == EXCHANGE_NONE,
          "target_accuracy and patience judge the combined model, and exchange: none makes none"},
     };

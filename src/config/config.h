@@ -81,6 +81,8 @@ struct config {
     int64_t async_buffer, max_staleness, min_workers, keep_rounds, patience, validate_every;
     double worker_timeout, round_timeout, give_up_after, target_accuracy;
     bool partial_sums, record_steps, cross_site;
+    char *name;
+    json_t *tags; /* An object of texts and numbers, or NULL. */
     char *best_by;
     int64_t best_is;
     json_t *local_tensors; /* A list of patterns, or NULL. */

@@ -28,6 +28,8 @@ static const struct key keys[] = {
     KEY(logging_path, path, NULL, .local = true),
     KEY(shared_dir, path, NULL, .takes_url = true, .local = true),
     KEY(seed, integer, "0", 0, 0x1p53, .below_most = true),
+    KEY(name, text, NULL),
+    KEY(tags, tags, NULL),
     KEY(threads, integer, "auto", 1, 1024, "auto", .local = true),
     KEY(layers, layers, NULL),
     KEY(normalization, choice, "batch", .words = "batch group"),

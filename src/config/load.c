@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "config/direction.h"
 #include "config/inherit.h"
+#include "config/tags.h"
 #include "config/yaml.h"
 #include "storage/file.h"
 
@@ -52,15 +54,22 @@ static bool read_file(struct config *config, const char *path, struct error *err
     return read;
 }
 
+static bool set_by_name(struct config *config, const char *name, const char *text,
+                        struct error *err)
+{
+    if (starts_with(name, "tags."))
+        return tags_set(config, name + strlen("tags."), text, err);
+    const struct key *key = key_named(name, err);
+    return key && yaml_read_value(config, key, text, err);
+}
+
 bool config_override(struct config *config, const char *override, struct error *err)
 {
     char name[96] = "";
     size_t length = strcspn(override, "=");
     append_text(name, sizeof name, "%.*s", (int)length, override);
-    const struct key *key = NULL;
-    return ((override[length] == '=' || fail_usage(err, "expected KEY=VALUE")) &&
-            (key = key_named(name, err)) &&
-            yaml_read_value(config, key, override + length + 1, err)) ||
+    return (override[length] == '=' ? set_by_name(config, name, override + length + 1, err)
+                                    : fail_usage(err, "expected KEY=VALUE")) ||
            fail_within(err, "--set %.200s", override);
 }
 
@@ -87,7 +96,8 @@ static bool derive_paths(struct config *config, struct error *err)
 static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
                      struct error *err)
 {
-    if (derive_paths(config, err) && config_inherit(config, err) && config_check(config, err) &&
+    if (derive_paths(config, err) && config_inherit(config, err) &&
+        config_find_direction(config, err) && config_check(config, err) &&
         (!for_engine || config_check_for_engine(config, err)))
         return true;
     return path ? fail_within(err, "%s%s", path, overridden ? " with --set" : "")

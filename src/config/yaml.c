@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "config/layers.h"
+#include "config/tags.h"
 
 enum { MAX_NESTING = 32, MAX_ANCHORS = 1000 };
 
@@ -142,6 +143,8 @@ static bool set_key(struct config *config, const struct key *key, yaml_document_
         json_decref(config->layers);
         return (config->layers = layers_from_yaml(document, value, line, err));
     }
+    if (key->type == &tags_type)
+        return tags_from_yaml(config, document, value, err);
     if (value->type == YAML_SEQUENCE_NODE)
         return set_list(config, key, document, value, err);
     const char *text = yaml_text(value);
@@ -208,7 +211,7 @@ bool yaml_read_config(struct config *config, const uint8_t *text, size_t size, c
 bool yaml_read_value(struct config *config, const struct key *key, const char *text,
                      struct error *err)
 {
-    if (*text != '[' || key->type == &path_type)
+    if (*text != (key->type == &tags_type ? '{' : '[') || key->type == &path_type)
         return key_set_text(key, config, text, err);
     struct source source = {(const uint8_t *)text, strlen(text), 1};
     yaml_document_t document;
@@ -223,6 +226,8 @@ bool yaml_read_value(struct config *config, const struct key *key, const char *t
 bool yaml_read_json(struct config *config, const struct key *key, const json_t *value,
                     struct error *err)
 {
+    if (json_is_null(value))
+        return true;
     if (json_is_string(value))
         return key_set_text(key, config, json_string_value(value), err);
     char *text = json_dumps(value, JSON_ENCODE_ANY);

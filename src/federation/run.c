@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "checkpoint/checksum.h"
+#include "config/keys.h"
 #include "federation/branch.h"
 #include "federation/verified.h"
 
@@ -29,6 +30,19 @@ static void note_leftover(void *context, const char *name)
             found->example = file_name_in("", name);
 }
 
+/* The engine's defaults would be taken for what a caller had done. */
+static void drop_unused(json_t *settings, const struct config *config)
+{
+    const char *key;
+    const json_t *value;
+    void *next;
+    json_object_foreach_safe (settings, next, key, value)
+        if (is_among(key, ENGINE_KEYS) && config_has_default(config, key) &&
+            !config_gives(config, key) &&
+            !(config->privacy == PRIVACY_EXAMPLE && strcmp(key, "batch_size") == 0))
+            json_object_del(settings, key);
+}
+
 static bool publish_run(const struct run *run, const struct federation_options *options,
                         struct error *err)
 {
@@ -39,6 +53,8 @@ static bool publish_run(const struct run *run, const struct federation_options *
     bool made =
         json_merge(stored, options->settings, REPLACE_EXISTING) &&
         json_object_set_new(stored, EPOCHS_KEY, json_integer(options->config->num_epochs)) == 0;
+    if (options->caller_trains && !options->config->data_path)
+        drop_unused(stored, options->config);
     if (run->rules & RULE_PRIVACY)
         made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->planned_epochs)) == 0;
     const bool published =
@@ -161,6 +177,10 @@ static bool check_run(const struct run *run, const struct federation_options *op
         if (!here && strcmp(key, EPOCHS_KEY) != 0)
             append_text(list, sizeof list, "; %s is set there and unknown here", key);
     }
+    json_object_foreach (options->settings, key, value)
+        if (is_among(key, ENGINE_KEYS) && !json_object_get(stored, key) &&
+            !config_has_default(options->config, key))
+            append_text(list, sizeof list, "; %s is set here and not there", key);
     if (json_integer_at(stored, EPOCHS_KEY) > epochs)
         append_text(list, sizeof list,
                     "; " EPOCHS_KEY " is %" PRId64 " there and %" PRId64 " here, and can only rise",

@@ -127,6 +127,7 @@ static bool agree_and_start(struct fedavg_run *run, size_t steps)
         !run_start(run) || !take_round(run))
         return false;
     run->is_cut_short = !run->round || run->round->step > 0 || run->caller.restore_is_due;
+    run->caller.restore_is_due = run->is_cut_short; /* Its last lines will still move a schedule. */
     return run->is_cut_short || settle(run);
 }
 
@@ -138,11 +139,11 @@ static bool begin_in_step(struct fedavg_run *run, size_t steps)
             run->config->local_steps > 0 ? "local_steps" : run->options.scheme->setting);
     if (!run->has_started && !agree_and_start(run, steps))
         return false;
-    if (steps > run->caller.steps_per_epoch && !run->caller.has_trained)
-        emit(federation_of(run)->run.events, EVENT_WARNING,
-             "this run's epochs have %zu steps, so the rest of this worker's %zu go unused",
-             run->caller.steps_per_epoch, steps);
-    return true;
+    return steps <= run->caller.steps_per_epoch ||
+           fail_usage(&run->failure,
+                      "this run's epochs have %zu steps, and this worker now has %zu; give the "
+                      "former as its steps, and shuffle so that all the data are used in turn",
+                      run->caller.steps_per_epoch, steps);
 }
 
 static bool begin_epoch(struct fedavg_run *run, int64_t samples, int64_t steps)
@@ -156,7 +157,7 @@ static bool begin_epoch(struct fedavg_run *run, int64_t samples, int64_t steps)
         return false;
     if (steps < 0 || steps >= OPEN_ENDED)
         return fail_usage(err, "an epoch cannot have %" PRId64 " steps", steps);
-    if (!run->whole_rounds && run->config->validate_every != UNSET && !run->caller.calls.evaluate)
+    if (run->config->validate_every != UNSET && !run->caller.calls.evaluate)
         return fail_usage(err, "this worker evaluates nothing, so it cannot honour validate_every");
     run->samples = samples;
     run->is_cut_short &= run->in_epoch;
@@ -234,7 +235,7 @@ static bool deliver(struct fedavg_run *run)
     return delivered;
 }
 
-static const char *setting_that_counts_steps(const struct config *config)
+const char *setting_that_counts_steps(const struct config *config)
 {
     if (config->validate_every != UNSET)
         return "validate_every";
@@ -290,9 +291,9 @@ static bool end_epoch(struct fedavg_run *run)
             "the epoch has ended after %zu of its %zu steps, but in this scheme every "
             "worker must take them all",
             round->step % round->steps_per_epoch, round->steps_per_epoch);
-    if (!run->whole_rounds && !check_counted(run))
+    if (!check_counted(run))
         return false;
-    if (!run->whole_rounds && (run->epoch + 1) % run->config->local_epochs != 0) {
+    if ((run->epoch + 1) % run->config->local_epochs != 0) {
         run->epoch++;
         return true;
     }

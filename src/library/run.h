@@ -15,8 +15,7 @@ struct fedavg_run {
 
     bool has_started; /* Where workers keep in step, not before they agree on an epoch's length. */
     bool has_finished;
-    bool is_broken;    /* Starting failed, and cannot be tried again. */
-    bool whole_rounds; /* A round counts as one epoch, whose steps are the caller's affair. */
+    bool is_broken;            /* Starting failed, and cannot be tried again. */
     struct local_round *round; /* NULL from its delivery until the next. */
     int64_t epoch, samples;
     bool in_epoch, is_cut_short;
@@ -34,6 +33,9 @@ bool run_start(struct fedavg_run *run);
 
 /* Ends a public call. */
 bool run_conclude(struct fedavg_run *run, bool succeeded, struct fedavg_error *error);
+
+/* NULL if there is none. */
+const char *setting_that_counts_steps(const struct config *config);
 
 struct config *config_from_options(const struct fedavg_options *options, struct error *err);
 

@@ -5,9 +5,23 @@
 #include "federation/client_state.h"
 #include "library/run.h"
 
+static const char *setting_within_rounds(const struct config *config)
+{
+    if (strategy_named(config->strategy) == &fedprox_strategy)
+        return "strategy: fedprox";
+    if (config->local_epochs > 1)
+        return "local_epochs";
+    return config->optimizer_state == STATE_RESET ? "optimizer_state: reset"
+                                                  : setting_that_counts_steps(config);
+}
+
 static bool check_whole_rounds(const struct config *config, struct error *err)
 {
     const struct trainer stepless = {.is_external = true};
+    const char *setting = setting_within_rounds(config);
+    if (setting)
+        return fail_usage(err, "a loop over whole rounds cannot honour %s; go by epochs and steps",
+                          setting);
     struct config without_verdicts = *config;
     without_verdicts.patience = UNSET;
     without_verdicts.target_accuracy = UNSET;
@@ -16,32 +30,9 @@ static bool check_whole_rounds(const struct config *config, struct error *err)
            (error_append(err, ", unless it goes by epochs and steps"), false);
 }
 
-static void say_whose_duty(const struct fedavg_run *run)
-{
-    const struct config *config = run->config;
-    const char *const duties[] = {
-        strategy_named(config->strategy) == &fedprox_strategy ? "strategy: fedprox" : NULL,
-        config->local_epochs > 1 ? "local_epochs" : NULL,
-        config->optimizer_state == STATE_RESET ? "optimizer_state" : NULL,
-        config->validate_every != UNSET ? "validate_every" : NULL,
-        config->record_steps ? "record_steps" : NULL};
-    char list[256] = "";
-    for (size_t i = 0; i < COUNT_OF(duties); i++)
-        if (duties[i])
-            append_text(list, sizeof list, "%s%s", *list ? ", " : "", duties[i]);
-    if (*list)
-        emit(federation_of(run)->run.events, EVENT_WARNING,
-             "a loop over whole rounds must itself honour %s; a loop over epochs need not", list);
-}
-
 bool fedavg_by_whole_rounds(struct fedavg_run *run, struct fedavg_error *error)
 {
-    if (!run_conclude(run, check_whole_rounds(run->config, &run->failure), error))
-        return false;
-    if (!run->whole_rounds)
-        say_whose_duty(run);
-    run->whole_rounds = true;
-    return true;
+    return run_conclude(run, check_whole_rounds(run->config, &run->failure), error);
 }
 
 /* The context is the tensors of the call in progress. */

@@ -15,20 +15,13 @@ bool is_figure_name(const char *name)
                            "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY);
 }
 
-/* Any word of the name counts, as in "val_f1" or "macro-AUC". */
 bool is_nonadditive(const char *name)
 {
     static const char words[] =
         "auc auroc auprc aupr rocauc ap map precision recall sensitivity specificity ppv npv "
         "balanced f1 f2 fbeta fscore dice iou miou jaccard mcc kappa rmse r2 pearson spearman "
         "correlation cindex concordance perplexity ppl bleu wer cer ece median";
-    for (const char *word = name; *word; word += *word != '\0') {
-        const struct span span = {word, strcspn(word, "_-/.@ ")};
-        if (span_is_among(span, words))
-            return true;
-        word += span.length;
-    }
-    return false;
+    return has_word_among(name, words);
 }
 
 const char *site_figure_name(const char *name)

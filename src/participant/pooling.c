@@ -14,6 +14,19 @@ static size_t class_count(const json_t *scores)
     return json_array_size(json_object_get(scores, "classes"));
 }
 
+static struct name name_gaps(const json_t *metrics)
+{
+    size_t index;
+    const char *name;
+    json_t *site, *value;
+    json_array_foreach (json_object_get(metrics, "sites"), index, site)
+        json_object_foreach (site, name, value)
+            if (json_is_null(value) && !json_object_get(metrics, "classes"))
+                return name_of(", but site %" PRId64 " has no finite %s",
+                               json_integer_at(site, "worker"), name);
+    return name_of("%s", "");
+}
+
 struct name scores_basis(const json_t *metrics, const struct config *config)
 {
     const json_t *sites = json_object_get(metrics, "sites");
@@ -28,8 +41,9 @@ struct name scores_basis(const json_t *metrics, const struct config *config)
     if (count == 1 && all > 1)
         return name_of("%s at site %" PRId64 " only", basis.text,
                        json_integer_at(json_array_get(sites, 0), "worker"));
-    return name_of("%s at %" PRId64 "%s site%s", basis.text, count,
-                   count < all ? name_of(" of %" PRId64, all).text : "", all == 1 ? "" : "s");
+    return name_of("%s at %" PRId64 "%s site%s%s", basis.text, count,
+                   count < all ? name_of(" of %" PRId64, all).text : "", all == 1 ? "" : "s",
+                   name_gaps(metrics).text);
 }
 
 bool check_can_pool(const struct config *config, size_t classes, struct error *err)
@@ -68,14 +82,30 @@ json_t *scores_brief(json_t *scores)
     return brief;
 }
 
+/* A site whose figure is not finite, such as the AUC of a single class, has no part in its mean. */
+static bool tally_site(json_t *tally, json_t *site, json_t *missing, struct error *err)
+{
+    json_t *finite = json_object(), *value;
+    const char *name;
+    bool sorted = true;
+    json_object_foreach (site, name, value)
+        sorted &= json_object_set(json_is_null(value) ? missing : finite, name, value) == 0;
+    const bool added =
+        sorted ? tally_add(tally, finite, json_number_at(site, "samples"), err) : fail_memory(err);
+    json_decref(finite);
+    return added;
+}
+
 static json_t *take_means(json_t *sites, struct error *err)
 {
-    json_t *tally = json_or_fail(json_object(), err), *site;
+    json_t *tally = json_or_fail(json_object(), err), *missing = json_object(), *site;
     size_t index;
     bool added = tally != NULL;
     json_array_foreach (sites, index, site)
-        added = added && tally_add(tally, site, json_number_at(site, "samples"), err);
+        added = added && tally_site(tally, site, missing, err);
     json_t *means = added ? tally_means(tally, err) : NULL;
+    json_object_update_missing(means, missing);
+    json_decref(missing);
     json_decref(tally);
     return means;
 }

@@ -13,11 +13,11 @@ static bool check_deciding(struct evaluation *self, const json_t *figures, struc
     const json_t *deciding = json_object_get(figures, config->best_by);
     if (json_is_null(deciding))
         emit(self->chain->run->events, EVENT_WARNING,
-             "validation %s is not finite at this site, so this model cannot be the best",
+             "validation %s is not finite at this site, so the other sites decide",
              config->best_by);
     if (deciding)
         return true;
-    const char *advice = "set best_by and best_is, such as to loss and lowest";
+    const char *advice = "set best_by to a figure that it gives, such as loss";
     if (config->patience != UNSET || strcmp(config->best_by, "accuracy") != 0)
         return fail_usage(err, "best_by is '%s', which the evaluation does not give; %s",
                           config->best_by, advice);

@@ -228,13 +228,25 @@ static bool read_cross_site(struct history *history, struct error *err)
     return read;
 }
 
+static bool flatten_tags(json_t *settings)
+{
+    const char *name;
+    json_t *tags = json_incref(json_object_get(settings, "tags")), *value;
+    bool flattened = true;
+    json_object_del(settings, "tags");
+    json_object_foreach (tags, name, value)
+        flattened &= json_object_set(settings, name_of("tags.%s", name).text, value) == 0;
+    json_decref(tags);
+    return flattened;
+}
+
 static bool read_settings(struct history *history, struct error *err)
 {
     json_t *branch = json_object_get(history->run.file, "branch"),
            *settings = history->settings =
                json_deep_copy(json_object_get(history->run.file, "settings"));
     const bool read =
-        ((settings &&
+        ((settings && flatten_tags(settings) &&
           json_object_set_new(settings, "model_name",
                               json_string(stored_run_model_name(&history->run))) == 0 &&
           json_object_set_new(settings, "branch_from",

@@ -10,10 +10,15 @@ static bool trains_alone(const struct history *run)
     return !scheme_of(run->run.config)->aggregates;
 }
 
+static const json_t *setting_of(const struct history *run, const char *key)
+{
+    const json_t *value = json_object_get(run->settings, key);
+    return value ? value : json_null();
+}
+
 static bool agree_on(const struct history *first, const struct history *second, const char *key)
 {
-    return settings_agree(json_object_get(first->settings, key),
-                          json_object_get(second->settings, key));
+    return settings_agree(setting_of(first, key), setting_of(second, key));
 }
 
 /* The one that shapes the run's kind of partition, if any does. */
@@ -49,7 +54,16 @@ static size_t count_differences(const struct history *first, const struct histor
     const json_t *value;
     json_object_foreach (first->settings, key, value)
         count += strcmp(key, "seed") != 0 && !agree_on(first, second, key);
+    json_object_foreach (second->settings, key, value)
+        count += !json_object_get(first->settings, key) && !json_is_null(value);
     return count;
+}
+
+/* What a program of the user's own does is known only by the name or tags that it gives. */
+static bool is_described(const struct history *run)
+{
+    return strcmp(json_text_at(run->settings, "model_name"), "external") != 0 ||
+           run->run.config->name || json_object_size(run->run.config->tags) > 0;
 }
 
 /* The same seed twice is no second sample, and may well be another program. */
@@ -59,8 +73,8 @@ static bool repeats(const struct group *group, const struct history *run)
         if (agree_on(group->runs[i], run, "seed"))
             return false;
     const struct history *first = group->runs[0];
-    return count_differences(first, run) == 0 && first->run.rules == run->run.rules &&
-           first->is_finished && run->is_finished;
+    return is_described(run) && count_differences(first, run) == 0 &&
+           first->run.rules == run->run.rules && first->is_finished && run->is_finished;
 }
 
 static bool place(struct study *study, const struct history *run, struct error *err)
@@ -119,12 +133,15 @@ static const char *method_of(const struct history *run)
 static void label_by_settings(const struct panel *panel, struct group *group)
 {
     const struct history *run = group->runs[0];
-    if (panel->count == 1 || varies_within(panel, "strategy") || varies_within(panel, "exchange"))
-        append_text(group->label, sizeof group->label, "%s", method_of(run));
+    const char *name = run->run.config->name;
+    append_text(group->label, sizeof group->label, "%s", name ? name : "");
+    if ((panel->count == 1 && !name) || varies_within(panel, "strategy") ||
+        varies_within(panel, "exchange"))
+        append_text(group->label, sizeof group->label, "%s%s", name ? ", " : "", method_of(run));
     const char *key;
     const json_t *value;
     json_object_foreach (run->settings, key, value)
-        if (!is_among(key, "seed strategy exchange") && varies_within(panel, key))
+        if (!is_among(key, "seed name strategy exchange") && varies_within(panel, key))
             append_text(group->label, sizeof group->label, "%s%s=%s", *group->label ? ", " : "",
                         key, setting_text(value).text);
 }
@@ -246,14 +263,17 @@ const struct history *paired_run(const struct group *group, const struct history
 
 json_t *varying_settings(const struct histories *all)
 {
-    json_t *keys = json_array(), *value;
+    json_t *keys = json_array(), *known = json_object(), *value;
     const char *key;
-    json_object_foreach (all->items->settings, key, value) {
+    FOR_EACH_HISTORY (run, all)
+        json_object_update_missing(known, run->settings);
+    json_object_foreach (known, key, value) {
         bool varies = false;
         FOR_EACH_HISTORY (run, all)
             varies |= !agree_on(all->items, run, key);
         keys = varies ? json_appended(keys, json_string(key)) : keys;
     }
+    json_decref(known);
     return keys;
 }
 

@@ -105,7 +105,7 @@ def test_a_python_worker_takes_the_engines_steps_and_states_opacuss_epsilon():
             if epoch == 0:  # Later noise depends on the parent's every bit.
                 engines = flat(load_file("output/model_0_0.safetensors"))
                 assert error(flat(model.state_dict()) - start, engines - start) < 1e-4
-    assert len(sizes) == 48 and min(sizes) == 0 and max(sizes) > 3
+    assert len(sizes) == 48 and min(sizes) == 2 and max(sizes) > 3
     (account,) = json.loads(Path("twin/ledger/0.json").read_text())["runs"].values()
     accountant = RDPAccountant()
     accountant.history = [(account["noise"], 2 / 48, len(sizes))]
@@ -203,7 +203,7 @@ def test_the_opacus_example_learns():
         ("no step", "one optimizer.step"),
         ("two passes", "one forward and one backward"),
         ("batch norm", "mix examples"),
-        ("buffer", "buffer seen has changed"),
+        ("buffer", "seen has changed"),
         ("sampler", "without a sampler"),
         ("batch size", "the loader's is 3"),
         ("samples", "samples=16"),
@@ -354,9 +354,11 @@ def test_a_change_that_masks_cannot_carry_is_named():
     keys = {"roster": "roster", "secure_aggregation": True, "init_from": "zeros.safetensors"}
     write_config(shared_dir="output", num_partitions=3, **keys)
     for name, words in [("weight", "weight has changed by 7e"), ("counts", "counts has changed")]:
-        model = {"weight": numpy.zeros(2, "float32"), "counts": numpy.zeros(2, "int32")}
-        fedavg.save(model, "zeros.safetensors")
+        model = nn.Module()
+        model.register_buffer("weight", torch.zeros(2))
+        model.register_buffer("counts", torch.zeros(2, dtype=torch.int32))
+        fedavg.save(model.state_dict(), "zeros.safetensors")
         with fedavg.Worker(model, id=0, settings={"private_dir": "site0"}) as worker:
-            model[name] += 70000
+            model.get_buffer(name).add_(70000)
             with pytest.raises(fedavg.Error, match=words):
                 worker.exchange(5)

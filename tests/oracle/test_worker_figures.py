@@ -89,17 +89,71 @@ def test_the_best_model_is_announced_and_claims_no_other_figure():
         assert "best_distance" not in best.metadata()
 
 
-def test_a_site_whose_figure_is_not_finite_is_named():
+def test_a_site_whose_figure_is_not_finite_is_named_and_left_out():
     def site(own):
-        score = {"samples": 1, "distance": math.nan if own else 1}
-        with fedavg.Worker({"x": np.zeros(1)}, id=own, evaluate=lambda: score) as worker:
-            list(worker.epochs(samples=1))
+        model = {"x": np.zeros(1)}
 
-    configure(patience=1)
-    side_by_side(site, [0, 1])
-    said = (private_run() / "log.txt").read_text().splitlines()
-    assert {line.split()[3] for line in said if "not finite at this site" in line} == {"1:"}
-    assert any("has not been finite within patience" in line for line in said)
+        def evaluate():
+            return {"samples": 1 + own, "distance": math.nan if own == 1 else own - model["x"][0]}
+
+        with fedavg.Worker(model, id=own, evaluate=evaluate) as worker:
+            for _ in worker.epochs(samples=1):
+                model["x"] += 1
+
+    configure(patience=1, num_partitions=3)
+    side_by_side(site, [0, 1, 2])
+    assert [row["distance"] for row in scores()] == [0.5, -0.5, -1.5, -2.5]
+    assert place_of("best") == 4
+    assert "but site 1 has no finite distance" in (private_run() / "log.txt").read_text()
+
+
+@pytest.mark.parametrize(("name", "best"), [("rmse", 1), ("val/top1_error", 1), ("val_f1", 4)])
+def test_a_usual_name_says_which_way_is_best(name, best):
+    model = {"x": np.zeros(1)}
+    write_config(shared_dir="output", num_partitions=1, num_epochs=4, best_by=name)
+    with fedavg.Worker(model, id=0, evaluate=lambda: {"samples": 1, name: model["x"][0]}) as worker:
+        for _ in worker.epochs(samples=1):
+            model["x"] += 1
+    assert place_of("best") == best
+
+
+@pytest.mark.parametrize("name", ["distance", "neg_mse", "dice_loss"])
+def test_any_other_name_needs_best_is(name):
+    write_config(shared_dir="output", best_by=name)
+    with pytest.raises(fedavg.Error, match="say whether best_is"):
+        walk(0)
+
+
+def test_runs_of_ones_own_code_are_merged_only_by_name_and_tags():
+    def groups(**runs):
+        for folder, keys in runs.items():
+            configure(num_partitions=1, num_epochs=1, shared_dir=folder, seed=ord(folder))
+            walk(0, settings=keys)
+        return [run["group"] for run in run_json("fedavg_report", *runs)]
+
+    assert groups(a={}, b={}) == ["a", "b"]
+    plain, moon = {"name": "FedAvg"}, {"name": "MOON", "tags": {"mu": 1e-5, "note": "é, b"}}
+    alike = {"name": "MOON", "tags.mu": "0.00001", "tags.note": "é, b"}
+    assert groups(c=plain, d=plain, e=moon, f=alike, g=moon | {"tags.mu": 5}) == [
+        *["FedAvg"] * 2,
+        *["MOON, tags.mu=1e-05, tags.note=é, b"] * 2,
+        "MOON, tags.mu=5, tags.note=é, b",
+    ]
+    assert "tags.mu" in run("fedavg_report", "c", "e", "--csv", "-").splitlines()[0]
+    with pytest.raises(fedavg.Error, match="tags is .* there"):
+        walk(0, settings=moon)
+    with pytest.raises(fedavg.Error, match="flat mapping"):
+        walk(0, settings={"tags": {"mu": [1]}})
+
+
+def test_a_run_records_no_model_or_rate_that_it_was_not_given():
+    configure(num_partitions=1, momentum=0, batch_size=7)
+    walk(0)
+    recorded = json.loads(Path("output/run.json").read_text())["settings"]
+    assert not {"model_name", "learning_rate", "optimizer"} & set(recorded)
+    assert (recorded["momentum"], recorded["batch_size"]) == (0, 7)
+    with pytest.raises(fedavg.Error, match="learning_rate is set here and not there"):
+        walk(0, settings={"learning_rate": 0.1})
 
 
 def test_leaving_the_loop_early_draws_a_warning():
@@ -247,11 +301,15 @@ def test_a_scheme_that_needs_the_optimizer_says_so(keys):
         walk(0)
 
 
-def test_rounds_says_once_what_it_leaves_to_the_caller(capfd):
-    configure(num_partitions=1, strategy="fedprox", best_by="accuracy", best_is="highest")
+@pytest.mark.parametrize(
+    "keys", [{"strategy": "fedprox"}, {"local_epochs": 2}, {"optimizer_state": "reset"}]
+)
+def test_rounds_refuses_what_it_cannot_honour(keys):
+    configure(num_partitions=1, **keys)
     with fedavg.Worker({"x": np.zeros(1)}, id=0) as worker:
-        assert list(worker.rounds(samples=1)) == [0, 1, 2, 3]
-    assert capfd.readouterr().err.count("fedprox") == 1
+        for start in worker.rounds, worker.exchange:
+            with pytest.raises(fedavg.Error, match=f"cannot honour {next(iter(keys))}"):
+                start(1)
 
 
 def test_a_cell_can_be_run_again(capfd):

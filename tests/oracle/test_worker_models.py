@@ -65,7 +65,8 @@ def test_only_what_is_trainable_is_sent():
     model[:2].requires_grad_(False)
     configure()
     federate(models := twins(model), share="trainable")
-    assert set(load_file(FINAL)) == {f"2.{name}" for name in model[2].state_dict()}
+    statistics = {f"1.{name}" for name, _ in model[1].named_buffers()}
+    assert set(load_file(FINAL)) == {f"2.{name}" for name in model[2].state_dict()} | statistics
     assert models[0][2].weight.tolist() == [4] * 50
     assert_same(models[0][0], model[0])
 
@@ -181,7 +182,7 @@ def test_arrays_need_no_torch():
     configure(num_partitions=1)
     program = """if True:
         import sys, fedavg, numpy
-        arrays = {"w": numpy.zeros((2, 3)).T, "n": numpy.zeros(1, "int64")}
+        arrays = {"w": numpy.zeros((2, 3)).T, "n": numpy.zeros(1)}
         with fedavg.Worker(arrays, id=0, evaluate=lambda: {"samples": 1, "loss": 0}) as worker:
             for _ in worker.epochs(samples=1):
                 arrays["w"] += numpy.arange(6).reshape(3, 2)

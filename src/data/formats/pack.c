@@ -246,7 +246,9 @@ bool pack_write(const char *path, const struct pack *pack, struct error *err)
         return fail_usage(err, "%s exists; remove it first, or choose another name", path);
     struct storage secret = *user_paths();
     secret.is_secret = true;
-    const bool is_secret = pack->identities[SPLIT_TRAIN] && !resembles_url(path);
+    bool is_secret = false;
+    for (enum split split = 0; split < SPLIT_COUNT; split++)
+        is_secret |= pack->identities[split] && !resembles_url(path);
     if (!output_begin(&output, is_secret ? &secret : user_paths(), path, err))
         return false;
     const bool written =
