@@ -139,7 +139,8 @@ def test_runs_of_ones_own_code_are_merged_only_by_name_and_tags():
         *["MOON, tags.mu=1e-05, tags.note=é, b"] * 2,
         "MOON, tags.mu=5, tags.note=é, b",
     ]
-    assert "tags.mu" in run("fedavg_report", "c", "e", "--csv", "-").splitlines()[0]
+    run("fedavg_report", "c", "e", "--csv", "all.csv")
+    assert "tags.mu" in Path("all.csv").read_text().splitlines()[0]
     with pytest.raises(fedavg.Error, match="tags is .* there"):
         walk(0, settings=moon)
     with pytest.raises(fedavg.Error, match="flat mapping"):
