@@ -82,6 +82,7 @@ class Checks:
         self._of_round: weakref.WeakSet[Any] = weakref.WeakSet()
         self._stepped: set[str] = set()
         self._beside: Snapshot | None = None
+        self._outsiders: list[Any] = []  # Trained, and unlike the model when the round began.
         for optimizer in filter(is_optimizer, [kept.optimizer, *kept.objects]):
             self._check_trains_model(optimizer)
             self._check_goes_on(optimizer, self._resets and optimizer is kept.optimizer)
@@ -105,12 +106,13 @@ class Checks:
         """The library has written to the model."""
         watches_integers = self._is_overwritten and not isinstance(self._model, Module)
         self._counts = Snapshot(self._integers(), True) if watches_integers else None
-        self._trained = Snapshot(self._model.parameters() if self._hooked else {})
+        self._trained = Snapshot(self._model.parameters())
         self.after_step()
 
     def begin_round(self) -> None:
         self._of_earlier_rounds |= self._of_round
         self._of_round, self._stepped, self._beside = weakref.WeakSet(), set(), None
+        self._outsiders = []
 
     def begin_epoch(self, is_resumed: bool) -> None:
         optimizer = self._kept.optimizer
@@ -184,6 +186,23 @@ class Checks:
             self._check_trains_model(optimizer)
         if self._beside is None and not self._stepped:
             self._beside = Snapshot(self._model.tensors())
+        largest = max(trained_by(optimizer), key=lambda weight: weight.numel(), default=None)
+        if largest is not None and self._is_overwritten and not self._is_in_model(largest):
+            self._outsiders.append(largest)
+
+    def _is_in_model(self, weight: Any) -> bool:
+        """By its values."""
+        alike = [t for t in self._model.tensors().values() if t.shape == weight.shape]
+        return _grid(weight).tolist() in [_grid(tensor).tolist() for tensor in alike]
+
+    def check_was_trained(self) -> None:
+        may_skip = any(hasattr(item, "get_scale") for item in self._kept.objects)
+        weights = self._model.parameters()
+        is_idle = (
+            weights and self._kept.optimizer and not (self._stepped or self._beside or may_skip)
+        )
+        if is_idle and not self._trained.changed(weights):
+            raise _refuse("an epoch has ended without any training; train inside the loop over it")
 
     def before_step(self) -> None:
         if self._noised and (name := self._noised.changed(self._model.tensors())):
@@ -213,6 +232,11 @@ class Checks:
             raise _refuse(
                 f"{self._hooked} works inside the step() of a torch.optim.Optimizer, but {name}"
                 " was trained without one"
+            )
+        if any(map(self._is_in_model, self._outsiders)):
+            raise _refuse(
+                "the model was overwritten by a copy that did not start from the combined model;"
+                " load that into the copy at the start of each epoch"
             )
         beside = self._beside if has_ended and not self._stepped else None
         if beside and not beside.changed(self._model.tensors()):

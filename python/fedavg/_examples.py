@@ -8,6 +8,7 @@ other way from one example to another is refused.
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Callable, Iterator, Mapping
 
 import torch
@@ -31,20 +32,40 @@ _REDUCTIONS = [
     "quantile",
 ]
 _MIXERS = ("bincount", "unique", "histc", "batch_norm")
+_RANKINGS = ("topk", "sort", "argsort", "msort", "kthvalue")
+_ESCAPES = ("item", "tolist", "numpy", "__float__", "__int__", "__index__")
+
+# What may be done to a loss, since it can neither turn the gradient round nor cut it off.
+_ON_TOTALS = re.compile(
+    r"_*[ir]?(add|sub|neg|sqrt|log|exp|sum|mean|stack|cat|to|float|double"
+    r"|clone|view|reshape|(un)?squeeze|get|getitem)_*"
+)
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
+    elif isinstance(value, slice):
+        yield from tensors_in((value.start, value.stop))
     elif isinstance(value, (Mapping, list, tuple)):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(item)
+
+
+def _ranks_rows(name: str, args: Any, kwargs: Any) -> bool:
+    if name not in _RANKINGS or not args:
+        return False
+    place = 2 if name in ("topk", "kthvalue") else 1
+    axis = args[place] if len(args) > place else kwargs.get("dim", -(name != "msort"))
+    return bool(axis in (0, -args[0].ndim))
 
 
 def _mixes_rows(name: str, args: Any, kwargs: Any, result: torch.Tensor, rows: int) -> bool:
     source, second = args[0], args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("dims"))
     if name in _MIXERS or not isinstance(source, torch.Tensor):
         return name in _MIXERS
+    if _ranks_rows(name, args, kwargs):
+        return True
     if name in _REDUCTIONS and result.ndim == 0:
         return source.ndim > 0
     if source.shape[:1] != (rows,):
@@ -54,8 +75,16 @@ def _mixes_rows(name: str, args: Any, kwargs: Any, result: torch.Tensor, rows: i
     first = second[0] if isinstance(second, (list, tuple)) and second else second
     if name == "__getitem__":
         is_order = isinstance(first, torch.Tensor) and first.dtype == torch.long
-        return is_order and first.tolist() != list(range(rows))
+        return is_order and first.flatten().tolist() != list(range(rows))
     return (name in _REDUCTIONS or name in ("flip", "roll")) and type(first) is int and first == 0
+
+
+def _keeps_direction(name: str, origins: list[int]) -> bool:
+    if "div" in name:
+        return _TOTAL not in origins[1:] and "__r" not in name
+    if "mul" in name:
+        return origins.count(_TOTAL) == 1 and _MIXED not in origins
+    return bool(_ON_TOTALS.fullmatch(name))
 
 
 def _divisor(name: str, args: Any, kwargs: Any) -> tuple[float, int] | None:
@@ -81,6 +110,7 @@ class Watch(TorchFunctionMode):
         self._rows, self._reaches, self._is_probing = rows, reaches, False
         self._origins: Any = WeakIdKeyDictionary()
         self._origins.update((tensor, _OWN) for tensor in tensors_in(batch))
+        self._has_escaped = False  # A figure of the batch has become a number of Python's.
         self.fault: str | None = None
         self.terms: list[tuple[float, int]] = []  # Each one's factor on a row, and a row's width.
 
@@ -88,6 +118,8 @@ class Watch(TorchFunctionMode):
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
+        if name in _ESCAPES and self._origins.get(args[0]) == _MIXED:
+            self._has_escaped = True
         if name == "__setitem__":
             self._note(name, args, kwargs, args[0])
         for tensor in tensors_in(result):
@@ -108,12 +140,19 @@ class Watch(TorchFunctionMode):
         self._origins[result] = _OWN if operands and result.ndim else _TOTAL
         if operands and _MIXED in origins:
             self._on_gradient(result, f"{name}() is given something made of several examples")
+        elif _ranks_rows(name, args, kwargs):
+            self._on_gradient(result, f"{name}() ranks the examples")
+        elif not operands and _TOTAL in origins and not _keeps_direction(name, origins):
+            self._on_gradient(result, f"{name}() makes every gradient depend on the whole loss")
         elif operands and result.ndim == 0 and operands[0].ndim > 0:
             self._note_term(name, args, kwargs, result, operands)
 
     def _note_term(self, name: str, args: Any, kwargs: Any, term: Any, operands: list[Any]) -> None:
         if not args or not (divisor := _divisor(name, args, kwargs)):
             return self._on_gradient(term, f"{name}() is no sum or mean over the examples")
+        if self._has_escaped:
+            fault = "a figure of the batch was read, as by item(), before the loss was made"
+            return self._on_gradient(term, fault)
         self._is_probing = True
         is_mixed = self._reaches and any(map(self._reaches, operands))
         self._is_probing = False

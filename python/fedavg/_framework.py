@@ -10,6 +10,8 @@ from ._loop import Loop, Step
 from ._native import FAILED, USAGE, Error
 from ._ranks import whole_world
 
+_ON_STOPPING = "start it again to resume. To end early, give evaluate= and set patience"
+
 
 class Driver:
     """Takes Worker's arguments after the model. The optimizer, its scheduler and any gradient
@@ -103,11 +105,11 @@ class Driver:
 
     def _finish(self) -> None:
         if self._step:
-            self._fail(FAILED, "the trainer was stopped inside an epoch; start it again to resume")
+            self._fail(FAILED, f"the trainer was stopped inside an epoch; {_ON_STOPPING}")
         if (epoch := self._end_epoch()) is not None:
             self._fail(
                 FAILED,
                 f"the trainer has ended, but epoch {epoch + 1} is still to be trained;"
-                " start it again to resume",
+                f" {_ON_STOPPING}",
             )
         self._loop.leave()

@@ -196,7 +196,8 @@ class Loop:
         """Before any of the user's code for it."""
         self._checks.begin_epoch(self._is_resumed)
         self.schedules.begin(EPOCH, self.epoch or 0)
-        self._has_loader = False
+        self._has_loader = self._has_batches = False
+        self._steps.is_barred = self.in_step
         self._samples = _count("samples", samples)
         self._first_random = self._first_random if self.epoch else self._kept.random.state()
         self._marks = {"epoch": self._kept.random.state()} if self.in_step else {}
@@ -211,6 +212,7 @@ class Loop:
     def next_step(self) -> Step | None:
         step: Step | None = None if self._is_void else self._site.call(_next_step, self._quick)
         self._steps.is_active = step is not None or not self.in_step
+        self._steps.is_barred = not self._steps.is_active
         if step and step.begins_round:
             self._note_round()
             if step.resets_optimizer:
@@ -252,6 +254,11 @@ class Loop:
         rate, self._steps.rate, self._steps.taken = self._steps.rate, 0, 0
         self._call(library.fedavg_after_step, rate, quick=self._quick)
 
+    def check_was_trained(self) -> None:
+        """With batches(), the run may have had no step for us."""
+        if not self._has_batches and not self.in_step:
+            self._checks.check_was_trained()
+
     def end_epoch(self) -> None:
         if not self._has_begun:
             raise Error(USAGE, "in this scheme workers keep in step, so the loop needs batches()")
@@ -259,7 +266,7 @@ class Loop:
             self.begin_epoch(0)  # It goes by the rates of all steps, also of those outside batches.
             self.after_step()
         self._steps.is_active, self._steps.taken, self._steps.rate = False, 0, 0
-        self._marks, self._resumed = {}, {}
+        self._marks, self._resumed, self._steps.is_barred = {}, {}, False
         if not self._is_void and self.schedules.end(EPOCH):
             self._checks.before_delivery(has_ended=True)
             self._call(library.fedavg_end_epoch)
@@ -275,6 +282,13 @@ class Loop:
                 raise Error(FAILED, f"the loader has no batch for step {start + 1}")
 
     def batches(self, loader: Iterable[Any], steps: int | None) -> Iterator[Any]:
+        if self.in_step and self._has_batches:
+            raise Error(
+                USAGE,
+                "in this scheme an epoch has one loop over batches(); chain the loaders, and give"
+                " their total as steps=",
+            )
+        self._has_batches = True
         if self._clipper:
             return self._drawn_batches(self._clipper, loader, steps)
         return self._loaded_batches(loader, steps)
@@ -368,7 +382,7 @@ class Loop:
         elif failure is not None:
             reason = ""  # It was told to stop.
         self._site.leave(reason)
-        self._steps.is_active = False
+        self._steps.is_active = self._steps.is_barred = False
         if self._clipper:
             self._clipper.close()
         _running.pop(self._key, None)

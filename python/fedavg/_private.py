@@ -20,6 +20,7 @@ from ._schedules import follows_figures
 
 # A smaller batch is filled up, with examples that count as nothing. Few loops can take it.
 _LEAST_ROWS = 2
+_FIX = "opacus.validators.ModuleValidator.fix(model) has a stand-in for most such layers"
 
 
 def _refuse(reason: str) -> Error:
@@ -113,9 +114,17 @@ class Clipper:
         try:
             self._opacus = opacus.GradSampleModule(self._module, loss_reduction="sum")
         except NotImplementedError as problem:
-            raise _refuse(f"cannot clip this model: {problem}") from None
-        layers = list(self._opacus.iterate_submodules(self._module))
+            raise _refuse(f"cannot clip this model; {_FIX}. Opacus says: {problem}") from None
+        found = set(self._opacus.iterate_submodules(self._module))
+        layers = [layer for layer in found if len(found & set(layer.modules())) == 1]
         self._layers = Layers(self._module, layers)
+        for layer in layers:
+            if isinstance(layer, (torch.nn.RNNBase, torch.nn.MultiheadAttention)):
+                self.close()
+                raise _refuse(f"cannot clip {type(layer).__name__}; {_FIX}")
+        for layer in self._module.modules():
+            if getattr(layer, "inplace", False):  # Opacus's hooks cannot take that.
+                layer.inplace = False
 
     def begin_epoch(self, loader: Any, samples: int) -> int:
         """Gives its usual steps, if we take all that matters of the loader."""
@@ -163,7 +172,7 @@ class Clipper:
         reached = [s.reshape(self._rows, -1).abs().gt(0).any(1) for s in slopes if s is not None]
         return bool(reached) and int(torch.stack(reached).any(0).sum()) > 1
 
-    def _check_passes(self, weights: list[Any]) -> None:
+    def _check_passes(self, weights: dict[str, Any]) -> None:
         for name, layer in self._module.named_modules():
             if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and (
                 layer.training or layer.running_mean is None
@@ -174,11 +183,13 @@ class Clipper:
                 f"cannot clip the gradient that reaches {self._layers.stray} outside its layer."
                 " For an L2 term use weight_decay, and tie a head as an nn.Linear with that weight"
             )
-        for samples in (weight.grad_sample for weight in weights):
+        for name, weight in weights.items():
+            samples = weight.grad_sample
             if not isinstance(samples, torch.Tensor) or len(samples) != self._rows:
                 raise _refuse(
                     "needs one forward and one backward pass in each step, in train() mode and"
-                    " through every trained weight, with the examples along the first dimension"
+                    f" through every trained weight, which {name} has not had. Its layer's input"
+                    " must have a row for each example, so expand any positions to the batch"
                 )
 
     def _check_loss(self, watch: Watch) -> None:
@@ -196,12 +207,13 @@ class Clipper:
                 " all terms the same divisor, and take no mean over a padded length"
             )
 
-    def clip(self, weights: list[Any]) -> None:
+    def clip(self, named: dict[str, Any]) -> None:
         """Makes each gradient the sum of the clipped ones, over the expected size of a batch."""
         watch, self._watch = self._watch, None
         if watch is None:
             raise _refuse("needs a loop over batches(), with one optimizer.step() for each")
-        self._check_passes(weights)
+        self._check_passes(named)
+        weights = list(named.values())
         self._check_loss(watch)
         parts = [weight.grad_sample.reshape(self._rows, -1) for weight in weights]
         norms = torch.stack([part.norm(dim=1).to(parts[0].device) for part in parts]).norm(dim=0)

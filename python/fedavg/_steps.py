@@ -19,13 +19,13 @@ class Steps:
         self,
         model: Arrays,
         checks: Checks,
-        clip: Callable[[list[Any]], None] | None,
+        clip: Callable[[dict[str, Any]], None] | None,
         exchange: Callable[[], None] | None,
     ) -> None:
         self._model, self._checks, self._clip, self._exchange = model, checks, clip, exchange
         self._thread = threading.get_ident()
         self._depth = 0  # One step() may call another.
-        self.is_active = False
+        self.is_active = self.is_barred = False
         self.taken, self.rate = 0, 0.0  # Since their owner last cleared them.
         self.begin_round(0, {})
         watch_steps(self)
@@ -54,6 +54,12 @@ class Steps:
         return weights  # type: ignore[no-any-return]
 
     def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        if self.is_barred and self._shared_weights(optimizer):
+            raise Error(
+                USAGE,
+                "in this scheme the sites keep in step, so each optimizer.step() must come before"
+                " the next batch is taken from batches(); do not read ahead, or train outside it",
+            )
         if not self.is_active or not (weights := self._shared_weights(optimizer)):
             return args, kwargs
         self._depth += 1
@@ -89,7 +95,7 @@ class Steps:
         if hasattr(optimizer, "found_inf"):
             self._unscale(optimizer)
         if self._clip:
-            self._clip(list(weights.values()))
+            self._clip(weights)
         self._checks.before_step()
         for name, weight in weights.items() if self._mu else ():
             if weight.grad is not None:

@@ -81,6 +81,7 @@ class Worker:
             self._in_epoch = True
             yield epoch
             self._in_epoch = False
+            self._loop.check_was_trained()
             self._loop.end_epoch()
 
     def batches(self, loader: Iterable[Batch], steps: int | None = None) -> Iterator[Batch]:

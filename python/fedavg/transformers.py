@@ -12,7 +12,7 @@ from transformers import Trainer, TrainerCallback
 
 from ._framework import Driver
 from ._loaders import examples_of, length_of
-from ._native import FAILED, USAGE, Error
+from ._native import USAGE, Error
 from ._schedules import advance
 from ._site import call_on
 
@@ -105,8 +105,6 @@ class Callback(Driver, TrainerCallback):  # type: ignore[misc]
                         trainer.args, trainer.state, trainer.control
                     )
                 run_epoch(**{**arguments, **self._fit_to_run(epoch, arguments)})
-                if trainer.control.should_training_stop and self._step:
-                    self._fail(FAILED, "the trainer was stopped inside an epoch; start it again")
                 if trainer.control.should_training_stop and not self._has_all_steps():
                     break
                 self._end_epoch()

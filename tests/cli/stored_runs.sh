@@ -22,7 +22,7 @@ test_run_json_holds_every_value_and_so_does_a_migrated_one() {
     restore format_2
     fedavg_launch --set num_epochs=3
     fedavg_launch --set num_epochs=3 --set shared_dir=fresh
-    diff <(settings_of output) <(settings_of fresh | grep -v 'classes"\|outlier_factor\|privacy_public')
+    diff <(settings_of output) <(settings_of fresh | grep -v 'classes"\|outlier_factor\|privacy_public\|"name"\|"tags"')
     for key in precision fit privacy_delta secure_aggregation; do grep "\"$key\"" fresh/run.json; done
     restore format_2
     expect 2 'precision is "float32" there' fedavg_launch --set precision=mixed

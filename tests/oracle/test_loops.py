@@ -149,6 +149,49 @@ def test_a_loop_that_escapes_the_scheme_publishes_nothing(keys, options, words):
     assert not list(Path("output").glob("model_0_*"))
 
 
+@pytest.mark.parametrize(
+    ("keys", "way", "words"),
+    [
+        ({"local_steps": 9}, "two loaders", "one loop over batches"),
+        ({"local_steps": 9}, "read ahead", "do not read ahead"),
+        ({}, "listed epochs", "without any training"),
+    ],
+)
+def test_the_iterators_cannot_be_left_behind(keys, way, words):
+    configure(num_partitions=1, **keys)
+    optimizer = torch.optim.SGD((model := line()).parameters(), 0.1)
+    with (
+        pytest.raises(fedavg.Error, match=words),
+        fedavg.Worker(model, id=0, optimizer=optimizer) as worker,
+    ):
+        for _ in (list if way == "listed epochs" else iter)(worker.epochs(samples=1)):
+            for _ in range(1 + (way == "two loaders")):
+                for _ in (list if way == "read ahead" else iter)(worker.batches(range(3))):
+                    optimizer.step()
+    assert not list(Path("output").glob("model_0_*"))
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_copy_must_start_from_the_combined_model(reloads):
+    def site(own):
+        model, local = line(), line()
+        with fedavg.Worker(model, id=own) as worker:
+            for _ in worker.epochs(samples=1):
+                if reloads:
+                    local.load_state_dict(model.state_dict())
+                local[0].weight.grad = torch.eye(2)[own : own + 1]
+                torch.optim.SGD(local.parameters(), 1).step()
+                model.load_state_dict(local.state_dict())
+        return model[0].weight.tolist()
+
+    configure()
+    if reloads:
+        assert side_by_side(site, [0, 1]) == [[[-1, -1]]] * 2
+    else:
+        with pytest.raises(fedavg.Error, match="did not start from the combined model"):
+            side_by_side(site, [0, 1])
+
+
 def test_the_statistics_of_a_frozen_batch_norm_are_in_the_final_model():
     def site(own):
         model = nn.Sequential(nn.BatchNorm1d(1, momentum=1).requires_grad_(False), nn.Linear(1, 1))

@@ -140,7 +140,11 @@ def balanced(model, x, y):
         (centred, "has several examples"),
         (lambda m, x, y: m(x).mean(0).sum(), "has several examples"),
         (lambda m, x, y: m(x).max(), r"max\(\) is no sum or mean"),
-        (dice, "has changed with the batch"),
+        (dice, "depend on the whole loss"),
+        (lambda m, x, y: (flat(m, x, y) - 1).abs(), "depend on the whole loss"),
+        (lambda m, x, y: m(x).sum((1, 2)).topk(2).values.mean(), "ranks the examples"),
+        (lambda m, x, y: flat(m, x / x.max().item(), y), r"as by item\(\)"),
+        (lambda m, x, y: m(x[:, : (y >= 0).sum(1).max()]).sum(), "made of several examples"),
         (lambda m, x, y: m(x)[:, : 1 + len(x) % 4].mean(), "has changed with the batch"),
         (with_l2, "reaches 0.weight outside its layer"),
         (lambda m, x, y: F.linear(m(x), m[2].weight.T).mean(), "reaches 2.weight outside"),
@@ -180,6 +184,31 @@ def test_a_tied_head_is_clipped_as_one_weight(same_secrets):
     noise = train(copy.deepcopy(model), data, lambda m, x, _: (0 * m(x)).sum(), "noise")
     wanted = own.flatten() * min(1, CLIP / own.norm())
     torch.testing.assert_close(noise - train(model, data, flat), wanted)
+
+
+def make_text_model(kind):
+    import opacus
+    import transformers
+
+    if kind == "bert":
+        sizes = {"hidden_size": 4, "num_attention_heads": 1, "intermediate_size": 4}
+        config = transformers.BertConfig(vocab_size=5, num_hidden_layers=1, **sizes)
+        model = transformers.BertModel(config, add_pooling_layer=False)
+        model.embeddings.requires_grad_(False)
+        return model, lambda m, x: m(x, attention_mask=(x > 0).long())[0][:, 0, 0].square().mean()
+    recurrent = opacus.layers.DPLSTM(4, 4, batch_first=True)
+    model = nn.ModuleList([nn.Embedding(5, 4), recurrent, nn.Linear(4, 2), nn.ReLU(inplace=True)])
+    return model, lambda m, x: m[3](m[2](m[1](m[0](x))[0][:, -1])).sum()
+
+
+@pytest.mark.parametrize("kind", ["bert", "lstm"])
+def test_padded_and_recurrent_models_are_taken(kind, same_secrets):
+    torch.manual_seed(0)
+    model, loss_of = make_text_model(kind)
+    tokens = torch.randint(1, 5, (COUNT, TOKENS))
+    tokens[::2, 3:] = 0
+    train(model, TensorDataset(tokens), loss_of)
+    assert Path("output/model_final.safetensors").exists()
 
 
 def test_a_batch_is_never_too_small_for_a_loop(same_secrets):
