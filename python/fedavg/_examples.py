@@ -151,7 +151,9 @@ class Watch(TorchFunctionMode):
         if not args or not (divisor := _divisor(name, args, kwargs)):
             return self._on_gradient(term, f"{name}() is no sum or mean over the examples")
         if self._has_escaped:
-            fault = "a figure of the batch was read, as by item(), before the loss was made"
+            fault = (
+                "a figure of the batch was read, as by item(), before the loss; read it afterwards"
+            )
             return self._on_gradient(term, fault)
         self._is_probing = True
         is_mixed = self._reaches and any(map(self._reaches, operands))

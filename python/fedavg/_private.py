@@ -207,12 +207,22 @@ class Clipper:
                 " all terms the same divisor, and take no mean over a padded length"
             )
 
+    def _hold_padding(self) -> None:
+        """Opacus would let it learn. A tied head's gradient is in the same row, and must stay."""
+        uses = [weight for _, weight in self._module.named_parameters(remove_duplicate=False)]
+        for layer in self._module.modules():
+            if isinstance(layer, torch.nn.Embedding) and layer.padding_idx is not None:
+                samples = getattr(layer.weight, "grad_sample", None)
+                if samples is not None and sum(weight is layer.weight for weight in uses) == 1:
+                    samples[:, layer.padding_idx] = 0
+
     def clip(self, named: dict[str, Any]) -> None:
         """Makes each gradient the sum of the clipped ones, over the expected size of a batch."""
         watch, self._watch = self._watch, None
         if watch is None:
             raise _refuse("needs a loop over batches(), with one optimizer.step() for each")
         self._check_passes(named)
+        self._hold_padding()
         weights = list(named.values())
         self._check_loss(watch)
         parts = [weight.grad_sample.reshape(self._rows, -1) for weight in weights]

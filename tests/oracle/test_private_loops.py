@@ -186,6 +186,13 @@ def test_a_tied_head_is_clipped_as_one_weight(same_secrets):
     torch.testing.assert_close(noise - train(model, data, flat), wanted)
 
 
+def test_padding_does_not_learn(same_secrets):
+    model, data = nn.Embedding(2, 3, padding_idx=0), TensorDataset(torch.arange(COUNT) % 2)
+    noise = train(copy.deepcopy(model), data, lambda m, x: (0 * m(x)).sum(), "noise")
+    moved = noise - train(model, data, lambda m, x: m(x).sum())
+    torch.testing.assert_close(moved, torch.tensor([0.0] * 3 + [0.5] * 3))
+
+
 def make_text_model(kind):
     import opacus
     import transformers
