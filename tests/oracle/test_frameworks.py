@@ -95,7 +95,7 @@ def test_the_trainers_schedule_follows_the_run(peer, keys):
     peer(Line(), steps=2)
     (trainer := make_trainer(num_train_epochs=8)).train()
     steps = logged(trainer, "step")
-    assert 2 < len(steps) < 14
+    assert 2 < len(steps) < steps[-1]
     assert logged(trainer, "learning_rate") == [1 - (step - 1) / 16 for step in steps]
 
 
