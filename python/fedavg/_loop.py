@@ -11,7 +11,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from . import _arrays, _native
-from ._checks import Checks
+from ._checks import Checks, Snapshot
 from ._facts import facts_of
 from ._kept import Kept, decode
 from ._loaders import examples_of, length_of
@@ -253,6 +253,12 @@ class Loop:
                 self._checks.before_delivery(has_ended=False)
         rate, self._steps.rate, self._steps.taken = self._steps.rate, 0, 0
         self._call(library.fedavg_after_step, rate, quick=self._quick)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._model.tensors())
+
+    def is_still(self, snapshot: Snapshot) -> bool:
+        return not snapshot.changed(self._model.tensors())
 
     def check_was_trained(self) -> None:
         """With batches(), the run may have had no step for us."""

@@ -76,6 +76,7 @@ class Worker:
         An epoch is passed over if this site is not drawn for it, and comes again if it has to be
         repeated. After the last, the model is the final one.
         """
+        first = self._loop.snapshot() if self._loop.epoch == 0 else None
         while (epoch := self._loop.next_epoch()) is not None:
             self._loop.open_epoch(samples)
             self._in_epoch = True
@@ -83,6 +84,12 @@ class Worker:
             self._in_epoch = False
             self._loop.check_was_trained()
             self._loop.end_epoch()
+        if first and self._loop.is_still(first):  # No refusal, since a run may only evaluate.
+            warnings.warn(
+                "the final model looks like the first; write what is trained into the model that"
+                " the worker was given",
+                stacklevel=2,
+            )
 
     def batches(self, loader: Iterable[Batch], steps: int | None = None) -> Iterator[Batch]:
         """Yields as many batches as the scheme needs. `steps` stands in for len(loader).

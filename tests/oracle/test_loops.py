@@ -118,7 +118,9 @@ def by_hand(_, model):
 
 
 def through_a_master_copy(model, _):
-    return model, torch.optim.SGD([model[0].weight.detach().clone().requires_grad_()], 0.05)
+    master = model[0].weight.detach().clone()
+    model[0].weight.register_hook(lambda gradient: setattr(master, "grad", gradient))
+    return model, torch.optim.SGD([master], 0.05)
 
 
 def on_a_copy(_, model):
@@ -245,6 +247,16 @@ def test_sites_must_agree_on_their_adapters():
         fedavg.Worker(adapted(lora_alpha=8, lora_dropout=0.1), id=1, share="trainable").leave()
         with pytest.raises(fedavg.Error, match="lora_alpha is 8 there and 64 here"):
             fedavg.Worker(adapted(lora_alpha=64), id=1, share="trainable")
+
+
+@pytest.mark.parametrize("writes_back", [False, True])
+def test_a_result_that_is_never_written_back_is_remarked(writes_back, recwarn):
+    configure(num_partitions=1)
+    arrays = {"w": np.zeros(2)}
+    with fedavg.Worker(arrays, id=0) as worker:
+        for _ in worker.epochs(samples=1):
+            (arrays if writes_back else {})["w"] = arrays["w"] + 1
+    assert any("looks like the first" in str(each.message) for each in recwarn) != writes_back
 
 
 def test_counts_in_a_dict_are_refused():
