@@ -10,7 +10,6 @@ _examples.py has the fifth: that no example's gradient depends on the others.
 
 from __future__ import annotations
 
-import fnmatch
 import weakref
 from typing import Any, Mapping
 
@@ -91,12 +90,11 @@ class Checks:
 
     def _integers(self) -> dict[str, Any]:
         """Those of a dict. A module's are counters and the like, whose maximum is meant."""
-        local = [*self._settings["local_tensors"], "*num_batches_tracked"]
         return {
             name: array
             for name, array in self._model.tensors().items()
             if dtype_of(name, array).startswith(("I", "U", "BOOL"))
-            and not any(fnmatch.fnmatchcase(name, pattern) for pattern in local)
+            and not (self._model.is_local(name) or name.endswith("num_batches_tracked"))
         }
 
     def on_restore(self) -> None:
@@ -196,7 +194,7 @@ class Checks:
         return _grid(weight).tolist() in [_grid(tensor).tolist() for tensor in alike]
 
     def check_was_trained(self) -> None:
-        may_skip = any(hasattr(item, "get_scale") for item in self._kept.objects)
+        may_skip = self._kept.scaler is not None
         weights = self._model.parameters()
         is_idle = (
             weights and self._kept.optimizer and not (self._stepped or self._beside or may_skip)

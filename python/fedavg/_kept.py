@@ -26,6 +26,7 @@ class Kept:
         if (scaler := getattr(optimizer, "scaler", None)) and all(k is not scaler for k in keep):
             keep = [*keep, scaler]  # Accelerate's.
         self.objects = [_unwrap(item) for item in keep if not is_generator(item)]
+        self.scaler: Any = next((item for item in self.objects if hasattr(item, "get_scale")), None)
         self.schedules = Schedules(self.objects)
         self.had_scheduler = hasattr(getattr(self.optimizer, "step", None), "_wrapped_by_lr_sched")
         self._at_first = [weight.requires_grad for weight in model.weights()]

@@ -228,8 +228,8 @@ class Loop:
         self._call(library.fedavg_after_gradients)
 
     def _loss_scale(self) -> float | None:
-        scalers = [item for item in self._kept.objects if hasattr(item, "get_scale")]
-        return scalers[0].get_scale() if scalers and self._by_gradients else None
+        scaler = self._kept.scaler if self._by_gradients else None
+        return None if scaler is None else scaler.get_scale()
 
     def _ensure_step(self) -> None:
         """After an overflow a GradScaler passes over the step, but the others are waiting."""

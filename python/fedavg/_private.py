@@ -39,7 +39,7 @@ def _check_setup(model: Arrays, kept: Kept, settings: Mapping[str, Any]) -> None
         raise _refuse("needs a PyTorch optimizer, given as optimizer=")
     if hasattr(kept.optimizer, "noise_multiplier") or hasattr(model.given, "to_standard_module"):
         raise _refuse("sets up Opacus itself, from the config; leave out make_private()")
-    if any(hasattr(item, "get_scale") for item in kept.objects):
+    if kept.scaler is not None:
         raise _refuse("cannot be combined with a GradScaler, which passes over some steps")
     if any(map(follows_figures, kept.objects)) and "scores" not in settings["privacy_public"]:
         raise _refuse("does not cover a learning rate that follows a loss; use a fixed schedule")
