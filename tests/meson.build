@@ -7,8 +7,8 @@ support = static_library('support', 'support.c', dependencies: [internal, check]
 subdir('gpu')
 
 # Compiled once for the three programs that simulate.
-world = static_library('world', 'sim/disk.c', 'sim/observer.c', 'sim/plans.c', 'sim/scenario.c',
-  'sim/scheduler.c', 'sim/settings.c', dependencies: [internal, check])
+world = static_library('world', 'sim/disk.c', 'sim/observer.c', 'sim/plan.c', 'sim/reference.c', 'sim/scenario.c',
+  'sim/scheduler.c', dependencies: [internal, check])
 wrapped = '-Wl,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=mmap64,--wrap=vasprintf'
 long = ['allocations', 'faults', 'private_simulation', 'schemes', 'simulation'] # These start first.
 units = {

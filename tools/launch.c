@@ -10,7 +10,7 @@
 
 static json_t *read_results(const struct config *config, struct error *err)
 {
-    struct stored_run run;
+    struct run run;
     json_t *results = NULL;
     struct private_folder folder;
     if (stored_run_open(&run, config->shared_dir, err) &&

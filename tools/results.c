@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "offline/stored_run.h"
+#include "federation/stored_run.h"
 #include "participant/class_scores.h"
 #include "participant/figures.h"
 #include "participant/pooling.h"

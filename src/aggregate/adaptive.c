@@ -3,7 +3,7 @@
 
 #include "aggregate/strategy.h"
 
-#define KEYS "server_learning_rate server_momentum server_beta2 server_tau"
+#define KEYS "server_learning_rate server_momentum server_beta2 server_tau proximal_mu"
 
 /* `pull` says how far the second moment would move towards the square with a beta of zero. */
 static inline void step(const struct strategy_options *options, double *delta,

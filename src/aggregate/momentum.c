@@ -12,6 +12,6 @@ static void step(const struct strategy_options *options, double *delta, float *c
     }
 }
 
-const struct strategy fedavgm_strategy = {"fedavgm",
-                                          "server_learning_rate server_momentum server_nesterov",
-                                          .learning_rate = 1, .moment_count = 1, .step = step};
+const struct strategy fedavgm_strategy = {
+    "fedavgm", "server_learning_rate server_momentum server_nesterov proximal_mu",
+    .learning_rate = 1, .moment_count = 1, .step = step};

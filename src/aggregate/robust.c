@@ -10,7 +10,7 @@ static int ascending(const void *first, const void *second)
 }
 
 /* This runs once for each weight, mostly on a handful of values, where qsort() is slow to start. */
-static void sort(double *values, size_t count)
+void sort_values(double *values, size_t count)
 {
     if (count > 32) {
         qsort(values, count, sizeof *values, ascending);
@@ -28,25 +28,26 @@ static void sort(double *values, size_t count)
 size_t trimmed_count(const struct strategy_options *options, size_t count)
 {
     const size_t most = (count - 1) / 2, share = (size_t)(options->trim_fraction * (double)count);
-    if (options->strategy != &trimmed_mean_strategy)
-        return options->strategy == &median_strategy ? most : 0;
+    if (!is_robust(options->strategy) || options->strategy == &median_strategy)
+        return is_robust(options->strategy) ? most : 0;
     const bool needs_one = options->trim_fraction > 0 && !options->may_trim_none;
     return min_size(max_size(share, needs_one), most);
 }
 
 bool check_is_robust(const struct strategy_options *options, size_t count, struct error *err)
 {
-    if (!options->strategy->reduce || trimmed_count(options, count) > 0)
+    if (!is_robust(options->strategy) || trimmed_count(options, count) > 0)
         return true;
     return count < 3 ? fail_usage(err, "%s needs at least 3 models to outvote one, and has %zu",
                                   options->strategy->name, count)
-                     : fail_usage(err, "trimmed_mean with a fraction of 0 is a plain mean");
+                     : fail_usage(err, "%s with a fraction of 0 outvotes nobody",
+                                  options->strategy->name);
 }
 
 static double mean_of_middle(const struct strategy_options *options, double *values, size_t count)
 {
     const size_t trimmed = trimmed_count(options, count);
-    sort(values, count);
+    sort_values(values, count);
     double sum = values[trimmed];
     for (size_t i = trimmed + 1; i < count - trimmed; i++)
         sum += values[i];

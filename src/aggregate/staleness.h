@@ -4,7 +4,10 @@
 
 #include "checkpoint/checkpoint.h"
 
-/* Turns a model that was trained from `base`, so many rounds before `newest`, into one that can be
- * averaged with those trained from `newest`. All three are in memory, and of one layout. */
-void rebase_stale_update(struct checkpoint *update, const struct checkpoint *base,
-                         const struct checkpoint *newest, int64_t staleness);
+struct late_model {
+    const struct checkpoint *trained, *base, *newest;
+    int64_t staleness; /* The rounds from `base` to `newest`. */
+};
+
+/* A view that can be averaged with the models that were trained from the newest. */
+struct checkpoint *late_model_rebase(struct late_model late, struct error *err);

@@ -2,15 +2,28 @@
 
 #include <strings.h>
 
-/* These three combine alike. FedProx and SCAFFOLD differ in how the workers train. */
+static void scale(const struct strategy_options *options, double *delta, float *const *moments,
+                  size_t count)
+{
+    (void)moments;
+    for (size_t i = 0; i < count; i++)
+        delta[i] *= strategy_rate(options);
+}
+
+/* FedProx and SCAFFOLD differ from FedAvg in how the workers train. */
 const struct strategy fedavg_strategy = {.name = "fedavg"};
-const struct strategy fedprox_strategy = {"fedprox", "proximal_mu", CORRECT_PROXIMAL};
-const struct strategy scaffold_strategy = {"scaffold", NULL, CORRECT_CONTROL_VARIATES};
+const struct strategy fedprox_strategy = {"fedprox", "proximal_mu"};
+const struct strategy scaffold_strategy = {"scaffold", "server_learning_rate", .has_controls = true,
+                                           .step = scale};
+
+/* FedNova (Wang et al., 2020). Each change counts per step taken, so that a worker with more steps
+ * does not pull the model its way; their mean is then taken for the mean number of steps. */
+const struct strategy fednova_strategy = {"fednova", .step = scale, .divides_by_steps = true};
 
 static const struct strategy *const strategies[] = {
-    &fedavg_strategy,  &fedavgm_strategy, &fedadam_strategy,
-    &fedyogi_strategy, &fedprox_strategy, &scaffold_strategy,
-    &fednova_strategy, &median_strategy,  &trimmed_mean_strategy,
+    &fedavg_strategy,     &fedavgm_strategy,      &fedadam_strategy,  &fedyogi_strategy,
+    &fedadagrad_strategy, &fedprox_strategy,      &scaffold_strategy, &fednova_strategy,
+    &median_strategy,     &trimmed_mean_strategy, &krum_strategy,
 };
 
 const struct strategy *strategy_at(size_t index)
@@ -41,4 +54,10 @@ const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
                                  const struct tensor *parameter)
 {
     return checkpoint_find_prefixed(state, moment_prefixes[moment], parameter->name);
+}
+
+bool is_moment(const struct tensor *tensor)
+{
+    return starts_with(tensor->name, moment_prefixes[0]) ||
+           starts_with(tensor->name, moment_prefixes[1]);
 }

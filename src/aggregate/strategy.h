@@ -3,11 +3,11 @@
 
 #include "checkpoint/checkpoint.h"
 
-struct combined_models;
+struct reduction;
 
 /* The user's code, in place of the mean of each tensor of floats. It writes the result's. */
 struct own_rule {
-    bool (*combine)(void *context, const struct combined_models *, size_t tensor, struct error *);
+    bool (*combine)(void *context, const struct reduction *, size_t tensor, struct error *);
     void *context;
 };
 
@@ -16,6 +16,7 @@ struct strategy_options {
     double learning_rate; /* Negative: the strategy's own. */
     double momentum, beta2, tau, trim_fraction;
     bool nesterov;
+    double workers;            /* All of the run's. */
     bool has_noisy_statistics; /* A variance may then come out below 0. */
     struct own_rule own_rule;  /* If it has a function. */
 
@@ -26,15 +27,11 @@ struct strategy_options {
 
 enum { MAX_MOMENTS = 2 };
 
-/* With neither function the result is the weighted mean. */
+/* Without any function the result is the weighted mean. */
 struct strategy {
     const char *name;
-    const char *keys; /* Those of the config that it reads, with spaces between; or NULL. */
-    enum {
-        CORRECT_NOTHING,
-        CORRECT_PROXIMAL,
-        CORRECT_CONTROL_VARIATES
-    } correction; /* Of local steps. */
+    const char *keys;  /* Those of the config that it reads, with spaces between; or NULL. */
+    bool has_controls; /* SCAFFOLD's: a sum, and a state on both sides. */
     double learning_rate;
     size_t moment_count;
 
@@ -46,21 +43,27 @@ struct strategy {
     /* Takes the place of the mean: one coordinate from every worker, in any order it likes. */
     double (*reduce)(const struct strategy_options *options, double *values, size_t count);
 
+    /* Picks the one update that counts. */
+    const struct contribution *(*choose)(const struct reduction *, struct error *);
+
     /* A parameter's weight in the mean is divided by the update's steps, and the rate makes up for
      * that. */
     bool divides_by_steps;
 };
 
-/* In an update's metadata, for such a strategy. */
-#define STEPS_KEY "effective_steps"
+/* Before a parameter's name, in the sums and in both states. */
+#define CONTROL_PREFIX "control."
 
 extern const struct strategy fedavg_strategy, fedprox_strategy, scaffold_strategy, fedavgm_strategy,
-    fedadam_strategy, fedyogi_strategy, fednova_strategy, median_strategy, trimmed_mean_strategy;
+    fedadam_strategy, fedyogi_strategy, fedadagrad_strategy, fednova_strategy, median_strategy,
+    trimmed_mean_strategy, krum_strategy;
 
 const struct strategy *strategy_at(size_t index); /* NULL past the last. */
 const struct strategy *strategy_named(const char *name);
 
-/* How many of `count` values, at least one, the strategy drops at each end. */
+void sort_values(double *values, size_t count);
+
+/* How many of `count` updates, at least one, a robust strategy outvotes. */
 size_t trimmed_count(const struct strategy_options *options, size_t count);
 
 /* In a global model that `reduce` has made: that number. */
@@ -79,16 +82,22 @@ static inline size_t moment_count(const struct strategy *strategy)
     return min_size(strategy->moment_count, MAX_MOMENTS);
 }
 
-/* Else they can be summed as they arrive. */
-static inline bool needs_all_updates(const struct strategy *strategy)
+/* Else the updates can be summed as they arrive. */
+static inline bool is_robust(const struct strategy *strategy)
 {
-    return strategy->reduce || strategy->divides_by_steps;
+    return strategy->reduce || strategy->choose;
 }
 
-/* Whether the strategy's `step`, or its `reduce`, takes the place of the mean for this tensor. */
-static inline bool takes_step(const struct strategy *strategy, const struct tensor *tensor)
+/* Else the mean is the next model, to the bit. */
+static inline bool takes_step(const struct strategy_options *options)
 {
-    return strategy->step && tensor->role == ROLE_PARAMETER;
+    return options->strategy->step &&
+           !(options->strategy->has_controls && options->learning_rate < 0);
+}
+
+static inline bool strategy_reads(const struct strategy *strategy, const char *key)
+{
+    return strategy->keys && is_among(key, strategy->keys);
 }
 
 static inline bool is_variance(const struct tensor *tensor)
@@ -107,3 +116,4 @@ bool strategy_declare_state(const struct strategy *strategy, const struct checkp
                             struct checkpoint *state, struct error *err);
 const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
                                  const struct tensor *parameter);
+bool is_moment(const struct tensor *tensor);

@@ -30,31 +30,3 @@ void sum_add(const struct dtype *dtype, double *sums, const void *values, size_t
             sums[at + i] = first ? weight * piece[i] : sums[at + i] + weight * piece[i];
     }
 }
-
-void sum_finish(const struct dtype *dtype, void *result, double *sums, size_t count,
-                double total_weight)
-{
-    if (dtype->kind != NUMBER_FLOAT) {
-        memcpy(result, sums, count * (dtype->bits / 8));
-        return;
-    }
-    for (size_t i = 0; i < count; i++)
-        sums[i] /= total_weight;
-    dtype_encode(dtype, result, sums, count);
-}
-
-bool sum_subtract(const struct dtype *dtype, double *sums, const void *values, size_t count,
-                  double total_weight)
-{
-    bool differs = false;
-    for (size_t at = 0; at < count; at += PIECE) {
-        double piece[PIECE];
-        const size_t size = min_size(PIECE, count - at);
-        dtype_decode(dtype, piece, (const char *)values + at * (dtype->bits / 8), size);
-        for (size_t i = 0; i < size; i++)
-            sums[at + i] = sums[at + i] / total_weight - piece[i];
-        for (size_t i = 0; !differs && i < size; i++)
-            differs = sums[at + i] != 0;
-    }
-    return differs;
-}

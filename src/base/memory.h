@@ -10,6 +10,12 @@ void *allocate(size_t count, size_t size, struct error *err);
 /* Returns `items`, moved if need be, with room for `wanted`. On failure `items` stays valid. */
 void *grow(void *items, size_t *capacity, size_t wanted, size_t size, struct error *err);
 
+/* Not zeroed. */
+static inline void *allocate_raw(size_t size, struct error *err)
+{
+    return grow(NULL, &(size_t){0}, size, 1, err);
+}
+
 /* What this process could still take, under the machine's, its cgroup's and its own limits. */
 size_t memory_spare(void);
 

@@ -1,6 +1,5 @@
 #include "checkpoint/checkpoint.h"
 
-#include <assert.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,14 +20,24 @@ struct checkpoint *checkpoint_create(struct error *err)
     return checkpoint;
 }
 
+void checkpoint_own(struct checkpoint *checkpoint, void *owned, void (*release)(void *))
+{
+    if (checkpoint->owned)
+        checkpoint->release(checkpoint->owned);
+    checkpoint->owned = owned;
+    checkpoint->release = release;
+}
+
 void checkpoint_destroy(struct checkpoint *checkpoint)
 {
     if (!checkpoint)
         return;
     for (size_t i = 0; i < checkpoint->count; i++) {
         free(checkpoint->tensors[i].name);
-        free(checkpoint->tensors[i].data);
+        if (!checkpoint->is_view)
+            free(checkpoint->tensors[i].data);
     }
+    checkpoint_own(checkpoint, NULL, NULL);
     free(checkpoint->tensors);
     json_decref(checkpoint->metadata);
     free(checkpoint);
@@ -77,16 +86,21 @@ struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix,
     return &tensors[checkpoint->count++];
 }
 
+void tensor_share(struct tensor *tensor, const struct tensor *source)
+{
+    char *name = tensor->name;
+    *tensor = *source;
+    tensor->name = name;
+}
+
 bool view_add(struct checkpoint *view, const char *prefix, const struct tensor *tensor,
               struct error *err)
 {
     struct tensor *added =
         checkpoint_add(view, prefix, tensor->name, tensor->dtype, tensor->rank, tensor->shape, err);
-    if (added) {
-        char *name = added->name;
-        *added = *tensor;
-        added->name = name;
-    }
+    view->is_view = true;
+    if (added)
+        tensor_share(added, tensor);
     return added != NULL;
 }
 
@@ -96,13 +110,6 @@ bool view_add_all(struct checkpoint *view, const struct checkpoint *from, struct
         if (!view_add(view, "", &from->tensors[i], err))
             return false;
     return true;
-}
-
-void view_destroy(struct checkpoint *view)
-{
-    for (size_t i = 0; view && i < view->count; i++)
-        view->tensors[i].data = NULL;
-    checkpoint_destroy(view);
 }
 
 bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *prefix,
@@ -137,7 +144,7 @@ bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err)
 {
     for (size_t i = 0; i < checkpoint->count; i++) {
         struct tensor *tensor = &checkpoint->tensors[i];
-        if (!tensor->data && !(tensor->data = allocate(tensor->bytes, 1, err)))
+        if (!tensor->data && !tensor->backing && !(tensor->data = allocate(tensor->bytes, 1, err)))
             return false;
     }
     return checkpoint_sort(checkpoint, err);
@@ -167,21 +174,6 @@ struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error 
         return checkpoint;
     checkpoint_destroy(checkpoint);
     return NULL;
-}
-
-void checkpoint_copy_data(struct checkpoint *to, const struct checkpoint *from)
-{
-    assert(to->count == from->count);
-    for (size_t i = 0; i < to->count; i++) {
-        assert(to->tensors[i].bytes == from->tensors[i].bytes);
-        memcpy(to->tensors[i].data, from->tensors[i].data, to->tensors[i].bytes);
-    }
-}
-
-void checkpoint_zero(struct checkpoint *checkpoint)
-{
-    for (size_t i = 0; i < checkpoint->count; i++)
-        memset(checkpoint->tensors[i].data, 0, checkpoint->tensors[i].bytes);
 }
 
 struct wanted_name {

@@ -25,6 +25,7 @@ struct tensor {
     uint64_t offset; /* Where its file, or its backing, has the data. */
     enum tensor_role role;
     const struct backing *backing; /* Without `data`, the way to it, or NULL. See slices.h. */
+    size_t place;                  /* Among the tensors of that backing. */
 };
 
 struct checkpoint {
@@ -32,6 +33,9 @@ struct checkpoint {
     size_t count, capacity;
     json_t *metadata;    /* An object of strings. */
     uint64_t file_bytes; /* Of the run's file that it was last loaded from. */
+    bool is_view;        /* Its tensors' data belong to others. */
+    void *owned;         /* What backs them, if it goes with the checkpoint. */
+    void (*release)(void *owned);
 };
 
 struct checkpoint *checkpoint_create(struct error *err);
@@ -50,7 +54,9 @@ struct tensor *checkpoint_add(struct checkpoint *checkpoint, const char *prefix,
 bool view_add(struct checkpoint *view, const char *prefix, const struct tensor *tensor,
               struct error *err);
 bool view_add_all(struct checkpoint *view, const struct checkpoint *from, struct error *err);
-void view_destroy(struct checkpoint *view);
+
+/* Makes a tensor of a view share those of one that is laid out alike. */
+void tensor_share(struct tensor *tensor, const struct tensor *source);
 
 /* Adds an F32 tensor "<prefix><name>" for each of the model's parameters: a moment, say. */
 bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *prefix,
@@ -59,7 +65,7 @@ bool checkpoint_add_per_parameter(struct checkpoint *checkpoint, const char *pre
 /* Fails if a name occurs twice. */
 bool checkpoint_sort(struct checkpoint *checkpoint, struct error *err);
 
-/* Sorts, and gives zeros to each tensor that has no data. */
+/* Sorts, and gives zeros to each tensor that has neither data nor a backing. */
 bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err);
 
 /* The same names, types, shapes and roles, and no metadata. The first has no data, and the second
@@ -67,14 +73,22 @@ bool checkpoint_allocate(struct checkpoint *checkpoint, struct error *err);
 struct checkpoint *checkpoint_outline(const struct checkpoint *model, struct error *err);
 struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err);
 
-static inline bool is_outline(const struct checkpoint *checkpoint)
+static inline size_t checkpoint_bytes(const struct checkpoint *checkpoint)
 {
-    return checkpoint->count > 0 && !checkpoint->tensors->data;
+    size_t bytes = 0;
+    for (size_t i = 0; i < checkpoint->count; i++)
+        bytes += checkpoint->tensors[i].bytes;
+    return bytes;
 }
 
-/* Between checkpoints in memory, of the same layout. */
-void checkpoint_copy_data(struct checkpoint *to, const struct checkpoint *from);
-void checkpoint_zero(struct checkpoint *checkpoint);
+/* Releases what it has owned before. */
+void checkpoint_own(struct checkpoint *checkpoint, void *owned, void (*release)(void *));
+
+/* NULL, which stands for zeros, if the checkpoint is. */
+static inline const struct tensor *tensor_at(const struct checkpoint *checkpoint, size_t index)
+{
+    return checkpoint ? &checkpoint->tensors[index] : NULL;
+}
 
 /* Borrowed: valid until the checkpoint changes. NULL if absent. */
 struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);

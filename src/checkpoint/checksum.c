@@ -37,6 +37,20 @@ bool checksum_begin(const struct checkpoint *checkpoint, uint32_t *checksum, str
     return true;
 }
 
+static bool add_slice(void *checksum, const struct tensor *tensor, const void *data, size_t count,
+                      struct error *err)
+{
+    (void)err;
+    *(uint32_t *)checksum = checksum_add(*(uint32_t *)checksum, data, bytes_of(tensor, count));
+    return true;
+}
+
+bool checksum_add_tensors(const struct checkpoint *checkpoint, uint32_t *checksum,
+                          struct error *err)
+{
+    return checkpoint_scan(checkpoint, add_slice, checksum, err);
+}
+
 void checksum_extend(struct tensor_checksum *checksum, const void *data, size_t size)
 {
     checksum->value = checksum_add(checksum->value, data, size);

@@ -2,7 +2,7 @@
  * ordered, so it survives any faithful rewrite. fedavg-protocol(7) defines it. */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/slices.h"
 
 #define CHECKSUM_KEY "crc32"
 
@@ -11,6 +11,8 @@
 bool checksum_begin(const struct checkpoint *checkpoint, uint32_t *checksum, struct error *err);
 
 uint32_t checksum_add(uint32_t checksum, const void *data, size_t size);
+bool checksum_add_tensors(const struct checkpoint *checkpoint, uint32_t *checksum,
+                          struct error *err);
 
 /* Of the start of one tensor's data, so that tensors can be gone through in any order. */
 struct tensor_checksum {

@@ -75,12 +75,8 @@ static bool set_stamp(struct checkpoint *checkpoint, uint32_t checksum, struct e
 bool safetensors_stamp(struct checkpoint *checkpoint, struct error *err)
 {
     uint32_t checksum;
-    if (!set_stamp(checkpoint, 0, err) || !checksum_begin(checkpoint, &checksum, err))
-        return false;
-    for (size_t i = 0; i < checkpoint->count; i++)
-        checksum =
-            checksum_add(checksum, checkpoint->tensors[i].data, checkpoint->tensors[i].bytes);
-    return set_stamp(checkpoint, checksum, err);
+    return set_stamp(checkpoint, 0, err) && checksum_begin(checkpoint, &checksum, err) &&
+           checksum_add_tensors(checkpoint, &checksum, err) && set_stamp(checkpoint, checksum, err);
 }
 
 static bool write_slice(void *context, const struct tensor *tensor, struct slice slice,

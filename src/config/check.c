@@ -1,8 +1,6 @@
 /* What no single key can get wrong. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "aggregate/strategy.h"
 #include "base/memory.h"
 #include "config/keys.h"
 #include "config/scheme.h"
@@ -44,7 +42,6 @@ static bool check_training(const struct config *config, struct error *err)
     const bool custom = strcmp(config->model_name, "custom") == 0,
                sgd = config->optimizer == CHOSEN_SGD, muon = config->optimizer == CHOSEN_MUON;
     const bool by_sizes = config->partition == PARTITION_SIZES;
-    const bool stops_early = config_stops_early(config);
     const struct rule rules[] = {
         {custom && json_array_size(config->layers) == 0,
          "model_name: custom needs a list of layers"},
@@ -72,21 +69,16 @@ static bool check_training(const struct config *config, struct error *err)
         {config->nesterov && config->momentum == 0, "nesterov needs a momentum above 0"},
         {strcmp(config->best_by, "loss") == 0 && config->best_is == BEST_HIGHEST,
          "best_by: loss would keep the worst model with best_is: highest"},
-        {stops_early && config->exchange == EXCHANGE_NONE,
-         "target_accuracy and patience judge the combined model, and exchange: none makes none"},
     };
     return check_rules(rules, COUNT_OF(rules), err);
 }
 
 static bool check_federation(const struct config *config, struct error *err)
 {
-    const bool gradients = config->exchange == EXCHANGE_GRADIENTS,
-               alone = config->exchange == EXCHANGE_NONE;
+    const bool gradients = config->exchange == EXCHANGE_GRADIENTS;
     const bool ring = config->topology == TOPOLOGY_RING,
                groups = config->topology == TOPOLOGY_GROUPS;
     const bool per_step = scheme_of(config)->per_step_sync;
-    const struct strategy *strategy = strategy_named(config->strategy);
-    const bool partial = config_lets_workers_miss(config);
     const struct rule rules[] = {
         {config->min_workers > config->num_partitions, "min_workers cannot exceed num_partitions"},
         {config->local_epochs > 1 && config->local_steps > 0,
@@ -110,35 +102,13 @@ static bool check_federation(const struct config *config, struct error *err)
          "exchange: gradients averages at every step, so local_steps must be 0"},
         {per_step && config->local_epochs > 1,
          "with gradients, a ring or groups a round is one epoch, so local_epochs must be 1"},
-        {per_step && partial, "with gradients, a ring or groups every step needs every worker, so "
-                              "min_workers and client_fraction cannot leave any out"},
-        {(per_step || alone) && strategy != &fedavg_strategy,
-         "a strategy combines models at a leader, so it needs exchange: "
-         "parameters and topology: star"},
-        {alone && (partial || config->local_steps > 0 || config->auto_freeze),
-         "with exchange: none nothing is combined, so min_workers, client_fraction, local_steps "
-         "and auto_freeze do not apply"},
-        {config->cross_site && config->client_fraction < 1 && !config_personalizes(config),
-         "cross_site scores every site's last model, and with client_fraction most have none"},
+        {config->async_buffer > config_drawn_workers(config),
+         "async_buffer cannot exceed num_partitions, or the workers that client_fraction draws, "
+         "since a worker sends one update for each model"},
         {config->cross_site && config->num_partitions > MAX_CROSSED_SITES,
          "cross_site takes a num_partitions of at most 200"},
     };
     return check_rules(rules, COUNT_OF(rules), err);
-}
-
-static bool check_plain_sum(const struct config *config, const char *setting, struct error *err)
-{
-    const struct strategy *strategy = strategy_named(config->strategy);
-    if (needs_all_updates(strategy) || strategy->correction == CORRECT_CONTROL_VARIATES)
-        return fail_usage(
-            err, "%s protects a plain sum only, so it cannot be combined with strategy: %s",
-            setting, strategy->name);
-    if (config->cross_site)
-        return fail_usage(
-            err, "%s cannot be combined with cross_site, which shows each site's own model",
-            setting);
-    return scheme_of(config)->aggregates ||
-           fail_usage(err, "%s protects a sum, and exchange: none makes none", setting);
 }
 
 static bool check_privacy(const struct config *config, struct error *err)
@@ -147,7 +117,6 @@ static bool check_privacy(const struct config *config, struct error *err)
                by_example = config->privacy == PRIVACY_EXAMPLE,
                has_budget = config->privacy_epsilon != UNSET || config->privacy_noise != UNSET;
     const int64_t drawn = config_drawn_workers(config), threshold = config_quorum(config);
-    const char *summed = config_needs_plain_sum(config);
     const struct rule rules[] = {
         {noisy && !has_budget, "privacy needs privacy_epsilon or privacy_noise"},
         {!noisy && has_budget,
@@ -167,95 +136,13 @@ static bool check_privacy(const struct config *config, struct error *err)
         {by_example && config->augment & AUGMENT_ALTERNATING_FLIP,
          "augment: alternating_flip makes a picture's flip depend on the others, so it cannot be "
          "combined with privacy: example; use flip"},
-        {config->privacy == PRIVACY_CLIENT && config->auto_freeze,
-         "auto_freeze would let a leader choose whose noise a tensor gets, so it cannot be "
-         "combined with privacy: client"},
         {masked && drawn > MAX_MASKED_WORKERS,
          "secure_aggregation takes at most 100 workers a round; lower client_fraction"},
         {masked && (threshold < 3 || 2 * threshold <= drawn),
          "secure_aggregation needs a min_workers of at least 3, and of more than half of the "
          "workers that a round has"},
     };
-    if (config_keeps_ledger(config) && scheme_of(config)->per_step_sync)
-        return fail_usage(err, "%s cannot be combined with %s, which exchanges inside a round",
-                          noisy ? "privacy" : summed, scheme_of(config)->setting);
-    return (!summed || check_plain_sum(config, summed, err)) &&
-           check_rules(rules, COUNT_OF(rules), err);
-}
-
-struct clash {
-    bool is_set;
-    const char *setting, *reason;
-};
-
-static bool check_clashes(const char *setting, const struct clash *others, size_t count,
-                          struct error *err)
-{
-    for (size_t i = 0; i < count; i++)
-        if (others[i].is_set)
-            return fail_usage(err, "%s cannot be combined with %s, which %s", setting,
-                              others[i].setting, others[i].reason);
-    return true;
-}
-
-/* For a setting under which an update's file is not simply a model of its round. */
-static bool check_adds_changes(const struct config *config, const char *setting, struct error *err)
-{
-    const struct scheme *scheme = scheme_of(config);
-    const struct strategy *strategy = strategy_named(config->strategy);
-    const struct name with_strategy = name_of("strategy: %s", strategy->name);
-    const char *summed = config_needs_plain_sum(config),
-               *reads = "reads every update as a model of its round";
-    const struct clash others[] = {
-        {scheme->per_step_sync || !scheme->aggregates, scheme->setting,
-         "has no rounds of parameters in a star"},
-        {needs_all_updates(strategy), with_strategy.text, reads},
-        {strategy->correction == CORRECT_CONTROL_VARIATES, with_strategy.text,
-         "needs every change of its controls whole and at once"},
-        {config->cross_site && !config_personalizes(config), "cross_site", reads},
-        {summed != NULL, summed, "protects a plain sum only"},
-    };
-    return check_clashes(setting, others, COUNT_OF(others), err);
-}
-
-static bool check_compression(const struct config *config, struct error *err)
-{
-    return !config_compresses_rounds(config) ||
-           check_adds_changes(config,
-                              config->compression == COMPRESSION_INT8 ? "compression: int8"
-                                                                      : "compression: topk",
-                              err);
-}
-
-static bool check_asynchrony(const struct config *config, struct error *err)
-{
-    const char *closes = "also says when a round closes";
-    const struct clash others[] = {
-        {config->min_workers != UNSET, "min_workers", closes},
-        {config->round_timeout != UNSET, "round_timeout", closes},
-        {config->client_fraction < 1, "client_fraction", "draws the workers of each round"},
-        {config->auto_freeze, "auto_freeze", "freezes blocks that a late update has changed"},
-        {config->privacy == PRIVACY_EXAMPLE, "privacy: example",
-         "plans its noise for a site that trains in every round"},
-    };
-    return !config_is_asynchronous(config) ||
-           ((config->async_buffer <= config->num_partitions ||
-             fail_usage(err, "async_buffer cannot exceed num_partitions, since a worker sends one "
-                             "update for each model")) &&
-            check_adds_changes(config, "async_buffer", err) &&
-            check_clashes("async_buffer", others, COUNT_OF(others), err));
-}
-
-static bool check_partial_sums(const struct config *config, struct error *err)
-{
-    const struct clash others[] = {
-        {config_is_asynchronous(config), "async_buffer", "counts each worker's update by itself"},
-        {config_compresses_rounds(config), "compression", "keeps each worker's own remainder"},
-        {config->privacy != PRIVACY_NONE, "privacy", "accounts for each worker's own update"},
-        {config->roster != NULL, "roster", "has each worker sign its own update"},
-    };
-    return !config->partial_sums || (check_clashes("partial_sums", others, COUNT_OF(others), err) &&
-                                     check_adds_changes(config, "partial_sums", err));
+    return check_rules(rules, COUNT_OF(rules), err);
 }
 
 bool config_check_for_worker(const struct config *config, struct error *err)
@@ -283,15 +170,14 @@ bool config_check_for_worker(const struct config *config, struct error *err)
 bool config_check(const struct config *config, struct error *err)
 {
     return config_check_reading(config, err) && check_training(config, err) &&
-           check_asynchrony(config, err) && check_federation(config, err) &&
-           check_privacy(config, err) && check_compression(config, err) &&
-           check_partial_sums(config, err);
+           config_check_combination(config, err) && check_federation(config, err) &&
+           check_privacy(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)
 {
     const struct rule rules[] = {
-        {strategy_named(config->strategy)->correction == CORRECT_CONTROL_VARIATES &&
+        {strategy_of(config)->has_controls &&
              (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
          "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
          "learning_rate above 0"},

@@ -92,6 +92,7 @@ struct config {
     char *roster, *private_dir;
     bool secure_aggregation;
 
+    bool has_own_rule;    /* The caller combines the updates. No key sets it. */
     bool given[MAX_KEYS]; /* By a key's place in the table: whether the user set it. */
 };
 
@@ -117,6 +118,12 @@ static inline int64_t config_kept_rounds(const struct config *config)
 static inline bool config_lets_workers_miss(const struct config *config)
 {
     return config->client_fraction < 1 || config_min_workers(config) < config->num_partitions;
+}
+
+/* Whether workers pass over rounds as a matter of course. */
+static inline bool config_skips_rounds(const struct config *config)
+{
+    return config->client_fraction < 1 || config_is_asynchronous(config);
 }
 
 /* How many ids take part in each round. */
@@ -149,12 +156,40 @@ static inline const char *config_privacy_name(const struct config *config)
     return (const char *const[]){"none", "example", "client"}[config->privacy];
 }
 
-/* The setting that protects nothing but a plain sum of the updates, or NULL. */
-static inline const char *config_needs_plain_sum(const struct config *config)
+static inline bool config_masks_scores(const struct config *config)
 {
-    if (config->secure_aggregation)
-        return "secure_aggregation";
-    return config->privacy == PRIVACY_CLIENT ? "privacy: client" : NULL;
+    return config->secure_aggregation && config->privacy == PRIVACY_NONE &&
+           !(config->privacy_public & PUBLIC_SCORES);
+}
+
+static inline bool config_weighs_equally(const struct config *config)
+{
+    return config->weighting == WEIGHTING_EQUAL || config->privacy == PRIVACY_CLIENT;
+}
+
+/* Under privacy: client, how many shares of the noise hide an update from anyone. A masked sum has
+ * at least the quorum's, but a member knows its own. */
+static inline int64_t config_unknown_noise_shares(const struct config *config)
+{
+    return config->secure_aggregation ? config_quorum(config) - 1 : 1;
+}
+
+/* Whether a round needs every update. Then it has one result, whoever combines it and whenever. */
+static inline bool config_waits_for_all(const struct config *config)
+{
+    return !config_is_asynchronous(config) && config_quorum(config) == config_drawn_workers(config);
+}
+
+/* How many rounds old an update may be. */
+static inline int64_t config_max_staleness(const struct config *config)
+{
+    return config_is_asynchronous(config) ? config->max_staleness : 0;
+}
+
+/* The setting that says how many updates close a round. */
+static inline const char *config_quorum_key(const struct config *config)
+{
+    return config_is_asynchronous(config) ? "async_buffer" : "min_workers";
 }
 
 static inline bool config_stops_early(const struct config *config)
@@ -175,6 +210,9 @@ json_t *config_settings(const struct config *config, struct error *err);
 
 /* As run.json spells them, to fifteen digits. */
 bool settings_agree(const json_t *first, const json_t *second);
+
+/* Refuses two settings of which one needs what the other takes away, with the reason. */
+bool config_check_combination(const struct config *config, struct error *err);
 
 /* Refuses settings that need a path which only a worker has to have. */
 bool config_check_for_worker(const struct config *config, struct error *err);

@@ -78,7 +78,8 @@ static const struct key keys[] = {
     KEY(local_epochs, integer, "1", 1, 1e6),
     KEY(local_steps, integer, "0", 0, MANY),
     KEY(strategy, name, "fedavg",
-        .words = "fedavg fedavgm fedadam fedyogi fedprox scaffold fednova median trimmed_mean"),
+        .words = "fedavg fedavgm fedadam fedyogi fedadagrad fedprox scaffold fednova median "
+                 "trimmed_mean krum"),
     KEY(weighting, choice, "samples", .words = "samples equal"),
     KEY(local_tensors, texts, NULL),
     KEY(client_fraction, real, "1", 0, 1, .above_least = true),

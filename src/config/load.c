@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "config/direction.h"
 #include "config/inherit.h"
+#include "config/scheme.h"
 #include "config/tags.h"
 #include "config/yaml.h"
 #include "storage/file.h"
@@ -92,11 +93,19 @@ static bool derive_paths(struct config *config, struct error *err)
     return config->shared_dir != NULL;
 }
 
+/* A server optimizer goes with FedProx's pull only if that is asked for. */
+static bool settle_pull(struct config *config)
+{
+    if (strategy_of(config)->moment_count > 0 && !config_gives(config, "proximal_mu"))
+        config->proximal_mu = 0;
+    return true;
+}
+
 /* A fault that spans keys has no line, so the message names all that the keys came from. */
 static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
                      struct error *err)
 {
-    if (derive_paths(config, err) && config_inherit(config, err) &&
+    if (derive_paths(config, err) && config_inherit(config, err) && settle_pull(config) &&
         config_find_direction(config, err) && config_check(config, err) &&
         (!for_engine || config_check_for_engine(config, err)))
         return true;

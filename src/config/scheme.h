@@ -1,6 +1,7 @@
 /* The ways to federate. Code asks a scheme for its properties, not the config for its keys. */
 #pragma once
 
+#include "aggregate/strategy.h"
 #include "config/config.h"
 
 struct scheme {
@@ -34,4 +35,36 @@ static inline bool config_compresses_rounds(const struct config *config)
 static inline bool config_keeps_in_step(const struct config *config)
 {
     return config->local_steps > 0 || scheme_of(config)->per_step_sync;
+}
+
+/* Whether no update can be told from the others by the time that the leader sees it. */
+static inline bool config_mixes_updates(const struct config *config)
+{
+    return scheme_of(config)->per_step_sync || config->secure_aggregation;
+}
+
+/* For how many rounds more than keep_rounds a model is the base of an update that is still read. */
+static inline int64_t config_base_rounds(const struct config *config)
+{
+    return config_max_staleness(config) + (config->cross_site && config_compresses_rounds(config));
+}
+
+/* Whether the client state holds what noised training has learnt, and so has to be paid for. */
+static inline bool config_charges_state(const struct config *config)
+{
+    return config->privacy == PRIVACY_EXAMPLE ||
+           (config->privacy == PRIVACY_CLIENT && config_compresses_rounds(config));
+}
+
+static inline const struct strategy *strategy_of(const struct config *config)
+{
+    return strategy_named(config->strategy);
+}
+
+/* FedProx's, which also goes with any server optimizer. Negative for none. */
+static inline double config_proximal_mu(const struct config *config)
+{
+    const struct strategy *strategy = strategy_of(config);
+    const bool pulls = strategy_reads(strategy, "proximal_mu") && config->proximal_mu > 0;
+    return pulls || strategy == &fedprox_strategy ? config->proximal_mu : -1;
 }

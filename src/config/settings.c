@@ -12,20 +12,11 @@
 static json_t *identify_weights(const char *path, struct error *err)
 {
     struct stored file;
-    struct bytes room = {0};
     uint32_t checksum = 0;
-    bool read = stored_open_unchecked(&file, user_paths(), path, err);
-    for (size_t i = 0; read && i < file.checkpoint->count; i++) {
-        const struct tensor *tensor = &file.checkpoint->tensors[i];
-        for (struct slice slice = {0}; read && slice_next(tensor, &slice);) {
-            const void *data = tensor_view(tensor, slice, &room, err);
-            read = data != NULL;
-            checksum = read ? checksum_add(checksum, data, bytes_of(tensor, slice.count)) : 0;
-        }
-    }
-    read = read && stored_check(&file, err);
+    const bool read = stored_open_unchecked(&file, user_paths(), path, err) &&
+                      checksum_add_tensors(file.checkpoint, &checksum, err) &&
+                      stored_check(&file, err);
     stored_close(&file);
-    free(room.data);
     if (read)
         return json_sprintf("tensors with CRC-32 %s", checksum_format(checksum).text);
     if (err->code == ENOENT) {

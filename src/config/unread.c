@@ -2,7 +2,6 @@
  * without its choice is no error; but it should not pass in silence. */
 #include <string.h>
 
-#include "aggregate/strategy.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "config/keys.h"
@@ -19,9 +18,9 @@ static struct name unmet_strategy(const struct config *config, const char *key)
     const struct strategy *strategy, *last = NULL;
     struct name needs = {""};
     for (size_t i = 0; (strategy = strategy_at(i)); i++) {
-        if (!strategy->keys || !is_among(key, strategy->keys))
+        if (!strategy_reads(strategy, key))
             continue;
-        if (strategy == strategy_named(config->strategy))
+        if (strategy == strategy_of(config))
             return (struct name){""};
         if (last)
             append_text(needs.text, sizeof needs.text, "%s%s", *needs.text ? ", " : "", last->name);
@@ -38,7 +37,8 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
         {"precision score_mirrored class_weights normalization", "the engine of fedavg_worker",
          has_engine},
         {"best_by best_is local_tensors", "a combined model", scheme_of(config)->aggregates},
-        {"privacy_delta privacy_clip privacy_public", "privacy", config->privacy != PRIVACY_NONE},
+        {"privacy_delta privacy_clip", "privacy", config->privacy != PRIVACY_NONE},
+        {"privacy_public", "privacy or secure_aggregation", config_keeps_ledger(config)},
         {"partition_alpha", "partition: dirichlet", config->partition == PARTITION_DIRICHLET},
         {"classes_per_partition", "partition: classes", config->partition == PARTITION_CLASSES},
         {"crop_padding", "augment: [crop]", config->augment & AUGMENT_CROP},

@@ -67,10 +67,10 @@ static bool read_parent(struct precedent *parent, const struct dataset_index *da
     struct trunk trunk;
     const bool opened = trunk_open(&trunk, config, err);
     if (opened)
-        *parent =
-            (struct precedent){json_incref(trunk.file),
-                               data_record_find(trunk.storage, trunk.file, config, id, dataset),
-                               classes_of_model(trunk.model.checkpoint)};
+        *parent = (struct precedent){
+            json_incref(trunk.run.file),
+            data_record_find(trunk.run.storage, trunk.run.file, config, id, dataset),
+            classes_of_model(trunk.model.checkpoint)};
     trunk_close(&trunk);
     return opened;
 }

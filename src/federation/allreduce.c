@@ -87,8 +87,7 @@ bool allreduce_begin_round(struct allreduce *self, struct error *err)
         self->latest[id] = -1;
     if (self->attempt > 0)
         emit(run->events, EVENT_ROUND_RESTARTED,
-             "%s begins again, since a worker has lost its place in it",
-             schedule_describe(&run->schedule, run->round).text);
+             "%s begins again, since a worker has lost its place in it", run_describe(run).text);
     return true;
 }
 
@@ -139,9 +138,8 @@ static bool await_message(struct allreduce *self, const bool *sources, int64_t f
         for (int64_t id = 0; id < workers_of(self); id++)
             self->arrived[id] = id == own_id(self) || self->latest[id] >= self->sequence;
         const enum attendance *roll = membership_roll(waiter->membership, sources, self->arrived);
-        const struct name what =
-            name_of("send exchange %" PRId64 " of %s", self->sequence,
-                    schedule_describe(&waiter->run->schedule, waiter->run->round).text);
+        const struct name what = name_of("send exchange %" PRId64 " of %s", self->sequence,
+                                         run_describe(waiter->run).text);
         wait_may_end(waiter, wait, roll); /* It may not, but this tells when to give up. */
         if (!wait_pause(waiter, wait, roll, what.text, err))
             return false;
@@ -195,7 +193,8 @@ static bool exchange(struct allreduce *self, const bool *sources, float *values,
             return true;
         sum_add(dtype_f32, sums, own ? values : message->tensors->data, count, 1, taken++ == 0);
     }
-    sum_finish(dtype_f32, values, sums, count, (double)taken);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)(sums[i] / (double)taken);
     remove_read_messages(self);
     self->sequence++;
     return true;

@@ -11,11 +11,18 @@ void backlog_release(struct backlog *self)
     free(self->items);
 }
 
-bool backlog_restart(struct backlog *self, const struct checkpoint *model, struct error *err)
+bool backlog_restart(struct backlog *self, int64_t *leader, struct error *err)
 {
+    const struct run *run = self->run;
     self->count = 0;
     json_decref(self->dealt_with);
-    return checkpoint_get_json(model, DEALT_WITH_KEY, &self->dealt_with, err);
+    if (!checkpoint_get_json(run->model, DEALT_WITH_KEY, &self->dealt_with, err))
+        return false;
+    *leader = 0;
+    for (int64_t id = run->config->num_partitions - 1; self->dealt_with && id >= 0; id--)
+        if (last_dealt_with(self->dealt_with, id) == run->round - 1)
+            *leader = id;
+    return true;
 }
 
 int64_t last_dealt_with(const json_t *dealt_with, int64_t id)
@@ -24,10 +31,14 @@ int64_t last_dealt_with(const json_t *dealt_with, int64_t id)
     return json_is_integer(round) ? json_integer_value(round) : -1;
 }
 
-void backlog_offer(struct backlog *self, struct late_update update)
+void backlog_offer(struct backlog *self, int64_t id, int64_t round)
 {
-    if (update.round <= last_dealt_with(self->dealt_with, update.id))
+    const struct config *config = self->run->config;
+    if (!config_is_asynchronous(config) || round <= last_dealt_with(self->dealt_with, id) ||
+        !is_sampled(config, round, id))
         return;
+    const struct late_update update = {id, round,
+                                       self->run->round - round <= config->max_staleness};
     struct error ignored;
     struct late_update *items =
         grow(self->items, &self->capacity, self->count + 1, sizeof *items, &ignored);
@@ -55,23 +66,26 @@ bool backlog_sort(struct backlog *self, struct error *err)
     return !self->is_incomplete || fail_memory(err);
 }
 
-size_t backlog_count_usable(const struct backlog *self)
+struct quorum_rule backlog_quorum(const struct backlog *self, int64_t round_timeout_ms)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < self->count; i++)
-        count += self->items[i].is_usable;
-    return count;
+    const struct config *config = self->run->config;
+    size_t needed = (size_t)config_min_workers(config);
+    for (size_t i = 0; i < self->count && needed > 0; i++)
+        needed -= self->items[i].is_usable;
+    return (struct quorum_rule){needed, config_is_asynchronous(config) ? 0 : round_timeout_ms};
 }
 
-bool backlog_settle(const struct backlog *self, const bool *delivered, size_t workers,
-                    int64_t round, struct checkpoint *model, struct error *err)
+bool backlog_settle(const struct backlog *self, const bool *delivered, struct checkpoint *model,
+                    struct error *err)
 {
+    if (!config_is_asynchronous(self->run->config))
+        return true;
     json_t *record = json_array();
-    for (size_t id = 0, next = 0; id < workers; id++) {
+    for (size_t id = 0, next = 0; id < (size_t)self->run->config->num_partitions; id++) {
         int64_t last = last_dealt_with(self->dealt_with, (int64_t)id);
         for (; next < self->count && self->items[next].id == (int64_t)id; next++)
             last = self->items[next].round;
-        record = json_appended(record, json_integer(delivered[id] ? round : last));
+        record = json_appended(record, json_integer(delivered[id] ? self->run->round : last));
     }
     const bool recorded =
         record ? checkpoint_set_json(model, DEALT_WITH_KEY, record, err) : fail_memory(err);

@@ -6,10 +6,6 @@
 
 #include "base/text.h"
 #include "checkpoint/any_format.h"
-#include "config/load.h"
-#include "federation/round_schedule.h"
-#include "federation/run_file.h"
-#include "federation/verified.h"
 
 /* With a roster, the model is opened again under its signature. */
 static bool verify(struct trunk *self, const struct config *config, struct error *err)
@@ -18,8 +14,8 @@ static bool verify(struct trunk *self, const struct config *config, struct error
     stored_close(&self->model);
     const bool verified =
         read_config_roster(&ours, config->roster, config->num_partitions, err) &&
-        verify_run_by_copy(&self->signer, self->storage, &ours, err) &&
-        stored_open_unchecked(&self->model, self->storage, base_name(config->branch_from), err);
+        stored_run_verify_by_copy(&self->run, &ours, err) &&
+        stored_open_unchecked(&self->model, self->run.storage, base_name(config->branch_from), err);
     roster_release(&ours);
     return verified &&
            (checkpoint_number(self->model.checkpoint, "round", -1) == (double)self->round ||
@@ -31,20 +27,16 @@ static bool open_run(struct trunk *self, const struct config *config, struct err
     const char *model_path = config->branch_from;
     const int folder = (int)(base_name(model_path) - model_path);
     if (!(self->path =
-              format_text(err, "%.*s", folder > 0 ? folder : 1, folder > 0 ? model_path : ".")) ||
-        !(self->storage = storage_open(self->path, false, err)) ||
-        (config->roster && !verify(self, config, err)))
+              format_text(err, "%.*s", folder > 0 ? folder : 1, folder > 0 ? model_path : ".")))
         return false;
-    self->file = run_file_read(self->storage, &(unsigned){0}, err);
-    if (!self->file && err->code != ENOENT)
+    const bool opened = stored_run_open(&self->run, self->path, err);
+    if (opened ? config->roster && !verify(self, config, err) : err->code != ENOENT)
         return false;
-    if (!self->file || strcmp(json_text_at(self->file, "run"),
-                              checkpoint_text(self->model.checkpoint, "run")) != 0)
-        return fail_usage(
-            err, "%s is not in its run's directory; to take the weights alone, use init_from",
-            model_path);
-    return (self->config = config_from_settings(json_object_get(self->file, "settings"), err)) !=
-           NULL;
+    return (opened &&
+            strcmp(self->run.name, checkpoint_text(self->model.checkpoint, "run")) == 0) ||
+           fail_usage(err,
+                      "%s is not in its run's directory; to take the weights alone, use init_from",
+                      model_path);
 }
 
 bool trunk_open(struct trunk *self, const struct config *config, struct error *err)
@@ -69,10 +61,7 @@ bool trunk_open(struct trunk *self, const struct config *config, struct error *e
 void trunk_close(struct trunk *self)
 {
     stored_close(&self->model);
-    config_destroy(self->config);
-    json_decref(self->file);
-    signer_release(&self->signer);
-    storage_close(self->storage);
+    stored_run_close(&self->run);
     free(self->path);
 }
 
@@ -82,7 +71,7 @@ bool trunk_shares(const struct trunk *self, const struct federation_options *opt
     const bool excepted = *keys == '-';
     const json_t *theirs;
     const char *key;
-    json_object_foreach (json_object_get(self->file, "settings"), key, theirs) {
+    json_object_foreach (json_object_get(self->run.file, "settings"), key, theirs) {
         const json_t *ours = json_object_get(options->settings, key);
         if (ours && is_among(key, keys) != excepted && !settings_agree(theirs, ours))
             return false;
@@ -93,12 +82,13 @@ bool trunk_shares(const struct trunk *self, const struct federation_options *opt
 /* NaN unless the round is known to end one. With local_steps that depends on the data. */
 static double epochs_done(const struct trunk *trunk)
 {
-    const struct config *config = trunk->config;
+    const struct config *config = trunk->run.config;
     if (config->local_steps == 0 || scheme_of(config)->per_step_sync)
         return (double)(trunk->round + 1) * (double)config->local_epochs;
     struct error ignored;
-    json_t *record = file_read_json(
-        trunk->storage, config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE, &ignored);
+    json_t *record =
+        file_read_json(trunk->run.storage,
+                       config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE, &ignored);
     const struct round_schedule schedule = {(size_t)config->num_epochs,
                                             steps_in_record(record, (size_t)config->batch_size), 1,
                                             (size_t)config->local_steps};
@@ -118,7 +108,7 @@ static bool check_fits(const struct trunk *trunk, const struct federation_option
         if (!trunk_shares(trunk, options, fixed[i]))
             return fail_usage(err, "branch_from needs the same %s as its run", fixed[i]);
     if (!trunk_shares(trunk, options, "local_tensors") ||
-        config_personalizes(config) != config_personalizes(trunk->config))
+        config_personalizes(config) != config_personalizes(trunk->run.config))
         return fail_usage(err,
                           "branch_from needs the same tensors to be shared as in its run, and "
                           "local_tensors decides that; to take the weights alone, use init_from");
@@ -194,10 +184,10 @@ bool branch_has_same_data(struct storage *storage, const struct config *config,
 /* The same for trunks that differ only in their seed, or in how long they went on. */
 static json_t *describe_method(const struct trunk *trunk, struct error *err)
 {
-    json_t *method = json_deep_copy(json_object_get(trunk->file, "settings")),
-           *branch = json_object_get(trunk->file, "branch");
+    json_t *method = json_deep_copy(json_object_get(trunk->run.file, "settings")),
+           *branch = json_object_get(trunk->run.file, "branch");
     json_object_del(method, "seed");
-    if (trunk->config->lr_schedule == RATE_CONSTANT)
+    if (trunk->run.config->lr_schedule == RATE_CONSTANT)
         json_object_del(method, "num_epochs");
     json_object_set(method, "branch_method", json_object_get(branch, "method"));
     json_object_set(method, "branch_epoch", json_object_get(branch, "epoch"));
@@ -209,7 +199,7 @@ static json_t *describe_method(const struct trunk *trunk, struct error *err)
     return name;
 }
 
-json_t *branch_describe(struct trunk *trunk, const struct federation_options *options,
+static json_t *describe(const struct trunk *trunk, const struct federation_options *options,
                         struct error *err)
 {
     const struct checkpoint *model = trunk->model.checkpoint;
@@ -219,14 +209,24 @@ json_t *branch_describe(struct trunk *trunk, const struct federation_options *op
         !checkpoint_get_json(model, "classes", &classes, err))
         return NULL;
     return json_or_fail(
-        json_pack(
-            "{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"), "round",
-            (json_int_t)trunk->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
-            checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(trunk, err), "data",
-            list_data_checksums(trunk->storage, trunk->config), "classes", classes, "ledgers",
-            options->config->privacy != PRIVACY_NONE ? json_integer(trunk->config->num_partitions)
-                                                     : NULL),
+        json_pack("{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"), "round",
+                  (json_int_t)trunk->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
+                  checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(trunk, err),
+                  "data", list_data_checksums(trunk->run.storage, trunk->run.config), "classes",
+                  classes, "ledgers",
+                  options->config->privacy != PRIVACY_NONE
+                      ? json_integer(trunk->run.config->num_partitions)
+                      : NULL),
         err);
+}
+
+json_t *branch_describe(const struct federation_options *options, struct error *err)
+{
+    struct trunk trunk;
+    json_t *branch =
+        trunk_open(&trunk, options->config, err) ? describe(&trunk, options, err) : NULL;
+    trunk_close(&trunk);
+    return branch;
 }
 
 bool branch_check(const json_t *branch, const struct config *config, struct error *err)

@@ -1,21 +1,15 @@
 /* branch_from: the combined model of another run that this one goes on from. */
 #pragma once
 
-#include "checkpoint/stored.h"
-#include "federation/names.h"
-#include "federation/options.h"
-#include "privacy/signer.h"
+#include "federation/stored_run.h"
 
 /* In the metadata of the branch's first model, and so of all that follow: that model's round. */
 #define BRANCH_ROUND_KEY "branch_round"
 
 /* That other run. It must not move while it is open. */
 struct trunk {
-    struct storage *storage;
+    struct run run;
     char *path;
-    struct signer signer; /* If we have a roster. */
-    json_t *file;         /* Its run.json. */
-    struct config *config;
     struct stored model; /* Not yet checked. */
     int64_t round;
 };
@@ -44,8 +38,7 @@ json_t *list_data_checksums(struct storage *storage, const struct config *config
 
 /* What a new run.json says of its trunk: {run, round, epoch, crc32, method, data, classes,
  * ledgers}. Refuses settings that cannot go on from there. */
-json_t *branch_describe(struct trunk *trunk, const struct federation_options *options,
-                        struct error *err);
+json_t *branch_describe(const struct federation_options *options, struct error *err);
 
 /* Holds branch_from against an existing run's description, or NULL. The file may be gone by now. */
 bool branch_check(const json_t *branch, const struct config *config, struct error *err);

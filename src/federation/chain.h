@@ -2,8 +2,9 @@
 #pragma once
 
 #include "federation/backlog.h"
-#include "federation/global_model.h"
+#include "federation/store.h"
 #include "federation/waiter.h"
+#include "update/pipeline.h"
 
 /* In a global model's metadata: why it is the last. */
 #define STOPPED_KEY "stopped"
@@ -15,17 +16,28 @@ bool stop_at_budget(struct checkpoint *model, int64_t round, struct error *err);
 struct initial_model {
     bool (*fill)(void *context, struct checkpoint *model, struct error *err);
     void *context;
-    const struct checkpoint *room; /* If the chain streams: the tensors to have filled. */
+    const struct checkpoint *room; /* If the chain has no room: the tensors to have filled. */
     bool (*graft)(void *context, struct error *err); /* For a branch: publishes its first model. */
     void *graft_context;
     bool (*find_witness)(void *context, bool *found, struct error *err); /* If `fill` needs one. */
 };
 
+struct global_model {
+    struct checkpoint *model;
+    struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
+    uint64_t change_bytes;           /* If it was made from its parent and a change; else 0. */
+    bool lacks_state;                /* Until we lead, where only a leader needs it. */
+};
+
+/* Where a chain keeps its models. */
+enum keeping { IN_MEMORY, IN_SCRATCH, IN_THEIR_FILES };
+
 struct chain {
     struct run *run;
     struct waiter *waiter;
     struct initial_model initial;
-    bool streams;                /* It holds no model in memory. */
+    const struct pipeline *pipeline;
+    enum keeping keeping;
     struct global_model current; /* What run->round starts from. */
     struct global_model spare;   /* Overwritten by any call that may move; lent out between them. */
     struct checkpoint *change;   /* Under compression: from `current` to `spare`. Else NULL. */
@@ -44,11 +56,9 @@ struct chain {
     struct backlog backlog;
 };
 
-/* Loads the newest model, after publishing or waiting for the initial one if there is none.
- * `layout` is only read for its tensors' shapes. Release whether it succeeds or not. */
-bool chain_start(struct chain *self, struct run *run, struct waiter *waiter,
-                 struct global_model layout, struct initial_model initial, bool streams,
-                 struct error *err);
+/* Loads the newest model, after publishing or waiting for the initial one if there is none. Set the
+ * first five members before. Release whether it succeeds or not. */
+bool chain_start(struct chain *self, struct error *err);
 void chain_release(struct chain *self);
 
 /* Whether a result of this round can only be that of workers who were given more epochs, and have
@@ -61,17 +71,14 @@ static inline bool chain_is_behind(const struct chain *self, double round)
 /* What it takes to fetch the current model, for an id that did not make it. */
 uint64_t chain_download_bytes(const struct chain *self, int64_t id);
 
-/* Whether the directory still holds the very model that we continue from. */
-bool chain_is_current(const struct chain *self);
-
 /* Moves to the newest sound model in the directory, forward or back. */
 bool chain_reload(struct chain *self, bool *moved, struct error *err);
 
 /* Whether a worker may follow the chain by its names. Once a model has been lost, it lists
  * instead. */
-bool chain_allows_glances(const struct chain *self);
+bool chain_allows_probes(const struct chain *self);
 
-enum sighting {
+enum probe_result {
     SEEN_NOTHING_NEW,
     SEEN_NEXT,    /* To the next model. */
     SEEN_UNCLEAR, /* Only a listing can tell. */
@@ -79,19 +86,15 @@ enum sighting {
 };
 
 /* Looks for the next model by name. */
-enum sighting chain_glance(struct chain *self, struct error *err);
+enum probe_result chain_probe(struct chain *self, struct error *err);
 
 /* Lists the directory, and reloads only if the newest model is not ours. */
 bool chain_follow(struct chain *self, bool *moved, struct error *err);
 
-/* The current model with its data, wherever they are; see store_reopen(). */
-const struct checkpoint *chain_open(const struct chain *self, struct reopened *file,
-                                    struct error *err);
+/* Loads the current model's server state, if that has not been done. ERROR_STALE if it is gone. */
+bool chain_fetch_state(struct chain *self, struct error *err);
 
-/* Copies its data. ERROR_STALE if its file has gone, which may leave `into` half written. */
-bool chain_read(const struct chain *self, const struct checkpoint *into, struct error *err);
-
-/* Replaces the file `name` with it, under this metadata. */
+/* Replaces the file `name` with the current model, under this metadata. */
 bool chain_publish_copy(const struct chain *self, const char *name, json_t *metadata,
                         struct error *err);
 
@@ -102,5 +105,5 @@ struct producer {
 };
 
 /* Tries to make `spare` the round's global model. Success only means that it is worth reloading. A
- * chain that streams takes the data from the producer, on their way to the files. */
+ * chain without room takes the data from the producer, on their way to the files. */
 bool chain_append(struct chain *self, struct producer producer, struct error *err);

@@ -11,7 +11,6 @@
 struct sweep {
     const struct run *run;
     const struct federation_options *options;
-    int64_t owner;   /* Of the chain. */
     int64_t horizon; /* Rounds before this one go... */
     int64_t anchor;  /* ...but for the global model that a power cut would send us back to. */
     bool (*is_obsolete)(const struct sweep *sweep, const char *name);
@@ -29,10 +28,10 @@ static bool is_of_closed_round(const void *run, int64_t owner, const char *name)
 static bool is_old_model(const struct sweep *sweep, const char *name)
 {
     int64_t numbers[2];
-    const bool frugal = sweep->run->is_frugal && sweep->owner < 0;
+    const bool frugal = sweep->run->is_frugal && sweep->run->owner < 0;
     if (match_numbers(name, UPDATE_PATTERN, numbers))
         return numbers[1] < sweep->horizon + frugal &&
-               (sweep->owner < 0 || numbers[0] == sweep->owner);
+               (sweep->run->owner < 0 || numbers[0] == sweep->run->owner);
     return (match_numbers(name, GLOBAL_PATTERN, numbers) ||
             match_numbers(name, SIDECAR_PATTERN, numbers)) &&
            numbers[0] < sweep->horizon && numbers[0] != sweep->anchor;
@@ -156,11 +155,9 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
 {
     struct storage *storage = run->storage;
     const int64_t keep = run->kept_rounds, newest = run->round - 1;
-    struct sweep sweep = {run, options, chain_owner(options), keep == UNSET ? 0 : run->round - keep,
+    struct sweep sweep = {run, options, keep == UNSET ? 0 : run->round - keep,
                           anchor_at(run, newest)};
-    if (run->rules &
-        RULE_ASYNCHRONOUS) /* Late updates stay, and the models that they began from. */
-        sweep.horizon -= options->config->max_staleness;
+    sweep.horizon -= config_base_rounds(run->config);
     assert(sweep.horizon <= newest || sweep.horizon == 0); /* The newest model stays. */
     struct error ignored;
     /* Another leader may have published the newest model and not yet made that durable. */
@@ -173,7 +170,7 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
         sweep_folder(sweep, "", is_old_model);
     if (keep != UNSET)
         sweep_folder(sweep, STATE_FOLDER, is_old_model);
-    if (keep != UNSET && run->rules & RULE_MASKS)
+    if (keep != UNSET && run->config->secure_aggregation)
         sweep_folder(sweep, MASKS_FOLDER, is_old_masking);
     if (options->scheme->per_step_sync)
         sweep_folder(sweep, STEPS_FOLDER, is_old_message);
@@ -182,7 +179,7 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
 void clean_signatures(const struct run *run, const struct federation_options *options)
 {
     struct error err;
-    if (!run->roster)
+    if (!run->signer)
         return;
     /* Only after a listing is a file that cannot be opened known to be absent. */
     for (size_t i = 0; i < COUNT_OF(signed_folders); i++)

@@ -108,10 +108,10 @@ static bool drop_if_uncharged(struct storage *home, const char *name, int64_t ch
     const double earlier = checkpoint_number(header, EARLIER_UPDATES_KEY, NAN);
     checkpoint_destroy(header);
     if (isnan(earlier))
-        return fail(
-            err,
-            "%s/%s was not made under privacy: example, so someone has changed the run's settings",
-            home->path, name);
+        return fail(err,
+                    "%s/%s was not made under this kind of privacy, so someone has changed the "
+                    "run's settings",
+                    home->path, name);
     if (earlier < (double)charged)
         return true;
     storage_remove(home, name);
@@ -135,73 +135,23 @@ bool client_state_drop_uncharged(const struct run *run, struct ledger ledger, in
     return false;
 }
 
-static enum load_result load_any_layout(const struct run *run, const char *name, int64_t round,
-                                        struct checkpoint **state, struct error *err)
+static bool copy_tensors(const struct checkpoint *state, const struct checkpoint *into,
+                         struct error *err)
 {
-    struct checkpoint *found = safetensors_peek(run->storage, name, err);
-    for (size_t i = 0; found && i < found->count; i++) /* Not ours to judge. */
-        found->tensors[i].role = ROLE_UNBOUNDED;
-    const enum load_result result = found && checkpoint_allocate(found, err)
-                                        ? store_load(run, name, round, found, err)
-                                        : store_handle_failure(run, name, EVENT_QUARANTINED, err);
-    if (result == LOAD_OK)
-        *state = found;
-    else
-        checkpoint_destroy(found);
-    return result;
-}
-
-bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
-                       int64_t *round, struct error *err)
-{
-    const struct run home = run_at_home(run);
-    for (*round = before; client_state_find(run, id, *round, round, err);) {
-        if (*round < 0)
-            return true;
-        const struct file_name name = client_state_name(id, *round);
-        const enum load_result result = *state
-                                            ? store_load(&home, name.text, *round, *state, err)
-                                            : load_any_layout(&home, name.text, *round, state, err);
-        if (result == LOAD_OK || result == LOAD_FAILED)
-            return result == LOAD_OK;
-        state_index_forget(run->states);
-        if (result == LOAD_STALE)
-            ++*round; /* Look for it again. */
+    const bool may_lack = *checkpoint_text(state, INHERITED_KEY);
+    for (const struct tensor *to = into->tensors; to < into->tensors + into->count; to++) {
+        const struct tensor *from = checkpoint_find(state, to->name);
+        const bool fits = from && from->dtype == to->dtype && tensor_same_shape(from, to);
+        if (!fits && !may_lack)
+            return fail_damaged(err, "this worker's saved state has no %s of %s", to->name,
+                                tensor_describe(to).text);
+        if (fits && !tensor_copy(to, from, err))
+            return false;
     }
-    return false;
+    return true;
 }
 
-static bool take_inherited(const struct checkpoint *state, const struct checkpoint *into,
-                           struct error *err)
-{
-    struct bytes room = {0};
-    bool taken = true;
-    for (size_t i = 0; taken && i < into->count; i++) {
-        const struct tensor *to = &into->tensors[i], *from = checkpoint_find(state, to->name);
-        if (from && from->dtype == to->dtype && tensor_same_shape(from, to))
-            taken = tensor_copy(to, from, &room, err);
-    }
-    free(room.data);
-    return taken;
-}
-
-static bool take_all(const struct checkpoint *state, const struct checkpoint *into,
-                     struct error *err)
-{
-    struct checkpoint *found = checkpoint_create(err);
-    bool taken = found != NULL;
-    for (size_t i = 0; taken && i < state->count; i++)
-        if (checkpoint_find(into, state->tensors[i].name))
-            taken = view_add(found, "", &state->tensors[i], err);
-    taken = taken &&
-            (checkpoint_check_layout(found, into, err) ||
-             fail_within(err, "this worker's saved state")) &&
-            checkpoint_copy(into, found, err);
-    view_destroy(found);
-    return taken;
-}
-
-void client_state_drop(struct checkpoint *state, const struct checkpoint *taken)
+static void drop_tensors(struct checkpoint *state, const struct checkpoint *taken)
 {
     size_t left = 0;
     for (size_t i = 0; i < state->count; i++) {
@@ -217,8 +167,54 @@ void client_state_drop(struct checkpoint *state, const struct checkpoint *taken)
 
 bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err)
 {
-    const bool taken =
-        (*checkpoint_text(state, INHERITED_KEY) ? take_inherited : take_all)(state, into, err);
-    client_state_drop(state, into);
+    const bool taken = copy_tensors(state, into, err);
+    drop_tensors(state, into);
     return taken;
+}
+
+static bool read_rest(const struct checkpoint *file, const struct checkpoint *taken,
+                      struct checkpoint **rest, struct error *err)
+{
+    if (!(*rest = checkpoint_outline(file, err)))
+        return false;
+    drop_tensors(*rest, taken);
+    return checkpoint_allocate(*rest, err) && copy_tensors(file, *rest, err) &&
+           checkpoint_copy_metadata(*rest, file, err);
+}
+
+static enum load_result load(const struct run *home, const char *name, int64_t round,
+                             struct checkpoint *into, struct checkpoint **rest, struct error *err)
+{
+    struct checkpoint *file, *others = NULL;
+    enum load_result result = store_open(home, name, round, &file, err);
+    if (result != LOAD_OK)
+        return result;
+    const bool is_usable = (!*checkpoint_text(file, INHERITED_KEY) || checkpoint_zero(into, err)) &&
+                           copy_tensors(file, into, err) && checkpoint_check_finite(into, err) &&
+                           (!rest || read_rest(file, into, &others, err));
+    result = store_conclude(home, name, file, is_usable, err);
+    if (rest && result == LOAD_OK)
+        *rest = others;
+    else
+        checkpoint_destroy(others);
+    checkpoint_destroy(file);
+    return result;
+}
+
+bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint *into,
+                       struct checkpoint **rest, int64_t *round, struct error *err)
+{
+    const struct run home = run_at_home(run);
+    for (*round = before; client_state_find(run, id, *round, round, err);) {
+        if (*round < 0)
+            return checkpoint_zero(into, err);
+        const enum load_result result =
+            load(&home, client_state_name(id, *round).text, *round, into, rest, err);
+        if (result == LOAD_OK || result == LOAD_FAILED)
+            return result == LOAD_OK;
+        state_index_forget(run->states);
+        if (result == LOAD_STALE)
+            ++*round; /* Look for it again. */
+    }
+    return false;
 }

@@ -8,10 +8,10 @@
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
                        struct error *err);
 
-/* Loads that one, and sets `*round` likewise. If `*state` is NULL it takes any layout, and is given
- * a new checkpoint if there is a state. */
-bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint **state,
-                       int64_t *round, struct error *err);
+/* Loads that one, and sets `*round` likewise. The tensors that `into` has go there. If `rest` is
+ * not NULL, it is given the others as a new checkpoint, or NULL if there is no state. */
+bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint *into,
+                       struct checkpoint **rest, int64_t *round, struct error *err);
 
 /* The id's last round that has gone into a model of a run with that config; or `known`, or an
  * earlier one, if there is none since. */
@@ -34,7 +34,7 @@ static inline struct file_name client_state_name(int64_t id, int64_t round)
     return file_name(STATE_FOLDER "/" CLIENT_STATE_PATTERN, id, round);
 }
 
-/* In its metadata under privacy: example: how many of the id's updates in this run came before the
+/* In its metadata, if it is charged for: how many of the id's updates in this run came before the
  * one that it goes with. */
 #define EARLIER_UPDATES_KEY "earlier_updates"
 
@@ -49,6 +49,3 @@ void client_state_prune(const struct run *run, int64_t id, int64_t before);
 /* Moves the data of the tensors that `into` has out of a loaded state, and leaves the rest there.
  * What an inherited state lacks stays as it is. */
 bool client_state_take(struct checkpoint *state, const struct checkpoint *into, struct error *err);
-
-/* Only removes those tensors. */
-void client_state_drop(struct checkpoint *state, const struct checkpoint *taken);

@@ -1,6 +1,5 @@
 #include "federation/federation.h"
 
-#include <assert.h>
 #include <string.h>
 
 #include "federation/cleanup.h"
@@ -9,19 +8,20 @@ bool federation_join(struct federation *self, struct storage *storage,
                      const struct federation_options *options, struct event_sink events,
                      struct error *err)
 {
-    *self = (struct federation){options, {storage, events, .round = -1}};
+    *self = (struct federation){
+        options, {storage, options->config, events, chain_owner(options), .round = -1}};
     storage->owner = options->ids.first;
     storage->patience_ms = options->give_up_ms;
     storage->stop = options->stop;
-    self->outbox = (struct outbox){&self->run, &self->side};
+    self->outbox = (struct outbox){&self->run, &self->side, &self->pipeline};
     if (!private_side_open(&self->side, &self->run, options, err) ||
-        !run_open(&self->run, options, err) ||
+        !run_join(&self->run, options, err) ||
         !private_side_enter(&self->side, &self->run, options, err) ||
-        (run_keeps_ledger(&self->run) && !outbox_start(&self->outbox, options, err)) ||
+        (config_keeps_ledger(options->config) && !outbox_start(&self->outbox, options, err)) ||
         !heartbeat_start(&self->heartbeat, &self->run, options, err))
         return false;
     /* What a ledger vouches for is looked up afresh. */
-    if (!run_keeps_ledger(&self->run)) {
+    if (!config_keeps_ledger(options->config)) {
         if (!state_index_start(&self->states, options->ids, err))
             return false;
         self->run.states = &self->states;
@@ -33,35 +33,37 @@ bool federation_join(struct federation *self, struct storage *storage,
 void federation_leave(struct federation *self, const struct error *failure)
 {
     heartbeat_stop(self->heartbeat, failure);
-    partial_sum_release(&self->sum);
+    intake_release(&self->own_sum);
     masking_release(&self->masking);
     allreduce_release(&self->allreduce);
     aggregation_release(&self->aggregation);
     chain_release(&self->chain);
+    pipeline_release(&self->pipeline);
     membership_release(&self->membership);
     state_index_release(&self->states);
     private_side_release(&self->side);
-    json_decref(self->run.branch);
+    json_decref(self->run.file);
 }
 
 bool federation_start(struct federation *self, struct federation_plan plan, struct error *err)
 {
+    const struct config *config = self->options->config;
+    const struct pipeline *pipeline = &self->pipeline;
+    /* A file may be cleaned up during a long round, so whatever needs the base has its own copy. */
+    const bool needs_base = !pipeline_is_plain(pipeline) || config_keeps_ledger(config);
+    const enum keeping keeping = !pipeline->spills || plan.needs_memory ? IN_MEMORY
+                                 : needs_base                           ? IN_SCRATCH
+                                                                        : IN_THEIR_FILES;
+    self->chain = (struct chain){&self->run, &self->waiter, plan.initial, pipeline, keeping};
     self->run.schedule = plan.schedule;
-    self->run.kept_rounds = config_kept_rounds(self->options->config);
-    self->run.is_frugal = plan.streams && self->options->config->keep_rounds == AUTO;
-    struct strategy_options strategy = strategy_options_from(self->options->config);
-    strategy.own_rule = plan.own_rule;
-    const bool sums = self->run.rules & RULE_PARTIAL_SUMS;
-    assert(!sums || (codec_is_empty(plan.codec) && plan.state_delta->count == 0 && !plan.streams));
+    self->run.kept_rounds = config_kept_rounds(config);
+    self->run.is_frugal = keeping == IN_THEIR_FILES && config->keep_rounds == AUTO;
     const bool started =
-        check_can_average(plan.global.model, err) &&
-        (!sums || (self->sum.tensors = partial_sum_create(plan.global.model, err))) &&
-        chain_start(&self->chain, &self->run, &self->waiter, plan.global, plan.initial,
-                    plan.streams, err) &&
-        aggregation_start(&self->aggregation, &self->chain, strategy, plan.codec, plan.state_delta,
-                          self->sum.tensors, err) &&
+        chain_start(&self->chain, err) &&
+        aggregation_start(&self->aggregation, &self->chain, plan.own_rule, err) &&
+        intake_start(&self->own_sum, &self->run, pipeline, true, err) &&
         allreduce_start(&self->allreduce, &self->chain, err) &&
-        masking_start(&self->masking, &self->chain, &self->outbox, err);
+        masking_start(&self->masking, &self->waiter, &self->outbox, self->chain.sampled, err);
     if (started && heartbeat_has_predecessor(self->heartbeat))
         clean_signatures(&self->run, self->options);
     return started;
@@ -71,7 +73,7 @@ static bool has_final(void *context, bool *done, struct error *err)
 {
     const struct federation *self = context;
     struct checkpoint *header;
-    if (store_verify(&self->run, final_model_name(chain_owner(self->options)).text, &header, err) ==
+    if (store_verify(&self->run, final_model_name(self->run.owner).text, &header, err) ==
         LOAD_FAILED)
         return false;
     *done = header && (strcmp(checkpoint_text(header, CHECKSUM_KEY), self->run.parent) == 0 ||
@@ -85,8 +87,8 @@ static bool publish_final(void *context, struct error *err)
     struct federation *self = context;
     clean_old_rounds(&self->run, self->options, CLEAN_ALL);
     clean_signatures(&self->run, self->options);
-    cancel_probes(self->run.storage, chain_owner(self->options));
-    return chain_publish_copy(&self->chain, final_model_name(chain_owner(self->options)).text,
+    cancel_probes(self->run.storage, self->run.owner);
+    return chain_publish_copy(&self->chain, final_model_name(self->run.owner).text,
                               self->chain.current.model->metadata, err);
 }
 

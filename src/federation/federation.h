@@ -4,6 +4,8 @@
 
 #include "federation/aggregation.h"
 #include "federation/allreduce.h"
+#include "federation/incidents.h"
+#include "federation/join.h"
 #include "federation/masking.h"
 #include "federation/state_index.h"
 
@@ -17,13 +19,15 @@ struct federation {
     struct heartbeat *heartbeat;
     struct membership membership;
     struct waiter waiter;
+    struct pipeline pipeline;
     struct chain chain;
     struct aggregation aggregation;
     struct allreduce allreduce;
     struct masking masking;
 
-    struct partial_sum sum; /* Of our ids so far. */
-    struct update sent;     /* Our latest, which is of use until the chain moves. */
+    struct intake own_sum; /* Under partial_sums: of our ids so far. */
+    size_t masked_at_move;
+    struct update sent; /* Our latest, which is of use until the chain moves. */
     size_t sent_at_move;
     size_t cleaned_at_move;
     size_t redo_at_move; /* When an update that the ledger has moved on from proved to be needed. */
@@ -38,18 +42,14 @@ bool federation_join(struct federation *self, struct storage *storage,
 /* Tells the others that this process has gone, and why if `failure` is not NULL. */
 void federation_leave(struct federation *self, const struct error *failure);
 
-/* What is federated. The checkpoints give layouts; the codec is borrowed. */
 struct federation_plan {
     struct round_schedule schedule;
-    struct global_model global;
-    const struct checkpoint *state_delta;
-    struct codec *codec;
     struct initial_model initial;
     struct own_rule own_rule;
-    bool streams; /* Only without transforms, a state delta, or other server state than moments. */
+    bool needs_memory; /* The trainer reads each global model where it lies. */
 };
 
-/* Loads the newest global model. */
+/* Loads the newest global model, once the pipeline has been started. */
 bool federation_start(struct federation *self, struct federation_plan plan, struct error *err);
 
 /* Publishes that model as the final one, or waits for the leader to. */

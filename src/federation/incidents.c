@@ -1,6 +1,16 @@
 #include "federation/incidents.h"
 
+#include <stdlib.h>
+
 enum { MAX_SUMMARY_LINES = 10, SAMPLES_FACTOR = 1000 };
+
+/* One id in the round that is being closed. */
+struct conduct {
+    int64_t samples;    /* 0 if it is not counted. */
+    const char *excess; /* What an update of its did that was out of line, or NULL. */
+    bool is_set_aside;  /* For that. */
+    bool has_lost_one;  /* A late update of its cannot count. */
+};
 
 json_t *incidents_read(const struct checkpoint *model, struct error *err)
 {
@@ -11,6 +21,15 @@ json_t *incidents_read(const struct checkpoint *model, struct error *err)
         return incidents;
     json_decref(incidents);
     return json_or_fail(json_object(), err);
+}
+
+json_t *stored_run_incidents(const struct run *run, int64_t round, struct error *err)
+{
+    struct checkpoint *header =
+        safetensors_peek(run->storage, run_model_name(run, round).text, err);
+    json_t *incidents = incidents_read(header ? header : &(struct checkpoint){0}, err);
+    checkpoint_destroy(header);
+    return incidents;
 }
 
 json_t *incidents_of(const json_t *incidents, int64_t id)
@@ -38,7 +57,7 @@ static bool count(json_t *incidents, int64_t id, const char *kind, json_t *detai
 }
 
 /* "" if it is in line. One site may well have most of the samples, so that is only remarked on. */
-static struct name find_excess(struct contribution own, int64_t samples)
+static struct name find_excess(struct conduct own, int64_t samples)
 {
     const int64_t others = samples - own.samples;
     if (own.excess)
@@ -71,19 +90,19 @@ static bool note_outlier(json_t *incidents, int64_t id, const struct run *run, s
 {
     return count(incidents, id, "outliers",
                  json_pack("{sI ss++}", "outlier_round", (json_int_t)run->round, "outlier",
-                           excess.text, ", in ",
-                           schedule_describe(&run->schedule, run->round).text));
+                           excess.text, ", in ", run_describe(run).text));
 }
 
-bool incidents_add_round(json_t *incidents, const struct run *run, const bool *sampled,
-                         const struct contribution *contributions, size_t workers,
-                         struct error *err)
+/* `sampled` is NULL if nobody is expected. */
+static bool add_round(json_t *incidents, const struct run *run, const bool *sampled,
+                      const struct conduct *contributions, struct error *err)
 {
+    const size_t workers = (size_t)run->config->num_partitions;
     int64_t samples = 0;
     for (size_t id = 0; id < workers; id++)
         samples += contributions[id].samples;
     for (int64_t id = 0; id < (int64_t)workers; id++) {
-        const struct contribution own = contributions[id];
+        const struct conduct own = contributions[id];
         const bool counts = own.samples > 0,
                    is_left_out =
                        sampled ? sampled[id] && !counts && !own.is_set_aside : own.has_lost_one;
@@ -97,6 +116,35 @@ bool incidents_add_round(json_t *incidents, const struct run *run, const bool *s
             json_object_del(incidents_of(incidents, id), "since");
     }
     return true;
+}
+
+bool incidents_note_round(const struct backlog *backlog, const bool *sampled, const json_t *arrived,
+                          struct checkpoint *model, struct error *err)
+{
+    const struct run *run = backlog->run;
+    struct conduct *all = allocate((size_t)run->config->num_partitions, sizeof *all, err);
+    json_t *incidents = all ? incidents_read(run->model, err) : NULL, *entry;
+    size_t index;
+    json_array_foreach (incidents ? arrived : NULL, index, entry) {
+        struct conduct *own = &all[json_integer_at(entry, "worker")];
+        own->excess =
+            json_object_get(entry, "excess") ? json_text_at(entry, "excess") : own->excess;
+        if (json_object_get(entry, "set_aside"))
+            own->is_set_aside = true;
+        else
+            own->samples = json_integer_at(entry, "samples");
+    }
+    for (size_t i = 0; incidents && i < backlog->count; i++)
+        all[backlog->items[i].id].has_lost_one |= !backlog->items[i].is_usable;
+    json_object_del(model->metadata, INCIDENTS_KEY); /* The parent's may have come to an end. */
+    const bool noted =
+        incidents &&
+        add_round(incidents, run, config_is_asynchronous(run->config) ? NULL : sampled, all, err) &&
+        (json_object_size(incidents) == 0 ||
+         checkpoint_set_json(model, INCIDENTS_KEY, incidents, err));
+    json_decref(incidents);
+    free(all);
+    return noted;
 }
 
 void incidents_announce(const struct run *run, const struct federation_options *options,

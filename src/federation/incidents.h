@@ -3,25 +3,21 @@
  * It is an object with a member for each id that has had an incident; see fedavg-protocol(7). */
 #pragma once
 
-#include "federation/run.h"
+#include "federation/backlog.h"
+#include "federation/store.h"
 
 #define INCIDENTS_KEY "incidents"
 
 /* Empty if the model has none. */
 json_t *incidents_read(const struct checkpoint *model, struct error *err);
 
-/* One id in the round that is being closed. */
-struct contribution {
-    int64_t samples;    /* 0 if it is not counted. */
-    const char *excess; /* What an update of its did that was out of line, or NULL. */
-    bool is_set_aside;  /* For that. */
-    bool has_lost_one;  /* Under async_buffer: a late update of its cannot count. */
-};
+/* Those that the global model of this round records; none if it cannot be read. */
+json_t *stored_run_incidents(const struct run *run, int64_t round, struct error *err);
 
-/* Adds that round's. `sampled` is NULL if nobody is expected, as under async_buffer. */
-bool incidents_add_round(json_t *incidents, const struct run *run, const bool *sampled,
-                         const struct contribution *contributions, size_t workers,
-                         struct error *err);
+/* Gives the round's new model the parent's record, with what has happened since. `arrived` has the
+ * updates, as screening has marked them. */
+bool incidents_note_round(const struct backlog *backlog, const bool *sampled, const json_t *arrived,
+                          struct checkpoint *model, struct error *err);
 
 /* An id's member, or NULL. */
 json_t *incidents_of(const json_t *incidents, int64_t id);

@@ -6,20 +6,21 @@
 /* Honest members in an honest directory need a second one only after a loss. */
 enum { MAX_ATTEMPTS = 100 };
 
-static const char *const duties[STAGES] = {
+static const char *const duties[PHASES] = {
     "finish", "share the keys for", "send the masked update of", "confirm who is in", "unmask"};
 
 static const struct federation_options *options_of(const struct masking *self)
 {
-    return self->chain->waiter->options;
+    return self->waiter->options;
 }
 
-bool masking_start(struct masking *self, struct chain *chain, const struct outbox *outbox,
-                   struct error *err)
+bool masking_start(struct masking *self, struct waiter *waiter, const struct outbox *outbox,
+                   const bool *sampled, struct error *err)
 {
-    const size_t workers = chain->waiter->options->workers;
-    *self = (struct masking){chain, outbox, .expected = allocate(workers, sizeof(bool), err),
-                             .arrived = allocate(workers, sizeof(bool), err)};
+    const size_t workers = waiter->options->workers;
+    *self =
+        (struct masking){waiter, outbox, sampled, .expected = allocate(workers, sizeof(bool), err),
+                         .arrived = allocate(workers, sizeof(bool), err)};
     return self->expected && self->arrived;
 }
 
@@ -37,13 +38,11 @@ void masking_forget(struct masking *self)
 
 static void begin_attempt(struct masking *self, int64_t attempt, struct wait *wait)
 {
-    transcript_begin(&self->transcript, self->chain->run, options_of(self)->config,
-                     self->chain->sampled, attempt);
-    self->at_move = self->chain->moves;
+    transcript_begin(&self->transcript, self->outbox->run, attempt);
     self->has_told_way_on = false;
     memset(self->is_there, 0, sizeof self->is_there);
     for (size_t member = 0; member < MAX_MASKED_WORKERS; member++) {
-        self->outcome[member] = SPEECH_DONE;
+        self->outcome[member] = SEND_DONE;
         self->has_checked_keys[member] = false;
     }
     *wait = (struct wait){MASKS_FOLDER, ""};
@@ -57,7 +56,7 @@ static bool begin_round(struct masking *self, struct wait *wait, struct error *e
     bool read = true;
     for (int64_t id = ids.first; read && id <= ids.last; id++) {
         struct account account = {0};
-        read = !self->chain->sampled[id] || outbox_account(self->outbox, id, &account, err);
+        read = !self->sampled[id] || outbox_account(self->outbox, id, &account, err);
         if (read && outbox_holds(self->outbox, &account))
             raise_to(&attempt, account.last.attempt);
         account_close(&account);
@@ -81,15 +80,15 @@ static void note_file(void *context, const char *name)
     }
     for (size_t member = 0; numbers[2] == transcript->attempt && member < transcript->count;
          member++)
-        for (enum stage stage = STAGE_KEYS; transcript->ids[member] == numbers[3] && stage < STAGES;
-             stage++)
-            self->is_there[stage][member] |= starts_with(name, stage_names[stage]);
+        for (enum phase phase = PHASE_KEYS; transcript->ids[member] == numbers[3] && phase < PHASES;
+             phase++)
+            self->is_there[phase][member] |= starts_with(name, phase_names[phase]);
 }
 
 /* A later attempt is joined once a member's signature shows that it has begun. */
 static bool list(struct masking *self, struct wait *wait, struct error *err)
 {
-    const struct run *run = self->chain->run;
+    const struct run *run = self->outbox->run;
     for (;;) {
         memset(self->is_there, 0, sizeof self->is_there);
         self->latest_attempt = self->transcript.attempt;
@@ -114,7 +113,7 @@ static bool is_ours(const struct masking *self, size_t member)
     return is_own_id(options_of(self), self->transcript.ids[member]);
 }
 
-static bool has_outcome(const struct masking *self, enum speech outcome)
+static bool has_outcome(const struct masking *self, enum send_result outcome)
 {
     for (size_t member = 0; member < self->transcript.count; member++)
         if (is_ours(self, member) && self->outcome[member] == outcome)
@@ -122,55 +121,54 @@ static bool has_outcome(const struct masking *self, enum speech outcome)
     return false;
 }
 
-static bool say(struct masking *self, enum stage stage, size_t member, struct error *err)
+static bool say(struct masking *self, enum phase phase, size_t member, struct error *err)
 {
     struct transcript *transcript = &self->transcript;
-    const struct speaker speaker = {transcript, self->outbox, self->chain, member};
-    enum speech *outcome = &self->outcome[member];
-    if (*outcome != SPEECH_DONE)
+    const struct sender sender = {transcript, self->outbox, member};
+    enum send_result *outcome = &self->outcome[member];
+    if (*outcome != SEND_DONE)
         return true;
-    if (!self->is_there[stage][member] &&
-        !file_exists(transcript->run->storage, transcript_name(transcript, stage, member).text)) {
-        *outcome = check_cancelled(self->chain->waiter->heartbeat, err) ? speak(speaker, stage, err)
-                                                                        : SPEECH_FAILED;
-        if (*outcome == SPEECH_REFUSED)
+    if (!self->is_there[phase][member] &&
+        !file_exists(transcript->run->storage, transcript_name(transcript, phase, member).text)) {
+        *outcome = check_cancelled(self->waiter->heartbeat, err) ? send_phase(sender, phase, err)
+                                                                 : SEND_FAILED;
+        if (*outcome == SEND_REFUSED)
             emit(transcript->run->events, EVENT_WARNING,
                  "worker %" PRId64
                  " will not help to unmask %s: it has confirmed other members before",
-                 transcript->ids[member],
-                 schedule_describe(&transcript->run->schedule, transcript->run->round).text);
-    } else if (transcript->said[STAGE_KEYS][member] && !self->has_checked_keys[member]) {
-        *outcome = check_own_keys(speaker, err);
+                 transcript->ids[member], run_describe(transcript->run).text);
+    } else if (transcript->said[PHASE_KEYS][member] && !self->has_checked_keys[member]) {
+        *outcome = check_own_keys(sender, err);
         self->has_checked_keys[member] = true;
     }
-    self->is_there[stage][member] |= *outcome == SPEECH_DONE;
-    return *outcome != SPEECH_FAILED;
+    self->is_there[phase][member] |= *outcome == SEND_DONE;
+    return *outcome != SEND_FAILED;
 }
 
-/* What the others need of us may have been set aside since, in any stage. */
+/* What the others need of us may have been set aside since, in any phase. */
 static bool say_all(struct masking *self, struct error *err)
 {
     const struct transcript *transcript = &self->transcript;
-    for (enum stage stage = STAGE_KEYS; stage <= transcript->stage && stage < STAGES; stage++) {
-        const bool has_list = stage < transcript->stage && stage <= STAGE_UPDATES;
-        FOR_EACH_MEMBER(member, transcript->members[stage + has_list])
-        if (is_ours(self, member) && !say(self, stage, member, err))
+    for (enum phase phase = PHASE_KEYS; phase <= transcript->phase && phase < PHASES; phase++) {
+        const bool has_list = phase < transcript->phase && phase <= PHASE_UPDATES;
+        FOR_EACH_MEMBER(member, transcript->members[phase + has_list])
+        if (is_ours(self, member) && !say(self, phase, member, err))
             return false;
     }
     return true;
 }
 
-static bool read_stage(struct masking *self, bool has_listed, struct error *err)
+static bool read_phase(struct masking *self, bool has_listed, struct error *err)
 {
     struct transcript *transcript = &self->transcript;
-    const enum stage stage = transcript->stage;
-    FOR_EACH_MEMBER(member, transcript->members[stage])
-    if ((self->is_there[stage][member] || !has_listed) && !transcript_read(transcript, member, err))
+    const enum phase phase = transcript->phase;
+    FOR_EACH_MEMBER(member, transcript->members[phase])
+    if ((self->is_there[phase][member] || !has_listed) && !transcript_read(transcript, member, err))
         return false;
     const struct members heard = transcript_heard(transcript);
-    FOR_EACH_MEMBER(member, transcript->members[stage])
-    if (is_ours(self, member) && transcript->said[stage][member] && heard.text[member] != '1')
-        self->outcome[member] = SPEECH_CONFLICT;
+    FOR_EACH_MEMBER(member, transcript->members[phase])
+    if (is_ours(self, member) && transcript->said[phase][member] && heard.text[member] != '1')
+        self->outcome[member] = SEND_CONFLICT;
     return true;
 }
 
@@ -181,21 +179,21 @@ static void mark_ids(const struct masking *self, struct members members, bool *i
     ids[self->transcript.ids[member]] = true;
 }
 
-/* round_timeout is for training. One who has trained gets at least its lease for each later stage.
+/* round_timeout is for training. One who has trained gets at least its lease for each later phase.
  */
 static const enum attendance *take_roll(struct masking *self, struct awaited awaited,
                                         struct wait *wait)
 {
     const struct federation_options *options = options_of(self);
     struct quorum_rule rule = {awaited.needed, options->round_timeout_ms};
-    if (self->transcript.stage > STAGE_KEYS && rule.round_timeout_ms >= 0)
+    if (self->transcript.phase > PHASE_KEYS && rule.round_timeout_ms >= 0)
         raise_to(&rule.round_timeout_ms, options->worker_timeout_ms);
     mark_ids(self, awaited.members, self->expected);
     mark_ids(self, transcript_heard(&self->transcript), self->arrived);
     const enum attendance *roll =
-        membership_roll(self->chain->waiter->membership, self->expected, self->arrived);
+        membership_roll(self->waiter->membership, self->expected, self->arrived);
     wait->quorum = quorum_decide(rule, roll, options->workers, wait->reached_ms);
-    wait->quorum.blocked |= has_outcome(self, SPEECH_REFUSED);
+    wait->quorum.blocked |= has_outcome(self, SEND_REFUSED);
     return roll;
 }
 
@@ -221,39 +219,38 @@ static bool could_do_better(struct masking *self, const struct wait *wait, enum 
 {
     const struct transcript *transcript = &self->transcript;
     const struct federation_options *options = options_of(self);
-    if (wait->blocked_ms < options->worker_timeout_ms || transcript->stage > STAGE_UPDATES ||
-        (transcript->stage == STAGE_KEYS && closing == CLOSING_OPEN))
+    if (wait->blocked_ms < options->worker_timeout_ms || transcript->phase > PHASE_UPDATES ||
+        (transcript->phase == PHASE_KEYS && closing == CLOSING_OPEN))
         return false;
-    const enum attendance *roll =
-        membership_roll(self->chain->waiter->membership, self->chain->sampled, NULL);
+    const enum attendance *roll = membership_roll(self->waiter->membership, self->sampled, NULL);
     size_t alive = 0;
     for (size_t id = 0; id < options->workers; id++)
         alive += roll[id] == DELIVERED || roll[id] == AWAITED_LIVE;
     return alive >= transcript->threshold;
 }
 
-static enum masking_turn try_again(struct masking *self, struct wait *wait, struct error *err)
+static enum inputs try_again(struct masking *self, struct wait *wait, struct error *err)
 {
-    const struct run *run = self->chain->run;
-    const struct name round = schedule_describe(&run->schedule, run->round);
+    const struct run *run = self->outbox->run;
+    const struct name round = run_describe(run);
     if (self->transcript.attempt >= MAX_ATTEMPTS) {
         error_set(err, ERROR_FAILED, 0,
                   "the masking of %s has failed %d times; the directory may be showing members "
                   "different files",
                   round.text, MAX_ATTEMPTS);
-        return MASKING_FAILED;
+        return INPUTS_FAILED;
     }
     emit(run->events, EVENT_ROUND_RESTARTED, "the masking of %s begins again, with new keys",
          round.text);
     begin_attempt(self, self->transcript.attempt + 1, wait);
-    return MASKING_WAITED;
+    return INPUTS_AWAITED;
 }
 
 /* A restart takes a moment, so it waits for a lease before it says so. */
 static void tell_way_on(struct masking *self, const struct wait *wait, const enum attendance *roll)
 {
     const struct federation_options *options = options_of(self);
-    const struct run *run = self->chain->run;
+    const struct run *run = self->outbox->run;
     bool *down = self->expected;
     char ids[256] = "";
     self->has_told_way_on &= wait->quorum.blocked;
@@ -267,50 +264,45 @@ static void tell_way_on(struct masking *self, const struct wait *wait, const enu
         emit(run->events, EVENT_WARNING, BLOCKED_FOR_GOOD, ids);
 }
 
-static enum masking_turn wait_or_close(struct masking *self, struct awaited awaited,
-                                       enum closing closing, struct wait *wait, struct error *err)
+static enum inputs wait_or_close(struct masking *self, struct awaited awaited, enum closing closing,
+                                 struct wait *wait, struct error *err)
 {
     const struct transcript *transcript = &self->transcript;
     const struct run *run = transcript->run;
     /* Only one with an update can open an attempt. */
-    const bool takes_part = has_outcome(self, SPEECH_DONE) || has_outcome(self, SPEECH_CONFLICT);
-    if (takes_part && (closing == CLOSING_CONFLICT || has_outcome(self, SPEECH_CONFLICT) ||
+    const bool takes_part = has_outcome(self, SEND_DONE) || has_outcome(self, SEND_CONFLICT);
+    if (takes_part && (closing == CLOSING_CONFLICT || has_outcome(self, SEND_CONFLICT) ||
                        could_do_better(self, wait, closing)))
         return try_again(self, wait, err);
-    if (has_outcome(self, SPEECH_LACKS_UPDATE) &&
+    if (has_outcome(self, SEND_LACKS_UPDATE) &&
         wait->elapsed_ms >= options_of(self)->worker_timeout_ms)
-        return MASKING_LACKS_UPDATE;
+        return INPUTS_LACK_OURS;
     const enum attendance *roll = take_roll(self, awaited, wait);
-    if (closing == CLOSING_OPEN && transcript->stage <= STAGE_UPDATES && wait->quorum.may_close &&
+    if (closing == CLOSING_OPEN && transcript->phase <= PHASE_UPDATES && wait->quorum.may_close &&
         !publish_list(transcript, awaited.members, err))
-        return MASKING_FAILED;
+        return INPUTS_FAILED;
     if (awaited.are_survivors)
         tell_way_on(self, wait, roll);
     wait->folder = MASKS_FOLDER;
     wait->prefix = "";
-    const struct name what = name_of("%s %s", duties[transcript->stage],
-                                     schedule_describe(&run->schedule, run->round).text);
-    return wait_pause(self->chain->waiter, wait, roll, what.text, err) ? MASKING_WAITED
-                                                                       : MASKING_FAILED;
+    const struct name what = name_of("%s %s", duties[transcript->phase], run_describe(run).text);
+    return wait_pause(self->waiter, wait, roll, what.text, err) ? INPUTS_AWAITED : INPUTS_FAILED;
 }
 
-enum masking_turn masking_poll(struct masking *self, struct wait *wait, bool surveys,
-                               struct error *err)
+enum inputs masking_poll(struct masking *self, struct wait *wait, bool lists, struct error *err)
 {
     struct transcript *transcript = &self->transcript;
-    /* Where all rounds are kept the folder grows, so between surveys messages are read by name. */
-    const bool lists = surveys || self->chain->run->kept_rounds != UNSET;
-    if (((!transcript->run || self->at_move != self->chain->moves) &&
-         !begin_round(self, wait, err)) ||
-        (lists && !list(self, wait, err)))
-        return MASKING_FAILED;
-    while (transcript->stage < STAGES) {
+    /* Where all rounds are kept the folder grows, so between listings messages are read by name. */
+    lists |= self->outbox->run->kept_rounds != UNSET;
+    if ((!transcript->run && !begin_round(self, wait, err)) || (lists && !list(self, wait, err)))
+        return INPUTS_FAILED;
+    while (transcript->phase < PHASES) {
         struct members listed = {""};
-        if (!say_all(self, err) || !read_stage(self, lists, err))
-            return MASKING_FAILED;
+        if (!say_all(self, err) || !read_phase(self, lists, err))
+            return INPUTS_FAILED;
         const enum closing closing = transcript_close(transcript, &listed, err);
         if (closing == CLOSING_FAILED)
-            return MASKING_FAILED;
+            return INPUTS_FAILED;
         if (closing != CLOSING_DONE)
             return wait_or_close(self,
                                  closing == CLOSING_INCOMPLETE
@@ -319,6 +311,7 @@ enum masking_turn masking_poll(struct masking *self, struct wait *wait, bool sur
                                  closing, wait, err);
         *wait = (struct wait){""};
     }
-    mark_ids(self, transcript->members[STAGE_CONFIRMATIONS], self->chain->delivered);
-    return say_all(self, err) ? MASKING_COMPLETE : MASKING_FAILED;
+    mark_ids(self, transcript->members[PHASE_CONFIRMATIONS], self->arrived);
+    wait->quorum = (struct quorum){.reached = true, .may_close = true};
+    return say_all(self, err) ? INPUTS_COMPLETE : INPUTS_FAILED;
 }

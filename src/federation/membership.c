@@ -42,7 +42,7 @@ bool membership_start(struct membership *self, const struct run *run,
                             allocate(options->workers, sizeof *self->roll, err)};
     if (!self->members || !self->roll)
         return false;
-    if (!waits_for_all(options->config))
+    if (!config_waits_for_all(options->config))
         watch_everyone(self);
     return true;
 }

@@ -14,27 +14,17 @@ static int64_t milliseconds(double seconds)
     return seconds < 0 ? -1 : llround(seconds * 1000);
 }
 
-unsigned rules_needed(const struct config *config)
-{
-    const bool pools = config->partition == PARTITION_OWN && scheme_of(config)->aggregates;
-    return (pools ? RULE_POOLED_SCORES : 0) | (config->roster ? RULE_SIGNATURES : 0) |
-           (config->privacy != PRIVACY_NONE ? RULE_PRIVACY : 0) |
-           (config->secure_aggregation ? RULE_MASKS : 0) |
-           (config_compresses_rounds(config) ? RULE_COMPRESSION : 0) |
-           (config_is_asynchronous(config) ? RULE_ASYNCHRONOUS : 0) |
-           (config->partial_sums ? RULE_PARTIAL_SUMS : 0);
-}
-
 struct strategy_options strategy_options_from(const struct config *config)
 {
     return (struct strategy_options){
-        .strategy = strategy_named(config->strategy),
+        .strategy = strategy_of(config),
         .learning_rate = config->server_learning_rate,
         .momentum = config->server_momentum,
         .nesterov = config->server_nesterov,
         .beta2 = config->server_beta2,
         .tau = config->server_tau,
         .trim_fraction = config->trim_fraction,
+        .workers = (double)config->num_partitions,
         .has_noisy_statistics = config->privacy == PRIVACY_CLIENT,
     };
 }

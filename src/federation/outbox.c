@@ -3,8 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#define KEPT_PATTERN OUTBOX_FOLDER "/#_#.safetensors" /* id, number */
-#define KEPT_DELTA_PATTERN OUTBOX_FOLDER "/#_#.state.safetensors"
+static struct file_name kept_name(size_t part, int64_t id, int64_t number)
+{
+    static const char *const endings[MASKED_PARTS] = {"", ".state", ".counts"};
+    return file_name(name_of(OUTBOX_FOLDER "/#_#%s.safetensors", endings[part]).text, id, number);
+}
 
 static struct file_name sent_name(int64_t id)
 {
@@ -36,7 +39,7 @@ static void correct_account(struct account *account, const struct config *config
     if (account->overstates_noise)
         account->spent.steps =
             (int64_t)divide_up((size_t)(account->spent.steps * config_quorum(config)),
-                               (size_t)unknown_noise_shares(config));
+                               (size_t)config_unknown_noise_shares(config));
 }
 
 /* The first id's account is saved at once, so that a branch finds it even if none is ever drawn. */
@@ -88,14 +91,14 @@ struct secret outbox_secret(const struct outbox *self, int64_t id, int64_t numbe
 static bool keep(const struct outbox *self, const struct update *update, int64_t number,
                  struct error *err)
 {
-    struct run *run = self->run;
-    struct checkpoint *delta = update->state_delta;
-    return store_keep(run, file_name(KEPT_PATTERN, update->worker, number).text, update->tensors, 0,
-                      err) &&
-           (delta->count == 0 ||
-            (store_label(run, delta, err) &&
-             store_keep(run, file_name(KEPT_DELTA_PATTERN, update->worker, number).text, delta, 0,
-                        err)));
+    for (size_t part = MODEL; part < MASKED_PARTS; part++) {
+        struct checkpoint *file = update->parts[part];
+        if (file && (part == MODEL || file->count > 0) &&
+            !(store_label(self->run, file, err) &&
+              store_keep(self->run, kept_name(part, update->worker, number).text, file, 0, err)))
+            return false;
+    }
+    return true;
 }
 
 static bool charge(const struct outbox *self, struct account *account, const struct update *update,
@@ -132,12 +135,11 @@ bool outbox_put(const struct outbox *self, const struct update *update, enum wid
     struct account account;
     const bool opened = outbox_account(self, id, &account, err);
     const int64_t earlier = account.last.number;
-    const bool put = opened && keep(self, update, account.sequence, err) &&
+    const bool put = opened && run_confirm(self->run, err) &&
+                     keep(self, update, account.sequence, err) &&
                      charge(self, &account, update, width, err) && note_sent(self, &account, err);
-    if (put && account.updates > 1) {
-        storage_remove(self->run->home, file_name(KEPT_PATTERN, id, earlier).text);
-        storage_remove(self->run->home, file_name(KEPT_DELTA_PATTERN, id, earlier).text);
-    }
+    for (size_t part = MODEL; put && account.updates > 1 && part < MASKED_PARTS; part++)
+        storage_remove(self->run->home, kept_name(part, id, earlier).text);
     account_close(&account);
     return put;
 }
@@ -148,17 +150,38 @@ bool outbox_withdraw(const struct outbox *self, struct account *account, struct 
     return account_save(account, &self->side->ledger, err);
 }
 
+static struct checkpoint *room_for_counts(const struct checkpoint *model, struct error *err)
+{
+    json_t *lengths;
+    struct checkpoint *counts =
+        checkpoint_get_json(model, COUNTS_KEY, &lengths, err) ? counts_create(lengths, err) : NULL;
+    json_decref(lengths);
+    return counts;
+}
+
 enum load_result outbox_get(const struct outbox *self, struct account *account,
-                            struct update *update, struct error *err)
+                            struct checkpoint *parts[MASKED_PARTS], struct error *err)
 {
     const struct run home = run_at_home(self->run);
-    const int64_t id = update->worker = account->id, number = account->last.number;
-    enum load_result result = store_load(&home, file_name(KEPT_PATTERN, id, number).text,
-                                         home.round, update->tensors, err);
-    if (result == LOAD_OK && update->state_delta->count > 0)
-        result = store_load(&home, file_name(KEPT_DELTA_PATTERN, id, number).text, home.round,
-                            update->state_delta, err);
+    enum load_result result = LOAD_OK;
+    for (size_t part = MODEL; result == LOAD_OK && part < MASKED_PARTS; part++) {
+        parts[part] = part == COUNTS
+                          ? room_for_counts(parts[MODEL], err)
+                          : checkpoint_outline(pipeline_sends(self->pipeline, part), err);
+        if (!parts[part])
+            return LOAD_FAILED;
+        const struct file_name name = kept_name(part, account->id, account->last.number);
+        result = part == MODEL || parts[part]->count > 0 ? LOAD_STALE : LOAD_OK;
+        while (result == LOAD_STALE)
+            result = store_load(&home, name.text, home.round, parts[part], err);
+    }
     if (result != LOAD_ABSENT)
         return result;
     return outbox_withdraw(self, account, err) ? LOAD_ABSENT : LOAD_FAILED;
+}
+
+void outbox_close(struct checkpoint *parts[MASKED_PARTS])
+{
+    for (size_t part = MODEL; part < MASKED_PARTS; part++)
+        checkpoint_destroy(parts[part]);
 }

@@ -6,11 +6,12 @@
 #include "federation/private_side.h"
 #include "federation/store.h"
 #include "update/fixed_point.h"
-#include "update/update.h"
+#include "update/pipeline.h"
 
 struct outbox {
     struct run *run;
     const struct private_side *side;
+    const struct pipeline *pipeline;
 };
 
 /* Refuses to go on if the run shows that these ids have sent more than the ledger knows of. */
@@ -43,6 +44,7 @@ bool outbox_put(const struct outbox *self, const struct update *update, enum wid
 /* It is held no longer, and the round has to be trained again. */
 bool outbox_withdraw(const struct outbox *self, struct account *account, struct error *err);
 
-/* Loads it into the update's tensors and state delta. One that is lost is no longer held. */
+/* Opens its parts. One that is lost is no longer held. Close them whatever comes of it. */
 enum load_result outbox_get(const struct outbox *self, struct account *account,
-                            struct update *update, struct error *err);
+                            struct checkpoint *parts[MASKED_PARTS], struct error *err);
+void outbox_close(struct checkpoint *parts[MASKED_PARTS]);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/any_format.h"
-#include "federation/verified.h"
+#include "federation/stored_run.h"
 #include "update/update.h"
 
 static bool check_apart(const struct federation_options *options, struct error *err)
@@ -81,8 +81,8 @@ bool private_side_open(struct private_side *self, struct run *run,
         !check_init_from(self, config, err) || (config->roster && !take_roster(self, options, err)))
         return false;
     if (config->roster) {
-        run->roster = &self->signer.roster;
-        attach_to_run(&self->signer, run->storage);
+        run->signer = &self->signer;
+        attach_signer(run);
     }
     return true;
 }
@@ -116,7 +116,7 @@ bool private_side_enter(struct private_side *self, struct run *run,
     return make_home(self, run, err) &&
            (!config->roster || file_exists(run->storage, ROSTER_FILE) ||
             roster_publish(&self->signer.roster, run->storage, ROSTER_FILE, err)) &&
-           (!run_keeps_ledger(run) ||
+           (!config_keeps_ledger(config) ||
             (private_dir_lock(&self->dir, run->name, options->ids.first, options->ids.last, err) &&
              ledger_read(&self->ledger, err)));
 }

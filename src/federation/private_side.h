@@ -18,7 +18,7 @@ struct private_side {
     double first_epsilon; /* What that file states. */
 };
 
-/* The first goes before run_open(), and the second after. Release whether they succeed or not. */
+/* The first goes before run_join(), and the second after. Release whether they succeed or not. */
 bool private_side_open(struct private_side *self, struct run *run,
                        const struct federation_options *options, struct error *err);
 bool private_side_enter(struct private_side *self, struct run *run,

@@ -1,14 +1,10 @@
-/* A round from one member's side: deliver an update, and see the round closed. Whoever turns out to
- * lead does the leader's work inside these calls. */
+/* The one state machine that waits for a round to close. Whoever turns out to lead does the
+ * leader's work inside these calls.
+ *
+ *     look for a newer model -> await the inputs -> await the leader, or close -> commit */
 #pragma once
 
 #include "federation/federation.h"
-
-/* Whether this id has to train the round. */
-bool round_needs_update(struct federation *federation, int64_t id, bool *needs, struct error *err);
-
-/* The update must be encoded. It is borrowed until the round ends, to be sent again. */
-bool round_submit(struct federation *federation, const struct update *update, struct error *err);
 
 enum round_turn {
     TURN_WAITED,    /* Poll again. */
@@ -17,7 +13,7 @@ enum round_turn {
     TURN_FAILED,
 };
 
-/* `wait` starts as {""} for each stretch of polling. */
+/* `wait` starts as {""} for each spell of polling. */
 enum round_turn round_poll(struct federation *federation, struct wait *wait, struct error *err);
 enum round_turn round_commit(struct federation *federation, struct wait *wait, struct error *err);
 

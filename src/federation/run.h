@@ -1,25 +1,56 @@
-/* run.json: which run a directory holds, and with what settings. */
+/* A run: which one a directory holds, with what settings, and where a reader stands in it. */
 #pragma once
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/event.h"
+#include "checkpoint/checksum.h"
+#include "federation/names.h"
 #include "federation/options.h"
 #include "federation/round_schedule.h"
-#include "federation/run_file.h"
-#include "privacy/secret.h"
+#include "privacy/signer.h"
 
-/* The run that this process has joined, and where it stands in it. */
+/* What run.json records besides the settings. */
+enum {
+    RULE_ROBUST_STATISTICS = 1, /* For the audit of rounds that have no TRIMMED_KEY. */
+    RULE_POOLED_SCORES = 2,     /* Format 1 scored on the leader's data alone. */
+    RULE_DECLARED_ROLES = 4,    /* The model's roles are not those that its names give. */
+
+    /* Ways of working, which every worker must share. */
+    RULE_OWN_AGGREGATION = 8,
+    RULE_SITE_EVALUATION = 16,
+    RULE_PLAIN_MESSAGES = 32,
+    RULE_SIGNATURES = 64,
+};
+
+static inline unsigned rules_needed(const struct config *config)
+{
+    const bool pools = config->partition == PARTITION_OWN && scheme_of(config)->aggregates;
+    return (pools ? RULE_POOLED_SCORES : 0) | (config->roster ? RULE_SIGNATURES : 0);
+}
+
+/* One that a process has joined, or has opened only to read. */
 struct run {
     struct storage *storage;
+    const struct config *config;
     struct event_sink events;
+    int64_t owner; /* Whose chain of models it is: an id's own, or -1 for everyone's. */
+
+    /* From run.json. */
+    json_t *file;
     char name[17];
     unsigned rules;
-    json_t *branch; /* As branch_describe() gives it, or NULL. */
+    json_t *branch;         /* As branch_describe() gives it, or NULL. */
+    int64_t planned_epochs; /* Under privacy: num_epochs as it first was, which fixes the noise. */
+
     struct round_schedule schedule;
-    int64_t round;          /* In progress; -1 until a global model has been loaded. */
-    char parent[9];         /* The checksum of that model. */
+    int64_t round;                  /* In progress; -1 until a global model has been loaded. */
+    const struct checkpoint *model; /* That it began from. */
+    char parent[9];                 /* That model's checksum. */
     struct hex parent_hash; /* Of its tensors, if the run has signatures or a ledger; else "". */
+    const char *purpose;    /* Of a masked sum that is no round, or NULL. */
+
     uint64_t bytes_written;
     uint64_t bytes_kept;     /* Those of them that no other member needs. */
     uint64_t bytes_received; /* Of the updates and messages that others wrote. */
@@ -28,10 +59,9 @@ struct run {
 
     struct state_index *states; /* Of our ids; or NULL, and then each search lists. */
 
-    struct storage *home;        /* For what no other member needs, if there is a private_dir. */
-    const struct roster *roster; /* Or NULL. */
-    int64_t planned_epochs; /* Under privacy: num_epochs as it first was, which fixes the noise. */
-    bool is_read_only;      /* A bad file is an error, and stays where it is. */
+    struct storage *home;  /* For what no other member needs, if there is a private_dir. */
+    struct signer *signer; /* NULL unless its files are read under their signatures. */
+    bool is_read_only;     /* A bad file is an error, and stays where it is. */
 };
 
 /* The same run, with the files that stay at this site. */
@@ -43,24 +73,32 @@ static inline struct run run_at_home(const struct run *run)
 }
 
 /* Under any of these, a file names its parent by a hash too, since a checksum can be forged. */
-enum { RULES_OF_PARENT_HASH = RULE_PRIVACY | RULE_MASKS | RULE_SIGNATURES };
-
-static inline bool run_keeps_ledger(const struct run *run)
+static inline bool run_hashes_parents(const struct run *run)
 {
-    return run->rules & (RULE_PRIVACY | RULE_MASKS);
+    return config_keeps_ledger(run->config) || run->rules & RULE_SIGNATURES;
 }
 
-/* Creates or checks run.json, and sets what that file gives. */
-bool run_open(struct run *run, const struct federation_options *options, struct error *err);
+/* The model is borrowed. */
+static inline void run_begin_round(struct run *run, int64_t round, const struct checkpoint *model,
+                                   struct hex hash)
+{
+    run->round = round;
+    run->model = model;
+    run->parent_hash = hash;
+    snprintf(run->parent, sizeof run->parent, "%s", checkpoint_text(model, CHECKSUM_KEY));
+}
 
-/* Fails if the directory no longer holds this run. */
-bool run_confirm(const struct run *run, struct error *err);
+static inline struct file_name run_model_name(const struct run *run, int64_t round)
+{
+    return global_model_name(run->owner, round);
+}
 
-/* Raises the run's num_epochs. Call it once nothing can refuse this worker any more. */
-bool run_extend(const struct run *run, int64_t epochs, struct error *err);
-
-/* Whether another worker has raised it beyond ours, and so will not stop where we do. */
-bool run_is_extended(const struct run *run);
+/* Of the round in progress, such as "epoch 3/10". */
+static inline struct name run_describe(const struct run *run)
+{
+    return run->purpose ? name_of("%s", run->purpose)
+                        : schedule_describe(&run->schedule, run->round);
+}
 
 /* The round that the first model of a branch stands for, or -1. */
 static inline int64_t run_branch_round(const struct run *run)
@@ -79,5 +117,5 @@ static inline bool run_ends_epoch(const struct run *run, int64_t round)
 /* For the files of the round in progress. What a ledger has counted cannot be made again. */
 static inline unsigned run_sync_flag(const struct run *run)
 {
-    return run_keeps_ledger(run) || run_ends_epoch(run, run->round) ? 0 : PUT_UNSYNCED;
+    return config_keeps_ledger(run->config) || run_ends_epoch(run, run->round) ? 0 : PUT_UNSYNCED;
 }

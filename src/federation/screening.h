@@ -2,15 +2,9 @@
  * every leader comes to the same. */
 #pragma once
 
-#include "aggregate/outliers.h"
-#include "federation/chain.h"
+#include "federation/run.h"
 
-/* `contributors` has an entry for each of the updates, whose `excess` this fills in. Gives the
- * entries that may be combined, or NULL if all may; release them. Fails where an outlier can
- * neither be combined nor set aside. */
-bool screen_updates(const struct chain *chain, const struct strategy_options *strategy,
-                    struct measured_update *updates, const json_t *contributors, json_t **kept,
-                    struct error *err);
-
-/* Under masks, only their mean can be judged. */
-bool screen_mean(const struct chain *chain, const struct checkpoint *mean, struct error *err);
+/* Gives each of an intake's members that is out of line its "excess", and perhaps "set_aside".
+ * Returns the others. Fails where an outlier can neither be combined nor set aside. */
+json_t *screen_updates(const struct run *run, const struct strategy_options *strategy,
+                       json_t *members, struct error *err);

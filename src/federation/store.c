@@ -42,159 +42,114 @@ static bool check_run(const struct run *run, const char *name, const char *found
            fail_damaged(err, "%s/%s: belongs to another run", run->storage->path, name);
 }
 
-/* Close whether this succeeds or not. */
-static bool open_file(const struct run *run, const char *name, struct stored *file,
-                      struct error *err)
+static struct checkpoint *open_file(const struct run *run, const char *name, struct error *err)
 {
-    file->checkpoint = NULL;
-    file->checksums = NULL;
-    return input_open(&file->input, run->storage, name, err) && stored_read_header(file, err) &&
-           check_run(run, name, checkpoint_text(file->checkpoint, "run"), err) &&
-           (*checkpoint_text(file->checkpoint, FORMAT_KEY) ||
-            fail_damaged(err, "%s: has no checksum", file->input.path));
+    struct checkpoint *file = checkpoint_open(run->storage, name, err);
+    if (file && check_run(run, name, checkpoint_text(file, "run"), err) &&
+        (*checkpoint_text(file, FORMAT_KEY) ||
+         fail_damaged(err, "%s: has no checksum", stored_of(file)->input.path)))
+        return file;
+    checkpoint_destroy(file);
+    return NULL;
 }
 
-static bool check_fit(const struct run *run, struct stored *file, const struct checkpoint *layout,
-                      struct error *err)
+enum load_result store_conclude(const struct run *run, const char *name,
+                                const struct checkpoint *file, bool is_usable, struct error *err)
 {
-    struct error mismatch;
-    if (checkpoint_check_layout(file->checkpoint, layout, &mismatch)) {
-        roles_copy(file->checkpoint, layout);
+    const bool is_blamed = !is_usable && (err->kind == ERROR_DAMAGED || err->kind == ERROR_USAGE);
+    if ((is_usable || is_blamed) && stored_check(stored_of(file), err)) {
+        if (is_usable)
+            return LOAD_OK;
+        if (!starts_with(err->message, stored_of(file)->input.path))
+            error_prefix(err, "%s", stored_of(file)->input.path);
+    }
+    return store_handle_failure(run, name, EVENT_QUARANTINED, err);
+}
+
+enum load_result store_open(const struct run *run, const char *name, int64_t round,
+                            struct checkpoint **file, struct error *err)
+{
+    if (!(*file = open_file(run, name, err)))
+        return store_handle_failure(run, name, EVENT_QUARANTINED, err);
+    if (checkpoint_number(*file, "round", NAN) == (double)round)
+        return LOAD_OK;
+    error_set(err, ERROR_DAMAGED, 0, "it was made in round '%s'", checkpoint_text(*file, "round"));
+    const enum load_result result = store_conclude(run, name, *file, false, err);
+    checkpoint_destroy(*file);
+    *file = NULL;
+    return result;
+}
+
+bool store_fits(const struct run *run, struct checkpoint *file, const struct checkpoint *layout,
+                struct error *err)
+{
+    if (checkpoint_check_layout(file, layout, err)) {
+        roles_copy(file, layout);
         return true;
     }
-    if (!stored_check(file, err))
-        return false;
-    /* The file is sound. Before we have accepted any model, the odd one out is us. */
-    *err = mismatch;
+    /* Before we have accepted any model, the odd one out is us. */
     err->kind = run->round < 0 ? ERROR_USAGE : ERROR_DAMAGED;
-    return fail_within(err, "%s holds a different model", file->input.path);
-}
-
-/* A wrong checksum is the cause to name, so it goes before any fault of the content. */
-static bool check_content(struct stored *file, int64_t round, struct visitor visitor,
-                          struct error *err)
-{
-    const struct checkpoint *content = file->checkpoint;
-    struct error fault;
-    const bool usable =
-        (checkpoint_number(content, "round", NAN) == (double)round ||
-         fail_damaged(&fault, "it was made in round '%s'", checkpoint_text(content, "round"))) &&
-        (!visitor.visit || visitor.visit(visitor.context, content, &fault));
-    if ((visitor.visit || !usable) && !stored_check(file, err))
-        return false;
-    if (!usable)
-        *err = fault;
-    return usable || fail_within(err, "%s", file->input.path);
-}
-
-enum load_result store_visit(const struct run *run, const char *name, int64_t round,
-                             struct checkpoint *into, struct visitor visitor, struct error *err)
-{
-    struct stored file;
-    const bool sound = open_file(run, name, &file, err) && check_fit(run, &file, into, err) &&
-                       check_content(&file, round, visitor, err) &&
-                       checkpoint_copy_metadata(into, file.checkpoint, err);
-    if (sound)
-        into->file_bytes = file.input.size;
-    stored_close(&file);
-    return sound ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
-}
-
-static bool take_data(void *into, const struct checkpoint *file, struct error *err)
-{
-    return is_outline(into)
-               ? checkpoint_check_finite(file, err)
-               : checkpoint_copy(into, file, err) && checkpoint_check_finite(into, err);
+    return fail_within(err, "%s holds a different model", stored_of(file)->input.path);
 }
 
 enum load_result store_load(const struct run *run, const char *name, int64_t round,
                             struct checkpoint *into, struct error *err)
 {
-    return store_visit(run, name, round, into, (struct visitor){take_data, into}, err);
+    struct checkpoint *file;
+    enum load_result result = store_open(run, name, round, &file, err);
+    if (result != LOAD_OK)
+        return result;
+    const bool stays_open = is_outline(into),
+               is_usable = store_fits(run, file, into, err) &&
+                           (stays_open || checkpoint_copy(into, file, err)) &&
+                           checkpoint_check_finite(stays_open ? file : into, err) &&
+                           checkpoint_copy_metadata(into, file, err);
+    result = store_conclude(run, name, file, is_usable, err);
+    into->file_bytes = file->file_bytes;
+    if (result == LOAD_OK && stays_open)
+        checkpoint_move_backing(into, file);
+    checkpoint_destroy(file);
+    return result;
 }
 
-static enum load_result load_sidecar(const struct run *run, const char *name, int64_t round,
-                                     struct checkpoint *into, struct error *err)
+enum load_result store_load_sidecar(const struct run *run, const struct checkpoint *owner,
+                                    const char *key, int64_t round, struct checkpoint *into,
+                                    struct error *err)
 {
-    return is_outline(into) ? store_visit(run, name, round, into, (struct visitor){0}, err)
-                            : store_load(run, name, round, into, err);
-}
-
-enum load_result store_load_companion(const struct run *run, const char *name, int64_t round,
-                                      struct checkpoint *into, struct error *err)
-{
-    const enum load_result result = load_sidecar(run, name, round, into, err);
+    const struct file_name name = companion_name(owner, key, round);
+    const enum load_result result = store_load(run, name.text, round, into, err);
     if (result != LOAD_ABSENT)
         return result;
     if (!folder_refresh(run->storage, STATE_FOLDER, err))
         return err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
-    return load_sidecar(run, name, round, into, err);
+    return store_load(run, name.text, round, into, err);
 }
 
-enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
-                                 struct checkpoint *into, struct checkpoint *sidecar,
-                                 struct error *err)
+enum load_result store_require_sidecar(const struct run *run, const char *name,
+                                       const struct checkpoint *owner, int64_t round,
+                                       struct checkpoint *into, struct error *err)
 {
-    enum load_result result = store_load(run, name, round, into, err);
-    if (result != LOAD_OK || sidecar->count == 0)
-        return result;
-    const struct file_name beside = sidecar_name(into, round);
-    result = store_load_companion(run, beside.text, round, sidecar, err);
-    if (result != LOAD_ABSENT)
+    const enum load_result result =
+        into->count > 0 ? store_load_sidecar(run, owner, SIDECAR_KEY, round, into, err) : LOAD_OK;
+    if (result != LOAD_ABSENT || run->is_read_only)
         return result;
     error_set(err, ERROR_DAMAGED, 0, "%s/%s: useless without %s", run->storage->path, name,
-              beside.text);
+              sidecar_name(owner, round).text);
     return store_handle_failure(run, name, EVENT_ORPHANED, err);
 }
 
-enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **header,
+enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **file,
                               struct error *err)
 {
-    struct stored file;
-    *header = open_file(run, name, &file, err) && stored_check(&file, err) ? checkpoint_create(err)
-                                                                           : NULL;
-    if (*header) {
-        json_decref((*header)->metadata);
-        (*header)->metadata = json_incref(file.checkpoint->metadata);
+    const enum load_result result = (*file = open_file(run, name, err))
+                                        ? store_conclude(run, name, *file, true, err)
+                                        : store_handle_failure(run, name, EVENT_QUARANTINED, err);
+    if (result != LOAD_OK) {
+        checkpoint_destroy(*file);
+        *file = NULL;
     }
-    stored_close(&file);
-    const enum load_result result =
-        *header ? LOAD_OK : store_handle_failure(run, name, EVENT_QUARANTINED, err);
     /* In a sticky folder another user's file cannot be moved, but it can be written over. */
     return result == LOAD_FAILED && err->code == EPERM ? LOAD_ABSENT : result;
-}
-
-/* Always false. It was sound a moment ago, and whoever looks again finds out what became of it. */
-static bool look_again(const struct run *run, const char *name, struct error *err)
-{
-    if (store_handle_failure(run, name, EVENT_QUARANTINED, err) != LOAD_FAILED)
-        error_set(err, ERROR_STALE, 0, "%s/%s has changed while it was in use", run->storage->path,
-                  name);
-    return false;
-}
-
-const struct checkpoint *store_reopen(const struct run *run, struct file_name name,
-                                      const char *checksum, const struct checkpoint *layout,
-                                      struct reopened *file, struct error *err)
-{
-    struct stored *stored = &file->stored;
-    file->name = name;
-    if (open_file(run, name.text, stored, err) &&
-        (strcmp(checkpoint_text(stored->checkpoint, CHECKSUM_KEY), checksum) == 0 ||
-         (stored_check(stored, err) && fail_stale(err, "it has been replaced"))) &&
-        check_fit(run, stored, layout, err))
-        return stored->checkpoint;
-    look_again(run, name.text, err);
-    return NULL;
-}
-
-bool store_confirm(const struct run *run, struct reopened *file, struct error *err)
-{
-    struct error fault;
-    if (stored_check(&file->stored, &fault))
-        return true;
-    *err = fault;
-    return look_again(run, file->name.text, err);
 }
 
 enum load_result store_load_record(const struct run *run, const char *name, json_t **record,
@@ -251,8 +206,8 @@ bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint
     return kept;
 }
 
-bool store_publish_companion(struct run *run, struct checkpoint *owner, const char *key,
-                             struct checkpoint *sidecar, struct error *err)
+bool store_publish_sidecar(struct run *run, struct checkpoint *owner, const char *key,
+                           struct checkpoint *sidecar, struct error *err)
 {
     json_object_del(owner->metadata, key);
     if (!sidecar || sidecar->count == 0)
@@ -272,23 +227,33 @@ bool store_publish_record(const struct run *run, const char *name, json_t *recor
     return file_publish_json(run->storage, name, record, flags, err);
 }
 
+static bool hash_slice(void *hasher, const struct tensor *tensor, const void *data, size_t count,
+                       struct error *err)
+{
+    (void)err;
+    hash_bytes(hasher, data, bytes_of(tensor, count));
+    return true;
+}
+
 bool hash_tensors(const struct checkpoint *model, struct hex *hash, struct error *err)
 {
     struct hasher hasher;
-    struct bytes room = {0};
-    bool read = true;
+    bool read = crypto_start(err);
     hash_begin(&hasher, "fedavg tensors");
-    for (size_t i = 0; read && i < model->count; i++) {
-        const struct tensor *tensor = &model->tensors[i];
-        hash_text(&hasher, tensor->name);
-        hash_text(&hasher, tensor_describe(tensor).text);
-        for (struct slice slice = {0}; read && slice_next(tensor, &slice);) {
-            const void *data = tensor_view(tensor, slice, &room, err);
-            read = data != NULL;
-            hash_bytes(&hasher, data, read ? bytes_of(tensor, slice.count) : 0);
-        }
+    for (struct tensor *each = model->tensors; read && each < model->tensors + model->count;
+         each++) {
+        hash_text(&hasher, each->name);
+        hash_text(&hasher, tensor_describe(each).text);
+        read = checkpoint_scan(&(struct checkpoint){each, 1}, hash_slice, &hasher, err);
     }
-    free(room.data);
     *hash = hash_end(&hasher);
     return read;
+}
+
+enum load_result store_hash_parent(const struct run *run, const struct checkpoint *model,
+                                   struct hex *hash, struct error *err)
+{
+    if (!run_hashes_parents(run) || hash_tensors(model, hash, err))
+        return LOAD_OK;
+    return err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/stored.h"
-#include "federation/run.h"
+#include "federation/run_file.h"
 
 enum load_result {
     LOAD_OK,
@@ -11,46 +11,36 @@ enum load_result {
     LOAD_FAILED,
 };
 
-/* Loads a file that must be of this run and round, finite, and laid out as `into`. An outline
- * is given only the metadata.*/
+/* Opens a file that must be of this run and round, and gives its header, or NULL. */
+enum load_result store_open(const struct run *run, const char *name, int64_t round,
+                            struct checkpoint **file, struct error *err);
+
+/* Holds it against a layout, and gives it that one's roles. */
+bool store_fits(const struct run *run, struct checkpoint *file, const struct checkpoint *layout,
+                struct error *err);
+
+/* Checks it after its data have been used, and before they are trusted. Unless it `is_usable`,
+ * `err` says why; but a wrong checksum is the cause to name. */
+enum load_result store_conclude(const struct run *run, const char *name,
+                                const struct checkpoint *file, bool is_usable, struct error *err);
+
+/* All three, for a file that must be finite and laid out as `into`. An outline keeps the file open,
+ * and is read from that. */
 enum load_result store_load(const struct run *run, const char *name, int64_t round,
                             struct checkpoint *into, struct error *err);
 
-/* The same for a file that another one names, and that no listing has shown yet. Of an outline,
- * only the header is read. */
-enum load_result store_load_companion(const struct run *run, const char *name, int64_t round,
-                                      struct checkpoint *into, struct error *err);
+/* The same for a file that `owner` names under `key`, and that no listing has shown yet. */
+enum load_result store_load_sidecar(const struct run *run, const struct checkpoint *owner,
+                                    const char *key, int64_t round, struct checkpoint *into,
+                                    struct error *err);
 
-/* Both: a file, and its sidecar unless `sidecar` is empty. */
-enum load_result store_load_pair(const struct run *run, const char *name, int64_t round,
-                                 struct checkpoint *into, struct checkpoint *sidecar,
-                                 struct error *err);
+/* And for one without which its owner, in the file `name`, is useless. `into` may be empty. */
+enum load_result store_require_sidecar(const struct run *run, const char *name,
+                                       const struct checkpoint *owner, int64_t round,
+                                       struct checkpoint *into, struct error *err);
 
-/* Like store_load(), but the data go to the visitor, who checks them. Without a function they go
- * unread. */
-struct visitor {
-    bool (*visit)(void *context, const struct checkpoint *file, struct error *err);
-    void *context;
-};
-
-enum load_result store_visit(const struct run *run, const char *name, int64_t round,
-                             struct checkpoint *into, struct visitor visitor, struct error *err);
-
-/* A file that has been loaded once, and whose data are now needed. Starts as {0}, and ends with
- * stored_close(). */
-struct reopened {
-    struct stored stored;
-    struct file_name name;
-};
-
-/* Both fail as ERROR_STALE if it is no longer that file. Confirm before trusting what was read. */
-const struct checkpoint *store_reopen(const struct run *run, struct file_name name,
-                                      const char *checksum, const struct checkpoint *layout,
-                                      struct reopened *file, struct error *err);
-bool store_confirm(const struct run *run, struct reopened *file, struct error *err);
-
-/* Checks a whole file, and gives its metadata without any tensors; or NULL. */
-enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **header,
+/* Checks a whole file of any round, and gives it open; or NULL. */
+enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **file,
                               struct error *err);
 
 /* Gives a JSON file, or NULL. */
@@ -65,6 +55,13 @@ enum load_result store_handle_failure(const struct run *run, const char *name,
 /* Whether a file's header has this value. False if it cannot be read. */
 bool store_header_has(const struct run *run, const char *name, const char *key, const char *value);
 
+/* Whether the directory still holds the very model that the round began from. */
+static inline bool store_has_parent(const struct run *run)
+{
+    return store_header_has(run, run_model_name(run, run->round - 1).text, CHECKSUM_KEY,
+                            run->parent);
+}
+
 /* Records the run, the round in progress and its parent. */
 bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err);
 bool store_follows_parent(const struct run *run, const struct checkpoint *checkpoint);
@@ -76,8 +73,8 @@ bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint
                 struct error *err);
 
 /* Publishes `sidecar`, unless it is NULL or empty, and points `owner` at it under `key`. */
-bool store_publish_companion(struct run *run, struct checkpoint *owner, const char *key,
-                             struct checkpoint *sidecar, struct error *err);
+bool store_publish_sidecar(struct run *run, struct checkpoint *owner, const char *key,
+                           struct checkpoint *sidecar, struct error *err);
 
 /* Adds the run's name to the record. */
 bool store_publish_record(const struct run *run, const char *name, json_t *record, unsigned flags,
@@ -87,3 +84,7 @@ bool store_publish_record(const struct run *run, const char *name, json_t *recor
 
 /* A cryptographic one, which the checksum is not. It leaves out the metadata, and so the run. */
 bool hash_tensors(const struct checkpoint *model, struct hex *hash, struct error *err);
+
+/* The same for a model that a round is to begin from, if the run names its parents so. */
+enum load_result store_hash_parent(const struct run *run, const struct checkpoint *model,
+                                   struct hex *hash, struct error *err);

@@ -10,17 +10,17 @@ enum { FIRST_PAUSE_MS = 2, LONGEST_PAUSE_MS = 250 };
 /* A wait shorter than this is not worth a message. */
 enum { QUIET_MS = 300 };
 
-enum { SURVEY_MS_PER_FILE = 10 };
+enum { LISTING_MS_PER_FILE = 10 };
 
-bool wait_calls_for_survey(const struct waiter *self, struct wait *wait)
+bool wait_calls_for_listing(const struct waiter *self, struct wait *wait)
 {
     /* The directory has two rounds of updates, and the metrics of all. */
     const size_t files = 2 * self->options->workers + (size_t)(self->run->round + 1),
-                 gap_ms = min_size(max_size(SURVEY_MS_PER_FILE * files, QUIET_MS),
+                 gap_ms = min_size(max_size(LISTING_MS_PER_FILE * files, QUIET_MS),
                                    (size_t)self->options->worker_timeout_ms / 4);
-    if (wait->elapsed_ms - wait->surveyed_ms < (int64_t)gap_ms)
+    if (wait->elapsed_ms - wait->listed_ms < (int64_t)gap_ms)
         return false;
-    wait->surveyed_ms = wait->elapsed_ms;
+    wait->listed_ms = wait->elapsed_ms;
     return true;
 }
 
@@ -153,7 +153,7 @@ bool run_once(struct waiter *self, const struct leader_task *task, struct error 
         const int64_t leader = membership_leader(self->membership, NULL);
         const bool falls_to_us = task->perform && (is_own_id(self->options, leader) ||
                                                    wait_leader_stalled(self, &wait, leader));
-        if ((falls_to_us || wait_calls_for_survey(self, &wait)) &&
+        if ((falls_to_us || wait_calls_for_listing(self, &wait)) &&
             !folder_refresh(self->run->storage, "", err))
             return false;
         if (!task->check(task->context, &done, err))

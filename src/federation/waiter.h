@@ -19,10 +19,18 @@ struct wait {
     struct quorum quorum;
     bool ready, was_ready; /* For the leader's work: now, and at the last roll. */
     bool was_leading;
-    int64_t surveyed_ms;                      /* What had elapsed by then. */
+    int64_t listed_ms;                        /* What had elapsed by then. */
     int64_t blocked_ms, reached_ms, ready_ms; /* How long each has held. */
     int64_t leader_work;
     char text[512];
+};
+
+/* What a look at the inputs of a round, or of a masked sum, has come to. */
+enum inputs {
+    INPUTS_AWAITED,   /* We have paused. */
+    INPUTS_LACK_OURS, /* One of our ids has to send again. */
+    INPUTS_COMPLETE,
+    INPUTS_FAILED,
 };
 
 /* Whether to go on without those who are still awaited. */
@@ -31,10 +39,10 @@ bool wait_may_end(const struct waiter *self, struct wait *wait, const enum atten
 /* Whether the leader has gone too long without progress on work that is ready. */
 bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t leader);
 
-/* A survey lists the directory and takes the roll, which costs more the larger the run. So surveys
+/* Listing the directory and reading the heartbeats costs more the larger the run. So listings
  * are that much further apart, and between them a worker only looks for the next file by name. A
  * yes counts as one. */
-bool wait_calls_for_survey(const struct waiter *self, struct wait *wait);
+bool wait_calls_for_listing(const struct waiter *self, struct wait *wait);
 
 /* Sleeps a little, as though the last roll still held. */
 bool wait_quietly(struct waiter *self, struct wait *wait, struct error *err);

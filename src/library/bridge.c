@@ -50,6 +50,7 @@ bool view_extend(struct checkpoint *view, struct fedavg_tensors tensors,
                  const struct lender *lender, struct error *err)
 {
     static uint64_t nothing; /* Stands for the data of an empty tensor. */
+    view->is_view = true;
     for (size_t i = 0; i < tensors.count; i++) {
         const struct fedavg_tensor *item = &tensors.items[i];
         const struct dtype *dtype = item->dtype ? dtype_named(item->dtype) : NULL;
@@ -75,7 +76,7 @@ struct checkpoint *view_create(struct fedavg_tensors tensors, const struct lende
     struct checkpoint *view = checkpoint_create(err);
     if (view && view_extend(view, tensors, lender, err) && checkpoint_sort(view, err))
         return view;
-    view_destroy(view);
+    checkpoint_destroy(view);
     return NULL;
 }
 

@@ -5,17 +5,14 @@
 
 #include "checkpoint/any_format.h"
 #include "checkpoint/roles.h"
-#include "federation/options.h"
+#include "federation/run.h"
 #include "library/own_rule.h"
 #include "participant/figures.h"
 #include "update/update.h"
 
 /* A smaller model is summed in memory as its updates arrive, which takes up to 16 times its size.
  */
-enum { STREAMED_BYTES = 16 << 20 };
-
-/* A leader that streams has every update open at once. */
-enum { MAX_STREAMED_WORKERS = 500 };
+enum { LARGE_BYTES = 16 << 20 };
 
 /* Only a fedavg_worker can rename tensors, or fit a head to the data's classes. */
 bool caller_read_init_from(const struct caller *self, const struct checkpoint *into,
@@ -200,7 +197,7 @@ static bool lay_out(struct caller *self, struct error *err)
                (is_local_tensor(self->config, all->tensors[i].name) ||
                 share(self, all->tensors[i], err));
     done = done && local_tensors_start(&self->local, self->config, all, err);
-    view_destroy(all);
+    checkpoint_destroy(all);
     for (size_t i = 0; done && i < layout->state_dict->count; i++) {
         layout->entries[i].tensor = &layout->state_dict->tensors[i];
         layout->native_floats += layout->state_dict->tensors[i].count;
@@ -209,14 +206,6 @@ static bool lay_out(struct caller *self, struct error *err)
            (!self->calls.metadata ||
             take_metadata(layout->state_dict, self->calls.metadata, err)) &&
            roles_write(layout->state_dict, err);
-}
-
-static bool is_large(const struct caller *self)
-{
-    size_t bytes = 0;
-    for (size_t i = 0; i < self->layout.state_dict->count; i++)
-        bytes += self->layout.state_dict->tensors[i].bytes;
-    return bytes > STREAMED_BYTES && self->config->num_partitions <= MAX_STREAMED_WORKERS;
 }
 
 bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
@@ -242,7 +231,7 @@ bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
         return fail_usage(err, "a trainer must have both of read and write, or neither");
     if (!lay_out(self, err))
         return false;
-    self->trainer.may_stream = is_large(self);
+    self->trainer.is_large = checkpoint_bytes(self->layout.state_dict) > LARGE_BYTES;
     self->trainer.local = config_personalizes(config) ? &self->local : NULL;
     self->trainer.save = calls->save || self->trainer.local ? save : NULL;
     self->trainer.restore = calls->restore || self->trainer.local ? put_by : NULL;
@@ -252,12 +241,18 @@ bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
 
 void caller_release(struct caller *self)
 {
-    view_destroy(self->layout.state_dict);
-    view_destroy(self->shared_gradients);
+    checkpoint_destroy(self->layout.state_dict);
+    checkpoint_destroy(self->shared_gradients);
     local_tensors_release(&self->local);
     checkpoint_destroy(self->saved);
     free(self->layout.entries);
     free(self->room.data);
+}
+
+static bool server_steps(const struct caller *self)
+{
+    const struct strategy_options options = strategy_options_from(self->config);
+    return takes_step(&options);
 }
 
 /* Whether the run would come out otherwise with roles guessed from names. */
@@ -267,8 +262,7 @@ static bool roles_matter(const struct caller *self)
     bool unbounded = false;
     for (size_t i = 0; i < model->count; i++)
         unbounded |= model->tensors[i].role == ROLE_UNBOUNDED;
-    return unbounded ||
-           (*checkpoint_text(model, ROLES_KEY) && strategy_named(self->config->strategy)->step);
+    return unbounded || (*checkpoint_text(model, ROLES_KEY) && server_steps(self));
 }
 
 unsigned caller_rules(const struct caller *self)
@@ -282,7 +276,7 @@ unsigned caller_rules(const struct caller *self)
 bool caller_check_rules(const struct caller *self, unsigned rules, struct error *err)
 {
     const struct checkpoint *model = self->layout.state_dict;
-    if (rules & RULE_DECLARED_ROLES || !strategy_named(self->config->strategy)->step)
+    if (rules & RULE_DECLARED_ROLES || !server_steps(self))
         return true;
     for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
          tensor++)

@@ -16,6 +16,6 @@ bool fedavg_write(const char *path, const struct fedavg_checkpoint *checkpoint,
     bool written = view &&
                    (!checkpoint->metadata || take_metadata(view, checkpoint->metadata, &err)) &&
                    checkpoint_save(path, view, &err);
-    view_destroy(view);
+    checkpoint_destroy(view);
     return written || report_error(error, &err);
 }

@@ -15,11 +15,10 @@ static char *format_attached(const struct checkpoint *file, const char *key, str
     return text;
 }
 
-/* The tensors are checked against their files' checksums afterwards, if they are read in order. */
 static void *load_whole(const struct tensor *tensor, struct error *err)
 {
     struct tensor whole = *tensor;
-    if ((whole.data = allocate(tensor->bytes, 1, err)) && tensor_copy(&whole, tensor, NULL, err))
+    if ((whole.data = allocate(tensor->bytes, 1, err)) && tensor_copy(&whole, tensor, err))
         return whole.data;
     free(whole.data);
     return NULL;
@@ -35,8 +34,7 @@ static bool load_update(struct fedavg_update *update, const struct checkpoint *f
            (update->data = load_whole(&file->tensors[tensor], err));
 }
 
-bool apply_own_rule(void *calls, const struct combined_models *models, size_t tensor,
-                    struct error *err)
+bool apply_own_rule(void *calls, const struct reduction *models, size_t tensor, struct error *err)
 {
     const struct fedavg_trainer *trainer = calls;
     const struct tensor *target = &models->result->tensors[tensor];
@@ -47,13 +45,13 @@ bool apply_own_rule(void *calls, const struct combined_models *models, size_t te
     parent.data = load_whole(&models->parent->tensors[tensor], err);
     bool done = updates && result.data && parent.data;
     for (size_t i = 0; done && i < models->count; i++)
-        done = load_update(&updates[i], models->updates[i], tensor, err);
+        done = load_update(&updates[i], models->terms[i].parts[MODEL], tensor, err);
     done = done &&
            (trainer->aggregate(trainer->context, &parent, updates, models->count, result.data) ||
             fail(err, "the caller's own rule failed on %s", target->name)) &&
            (slice_check_finite(target, result.data, result.count, err) ||
             fail(err, "the caller's own rule gave %s a NaN or an infinity", target->name)) &&
-           tensor_copy(target, &result, NULL, err);
+           tensor_copy(target, &result, err);
     for (size_t i = 0; updates && i < models->count; i++) {
         free((void *)updates[i].logged);
         free((void *)updates[i].evaluated);

@@ -1,8 +1,7 @@
 /* Hands the caller's own rule whole tensors, one name at a time. */
 #pragma once
 
-#include "aggregate/combine.h"
+#include "aggregate/reduce.h"
 
 /* An own_rule's function, whose context is the caller's fedavg_trainer. */
-bool apply_own_rule(void *calls, const struct combined_models *models, size_t tensor,
-                    struct error *err);
+bool apply_own_rule(void *calls, const struct reduction *models, size_t tensor, struct error *err);

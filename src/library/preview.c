@@ -1,53 +1,43 @@
 /* What a caller may want to know before it describes its model. */
+#include <stdlib.h>
+
 #include "checkpoint/any_format.h"
 #include "config/load.h"
-#include "federation/verified.h"
+#include "federation/stored_run.h"
 #include "library/run.h"
 
-static void note_model(void *context, const char *name)
-{
-    int64_t round;
-    if (match_numbers(name, GLOBAL_PATTERN, &round))
-        raise_to(context, round);
-}
-
 /* Whatever keeps a file from being read is reported by whoever needs it. */
-static bool open_model(const struct config *config, struct storage *storage, struct stored *file)
+static struct checkpoint *peek_at_run(const struct config *config)
 {
     struct error ignored;
-    int64_t newest = -1;
-    if (storage && storage_list(storage, "", note_model, &newest, &ignored)) {
-        if (stored_open_unchecked(file, storage, INITIAL_FILE, &ignored))
-            return true;
-        stored_close(file);
-        if (stored_open_unchecked(file, storage, global_model_name(-1, newest).text, &ignored))
-            return true;
-        stored_close(file);
-    }
-    return config->init_from &&
-           stored_open_unchecked(file, user_paths(), config->init_from, &ignored);
+    struct run run;
+    struct rounds rounds = {0};
+    struct checkpoint *header = NULL;
+    if (stored_run_open(&run, config->shared_dir, &ignored) &&
+        (!config->roster || stored_run_verify(&run, config->roster, &ignored)) &&
+        stored_run_list(&run, GLOBAL_PATTERN, &rounds, &ignored) &&
+        !(header = safetensors_peek(run.storage, INITIAL_FILE, &ignored)) && rounds.count > 0)
+        header = safetensors_peek(
+            run.storage, run_model_name(&run, rounds.items[rounds.count - 1]).text, &ignored);
+    free(rounds.items);
+    stored_run_close(&run);
+    return header;
 }
 
 static struct checkpoint *outline_model(const struct config *config, struct error *err)
 {
-    struct error ignored;
-    struct storage *storage = storage_open(config->shared_dir, false, &ignored);
+    struct checkpoint *outline = peek_at_run(config);
+    if (outline)
+        return outline;
     struct stored file = {0};
-    struct signer signer = {0};
-    const bool is_trusted =
-        !storage || !config->roster ||
-        (read_config_roster(&signer.roster, config->roster, config->num_partitions, &ignored) &&
-         verify_run(&signer, storage, &ignored));
-    const bool opened = open_model(config, is_trusted ? storage : NULL, &file);
-    struct checkpoint *outline =
-        opened ? checkpoint_outline(file.checkpoint, err) : checkpoint_create(err);
+    const bool opened =
+        config->init_from && stored_open_unchecked(&file, user_paths(), config->init_from, err);
+    outline = opened ? checkpoint_outline(file.checkpoint, err) : checkpoint_create(err);
     if (outline && opened && !checkpoint_copy_metadata(outline, file.checkpoint, err)) {
         checkpoint_destroy(outline);
         outline = NULL;
     }
     stored_close(&file);
-    signer_release(&signer);
-    storage_close(storage);
     return outline;
 }
 

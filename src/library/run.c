@@ -34,19 +34,6 @@ struct config *config_from_options(const struct fedavg_options *options, struct 
     return config_load_without_engine(options->config_path, options->settings, count, err);
 }
 
-static bool check_own_rule(const struct config *config, struct error *err)
-{
-    const struct scheme *scheme = scheme_of(config);
-    const struct strategy *strategy = strategy_named(config->strategy);
-    if (!scheme->aggregates || scheme->per_step_sync)
-        return fail_usage(err, "a rule of one's own cannot be combined with %s", scheme->setting);
-    if (config->weighting != WEIGHTING_SAMPLES)
-        return fail_usage(err, "a rule of one's own chooses its weights, so leave out weighting");
-    return strategy == &fedavg_strategy || strategy == &fedprox_strategy ||
-           fail_usage(err, "a rule of one's own cannot be combined with strategy: %s",
-                      strategy->name);
-}
-
 /* Everything that a config can get wrong is tried before the directory is touched. */
 static bool prepare(struct fedavg_run *run, const struct fedavg_options *options,
                     const struct fedavg_trainer *calls)
@@ -54,9 +41,11 @@ static bool prepare(struct fedavg_run *run, const struct fedavg_options *options
     struct error *err = &run->failure;
     struct caller *caller = &run->caller;
     struct id_range ids;
-    if (!(run->config = config_from_options(options, err)) ||
-        !caller_start(caller, calls, run->config, err) ||
-        (calls->aggregate && !check_own_rule(run->config, err)))
+    if (!(run->config = config_from_options(options, err)))
+        return false;
+    run->config->has_own_rule = calls->aggregate != NULL;
+    if (!config_check_combination(run->config, err) ||
+        !caller_start(caller, calls, run->config, err))
         return false;
     if (config_stops_early(run->config) && !calls->evaluate)
         return fail_usage(err, "this worker evaluates nothing, so it cannot take part with %s",
@@ -112,7 +101,7 @@ static bool check_metadata(const struct fedavg_run *run, struct error *err)
 bool run_start(struct fedavg_run *run)
 {
     run->has_started =
-        participant_start(run->participant, &run->caller.trainer, transforms, &run->failure) &&
+        participant_start(run->participant, &run->caller.trainer, stages, &run->failure) &&
         check_metadata(run, &run->failure);
     run->is_broken = !run->has_started;
     return run->has_started;

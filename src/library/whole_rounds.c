@@ -1,14 +1,15 @@
 /* For a caller that trains each round by itself, and hands in only the result. */
 #include <stdlib.h>
 
+#include "checkpoint/scratch.h"
 #include "config/load.h"
 #include "federation/client_state.h"
 #include "library/run.h"
 
 static const char *setting_within_rounds(const struct config *config)
 {
-    if (strategy_named(config->strategy) == &fedprox_strategy)
-        return "strategy: fedprox";
+    if (config_proximal_mu(config) >= 0)
+        return strategy_of(config) == &fedprox_strategy ? "strategy: fedprox" : "proximal_mu";
     if (config->local_epochs > 1)
         return "local_epochs";
     return config->optimizer_state == STATE_RESET ? "optimizer_state: reset"
@@ -72,11 +73,14 @@ struct fedavg_checkpoint *fedavg_restore(struct fedavg_run *run, struct fedavg_e
     struct checkpoint *state = NULL;
     int64_t saved;
     const struct run *joined = &federation_of(run)->run;
-    if (client_state_load(joined, run->options.ids.first, joined->round, &state, &saved, &err) &&
+    struct checkpoint *own = checkpoint_room(participant_own_state(run->participant),
+                                             run->caller.trainer.is_large, &err);
+    if (own &&
+        client_state_load(joined, run->options.ids.first, joined->round, own, &state, &saved,
+                          &err) &&
         !state)
         state = checkpoint_create(&err);
-    if (state)
-        client_state_drop(state, participant_own_state(run->participant));
+    checkpoint_destroy(own);
     return hand_over(state, &err, error);
 }
 
@@ -87,7 +91,7 @@ static bool point_at(struct checkpoint *own, struct fedavg_tensors model, struct
     const bool fits = view && checkpoint_check_layout(view, own, err);
     for (size_t i = 0; fits && i < own->count; i++)
         own->tensors[i].data = view->tensors[i].data;
-    view_destroy(view);
+    checkpoint_destroy(view);
     return fits;
 }
 
@@ -102,7 +106,7 @@ bool fedavg_exchange(struct fedavg_run *run, struct fedavg_tensors model, int64_
     /* An earlier call may have delivered the update, and failed while it waited. */
     const bool is_delivered = !run->round && !run->has_finished;
     if (is_delivered)
-        federation_of(run)->sent.tensors = NULL;
+        federation_of(run)->sent_at_move = 0;
     run->caller.calls.context = &kept;
     const bool exchanged = (is_delivered || (fedavg_begin_epoch(run, samples, 0, error) &&
                                              fedavg_end_epoch(run, error))) &&

@@ -7,7 +7,7 @@
 #include "participant/figures.h"
 
 /* The run is over once it has stopped early, or its last epoch is combined or scored. */
-static bool is_last(const struct stored_run *run, const struct checkpoint *newest, int64_t round)
+static bool is_last(const struct run *run, const struct checkpoint *newest, int64_t round)
 {
     const struct config *config = run->config;
     json_t *metrics = stored_run_record(run, file_name(METRICS_PATTERN, round).text);
@@ -18,35 +18,28 @@ static bool is_last(const struct stored_run *run, const struct checkpoint *newes
     return *checkpoint_text(newest, STOPPED_KEY) || epochs >= config->num_epochs;
 }
 
-static bool has_same_tensors(const struct checkpoint *first, const struct checkpoint *second,
-                             struct error *err)
-{
-    bool same = checkpoint_check_layout(first, second, err);
-    for (size_t i = 0; same && i < first->count; i++)
-        same =
-            memcmp(first->tensors[i].data, second->tensors[i].data, first->tensors[i].bytes) == 0;
-    return same;
-}
-
 /* The final and the best model are copies of the round that they name, and the metrics are theirs.
  */
-static bool check_copy(const struct stored_run *run, const struct checkpoint *copy,
-                       const char *name, int64_t newest, struct error *err)
+static bool check_copy(const struct run *run, const struct checkpoint *copy, const char *name,
+                       int64_t newest, struct error *err)
 {
     const double named = checkpoint_number(copy, "round", -1);
     if (named < 0 || named > (double)newest || *checkpoint_text(copy, "worker"))
         return fail_damaged(err, "%s is no combined model of this run", name);
     const int64_t round = (int64_t)named;
     struct checkpoint *source = stored_run_load(run, global_model_name(-1, round).text, err);
-    const bool differs = source && !has_same_tensors(copy, source, err);
+    const struct tensor *differing;
+    const bool differs =
+        source && (!checkpoint_check_layout(copy, source, err) ||
+                   !checkpoint_find_difference(copy, source, &differing, err) || differing);
     checkpoint_destroy(source);
     return !differs ||
            fail_damaged(err, "%s differs from %s", name, global_model_name(-1, round).text);
 }
 
 /* An earlier one is left from before num_epochs was raised, until the run ends again. */
-static bool check_final(const struct stored_run *run, const struct checkpoint *final,
-                        int64_t newest, struct error *err)
+static bool check_final(const struct run *run, const struct checkpoint *final, int64_t newest,
+                        struct error *err)
 {
     struct checkpoint *last =
         safetensors_peek(run->storage, global_model_name(-1, newest).text, err);
@@ -66,7 +59,7 @@ static bool check_final(const struct stored_run *run, const struct checkpoint *f
 }
 
 /* The best validation figure up to this round, or NaN. */
-static bool find_best(const struct stored_run *run, int64_t newest, double *best, struct error *err)
+static bool find_best(const struct run *run, int64_t newest, double *best, struct error *err)
 {
     struct rounds rounds;
     const bool listed = stored_run_list(run, METRICS_PATTERN, &rounds, err);
@@ -82,14 +75,14 @@ static bool find_best(const struct stored_run *run, int64_t newest, double *best
 }
 
 /* Gives NULL if it is absent. */
-static bool load_copy(const struct stored_run *run, const char *name, int64_t newest,
+static bool load_copy(const struct run *run, const char *name, int64_t newest,
                       struct checkpoint **copy, struct error *err)
 {
     *copy = stored_run_load(run, name, err);
     return *copy ? check_copy(run, *copy, name, newest, err) : err->code == ENOENT;
 }
 
-static bool check_best(const struct stored_run *run, int64_t newest, struct error *err)
+static bool check_best(const struct run *run, int64_t newest, struct error *err)
 {
     const struct config *config = run->config;
     double recorded;
@@ -106,7 +99,7 @@ static bool check_best(const struct stored_run *run, int64_t newest, struct erro
 }
 
 /* No later round has read the newest model's sidecar, but the next one will. */
-static bool check_sidecar(const struct stored_run *run, int64_t newest, struct error *err)
+static bool check_sidecar(const struct run *run, int64_t newest, struct error *err)
 {
     struct checkpoint *model =
         safetensors_peek(run->storage, global_model_name(-1, newest).text, err);
@@ -119,7 +112,7 @@ static bool check_sidecar(const struct stored_run *run, int64_t newest, struct e
     return sound;
 }
 
-bool audit_results(const struct stored_run *run, int64_t newest, struct error *err)
+bool audit_results(const struct run *run, int64_t newest, struct error *err)
 {
     struct checkpoint *final = NULL;
     const bool sound = check_sidecar(run, newest, err) && check_best(run, newest, err) &&

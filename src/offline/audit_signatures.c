@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "federation/options.h"
-
 enum { PIECE_BYTES = 1 << 20 };
 
 struct walk {
@@ -33,7 +31,7 @@ static void check_file(void *context, const char *base)
     walk->is_sound = read || error_is_absence(walk->err);
 }
 
-bool audit_signatures(const struct stored_run *run, const char *extensions, struct error *err)
+bool audit_signatures(const struct run *run, const char *extensions, struct error *err)
 {
     static const char *const folders[] = {"", STATE_FOLDER, MASKS_FOLDER};
     struct walk walk = {run->storage, extensions, .err = err};

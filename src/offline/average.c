@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "aggregate/combine.h"
+#include "aggregate/reduce.h"
 #include "checkpoint/any_format.h"
 #include "checkpoint/roles.h"
 
@@ -12,8 +12,7 @@ struct average {
     struct stored *files;
     double *weights;
     struct checkpoint *result;
-    struct operand *operands;
-    struct combiner *combiner;
+    struct contribution *terms;
 };
 
 static bool choose_weights(struct average *self, struct error *err)
@@ -38,29 +37,18 @@ static bool choose_weights(struct average *self, struct error *err)
 /* What all the files say alike still holds, except where they stood in a run. */
 static bool keep_common_metadata(struct average *self, struct error *err)
 {
-    static const char *const dropped[] = {"run",
-                                          "round",
-                                          "worker",
-                                          "parent",
-                                          "samples",
-                                          "contributors",
-                                          "companion",
-                                          "incidents",
-                                          "site_scores",
-                                          "site_figures",
-                                          "compressed_change",
-                                          "dealt_with",
-                                          TRIMMED_KEY};
+    static const char dropped[] =
+        "run round worker parent samples contributors companion incidents site_scores "
+        "site_figures compressed_change dealt_with " TRIMMED_KEY;
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;
     if (!checkpoint_copy_metadata(self->result, self->files[0].checkpoint, err))
         return false;
-    for (size_t i = 0; i < COUNT_OF(dropped); i++)
-        json_object_del(metadata, dropped[i]);
-    for (size_t i = 1; i < self->request->count; i++)
+    for (size_t i = 0; i < self->request->count; i++)
         json_object_foreach_safe (metadata, next, key, value)
-            if (!json_equal(value, json_object_get(self->files[i].checkpoint->metadata, key)))
+            if (is_among(key, dropped) ||
+                !json_equal(value, json_object_get(self->files[i].checkpoint->metadata, key)))
                 json_object_del(metadata, key);
     return true;
 }
@@ -103,22 +91,21 @@ static bool check_files(struct average *self, struct error *err)
 
 static bool fill_result(struct average *self, struct error *err)
 {
+    struct reduction job = {self->request->method, self->terms, .result = self->result,
+                            .may_overflow = true};
+    for (size_t i = 0; i < self->request->count; i++)
+        if (self->weights[i] > 0)
+            self->terms[job.count++] = (struct contribution){{self->files[i].checkpoint},
+                                                             {self->weights[i], self->weights[i]}};
     for (size_t i = 0; i < self->result->count; i++) {
-        struct combination job = {self->operands, .result = &self->result->tensors[i]};
-        for (size_t file = 0; file < self->request->count; file++) {
-            const struct operand operand = {
-                checkpoint_find(self->files[file].checkpoint, job.result->name),
-                self->weights[file]};
-            if (operand.tensor && operand.weight > 0)
-                self->operands[job.count++] = operand;
-        }
-        if (job.result->role != ROLE_COUNTER &&
-            !check_is_robust(&self->request->method, job.count, err))
-            return fail_within(err, "tensor %s", job.result->name);
-        if (!combine_tensor(self->combiner, &job, err))
-            return false;
+        const struct tensor *tensor = &self->result->tensors[i];
+        size_t present = 0;
+        for (size_t term = 0; term < job.count; term++)
+            present += checkpoint_find(self->terms[term].parts[MODEL], tensor->name) != NULL;
+        if (tensor->role != ROLE_COUNTER && !check_is_robust(&job.options, present, err))
+            return fail_within(err, "tensor %s", tensor->name);
     }
-    return check_files(self, err);
+    return reduce(job, err) && check_files(self, err);
 }
 
 static bool write_result(struct average *self, struct error *err)
@@ -139,7 +126,7 @@ static bool write_result(struct average *self, struct error *err)
 static bool check_holds_weights(const struct checkpoint *file, const char *path, struct error *err)
 {
     const char *encoding = checkpoint_text(file, "encoding");
-    return !*checkpoint_text(file, "worker") || !is_among(encoding, "int8 topk") ||
+    return !*checkpoint_text(file, "worker") || !*encoding ||
            fail_usage(err, "%s is an update under compression: %s, and holds no weights", path,
                       encoding);
 }
@@ -164,22 +151,16 @@ static bool run(struct average *self, struct error *err)
 
 bool average_files(const struct average_request *request, struct error *err)
 {
-    struct average *self = allocate(1, sizeof *self, err);
-    if (!self)
-        return false;
-    self->request = request;
-    bool done = (self->files = allocate(request->count, sizeof *self->files, err)) &&
-                (self->weights = allocate(request->count, sizeof *self->weights, err)) &&
-                (self->operands = allocate(request->count, sizeof *self->operands, err)) &&
-                (self->combiner = combiner_create(request->method, err)) &&
-                (self->result = checkpoint_create(err)) && run(self, err);
-    for (size_t i = 0; self->files && i < request->count; i++)
-        stored_close(&self->files[i]);
-    checkpoint_destroy(self->result);
-    free(self->files);
-    free(self->weights);
-    free(self->operands);
-    combiner_destroy(self->combiner);
-    free(self);
+    struct average self = {request, allocate(request->count, sizeof *self.files, err),
+                           allocate(request->count, sizeof *self.weights, err),
+                           checkpoint_create(err),
+                           allocate(request->count, sizeof *self.terms, err)};
+    const bool done = self.files && self.weights && self.result && self.terms && run(&self, err);
+    for (size_t i = 0; self.files && i < request->count; i++)
+        stored_close(&self.files[i]);
+    checkpoint_destroy(self.result);
+    free(self.files);
+    free(self.weights);
+    free(self.terms);
     return done;
 }

@@ -4,7 +4,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "federation/branch.h"
-#include "offline/stored_run.h"
+#include "federation/stored_run.h"
 #include "participant/pooling.h"
 #include "update/update.h"
 
@@ -69,7 +69,7 @@ static const struct {
 enum { EVERY_SITE = -1 };
 
 struct survey {
-    const struct stored_run *run;
+    const struct run *run;
     size_t workers;
     bool *found; /* [kind][id] */
     struct file_name examples[KINDS];
@@ -178,7 +178,7 @@ static void note_records(struct survey *survey, int64_t id, struct file_name fil
 /* The engine draws its own from the seed. */
 static void note_first_model(struct survey *survey, struct file_name file)
 {
-    const struct stored_run *run = survey->run;
+    const struct run *run = survey->run;
     if (strcmp(stored_run_model_name(run), "external") == 0 ||
         *json_text_at(json_object_get(run->file, "settings"), "init_from"))
         note(survey, FIRST_MODEL, EVERY_SITE, file);
@@ -209,11 +209,11 @@ static void note_log(struct survey *survey)
     free(text);
 }
 
-static enum kind kind_of_update(const struct stored_run *run)
+static enum kind kind_of_update(const struct run *run)
 {
     if (run->config->privacy == PRIVACY_NONE)
         return BARE_UPDATE;
-    return stored_run_overstates_noise(run) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
+    return run_overstates_noise(run) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
 }
 
 /* What has been set aside or left unfinished counts too, so a name is matched by its start. */
@@ -294,7 +294,7 @@ static json_t *list_sites(const struct survey *survey)
     return sites;
 }
 
-static json_t *survey_run(const struct stored_run *run, struct error *err)
+static json_t *survey_run(const struct run *run, struct error *err)
 {
     static const char *const folders[] = {
         "",           STATE_FOLDER, RECORDS_FOLDER,  HEARTBEAT_FOLDER,
@@ -324,7 +324,7 @@ static json_t *survey_run(const struct stored_run *run, struct error *err)
 
 json_t *exposure_of_run(const char *path, struct error *err)
 {
-    struct stored_run run;
+    struct run run;
     json_t *result = stored_run_open(&run, path, err) ? survey_run(&run, err) : NULL;
     stored_run_close(&run);
     return result;

@@ -35,7 +35,7 @@ static json_t *pool_withheld(const struct config *config, struct storage *home, 
     return scores;
 }
 
-json_t *final_metrics_read(const struct stored_run *run, struct storage *home, int64_t owner)
+json_t *final_metrics_read(const struct run *run, struct storage *home, int64_t owner)
 {
     json_t *final = stored_run_record(run, final_metrics_name(owner).text);
     if (final && home && scores_count(final) == 0)

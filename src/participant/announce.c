@@ -40,8 +40,7 @@ void announce_start(const struct federation *federation, bool validates)
              "so " BEST_FILE " and any early stop go partly by the luck of the draw");
     announce_privacy(federation);
     if (run->round > 0)
-        emit(run->events, EVENT_RESUMED, "resuming at %s",
-             schedule_describe(&run->schedule, run->round).text);
+        emit(run->events, EVENT_RESUMED, "resuming at %s", run_describe(run).text);
 }
 
 void announce_epoch(const struct federation *federation, const struct local_round *round,
@@ -77,7 +76,7 @@ void announce_end(const struct federation *federation, const json_t *metrics)
         emit(run->events, EVENT_FINISHED, "the model is %s/%s", run->storage->path,
              final_model_name(owner).text);
     }
-    if (run->rules & RULE_PRIVACY)
+    if (run->config->privacy != PRIVACY_NONE)
         emit(run->events, EVENT_PRIVACY, "the %s model has epsilon %g at delta %g",
              options->scheme->aggregates ? "combined" : "final",
              epsilon_rounded(checkpoint_number(federation->chain.current.model, EPSILON_KEY, 0)),

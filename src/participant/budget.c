@@ -184,7 +184,7 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
                     "worker %" PRId64 " stops at its budget: %s would take what %s has spent, in "
                     "all its runs, to epsilon %g, and privacy_epsilon is %g. Only a higher one "
                     "lets these data be used again",
-                    id, schedule_describe(&run->schedule, run->round).text, ledger->storage->path,
+                    id, run_describe(run).text, ledger->storage->path,
                     epsilon_rounded(
                         epsilon_after(self, &ledger->elsewhere, self->spent.steps + self->cost)),
                     config->privacy_epsilon);

@@ -117,18 +117,25 @@ static void add_counts(struct class_scores *self, const json_t *description)
     }
 }
 
+bool class_scores_read(struct class_scores *self, const json_t *descriptions, struct error *err)
+{
+    const json_t *first = json_array_get(descriptions, 0);
+    const size_t count = json_array_size(json_object_get(first, "classes"));
+    if (!class_scores_create(
+            self, count, json_array_size(json_object_get(first, "confusion_matrix")) == count, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(descriptions); i++)
+        add_counts(self, json_array_get(descriptions, i));
+    return true;
+}
+
 json_t *class_scores_merge(const json_t *descriptions, struct error *err)
 {
-    const json_t *first = json_array_get(descriptions, 0),
-                 *classes = json_object_get(first, "classes");
+    const json_t *classes = json_object_get(json_array_get(descriptions, 0), "classes");
     const size_t count = json_array_size(classes);
     struct class_scores sum;
     json_t *names = json_array(), *merged = NULL;
-    if (class_scores_create(&sum, count,
-                            json_array_size(json_object_get(first, "confusion_matrix")) == count,
-                            err)) {
-        for (size_t i = 0; i < json_array_size(descriptions); i++)
-            add_counts(&sum, json_array_get(descriptions, i));
+    if (class_scores_read(&sum, descriptions, err)) {
         bool ranked = true;
         for (size_t label = 0; ranked && label < count; label++) {
             struct class_counts *counts = &sum.counts[label];

@@ -22,6 +22,9 @@ bool class_scores_create(struct class_scores *self, size_t classes, bool with_co
                          struct error *err);
 void class_scores_release(struct class_scores *self);
 
+/* Creates them as the sum of what class_scores_describe() gave, but for the AUC. */
+bool class_scores_read(struct class_scores *self, const json_t *descriptions, struct error *err);
+
 /* The fields that fedavg_eval(1) lists. Without any picture, each figure is null. */
 json_t *class_scores_describe(const struct class_scores *self, const json_t *names,
                               struct error *err);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "federation/join.h"
 #include "participant/pooling.h"
 
 struct crossing {
@@ -45,19 +46,38 @@ static bool await_models(struct crossing *self, struct error *err)
     return false;
 }
 
-static bool copy_into(void *whole, const struct checkpoint *file, struct error *err)
+/* An update may be encoded against the last round's parent. */
+static enum load_result load_update(const struct crossing *self, int64_t id, struct error *err)
 {
-    return checkpoint_copy(whole, file, err);
+    const struct pipeline *pipeline = self->evaluation->chain->pipeline;
+    const int64_t round = self->run->round - 1;
+    struct checkpoint *file = checkpoint_outline(pipeline_sends(pipeline, MODEL), err),
+                      *base = checkpoint_outline(pipeline->plain[MODEL], err), *model = NULL;
+    enum load_result result =
+        file && base ? store_load(self->run, model_name(self, id).text, round, file, err)
+                     : LOAD_FAILED;
+    if (result == LOAD_OK && pipeline->encoder)
+        result =
+            store_load(self->run, run_model_name(self->run, round - 1).text, round - 1, base, err);
+    if (result == LOAD_OK && !((model = pipeline_receive(pipeline, MODEL, file, base, err)) &&
+                               checkpoint_copy(self->whole, model, err)))
+        result = err->kind == ERROR_STALE ? LOAD_STALE : LOAD_FAILED;
+    checkpoint_destroy(model);
+    checkpoint_destroy(base);
+    checkpoint_destroy(file);
+    return result;
 }
 
 static enum load_result load(const struct crossing *self, int64_t id, struct error *err)
 {
     enum load_result result = LOAD_STALE;
-    while (result == LOAD_STALE)
-        result = check_cancelled(self->evaluation->chain->waiter->heartbeat, err)
-                     ? store_visit(self->run, model_name(self, id).text, self->run->round - 1,
-                                   self->whole, (struct visitor){copy_into, self->whole}, err)
-                     : LOAD_FAILED;
+    while (result == LOAD_STALE) {
+        if (!check_cancelled(self->evaluation->chain->waiter->heartbeat, err))
+            return LOAD_FAILED;
+        result = has_own_finals(self) ? store_load(self->run, model_name(self, id).text,
+                                                   self->run->round - 1, self->whole, err)
+                                      : load_update(self, id, err);
+    }
     return result;
 }
 
@@ -105,7 +125,8 @@ static bool give_back(struct crossing *self, int64_t id, struct error *err)
     if (!trainer->is_external)
         return true;
     if (!has_own_finals(self))
-        return chain_read(self->evaluation->chain, trainer->layout->state_dict, err);
+        return checkpoint_copy(trainer->layout->state_dict, self->evaluation->chain->current.model,
+                               err);
     return load(self, id, err) == LOAD_OK || fail_within(err, "this site's final model");
 }
 
@@ -152,6 +173,6 @@ bool cross_site_publish(struct evaluation *evaluation, int64_t id, struct error 
     json_decref(record);
     json_decref(self.cells);
     free(self.arrived);
-    view_destroy(self.whole);
+    checkpoint_destroy(self.whole);
     return published;
 }

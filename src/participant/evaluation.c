@@ -64,7 +64,7 @@ bool metrics_read(const struct chain *chain, const char *name, json_t **metrics,
         json_decref(*metrics);
         *metrics = NULL;
     }
-    return scores_name_means(*metrics, chain->waiter->options->config) || fail_memory(err);
+    return scores_name_means(*metrics, chain->run->config) || fail_memory(err);
 }
 
 bool validation_read(const struct chain *chain, json_t **metrics, struct error *err)
@@ -78,18 +78,18 @@ bool validation_read(const struct chain *chain, json_t **metrics, struct error *
 static bool add_guarantee(const struct chain *chain, json_t *metrics)
 {
     const struct checkpoint *model = chain->current.model;
-    return !(chain->run->rules & RULE_PRIVACY) ||
+    return chain->run->config->privacy == PRIVACY_NONE ||
            (json_object_set_new(metrics, EPSILON_KEY,
                                 json_real(checkpoint_number(model, EPSILON_KEY, 0))) == 0 &&
-            json_object_set_new(metrics, DELTA_KEY,
-                                json_real(chain->waiter->options->config->privacy_delta)) == 0);
+            json_object_set_new(metrics, DELTA_KEY, json_real(chain->run->config->privacy_delta)) ==
+                0);
 }
 
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
                       struct error *err)
 {
     const struct run *run = chain->run;
-    const int64_t owner = chain_owner(chain->waiter->options);
+    const int64_t owner = chain->run->owner;
     if (!scores)
         return NULL;
     json_t *metrics = json_pack("{sI sI ss ss}", "round", (json_int_t)run->round - 1, "epoch",
@@ -144,7 +144,7 @@ static bool forget_unlike_figure(const struct chain *chain, int64_t round, doubl
     const enum load_result result =
         scores_load(chain, file_name(METRICS_PATTERN, round).text, &metrics, err);
     if ((metrics && !json_object_get(metrics, "sites")) ||
-        (strcmp(chain->waiter->options->config->best_by, "auc") == 0 && has_mean_for_auc(metrics)))
+        (strcmp(chain->run->config->best_by, "auc") == 0 && has_mean_for_auc(metrics)))
         *figure = NAN;
     json_decref(metrics);
     return result == LOAD_OK || result == LOAD_ABSENT;
@@ -155,7 +155,7 @@ static bool forget_unlike_figure(const struct chain *chain, int64_t round, doubl
 static bool keep_if_best(const struct chain *chain, const char *metrics_name, double figure,
                          bool *is_best, struct error *err)
 {
-    const struct config *config = chain->waiter->options->config;
+    const struct config *config = chain->run->config;
     const struct name key = best_figure_key(config);
     const struct run *run = chain->run;
     json_t *earlier;
@@ -203,8 +203,7 @@ static void announce_validation(const struct chain *chain, json_t *metrics, bool
                     100 * json_number_at(metrics, "accuracy"));
     else
         figures_describe(metrics, text, sizeof text);
-    append_text(text, sizeof text, ", on %s%s",
-                scores_basis(metrics, chain->waiter->options->config).text,
+    append_text(text, sizeof text, ", on %s%s", scores_basis(metrics, chain->run->config).text,
                 is_best && sites_evaluate(chain) ? "; the best so far" : "");
     emit(run->events, EVENT_EVALUATED, "epoch %zu/%zu combined: validation %s", epochs_done(run),
          run->schedule.epochs, text);
@@ -214,7 +213,7 @@ bool validation_publish(const struct chain *chain, json_t *metrics, struct error
 {
     const struct run *run = chain->run;
     const struct file_name name = file_name(METRICS_PATTERN, run->round - 1);
-    const double figure = deciding_figure(chain->waiter->options->config, metrics);
+    const double figure = deciding_figure(chain->run->config, metrics);
     bool is_best;
     /* The metrics go last: they are the sign that all of this has been done. */
     if (!keep_if_best(chain, name.text, figure, &is_best, err) ||
@@ -229,7 +228,7 @@ bool evaluate_global_model(struct evaluation *self, struct error *err)
     json_t *metrics;
     if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
         sites_evaluate(self->chain) || epochs_done(self->chain->run) == 0 ||
-        config_withholds_scores(self->chain->waiter->options->config))
+        config_withholds_scores(self->chain->run->config))
         return true;
     if (!validation_read(self->chain, &metrics, err))
         return false;
@@ -267,7 +266,7 @@ static bool run_final_test(void *context, struct error *err)
 
 json_t *evaluate_final_model(struct evaluation *self, struct error *err)
 {
-    struct final_test test = {self, final_metrics_name(chain_owner(self->chain->waiter->options))};
+    struct final_test test = {self, final_metrics_name(self->chain->run->owner)};
     const struct leader_task task = {"test the final model", "metrics_", final_test_is_done,
                                      run_final_test, &test};
     if (run_once(self->chain->waiter, &task, err))

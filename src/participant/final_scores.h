@@ -2,16 +2,20 @@
  * own. */
 #pragma once
 
+#include "federation/federation.h"
 #include "participant/evaluation.h"
 
-/* Hands in this id's. The trainer must hold that id's local tensors, and then its own model and
- * that model's metrics are published too. */
-bool final_scores_hand_in(struct evaluation *self, int64_t id, struct error *err);
+/* Gives the trainer an id's local tensors. */
+struct site_loader {
+    bool (*load)(void *context, int64_t id, struct error *err);
+    void *context;
+};
 
-/* Waits for the other sites', and gives the final metrics. They are empty if the trainer cannot
- * evaluate. */
-json_t *final_scores_pool(struct evaluation *self, struct error *err);
+/* Hands in those of our ids, waits for the others, and gives the final metrics. They are empty if
+ * the trainer cannot evaluate. A site's own model and that model's metrics are published too. */
+json_t *final_scores_pool(struct evaluation *self, struct federation *federation,
+                          struct site_loader loader, struct error *err);
 
-/* In place of both, where the scores are withheld: gives the id's, and keeps them in private_dir.
+/* In place of that, where the scores are withheld: gives the id's, and keeps them in private_dir.
  */
 json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err);

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "checkpoint/any_format.h"
+#include "checkpoint/scratch.h"
 #include "federation/branch.h"
 #include "federation/client_state.h"
 #include "federation/incidents.h"
 #include "participant/figures.h"
-#include "update/compression.h"
-#include "update/update.h"
+#include "update/encoding.h"
 
 /* Beside the data themselves, these decide which pictures validate, and what is made of them. */
 #define VALIDATION_KEYS                                                                          \
@@ -26,8 +26,7 @@ struct graft {
     struct trunk trunk;
     const struct ledger *ledger;
     struct private_folder their_home;
-    struct run theirs; /* Enough of it to find its client state. */
-    struct run ours;   /* As it stands in the branch's first round. */
+    struct run ours; /* As it stands in the branch's first round. */
     json_t *incidents;
     bool has_state; /* Whether our ids save any. */
     bool has_same_data;
@@ -48,20 +47,21 @@ static bool counts_rounds_alike(const struct graft *self)
 static int64_t state_bound(const struct graft *self, int64_t id)
 {
     const int64_t next = self->trunk.round + 1;
-    return strategy_named(self->trunk.config->strategy)->correction == CORRECT_CONTROL_VARIATES
+    return strategy_of(self->trunk.run.config)->has_controls
                ? incidents_left_out_since(self->incidents, id, next)
                : next;
 }
 
 static bool has_controls(const struct graft *self)
 {
-    return strategy_named(self->options->config->strategy)->correction == CORRECT_CONTROL_VARIATES;
+    return strategy_of(self->options->config)->has_controls;
 }
 
 /* Another site's, which that site brings along itself. */
 static bool is_out_of_reach(const struct graft *self, int64_t id)
 {
-    json_t *beat = is_own_id(self->options, id) ? NULL : heartbeat_read(self->theirs.storage, id);
+    json_t *beat =
+        is_own_id(self->options, id) ? NULL : heartbeat_read(self->trunk.run.storage, id);
     const bool is_private = starts_with(json_text_at(beat, "host"), PRIVATE_HOST);
     json_decref(beat);
     return is_private;
@@ -70,9 +70,10 @@ static bool is_out_of_reach(const struct graft *self, int64_t id)
 static bool is_state_lost(const struct graft *self, int64_t id, bool *lost, struct error *err)
 {
     int64_t saved, latest, due;
-    if (!client_state_find(&self->theirs, id, state_bound(self, id), &saved, err) ||
-        !client_state_find(&self->theirs, id, INT64_MAX, &latest, err) ||
-        !last_counted_round(self->trunk.config, self->trunk.model.checkpoint, id, saved, &due, err))
+    if (!client_state_find(&self->trunk.run, id, state_bound(self, id), &saved, err) ||
+        !client_state_find(&self->trunk.run, id, INT64_MAX, &latest, err) ||
+        !last_counted_round(self->trunk.run.config, self->trunk.model.checkpoint, id, saved, &due,
+                            err))
         return false;
     const bool had_any =
         self->trainer->local ||
@@ -94,8 +95,8 @@ static struct id_range inheritors(const struct graft *self, bool leads)
 static bool check_states(struct graft *self, struct id_range ids, struct error *err)
 {
     bool lost = false;
-    for (int64_t id = ids.first; id <= ids.last && id < self->trunk.config->num_partitions && !lost;
-         id++)
+    for (int64_t id = ids.first;
+         id <= ids.last && id < self->trunk.run.config->num_partitions && !lost; id++)
         if (!is_state_lost(self, id, &lost, err))
             return false;
     const bool is_same_scheme = shares(self, "num_partitions strategy exchange topology");
@@ -105,7 +106,7 @@ static bool check_states(struct graft *self, struct id_range ids, struct error *
         return fail_usage(err,
                           "branch_from: %s no longer has the sites' %s of that round; set the "
                           "private_dir that has them",
-                          run_at_home(&self->theirs).storage->path,
+                          run_at_home(&self->trunk.run).storage->path,
                           self->trainer->local ? "local_tensors" : "SCAFFOLD controls");
     if (lost)
         emit(self->ours.events, EVENT_STATE_LOST,
@@ -117,7 +118,7 @@ static bool check_states(struct graft *self, struct id_range ids, struct error *
 
 static bool still_applies(const struct graft *self, const char *name)
 {
-    if (starts_with(name, "control.") || starts_with(name, "gradient_") ||
+    if (starts_with(name, CONTROL_PREFIX) || starts_with(name, "gradient_") ||
         starts_with(name, "resync_"))
         return self->keeps_common_state;
     if (starts_with(name, UNSENT_PREFIX))
@@ -134,18 +135,18 @@ static bool label(const struct graft *self, struct checkpoint *checkpoint, int64
 
 static bool copy_state(struct graft *self, int64_t id, struct error *err)
 {
-    const bool is_charged = self->options->config->privacy == PRIVACY_EXAMPLE;
+    const bool is_charged = config_charges_state(self->options->config);
     int64_t saved;
-    if ((is_charged && self->theirs.home &&
-         !client_state_drop_uncharged(&self->theirs, *self->ledger, id, &(int64_t){0}, err)) ||
-        !client_state_find(&self->theirs, id, state_bound(self, id), &saved, err))
+    if ((config_charges_state(self->trunk.run.config) && self->trunk.run.home &&
+         !client_state_drop_uncharged(&self->trunk.run, *self->ledger, id, &(int64_t){0}, err)) ||
+        !client_state_find(&self->trunk.run, id, state_bound(self, id), &saved, err))
         return false;
-    if (saved < 0 || (is_charged && !self->theirs.home))
+    if (saved < 0 || (is_charged && !self->trunk.run.home))
         return true;
     const int64_t round = counts_rounds_alike(self) ? saved : self->ours.round;
     struct stored file = {0};
     struct checkpoint *view = checkpoint_create(err);
-    bool copied = view && stored_open(&file, run_at_home(&self->theirs).storage,
+    bool copied = view && stored_open(&file, run_at_home(&self->trunk.run).storage,
                                       client_state_name(id, saved).text, err);
     for (size_t i = 0; copied && i < file.checkpoint->count; i++)
         if (still_applies(self, file.checkpoint->tensors[i].name))
@@ -154,7 +155,7 @@ static bool copy_state(struct graft *self, int64_t id, struct error *err)
              (!is_charged || checkpoint_set_number(view, EARLIER_UPDATES_KEY, -1, err)) &&
              label(self, view, round, err) &&
              store_keep(&self->ours, client_state_name(id, round).text, view, 0, err);
-    view_destroy(view);
+    checkpoint_destroy(view);
     stored_close(&file);
     return copied;
 }
@@ -163,22 +164,21 @@ static bool copy_state(struct graft *self, int64_t id, struct error *err)
 static bool copy_sidecar(struct graft *self, struct checkpoint *model, struct error *err)
 {
     const struct checkpoint *source = self->trunk.model.checkpoint;
-    struct checkpoint *state = checkpoint_like(self->chain->spare.server_state, err);
+    struct checkpoint *state =
+        checkpoint_room(self->chain->spare.server_state, self->chain->pipeline->spills, err);
     struct stored file = {0};
-    struct bytes room = {0};
     const bool inherits = *checkpoint_text(source, SIDECAR_KEY) && shares(self, "strategy");
     bool copied =
-        state && (!inherits || stored_open(&file, self->theirs.storage,
+        state && (!inherits || stored_open(&file, self->trunk.run.storage,
                                            sidecar_name(source, self->trunk.round).text, err));
     for (size_t i = 0; copied && inherits && i < state->count; i++) {
         const struct tensor *to = &state->tensors[i],
                             *from = checkpoint_find(file.checkpoint, to->name);
         if (from && from->bytes == to->bytes &&
-            (self->keeps_common_state || !starts_with(to->name, "control.")))
-            copied = tensor_copy(to, from, &room, err);
+            (self->keeps_common_state || !starts_with(to->name, CONTROL_PREFIX)))
+            copied = tensor_copy(to, from, err);
     }
-    copied = copied && store_publish_companion(&self->ours, model, SIDECAR_KEY, state, err);
-    free(room.data);
+    copied = copied && store_publish_sidecar(&self->ours, model, SIDECAR_KEY, state, err);
     stored_close(&file);
     checkpoint_destroy(state);
     return copied;
@@ -207,7 +207,7 @@ static bool copy_best(struct graft *self, struct storage *from, struct storage *
 static bool label_model(const struct graft *self, struct checkpoint *model, struct error *err)
 {
     const bool validates_alike = self->has_same_data && shares(self, VALIDATION_KEYS);
-    const bool is_private = self->ours.rules & RULE_PRIVACY;
+    const bool is_private = self->ours.config->privacy != PRIVACY_NONE;
     const struct name best = patience_key(self->options->config);
     const struct {
         const char *key;
@@ -243,7 +243,7 @@ static bool copy_model(struct graft *self, struct error *err)
         label(self, view, round, err) &&
         store_publish(&self->ours, global_model_name(chain_owner(self->options), round).text, view,
                       PUT_IF_ABSENT, err);
-    view_destroy(view);
+    checkpoint_destroy(view);
     return copied;
 }
 
@@ -262,13 +262,10 @@ static bool open_trunk(struct graft *self, struct error *err)
         err->kind = ERROR_USAGE;
         return fail_within(err, "branch_from: %s is a different model", path);
     }
-    self->theirs.storage = self->trunk.storage;
-    snprintf(self->theirs.name, sizeof self->theirs.name, "%s",
-             json_text_at(self->ours.branch, "run"));
     if (self->options->private_dir &&
-        private_folder_find(&self->their_home, self->options->private_dir, self->theirs.name,
+        private_folder_find(&self->their_home, self->options->private_dir, self->trunk.run.name,
                             self->ours.storage))
-        self->theirs.home = &self->their_home.storage;
+        self->trunk.run.home = &self->their_home.storage;
     self->has_same_data =
         branch_has_same_data(self->ours.storage, self->options->config, self->ours.branch);
     if (!self->has_same_data && config_stops_early(self->options->config))
@@ -297,11 +294,12 @@ static bool graft(const struct federation *federation, const struct trainer *tra
         emit(self.ours.events, EVENT_RESUMED, "branching from %s",
              self.options->config->branch_from);
     for (int64_t id = ids.first; done && id <= ids.last; id++)
-        done = copy_best(&self, run_at_home(&self.theirs).storage, run_at_home(&self.ours).storage,
-                         file_name(OWN_BEST_PATTERN, id).text, err) &&
-               copy_state(&self, id, err);
+        done =
+            copy_best(&self, run_at_home(&self.trunk.run).storage, run_at_home(&self.ours).storage,
+                      file_name(OWN_BEST_PATTERN, id).text, err) &&
+            copy_state(&self, id, err);
     done = done && (!model_too ||
-                    (copy_best(&self, self.theirs.storage, self.ours.storage, BEST_FILE, err) &&
+                    (copy_best(&self, self.trunk.run.storage, self.ours.storage, BEST_FILE, err) &&
                      copy_model(&self, err)));
     state_index_forget(chain->run->states);
     json_decref(self.incidents);

@@ -83,18 +83,50 @@ static double rank_pairs(const struct bin *bins, size_t count, double own, doubl
     return below[OWN] == own && below[OTHERS] == others ? pairs / (own * others) : NAN;
 }
 
+static bool read_pair(struct bytes *bins, const json_t *site, size_t label, struct error *err)
+{
+    const json_t *pair = json_array_get(json_object_get(site, HISTOGRAMS_KEY), label);
+    return read_bins(bins, json_string_value(json_array_get(pair, OWN)), OWN, err) &&
+           read_bins(bins, json_string_value(json_array_get(pair, OTHERS)), OTHERS, err);
+}
+
+/* They are narrowest around a logit of 0. */
+bool histograms_to_dense(const json_t *site, size_t label, double *dense, size_t count,
+                         struct error *err)
+{
+    struct bytes bins = {0};
+    const bool read = read_pair(&bins, site, label, err);
+    for (size_t i = 0; i < bins.size / sizeof(struct bin); i++) {
+        const struct bin bin = ((const struct bin *)bins.data)[i];
+        const double place = (1 + asinh(bin.place / BINS_PER_LOGIT) / asinh(MAX_LOGIT)) / 2;
+        dense[bin.truth * count + min_size((size_t)(fmax(place, 0) * (double)count), count - 1)] +=
+            bin.count;
+    }
+    free(bins.data);
+    return read;
+}
+
+/* The outermost bins hold probabilities of just 0 and 1, which are true ties. */
+double dense_auc(const double *dense, size_t bins)
+{
+    const double *others = dense + bins;
+    double own = 0, below = 0, pairs = 0, ties = 0;
+    for (size_t bin = 0; bin < bins; bin++) {
+        pairs += dense[bin] * (below + others[bin] / 2);
+        ties += bin > 0 && bin + 1 < bins ? dense[bin] * others[bin] : 0;
+        own += dense[bin];
+        below += others[bin];
+    }
+    return ties / 2 <= 0.002 * own * below ? pairs / (own * below) : NAN;
+}
+
 bool histograms_auc(const json_t *sites, size_t label, size_t own, size_t others, double *auc,
                     struct error *err)
 {
     struct bytes bins = {0};
     bool read = true;
-    size_t index;
-    const json_t *site;
-    json_array_foreach (sites, index, site) {
-        const json_t *pair = json_array_get(json_object_get(site, HISTOGRAMS_KEY), label);
-        for (enum truth truth = OWN; read && truth < TRUTHS; truth++)
-            read = read_bins(&bins, json_string_value(json_array_get(pair, truth)), truth, err);
-    }
+    for (size_t i = 0; read && i < json_array_size(sites); i++)
+        read = read_pair(&bins, json_array_get(sites, i), label, err);
     const size_t count = bins.size / sizeof(struct bin);
     if (count > 0)
         qsort(bins.data, count, sizeof(struct bin), by_place);

@@ -26,7 +26,6 @@ struct participant {
     struct state_keeper state;
     struct plugin_context context;
     struct attached attached[MAX_PLUGINS + 1];
-    struct codec *codec;
     struct protection protection;
     struct first_model first_model;
 
@@ -35,6 +34,7 @@ struct participant {
     int64_t next_id;            /* To be asked whether it has work in this round. */
     struct checkpoint outgoing; /* The trainer's tensors, under metadata of our own. */
     json_t *scores, *figures;   /* To go with them. */
+    struct checkpoint *counts;  /* In place of the scores, under masks. */
 };
 
 static inline struct round_schedule schedule_of(const struct plugin_context *context, int64_t id)

@@ -53,7 +53,7 @@ bool local_tensors_start(struct local_tensors *self, const struct config *config
 
 void local_tensors_release(struct local_tensors *self)
 {
-    view_destroy(self->view);
+    checkpoint_destroy(self->view);
     checkpoint_destroy(self->first);
     *self = (struct local_tensors){0};
 }
@@ -85,6 +85,6 @@ struct checkpoint *local_tensors_join(const struct checkpoint *state,
     }
     if (joined && checkpoint_sort(whole, err))
         return whole;
-    view_destroy(whole);
+    checkpoint_destroy(whole);
     return NULL;
 }

@@ -28,7 +28,7 @@ bool participant_check(const struct config *config, const struct trainer *traine
         {!trainer->algebra && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
         {!steps && config->local_steps > 0, "local_steps"},
         {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
-        {!steps && strategy_named(config->strategy)->divides_by_steps, "strategy: fednova"},
+        {!steps && strategy_of(config)->divides_by_steps, "strategy: fednova"},
         {trainer->is_external && config->auto_freeze, "auto_freeze"},
         {!steps && !scheme->aggregates, scheme->setting},
         {!evaluates && config->target_accuracy != UNSET, "target_accuracy"},
@@ -45,20 +45,6 @@ bool participant_check(const struct config *config, const struct trainer *traine
         return fail_usage(err,
                           "with async_buffer each model is scored by other sites, so "
                           "target_accuracy and patience cannot judge a run whose sites evaluate");
-    if (trainer->own_rule.combine && config_needs_plain_sum(config))
-        return fail_usage(err,
-                          "%s protects a plain sum only, so it cannot be combined with a rule of "
-                          "one's own (aggregate)",
-                          config_needs_plain_sum(config));
-    const char *reshapes = config_is_asynchronous(config)     ? "async_buffer"
-                           : config_compresses_rounds(config) ? "compression"
-                           : config->partial_sums             ? "partial_sums"
-                                                              : NULL;
-    if (trainer->own_rule.combine && reshapes)
-        return fail_usage(err,
-                          "%s cannot be combined with a rule of one's own "
-                          "(aggregate), which reads every update as a model of its round",
-                          reshapes);
     return config->privacy == PRIVACY_NONE || !trainer->layout ||
            check_wide(config, trainer->layout->state_dict, err);
 }

@@ -11,8 +11,7 @@
 
 struct storage *own_final_storage(const struct chain *chain)
 {
-    return chain->waiter->options->config->cross_site ? chain->run->storage
-                                                      : run_at_home(chain->run).storage;
+    return chain->run->config->cross_site ? chain->run->storage : run_at_home(chain->run).storage;
 }
 
 /* Takes over the view, which may be NULL. */
@@ -30,7 +29,7 @@ static bool publish(struct storage *storage, struct file_name name, struct check
         json_object_del(whole->metadata, DELTA_KEY);
         published = safetensors_publish(storage, name.text, whole, PUT_REPLACE, NULL, err);
     }
-    view_destroy(whole);
+    checkpoint_destroy(whole);
     return published;
 }
 
@@ -40,7 +39,7 @@ bool own_final_publish(const struct chain *chain, const struct trainer *trainer,
     const struct run *run = chain->run;
     const struct checkpoint *shared = trainer->layout->state_dict, *combined = chain->current.model;
     const struct file_name name = final_model_name(id);
-    if (!(trainer->is_external || chain_read(chain, shared, err)) ||
+    if (!(trainer->is_external || checkpoint_copy(shared, chain->current.model, err)) ||
         !publish(own_final_storage(chain), name,
                  local_tensors_join(trainer->local->view, shared, err), combined, id, err))
         return false;
@@ -56,7 +55,7 @@ static bool publish_best(const struct chain *chain, const struct trainer *traine
                          const struct checkpoint *best, struct error *err)
 {
     const struct run home = run_at_home(chain->run);
-    const struct config *config = chain->waiter->options->config;
+    const struct config *config = chain->run->config;
     const int64_t round = (int64_t)checkpoint_number(best, "round", -1);
     int64_t saved, due;
     if (!client_state_find(chain->run, id, round + 1, &saved, err) ||

@@ -17,8 +17,10 @@
 #include "participant/site_scores.h"
 
 static const struct plugin *const plugins[] = {
-    &fedprox_plugin,     &scaffold_plugin,   &step_exchange_plugin,
-    &auto_freeze_plugin, &early_stop_plugin,
+    &scaffold_plugin,
+    &step_exchange_plugin,
+    &auto_freeze_plugin,
+    &early_stop_plugin,
 };
 static_assert(COUNT_OF(plugins) <= MAX_PLUGINS, "raise MAX_PLUGINS");
 
@@ -63,10 +65,8 @@ void participant_leave(struct participant *self, const struct error *failure)
             each->plugin->release(each->self);
         free(each->self);
     }
-    codec_destroy(self->codec);
     protection_release(&self->protection);
-    checkpoint_destroy(self->context.client_state);
-    checkpoint_destroy(self->context.state_delta);
+    checkpoint_destroy(self->counts);
     json_decref(self->outgoing.metadata);
     json_decref(self->first_model.outdated);
     json_decref(self->scores);
@@ -90,13 +90,21 @@ struct event_sink participant_private_events(struct participant *self)
     return (struct event_sink){log_to_user, &self->log};
 }
 
-/* Lets the plugins, the trainer, the strategy and the transforms declare their tensors. */
-static bool declare_state(struct participant *self, const struct transform *const *table,
-                          struct checkpoint *server_state, struct error *err)
+/* Lets the stages, the plugins and the trainer declare their tensors. */
+static bool declare_state(struct participant *self, const struct stage *const *table,
+                          struct error *err)
 {
-    const struct plugin_context *context = &self->context;
+    struct plugin_context *context = &self->context;
+    struct pipeline *pipeline = &self->federation.pipeline;
     const struct trainer *trainer = context->trainer;
-    const struct checkpoint *model = trainer->layout->state_dict;
+    bool spills = trainer->is_large;
+    for (size_t i = 0; i < COUNT_OF(plugins); i++)
+        spills &= !(plugins[i]->needs_models && plugins[i]->applies(context->config));
+    if (!pipeline_start(pipeline, table, context->config, trainer->layout->state_dict, spills, err))
+        return false;
+    context->client_state = pipeline->client_state;
+    context->server_state = pipeline->server_state;
+    context->sums = pipeline->plain[SUMS];
     struct attached *next = self->attached;
     for (size_t i = 0; i < COUNT_OF(plugins); i++) {
         if (!plugins[i]->applies(context->config))
@@ -105,20 +113,13 @@ static bool declare_state(struct participant *self, const struct transform *cons
         if (!state)
             return false;
         *next++ = (struct attached){plugins[i], state};
-        if (plugins[i]->prepare && !plugins[i]->prepare(state, context, server_state, err))
+        if (plugins[i]->prepare && !plugins[i]->prepare(state, context, err))
             return false;
     }
-    if (trainer->declare_state &&
-        !trainer->declare_state(trainer->context, context->client_state, err))
-        return false;
-    self->codec = codec_create(table, context->config, model, context->client_state, err);
-    return self->codec &&
-           (!config_compresses_rounds(context->config) ||
-            compression_declare_unsent(model, server_state, err)) &&
-           strategy_declare_state(strategy_named(context->config->strategy), model, server_state,
-                                  err) &&
+    return (!trainer->declare_state ||
+            trainer->declare_state(trainer->context, context->client_state, err)) &&
            checkpoint_allocate(context->client_state, err) &&
-           checkpoint_allocate(context->state_delta, err);
+           checkpoint_allocate(context->sums, err);
 }
 
 bool participant_is_finished(const struct participant *self)
@@ -138,16 +139,6 @@ static bool take_up(struct participant *self, struct error *err)
     }
     announce_start(&self->federation, trainer_validates(self->context.trainer));
     return run_extend(run, self->context.config->num_epochs, err);
-}
-
-static bool can_stream(const struct participant *self)
-{
-    bool can = self->context.trainer->may_stream && codec_is_empty(self->codec) &&
-               !run_keeps_ledger(&self->federation.run) &&
-               !config_is_asynchronous(self->context.config) && !self->context.config->partial_sums;
-    FOR_EACH_PLUGIN (each, self)
-        can = can && !each->plugin->needs_models;
-    return can;
 }
 
 /* Any worker may lead, so all must treat each tensor alike. */
@@ -175,32 +166,23 @@ static bool graft(void *context, struct error *err)
 }
 
 bool participant_start(struct participant *self, const struct trainer *trainer,
-                       const struct transform *const *table, struct error *err)
+                       const struct stage *const *table, struct error *err)
 {
     struct federation *federation = &self->federation;
     self->evaluation = (struct evaluation){trainer, &federation->chain};
     self->state = (struct state_keeper){federation->options, &federation->chain, trainer,
                                         &federation->side.ledger, .id = -1};
-    self->context = (struct plugin_context){federation->options->config, trainer,
-                                            &federation->chain,          &federation->allreduce,
-                                            &self->evaluation,           checkpoint_create(err),
-                                            checkpoint_create(err)};
+    self->context =
+        (struct plugin_context){federation->options->config, trainer, &federation->chain,
+                                &federation->allreduce, &self->evaluation};
     self->protection = (struct protection){{federation}, trainer};
-    self->outgoing.metadata = json_or_fail(json_object(), err);
-    struct checkpoint *server_state = checkpoint_create(err);
-    bool started = self->context.client_state && self->context.state_delta &&
-                   self->outgoing.metadata && server_state &&
-                   declare_state(self, table, server_state, err);
     struct federation_plan plan = {schedule_of(&self->context, federation->options->ids.first),
-                                   {trainer->layout->state_dict, server_state},
-                                   self->context.state_delta,
-                                   self->codec,
                                    {.room = trainer->layout->state_dict, graft, self},
                                    trainer->own_rule,
-                                   started && can_stream(self)};
+                                   !trainer->is_external};
     first_model_protect(&self->first_model, federation, trainer, &plan.initial);
-    started = started && federation_start(federation, plan, err);
-    checkpoint_destroy(server_state);
+    const bool started = (self->outgoing.metadata = json_or_fail(json_object(), err)) &&
+                         declare_state(self, table, err) && federation_start(federation, plan, err);
     self->records = (struct records){&self->log, &federation->chain,
                                      .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
@@ -209,15 +191,10 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
 }
 
 /* An external trainer serves one id, and holds its tensors already. */
-static bool hand_in_final_scores(struct participant *self, struct error *err)
+static bool restore_site(void *context, int64_t id, struct error *err)
 {
-    const struct trainer *trainer = self->context.trainer;
-    const struct id_range ids = self->federation.options->ids;
-    for (int64_t id = ids.first; id <= ids.last; id++)
-        if ((!trainer->is_external && !restore_for_end(self, id, err)) ||
-            !final_scores_hand_in(&self->evaluation, id, err))
-            return false;
-    return true;
+    struct participant *self = context;
+    return self->context.trainer->is_external || restore_for_end(self, id, err);
 }
 
 /* Where all ids have the same model and data, one stands for all. */
@@ -228,7 +205,7 @@ static bool score_at_home(struct participant *self, json_t **metrics, struct err
     for (int64_t id = trainer->local ? ids.last : ids.first; id >= ids.first; id--) {
         json_decref(*metrics);
         *metrics = NULL;
-        if ((trainer->local && !trainer->is_external && !restore_for_end(self, id, err)) ||
+        if ((trainer->local && !restore_site(self, id, err)) ||
             !(*metrics = final_scores_keep(&self->evaluation, id, err)))
             return false;
     }
@@ -242,8 +219,8 @@ static bool score_final_model(struct participant *self, json_t **metrics, struct
     if (config_withholds_scores(self->context.config))
         return score_at_home(self, metrics, err);
     if (sites_evaluate(&self->federation.chain))
-        return hand_in_final_scores(self, err) &&
-               (*metrics = final_scores_pool(&self->evaluation, err));
+        return (*metrics = final_scores_pool(&self->evaluation, &self->federation,
+                                             (struct site_loader){restore_site, self}, err));
     return !(trainer->is_external ? alone : trainer->evaluate != NULL) ||
            (*metrics = evaluate_final_model(&self->evaluation, err));
 }

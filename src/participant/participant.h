@@ -14,7 +14,6 @@
 
 #include "federation/federation.h"
 #include "participant/needs.h"
-#include "update/compressed_rounds.h"
 
 struct participant;
 
@@ -35,9 +34,9 @@ const struct checkpoint *participant_own_state(const struct participant *self);
 /* For what this worker's user may hear, and the shared log may not. */
 struct event_sink participant_private_events(struct participant *self);
 
-/* Loads the newest global model. The trainer is borrowed; `table` is usually `transforms`. */
+/* Loads the newest global model. The trainer is borrowed; `table` is usually `stages`. */
 bool participant_start(struct participant *self, const struct trainer *trainer,
-                       const struct transform *const *table, struct error *err);
+                       const struct stage *const *table, struct error *err);
 bool participant_is_finished(const struct participant *self);
 
 /* Waits until one of our ids has a round to train, or gives NULL once the run is finished. */

@@ -1,7 +1,6 @@
 #include "participant/protection.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "participant/gradient_noise.h"
 
@@ -12,7 +11,6 @@ static const struct config *config_of(const struct protection *self)
 
 void protection_release(struct protection *self)
 {
-    checkpoint_destroy(self->outgoing);
     free(self->room.data);
     free(self->indices.data);
 }
@@ -96,118 +94,36 @@ bool protection_bears_overflow(struct protection *self)
 
 /* Only parameters have had noise. */
 static bool check_examples(const struct protection *self, const struct local_round *round,
-                           struct error *err)
+                           const struct checkpoint *trained, struct error *err)
 {
     if (self->noised == 0 || self->noised != round->steps_taken || self->drawn != self->noised)
         return fail_order(err);
-    for (size_t i = 0; i < self->outgoing->count; i++) {
-        const struct tensor *tensor = &self->outgoing->tensors[i];
-        if (tensor->role != ROLE_PARAMETER &&
-            memcmp(tensor->data, round->model->tensors[i].data, tensor->bytes) != 0)
+    for (size_t i = 0; i < trained->count; i++) {
+        const struct tensor *before = &round->model->tensors[i];
+        bool is_same = true;
+        if (before->role != ROLE_PARAMETER &&
+            !tensors_equal(&trained->tensors[i], before, &is_same, err))
+            return false;
+        if (!is_same)
             return fail_usage(err,
                               "the buffer %s has changed in training, which privacy: example "
                               "cannot cover, so nothing is published",
-                              tensor->name);
+                              before->name);
     }
     return true;
 }
 
-/* The other tensors go out as they came, whatever the data. */
-static bool is_sent(struct layout_entry entry, const struct local_round *round)
-{
-    return (entry.tensor->role == ROLE_STATISTIC || entry.tensor->role == ROLE_PARAMETER) &&
-           entry.block >= round->frozen_blocks;
-}
-
-enum { PIECE = 1024 };
-
-struct piece {
-    double before[PIECE], change[PIECE];
-    size_t count, at;
-};
-
-static void read_piece(struct piece *piece, const struct tensor *trained,
-                       const struct tensor *parent, size_t first)
-{
-    piece->count = min_size(PIECE, trained->count - first);
-    piece->at = bytes_of(trained, first);
-    dtype_decode(trained->dtype, piece->before, (char *)parent->data + piece->at, piece->count);
-    dtype_decode(trained->dtype, piece->change, (char *)trained->data + piece->at, piece->count);
-    for (size_t i = 0; i < piece->count; i++)
-        piece->change[i] -= piece->before[i];
-}
-
-static double squared_change(const struct tensor *trained, const struct tensor *parent)
-{
-    struct piece piece;
-    double squares = 0;
-    for (size_t first = 0; first < trained->count; first += PIECE) {
-        read_piece(&piece, trained, parent, first);
-        for (size_t i = 0; i < piece.count; i++)
-            squares += piece.change[i] * piece.change[i];
-    }
-    return squares;
-}
-
-static void perturb(const struct tensor *trained, const struct tensor *parent, double factor,
-                    struct noise noise, double deviation)
-{
-    struct piece piece;
-    for (size_t first = 0; first < trained->count; first += PIECE) {
-        read_piece(&piece, trained, parent, first);
-        for (size_t i = 0; i < piece.count; i++)
-            piece.change[i] = piece.before[i] + factor * piece.change[i];
-        noise_add(&noise, deviation, piece.change, piece.count);
-        dtype_encode(trained->dtype, (char *)trained->data + piece.at, piece.change, piece.count);
-    }
-}
-
-/* DP-FedAvg (McMahan et al., 2018), with the noise shared out so that all of it is in whatever
- * anyone can see. */
-static void clip_and_perturb(const struct protection *self, const struct local_round *round)
+bool protection_charge(struct protection *self, const struct local_round *round,
+                       struct update *update, struct error *err)
 {
     const struct config *config = config_of(self);
-    const struct layout *layout = self->trainer->layout;
-    const double deviation = self->budget.spent.noise * config->privacy_clip /
-                             sqrt((double)unknown_noise_shares(config));
-    double squares = 0;
-    for (size_t i = 0; i < layout->state_dict->count; i++) {
-        const char *name = layout->entries[i].tensor->name;
-        if (is_sent(layout->entries[i], round))
-            squares += squared_change(checkpoint_find(self->outgoing, name),
-                                      checkpoint_find(round->model, name));
-    }
-    const double factor = fmin(config->privacy_clip / sqrt(squares), 1);
-    for (size_t i = 0; i < layout->state_dict->count; i++) {
-        const char *name = layout->entries[i].tensor->name;
-        const struct tensor *trained = checkpoint_find(self->outgoing, name),
-                            *parent = checkpoint_find(round->model, name);
-        if (is_sent(layout->entries[i], round))
-            perturb(trained, parent, factor,
-                    (struct noise){secret_for(&self->budget.secret, "tensor", name)}, deviation);
-        else
-            memcpy(trained->data, parent->data, trained->bytes);
-    }
-}
-
-bool protection_seal(struct protection *self, const struct local_round *round,
-                     struct update *update, struct error *err)
-{
-    const struct config *config = config_of(self);
-    if (!config_keeps_ledger(config))
-        return true;
-    if ((!self->outgoing && !(self->outgoing = checkpoint_like(round->model, err))) ||
-        !checkpoint_copy(self->outgoing, update->tensors, err) ||
-        !checkpoint_copy_metadata(self->outgoing, update->tensors, err))
-        return false;
-    update->tensors = self->outgoing;
     if (config->privacy == PRIVACY_EXAMPLE) {
-        if (!check_examples(self, round, err))
-            return false;
         budget_charge(&self->budget, (int64_t)self->noised, update);
-    } else if (config->privacy == PRIVACY_CLIENT) {
-        clip_and_perturb(self, round);
+        return check_examples(self, round, update->parts[MODEL], err);
+    }
+    if (config->privacy == PRIVACY_CLIENT) {
         update->samples = 1;
+        update->secret = &self->budget.secret;
         budget_charge(&self->budget, 1, update);
     }
     return true;

@@ -1,4 +1,4 @@
-/* What privacy does to a round's training and to its update, for every kind of trainer. */
+/* What privacy does to a round's training, for every kind of trainer. */
 #pragma once
 
 #include "participant/budget.h"
@@ -8,7 +8,6 @@
 struct protection {
     struct budget budget;
     const struct trainer *trainer;
-    struct checkpoint *outgoing;
     struct bytes room, indices;
 
     /* Of the round, under privacy: example. */
@@ -33,6 +32,6 @@ bool protection_check_step(const struct protection *self, const struct local_rou
 /* Whether to go on after a loss that is not finite. To stop would give an example away. */
 bool protection_bears_overflow(struct protection *self);
 
-/* If the run has a ledger, points the update at a copy that is fit to be sent. */
-bool protection_seal(struct protection *self, const struct local_round *round,
-                     struct update *update, struct error *err);
+/* Gives the update its cost, and the source of its noise. */
+bool protection_charge(struct protection *self, const struct local_round *round,
+                       struct update *update, struct error *err);

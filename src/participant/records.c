@@ -168,10 +168,9 @@ static double drift_of_update(const struct records *self, int64_t id,
 /* Only the last id's model is still in memory. */
 static void add_drifts(const struct records *self)
 {
-    struct reopened file = {0};
     struct error ignored;
-    const struct checkpoint *combined = chain_open(self->chain, &file, &ignored);
-    for (size_t i = 0, count = json_array_size(self->pending); combined && i < count; i++) {
+    const struct checkpoint *combined = self->chain->current.model;
+    for (size_t i = 0, count = json_array_size(self->pending); i < count; i++) {
         json_t *record = json_array_get(self->pending, i);
         double drift = NAN;
         if (json_integer_at(record, "round") != self->chain->run->round - 1)
@@ -182,7 +181,6 @@ static void add_drifts(const struct records *self)
             continue;
         json_object_set_new(record, "drift", json_real_or_null(drift));
     }
-    stored_close(&file.stored);
 }
 
 /* A leader that was not drawn for a round has no record of it, but its traffic counts. */

@@ -2,12 +2,14 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "federation/delivery.h"
 #include "federation/round.h"
 #include "participant/announce.h"
 #include "participant/figures.h"
 #include "participant/internal.h"
 #include "participant/own_models.h"
 #include "participant/participant.h"
+#include "participant/score_counts.h"
 #include "participant/site_scores.h"
 
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
@@ -27,7 +29,7 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         .model = federation->chain.current.model,
         .client_state = self->context.client_state,
         .frozen_blocks = self->context.trainer->frozen_blocks,
-        .proximal_mu = -1,
+        .proximal_mu = config_proximal_mu(self->context.config),
         .started = clock_seconds(),
     };
     records_forget_figures(&self->records);
@@ -41,12 +43,10 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
         !own_best_update(&federation->chain, self->context.trainer, id, err) ||
         !state_restore(&self->state, round, err))
         return false;
-    if (federation->options->scheme->per_step_sync &&
-        !allreduce_begin_round(&federation->allreduce, err))
-        return false;
     FOR_EACH_PLUGIN (each, self)
-        if (each->plugin->begin_round)
-            each->plugin->begin_round(each->self, &self->context, round);
+        if (each->plugin->begin_round &&
+            !each->plugin->begin_round(each->self, &self->context, round, err))
+            return false;
     heartbeat_report(federation->heartbeat, "training", NULL);
     self->is_training = true;
     return true;
@@ -54,7 +54,7 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
 
 static bool on_aggregate(struct participant *self, struct error *err)
 {
-    if (!site_scores_publish(&self->evaluation, self->federation.aggregation.scores, err))
+    if (!site_scores_publish(&self->evaluation, &self->federation.aggregation, err))
         return false;
     FOR_EACH_PLUGIN (each, self)
         if (each->plugin->on_aggregate &&
@@ -81,8 +81,8 @@ static bool await_work(struct participant *self, struct error *err)
     heartbeat_set_working(self->federation.heartbeat, false);
     records_flush(&self->records);
     const struct run *run = &self->federation.run;
-    const bool is_planned =
-        (size_t)run->round >= schedule_rounds(&run->schedule) && run->rules & RULE_PRIVACY;
+    const bool is_planned = (size_t)run->round >= schedule_rounds(&run->schedule) &&
+                            run->config->privacy != PRIVACY_NONE;
     if (turn == TURN_WORK && *stop_reason(self) && !is_planned)
         emit(run->events, EVENT_STOPPED_EARLY, "stopping early: %s", stop_reason(self));
     return turn == TURN_WORK;
@@ -94,7 +94,7 @@ static bool find_turn(struct participant *self, struct error *err)
     const struct id_range ids = self->federation.options->ids;
     for (; !participant_is_finished(self); self->next_id = ids.first) {
         for (bool needs; self->next_id <= ids.last; self->next_id++) {
-            if (!round_needs_update(&self->federation, self->next_id, &needs, err))
+            if (!delivery_is_due(&self->federation, self->next_id, &needs, err))
                 return false;
             if (needs)
                 return true;
@@ -117,9 +117,10 @@ bool participant_next_round(struct participant *self, struct local_round **round
     for (*round = NULL;; self->next_id = first_id) {
         if (!find_turn(self, err))
             return false;
-        if (!trainer->is_external || chain_read(chain, trainer->layout->state_dict, err))
+        if (!trainer->is_external ||
+            checkpoint_copy(trainer->layout->state_dict, chain->current.model, err))
             break;
-        self->federation.sent.tensors = NULL;
+        self->federation.sent_at_move = 0;
         if (err->kind != ERROR_STALE || !chain_reload(chain, &(bool){false}, err))
             return false;
     }
@@ -162,37 +163,51 @@ static double effective_steps(const struct participant *self)
     return steps;
 }
 
+/* Under masks the scores go as counts. The note tells everyone that the last model's will too. */
+static bool attach_scores(struct participant *self, struct update *update, struct error *err)
+{
+    const struct config *config = self->context.config;
+    checkpoint_destroy(self->counts);
+    self->counts = NULL;
+    if (!config_masks_scores(config)) {
+        update->scores = config_withholds_scores(config) ? NULL : self->scores;
+        return true;
+    }
+    return !self->context.trainer->evaluate || !sites_evaluate(&self->federation.chain) ||
+           (checkpoint_set_text(update->parts[MODEL], MASKED_SCORES_KEY, "true", err) &&
+            (update->parts[COUNTS] = self->counts = checkpoint_create(err)) &&
+            scores_to_counts(self->scores, ON_VALIDATION, config, self->counts, err));
+}
+
 static bool send_update(struct participant *self, struct local_result result, struct error *err)
 {
     struct federation *federation = &self->federation;
     const struct local_round *round = &self->round;
-    struct update update = {round->id,
+    const struct config *config = self->context.config;
+    const struct trainer *trainer = self->context.trainer;
+    struct update update = {{&self->outgoing, self->context.sums},
+                            round->id,
                             result.samples,
-                            federation->run.parent,
-                            "",
-                            &self->outgoing,
-                            self->context.state_delta,
-                            config_withholds_scores(self->context.config) ? NULL : self->scores};
-    if (strategy_named(self->context.config->strategy)->divides_by_steps &&
-        (update.steps = effective_steps(self)) == 0)
+                            trainer->layout,
+                            round->frozen_blocks};
+    if (strategy_of(config)->divides_by_steps && (update.steps = effective_steps(self)) == 0)
         return fail_usage(err,
                           "strategy: fednova counts steps, and has heard of none in this round; "
                           "in Python, go through batches()");
     json_decref(self->figures);
     self->figures = NULL;
-    if (self->context.trainer->own_rule.combine && self->context.config->privacy == PRIVACY_NONE &&
+    if (trainer->own_rule.combine && config->privacy == PRIVACY_NONE &&
         !(update.figures = self->figures = tally_means(self->records.tally, err)))
         return false;
     self->outgoing = (struct checkpoint){result.model->tensors, result.model->count,
                                          .metadata = self->outgoing.metadata};
-    if (!check_not_diverged(update.tensors, err) || !check_not_diverged(update.state_delta, err) ||
-        !checkpoint_copy_metadata(update.tensors, result.model, err) ||
-        !protection_seal(&self->protection, round, &update, err) ||
-        !codec_encode(self->codec, &update, round->model, round->client_state, err) ||
-        !check_cancelled(federation->heartbeat, err))
-        return false;
     /* The state goes first: once the update is there, a restart will not train this round again. */
-    return state_save(&self->state, round, err) && round_submit(federation, &update, err);
+    return checkpoint_copy_metadata(&self->outgoing, result.model, err) &&
+           attach_scores(self, &update, err) &&
+           protection_charge(&self->protection, round, &update, err) &&
+           pipeline_send(&federation->pipeline, &update, round->model, err) &&
+           check_cancelled(federation->heartbeat, err) && state_save(&self->state, round, err) &&
+           delivery_submit(federation, &update, err);
 }
 
 bool participant_end_round(struct participant *self, struct local_result result, struct error *err)

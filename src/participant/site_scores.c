@@ -4,10 +4,11 @@
 
 #include "participant/figures.h"
 #include "participant/pooling.h"
+#include "participant/score_counts.h"
 
 static bool check_deciding(struct evaluation *self, const json_t *figures, struct error *err)
 {
-    const struct config *config = self->chain->waiter->options->config;
+    const struct config *config = self->chain->run->config;
     if (config->target_accuracy != UNSET && !json_object_get(figures, "accuracy"))
         return fail_usage(err, "target_accuracy needs the evaluation to give 'accuracy'");
     const json_t *deciding = json_object_get(figures, config->best_by);
@@ -40,18 +41,36 @@ json_t *site_scores_take(struct evaluation *self, struct scoring scoring, struct
     return scores;
 }
 
-bool site_scores_publish(struct evaluation *self, json_t *sites, struct error *err)
+/* Gives NULL if no update had any. */
+static bool pool(const struct aggregation *round, json_t **pooled, struct error *err)
 {
-    json_t *metrics = NULL;
-    if (json_array_size(sites) == 0 || !sites_evaluate(self->chain))
-        return true;
-    if (!validation_read(self->chain, &metrics, err))
-        return false;
-    const bool published =
-        metrics || ((metrics = metrics_label(
-                         self->chain, scores_pool(sites, self->chain->waiter->options->config, err),
-                         ON_VALIDATION, err)) &&
-                    validation_publish(self->chain, metrics, err));
+    const struct run *run = round->chain->run;
+    json_t *sites = json_array(), *entry;
+    size_t index;
+    json_array_foreach (round->arrived, index, entry)
+        if (scores_are_usable(json_object_get(entry, "scores"), json_integer_at(entry, "worker")))
+            sites = json_appended(sites, json_incref(json_object_get(entry, "scores")));
+    bool done = json_or_fail(sites, err) != NULL;
+    if (json_array_size(sites) > 0)
+        done = (*pooled = scores_pool(sites, run->config, err)) != NULL;
+    else if (done && round->intake.counts)
+        done = scores_from_counts(run, round->intake.counts, ON_VALIDATION, pooled, err);
+    json_decref(sites);
+    return done;
+}
+
+bool site_scores_publish(struct evaluation *self, const struct aggregation *round,
+                         struct error *err)
+{
+    json_t *pooled = NULL, *metrics = NULL;
+    bool published =
+        !sites_evaluate(self->chain) ||
+        (pool(round, &pooled, err) && (!pooled || validation_read(self->chain, &metrics, err)));
+    if (published && pooled && !metrics)
+        published =
+            (metrics = metrics_label(self->chain, json_incref(pooled), ON_VALIDATION, err)) &&
+            validation_publish(self->chain, metrics, err);
+    json_decref(pooled);
     json_decref(metrics);
     return published;
 }

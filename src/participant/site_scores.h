@@ -2,6 +2,7 @@
  * its next update; the last model has a pass of its own, in final_scores.h. */
 #pragma once
 
+#include "federation/aggregation.h"
 #include "participant/evaluation.h"
 
 static inline bool trainer_validates(const struct trainer *trainer)
@@ -13,4 +14,5 @@ static inline bool trainer_validates(const struct trainer *trainer)
 json_t *site_scores_take(struct evaluation *self, struct scoring scoring, struct error *err);
 
 /* Publishes the sites' pooled figures as that model's validation metrics, unless it has some. */
-bool site_scores_publish(struct evaluation *self, json_t *sites, struct error *err);
+bool site_scores_publish(struct evaluation *self, const struct aggregation *round,
+                         struct error *err);

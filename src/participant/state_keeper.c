@@ -6,13 +6,7 @@
 /* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
 static bool has_controls(const struct state_keeper *self)
 {
-    return strategy_named(self->options->config->strategy)->correction == CORRECT_CONTROL_VARIATES;
-}
-
-/* Its noise is added to the gradients, and the optimizer's state carries those on. */
-static bool state_is_charged(const struct state_keeper *self)
-{
-    return self->options->config->privacy == PRIVACY_EXAMPLE;
+    return strategy_of(self->options->config)->has_controls;
 }
 
 /* The client state to go on from is the newest before this round. */
@@ -72,23 +66,13 @@ static bool load(struct state_keeper *self, struct local_round *round, int64_t b
                  int64_t *saved, struct error *err)
 {
     const struct trainer *trainer = self->trainer;
-    const bool has_fixed_layout = !trainer->restore && !self->chain->run->branch;
-    struct checkpoint *state = has_fixed_layout ? round->client_state : NULL;
-    if (!client_state_load(self->chain->run, round->id, bound, &state, saved, err))
-        return false;
-    if (!check_not_lost(self, round->id, *saved, err)) {
-        checkpoint_destroy(has_fixed_layout ? NULL : state);
-        return false;
-    }
-    if (*saved < 0 || !has_fixed_layout)
-        checkpoint_zero(round->client_state);
-    if (has_fixed_layout)
-        return true;
-    const bool taken = !state || client_state_take(state, round->client_state, err);
-    if (taken && trainer->restore)
-        return trainer->restore(trainer->context, state, err);
-    checkpoint_destroy(state);
-    return taken;
+    struct checkpoint *rest = NULL;
+    if (client_state_load(self->chain->run, round->id, bound, round->client_state,
+                          trainer->restore ? &rest : NULL, saved, err) &&
+        check_not_lost(self, round->id, *saved, err))
+        return !trainer->restore || trainer->restore(trainer->context, rest, err);
+    checkpoint_destroy(rest);
+    return false;
 }
 
 /* If the newest global model is lost, its updates give it again without any training. So once a
@@ -122,11 +106,12 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
     const struct run *run = self->chain->run;
     const int64_t bound = state_bound(self, round->id);
     const int64_t charged_before = self->charged;
-    if (state_is_charged(self) &&
+    if (config_charges_state(self->options->config) &&
         !client_state_drop_uncharged(run, *self->ledger, round->id, &self->charged, err))
         return false;
-    const bool usable = self->id == round->id && self->round < bound &&
-                        (!state_is_charged(self) || self->charged > charged_before);
+    const bool usable =
+        self->id == round->id && self->round < bound &&
+        (!config_charges_state(self->options->config) || self->charged > charged_before);
     int64_t saved = -1;
     self->id = -1; /* Until the round ends, it belongs to none. */
     /* Inside an epoch it is also written to make room for another id's, for what compression has
@@ -134,8 +119,8 @@ bool state_restore(struct state_keeper *self, struct local_round *round, struct 
      * forbids repeats. */
     round->state_is_wanted = is_always_saved(self) || run_ends_epoch(run, round->index) ||
                              self->options->ids.first < self->options->ids.last ||
-                             run->rules & RULE_COMPRESSION || self->trainer->save ||
-                             run_keeps_ledger(run);
+                             self->chain->pipeline->encoder || self->trainer->save ||
+                             config_keeps_ledger(run->config);
     if (round->client_state->count == 0 && !self->trainer->restore)
         return true;
     /* After a rollback, rounds whose updates were still there have passed without our training. */
@@ -153,7 +138,7 @@ static bool save(const struct state_keeper *self, int64_t id, struct checkpoint 
                  struct error *err)
 {
     struct run *run = self->chain->run;
-    if (state_is_charged(self) &&
+    if (config_charges_state(self->options->config) &&
         !checkpoint_set_number(state, EARLIER_UPDATES_KEY, (double)self->charged, err))
         return false;
     return state->count == 0 || client_state_save(run, id, state_bound(self, id), state,
@@ -168,7 +153,7 @@ static bool save_with_trainers(const struct state_keeper *self, const struct loc
     const bool saved = view && view_add_all(view, round->client_state, err) &&
                        trainer->save(trainer->context, view, err) && checkpoint_sort(view, err) &&
                        save(self, round->id, view, err);
-    view_destroy(view);
+    checkpoint_destroy(view);
     return saved;
 }
 

@@ -90,7 +90,7 @@ struct trainer {
 
     /* For a trainer with code and data of the user's own. */
     bool is_external; /* It is given each global model in its state dict, and scores it there. */
-    bool may_stream;  /* The model is too large to hold again, so a round's may be an outline. */
+    bool is_large;    /* The model is not to be held in memory again. */
     struct own_rule own_rule;
 
     const struct local_tensors *local; /* Those that the layout leaves out, or NULL. */

@@ -210,7 +210,7 @@ static bool read_final(struct history *history, struct storage *home, struct err
 /* A site's file may be left from before the run was extended. */
 static bool read_cross_site(struct history *history, struct error *err)
 {
-    const struct stored_run *run = &history->run;
+    const struct run *run = &history->run;
     const bool alone = !scheme_of(run->config)->aggregates;
     bool read = true;
     for (int64_t id = 0; read && run->config->cross_site && history->is_finished &&
@@ -263,7 +263,7 @@ static bool read_settings(struct history *history, struct error *err)
  * Failing that, the sizes of the data have to serve. */
 static void identify_withheld(const struct history *history, struct storage *home)
 {
-    const struct stored_run *run = &history->run;
+    const struct run *run = &history->run;
     for (size_t id = 0; id < json_array_size(history->data); id++) {
         if (strcmp(json_string_value(json_array_get(history->data, id)), WITHHELD) != 0)
             continue;
@@ -285,7 +285,7 @@ static void identify_withheld(const struct history *history, struct storage *hom
 
 static bool read_data(struct history *history, struct storage *home, struct error *err)
 {
-    const struct stored_run *run = &history->run;
+    const struct run *run = &history->run;
     history->data = list_data_checksums(run->storage, run->config);
     identify_withheld(history, home);
     struct checkpoint *header = NULL;

@@ -1,11 +1,11 @@
 /* All that a run has recorded, gathered for a report. */
 #pragma once
 
-#include "offline/stored_run.h"
+#include "federation/stored_run.h"
 
 struct history {
     char *name;
-    struct stored_run run;
+    struct run run;
     json_t *settings; /* Every one that the workers share, with num_epochs. */
     json_t *data;     /* Tells its data from any other, as far as the run knows them. */
     json_t *branch;   /* As in run.json, or NULL. */

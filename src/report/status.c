@@ -10,15 +10,15 @@
 #include "checkpoint/safetensors.h"
 #include "federation/chain.h"
 #include "federation/heartbeat.h"
+#include "federation/id_ranges.h"
 #include "federation/incidents.h"
-#include "federation/stretches.h"
+#include "federation/stored_run.h"
 #include "federation/transcript.h"
-#include "offline/stored_run.h"
 #include "participant/figures.h"
 #include "participant/pooling.h"
 
 struct look {
-    struct stored_run run;
+    struct run run;
     struct process_identity self;
     int64_t round;
     json_t *incidents;
@@ -26,30 +26,8 @@ struct look {
     size_t needed_survivors;    /* If the stage can only go on with so many of the expected. */
 };
 
-static struct run run_of(const struct look *look)
+static bool find_masked_messages(struct look *look, struct run run, struct error *err)
 {
-    struct run run = {look->run.storage, .round = look->round};
-    memcpy(run.name, look->run.name, sizeof run.name);
-    return run;
-}
-
-static void find_updates(struct look *look)
-{
-    const struct config *config = look->run.config;
-    const struct run run = run_of(look);
-    for (int64_t id = 0, summed_to = -1; id < config->num_partitions; id++) {
-        if (config->partial_sums && id > summed_to)
-            summed_to = stretch_end(&run, id, config->num_partitions);
-        look->delivered[id] =
-            config->partial_sums
-                ? id <= summed_to && look->expected[id]
-                : file_exists(run.storage, file_name(UPDATE_PATTERN, id, run.round).text);
-    }
-}
-
-static bool find_masked_messages(struct look *look, struct error *err)
-{
-    struct run run = run_of(look);
     struct checkpoint *parent =
         safetensors_peek(run.storage, global_model_name(-1, run.round - 1).text, err);
     if (!parent)
@@ -58,7 +36,7 @@ static bool find_masked_messages(struct look *look, struct error *err)
     checkpoint_destroy(parent);
     struct transcript transcript = {0};
     struct members spoken;
-    transcript_begin(&transcript, &run, look->run.config, look->expected, 0);
+    transcript_begin(&transcript, &run, 0);
     const bool found = transcript_skim(&transcript, &spoken, err);
     const struct awaited awaited = transcript_awaited(&transcript);
     for (size_t member = 0; found && member < transcript.count; member++) {
@@ -77,9 +55,12 @@ static bool take_roll(struct look *look, struct error *err)
         return false;
     look->delivered = look->expected + config->num_partitions;
     sample_clients(config, look->round, look->expected);
+    struct run run = look->run;
+    run.round = look->round;
     if (config->secure_aggregation)
-        return find_masked_messages(look, err);
-    find_updates(look);
+        return find_masked_messages(look, run, err);
+    ranges_find(&run, (struct id_range){0, config->num_partitions - 1}, look->expected,
+                look->delivered);
     return true;
 }
 
@@ -261,7 +242,7 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
     return status;
 }
 
-static bool watch_run(struct status_watch *watch, const struct stored_run *run, struct error *err)
+static bool watch_run(struct status_watch *watch, const struct run *run, struct error *err)
 {
     const size_t workers = (size_t)run->config->num_partitions;
     if (watch->workers == workers && strcmp(watch->run, run->name) == 0)

@@ -269,7 +269,7 @@ static json_t *list_notes(const struct panel *panel)
             lacks_scores |=
                 group->runs[i]->is_finished && scores_count(group->runs[i]->outcome) == 0;
         }
-        shows_shares |= stored_run_overstates_noise(&group->runs[0]->run);
+        shows_shares |= run_overstates_noise(&group->runs[0]->run);
         has_branches |= group->runs[0]->branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;

@@ -1,157 +1,96 @@
-#include "update/compression.h"
-
+/* compression: int8 and topk. A change goes out as 8-bit values with a scale for each block: all of
+ * it, or only its largest entries with their places. */
+#include <stdlib.h>
 #include <string.h>
 
-#include "base/size.h"
+#include "update/stage.h"
 
-#define WHOLE "whole."
-#define VALUES "values."
-#define SCALES "scales."
-#define PLACES "places."
-#define COUNTS "counts."
-
-enum { BLOCK = 256, LARGEST_VALUE = 127, SMALL_TENSOR = 1024 };
+enum { BLOCK = 256, LARGEST_VALUE = 127 };
 
 /* A tensor is cut into pieces so short that a place in one fits a byte. */
 enum { PIECE = UINT8_MAX + 1, SPARSE_BYTES = sizeof(int8_t) + sizeof(uint8_t) };
 
-static bool is_packed(const struct tensor *tensor)
+/* Places ascend in each piece, and a count says how many entries that has. A tensor with an entry
+ * for every element has neither. */
+enum { VALUES, SCALES, PLACES, SIZES, VECTORS };
+
+static const struct {
+    const char *prefix, *dtype;
+} vectors[VECTORS] = {{"values.", "I8"}, {"scales.", "F32"}, {"places.", "U8"}, {"counts.", "U16"}};
+
+static const struct tensor *vector_of(struct packing packing, size_t vector)
 {
-    return tensor->role == ROLE_PARAMETER && tensor->dtype->kind == NUMBER_FLOAT &&
-           tensor->count >= SMALL_TENSOR;
+    return checkpoint_find_prefixed(packing.encoded, vectors[vector].prefix, packing.tensor->name);
 }
 
-static bool add_vector(struct checkpoint *packed, const char *prefix, const struct tensor *tensor,
-                       const char *dtype, size_t count, struct error *err)
-{
-    return checkpoint_add(packed, prefix, tensor->name, dtype_named(dtype), 1, &count, err);
-}
-
-/* Of the packed tensors that have at most `largest`. */
-static size_t count_elements(const struct checkpoint *model, size_t largest)
+/* Of the tensors that have at most `largest`. */
+static size_t count_elements(const struct checkpoint *parameters, size_t largest)
 {
     size_t count = 0;
-    for (size_t i = 0; i < model->count; i++)
-        if (is_packed(&model->tensors[i]) && model->tensors[i].count <= largest)
-            count += model->tensors[i].count;
+    for (size_t i = 0; i < parameters->count; i++)
+        count += parameters->tensors[i].count <= largest ? parameters->tensors[i].count : 0;
     return count;
 }
 
 /* An element of a small tensor, such as a convolution's, matters far more than one of a large one.
  * So the smallest get an entry for every element. Their room grows with the fraction but is capped,
  * so that the sparse entries soon take most of the bytes. The format fixes both numbers. */
-static size_t largest_dense(const struct checkpoint *model, double fraction)
+static size_t largest_dense(const struct checkpoint *parameters, double fraction)
 {
-    const double room = fmin(5 * fraction, 0.1) * (double)count_elements(model, SIZE_MAX);
+    const double room = fmin(5 * fraction, 0.1) * (double)count_elements(parameters, SIZE_MAX);
     size_t largest = 0;
     for (size_t bit = SIZE_MAX / 2 + 1; bit > 0; bit /= 2)
-        if ((double)count_elements(model, largest | bit) <= room)
+        if ((double)count_elements(parameters, largest | bit) <= room)
             largest |= bit;
     return largest;
 }
 
-static bool declare_parts(struct checkpoint *packed, const struct tensor *tensor, double fraction,
-                          struct error *err)
+static bool is_int8(const struct config *config)
 {
-    const size_t chosen = (size_t)ceil(fraction * (double)tensor->count);
-    const bool is_sparse = SPARSE_BYTES * chosen < tensor->count;
-    const size_t count = is_sparse ? chosen : tensor->count;
-    return add_vector(packed, VALUES, tensor, "I8", count, err) &&
-           add_vector(packed, SCALES, tensor, "F32", divide_up(count, BLOCK), err) &&
-           (!is_sparse ||
-            (add_vector(packed, PLACES, tensor, "U8", count, err) &&
-             add_vector(packed, COUNTS, tensor, "U16", divide_up(tensor->count, PIECE), err)));
+    return config->compression == COMPRESSION_INT8;
 }
 
-static bool declare_whole(struct checkpoint *packed, const struct tensor *tensor, struct error *err)
+static bool is_topk(const struct config *config)
 {
-    struct tensor *whole = checkpoint_add(packed, WHOLE, tensor->name, tensor->dtype, tensor->rank,
-                                          tensor->shape, err);
-    if (whole)
-        whole->role = tensor->role;
-    return whole != NULL;
+    return config->compression == COMPRESSION_TOPK;
 }
 
-bool compression_declare(const struct checkpoint *model, double fraction, struct checkpoint *packed,
-                         struct error *err)
+/* A sum has as many entries as its updates together, so of a plain mean it loses only the rounding.
+ */
+static bool declare(const struct config *config, const struct checkpoint *parameters,
+                    size_t updates, struct checkpoint *encoded, struct error *err)
 {
-    const size_t dense = largest_dense(model, fraction);
-    for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
-         tensor++)
-        if (is_packed(tensor)
-                ? !declare_parts(packed, tensor, tensor->count <= dense ? 1 : fraction, err)
-                : !declare_whole(packed, tensor, err))
-            return false;
-    return true;
-}
-
-bool compression_declare_unsent(const struct checkpoint *model, struct checkpoint *state,
-                                struct error *err)
-{
-    for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->count;
-         tensor++)
-        if (is_packed(tensor) && !checkpoint_add(state, UNSENT_PREFIX, tensor->name, dtype_f32,
-                                                 tensor->rank, tensor->shape, err))
-            return false;
-    return true;
-}
-
-/* The entries of one tensor's change. */
-struct entries {
-    int8_t *values;
-    float *scales;
-    uint8_t *places;  /* Ascending in each piece; NULL if every element has an entry. */
-    uint16_t *counts; /* Of each piece's entries. */
-    size_t count;
-};
-
-static struct entries entries_of(const struct checkpoint *packed, const struct tensor *tensor)
-{
-    const struct tensor *values = checkpoint_find_prefixed(packed, VALUES, tensor->name),
-                        *places = checkpoint_find_prefixed(packed, PLACES, tensor->name),
-                        *counts = checkpoint_find_prefixed(packed, COUNTS, tensor->name);
-    return (struct entries){values->data, checkpoint_floats(packed, SCALES, tensor->name),
-                            places ? places->data : NULL, places ? counts->data : NULL,
-                            values->count};
-}
-
-struct cursor {
-    size_t entry, pieces, end; /* The first `pieces` hold the entries before `end`. */
-};
-
-/* Returns the element that the next entry is for. */
-static size_t next_element(struct entries entries, struct cursor *cursor)
-{
-    if (!entries.places)
-        return cursor->entry++;
-    while (cursor->entry == cursor->end)
-        cursor->end += entries.counts[cursor->pieces++];
-    return (cursor->pieces - 1) * PIECE + entries.places[cursor->entry++];
-}
-
-static void give_entry(struct entries entries, size_t entry, size_t element)
-{
-    entries.places[entry] = (uint8_t)(element % PIECE);
-    entries.counts[element / PIECE]++;
-}
-
-/* Returns how many elements the piece has. */
-static size_t read_piece(double piece[PIECE], const struct tensor *tensor, size_t first)
-{
-    const size_t count = min_size(PIECE, tensor->count - first);
-    dtype_decode(tensor->dtype, piece, (const char *)tensor->data + first * tensor->dtype->bits / 8,
-                 count);
-    return count;
-}
-
-static void add_change(float *unsent, const struct tensor *tensor, const struct tensor *base)
-{
-    double after[PIECE], before[PIECE];
-    for (size_t first = 0; first < tensor->count; first += PIECE) {
-        read_piece(before, base, first);
-        for (size_t i = 0, count = read_piece(after, tensor, first); i < count; i++)
-            unsent[first + i] = (float)(unsent[first + i] + (after[i] - before[i]));
+    const double fraction = is_topk(config) ? fmin(config->topk_fraction * (double)updates, 1) : 1;
+    const size_t dense = largest_dense(parameters, fraction);
+    for (size_t i = 0; i < parameters->count; i++) {
+        const struct tensor *tensor = &parameters->tensors[i];
+        const size_t chosen = (size_t)ceil(fraction * (double)tensor->count);
+        const bool is_sparse = tensor->count > dense && SPARSE_BYTES * chosen < tensor->count;
+        const size_t entries = is_sparse ? chosen : tensor->count,
+                     lengths[VECTORS] = {entries, divide_up(entries, BLOCK), entries,
+                                         divide_up(tensor->count, PIECE)};
+        for (size_t vector = 0; vector < (is_sparse ? VECTORS : PLACES); vector++)
+            if (!checkpoint_add(encoded, vectors[vector].prefix, tensor->name,
+                                dtype_named(vectors[vector].dtype), 1, &lengths[vector], err))
+                return false;
     }
+    return true;
+}
+
+/* The entries of one slice, and those before them that did not fill a block. */
+struct entries {
+    float chosen[SLICE_ELEMENTS + BLOCK], scales[SLICE_ELEMENTS / BLOCK + 2];
+    int8_t values[SLICE_ELEMENTS + BLOCK];
+    uint8_t places[SLICE_ELEMENTS];
+    uint16_t counts[SLICE_ELEMENTS / PIECE];
+};
+
+static bool read_change(const struct tensor *change, struct slice slice, float *values,
+                        struct error *err)
+{
+    if (!change)
+        memset(values, 0, slice.count * sizeof *values);
+    return !change || tensor_read(change, slice, values, err);
 }
 
 /* As integers, these are in the order of the magnitudes. */
@@ -162,147 +101,154 @@ static uint32_t magnitude_bits(float value)
     return bits & INT32_MAX;
 }
 
-/* A radix select finds the least magnitude that is taken. Of those equal to it, the first are. */
-static void choose_largest(struct entries entries, const float *unsent, size_t count)
+/* All above this magnitude are taken, and of those equal to it the first so many. */
+struct threshold {
+    uint32_t least;
+    size_t ties;
+};
+
+/* A radix select. `ties` begins as the number of entries. */
+static bool find_threshold(const struct tensor *change, struct threshold *threshold, float *values,
+                           struct error *err)
 {
-    uint32_t least = 0, known = 0;
-    size_t ties = entries.count;
-    for (int shift = 24; shift >= 0; known |= 0xFFU << shift, shift -= 8) {
+    uint32_t known = 0;
+    for (int shift = 24; change && shift >= 0; known |= 0xFFU << shift, shift -= 8) {
         size_t tally[256] = {0};
-        for (size_t i = 0; i < count; i++)
-            if ((magnitude_bits(unsent[i]) & known) == least)
-                tally[magnitude_bits(unsent[i]) >> shift & 0xFF]++;
+        for (struct slice slice = {0}; slice_next(change, &slice);) {
+            if (!tensor_read(change, slice, values, err))
+                return false;
+            for (size_t i = 0; i < slice.count; i++)
+                if ((magnitude_bits(values[i]) & known) == threshold->least)
+                    tally[magnitude_bits(values[i]) >> shift & 0xFF]++;
+        }
         uint32_t digit = 0xFF;
-        while (tally[digit] < ties)
-            ties -= tally[digit--];
-        least |= digit << shift;
-    }
-    for (size_t i = 0, taken = 0; taken < entries.count; i++) {
-        const bool is_tie = ties > 0 && magnitude_bits(unsent[i]) == least;
-        ties -= is_tie;
-        if (is_tie || magnitude_bits(unsent[i]) > least)
-            give_entry(entries, taken++, i);
-    }
-}
-
-static void quantize_block(struct entries entries, struct cursor *cursor, const float *unsent)
-{
-    const size_t first = cursor->entry, count = min_size(BLOCK, entries.count - first);
-    float block[BLOCK], largest = 0;
-    for (size_t i = 0; i < count; i++) {
-        block[i] = unsent[next_element(entries, cursor)];
-        largest = fmaxf(largest, fabsf(block[i]));
-    }
-    const float scale = entries.scales[first / BLOCK] = largest / LARGEST_VALUE;
-    /* A subnormal scale is too coarse to keep the values in range. They wait for a later round. */
-    for (size_t i = 0; i < count; i++)
-        entries.values[first + i] = (int8_t)(isnormal(scale) ? lrintf(block[i] / scale) : 0);
-}
-
-/* Adds this piece's entries, which begin at `*next`. A zero changes no bit, not even of -0. */
-static void add_entries(double piece[PIECE], size_t first, struct entries entries, size_t *next)
-{
-    const size_t end = entries.places ? *next + entries.counts[first / PIECE]
-                                      : min_size(first + PIECE, entries.count);
-    for (size_t i = *next; i < end; *next = ++i)
-        if (entries.values[i] != 0)
-            piece[entries.places ? entries.places[i] : i - first] +=
-                entries.values[i] * (double)entries.scales[i / BLOCK];
-}
-
-/* What a 16-bit tensor rounds away on arrival has not been sent either. */
-static void subtract_sent(float *unsent, struct entries entries, const struct tensor *base)
-{
-    double before[PIECE], after[PIECE], rounded[PIECE];
-    for (size_t first = 0, next = 0; first < base->count; first += PIECE) {
-        const size_t count = read_piece(before, base, first);
-        memcpy(after, before, count * sizeof *after);
-        add_entries(after, first, entries, &next);
-        dtype_encode(base->dtype, rounded, after, count);
-        dtype_decode(base->dtype, after, rounded, count);
-        for (size_t i = 0; i < count; i++)
-            unsent[first + i] = (float)(unsent[first + i] - (after[i] - before[i]));
-    }
-}
-
-static void pack_tensor(struct entries entries, const struct tensor *tensor,
-                        const struct tensor *base, float *unsent)
-{
-    if (entries.places)
-        memset(entries.counts, 0, divide_up(tensor->count, PIECE) * sizeof *entries.counts);
-    /* A frozen tensor must not move by what was left over from before. */
-    if (memcmp(tensor->data, base->data, tensor->bytes) == 0) {
-        memset(entries.values, 0, entries.count);
-        memset(entries.scales, 0, divide_up(entries.count, BLOCK) * sizeof *entries.scales);
-        for (size_t i = 0; entries.places && i < entries.count; i++)
-            give_entry(entries, i, i);
-        return;
-    }
-    add_change(unsent, tensor, base);
-    if (entries.places)
-        choose_largest(entries, unsent, tensor->count);
-    for (struct cursor cursor = {0}; cursor.entry < entries.count;)
-        quantize_block(entries, &cursor, unsent);
-    subtract_sent(unsent, entries, base);
-}
-
-void compression_pack(struct checkpoint *packed, const struct checkpoint *model,
-                      const struct checkpoint *base, struct checkpoint *state)
-{
-    for (size_t i = 0; i < base->count; i++) {
-        const struct tensor *before = &base->tensors[i], *after = &model->tensors[i];
-        if (is_packed(before))
-            pack_tensor(entries_of(packed, before), after, before,
-                        checkpoint_floats(state, UNSENT_PREFIX, before->name));
-        else
-            memcpy(checkpoint_find_prefixed(packed, WHOLE, before->name)->data, after->data,
-                   after->bytes);
-    }
-}
-
-static bool has_sound_places(struct entries entries, size_t elements)
-{
-    size_t counted = 0, least = 0;
-    for (size_t piece = 0; piece < divide_up(elements, PIECE); piece++)
-        counted += entries.counts[piece];
-    if (counted != entries.count)
-        return false;
-    for (struct cursor cursor = {0}; cursor.entry < entries.count;) {
-        const size_t element = next_element(entries, &cursor);
-        if (element < least)
-            return false;
-        least = element + 1;
-    }
-    return least <= elements;
-}
-
-static bool unpack_tensor(struct entries entries, const struct tensor *base,
-                          const struct tensor *result, struct error *err)
-{
-    if (entries.places && !has_sound_places(entries, base->count))
-        return fail_damaged(err, "the places of tensor %s are out of order or of range",
-                            base->name);
-    double piece[PIECE];
-    for (size_t first = 0, next = 0; first < base->count; first += PIECE) {
-        const size_t count = read_piece(piece, base, first);
-        add_entries(piece, first, entries, &next);
-        dtype_encode(base->dtype, (char *)result->data + first * base->dtype->bits / 8, piece,
-                     count);
-    }
-    return dtype_all_finite(result->dtype, result->data, result->count) ||
-           fail_damaged(err, "the change of tensor %s overflows", base->name);
-}
-
-bool compression_unpack(const struct checkpoint *packed, const struct checkpoint *base,
-                        struct checkpoint *model, struct error *err)
-{
-    for (size_t i = 0; i < base->count; i++) {
-        const struct tensor *before = &base->tensors[i], *after = &model->tensors[i];
-        if (!is_packed(before))
-            memcpy(after->data, checkpoint_find_prefixed(packed, WHOLE, before->name)->data,
-                   after->bytes);
-        else if (!unpack_tensor(entries_of(packed, before), before, after, err))
-            return false;
+        while (tally[digit] < threshold->ties)
+            threshold->ties -= tally[digit--];
+        threshold->least |= digit << shift;
     }
     return true;
 }
+
+/* Moves those of a slice's values that are taken to its front, and returns how many. */
+static size_t keep_largest(struct entries *entries, float *values, size_t count,
+                           struct threshold *threshold)
+{
+    size_t taken = 0;
+    memset(entries->counts, 0, sizeof entries->counts);
+    for (size_t i = 0; i < count; i++) {
+        const bool is_tie = threshold->ties > 0 && magnitude_bits(values[i]) == threshold->least;
+        threshold->ties -= is_tie;
+        if (is_tie || magnitude_bits(values[i]) > threshold->least) {
+            entries->counts[i / PIECE]++;
+            entries->places[taken] = (uint8_t)(i % PIECE);
+            values[taken++] = values[i];
+        }
+    }
+    return taken;
+}
+
+static void quantize(struct entries *entries, size_t count)
+{
+    for (size_t first = 0; first < count; first += BLOCK) {
+        const size_t end = min_size(first + BLOCK, count);
+        float largest = 0;
+        for (size_t i = first; i < end; i++)
+            largest = fmaxf(largest, fabsf(entries->chosen[i]));
+        const float scale = entries->scales[first / BLOCK] = largest / LARGEST_VALUE;
+        /* A subnormal scale is too coarse to keep the values in range. They wait for a later round.
+         */
+        for (size_t i = first; i < end; i++)
+            entries->values[i] = (int8_t)(isnormal(scale) ? lrintf(entries->chosen[i] / scale) : 0);
+    }
+}
+
+/* Those of `unit` elements each that a slice reaches into. */
+static struct slice units_of(struct slice slice, size_t unit)
+{
+    return (struct slice){slice.first / unit,
+                          divide_up(slice.first + slice.count, unit) - slice.first / unit};
+}
+
+static bool pack(struct packing packing, const struct tensor *change, struct error *err)
+{
+    const struct tensor *values = vector_of(packing, VALUES), *places = vector_of(packing, PLACES);
+    struct entries *entries = allocate_raw(sizeof *entries, err);
+    struct threshold threshold = {0, values->count};
+    size_t written = 0, waiting = 0;
+    bool done = entries && (!places || find_threshold(change, &threshold, entries->chosen, err));
+    for (struct slice slice = {0}; done && slice_next(packing.tensor, &slice);) {
+        float *fresh = entries->chosen + waiting;
+        if (!(done = read_change(change, slice, fresh, err)))
+            break;
+        const struct slice taken = {written + waiting,
+                                    places ? keep_largest(entries, fresh, slice.count, &threshold)
+                                           : slice.count};
+        waiting += taken.count;
+        const struct slice ready = {
+            written, written + waiting == values->count ? waiting : waiting / BLOCK * BLOCK};
+        quantize(entries, ready.count);
+        done = (!places || (tensor_write(places, taken, entries->places, err) &&
+                            tensor_write(vector_of(packing, SIZES), units_of(slice, PIECE),
+                                         entries->counts, err))) &&
+               (ready.count == 0 || (tensor_write(values, ready, entries->values, err) &&
+                                     tensor_write(vector_of(packing, SCALES),
+                                                  units_of(ready, BLOCK), entries->scales, err)));
+        written += ready.count;
+        waiting -= ready.count;
+        memmove(entries->chosen, entries->chosen + ready.count, waiting * sizeof(float));
+    }
+    free(entries);
+    return done;
+}
+
+static bool fail_places(struct packing packing, struct error *err)
+{
+    return fail_damaged(err, "the places of tensor %s are out of order or of range",
+                        packing.tensor->name);
+}
+
+/* Reads those of a slice, which begin at `own->first`, and counts them. */
+static bool read_places(struct packing packing, struct slice slice, struct entries *entries,
+                        struct slice *own, struct error *err)
+{
+    const struct tensor *places = vector_of(packing, PLACES);
+    const struct slice pieces = units_of(slice, PIECE);
+    if (!tensor_read(vector_of(packing, SIZES), pieces, entries->counts, err))
+        return false;
+    own->count = 0;
+    for (size_t piece = 0; piece < pieces.count; piece++)
+        own->count += entries->counts[piece];
+    const size_t left = places->count - own->first;
+    const bool is_last = slice.first + slice.count == packing.tensor->count;
+    if (own->count > min_size(left, slice.count) || (is_last && own->count < left))
+        return fail_places(packing, err);
+    return tensor_read(places, *own, entries->places, err);
+}
+
+static bool unpack(struct packing packing, struct slice slice, size_t *cursor, double *values,
+                   struct error *err)
+{
+    const bool is_sparse = vector_of(packing, PLACES);
+    struct entries *entries = allocate_raw(sizeof *entries, err);
+    struct slice own = {*cursor, slice.count};
+    bool done = entries && (!is_sparse || read_places(packing, slice, entries, &own, err)) &&
+                tensor_read(vector_of(packing, VALUES), own, entries->values, err) &&
+                tensor_read(vector_of(packing, SCALES), units_of(own, BLOCK), entries->scales, err);
+    for (size_t i = 0, pieces = 0, end = 0, least = 0; done && i < own.count; i++) {
+        while (is_sparse && i == end)
+            end += entries->counts[pieces++];
+        const size_t element = is_sparse ? (pieces - 1) * PIECE + entries->places[i] : i;
+        done = (element >= least && element < slice.count) || fail_places(packing, err);
+        least = element + 1;
+        /* A zero changes no bit, not even of -0. */
+        if (done && entries->values[i] != 0)
+            values[element] +=
+                entries->values[i] * (double)entries->scales[(own.first % BLOCK + i) / BLOCK];
+    }
+    *cursor += own.count;
+    free(entries);
+    return done;
+}
+
+const struct stage int8_stage = {"int8", is_int8, .declare = declare, pack, unpack},
+                   topk_stage = {"topk", is_topk, .declare = declare, pack, unpack};

@@ -1,6 +1,10 @@
 #include "update/fixed_point.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#include "aggregate/sum.h"
+#include "checkpoint/derived.h"
 
 /* Two bits are left for the sign and for rounding. */
 static const struct {
@@ -8,10 +12,31 @@ static const struct {
     int range_bits, fraction_bits;
 } widths[WIDTHS] = {{"masked32", "U32", 0, 30}, {"masked64", "U64", 16, 46}};
 
-enum { LARGE_TENSOR = 4096, PIECE = 1024 };
+enum { LARGE_TENSOR = 4096 };
 
-/* A piece of the words stays in the cache while every mask is added to it. */
+/* A mask's stream comes in pieces of so many bytes: first the narrow words', then the wide. */
 enum { MASKED_BYTES = 16384 };
+
+/* Goes through the tensors of all parts in order, which is that of their words. */
+struct walk {
+    struct fixed_format format;
+    struct fixed_update update;
+    struct checkpoint *const *files;
+    size_t file_count;
+    struct error *err;
+
+    size_t part, index;
+    const struct tensor *tensor;
+    enum width width;
+    size_t words_done[WIDTHS], pieces_done[WIDTHS];
+    struct bytes room;
+    double values[SLICE_ELEMENTS];
+    union {
+        uint32_t narrow[SLICE_ELEMENTS];
+        uint64_t wide[SLICE_ELEMENTS];
+    } words;
+    uint64_t masks[WIDTHS][MASKED_BYTES / sizeof(uint64_t)];
+};
 
 static bool is_float(const struct tensor *tensor)
 {
@@ -29,130 +54,126 @@ static enum width width_of(const struct tensor *tensor, enum width least)
     return tensor->count < LARGE_TENSOR || tensor->dtype->bits == 64 ? WIDE : least;
 }
 
-static const struct tensor *words_of(const struct checkpoint *fixed, enum width width)
+static const struct tensor *words_of(const struct checkpoint *file, enum width width)
 {
-    return checkpoint_find(fixed, widths[width].name);
+    return checkpoint_find(file, widths[width].name);
 }
 
-static enum width least_width(const struct checkpoint *fixed)
+static bool walk_through(struct walk *self, bool (*take_floats)(struct walk *, struct slice),
+                         bool (*take_integers)(struct walk *))
 {
-    return words_of(fixed, NARROW)->count > 0 ? NARROW : WIDE;
-}
-
-/* Returns how many. An infinity that stays is no change. */
-static size_t find_changes(double *changes, const struct tensor *tensor,
-                           const struct tensor *parent, size_t first)
-{
-    const size_t count = min_size(PIECE, tensor->count - first),
-                 at = first * tensor->dtype->bits / 8;
-    double before[PIECE];
-    dtype_decode(tensor->dtype, changes, (const char *)tensor->data + at, count);
-    dtype_decode(tensor->dtype, before, (const char *)parent->data + at, count);
-    for (size_t i = 0; i < count; i++)
-        changes[i] = changes[i] == before[i] ? 0 : changes[i] - before[i];
-    return count;
-}
-
-/* Returns `count` if there is none. The first loop has no exit, so it can be vectorised. */
-static size_t first_outside(const double *changes, size_t count, double limit)
-{
-    double outside = 0;
-    for (size_t i = 0; i < count; i++)
-        outside = fabs(changes[i]) < limit ? outside : 1;
-    size_t at = outside ? 0 : count;
-    while (at < count && fabs(changes[at]) < limit)
-        at++;
-    return at;
-}
-
-static bool measure_tensor(const struct tensor *tensor, const struct tensor *parent,
-                           enum width *least, struct error *err)
-{
-    const double usual = ldexp(1, widths[width_of(tensor, *least)].range_bits),
-                 limit = ldexp(1, widths[WIDE].range_bits);
-    double changes[PIECE];
-    if (!is_float(tensor))
-        return counts_steps(tensor) || memcmp(tensor->data, parent->data, tensor->bytes) == 0 ||
-               fail(err, "tensor %s has changed, but is %s and has no mean", tensor->name,
-                    tensor->dtype->name);
-    for (size_t first = 0; first < tensor->count; first += PIECE) {
-        const size_t count = find_changes(changes, tensor, parent, first);
-        if (first_outside(changes, count, usual) == count)
-            continue;
-        *least = WIDE;
-        const size_t at = first_outside(changes, count, limit);
-        if (at < count)
-            return fail(err, "tensor %s has changed by %.3g in one round, and the limit is %.0f",
-                        tensor->name, changes[at], limit);
-    }
-    return true;
-}
-
-bool fixed_measure(const struct checkpoint *model, const struct checkpoint *parent,
-                   enum width *width, struct error *err)
-{
-    *width = NARROW;
-    for (size_t i = 0; i < model->count; i++)
-        if (!measure_tensor(&model->tensors[i], &parent->tensors[i], width, err))
-            return fail_within(err, "secure_aggregation cannot send this update");
-    return true;
-}
-
-static struct checkpoint *allocated(struct checkpoint *checkpoint, bool is_laid_out,
-                                    struct error *err)
-{
-    if (is_laid_out && checkpoint_allocate(checkpoint, err))
-        return checkpoint;
-    checkpoint_destroy(checkpoint);
-    return NULL;
-}
-
-struct checkpoint *fixed_create(const struct checkpoint *model, enum width least, struct error *err)
-{
-    struct checkpoint *fixed = checkpoint_create(err);
-    size_t words[WIDTHS] = {0};
-    bool added = fixed != NULL;
-    for (size_t i = 0; added && i < model->count; i++) {
-        const struct tensor *tensor = &model->tensors[i];
-        words[width_of(tensor, least)] += is_float(tensor) ? tensor->count : 0;
-        added = !counts_steps(tensor) || checkpoint_add(fixed, "", tensor->name, tensor->dtype,
-                                                        tensor->rank, tensor->shape, err);
-    }
-    for (enum width width = NARROW; added && width < WIDTHS; width++)
-        added = checkpoint_add(fixed, "", widths[width].name, dtype_named(widths[width].dtype), 1,
-                               &words[width], err);
-    return allocated(fixed, added, err);
-}
-
-/* Like llrint(), but it can be vectorised: the sum has no bits left for a fraction. */
-static uint32_t round_to_word(double value)
-{
-    const double shifted = value + 0x1.8p52;
-    uint64_t bits;
-    memcpy(&bits, &shifted, sizeof bits);
-    return (uint32_t)bits;
-}
-
-void fixed_encode(struct checkpoint *fixed, const struct checkpoint *model,
-                  const struct checkpoint *parent, double share)
-{
-    uint32_t *narrow = words_of(fixed, NARROW)->data;
-    uint64_t *wide = words_of(fixed, WIDE)->data;
-    double changes[PIECE];
-    for (size_t index = 0; index < model->count; index++) {
-        const struct tensor *tensor = &model->tensors[index];
-        const enum width width = width_of(tensor, least_width(fixed));
-        const double scale = ldexp(share, widths[width].fraction_bits);
-        if (counts_steps(tensor))
-            memcpy(checkpoint_find(fixed, tensor->name)->data, tensor->data, tensor->bytes);
-        for (size_t first = 0; is_float(tensor) && first < tensor->count; first += PIECE) {
-            const size_t count = find_changes(changes, tensor, &parent->tensors[index], first);
-            for (size_t i = 0; width == NARROW && i < count; i++)
-                *narrow++ = round_to_word(changes[i] * scale);
-            for (size_t i = 0; width == WIDE && i < count; i++)
-                *wide++ = (uint64_t)llrint(changes[i] * scale);
+    bool done = self != NULL;
+    for (size_t part = MODEL; done && part < MASKED_PARTS; part++) {
+        const struct checkpoint *layout = self->format.layouts[self->part = part];
+        for (self->index = 0; done && layout && self->index < layout->count; self->index++) {
+            const struct tensor *tensor = self->tensor = &layout->tensors[self->index];
+            self->width = width_of(tensor, self->format.least);
+            done = is_float(tensor) || take_integers(self);
+            for (struct slice slice = {0};
+                 done && is_float(tensor) && slice_next(tensor, &slice);) {
+                done = take_floats(self, slice);
+                self->words_done[self->width] += slice.count;
+            }
         }
     }
+    return done;
+}
+
+static struct walk *walk_create(const struct fixed_format *format, struct fixed_update update,
+                                struct checkpoint *const *files, size_t count, struct error *err)
+{
+    struct walk *self = allocate_raw(sizeof *self, err);
+    if (!self)
+        return NULL;
+    memset(self, 0, offsetof(struct walk, values));
+    self->format = *format;
+    self->update = update;
+    self->files = files;
+    self->file_count = count;
+    self->err = err;
+    return self;
+}
+
+static void walk_destroy(struct walk *self)
+{
+    if (self)
+        free(self->room.data);
+    free(self);
+}
+
+/* The sender's, or NULL. */
+static const struct tensor *own_tensor(const struct walk *self)
+{
+    const struct checkpoint *part = self->update.parts[self->part];
+    const struct tensor *own = part ? checkpoint_find(part, self->tensor->name) : NULL;
+    return own && own->count == self->tensor->count ? own : NULL;
+}
+
+static bool find_change(struct walk *self, struct slice slice, double factor)
+{
+    const struct blend change = {NULL, factor, own_tensor(self),
+                                 self->part == MODEL ? self->tensor : NULL};
+    return blend_slice(change, slice, self->values, self->err);
+}
+
+static bool measure_floats(struct walk *self, struct slice slice)
+{
+    const double usual = ldexp(1, widths[self->width].range_bits),
+                 limit = ldexp(1, widths[WIDE].range_bits);
+    if (!find_change(self, slice, 1))
+        return false;
+    for (size_t i = 0; i < slice.count; i++) {
+        if (fabs(self->values[i]) < usual)
+            continue;
+        self->format.least = WIDE;
+        if (!(fabs(self->values[i]) < limit))
+            return fail(self->err,
+                        "tensor %s has changed by %.3g in one round, and the limit is %.0f",
+                        self->tensor->name, self->values[i], limit);
+    }
+    return true;
+}
+
+static bool measure_integers(struct walk *self)
+{
+    bool is_same;
+    return counts_steps(self->tensor) ||
+           (tensors_equal(own_tensor(self), self->tensor, &is_same, self->err) &&
+            (is_same || fail(self->err, "tensor %s has changed, but is %s and has no mean",
+                             self->tensor->name, self->tensor->dtype->name)));
+}
+
+bool fixed_measure(struct fixed_format *format, struct checkpoint *const *parts, struct error *err)
+{
+    struct walk *self = walk_create(format, (struct fixed_update){parts}, NULL, 0, err);
+    const bool fits = walk_through(self, measure_floats, measure_integers);
+    if (fits)
+        format->least = self->format.least;
+    walk_destroy(self);
+    return fits || fail_within(err, "secure_aggregation cannot send this update");
+}
+
+struct checkpoint *fixed_outline(const struct fixed_format *format, struct error *err)
+{
+    struct checkpoint *outline = checkpoint_create(err);
+    size_t words[WIDTHS] = {0};
+    bool added = outline != NULL;
+    for (size_t part = MODEL; part < MASKED_PARTS; part++) {
+        for (size_t i = 0; added && i < format->layouts[part]->count; i++) {
+            const struct tensor *tensor = &format->layouts[part]->tensors[i];
+            words[width_of(tensor, format->least)] += is_float(tensor) ? tensor->count : 0;
+            added =
+                !counts_steps(tensor) || checkpoint_add(outline, "", tensor->name, tensor->dtype,
+                                                        tensor->rank, tensor->shape, err);
+        }
+    }
+    for (enum width width = NARROW; added && width < WIDTHS; width++)
+        added = checkpoint_add(outline, "", widths[width].name, dtype_named(widths[width].dtype), 1,
+                               &words[width], err);
+    if (added && checkpoint_sort(outline, err))
+        return outline;
+    checkpoint_destroy(outline);
+    return NULL;
 }
 
 /* x - y is x + ~y + 1, so one loop serves both signs. */
@@ -168,67 +189,138 @@ static void add_words(enum width width, void *restrict to, const void *restrict 
             ((uint64_t *)to)[i] += (((const uint64_t *)from)[i] ^ flip) + subtracts;
 }
 
-void fixed_add(struct checkpoint *sum, const struct checkpoint *fixed)
-{
-    for (size_t i = 0; i < sum->count; i++) {
-        const struct tensor *to = &sum->tensors[i];
-        if (counts_steps(to))
-            dtype_maximum(to->dtype, to->data, fixed->tensors[i].data, to->count);
-        else
-            add_words(to == words_of(sum, NARROW) ? NARROW : WIDE, to->data, fixed->tensors[i].data,
-                      to->bytes, false);
-    }
-}
-
-void fixed_mask(struct checkpoint *fixed, const struct mask *masks, size_t count)
+/* The sum of all masks over the next piece. */
+static void draw_masks(struct walk *self)
 {
     _Alignas(64) uint8_t stream[MASKED_BYTES];
-    uint64_t piece = 0;
-    for (enum width width = NARROW; width < WIDTHS; width++) {
-        const struct tensor *words = words_of(fixed, width);
-        for (size_t at = 0; at < words->bytes; at += MASKED_BYTES, piece++) {
-            const size_t bytes = min_size(MASKED_BYTES, words->bytes - at);
-            for (const struct mask *mask = masks; mask < masks + count; mask++) {
-                secret_stream(&mask->seed, piece, stream, bytes);
-                add_words(width, (char *)words->data + at, stream, bytes, mask->is_subtracted);
-            }
-        }
+    const enum width width = self->width;
+    const size_t piece = self->pieces_done[width]++,
+                 before = width == WIDE
+                              ? divide_up(words_of(*self->files, NARROW)->bytes, MASKED_BYTES)
+                              : 0,
+                 bytes = min_size(MASKED_BYTES,
+                                  words_of(*self->files, width)->bytes - piece * MASKED_BYTES);
+    memset(self->masks[width], 0, bytes);
+    for (size_t i = 0; i < self->update.mask_count; i++) {
+        secret_stream(&self->update.masks[i].seed, before + piece, stream, bytes);
+        add_words(width, self->masks[width], stream, bytes, self->update.masks[i].is_subtracted);
     }
 }
 
-static struct checkpoint *create_in_doubles(const struct checkpoint *model, struct error *err)
+/* Adds them to a slice's words, and gives the place of those in a file. */
+static struct slice add_masks(struct walk *self, size_t count)
 {
-    struct checkpoint *doubles = checkpoint_create(err);
-    bool added = doubles != NULL;
-    for (size_t i = 0; added && i < model->count; i++) {
-        const struct tensor *tensor = &model->tensors[i];
-        added = checkpoint_add(doubles, "", tensor->name,
-                               is_float(tensor) ? dtype_named("F64") : tensor->dtype, tensor->rank,
-                               tensor->shape, err);
+    const struct tensor *words = words_of(*self->files, self->width);
+    const size_t start = bytes_of(words, self->words_done[self->width]),
+                 size = bytes_of(words, count);
+    for (size_t at = 0, length; at < size; at += length) {
+        const size_t within = (start + at) % MASKED_BYTES;
+        if (within == 0)
+            draw_masks(self);
+        length = min_size(MASKED_BYTES - within, size - at);
+        add_words(self->width, (char *)&self->words + at, (char *)self->masks[self->width] + within,
+                  length, false);
     }
-    return allocated(doubles, added, err);
+    return (struct slice){self->words_done[self->width], count};
 }
 
-struct checkpoint *fixed_mean(const struct checkpoint *sum, const struct checkpoint *parent,
-                              double share, struct error *err)
+/* What a value is multiplied by in its word, but for the fraction's bits. */
+static double share_of(const struct walk *self)
 {
-    const int32_t *narrow = words_of(sum, NARROW)->data;
-    const int64_t *wide = words_of(sum, WIDE)->data;
-    struct checkpoint *mean = create_in_doubles(parent, err);
-    for (size_t index = 0; mean && index < parent->count; index++) {
-        const struct tensor *tensor = &parent->tensors[index];
-        const enum width width = width_of(tensor, least_width(sum));
-        const double scale = ldexp(1 / share, -widths[width].fraction_bits);
-        double *values = mean->tensors[index].data;
-        if (!is_float(tensor)) {
-            memcpy(values,
-                   (counts_steps(tensor) ? checkpoint_find(sum, tensor->name) : tensor)->data,
-                   tensor->bytes);
-            continue;
-        }
-        dtype_decode(tensor->dtype, values, tensor->data, tensor->count);
-        for (size_t i = 0; i < tensor->count; i++)
-            values[i] += scale * (width == NARROW ? *narrow++ : (double)*wide++);
+    return self->part == MODEL ? weight_for(self->update.shares, self->tensor)
+                               : 1 / (double)self->format.members;
+}
+
+/* Like llrint(), but it can be vectorised: the sum has no bits left for a fraction. */
+static uint32_t round_to_word(double value)
+{
+    const double shifted = value + 0x1.8p52;
+    uint64_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    return (uint32_t)bits;
+}
+
+static bool encode_floats(struct walk *self, struct slice slice)
+{
+    const enum width width = self->width;
+    if (!find_change(self, slice,
+                     self->part == COUNTS ? 1 : ldexp(share_of(self), widths[width].fraction_bits)))
+        return false;
+    for (size_t i = 0; width == NARROW && i < slice.count; i++)
+        self->words.narrow[i] = round_to_word(self->values[i]);
+    for (size_t i = 0; width == WIDE && i < slice.count; i++)
+        self->words.wide[i] = (uint64_t)llrint(self->values[i]);
+    return tensor_write(words_of(*self->files, width), add_masks(self, slice.count), &self->words,
+                        self->err);
+}
+
+static bool encode_integers(struct walk *self)
+{
+    return !counts_steps(self->tensor) ||
+           tensor_copy(checkpoint_find(*self->files, self->tensor->name), own_tensor(self),
+                       self->err);
+}
+
+bool fixed_encode(const struct fixed_format *format, struct fixed_update update,
+                  struct checkpoint *file, struct error *err)
+{
+    struct walk *self = walk_create(format, update, &file, 1, err);
+    const bool encoded = walk_through(self, encode_floats, encode_integers);
+    walk_destroy(self);
+    return encoded;
+}
+
+static const struct tensor *decoded_tensor(const struct walk *self)
+{
+    return &self->update.parts[self->part]->tensors[self->index];
+}
+
+static bool decode_floats(struct walk *self, struct slice slice)
+{
+    const enum width width = self->width;
+    const size_t bytes = bytes_of(words_of(*self->files, width), slice.count);
+    const double scale =
+        self->part == COUNTS ? 1 : ldexp(1 / share_of(self), -widths[width].fraction_bits);
+    memset(&self->words, 0, bytes);
+    const struct slice place = add_masks(self, slice.count);
+    for (size_t i = 0; i < self->file_count; i++) {
+        const void *words =
+            tensor_view(words_of(self->files[i], width), place, &self->room, self->err);
+        if (!words)
+            return false;
+        add_words(width, &self->words, words, bytes, false);
     }
-    return mean;
+    if (!tensor_decode(self->part == MODEL ? self->tensor : NULL, slice, self->values, self->err))
+        return false;
+    for (size_t i = 0; i < slice.count; i++)
+        self->values[i] += scale * (width == NARROW ? (int32_t)self->words.narrow[i]
+                                                    : (double)(int64_t)self->words.wide[i]);
+    return tensor_encode(decoded_tensor(self), slice, self->values, self->err);
+}
+
+static bool decode_integers(struct walk *self)
+{
+    if (!counts_steps(self->tensor))
+        return tensor_copy(decoded_tensor(self), self->tensor, self->err);
+    for (struct slice slice = {0}; slice_next(self->tensor, &slice);) {
+        for (size_t i = 0; i < self->file_count; i++) {
+            const void *steps = tensor_view(checkpoint_find(self->files[i], self->tensor->name),
+                                            slice, &self->room, self->err);
+            if (!steps)
+                return false;
+            sum_add(self->tensor->dtype, self->values, steps, slice.count, 1, i == 0);
+        }
+        if (!tensor_write(decoded_tensor(self), slice, self->values, self->err))
+            return false;
+    }
+    return true;
+}
+
+bool fixed_decode(const struct fixed_format *format, struct fixed_update sum,
+                  struct checkpoint *const *files, size_t count, struct error *err)
+{
+    struct walk *self = walk_create(format, sum, files, count, err);
+    const bool decoded = walk_through(self, decode_floats, decode_integers);
+    walk_destroy(self);
+    return decoded;
 }

@@ -2,30 +2,38 @@
  * holds one float's change, times its author's share of the weight. */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
 #include "privacy/masks.h"
+#include "update/update.h"
 
 /* Narrow words take changes below 1, in steps of 2^-30, and halve the time and the traffic. Wide
  * ones take changes below 2^16, in steps of 2^-46. Small tensors and doubles are always wide. */
 enum width { NARROW, WIDE, WIDTHS };
 
-/* The least width that the model's change needs. Refuses one that none can carry. */
-bool fixed_measure(const struct checkpoint *model, const struct checkpoint *parent,
-                   enum width *width, struct error *err);
+/* What all who mask agree on. */
+struct fixed_format {
+    const struct checkpoint *layouts[MASKED_PARTS]; /* The first is the parent, with its data. */
+    enum width least;
+    size_t members;
+};
 
-/* With a tensor of words of each width, and batch norm's counts of steps as they are. */
-struct checkpoint *fixed_create(const struct checkpoint *model, enum width least,
-                                struct error *err);
+/* One member's update, or the survivors' sum. */
+struct fixed_update {
+    struct checkpoint *const *parts;
+    struct weights shares; /* Of the weight of all who mask. */
+    const struct mask *masks;
+    size_t mask_count;
+};
 
-/* The shares of all that are summed come to at most 1. */
-void fixed_encode(struct checkpoint *fixed, const struct checkpoint *model,
-                  const struct checkpoint *parent, double share);
+/* Sets the least width that an update needs. Refuses one that none can carry. */
+bool fixed_measure(struct fixed_format *format, struct checkpoint *const *parts, struct error *err);
 
-/* Counts take the maximum. */
-void fixed_add(struct checkpoint *sum, const struct checkpoint *fixed);
+/* A tensor of words of each width, and batch norm's counts of steps as they are. */
+struct checkpoint *fixed_outline(const struct fixed_format *format, struct error *err);
 
-void fixed_mask(struct checkpoint *fixed, const struct mask *masks, size_t count);
+/* Writes the masked words. A count that the update lacks is zeros. */
+bool fixed_encode(const struct fixed_format *format, struct fixed_update update,
+                  struct checkpoint *file, struct error *err);
 
-/* The weighted mean of the models whose shares came to `share`, with its floats as doubles. */
-struct checkpoint *fixed_mean(const struct checkpoint *sum, const struct checkpoint *parent,
-                              double share, struct error *err);
+/* Adds up the files and the masks. Writes the weighted mean of the models, and the other sums. */
+bool fixed_decode(const struct fixed_format *format, struct fixed_update sum,
+                  struct checkpoint *const *files, size_t count, struct error *err);

@@ -3,33 +3,26 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "aggregate/strategy.h"
-#include "checkpoint/slices.h"
+#include "checkpoint/checksum.h"
 
-/* A leader of version 1.0 passes these keys on to the global model, and its workers then send them
- * back as their own. So each names the model that it goes with. */
-static bool attach(const struct update *update, const char *key, json_t *content, struct error *err)
+static bool attach(struct checkpoint *file, const char *key, json_t *content, struct error *err)
 {
-    json_object_del(update->tensors->metadata, key);
+    json_object_del(file->metadata, key);
     if (!content)
         return true;
-    json_t *labelled = json_pack("{ss sO}", "parent", update->base, "content", content);
-    const bool set =
-        labelled ? checkpoint_set_json(update->tensors, key, labelled, err) : fail_memory(err);
-    json_decref(labelled);
+    json_t *wrapped = json_pack("{sO}", "content", content);
+    const bool set = wrapped ? checkpoint_set_json(file, key, wrapped, err) : fail_memory(err);
+    json_decref(wrapped);
     return set;
 }
 
 bool update_read_attached(const struct checkpoint *file, const char *key, json_t **content,
                           struct error *err)
 {
-    json_t *labelled = NULL;
-    const bool read =
-        !*checkpoint_text(file, key) || checkpoint_get_json(file, key, &labelled, err);
-    const bool current =
-        strcmp(json_text_at(labelled, "parent"), checkpoint_text(file, "parent")) == 0;
-    *content = current ? json_incref(json_object_get(labelled, "content")) : NULL;
-    json_decref(labelled);
+    json_t *wrapped = NULL;
+    const bool read = !*checkpoint_text(file, key) || checkpoint_get_json(file, key, &wrapped, err);
+    *content = json_incref(json_object_get(wrapped, "content"));
+    json_decref(wrapped);
     return read;
 }
 
@@ -64,7 +57,7 @@ bool guarantee_include(struct checkpoint *model, const struct checkpoint *part, 
 
 static bool write_guarantee(const struct update *update, struct error *err)
 {
-    struct checkpoint *file = update->tensors;
+    struct checkpoint *file = update->parts[MODEL];
     return update->delta == 0 ||
            (checkpoint_set_number(file, EPSILON_KEY, update->epsilon, err) &&
             checkpoint_set_number(file, DELTA_KEY, update->delta, err) &&
@@ -72,49 +65,96 @@ static bool write_guarantee(const struct update *update, struct error *err)
              checkpoint_set_number(file, AFFORDABLE_KEY, (double)update->affordable, err)));
 }
 
-bool update_write_metadata(const struct update *update, struct error *err)
+struct checkpoint *counts_create(json_t *lengths, struct error *err)
 {
-    struct checkpoint *file = update->tensors;
-    return checkpoint_set_number(file, "worker", (double)update->worker, err) &&
-           checkpoint_set_number(file, "samples", (double)update->samples, err) &&
-           checkpoint_set_text(file, "parent", update->base, err) && write_guarantee(update, err) &&
-           attach(update, SCORES_KEY, update->scores, err) &&
-           attach(update, FIGURES_KEY, update->figures, err) &&
-           (update->steps == 0 || checkpoint_set_number(file, STEPS_KEY, update->steps, err)) &&
-           (!*update->encoding || checkpoint_set_text(file, "encoding", update->encoding, err));
+    enum { MAX_COUNTS = 1 << 22 };
+    struct checkpoint *counts = checkpoint_create(err);
+    const char *name;
+    const json_t *value;
+    size_t total = 0;
+    bool added = counts != NULL;
+    json_object_foreach (lengths, name, value) {
+        const size_t length = (size_t)json_integer_value(value);
+        total = size_sum(total, length);
+        added =
+            added &&
+            (total <= MAX_COUNTS || fail(err, "an update has more than %d counts", MAX_COUNTS)) &&
+            checkpoint_add(counts, "", name, dtype_named("F64"), 1, &length, err);
+    }
+    if (added && checkpoint_allocate(counts, err))
+        return counts;
+    checkpoint_destroy(counts);
+    return NULL;
 }
 
-bool update_read_metadata(struct update *update, struct error *err)
+static bool list_counts(struct checkpoint *file, const struct checkpoint *counts, struct error *err)
 {
-    const struct checkpoint *file = update->tensors;
+    json_t *lengths = json_object();
+    bool listed = true;
+    for (size_t i = 0; i < counts->count; i++)
+        listed &= json_object_set_new(lengths, counts->tensors[i].name,
+                                      json_integer((json_int_t)counts->tensors[i].count)) == 0;
+    listed = listed ? checkpoint_set_json(file, COUNTS_KEY, lengths, err) : fail_memory(err);
+    json_decref(lengths);
+    return listed;
+}
+
+bool update_write_metadata(const struct update *update, struct error *err)
+{
+    struct checkpoint *file = update->parts[MODEL];
+    return checkpoint_set_number(file, "worker", (double)update->worker, err) &&
+           checkpoint_set_number(file, "samples", (double)update->samples, err) &&
+           write_guarantee(update, err) && attach(file, SCORES_KEY, update->scores, err) &&
+           attach(file, FIGURES_KEY, update->figures, err) &&
+           (update->steps == 0 || checkpoint_set_number(file, STEPS_KEY, update->steps, err)) &&
+           (!update->parts[COUNTS] || list_counts(file, update->parts[COUNTS], err));
+}
+
+static bool check_metadata(const struct checkpoint *file, int64_t worker, struct error *err)
+{
     const double samples = checkpoint_number(file, "samples", 0);
-    if (checkpoint_number(file, "worker", -1) != (double)update->worker)
+    if (checkpoint_number(file, "worker", -1) != (double)worker)
         return fail_damaged(err, "it was made by worker '%s'", checkpoint_text(file, "worker"));
     if (!(samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)))
         return fail_damaged(err, "'%s' is no count of samples", checkpoint_text(file, "samples"));
-    if (!(checkpoint_number(file, STEPS_KEY, 1) > 0))
-        return fail_damaged(err, "'%s' is no count of steps", checkpoint_text(file, STEPS_KEY));
-    update->samples = (int64_t)samples;
-    update->base = checkpoint_text(file, "parent");
-    update->encoding = checkpoint_text(file, "encoding");
-    return true;
+    return checkpoint_number(file, STEPS_KEY, 1) > 0 ||
+           fail_damaged(err, "'%s' is no count of steps", checkpoint_text(file, STEPS_KEY));
+}
+
+json_t *update_describe(const struct checkpoint *file, int64_t worker, struct error *err)
+{
+    json_t *scores;
+    if (!check_metadata(file, worker, err) || !update_read_attached(file, SCORES_KEY, &scores, err))
+        return NULL;
+    return json_or_fail(json_pack("{sI sI ss sf so*}", "worker", (json_int_t)worker, "samples",
+                                  (json_int_t)checkpoint_number(file, "samples", 0), CHECKSUM_KEY,
+                                  checkpoint_text(file, CHECKSUM_KEY), "steps",
+                                  checkpoint_number(file, STEPS_KEY, 1), "scores", scores),
+                        err);
+}
+
+struct weights update_weights(const struct config *config, const json_t *description)
+{
+    const double weight =
+                     config_weighs_equally(config) ? 1 : json_number_at(description, "samples"),
+                 steps = json_number_at(description, "steps");
+    if (steps <= 0 || !strategy_of(config)->divides_by_steps)
+        return (struct weights){weight, weight, weight};
+    return (struct weights){weight, weight / steps, weight * steps};
 }
 
 void update_strip_metadata(json_t *metadata)
 {
-    json_object_del(metadata, "worker");
-    json_object_del(metadata, "encoding");
-    json_object_del(metadata, BASIS_KEY);
-    json_object_del(metadata, STEPS_KEY);
-    json_object_del(metadata, SUMMANDS_KEY);
-    json_object_del(metadata, LAST_WORKER_KEY);
-    json_object_del(metadata, SCORES_KEY);
-    json_object_del(metadata, FIGURES_KEY);
+    static const char *const keys[] = {"worker",        "encoding", BASIS_KEY,
+                                       STEPS_KEY,       COUNTS_KEY, SUMMANDS_KEY,
+                                       LAST_WORKER_KEY, SCORES_KEY, FIGURES_KEY};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        json_object_del(metadata, keys[i]);
 }
 
 bool check_not_diverged(const struct checkpoint *tensors, struct error *err)
 {
-    if (!tensors || checkpoint_check_finite(tensors, err))
+    if (checkpoint_check_finite(tensors, err))
         return true;
     if (err->kind != ERROR_DAMAGED)
         return false;

@@ -1,27 +1,32 @@
 /* What one id sends in a round. */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "aggregate/reduce.h"
+#include "checkpoint/layout.h"
+#include "config/scheme.h"
 #include "privacy/accountant.h"
+#include "privacy/secret.h"
 
 /* In one update: more than any data set has, and so few that no sum of them loses a digit. */
 #define MAX_SAMPLES 1e11
 
-/* Everything is borrowed. */
+/* Under masks an update has a third part: F64 vectors of whole numbers, whose sum is exact. Unlike
+ * the others they need not be the same for everyone, or in every round. */
+enum { COUNTS = PARTS, MASKED_PARTS };
+
+/* Everything is borrowed. Once it is labelled, its parts and their metadata say it all. */
 struct update {
+    struct checkpoint *parts[MASKED_PARTS];
     int64_t worker;
-    int64_t samples;      /* Its weight. */
-    const char *base;     /* The checksum of the global model that it was trained from. */
-    const char *encoding; /* The transforms that it has been through; "" for a plain model. */
-    struct checkpoint *tensors;
-    struct checkpoint
-        *state_delta;  /* The server state grows by their sum / workers. May be NULL. */
-    json_t *scores;    /* Its author's for the base, on its own data; or NULL. */
-    json_t *figures;   /* About its training, for a rule of the user's own; or NULL. */
-    double steps;      /* For a strategy that divides by them; else 0. */
-    int64_t staleness; /* On arrival: how many rounds have closed since its base. */
+    int64_t samples; /* Its weight. */
+    const struct layout *layout;
+    size_t frozen_blocks;
+    json_t *scores;  /* Its author's for the base, on its own data; or NULL. */
+    json_t *figures; /* About its training, for a rule of the user's own; or NULL. */
+    double steps;    /* For a strategy that divides by them; else 0. */
 
     /* Under privacy. */
+    const struct secret *secret;    /* The source of its noise. */
     struct sampled_gaussian charge; /* What this one spends. */
     double epsilon, delta;          /* Of all that its author has sent, this one too. */
     int64_t affordable;             /* If not 0, the rounds after which the run has to stop. */
@@ -38,9 +43,25 @@ bool guarantee_include(struct checkpoint *model, const struct checkpoint *part, 
 /* Refuses a weight that no update may have. */
 bool check_samples(int64_t samples, struct error *err);
 
-/* Between the fields and the metadata of `tensors`. Reading fails as ERROR_DAMAGED. */
 bool update_write_metadata(const struct update *update, struct error *err);
-bool update_read_metadata(struct update *update, struct error *err);
+
+/* What the leader goes by, from the metadata: {worker, samples, crc32}, and perhaps "steps" and
+ * "scores". Fails as ERROR_DAMAGED. */
+json_t *update_describe(const struct checkpoint *file, int64_t worker, struct error *err);
+
+/* Of anything that has "samples", and perhaps "steps". */
+struct weights update_weights(const struct config *config, const json_t *description);
+
+/* In a description, unless it is 0: how many rounds old the update was. */
+#define STALENESS_KEY "staleness"
+
+#define STEPS_KEY "effective_steps"
+
+/* Of an update that has counts: an object with the length of each. */
+#define COUNTS_KEY "counts"
+
+/* Zeros, from such an object. */
+struct checkpoint *counts_create(json_t *lengths, struct error *err);
 
 /* Of a masked update: what its masks rest on. */
 #define BASIS_KEY "basis"
@@ -62,5 +83,5 @@ bool update_read_attached(const struct checkpoint *file, const char *key, json_t
 /* Removes from metadata what is true of one update only. */
 void update_strip_metadata(json_t *metadata);
 
-/* Fails as ERROR_DIVERGED if a value is a NaN or an infinity. Accepts NULL. */
+/* Fails as ERROR_DIVERGED if a value is a NaN or an infinity. */
 bool check_not_diverged(const struct checkpoint *tensors, struct error *err);

@@ -7,6 +7,7 @@
 #include "engine/score.h"
 #include "participant/pooling.h"
 #include "train/foreign.h"
+#include "update/pipeline.h"
 #include "worker/class_mix.h"
 
 enum { MAX_NAMED_CLASSES = 10 };
@@ -314,6 +315,7 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
                                      write_part,
                                      self->engine->type->algebra,
                                      evaluate};
+    self->trainer.is_large = checkpoint_bytes(layout->state_dict) > LARGE_MODEL_BYTES;
     if (config_personalizes(config)) {
         self->trainer.local = &self->local;
         self->trainer.save = save;
@@ -327,7 +329,7 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
 void image_trainer_release(struct image_trainer *self)
 {
     local_tensors_release(&self->local);
-    view_destroy(self->shared.state_dict);
+    checkpoint_destroy(self->shared.state_dict);
     free(self->shared.entries);
     free(self->entries);
     engine_destroy(self->engine);

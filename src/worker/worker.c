@@ -24,7 +24,7 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
     trainer->events = federation->run.events;
     if (!local_data_agree(&trainer->data, &federation->waiter, err) ||
         !local_data_load(&trainer->data, err) ||
-        !participant_start(participant, &trainer->trainer, transforms, err))
+        !participant_start(participant, &trainer->trainer, stages, err))
         return false;
     if (!participant_is_finished(participant))
         report_startup(trainer->events, participant_private_events(participant), &trainer->data,

@@ -1,6 +1,5 @@
-#include "aggregate/aggregator.h"
-#include "aggregate/combine.h"
 #include "aggregate/powersgd.h"
+#include "aggregate/running_sum.h"
 #include "support.h"
 
 enum { WORKERS = 5, LENGTH = 3 };
@@ -20,6 +19,27 @@ static struct checkpoint *model_of(float weight, int64_t counter)
     return model;
 }
 
+static const struct checkpoint no_sums;
+
+static struct contribution term_of(const struct checkpoint *model, double weight)
+{
+    return (struct contribution){{model, &no_sums}, {weight, weight, weight}};
+}
+
+static struct checkpoint *state_for(const struct strategy *strategy, const struct checkpoint *model)
+{
+    struct checkpoint *state = checkpoint_create(&err);
+    MUST(strategy_declare_state(strategy, model, state, &err) && checkpoint_allocate(state, &err));
+    return state;
+}
+
+static struct running_sum sum_for(const struct checkpoint *model)
+{
+    struct running_sum sum = {{running_sum_outline(model, MODEL, &err), checkpoint_create(&err)}};
+    MUST(checkpoint_allocate(sum.parts[MODEL], &err));
+    return sum;
+}
+
 /* From x = 1, with a weighted mean of 4, so delta = 3; momentum 0.5, beta2 0.75, tau 0.5, rate 2.
  */
 static const struct {
@@ -28,7 +48,10 @@ static const struct {
 } results[] = {
     {"fedavg", 4},
     {"fedprox", 4},
-    {"scaffold", 4},
+    {"scaffold", 1 + 2 * 3},
+    {"fednova", 4},
+    {"fedadagrad", 1 + 2 * 3 / (3 + 0.5)},
+    {"krum", 1}, /* It and 2 are equally near to their two nearest, and it comes first. */
     {"fedavgm", 1 + 2 * 3},
     {"fedadam", 1 + 2 * 1.5 / (1.5 + 0.5)},
     {"fedyogi", 1 + 2 * 1.5 / (1.5 + 0.5)},
@@ -43,19 +66,18 @@ START_TEST(each_strategy_follows_its_rule)
     const struct strategy_options options = {
         strategy_named(results[_i].name), 2, 0.5, 0.75, 0.5, 0.2};
     struct checkpoint *model = model_of(1, 0), *result = model_of(0, 0),
-                      *state = checkpoint_create(&err), *updates[WORKERS];
-    MUST(strategy_declare_state(options.strategy, model, state, &err) &&
-         checkpoint_allocate(state, &err));
-    for (size_t i = 0; i < WORKERS; i++)
+                      *state = state_for(options.strategy, model), *updates[WORKERS];
+    struct contribution terms[WORKERS];
+    for (size_t i = 0; i < WORKERS; i++) {
         updates[i] = model_of(values[i], ((int64_t)1 << 60) + (int64_t)values[i]);
-    MUST(combine_models(options,
-                        (struct combined_models){(const struct checkpoint **)updates, weights,
-                                                 WORKERS, model, NULL, result, state},
-                        &err));
+        terms[i] = term_of(updates[i], weights[i]);
+    }
+    MUST(reduce((struct reduction){options, terms, WORKERS, model, state, result, state}, &err));
     ck_assert_double_eq_tol(*(float *)result->tensors[WEIGHT].data, results[_i].wanted, 1e-6);
     ck_assert_double_eq_tol(*(float *)result->tensors[STATISTIC].data,
-                            options.strategy->reduce ? results[_i].wanted : 4, 1e-6);
-    ck_assert_int_eq(*(int64_t *)result->tensors[COUNTER].data, ((int64_t)1 << 60) + 15);
+                            is_robust(options.strategy) ? results[_i].wanted : 4, 1e-6);
+    ck_assert_int_eq(*(int64_t *)result->tensors[COUNTER].data,
+                     ((int64_t)1 << 60) + (options.strategy->choose ? 1 : 15));
     ck_assert_mem_eq(result->tensors[FROZEN].data, model->tensors[FROZEN].data,
                      LENGTH * sizeof(float));
     for (size_t i = 0; i < WORKERS; i++)
@@ -76,21 +98,18 @@ START_TEST(adam_and_yogi_part_in_the_second_round)
                                              0.75, 0.5};
     struct checkpoint *models[] = {model_of(1, 0), model_of(0, 0), model_of(0, 0)},
                       *updates[] = {model_of(4, 0), model_of(3, 0)},
-                      *state = checkpoint_create(&err);
-    struct aggregator *aggregator = aggregator_create(options, models[0], &err);
-    MUST(strategy_declare_state(options.strategy, models[0], state, &err) &&
-         checkpoint_allocate(state, &err));
+                      *state = state_for(options.strategy, models[0]);
     for (size_t round = 0; round < 2; round++) {
-        aggregator_reset(aggregator);
-        aggregator_add(aggregator, updates[round], 1);
-        aggregator_finish(aggregator, models[round], state, models[round + 1]);
+        const struct contribution term = term_of(updates[round], 1);
+        MUST(reduce(
+            (struct reduction){options, &term, 1, models[round], state, models[round + 1], state},
+            &err));
         checkpoint_destroy(updates[round]);
         checkpoint_destroy(models[round]);
     }
     ck_assert_double_eq(*checkpoint_floats(state, "second_moment.", "weight"), second_moments[_i]);
     ck_assert_double_eq_tol(*checkpoint_floats(models[2], "", "weight"),
                             2.5 + 2 / (sqrt(second_moments[_i]) + 0.5), 1e-6);
-    aggregator_destroy(aggregator);
     checkpoint_destroy(models[2]);
     checkpoint_destroy(state);
 }
@@ -104,13 +123,12 @@ START_TEST(equal_updates_come_back_bit_for_bit_whatever_their_counts)
         values[i] = (float)ldexp(random_normal(&random), (int)random_below(&random, 200) - 140);
     struct checkpoint *update = vector_checkpoint("w", values, COUNT_OF(values)),
                       *result = checkpoint_like(update, &err);
-    struct aggregator *aggregator =
-        aggregator_create((struct strategy_options){&fedavg_strategy}, update, &err);
-    for (size_t i = 1 + random_below(&random, 200); i-- > 0;)
-        aggregator_add(aggregator, update, (double)(1 + random_below(&random, 1000000)));
-    aggregator_finish(aggregator, NULL, NULL, result);
+    struct contribution terms[200];
+    const size_t count = 1 + random_below(&random, COUNT_OF(terms));
+    for (size_t i = 0; i < count; i++)
+        terms[i] = term_of(update, (double)(1 + random_below(&random, 1000000)));
+    MUST(reduce((struct reduction){{&fedavg_strategy}, terms, count, .result = result}, &err));
     ck_assert_mem_eq(result->tensors[0].data, values, sizeof values);
-    aggregator_destroy(aggregator);
     checkpoint_destroy(update);
     checkpoint_destroy(result);
 }
@@ -141,34 +159,32 @@ static void assert_same_data(const struct checkpoint *found, const struct checkp
             "%s differs", wanted->tensors[i].name);
 }
 
-START_TEST(slices_give_the_bits_of_the_sum_in_memory)
+START_TEST(a_running_sum_gives_the_bits_of_its_terms)
 {
     const struct dtype *dtype = dtype_named((const char *[]){"F32", "BF16", "F16"}[_i % 3]);
     const struct strategy_options options = {strategy_at((size_t)_i / 3), 0.5, 0.5, 0.75, 0.5};
     const double weights[] = {3, 7};
     struct random random = {(uint64_t)_i};
-    struct checkpoint *parent = long_model(dtype, &random), *state = checkpoint_create(&err),
+    struct checkpoint *parent = long_model(dtype, &random),
+                      *state = state_for(options.strategy, parent),
                       *updates[] = {long_model(dtype, &random), long_model(dtype, &random)};
-    MUST(strategy_declare_state(options.strategy, parent, state, &err) &&
-         checkpoint_allocate(state, &err));
     for (size_t i = 0; i < state->count; i++)
         for (size_t at = 0; at < state->tensors[i].count; at++)
             ((float *)state->tensors[i].data)[at] = (float)fabs(random_normal(&random));
     struct checkpoint *sliced = checkpoint_like(parent, &err),
                       *summed = checkpoint_like(parent, &err),
                       *next_state = checkpoint_like(state, &err);
-    MUST(combine_models(options,
-                        (struct combined_models){(const struct checkpoint **)updates, weights, 2,
-                                                 parent, state, sliced, next_state},
-                        &err));
-    struct aggregator *aggregator = aggregator_create(options, parent, &err);
-    for (size_t i = 0; i < 2; i++)
-        aggregator_add(aggregator, updates[i], weights[i]);
-    aggregator_finish(aggregator, parent, state, summed);
+    const struct contribution terms[] = {term_of(updates[0], weights[0]),
+                                         term_of(updates[1], weights[1])};
+    MUST(reduce((struct reduction){options, terms, 2, parent, state, sliced, next_state}, &err));
+    struct running_sum sum = sum_for(parent);
+    MUST(running_sum_add(&sum, &terms[0], &err) && running_sum_add(&sum, &terms[1], &err));
+    const struct contribution whole = running_sum_term(&sum);
+    MUST(reduce((struct reduction){options, &whole, 1, parent, state, summed, state}, &err));
     assert_same_data(sliced, summed);
     assert_same_data(next_state, state);
-    aggregator_destroy(aggregator);
-    struct checkpoint *all[] = {parent, state, updates[0], updates[1], sliced, summed, next_state};
+    struct checkpoint *all[] = {parent, state,      updates[0],       updates[1],     sliced,
+                                summed, next_state, sum.parts[MODEL], sum.parts[SUMS]};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         checkpoint_destroy(all[i]);
 }
@@ -202,6 +218,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_strategy_follows_its_rule, 0, COUNT_OF(results));
     tcase_add_loop_test(tests, adam_and_yogi_part_in_the_second_round, 0, 2);
     tcase_add_loop_test(tests, equal_updates_come_back_bit_for_bit_whatever_their_counts, 0, 10);
-    tcase_add_loop_test(tests, slices_give_the_bits_of_the_sum_in_memory, 0, 12);
+    tcase_add_loop_test(tests, a_running_sum_gives_the_bits_of_its_terms, 0, 24);
     tcase_add_loop_test(tests, powersgd_loses_nothing_and_recovers_from_zero_gradients, 0, 2);
 }

@@ -212,7 +212,7 @@ START_TEST(a_lack_of_memory_does_not_skip_the_matching_of_classes)
     for (doomed = 1; doomed == 1 || allocations + 1 >= doomed; doomed++) {
         struct description read;
         allocations = 0;
-        checkpoint_zero(ours);
+        MUST(checkpoint_zero(ours, &err));
         const bool described = description_read_partial(&read, theirs, &err);
         struct new_head head = {classes, read.classes};
         if (described &&

@@ -1,6 +1,6 @@
 /* The parts of privacy/ that need no run. */
 #include "federation/names.h"
-#include "federation/verified.h"
+#include "federation/stored_run.h"
 #include "privacy/masks.h"
 #include "privacy/noise.h"
 #include "support.h"
@@ -165,7 +165,7 @@ START_TEST(a_file_is_checked_as_it_is_read_and_only_its_owner_can_sign_it)
     struct input input;
     MUST(storage && storage->type->make_folder(storage, SIGNATURES_FOLDER, &err) &&
          read_roster(&signer.roster, "0 A\n1 B"));
-    attach_to_run(&signer, storage);
+    attach_signer(&(struct run){storage, .signer = &signer});
     secret_stream(&seed, 0, data, sizeof data);
     data[150000] = 0;
 

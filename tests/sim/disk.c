@@ -52,8 +52,8 @@ static bool is_hidden(const struct storage *storage, const struct entry *entry)
     if (!viewer->world->faults.deception || !entry->author ||
         !viewer->is_hidden[entry->author->id] || is_list(entry->name))
         return false;
-    for (size_t stage = viewer->hidden_from; stage < STAGES; stage++)
-        if (starts_with(base_name(entry->name), stage_names[stage]))
+    for (size_t stage = viewer->hidden_from; stage < PHASES; stage++)
+        if (starts_with(base_name(entry->name), phase_names[stage]))
             return starts_with(entry->name, MASKS_FOLDER);
     return starts_with(entry->name, HEARTBEAT_FOLDER);
 }
@@ -99,7 +99,7 @@ static void deceive(struct world *world)
 {
     struct process *victim = &world->processes[random_below(&world->random, world->process_count)];
     victim->view = random_below(&world->random, 3);
-    victim->hidden_from = random_below(&world->random, STAGE_CONFIRMATIONS);
+    victim->hidden_from = random_below(&world->random, PHASE_CONFIRMATIONS);
     for (size_t i = 0; i < world->process_count; i++)
         victim->is_hidden[i] = &world->processes[i] != victim && world_chance(world, 4);
     if (world_chance(world, 3))

@@ -23,11 +23,12 @@ static struct checkpoint *parse_checkpoint(const char *name, struct bytes conten
 
 /* Two changes are under the same noise if they are nearly the same. */
 static const char *see_noised(struct observer *self, int64_t id, const struct tensor *update,
-                              const float *parent)
+                              const double *parent)
 {
+    enum { WATCHED = 4 };
     const struct name key = name_of("changes of %" PRId64, id);
     json_t *change = json_array(), *earlier;
-    for (size_t i = 0; i < update->count; i++)
+    for (size_t i = 0; i < WATCHED; i++)
         json_array_append_new(change, json_real((double)((float *)update->data)[i] - parent[i]));
     if (!json_object_get(self->seen, key.text))
         json_object_set_new(self->seen, key.text, json_array());
@@ -36,7 +37,7 @@ static const char *see_noised(struct observer *self, int64_t id, const struct te
     size_t index;
     json_array_foreach (all, index, earlier) {
         double distance = 0;
-        for (size_t i = 0; i < update->count; i++)
+        for (size_t i = 0; i < WATCHED; i++)
             distance += fabs(json_real_value(json_array_get(change, i)) -
                              json_real_value(json_array_get(earlier, i)));
         nearest = fmin(nearest, distance);
@@ -48,7 +49,7 @@ static const char *see_noised(struct observer *self, int64_t id, const struct te
 
 static const char *keys_of(const struct transcript *transcript, size_t member)
 {
-    return json_text_at(transcript->said[STAGE_KEYS][member], "keys");
+    return json_text_at(transcript->said[PHASE_KEYS][member], "keys");
 }
 
 static const char *see_masked(struct observer *self, const struct transcript *transcript,
@@ -69,9 +70,9 @@ static const char *see_masked(struct observer *self, const struct transcript *tr
 static const char *see_reveal(struct observer *self, const struct transcript *transcript,
                               int64_t id, const json_t *reveal)
 {
-    const struct members survivors = transcript->members[STAGE_CONFIRMATIONS];
+    const struct members survivors = transcript->members[PHASE_CONFIRMATIONS];
     self->reveals++;
-    FOR_EACH_MEMBER(owner, transcript->members[STAGE_UPDATES])
+    FOR_EACH_MEMBER(owner, transcript->members[PHASE_UPDATES])
     {
         const char *keys = keys_of(transcript, owner);
         self->pair_reveals += survivors.text[owner] == '0';
@@ -88,10 +89,8 @@ static const char *see_reveal(struct observer *self, const struct transcript *tr
 }
 
 const char *observer_see(struct observer *self, struct process *process, const char *name,
-                         struct bytes content)
+                         struct bytes content, const double *parent)
 {
-    if (!process->participant)
-        return NULL;
     const struct federation *federation = participant_federation(process->participant);
     const struct transcript *transcript = &federation->masking.transcript;
     const struct config *config = federation->options->config;
@@ -103,8 +102,8 @@ const char *observer_see(struct observer *self, struct process *process, const c
         betrayed = "an update went out without its masks";
     } else if (match_numbers(name, UPDATE_PATTERN, numbers) && config->privacy != PRIVACY_NONE) {
         update = parse_checkpoint(name, content);
-        betrayed = see_noised(self, numbers[0], update->tensors,
-                              federation->chain.current.model->tensors->data);
+        if (parent && checkpoint_find(update, "weight")) /* Else it is encoded, or summed. */
+            betrayed = see_noised(self, numbers[0], update->tensors, parent);
     } else if (match_numbers(name, MASKS_FOLDER "/update_" SAID_PATTERN, numbers)) {
         update = parse_checkpoint(name, content);
         betrayed = see_masked(self, transcript, numbers[3], update);

@@ -16,4 +16,4 @@ struct observer {
 
 /* Gives the secret that this file betrays, or NULL. */
 const char *observer_see(struct observer *self, struct process *process, const char *name,
-                         struct bytes content);
+                         struct bytes content, const double *parent);

@@ -6,13 +6,7 @@
 #include "config/load.h"
 #include "support.h"
 
-enum {
-    STEPS_PER_EPOCH = 2,
-    SIDE = 2,
-    WEIGHTS = SIDE * SIDE,
-    DEADLINE_MS = 120000,
-    DECEIVED_MS = 9000
-};
+enum { STEPS_PER_EPOCH = 2, DEADLINE_MS = 120000, DECEIVED_MS = 9000 };
 
 static struct scenario *scenario_of(const struct process *process)
 {
@@ -54,7 +48,7 @@ static void hear(void *context, struct event event)
                               ? numbers[0]
                               : 1;
     const bool unsynced = starts_with(event.file, STEPS_FOLDER) ||
-                          (scenario->plan.scheme == LOCAL_STEPS && round % 2 == 0);
+                          (scenario->plan.choices[SCHEME] == LOCAL_STEPS && round % 2 == 0);
     if (!unsynced || scenario->world.power_cuts == 0)
         violate(scenario, "a visible file was not whole: %s", event.text);
 }
@@ -72,18 +66,19 @@ static float *weights_of(const struct checkpoint *model)
     return model->tensors[0].data;
 }
 
-static bool initialize(void *context, struct checkpoint *model, struct error *unused)
+static bool initialize(void *context, struct checkpoint *model, struct error *failure)
 {
     (void)context;
-    (void)unused;
-    memcpy(weights_of(model), (float[]){1, 2, -3, 5}, WEIGHTS * sizeof(float));
-    return true;
+    double values[WEIGHTS];
+    for (size_t i = 0; i < WEIGHTS; i++)
+        values[i] = cos((double)i) * (1 + (double)(i % 5));
+    return tensor_encode(model->tensors, (struct slice){0, WEIGHTS}, values, failure);
 }
 
 /* Inside an epoch client state is not saved, so with local_steps it would not survive a crash. */
 static bool has_memory(const struct toy *toy)
 {
-    return scenario_of(toy->process)->plan.scheme != LOCAL_STEPS;
+    return scenario_of(toy->process)->plan.choices[SCHEME] != LOCAL_STEPS;
 }
 
 static bool declare_state(void *context, struct checkpoint *state, struct error *failure)
@@ -91,11 +86,12 @@ static bool declare_state(void *context, struct checkpoint *state, struct error 
     return !has_memory(context) || checkpoint_add(state, "", "memory", dtype_f32, 0, NULL, failure);
 }
 
+/* Where workers need not keep in step, FedNova has something to even out. */
 static size_t steps_per_epoch(void *context, int64_t id)
 {
-    (void)context;
-    (void)id;
-    return STEPS_PER_EPOCH;
+    const struct plan *plan = &scenario_of(((struct toy *)context)->process)->plan;
+    return STEPS_PER_EPOCH +
+           (plan->choices[SCHEME] == PARAMETERS && plan->choices[STRATEGY] == FEDNOVA && id % 2);
 }
 
 static size_t read_part(void *context, struct tensor_part part, float *to)
@@ -120,24 +116,11 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *fai
 {
     const struct checkpoint *model = scoring.model;
     const struct toy *toy = context;
-    const bool holds_it = !model || scenario_of(toy->process)->plan.is_external;
+    const bool holds_it = !model || scenario_of(toy->process)->plan.choices[EXTERNAL];
     const float weight = *weights_of(holds_it ? toy->layout.state_dict : model);
     return json_or_fail(
         json_pack("{si sf sf}", "samples", 2, "loss", (double)weight, "accuracy", 1.0 - weight),
         failure);
-}
-
-/* SCAFFOLD's c is the mean of the c_i only if each id goes on from its last update that counted. */
-static void check_control(struct scenario *scenario, const struct local_round *round)
-{
-    float wanted = 0;
-    for (int64_t earlier = 0; earlier < round->index; earlier++)
-        if (scenario->counted[earlier][round->id])
-            wanted = scenario->controls[earlier][round->id];
-    const float found = *checkpoint_floats(round->client_state, "control.", "weight");
-    if (found != wanted)
-        violate(scenario, "id %" PRId64 " began round %" PRId64 " with the control %g, not %g",
-                round->id, round->index, found, wanted);
 }
 
 static bool train(struct toy *toy, const struct local_round *round, struct error *failure)
@@ -147,25 +130,21 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
     float *saved =
         has_memory(toy) ? checkpoint_floats(round->client_state, "", "memory") : &(float){0};
     struct scenario *scenario = scenario_of(toy->process);
-    /* After a power cut, what we noted may be of rounds that have been taken back. */
-    const bool has_controls = scenario->plan.strategy == SCAFFOLD &&
-                              scenario->world.power_cuts == 0 && !scenario->is_deceived;
-    if (has_controls && !toy->process->dead)
-        check_control(scenario, round);
-    if (!scenario->plan.is_external)
-        checkpoint_copy_data(toy->layout.state_dict, round->model);
+    if (!scenario->plan.choices[EXTERNAL])
+        MUST(checkpoint_copy(toy->layout.state_dict, round->model, &err));
     if (!participant_score_model(participant, failure))
         return false;
     if (round->state_is_loaded || !has_memory(toy))
         toy->memory = *saved;
     while (participant_next_step(participant)) {
         world_sleep(toy->process, (int64_t)random_below(&toy->process->world->random, 150));
-        if (scenario->plan.privacy == PRIVACY_EXAMPLE &&
+        if (scenario->plan.choices[PRIVACY] == PRIVACY_EXAMPLE &&
             !participant_draw_batch(participant, 10 + round->id, &(struct drawn_batch){0}, failure))
             return false;
         toy->memory = toy->memory / 2 + *weights * (float)(round->id + 1) / 8;
         for (size_t i = 0; i < WEIGHTS; i++)
-            toy->gradient[i] = toy->memory + weights[i] / 16;
+            toy->gradient[i] =
+                toy->memory * (float)(1 + (i + (size_t)round->id) % 3) + weights[i] / 16;
         if (scenario->plan.drifts)
             *toy->gradient += (float)(1e-3 * random_uniform(&scenario->world.random));
         if (!participant_after_gradients(participant, 1, failure))
@@ -186,44 +165,30 @@ static bool train(struct toy *toy, const struct local_round *round, struct error
     if (round->state_is_wanted)
         *saved = toy->memory;
     const struct local_result result = {toy->layout.state_dict, 10 + round->id};
-    /* As the participant will work it out: the update may land and count, though we then die. */
-    if (has_controls)
-        scenario->controls[round->index][round->id] =
-            *checkpoint_floats(round->client_state, "control.", "weight") +
-            (float)(((double)*weights_of(round->model) - *weights) / round->rate_sum -
-                    *checkpoint_floats(
-                        participant_federation(participant)->chain.current.server_state, "control.",
-                        "weight"));
-    return round->abandoned || participant_end_round(participant, result, failure);
+    if (round->abandoned)
+        return true;
+    /* The update may land and count, though we then die. */
+    const char *fault =
+        scenario->is_unwatched || scenario->is_deceived || toy->process->dead
+            ? NULL
+            : reference_hear(&scenario->reference, participant, round, weights, result.samples);
+    if (fault)
+        violate(scenario, "id %" PRId64 " in round %" PRId64 ": %s", round->id, round->index,
+                fault);
+    return participant_end_round(participant, result, failure);
 }
 
-/* A transform that changes the layout and reads the base: it sends the bits that have changed. */
-static bool always(const struct config *config)
+/* A rule of the user's own, that gives what the built-in one does. */
+static bool take_mean(void *context, const struct reduction *reduction, size_t index,
+                      struct error *failure)
 {
-    return config != NULL;
+    (void)context;
+    (void)index;
+    struct reduction plain = *reduction;
+    plain.options.own_rule.combine = NULL;
+    plain.next_state = NULL;
+    return reduce(plain, failure);
 }
-
-static bool declare_bits(const struct config *config, const struct checkpoint *plain,
-                         struct checkpoint *encoded, struct checkpoint *client_state,
-                         struct error *failure)
-{
-    (void)config;
-    (void)client_state;
-    return checkpoint_add(encoded, "", "bits", dtype_named("U8"), 1, &plain->tensors[0].bytes,
-                          failure);
-}
-
-static bool flip_bits(struct transform_call call, struct error *unused)
-{
-    (void)unused;
-    const uint8_t *from = call.update->tensors->tensors[0].data, *base = call.base->tensors[0].data;
-    for (size_t i = 0; i < WEIGHTS * sizeof(float); i++)
-        ((uint8_t *)call.result->tensors[0].data)[i] = from[i] ^ base[i];
-    return true;
-}
-
-static const struct transform changed_bits = {"changed_bits", always, declare_bits, flip_bits,
-                                              flip_bits};
 
 /* From the lists of contributors alone, and not from the record that the leader goes by. */
 static void check_counted_once(struct scenario *scenario, const struct federation *federation)
@@ -232,7 +197,7 @@ static void check_counted_once(struct scenario *scenario, const struct federatio
     json_t *contributors, *entry;
     size_t index;
     MUST(checkpoint_get_json(federation->chain.current.model, "contributors", &contributors, &err));
-    if (round > 0 && json_array_size(contributors) < scenario->plan.min_workers)
+    if (round > 0 && json_array_size(contributors) < scenario->plan.quorum)
         violate(scenario, "round %" PRId64 " closed before its buffer was full", round - 1);
     json_array_foreach (contributors, index, entry) {
         const int64_t id = json_integer_at(entry, "worker"),
@@ -245,6 +210,8 @@ static void check_counted_once(struct scenario *scenario, const struct federatio
             violate(scenario,
                     "an update of id %" PRId64 " counts in rounds %" PRId64 " and %" PRId64, id,
                     use->round - 1, round - 1);
+        if (!is_sampled(scenario->config, round - 1 - staleness, id))
+            violate(scenario, "an update of id %" PRId64 " counts, though it was not drawn", id);
         scenario->late_updates += staleness > 0;
         use->round = round;
         snprintf(use->model, sizeof use->model, "%s", federation->run.parent);
@@ -258,7 +225,7 @@ static void check_agreement(struct process *process)
     struct scenario *scenario = scenario_of(process);
     const struct federation *federation = participant_federation(process->participant);
     const int64_t round = federation->run.round,
-                  chain = scenario->plan.scheme == ALONE ? process->id : 0;
+                  chain = scenario->plan.choices[SCHEME] == ALONE ? process->id : 0;
     char(*agreed)[16] = scenario->agreed[chain];
     size_t *cuts = scenario->agreed_at_cut[chain];
     scenario->closed_short |= json_object_size(federation->chain.incidents) > 0;
@@ -273,22 +240,16 @@ static void check_agreement(struct process *process)
         violate(scenario, "the chain forks before round %" PRId64, round);
     snprintf(agreed[round], sizeof agreed[round], "%s", federation->run.parent);
     cuts[round] = scenario->world.power_cuts;
-    if (scenario->plan.is_asynchronous)
+    if (scenario->plan.choices[CLOSING] == ON_BUFFER)
         check_counted_once(scenario, federation);
-    const char *contributors = checkpoint_text(federation->chain.current.model, "contributors");
-    for (size_t id = 0; round > 0 && id < scenario->plan.workers; id++)
-        scenario->counted[round - 1][id] =
-            strstr(contributors, name_of("\"worker\":%zu,", id).text);
 }
 
 static bool take_part(struct toy *toy, const struct trainer *trainer, struct error *failure)
 {
-    static const struct transform *const with_transform[] = {&changed_bits, NULL};
     struct process *process = toy->process;
     struct scenario *scenario = scenario_of(process);
     struct local_round *round;
-    if (!participant_start(process->participant, trainer,
-                           scenario->plan.transforms ? with_transform : transforms, failure))
+    if (!participant_start(process->participant, trainer, stages, failure))
         return false;
     do {
         if (!participant_next_round(process->participant, &round, failure))
@@ -304,7 +265,8 @@ static bool take_part(struct toy *toy, const struct trainer *trainer, struct err
     const float final_weight = *weights;
     json_t *metrics;
     const bool finished = participant_finish(process->participant, &metrics, failure);
-    if (finished && trainer->evaluate && (float)json_number_at(metrics, "loss") != final_weight &&
+    if (finished && trainer->evaluate &&
+        fabs(json_number_at(metrics, "loss") - final_weight) > 1e-12 * (1 + fabsf(final_weight)) &&
         !process->dead && !scenario->is_deceived)
         violate(scenario, "the test score is not the final model's");
     json_decref(metrics);
@@ -355,7 +317,7 @@ static bool live_once(struct process *process)
     options.ids = (struct id_range){(int64_t)first,
                                     (int64_t)min_size(first + plan->ids_each, plan->workers) - 1};
     options.stop = &process->dead;
-    if (plan->is_in_bucket)
+    if (plan->choices[IN_BUCKET])
         act_as_bucket(&process->storage);
 
     float weights[WEIGHTS];
@@ -364,20 +326,21 @@ static bool live_once(struct process *process)
                       {&(struct checkpoint){&tensor, 1, .metadata = options.settings}, &toy.entry,
                        .native_floats = WEIGHTS},
                       {&tensor}};
-    const struct trainer trainer = {&toy,
-                                    &toy.layout,
-                                    0,
-                                    plan->evaluates &&
-                                        (!plan->is_external || plan->scheme == ALONE),
-                                    initialize,
-                                    declare_state,
-                                    steps_per_epoch,
-                                    read_part,
-                                    write_part,
-                                    &blas_algebra,
-                                    plan->evaluates ? evaluate : NULL,
-                                    plan->is_external,
-                                    plan->streams};
+    const struct trainer trainer = {
+        &toy,
+        &toy.layout,
+        0,
+        plan->choices[EVALUATES] && (!plan->choices[EXTERNAL] || plan->choices[SCHEME] == ALONE),
+        initialize,
+        declare_state,
+        steps_per_epoch,
+        read_part,
+        write_part,
+        &blas_algebra,
+        plan->choices[EVALUATES] ? evaluate : NULL,
+        plan->choices[EXTERNAL],
+        plan->choices[LARGE],
+        {plan->choices[OWN_RULE] ? take_mean : NULL}};
     struct error failure;
     struct participant *participant = process->participant =
         participant_join(&process->storage, &options, (struct event_sink){hear, process}, &failure);
@@ -420,9 +383,25 @@ static void live(struct process *process)
 
 static void observe(struct process *process, const char *name, struct bytes content)
 {
-    const char *betrayed = observer_see(&scenario_of(process)->observer, process, name, content);
-    if (betrayed)
-        violate(scenario_of(process), "%s: %s", name, betrayed);
+    struct scenario *scenario = scenario_of(process);
+    const char *fault = NULL;
+    if (plan_is_private(&scenario->plan) && process->participant)
+        fault =
+            observer_see(&scenario->observer, process, name, content,
+                         reference_model(&scenario->reference,
+                                         participant_federation(process->participant)->run.parent));
+    int64_t numbers[2];
+    struct input input;
+    input_from_memory(&input, name, content.data, content.size);
+    const bool is_link =
+        strcmp(name, INITIAL_FILE) == 0 || match_numbers(name, GLOBAL_PATTERN, numbers) ||
+        (scenario->plan.choices[SCHEME] == ALONE && match_numbers(name, UPDATE_PATTERN, numbers));
+    struct checkpoint *model = is_link ? safetensors_read(&input, &err) : NULL;
+    if (!fault && model)
+        fault = reference_judge(&scenario->reference, model);
+    checkpoint_destroy(model);
+    if (fault)
+        violate(scenario, "%s: %s", name, fault);
 }
 
 /* The ledger is written first, so it may know of more. */
@@ -441,11 +420,25 @@ static void check_ledgers(struct scenario *scenario)
     json_decref(scenario->observer.seen);
 }
 
+static void configure(struct scenario *scenario)
+{
+    const size_t *has = scenario->plan.choices;
+    MUST(scenario->config = plan_config(&scenario->plan));
+    MUST(federation_options_from(&scenario->options, scenario->config, (struct id_range){0}, false,
+                                 NULL, &err));
+    json_object_clear(scenario->options.settings); /* run.json is read often. */
+    scenario->options.identity = (struct process_identity){"host"};
+    scenario->options.caller_beats = true;
+    scenario->options.trainer_rules =
+        (has[EXTERNAL] || has[OWN_DATA]) && has[STOPS_EARLY] ? RULE_SITE_EVALUATION : 0;
+    scenario->reference = (struct reference){&scenario->plan, scenario->config};
+}
+
 static void run_to_end(struct scenario *scenario, int64_t storm_ms)
 {
     struct world *world = &scenario->world;
-    scenario_configure(scenario);
-    if (plan_is_private(&scenario->plan))
+    configure(scenario);
+    if (!scenario->is_unwatched)
         world->observe = observe;
     world->process_count = divide_up(scenario->plan.workers, scenario->plan.ids_each);
     for (size_t i = 0; i < world->process_count; i++) {
@@ -470,48 +463,66 @@ static void run_to_end(struct scenario *scenario, int64_t storm_ms)
         free(world->processes[i].heart.stack);
     }
     check_ledgers(scenario);
+    reference_release(&scenario->reference);
     disk_release(world);
     federation_options_release(&scenario->options);
     config_destroy(scenario->config);
 }
 
-/* What the same run gives without faults, id ranges, sums, transforms or streaming, none of which
- * may matter. */
+/* What the same run gives without faults, id ranges, sums or scratch files, none of which may
+ * matter. */
 static const float *undisturbed_results(struct plan plan)
 {
     static struct scenario calm;
-    static float known[MAX_PROCESSES + 1][MAX_PROCESSES + 1][PRIVACY_CLIENT + 1][2][2][ALONE + 1]
-                      [FEDNOVA + 1][2][2][3][MAX_PROCESSES];
-    float *results =
-        known[plan.workers][plan.min_workers][plan.privacy][plan.masks][plan_is_private(&plan)]
-             [plan.scheme][plan.strategy][plan.samples_clients][plan.has_outlier]
-             [plan.stops_early + (plan.stops_early && (plan.is_external || plan.has_own_data))];
-    if (*results == 0) {
+    plan.is_patient = true;
+    plan.ids_each = 1;
+    plan.keep_rounds = plan.choices[PARTIAL_SUMS] = plan.choices[LARGE] = plan.choices[IN_BUCKET] =
+        0;
+    if (calm.plan.workers != plan.workers || calm.plan.quorum != plan.quorum ||
+        calm.plan.has_outlier != plan.has_outlier ||
+        memcmp(calm.plan.choices, plan.choices, sizeof plan.choices) != 0) {
         memset(&calm, 0, sizeof calm);
         calm.plan = plan;
-        calm.is_patient = true;
-        calm.plan.ids_each = 1;
-        calm.plan.transforms = calm.plan.streams = calm.plan.sums = false;
+        calm.is_unwatched = true;
         run_to_end(&calm, 0);
         ck_assert_msg(!*calm.violation, "undisturbed: %s", calm.violation);
-        memcpy(results, calm.results, sizeof calm.results);
     }
-    return results;
+    return calm.results;
+}
+
+bool scenario_plan(struct scenario *scenario, uint64_t seed, const struct choice *forced,
+                   size_t count)
+{
+    memset(scenario, 0, sizeof *scenario);
+    struct world *world = &scenario->world;
+    world->random = (struct random){seed};
+    if (!plan_draw(&scenario->plan, &world->random, forced, count))
+        return false;
+    world->links_within_folder = world_chance(world, 6);
+    world->faults = faults_draw(&world->random, &scenario->plan);
+    /* Without hard links a run has to wait for everyone. */
+    world->lacks_links = scenario->plan.choices[CLOSING] == ON_ALL &&
+                         !plan_is_private(&scenario->plan) && world_chance(world, 6);
+    return true;
 }
 
 const char *scenario_run(struct scenario *scenario, int64_t storm_ms)
 {
     const struct plan *plan = &scenario->plan;
-    const bool needs_all = plan->min_workers == plan->workers;
-    const float *wanted = needs_all && !plan->drifts && !scenario->is_deceived
-                              ? undisturbed_results(*plan)
-                              : scenario->results;
+    const bool repeats =
+        !plan->drifts && !scenario->is_deceived && plan->choices[CLOSING] != ON_BUFFER;
+    const float *wanted =
+        repeats && plan->quorum == plan->workers ? undisturbed_results(*plan) : scenario->results;
     run_to_end(scenario, storm_ms);
-    if (plan_is_private(plan) && !scenario->closed_short && !plan->drifts && !scenario->is_deceived)
+    if (repeats && plan_is_private(plan) && !scenario->closed_short)
         wanted = undisturbed_results(*plan);
+    /* Inside an epoch nothing is synced, and a worker that has lost its state there says so. */
+    if (plan->choices[SCHEME] == LOCAL_STEPS && scenario->world.power_cuts > 0 &&
+        scenario->events[EVENT_STATE_LOST] > 0)
+        wanted = scenario->results;
     scenario->was_compared = wanted != scenario->results;
     for (size_t i = 0; !scenario->is_deceived && i < scenario->world.process_count; i++) {
-        const float own = wanted[plan->scheme == ALONE ? i : 0];
+        const float own = wanted[plan->choices[SCHEME] == ALONE ? i : 0];
         if (scenario->results[i] != own)
             violate(scenario, "process %zu ended with %.9g, not %.9g", i, scenario->results[i],
                     own);

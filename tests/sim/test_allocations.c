@@ -55,12 +55,30 @@ static void *allocate_for_jansson(size_t size)
 }
 
 static const struct plan plans[] = {
-    {2, 2, 2, PARAMETERS, SCAFFOLD, .evaluates = true, .stops_early = true, .transforms = true,
-     .keep_rounds = 1},
-    {1, 1, 1, GRADIENTS, .keep_rounds = 1},
-    {1, 1, 1, PARAMETERS, FEDNOVA, .evaluates = true, .keep_rounds = 1, .has_own_data = true},
-    {1, 1, 1, PARAMETERS, FEDAVGM, .evaluates = true, .stops_early = true, .is_external = true,
-     .streams = true},
+    {2,
+     2,
+     2,
+     1,
+     {[STRATEGY] = SCAFFOLD,
+      [COMPRESSION] = INT8,
+      [PARTIAL_SUMS] = true,
+      [EVALUATES] = true,
+      [STOPS_EARLY] = true}},
+    {1, 1, 1, 1, {[SCHEME] = GRADIENTS}},
+    {1,
+     1,
+     1,
+     1,
+     {[STRATEGY] = FEDNOVA, [CROSS_SITE] = true, [OWN_DATA] = true, [EVALUATES] = true}},
+    {1,
+     1,
+     1,
+     0,
+     {[STRATEGY] = FEDAVGM,
+      [LARGE] = true,
+      [EXTERNAL] = true,
+      [EVALUATES] = true,
+      [STOPS_EARLY] = true}},
 };
 
 /* jansson's allocations are failed too. There are many, so this runs on the simulated disk. */
@@ -71,7 +89,7 @@ START_TEST(a_participant_survives_the_loss_of_any_allocation)
     simulating = true;
     size_t failures = 0, next = 1;
     for (; next == 1 || allocations >= doomed; next += from_environment("SIMULATION_STRIDE", 1)) {
-        scenario = (struct scenario){.plan = plans[_i]};
+        scenario = (struct scenario){.plan = plans[_i], .is_unwatched = true};
         allocations = json_allocations = 0;
         doomed = next;
         ck_assert_msg(!*scenario_run(&scenario, 0), "allocation %zu: %s", doomed,

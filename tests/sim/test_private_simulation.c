@@ -7,9 +7,24 @@ enum { STORM_MS = 7000 };
 
 static struct scenario scenario;
 
+static void plan_private(uint64_t seed)
+{
+    struct random random = {~seed};
+    struct choice forced[] = {
+        {MASKS, random_below(&random, 3) > 0}, {PRIVACY}, {ROSTER}, {STOPS_EARLY}};
+    forced[1].value = random_below(&random, PRIVACY_CLIENT + 1);
+    forced[2].value = forced[1].value == PRIVACY_NONE || random_below(&random, 3) == 0;
+    MUST(scenario_plan(&scenario, seed, forced, COUNT_OF(forced)));
+    if (forced[0].value || forced[1].value) {
+        scenario.plan.drifts = world_chance(&scenario.world, 3);
+        scenario.is_deceived = world_chance(&scenario.world, 3);
+    }
+    scenario.world.faults.deception = scenario.is_deceived ? 300 : 0;
+}
+
 static const char *simulate(uint64_t seed, enum sabotage sabotage)
 {
-    scenario_plan_private(&scenario, seed);
+    plan_private(seed);
     scenario.world.sabotage = sabotage;
     return scenario_run(&scenario, STORM_MS);
 }
@@ -38,11 +53,12 @@ START_TEST(no_storm_and_no_deceit_betrays_a_secret)
 END_TEST
 
 static const struct plan crash_plans[] = {
-    {3, 1, 3, PARAMETERS, FEDAVGM, .keep_rounds = 1, .privacy = PRIVACY_CLIENT, .signs = true,
-     .masks = true},
-    {2, 1, 2, PARAMETERS, SCAFFOLD, .keep_rounds = 1, .privacy = PRIVACY_EXAMPLE},
-    {2, 1, 2, PARAMETERS, .keep_rounds = 1, .privacy = PRIVACY_CLIENT, .drifts = true},
-    {1, 1, 1, ALONE, .evaluates = true, .keep_rounds = 1, .privacy = PRIVACY_EXAMPLE},
+    {3, 1, 3, 1, {[STRATEGY] = FEDAVGM, [PRIVACY] = PRIVACY_CLIENT, [MASKS] = true}},
+    {3, 1, 3, 1, {[STRATEGY] = SCAFFOLD, [MASKS] = true, [OWN_DATA] = true, [EVALUATES] = true}},
+    {2, 1, 2, 1, {[STRATEGY] = SCAFFOLD, [PRIVACY] = PRIVACY_EXAMPLE}},
+    {2, 1, 2, 1, {[PRIVACY] = PRIVACY_CLIENT}, .drifts = true},
+    {2, 2, 2, 1, {[COMPRESSION] = TOPK, [PRIVACY] = PRIVACY_CLIENT, [PARTIAL_SUMS] = true}},
+    {1, 1, 1, 1, {[SCHEME] = ALONE, [PRIVACY] = PRIVACY_EXAMPLE, [EVALUATES] = true}},
 };
 
 /* A masked run makes too many calls to try each, unless SIMULATION_MASKED_STRIDE is 1. A message
@@ -51,7 +67,7 @@ START_TEST(a_crash_at_any_stage_changes_nothing)
 {
     const size_t stride =
         from_environment("SIMULATION_STRIDE", 1) *
-        (crash_plans[_i].masks ? from_environment("SIMULATION_MASKED_STRIDE", 37) : 1);
+        (crash_plans[_i].choices[MASKS] ? from_environment("SIMULATION_MASKED_STRIDE", 37) : 1);
     for (size_t call = 1, calls = 1; call <= calls; call += stride) {
         scenario = (struct scenario){.world.crash_at_call = call, .plan = crash_plans[_i]};
         ck_assert_msg(!*scenario_run(&scenario, 0), "crash at %zu: %s", call, scenario.violation);
@@ -66,10 +82,10 @@ START_TEST(without_its_ledger_a_site_is_seen_to_betray_itself)
     const char *violation = "";
     for (uint64_t seed = 0; seed < 3000 && !strstr(violation, masks ? "two sums" : "one noise");
          seed++) {
-        scenario_plan_private(&scenario, seed);
+        plan_private(seed);
         const struct plan *plan = &scenario.plan;
-        if (scenario.is_deceived && scenario.world.faults.crash > 0 && plan->masks == masks &&
-            (masks ? plan->min_workers < plan->workers : plan->drifts))
+        if (scenario.is_deceived && scenario.world.faults.crash > 0 &&
+            plan->choices[MASKS] == masks && (masks ? plan->quorum < plan->workers : plan->drifts))
             violation = simulate(seed, SABOTAGE_LEDGER_LOST);
     }
     ck_assert_msg(strstr(violation, masks ? "two sums" : "one noise"), "it went unnoticed");

@@ -1,35 +1,61 @@
 /* int8 and topk, against what they are defined to be. */
 #include "base/random.h"
+#include "config/load.h"
 #include "support.h"
-#include "update/compression.h"
+#include "update/pipeline.h"
 
 enum { COUNT = 3001 };
 
+static struct config *config;
+static struct pipeline pipeline;
 static struct checkpoint *base, *model, *packed, *state, *result;
+
+static void start(double fraction)
+{
+    const struct name setting = name_of("topk_fraction=%g", fraction);
+    const char *settings[] = {"shared_dir=x",
+                              fraction < 1 ? "compression=topk" : "compression=int8", setting.text};
+    MUST(config = config_load_without_engine(NULL, settings, COUNT_OF(settings), &err));
+    MUST(checkpoint_allocate(base, &err) &&
+         pipeline_start(&pipeline, stages, config, base, false, &err));
+    MUST((model = checkpoint_like(base, &err)) && (result = checkpoint_like(base, &err)));
+    state = pipeline.client_state;
+}
+
+static void prepare_long(const char *dtype, double fraction, size_t count)
+{
+    MUST((base = checkpoint_create(&err)) &&
+         checkpoint_add(base, "", "a.weight", dtype_named(dtype), 1, &count, &err) &&
+         checkpoint_add(base, "", "b.running_var", dtype_f32, 1, &(size_t){COUNT}, &err));
+    start(fraction);
+}
 
 static void prepare(const char *dtype, double fraction)
 {
-    MUST((base = checkpoint_create(&err)) && (packed = checkpoint_create(&err)) &&
-         (state = checkpoint_create(&err)));
-    MUST(checkpoint_add(base, "", "a.weight", dtype_named(dtype), 1, &(size_t){COUNT}, &err) &&
-         checkpoint_add(base, "", "b.running_var", dtype_f32, 1, &(size_t){COUNT}, &err) &&
-         checkpoint_allocate(base, &err));
-    MUST((model = checkpoint_like(base, &err)) && (result = checkpoint_like(base, &err)));
-    MUST(compression_declare(base, fraction, packed, &err) && checkpoint_allocate(packed, &err) &&
-         compression_declare_unsent(base, state, &err) && checkpoint_allocate(state, &err));
+    prepare_long(dtype, fraction, COUNT);
 }
 
 static void release(void)
 {
-    struct checkpoint *const all[] = {base, model, packed, state, result};
-    for (size_t i = 0; i < COUNT_OF(all); i++)
-        checkpoint_destroy(all[i]);
+    checkpoint_destroy(base);
+    checkpoint_destroy(model);
+    checkpoint_destroy(result);
+    pipeline_release(&pipeline);
+    config_destroy(config);
+}
+
+static bool receive(void)
+{
+    return pipeline_apply(&pipeline, packed, base, result, &err) &&
+           checkpoint_check_finite(result, &err);
 }
 
 static void send(void)
 {
-    compression_pack(packed, model, base, state);
-    MUST(compression_unpack(packed, base, result, &err));
+    struct update update = {{model, pipeline.plain[SUMS]}};
+    MUST(pipeline_send(&pipeline, &update, base, &err));
+    packed = update.parts[MODEL];
+    MUST(receive());
 }
 
 static float *weights_of(const struct checkpoint *checkpoint)
@@ -83,26 +109,27 @@ static const struct {
 
 START_TEST(what_has_arrived_and_what_is_unsent_add_up_to_all_changes)
 {
-    static double wanted[COUNT], before[COUNT], after[COUNT];
+    enum { LONG = 2 * SLICE_ELEMENTS + 77 };
+    static double wanted[LONG], before[LONG], after[LONG];
     struct random random = {2};
-    prepare(ways[_i].dtype, ways[_i].fraction);
+    prepare_long(ways[_i].dtype, ways[_i].fraction, LONG);
     const struct dtype *dtype = base->tensors->dtype;
     for (int round = 0; round < 20; round++) {
-        dtype_decode(dtype, before, base->tensors->data, COUNT);
-        for (size_t i = 0; i < COUNT; i++)
+        dtype_decode(dtype, before, base->tensors->data, LONG);
+        for (size_t i = 0; i < LONG; i++)
             after[i] = before[i] + around_zero(&random);
-        dtype_encode(dtype, model->tensors->data, after, COUNT);
-        dtype_decode(dtype, after, model->tensors->data, COUNT);
-        for (size_t i = 0; i < COUNT; i++)
+        dtype_encode(dtype, model->tensors->data, after, LONG);
+        dtype_decode(dtype, after, model->tensors->data, LONG);
+        for (size_t i = 0; i < LONG; i++)
             wanted[i] += after[i] - before[i];
         send();
-        checkpoint_copy_data(base, result);
+        MUST(checkpoint_copy(base, result, &err));
     }
-    dtype_decode(dtype, after, base->tensors->data, COUNT);
-    for (size_t i = 0; i < COUNT; i++)
+    dtype_decode(dtype, after, base->tensors->data, LONG);
+    for (size_t i = 0; i < LONG; i++)
         ck_assert_double_eq_tol(after[i] + weights_of(state)[i], wanted[i], 1e-5);
 
-    checkpoint_copy_data(model, base); /* As if it were frozen now. */
+    MUST(checkpoint_copy(model, base, &err)); /* As if it were frozen now. */
     send();
     ck_assert_mem_eq(result->tensors->data, base->tensors->data, base->tensors->bytes);
 }
@@ -111,10 +138,11 @@ END_TEST
 START_TEST(the_smallest_tensors_go_in_full_up_to_a_tenth_of_the_elements)
 {
     static const size_t counts[] = {1023, 2000, 7000, 9000, 82000};
-    MUST((base = checkpoint_create(&err)) && (packed = checkpoint_create(&err)));
+    MUST(base = checkpoint_create(&err));
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         MUST(checkpoint_add(base, "", name_of("%zu", i).text, dtype_f32, 1, &counts[i], &err));
-    MUST(compression_declare(base, 0.25, packed, &err) && checkpoint_sort(packed, &err));
+    start(0.25);
+    packed = pipeline.encoded[MODEL];
     ck_assert(checkpoint_find(packed, "whole.0"));
     for (size_t i = 1; i < COUNT_OF(counts); i++)
         ck_assert_uint_eq(checkpoint_find(packed, name_of("values.%zu", i).text)->count,
@@ -130,16 +158,16 @@ START_TEST(a_damaged_change_is_refused)
     uint8_t *places = checkpoint_find(packed, "places.a.weight")->data;
     uint16_t *counts = checkpoint_find(packed, "counts.a.weight")->data;
     places[60] = places[59];
-    MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
+    MUST_FAIL(receive(), "out of order or of range");
     counts[0]--;
-    MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
+    MUST_FAIL(receive(), "out of order or of range");
     counts[COUNT / 256]++; /* The last entry is now in the last piece, which is short. */
     places[60] = COUNT % 256;
-    MUST_FAIL(compression_unpack(packed, base, result, &err), "out of order or of range");
+    MUST_FAIL(receive(), "out of order or of range");
     places[60]--;
-    MUST(compression_unpack(packed, base, result, &err));
+    MUST(receive());
     *checkpoint_floats(packed, "scales.", "a.weight") = 1e38F;
-    MUST_FAIL(compression_unpack(packed, base, result, &err), "overflows");
+    MUST_FAIL(receive(), "an infinity");
     ck_assert_int_eq(err.kind, ERROR_DAMAGED);
 }
 END_TEST

@@ -15,15 +15,14 @@ static bool applies(const struct config *config)
     return config->auto_freeze;
 }
 
-static bool prepare(void *self, const struct plugin_context *context,
-                    struct checkpoint *server_state, struct error *err)
+static bool prepare(void *self, const struct plugin_context *context, struct error *err)
 {
     (void)self;
     const struct checkpoint *model = context->trainer->layout->state_dict;
-    return checkpoint_add_per_parameter(server_state, MOVEMENT, model, err) &&
-           checkpoint_add_per_parameter(server_state, EARLIER_MOVEMENT, model, err) &&
+    return checkpoint_add_per_parameter(context->server_state, MOVEMENT, model, err) &&
+           checkpoint_add_per_parameter(context->server_state, EARLIER_MOVEMENT, model, err) &&
            (!scheme_of(context->config)->averages_gradients ||
-            checkpoint_add_per_parameter(context->state_delta, MOVEMENT, model, err));
+            checkpoint_add_per_parameter(context->sums, MOVEMENT, model, err));
 }
 
 static size_t frozen_blocks(const struct plugin_context *context)
@@ -33,12 +32,15 @@ static size_t frozen_blocks(const struct plugin_context *context)
                         (double)context->trainer->layout->head);
 }
 
-static void begin_round(void *self, const struct plugin_context *context, struct local_round *round)
+static bool begin_round(void *self, const struct plugin_context *context, struct local_round *round,
+                        struct error *err)
 {
     (void)self;
+    (void)err;
     round->frozen_blocks = frozen_blocks(context);
     if (scheme_of(context->config)->averages_gradients)
-        round->mean_gradient = (struct tensor_set){context->state_delta, MOVEMENT};
+        round->mean_gradient = (struct tensor_set){context->sums, MOVEMENT};
+    return true;
 }
 
 static void add_change(const struct tensor *tensor, const struct checkpoint *before,

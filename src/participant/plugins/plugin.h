@@ -11,7 +11,8 @@ struct plugin_context {
     struct allreduce *allreduce;
     struct evaluation *evaluation;
     struct checkpoint *client_state; /* Private to an id, and saved after each round. */
-    struct checkpoint *state_delta;  /* Sent with each update, to be added to the server state. */
+    struct checkpoint *server_state; /* Its layout. */
+    struct checkpoint *sums;         /* Sent with each update, to be added to the server state. */
 };
 
 /* `self` is `size` zeroed bytes, and any function but the first may be NULL. */
@@ -19,10 +20,10 @@ struct plugin {
     size_t size;
     bool (*applies)(const struct config *config);
     /* Declares its tensors. Those of the server state travel with the global model. */
-    bool (*prepare)(void *self, const struct plugin_context *, struct checkpoint *server_state,
-                    struct error *);
+    bool (*prepare)(void *self, const struct plugin_context *, struct error *);
     void (*release)(void *self);
-    void (*begin_round)(void *self, const struct plugin_context *, struct local_round *);
+    bool (*begin_round)(void *self, const struct plugin_context *, struct local_round *,
+                        struct error *);
     void (*before_step)(void *self, const struct local_round *);
     bool (*after_gradients)(void *self, struct local_round *, struct error *);
     bool (*after_step)(void *self, struct local_round *, struct error *);
@@ -32,8 +33,8 @@ struct plugin {
      * metadata and the server state, and must do the same whoever runs it. */
     bool (*on_aggregate)(const struct plugin_context *, struct global_model candidate,
                          struct error *);
-    bool needs_models; /* In memory, so that they cannot be streamed. */
+    bool needs_models; /* In memory, however large they are. */
 };
 
-extern const struct plugin fedprox_plugin, scaffold_plugin, step_exchange_plugin,
-    auto_freeze_plugin, early_stop_plugin;
+extern const struct plugin scaffold_plugin, step_exchange_plugin, auto_freeze_plugin,
+    early_stop_plugin;

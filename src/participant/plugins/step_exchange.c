@@ -20,10 +20,8 @@ static bool applies(const struct config *config)
     return scheme_of(config)->per_step_sync;
 }
 
-static bool prepare(void *plugin, const struct plugin_context *context,
-                    struct checkpoint *server_state, struct error *err)
+static bool prepare(void *plugin, const struct plugin_context *context, struct error *err)
 {
-    (void)server_state;
     struct step_exchange *self = plugin;
     const struct config *config = context->config;
     const size_t workers = (size_t)config->num_partitions;
@@ -63,8 +61,8 @@ static struct averaging resync_of(const struct step_exchange *self, const struct
                               round->step / (size_t)self->config->resync_every};
 }
 
-static void begin_round(void *plugin, const struct plugin_context *context,
-                        struct local_round *round)
+static bool begin_round(void *plugin, const struct plugin_context *context,
+                        struct local_round *round, struct error *err)
 {
     struct step_exchange *self = plugin;
     const bool is_first = round->index == run_branch_round(context->chain->run) + 1;
@@ -72,6 +70,7 @@ static void begin_round(void *plugin, const struct plugin_context *context,
         averager_seed(&self->averager, GRADIENT_STREAM);
     if (is_first && self->anchor)
         averager_seed(&self->averager, RESYNC_STREAM);
+    return allreduce_begin_round(context->allreduce, err);
 }
 
 static void choose_everyone(struct step_exchange *self)

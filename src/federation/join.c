@@ -1,4 +1,4 @@
-#include "federation/run.h"
+#include "federation/join.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,6 @@
 #include "checkpoint/checksum.h"
 #include "config/keys.h"
 #include "federation/branch.h"
-#include "federation/verified.h"
 
 #define EPOCHS_KEY "num_epochs"
 
@@ -46,20 +45,22 @@ static void drop_unused(json_t *settings, const struct config *config)
 static bool publish_run(const struct run *run, const struct federation_options *options,
                         struct error *err)
 {
-    json_t *file = json_pack("{si ss s{} sO* ss*}", "format_version", RUN_FORMAT, "run", run->name,
-                             "settings", "branch", run->branch, "roster",
-                             run->roster ? run->roster->hash.text : NULL),
+    json_t *branch = NULL;
+    if (options->config->branch_from && !(branch = branch_describe(options, err)))
+        return false;
+    json_t *file = json_pack("{si ss s{} so* ss*}", "format_version", RUN_FORMAT, "run", run->name,
+                             "settings", "branch", branch, "roster",
+                             run->signer ? run->signer->roster.hash.text : NULL),
            *stored = json_object_get(file, "settings");
     bool made =
         json_merge(stored, options->settings, REPLACE_EXISTING) &&
         json_object_set_new(stored, EPOCHS_KEY, json_integer(options->config->num_epochs)) == 0;
     if (options->caller_trains && !options->config->data_path)
         drop_unused(stored, options->config);
-    if (run->rules & RULE_PRIVACY)
-        made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->planned_epochs)) == 0;
+    if (run->config->privacy != PRIVACY_NONE)
+        made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->config->num_epochs)) == 0;
     const bool published =
-        made ? run_file_publish(run->storage, file, run->rules, PUT_IF_ABSENT, err)
-             : fail_memory(err);
+        made ? run_file_publish(run, file, PUT_IF_ABSENT, err) : fail_memory(err);
     json_decref(file);
     return published;
 }
@@ -69,24 +70,13 @@ static bool prepare_to_write(struct storage *storage, const struct config *confi
 {
     if (!storage->type->probe(storage, err))
         return false;
-    const char *setting = config_is_asynchronous(config) ? "async_buffer" : "min_workers";
+    const char *setting = config_quorum_key(config);
     /* With everyone taking part, racing leaders compute the same model and any of them may win. */
     return !storage->lacks_put_if_absent || config_min_workers(config) == config->num_partitions ||
            fail_usage(err,
                       "%s has no hard links, which %s needs to pick one model a "
                       "round; leave %s out, or use another shared_dir",
                       storage->path, setting, setting);
-}
-
-static bool describe_branch(struct run *run, const struct federation_options *options,
-                            struct error *err)
-{
-    struct trunk trunk;
-    const bool described = trunk_open(&trunk, options->config, err) &&
-                           (run->branch = branch_describe(&trunk, options, err));
-    run->rules |= RULE_BRANCH;
-    trunk_close(&trunk);
-    return described;
 }
 
 static bool create_run(struct run *run, const struct federation_options *options,
@@ -114,10 +104,8 @@ static bool create_run(struct run *run, const struct federation_options *options
                                           : storage_unique(storage));
     free(settings);
     run->rules = rules_needed(options->config) | options->trainer_rules;
-    run->planned_epochs = options->config->num_epochs;
     return (!options->config->roster ||
             storage->type->make_folder(storage, SIGNATURES_FOLDER, err)) &&
-           (!options->config->branch_from || describe_branch(run, options, err)) &&
            publish_run(run, options, err);
 }
 
@@ -195,14 +183,12 @@ static bool check_run(const struct run *run, const struct federation_options *op
 /* What protects this site is decided by its own config, never by the directory. */
 static bool check_privacy(const struct run *run, const struct config *config, struct error *err)
 {
-    const unsigned differing = run->rules ^ rules_needed(config);
-    if (differing & RULE_SIGNATURES)
+    if ((run->rules ^ rules_needed(config)) & RULE_SIGNATURES)
         return fail_usage(err, "the run in %s was begun %s roster, but this worker has %s",
                           run->storage->path, config->roster ? "without a" : "with a",
                           config->roster ? "one" : "none");
-    return (!(differing & (RULE_PRIVACY | RULE_MASKS)) &&
-            (!(run->rules & RULE_PRIVACY) ||
-             (run->planned_epochs >= 1 && run->planned_epochs <= config->num_epochs))) ||
+    return config->privacy == PRIVACY_NONE ||
+           (run->planned_epochs >= 1 && run->planned_epochs <= config->num_epochs) ||
            fail(err, "%s/" RUN_FILE " contradicts its own settings of privacy", run->storage->path);
 }
 
@@ -211,14 +197,14 @@ static bool make_folders(const struct run *run, const struct scheme *scheme, str
     struct storage *storage = run->storage;
     const char *const folders[] = {STATE_FOLDER, HEARTBEAT_FOLDER, RECORDS_FOLDER,
                                    scheme->per_step_sync ? STEPS_FOLDER : NULL,
-                                   run->rules & RULE_MASKS ? MASKS_FOLDER : NULL};
+                                   run->config->secure_aggregation ? MASKS_FOLDER : NULL};
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         if (folders[i] && !storage->type->make_folder(storage, folders[i], err))
             return false;
     return true;
 }
 
-bool run_open(struct run *run, const struct federation_options *options, struct error *err)
+bool run_join(struct run *run, const struct federation_options *options, struct error *err)
 {
     struct storage *storage = run->storage;
     struct leftovers found = {file_exists(storage, RUN_FILE)};
@@ -228,62 +214,32 @@ bool run_open(struct run *run, const struct federation_options *options, struct 
     if (is_new && !create_run(run, options, &found, err))
         return false;
 
-    json_t *file = run_file_read(storage, &run->rules, err);
-    if (!file && run->roster)
-        explain_unsigned_run(storage, run->roster, err);
-    run->planned_epochs = json_integer_at(file, PLANNED_KEY);
-    const bool matches = file &&
-                         branch_check(json_object_get(file, "branch"), options->config, err) &&
-                         check_run(run, options, file, err) && check_ways(run, options, err) &&
+    if (!run_file_read(run, err))
+        return run->signer && explain_unsigned_run(run, err);
+    const bool matches = branch_check(run->branch, options->config, err) &&
+                         check_run(run, options, run->file, err) && check_ways(run, options, err) &&
                          check_privacy(run, options->config, err);
-    /* Format 1 scored on the leader's data alone. */
     run->rules |= rules_needed(options->config) & RULE_POOLED_SCORES;
-    json_decref(run->branch);
-    run->branch = json_incref(json_object_get(file, "branch"));
-    snprintf(run->name, sizeof run->name, "%s", json_text_at(file, "run"));
-    json_decref(file);
     return matches && (is_new || prepare_to_write(storage, options->config, err)) &&
            make_folders(run, options->scheme, err);
 }
 
-static json_t *read_own_run(const struct run *run, struct error *err)
-{
-    json_t *file = file_read_json(run->storage, RUN_FILE, err);
-    if (strcmp(json_text_at(file, "run"), run->name) == 0)
-        return file;
-    if (file)
-        error_set(err, ERROR_FAILED, 0, "%s now holds a different run, so this worker stops",
-                  run->storage->path);
-    else if (error_is_absence(err))
-        error_prefix(err, "the run's directory has vanished or been emptied");
-    json_decref(file);
-    return NULL;
-}
-
 bool run_extend(const struct run *run, int64_t epochs, struct error *err)
 {
-    json_t *file = read_own_run(run, err), *stored = json_object_get(file, "settings");
+    json_t *file = run_file_reread(run, err), *stored = json_object_get(file, "settings");
     const bool extended =
         file && (json_integer_at(stored, EPOCHS_KEY) >= epochs ||
                  ((json_object_set_new(stored, EPOCHS_KEY, json_integer(epochs)) == 0 ||
                    fail_memory(err)) &&
-                  run_file_publish(run->storage, file, run->rules, PUT_REPLACE, err)));
+                  run_file_publish(run, file, PUT_REPLACE, err)));
     json_decref(file);
     return extended;
-}
-
-bool run_confirm(const struct run *run, struct error *err)
-{
-    json_t *file = read_own_run(run, err);
-    const bool same = file != NULL;
-    json_decref(file);
-    return same;
 }
 
 bool run_is_extended(const struct run *run)
 {
     struct error ignored;
-    json_t *file = read_own_run(run, &ignored);
+    json_t *file = run_file_reread(run, &ignored);
     const int64_t epochs = json_integer_at(json_object_get(file, "settings"), EPOCHS_KEY);
     json_decref(file);
     return epochs > (int64_t)run->schedule.epochs;

@@ -1,0 +1,97 @@
+/* Which features combine. Each says what it needs of a round, and what it takes away; all refusals
+ * follow from that. docs/schemes.md has the table that results, and a test holds it against this.
+ */
+#include "config/scheme.h"
+
+enum property {
+    COMBINED = 1 << 0,
+    APART = 1 << 1,
+    EVERYONE = 1 << 2,
+    ALL_DRAWN = 1 << 3,
+    COMMON_BASE = 1 << 4,
+    SINGLE = 1 << 5,
+    OPEN = 1 << 6,
+    UNNOISED = 1 << 7,
+    SAME_TENSORS = 1 << 8,
+    COMPRESSIBLE = 1 << 9,
+    LAST_WORD = 1 << 10,
+};
+
+/* In the order of their bits. */
+static const char *const properties[] = {
+    "a combined model",
+    "workers that train apart until the round ends",
+    "every worker in every round",
+    "every site to be drawn for the last round",
+    "a round whose updates all start from one model, and are waited for",
+    "each site's update by itself",
+    "a site's own model in the open",
+    "figures of a site's training that have had no noise",
+    "noise from everyone on the same tensors",
+    "values with a pattern",
+    "to decide how updates are combined",
+};
+
+struct feature {
+    bool is_set;
+    const char *setting;
+    unsigned needs, takes;
+    const char *how; /* It takes that away. */
+};
+
+bool config_check_combination(const struct config *config, struct error *err)
+{
+    const struct scheme *scheme = scheme_of(config);
+    const struct strategy *strategy = strategy_of(config);
+    const struct name with_strategy = name_of("strategy: %s", strategy->name);
+    const unsigned rounds = COMBINED | APART;
+    const struct feature features[] = {
+        {config_is_asynchronous(config), "async_buffer", rounds, EVERYONE | COMMON_BASE,
+         "closes a round on whichever updates come first"},
+        {config->secure_aggregation, "secure_aggregation", rounds | COMMON_BASE | SINGLE,
+         SINGLE | OPEN | COMPRESSIBLE, "sends random words, of which only the sum means anything"},
+        {config->privacy == PRIVACY_CLIENT, "privacy: client", rounds | SAME_TENSORS,
+         OPEN | UNNOISED, "covers one clipped change a round, and nothing else"},
+        {config->privacy == PRIVACY_EXAMPLE, "privacy: example", APART},
+        {config->partial_sums, "partial_sums", rounds | COMMON_BASE, SINGLE,
+         "sends the sum of a process's updates"},
+        {config_compresses_rounds(config),
+         config->compression == COMPRESSION_INT8 ? "compression: int8" : "compression: topk",
+         rounds | COMPRESSIBLE},
+        {strategy != &fedavg_strategy, with_strategy.text, rounds},
+        {strategy->step || is_robust(strategy), with_strategy.text, LAST_WORD},
+        {config->weighting != WEIGHTING_SAMPLES, "weighting", LAST_WORD},
+        {strategy->has_controls, with_strategy.text, COMMON_BASE | UNNOISED},
+        {strategy->divides_by_steps, with_strategy.text, UNNOISED},
+        {is_robust(strategy), with_strategy.text, SINGLE | COMMON_BASE},
+        {config->has_own_rule, "a rule of one's own (aggregate)", rounds | SINGLE | COMMON_BASE,
+         LAST_WORD, "decides that itself"},
+        {config->cross_site, "cross_site", OPEN},
+        {config->cross_site && !config_personalizes(config), "cross_site",
+         SINGLE | COMMON_BASE | ALL_DRAWN},
+        {config->auto_freeze, "auto_freeze", COMBINED | COMMON_BASE, SAME_TENSORS,
+         "lets a leader choose which tensors are sent"},
+        {config->min_workers != UNSET, "min_workers", COMMON_BASE},
+        {config->round_timeout != UNSET, "round_timeout", COMMON_BASE},
+        {config->min_workers != UNSET && config->min_workers < config->num_partitions,
+         "min_workers", COMBINED, EVERYONE, "lets a round close without some"},
+        {config->client_fraction < 1, "client_fraction", COMBINED, EVERYONE | ALL_DRAWN,
+         "draws only some for each round"},
+        {config->local_steps > 0, "local_steps", COMBINED},
+        {config_stops_early(config), "target_accuracy or patience", COMBINED},
+        {scheme->per_step_sync, scheme->setting, EVERYONE, APART, "exchanges inside a round"},
+        {!scheme->aggregates, scheme->setting, 0, COMBINED, "makes none"},
+    };
+    const struct feature *end = features + COUNT_OF(features);
+    for (const struct feature *needer = features; needer < end; needer++) {
+        for (const struct feature *taker = features; needer->is_set && taker < end; taker++) {
+            const unsigned lost =
+                taker->is_set && taker != needer ? needer->needs & taker->takes : 0;
+            if (lost)
+                return fail_usage(
+                    err, "%s cannot be combined with %s: the first needs %s, and the second %s",
+                    needer->setting, taker->setting, properties[__builtin_ctz(lost)], taker->how);
+        }
+    }
+    return true;
+}
