@@ -17,15 +17,18 @@ bool masked_sum_start(struct masked_sum *self, struct federation *federation, co
     snprintf(self->run.parent, sizeof self->run.parent, "%.8s", self->run.parent_hash.text);
     self->run.model = self->pipeline.plain[MODEL];
     self->run.purpose = purpose;
-    return masking_start(&self->masking, &federation->waiter, &self->outbox,
-                         federation->chain.sampled, err) &&
-           intake_start(&self->intake, &self->run, &self->pipeline, true, err);
+    masking_forget(&federation->masking);
+    federation->masking.outbox = &self->outbox;
+    return intake_start(&self->intake, &self->run, &self->pipeline, true, err);
 }
 
 void masked_sum_release(struct masked_sum *self)
 {
     intake_release(&self->intake);
-    masking_release(&self->masking);
+    if (self->federation) {
+        masking_forget(&self->federation->masking);
+        self->federation->masking.outbox = &self->federation->outbox;
+    }
     pipeline_release(&self->pipeline);
 }
 
@@ -46,14 +49,15 @@ bool masked_sum_offer(struct masked_sum *self, int64_t id, struct checkpoint *co
 
 bool masked_sum_poll(struct masked_sum *self, struct wait *wait, bool *done, struct error *err)
 {
-    const enum inputs inputs = masking_poll(&self->masking, wait, true, err);
-    *done = inputs == INPUTS_COMPLETE &&
-            intake_add_masked(&self->intake, &self->masking.transcript, err);
+    struct masking *masking = &self->federation->masking;
+    const enum inputs inputs = masking_poll(masking, wait, true, err);
+    *done =
+        inputs == INPUTS_COMPLETE && intake_add_masked(&self->intake, &masking->transcript, err);
     if (inputs == INPUTS_LACK_OURS)
         return fail(err, "private_dir has lost this site's part in %s; start it again",
                     self->run.purpose);
     if (inputs != INPUTS_COMPLETE || *done)
         return inputs != INPUTS_FAILED;
-    masking_forget(&self->masking);
+    masking_forget(masking);
     return err->kind == ERROR_STALE && wait_quietly(&self->federation->waiter, wait, err);
 }

@@ -4,13 +4,12 @@
 
 #include "federation/federation.h"
 
-/* It must not move. */
+/* It must not move. It borrows the federation's masking. */
 struct masked_sum {
     struct federation *federation;
     struct run run;
     struct pipeline pipeline; /* For a model without tensors. */
     struct outbox outbox;
-    struct masking masking;
     struct intake intake; /* Its `counts` are the result. */
 };
 

@@ -82,7 +82,10 @@ static const char *see_reveal(struct observer *self, const struct transcript *tr
                      json_boolean(survivors.text[owner] == '1')))
             return "both of a member's secrets were revealed";
     }
-    return is_only(self, name_of("sum of %" PRId64, transcript->run->round).text,
+    return is_only(self,
+                   name_of("sum of %" PRId64 " %d", transcript->run->round,
+                           transcript->run->purpose != NULL)
+                       .text,
                    json_string(survivors.text))
                ? NULL
                : "two sums of one round were unmasked";
