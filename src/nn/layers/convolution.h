@@ -13,10 +13,8 @@ struct convolution {
     struct parameter *weight, *bias;     /* The bias may be NULL. */
     struct links links;                  /* If the method asks for them. */
     const struct packed_kernels *packed; /* NULL if it multiplies its operands where they lie. */
-    bool tuned; /* Its sums may be cut up to suit the cache. If not, they have version 1.0's order.
-                 */
-    uint32_t *patch_offsets;     /* The image method's table. */
-    task_function *example_task; /* Under clipping. */
+    uint32_t *patch_offsets;             /* The image method's table. */
+    task_function *example_task;         /* Under clipping. */
 };
 
 struct method {

@@ -7,18 +7,12 @@ static const struct method *const methods[] = {
     &depthwise_method, &image_method, &winograd_method, &tiled_method, &direct_method,
 };
 
-/* On small images in float32 there is little to gain. */
-static bool is_tuned(const struct network *network)
-{
-    return network->cpu.precision == PRECISION_MIXED || network->large_images;
-}
-
 /* Packing pays only if each packed value is then used often enough. */
 static const struct packed_kernels *choose_packing(const struct network *network,
                                                    const struct value *x, const struct value *y)
 {
     const struct kernels *kernels = network->cpu.kernels;
-    if (!is_tuned(network) || network->capacity * value_positions(y) < 32)
+    if (network->capacity * value_positions(y) < 32)
         return NULL;
     const bool wide = (x->is_input || x->channels >= BLOCK) && y->channels >= BLOCK;
     if (network->cpu.precision == PRECISION_MIXED && kernels_int16(kernels) && wide)
@@ -98,7 +92,6 @@ static struct value *append(struct network *network, struct value *x,
     convolution->height = shape.height;
     convolution->width = shape.width;
     convolution->packed = packed;
-    convolution->tuned = is_tuned(network);
     convolution->pooled = pooled;
     convolution->floor = rectified ? 0 : -INFINITY;
     struct value *y = convolution->layer.output;

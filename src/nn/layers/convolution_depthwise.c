@@ -7,9 +7,9 @@
 static bool goes_in_strips(const struct convolution *convolution)
 {
     const struct window window = convolution->window;
-    return convolution->tuned && window.width == window.height &&
-           (window.width == 3 || window.width == 5) && window.stride <= 2 &&
-           window.padding < window.width && convolution->width >= MIN_STRIP_WIDTH;
+    return window.width == window.height && (window.width == 3 || window.width == 5) &&
+           window.stride <= 2 && window.padding < window.width &&
+           convolution->width >= MIN_STRIP_WIDTH;
 }
 
 /* The rows of taps that fall inside the input, for one row of outputs. */

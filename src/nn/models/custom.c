@@ -107,9 +107,8 @@ static struct value *add_conv(struct cursor *cursor, struct value *x)
     /* An output too small to pool is left for the pooling layer to report, with its own line. */
     const bool poolable = min_size(x->height, x->width) + 2 * options.window.padding >=
                           options.window.height + options.window.stride;
-    /* A rising curve may as well follow the maximum, on a quarter of the values. That rounds
-     * otherwise, so only a network that has no released bits to keep does it. */
-    const bool curve_waits = cursor->network->cpu.clips && comes(cursor, 1, "tanh");
+    /* A rising curve may as well follow the maximum, on a quarter of the values. */
+    const bool curve_waits = comes(cursor, 1, "tanh");
     const size_t pool_ahead = comes(cursor, 1, "relu") || curve_waits ? 2 : 1;
     if (poolable && plain_pool_comes(cursor, pool_ahead))
         options.then = pool_ahead == 2 && !curve_waits ? THEN_RELU_AND_POOL : THEN_POOL;
