@@ -278,9 +278,9 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
     if (self->cpu.clips)
         network_take_sum(network, self->clipped_sum.start);
     else if (batch->rate != 0 && !self->anchor.start && !self->gradient_sum.start)
-        network_backward_moving(network, optimizer_begin_step(self->optimizer, batch->rate));
+        network_backward(network, optimizer_begin_step(self->optimizer, batch->rate));
     else
-        network_backward(network);
+        network_backward(network, NULL);
     for (size_t i = 0; self->anchor.start && i < network->parameter_count; i++)
         if (network_trains(network, network->parameters[i]) &&
             checkpoint_find(self->shared, network->parameters[i]->name))

@@ -92,7 +92,7 @@ bool network_add_clipped(struct network *network, struct clipping clipping)
     struct job job = {network, clipping};
     memset(pass->squares, 0, pass->batch * sizeof *pass->squares);
     pass->by_example = true;
-    network_backward(network);
+    network_backward(network, NULL);
     pass->by_example = false;
     pool_run(pass->pool, pass->batch, factor_task, &job);
     for (size_t image = 0; image < pass->batch; image++)

@@ -46,9 +46,9 @@ static inline size_t value_index(const struct value *value, size_t image, size_t
     return value_offset(value, channel / BLOCK, position) + image * BLOCK + channel % BLOCK;
 }
 
-/* Takes a piece of a weight's gradient while that is in the cache, and moves the weight along it.
- */
-struct mover {
+/* An optimizer's step inside the backward pass: it takes a piece of a weight's gradient while that
+ * is in the cache, and moves the weight along it. */
+struct fused_step {
     void (*move)(void *context, const struct parameter *weight, size_t first, const float *gradient,
                  size_t count);
     void *context;

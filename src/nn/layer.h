@@ -18,7 +18,7 @@ struct pass {
     float *scratch;        /* Private to a thread; lost when the task returns. */
     size_t scratch_stride;
     atomic_size_t multiply_adds;
-    struct mover mover; /* As in network_backward_moving(), or empty. */
+    const struct fused_step *fused_step; /* As in network_backward(). */
 
     /* For clipping.h. Going backward `by_example`, a layer need not sum its parameters' gradients.
      */

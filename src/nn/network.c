@@ -89,15 +89,10 @@ void network_forward(struct network *network, size_t batch, struct random *rando
     }
 }
 
-void network_backward(struct network *network)
-{
-    network_backward_moving(network, (struct mover){0});
-}
-
-void network_backward_moving(struct network *network, struct mover mover)
+void network_backward(struct network *network, const struct fused_step *fused_step)
 {
     struct layer **const layers = network->layers;
-    network->pass->mover = mover;
+    network->pass->fused_step = fused_step;
     for (size_t i = 0; i < network->parameter_count; i++)
         network->parameters[i]->has_moved = false;
     for (size_t end = network->layer_count; end > 0; end = layers[end - 1]->chain) {

@@ -25,11 +25,9 @@ static inline size_t network_head(const struct network *network)
 /* Fills output->data from input.data. With a `random` stream it trains; with NULL it scores. */
 void network_forward(struct network *network, size_t batch, struct random *random);
 
-/* From output->gradient, overwrites the gradient of every parameter that trains. */
-void network_backward(struct network *network);
-
-/* The same, but a layer may give all of a weight's gradient to the mover instead. */
-void network_backward_moving(struct network *network, struct mover mover);
+/* From output->gradient, overwrites the gradient of every parameter that trains. With a
+ * `fused_step`, a layer may give all of a weight's gradient to that instead. */
+void network_backward(struct network *network, const struct fused_step *fused_step);
 
 /* The floating-point operations that the matrix products have done so far. */
 double network_operations(const struct network *network);

@@ -25,8 +25,8 @@ struct parameter {
     float *values, *gradient;
     bool is_replayed; /* Under clipping, its examples' gradients are measured but never made. */
     float *examples;  /* Else room for each one's, laid out like the values. */
-    bool has_moved;  /* By a mover, in the latest backward pass. Then its gradient is not stored. */
-    int64_t counter; /* The value of a ROLE_COUNTER, which is a scalar. */
+    bool has_moved;   /* By the latest pass's fused step. Then its gradient is not stored. */
+    int64_t counter;  /* The value of a ROLE_COUNTER, which is a scalar. */
 };
 
 static inline size_t parameter_tap_size(const struct parameter *parameter)

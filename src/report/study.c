@@ -31,7 +31,7 @@ static const char *partition_key(const struct history *run)
     return keys[run->run.config->partition];
 }
 
-/* Version 1.0 scored such a run on the pictures of whoever led. */
+/* Version 1.0 scored such a run on the images of whoever led. */
 static bool is_scored_by_leader(const struct history *run)
 {
     return (rules_needed(run->run.config) & ~run->run.rules & RULE_POOLED_SCORES) &&

@@ -11,7 +11,7 @@ struct group {
     const struct group *baseline; /* The most alike that trained alone, or NULL. */
 };
 
-/* Groups with the same pictures, divided in the same way. */
+/* Groups with the same images, divided in the same way. */
 struct panel {
     struct group *groups;
     size_t count;

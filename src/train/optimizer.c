@@ -178,11 +178,12 @@ void optimizer_advance(struct optimizer *optimizer, double learning_rate)
     };
 }
 
-struct mover optimizer_begin_step(struct optimizer *optimizer, double learning_rate)
+const struct fused_step *optimizer_begin_step(struct optimizer *optimizer, double learning_rate)
 {
     optimizer_advance(optimizer, learning_rate);
     optimizer->has_begun = true;
-    return (struct mover){optimizer->options.kind == OPTIMIZER_MUON ? NULL : move, optimizer};
+    optimizer->fused_step = (struct fused_step){move, optimizer};
+    return optimizer->options.kind == OPTIMIZER_MUON ? NULL : &optimizer->fused_step;
 }
 
 void optimizer_step(struct optimizer *optimizer, double learning_rate)

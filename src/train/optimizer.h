@@ -25,6 +25,7 @@ struct optimizer {
     float *scratch; /* Muon's: `scratch_floats` for each thread. */
     size_t scratch_floats;
     struct step_options update;
+    struct fused_step fused_step;
     float adam_rate; /* update.rate, corrected for the first moment's start at zero. */
     struct optimizer_piece *pieces;
     size_t piece_count, piece_capacity;
@@ -41,7 +42,7 @@ void optimizer_reset(struct optimizer *optimizer);
 void optimizer_step(struct optimizer *optimizer, double learning_rate);
 
 /* May come before the backward pass of a step at this rate, to let that move some weights. */
-struct mover optimizer_begin_step(struct optimizer *optimizer, double learning_rate);
+const struct fused_step *optimizer_begin_step(struct optimizer *optimizer, double learning_rate);
 
 /* For an engine that moves the parameters itself. The first counts a step, and sets `update` and
  * `adam_rate` for it. The last is what Adam's rate is multiplied by, under Muon. */

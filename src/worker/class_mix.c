@@ -43,11 +43,11 @@ bool class_weights_for(const struct local_data *data, const struct images *image
 }
 
 struct scored_class {
-    double pictures, recall;
+    double images, recall;
     int64_t counted_for; /* The last id that had it, plus 1. */
 };
 
-/* A class that the scored pictures lack is left out of the mix. */
+/* A class that the scored images lack is left out of the mix. */
 static json_t *score_client(const struct local_data *data, struct scored_class *classes, int64_t id)
 {
     const struct partitions *partitions = &data->partitions;
@@ -56,8 +56,8 @@ static json_t *score_client(const struct local_data *data, struct scored_class *
         struct scored_class *class =
             &classes[data->dataset->labels[SPLIT_TRAIN][partitions->indices[at]]];
         recalls += class->recall;
-        count += class->pictures > 0;
-        samples += class->counted_for == id + 1 ? 0 : class->pictures;
+        count += class->images > 0;
+        samples += class->counted_for == id + 1 ? 0 : class->images;
         class->counted_for = id + 1;
     }
     return json_pack("{sI sI so}", "worker", (json_int_t)id, "samples", (json_int_t)samples,

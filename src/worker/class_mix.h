@@ -10,8 +10,8 @@ bool check_class_weights(const struct local_data *data, struct error *err);
 bool class_weights_for(const struct local_data *data, const struct images *images, double **weights,
                        struct error *err);
 
-/* In a simulation, adds to scores on the common pictures what they mean for each of these ids: the
- * recall of each class, weighted by its share of that id's training pictures. Their mean is
+/* In a simulation, adds to scores on the common images what they mean for each of these ids: the
+ * recall of each class, weighted by its share of that id's training images. Their mean is
  * `own_mix_accuracy`, and if `listed` they become `sites`. */
 bool add_own_mix(const struct local_data *data, json_t *scores, struct id_range ids, bool listed,
                  struct error *err);

@@ -230,7 +230,7 @@ START_TEST(three_rounds_go_as_on_the_cpu)
 }
 END_TEST
 
-START_TEST(a_second_run_has_the_same_bits_wherever_its_pictures_are)
+START_TEST(a_second_run_has_the_same_bits_wherever_its_images_are)
 {
     struct trial trial = {
         "[conv: {channels: 5}, batch_norm, relu, dropout, linear]", 6, {OPTIMIZER_ADAM}};
@@ -245,8 +245,8 @@ START_TEST(a_second_run_has_the_same_bits_wherever_its_pictures_are)
 }
 END_TEST
 
-/* A site's test pictures can take the place in memory of as many training pictures. */
-START_TEST(other_pictures_at_the_same_address_are_not_taken_for_the_kept_ones)
+/* A site's test images can take the place in memory of as many training images. */
+START_TEST(other_images_at_the_same_address_are_not_taken_for_the_kept_ones)
 {
     const struct trial trial = {"[linear]", 3, SGD};
     struct side sides[] = {run_trial(&trial, "cpu"), run_trial(&trial, device_under_test())};
@@ -298,7 +298,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, three_rounds_go_as_on_the_cpu, 0, COUNT_OF(trials));
-    tcase_add_test(tests, a_second_run_has_the_same_bits_wherever_its_pictures_are);
-    tcase_add_test(tests, other_pictures_at_the_same_address_are_not_taken_for_the_kept_ones);
+    tcase_add_test(tests, a_second_run_has_the_same_bits_wherever_its_images_are);
+    tcase_add_test(tests, other_images_at_the_same_address_are_not_taken_for_the_kept_ones);
     tcase_add_test(tests, parts_have_the_cpus_order);
 }

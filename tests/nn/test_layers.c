@@ -31,20 +31,16 @@ struct layer_case {
 #define WINDOW(side, stride, padding) .window = {side, side, stride, padding}
 
 static const struct layer_case cases[] = {
-    {"picture", 0, 7, CONVOLUTION, {.outputs = 20, WINDOW(3, 1, 1), .bias = true}},
-    {"picture, strided", 0, 9, CONVOLUTION, {.outputs = 6, WINDOW(7, 2, 3)}},
-    {"picture, pooled",
+    {"image", 0, 7, CONVOLUTION, {.outputs = 20, WINDOW(3, 1, 1), .bias = true}},
+    {"image, strided", 0, 9, CONVOLUTION, {.outputs = 6, WINDOW(7, 2, 3)}},
+    {"image, pooled",
      0,
      11,
      CONVOLUTION,
      {.outputs = 33, WINDOW(5, 1, 0), .bias = true, .then = THEN_RELU_AND_POOL}},
-    {"picture, pooled alone",
-     0,
-     6,
-     CONVOLUTION,
-     {.outputs = 6, WINDOW(3, 1, 1), .then = THEN_POOL}},
-    {"picture, several runs", 0, 17, CONVOLUTION, {.outputs = 17, WINDOW(2, 1, 0)}},
-    {"picture, linear", 0, 4, LINEAR, {.outputs = 5, .bias = true}},
+    {"image, pooled alone", 0, 6, CONVOLUTION, {.outputs = 6, WINDOW(3, 1, 1), .then = THEN_POOL}},
+    {"image, several runs", 0, 17, CONVOLUTION, {.outputs = 17, WINDOW(2, 1, 0)}},
+    {"image, linear", 0, 4, LINEAR, {.outputs = 5, .bias = true}},
     {"winograd", 20, 8, CONVOLUTION, {.outputs = 70, WINDOW(3, 1, 1), .bias = true}},
     {"winograd, ragged", 70, 5, CONVOLUTION, {.outputs = 7, WINDOW(3, 1, 1)}},
     {"winograd, unpadded", 6, 11, CONVOLUTION, {.outputs = 16, WINDOW(3, 1, 0), .bias = true}},
@@ -96,7 +92,7 @@ static const struct layer_case cases[] = {
      13,
      CONVOLUTION,
      {.outputs = 7, WINDOW(5, 2, 2), .depthwise = true}},
-    {"depthwise, on the picture",
+    {"depthwise, on the image",
      0,
      7,
      CONVOLUTION,
@@ -335,7 +331,7 @@ START_TEST(gradients_match_finite_differences)
     const bool kinked = is_kinked(rig.layer);
     struct random random = {13};
     run_forward(rig);
-    network_backward(rig.network);
+    network_backward(rig.network, NULL);
     for (size_t i = 0; i < rig.network->parameter_count; i++) {
         struct parameter *parameter = rig.network->parameters[i];
         double found[PROBES], wanted[PROBES];
@@ -382,7 +378,7 @@ static void compare_with_plain(enum arithmetic arithmetic, int index, size_t bat
         run_forward(rigs[side]);
         for (size_t i = 0; i < element_count(rigs[side]); i++)
             outputs[side][i] = y->data[element_index(y, i)];
-        network_backward(rigs[side].network);
+        network_backward(rigs[side].network, NULL);
     }
     const struct network *found = rigs[0].network, *wanted = rigs[1].network;
     const double limit = arithmetic == MIXED ? 2e-3 : 1e-5;
@@ -414,14 +410,14 @@ static void compare_threads(enum arithmetic arithmetic, int index)
 {
     const struct rig one = assemble_for(arithmetic, index, 11, 1);
     const double loss = run_forward(one);
-    network_backward(one.network);
+    network_backward(one.network, NULL);
     for (size_t threads = 2; threads <= 5; threads += 3) {
         struct rig other = assemble_for(arithmetic, index, CAPACITY, threads);
         run_forward(other);
-        network_backward(other.network);
+        network_backward(other.network, NULL);
         other.batch = one.batch;
         ck_assert(run_forward(other) == loss);
-        network_backward(other.network);
+        network_backward(other.network, NULL);
         ck_assert_msg(memcmp((void *)one.network->gradients, (void *)other.network->gradients,
                              one.network->parameter_floats * sizeof(float)) == 0,
                       "%s, %s", one.layer->name, one.network->cpu.kernels->name);
@@ -446,7 +442,7 @@ START_TEST(a_sparse_gradient_takes_fewer_operations)
     const struct rig rig = assemble(index, CAPACITY, 1);
     run_forward(rig);
     const double forward = network_operations(rig.network);
-    network_backward(rig.network);
+    network_backward(rig.network, NULL);
     ck_assert_double_lt(network_operations(rig.network) - forward, forward);
     dismantle(rig);
 }

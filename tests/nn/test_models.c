@@ -23,7 +23,7 @@ static void train_step(struct network *network, size_t batch)
             (float)random_normal(&random);
     network_forward(network, batch, &random);
     loss_train(network->output, (uint32_t[]){3, 7}, batch, (struct loss_options){0}, &metrics);
-    network_backward(network);
+    network_backward(network, NULL);
     ck_assert(isfinite(metrics.loss));
 }
 

@@ -82,7 +82,7 @@ int main(int argc, char **argv)
             network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start}));
         network_take_sum(network, sum.start);
     } else {
-        network_backward(network);
+        network_backward(network, NULL);
     }
     shadow_export(out, "gradient.", network, network->gradients);
     for (int step = 0; step < STEPS; step++)

@@ -134,8 +134,8 @@ bool feed_send(struct feed *self, const struct batch *batch, struct error *err)
 void feed_crop(const struct feed *self, size_t count)
 {
     const struct gpu_network *network = self->network;
-    const struct picture_arguments a = {(int32_t)network->graph->input.width};
-    LAUNCH(network->device, crop_pictures, count * value_positions(&network->graph->input), a,
+    const struct image_arguments a = {(int32_t)network->graph->input.width};
+    LAUNCH(network->device, crop_images, count * value_positions(&network->graph->input), a,
            network->picks, self->pixels, self->levels, network->input);
 }
 

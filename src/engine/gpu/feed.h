@@ -1,4 +1,4 @@
-/* Both ends of a network on the device: pictures and labels in, and each image's loss out. */
+/* Both ends of a network on the device: images and labels in, and each image's loss out. */
 #pragma once
 
 #include "engine/engine.h"

@@ -7,7 +7,7 @@
 
 /* The name, the kind of arguments, and the number of arrays. */
 #define KERNELS(X)                      \
-    X(crop_pictures, picture, 4)        \
+    X(crop_images, image, 4)            \
     X(cross_entropy, loss, 5)           \
     X(sum_columns, column, 2)           \
     X(add_bias, column, 2)              \

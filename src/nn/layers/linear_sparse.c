@@ -121,15 +121,15 @@ static void backward_task(void *context, size_t task, size_t thread)
     const struct group inputs = {first, blocks, blocks * BLOCK};
     const size_t products = self->by_image.starts[layer->pass->batch] * inputs.columns;
     const struct parameter *weight = self->linear->weight;
-    const struct mover mover = layer->pass->mover;
+    const struct fused_step *step = layer->pass->fused_step;
     float *scratch = layer_scratch(layer, thread),
-          *held = mover.move ? scratch + room_for_task(self->linear) : NULL;
+          *held = step ? scratch + room_for_task(self->linear) : NULL;
     if (!layer->pass->by_example)
         weight_gradient(self, task % positions, inputs, scratch, held);
     if (layer->input->wants_gradient) /* It needs the weights as they were. */
         input_gradient(self, task % positions, inputs, scratch);
     for (size_t output = 0; held && output < weight->outputs; output += BLOCK)
-        mover.move(mover.context, weight, piece_at(weight, task % positions, inputs, output),
+        step->move(step->context, weight, piece_at(weight, task % positions, inputs, output),
                    held + output * inputs.columns, BLOCK * inputs.columns);
     pass_count(layer->pass, layer->input->wants_gradient ? 2 * products : products);
 }
@@ -156,7 +156,7 @@ bool linear_sparse_backward(const struct convolution *convolution)
         return false;
     pool_run(pass->pool, value_positions(x) * divide_up(value_blocks(x), SPARSE_BLOCKS),
              backward_task, &self);
-    convolution->weight->has_moved = pass->mover.move != NULL;
+    convolution->weight->has_moved = pass->fused_step != NULL;
     return true;
 }
 

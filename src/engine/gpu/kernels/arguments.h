@@ -20,7 +20,7 @@ struct outcome {
 /* The numbers that change at each step. They are in an array on the device. */
 enum rate { RATE, MINUS_RATE, ADAM_RATE, ADAM_SHRINK, ADAM_CORRECTION, GRADIENT_SHARE, RATES };
 
-struct picture_arguments {
+struct image_arguments {
     int32_t side;
 };
 

@@ -6,8 +6,8 @@ FUNCTION int32_t reflect(int32_t line, int32_t side)
 }
 
 /* A thread for each pixel. pixels[slot][3][side][side], levels[3][256]. */
-KERNEL crop_pictures(uint32_t count, struct picture_arguments a, GLOBAL const struct pick *picks,
-                     GLOBAL const uint8_t *pixels, GLOBAL const float *levels, GLOBAL float *x)
+KERNEL crop_images(uint32_t count, struct image_arguments a, GLOBAL const struct pick *picks,
+                   GLOBAL const uint8_t *pixels, GLOBAL const float *levels, GLOBAL float *x)
 {
     const uint32_t i = THREAD, area = a.side * a.side;
     if (i >= count)
