@@ -108,7 +108,7 @@ static json_t *list_top(const struct classifier *self, const char *path, size_t 
                         const float *logits, double *probabilities, struct error *err)
 {
     const size_t classes = self->engine->classes;
-    json_t *result = json_pack("{so s[]}", "file", json_safe_string(path), "top");
+    json_t *list = json_array();
     loss_probabilities(logits, classes, probabilities);
     for (size_t place = 0; place < min_size(top, classes); place++) {
         size_t best = 0;
@@ -117,14 +117,10 @@ static json_t *list_top(const struct classifier *self, const char *path, size_t 
         json_t *entry =
             json_pack("{sO so}", "class", json_array_get(self->description.classes, best),
                       "probability", json_real_or_null(probabilities[best]));
-        if (json_array_append_new(json_object_get(result, "top"), entry) != 0) {
-            error_set_memory(err);
-            json_decref(result);
-            return NULL;
-        }
+        list = json_appended(list, entry);
         probabilities[best] = -1;
     }
-    return result;
+    return json_or_fail(json_pack("{so so}", "file", json_safe_string(path), "top", list), err);
 }
 
 json_t *classifier_classify(struct classifier *self, const char *path, size_t top,

@@ -180,33 +180,22 @@ static bool write_run(FILE *out, const struct history *run, bool is_open, struct
     return written;
 }
 
-static double total_of(const struct history *history, const char *key)
-{
-    double total = 0;
-    size_t id, index;
-    const json_t *records, *record;
-    json_array_foreach (history->workers, id, records)
-        json_array_foreach (records, index, record)
-            total += json_number_at(record, key);
-    return total;
-}
-
 static json_t *describe_run(const struct history *run, const struct group *group,
                             struct measure accuracy)
 {
-    const double waited = total_of(run, "waiting_seconds"),
-                 all =
-                     waited + total_of(run, "compute_seconds") + total_of(run, "exchange_seconds");
+    const double waited = records_total(run->workers, "waiting_seconds", 0),
+                 all = waited + records_total(run->workers, "compute_seconds", 0) +
+                       records_total(run->workers, "exchange_seconds", 0);
     const bool has_accuracy = json_is_number(json_object_get(run->outcome, "accuracy")),
                is_known = has_all_records(run) && all > 0;
-    return json_pack("[o s s s s s s s]", json_safe_string(run->name), group->label,
-                     setting_text(json_object_get(run->settings, "seed")).text,
-                     json_text_at(run->settings, "model_name"),
-                     setting_text(json_object_get(run->settings, "num_epochs")).text,
-                     is_known ? format_bytes(total_of(run, "bytes_written")).text : "",
-                     is_known ? name_of("%.0f%%", 100 * waited / all).text : "",
-                     has_accuracy ? json_figure(run->outcome, "accuracy", accuracy.scale, 2).text
-                                  : "");
+    return json_pack(
+        "[o s s s s s s s]", json_safe_string(run->name), group->label,
+        setting_text(json_object_get(run->settings, "seed")).text,
+        json_text_at(run->settings, "model_name"),
+        setting_text(json_object_get(run->settings, "num_epochs")).text,
+        is_known ? format_bytes(records_total(run->workers, "bytes_written", 0)).text : "",
+        is_known ? name_of("%.0f%%", 100 * waited / all).text : "",
+        has_accuracy ? json_figure(run->outcome, "accuracy", accuracy.scale, 2).text : "");
 }
 
 static json_t *runs_table(const struct panel *panel)

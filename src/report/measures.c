@@ -2,7 +2,7 @@
 
 #include "participant/figures.h"
 
-static const struct {
+static const struct usual_measure {
     const char *key, *title;
     bool is_share;
 } usual[] = {
@@ -14,12 +14,12 @@ static const struct {
     {"loss", "Loss"},
 };
 
-static bool is_usual(const char *key)
+static const struct usual_measure *find_usual(const char *key)
 {
     for (size_t i = 0; i < COUNT_OF(usual); i++)
         if (strcmp(usual[i].key, key) == 0)
-            return true;
-    return false;
+            return &usual[i];
+    return NULL;
 }
 
 /* The sites' mean AUC only stands in for a pooled one that is lacking. */
@@ -27,11 +27,11 @@ static bool is_shown(const json_t *metrics, const char *key, const struct config
 {
     if (!is_figure_name(key) || (config->privacy != PRIVACY_NONE && is_among(key, "epsilon delta")))
         return false;
-    return !json_object_get(metrics, "pictures") || is_usual(key) ||
+    return !json_object_get(metrics, "pictures") || find_usual(key) ||
            (strcmp(key, SITE_MEAN "auc") == 0 && json_is_null(json_object_get(metrics, "auc")));
 }
 
-static json_t *list_keys(const struct panel *panel, bool of_site)
+json_t *measure_keys(const struct panel *panel, bool of_site)
 {
     json_t *found = json_object(), *keys = json_array(), *value;
     const char *key;
@@ -52,16 +52,6 @@ static json_t *list_keys(const struct panel *panel, bool of_site)
     return keys;
 }
 
-json_t *measure_keys(const struct panel *panel)
-{
-    return list_keys(panel, false);
-}
-
-json_t *site_measure_keys(const struct panel *panel)
-{
-    return list_keys(panel, true);
-}
-
 /* A program of the user's own may give its accuracy in percent already. */
 static bool exceeds_one(const struct panel *panel, const char *key)
 {
@@ -76,13 +66,21 @@ static bool exceeds_one(const struct panel *panel, const char *key)
 struct measure measure_of(const struct panel *panel, const char *key)
 {
     const char *own = site_figure_name(key), *kind = own == key ? "" : " (mean of sites)";
-    for (size_t i = 0; i < COUNT_OF(usual); i++) {
-        if (strcmp(usual[i].key, own) != 0)
-            continue;
-        const bool in_percent = usual[i].is_share && !exceeds_one(panel, own);
-        return (struct measure){key,
-                                name_of("%s%s%s", usual[i].title, kind, in_percent ? ", %" : ""),
-                                in_percent ? 100 : 1};
-    }
-    return (struct measure){key, name_of("%.79s%s", own, kind), 1};
+    const struct usual_measure *known = find_usual(own);
+    const bool in_percent = known && known->is_share && !exceeds_one(panel, own);
+    return (struct measure){
+        key, name_of("%.79s%s%s", known ? known->title : own, kind, in_percent ? ", %" : ""),
+        in_percent ? 100 : 1};
+}
+
+double records_total(const json_t *lists, const char *key, double if_absent)
+{
+    double total = 0;
+    size_t id, index;
+    const json_t *records, *record;
+    json_array_foreach (lists, id, records)
+        json_array_foreach (records, index, record)
+            total += json_is_number(json_object_get(record, key)) ? json_number_at(record, key)
+                                                                  : if_absent;
+    return total;
 }

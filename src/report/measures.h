@@ -9,10 +9,11 @@ struct measure {
     double scale; /* 100 for one that is shown in percent. */
 };
 
-/* The figures that the panel's runs have in their last metrics: the usual ones first. */
-json_t *measure_keys(const struct panel *panel);
-
-/* The same as a single site has them. */
-json_t *site_measure_keys(const struct panel *panel);
+/* The figures that the panel's runs have in their last metrics, or as a single site has them: the
+ * usual ones first. */
+json_t *measure_keys(const struct panel *panel, bool of_site);
 
 struct measure measure_of(const struct panel *panel, const char *key);
+
+/* The sum of one figure over a list of records for each id. */
+double records_total(const json_t *lists, const char *key, double if_absent);

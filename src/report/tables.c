@@ -90,18 +90,6 @@ static struct name gain_cell(const struct group *group, int64_t site, struct mea
     return format_cell(cell, measure.scale, SIGNED);
 }
 
-/* NaN for a run of version 1.0, which did not record it. */
-static double bytes_sent(const json_t *lists)
-{
-    double bytes = 0;
-    size_t id, index;
-    const json_t *records, *record;
-    json_array_foreach (lists, id, records)
-        json_array_foreach (records, index, record)
-            bytes += json_number_or_nan(record, "bytes_sent");
-    return bytes;
-}
-
 /* The worst over the seeds: it is a bound, and no estimate. */
 static struct name epsilon_cell(const struct group *group)
 {
@@ -121,7 +109,11 @@ static struct name traffic_cell(const struct group *group)
     bool is_whole = true;
     for (size_t i = 0; i < group->count; i++) {
         const struct history *run = group->runs[i];
-        spread_add(&sent, bytes_sent(run->workers) + bytes_sent(run->leading), 1);
+        /* NaN for a run of version 1.0, which did not record it. */
+        spread_add(&sent,
+                   records_total(run->workers, "bytes_sent", NAN) +
+                       records_total(run->leading, "bytes_sent", NAN),
+                   1);
         is_whole &= has_all_records(run);
     }
     return sent.weight > 0 && is_whole
@@ -478,7 +470,7 @@ static json_t *with_matrix(json_t *tables, const struct group *group, struct mea
 
 json_t *panel_tables(const struct panel *panel, bool in_full)
 {
-    json_t *pooled = measure_keys(panel), *keys = site_measure_keys(panel), *key,
+    json_t *pooled = measure_keys(panel, false), *keys = measure_keys(panel, true), *key,
            *tables =
                json_appended(json_array(), pooled && keys ? results_table(panel, pooled) : NULL);
     json_decref(pooled);
