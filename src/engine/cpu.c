@@ -88,13 +88,15 @@ static void initialize(struct engine *engine, uint64_t seed)
 
 static void import_weights(struct engine *engine, const struct checkpoint *state_dict)
 {
-    state_dict_import(cpu_of(engine)->network, state_dict);
+    const struct network *network = cpu_of(engine)->network;
+    shadow_import(state_dict, "", network, network->values);
 }
 
 static bool export_weights(struct engine *engine, struct checkpoint *state_dict, struct error *err)
 {
     (void)err;
-    state_dict_export(cpu_of(engine)->network, state_dict);
+    const struct network *network = cpu_of(engine)->network;
+    shadow_export(state_dict, "", network, network->values);
     return true;
 }
 
@@ -158,7 +160,7 @@ static bool begin_round(struct engine *engine, const struct local_round *round, 
         !reserve_if(round->offset.checkpoint, &self->offset, network, err) ||
         !reserve_if(round->mean_gradient.checkpoint, &self->gradient_sum, network, err))
         return false;
-    state_dict_import(network, round->model);
+    import_weights(engine, round->model);
     network_freeze(network, round->frozen_blocks);
     if (self->anchor.start)
         memcpy(self->anchor.start, network->values, self->anchor.size);

@@ -43,37 +43,15 @@ void layout_release(struct layout *layout)
     free(layout->entries);
 }
 
-void state_dict_export(const struct network *network, struct checkpoint *state_dict)
-{
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        const struct parameter *parameter = network->parameters[i];
-        void *data = checkpoint_find(state_dict, parameter->name)->data;
-        if (parameter->role == ROLE_COUNTER)
-            *(int64_t *)data = parameter->counter;
-        else
-            parameter_unpack(parameter, data, parameter->values);
-    }
-}
-
-void state_dict_import(struct network *network, const struct checkpoint *state_dict)
-{
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        struct parameter *parameter = network->parameters[i];
-        const struct tensor *tensor = checkpoint_find(state_dict, parameter->name);
-        if (tensor && parameter->role == ROLE_COUNTER)
-            parameter->counter = *(const int64_t *)tensor->data;
-        else if (tensor)
-            parameter_pack(parameter, parameter->values, tensor->data);
-    }
-}
-
 void shadow_export(struct checkpoint *checkpoint, const char *prefix, const struct network *network,
                    const float *array)
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
         const struct parameter *parameter = network->parameters[i];
         const struct tensor *tensor = checkpoint_find_prefixed(checkpoint, prefix, parameter->name);
-        if (tensor)
+        if (tensor && parameter->role == ROLE_COUNTER)
+            *(int64_t *)tensor->data = parameter->counter;
+        else if (tensor)
             parameter_unpack(parameter, tensor->data, array + parameter->offset);
     }
 }
@@ -82,9 +60,11 @@ void shadow_import(const struct checkpoint *checkpoint, const char *prefix,
                    const struct network *network, float *array)
 {
     for (size_t i = 0; i < network->parameter_count; i++) {
-        const struct parameter *parameter = network->parameters[i];
+        struct parameter *parameter = network->parameters[i];
         const struct tensor *tensor = checkpoint_find_prefixed(checkpoint, prefix, parameter->name);
-        if (tensor)
+        if (tensor && parameter->role == ROLE_COUNTER)
+            parameter->counter = *(const int64_t *)tensor->data;
+        else if (tensor)
             parameter_pack(parameter, array + parameter->offset, tensor->data);
     }
 }

@@ -58,7 +58,7 @@ int main(int argc, char **argv)
     require(out && optimizer &&
             checkpoint_add_per_parameter(out, "gradient.", state_dict_create(network, &err), &err));
 
-    state_dict_import(network, in);
+    shadow_import(in, "", network, network->values);
     network_freeze(network, probed_frozen_blocks(config));
     if (cpu.clips)
         overflow(network, batch + 3, size);
@@ -87,7 +87,7 @@ int main(int argc, char **argv)
     shadow_export(out, "gradient.", network, network->gradients);
     for (int step = 0; step < STEPS; step++)
         optimizer_step(optimizer, config->learning_rate);
-    state_dict_export(network, out);
+    shadow_export(out, "", network, network->values);
 
     const struct schedule schedule = {
         (enum schedule_kind)config->lr_schedule, config->learning_rate, 3, 7, 1, config->lr_gamma};
