@@ -16,6 +16,19 @@
 
 #define BLOCK ((size_t)16)
 
+/* Some rows of a blocked matrix. They are adjacent, or else at these offsets, which rise. */
+struct submatrix {
+    float *data;
+    size_t rows, columns, stride;
+    const size_t *offsets;
+};
+
+/* Its rows must be adjacent. */
+static inline float *element_of(struct submatrix matrix, size_t row, size_t column)
+{
+    return matrix.data + column / BLOCK * matrix.stride + row * BLOCK + column % BLOCK;
+}
+
 struct term {
     const float *a, *b;
 };
@@ -23,11 +36,10 @@ struct term {
 /* c[rows][columns] = bias + the sum over terms of a[rows][depth] * b[depth][columns].
  * The columns that pad the last block of b and bias must be zero. */
 struct product {
+    struct submatrix c; /* Its rows must be adjacent. */
+    size_t depth, a_stride, b_stride;
     const struct term *terms;
     size_t term_count;
-    size_t rows, columns, depth;
-    size_t a_stride, b_stride, c_stride;
-    float *c;
     const float *bias; /* [columns], or NULL. */
     size_t ahead; /* If not 0, the next product's b is this far past ours: fetch it meanwhile. */
     bool a_transposed; /* Each a is stored as [depth][rows]. */
@@ -37,13 +49,6 @@ struct product {
 struct matrix_kernels {
     size_t tile_columns; /* multiply() is fastest on multiples of this. */
     void (*multiply)(const struct product *product);
-};
-
-/* Some rows of a blocked matrix. They are adjacent, or else at these offsets, which rise. */
-struct submatrix {
-    float *data;
-    size_t rows, columns, stride;
-    const size_t *offsets;
 };
 
 enum { PANEL_DEPTH = 128 };
@@ -117,8 +122,8 @@ struct pooled_kernels {
 };
 
 struct layout_kernels {
-    /* to[BLOCK][BLOCK] = the transpose of from[rows][BLOCK], padded with zeros. */
-    void (*transpose)(float *to, const float *from, size_t rows);
+    /* Writes the transpose of adjacent rows, in whole blocks both ways: it pads them with zeros. */
+    void (*transpose)(float *to, size_t to_stride, struct submatrix from);
     /* to[row][BLOCK] = the BLOCK floats at from + offsets[row]. */
     void (*gather)(float *to, const float *from, const uint32_t *offsets, size_t rows);
 };

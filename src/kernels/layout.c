@@ -1,28 +1,17 @@
 /* Kernels that only move values. */
 #include "kernels/shuffle.h"
 
-INLINE void transpose_rows(float *to, const float *from, size_t rows)
+static void transpose(float *to, size_t to_stride, struct submatrix from)
 {
-    for (size_t top = 0; top < BLOCK; top += LANES) {
-        for (size_t left = 0; left < BLOCK; left += LANES) {
-            vector square[LANES];
-            UNROLL
-            for (size_t i = 0; i < LANES; i++)
-                square[i] = top + i < rows ? load(from + (top + i) * BLOCK + left) : splat(0);
-            transpose_square(square);
-            UNROLL
-            for (size_t i = 0; i < LANES; i++)
-                store(to + (left + i) * BLOCK + top, square[i]);
+    for (size_t column = 0; column < from.columns; column += BLOCK) {
+        for (size_t row = 0; row < from.rows; row += BLOCK) {
+            float *square = to + row / BLOCK * to_stride + column * BLOCK;
+            if (row + BLOCK <= from.rows)
+                transpose_rows(square, element_of(from, row, column), BLOCK, BLOCK);
+            else
+                transpose_rows(square, element_of(from, row, column), from.rows - row, BLOCK);
         }
     }
-}
-
-static void transpose(float *to, const float *from, size_t rows)
-{
-    if (rows == BLOCK)
-        transpose_rows(to, from, BLOCK);
-    else
-        transpose_rows(to, from, rows);
 }
 
 static void gather(float *to, const float *from, const uint32_t *offsets, size_t rows)

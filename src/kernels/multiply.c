@@ -1,10 +1,6 @@
 /* The matrix product: a tile of c stays in registers while every term is summed into it. */
 #include "kernels/vector.h"
 
-/* Six rows of this many vectors, with a row of b and a value of a, fill the register file. */
-#define MAX_VECTORS (LANES == 16 ? 4 : 2)
-#define MAX_ROWS(vectors) (2 * (vectors) > MAX_VECTORS ? 6 : 8)
-
 struct tile {
     size_t row, column;
     size_t first_ahead, end_ahead; /* This tile's share of each block of the next b, in rows. */
@@ -45,7 +41,7 @@ INLINE void multiply_tile(const struct product *product, const struct tile *tile
     const size_t block_step = transposed ? BLOCK * BLOCK : product->a_stride;
     const size_t a_start =
         transposed ? tile->row / BLOCK * product->a_stride + tile->row % BLOCK : tile->row * BLOCK;
-    const size_t b_stride = product->b_stride, c_stride = product->c_stride;
+    const size_t b_stride = product->b_stride, c_stride = product->c.stride;
 
     vector sums[8][MAX_VECTORS];
     UNROLL
@@ -79,7 +75,7 @@ INLINE void multiply_tile(const struct product *product, const struct tile *tile
             add_outer_product(sums, a, row_step, b, b_stride, rows, vectors);
     }
 
-    float *c = product->c + tile->column / BLOCK * c_stride + tile->row * BLOCK;
+    float *c = product->c.data + tile->column / BLOCK * c_stride + tile->row * BLOCK;
     const bool add = product->add;
     UNROLL
     for (size_t r = 0; r < rows; r++) {
@@ -97,11 +93,11 @@ INLINE void multiply_panel(const struct product *product, size_t column, size_t 
 {
     struct tile tile = {.column = column};
     size_t share =
-        product->ahead ? divide_up(BLOCK, divide_up(product->rows, MAX_ROWS(vectors))) : 0;
-    while (tile.row < product->rows) {
+        product->ahead ? divide_up(BLOCK, divide_up(product->c.rows, MAX_ROWS(vectors))) : 0;
+    while (tile.row < product->c.rows) {
         tile.first_ahead = tile.end_ahead;
         tile.end_ahead = min_size(tile.first_ahead + share, BLOCK);
-        size_t left = product->rows - tile.row;
+        size_t left = product->c.rows - tile.row;
         if (transposed) /* A tile's rows must lie in one block of a. */
             left = min_size(left, BLOCK - tile.row % BLOCK);
         size_t rows = next_even_share(left, MAX_ROWS(vectors));
@@ -115,8 +111,8 @@ INLINE void multiply_panel(const struct product *product, size_t column, size_t 
 
 static void multiply(const struct product *product)
 {
-    for (size_t column = 0; column < product->columns; column += (size_t)MAX_VECTORS * LANES) {
-        size_t vectors = min_size(divide_up(product->columns - column, LANES), MAX_VECTORS);
+    for (size_t column = 0; column < product->c.columns; column += (size_t)MAX_VECTORS * LANES) {
+        size_t vectors = min_size(divide_up(product->c.columns - column, LANES), MAX_VECTORS);
         UNROLL
         for (size_t constant = 1; constant <= MAX_VECTORS; constant++) {
             if (vectors == constant && product->a_transposed)

@@ -52,19 +52,19 @@ static void multiply_piece(const struct product *product, struct span rows, stru
 
     for (size_t n = 0; n < round_up(columns.count, BLOCK); n += LANES) {
         size_t column = columns.first + n;
-        float *to = product->c + column / BLOCK * product->c_stride + column % BLOCK;
+        float *to = element_of(product->c, rows.first, column);
         vector bias = product->bias && !product->add ? load(product->bias + column) : splat(0);
         for (size_t row = 0; row < rows.count; row++)
-            store_or_add(to + (rows.first + row) * BLOCK, load(&c[row][n]) + bias, product->add);
+            store_or_add(to + row * BLOCK, load(&c[row][n]) + bias, product->add);
     }
 }
 
 static void multiply(const struct product *product)
 {
-    for (size_t column = 0; column < product->columns; column += PIECE_COLUMNS)
-        for (size_t row = 0; row < product->rows; row += PIECE_ROWS)
-            multiply_piece(product, span_from(row, product->rows, PIECE_ROWS),
-                           span_from(column, product->columns, PIECE_COLUMNS));
+    for (size_t column = 0; column < product->c.columns; column += PIECE_COLUMNS)
+        for (size_t row = 0; row < product->c.rows; row += PIECE_ROWS)
+            multiply_piece(product, span_from(row, product->c.rows, PIECE_ROWS),
+                           span_from(column, product->c.columns, PIECE_COLUMNS));
 }
 
 const struct matrix_kernels EXPORTED(matrix) = {

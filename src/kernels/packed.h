@@ -14,9 +14,7 @@
  * afford, since it is read a word at a time. A block's panels follow each other. */
 #include "kernels/shuffle.h"
 
-/* Six rows of this many vectors, with a row of b and a word of a, fill the register file. */
-enum { MAX_VECTORS = LANES == 16 ? 4 : 2, SCALES = SCALED * BLOCK };
-#define MAX_ROWS(vectors) (2 * (vectors) > MAX_VECTORS ? 6 : 8)
+enum { SCALES = SCALED * BLOCK };
 
 /* In words, padded to whole vectors. */
 INLINE size_t line_length(size_t depth)
@@ -87,23 +85,6 @@ static void pack_rows(float *to, const struct submatrix *from)
     }
 }
 
-/* to[word][line] = from[line][word]. */
-INLINE void turn_lines(float *to, const float *from, size_t length)
-{
-    for (size_t top = 0; top < BLOCK; top += LANES) {
-        for (size_t left = 0; left < length; left += LANES) {
-            vector square[LANES];
-            UNROLL
-            for (size_t i = 0; i < LANES; i++)
-                square[i] = load(from + (top + i) * length + left);
-            transpose_square(square);
-            UNROLL
-            for (size_t i = 0; i < LANES; i++)
-                store(to + (left + i) * BLOCK + top, square[i]);
-        }
-    }
-}
-
 static void pack_transposed(float *to, const struct submatrix *from)
 {
     _Alignas(64) float panel[SCALES + PANEL_DEPTH / PER_WORD * BLOCK];
@@ -117,7 +98,7 @@ static void pack_transposed(float *to, const struct submatrix *from)
                 memset(panel + SCALES + lines * length, 0,
                        (BLOCK - lines) * length * sizeof(float));
             memcpy(to, panel, SCALES * sizeof(float));
-            turn_lines(to + SCALES, panel + SCALES, length);
+            transpose_rows(to + SCALES, panel + SCALES, BLOCK, length);
             to += block_size(depth);
         }
     }

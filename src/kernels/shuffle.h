@@ -72,6 +72,23 @@ INLINE void transpose_square(vector square[LANES])
     }
 }
 
+/* to[length][BLOCK] = the transpose of from[rows][length], padded with zeros. */
+INLINE void transpose_rows(float *to, const float *from, size_t rows, size_t length)
+{
+    for (size_t top = 0; top < BLOCK; top += LANES) {
+        for (size_t left = 0; left < length; left += LANES) {
+            vector square[LANES];
+            UNROLL
+            for (size_t i = 0; i < LANES; i++)
+                square[i] = top + i < rows ? load(from + (top + i) * length + left) : splat(0);
+            transpose_square(square);
+            UNROLL
+            for (size_t i = 0; i < LANES; i++)
+                store(to + (left + i) * BLOCK + top, square[i]);
+        }
+    }
+}
+
 /* Lane i of the result is the sum of the lanes of square[i], which is overwritten. */
 INLINE vector sum_each(vector square[LANES])
 {

@@ -32,6 +32,11 @@
 
 #define VECTORS_PER_BLOCK (BLOCK / LANES)
 
+/* A product's tile. Six rows of this many vectors, with a row of b and a value of a, fill the
+ * register file. */
+#define MAX_VECTORS (LANES == 16 ? 4 : 2)
+#define MAX_ROWS(vectors) (2 * (vectors) > MAX_VECTORS ? 6 : 8)
+
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t integers __attribute__((vector_size(LANES * sizeof(int32_t))));
 typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));

@@ -10,21 +10,6 @@ struct job {
     struct clipping clipping;
 };
 
-/* In pieces, so that single precision loses little. */
-static double sum_of_squares(const struct kernels *kernels, const float *values, size_t count)
-{
-    const size_t piece = 256 * BLOCK;
-    double total = 0;
-    for (size_t at = 0; at < count; at += piece) {
-        _Alignas(64) float sums[BLOCK] = {0};
-        kernels->window->correlate(sums, values + at, values + at,
-                                   min_size(piece, count - at) / BLOCK);
-        for (size_t lane = 0; lane < BLOCK; lane++)
-            total += sums[lane];
-    }
-    return total;
-}
-
 static void factor_task(void *context, size_t image, size_t thread)
 {
     (void)thread;

@@ -32,6 +32,11 @@ static inline size_t value_blocks(const struct value *value)
     return divide_up(value->channels, BLOCK);
 }
 
+static inline size_t value_size(const struct value *value)
+{
+    return size_product(value_blocks(value), value->plane);
+}
+
 static inline size_t value_offset(const struct value *value, size_t block, size_t position)
 {
     return block * value->plane + position * value->slab;

@@ -152,7 +152,7 @@ static inline void pass_count(struct pass *pass, size_t multiply_adds)
 
 static inline void pass_multiply(struct pass *pass, const struct product *product)
 {
-    pass_count(pass, product->rows * product->columns * product->depth * product->term_count);
+    pass_count(pass, product->c.rows * product->c.columns * product->depth * product->term_count);
     pass->kernels->matrix->multiply(product);
 }
 

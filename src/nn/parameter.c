@@ -73,6 +73,21 @@ void parameter_unpack(const struct parameter *parameter, float *plain, const flo
     convert(parameter, plain, packed, unpack_tile);
 }
 
+/* In pieces, so that single precision loses little. */
+double sum_of_squares(const struct kernels *kernels, const float *values, size_t count)
+{
+    const size_t piece = 256 * BLOCK;
+    double total = 0;
+    for (size_t at = 0; at < count; at += piece) {
+        _Alignas(64) float sums[BLOCK] = {0};
+        kernels->window->correlate(sums, values + at, values + at,
+                                   min_size(piece, count - at) / BLOCK);
+        for (size_t lane = 0; lane < BLOCK; lane++)
+            total += sums[lane];
+    }
+    return total;
+}
+
 static double draw(struct initializer initializer, struct random *random)
 {
     if (initializer.kind == INITIAL_UNIFORM)

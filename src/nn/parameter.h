@@ -59,4 +59,6 @@ static inline bool parameter_tap_is_dead(const struct parameter *parameter, size
 void parameter_pack(const struct parameter *parameter, float *packed, const float *plain);
 void parameter_unpack(const struct parameter *parameter, float *plain, const float *packed);
 
+double sum_of_squares(const struct kernels *kernels, const float *values, size_t count);
+
 void parameter_initialize(struct parameter *parameter, struct random *random);

@@ -5,11 +5,6 @@
 #include "nn/build.h"
 #include "nn/layer.h"
 
-static size_t value_size(const struct value *value)
-{
-    return size_product(value_blocks(value), value->plane);
-}
-
 static void trace_uses(struct network *network)
 {
     network->output->last_use = network->layer_count;

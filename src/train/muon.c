@@ -9,67 +9,45 @@
 
 enum { SQUARES = 4 };
 
-/* Blocked, with zeros in the padding and no gap between the blocks. */
-struct matrix {
-    float *data;
-    size_t rows, columns;
-};
-
-static size_t stride_of(struct matrix matrix)
+/* With zeros in the padding, and no gap between the blocks. */
+static struct submatrix matrix_at(float *data, size_t rows, size_t columns)
 {
-    return matrix.rows * BLOCK;
+    return (struct submatrix){data, rows, columns, rows * BLOCK};
 }
 
-static size_t floats_of(struct matrix matrix)
+static size_t floats_of(struct submatrix matrix)
 {
     return matrix.rows * round_up(matrix.columns, BLOCK);
 }
 
-static float *diagonal(struct matrix square, size_t index)
+static void swap(struct submatrix *a, struct submatrix *b)
 {
-    return square.data + index / BLOCK * stride_of(square) + index * BLOCK + index % BLOCK;
-}
-
-static void swap(struct matrix *a, struct matrix *b)
-{
-    const struct matrix first = *a;
+    const struct submatrix first = *a;
     *a = *b;
     *b = first;
 }
 
 /* c = a b, or a' b. */
-static void multiply(const struct kernels *kernels, struct matrix c, struct matrix a,
-                     struct matrix b, bool a_transposed)
+static void multiply(const struct kernels *kernels, struct submatrix c, struct submatrix a,
+                     struct submatrix b, bool a_transposed)
 {
     const struct term term = {a.data, b.data};
-    kernels->matrix->multiply(&(struct product){&term, 1, c.rows, c.columns, b.rows, stride_of(a),
-                                                stride_of(b), stride_of(c), c.data,
-                                                .a_transposed = a_transposed});
-}
-
-/* The result's rows are padded with zeros to whole blocks. */
-static struct matrix transpose(const struct kernels *kernels, float *to, struct matrix from)
-{
-    const struct matrix result = {to, round_up(from.columns, BLOCK), from.rows};
-    for (size_t row = 0; row < from.rows; row += BLOCK)
-        for (size_t column = 0; column < from.columns; column += BLOCK, to += BLOCK * BLOCK)
-            kernels->layout->transpose(to, from.data + column * from.rows + row * BLOCK,
-                                       min_size(BLOCK, from.rows - row));
-    return result;
+    kernels->matrix->multiply(
+        &(struct product){c, b.rows, a.stride, b.stride, &term, 1, .a_transposed = a_transposed});
 }
 
 /* From X'X, which it overwrites, finds the factor that makes X nearly orthogonal. */
-static struct matrix find_factor(const struct kernels *kernels, struct matrix gram)
+static struct submatrix find_factor(const struct kernels *kernels, struct submatrix gram)
 {
     const size_t side = gram.rows, floats = floats_of(gram);
-    struct matrix factor = {gram.data + floats, side, side};
-    struct matrix latest = {gram.data + 2 * floats, side, side};
-    struct matrix spare = {gram.data + 3 * floats, side, side};
+    struct submatrix factor = matrix_at(gram.data + floats, side, side);
+    struct submatrix latest = matrix_at(gram.data + 2 * floats, side, side);
+    struct submatrix spare = matrix_at(gram.data + 3 * floats, side, side);
 
     /* Dividing X by its norm brings every singular value below 1. */
     double trace = 0;
     for (size_t i = 0; i < side; i++)
-        trace += *diagonal(gram, i);
+        trace += *element_of(gram, i, i);
     const float shrink = (float)(1 / (sqrt(trace) + MUON_EPSILON));
     kernels->window->scale(gram.data, gram.data, shrink * shrink, false, floats);
 
@@ -78,7 +56,7 @@ static struct matrix find_factor(const struct kernels *kernels, struct matrix gr
         kernels->window->scale(latest.data, latest.data, muon_polynomial[2], false, floats);
         kernels->window->scale(latest.data, gram.data, muon_polynomial[1], true, floats);
         for (size_t i = 0; i < side; i++)
-            *diagonal(latest, i) += muon_polynomial[0];
+            *element_of(latest, i, i) += muon_polynomial[0];
 
         if (iteration == 0)
             kernels->window->scale(spare.data, latest.data, shrink, false, floats);
@@ -94,30 +72,32 @@ static struct matrix find_factor(const struct kernels *kernels, struct matrix gr
 }
 
 /* Overwrites `spare` for SQUARES squares of x's shorter side. */
-static void orthogonalize(const struct kernels *kernels, struct matrix result, struct matrix x,
-                          float *spare)
+static void orthogonalize(const struct kernels *kernels, struct submatrix result,
+                          struct submatrix x, float *spare)
 {
     const bool wide = x.rows < x.columns;
-    const struct matrix tall = wide ? transpose(kernels, result.data, x) : x;
-    const struct matrix gram = {spare, tall.columns, tall.columns};
+    const struct submatrix tall =
+        wide ? matrix_at(result.data, round_up(x.columns, BLOCK), x.rows) : x;
+    if (wide)
+        kernels->layout->transpose(tall.data, tall.stride, x);
+    const struct submatrix gram = matrix_at(spare, tall.columns, tall.columns);
     multiply(kernels, gram, tall, tall, true);
-    const struct matrix factor = find_factor(kernels, gram);
+    const struct submatrix factor = find_factor(kernels, gram);
     multiply(kernels, result, wide ? factor : x, wide ? x : factor, wide);
 }
 
 /* All the taps as one matrix, with a column for each output. */
-static struct matrix matrix_like(const struct parameter *weight, float *data)
+static struct submatrix matrix_like(const struct parameter *weight, float *data)
 {
-    return (struct matrix){data, weight->taps * weight->inputs, weight->outputs};
+    return matrix_at(data, weight->taps * weight->inputs, weight->outputs);
 }
 
 /* Where the weight's slab with this index is in that matrix. */
-static float *slab_in(struct matrix matrix, const struct parameter *weight, size_t index)
+static float *slab_in(struct submatrix matrix, const struct parameter *weight, size_t index)
 {
     const size_t blocks = divide_up(weight->outputs, BLOCK);
     assert(blocks > 0);
-    const size_t tap = index / blocks;
-    return matrix.data + index % blocks * stride_of(matrix) + tap * weight->inputs * BLOCK;
+    return element_of(matrix, index / blocks * weight->inputs, index % blocks * BLOCK);
 }
 
 /* Room for that matrix or its transpose. */
@@ -129,11 +109,11 @@ static size_t room_for(const struct parameter *weight)
 size_t muon_scratch_floats(const struct parameter *weight)
 {
     const size_t side = min_size(weight->taps * weight->inputs, weight->outputs);
-    return 2 * room_for(weight) + SQUARES * floats_of((struct matrix){NULL, side, side});
+    return 2 * room_for(weight) + SQUARES * floats_of(matrix_at(NULL, side, side));
 }
 
 /* What SGD would move along. */
-static void find_direction(const struct kernels *kernels, struct matrix direction,
+static void find_direction(const struct kernels *kernels, struct submatrix direction,
                            const struct parameter *weight, float *velocity,
                            const struct step_options *update)
 {
@@ -150,11 +130,7 @@ static void find_direction(const struct kernels *kernels, struct matrix directio
 static void normalize(const struct kernels *kernels, const struct parameter *weight)
 {
     const size_t size = parameter_size(weight);
-    _Alignas(64) float sums[BLOCK] = {0};
-    kernels->window->correlate(sums, weight->values, weight->values, size / BLOCK);
-    double sum = 0;
-    for (size_t lane = 0; lane < BLOCK; lane++)
-        sum += sums[lane];
+    const double sum = sum_of_squares(kernels, weight->values, size);
     if (sum > 0)
         kernels->window->scale(weight->values, weight->values,
                                (float)sqrt((double)weight->outputs / sum), false, size);
@@ -169,8 +145,8 @@ void muon_step(const struct kernels *kernels, const struct parameter *weight, fl
                const struct step_options *update, float *scratch)
 {
     const size_t slab = weight->inputs * BLOCK, room = room_for(weight);
-    const struct matrix direction = matrix_like(weight, scratch);
-    const struct matrix change = matrix_like(weight, scratch + room);
+    const struct submatrix direction = matrix_like(weight, scratch);
+    const struct submatrix change = matrix_like(weight, scratch + room);
     find_direction(kernels, direction, weight, velocity, update);
     orthogonalize(kernels, change, direction, scratch + 2 * room);
     normalize(kernels, weight);

@@ -43,28 +43,26 @@ START_TEST(multiply_matches_a_plain_product)
     fill(before, FLOATS, &random);
     for (size_t trial = 0; trial < 240; trial++) {
         const size_t most = trial % 20 == 0 ? 150 : 40;
-        const struct product product = {terms,
-                                        trial % 3,
-                                        1 + random_below(&random, most),
-                                        1 + random_below(&random, 80),
-                                        1 + random_below(&random, most),
-                                        STRIDE,
-                                        STRIDE,
-                                        STRIDE,
-                                        result,
-                                        random_below(&random, 2) ? first[1] : NULL,
-                                        BLOCK * random_below(&random, 2),
-                                        random_below(&random, 2),
-                                        random_below(&random, 2)};
+        const struct product product = {
+            {result, 1 + random_below(&random, most), 1 + random_below(&random, 80), STRIDE},
+            1 + random_below(&random, most),
+            STRIDE,
+            STRIDE,
+            terms,
+            trial % 3,
+            random_below(&random, 2) ? first[1] : NULL,
+            BLOCK * random_below(&random, 2),
+            random_below(&random, 2),
+            random_below(&random, 2)};
         memcpy(result, before, sizeof result);
         test_kernels(_i)->matrix->multiply(&product);
         size_t wrong = 0;
-        for (size_t column = 0; column < product.columns; column++) {
-            for (size_t row = 0; row < product.rows; row++)
+        for (size_t column = 0; column < product.c.columns; column++) {
+            for (size_t row = 0; row < product.c.rows; row++)
                 wrong += !(fabs(result[place(row, column)] - plain_product(&product, row, column)) <
                            1e-4);
             /* It must not write past its last row. */
-            wrong += result[place(product.rows, column)] != before[place(product.rows, column)];
+            wrong += result[place(product.c.rows, column)] != before[place(product.c.rows, column)];
         }
         ck_assert_msg(wrong == 0, "%s, trial %zu: %zu wrong values", test_kernels(_i)->name, trial,
                       wrong);
@@ -76,7 +74,7 @@ END_TEST
 static void multiply_packed(const struct packed_kernels *packed, const struct product *product,
                             bool b_transposed)
 {
-    const size_t rows = product->rows, columns = product->columns, depth = product->depth;
+    const size_t rows = product->c.rows, columns = product->c.columns, depth = product->depth;
     float *a = first[1], *b = second[1];
     ck_assert(packed->size(rows, depth) <= FLOATS && packed->size(columns, depth) <= FLOATS);
     if (product->a_transposed)
@@ -109,22 +107,21 @@ static void check_packed_products(const struct packed_kernels *packed, double to
     fill(before, FLOATS, &random);
     for (size_t trial = 0; trial < 120; trial++) {
         const size_t most = trial % 10 == 0 ? 140 : 40;
-        const struct product product = {&term,
-                                        1,
-                                        1 + random_below(&random, most),
-                                        1 + random_below(&random, 80),
-                                        trial % 20 == 0 ? 129 + trial % 7
-                                                        : 1 + random_below(&random, most),
-                                        .bias = random_below(&random, 2) ? before : NULL,
-                                        .a_transposed = random_below(&random, 2),
-                                        .add = random_below(&random, 2)};
+        const struct product product = {
+            {NULL, 1 + random_below(&random, most), 1 + random_below(&random, 80)},
+            trial % 20 == 0 ? 129 + trial % 7 : 1 + random_below(&random, most),
+            .terms = &term,
+            1,
+            .bias = random_below(&random, 2) ? before : NULL,
+            .a_transposed = random_below(&random, 2),
+            .add = random_below(&random, 2)};
         multiply_packed(packed, &product, random_below(&random, 2));
         size_t wrong = 0;
-        for (size_t column = 0; column < product.columns; column++) {
-            for (size_t row = 0; row < product.rows; row++)
+        for (size_t column = 0; column < product.c.columns; column++) {
+            for (size_t row = 0; row < product.c.rows; row++)
                 wrong += !(fabs(result[place(row, column)] - plain_product(&product, row, column)) <
                            tolerance);
-            wrong += result[place(product.rows, column)] != before[place(product.rows, column)];
+            wrong += result[place(product.c.rows, column)] != before[place(product.c.rows, column)];
         }
         ck_assert_msg(wrong == 0, "trial %zu: %zu wrong values", trial, wrong);
     }
@@ -146,7 +143,8 @@ START_TEST(int16_sums_do_not_overflow)
     const float sizes[] = {1, -3e-15F, 7e17F};
     const struct term term = {first[0], second[0]};
     for (size_t trial = 0; packed && trial < 3 * PANEL_DEPTH; trial++) {
-        const struct product product = {&term, 1, 1, 1, 1 + trial / 3, .a_transposed = trial % 2};
+        const struct product product = {
+            {NULL, 1, 1}, 1 + trial / 3, .terms = &term, 1, .a_transposed = trial % 2};
         for (size_t k = 0; k < product.depth; k++)
             first[0][place(0, k)] = first[0][place(k, 0)] = second[0][place(k, 0)] =
                 sizes[trial % 3];
@@ -160,7 +158,7 @@ START_TEST(int16_passes_on_what_is_not_finite_and_keeps_zeros)
 {
     const struct packed_kernels *packed = kernels_int16(test_kernels(_i));
     for (size_t trial = 0; packed && trial < 8; trial++) {
-        const struct product product = {NULL, 0, 3, 3, 131, .a_transposed = trial % 2};
+        const struct product product = {{NULL, 3, 3}, 131, .a_transposed = trial % 2};
         const float bad = trial / 4 ? NAN : -INFINITY;
         memset(first[0], 0, sizeof first[0]);
         fill(second[0], FLOATS, &(struct random){7});
@@ -193,7 +191,7 @@ START_TEST(a_sparse_product_matches_a_plain_one)
     }
     const struct term term = {first[0], second[0]};
     for (size_t blocks = 1; blocks <= SPARSE_BLOCKS; blocks++) {
-        const struct product plain = {&term, 1, .depth = DEPTH, .add = blocks % 2};
+        const struct product plain = {.depth = DEPTH, .terms = &term, 1, .add = blocks % 2};
         memcpy(result, before, sizeof result);
         test_kernels(_i)->sparse->multiply(&(struct sparse_product){
             {entries, starts}, second[0], result, ROWS, blocks, STRIDE, STRIDE, plain.add});
@@ -241,11 +239,15 @@ END_TEST
 
 START_TEST(transpose_and_gather_move_the_right_values)
 {
-    fill(before, BLOCK * BLOCK, &(struct random){2});
-    for (size_t rows = 1; rows <= BLOCK; rows++) {
-        test_kernels(_i)->layout->transpose(result, before, rows);
-        for (size_t i = 0; i < BLOCK * BLOCK; i++)
-            ck_assert(result[i] == (i % BLOCK < rows ? before[i % BLOCK * BLOCK + i / BLOCK] : 0));
+    const size_t columns = 2 * BLOCK;
+    fill(before, FLOATS, &(struct random){2});
+    for (size_t rows = 1; rows <= 2 * BLOCK; rows++) {
+        test_kernels(_i)->layout->transpose(result, STRIDE,
+                                            (struct submatrix){before, rows, columns, STRIDE});
+        for (size_t row = 0; row < round_up(rows, BLOCK); row++)
+            for (size_t column = 0; column < columns; column++)
+                ck_assert(result[place(column, row)] ==
+                          (row < rows ? before[place(row, column)] : 0));
     }
     const uint32_t offsets[] = {7 * BLOCK, 0, 7 * BLOCK, 15 * BLOCK};
     test_kernels(_i)->layout->gather(result, before, offsets, COUNT_OF(offsets));

@@ -27,15 +27,10 @@ void convolution_transpose_tap(const struct convolution *convolution, float *to,
                                struct group inputs)
 {
     const struct parameter *weight = convolution->weight;
-    const float *matrix = weight->values + tap * parameter_tap_size(weight);
-    const struct layout_kernels *layout = convolution->layer.pass->kernels->layout;
-    const size_t panel = convolution_transposed_panel(convolution);
-    for (size_t output = 0; output < weight->outputs; output += BLOCK) {
-        for (size_t i = 0; i < inputs.blocks; i++) {
-            const size_t first = (inputs.first_block + i) * BLOCK;
-            layout->transpose(to + i * panel + output * BLOCK,
-                              matrix + output * weight->inputs + first * BLOCK,
-                              min_size(BLOCK, weight->inputs - first));
-        }
-    }
+    const size_t first = inputs.first_block * BLOCK;
+    convolution->layer.pass->kernels->layout->transpose(
+        to, convolution_transposed_panel(convolution),
+        (struct submatrix){weight->values + tap * parameter_tap_size(weight) + first * BLOCK,
+                           min_size(inputs.columns, weight->inputs - first), weight->outputs,
+                           weight->inputs * BLOCK});
 }

@@ -19,8 +19,6 @@ struct convolution {
 
 struct method {
     struct layer_type type;
-    bool (*suits)(const struct value *x, const struct convolution_options *options);
-    bool packs; /* It is for convolutions with packed kernels, and only for those. */
     /* Adds to layer.needs and makes any tables. Fails the build if it cannot. */
     bool (*prepare)(struct network *network, struct convolution *convolution);
     bool can_pool, uses_links;
@@ -29,6 +27,7 @@ struct method {
 
 extern const struct method image_method, depthwise_method, winograd_method, tiled_method,
     direct_method;
+bool winograd_suits(const struct value *x, struct window window);
 
 enum { MAX_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
 

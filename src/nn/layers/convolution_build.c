@@ -3,10 +3,6 @@
 
 #include "nn/layers/convolution.h"
 
-static const struct method *const methods[] = {
-    &depthwise_method, &image_method, &winograd_method, &tiled_method, &direct_method,
-};
-
 /* Packing pays only if each packed value is then used often enough. */
 static const struct packed_kernels *choose_packing(const struct network *network,
                                                    const struct value *x, const struct value *y)
@@ -18,6 +14,18 @@ static const struct packed_kernels *choose_packing(const struct network *network
     if (network->cpu.precision == PRECISION_MIXED && kernels_int16(kernels) && wide)
         return kernels->int16;
     return network->large_images && value_positions(y) > 1 ? kernels->float32 : NULL;
+}
+
+static const struct method *choose_method(const struct value *x,
+                                          const struct convolution_options *options, bool packs)
+{
+    if (options->depthwise)
+        return &depthwise_method;
+    if (x->is_input)
+        return &image_method;
+    if (winograd_suits(x, options->window))
+        return &winograd_method;
+    return packs ? &tiled_method : &direct_method;
 }
 
 static bool mark_dead_taps(struct network *network, struct convolution *convolution)
@@ -69,11 +77,8 @@ static struct value *append(struct network *network, struct value *x,
     struct value shape = {.channels = options->outputs};
     if (!x || !window_fits(network, x, options->window, &shape))
         return NULL;
-    const struct method *const *choice = methods;
     const struct packed_kernels *packed = choose_packing(network, x, &shape);
-    while (!(*choice)->suits(x, options) || ((*choice)->packs && !packed))
-        choice++;
-    const struct method *method = *choice;
+    const struct method *method = choose_method(x, options, packed != NULL);
 
     const bool rectified = options->then == THEN_RELU_AND_POOL;
     const bool pooled = options->then != THEN_NOTHING && method->can_pool &&
@@ -96,7 +101,7 @@ static struct value *append(struct network *network, struct value *x,
     convolution->floor = rectified ? 0 : -INFINITY;
     struct value *y = convolution->layer.output;
     if (pooled)
-        convolution->layer.needs.saved = size_product(value_blocks(y), y->plane) / sizeof(float);
+        convolution->layer.needs.saved = value_size(y) / sizeof(float);
 
     add_parameters(network, convolution, method, options, linear);
     if (network->build_failed)

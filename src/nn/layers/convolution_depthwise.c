@@ -156,12 +156,6 @@ static void backward_task(void *context, size_t block, size_t thread)
         backward_by_links(convolution, block);
 }
 
-static bool suits(const struct value *x, const struct convolution_options *options)
-{
-    (void)x;
-    return options->depthwise;
-}
-
 static bool prepare(struct network *network, struct convolution *convolution)
 {
     struct layer *layer = &convolution->layer;
@@ -180,7 +174,6 @@ const struct method depthwise_method = {
              .forward_block = forward_task,
              .backward_block = backward_task,
              .can_add_to_input = true},
-    .suits = suits,
     .prepare = prepare,
     .uses_links = true,
 };

@@ -45,13 +45,10 @@ static struct product product_into(const struct pass *pass, const struct value *
                                    size_t panel)
 {
     return (struct product){
-        .rows = pass->batch,
-        .columns = group.columns,
+        .c = {slab + group.first_block * to->plane, pass->batch, group.columns, to->plane},
         .depth = from->channels,
         .a_stride = from->plane,
         .b_stride = panel,
-        .c_stride = to->plane,
-        .c = slab + group.first_block * to->plane,
     };
 }
 
@@ -145,18 +142,16 @@ static void weight_gradient_task(void *context, size_t task, size_t thread)
     if (parameter_tap_is_dead(weight, tap))
         return;
 
+    float *gradient = weight->gradient + tap * parameter_tap_size(weight) +
+                      group.first_block * panel + first_input * BLOCK;
     struct sum sum;
     sum.pass = pass;
     sum.product = (struct product){
-        .rows = min_size(TASK_INPUTS, x->channels - first_input),
-        .columns = group.columns,
+        .c = {gradient, min_size(TASK_INPUTS, x->channels - first_input), group.columns, panel},
         .depth = pass->batch,
         .a_transposed = true,
         .a_stride = x->plane,
         .b_stride = y->plane,
-        .c_stride = panel,
-        .c = weight->gradient + tap * parameter_tap_size(weight) + group.first_block * panel +
-             first_input * BLOCK,
     };
     FOR_EACH_LINK (link, links_in(&convolution->links.by_tap, tap)) {
         if (sum.product.term_count == span)
@@ -187,13 +182,6 @@ static void backward(struct layer *layer)
     }
 }
 
-static bool suits(const struct value *x, const struct convolution_options *options)
-{
-    (void)x;
-    (void)options;
-    return true;
-}
-
 static bool prepare(struct network *network, struct convolution *convolution)
 {
     const size_t panel = convolution_transposed_panel(convolution);
@@ -205,7 +193,6 @@ static bool prepare(struct network *network, struct convolution *convolution)
 
 const struct method direct_method = {
     .type = {forward, backward, convolution_release, .can_add_to_input = true},
-    .suits = suits,
     .prepare = prepare,
     .uses_links = true,
 };

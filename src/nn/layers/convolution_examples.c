@@ -14,11 +14,6 @@ static struct submatrix matrix_take(struct arena *arena, size_t rows, size_t col
                               rows, columns, stride};
 }
 
-static float *element_of(struct submatrix matrix, size_t row, size_t column)
-{
-    return matrix.data + column / BLOCK * matrix.stride + row * BLOCK + column % BLOCK;
-}
-
 /* Copies one position of one image into a row. */
 static void copy_row(struct submatrix to, size_t row, const struct value *value, const float *data,
                      size_t image, size_t position)
@@ -67,17 +62,10 @@ struct room {
 static void correlate(struct pass *pass, float *gradient, struct submatrix x, struct submatrix dy,
                       size_t rows, bool add)
 {
-    pass_multiply_one(pass,
-                      (struct product){.rows = x.columns,
-                                       .columns = dy.columns,
-                                       .depth = rows,
-                                       .a_stride = x.stride,
-                                       .b_stride = dy.stride,
-                                       .c_stride = x.columns * BLOCK,
-                                       .c = gradient,
-                                       .a_transposed = true,
-                                       .add = add},
-                      x.data, dy.data);
+    const struct submatrix c = {gradient, x.columns, dy.columns, x.columns * BLOCK};
+    pass_multiply_one(
+        pass, (struct product){c, rows, x.stride, dy.stride, .a_transposed = true, .add = add},
+        x.data, dy.data);
 }
 
 /* Like those below, it only measures until the network has its memory. */
@@ -140,7 +128,7 @@ static void copy_patches(const struct room *room, size_t row, const struct convo
         const size_t count = min_size(BLOCK, inputs - column);
         kernels->gather(room->spare, x->data + block * x->plane,
                         convolution->patch_offsets + position * (inputs + 1) + column, count);
-        kernels->transpose(room->turned.data, room->spare, count);
+        kernels->transpose(room->turned.data, 0, (struct submatrix){room->spare, count, BLOCK});
         for (size_t lane = 0; lane < BLOCK; lane++)
             memcpy(element_of(run_of(room->x, lane), row, column), room->turned.data + lane * BLOCK,
                    BLOCK * sizeof(float));
@@ -171,7 +159,7 @@ static void image_task(void *context, size_t block, size_t thread)
 static struct room room_for_waves(const struct convolution *convolution, size_t thread)
 {
     const struct parameter *weight = convolution->weight;
-    struct room room = {.waves = waves_of_one_image(convolution, RUN_TILES),
+    struct room room = {.waves = waves_plan(convolution, 1, RUN_TILES),
                         .arena = {layer_scratch(&convolution->layer, thread)}};
     const size_t stride = room.waves.stride, step = slab_stride(parameter_tap_size(weight) / BLOCK);
     room.x = (struct submatrix){arena_take(&room.arena, divide_up(weight->inputs, BLOCK) * stride),
@@ -308,19 +296,8 @@ static struct room room_for_grams(const struct convolution *convolution, size_t 
 static void make_gram(struct pass *pass, struct submatrix gram, struct submatrix rows,
                       struct submatrix turned)
 {
-    for (size_t row = 0; row < rows.rows; row += BLOCK)
-        for (size_t column = 0; column < rows.columns; column += BLOCK)
-            pass->kernels->layout->transpose(element_of(turned, column, row),
-                                             element_of(rows, row, column),
-                                             min_size(BLOCK, rows.rows - row));
-    pass_multiply_one(pass,
-                      (struct product){.rows = rows.rows,
-                                       .columns = rows.rows,
-                                       .depth = rows.columns,
-                                       .a_stride = rows.stride,
-                                       .b_stride = turned.stride,
-                                       .c_stride = gram.stride,
-                                       .c = gram.data},
+    pass->kernels->layout->transpose(turned.data, turned.stride, rows);
+    pass_multiply_one(pass, (struct product){gram, rows.columns, rows.stride, turned.stride},
                       rows.data, turned.data);
 }
 

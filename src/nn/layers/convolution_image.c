@@ -74,37 +74,22 @@ static void forward_pooled(const struct convolution *convolution, size_t positio
 
 static void forward_plain(const struct convolution *convolution, size_t position, size_t thread)
 {
+    struct pass *pass = convolution->layer.pass;
     const struct value *y = convolution->layer.output;
-    const struct product product = {
-        .rows = convolution->layer.pass->batch,
-        .columns = y->channels,
-        .depth = convolution->weight->inputs,
-        .a_stride = patch_rows(convolution) * BLOCK,
-        .a_transposed = true,
-        .b_stride = convolution->weight->inputs * BLOCK,
-        .c_stride = y->plane,
-        .c = y->data + position * y->slab,
-        .bias = convolution_bias(convolution, 0),
-    };
-    pass_multiply_one(convolution->layer.pass, product, gather_patch(convolution, position, thread),
-                      convolution->weight->values);
-}
-
-static void forward_packed(const struct convolution *convolution, size_t position, size_t thread)
-{
-    const struct layer *layer = &convolution->layer;
-    const struct value *y = layer->output;
-    const size_t depth = convolution->weight->inputs, batch = layer->pass->batch;
-    float *patch = gather_patch(convolution, position, thread),
-          *a = patch + patch_floats(convolution);
-    convolution->packed->pack_columns(
-        a, &(struct submatrix){patch, depth, batch, patch_rows(convolution) * BLOCK});
-    convolution_multiply(convolution, &(struct packed_product){{y->data + position * y->slab, batch,
-                                                                y->channels, y->plane},
-                                                               a,
-                                                               layer->pass->workspace,
-                                                               depth,
-                                                               convolution_bias(convolution, 0),
+    const size_t depth = convolution->weight->inputs, stride = patch_rows(convolution) * BLOCK;
+    const struct submatrix c = {y->data + position * y->slab, pass->batch, y->channels, y->plane};
+    const float *bias = convolution_bias(convolution, 0);
+    float *patch = gather_patch(convolution, position, thread);
+    if (!convolution->packed) {
+        pass_multiply_one(
+            pass,
+            (struct product){c, depth, stride, depth * BLOCK, .bias = bias, .a_transposed = true},
+            patch, convolution->weight->values);
+        return;
+    }
+    float *a = patch + patch_floats(convolution);
+    convolution->packed->pack_columns(a, &(struct submatrix){patch, depth, pass->batch, stride});
+    convolution_multiply(convolution, &(struct packed_product){c, a, pass->workspace, depth, bias,
                                                                .a_transposed = true});
 }
 
@@ -115,8 +100,6 @@ static void forward_task(void *context, size_t row, size_t thread)
     for (size_t position = row * width; position < (row + 1) * width; position++) {
         if (convolution->pooled)
             forward_pooled(convolution, position);
-        else if (convolution->packed)
-            forward_packed(convolution, position, thread);
         else
             forward_plain(convolution, position, thread);
     }
@@ -148,13 +131,10 @@ static void backward_plain(const struct convolution *convolution, size_t positio
     const struct value *y = convolution->layer.output;
     const size_t rows = patch_rows(convolution);
     const struct product product = {
-        .rows = rows,
-        .columns = y->channels,
+        .c = {sums, rows, y->channels, rows * BLOCK},
         .depth = convolution->layer.pass->batch,
         .a_stride = rows * BLOCK,
         .b_stride = y->plane,
-        .c_stride = rows * BLOCK,
-        .c = sums,
         .add = true,
     };
     pass_multiply_one(convolution->layer.pass, product, gather_patch(convolution, position, thread),
@@ -191,12 +171,9 @@ static void append_patch(struct run *run, const struct convolution *convolution,
 {
     const struct pass *pass = convolution->layer.pass;
     const struct submatrix to = run->patches;
-    const float *patch = gather_patch(convolution, position, thread);
-    for (size_t image = 0; image < pass->batch; image += BLOCK)
-        for (size_t column = 0; column < to.columns; column += BLOCK)
-            pass->kernels->layout->transpose(
-                to.data + column / BLOCK * to.stride + (to.rows + image) * BLOCK,
-                patch + image * to.columns + column * BLOCK, min_size(BLOCK, to.columns - column));
+    const struct submatrix patch = {gather_patch(convolution, position, thread), to.columns,
+                                    pass->batch, to.columns * BLOCK};
+    pass->kernels->layout->transpose(element_of(to, to.rows, 0), to.stride, patch);
     for (size_t image = 0; image < pass->batch; image++)
         run->offsets[run->patches.rows++] =
             position * convolution->layer.output->slab + image * BLOCK;
@@ -274,12 +251,6 @@ static void backward(struct layer *layer)
     layer_run(layer, value_blocks(layer->output), sum_parts_task);
 }
 
-static bool suits(const struct value *x, const struct convolution_options *options)
-{
-    (void)options;
-    return x->is_input;
-}
-
 /* The input's row that is row `index` of the patch at one position, before pooling. */
 static size_t source_row(const struct convolution *convolution, size_t row, size_t column,
                          size_t index)
@@ -326,7 +297,6 @@ static bool prepare(struct network *network, struct convolution *convolution)
 
 const struct method image_method = {
     .type = {forward, backward, convolution_release},
-    .suits = suits,
     .prepare = prepare,
     .can_pool = true,
     .flat_weights = true,

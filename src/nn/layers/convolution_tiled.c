@@ -335,13 +335,6 @@ static void backward(struct layer *layer)
         layer_run(layer, convolution->weight->taps * blocks, sum_parts_task);
 }
 
-static bool suits(const struct value *x, const struct convolution_options *options)
-{
-    (void)x;
-    (void)options;
-    return true;
-}
-
 static bool prepare(struct network *network, struct convolution *convolution)
 {
     struct needs *needs = &convolution->layer.needs;
@@ -356,8 +349,6 @@ static bool prepare(struct network *network, struct convolution *convolution)
 
 const struct method tiled_method = {
     .type = {forward, backward, convolution_release, .can_add_to_input = true},
-    .suits = suits,
-    .packs = true,
     .prepare = prepare,
     .uses_links = true,
 };

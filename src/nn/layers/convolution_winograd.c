@@ -34,9 +34,13 @@ static struct room room_for(const struct convolution *convolution, bool backward
 {
     const struct layer *layer = &convolution->layer;
     const struct packed_kernels *packed = convolution->packed;
+    /* A wave has about WAVE_ROWS rows; or, without packing, at least a tile of every image. */
+    const size_t capacity = layer->pass->capacity,
+                 images = packed ? min_size(capacity, WAVE_ROWS) : capacity,
+                 tiles = packed ? WAVE_ROWS / images : (WAVE_ROWS + 4) / (capacity | 1);
     struct room room = {convolution,  packed,        layer->pass,
-                        layer->input, layer->output, waves_plan(convolution, WAVE_ROWS, !packed)};
-    room.one_wave = waves_count(&room.waves, room.pass->capacity) == 1;
+                        layer->input, layer->output, waves_plan(convolution, images, tiles)};
+    room.one_wave = waves_count(&room.waves, capacity) == 1;
     const size_t width = room.pass->kernels->matrix->tile_columns, stride = room.waves.stride;
     const size_t rows = room.waves.most_tiles * room.waves.most_images;
     const size_t widest = round_up(max_size(room.x->channels, room.y->channels), BLOCK);
@@ -167,16 +171,10 @@ static void multiply_point(const struct room *room, const struct wave *wave, flo
                              &(struct packed_product){c, room->a + point * room->a_step, b, depth,
                                                       .ahead = room->weight_step, .next = next});
     else
-        pass_multiply_one(room->pass,
-                          (struct product){.rows = c.rows,
-                                           .columns = c.columns,
-                                           .depth = depth,
-                                           .a_stride = c.stride,
-                                           .b_stride = depth * BLOCK,
-                                           .c_stride = c.stride,
-                                           .c = c.data,
-                                           .ahead = room->weight_step},
-                          points + point * wave->of.slab, b);
+        pass_multiply_one(
+            room->pass,
+            (struct product){c, depth, c.stride, depth * BLOCK, .ahead = room->weight_step},
+            points + point * wave->of.slab, b);
 }
 
 static struct range share_of_groups(const struct room *room, const struct value *value,
@@ -251,14 +249,7 @@ static void correlate_point(const struct room *room, const struct wave *wave, st
         matrix_at(wave, room->gradients + outputs.first_block * stride, point, outputs.columns);
     if (!room->packed) {
         pass_multiply_one(room->pass,
-                          (struct product){.rows = c.rows,
-                                           .columns = c.columns,
-                                           .depth = wave->rows,
-                                           .a_stride = stride,
-                                           .b_stride = stride,
-                                           .c_stride = c.stride,
-                                           .c = c.data,
-                                           .a_transposed = true,
+                          (struct product){c, wave->rows, stride, stride, .a_transposed = true,
                                            .add = !wave->first},
                           room->inputs + first_input / BLOCK * stride + point * wave->of.slab,
                           dy.data);
@@ -362,9 +353,8 @@ static void backward(struct layer *layer)
     layer_run(layer, pool_threads(layer->pass->pool), backward_task);
 }
 
-static bool suits(const struct value *x, const struct convolution_options *options)
+bool winograd_suits(const struct value *x, struct window window)
 {
-    const struct window window = options->window;
     return window.height == 3 && window.width == 3 && window.stride == 1 && window.padding <= 1 &&
            min_size(x->height, x->width) + 2 * window.padding >= PATCH;
 }
@@ -381,7 +371,6 @@ static bool prepare(struct network *network, struct convolution *convolution)
 
 const struct method winograd_method = {
     .type = {forward, backward, convolution_release, .can_add_to_input = true},
-    .suits = suits,
     .prepare = prepare,
     .can_pool = true,
 };

@@ -59,12 +59,8 @@ static void backward_task(void *context, size_t block, size_t thread)
                layer->add_to_input);
 }
 
-static void backward(struct layer *layer)
-{
-    layer_run(layer, value_blocks(layer->output), backward_task);
-}
-
-static const struct layer_type dropout_type = {forward, backward, .can_add_to_input = true};
+static const struct layer_type dropout_type = {forward, .backward_block = backward_task,
+                                               .can_add_to_input = true};
 
 struct value *add_dropout(struct network *network, struct value *x, double probability,
                           bool whole_images)
@@ -80,6 +76,6 @@ struct value *add_dropout(struct network *network, struct value *x, double proba
     struct value *y = layer->output;
     layer->operation = (struct operation){OPERATION_DROPOUT, .probability = probability,
                                           .whole_images = whole_images};
-    layer->needs.saved = whole_images ? y->slab : size_product(value_blocks(y), y->plane);
+    layer->needs.saved = whole_images ? y->slab : value_size(y);
     return y;
 }

@@ -81,9 +81,8 @@ static void weight_gradient(const struct sparse_pass *self, size_t position, str
             .c_stride = BLOCK * BLOCK,
         };
         kernels->sparse->multiply(&product);
-        for (size_t i = 0; i < inputs.blocks; i++)
-            kernels->layout->transpose(to + i * BLOCK * BLOCK, turned + i * BLOCK * BLOCK,
-                                       product.rows);
+        kernels->layout->transpose(
+            to, 0, (struct submatrix){turned, product.rows, inputs.columns, BLOCK * BLOCK});
     }
 }
 

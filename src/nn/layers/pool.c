@@ -117,7 +117,7 @@ struct value *add_max_pool(struct network *network, struct value *x, struct wind
     struct value *y = self->layer.output;
     self->layer.operation = (struct operation){OPERATION_MAX_POOL, relu ? RELU : IDENTITY, window};
     self->floor = relu ? 0 : -INFINITY;
-    self->layer.needs.saved = size_product(value_blocks(y), y->plane) / sizeof(float);
+    self->layer.needs.saved = value_size(y) / sizeof(float);
     return y;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static struct waves plan(const struct convolution *convolution, size_t images, size_t tiles)
+struct waves waves_plan(const struct convolution *convolution, size_t images, size_t tiles)
 {
     struct waves waves = {convolution, .tiles_across = divide_up(convolution->width, TILE)};
     waves.tile_total = waves.tiles_across * divide_up(convolution->height, TILE);
@@ -11,18 +11,6 @@ static struct waves plan(const struct convolution *convolution, size_t images, s
     waves.slab = slab_stride(waves.most_tiles * waves.most_images);
     waves.stride = POINTS * waves.slab + BLOCK;
     return waves;
-}
-
-struct waves waves_plan(const struct convolution *convolution, size_t rows, bool whole_batches)
-{
-    const size_t capacity = convolution->layer.pass->capacity;
-    const size_t images = whole_batches ? capacity : min_size(capacity, rows);
-    return plan(convolution, images, whole_batches ? (rows + 4) / (capacity | 1) : rows / images);
-}
-
-struct waves waves_of_one_image(const struct convolution *convolution, size_t tiles)
-{
-    return plan(convolution, 1, tiles);
 }
 
 size_t waves_count(const struct waves *waves, size_t batch)

@@ -34,9 +34,8 @@ static inline void run_transform(transform_kernel *kernel, float **to, float **f
     kernel(to, (const float *const *)from, count);
 }
 
-/* Of at most about so many rows, or, with `whole_batches`, of at least one tile of every image. */
-struct waves waves_plan(const struct convolution *convolution, size_t rows, bool whole_batches);
-struct waves waves_of_one_image(const struct convolution *convolution, size_t tiles);
+/* Of at most so many images and tiles each, but of at least one tile. */
+struct waves waves_plan(const struct convolution *convolution, size_t images, size_t tiles);
 
 /* The images change faster than the tiles. */
 size_t waves_count(const struct waves *waves, size_t batch);

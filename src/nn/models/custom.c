@@ -147,24 +147,13 @@ static struct value *add_norm(struct cursor *cursor, struct value *x)
     return x;
 }
 
-static struct value *add_maximum(struct cursor *cursor, struct value *x)
+static struct value *add_pool(struct cursor *cursor, struct value *x)
 {
-    return add_max_pool(cursor->network, x, window_option(cursor, true), false);
-}
-
-static struct value *add_average(struct cursor *cursor, struct value *x)
-{
-    return add_average_pool(cursor->network, x, window_option(cursor, true));
-}
-
-static struct value *add_global_average(struct cursor *cursor, struct value *x)
-{
-    return add_global_average_pool(cursor->network, x);
-}
-
-static struct value *add_global_maximum(struct cursor *cursor, struct value *x)
-{
-    return add_max_pool(cursor->network, x, (struct window){x->height, x->width, 1, 0}, false);
+    const char *type = kind_at(cursor, 0)->type;
+    const struct window whole = {x->height, x->width, 1, 0},
+                        window = starts_with(type, "global") ? whole : window_option(cursor, true);
+    return ends_with(type, "max_pool") ? add_max_pool(cursor->network, x, window, false)
+                                       : add_average_pool(cursor->network, x, window);
 }
 
 static struct value *add_drop(struct cursor *cursor, struct value *x)
@@ -225,10 +214,10 @@ static const struct layer_kind kinds[] = {
     {"gelu", "", add_plain_activation, GELU},
     {"sigmoid", "", add_plain_activation, SIGMOID},
     {"tanh", "", add_plain_activation, TANH},
-    {"max_pool", "kernel stride padding", add_maximum, IDENTITY},
-    {"avg_pool", "kernel stride padding", add_average, IDENTITY},
-    {"global_avg_pool", "", add_global_average, IDENTITY},
-    {"global_max_pool", "", add_global_maximum, IDENTITY},
+    {"max_pool", "kernel stride padding", add_pool, IDENTITY},
+    {"avg_pool", "kernel stride padding", add_pool, IDENTITY},
+    {"global_avg_pool", "", add_pool, IDENTITY},
+    {"global_max_pool", "", add_pool, IDENTITY},
     {"dropout", "p", add_drop, IDENTITY},
     {"flatten", "", add_flatten, IDENTITY},
     {"residual", "body shortcut", add_residual, IDENTITY},
