@@ -21,8 +21,6 @@ static void destroy(struct engine *engine)
     pages_release(&self->anchor);
     pages_release(&self->offset);
     pages_release(&self->gradient_sum);
-    free(self->labels);
-    free(self->logits);
     layout_release(&engine->layout);
     optimizer_destroy(self->optimizer);
     network_destroy(self->network);
@@ -54,8 +52,9 @@ static bool build(struct cpu_engine *self, struct error *err)
     self->engine = (struct engine){&cpu_engine, .batch_size = capacity,
                                    .classes = self->network->output->channels,
                                    .kernels = self->cpu.kernels->name};
-    self->labels = allocate(capacity, sizeof *self->labels, err);
-    self->logits = allocate(capacity * self->engine.classes, sizeof *self->logits, err);
+    self->labels = network_allocate(self->network, capacity, sizeof *self->labels, err);
+    self->logits =
+        network_allocate(self->network, capacity * self->engine.classes, sizeof *self->logits, err);
     if (options->trains)
         self->optimizer = optimizer_create(self->network, options->optimizer, err);
     return self->labels && self->logits && (self->optimizer || !options->trains) &&

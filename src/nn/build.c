@@ -29,14 +29,20 @@ void *build_fail(struct network *network, const char *format, ...)
     return build_abandon(network);
 }
 
+void *build_allocate(struct network *network, size_t count, size_t size)
+{
+    void *memory =
+        network->build_failed ? NULL : network_allocate(network, count, size, network->build_error);
+    return memory ? memory : build_abandon(network);
+}
+
 struct network *network_begin(struct cpu cpu, size_t capacity, size_t channels, size_t height,
                               size_t width, struct error *err)
 {
     struct network *network = allocate(1, sizeof *network, err);
-    struct pass *pass = allocate(1, sizeof *pass, err);
-    if (!network || !pass) {
+    struct pass *pass = network ? network_allocate(network, 1, sizeof *pass, err) : NULL;
+    if (!pass) {
         free(network);
-        free(pass);
         return NULL;
     }
     pass->kernels = cpu.kernels;
@@ -74,19 +80,16 @@ void *layer_append(struct network *network, const struct layer_type *type, size_
         return build_fail(network, "a layer's output of %zu x %zu x %zu is too large",
                           shape.channels, shape.height, shape.width);
 
-    struct error *err = network->build_error;
-    struct layer **layers = grow(network->layers, &network->layer_capacity,
-                                 network->layer_count + 1, sizeof(struct layer *), err);
+    struct layer **layers =
+        grow(network->layers, &network->layer_capacity, network->layer_count + 1,
+             sizeof(struct layer *), network->build_error);
     if (!layers)
         return build_abandon(network);
     network->layers = layers;
-    struct layer *layer = allocate(1, size, err);
-    struct value *output = allocate(1, sizeof *output, err);
-    if (!layer || !output) {
-        free(layer);
-        free(output);
-        return build_abandon(network);
-    }
+    struct layer *layer = build_allocate(network, 1, size);
+    struct value *output = build_allocate(network, 1, sizeof *output);
+    if (!layer || !output)
+        return NULL;
 
     *output = (struct value){.channels = shape.channels,
                              .height = shape.height,
@@ -113,16 +116,15 @@ struct parameter *layer_add_parameter(struct network *network, const char *prefi
 {
     if (network->build_failed)
         return NULL;
-    struct error *err = network->build_error;
     struct parameter **parameters =
         grow(network->parameters, &network->parameter_capacity, network->parameter_count + 1,
-             sizeof(struct parameter *), err);
+             sizeof(struct parameter *), network->build_error);
     if (!parameters)
         return build_abandon(network);
     network->parameters = parameters;
-    struct parameter *parameter = allocate(1, sizeof *parameter, err);
+    struct parameter *parameter = build_allocate(network, 1, sizeof *parameter);
     if (!parameter)
-        return build_abandon(network);
+        return NULL;
 
     struct layer *layer = network->layers[network->layer_count - 1];
     layer->has_weights = true;

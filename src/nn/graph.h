@@ -88,6 +88,7 @@ struct network {
 
     struct pass *pass; /* The latest forward pass, which the backward pass continues. */
     struct pages memory;
-    struct error *build_error; /* Where the builders report, until network_finish(). */
+    struct allocation *allocations; /* Those of network_allocate(). */
+    struct error *build_error;      /* Where the builders report, until network_finish(). */
     bool build_failed;
 };

@@ -57,7 +57,6 @@ struct layer {
  * each. Adjacent ones form a *chain*, which takes a block through them all while it is cached. */
 struct layer_type {
     void (*forward)(struct layer *layer), (*backward)(struct layer *layer);
-    void (*release)(struct layer *layer); /* May be NULL. */
     task_function *forward_block, *backward_block;
     bool can_add_to_input;
     bool works_in_place; /* The input, or its gradient, may share memory with the output's. */
@@ -175,6 +174,9 @@ struct parameter *layer_add_parameter(struct network *network, const char *prefi
 
 struct parameter *layer_add_vector(struct network *network, const char *prefix, const char *suffix,
                                    enum tensor_role role, struct initializer initializer);
+
+/* As network_allocate(), but a failure is the build's. */
+void *build_allocate(struct network *network, size_t count, size_t size);
 
 /* Marks the build as failed, with `build_error` already set. Returns NULL. */
 void *build_abandon(struct network *network);

@@ -62,11 +62,11 @@ struct link_range links_to(struct link_range of_tap, size_t first, size_t end)
 }
 
 /* A counting sort, so each group keeps the order of `all`. */
-static bool group_by(struct link_groups *groups, size_t group_count, const struct link *all,
-                     size_t count, size_t field, struct error *err)
+static bool group_by(struct network *network, struct link_groups *groups, size_t group_count,
+                     const struct link *all, size_t count, size_t field)
 {
-    groups->items = allocate(count, sizeof *groups->items, err);
-    groups->starts = allocate(group_count + 2, sizeof *groups->starts, err);
+    groups->items = build_allocate(network, count, sizeof *groups->items);
+    groups->starts = build_allocate(network, group_count + 2, sizeof *groups->starts);
     if (!groups->items || !groups->starts)
         return false;
     for (size_t i = 0; i < count; i++)
@@ -81,14 +81,13 @@ static bool group_by(struct link_groups *groups, size_t group_count, const struc
 bool links_create(struct network *network, struct links *links, const struct value *x,
                   struct window window)
 {
-    struct error *err = network->build_error;
     struct value shape = {0};
     if (!window_fits(network, x, window, &shape))
         return false;
     size_t taps = window.height * window.width, outputs = value_positions(&shape), count = 0;
     if (size_product(taps, outputs) > INT32_MAX)
         return build_fail(network, "a %zux%zu window is too large", window.height, window.width);
-    struct link *all = allocate(taps * outputs, sizeof *all, err);
+    struct link *all = allocate(taps * outputs, sizeof *all, network->build_error);
     if (!all)
         return build_abandon(network);
 
@@ -101,19 +100,10 @@ bool links_create(struct network *network, struct links *links, const struct val
         }
     }
     bool grouped =
-        group_by(&links->by_output, outputs, all, count, offsetof(struct link, output), err) &&
-        group_by(&links->by_input, value_positions(x), all, count, offsetof(struct link, input),
-                 err) &&
-        group_by(&links->by_tap, taps, all, count, offsetof(struct link, tap), err);
+        group_by(network, &links->by_output, outputs, all, count, offsetof(struct link, output)) &&
+        group_by(network, &links->by_input, value_positions(x), all, count,
+                 offsetof(struct link, input)) &&
+        group_by(network, &links->by_tap, taps, all, count, offsetof(struct link, tap));
     free(all);
-    return grouped || build_abandon(network);
-}
-
-void links_release(struct links *links)
-{
-    struct link_groups *all[] = {&links->by_output, &links->by_input, &links->by_tap};
-    for (size_t i = 0; i < COUNT_OF(all); i++) {
-        free(all[i]->items);
-        free(all[i]->starts);
-    }
+    return grouped;
 }

@@ -45,7 +45,6 @@ bool window_fits(struct network *network, const struct value *x, struct window w
 ptrdiff_t window_source(const struct value *x, struct window window, size_t row, size_t column,
                         size_t tap);
 
-/* Fails the build if memory is short. Release either way. */
+/* Fails the build if memory is short. */
 bool links_create(struct network *network, struct links *links, const struct value *x,
                   struct window window);
-void links_release(struct links *links);

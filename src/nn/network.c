@@ -4,25 +4,30 @@
 
 #include "nn/layer.h"
 
+struct allocation {
+    struct allocation *next;
+    max_align_t data[];
+};
+
+void *network_allocate(struct network *network, size_t count, size_t size, struct error *err)
+{
+    struct allocation *made = allocate(1, size_sum(sizeof *made, size_product(count, size)), err);
+    if (!made)
+        return NULL;
+    made->next = network->allocations;
+    network->allocations = made;
+    return made->data;
+}
+
 void network_destroy(struct network *network)
 {
     if (!network)
         return;
-    for (size_t i = 0; i < network->layer_count; i++) {
-        struct layer *layer = network->layers[i];
-        if (layer->type->release)
-            layer->type->release(layer);
-        free(layer->output);
-        free(layer);
-    }
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        free(network->parameters[i]->dead_taps);
-        free(network->parameters[i]);
-    }
+    for (struct allocation *each; (each = network->allocations); free(each))
+        network->allocations = each->next;
     pages_release(&network->memory);
     free(network->layers);
     free(network->parameters);
-    free(network->pass);
     free(network);
 }
 

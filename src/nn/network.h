@@ -5,6 +5,9 @@
 
 void network_destroy(struct network *network);
 
+/* Zeroed memory that is freed with the network. */
+void *network_allocate(struct network *network, size_t count, size_t size, struct error *err);
+
 /* Draws the parameters as PyTorch would. */
 void network_initialize(struct network *network, uint64_t seed);
 

@@ -1,7 +1,5 @@
 #include "engine/gpu/feed.h"
 
-#include <stdlib.h>
-
 static size_t classes_of(const struct feed *self)
 {
     return self->network->graph->output->channels;
@@ -21,9 +19,10 @@ bool feed_plan(struct feed *self, struct gpu_network *network, double label_smoo
     self->levels = device_plan(device, 3, sizeof(float[256]));
     self->class_weights = device_plan(device, classes_of(self), sizeof(float));
     self->outcomes = device_plan(device, network->capacity, sizeof *self->results);
-    return (self->picks = allocate(network->capacity, sizeof *self->picks, err)) &&
-           (self->results = allocate(network->capacity, sizeof *self->results, err)) &&
-           (self->weights = allocate(classes_of(self), sizeof *self->weights, err));
+    self->picks = network_allocate(network->graph, network->capacity, sizeof *self->picks, err);
+    self->results = network_allocate(network->graph, network->capacity, sizeof *self->results, err);
+    self->weights = network_allocate(network->graph, classes_of(self), sizeof *self->weights, err);
+    return self->picks && self->results && self->weights;
 }
 
 void feed_start(const struct feed *self, const struct normalization *normalization)
@@ -31,13 +30,6 @@ void feed_start(const struct feed *self, const struct normalization *normalizati
     float levels[3][256];
     normalization_levels(normalization, levels);
     device_upload(self->network->device, self->levels, 0, levels, sizeof levels);
-}
-
-void feed_release(struct feed *self)
-{
-    free(self->picks);
-    free(self->results);
-    free(self->weights);
 }
 
 /* An address tells only while its owner lives, which is known of a round's training images alone.

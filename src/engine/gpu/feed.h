@@ -16,11 +16,10 @@ struct feed {
     float *weights; /* The class weights, as the device has them. */
 };
 
-/* Release whether it succeeds or not. Start it once the buffers are reserved. */
+/* Start it once the buffers are reserved. */
 bool feed_plan(struct feed *self, struct gpu_network *network, double label_smoothing,
                struct error *err);
 void feed_start(const struct feed *self, const struct normalization *normalization);
-void feed_release(struct feed *self);
 
 /* Keeps these images on the device, if they are in memory and fit with room to spare. Else batches
  * of them are sent one by one, with the same result. Sets `moved` if `pixels` is elsewhere now. */

@@ -10,7 +10,7 @@ static struct gpu_engine *gpu_of(struct engine *engine)
     return (struct gpu_engine *)engine;
 }
 
-static const struct network *host_network(const struct gpu_engine *self)
+static struct network *host_network(const struct gpu_engine *self)
 {
     return cpu_of(self->host)->network;
 }
@@ -75,9 +75,6 @@ static void destroy(struct engine *engine)
 {
     struct gpu_engine *self = gpu_of(engine);
     recordings_forget(&self->recordings);
-    feed_release(&self->feed);
-    gpu_network_release(&self->network);
-    free(self->logits);
     if (self->host)
         cpu_engine.destroy(self->host);
     if (self->owns_device)
@@ -101,10 +98,10 @@ static bool build(struct gpu_engine *self, const struct engine_options *options,
                         self->host->classes, self->device->name.text, self->device->caveat};
     self->network = (struct gpu_network){self->device, host_network(self), options->batch_size,
                                          options->trains, options->precision == PRECISION_MIXED};
-    if (!gpu_network_plan(&self->network, err) ||
-        !feed_plan(&self->feed, &self->network, options->label_smoothing, err) ||
-        !(self->logits =
-              allocate(2 * options->batch_size * self->engine.classes, sizeof(float), err)))
+    self->logits = network_allocate(
+        host_network(self), 2 * options->batch_size * self->engine.classes, sizeof(float), err);
+    if (!self->logits || !gpu_network_plan(&self->network, err) ||
+        !feed_plan(&self->feed, &self->network, options->label_smoothing, err))
         return false;
     if (options->trains)
         gpu_optimizer_plan(&self->optimizer, &self->network.parameters, cpu_of(self->host));

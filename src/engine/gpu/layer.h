@@ -6,7 +6,7 @@
 
 struct gpu_network {
     struct device *device;
-    const struct network *graph; /* Borrowed. It says which blocks are frozen, too. */
+    struct network *graph; /* Borrowed. It says what is frozen, and owns our memory on the host. */
     size_t capacity;
     bool trains, rough;
 

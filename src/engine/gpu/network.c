@@ -1,7 +1,5 @@
 #include "engine/gpu/network.h"
 
-#include <stdlib.h>
-
 /* A copy only changes the CPU's layout, so it has no row. */
 static const struct gpu_layer_type *const types[] = {
     [OPERATION_CONVOLUTION] = &gpu_convolution,
@@ -72,9 +70,9 @@ static void plan_layer(struct gpu_network *self, size_t index)
 bool gpu_network_plan(struct gpu_network *self, struct error *err)
 {
     struct device *device = self->device;
-    const struct network *graph = self->graph;
+    struct network *graph = self->graph;
     if (!gpu_parameters_plan(&self->parameters, device, graph, self->trains, err) ||
-        !(self->layers = allocate(graph->layer_count, sizeof *self->layers, err)))
+        !(self->layers = network_allocate(graph, graph->layer_count, sizeof *self->layers, err)))
         return false;
     self->input = device_plan(device, value_count(&graph->input, self->capacity), sizeof(float));
     self->picks = device_plan(device, self->capacity, sizeof(struct pick));
@@ -86,12 +84,6 @@ bool gpu_network_plan(struct gpu_network *self, struct error *err)
     self->logits = value_for(self, graph->output).data;
     self->logit_gradient = value_for(self, graph->output).gradient;
     return true;
-}
-
-void gpu_network_release(struct gpu_network *self)
-{
-    gpu_parameters_release(&self->parameters);
-    free(self->layers);
 }
 
 void gpu_network_forward(struct gpu_network *self, size_t batch, bool is_training)

@@ -3,9 +3,8 @@
 
 #include "engine/gpu/layer.h"
 
-/* Fill in the members up to `rough` first. Release whether it succeeds or not. */
+/* Fill in the members up to `rough` first. */
 bool gpu_network_plan(struct gpu_network *self, struct error *err);
-void gpu_network_release(struct gpu_network *self);
 
 /* From `input` to `logits`. In training, dropout reads `picks`. */
 void gpu_network_forward(struct gpu_network *self, size_t batch, bool is_training);

@@ -1,6 +1,5 @@
 #include "engine/gpu/parameters.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The tensor cores want their matrices aligned. The gaps stay zero under every optimizer. */
@@ -56,14 +55,15 @@ static void place_role(struct gpu_parameters *self, const struct network *networ
 }
 
 bool gpu_parameters_plan(struct gpu_parameters *self, struct device *device,
-                         const struct network *network, bool trains, struct error *err)
+                         struct network *network, bool trains, struct error *err)
 {
     size_t largest = 0;
     for (size_t i = 0; i < network->parameter_count; i++)
         largest = max_size(largest, parameter_elements(network->parameters[i]));
     *self = (struct gpu_parameters){
-        device, allocate(network->parameter_count, sizeof *self->places, err),
-        network->parameter_count, .staging = allocate(largest, sizeof(float), err)};
+        device, network_allocate(network, network->parameter_count, sizeof *self->places, err),
+        network->parameter_count,
+        .staging = network_allocate(network, largest, sizeof(float), err)};
     if (!self->places || !self->staging)
         return false;
     place_role(self, network, ROLE_PARAMETER);
@@ -73,12 +73,6 @@ bool gpu_parameters_plan(struct gpu_parameters *self, struct device *device,
     self->values = device_plan(device, self->floats, sizeof(float));
     self->gradients = trains ? gpu_parameters_plan_shadow(self) : NULL;
     return true;
-}
-
-void gpu_parameters_release(struct gpu_parameters *self)
-{
-    free(self->places);
-    free(self->staging);
 }
 
 struct buffer *gpu_parameters_plan_shadow(const struct gpu_parameters *self)

@@ -29,10 +29,9 @@ struct gpu_parameters {
     float *staging;
 };
 
-/* Release whether it succeeds or not. Gradients are planned only if it `trains`. */
+/* It lives as long as the network. Gradients are planned only if it `trains`. */
 bool gpu_parameters_plan(struct gpu_parameters *self, struct device *device,
-                         const struct network *network, bool trains, struct error *err);
-void gpu_parameters_release(struct gpu_parameters *self);
+                         struct network *network, bool trains, struct error *err);
 
 /* One more array like the gradients, which have no room for statistics. */
 struct buffer *gpu_parameters_plan_shadow(const struct gpu_parameters *self);

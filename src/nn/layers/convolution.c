@@ -1,14 +1,6 @@
 #include "nn/layers/convolution.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-void convolution_release(struct layer *layer)
-{
-    struct convolution *convolution = (struct convolution *)layer;
-    links_release(&convolution->links);
-    free(convolution->patch_offsets);
-}
 
 void convolution_bias_task(void *context, size_t block, size_t thread)
 {

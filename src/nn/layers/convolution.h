@@ -31,8 +31,6 @@ bool winograd_suits(const struct value *x, struct window window);
 
 enum { MAX_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
 
-void convolution_release(struct layer *layer);
-
 static inline const float *convolution_bias(const struct convolution *convolution, size_t block)
 {
     return convolution->bias ? convolution->bias->values + block * BLOCK : NULL;

@@ -31,9 +31,9 @@ static const struct method *choose_method(const struct value *x,
 static bool mark_dead_taps(struct network *network, struct convolution *convolution)
 {
     struct parameter *weight = convolution->weight;
-    weight->dead_taps = allocate(weight->taps, sizeof(bool), network->build_error);
+    weight->dead_taps = build_allocate(network, weight->taps, sizeof(bool));
     if (!weight->dead_taps)
-        return build_abandon(network);
+        return false;
     for (size_t tap = 0; tap < weight->taps; tap++) {
         struct link_range range = links_in(&convolution->links.by_tap, tap);
         weight->dead_taps[tap] = range.first == range.end;

@@ -170,8 +170,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method depthwise_method = {
-    .type = {.release = convolution_release,
-             .forward_block = forward_task,
+    .type = {.forward_block = forward_task,
              .backward_block = backward_task,
              .can_add_to_input = true},
     .prepare = prepare,

@@ -269,10 +269,10 @@ static bool prepare(struct network *network, struct convolution *convolution)
     struct layer *layer = &convolution->layer;
     const struct value *y = layer->output;
     const size_t rows = patch_rows(convolution), side = convolution->pooled ? 2 : 1;
-    uint32_t *next = convolution->patch_offsets = allocate(
-        size_product(value_positions(y) * side * side, rows), sizeof *next, network->build_error);
+    uint32_t *next = convolution->patch_offsets =
+        build_allocate(network, size_product(value_positions(y) * side * side, rows), sizeof *next);
     if (!next)
-        return build_abandon(network);
+        return false;
     for (size_t position = 0; position < value_positions(y); position++) {
         const size_t top = position / y->width * side, left = position % y->width * side;
         for (size_t index = 0; index < rows; index++)
@@ -296,7 +296,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method image_method = {
-    .type = {forward, backward, convolution_release},
+    .type = {forward, backward},
     .prepare = prepare,
     .can_pool = true,
     .flat_weights = true,

@@ -348,7 +348,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method tiled_method = {
-    .type = {forward, backward, convolution_release, .can_add_to_input = true},
+    .type = {forward, backward, .can_add_to_input = true},
     .prepare = prepare,
     .uses_links = true,
 };

@@ -370,7 +370,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method winograd_method = {
-    .type = {forward, backward, convolution_release, .can_add_to_input = true},
+    .type = {forward, backward, .can_add_to_input = true},
     .prepare = prepare,
     .can_pool = true,
 };

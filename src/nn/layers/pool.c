@@ -11,11 +11,6 @@ struct pooling {
     float share; /* Average pooling: padding counts towards the mean, as in PyTorch. */
 };
 
-static void release(struct layer *layer)
-{
-    links_release(&((struct pooling *)layer)->links);
-}
-
 static void maximum_task(void *context, size_t block, size_t thread)
 {
     (void)thread;
@@ -82,14 +77,10 @@ static void backward_task(void *context, size_t block, size_t thread)
     }
 }
 
-static const struct layer_type maximum_type = {.release = release,
-                                               .forward_block = maximum_task,
-                                               .backward_block = backward_task,
-                                               .can_add_to_input = true};
-static const struct layer_type average_type = {.release = release,
-                                               .forward_block = average_task,
-                                               .backward_block = backward_task,
-                                               .can_add_to_input = true};
+static const struct layer_type maximum_type = {
+    .forward_block = maximum_task, .backward_block = backward_task, .can_add_to_input = true};
+static const struct layer_type average_type = {
+    .forward_block = average_task, .backward_block = backward_task, .can_add_to_input = true};
 
 static struct pooling *append(struct network *network, const struct layer_type *type,
                               struct value *x, struct window window)
