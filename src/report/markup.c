@@ -8,7 +8,6 @@
 /* Gives what stands for the character at `at`, or NULL if that can stand for itself. */
 typedef const char *escape_function(const char *text, const char *at);
 
-/* Even with no `escape`, what is not printable becomes a question mark. */
 static void write_escaped(FILE *out, const char *text, escape_function *escape)
 {
     for (const char *at = text; *at;) {
@@ -17,9 +16,8 @@ static void write_escaped(FILE *out, const char *text, escape_function *escape)
                                 (*at == '\xc2' && (unsigned char)at[1] < 0xa0),
                    is_no_character =
                        starts_with(at, "\xef\xbf\xbe") || starts_with(at, "\xef\xbf\xbf");
-        const char *replacement = length == 0 || is_control || is_no_character ? "?"
-                                  : escape                                     ? escape(text, at)
-                                                                               : NULL;
+        const char *replacement =
+            length == 0 || is_control || is_no_character ? "?" : escape(text, at);
         if (replacement)
             fputs(replacement, out);
         else
@@ -32,6 +30,13 @@ static const char *pick(const char *at, const char *special, const char *const *
 {
     const char *found = strchr(special, *at);
     return found ? replacements[found - special] : NULL;
+}
+
+static const char *escape_nothing(const char *text, const char *at)
+{
+    (void)text;
+    (void)at;
+    return NULL;
 }
 
 static const char *escape_html(const char *text, const char *at)
@@ -147,7 +152,7 @@ void write_text_table(FILE *out, const json_t *table)
     size_t widths[MAX_CROSSED_SITES + 16] = {0};
     for (size_t column = 0; column < min_size(column_count(table), COUNT_OF(widths)); column++)
         widths[column] = column_width(table, column);
-    write_escaped(out, json_text_at(table, "caption"), NULL);
+    write_escaped(out, json_text_at(table, "caption"), escape_nothing);
     for (size_t row = 0; row < json_array_size(rows_of(table)); row++) {
         int owed = 0; /* Spaces, which the end of a line is spared. */
         fputc('\n', out);
@@ -158,14 +163,14 @@ void write_text_table(FILE *out, const json_t *table)
             owed += 2 + before;
             if (*text) {
                 fprintf(out, "%*s", owed, "");
-                write_escaped(out, text, NULL);
+                write_escaped(out, text, escape_nothing);
                 owed = 0;
             }
             owed += room - before;
         }
     }
     fputc('\n', out);
-    write_notes(out, table, NULL, "", "\n");
+    write_notes(out, table, escape_nothing, "", "\n");
 }
 
 /* The columns before `names`, and then those from `first` up to `end`. */
