@@ -48,6 +48,8 @@ EVERY_LAYER = [
 ]
 GELU_AND_MAXIMUM = [{"conv": {"channels": 20}}, "gelu", {"conv": {"channels": 9}}, "batch_norm"]
 GELU_AND_MAXIMUM += ["gelu", "global_max_pool", "flatten", "linear"]
+TANH_AND_POOLING = [{"conv": {"channels": 20}}, "tanh", "max_pool"]
+TANH_AND_POOLING += [{"conv": {"channels": 9}}, "tanh", "max_pool", "flatten", "linear"]
 GROUP_NORMS = [{"group_norm": {"groups": 1}}, {"conv": {"channels": 21}}]
 GROUP_NORMS += [
     {"group_norm": {"groups": 3}},
@@ -70,6 +72,7 @@ CASES = {
     "enet0 at 96x96": ("enet0", 3, 96, 10, None),
     "every layer": ("custom", 21, 24, 5, EVERY_LAYER),
     "GELU and a global maximum": ("custom", 7, 9, 5, GELU_AND_MAXIMUM),
+    "tanh and pooling": ("custom", 7, 16, 5, TANH_AND_POOLING),
     "NIID-Bench": ("custom", 50, 32, 10, example_layers("niid_bench")),
     "CIFAR ResNet-18": ("custom", 3, 16, 10, example_layers("cifar_resnet18")),
 }
