@@ -21,8 +21,6 @@ static void destroy(struct engine *engine)
     pages_release(&self->anchor);
     pages_release(&self->offset);
     pages_release(&self->gradient_sum);
-    free(self->labels);
-    free(self->logits);
     layout_release(&engine->layout);
     optimizer_destroy(self->optimizer);
     network_destroy(self->network);
@@ -54,8 +52,9 @@ static bool build(struct cpu_engine *self, struct error *err)
     self->engine = (struct engine){&cpu_engine, .batch_size = capacity,
                                    .classes = self->network->output->channels,
                                    .kernels = self->cpu.kernels->name};
-    self->labels = allocate(capacity, sizeof *self->labels, err);
-    self->logits = allocate(capacity * self->engine.classes, sizeof *self->logits, err);
+    self->labels = network_allocate(self->network, capacity, sizeof *self->labels, err);
+    self->logits =
+        network_allocate(self->network, capacity * self->engine.classes, sizeof *self->logits, err);
     if (options->trains)
         self->optimizer = optimizer_create(self->network, options->optimizer, err);
     return self->labels && self->logits && (self->optimizer || !options->trains) &&
@@ -88,13 +87,15 @@ static void initialize(struct engine *engine, uint64_t seed)
 
 static void import_weights(struct engine *engine, const struct checkpoint *state_dict)
 {
-    state_dict_import(cpu_of(engine)->network, state_dict);
+    const struct network *network = cpu_of(engine)->network;
+    shadow_import(state_dict, "", network, network->values);
 }
 
 static bool export_weights(struct engine *engine, struct checkpoint *state_dict, struct error *err)
 {
     (void)err;
-    state_dict_export(cpu_of(engine)->network, state_dict);
+    const struct network *network = cpu_of(engine)->network;
+    shadow_export(state_dict, "", network, network->values);
     return true;
 }
 
@@ -158,7 +159,7 @@ static bool begin_round(struct engine *engine, const struct local_round *round, 
         !reserve_if(round->offset.checkpoint, &self->offset, network, err) ||
         !reserve_if(round->mean_gradient.checkpoint, &self->gradient_sum, network, err))
         return false;
-    state_dict_import(network, round->model);
+    import_weights(engine, round->model);
     network_freeze(network, round->frozen_blocks);
     if (self->anchor.start)
         memcpy(self->anchor.start, network->values, self->anchor.size);
@@ -278,9 +279,9 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
     if (self->cpu.clips)
         network_take_sum(network, self->clipped_sum.start);
     else if (batch->rate != 0 && !self->anchor.start && !self->gradient_sum.start)
-        network_backward_moving(network, optimizer_begin_step(self->optimizer, batch->rate));
+        network_backward(network, optimizer_begin_step(self->optimizer, batch->rate));
     else
-        network_backward(network);
+        network_backward(network, NULL);
     for (size_t i = 0; self->anchor.start && i < network->parameter_count; i++)
         if (network_trains(network, network->parameters[i]) &&
             checkpoint_find(self->shared, network->parameters[i]->name))

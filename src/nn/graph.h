@@ -32,6 +32,11 @@ static inline size_t value_blocks(const struct value *value)
     return divide_up(value->channels, BLOCK);
 }
 
+static inline size_t value_size(const struct value *value)
+{
+    return size_product(value_blocks(value), value->plane);
+}
+
 static inline size_t value_offset(const struct value *value, size_t block, size_t position)
 {
     return block * value->plane + position * value->slab;
@@ -46,9 +51,9 @@ static inline size_t value_index(const struct value *value, size_t image, size_t
     return value_offset(value, channel / BLOCK, position) + image * BLOCK + channel % BLOCK;
 }
 
-/* Takes a piece of a weight's gradient while that is in the cache, and moves the weight along it.
- */
-struct mover {
+/* An optimizer's step inside the backward pass: it takes a piece of a weight's gradient while that
+ * is in the cache, and moves the weight along it. */
+struct fused_step {
     void (*move)(void *context, const struct parameter *weight, size_t first, const float *gradient,
                  size_t count);
     void *context;
@@ -83,6 +88,7 @@ struct network {
 
     struct pass *pass; /* The latest forward pass, which the backward pass continues. */
     struct pages memory;
-    struct error *build_error; /* Where the builders report, until network_finish(). */
+    struct allocation *allocations; /* Those of network_allocate(). */
+    struct error *build_error;      /* Where the builders report, until network_finish(). */
     bool build_failed;
 };

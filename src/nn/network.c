@@ -4,25 +4,30 @@
 
 #include "nn/layer.h"
 
+struct allocation {
+    struct allocation *next;
+    max_align_t data[];
+};
+
+void *network_allocate(struct network *network, size_t count, size_t size, struct error *err)
+{
+    struct allocation *made = allocate(1, size_sum(sizeof *made, size_product(count, size)), err);
+    if (!made)
+        return NULL;
+    made->next = network->allocations;
+    network->allocations = made;
+    return made->data;
+}
+
 void network_destroy(struct network *network)
 {
     if (!network)
         return;
-    for (size_t i = 0; i < network->layer_count; i++) {
-        struct layer *layer = network->layers[i];
-        if (layer->type->release)
-            layer->type->release(layer);
-        free(layer->output);
-        free(layer);
-    }
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        free(network->parameters[i]->dead_taps);
-        free(network->parameters[i]);
-    }
+    for (struct allocation *each; (each = network->allocations); free(each))
+        network->allocations = each->next;
     pages_release(&network->memory);
     free(network->layers);
     free(network->parameters);
-    free(network->pass);
     free(network);
 }
 
@@ -89,15 +94,10 @@ void network_forward(struct network *network, size_t batch, struct random *rando
     }
 }
 
-void network_backward(struct network *network)
-{
-    network_backward_moving(network, (struct mover){0});
-}
-
-void network_backward_moving(struct network *network, struct mover mover)
+void network_backward(struct network *network, const struct fused_step *fused_step)
 {
     struct layer **const layers = network->layers;
-    network->pass->mover = mover;
+    network->pass->fused_step = fused_step;
     for (size_t i = 0; i < network->parameter_count; i++)
         network->parameters[i]->has_moved = false;
     for (size_t end = network->layer_count; end > 0; end = layers[end - 1]->chain) {

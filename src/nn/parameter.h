@@ -25,8 +25,8 @@ struct parameter {
     float *values, *gradient;
     bool is_replayed; /* Under clipping, its examples' gradients are measured but never made. */
     float *examples;  /* Else room for each one's, laid out like the values. */
-    bool has_moved;  /* By a mover, in the latest backward pass. Then its gradient is not stored. */
-    int64_t counter; /* The value of a ROLE_COUNTER, which is a scalar. */
+    bool has_moved;   /* By the latest pass's fused step. Then its gradient is not stored. */
+    int64_t counter;  /* The value of a ROLE_COUNTER, which is a scalar. */
 };
 
 static inline size_t parameter_tap_size(const struct parameter *parameter)
@@ -58,5 +58,7 @@ static inline bool parameter_tap_is_dead(const struct parameter *parameter, size
 /* Convert the values, or anything shaped like them, from and to PyTorch's order. */
 void parameter_pack(const struct parameter *parameter, float *packed, const float *plain);
 void parameter_unpack(const struct parameter *parameter, float *plain, const float *packed);
+
+double sum_of_squares(const struct kernels *kernels, const float *values, size_t count);
 
 void parameter_initialize(struct parameter *parameter, struct random *random);

@@ -13,16 +13,12 @@ struct convolution {
     struct parameter *weight, *bias;     /* The bias may be NULL. */
     struct links links;                  /* If the method asks for them. */
     const struct packed_kernels *packed; /* NULL if it multiplies its operands where they lie. */
-    bool tuned; /* Its sums may be cut up to suit the cache. If not, they have version 1.0's order.
-                 */
-    uint32_t *patch_offsets;     /* The image method's table. */
-    task_function *example_task; /* Under clipping. */
+    uint32_t *patch_offsets;             /* The image method's table. */
+    task_function *example_task;         /* Under clipping. */
 };
 
 struct method {
     struct layer_type type;
-    bool (*suits)(const struct value *x, const struct convolution_options *options);
-    bool packs; /* It is for convolutions with packed kernels, and only for those. */
     /* Adds to layer.needs and makes any tables. Fails the build if it cannot. */
     bool (*prepare)(struct network *network, struct convolution *convolution);
     bool can_pool, uses_links;
@@ -31,10 +27,9 @@ struct method {
 
 extern const struct method image_method, depthwise_method, winograd_method, tiled_method,
     direct_method;
+bool winograd_suits(const struct value *x, struct window window);
 
 enum { MAX_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
-
-void convolution_release(struct layer *layer);
 
 static inline const float *convolution_bias(const struct convolution *convolution, size_t block)
 {

@@ -3,22 +3,12 @@
 
 #include "nn/layers/convolution.h"
 
-static const struct method *const methods[] = {
-    &depthwise_method, &image_method, &winograd_method, &tiled_method, &direct_method,
-};
-
-/* On small images in float32 there is little to gain. */
-static bool is_tuned(const struct network *network)
-{
-    return network->cpu.precision == PRECISION_MIXED || network->large_images;
-}
-
 /* Packing pays only if each packed value is then used often enough. */
 static const struct packed_kernels *choose_packing(const struct network *network,
                                                    const struct value *x, const struct value *y)
 {
     const struct kernels *kernels = network->cpu.kernels;
-    if (!is_tuned(network) || network->capacity * value_positions(y) < 32)
+    if (network->capacity * value_positions(y) < 32)
         return NULL;
     const bool wide = (x->is_input || x->channels >= BLOCK) && y->channels >= BLOCK;
     if (network->cpu.precision == PRECISION_MIXED && kernels_int16(kernels) && wide)
@@ -26,12 +16,24 @@ static const struct packed_kernels *choose_packing(const struct network *network
     return network->large_images && value_positions(y) > 1 ? kernels->float32 : NULL;
 }
 
+static const struct method *choose_method(const struct value *x,
+                                          const struct convolution_options *options, bool packs)
+{
+    if (options->depthwise)
+        return &depthwise_method;
+    if (x->is_input)
+        return &image_method;
+    if (winograd_suits(x, options->window))
+        return &winograd_method;
+    return packs ? &tiled_method : &direct_method;
+}
+
 static bool mark_dead_taps(struct network *network, struct convolution *convolution)
 {
     struct parameter *weight = convolution->weight;
-    weight->dead_taps = allocate(weight->taps, sizeof(bool), network->build_error);
+    weight->dead_taps = build_allocate(network, weight->taps, sizeof(bool));
     if (!weight->dead_taps)
-        return build_abandon(network);
+        return false;
     for (size_t tap = 0; tap < weight->taps; tap++) {
         struct link_range range = links_in(&convolution->links.by_tap, tap);
         weight->dead_taps[tap] = range.first == range.end;
@@ -75,11 +77,8 @@ static struct value *append(struct network *network, struct value *x,
     struct value shape = {.channels = options->outputs};
     if (!x || !window_fits(network, x, options->window, &shape))
         return NULL;
-    const struct method *const *choice = methods;
     const struct packed_kernels *packed = choose_packing(network, x, &shape);
-    while (!(*choice)->suits(x, options) || ((*choice)->packs && !packed))
-        choice++;
-    const struct method *method = *choice;
+    const struct method *method = choose_method(x, options, packed != NULL);
 
     const bool rectified = options->then == THEN_RELU_AND_POOL;
     const bool pooled = options->then != THEN_NOTHING && method->can_pool &&
@@ -98,12 +97,11 @@ static struct value *append(struct network *network, struct value *x,
     convolution->height = shape.height;
     convolution->width = shape.width;
     convolution->packed = packed;
-    convolution->tuned = is_tuned(network);
     convolution->pooled = pooled;
     convolution->floor = rectified ? 0 : -INFINITY;
     struct value *y = convolution->layer.output;
     if (pooled)
-        convolution->layer.needs.saved = size_product(value_blocks(y), y->plane) / sizeof(float);
+        convolution->layer.needs.saved = value_size(y) / sizeof(float);
 
     add_parameters(network, convolution, method, options, linear);
     if (network->build_failed)

@@ -7,9 +7,9 @@
 static bool goes_in_strips(const struct convolution *convolution)
 {
     const struct window window = convolution->window;
-    return convolution->tuned && window.width == window.height &&
-           (window.width == 3 || window.width == 5) && window.stride <= 2 &&
-           window.padding < window.width && convolution->width >= MIN_STRIP_WIDTH;
+    return window.width == window.height && (window.width == 3 || window.width == 5) &&
+           window.stride <= 2 && window.padding < window.width &&
+           convolution->width >= MIN_STRIP_WIDTH;
 }
 
 /* The rows of taps that fall inside the input, for one row of outputs. */
@@ -156,12 +156,6 @@ static void backward_task(void *context, size_t block, size_t thread)
         backward_by_links(convolution, block);
 }
 
-static bool suits(const struct value *x, const struct convolution_options *options)
-{
-    (void)x;
-    return options->depthwise;
-}
-
 static bool prepare(struct network *network, struct convolution *convolution)
 {
     struct layer *layer = &convolution->layer;
@@ -176,11 +170,9 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method depthwise_method = {
-    .type = {.release = convolution_release,
-             .forward_block = forward_task,
+    .type = {.forward_block = forward_task,
              .backward_block = backward_task,
              .can_add_to_input = true},
-    .suits = suits,
     .prepare = prepare,
     .uses_links = true,
 };

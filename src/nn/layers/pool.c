@@ -11,11 +11,6 @@ struct pooling {
     float share; /* Average pooling: padding counts towards the mean, as in PyTorch. */
 };
 
-static void release(struct layer *layer)
-{
-    links_release(&((struct pooling *)layer)->links);
-}
-
 static void maximum_task(void *context, size_t block, size_t thread)
 {
     (void)thread;
@@ -82,14 +77,10 @@ static void backward_task(void *context, size_t block, size_t thread)
     }
 }
 
-static const struct layer_type maximum_type = {.release = release,
-                                               .forward_block = maximum_task,
-                                               .backward_block = backward_task,
-                                               .can_add_to_input = true};
-static const struct layer_type average_type = {.release = release,
-                                               .forward_block = average_task,
-                                               .backward_block = backward_task,
-                                               .can_add_to_input = true};
+static const struct layer_type maximum_type = {
+    .forward_block = maximum_task, .backward_block = backward_task, .can_add_to_input = true};
+static const struct layer_type average_type = {
+    .forward_block = average_task, .backward_block = backward_task, .can_add_to_input = true};
 
 static struct pooling *append(struct network *network, const struct layer_type *type,
                               struct value *x, struct window window)
@@ -117,7 +108,7 @@ struct value *add_max_pool(struct network *network, struct value *x, struct wind
     struct value *y = self->layer.output;
     self->layer.operation = (struct operation){OPERATION_MAX_POOL, relu ? RELU : IDENTITY, window};
     self->floor = relu ? 0 : -INFINITY;
-    self->layer.needs.saved = size_product(value_blocks(y), y->plane) / sizeof(float);
+    self->layer.needs.saved = value_size(y) / sizeof(float);
     return y;
 }
 
