@@ -170,7 +170,7 @@ class Module(Arrays):
         prefix = next(name for name, m in self.given.named_modules() if m is self._module)
         whole = {f"{prefix}.{key}" if prefix else key: key for key in state}
         for names in (whole, {_plain(key): key for key in state}):
-            if names.keys() == run.names:  # As version 1.0 sent them, or as init_from has them.
+            if names.keys() == run.names:  # As a stored run or init_from has them.
                 return names, {}
         first: dict[object, str] = {}
         for key in sorted(state, key=lambda key: not self.is_local(key)):

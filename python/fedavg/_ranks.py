@@ -4,15 +4,10 @@ library, and tells the others what comes of it."""
 from __future__ import annotations
 
 import datetime
-import itertools
-import time
 from typing import Any, Iterable
 
 from ._arrays import is_instance
 from ._native import USAGE, Error
-
-_PATIENCE_SECONDS = 30
-_meetings = itertools.count()
 
 
 class Ranks:
@@ -63,33 +58,15 @@ class Distributed(Ranks):
             tensor.detach().copy_(flat)
 
 
-def _all_are_here(group: Any) -> bool:
-    """A script for version 1.0 may make its Worker on one rank alone."""
-    import torch.distributed as dist
-
-    store = dist.distributed_c10d._get_process_group_store(group)
-    key, deadline = f"fedavg/{next(_meetings)}", time.monotonic() + _PATIENCE_SECONDS
-    size = dist.get_world_size(group)
-    if store.add(key, 1) > size:
-        raise Error(USAGE, f"all ranks must make their Worker within {_PATIENCE_SECONDS} s")
-    while store.add(key, 0) < size and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return store.add(key, 0) == size or store.add(key, size) == 2 * size
-
-
-def ranks_of(model: Any, id: int | None, may_be_alone: bool) -> Ranks:
+def ranks_of(model: Any, id: int | None) -> Ranks:
     layers = model.modules() if is_instance(model, "torch.nn", "Module") else ()
     kind = "torch.nn.parallel", "DistributedDataParallel"
     if (model := next((layer for layer in layers if is_instance(layer, *kind)), None)) is None:
         return Ranks()
-    if may_be_alone and not _all_are_here(model.process_group):
-        return Ranks()
     ranks = Distributed(model.process_group)
-    if len(set(ranks.gather(id))) == 1:
-        return ranks
-    if may_be_alone:
-        return Ranks()
-    raise Error(USAGE, "the ranks of one DistributedDataParallel are one site, with one id")
+    if len(set(ranks.gather(id))) > 1:
+        raise Error(USAGE, "the ranks of one DistributedDataParallel are one site, with one id")
+    return ranks
 
 
 def whole_world() -> Ranks:

@@ -42,12 +42,11 @@ class Worker:
         aggregate: Callable[[str, Any, list[Update]], Any] | None = None,
         agree: Mapping[str, Any] | None = None,
     ) -> None:
-        as_released = not (keep or share != "all" or evaluate or aggregate)
         self._in_epoch = False
         self._loop = Loop(
             model,
             config,
-            ranks_of(model, id, may_be_alone=as_released),
+            ranks_of(model, id),
             id=id,
             optimizer=optimizer,
             settings=settings,

@@ -293,20 +293,6 @@ static bool expand(const char *text, char expanded[PATH_MAX], struct error *err)
     return true;
 }
 
-/* Version 1.0 expanded nothing, so a run of its making must not be left behind unnoticed. */
-static bool check_not_literal(const char *text, const char *folder, struct error *err)
-{
-    char *path = resolve_path(text, folder, err);
-    const bool exists = path && access(path, F_OK) == 0;
-    if (exists)
-        error_set(err, ERROR_USAGE, 0,
-                  "'%s' exists under that very name; write each $ as $$ to go on using it, or move "
-                  "it away to have the variables expanded",
-                  path);
-    free(path);
-    return !exists;
-}
-
 static bool parse_path(const struct key *key, void *field, struct written value, struct error *err)
 {
     const char *text = value.words[0];
@@ -316,7 +302,6 @@ static bool parse_path(const struct key *key, void *field, struct written value,
     if (expand(text, expanded, err) &&
         (key->takes_url || !is_url(expanded) ||
          fail_usage(err, "it must be a path on this machine")) &&
-        (strcmp(text, expanded) == 0 || check_not_literal(text, value.folder, err)) &&
         replace_text(field, resolve_path(expanded, value.folder, err)))
         return true;
     return fail_within(err, "%s is '%.200s'", key->name, text);

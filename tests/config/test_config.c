@@ -151,11 +151,9 @@ START_TEST(variables_in_paths_are_expanded_once)
 }
 END_TEST
 
-START_TEST(a_folder_named_with_a_dollar_is_not_left_behind)
+START_TEST(two_dollars_name_a_folder_with_one)
 {
     setenv("SCRATCH", "/elsewhere", 1);
-    write_file(scratch("$SCRATCH/run/run.json"), "", 0);
-    MUST_FAIL(load("shared_dir: $SCRATCH/run"), "exists under that very name; write each $ as $$");
     struct config *config = load("shared_dir: $$SCRATCH/run");
     MUST(config);
     ck_assert_str_eq(config->shared_dir, scratch("$SCRATCH/run").text);
@@ -221,7 +219,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_mistake_is_named, 0, COUNT_OF(mistakes));
     tcase_add_test(tests, paths_start_where_they_were_written);
     tcase_add_test(tests, variables_in_paths_are_expanded_once);
-    tcase_add_test(tests, a_folder_named_with_a_dollar_is_not_left_behind);
+    tcase_add_test(tests, two_dollars_name_a_folder_with_one);
     tcase_add_test(tests, settings_survive_run_json);
     tcase_add_test(tests, the_choices_are_the_models_and_strategies_that_exist);
     tcase_add_test(tests, the_manual_lists_exactly_the_keys);
