@@ -41,6 +41,7 @@ if has_buckets
     cc.find_library('dl', required: false)]
 endif
 add_project_arguments('-DHAVE_BUCKETS=@0@'.format(has_buckets.to_int()), language: 'c')
+summary('Buckets (libcurl, Expat)', has_buckets, bool_yn: true)
 
 # Fedora and its kin ship OpenBLAS without a .pc file, and keep its headers in a folder of their own.
 openblas = dependency('openblas', required: false, include_type: 'system')
@@ -57,13 +58,7 @@ if not openblas.found()
 endif
 add_project_arguments('-DCBLAS_HEADER=<@0@>'.format(cblas_header), language: 'c')
 
-# conda-forge has neither of these two. A build without one refuses such files, and says why.
-libcsv = cc.find_library('csv', has_headers: 'csv.h', required: get_option('tables'))
-has_stb = cc.has_header('stb/stb_image.h', required: get_option('bmp'))
-add_project_arguments('-DHAVE_LIBCSV=@0@'.format(libcsv.found().to_int()),
-  '-DHAVE_STB=@0@'.format(has_stb.to_int()), language: 'c')
-summary({'Label tables (libcsv)': libcsv.found(), 'BMP (stb_image)': has_stb,
-  'Buckets (libcurl, Expat)': has_buckets}, bool_yn: true)
+cc.has_header('stb/stb_image.h', required: true)
 
 engine_dependencies = core_dependencies + [
   cc.find_library('dl', required: false),
@@ -74,7 +69,7 @@ engine_dependencies = core_dependencies + [
   dependency('libwebp', include_type: 'system'),
   cc.find_library('gif', has_headers: 'gif_lib.h'),
   dependency('libutf8proc', include_type: 'system'),
-  libcsv,
+  cc.find_library('csv', has_headers: 'csv.h'),
   openblas,
 ]
 includes = include_directories('include', 'src')

@@ -45,6 +45,14 @@ require_build_tools() {
     if has_apt && [ -z "${CONDA_PREFIX:-}" ]; then install_packages libcsv-dev libgif-dev libstb-dev; fi
 }
 
+# conda-forge lacks libcsv and stb, so this copies Debian's into a conda prefix. Neither ties the
+# programs to this machine's glibc.
+copy_csv_and_stb() {
+    install_packages libcsv-dev libstb-dev
+    cp -r /usr/include/{csv.h,stb} "$1/include"
+    cp "/usr/lib/$(uname -m)-linux-gnu/libcsv.a" "$1/lib"
+}
+
 # build DIRECTORY [MESON OPTION]...
 build() {
     local directory=$1 log

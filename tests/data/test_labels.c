@@ -462,10 +462,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, classes_come_from_names, 0, COUNT_OF(names));
     tcase_add_loop_test(tests, classes_come_from_folders, 0, COUNT_OF(folders));
     tcase_add_loop_test(tests, the_parts_of_a_set_are_found, 0, COUNT_OF(parts));
-    tcase_add_loop_test(tests, classes_come_from_a_table, 0, HAVE_LIBCSV ? COUNT_OF(tables) : 0);
+    tcase_add_loop_test(tests, classes_come_from_a_table, 0, COUNT_OF(tables));
     tcase_add_loop_test(tests, what_may_matter_is_not_passed_over, 0, COUNT_OF(doubts));
-    tcase_add_loop_test(tests, tables_and_lists_give_splits_and_groups, 0,
-                        HAVE_LIBCSV ? COUNT_OF(more_tables) : 0);
-    if (!HAVE_LIBCSV)
-        puts("SKIPPED: label tables, since this build has no libcsv");
+    tcase_add_loop_test(tests, tables_and_lists_give_splits_and_groups, 0, COUNT_OF(more_tables));
 }

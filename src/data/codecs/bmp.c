@@ -3,8 +3,6 @@
 
 #include "data/codecs/codec.h"
 
-#if HAVE_STB
-
 #define STB_IMAGE_IMPLEMENTATION
 #define STBI_ONLY_BMP
 #define STBI_NO_STDIO
@@ -62,15 +60,3 @@ bool bmp_decode(struct picture *picture, const struct bytes *file, struct error 
     stbi_image_free(pixels);
     return !source.ran_out || fail_bmp("the file ends early", err);
 }
-
-#else
-
-bool bmp_decode(struct picture *picture, const struct bytes *file, struct error *err)
-{
-    (void)picture;
-    (void)file;
-    return fail_damaged(err,
-                        "a BMP, and this fedavg was built without stb_image, which reads those");
-}
-
-#endif

@@ -1,5 +1,6 @@
 #include "data/labels/table.h"
 
+#include <csv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -75,10 +76,6 @@ bool table_end_row(struct row_builder *builder, struct error *err)
     return true;
 }
 
-#if HAVE_LIBCSV
-
-#include <csv.h>
-
 struct reader {
     struct row_builder builder;
     struct error *err;
@@ -143,17 +140,3 @@ bool table_parse(struct table *table, const struct bytes *file, char delimiter, 
     csv_free(&parser);
     return parsed || fail_within(err, "line %u", self.builder.row.line);
 }
-
-#else
-
-bool table_parse(struct table *table, const struct bytes *file, char delimiter, size_t most_rows,
-                 struct error *err)
-{
-    (void)file;
-    (void)delimiter;
-    (void)most_rows;
-    *table = (struct table){0};
-    return fail(err, "this fedavg was built without libcsv, which reads tables");
-}
-
-#endif
