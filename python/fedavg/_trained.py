@@ -41,7 +41,7 @@ class Preprocess:
         return normalize(pixels, self.mean, self.std)
 
     def _bytes(self, image: Image.Image) -> Image.Image:
-        """Pillow's own conversion would clip deep pictures to white."""
+        """Pillow's own conversion would clip deep images to white."""
         is_deep = image.mode in ("I", "I;16", "I;16B", "F")
         values = numpy.asarray(image if is_deep else image.convert("RGB"), "float64")
         low, high = self.pixel_range or (0, 0)

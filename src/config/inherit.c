@@ -22,7 +22,7 @@ static json_t *settings_of_run(const char *folder)
     return settings;
 }
 
-static json_t *settings_of_trunk(const char *model)
+static json_t *settings_of_parent_run(const char *model)
 {
     struct error ignored;
     char *folder = format_text(&ignored, "%.*s", (int)(base_name(model) - model), model);
@@ -89,7 +89,7 @@ bool config_inherit(struct config *config, struct error *err)
     const char *source = config->shared_dir;
     json_t *settings = settings_of_run(source);
     if (!settings && config->branch_from)
-        settings = settings_of_trunk(source = config->branch_from);
+        settings = settings_of_parent_run(source = config->branch_from);
     const bool taken = (settings || !config->init_from ||
                         read_weights(source = config->init_from, &settings, err)) &&
                        take(config, settings, err);

@@ -61,21 +61,21 @@ static bool fail_no_set(const struct dataset_index *dataset, struct error *err)
                            "NumPy arrays, in a folder, .tar.gz, .zip or .npz");
 }
 
-/* Stray pictures give way to files of another format, and stray lists of labels to pictures. */
+/* Stray images give way to files of another format, and stray lists of labels to images. */
 static bool choose_format(struct dataset_index *dataset, struct error *err)
 {
-    const struct data_file *leading = NULL, *picture = NULL;
+    const struct data_file *leading = NULL, *image = NULL;
     FOR_EACH_FILE (file, &dataset->files) {
         if (file->format == &image_format)
-            picture = picture ? picture : file;
+            image = image ? image : file;
         else if (!leading && (file->images > 0 || file->fault))
             leading = file;
     }
-    if (leading && picture &&
-        pictures_make_set(dataset->files.items, dataset->files.items + dataset->files.count))
-        return fail_two_sets(leading, picture, err);
+    if (leading && image &&
+        images_make_set(dataset->files.items, dataset->files.items + dataset->files.count))
+        return fail_two_sets(leading, image, err);
     if (!leading)
-        leading = picture ? picture : dataset->files.items;
+        leading = image ? image : dataset->files.items;
     dataset->format = leading->format;
     FOR_EACH_FILE (file, &dataset->files) {
         if ((file->format == &image_format) != (dataset->format == &image_format))

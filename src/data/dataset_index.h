@@ -31,10 +31,10 @@ bool is_ignored(const struct data_options *options, const char *name);
 /* Whether group_column or split_column is set, and to something other than none. */
 bool names_column(const char *key);
 
-/* What a few of a file's pictures looked like. */
-struct glance {
+/* What a few of a file's images looked like. */
+struct sample_check {
     uint32_t rank; /* Only the files of the lowest ranks are looked at. */
-    uint16_t pictures, flat, dark;
+    uint16_t images, flat, dark;
     enum sample_type type;
     struct value_range extent; /* Of the flat ones. */
 };
@@ -56,10 +56,10 @@ struct data_file {
     json_t *class_names;
     struct bytes text; /* Of a table or a pack's notes, or the start of a document. */
     char *fault;
-    struct glance glance;
+    struct sample_check sample_check;
     bool is_left_out, has_more_frames, is_turned_png;
 
-    /* A picture's. */
+    /* An image's. */
     size_t inner;      /* How much of the name leads up to its class's folder, or to itself. */
     const char *class; /* From dataset_keep_name(), or NULL if unknown. */
     uint64_t group;    /* The identity of its name, or 0 if unknown. */

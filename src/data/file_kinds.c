@@ -18,9 +18,9 @@ const struct file_kind
     store_kind = {"this format is not read; save what matters of it as CSV", WEIGHT_UNKNOWN,
                   "mat pkl pickle feather arrow db sqlite rds"},
     ignored_kind = {"ignore names it", WEIGHT_NONE},
-    hidden_picture_kind = {"its folder is hidden; to use it, take the dot from the folder's name",
-                           WEIGHT_PICTURE},
-    run_picture_kind = {"its folder holds a run; keep runs and pictures apart", WEIGHT_PICTURE},
+    hidden_image_kind = {"its folder is hidden; to use it, take the dot from the folder's name",
+                         WEIGHT_IMAGE},
+    run_image_kind = {"its folder holds a run; keep runs and pictures apart", WEIGHT_IMAGE},
     run_file_kind = {NULL, WEIGHT_NONE},
     dangling_link_kind = {"a link to something that is missing, or outside the archive",
                           WEIGHT_UNKNOWN},
@@ -29,7 +29,7 @@ const struct file_kind
 static const struct file_kind others[] = {
     {"DICOM is not read; convert it to 16-bit PNG or TIFF with dcmtk's dcm2pnm or with pydicom, "
      "and set pixel_range",
-     WEIGHT_PICTURE,
+     WEIGHT_IMAGE,
      "dcm dicom",
      {128, "DICM"}},
     {"Parquet is not read; with pyarrow, " WAY_IN, WEIGHT_SET, "parquet", {0, "PAR1"}},
@@ -38,7 +38,7 @@ static const struct file_kind others[] = {
      WEIGHT_SET, "npy"},
     {"an archive inside the set is not opened; unpack it, or name it as the data set", WEIGHT_SET,
      "zip tar tgz npz 7z rar xz bz2"},
-    {"pictures of this format are not read; convert them to PNG", WEIGHT_PICTURE,
+    {"pictures of this format are not read; convert them to PNG", WEIGHT_IMAGE,
      "heic heif avif jxl jp2 j2k ppm pgm pbm pnm tga exr psd ico nii mha mhd nrrd czi nd2 fits"},
     {STRANGER, WEIGHT_NONE, "md rst yml yaml html log ini py ipynb sh"},
 };

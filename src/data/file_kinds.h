@@ -9,7 +9,7 @@ struct file_kind {
         WEIGHT_NONE,    /* Nobody would expect it to be read. */
         WEIGHT_UNKNOWN, /* It matters only where a class is expected. */
         WEIGHT_SET,     /* It may hold a whole data set. */
-        WEIGHT_PICTURE  /* Without it, a class may be lost. */
+        WEIGHT_IMAGE    /* Without it, a class may be lost. */
     } weight;
     const char *extensions;
     struct {
@@ -19,7 +19,7 @@ struct file_kind {
 };
 
 extern const struct file_kind table_kind, spreadsheet_kind, document_kind, store_kind, ignored_kind,
-    hidden_picture_kind, run_picture_kind, run_file_kind, dangling_link_kind, unknown_kind;
+    hidden_image_kind, run_image_kind, run_file_kind, dangling_link_kind, unknown_kind;
 
 /* By its name, and by its first KIND_HEAD_BYTES. */
 enum { KIND_HEAD_BYTES = 132 };

@@ -11,7 +11,7 @@ enum { MAX_HEADER_BYTES = 1 << 16, PIECE_BYTES = 4 << 20 };
 void contents_release(struct contents *contents)
 {
     free(contents->labels);
-    free(contents->picture.storage.data);
+    free(contents->image.storage.data);
     json_decref(contents->class_names);
     *contents = (struct contents){0};
 }

@@ -7,7 +7,7 @@
 
 /* What one file holds: any of images, labels and class names. */
 struct contents {
-    struct picture picture; /* The first image. The others follow `image_step` bytes apart. */
+    struct decoded_image image; /* The first image. The others follow `image_step` bytes apart. */
     size_t images, image_step;
     uint32_t *labels;
     size_t label_count;
@@ -33,15 +33,15 @@ struct format {
     /* For files that may be larger than memory; else NULL. `read` is then given the header and
      * some of the records at a time. */
     bool (*measure)(const struct bytes *head, struct records_shape *shape, struct error *err);
-    bool is_one_picture; /* Whose class is for src/data/labels/ to find. */
+    bool is_one_image; /* Whose class is for src/data/labels/ to find. */
 };
 
 extern const struct format image_format, cifar_binary_format, cifar_python_format, idx_format,
     npy_format, pack_format;
 
-static inline bool is_picture_file(const struct data_file *file)
+static inline bool is_image_file(const struct data_file *file)
 {
-    return file->format && file->format->is_one_picture;
+    return file->format && file->format->is_one_image;
 }
 
 /* Gives `take` the file that is being visited, whole or piece by piece, and sets its checksum. */
@@ -58,7 +58,7 @@ bool check_one_pair_each(struct dataset_index *dataset, struct error *err);
 
 static inline struct raster contents_raster(const struct contents *contents, size_t index)
 {
-    struct raster raster = contents->picture.raster;
+    struct raster raster = contents->image.raster;
     raster.origin += index * contents->image_step;
     return raster;
 }

@@ -15,7 +15,7 @@ static const struct data_file *find(const struct file_list *list, const char *na
     return file && file < list->items + list->count && strcmp(file->name, name) == 0 ? file : NULL;
 }
 
-/* Only a picture, or a file that is not read, is the same under any name. */
+/* Only an image, or a file that is not read, is the same under any name. */
 static bool add_copy(struct file_list *copies, char *name, const struct data_file *original,
                      struct error *err)
 {

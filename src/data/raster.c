@@ -1,4 +1,4 @@
-/* From a picture's values to bytes. */
+/* From an image's values to bytes. */
 #include "data/raster.h"
 
 #include <math.h>

@@ -64,7 +64,7 @@ static inline bool has_pixel_range(const struct preparation *preparation)
 json_t *preparation_to_json(const struct preparation *preparation);
 bool preparation_from_json(struct preparation *preparation, const json_t *json, struct error *err);
 
-/* A range that reaches beyond a byte's is meant for deeper pictures, and leaves bytes alone. */
+/* A range that reaches beyond a byte's is meant for deeper images, and leaves bytes alone. */
 bool pixel_range_applies(const struct preparation *preparation, enum sample_type type);
 
 /* Fails for floats and wide integers without a pixel_range: they have no white of their own. */

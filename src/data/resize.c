@@ -1,4 +1,4 @@
-/* From a picture of any shape to a square, along the rows and then down the columns. */
+/* From an image of any shape to a square, along the rows and then down the columns. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

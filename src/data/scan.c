@@ -6,10 +6,10 @@
 #include "base/json.h"
 #include "data/assemble.h"
 #include "data/file_kinds.h"
-#include "data/glance.h"
 #include "data/identities.h"
 #include "data/labels/table.h"
 #include "data/links.h"
+#include "data/sample_check.h"
 #include "storage/storage.h"
 
 enum { MAX_BYTES_OF_TABLES = 4 * MAX_TABLE_BYTES, DOCUMENT_HEAD_BYTES = 1 << 20 };
@@ -22,7 +22,7 @@ static const struct format *const formats[] = {
 struct scanner {
     struct dataset_index *dataset;
     struct file_list links;
-    struct glance_ranks ranks;
+    struct sample_ranks ranks;
     size_t table_bytes;
 
     struct data_file *file;      /* Being read. */
@@ -39,7 +39,7 @@ static bool note_fault(struct data_file *file, struct error *err)
 static bool add_hashes(struct scanner *self, const struct bytes *piece,
                        const struct contents *contents, struct error *err)
 {
-    if (is_picture_file(self->file)) {
+    if (is_image_file(self->file)) {
         self->file->hash = identity_of(piece->data, piece->size);
         return true;
     }
@@ -62,26 +62,26 @@ static bool examine_piece(void *context, const struct bytes *piece, struct error
     const struct data_options *options = &self->dataset->options;
     if (options->stop && *options->stop)
         return fail_stopped(err);
-    const bool glances = file->images == 0 && !is_ignored(options, file->name) &&
-                         glance_is_due(&self->ranks, file->checksum);
+    const bool is_checked = file->images == 0 && !is_ignored(options, file->name) &&
+                            sample_check_is_due(&self->ranks, file->checksum);
     struct contents contents = {0};
-    const struct raster *raster = &contents.picture.raster;
+    const struct raster *raster = &contents.image.raster;
     const bool sound =
-        file->format->read(base_name(file->name), piece, glances, &contents, err) &&
+        file->format->read(base_name(file->name), piece, is_checked, &contents, err) &&
         (contents.images == 0 || raster_check_range(raster, &options->preparation, err)) &&
         add_hashes(self, piece, &contents, err) &&
         (contents.label_count == 0 ||
          bytes_append(&self->labels, contents.labels,
                       contents.label_count * sizeof *contents.labels, err)) &&
         (!contents.is_note || bytes_append(&file->text, piece->data, piece->size, err));
-    if (sound && glances && contents.images > 0) {
-        file->glance.rank = file->checksum;
-        glance_at(&file->glance, &contents, &options->preparation);
+    if (sound && is_checked && contents.images > 0) {
+        file->sample_check.rank = file->checksum;
+        sample_check_measure(&file->sample_check, &contents, &options->preparation);
     }
     file->images += contents.images;
     file->class_names = json_incref(contents.class_names);
-    file->has_more_frames = contents.picture.has_more_frames;
-    file->is_turned_png = contents.picture.is_turned_png;
+    file->has_more_frames = contents.image.has_more_frames;
+    file->is_turned_png = contents.image.is_turned_png;
     contents_release(&contents);
     return sound || note_fault(file, err);
 }
@@ -134,9 +134,9 @@ static bool identify(struct data_file *file, struct walk *walk, enum walk_place 
                      struct error *err)
 {
     if (place == PLACE_HIDDEN || place == PLACE_IN_RUN) {
-        const struct file_kind *picture =
-            place == PLACE_HIDDEN ? &hidden_picture_kind : &run_picture_kind;
-        file->kind = names_image(file->name) ? picture : &run_file_kind;
+        const struct file_kind *image =
+            place == PLACE_HIDDEN ? &hidden_image_kind : &run_image_kind;
+        file->kind = names_image(file->name) ? image : &run_file_kind;
         return true;
     }
     for (size_t i = 0; !file->format && i < COUNT_OF(formats); i++)
@@ -152,7 +152,7 @@ static bool identify(struct data_file *file, struct walk *walk, enum walk_place 
         file->kind = file_kind_of(file->name, head);
     else
         file->kind = place == PLACE_NOWHERE ? &dangling_link_kind : &unknown_kind;
-    if (file->kind && file->kind->weight != WEIGHT_PICTURE && may_be_of_run(file->name))
+    if (file->kind && file->kind->weight != WEIGHT_IMAGE && may_be_of_run(file->name))
         file->kind = &run_file_kind;
     return true;
 }
@@ -190,7 +190,7 @@ static bool scan(struct scanner *self, struct error *err)
     const bool has_range = has_pixel_range(&dataset->options.preparation); /* A pack clears it. */
     return ((self->links.count == 0 || links_resolve(&dataset->files, &self->links, err)) &&
             dataset_assemble(dataset, err) &&
-            glance_judge(dataset, &self->ranks, has_range, err)) ||
+            sample_check_judge(dataset, &self->ranks, has_range, err)) ||
            fail_within(err, "%s", dataset->path);
 }
 

@@ -131,7 +131,7 @@ json_t *classifier_classify(struct classifier *self, const char *path, size_t to
                             struct error *err)
 {
     struct bytes file = {0};
-    struct picture picture = {0};
+    struct decoded_image picture = {0};
     struct images image = {0};
     json_t *result = NULL;
     double *probabilities = allocate(self->engine->classes, sizeof *probabilities, err);

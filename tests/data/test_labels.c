@@ -9,7 +9,7 @@
 #include "support.h"
 
 struct example {
-    const char *files;  /* Words, in which {a,b} stands for both. Pictures go by their extension. */
+    const char *files;  /* Words, in which {a,b} stands for both. Images go by their extension. */
     const char *result; /* What summary() gives; or "!" and part of the refusal. */
     const char *warning, *key, *table; /* Of each text file; or of each in turn, between \f. */
 };
@@ -48,7 +48,7 @@ static void write_all(struct span pattern, const char **table)
     }
 }
 
-/* "cat,dog 0011 01 -": the classes, and the labels of the training, test and validation pictures.
+/* "cat,dog 0011 01 -": the classes, and the labels of the training, test and validation images.
  */
 static void summarise(char *text, size_t size, const struct dataset_index *dataset)
 {
@@ -321,7 +321,7 @@ static const struct example tables[] = {
 /* Whatever may hold labels, a split, patients or masks is understood, or refused until a key
  * decides.
  */
-static const struct example doubts[] = {
+static const struct example conflicts[] = {
     {"{a,b}/x{,_mask}.png",
      "!look like segmentation masks, and would be trained on as images; if they are images, list "
      "them in a table or rename them. To pass it over, set ignore: [\"*_mask*\"]"},
@@ -423,7 +423,7 @@ static const struct example more_tables[] = {
 
 START_TEST(what_may_matter_is_not_passed_over)
 {
-    check_example(&doubts[_i]);
+    check_example(&conflicts[_i]);
 }
 END_TEST
 
@@ -463,6 +463,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, classes_come_from_folders, 0, COUNT_OF(folders));
     tcase_add_loop_test(tests, the_parts_of_a_set_are_found, 0, COUNT_OF(parts));
     tcase_add_loop_test(tests, classes_come_from_a_table, 0, COUNT_OF(tables));
-    tcase_add_loop_test(tests, what_may_matter_is_not_passed_over, 0, COUNT_OF(doubts));
+    tcase_add_loop_test(tests, what_may_matter_is_not_passed_over, 0, COUNT_OF(conflicts));
     tcase_add_loop_test(tests, tables_and_lists_give_splits_and_groups, 0, COUNT_OF(more_tables));
 }

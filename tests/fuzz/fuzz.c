@@ -65,7 +65,7 @@ static void fuzz_data(const struct bytes *bytes)
         if ((i < 2 || i >= COUNT_OF(names)) &&
             formats[i / COUNT_OF(names)]->read(names[i % COUNT_OF(names)], bytes, i > 0, &contents,
                                                &failure) &&
-            contents.images > 0 && contents.picture.raster.origin) {
+            contents.images > 0 && contents.image.raster.origin) {
             const struct raster last = contents_raster(&contents, contents.images - 1);
             if (last.width * last.height < 1 << 20)
                 raster_fit(&last, &preparation, square, 2, &failure);

@@ -41,13 +41,13 @@ static bool fail_bmp(const char *cause, struct error *err)
     return fail_damaged(err, "truncated, damaged or compressed (%s)", cause);
 }
 
-bool bmp_decode(struct picture *picture, const struct bytes *file, struct error *err)
+bool bmp_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     int width, height, channels;
     if (!stbi_info_from_memory(file->data, (int)file->size, &width, &height, &channels))
         return fail_bmp("no header of a plain BMP", err);
     const size_t columns = (unsigned)width, rows = (size_t)llabs(height);
-    if (!picture_reserve(picture, columns, rows, 3, SAMPLE_U8, err))
+    if (!reserve_pixels(image, columns, rows, 3, SAMPLE_U8, err))
         return false;
     if (columns * rows / 8 > file->size)
         return fail_bmp("the file ends early", err);
@@ -56,7 +56,7 @@ bool bmp_decode(struct picture *picture, const struct bytes *file, struct error 
                                                &width, &height, &channels, 3);
     if (!pixels)
         return fail_bmp(stbi_failure_reason(), err);
-    memcpy(picture->storage.data, pixels, 3 * columns * rows);
+    memcpy(image->storage.data, pixels, 3 * columns * rows);
     stbi_image_free(pixels);
     return !source.ran_out || fail_bmp("the file ends early", err);
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-bool check_picture_size(size_t width, size_t height, struct error *err)
+bool check_image_size(size_t width, size_t height, struct error *err)
 {
     if (width == 0 || height == 0)
         return fail_damaged(err, "it has no pixels");
@@ -10,20 +10,20 @@ bool check_picture_size(size_t width, size_t height, struct error *err)
            fail_damaged(err, "%zux%zu is above the limit of %d pixels", width, height, MAX_PIXELS);
 }
 
-bool picture_reserve(struct picture *picture, size_t width, size_t height, size_t channels,
-                     enum sample_type type, struct error *err)
+bool reserve_pixels(struct decoded_image *image, size_t width, size_t height, size_t channels,
+                    enum sample_type type, struct error *err)
 {
     const size_t sample = sample_bytes(type), pixel = channels * sample;
-    if (!check_picture_size(width, height, err) ||
-        !bytes_reserve(&picture->storage, width * height * pixel, err))
+    if (!check_image_size(width, height, err) ||
+        !bytes_reserve(&image->storage, width * height * pixel, err))
         return false;
-    picture->raster = (struct raster){picture->storage.data,
-                                      width,
-                                      height,
-                                      (ptrdiff_t)pixel,
-                                      (ptrdiff_t)(width * pixel),
-                                      channels < 3 ? 0 : (ptrdiff_t)sample,
-                                      type};
+    image->raster = (struct raster){image->storage.data,
+                                    width,
+                                    height,
+                                    (ptrdiff_t)pixel,
+                                    (ptrdiff_t)(width * pixel),
+                                    channels < 3 ? 0 : (ptrdiff_t)sample,
+                                    type};
     return true;
 }
 

@@ -1,16 +1,17 @@
 /* What the decoders share. Each hands one format to its library. */
 #pragma once
 
-#include "data/codecs/picture.h"
+#include "data/codecs/decoded_image.h"
 
-typedef bool decode_function(struct picture *picture, const struct bytes *file, struct error *err);
+typedef bool decode_function(struct decoded_image *image, const struct bytes *file,
+                             struct error *err);
 decode_function jpeg_decode, png_decode, tiff_decode, webp_decode, bmp_decode, gif_decode;
 
-bool check_picture_size(size_t width, size_t height, struct error *err);
+bool check_image_size(size_t width, size_t height, struct error *err);
 
 /* Makes room for an interleaved image, unless it is too large. Under three channels it is grey. */
-bool picture_reserve(struct picture *picture, size_t width, size_t height, size_t channels,
-                     enum sample_type type, struct error *err);
+bool reserve_pixels(struct decoded_image *image, size_t width, size_t height, size_t channels,
+                    enum sample_type type, struct error *err);
 
 /* Copies up to `size` bytes from the front of `rest`, and gives their number. */
 size_t take_bytes(struct bytes *rest, void *to, size_t size);

@@ -55,11 +55,11 @@ bool image_looks_plain(const struct bytes *file)
            !memmem(file->data, file->size, "eXIf", 4) && !memmem(file->data, file->size, "acTL", 4);
 }
 
-bool image_decode(struct picture *picture, const struct bytes *file, struct error *err)
+bool image_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     decode_function *decode = decoder_of(file);
     if (decode)
-        return decode(picture, file, err);
+        return decode(image, file, err);
     return fail_damaged(err, "%s",
                         file->size < LEAST_BYTES ? "empty or truncated"
                                                  : "not a JPEG, PNG, TIFF, WebP, BMP or GIF");

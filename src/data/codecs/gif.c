@@ -62,7 +62,7 @@ static void look_up_colours(uint8_t *canvas, size_t count, const ColorMapObject 
 }
 
 /* As in Pillow, what the frame leaves uncovered has the transparent colour, or else the first. */
-static bool decode(GifFileType *gif, struct picture *picture, struct error *err)
+static bool decode(GifFileType *gif, struct decoded_image *image, struct error *err)
 {
     uint8_t background = 0;
     if (!find_frame(gif, &background) || !DGifGetImageDesc(gif))
@@ -70,26 +70,26 @@ static bool decode(GifFileType *gif, struct picture *picture, struct error *err)
     const GifImageDesc frame = gif->Image;
     const size_t width = max_size((size_t)gif->SWidth, (size_t)frame.Left + (size_t)frame.Width),
                  height = max_size((size_t)gif->SHeight, (size_t)frame.Top + (size_t)frame.Height);
-    if (!check_picture_size((size_t)frame.Width, (size_t)frame.Height, err) ||
-        !picture_reserve(picture, width, height, 3, SAMPLE_U8, err))
+    if (!check_image_size((size_t)frame.Width, (size_t)frame.Height, err) ||
+        !reserve_pixels(image, width, height, 3, SAMPLE_U8, err))
         return false;
-    memset(picture->storage.data, background, width * height);
-    if (!read_rows(gif, picture->storage.data, width))
+    memset(image->storage.data, background, width * height);
+    if (!read_rows(gif, image->storage.data, width))
         return fail_gif(gif->Error, err);
-    look_up_colours(picture->storage.data, width * height,
+    look_up_colours(image->storage.data, width * height,
                     frame.ColorMap ? frame.ColorMap : gif->SColorMap);
-    picture->has_more_frames = find_frame(gif, &background);
+    image->has_more_frames = find_frame(gif, &background);
     return true;
 }
 
-bool gif_decode(struct picture *picture, const struct bytes *file, struct error *err)
+bool gif_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     struct bytes rest = *file;
     int code = 0;
     GifFileType *gif = DGifOpen(&rest, take, &code);
     if (!gif)
         return fail_gif(code, err);
-    const bool decoded = decode(gif, picture, err);
+    const bool decoded = decode(gif, image, err);
     DGifCloseFile(gif, &code);
     return decoded;
 }

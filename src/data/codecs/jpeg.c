@@ -54,10 +54,10 @@ static void inks_to_rgb(uint8_t *pixels, size_t count)
             pixels[channel] = (uint8_t)((pixels[channel] * pixels[3] + 127) / 255);
 }
 
-static bool decode(struct decoder *decoder, struct picture *picture, const struct bytes *file)
+static bool decode(struct decoder *decoder, struct decoded_image *image, const struct bytes *file)
 {
-    struct raster *raster = &picture->raster;
-    const struct bytes *storage = &picture->storage;
+    struct raster *raster = &image->raster;
+    const struct bytes *storage = &image->storage;
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     if (setjmp(decoder->escape))
         return false;
@@ -68,8 +68,8 @@ static bool decode(struct decoder *decoder, struct picture *picture, const struc
     jpeg_read_header(jpeg, TRUE);
     const bool inks = jpeg->out_color_space == JCS_CMYK;
     jpeg->out_color_space = inks ? JCS_CMYK : JCS_RGB;
-    if (!picture_reserve(picture, jpeg->image_width, jpeg->image_height, inks ? 4 : 3, SAMPLE_U8,
-                         decoder->err))
+    if (!reserve_pixels(image, jpeg->image_width, jpeg->image_height, inks ? 4 : 3, SAMPLE_U8,
+                        decoder->err))
         return false;
 
     jpeg_start_decompress(jpeg);
@@ -87,13 +87,13 @@ static bool decode(struct decoder *decoder, struct picture *picture, const struc
     return true;
 }
 
-bool jpeg_decode(struct picture *picture, const struct bytes *file, struct error *err)
+bool jpeg_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     struct decoder decoder = {.progress = {.progress_monitor = limit_scans}, .err = err};
     decoder.jpeg.err = jpeg_std_error(&decoder.errors);
     decoder.errors.error_exit = give_up;
     decoder.errors.emit_message = judge_message;
-    bool decoded = decode(&decoder, picture, file);
+    bool decoded = decode(&decoder, image, file);
     jpeg_destroy_decompress(&decoder.jpeg);
     return decoded;
 }

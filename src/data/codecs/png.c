@@ -24,35 +24,35 @@ static void take(png_structp png, png_bytep data, size_t size)
 /* An animation's chunk is one that libpng does not know. */
 static int note_chunk(png_structp png, png_unknown_chunkp chunk)
 {
-    struct picture *picture = png_get_user_chunk_ptr(png);
-    picture->has_more_frames |= memcmp(chunk->name, "acTL", 4) == 0 && chunk->size >= 4 &&
-                                read_big_endian(chunk->data, 4) > 1;
+    struct decoded_image *image = png_get_user_chunk_ptr(png);
+    image->has_more_frames |= memcmp(chunk->name, "acTL", 4) == 0 && chunk->size >= 4 &&
+                              read_big_endian(chunk->data, 4) > 1;
     return 1;
 }
 
 /* Like Pillow, this drops alpha and applies no gamma; libpng's simplified interface does neither.
  */
-static bool decode(png_structp png, png_infop info, struct picture *picture, struct error *err)
+static bool decode(png_structp png, png_infop info, struct decoded_image *image, struct error *err)
 {
-    const struct raster *raster = &picture->raster;
+    const struct raster *raster = &image->raster;
     if (setjmp(png_jmpbuf(png)))
         return false;
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "acTL", 1);
-    png_set_read_user_chunk_fn(png, picture, note_chunk);
+    png_set_read_user_chunk_fn(png, image, note_chunk);
     png_read_info(png, info);
     png_set_expand(png);
     png_set_swap(png);
     png_set_strip_alpha(png);
     const size_t passes = (size_t)png_set_interlace_handling(png);
-    if (!check_picture_size(png_get_image_width(png, info), png_get_image_height(png, info), err))
+    if (!check_image_size(png_get_image_width(png, info), png_get_image_height(png, info), err))
         return false;
     png_read_update_info(png, info);
-    if (!picture_reserve(picture, png_get_image_width(png, info), png_get_image_height(png, info),
-                         png_get_channels(png, info),
-                         png_get_bit_depth(png, info) == 16 ? SAMPLE_U16 : SAMPLE_U8, err))
+    if (!reserve_pixels(image, png_get_image_width(png, info), png_get_image_height(png, info),
+                        png_get_channels(png, info),
+                        png_get_bit_depth(png, info) == 16 ? SAMPLE_U16 : SAMPLE_U8, err))
         return false;
     for (size_t row = 0; row < passes * raster->height; row++)
-        png_read_row(png, picture->storage.data + row % raster->height * (size_t)raster->row_step,
+        png_read_row(png, image->storage.data + row % raster->height * (size_t)raster->row_step,
                      NULL);
     png_read_end(png, info);
 
@@ -60,18 +60,18 @@ static bool decode(png_structp png, png_infop info, struct picture *picture, str
     png_bytep exif = NULL;
     png_get_eXIf_1(png, info, &size, &exif);
     const unsigned orientation = exif_orientation(exif, size);
-    turn_upright(&picture->raster, orientation);
-    picture->is_turned_png = orientation != 1;
+    turn_upright(&image->raster, orientation);
+    image->is_turned_png = orientation != 1;
     return true;
 }
 
-bool png_decode(struct picture *picture, const struct bytes *file, struct error *err)
+bool png_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     struct bytes rest = *file;
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, err, give_up, ignore_warning);
     png_infop info = png_create_info_struct(png);
     png_set_read_fn(png, &rest, take);
-    bool decoded = info ? decode(png, info, picture, err) : fail_memory(err);
+    bool decoded = info ? decode(png, info, image, err) : fail_memory(err);
     png_destroy_read_struct(&png, &info, NULL);
     return decoded;
 }

@@ -81,13 +81,13 @@ static struct fields read_fields(TIFF *tiff)
 }
 
 /* Palettes, inks, luma and chroma, and fewer than eight bits. */
-static bool decode_converted(TIFF *tiff, const struct fields *fields, struct picture *picture,
+static bool decode_converted(TIFF *tiff, const struct fields *fields, struct decoded_image *image,
                              struct error *err)
 {
     /* Asking for the file's own orientation keeps libtiff from mirroring: it cannot turn. */
-    return picture_reserve(picture, fields->width, fields->height, 4, SAMPLE_U8, err) &&
+    return reserve_pixels(image, fields->width, fields->height, 4, SAMPLE_U8, err) &&
            (TIFFReadRGBAImageOriented(tiff, fields->width, fields->height,
-                                      (void *)picture->storage.data, fields->orientation, 1) ||
+                                      (void *)image->storage.data, fields->orientation, 1) ||
             fail_tiff(err));
 }
 
@@ -128,12 +128,12 @@ static void divide_by_alpha(uint8_t *pixels, const struct raster *raster)
 
 /* Grey and RGB, which libtiff's conversion would cut to eight bits and darken by their alpha. */
 static bool decode_samples(TIFF *tiff, const struct fields *fields, enum sample_type type,
-                           struct picture *picture, struct error *err)
+                           struct decoded_image *image, struct error *err)
 {
-    if (!picture_reserve(picture, fields->width, fields->height, fields->channels, type, err))
+    if (!reserve_pixels(image, fields->width, fields->height, fields->channels, type, err))
         return false;
-    struct raster *raster = &picture->raster;
-    uint8_t *pixels = picture->storage.data;
+    struct raster *raster = &image->raster;
+    uint8_t *pixels = image->storage.data;
     const uint16_t planes = fields->planar == PLANARCONFIG_SEPARATE ? fields->channels : 1;
     raster->pixel_step /= planes;
     raster->row_step /= planes;
@@ -158,7 +158,7 @@ static bool decode_samples(TIFF *tiff, const struct fields *fields, enum sample_
     return read;
 }
 
-static bool decode(TIFF *tiff, struct picture *picture, struct error *err)
+static bool decode(TIFF *tiff, struct decoded_image *image, struct error *err)
 {
     const struct fields fields = read_fields(tiff);
     const bool rgb = fields.photometric == PHOTOMETRIC_RGB,
@@ -174,15 +174,15 @@ static bool decode(TIFF *tiff, struct picture *picture, struct error *err)
     const bool is_plain = (rgb || grey) && fields.bits % 8 == 0 && type < SAMPLE_TYPES &&
                           fields.format <= SAMPLEFORMAT_VOID &&
                           !(floats && fields.photometric == PHOTOMETRIC_MINISWHITE);
-    if (is_plain ? !decode_samples(tiff, &fields, type, picture, err)
-                 : !decode_converted(tiff, &fields, picture, err))
+    if (is_plain ? !decode_samples(tiff, &fields, type, image, err)
+                 : !decode_converted(tiff, &fields, image, err))
         return false;
-    turn_upright(&picture->raster, fields.orientation);
-    picture->has_more_frames = !TIFFLastDirectory(tiff);
+    turn_upright(&image->raster, fields.orientation);
+    image->has_more_frames = !TIFFLastDirectory(tiff);
     return true;
 }
 
-bool tiff_decode(struct picture *picture, const struct bytes *file, struct error *err)
+bool tiff_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     struct source source = {file};
     TIFFSetErrorHandler(complain);
@@ -192,7 +192,7 @@ bool tiff_decode(struct picture *picture, const struct bytes *file, struct error
         TIFFClientOpen("TIFF", "rm", &source, take, take, seek, close_nothing, size_of, NULL, NULL);
     if (!tiff)
         return fail_tiff(err);
-    const bool decoded = decode(tiff, picture, err);
+    const bool decoded = decode(tiff, image, err);
     TIFFClose(tiff);
     return decoded;
 }

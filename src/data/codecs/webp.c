@@ -13,13 +13,13 @@ static unsigned orientation_of(const WebPDemuxer *chunks)
     return orientation;
 }
 
-/* The decoder of animations reads still pictures too. */
-bool webp_decode(struct picture *picture, const struct bytes *file, struct error *err)
+/* The decoder of animations reads still images too. */
+bool webp_decode(struct decoded_image *image, const struct bytes *file, struct error *err)
 {
     int width, height, time;
     if (!WebPGetInfo(file->data, file->size, &width, &height))
         return fail_damaged(err, "truncated or damaged (no WebP header)");
-    if (!picture_reserve(picture, (size_t)width, (size_t)height, 4, SAMPLE_U8, err))
+    if (!reserve_pixels(image, (size_t)width, (size_t)height, 4, SAMPLE_U8, err))
         return false;
     WebPAnimDecoder *decoder = WebPAnimDecoderNew(&(WebPData){file->data, file->size}, NULL);
     WebPAnimInfo canvas;
@@ -29,9 +29,9 @@ bool webp_decode(struct picture *picture, const struct bytes *file, struct error
                          canvas.canvas_height == (uint32_t)height &&
                          WebPAnimDecoderGetNext(decoder, &pixels, &time);
     if (decoded) {
-        memcpy(picture->storage.data, pixels, 4 * (size_t)width * (size_t)height);
-        picture->has_more_frames = canvas.frame_count > 1;
-        turn_upright(&picture->raster, orientation_of(WebPAnimDecoderGetDemuxer(decoder)));
+        memcpy(image->storage.data, pixels, 4 * (size_t)width * (size_t)height);
+        image->has_more_frames = canvas.frame_count > 1;
+        turn_upright(&image->raster, orientation_of(WebPAnimDecoderGetDemuxer(decoder)));
     }
     WebPAnimDecoderDelete(decoder);
     return decoded || fail_damaged(err, "truncated or damaged (not a whole WebP)");

@@ -46,7 +46,7 @@ static bool read_binary(const char *name, const struct bytes *bytes, bool pixels
     if (bytes->size == 0 || bytes->size % RECORD_BYTES != 0)
         return fail_damaged(err, "truncated (%zu bytes are no whole number of records)",
                             bytes->size);
-    contents->picture.raster = planar_raster(bytes->data + 1, SIDE, SIDE, false);
+    contents->image.raster = planar_raster(bytes->data + 1, SIDE, SIDE, false);
     contents->images = bytes->size / RECORD_BYTES;
     contents->image_step = RECORD_BYTES;
     return contents_take_labels(contents, bytes->data, RECORD_BYTES, contents->images, err);
@@ -98,7 +98,7 @@ static bool read_pickled_batch(const struct node *batch, struct contents *conten
             return fail_damaged(err, "label %zu is no class's number", i);
         contents->labels[i] = (uint32_t)label->integer;
     }
-    contents->picture.raster = planar_raster(data->bytes, SIDE, SIDE, false);
+    contents->image.raster = planar_raster(data->bytes, SIDE, SIDE, false);
     contents->images = contents->label_count = labels->count;
     contents->image_step = IMAGE_BYTES;
     return true;

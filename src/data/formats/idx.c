@@ -34,7 +34,7 @@ static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
                             bytes->size, size);
     if (rank == 1)
         return contents_take_labels(contents, bytes->data + start, 1, shape[0], err);
-    contents->picture.raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
+    contents->image.raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
     contents->images = shape[0];
     contents->image_step = area;
     return true;

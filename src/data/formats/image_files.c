@@ -1,4 +1,4 @@
-/* One file for each picture. src/data/labels/ finds the splits and the classes. */
+/* One file for each image. src/data/labels/ finds the splits and the classes. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,7 +20,7 @@ static bool read_image(const char *name, const struct bytes *bytes, bool pixels,
 {
     (void)name;
     contents->images = 1;
-    return (!pixels && image_looks_plain(bytes)) || image_decode(&contents->picture, bytes, err);
+    return (!pixels && image_looks_plain(bytes)) || image_decode(&contents->image, bytes, err);
 }
 
 /* Two names that would be printed alike must not become one class. */
@@ -125,7 +125,7 @@ static bool check_one_side(const struct data_file *first, const struct data_file
                first->name, other->name);
 }
 
-/* A group's number is the place of its first training picture. */
+/* A group's number is the place of its first training image. */
 static bool assign_groups(struct dataset_index *dataset, struct error *err)
 {
     const struct data_file *files = dataset->files.items;
@@ -160,7 +160,7 @@ static bool assign_groups(struct dataset_index *dataset, struct error *err)
 
 static bool find_classes(struct dataset_index *dataset, struct error *err)
 {
-    struct picture_layout layout;
+    struct image_layout layout;
     bool from_table[SPLIT_COUNT];
     return layout_find(&layout, dataset, err) &&
            label_from_table(dataset, &layout, from_table, err) && check_no_masks(dataset, err) &&
@@ -182,4 +182,4 @@ static bool finish(struct dataset_index *dataset, struct error *err)
 }
 
 const struct format image_format = {"picture files", claims, read_image, finish,
-                                    .is_one_picture = true};
+                                    .is_one_image = true};

@@ -114,13 +114,13 @@ static bool read_images(const struct array *array, const uint8_t *data, size_t c
     if (width * height > MAX_PIXELS)
         return fail_damaged(err, "%zux%zu is above the limit of %d pixels", width, height,
                             MAX_PIXELS);
-    contents->picture.raster = (struct raster){data,
-                                               width,
-                                               height,
-                                               (ptrdiff_t)pixel,
-                                               (ptrdiff_t)(width * pixel),
-                                               channels == 1 ? 0 : (ptrdiff_t)plane,
-                                               array->type};
+    contents->image.raster = (struct raster){data,
+                                             width,
+                                             height,
+                                             (ptrdiff_t)pixel,
+                                             (ptrdiff_t)(width * pixel),
+                                             channels == 1 ? 0 : (ptrdiff_t)plane,
+                                             array->type};
     contents->images = count;
     contents->image_step = array->records.record_bytes;
     return true;

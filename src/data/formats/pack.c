@@ -62,7 +62,7 @@ static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
     if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
         return false;
     memcpy(contents->labels, bytes->data + HEADER_BYTES, 4 * count);
-    contents->picture.raster =
+    contents->image.raster =
         planar_raster(bytes->data + HEADER_BYTES + 4 * count, side, side, false);
     contents->images = contents->label_count = count;
     contents->image_step = step;
@@ -103,7 +103,7 @@ static bool read_identities(struct dataset_index *dataset, const struct bytes *t
            fail_damaged(err, IDENTITIES_FILE " does not fit the images");
 }
 
-/* A pack's pictures are square bytes already, so the keys can only be compared with its own. */
+/* A pack's images are square bytes already, so the keys can only be compared with its own. */
 static bool compare_preparation(struct dataset_index *dataset, struct preparation made,
                                 struct error *err)
 {

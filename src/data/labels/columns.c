@@ -8,7 +8,7 @@
 #include "data/codecs/decode.h"
 #include "data/labels/json_lines.h"
 
-/* The rows that decide the delimiter and the pictures' column. */
+/* The rows that decide the delimiter and the images' column. */
 enum { SAMPLED_ROWS = 500 };
 
 const char *column_heading(const struct label_table *self, size_t column)
@@ -55,7 +55,7 @@ bool find_column(const struct label_table *self, const char *key, const char *wa
     return false;
 }
 
-/* How well a column names pictures. */
+/* How well a column names images. */
 struct aptness {
     size_t hits, first_hit;
     bool has_extensions;
@@ -71,15 +71,15 @@ static struct aptness aptness_of(const struct label_table *self, size_t column,
         const char *cell = table_cell(&self->table, row, column);
         const struct match match = finder_find(finder, cell, self->name);
         size_t earlier = 0;
-        while (match.picture && earlier < apt.hits && seen[earlier] != match.picture)
+        while (match.image && earlier < apt.hits && seen[earlier] != match.image)
             earlier++;
-        if (!match.picture || earlier < apt.hits || (match.rival && !names_image(cell)))
+        if (!match.image || earlier < apt.hits || (match.rival && !names_image(cell)))
             continue;
-        seen[apt.hits++] = match.picture;
+        seen[apt.hits++] = match.image;
         apt.first_hit = min_size(apt.first_hit, row);
         apt.has_extensions |= names_image(cell);
     }
-    /* Bare numbers and words can name a picture by chance, and prose can mention one. */
+    /* Bare numbers and words can name an image by chance, and prose can mention one. */
     const bool may_be_prose = has_extension(self->name, "txt");
     if (may_be_prose && 4 * apt.hits < rows)
         return (struct aptness){0};
@@ -130,7 +130,7 @@ static bool looks_like_header(const struct label_table *self, size_t row, size_t
     return false;
 }
 
-/* Goes up from the first picture that was found, past the rows of pictures that are missing. */
+/* Goes up from the first image that was found, past the rows of images that are missing. */
 static void find_header(struct label_table *self, size_t first_hit, const char *file_column)
 {
     self->header = NO_PLACE;
@@ -148,14 +148,14 @@ static void find_header(struct label_table *self, size_t first_hit, const char *
     }
 }
 
-static bool name_same_pictures(const struct label_table *self, size_t column,
-                               const struct finder *finder)
+static bool name_same_images(const struct label_table *self, size_t column,
+                             const struct finder *finder)
 {
     for (size_t row = self->first_row; row < min_size(self->table.row_count, SAMPLED_ROWS); row++) {
         const struct data_file
-            *one = finder_find(finder, table_cell(&self->table, row, column), self->name).picture,
+            *one = finder_find(finder, table_cell(&self->table, row, column), self->name).image,
             *other =
-                finder_find(finder, table_cell(&self->table, row, self->file), self->name).picture;
+                finder_find(finder, table_cell(&self->table, row, self->file), self->name).image;
         if (one && other && one != other)
             return false;
     }
@@ -168,7 +168,7 @@ static bool check_no_rival(const struct label_table *self, struct aptness best,
     for (size_t column = 0; column < self->table.width; column++) {
         const struct aptness apt = aptness_of(self, column, finder);
         if (apt.has_extensions == best.has_extensions && 2 * apt.hits > best.hits &&
-            !name_same_pictures(self, column, finder))
+            !name_same_images(self, column, finder))
             return fail_usage(err,
                               "both the columns %s and %s name pictures; set file_column to one",
                               column_name(self, self->file).text, column_name(self, column).text);
@@ -176,7 +176,7 @@ static bool check_no_rival(const struct label_table *self, struct aptness best,
     return true;
 }
 
-/* The delimiter that lets a column name the most pictures, and then the one that gives the most
+/* The delimiter that lets a column name the most images, and then the one that gives the most
  * columns. A space must name more than the others, since names and labels may hold spaces. */
 static char choose_delimiter(struct label_table *self, const struct bytes *text,
                              const struct finder *finder)

@@ -19,7 +19,7 @@ struct label_table {
     bool is_one_hot;       /* It had a column for each class; now `label` has their names. */
 };
 
-/* Reads enough to find the column that names the pictures. If there is none, `file` is NO_PLACE
+/* Reads enough to find the column that names the images. If there is none, `file` is NO_PLACE
  * and the first row is taken for the header. Release the table whether it succeeds or not. */
 bool label_table_open(struct label_table *self, const struct data_file *file,
                       const char *file_column, const struct finder *finder, struct error *err);

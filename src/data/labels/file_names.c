@@ -71,8 +71,8 @@ static struct span longest_class(const char *name)
     return whole.length < stem_length(name) ? whole : up_to(name, strrchr(name, '_'));
 }
 
-/* Two doubts that one name raises by itself: dog_my_pet.jpg, and stage_1_007.jpg. */
-static bool is_doubtful(const char *name)
+/* Two ways in which one name is ambiguous by itself: dog_my_pet.jpg, and stage_1_007.jpg. */
+static bool is_ambiguous(const char *name)
 {
     const struct span usual = class_by_usual_name(name);
     const char *rest = name + usual.length;
@@ -85,10 +85,10 @@ static bool is_doubtful(const char *name)
 
 enum { FIRST, USUAL, LONGEST, WHOLE, READINGS };
 
-/* And those that the names raise together: cat_1 beside cat_IMG_1, cat_black_1 beside cat_white_1,
+/* And those in which names are so together: cat_1 beside cat_IMG_1, cat_black_1 beside cat_white_1,
  * and many of red_fox1 beside many of red_panda1. */
-static const char *find_doubt(const char *const *names, size_t count,
-                              json_t *const tallies[READINGS])
+static const char *find_ambiguous(const char *const *names, size_t count,
+                                  json_t *const tallies[READINGS])
 {
     const size_t finest = json_object_size(tallies[LONGEST]);
     const bool may_be_finer = finest > json_object_size(tallies[USUAL]) && 2 * finest <= count,
@@ -96,7 +96,7 @@ static const char *find_doubt(const char *const *names, size_t count,
     for (size_t i = 0; i < count; i++) {
         const struct span usual = class_by_usual_name(names[i]),
                           first = class_by_first_word(names[i]);
-        if (is_doubtful(names[i]) ||
+        if (is_ambiguous(names[i]) ||
             (may_be_finer && longest_class(names[i]).length > usual.length) ||
             (usual.length > first.length && (may_be_coarser || is_tallied(tallies[USUAL], first))))
             return names[i];
@@ -115,16 +115,16 @@ bool check_names_are_plain(const char *const *names, size_t count, struct error 
         for (size_t i = 0; plain && i < count; i++)
             plain = tally_name(tallies[reading], readings[reading](names[i])) || fail_memory(err);
     }
-    const char *doubt = plain ? find_doubt(names, count, tallies) : NULL;
+    const char *ambiguous = plain ? find_ambiguous(names, count, tallies) : NULL;
     const size_t firsts = json_object_size(tallies[FIRST]);
-    if (doubt)
-        plain =
-            fail_usage(err,
-                       "names such as %s can be read in two ways. class_from: first_word gives "
-                       "%zu class%s (%s), and class_from: name gives %zu (%s). Set one of them, or "
-                       "put each class in a folder",
-                       doubt, firsts, firsts == 1 ? "" : "es", sample_classes(tallies[FIRST]).text,
-                       json_object_size(tallies[WHOLE]), sample_classes(tallies[WHOLE]).text);
+    if (ambiguous)
+        plain = fail_usage(
+            err,
+            "names such as %s can be read in two ways. class_from: first_word gives "
+            "%zu class%s (%s), and class_from: name gives %zu (%s). Set one of them, or "
+            "put each class in a folder",
+            ambiguous, firsts, firsts == 1 ? "" : "es", sample_classes(tallies[FIRST]).text,
+            json_object_size(tallies[WHOLE]), sample_classes(tallies[WHOLE]).text);
     for (size_t reading = 0; reading < READINGS; reading++)
         json_decref(tallies[reading]);
     return plain;

@@ -1,4 +1,4 @@
-/* The class in a picture's file name. Each reading goes by that one name, and is empty if it finds
+/* The class in an image's file name. Each reading goes by that one name, and is empty if it finds
  * none. */
 #pragma once
 

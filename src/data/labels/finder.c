@@ -12,10 +12,10 @@
 
 struct stem {
     struct span path; /* Without the extension. */
-    struct data_file *picture;
+    struct data_file *image;
 };
 
-/* DICOM is there because a table often outlives the conversion of its pictures. */
+/* DICOM is there because a table often outlives the conversion of its images. */
 static struct span without_extension(const char *name)
 {
     const bool has_one = names_image(name) || has_extension(name, "dcm");
@@ -42,7 +42,7 @@ static int by_end(const void *first, const void *second)
     const struct stem *one = first, *other = second;
     const int order =
         compare_ends(one->path, other->path, max_size(one->path.length, other->path.length));
-    return order ? order : strcmp(one->picture->name, other->picture->name);
+    return order ? order : strcmp(one->image->name, other->image->name);
 }
 
 /* FNV-1a. */
@@ -54,21 +54,21 @@ static size_t bucket_of(const struct finder *finder, struct span path)
     return hash % finder->buckets;
 }
 
-bool finder_create(struct finder *finder, const struct file_list *pictures, struct error *err)
+bool finder_create(struct finder *finder, const struct file_list *images, struct error *err)
 {
-    const size_t buckets = 2 * pictures->count + 1;
-    *finder = (struct finder){allocate(pictures->count, sizeof *finder->stems, err),
+    const size_t buckets = 2 * images->count + 1;
+    *finder = (struct finder){allocate(images->count, sizeof *finder->stems, err),
                               allocate(buckets + 1, sizeof *finder->starts, err), buckets};
     uint32_t *starts = finder->starts;
     if (!finder->stems || !starts)
         return false;
-    FOR_EACH_FILE (picture, pictures)
-        starts[bucket_of(finder, without_extension(picture->name))]++;
+    FOR_EACH_FILE (image, images)
+        starts[bucket_of(finder, without_extension(image->name))]++;
     for (size_t i = 0; i < buckets; i++)
         starts[i + 1] += starts[i];
-    FOR_EACH_FILE (picture, pictures) {
-        const struct span path = without_extension(picture->name);
-        finder->stems[--starts[bucket_of(finder, path)]] = (struct stem){path, picture};
+    FOR_EACH_FILE (image, images) {
+        const struct span path = without_extension(image->name);
+        finder->stems[--starts[bucket_of(finder, path)]] = (struct stem){path, image};
     }
     for (size_t i = 0; i < buckets; i++)
         if (starts[i + 1] - starts[i] > 1)
@@ -98,9 +98,9 @@ void finder_expect(const struct finder *finder, const char *cell, size_t step)
         }
         __builtin_prefetch(stem->path.text);
         __builtin_prefetch(stem->path.text + stem->path.length);
-        __builtin_prefetch(stem->picture);
-        __builtin_prefetch(&stem->picture->is_left_out);
-        __builtin_prefetch(&stem->picture->line);
+        __builtin_prefetch(stem->image);
+        __builtin_prefetch(&stem->image->is_left_out);
+        __builtin_prefetch(&stem->image->line);
     }
 }
 
@@ -126,21 +126,21 @@ enum split split_of_table(const char *table)
 struct query {
     const char *path, *table;
     enum split split;    /* The table's. */
-    bool may_end_deeper; /* Else the path must be all of the picture's. */
+    bool may_end_deeper; /* Else the path must be all of the image's. */
 };
 
-/* How well a picture with the right ending fits; 0 for not at all. */
+/* How well an image with the right ending fits; 0 for not at all. */
 static int fitness(const struct stem *stem, struct span wanted, struct query query)
 {
-    const char *name = stem->picture->name;
+    const char *name = stem->image->name;
     const size_t folder = (size_t)(base_name(query.table) - query.table),
                  lead = stem->path.length - wanted.length;
     const bool beside = strncmp(name, query.table, folder) == 0;
     if (stem->path.length < wanted.length || (lead > 0 && !query.may_end_deeper) ||
-        (stem->picture->split == SPLIT_TEST &&
-         strncasecmp(base_name(query.table), "train", 5) == 0 && !strchr(query.path, '/')))
+        (stem->image->split == SPLIT_TEST && strncasecmp(base_name(query.table), "train", 5) == 0 &&
+         !strchr(query.path, '/')))
         return 0;
-    return 1 + 32 * !stem->picture->is_left_out + 16 * (stem->picture->split == query.split) +
+    return 1 + 32 * !stem->image->is_left_out + 16 * (stem->image->split == query.split) +
            8 * beside + 4 * (beside && lead == folder) +
            2 * (strncmp(name + lead, wanted.text, wanted.length) == 0) +
            (strcmp(name + lead, query.path) == 0);
@@ -164,9 +164,9 @@ static struct match find_ending(const struct finder *finder, struct span wanted,
          stem++) {
         const int fit = fitness(stem, wanted, query);
         if (fit > best)
-            match = (struct match){stem->picture};
-        else if (fit == best && match.picture)
-            match.rival = stem->picture;
+            match = (struct match){stem->image};
+        else if (fit == best && match.image)
+            match.rival = stem->image;
         best = fit > best ? fit : best;
     }
     return match;
@@ -184,9 +184,9 @@ struct match finder_find(const struct finder *finder, const char *cell, const ch
     struct query query = {path, table, split_of_table(table), true};
     for (const char *slash;; query.path = slash + 1) {
         struct match match = find_ending(finder, span_of(query.path), query);
-        if (!match.picture)
+        if (!match.image)
             match = find_ending(finder, without_extension(query.path), query);
-        if (match.picture || !(slash = strchr(query.path, '/')))
+        if (match.image || !(slash = strchr(query.path, '/')))
             return match;
         query.may_end_deeper = is_foreign || (query.may_end_deeper && *query.path == '.');
     }

@@ -1,4 +1,4 @@
-/* Finding the picture that a cell names: with or without its folders and its extension, in any
+/* Finding the image that a cell names: with or without its folders and its extension, in any
  * letter case, and with slashes of either kind. */
 #pragma once
 
@@ -13,12 +13,12 @@ struct finder {
 };
 
 /* Release whether it succeeds or not. */
-bool finder_create(struct finder *finder, const struct file_list *pictures, struct error *err);
+bool finder_create(struct finder *finder, const struct file_list *images, struct error *err);
 void finder_release(struct finder *finder);
 
 struct match {
-    struct data_file *picture; /* NULL if there is none. */
-    struct data_file *rival;   /* Another that fits as well, or NULL. */
+    struct data_file *image; /* NULL if there is none. */
+    struct data_file *rival; /* Another that fits as well, or NULL. */
 };
 
 /* The split that a table such as test.csv, list_test.txt or val/labels.csv is for, or SPLIT_COUNT.

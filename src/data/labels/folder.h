@@ -1,4 +1,4 @@
-/* A folder of pictures, as a stretch of a sorted list of files. */
+/* A folder of images, as a stretch of a sorted list of files. */
 #pragma once
 
 #include "base/text.h"

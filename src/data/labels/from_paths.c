@@ -8,12 +8,12 @@
 #include "data/file_kinds.h"
 #include "data/labels/file_names.h"
 
-/* Names that say nothing if every picture has them. */
+/* Names that say nothing if every image has them. */
 #define EMPTY_WORDS "image picture pic photo frame scan sample file train test"
 
 struct reader {
     struct dataset_index *dataset;
-    const struct picture_layout *layout;
+    const struct image_layout *layout;
     json_t *classes[SPLIT_COUNT]; /* Tallies. */
     bool by_folder[SPLIT_COUNT];
 };
@@ -175,8 +175,8 @@ static bool check_names(struct reader *self, const bool from_table[SPLIT_COUNT],
     return plain;
 }
 
-static bool check_no_doubt(struct reader *self, enum split main, const bool from_table[SPLIT_COUNT],
-                           struct error *err)
+static bool check_unambiguous(struct reader *self, enum split main,
+                              const bool from_table[SPLIT_COUNT], struct error *err)
 {
     const struct folder part = self->layout->splits[main];
     struct folder sole;
@@ -188,7 +188,7 @@ static bool check_no_doubt(struct reader *self, enum split main, const bool from
                                                                    : check_depth(self, part, err);
 }
 
-/* Any file that would have had a class of its own, had it been a picture that we can read. */
+/* Any file that would have had a class of its own, had it been an image that we can read. */
 static bool check_no_class_lost(const struct reader *self, enum split split, struct error *err)
 {
     const struct folder part = self->layout->splits[split];
@@ -200,7 +200,7 @@ static bool check_no_class_lost(const struct reader *self, enum split split, str
         const bool is_folder = other->kind == &dangling_link_kind && folder.length == 0 &&
                                !strchr(base_name(other->name), '.'),
                    in_place = self->by_folder[split] == (folder.length > 0),
-                   matters = other->kind->weight == WEIGHT_PICTURE ||
+                   matters = other->kind->weight == WEIGHT_IMAGE ||
                              (other->kind->weight > WEIGHT_NONE && self->layout->has_parts &&
                               folder.length > 0);
         const struct span lost = is_folder ? span_of(base_name(other->name)) : class;
@@ -231,10 +231,11 @@ static bool read_all(struct reader *self, const bool from_table[SPLIT_COUNT], st
     if (!from_table[main])
         snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the names of the %s",
                  self->by_folder[main] ? "folders" : "files");
-    return dataset->options.class_from != FROM_AUTO || check_no_doubt(self, main, from_table, err);
+    return dataset->options.class_from != FROM_AUTO ||
+           check_unambiguous(self, main, from_table, err);
 }
 
-bool label_from_paths(struct dataset_index *dataset, const struct picture_layout *layout,
+bool label_from_paths(struct dataset_index *dataset, const struct image_layout *layout,
                       const bool from_table[SPLIT_COUNT], struct error *err)
 {
     struct reader self = {dataset, layout, {json_object(), json_object(), json_object()}};

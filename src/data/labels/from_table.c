@@ -6,7 +6,7 @@
 
 #include "data/class_names.h"
 #include "data/file_kinds.h"
-#include "data/labels/doubts.h"
+#include "data/labels/label_conflicts.h"
 #include "data/labels/roles.h"
 #include "data/labels/rows.h"
 #include "data/labels/unused.h"
@@ -16,7 +16,7 @@
 
 struct search {
     struct dataset_index *dataset;
-    struct folder main; /* The training pictures, if there are any. */
+    struct folder main; /* The training images, if there are any. */
     struct finder finder;
     struct data_file outside;      /* labels_path's content. */
     struct label_table chosen;     /* The one that gives the training images' classes. */
@@ -104,14 +104,14 @@ static bool open_named(struct search *self, struct error *err)
            fail_within(err, "%s", file->name);
 }
 
-static bool names_main_pictures(const struct search *self, const struct label_table *table)
+static bool names_main_images(const struct search *self, const struct label_table *table)
 {
     for (size_t row = table->first_row; table->file != NO_PLACE && row < table->table.row_count;
          row++) {
-        const struct data_file *picture =
+        const struct data_file *image =
             finder_find(&self->finder, table_cell(&table->table, row, table->file), table->name)
-                .picture;
-        if (picture && picture >= self->main.first && picture < self->main.end)
+                .image;
+        if (image && image >= self->main.first && image < self->main.end)
             return true;
     }
     return false;
@@ -146,7 +146,7 @@ static bool consider(struct search *self, struct data_file *file, struct error *
     const struct data_options *options = &self->dataset->options;
     struct label_table table;
     bool fine = open_table(self, &table, file, options->file_column, err);
-    if (fine && table.table.width > 1 && names_main_pictures(self, &table) &&
+    if (fine && table.table.width > 1 && names_main_images(self, &table) &&
         (!names_other_part(file->name) ||
          table.table.row_count - table.first_row >= (size_t)(self->main.end - self->main.first)))
         fine = find_roles(self, &table, true, options->label_column, err);
@@ -264,7 +264,7 @@ static bool apply_other(struct search *self, struct data_file *file, struct erro
         if (table.part != SPLIT_COUNT || table.split != NO_PLACE || table.group != NO_PLACE) {
             file->is_left_out = true;
             fine = apply(self, &table, err);
-        } else if (!names_main_pictures(self, &table)) {
+        } else if (!names_main_images(self, &table)) {
             dataset_leave_out(dataset, file, "it names no training picture");
         } else if (table.table.width == 1 &&
                    table.table.row_count - table.first_row < dataset->files.count) {
@@ -344,7 +344,7 @@ static bool search(struct search *self, struct error *err)
                               self->chosen.label != NO_PLACE, err);
 }
 
-bool label_from_table(struct dataset_index *dataset, const struct picture_layout *layout,
+bool label_from_table(struct dataset_index *dataset, const struct image_layout *layout,
                       bool from_table[SPLIT_COUNT], struct error *err)
 {
     struct search self = {

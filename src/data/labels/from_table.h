@@ -4,6 +4,6 @@
 #include "data/labels/layout.h"
 
 /* Applies the set's tables. Marks the splits in which they label any
- * picture; there, pictures without a label are left out. */
-bool label_from_table(struct dataset_index *dataset, const struct picture_layout *layout,
+ * image; there, images without a label are left out. */
+bool label_from_table(struct dataset_index *dataset, const struct image_layout *layout,
                       bool from_table[SPLIT_COUNT], struct error *err);

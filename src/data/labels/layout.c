@@ -6,7 +6,7 @@
 #include "data/format.h"
 #include "data/labels/file_names.h"
 
-/* What people call a folder that merely holds pictures. */
+/* What people call a folder that merely holds images. */
 #define GENERIC_NAMES                                                                     \
     "images image imgs img pictures photos data dataset set files all unknown unlabeled " \
     "unlabelled"
@@ -153,7 +153,7 @@ static bool find_root(struct folder folder, bool holds_all, struct parts *found,
     return true;
 }
 
-/* Where pictures lie directly in it and other folders stand beside it, train/ may be a class. */
+/* Where images lie directly in it and other folders stand beside it, train/ may be a class. */
 static bool settle_train_as_class(struct parts *parts, enum class_source source, struct error *err)
 {
     const struct folder train = parts->of[SPLIT_TRAIN];
@@ -173,12 +173,12 @@ static bool settle_train_as_class(struct parts *parts, enum class_source source,
     return true;
 }
 
-bool pictures_make_set(const struct data_file *first, const struct data_file *end)
+bool images_make_set(const struct data_file *first, const struct data_file *end)
 {
     const char *example = NULL;
     size_t named = 0, unnamed = 0;
     for (const struct data_file *file = first; file && file < end; file++) {
-        if (!is_picture_file(file))
+        if (!is_image_file(file))
             continue;
         example = example ? example : file->name;
         const size_t folder = (size_t)(base_name(example) - example);
@@ -275,7 +275,7 @@ static bool leave_out_the_rest(struct dataset_index *dataset, struct folder all,
     const struct folder root = parts->root;
     if (parts->rival.first)
         return fail_two_sets(parts->of[parts->contested].first, parts->rival.first, err);
-    if (pictures_make_set(all.first, root.first) || pictures_make_set(root.end, all.end))
+    if (images_make_set(all.first, root.first) || images_make_set(root.end, all.end))
         return fail_two_sets(root.first, all.first < root.first ? all.first : root.end, err);
     for (struct data_file *file = all.first; file < all.end; file++) {
         if (is_in_part(file, parts))
@@ -291,14 +291,14 @@ static bool leave_out_the_rest(struct dataset_index *dataset, struct folder all,
     return true;
 }
 
-bool layout_find(struct picture_layout *layout, struct dataset_index *dataset, struct error *err)
+bool layout_find(struct image_layout *layout, struct dataset_index *dataset, struct error *err)
 {
     const struct folder all = {dataset->files.items, dataset->files.items + dataset->files.count};
     const enum class_source source = dataset->options.class_from;
     struct parts parts = {0};
     if (!find_root(all, true, &parts, err) || !settle_train_as_class(&parts, source, err))
         return false;
-    *layout = (struct picture_layout){.has_parts = parts.count > 0};
+    *layout = (struct image_layout){.has_parts = parts.count > 0};
     if (!layout->has_parts) {
         const struct folder set = layout->splits[SPLIT_TRAIN] = unwrap_set(all, source);
         place(set, SPLIT_TRAIN, set.length);

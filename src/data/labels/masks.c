@@ -60,7 +60,7 @@ static struct name pattern_by_name(const struct file_list *files, const char *na
 }
 
 /* A folder such as masks/ or lung_masks/. A class may be called mask or with_mask, so a name that
- * merely ends so counts only in the plural, and class_from settles the doubt. */
+ * merely ends so counts only in the plural, and class_from settles it. */
 static struct name pattern_by_folder(const struct data_file *file, enum class_source source)
 {
     const char *start = file->name + file->inner;

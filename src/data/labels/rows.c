@@ -76,28 +76,28 @@ static bool check_label(struct applier *self, const char *label, size_t line, st
     return noted || fail_memory(err);
 }
 
-static bool fail_conflict(const struct data_file *picture, const char *now, const char *before,
+static bool fail_conflict(const struct data_file *image, const char *now, const char *before,
                           struct error *err)
 {
-    return fail_damaged(err, "%s is '%.80s' here, but '%.80s' on line %zu", picture->name, now,
-                        before ? before : "", picture->line);
+    return fail_damaged(err, "%s is '%.80s' here, but '%.80s' on line %zu", image->name, now,
+                        before ? before : "", image->line);
 }
 
-static bool set_split(const struct applier *self, struct data_file *picture, const char *cell,
+static bool set_split(const struct applier *self, struct data_file *image, const char *cell,
                       struct error *err)
 {
     const enum split split = split_named(span_of(cell));
     if (split == SPLIT_COUNT)
         return fail_damaged(err, "the column %s has '%.80s', and not train, val or test",
                             column_name(self->table, self->table->split).text, cell);
-    if (picture->has_split_cell && split != picture->split)
-        return fail_conflict(picture, cell, split_name(picture->split), err);
-    if (picture->split != SPLIT_TRAIN && split != picture->split)
-        return fail_damaged(err, "it says '%s', but %s is among the %s pictures", cell,
-                            picture->name, split_name(picture->split));
-    picture->is_moved |= picture->split != split;
-    picture->split = split;
-    picture->has_split_cell = true;
+    if (image->has_split_cell && split != image->split)
+        return fail_conflict(image, cell, split_name(image->split), err);
+    if (image->split != SPLIT_TRAIN && split != image->split)
+        return fail_damaged(err, "it says '%s', but %s is among the %s pictures", cell, image->name,
+                            split_name(image->split));
+    image->is_moved |= image->split != split;
+    image->split = split;
+    image->has_split_cell = true;
     return true;
 }
 
@@ -123,42 +123,41 @@ static char *group_name(const struct applier *self, const char *cell, struct err
     return name;
 }
 
-static bool set_label(struct applier *self, struct data_file *picture, size_t row,
-                      struct error *err)
+static bool set_label(struct applier *self, struct data_file *image, size_t row, struct error *err)
 {
     const char *label = cell_at(self, row, self->table->label);
-    if (picture->has_label_cell)
-        return strcmp(label, picture->class ? picture->class : "") == 0 ||
-               fail_conflict(picture, label, picture->class, err);
-    picture->has_label_cell = true;
-    picture->is_relabelled = *label;
+    if (image->has_label_cell)
+        return strcmp(label, image->class ? image->class : "") == 0 ||
+               fail_conflict(image, label, image->class, err);
+    image->has_label_cell = true;
+    image->is_relabelled = *label;
     return !*label || (check_label(self, label, self->table->table.rows[row].line, err) &&
-                       (picture->class = dataset_keep_name(self->dataset, span_of(label), err)));
+                       (image->class = dataset_keep_name(self->dataset, span_of(label), err)));
 }
 
-static bool set_group(const struct applier *self, struct data_file *picture, size_t row,
+static bool set_group(const struct applier *self, struct data_file *image, size_t row,
                       struct error *err)
 {
     const char *cell = cell_at(self, row, self->table->group);
     char *name = group_name(self, cell, err);
     if (!name)
         return false;
-    const uint64_t before = picture->group;
-    picture->group = identity_of(name, strlen(name));
+    const uint64_t before = image->group;
+    image->group = identity_of(name, strlen(name));
     free(name);
-    return !before || before == picture->group ||
+    return !before || before == image->group ||
            fail_damaged(err, "%s is in the group '%.80s' here, but in another on line %zu",
-                        picture->name, cell, picture->line);
+                        image->name, cell, image->line);
 }
 
 /* A train.csv may well label the images that were moved to val/ later. */
-static bool set_part(const struct applier *self, struct data_file *picture, struct error *err)
+static bool set_part(const struct applier *self, struct data_file *image, struct error *err)
 {
     static const char *const words[SPLIT_COUNT] = {"train", "test", "val"};
     const enum split part = self->table->part;
     return part == SPLIT_COUNT ||
-           (part == SPLIT_TRAIN && picture->split != part && !picture->is_moved) ||
-           set_split(self, picture, words[part], err);
+           (part == SPLIT_TRAIN && image->split != part && !image->is_moved) ||
+           set_split(self, image, words[part], err);
 }
 
 static bool apply_row(struct applier *self, size_t row, struct error *err)
@@ -170,24 +169,24 @@ static bool apply_row(struct applier *self, size_t row, struct error *err)
         const size_t later = min_size(row + FINDER_STEPS - step, table->table.row_count - 1);
         finder_expect(self->finder, cell_at(self, later, table->file), step);
     }
-    struct data_file *picture = match.picture;
+    struct data_file *image = match.image;
     if (!check_width(self, row, err))
         return false;
-    if (!picture) {
-        const struct data_file *other = finder_find(&self->others, name, table->name).picture;
+    if (!image) {
+        const struct data_file *other = finder_find(&self->others, name, table->name).image;
         return (other && other->kind == &ignored_kind) ||
                (*name ? fail_damaged(err, "there is no picture '%.200s'", name)
                       : fail_damaged(err, "it names no picture"));
     }
     if (match.rival)
         return fail_damaged(err, "'%.200s' may be %s or %s; give its folder and extension", name,
-                            picture->name, match.rival->name);
+                            image->name, match.rival->name);
     const bool applied =
-        (table->label == NO_PLACE || set_label(self, picture, row, err)) &&
-        (table->group == NO_PLACE || set_group(self, picture, row, err)) &&
-        (table->split != NO_PLACE ? set_split(self, picture, cell_at(self, row, table->split), err)
-                                  : set_part(self, picture, err));
-    picture->line = picture->line ? picture->line : table->table.rows[row].line;
+        (table->label == NO_PLACE || set_label(self, image, row, err)) &&
+        (table->group == NO_PLACE || set_group(self, image, row, err)) &&
+        (table->split != NO_PLACE ? set_split(self, image, cell_at(self, row, table->split), err)
+                                  : set_part(self, image, err));
+    image->line = image->line ? image->line : table->table.rows[row].line;
     return applied;
 }
 

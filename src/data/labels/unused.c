@@ -6,7 +6,7 @@
 
 #include "data/class_names.h"
 #include "data/file_kinds.h"
-#include "data/labels/doubts.h"
+#include "data/labels/label_conflicts.h"
 #include "data/labels/roles.h"
 
 #define LABEL_WORDS "label labels imagelabels annotation annotations annos groundtruth metadata"
@@ -92,7 +92,7 @@ static bool names_an_image(struct span word, const struct finder *finder, const 
 {
     char text[512] = "";
     append_text(text, sizeof text, "%.*s", SPAN(word));
-    return finder_find(finder, text, from).picture != NULL;
+    return finder_find(finder, text, from).image != NULL;
 }
 
 bool is_sidecar(const struct data_file *file, const struct finder *finder)

@@ -1,4 +1,4 @@
-#include "data/labels/doubts.h"
+#include "data/labels/label_conflicts.h"
 
 #include <string.h>
 
@@ -48,7 +48,7 @@ static bool check_class_folders(const struct dataset_index *dataset, struct fold
     return true;
 }
 
-/* Whether some class by the paths has pictures with different labels. Neighbours are enough, since
+/* Whether some class by the paths has images with different labels. Neighbours are enough, since
  * the files are sorted. */
 static bool labels_cross_paths(struct folder main)
 {

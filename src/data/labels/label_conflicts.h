@@ -1,4 +1,4 @@
-/* Where a table and the pictures' paths could each give the classes. */
+/* Where a table and the images' paths could each give the classes. */
 #pragma once
 
 #include "data/labels/columns.h"

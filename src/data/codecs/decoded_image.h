@@ -3,7 +3,7 @@
 
 #include "data/raster.h"
 
-struct picture {
+struct decoded_image {
     struct raster raster; /* Upright. */
     struct bytes storage; /* Holds the pixels. Release with free(storage.data). */
     bool has_more_frames; /* Or pages. Only the first is decoded. */
