@@ -7,9 +7,9 @@
 #include "offline/audit.h"
 #include "offline/inspect.h"
 
-static struct short_text number_at(const json_t *object, const char *key)
+static struct name number_at(const json_t *object, const char *key)
 {
-    struct short_text number = {"-"};
+    struct name number = {"-"};
     if (json_is_number(json_object_get(object, key)))
         snprintf(number.text, sizeof number.text, "%.3g", json_number_at(object, key));
     return number;

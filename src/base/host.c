@@ -51,7 +51,7 @@ struct process_identity host_this_process(void)
     char boot[48], allowed[96];
     read_line("/proc/self/status", "Cpus_allowed_list:", allowed, sizeof allowed);
     append_text(self.cores, sizeof self.cores, "%s:%s", self.host,
-                allowed + strcspn(allowed, "0123456789"));
+                allowed + strcspn(allowed, DIGITS));
     struct stat namespace;
     if (self.started >= 0 && read_line("/proc/sys/kernel/random/boot_id", "", boot, sizeof boot) &&
         stat("/proc/self/ns/pid", &namespace) == 0)
@@ -139,7 +139,7 @@ static size_t status_bytes(const char *label)
 {
     char line[64];
     read_line("/proc/self/status", label, line, sizeof line);
-    return size_product(strtoull(line + strcspn(line, "0123456789"), NULL, 10), 1024);
+    return size_product(strtoull(line + strcspn(line, DIGITS), NULL, 10), 1024);
 }
 
 size_t host_resident_bytes(void)

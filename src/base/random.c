@@ -42,19 +42,14 @@ double random_log_gamma(struct random *random, double shape)
     }
 }
 
-static void shuffle(struct random *random, uint32_t *items, size_t count)
+void random_permutation(struct random *random, uint32_t *items, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        items[i] = (uint32_t)i;
     for (size_t left = count; left > 1; left--) {
         size_t pick = random_below(random, left);
         uint32_t item = items[pick];
         items[pick] = items[left - 1];
         items[left - 1] = item;
     }
-}
-
-void random_permutation(struct random *random, uint32_t *items, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        items[i] = (uint32_t)i;
-    shuffle(random, items, count);
 }

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/size.h"
-#include "base/text.h"
 
 /* There is one terminal, so this is the one piece of global state. */
 static size_t drawn_lines;
@@ -63,9 +62,9 @@ void terminal_draw(const char *lines)
     fputs(screen, stderr);
 }
 
-struct short_text format_bar(double fraction, size_t width)
+struct name format_bar(double fraction, size_t width)
 {
-    struct short_text bar = {"["};
+    struct name bar = {"["};
     for (size_t i = 0; i < width; i++)
         append_text(bar.text, sizeof bar.text, "%c",
                     (double)i + 0.5 < fraction * (double)width ? '#' : '.');
@@ -73,26 +72,21 @@ struct short_text format_bar(double fraction, size_t width)
     return bar;
 }
 
-struct short_text format_duration(double seconds)
+struct name format_duration(double seconds)
 {
-    struct short_text time;
     long whole = seconds >= 0 && seconds < 1e9 ? (long)seconds : 0;
     if (whole < 60)
-        snprintf(time.text, sizeof time.text, "%.1fs", seconds);
-    else if (whole < 3600)
-        snprintf(time.text, sizeof time.text, "%ldm%02lds", whole / 60, whole % 60);
-    else
-        snprintf(time.text, sizeof time.text, "%ldh%02ldm", whole / 3600, whole / 60 % 60);
-    return time;
+        return name_of("%.1fs", seconds);
+    if (whole < 3600)
+        return name_of("%ldm%02lds", whole / 60, whole % 60);
+    return name_of("%ldh%02ldm", whole / 3600, whole / 60 % 60);
 }
 
-struct short_text format_bytes(double bytes)
+struct name format_bytes(double bytes)
 {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB"};
     size_t unit = 0;
     for (; bytes >= 1000 && unit + 1 < COUNT_OF(units); unit++)
         bytes /= 1000;
-    struct short_text size;
-    snprintf(size.text, sizeof size.text, "%.*f %s", unit > 0, bytes, units[unit]);
-    return size;
+    return name_of("%.*f %s", unit > 0, bytes, units[unit]);
 }

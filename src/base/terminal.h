@@ -1,9 +1,7 @@
 /* Messages on standard error, under which a terminal also shows lines that are redrawn in place. */
 #pragma once
 
-#include <stddef.h>
-
-#include "base/error.h"
+#include "base/text.h"
 
 enum tone { TONE_PLAIN, TONE_WARNING, TONE_ERROR };
 
@@ -15,10 +13,6 @@ PRINTF_LIKE(2, 3) void terminal_say(enum tone tone, const char *format, ...);
 /* Replaces the redrawn lines, cut to the terminal's size. Does nothing without a terminal. */
 void terminal_draw(const char *lines);
 
-struct short_text {
-    char text[96];
-};
-
-struct short_text format_bar(double fraction, size_t width);
-struct short_text format_duration(double seconds); /* 4.2s, 3m07s or 2h05m */
-struct short_text format_bytes(double bytes);
+struct name format_bar(double fraction, size_t width);
+struct name format_duration(double seconds); /* 4.2s, 3m07s or 2h05m */
+struct name format_bytes(double bytes);

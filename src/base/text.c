@@ -66,14 +66,20 @@ bool spans_equal(struct span first, struct span second)
     return first.length == second.length && memcmp(first.text, second.text, first.length) == 0;
 }
 
+int64_t find_word(struct span word, const char *words)
+{
+    for (int64_t place = 0; words && *words; place++) {
+        const size_t length = strcspn(words, " ");
+        if (length == word.length && strncasecmp(words, word.text, length) == 0)
+            return place;
+        words += length + (words[length] == ' ');
+    }
+    return -1;
+}
+
 bool span_is_among(struct span word, const char *words)
 {
-    for (size_t length; *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        if (length == word.length && strncasecmp(words, word.text, length) == 0)
-            return true;
-    }
-    return false;
+    return find_word(word, words) >= 0;
 }
 
 /* The length of the space with which the span begins, or ends; 0 if there is none. */
@@ -96,6 +102,13 @@ struct span trimmed(struct span span)
         span.text += length;
     for (size_t length; (length = space_at(span, true));)
         span.length -= length;
+    return span;
+}
+
+struct span without_trailing(struct span span, const char *letters)
+{
+    while (span.length > 0 && strchr(letters, span.text[span.length - 1]))
+        span.length--;
     return span;
 }
 
@@ -161,7 +174,7 @@ bool match_numbers(const char *text, const char *pattern, int64_t *numbers)
                 return false;
             continue;
         }
-        size_t digits = strspn(text, "0123456789");
+        size_t digits = strspn(text, DIGITS);
         if (digits == 0 || digits > 15 || (digits > 1 && *text == '0'))
             return false;
         for (*numbers = 0; digits-- > 0; text++)

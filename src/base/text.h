@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#define DIGITS "0123456789"
+
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 bool ends_with_ignoring_case(const char *text, const char *suffix);
@@ -31,6 +33,9 @@ struct span span_of(const char *text);
 bool span_is(struct span span, const char *text);
 bool spans_equal(struct span first, struct span second);
 
+/* Its place among `words`, which may be NULL, in any letter case; or -1. */
+int64_t find_word(struct span word, const char *words);
+
 /* As is_among(), in any letter case. */
 bool span_is_among(struct span word, const char *words);
 
@@ -39,6 +44,9 @@ bool has_word_among(const char *name, const char *words);
 
 /* Without the white space at its ends, non-breaking spaces included. */
 struct span trimmed(struct span span);
+
+/* Without any of these letters at its end. */
+struct span without_trailing(struct span span, const char *letters);
 
 /* A short text, held by value so that it can be made inside an argument list. */
 struct name {

@@ -160,9 +160,4 @@ static json_t *layers_to_json(const struct key *key, const void *field)
     return copy;
 }
 
-static void release_layers(void *field)
-{
-    json_decref(*(json_t **)field);
-}
-
-const struct key_type layers_type = {refuse_text, layers_to_json, release_layers};
+const struct key_type layers_type = {refuse_text, layers_to_json, release_json};

@@ -56,9 +56,4 @@ static json_t *tags_to_json(const struct key *key, const void *field)
     return tags ? json_incref(tags) : json_object();
 }
 
-static void release_tags(void *field)
-{
-    json_decref(*(json_t **)field);
-}
-
-const struct key_type tags_type = {parse_word, tags_to_json, release_tags};
+const struct key_type tags_type = {parse_word, tags_to_json, release_json};

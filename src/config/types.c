@@ -34,36 +34,23 @@ bool parse_number(const char *text, double *number)
     return length > 0 && *end == '\0' && isfinite(*number);
 }
 
-/* Finds `word` among `words`, ignoring case. Returns its index, or -1. */
-static int64_t find_word(const char *words, const char *word)
-{
-    for (int64_t index = 0; words && *words; index++) {
-        size_t length = strcspn(words, " ");
-        if (strlen(word) == length && strncasecmp(words, word, length) == 0)
-            return index;
-        words += length + (words[length] == ' ');
-    }
-    return -1;
-}
-
-static const char *word_at(const char *words, int64_t index, size_t *length)
+static struct span word_at(const char *words, int64_t index)
 {
     while (index-- > 0)
         words += strcspn(words, " ") + 1;
-    *length = strcspn(words, " ");
-    return words;
+    return (struct span){words, strcspn(words, " ")};
 }
 
 bool parse_flag(const char *text, bool *flag)
 {
-    *flag = find_word("true yes on y", text) >= 0;
-    return *flag || find_word("false no off n", text) >= 0;
+    *flag = span_is_among(span_of(text), "true yes on y");
+    return *flag || span_is_among(span_of(text), "false no off n");
 }
 
 static bool read_number(const struct key *key, const char *text, bool whole, double *number,
                         struct error *err)
 {
-    const int64_t word = find_word(key->words, text);
+    const int64_t word = find_word(span_of(text), key->words);
     if (word >= 0) {
         *number = word == 0 ? UNSET : AUTO;
         return true;
@@ -127,7 +114,7 @@ static json_t *flag_to_json(const struct key *key, const void *field)
 
 static bool read_choice(const struct key *key, const char *text, int64_t *index, struct error *err)
 {
-    *index = find_word(key->words, text);
+    *index = find_word(span_of(text), key->words);
     return *index >= 0 ||
            fail_usage(err, "%s is '%.80s', but must be one of: %s", key->name, text, key->words);
 }
@@ -140,9 +127,8 @@ static bool parse_choice(const struct key *key, void *field, struct written valu
 
 static json_t *choice_to_json(const struct key *key, const void *field)
 {
-    size_t length;
-    const char *word = word_at(key->words, *(const int64_t *)field, &length);
-    return json_stringn(word, length);
+    const struct span word = word_at(key->words, *(const int64_t *)field);
+    return json_stringn(word.text, word.length);
 }
 
 static bool parse_choices(const struct key *key, void *field, struct written value,
@@ -185,11 +171,10 @@ static bool replace_text(void *field, char *text)
 static bool parse_name(const struct key *key, void *field, struct written value, struct error *err)
 {
     int64_t index = 0;
-    size_t length = strlen(value.words[0]);
     if (key->words && !read_choice(key, value.words[0], &index, err))
         return false;
-    const char *word = key->words ? word_at(key->words, index, &length) : value.words[0];
-    char *name = format_text(err, "%.*s", (int)min_size(length, 80), word);
+    const struct span word = key->words ? word_at(key->words, index) : span_of(value.words[0]);
+    char *name = format_text(err, "%.*s", (int)min_size(word.length, 80), word.text);
     for (char *letter = name; letter && !key->words && *letter; letter++)
         if (*letter >= 'A' && *letter <= 'Z')
             *letter += 'a' - 'A';
@@ -211,7 +196,7 @@ static bool parse_text(const struct key *key, void *field, struct written value,
     return replace_text(field, duplicate(text, err));
 }
 
-static void release_texts(void *field)
+void release_json(void *field)
 {
     json_decref(*(json_t **)field);
 }
@@ -222,7 +207,7 @@ static bool parse_texts(const struct key *key, void *field, struct written value
     json_t *list = json_array();
     for (size_t i = 0; i < value.count; i++)
         list = json_appended(list, json_string(value.words[i]));
-    release_texts(field);
+    release_json(field);
     return (*(json_t **)field = json_or_fail(list, err)) != NULL;
 }
 
@@ -344,7 +329,7 @@ static bool parse_weights(const struct key *key, void *field, struct written val
                           struct error *err)
 {
     struct class_weights *weights = field;
-    const int64_t word = value.is_list ? -1 : find_word(key->words, value.words[0]);
+    const int64_t word = value.is_list ? -1 : find_word(span_of(value.words[0]), key->words);
     struct key numbers_only = *key;
     numbers_only.words = NULL;
     weights->balanced = word == 1;
@@ -370,7 +355,7 @@ const struct key_type choice_type = {parse_choice, choice_to_json};
 const struct key_type choices_type = {parse_choices, choices_to_json, .takes_list = true};
 const struct key_type name_type = {parse_name, text_to_json, release_text};
 const struct key_type text_type = {parse_text, text_to_json, release_text};
-const struct key_type texts_type = {parse_texts, texts_to_json, release_texts, true};
+const struct key_type texts_type = {parse_texts, texts_to_json, release_json, true};
 const struct key_type path_type = {parse_path, text_to_json, release_text};
 const struct key_type numbers_type = {parse_numbers, numbers_to_json, release_numbers, true};
 const struct key_type weights_type = {parse_weights, weights_to_json, release_weights, true};

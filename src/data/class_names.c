@@ -25,7 +25,7 @@ static void drop_spacing(char *name)
     }
     to -= to > name + 1 && to[-1] == '.';
     *to = '\0';
-    char *point = name + strspn(name, "0123456789");
+    char *point = name + strspn(name, DIGITS);
     if (point > name && *point && strchr(".,", *point) && point[1] &&
         !point[1 + strspn(point + 1, "0")])
         *point = '\0';

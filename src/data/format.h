@@ -25,9 +25,9 @@ struct format {
     const char *name;
     /* Goes by file->name. Sets the split, and the root unless that is the file's own folder. */
     bool (*claims)(struct data_file *file);
-    /* The pixels may point into `bytes`. Without `pixels` they need only be counted. */
-    bool (*read)(const char *name, const struct bytes *bytes, bool pixels,
-                 struct contents *contents, struct error *err);
+    /* The pixels may point into `bytes`. */
+    bool (*read)(const char *name, const struct bytes *bytes, struct contents *contents,
+                 struct error *err);
     /* Does what takes all the files. It may leave some out. May be NULL. */
     bool (*finish)(struct dataset_index *dataset, struct error *err);
     /* For files that may be larger than memory; else NULL. `read` is then given the header and

@@ -55,7 +55,7 @@ static bool place_piece(void *context, const struct bytes *piece, struct error *
         return fail_stopped(err);
     struct contents contents = {0};
     bool placed =
-        self->dataset->format->read(base_name((*self->first)->name), piece, true, &contents, err);
+        self->dataset->format->read(base_name((*self->first)->name), piece, &contents, err);
     for (const struct data_file **file = self->first; file < self->end; file++) {
         for (size_t i = 0; placed && i < contents.images && self->passed + i < (*file)->images;
              i++) {

@@ -136,10 +136,11 @@ static const struct {
     bool (*deal)(struct deal *deal, struct error *err);
     bool by_class;
 } partitioners[] = {
-    [SHARE_EVENLY] = {deal_evenly, false},
-    [SHARE_BY_DIRICHLET] = {deal_by_dirichlet, true},
-    [SHARE_BY_CLASSES] = {deal_by_classes, true},
-    [SHARE_BY_SIZES] = {deal_by_sizes, false},
+    [PARTITION_IID] = {deal_evenly, false},
+    [PARTITION_DIRICHLET] = {deal_by_dirichlet, true},
+    [PARTITION_CLASSES] = {deal_by_classes, true},
+    [PARTITION_SIZES] = {deal_by_sizes, false},
+    [PARTITION_OWN] = {deal_evenly, false},
 };
 
 /* The images in random order. Those of a group follow each other, and count as of its first's pool.
@@ -204,7 +205,7 @@ static bool count_pools(struct deal *deal, const struct queue *queue, struct err
     for (size_t first = deal->held_out, end; first < queue->count; first = end) {
         end = group_end(queue, first);
         deal->available[pool_at(deal, queue, first)] += end - first;
-        for (size_t i = first; deal->options->kind == SHARE_BY_CLASSES && i < end; i++)
+        for (size_t i = first; deal->options->kind == PARTITION_CLASSES && i < end; i++)
             if (pool_at(deal, queue, i) != pool_at(deal, queue, first))
                 return fail_usage(err,
                                   "partition: classes cannot keep whole a group (group_column) "
@@ -219,7 +220,6 @@ static void choose_owners(struct deal *deal, const struct queue *queue)
     const size_t workers = deal->options->workers;
     size_t *first_open = deal->available;
     memset(first_open, 0, deal->pools * sizeof *first_open);
-    memset(deal->totals, 0, (workers + 1) * sizeof *deal->totals);
     for (size_t first = deal->held_out, end; first < queue->count; first = end) {
         const size_t pool = pool_at(deal, queue, first);
         size_t *quotas = deal->quotas + pool * workers;
@@ -231,10 +231,20 @@ static void choose_owners(struct deal *deal, const struct queue *queue)
         end = group_end(queue, first);
         if (owner < workers)
             quotas[owner] -= min_size(quotas[owner], end - first);
-        deal->totals[owner] += end - first;
         for (size_t i = first; i < end; i++)
             queue->owners[i] = (uint32_t)owner;
     }
+}
+
+void partitions_fill(struct partitions *partitions, size_t workers, const uint32_t *images,
+                     const uint32_t *owners, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        partitions->starts[owners[i]]++;
+    for (size_t i = 0; i < workers; i++)
+        partitions->starts[i + 1] += partitions->starts[i];
+    for (size_t i = count; i-- > 0;)
+        partitions->indices[--partitions->starts[owners[i]]] = images ? images[i] : (uint32_t)i;
 }
 
 static bool hand_out(struct partitions *partitions, struct deal *deal, const struct queue *queue,
@@ -242,22 +252,17 @@ static bool hand_out(struct partitions *partitions, struct deal *deal, const str
 {
     const size_t workers = deal->options->workers;
     choose_owners(deal, queue);
-    size_t *next_place = deal->totals;
+    memcpy(partitions->indices, queue->images, deal->held_out * sizeof *queue->images);
     partitions->starts[0] = deal->held_out;
-    for (size_t i = 0; i < workers; i++) {
-        if (deal->totals[i] == 0)
+    partitions_fill(partitions, workers, queue->images + deal->held_out,
+                    queue->owners + deal->held_out, deal->total);
+    for (size_t i = 0; i < workers; i++)
+        if (partition_size(partitions, i) == 0)
             return fail_usage(
                 err,
                 "worker %zu would get none of the %zu training pictures%s; lower num_partitions "
                 "or change the partition",
                 i, deal->total, queue->groups ? ", since group_column keeps groups whole" : "");
-        partitions->starts[i + 1] = partitions->starts[i] + deal->totals[i];
-        next_place[i] = partitions->starts[i];
-    }
-    next_place[workers] = partitions->starts[workers];
-    memcpy(partitions->indices, queue->images, deal->held_out * sizeof *queue->images);
-    for (size_t i = deal->held_out; i < queue->count; i++)
-        partitions->indices[next_place[queue->owners[i]]++] = queue->images[i];
     return true;
 }
 
@@ -310,7 +315,7 @@ bool partitions_create(struct partitions *partitions, const struct partition_opt
                       (queue.owners = allocate(count, sizeof(uint32_t), err)) &&
                       (deal.available = allocate(deal.pools, sizeof(size_t), err)) &&
                       (deal.quotas = allocate(deal.pools * workers, sizeof(size_t), err)) &&
-                      (deal.totals = allocate(workers + 1, sizeof(size_t), err)) &&
+                      (deal.totals = allocate(workers, sizeof(size_t), err)) &&
                       (deal.shares = allocate(workers, sizeof(double), err)) &&
                       shuffle(&queue, &deal, err) && count_pools(&deal, &queue, err) &&
                       partitioners[options->kind].deal(&deal, err) &&
@@ -334,13 +339,8 @@ void partitions_release(struct partitions *partitions)
 struct partition_options partition_options_from(const struct config *config,
                                                 const struct dataset_index *dataset)
 {
-    static const enum partition_kind kinds[] = {
-        [PARTITION_IID] = SHARE_EVENLY,         [PARTITION_DIRICHLET] = SHARE_BY_DIRICHLET,
-        [PARTITION_CLASSES] = SHARE_BY_CLASSES, [PARTITION_SIZES] = SHARE_BY_SIZES,
-        [PARTITION_OWN] = SHARE_EVENLY,
-    };
     return (struct partition_options){
-        .kind = kinds[config->partition],
+        .kind = config->partition,
         .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions,
         .seed = (uint64_t)config->seed,
         .validation_fraction =

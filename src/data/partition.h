@@ -4,10 +4,8 @@
 
 #include "data/dataset_index.h"
 
-enum partition_kind { SHARE_EVENLY, SHARE_BY_DIRICHLET, SHARE_BY_CLASSES, SHARE_BY_SIZES };
-
 struct partition_options {
-    enum partition_kind kind;
+    int64_t kind; /* The config's `partition`. */
     size_t workers;
     uint64_t seed;
     double validation_fraction; /* Held out by shuffling, if there are no marks. */
@@ -32,6 +30,11 @@ struct partitions {
 bool partitions_create(struct partitions *partitions, const struct partition_options *options,
                        const uint32_t *labels, size_t count, size_t classes, struct error *err);
 void partitions_release(struct partitions *partitions);
+
+/* Lists the images by their owners, from starts[0] on, and in their order otherwise. The other
+ * starts must be 0. NULL stands for the first `count`, and the owner `workers` for nobody. */
+void partitions_fill(struct partitions *partitions, size_t workers, const uint32_t *images,
+                     const uint32_t *owners, size_t count);
 
 static inline size_t partition_size(const struct partitions *partitions, size_t worker)
 {

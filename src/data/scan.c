@@ -1,8 +1,5 @@
 #include "data/scan.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/json.h"
 #include "data/assemble.h"
 #include "data/file_kinds.h"
@@ -64,10 +61,12 @@ static bool examine_piece(void *context, const struct bytes *piece, struct error
         return fail_stopped(err);
     const bool is_checked = file->images == 0 && !is_ignored(options, file->name) &&
                             sample_check_is_due(&self->ranks, file->checksum);
-    struct contents contents = {0};
+    /* An image that need only be counted is not decoded. */
+    const bool is_plain = !is_checked && is_image_file(file) && image_looks_plain(piece);
+    struct contents contents = {.images = is_plain};
     const struct raster *raster = &contents.image.raster;
     const bool sound =
-        file->format->read(base_name(file->name), piece, is_checked, &contents, err) &&
+        (is_plain || file->format->read(base_name(file->name), piece, &contents, err)) &&
         (contents.images == 0 || raster_check_range(raster, &options->preparation, err)) &&
         add_hashes(self, piece, &contents, err) &&
         (contents.label_count == 0 ||

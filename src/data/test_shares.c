@@ -52,17 +52,6 @@ static void choose_owners(const struct sharing *self, struct member *members, si
     }
 }
 
-static void list_by_owner(struct partitions *shares, const uint32_t *owners, size_t count,
-                          size_t workers)
-{
-    for (size_t i = 0; i < count; i++)
-        shares->starts[owners[i]]++;
-    for (size_t i = 0; i < workers; i++)
-        shares->starts[i + 1] += shares->starts[i];
-    for (size_t i = count; i-- > 0;)
-        shares->indices[--shares->starts[owners[i]]] = (uint32_t)i;
-}
-
 bool share_out_split(struct partitions *shares, const struct dataset_index *dataset,
                      enum split split, const struct partitions *training, size_t workers,
                      struct error *err)
@@ -81,7 +70,7 @@ bool share_out_split(struct partitions *shares, const struct dataset_index *data
             for (size_t at = training->starts[i]; at < training->starts[i + 1]; at++)
                 self.trained[dataset->labels[SPLIT_TRAIN][training->indices[at]] * workers + i]++;
         choose_owners(&self, members, count, owners);
-        list_by_owner(shares, owners, count, workers);
+        partitions_fill(shares, workers, NULL, owners, count);
     }
     free(self.trained);
     free(self.owed);

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -36,15 +35,9 @@ struct walk {
 
 static bool is_litter(const char *name, size_t length)
 {
-    static const char *const litter[] = {
-        "__MACOSX",           "Thumbs.db",   "desktop.ini",  "@eaDir",
-        ".ipynb_checkpoints", ".thumbnails", ".AppleDouble", ".@__thumb",
-        ".Trashes",           ".snapshot",   ".comments",    ".cache",
-    };
-    for (size_t i = 0; i < COUNT_OF(litter); i++)
-        if (length == strlen(litter[i]) && strncasecmp(name, litter[i], length) == 0)
-            return true;
-    return false;
+    return span_is_among((struct span){name, length},
+                         "__MACOSX Thumbs.db desktop.ini @eaDir .ipynb_checkpoints .thumbnails "
+                         ".AppleDouble .@__thumb .Trashes .snapshot .comments .cache");
 }
 
 /* A hidden folder may be a class, such as ".22", so its own files are seen; but nothing deeper. */

@@ -88,19 +88,12 @@ bool file_exists(struct storage *storage, const char *name)
     return true;
 }
 
-static struct span without_slashes(const char *url)
-{
-    struct span span = span_of(url);
-    while (span.length > 0 && url[span.length - 1] == '/')
-        span.length--;
-    return span;
-}
-
 bool refuse_same_file(const char *input, const char *output, struct error *err)
 {
     struct stat first, second;
     const bool same = is_url(input)
-                          ? spans_equal(without_slashes(input), without_slashes(output))
+                          ? spans_equal(without_trailing(span_of(input), "/"),
+                                        without_trailing(span_of(output), "/"))
                           : stat(input, &first) == 0 && stat(output, &second) == 0 &&
                                 first.st_dev == second.st_dev && first.st_ino == second.st_ino;
     return !same || fail_usage(err, "%s is an input too; write to another file", output);

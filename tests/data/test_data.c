@@ -206,14 +206,14 @@ static void check_shares(const struct partition_options *options, const struct p
             classes |= 1U << labels[parts->indices[at]];
         const double size = (double)partition_size(parts, worker),
                      workers = (double)options->workers;
-        if (options->kind == SHARE_EVENLY)
+        if (options->kind == PARTITION_IID)
             ck_assert_double_eq_tol(size, (double)shared / workers, 1);
-        if (options->kind == SHARE_BY_SIZES)
+        if (options->kind == PARTITION_SIZES)
             ck_assert_double_eq_tol(
                 size, (double)(shared * (worker + 1)) * 2 / (workers * (workers + 1)), 1.001);
-        if (options->kind == SHARE_BY_DIRICHLET)
+        if (options->kind == PARTITION_DIRICHLET)
             ck_assert(size >= 10 && __builtin_popcount(classes) < CLASSES);
-        if (options->kind == SHARE_BY_CLASSES)
+        if (options->kind == PARTITION_CLASSES)
             ck_assert(__builtin_popcount(classes) == 3 && classes >> worker % CLASSES & 1);
     }
 }
@@ -263,10 +263,10 @@ START_TEST(a_group_is_never_divided)
         seen[parts.indices[at]] = true;
     }
     ck_assert(!memchr(seen, 0, sizeof seen));
-    for (size_t i = 0; i < 4 && (options.kind == SHARE_EVENLY || options.kind == SHARE_BY_SIZES);
+    for (size_t i = 0; i < 4 && (options.kind == PARTITION_IID || options.kind == PARTITION_SIZES);
          i++)
         ck_assert_double_eq_tol((double)partition_size(&parts, i),
-                                options.kind == SHARE_EVENLY ? 450 : 180.0 * (double)(i + 1), 20);
+                                options.kind == PARTITION_IID ? 450 : 180.0 * (double)(i + 1), 20);
     partitions_release(&parts);
 }
 END_TEST
@@ -276,13 +276,13 @@ START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
     static const uint32_t labels[IMAGES];
     struct partitions parts;
     MUST(partitions_create(
-        &parts, &(struct partition_options){SHARE_BY_SIZES, 2, .sizes = (double[]){70, 500}},
+        &parts, &(struct partition_options){PARTITION_SIZES, 2, .sizes = (double[]){70, 500}},
         labels, IMAGES, 1, &err));
     ck_assert(partition_size(&parts, 0) == 70 && partition_size(&parts, 1) == 500);
     partitions_release(&parts);
-    MUST_FAIL(
-        partitions_create(&parts, &(struct partition_options){SHARE_EVENLY, 5}, labels, 4, 1, &err),
-        "would get none");
+    MUST_FAIL(partitions_create(&parts, &(struct partition_options){PARTITION_IID, 5}, labels, 4, 1,
+                                &err),
+              "would get none");
     partitions_release(&parts);
 }
 END_TEST
@@ -346,7 +346,8 @@ START_TEST(each_test_image_goes_to_one_site_and_follows_its_mix)
 {
     const size_t group_size = _i % 2 ? 5 : 1;
     struct dataset_index set = growing_set(IMAGES, group_size, (uint64_t)_i);
-    const struct partition_options options = {SHARE_BY_CLASSES, 4, (uint64_t)_i, .classes_each = 2};
+    const struct partition_options options = {PARTITION_CLASSES, 4, (uint64_t)_i,
+                                              .classes_each = 2};
     struct partitions training, shares;
     MUST(partitions_create(&training, &options, set.labels[SPLIT_TRAIN], IMAGES, 4, &err) &&
          share_out_split(&shares, &set, SPLIT_TEST, &training, 4, &err));

@@ -58,12 +58,13 @@ static void fuzz_data(const struct bytes *bytes)
                                                    &cifar_python_format, &idx_format,
                                                    &npy_format,          &pack_format};
     static const char *const names[] = {"train", "batches", "classes", "labels"};
+    image_looks_plain(bytes);
     for (size_t i = 0; i < COUNT_OF(formats) * COUNT_OF(names); i++) {
         struct contents contents = {0};
         const struct preparation preparation = {bytes->size % 3, {0, (double)(bytes->size % 2)}};
         uint8_t square[3 * 2 * 2];
-        if ((i < 2 || i >= COUNT_OF(names)) &&
-            formats[i / COUNT_OF(names)]->read(names[i % COUNT_OF(names)], bytes, i > 0, &contents,
+        if ((i == 0 || i >= COUNT_OF(names)) &&
+            formats[i / COUNT_OF(names)]->read(names[i % COUNT_OF(names)], bytes, &contents,
                                                &failure) &&
             contents.images > 0 && contents.image.raster.origin) {
             const struct raster last = contents_raster(&contents, contents.images - 1);

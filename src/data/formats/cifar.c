@@ -1,6 +1,5 @@
 /* CIFAR-10's official batches: the binary ones, and the pickled ones that torchvision downloads. */
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -37,10 +36,9 @@ static bool read_lines(const struct bytes *bytes, struct contents *contents, str
     return true;
 }
 
-static bool read_binary(const char *name, const struct bytes *bytes, bool pixels,
-                        struct contents *contents, struct error *err)
+static bool read_binary(const char *name, const struct bytes *bytes, struct contents *contents,
+                        struct error *err)
 {
-    (void)pixels;
     if (starts_with(name, "batches"))
         return read_lines(bytes, contents, err);
     if (bytes->size == 0 || bytes->size % RECORD_BYTES != 0)
@@ -61,9 +59,8 @@ static bool claims_python(struct data_file *file)
 
 static bool allows(const char *global)
 {
-    return strcmp(global, "numpy.ndarray") == 0 || strcmp(global, "numpy.dtype") == 0 ||
-           strcmp(global, "numpy.core.multiarray._reconstruct") == 0 ||
-           strcmp(global, "numpy._core.multiarray._reconstruct") == 0;
+    return is_among(global, "numpy.ndarray numpy.dtype numpy.core.multiarray._reconstruct "
+                            "numpy._core.multiarray._reconstruct");
 }
 
 static bool read_pickled_names(const struct node *names, struct contents *contents,
@@ -104,11 +101,10 @@ static bool read_pickled_batch(const struct node *batch, struct contents *conten
     return true;
 }
 
-static bool read_python(const char *name, const struct bytes *bytes, bool pixels,
-                        struct contents *contents, struct error *err)
+static bool read_python(const char *name, const struct bytes *bytes, struct contents *contents,
+                        struct error *err)
 {
     (void)name;
-    (void)pixels;
     struct pickle pickle;
     bool read = pickle_read(&pickle, bytes->data, bytes->size, allows, err);
     const struct node *names = node_lookup(pickle.root, "label_names", NODE_LIST);

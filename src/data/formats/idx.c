@@ -16,11 +16,10 @@ static bool claims(struct data_file *file)
     return test || strstr(name, "train");
 }
 
-static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
-                     struct contents *contents, struct error *err)
+static bool read_idx(const char *name, const struct bytes *bytes, struct contents *contents,
+                     struct error *err)
 {
     (void)name;
-    (void)pixels;
     size_t rank = bytes->size >= 4 ? bytes->data[3] : 0, start = 4 + 4 * rank, shape[3] = {1, 1, 1};
     if ((rank != 1 && rank != 3) || bytes->size < start ||
         read_big_endian(bytes->data, 3) != UNSIGNED_BYTES)

@@ -1,6 +1,5 @@
 /* One file for each image. src/data/labels/ finds the splits and the classes. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "data/class_names.h"
 #include "data/format.h"
@@ -15,12 +14,12 @@ static bool claims(struct data_file *file)
     return names_image(file->name);
 }
 
-static bool read_image(const char *name, const struct bytes *bytes, bool pixels,
-                       struct contents *contents, struct error *err)
+static bool read_image(const char *name, const struct bytes *bytes, struct contents *contents,
+                       struct error *err)
 {
     (void)name;
     contents->images = 1;
-    return (!pixels && image_looks_plain(bytes)) || image_decode(&contents->image, bytes, err);
+    return image_decode(&contents->image, bytes, err);
 }
 
 /* Two names that would be printed alike must not become one class. */
@@ -161,10 +160,8 @@ static bool assign_groups(struct dataset_index *dataset, struct error *err)
 static bool find_classes(struct dataset_index *dataset, struct error *err)
 {
     struct image_layout layout;
-    bool from_table[SPLIT_COUNT];
-    return layout_find(&layout, dataset, err) &&
-           label_from_table(dataset, &layout, from_table, err) && check_no_masks(dataset, err) &&
-           label_from_paths(dataset, &layout, from_table, err);
+    return layout_find(&layout, dataset, err) && label_from_table(dataset, &layout, err) &&
+           check_no_masks(dataset, err) && label_from_paths(dataset, &layout, err);
 }
 
 static bool finish(struct dataset_index *dataset, struct error *err)

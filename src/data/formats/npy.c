@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "data/codecs/codec.h"
 #include "data/format.h"
 
 enum { MAX_RANK = 8, MAX_DESCRIPTION = 1024 };
@@ -111,9 +112,8 @@ static bool read_images(const struct array *array, const uint8_t *data, size_t c
                  sample = sample_bytes(array->type), channels = grey ? 1 : shape[last ? 3 : 1],
                  pixel = last ? channels * sample : sample,
                  plane = last ? sample : width * height * sample;
-    if (width * height > MAX_PIXELS)
-        return fail_damaged(err, "%zux%zu is above the limit of %d pixels", width, height,
-                            MAX_PIXELS);
+    if (!check_image_size(width, height, err))
+        return false;
     contents->image.raster = (struct raster){data,
                                              width,
                                              height,
@@ -126,10 +126,9 @@ static bool read_images(const struct array *array, const uint8_t *data, size_t c
     return true;
 }
 
-static bool read_array(const char *name, const struct bytes *bytes, bool pixels,
-                       struct contents *contents, struct error *err)
+static bool read_array(const char *name, const struct bytes *bytes, struct contents *contents,
+                       struct error *err)
 {
-    (void)pixels;
     struct array array;
     if (!read_header(&array, bytes, err))
         return false;

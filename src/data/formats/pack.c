@@ -1,6 +1,5 @@
 #include "data/formats/pack.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,10 +45,9 @@ static bool read_classes(const struct bytes *bytes, struct contents *contents, s
     return read || fail_damaged(err, "not a list of class names");
 }
 
-static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
-                      struct contents *contents, struct error *err)
+static bool read_part(const char *name, const struct bytes *bytes, struct contents *contents,
+                      struct error *err)
 {
-    (void)pixels;
     if (starts_with(name, "classes"))
         return read_classes(bytes, contents, err);
     if ((contents->is_note = is_among(name, NOTE_FILES)))

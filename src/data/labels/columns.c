@@ -1,6 +1,5 @@
 #include "data/labels/columns.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/types.h"

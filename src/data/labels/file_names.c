@@ -1,12 +1,9 @@
 #include "data/labels/file_names.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "data/class_names.h"
 #include "data/codecs/decode.h"
-
-#define DIGITS "0123456789"
 
 static struct span up_to(const char *name, const char *end)
 {
@@ -27,14 +24,8 @@ struct span class_by_first_word(const char *name)
 struct span class_by_whole_name(const char *name)
 {
     const size_t stem = stem_length(name), end = stem - (stem > 0 && name[stem - 1] == ')');
-    size_t length = end;
-    while (length > 0 && isdigit((unsigned char)name[length - 1]))
-        length--;
-    if (length == end)
-        return (struct span){name, stem};
-    while (length > 0 && strchr("_-. (#", name[length - 1]))
-        length--;
-    return (struct span){name, length};
+    const struct span words = without_trailing((struct span){name, end}, DIGITS);
+    return words.length == end ? (struct span){name, stem} : without_trailing(words, "_-. (#");
 }
 
 struct span class_by_usual_name(const char *name)

@@ -161,13 +161,13 @@ static bool check_depth(const struct reader *self, struct folder part, struct er
         SPAN(folder_path(branching)), SPAN(folder_name(inner)));
 }
 
-static bool check_names(struct reader *self, const bool from_table[SPLIT_COUNT], struct error *err)
+static bool check_names(struct reader *self, struct error *err)
 {
     struct dataset_index *dataset = self->dataset;
     const char **names = allocate(dataset->files.count, sizeof *names, err);
     size_t count = 0;
     FOR_EACH_FILE (file, &dataset->files)
-        if (names && !file->is_left_out && !from_table[file->split] &&
+        if (names && !file->is_left_out && !self->layout->from_table[file->split] &&
             !self->by_folder[file->split])
             names[count++] = base_name(file->name);
     const bool plain = names && check_names_are_plain(names, count, err);
@@ -175,15 +175,14 @@ static bool check_names(struct reader *self, const bool from_table[SPLIT_COUNT],
     return plain;
 }
 
-static bool check_unambiguous(struct reader *self, enum split main,
-                              const bool from_table[SPLIT_COUNT], struct error *err)
+static bool check_unambiguous(struct reader *self, enum split main, struct error *err)
 {
     const struct folder part = self->layout->splits[main];
     struct folder sole;
-    if (from_table[main])
+    if (self->layout->from_table[main])
         return true;
     if (!self->by_folder[main])
-        return check_names(self, from_table, err);
+        return check_names(self, err);
     return !self->layout->has_parts && sole_subfolder(part, &sole) ? check_sole_folder(sole, err)
                                                                    : check_depth(self, part, err);
 }
@@ -214,32 +213,31 @@ static bool check_no_class_lost(const struct reader *self, enum split split, str
     return true;
 }
 
-static bool read_all(struct reader *self, const bool from_table[SPLIT_COUNT], struct error *err)
+static bool read_all(struct reader *self, struct error *err)
 {
     struct dataset_index *dataset = self->dataset;
     const struct folder *splits = self->layout->splits;
-    const enum split main = splits[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST;
+    const enum split main = self->layout->main;
     FOR_EACH_FILE (file, &dataset->files)
         if (file->class && !file->is_left_out &&
             !tally_name(self->classes[file->split], span_of(file->class)))
             return fail_memory(err);
     for (enum split split = 0; split < SPLIT_COUNT; split++)
-        if (splits[split].first && !from_table[split] &&
+        if (splits[split].first && !self->layout->from_table[split] &&
             (!read_split(self, split, err) || !check_all_labelled(self, split, err) ||
              !check_no_class_lost(self, split, err)))
             return false;
-    if (!from_table[main])
+    if (!self->layout->from_table[main])
         snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the names of the %s",
                  self->by_folder[main] ? "folders" : "files");
-    return dataset->options.class_from != FROM_AUTO ||
-           check_unambiguous(self, main, from_table, err);
+    return dataset->options.class_from != FROM_AUTO || check_unambiguous(self, main, err);
 }
 
 bool label_from_paths(struct dataset_index *dataset, const struct image_layout *layout,
-                      const bool from_table[SPLIT_COUNT], struct error *err)
+                      struct error *err)
 {
     struct reader self = {dataset, layout, {json_object(), json_object(), json_object()}};
-    const bool labelled = read_all(&self, from_table, err);
+    const bool labelled = read_all(&self, err);
     for (enum split split = 0; split < SPLIT_COUNT; split++)
         json_decref(self.classes[split]);
     return labelled;

@@ -9,4 +9,4 @@ struct span usual_class_of(const char *name, size_t inner);
 /* Labels the images of those splits that no table has labelled. A test or validation set
  * without classes is left out. */
 bool label_from_paths(struct dataset_index *dataset, const struct image_layout *layout,
-                      const bool from_table[SPLIT_COUNT], struct error *err);
+                      struct error *err);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/class_names.h"
+#include "base/json.h"
 #include "data/file_kinds.h"
 #include "data/labels/label_conflicts.h"
 #include "data/labels/roles.h"
@@ -344,12 +344,9 @@ static bool search(struct search *self, struct error *err)
                               self->chosen.label != NO_PLACE, err);
 }
 
-bool label_from_table(struct dataset_index *dataset, const struct image_layout *layout,
-                      bool from_table[SPLIT_COUNT], struct error *err)
+bool label_from_table(struct dataset_index *dataset, struct image_layout *layout, struct error *err)
 {
-    struct search self = {
-        dataset, layout->splits[layout->splits[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST],
-        .chosen.label = NO_PLACE};
+    struct search self = {dataset, layout->splits[layout->main], .chosen.label = NO_PLACE};
     const bool searched =
         (dataset->others.count == 0 && !dataset->options.labels_path && !key_unserved(&self)) ||
         (finder_create(&self.finder, &dataset->files, err) && search(&self, err));
@@ -359,11 +356,11 @@ bool label_from_table(struct dataset_index *dataset, const struct image_layout *
 
     for (enum split split = 0; split < SPLIT_COUNT; split++) {
         const struct folder part = layout->splits[split];
-        from_table[split] = false;
+        layout->from_table[split] = false;
         for (const struct data_file *file = part.first; file && file < part.end; file++)
-            from_table[split] |= file->class != NULL;
-        for (struct data_file *file = part.first; searched && from_table[split] && file < part.end;
-             file++)
+            layout->from_table[split] |= file->class != NULL;
+        for (struct data_file *file = part.first;
+             searched && layout->from_table[split] && file < part.end; file++)
             if (!file->class)
                 dataset_leave_out(dataset, file, "the table has %s",
                                   file->has_label_cell ? "an empty label"

@@ -5,5 +5,5 @@
 
 /* Applies the set's tables. Marks the splits in which they label any
  * image; there, images without a label are left out. */
-bool label_from_table(struct dataset_index *dataset, const struct image_layout *layout,
-                      bool from_table[SPLIT_COUNT], struct error *err);
+bool label_from_table(struct dataset_index *dataset, struct image_layout *layout,
+                      struct error *err);

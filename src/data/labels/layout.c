@@ -1,6 +1,5 @@
 #include "data/labels/layout.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "data/format.h"
@@ -28,9 +27,7 @@ static bool is_separator(char letter)
 
 enum split split_named(struct span name)
 {
-    while (name.length > 0 && (isdigit((unsigned char)name.text[name.length - 1]) ||
-                               is_separator(name.text[name.length - 1])))
-        name.length--;
+    name = without_trailing(name, DIGITS "_- ");
     for (size_t length = min_size(name.length, strlen("validation")); length > 0; length--) {
         const enum split split = split_spelt((struct span){name.text, length});
         const size_t rest = length + (length < name.length && is_separator(name.text[length]));
@@ -129,6 +126,14 @@ static bool only_wraps(struct folder folder)
            (inner.count > 1 || split_named(folder_name(child)) != SPLIT_TRAIN);
 }
 
+static bool is_in_part(const struct data_file *file, const struct parts *parts)
+{
+    for (enum split split = 0; split < SPLIT_COUNT; split++)
+        if (parts->of[split].first && file >= parts->of[split].first && file < parts->of[split].end)
+            return true;
+    return false;
+}
+
 /* Without train/, a test/ counts only if nothing else is beside it. */
 static bool find_root(struct folder folder, bool holds_all, struct parts *found, struct error *err)
 {
@@ -143,13 +148,9 @@ static bool find_root(struct folder folder, bool holds_all, struct parts *found,
     if (parts.count > 0)
         *found = parts;
     const bool passes_all = holds_all && count_subfolders(folder) == 1;
-    FOR_EACH_SUBFOLDER (child, folder) {
-        bool is_part = false;
-        for (enum split split = 0; split < SPLIT_COUNT; split++)
-            is_part |= parts.of[split].first == child.first;
-        if (!is_part && !find_root(child, passes_all, found, err))
+    FOR_EACH_SUBFOLDER (child, folder)
+        if (!is_in_part(child.first, &parts) && !find_root(child, passes_all, found, err))
             return false;
-    }
     return true;
 }
 
@@ -244,14 +245,6 @@ static void place(struct folder folder, enum split split, size_t root_length)
     }
 }
 
-static bool is_in_part(const struct data_file *file, const struct parts *parts)
-{
-    for (enum split split = 0; split < SPLIT_COUNT; split++)
-        if (parts->of[split].first && file >= parts->of[split].first && file < parts->of[split].end)
-            return true;
-    return false;
-}
-
 /* With no test/, a folder that has the classes of train/ may well be the test set. */
 static bool check_no_stray_part(const struct parts *parts, struct folder train, struct error *err)
 {
@@ -310,6 +303,7 @@ bool layout_find(struct image_layout *layout, struct dataset_index *dataset, str
                 unwrap_part(parts.of[split], layout->splits[SPLIT_TRAIN], source);
         place(layout->splits[split], split, parts.root.length);
     }
+    layout->main = parts.of[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST;
     dataset->has_test_folder = parts.of[SPLIT_TEST].first != NULL;
     return leave_out_the_rest(dataset, all, &parts, err) &&
            check_no_stray_part(&parts, layout->splits[SPLIT_TRAIN], err);

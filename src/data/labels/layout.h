@@ -6,7 +6,9 @@
 /* For each split, the folder that holds its classes' folders or its images; or {0}. */
 struct image_layout {
     struct folder splits[SPLIT_COUNT];
-    bool has_parts; /* Else there is no train/ or test/, and all is for training. */
+    enum split main;              /* Training, unless there is only a test/. */
+    bool from_table[SPLIT_COUNT]; /* Whether a table labels any of its images. */
+    bool has_parts;               /* Else there is no train/ or test/, and all is for training. */
 };
 
 /* Sets each image's split, root_length and inner, or leaves it out. */

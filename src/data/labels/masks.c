@@ -9,18 +9,12 @@
 #define MASK_WORDS                                                                            \
     "mask masks seg segs segmentation segmentations segmentationclass segmentationobject gt " \
     "groundtruth truth trimap trimaps label labels labelids anno annotation annotations"
-
-static bool is_separator(char letter)
-{
-    return letter && strchr("_-. ", letter);
-}
+#define SEPARATORS "_-. "
 
 /* Without the number that may follow it, as in x_mask_1. */
 static struct span last_word(struct span name)
 {
-    while (name.length > 0 && (isdigit((unsigned char)name.text[name.length - 1]) ||
-                               is_separator(name.text[name.length - 1])))
-        name.length--;
+    name = without_trailing(name, DIGITS SEPARATORS);
     size_t start = name.length;
     while (start > 0 && isalpha((unsigned char)name.text[start - 1]))
         start--;
@@ -45,9 +39,9 @@ static struct name pattern_by_name(const struct file_list *files, const char *na
     const char *base = base_name(name),
                *end = names_image(base) ? strrchr(base, '.') : strchr(base, '\0');
     const struct span last = last_word((struct span){base, (size_t)(end - base)}),
-                      first = {base, strcspn(base, "_-. ")};
+                      first = {base, strcspn(base, SEPARATORS)};
     if (last.text > base && span_is_among(last, MASK_WORDS)) {
-        const char *cut = last.text - is_separator(last.text[-1]);
+        const char *cut = last.text - (strchr(SEPARATORS, last.text[-1]) != NULL);
         if (has_image(files, (struct span){name, (size_t)(cut - name)}, span_of("")))
             return name_of("*%.*s*", (int)(last.text + last.length - cut), cut);
     }

@@ -13,7 +13,7 @@ static struct span find_patient(const struct data_file *file)
         at += word.length;
         const char *number = at + strspn(at, "_- ");
         number += isalpha((unsigned char)*number) != 0;
-        const size_t digits = strspn(number, "0123456789");
+        const size_t digits = strspn(number, DIGITS);
         const struct span piece = {word.text, (size_t)(number + digits - word.text)};
         if (digits > 0 && span_is_among(word, "patient subject participant person case sub") &&
             !span_is(piece, file->class))

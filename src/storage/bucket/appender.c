@@ -1,6 +1,5 @@
 #include "storage/bucket/appender.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -91,7 +91,7 @@ static bool parse_time(const char *text, time_t *moment)
     struct tm date = {0}, zone = {0};
     const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &date) : NULL;
     if (rest && *rest == '.')
-        rest += 1 + strspn(rest + 1, "0123456789");
+        rest += 1 + strspn(rest + 1, DIGITS);
     if (rest && *rest)
         rest = strptime(rest, "%z", &zone);
     *moment = timegm(&date) - zone.tm_gmtoff;

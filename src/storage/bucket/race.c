@@ -81,7 +81,7 @@ static bool try_races(struct storage *storage, struct error *err)
     const struct name marker = name_of(TEMPORARY_FOLDER "/%" PRId64 "." PROBE_NAME ".%016" PRIx64,
                                        storage->owner, storage_unique(storage)),
                       in_parts = name_of("%s.parts", marker.text);
-    if (!uploads_announce(storage, marker.text, in_parts.text, err))
+    if (!upload_mark(storage, marker.text, in_parts.text, NULL, err))
         return false;
     bool fair = true;
     for (int i = 0; fair && i < PLAIN_RACES; i++)

@@ -23,8 +23,8 @@ static struct query query_of(const char *id, size_t part)
     return query;
 }
 
-static bool put_marker(struct storage *storage, const char *marker, const char *name,
-                       const char *id, struct error *err)
+bool upload_mark(struct storage *storage, const char *marker, const char *name, const char *id,
+                 struct error *err)
 {
     json_t *content = json_or_fail(json_pack("{ss ss*}", "name", name, "upload", id), err);
     char *text = content ? json_format(content, 0, err) : NULL;
@@ -34,12 +34,6 @@ static bool put_marker(struct storage *storage, const char *marker, const char *
     json_decref(content);
     free(text);
     return put;
-}
-
-bool uploads_announce(struct storage *storage, const char *marker, const char *name,
-                      struct error *err)
-{
-    return put_marker(storage, marker, name, NULL, err);
 }
 
 bool upload_begin(struct upload *upload, struct storage *storage, const char *name,
@@ -58,7 +52,7 @@ bool upload_begin(struct upload *upload, struct storage *storage, const char *na
                fail(err, "cannot write %s/%s: the store has begun no upload", storage->path, name);
     snprintf(upload->marker, sizeof upload->marker, TEMPORARY_FOLDER "/%" PRId64 ".%s.%016" PRIx64,
              storage->owner, base_name(name), storage_unique(storage));
-    return put_marker(storage, upload->marker, name, upload->id, err);
+    return upload_mark(storage, upload->marker, name, upload->id, err);
 }
 
 static bool add_to_manifest(struct upload *upload, const char *text, struct error *err)

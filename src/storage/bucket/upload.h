@@ -25,10 +25,10 @@ bool upload_complete(struct upload *upload, unsigned flags, struct error *err);
 /* Aborts it, unless it is complete. Accepts one that is all zeros. */
 void upload_end(struct upload *upload);
 
-/* Puts a marker for whatever uploads `name` will have. It also covers one whose maker is killed
- * before it knows the id, if the store lets us list them. Only for a name that nobody shares. */
-bool uploads_announce(struct storage *storage, const char *marker, const char *name,
-                      struct error *err);
+/* Without an `id`, the marker is for whatever uploads `name` will have, which nobody may share. It
+ * then also covers one whose maker is killed before it knows the id, if the store lists them. */
+bool upload_mark(struct storage *storage, const char *marker, const char *name, const char *id,
+                 struct error *err);
 
 /* Removes the chosen files in tmp/, and first aborts the uploads that they mark. */
 void uploads_cancel(struct storage *storage, put_filter *chosen, const void *context);
