@@ -16,11 +16,10 @@ static bool claims(struct data_file *file)
     return test || strstr(name, "train");
 }
 
-static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
-                     struct contents *contents, struct error *err)
+static bool read_idx(const char *name, const struct bytes *bytes, struct contents *contents,
+                     struct error *err)
 {
     (void)name;
-    (void)pixels;
     size_t rank = bytes->size >= 4 ? bytes->data[3] : 0, start = 4 + 4 * rank, shape[3] = {1, 1, 1};
     if ((rank != 1 && rank != 3) || bytes->size < start ||
         read_big_endian(bytes->data, 3) != UNSIGNED_BYTES)
@@ -34,7 +33,7 @@ static bool read_idx(const char *name, const struct bytes *bytes, bool pixels,
                             bytes->size, size);
     if (rank == 1)
         return contents_take_labels(contents, bytes->data + start, 1, shape[0], err);
-    contents->picture.raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
+    contents->image.raster = planar_raster(bytes->data + start, shape[2], shape[1], true);
     contents->images = shape[0];
     contents->image_step = area;
     return true;

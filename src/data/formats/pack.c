@@ -1,6 +1,5 @@
 #include "data/formats/pack.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,10 +45,9 @@ static bool read_classes(const struct bytes *bytes, struct contents *contents, s
     return read || fail_damaged(err, "not a list of class names");
 }
 
-static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
-                      struct contents *contents, struct error *err)
+static bool read_part(const char *name, const struct bytes *bytes, struct contents *contents,
+                      struct error *err)
 {
-    (void)pixels;
     if (starts_with(name, "classes"))
         return read_classes(bytes, contents, err);
     if ((contents->is_note = is_among(name, NOTE_FILES)))
@@ -62,7 +60,7 @@ static bool read_part(const char *name, const struct bytes *bytes, bool pixels,
     if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
         return false;
     memcpy(contents->labels, bytes->data + HEADER_BYTES, 4 * count);
-    contents->picture.raster =
+    contents->image.raster =
         planar_raster(bytes->data + HEADER_BYTES + 4 * count, side, side, false);
     contents->images = contents->label_count = count;
     contents->image_step = step;
@@ -103,7 +101,7 @@ static bool read_identities(struct dataset_index *dataset, const struct bytes *t
            fail_damaged(err, IDENTITIES_FILE " does not fit the images");
 }
 
-/* A pack's pictures are square bytes already, so the keys can only be compared with its own. */
+/* A pack's images are square bytes already, so the keys can only be compared with its own. */
 static bool compare_preparation(struct dataset_index *dataset, struct preparation made,
                                 struct error *err)
 {

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/class_names.h"
+#include "base/json.h"
 #include "data/file_kinds.h"
-#include "data/labels/doubts.h"
+#include "data/labels/label_conflicts.h"
 #include "data/labels/roles.h"
 #include "data/labels/rows.h"
 #include "data/labels/unused.h"
@@ -16,7 +16,7 @@
 
 struct search {
     struct dataset_index *dataset;
-    struct folder main; /* The training pictures, if there are any. */
+    struct folder main; /* The training images, if there are any. */
     struct finder finder;
     struct data_file outside;      /* labels_path's content. */
     struct label_table chosen;     /* The one that gives the training images' classes. */
@@ -104,14 +104,14 @@ static bool open_named(struct search *self, struct error *err)
            fail_within(err, "%s", file->name);
 }
 
-static bool names_main_pictures(const struct search *self, const struct label_table *table)
+static bool names_main_images(const struct search *self, const struct label_table *table)
 {
     for (size_t row = table->first_row; table->file != NO_PLACE && row < table->table.row_count;
          row++) {
-        const struct data_file *picture =
+        const struct data_file *image =
             finder_find(&self->finder, table_cell(&table->table, row, table->file), table->name)
-                .picture;
-        if (picture && picture >= self->main.first && picture < self->main.end)
+                .image;
+        if (image && image >= self->main.first && image < self->main.end)
             return true;
     }
     return false;
@@ -146,7 +146,7 @@ static bool consider(struct search *self, struct data_file *file, struct error *
     const struct data_options *options = &self->dataset->options;
     struct label_table table;
     bool fine = open_table(self, &table, file, options->file_column, err);
-    if (fine && table.table.width > 1 && names_main_pictures(self, &table) &&
+    if (fine && table.table.width > 1 && names_main_images(self, &table) &&
         (!names_other_part(file->name) ||
          table.table.row_count - table.first_row >= (size_t)(self->main.end - self->main.first)))
         fine = find_roles(self, &table, true, options->label_column, err);
@@ -264,7 +264,7 @@ static bool apply_other(struct search *self, struct data_file *file, struct erro
         if (table.part != SPLIT_COUNT || table.split != NO_PLACE || table.group != NO_PLACE) {
             file->is_left_out = true;
             fine = apply(self, &table, err);
-        } else if (!names_main_pictures(self, &table)) {
+        } else if (!names_main_images(self, &table)) {
             dataset_leave_out(dataset, file, "it names no training picture");
         } else if (table.table.width == 1 &&
                    table.table.row_count - table.first_row < dataset->files.count) {
@@ -344,12 +344,9 @@ static bool search(struct search *self, struct error *err)
                               self->chosen.label != NO_PLACE, err);
 }
 
-bool label_from_table(struct dataset_index *dataset, const struct picture_layout *layout,
-                      bool from_table[SPLIT_COUNT], struct error *err)
+bool label_from_table(struct dataset_index *dataset, struct image_layout *layout, struct error *err)
 {
-    struct search self = {
-        dataset, layout->splits[layout->splits[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST],
-        .chosen.label = NO_PLACE};
+    struct search self = {dataset, layout->splits[layout->main], .chosen.label = NO_PLACE};
     const bool searched =
         (dataset->others.count == 0 && !dataset->options.labels_path && !key_unserved(&self)) ||
         (finder_create(&self.finder, &dataset->files, err) && search(&self, err));
@@ -359,11 +356,11 @@ bool label_from_table(struct dataset_index *dataset, const struct picture_layout
 
     for (enum split split = 0; split < SPLIT_COUNT; split++) {
         const struct folder part = layout->splits[split];
-        from_table[split] = false;
+        layout->from_table[split] = false;
         for (const struct data_file *file = part.first; file && file < part.end; file++)
-            from_table[split] |= file->class != NULL;
-        for (struct data_file *file = part.first; searched && from_table[split] && file < part.end;
-             file++)
+            layout->from_table[split] |= file->class != NULL;
+        for (struct data_file *file = part.first;
+             searched && layout->from_table[split] && file < part.end; file++)
             if (!file->class)
                 dataset_leave_out(dataset, file, "the table has %s",
                                   file->has_label_cell ? "an empty label"

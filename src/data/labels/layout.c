@@ -1,12 +1,11 @@
 #include "data/labels/layout.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "data/format.h"
 #include "data/labels/file_names.h"
 
-/* What people call a folder that merely holds pictures. */
+/* What people call a folder that merely holds images. */
 #define GENERIC_NAMES                                                                     \
     "images image imgs img pictures photos data dataset set files all unknown unlabeled " \
     "unlabelled"
@@ -28,9 +27,7 @@ static bool is_separator(char letter)
 
 enum split split_named(struct span name)
 {
-    while (name.length > 0 && (isdigit((unsigned char)name.text[name.length - 1]) ||
-                               is_separator(name.text[name.length - 1])))
-        name.length--;
+    name = without_trailing(name, DIGITS "_- ");
     for (size_t length = min_size(name.length, strlen("validation")); length > 0; length--) {
         const enum split split = split_spelt((struct span){name.text, length});
         const size_t rest = length + (length < name.length && is_separator(name.text[length]));
@@ -129,6 +126,14 @@ static bool only_wraps(struct folder folder)
            (inner.count > 1 || split_named(folder_name(child)) != SPLIT_TRAIN);
 }
 
+static bool is_in_part(const struct data_file *file, const struct parts *parts)
+{
+    for (enum split split = 0; split < SPLIT_COUNT; split++)
+        if (parts->of[split].first && file >= parts->of[split].first && file < parts->of[split].end)
+            return true;
+    return false;
+}
+
 /* Without train/, a test/ counts only if nothing else is beside it. */
 static bool find_root(struct folder folder, bool holds_all, struct parts *found, struct error *err)
 {
@@ -143,17 +148,13 @@ static bool find_root(struct folder folder, bool holds_all, struct parts *found,
     if (parts.count > 0)
         *found = parts;
     const bool passes_all = holds_all && count_subfolders(folder) == 1;
-    FOR_EACH_SUBFOLDER (child, folder) {
-        bool is_part = false;
-        for (enum split split = 0; split < SPLIT_COUNT; split++)
-            is_part |= parts.of[split].first == child.first;
-        if (!is_part && !find_root(child, passes_all, found, err))
+    FOR_EACH_SUBFOLDER (child, folder)
+        if (!is_in_part(child.first, &parts) && !find_root(child, passes_all, found, err))
             return false;
-    }
     return true;
 }
 
-/* Where pictures lie directly in it and other folders stand beside it, train/ may be a class. */
+/* Where images lie directly in it and other folders stand beside it, train/ may be a class. */
 static bool settle_train_as_class(struct parts *parts, enum class_source source, struct error *err)
 {
     const struct folder train = parts->of[SPLIT_TRAIN];
@@ -173,12 +174,12 @@ static bool settle_train_as_class(struct parts *parts, enum class_source source,
     return true;
 }
 
-bool pictures_make_set(const struct data_file *first, const struct data_file *end)
+bool images_make_set(const struct data_file *first, const struct data_file *end)
 {
     const char *example = NULL;
     size_t named = 0, unnamed = 0;
     for (const struct data_file *file = first; file && file < end; file++) {
-        if (!is_picture_file(file))
+        if (!is_image_file(file))
             continue;
         example = example ? example : file->name;
         const size_t folder = (size_t)(base_name(example) - example);
@@ -244,14 +245,6 @@ static void place(struct folder folder, enum split split, size_t root_length)
     }
 }
 
-static bool is_in_part(const struct data_file *file, const struct parts *parts)
-{
-    for (enum split split = 0; split < SPLIT_COUNT; split++)
-        if (parts->of[split].first && file >= parts->of[split].first && file < parts->of[split].end)
-            return true;
-    return false;
-}
-
 /* With no test/, a folder that has the classes of train/ may well be the test set. */
 static bool check_no_stray_part(const struct parts *parts, struct folder train, struct error *err)
 {
@@ -275,7 +268,7 @@ static bool leave_out_the_rest(struct dataset_index *dataset, struct folder all,
     const struct folder root = parts->root;
     if (parts->rival.first)
         return fail_two_sets(parts->of[parts->contested].first, parts->rival.first, err);
-    if (pictures_make_set(all.first, root.first) || pictures_make_set(root.end, all.end))
+    if (images_make_set(all.first, root.first) || images_make_set(root.end, all.end))
         return fail_two_sets(root.first, all.first < root.first ? all.first : root.end, err);
     for (struct data_file *file = all.first; file < all.end; file++) {
         if (is_in_part(file, parts))
@@ -291,14 +284,14 @@ static bool leave_out_the_rest(struct dataset_index *dataset, struct folder all,
     return true;
 }
 
-bool layout_find(struct picture_layout *layout, struct dataset_index *dataset, struct error *err)
+bool layout_find(struct image_layout *layout, struct dataset_index *dataset, struct error *err)
 {
     const struct folder all = {dataset->files.items, dataset->files.items + dataset->files.count};
     const enum class_source source = dataset->options.class_from;
     struct parts parts = {0};
     if (!find_root(all, true, &parts, err) || !settle_train_as_class(&parts, source, err))
         return false;
-    *layout = (struct picture_layout){.has_parts = parts.count > 0};
+    *layout = (struct image_layout){.has_parts = parts.count > 0};
     if (!layout->has_parts) {
         const struct folder set = layout->splits[SPLIT_TRAIN] = unwrap_set(all, source);
         place(set, SPLIT_TRAIN, set.length);
@@ -310,6 +303,7 @@ bool layout_find(struct picture_layout *layout, struct dataset_index *dataset, s
                 unwrap_part(parts.of[split], layout->splits[SPLIT_TRAIN], source);
         place(layout->splits[split], split, parts.root.length);
     }
+    layout->main = parts.of[SPLIT_TRAIN].first ? SPLIT_TRAIN : SPLIT_TEST;
     dataset->has_test_folder = parts.of[SPLIT_TEST].first != NULL;
     return leave_out_the_rest(dataset, all, &parts, err) &&
            check_no_stray_part(&parts, layout->splits[SPLIT_TRAIN], err);
