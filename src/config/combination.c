@@ -39,6 +39,16 @@ struct feature {
     const char *how; /* It takes that away. */
 };
 
+static bool check_pair(const struct feature *first, const struct feature *second, struct error *err)
+{
+    const struct feature *needer = first->needs & second->takes ? first : second,
+                         *taker = needer == first ? second : first;
+    const unsigned lost = first->is_set && second->is_set ? needer->needs & taker->takes : 0;
+    return !lost || fail_usage(err, "%s cannot be combined with %s: %s needs %s, and %s %s",
+                               first->setting, second->setting, needer->setting,
+                               properties[__builtin_ctz(lost)], taker->setting, taker->how);
+}
+
 bool config_check_combination(const struct config *config, struct error *err)
 {
     const struct scheme *scheme = scheme_of(config);
@@ -46,26 +56,26 @@ bool config_check_combination(const struct config *config, struct error *err)
     const struct name with_strategy = name_of("strategy: %s", strategy->name);
     const unsigned rounds = COMBINED | APART;
     const struct feature features[] = {
+        {config->partial_sums, "partial_sums", rounds | COMMON_BASE, SINGLE,
+         "sends the sum of a process's updates"},
         {config_is_asynchronous(config), "async_buffer", rounds, EVERYONE | COMMON_BASE,
          "closes a round on whichever updates come first"},
+        {config_compresses_rounds(config),
+         config->compression == COMPRESSION_INT8 ? "compression: int8" : "compression: topk",
+         rounds | COMPRESSIBLE},
         {config->secure_aggregation, "secure_aggregation", rounds | COMMON_BASE | SINGLE,
          SINGLE | OPEN | COMPRESSIBLE, "sends random words, of which only the sum means anything"},
         {config->privacy == PRIVACY_CLIENT, "privacy: client", rounds | SAME_TENSORS,
          OPEN | UNNOISED, "covers one clipped change a round, and nothing else"},
         {config->privacy == PRIVACY_EXAMPLE, "privacy: example", APART},
-        {config->partial_sums, "partial_sums", rounds | COMMON_BASE, SINGLE,
-         "sends the sum of a process's updates"},
-        {config_compresses_rounds(config),
-         config->compression == COMPRESSION_INT8 ? "compression: int8" : "compression: topk",
-         rounds | COMPRESSIBLE},
         {strategy != &fedavg_strategy, with_strategy.text, rounds},
         {strategy->step || is_robust(strategy), with_strategy.text, LAST_WORD},
         {config->weighting != WEIGHTING_SAMPLES, "weighting", LAST_WORD},
         {strategy->has_controls, with_strategy.text, COMMON_BASE | UNNOISED},
         {strategy->divides_by_steps, with_strategy.text, UNNOISED},
         {is_robust(strategy), with_strategy.text, SINGLE | COMMON_BASE},
-        {config->has_own_rule, "a rule of one's own (aggregate)", rounds | SINGLE | COMMON_BASE,
-         LAST_WORD, "decides that itself"},
+        {config->has_own_rule, "aggregate", rounds | SINGLE | COMMON_BASE, LAST_WORD,
+         "decides that itself"},
         {config->cross_site, "cross_site", OPEN},
         {config->cross_site && !config_personalizes(config), "cross_site",
          SINGLE | COMMON_BASE | ALL_DRAWN},
@@ -82,16 +92,9 @@ bool config_check_combination(const struct config *config, struct error *err)
         {scheme->per_step_sync, scheme->setting, EVERYONE, APART, "exchanges inside a round"},
         {!scheme->aggregates, scheme->setting, 0, COMBINED, "makes none"},
     };
-    const struct feature *end = features + COUNT_OF(features);
-    for (const struct feature *needer = features; needer < end; needer++) {
-        for (const struct feature *taker = features; needer->is_set && taker < end; taker++) {
-            const unsigned lost =
-                taker->is_set && taker != needer ? needer->needs & taker->takes : 0;
-            if (lost)
-                return fail_usage(
-                    err, "%s cannot be combined with %s: the first needs %s, and the second %s",
-                    needer->setting, taker->setting, properties[__builtin_ctz(lost)], taker->how);
-        }
-    }
+    for (size_t first = 0; first < COUNT_OF(features); first++)
+        for (size_t second = first + 1; second < COUNT_OF(features); second++)
+            if (!check_pair(&features[first], &features[second], err))
+                return false;
     return true;
 }

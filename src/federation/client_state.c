@@ -109,7 +109,7 @@ static bool drop_if_uncharged(struct storage *home, const char *name, int64_t ch
     checkpoint_destroy(header);
     if (isnan(earlier))
         return fail(err,
-                    "%s/%s was not made under this kind of privacy, so someone has changed the "
+                    "%s/%s was not made under privacy as it is set now, so someone has changed the "
                     "run's settings",
                     home->path, name);
     if (earlier < (double)charged)

@@ -27,6 +27,7 @@ enum kind {
     NOISED_SUM,
     MASKED_UPDATE,
     SCORES,
+    SUMMED_SCORES,
     CLASSES,
     SAMPLES,
     TIMING,
@@ -60,6 +61,8 @@ static const struct {
     [MASKED_UPDATE] = {"masked_update", "that it sent an update, but only the sum of a round's"},
     [SCORES] = {"scores", "figures on its validation or test data, such as errors by class and "
                           "histograms of scores"},
+    [SUMMED_SCORES] = {"summed_scores",
+                       "figures on its validation or test data, but only their sum over the sites"},
     [CLASSES] = {"classes", "the names of its classes"},
     [SAMPLES] = {"samples", "how many samples it has"},
     [TIMING] = {"timing",
@@ -87,14 +90,16 @@ static void note(struct survey *survey, enum kind kind, int64_t id, struct file_
         survey->examples[kind] = file;
 }
 
-static void note_summands(struct survey *survey, const json_t *summands, struct file_name file)
+static void note_summands(struct survey *survey, enum kind kind, const json_t *summands,
+                          struct file_name file)
 {
     size_t index;
     const json_t *summand;
     json_array_foreach (summands, index, summand) {
         const int64_t id = json_integer_at(summand, "worker");
-        note(survey, SUMMED_UPDATE, id, file);
-        note(survey, SAMPLES, id, file);
+        note(survey, kind == BARE_UPDATE ? SUMMED_UPDATE : kind, id, file);
+        if (survey->run->config->privacy != PRIVACY_CLIENT)
+            note(survey, SAMPLES, id, file);
         if (json_object_get(summand, "scores"))
             note(survey, SCORES, id, file);
     }
@@ -107,7 +112,7 @@ static void note_update(struct survey *survey, enum kind kind, int64_t id, struc
     json_t *summands = NULL;
     if (header)
         checkpoint_get_json(header, SUMMANDS_KEY, &summands, &ignored);
-    note_summands(survey, summands, file);
+    note_summands(survey, kind, summands, file);
     if (json_array_size(summands) < 2)
         note(survey, kind, id, file);
     if (survey->run->config->privacy != PRIVACY_CLIENT)
@@ -147,7 +152,8 @@ static void note_metrics(struct survey *survey, int64_t id, struct file_name fil
     json_t *metrics = stored_run_record(survey->run, file.text), *site;
     size_t index;
     json_array_foreach (json_object_get(metrics, "sites"), index, site)
-        note(survey, SCORES, json_integer_at(site, "worker"), file);
+        note(survey, json_object_size(site) > 1 ? SCORES : SUMMED_SCORES,
+             json_integer_at(site, "worker"), file);
     if (!metrics || (scores_count(metrics) > 0 && !json_object_get(metrics, "sites")))
         note(survey, SCORES, id, file);
     json_decref(metrics);

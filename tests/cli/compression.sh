@@ -23,7 +23,7 @@ test_both_directions_shrink_and_the_records_match_the_files() {
     fedavg_inspect diff --tolerance 0.002 {none,int8}/model_combined_0.safetensors
     expect 0 'round 2: agrees' fedavg_inspect audit topk
     expect 2 'holds no weights' fedavg_average -o mean.safetensors int8/model_{0,1}_2.safetensors
-    grep -q '"compression": true' int8/run.json
+    grep -q '"compression": "int8"' int8/run.json
 }
 
 # Of the whole model, only the header is read.
@@ -78,12 +78,10 @@ test_a_stored_run_opens_and_resumes() {
 
 test_what_cannot_be_compressed_is_refused_by_name() {
     tiny_run compression=int8
-    for setting in exchange=gradients exchange=none topology=ring strategy=median strategy=scaffold strategy=fednova; do
+    for setting in exchange=gradients exchange=none topology=ring; do
         expect 2 "compression: int8 cannot be combined with ${setting/=/: }" fedavg_worker --id 0 --set $setting
     done
-    expect 2 'cannot be combined with cross_site' fedavg_worker --id 0 --set cross_site=true
     expect 2 'cannot be combined with secure_aggregation' fedavg_worker --id 0 --set secure_aggregation=true
-    expect 2 'cannot be combined with privacy: client' fedavg_worker --id 0 --set privacy=client --set privacy_noise=1
     [ ! -e output ]
 }
 

@@ -151,7 +151,7 @@ test_settings_that_cannot_be_honoured_are_refused() {
     expect 2 'class_weights has 2 numbers, but there are 4 classes' fedavg_worker --id 0 --set 'class_weights=[1, 2]'
     expect 2 'must be none, balanced, or a list' fedavg_worker --id 0 --set class_weights=1,2
     expect 2 'above 0' fedavg_worker --id 0 --set 'class_weights=[1, 0, 1, 1]'
-    expect 2 'with client_fraction most have none' fedavg_worker --id 0 --set cross_site=true --set client_fraction=0.5
+    expect 2 'cross_site needs every site to be drawn' fedavg_worker --id 0 --set cross_site=true --set client_fraction=0.5
     expect 2 'is for simulations' fedavg_worker --id 0 --set best_by=own_mix_accuracy --set partition=own
     [ ! -e output ]
 }

@@ -424,8 +424,15 @@ test_exposure_finds_the_scores_of_a_masked_run() {
     make_sites
     for id in 0 1 2; do start_member $id --set data_path=$id.tar; done
     finish 0 1 2
-    rm -r output/masks output/state/scores_* output/metrics_final.json
-    fedavg_privacy exposure output | grep '0-2: figures on .*(metrics_'
+    fedavg_privacy exposure output >exposed
+    grep '0-2: figures on .* only their sum' exposed
+    expect 1 0 grep -c 'errors by class' exposed
+    fedavg_inspect audit output
+    fedavg_report output -o report.html
+    for id in 0 1 2; do start_member $id --set data_path=$id.tar --set shared_dir=open --set privacy_public=scores; done
+    finish 0 1 2
+    rm -r open/masks open/state/scores_* open/metrics_final.json
+    fedavg_privacy exposure open | grep '0-2: figures on .*errors by class.*(metrics_'
 }
 
 test_the_tutorial_reaches_its_result() {

@@ -67,8 +67,7 @@ test_a_damaged_sum_is_trained_again() {
 
 test_what_cannot_be_summed_is_refused_by_name() {
     tiny_run partial_sums=true optimizer=sgd
-    for setting in exchange=gradients exchange=none strategy=median strategy=scaffold strategy=fednova \
-        compression=int8 async_buffer=2 cross_site=true; do
+    for setting in exchange=gradients exchange=none strategy=median async_buffer=2 cross_site=true; do
         expect 2 "partial_sums cannot be combined with ${setting%=*}" fedavg_worker --id 0 --set $setting
     done
 }

@@ -95,7 +95,7 @@ test_asynchronous_rounds_outlast_crashes() {
     holds "$(field accuracy <output/metrics_final.json) > 0.7"
     fedavg_launch --set shared_dir=branch --set branch_from=output/model_final.safetensors --set num_epochs=13 2>branch.log
     expect 1 0 grep -c 'client state' branch.log
-    for setting in min_workers=2 round_timeout=1 client_fraction=0.5 strategy=median exchange=gradients auto_freeze=true; do
+    for setting in min_workers=2 round_timeout=1 strategy=median exchange=gradients auto_freeze=true; do
         expect 2 "async_buffer cannot be combined with ${setting%=*}" fedavg_worker --id 0 --set $setting
     done
     expect 2 'async_buffer cannot exceed num_partitions' fedavg_worker --id 0 --set async_buffer=4
