@@ -7,7 +7,6 @@ exchange: the time from the end of a site's training to the start of its next, a
 """
 
 import argparse
-import itertools
 import json
 import os
 import statistics
@@ -24,11 +23,21 @@ from common import BUILD, ONE_THREAD, QUIET_FLOWER, ROOT, free_address, peak_meg
 
 SITES, TENSORS, COLUMNS, ROUNDS = 3, 16, 1000, 3
 LARGEST_MESSAGE = 2**31 - 1
+STREAMED: dict[str, dict[str, object]] = {
+    "fedavg": {},
+    "fedadam": {"strategy": "fedadam"},
+    "median": {"strategy": "median"},
+    "int8": {"compression": "int8"},
+    "topk": {"compression": "topk"},
+    "masks": {"secure_aggregation": True},
+    "noise": {"privacy": "client", "privacy_noise": 1, "privacy_clip": 1},
+    "async": {"async_buffer": 2},
+    "sums": {"partial_sums": True},
+    "scaffold": {"strategy": "scaffold"},
+}
 SCHEMES: list[dict[str, object]] = [
-    {"strategy": "median"},
     {"local_steps": 1},
     {"strategy": "fedprox"},
-    {"strategy": "scaffold"},
     {"exchange": "gradients"},
     {"exchange": "gradients", "compression": "powersgd"},
     {"topology": "ring"},
@@ -61,12 +70,14 @@ def be_our_site(job: dict[str, Any], own: int) -> dict[str, Any]:
     optimizer = None
     if "optimizer" in job:
         optimizer = getattr(torch.optim, job["optimizer"])(model.parameters(), fused=True)
+        gradient = torch.ones_like(model[0])  # One for all, so that three sites fit a machine.
         for weight in model:
-            weight.grad = torch.ones_like(weight)
+            weight.grad = gradient
         optimizer.step()
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
     before = peak_megabytes()
-    with fedavg.Worker(model, None, id=own, optimizer=optimizer, settings=job["settings"]) as site:
+    settings = job["settings"] | ({"private_dir": f"{job['home']}/{own}"} if "home" in job else {})
+    with fedavg.Worker(model, None, id=own, optimizer=optimizer, settings=settings) as site:
         for _ in site.epochs(samples=1 + own):
             with gaps.training():
                 if optimizer:
@@ -151,16 +162,28 @@ def run_ours(
     return run_all({"dtype": "float32", **job, "settings": settings}, sites, directory)
 
 
+def make_roster(home: str) -> str:
+    keygen = [str(BUILD / "fedavg_privacy"), "keygen"]
+    keys = [subprocess.check_output([*keygen, f"{home}/{own}"], text=True) for own in range(SITES)]
+    Path(home, "roster").write_text("".join(f"{own} {key}" for own, key in enumerate(keys)))
+    return f"{home}/roster"
+
+
 def measure_memory(options: argparse.Namespace) -> None:
     size = (options.gigabytes or 2) * 1e9
-    for dtype, strategy in itertools.product(options.dtype.split(","), options.strategy.split(",")):
-        with tempfile.TemporaryDirectory(dir=options.directory) as directory:
-            job = {"bytes": size, "dtype": dtype}
-            sites, disk = run_ours(directory, job, SITES, num_epochs=3, strategy=strategy)
+    for name in options.only.split(","):
+        with tempfile.TemporaryDirectory(dir=options.directory) as home:
+            job, keys = {"bytes": size, "dtype": options.dtype}, STREAMED[name]
+            if name in ("masks", "noise"):
+                job["home"], keys = home, keys | {"roster": make_roster(home)}
+            if name == "scaffold":
+                job["optimizer"] = "SGD"
+            directory = f"{home}/shared"
+            sites, disk = run_ours(directory, job, SITES, num_epochs=options.rounds, **keys)
             extra = ", ".join(f"{site['extra']:.0f}" for site in sites)
             print(
-                f"{dtype} {strategy}: {extra} MB extra; on disk {disk / size:.1f} models at most,"
-                f" {size_of(directory) / size:.1f} at the end",
+                f"{name}: {extra} MB extra; on disk {disk / size:.1f} models at most,"
+                f" {size_of(directory) / size:.1f} at the end; {median_gap(sites):.0f} s a round",
                 flush=True,
             )
 
@@ -210,8 +233,9 @@ def main() -> None:
     parser.add_argument("measure", nargs="?", choices=measures, default="exchange")
     parser.add_argument("--gigabytes", type=float, help="the model's size")
     parser.add_argument("--directory", help="where to make the shared directory")
-    parser.add_argument("--dtype", default="float32,bfloat16", help="for memory")
-    parser.add_argument("--strategy", default="fedavg,fedadam", help="for memory")
+    parser.add_argument("--dtype", default="float32", help="for memory")
+    parser.add_argument("--only", default=",".join(STREAMED), help="for memory")
+    parser.add_argument("--rounds", type=int, default=2, help="for memory")
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     parser.add_argument("--role", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

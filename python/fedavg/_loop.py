@@ -43,7 +43,8 @@ def _next_step(run: Any) -> Step | None:
     if not library.fedavg_next_step(run, step):
         return None
     items = _native.items_of(step.offsets) if step.begins_round else []
-    offsets = {item.name.decode(): _arrays.copy_out("torch", item) for item in items}
+    # Borrowed: Steps reads them only inside an epoch, and a copy would be as large as the model.
+    offsets = {item.name.decode(): _arrays.wrap(item, None) for item in items}
     return Step(
         step.index, step.count, step.begins_round, step.resets_optimizer, step.proximal_mu, offsets
     )
