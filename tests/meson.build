@@ -15,6 +15,7 @@ units = {
   'aggregate': ['aggregate/test_aggregate.c'],
   'allocations': ['sim/test_allocations.c'],
   'checkpoint': ['checkpoint/test_checkpoint.c'],
+  'combinations': ['config/test_combinations.c'],
   'compression': ['update/test_compression.c'],
   'config': ['config/test_config.c'],
   'data': ['data/test_data.c'],

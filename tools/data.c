@@ -13,7 +13,7 @@
 #include "data/run_classes.h"
 #include "data/scan.h"
 #include "data/test_shares.h"
-#include "federation/names.h"
+#include "run/names.h"
 #include "train/batch.h"
 
 /* Their places among the split's images, and the files that hold them. */

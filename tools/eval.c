@@ -7,8 +7,8 @@
 #include "command.h"
 #include "data/codecs/decode.h"
 #include "data/run_classes.h"
+#include "evaluate/class_scores.h"
 #include "offline/classifier.h"
-#include "participant/class_scores.h"
 #include "storage/file.h"
 
 enum { MAX_PRINTED_CLASSES = 40 };
@@ -80,7 +80,7 @@ static void print_all(const json_t *results)
         (json_object_get(result, "top") ? print_top : print_scores)(result);
 }
 
-/* The pictures of another site or scanner may need other keys than the model's own. */
+/* The images of another site or scanner may need other keys than the model's own. */
 static bool open_classifier(struct classifier *classifier, const struct arguments *arguments,
                             struct config *config, struct error *err)
 {

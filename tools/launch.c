@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "command.h"
-#include "federation/options.h"
 #include "offline/final_metrics.h"
 #include "results.h"
+#include "run/options.h"
 #include "supervisor.h"
 #include "sweep.h"
 

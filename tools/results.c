@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "federation/stored_run.h"
-#include "participant/class_scores.h"
-#include "participant/figures.h"
-#include "participant/pooling.h"
+#include "evaluate/class_scores.h"
+#include "evaluate/figures.h"
+#include "evaluate/pooling.h"
+#include "run/stored_run.h"
 
 static struct name describe_auc(const json_t *metrics)
 {
@@ -17,7 +17,7 @@ static struct name describe_auc(const json_t *metrics)
     return isnan(mean) ? name_of(", no AUC") : name_of(", mean of the sites' AUC %.4f", mean);
 }
 
-/* Where sites have their own pictures, the headline is nobody's own figure. */
+/* Where sites have their own images, the headline is nobody's own figure. */
 static void print_by_site(const json_t *metrics)
 {
     const json_t *sites = json_object_get(metrics, "sites"), *site;

@@ -5,7 +5,7 @@
 
 #include "base/terminal.h"
 #include "config/keys.h"
-#include "federation/names.h"
+#include "run/names.h"
 
 /* Up to the first comma outside brackets. Inside them, quotes hide a bracket. */
 static size_t value_length(const char *text)

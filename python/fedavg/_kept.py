@@ -95,7 +95,7 @@ class Kept:
         self._model.load_own_state(state.get("model", {}))
 
     def _under_own_schedule(self, state: dict[str, Any]) -> dict[str, Any]:
-        """A branch goes by this program's rate and schedule, from where its trunk had got to."""
+        """A branch goes by this program's rate and schedule, from where its parent got to."""
         if self._fresh:  # Else the objects are as they were made, unless the run has gone back.
             self.load(copy.deepcopy(self._fresh))
         keep = list(state.get("keep", []))

@@ -16,6 +16,29 @@ struct reducer {
     struct error *err;
 };
 
+static const char *const moment_prefixes[MAX_MOMENTS] = {"first_moment.", "second_moment."};
+
+bool strategy_declare_state(const struct strategy *strategy, const struct checkpoint *model,
+                            struct checkpoint *state, struct error *err)
+{
+    for (size_t i = 0; i < moment_count(strategy); i++)
+        if (!checkpoint_add_per_parameter(state, moment_prefixes[i], model, err))
+            return false;
+    return true;
+}
+
+const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
+                                 const struct tensor *parameter)
+{
+    return checkpoint_find_prefixed(state, moment_prefixes[moment], parameter->name);
+}
+
+bool is_moment(const struct tensor *tensor)
+{
+    return starts_with(tensor->name, moment_prefixes[0]) ||
+           starts_with(tensor->name, moment_prefixes[1]);
+}
+
 bool check_can_average(const struct checkpoint *model, struct error *err)
 {
     for (size_t i = 0; i < model->count; i++)

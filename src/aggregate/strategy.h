@@ -110,10 +110,3 @@ static inline bool is_reduced(const struct strategy_options *options, const stru
     return options->strategy->reduce && tensor->role != ROLE_COUNTER &&
            (tensor->role == ROLE_PARAMETER || !options->averages_statistics);
 }
-
-/* Adds to `state` the tensors in which the strategy keeps its moments for this model. */
-bool strategy_declare_state(const struct strategy *strategy, const struct checkpoint *model,
-                            struct checkpoint *state, struct error *err);
-const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
-                                 const struct tensor *parameter);
-bool is_moment(const struct tensor *tensor);

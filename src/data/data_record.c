@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "checkpoint/checksum.h"
-#include "federation/branch.h"
 #include "privacy/private_dir.h"
+#include "run/branch.h"
 
 enum { RECORD_VERSION = 3 };
 
@@ -35,8 +35,8 @@ json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest
         return NULL;
     }
     json_object_del(record, "holdout");
-    if (config->privacy == PRIVACY_NONE && dataset->trunk_data == SAME_DATA)
-        json_object_set_new(record, AS_TRUNK_KEY, json_true());
+    if (config->privacy == PRIVACY_NONE && dataset->parent_data == SAME_DATA)
+        json_object_set_new(record, AS_PARENT_KEY, json_true());
     if (config->privacy == PRIVACY_NONE)
         return record;
     json_object_del(record, "test_pictures");

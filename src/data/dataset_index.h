@@ -103,8 +103,8 @@ struct dataset_index {
     uint64_t *identities[SPLIT_COUNT]; /* A hash of each image's group, or else of its content. */
     size_t copies[SPLIT_COUNT];        /* Of training images. They are not among the counts. */
     uint32_t
-        *places[SPLIT_COUNT]; /* Of each image in its split's files, which hold the copies too. */
-    enum likeness trunk_data; /* In a branch: what its trunk had. */
+        *places[SPLIT_COUNT];  /* Of each image in its split's files, which hold the copies too. */
+    enum likeness parent_data; /* In a branch: what its parent run had. */
     struct holdout holdout;
     bool has_test_folder; /* Even if its images have no labels, and are left out. */
     bool has_run_classes; /* They come from the config or a model, and not from this set alone. */

@@ -10,7 +10,7 @@
 #include "data/holdout.h"
 #include "data/run_classes.h"
 #include "data/scan.h"
-#include "federation/branch.h"
+#include "run/branch.h"
 
 /* A stored run, as far as it bears on the data. All NULL if there is none. */
 struct precedent {
@@ -64,14 +64,14 @@ static json_t *stored_classes(const struct precedent *self, struct storage *stor
 static bool read_parent(struct precedent *parent, const struct dataset_index *dataset,
                         const struct config *config, int64_t id, struct error *err)
 {
-    struct trunk trunk;
-    const bool opened = trunk_open(&trunk, config, err);
+    struct parent_run other;
+    const bool opened = parent_run_open(&other, config, err);
     if (opened)
         *parent = (struct precedent){
-            json_incref(trunk.run.file),
-            data_record_find(trunk.run.storage, trunk.run.file, config, id, dataset),
-            classes_of_model(trunk.model.checkpoint)};
-    trunk_close(&trunk);
+            json_incref(other.run.file),
+            data_record_find(other.run.storage, other.run.file, config, id, dataset),
+            classes_of_model(other.model.checkpoint)};
+    parent_run_close(&other);
     return opened;
 }
 
@@ -217,7 +217,7 @@ static bool settle(struct dataset_index *dataset, const struct config *config, i
         choose_classes(dataset, config, stored, &parent, err) &&
         (id < 0 || require_classes(dataset, config, err)) &&
         choose_holdout(dataset, config, id, stored, &parent, err);
-    dataset->trunk_data = data_record_compare(parent.record, dataset);
+    dataset->parent_data = data_record_compare(parent.record, dataset);
     precedent_release(&parent);
     return settled;
 }

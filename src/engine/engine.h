@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/config.h"
+#include "federation/trainer.h"
 #include "nn/model.h"
-#include "participant/trainer.h"
 #include "train/batch.h"
 #include "train/optimizer.h"
 

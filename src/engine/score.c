@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "participant/class_scores.h"
-#include "participant/histogram.h"
-#include "participant/pooling.h"
+#include "evaluate/class_scores.h"
+#include "evaluate/histogram.h"
+#include "evaluate/pooling.h"
 #include "train/loss.h"
 
 /* The AUC takes a second pass over the logits. More than these are computed again for it. */

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "federation/id_ranges.h"
 #include "federation/incidents.h"
 #include "federation/screening.h"
+#include "run/id_ranges.h"
 
 /* Of a large model, updates are kept open and summed a slice at a time; but not more than so many.
  */

@@ -137,11 +137,11 @@ static bool await_message(struct allreduce *self, const bool *sources, int64_t f
             return true;
         for (int64_t id = 0; id < workers_of(self); id++)
             self->arrived[id] = id == own_id(self) || self->latest[id] >= self->sequence;
-        const enum attendance *roll = membership_roll(waiter->membership, sources, self->arrived);
+        const enum worker_state *states = worker_states(waiter->membership, sources, self->arrived);
         const struct name what = name_of("send exchange %" PRId64 " of %s", self->sequence,
                                          run_describe(waiter->run).text);
-        wait_may_end(waiter, wait, roll); /* It may not, but this tells when to give up. */
-        if (!wait_pause(waiter, wait, roll, what.text, err))
+        wait_may_end(waiter, wait, states); /* It may not, but this tells when to give up. */
+        if (!wait_pause(waiter, wait, states, what.text, err))
             return false;
     }
     return true;

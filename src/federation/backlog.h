@@ -4,7 +4,7 @@
 #pragma once
 
 #include "federation/quorum.h"
-#include "federation/run.h"
+#include "run/run.h"
 
 #define DEALT_WITH_KEY "dealt_with"
 

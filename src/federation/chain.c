@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "checkpoint/scratch.h"
-#include "federation/id_ranges.h"
 #include "federation/incidents.h"
-#include "federation/state_index.h"
+#include "run/id_ranges.h"
+#include "run/state_index.h"
 
 /* A file can be out of reach for a moment, however short give_up_after is. */
 enum { MIN_PATIENCE_MS = 2000 };
@@ -107,10 +107,10 @@ static bool has_any_model(void *context, bool *done, struct error *err)
            fail_usage(err, "no worker of this run can make the initial model: %s", obstacle);
 }
 
-static bool graft(void *context, struct error *err)
+static bool inherit(void *context, struct error *err)
 {
     const struct chain *self = context;
-    return self->initial.graft(self->initial.graft_context, err);
+    return self->initial.inherit(self->initial.inherit_context, err);
 }
 
 /* Makes the round's model from its parent, its file's header and its change. If this fails, loading
@@ -143,8 +143,8 @@ static enum load_result load_initial(struct chain *self, struct error *err)
         "publish the initial model", INITIAL_FILE, has_any_model,
         self->initial.fill && !self->initial.find_witness ? publish_initial : NULL, self};
     if (self->run->branch)
-        task = (struct leader_task){"copy the model of branch_from", "model_", has_any_model, graft,
-                                    self};
+        task = (struct leader_task){"copy the model of branch_from", "model_", has_any_model,
+                                    inherit, self};
     json_object_clear(self->spare.server_state->metadata);
     return run_once(self->waiter, &task, err) && checkpoint_zero(self->spare.server_state, err)
                ? store_load(self->run, INITIAL_FILE, -1, self->spare.model, err)

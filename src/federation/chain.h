@@ -2,8 +2,8 @@
 #pragma once
 
 #include "federation/backlog.h"
-#include "federation/store.h"
 #include "federation/waiter.h"
+#include "run/store.h"
 #include "update/pipeline.h"
 
 /* In a global model's metadata: why it is the last. */
@@ -17,8 +17,9 @@ struct initial_model {
     bool (*fill)(void *context, struct checkpoint *model, struct error *err);
     void *context;
     const struct checkpoint *room; /* If the chain has no room: the tensors to have filled. */
-    bool (*graft)(void *context, struct error *err); /* For a branch: publishes its first model. */
-    void *graft_context;
+    bool (*inherit)(void *context,
+                    struct error *err); /* For a branch: publishes its first model. */
+    void *inherit_context;
     bool (*find_witness)(void *context, bool *found, struct error *err); /* If `fill` needs one. */
 };
 

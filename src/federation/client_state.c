@@ -5,7 +5,7 @@
 #include "checkpoint/any_format.h"
 #include "federation/backlog.h"
 #include "federation/incidents.h"
-#include "federation/state_index.h"
+#include "run/state_index.h"
 
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
                        struct error *err)
@@ -13,7 +13,7 @@ bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_
     struct bytes rounds = {0};
     struct state_index fresh = {{id, id}, &rounds};
     const bool listed = state_index_find(run->states ? run->states : &fresh,
-                                         run_at_home(run).storage, id, before, round, err);
+                                         private_view(run).storage, id, before, round, err);
     free(rounds.data);
     return listed;
 }
@@ -60,7 +60,7 @@ bool client_state_bring_home(struct run *run, int64_t id, struct error *err)
 
 static void discard(const struct run *run, int64_t id, int64_t round)
 {
-    storage_remove(run_at_home(run).storage, client_state_name(id, round).text);
+    storage_remove(private_view(run).storage, client_state_name(id, round).text);
     state_index_remove(run->states, id, round);
 }
 
@@ -204,7 +204,7 @@ static enum load_result load(const struct run *home, const char *name, int64_t r
 bool client_state_load(const struct run *run, int64_t id, int64_t before, struct checkpoint *into,
                        struct checkpoint **rest, int64_t *round, struct error *err)
 {
-    const struct run home = run_at_home(run);
+    const struct run home = private_view(run);
     for (*round = before; client_state_find(run, id, *round, round, err);) {
         if (*round < 0)
             return checkpoint_zero(into, err);

@@ -1,8 +1,8 @@
 /* What an id keeps to itself from round to round, such as its optimizer's state. */
 #pragma once
 
-#include "federation/store.h"
 #include "privacy/ledger.h"
+#include "run/store.h"
 
 /* The newest round before `before` whose state is saved, or -1. */
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
@@ -26,7 +26,8 @@ bool client_state_bring_home(struct run *run, int64_t id, struct error *err);
 bool client_state_save(struct run *run, int64_t id, int64_t before, struct checkpoint *state,
                        unsigned flags, struct error *err);
 
-/* In the metadata of a state that a branch has from its trunk, which may have had other tensors. */
+/* In the metadata of a state that a branch has from its parent run, which may have had other
+ * tensors. */
 #define INHERITED_KEY "inherited"
 
 static inline struct file_name client_state_name(int64_t id, int64_t round)

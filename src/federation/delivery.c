@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "federation/id_ranges.h"
+#include "run/id_ranges.h"
 
 static struct file_name update_name(const struct run *run, int64_t id)
 {
@@ -77,23 +77,22 @@ static bool deliver(struct federation *federation, int64_t id, struct checkpoint
 
 /* Training again costs budget. So after a rollback it waits until the update proves to be missing.
  */
-static bool send_from_outbox(struct federation *federation, int64_t id, bool *due,
-                             struct error *err)
+static bool send_from_wal(struct federation *federation, int64_t id, bool *due, struct error *err)
 {
-    const struct outbox *outbox = &federation->outbox;
+    const struct write_ahead_log *wal = &federation->wal;
     struct checkpoint *parts[MASKED_PARTS] = {0};
     struct account account;
-    bool done = outbox_account(outbox, id, &account, err);
-    if (done && !outbox_holds(outbox, &account)) {
-        *due = account.last.round <= outbox->run->round ||
+    bool done = wal_account(wal, id, &account, err);
+    if (done && !wal_holds(wal, &account)) {
+        *due = account.last.round <= wal->run->round ||
                federation->redo_at_move == federation->chain.moves;
         done = *due || publish_sum(federation, err);
-    } else if (done && !outbox->run->config->secure_aggregation) {
-        const enum load_result result = outbox_get(outbox, &account, parts, err);
+    } else if (done && !wal->run->config->secure_aggregation) {
+        const enum load_result result = wal_get(wal, &account, parts, err);
         *due = result == LOAD_ABSENT;
         done = *due || (result == LOAD_OK && deliver(federation, id, parts, err));
     }
-    outbox_close(parts);
+    wal_close(parts);
     account_close(&account);
     return done;
 }
@@ -108,7 +107,7 @@ bool delivery_is_due(struct federation *federation, int64_t id, bool *due, struc
         return true;
     }
     *due = !config_keeps_ledger(federation->run.config);
-    return *due || send_from_outbox(federation, id, due, err);
+    return *due || send_from_wal(federation, id, due, err);
 }
 
 static bool label(const struct run *run, const struct update *update, struct error *err)
@@ -134,9 +133,8 @@ bool delivery_submit(struct federation *federation, const struct update *update,
     if (!label(run, update, err))
         return false;
     if (run->config->secure_aggregation)
-        return masked_submit(&federation->outbox, update, err);
-    return (!config_keeps_ledger(run->config) ||
-            outbox_put(&federation->outbox, update, NARROW, err)) &&
+        return masked_submit(&federation->wal, update, err);
+    return (!config_keeps_ledger(run->config) || wal_put(&federation->wal, update, NARROW, err)) &&
            deliver(federation, update->worker, update->parts, err);
 }
 

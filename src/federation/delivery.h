@@ -3,8 +3,8 @@
 
 #include "federation/federation.h"
 
-/* Whether this id has to train the round. Ask in id order: an update that the outbox holds is sent
- * on the way. */
+/* Whether this id has to train the round. Ask in id order: an update that the write-ahead log holds
+ * is sent on the way. */
 bool delivery_is_due(struct federation *federation, int64_t id, bool *due, struct error *err);
 
 /* The update has been through the pipeline. It is borrowed until the round ends, to be sent again.

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "federation/cleanup.h"
+#include "run/cleanup.h"
 
 bool federation_join(struct federation *self, struct storage *storage,
                      const struct federation_options *options, struct event_sink events,
@@ -13,11 +13,11 @@ bool federation_join(struct federation *self, struct storage *storage,
     storage->owner = options->ids.first;
     storage->patience_ms = options->give_up_ms;
     storage->stop = options->stop;
-    self->outbox = (struct outbox){&self->run, &self->side, &self->pipeline};
+    self->wal = (struct write_ahead_log){&self->run, &self->side, &self->pipeline};
     if (!private_side_open(&self->side, &self->run, options, err) ||
         !run_join(&self->run, options, err) ||
         !private_side_enter(&self->side, &self->run, options, err) ||
-        (config_keeps_ledger(options->config) && !outbox_start(&self->outbox, options, err)) ||
+        (config_keeps_ledger(options->config) && !wal_start(&self->wal, options, err)) ||
         !heartbeat_start(&self->heartbeat, &self->run, options, err))
         return false;
     /* What a ledger vouches for is looked up afresh. */
@@ -63,7 +63,7 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
         aggregation_start(&self->aggregation, &self->chain, plan.own_rule, err) &&
         intake_start(&self->own_sum, &self->run, pipeline, true, err) &&
         allreduce_start(&self->allreduce, &self->chain, err) &&
-        masking_start(&self->masking, &self->waiter, &self->outbox, self->chain.sampled, err);
+        masking_start(&self->masking, &self->waiter, &self->wal, self->chain.sampled, err);
     if (started && heartbeat_has_predecessor(self->heartbeat))
         clean_signatures(&self->run, self->options);
     return started;

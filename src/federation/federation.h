@@ -5,16 +5,16 @@
 #include "federation/aggregation.h"
 #include "federation/allreduce.h"
 #include "federation/incidents.h"
-#include "federation/join.h"
 #include "federation/masking.h"
-#include "federation/state_index.h"
+#include "run/join.h"
+#include "run/state_index.h"
 
 /* Each part calls only those before it. */
 struct federation {
     const struct federation_options *options;
     struct run run;
     struct private_side side;
-    struct outbox outbox;
+    struct write_ahead_log wal;
     struct state_index states;
     struct heartbeat *heartbeat;
     struct membership membership;

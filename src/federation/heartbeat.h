@@ -2,7 +2,7 @@
  * by publishing a claim; a holder that finds a later one in its place stops. */
 #pragma once
 
-#include "federation/run_file.h"
+#include "run/run_file.h"
 
 /* Claims the ids and starts beating. Call heartbeat_stop() whether it succeeds or not. */
 struct heartbeat;

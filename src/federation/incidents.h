@@ -4,7 +4,7 @@
 #pragma once
 
 #include "federation/backlog.h"
-#include "federation/store.h"
+#include "run/store.h"
 
 #define INCIDENTS_KEY "incidents"
 

@@ -7,7 +7,7 @@
 #include "aggregate/staleness.h"
 #include "checkpoint/compare.h"
 #include "checkpoint/scratch.h"
-#include "federation/id_ranges.h"
+#include "run/id_ranges.h"
 
 /* One update on its way in. */
 struct arrival {

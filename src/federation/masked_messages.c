@@ -15,24 +15,24 @@ struct turn {
     struct error *err;
 };
 
-static bool decode(const struct outbox *outbox, struct checkpoint *const *kept,
+static bool decode(const struct write_ahead_log *wal, struct checkpoint *const *kept,
                    struct checkpoint **plain, struct error *err)
 {
     for (enum part part = MODEL; part < PARTS; part++)
         if (!(plain[part] =
-                  pipeline_receive(outbox->pipeline, part, kept[part], outbox->run->model, err)))
+                  pipeline_receive(wal->pipeline, part, kept[part], wal->run->model, err)))
             return false;
     return true;
 }
 
-bool masked_submit(const struct outbox *outbox, const struct update *update, struct error *err)
+bool masked_submit(const struct write_ahead_log *wal, const struct update *update,
+                   struct error *err)
 {
-    struct fixed_format format = {{outbox->run->model, outbox->pipeline->plain[SUMS]}, NARROW};
+    struct fixed_format format = {{wal->run->model, wal->pipeline->plain[SUMS]}, NARROW};
     struct checkpoint *plain[MASKED_PARTS] = {0};
-    const bool fits =
-        decode(outbox, update->parts, plain, err) && fixed_measure(&format, plain, err);
-    outbox_close(plain);
-    return fits && outbox_put(outbox, update, format.least, err);
+    const bool fits = decode(wal, update->parts, plain, err) && fixed_measure(&format, plain, err);
+    wal_close(plain);
+    return fits && wal_put(wal, update, format.least, err);
 }
 
 static enum send_result done_if(bool done)
@@ -86,7 +86,7 @@ static void forget_old_survivors(struct account *account)
 static enum send_result open_update(struct turn *turn)
 {
     const enum load_result result =
-        outbox_get(turn->sender.outbox, &turn->account, turn->kept, turn->err);
+        wal_get(turn->sender.wal, &turn->account, turn->kept, turn->err);
     return result == LOAD_ABSENT ? SEND_LACKS_UPDATE : done_if(result == LOAD_OK);
 }
 
@@ -148,9 +148,8 @@ static enum send_result check_partners(struct turn *turn, struct members members
         const json_t *before =
             json_object_get(turn->account.partners, id_key(transcript, other).text);
         if (before && !json_equal(before, update_count(transcript, other)))
-            return outbox_withdraw(turn->sender.outbox, &turn->account, turn->err)
-                       ? SEND_LACKS_UPDATE
-                       : SEND_FAILED;
+            return wal_withdraw(turn->sender.wal, &turn->account, turn->err) ? SEND_LACKS_UPDATE
+                                                                             : SEND_FAILED;
     }
     return SEND_DONE;
 }
@@ -189,7 +188,7 @@ static bool write_masked(struct turn *turn, const struct fixed_format *format,
                          struct fixed_update update, struct checkpoint *file)
 {
     const struct transcript *transcript = turn->sender.transcript;
-    struct run *run = turn->sender.outbox->run;
+    struct run *run = turn->sender.wal->run;
     struct error *err = turn->err;
     struct safetensors_writer writer;
     struct output output;
@@ -209,7 +208,7 @@ static bool write_masked(struct turn *turn, const struct fixed_format *format,
 static enum send_result publish_masked(struct turn *turn)
 {
     const struct transcript *transcript = turn->sender.transcript;
-    const struct outbox *outbox = turn->sender.outbox;
+    const struct write_ahead_log *wal = turn->sender.wal;
     const char *basis = transcript->basis[PHASE_UPDATES].text;
     const size_t own = turn->sender.member;
     const struct scalar pair_secret = mask_secret_of(&turn->seed, PAIR_MASKS);
@@ -224,8 +223,8 @@ static enum send_result publish_masked(struct turn *turn)
     }
     struct checkpoint *counts = transcript_counts(transcript, turn->err);
     const struct fixed_format format =
-        transcript_format(transcript, outbox->pipeline->plain[SUMS], counts);
-    struct checkpoint *file = counts && decode(outbox, turn->kept, turn->plain, turn->err)
+        transcript_format(transcript, wal->pipeline->plain[SUMS], counts);
+    struct checkpoint *file = counts && decode(wal, turn->kept, turn->plain, turn->err)
                                   ? fixed_outline(&format, turn->err)
                                   : NULL;
     struct checkpoint *const parts[] = {turn->plain[MODEL], turn->plain[SUMS], turn->kept[COUNTS]};
@@ -240,7 +239,7 @@ static enum send_result publish_masked(struct turn *turn)
 static enum send_result send_update(struct turn *turn)
 {
     const struct transcript *transcript = turn->sender.transcript;
-    const struct outbox *outbox = turn->sender.outbox;
+    const struct write_ahead_log *wal = turn->sender.wal;
     struct last_update *last = &turn->account.last;
     const enum send_result checked = check_partners(turn, transcript->members[PHASE_UPDATES]);
     if (checked != SEND_DONE)
@@ -248,7 +247,7 @@ static enum send_result send_update(struct turn *turn)
     if (last->attempt < transcript->attempt) {
         last->attempt = transcript->attempt;
         last->basis = transcript->basis[PHASE_UPDATES];
-        if (!note_partners(turn) || !account_save(&turn->account, &outbox->side->ledger, turn->err))
+        if (!note_partners(turn) || !account_save(&turn->account, &wal->side->ledger, turn->err))
             return SEND_FAILED;
     }
     if (strcmp(last->basis.text, transcript->basis[PHASE_UPDATES].text) != 0)
@@ -268,7 +267,7 @@ static enum send_result confirm(struct turn *turn)
                             json_string(survivors)) != 0)
         return done_if(fail_memory(turn->err));
     forget_old_survivors(&turn->account);
-    return done_if(account_save(&turn->account, &turn->sender.outbox->side->ledger, turn->err));
+    return done_if(account_save(&turn->account, &turn->sender.wal->side->ledger, turn->err));
 }
 
 static enum send_result reveal(struct turn *turn)
@@ -300,7 +299,7 @@ static enum send_result begin_turn(struct turn *turn)
     const struct sender sender = turn->sender;
     const struct transcript *transcript = sender.transcript;
     const int64_t id = transcript->ids[sender.member];
-    if (!outbox_account(sender.outbox, id, &turn->account, turn->err))
+    if (!wal_account(sender.wal, id, &turn->account, turn->err))
         return SEND_FAILED;
     if (transcript->run->round < first_remembered_round(&turn->account))
         return done_if(fail(turn->err,
@@ -308,10 +307,10 @@ static enum send_result begin_turn(struct turn *turn)
                             " no longer knows whose sum it helped to unmask then. Go on in another "
                             "shared_dir, with branch_from if a combined model is left",
                             REMEMBERED_ROUNDS, id));
-    if (!outbox_holds(sender.outbox, &turn->account))
+    if (!wal_holds(sender.wal, &turn->account))
         return SEND_LACKS_UPDATE;
     const struct secret of_update =
-        outbox_secret(sender.outbox, id, turn->account.last.number, turn->account.last.salt);
+        wal_secret(sender.wal, id, turn->account.last.number, turn->account.last.salt);
     turn->seed = secret_for(&of_update, "masks", transcript->basis[PHASE_KEYS].text);
     const struct mask_keys own = mask_keys_of(&turn->seed),
                            found = transcript_keys(transcript, sender.member);
@@ -345,8 +344,8 @@ enum send_result send_phase(struct sender sender, enum phase phase, struct error
             transcript->run, transcript_name(transcript, phase, sender.member).text, turn.message,
             PUT_IF_ABSENT, err));
     account_close(&turn.account);
-    outbox_close(turn.plain);
-    outbox_close(turn.kept);
+    wal_close(turn.plain);
+    wal_close(turn.kept);
     json_decref(turn.message);
     return result;
 }

@@ -6,7 +6,7 @@ bool masked_sum_start(struct masked_sum *self, struct federation *federation, co
     static const struct stage *const none[] = {NULL};
     struct hasher hasher;
     *self = (struct masked_sum){federation, federation->run};
-    self->outbox = (struct outbox){&self->run, &federation->side, &self->pipeline};
+    self->wal = (struct write_ahead_log){&self->run, &federation->side, &self->pipeline};
     if (!pipeline_start(&self->pipeline, none, self->run.config, &(struct checkpoint){0}, false,
                         err))
         return false;
@@ -18,7 +18,7 @@ bool masked_sum_start(struct masked_sum *self, struct federation *federation, co
     self->run.model = self->pipeline.plain[MODEL];
     self->run.purpose = purpose;
     masking_forget(&federation->masking);
-    federation->masking.outbox = &self->outbox;
+    federation->masking.wal = &self->wal;
     return intake_start(&self->intake, &self->run, &self->pipeline, true, err);
 }
 
@@ -27,7 +27,7 @@ void masked_sum_release(struct masked_sum *self)
     intake_release(&self->intake);
     if (self->federation) {
         masking_forget(&self->federation->masking);
-        self->federation->masking.outbox = &self->federation->outbox;
+        self->federation->masking.wal = &self->federation->wal;
     }
     pipeline_release(&self->pipeline);
 }
@@ -39,9 +39,9 @@ bool masked_sum_offer(struct masked_sum *self, int64_t id, struct checkpoint *co
     const struct update update = {{blank, NULL, counts}, id, 1};
     struct account account = {0};
     const bool offered =
-        blank && outbox_account(&self->outbox, id, &account, err) &&
-        (outbox_holds(&self->outbox, &account) ||
-         (update_write_metadata(&update, err) && outbox_put(&self->outbox, &update, NARROW, err)));
+        blank && wal_account(&self->wal, id, &account, err) &&
+        (wal_holds(&self->wal, &account) ||
+         (update_write_metadata(&update, err) && wal_put(&self->wal, &update, NARROW, err)));
     account_close(&account);
     checkpoint_destroy(blank);
     return offered;

@@ -9,7 +9,7 @@ struct masked_sum {
     struct federation *federation;
     struct run run;
     struct pipeline pipeline; /* For a model without tensors. */
-    struct outbox outbox;
+    struct write_ahead_log wal;
     struct intake intake; /* Its `counts` are the result. */
 };
 

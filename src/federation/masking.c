@@ -14,13 +14,12 @@ static const struct federation_options *options_of(const struct masking *self)
     return self->waiter->options;
 }
 
-bool masking_start(struct masking *self, struct waiter *waiter, const struct outbox *outbox,
+bool masking_start(struct masking *self, struct waiter *waiter, const struct write_ahead_log *wal,
                    const bool *sampled, struct error *err)
 {
     const size_t workers = waiter->options->workers;
-    *self =
-        (struct masking){waiter, outbox, sampled, .expected = allocate(workers, sizeof(bool), err),
-                         .arrived = allocate(workers, sizeof(bool), err)};
+    *self = (struct masking){waiter, wal, sampled, .expected = allocate(workers, sizeof(bool), err),
+                             .arrived = allocate(workers, sizeof(bool), err)};
     return self->expected && self->arrived;
 }
 
@@ -38,7 +37,7 @@ void masking_forget(struct masking *self)
 
 static void begin_attempt(struct masking *self, int64_t attempt, struct wait *wait)
 {
-    transcript_begin(&self->transcript, self->outbox->run, attempt);
+    transcript_begin(&self->transcript, self->wal->run, attempt);
     self->has_told_way_on = false;
     memset(self->is_there, 0, sizeof self->is_there);
     for (size_t member = 0; member < MAX_MASKED_WORKERS; member++) {
@@ -56,8 +55,8 @@ static bool begin_round(struct masking *self, struct wait *wait, struct error *e
     bool read = true;
     for (int64_t id = ids.first; read && id <= ids.last; id++) {
         struct account account = {0};
-        read = !self->sampled[id] || outbox_account(self->outbox, id, &account, err);
-        if (read && outbox_holds(self->outbox, &account))
+        read = !self->sampled[id] || wal_account(self->wal, id, &account, err);
+        if (read && wal_holds(self->wal, &account))
             raise_to(&attempt, account.last.attempt);
         account_close(&account);
     }
@@ -88,7 +87,7 @@ static void note_file(void *context, const char *name)
 /* A later attempt is joined once a member's signature shows that it has begun. */
 static bool list(struct masking *self, struct wait *wait, struct error *err)
 {
-    const struct run *run = self->outbox->run;
+    const struct run *run = self->wal->run;
     for (;;) {
         memset(self->is_there, 0, sizeof self->is_there);
         self->latest_attempt = self->transcript.attempt;
@@ -124,7 +123,7 @@ static bool has_outcome(const struct masking *self, enum send_result outcome)
 static bool say(struct masking *self, enum phase phase, size_t member, struct error *err)
 {
     struct transcript *transcript = &self->transcript;
-    const struct sender sender = {transcript, self->outbox, member};
+    const struct sender sender = {transcript, self->wal, member};
     enum send_result *outcome = &self->outcome[member];
     if (*outcome != SEND_DONE)
         return true;
@@ -181,8 +180,8 @@ static void mark_ids(const struct masking *self, struct members members, bool *i
 
 /* round_timeout is for training. One who has trained gets at least its lease for each later phase.
  */
-static const enum attendance *take_roll(struct masking *self, struct awaited awaited,
-                                        struct wait *wait)
+static const enum worker_state *read_worker_states(struct masking *self, struct awaited awaited,
+                                                   struct wait *wait)
 {
     const struct federation_options *options = options_of(self);
     struct quorum_rule rule = {awaited.needed, options->round_timeout_ms};
@@ -190,11 +189,11 @@ static const enum attendance *take_roll(struct masking *self, struct awaited awa
         raise_to(&rule.round_timeout_ms, options->worker_timeout_ms);
     mark_ids(self, awaited.members, self->expected);
     mark_ids(self, transcript_heard(&self->transcript), self->arrived);
-    const enum attendance *roll =
-        membership_roll(self->waiter->membership, self->expected, self->arrived);
-    wait->quorum = quorum_decide(rule, roll, options->workers, wait->reached_ms);
+    const enum worker_state *states =
+        worker_states(self->waiter->membership, self->expected, self->arrived);
+    wait->quorum = quorum_decide(rule, states, options->workers, wait->reached_ms);
     wait->quorum.blocked |= has_outcome(self, SEND_REFUSED);
-    return roll;
+    return states;
 }
 
 /* Anyone may, and the first counts. Nobody's safety rests on that. */
@@ -222,16 +221,16 @@ static bool could_do_better(struct masking *self, const struct wait *wait, enum 
     if (wait->blocked_ms < options->worker_timeout_ms || transcript->phase > PHASE_UPDATES ||
         (transcript->phase == PHASE_KEYS && closing == CLOSING_OPEN))
         return false;
-    const enum attendance *roll = membership_roll(self->waiter->membership, self->sampled, NULL);
+    const enum worker_state *states = worker_states(self->waiter->membership, self->sampled, NULL);
     size_t alive = 0;
     for (size_t id = 0; id < options->workers; id++)
-        alive += roll[id] == DELIVERED || roll[id] == AWAITED_LIVE;
+        alive += states[id] == DELIVERED || states[id] == AWAITED_LIVE;
     return alive >= transcript->threshold;
 }
 
 static enum inputs try_again(struct masking *self, struct wait *wait, struct error *err)
 {
-    const struct run *run = self->outbox->run;
+    const struct run *run = self->wal->run;
     const struct name round = run_describe(run);
     if (self->transcript.attempt >= MAX_ATTEMPTS) {
         error_set(err, ERROR_FAILED, 0,
@@ -247,17 +246,18 @@ static enum inputs try_again(struct masking *self, struct wait *wait, struct err
 }
 
 /* A restart takes a moment, so it waits for a lease before it says so. */
-static void tell_way_on(struct masking *self, const struct wait *wait, const enum attendance *roll)
+static void tell_way_on(struct masking *self, const struct wait *wait,
+                        const enum worker_state *states)
 {
     const struct federation_options *options = options_of(self);
-    const struct run *run = self->outbox->run;
+    const struct run *run = self->wal->run;
     bool *down = self->expected;
     char ids[256] = "";
     self->has_told_way_on &= wait->quorum.blocked;
     if (self->has_told_way_on || wait->blocked_ms < options->worker_timeout_ms)
         return;
     for (size_t id = 0; id < options->workers; id++)
-        down[id] = roll[id] > AWAITED_LIVE;
+        down[id] = states[id] > AWAITED_LIVE;
     append_ranges(ids, sizeof ids, down, options->workers);
     self->has_told_way_on = *ids;
     if (*ids)
@@ -277,23 +277,23 @@ static enum inputs wait_or_close(struct masking *self, struct awaited awaited, e
     if (has_outcome(self, SEND_LACKS_UPDATE) &&
         wait->elapsed_ms >= options_of(self)->worker_timeout_ms)
         return INPUTS_LACK_OURS;
-    const enum attendance *roll = take_roll(self, awaited, wait);
+    const enum worker_state *states = read_worker_states(self, awaited, wait);
     if (closing == CLOSING_OPEN && transcript->phase <= PHASE_UPDATES && wait->quorum.may_close &&
         !publish_list(transcript, awaited.members, err))
         return INPUTS_FAILED;
     if (awaited.are_survivors)
-        tell_way_on(self, wait, roll);
+        tell_way_on(self, wait, states);
     wait->folder = MASKS_FOLDER;
     wait->prefix = "";
     const struct name what = name_of("%s %s", duties[transcript->phase], run_describe(run).text);
-    return wait_pause(self->waiter, wait, roll, what.text, err) ? INPUTS_AWAITED : INPUTS_FAILED;
+    return wait_pause(self->waiter, wait, states, what.text, err) ? INPUTS_AWAITED : INPUTS_FAILED;
 }
 
 enum inputs masking_poll(struct masking *self, struct wait *wait, bool lists, struct error *err)
 {
     struct transcript *transcript = &self->transcript;
     /* Where all rounds are kept the folder grows, so between listings messages are read by name. */
-    lists |= self->outbox->run->kept_rounds != UNSET;
+    lists |= self->wal->run->kept_rounds != UNSET;
     if ((!transcript->run && !begin_round(self, wait, err)) || (lists && !list(self, wait, err)))
         return INPUTS_FAILED;
     while (transcript->phase < PHASES) {

@@ -1,5 +1,6 @@
-/* Takes our ids through the phases of secure aggregation, once their updates are in the outbox.
- * Everything follows from the directory and the ledger, so a member can resume at any point. */
+/* Takes our ids through the phases of secure aggregation, once their updates are in the write-ahead
+ * log. Everything follows from the directory and the ledger, so a member can resume at any point.
+ */
 #pragma once
 
 #include "federation/masked_messages.h"
@@ -7,7 +8,7 @@
 
 struct masking {
     struct waiter *waiter;
-    const struct outbox *outbox;
+    const struct write_ahead_log *wal;
     const bool *sampled;
     struct transcript transcript;
     bool *expected, *arrived; /* For each id. */
@@ -23,7 +24,7 @@ struct masking {
 };
 
 /* Release whether it succeeds or not. That also accepts one that is all zeros. */
-bool masking_start(struct masking *self, struct waiter *waiter, const struct outbox *outbox,
+bool masking_start(struct masking *self, struct waiter *waiter, const struct write_ahead_log *wal,
                    const bool *sampled, struct error *err);
 void masking_release(struct masking *self);
 

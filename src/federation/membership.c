@@ -39,8 +39,8 @@ bool membership_start(struct membership *self, const struct run *run,
 {
     *self =
         (struct membership){run, options, allocate(options->workers, sizeof *self->members, err),
-                            allocate(options->workers, sizeof *self->roll, err)};
-    if (!self->members || !self->roll)
+                            allocate(options->workers, sizeof *self->states, err)};
+    if (!self->members || !self->states)
         return false;
     if (!config_waits_for_all(options->config))
         watch_everyone(self);
@@ -50,10 +50,10 @@ bool membership_start(struct membership *self, const struct run *run,
 void membership_release(struct membership *self)
 {
     free(self->members);
-    free(self->roll);
+    free(self->states);
 }
 
-static enum attendance if_awaited(struct membership *self, int64_t id)
+static enum worker_state if_awaited(struct membership *self, int64_t id)
 {
     const int64_t timeout_ms = self->options->worker_timeout_ms;
     const struct peer *peer = &self->members[id].peer;
@@ -69,39 +69,39 @@ static enum attendance if_awaited(struct membership *self, int64_t id)
     return state == PEER_ALIVE || state == PEER_UNKNOWN ? AWAITED_LIVE : AWAITED_DOWN;
 }
 
-const enum attendance *membership_roll(struct membership *self, const bool *expected,
+const enum worker_state *worker_states(struct membership *self, const bool *expected,
                                        const bool *delivered)
 {
     for (int64_t id = 0; id < (int64_t)self->options->workers; id++) {
         if (expected && !expected[id])
-            self->roll[id] = NOT_EXPECTED;
+            self->states[id] = NOT_EXPECTED;
         else if (delivered ? delivered[id] : is_own_id(self->options, id))
-            self->roll[id] = DELIVERED;
+            self->states[id] = DELIVERED;
         else
-            self->roll[id] = if_awaited(self, id);
+            self->states[id] = if_awaited(self, id);
     }
-    return self->roll;
+    return self->states;
 }
 
-const enum attendance *membership_roll_of_one(struct membership *self, int64_t awaited)
+const enum worker_state *worker_state_of_one(struct membership *self, int64_t awaited)
 {
     for (int64_t id = 0; id < (int64_t)self->options->workers; id++)
-        self->roll[id] = id == awaited ? if_awaited(self, id) : NOT_EXPECTED;
-    return self->roll;
+        self->states[id] = id == awaited ? if_awaited(self, id) : NOT_EXPECTED;
+    return self->states;
 }
 
-int64_t membership_leader(struct membership *self, const enum attendance *roll)
+int64_t membership_leader(struct membership *self, const enum worker_state *states)
 {
     if (chain_owner(self->options) >= 0)
         return chain_owner(self->options);
-    const enum attendance preferred = if_awaited(self, self->preferred);
+    const enum worker_state preferred = if_awaited(self, self->preferred);
     if (preferred != AWAITED_LIVE) /* So may its successors be. */
         watch_everyone(self);
-    if (!roll && preferred != AWAITED_GONE)
+    if (!states && preferred != AWAITED_GONE)
         return self->preferred;
     int64_t id = 0;
     while (!is_own_id(self->options, id) &&
-           ((roll && is_awaited(roll[id])) || if_awaited(self, id) == AWAITED_GONE))
+           ((states && is_awaited(states[id])) || if_awaited(self, id) == AWAITED_GONE))
         id++;
     return id;
 }

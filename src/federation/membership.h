@@ -3,7 +3,7 @@
 
 #include "federation/liveness.h"
 #include "federation/quorum.h"
-#include "federation/run.h"
+#include "run/run.h"
 
 struct member {
     struct peer peer;
@@ -18,7 +18,7 @@ struct membership {
     const struct run *run;
     const struct federation_options *options;
     struct member *members;
-    enum attendance *roll;
+    enum worker_state *states;
     int64_t preferred; /* As the leader. */
 };
 
@@ -27,15 +27,15 @@ bool membership_start(struct membership *self, const struct run *run,
                       const struct federation_options *options, struct error *err);
 void membership_release(struct membership *self);
 
-/* These give a roll that lasts until the next. A NULL `expected` stands for all ids, and a NULL
- * `delivered` for our own. */
-const enum attendance *membership_roll(struct membership *self, const bool *expected,
+/* These give a state for each id, valid until the next call. A NULL `expected` stands for all ids,
+ * and a NULL `delivered` for our own. */
+const enum worker_state *worker_states(struct membership *self, const bool *expected,
                                        const bool *delivered);
-const enum attendance *membership_roll_of_one(struct membership *self, int64_t awaited);
+const enum worker_state *worker_state_of_one(struct membership *self, int64_t awaited);
 
-/* The preferred id, or else the lowest that is not gone. Given a roll, it is the lowest of those
+/* The preferred id, or else the lowest that is not gone. Given `states`, it is the lowest of those
  * who are not still awaited. */
-int64_t membership_leader(struct membership *self, const enum attendance *roll);
+int64_t membership_leader(struct membership *self, const enum worker_state *states);
 
 /* False once every other id has said that it cannot make the initial model. */
 bool membership_may_initialize(const struct membership *self);

@@ -5,8 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A roll has one for each id. */
-enum attendance {
+/* There is one for each id. */
+enum worker_state {
     NOT_EXPECTED,
     DELIVERED,
     AWAITED_LIVE,
@@ -25,11 +25,11 @@ struct quorum {
     bool may_close;
 };
 
-static inline bool is_awaited(enum attendance attendance)
+static inline bool is_awaited(enum worker_state attendance)
 {
     return attendance >= AWAITED_LIVE;
 }
 
 /* `reached_ms` is how long the quorum has been reached for. */
-struct quorum quorum_decide(struct quorum_rule rule, const enum attendance *roll, size_t workers,
-                            int64_t reached_ms);
+struct quorum quorum_decide(struct quorum_rule rule, const enum worker_state *states,
+                            size_t workers, int64_t reached_ms);

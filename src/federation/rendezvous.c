@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "federation/store.h"
+#include "run/store.h"
 
 json_t *publish_if_absent(const struct waiter *waiter, const char *name, json_t *mine,
                           struct error *err)
@@ -60,10 +60,10 @@ json_t *rendezvous(struct waiter *waiter, const char *what, const char *enough, 
         going = read_sites(waiter->run, arrivals, json_object_get(seen, "sites"), err) &&
                 store_load_record(waiter->run, enough, &agreed, err) != LOAD_FAILED;
         if (going && !agreed) {
-            const enum attendance *roll =
-                membership_roll(waiter->membership, NULL, arrivals.arrived);
-            going =
-                !wait_may_end(waiter, &wait, roll) && wait_pause(waiter, &wait, roll, what, err);
+            const enum worker_state *states =
+                worker_states(waiter->membership, NULL, arrivals.arrived);
+            going = !wait_may_end(waiter, &wait, states) &&
+                    wait_pause(waiter, &wait, states, what, err);
             if (wait.quorum.may_close)
                 agreed = publish_if_absent(waiter, RENDEZVOUS_FILE, seen, err);
         }

@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "federation/cleanup.h"
 #include "federation/delivery.h"
+#include "run/cleanup.h"
 
 /* A way for a round's inputs to come together. */
 struct source {
@@ -14,15 +14,15 @@ struct source {
     bool (*take)(struct federation *, struct wait *, struct error *);
 };
 
-static const enum attendance *worker_states(struct federation *federation)
+static const enum worker_state *round_states(struct federation *federation)
 {
-    return membership_roll(&federation->membership, federation->chain.sampled,
-                           federation->chain.delivered);
+    return worker_states(&federation->membership, federation->chain.sampled,
+                         federation->chain.delivered);
 }
 
 /* One that has not delivered is still training, and cannot be expected to close the round. */
 static int64_t choose_leader(struct federation *federation, struct wait *wait,
-                             const enum attendance *states)
+                             const enum worker_state *states)
 {
     const int64_t leader = membership_leader(&federation->membership, states);
     wait->was_leading = is_own_id(federation->options, leader);
@@ -33,7 +33,7 @@ static int64_t choose_leader(struct federation *federation, struct wait *wait,
 }
 
 static bool may_close(const struct federation *federation, struct wait *wait,
-                      const enum attendance *states)
+                      const enum worker_state *states)
 {
     const struct federation_options *options = federation->options;
     wait->quorum =
@@ -52,7 +52,7 @@ static enum inputs poll_files(struct federation *federation, struct wait *wait, 
         return INPUTS_FAILED;
     if (work)
         return INPUTS_LACK_OURS;
-    const enum attendance *states = has_listed ? worker_states(federation) : NULL;
+    const enum worker_state *states = has_listed ? round_states(federation) : NULL;
     if (states && may_close(federation, wait, states))
         return INPUTS_COMPLETE;
     if (states || config_waits_for_all(chain->run->config))
@@ -76,7 +76,7 @@ static enum inputs poll_files(struct federation *federation, struct wait *wait, 
 static bool take_files(struct federation *federation, struct wait *wait, struct error *err)
 {
     return aggregation_accumulate(&federation->aggregation, true, err) &&
-           (may_close(federation, wait, worker_states(federation)) ||
+           (may_close(federation, wait, round_states(federation)) ||
             fail_stale(err, "some updates have proved bad"));
 }
 
@@ -158,7 +158,7 @@ enum round_turn round_commit(struct federation *federation, struct wait *wait, s
 static enum round_turn await_leader(struct federation *federation, struct wait *wait,
                                     struct error *err)
 {
-    const int64_t leader = choose_leader(federation, wait, worker_states(federation));
+    const int64_t leader = choose_leader(federation, wait, round_states(federation));
     if (!wait->was_leading && !wait_leader_stalled(&federation->waiter, wait, leader))
         return wait_for_leader(&federation->waiter, wait, leader,
                                name_of("combine %s", run_describe(&federation->run).text).text, err)

@@ -3,7 +3,7 @@
 #include <float.h>
 
 #include "aggregate/outliers.h"
-#include "federation/id_ranges.h"
+#include "run/id_ranges.h"
 #include "update/update.h"
 
 /* The parent is read only if its size could clear a suspect. */

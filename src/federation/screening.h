@@ -2,7 +2,7 @@
  * every leader comes to the same. */
 #pragma once
 
-#include "federation/run.h"
+#include "run/run.h"
 
 /* Gives each of an intake's members that is out of line its "excess", and perhaps "set_aside".
  * Returns the others. Fails where an outlier can neither be combined nor set aside. */

@@ -2,7 +2,7 @@
  * fedavg-protocol(7). A *member* here is a place among the ids that the round has drawn. */
 #pragma once
 
-#include "federation/store.h"
+#include "run/store.h"
 #include "update/fixed_point.h"
 
 /* The first three end with a list of those who go on, and the last two with the threshold. */

@@ -24,12 +24,12 @@ bool wait_calls_for_listing(const struct waiter *self, struct wait *wait)
     return true;
 }
 
-bool wait_may_end(const struct waiter *self, struct wait *wait, const enum attendance *roll)
+bool wait_may_end(const struct waiter *self, struct wait *wait, const enum worker_state *states)
 {
     const struct federation_options *options = self->options;
     const struct quorum_rule rule = {(size_t)config_min_workers(options->config),
                                      options->round_timeout_ms};
-    wait->quorum = quorum_decide(rule, roll, options->workers, wait->reached_ms);
+    wait->quorum = quorum_decide(rule, states, options->workers, wait->reached_ms);
     return wait->quorum.may_close;
 }
 
@@ -48,7 +48,7 @@ bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t l
 
 /* Writes the text, and returns how many of the awaited are not running. `marks` has two for each
  * id. */
-static size_t describe(const struct waiter *self, const enum attendance *roll, const char *what,
+static size_t describe(const struct waiter *self, const enum worker_state *states, const char *what,
                        bool *marks, char *text, size_t size)
 {
     const size_t workers = self->options->workers;
@@ -56,8 +56,8 @@ static size_t describe(const struct waiter *self, const enum attendance *roll, c
     bool *awaited = marks, *down = marks + workers;
     size_t awaited_count = 0, down_count = 0, failed = workers;
     for (size_t id = 0; id < workers; id++) {
-        awaited_count += awaited[id] = is_awaited(roll[id]);
-        down_count += down[id] = awaited[id] && roll[id] != AWAITED_LIVE;
+        awaited_count += awaited[id] = is_awaited(states[id]);
+        down_count += down[id] = awaited[id] && states[id] != AWAITED_LIVE;
         failed = down[id] && *members[id].failure ? id : failed;
     }
     append_text(text, size, "waiting for %s",
@@ -73,14 +73,14 @@ static size_t describe(const struct waiter *self, const enum attendance *roll, c
     return down_count;
 }
 
-static bool report(struct waiter *self, struct wait *wait, const enum attendance *roll,
+static bool report(struct waiter *self, struct wait *wait, const enum worker_state *states,
                    const char *what, struct error *err)
 {
     char text[sizeof wait->text] = "";
     bool *marks = run_confirm(self->run, err) ? allocate(2, self->options->workers, err) : NULL;
     if (!marks)
         return false;
-    const size_t down = describe(self, roll, what, marks, text, sizeof text);
+    const size_t down = describe(self, states, what, marks, text, sizeof text);
     free(marks);
     if (wait->quorum.blocked && wait->blocked_ms >= self->options->give_up_ms)
         return fail(
@@ -121,20 +121,20 @@ bool wait_quietly(struct waiter *self, struct wait *wait, struct error *err)
     return true;
 }
 
-bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,
+bool wait_pause(struct waiter *self, struct wait *wait, const enum worker_state *states,
                 const char *what, struct error *err)
 {
     wait->was_ready = wait->ready;
     wait->ready = false;
     return check_cancelled(self->heartbeat, err) &&
-           (wait->elapsed_ms < QUIET_MS || report(self, wait, roll, what, err)) &&
+           (wait->elapsed_ms < QUIET_MS || report(self, wait, states, what, err)) &&
            wait_quietly(self, wait, err);
 }
 
 bool wait_for_leader(struct waiter *self, struct wait *wait, int64_t leader, const char *what,
                      struct error *err)
 {
-    return wait_pause(self, wait, membership_roll_of_one(self->membership, leader), what, err);
+    return wait_pause(self, wait, worker_state_of_one(self->membership, leader), what, err);
 }
 
 static bool perform(const struct waiter *self, const struct leader_task *task, struct error *err)
@@ -160,10 +160,10 @@ bool run_once(struct waiter *self, const struct leader_task *task, struct error 
             return false;
         if (done || falls_to_us)
             return done || perform(self, task, err);
-        const enum attendance *roll = task->perform
-                                          ? membership_roll_of_one(self->membership, leader)
-                                          : membership_roll(self->membership, NULL, NULL);
-        if (!wait_pause(self, &wait, roll, task->what, err))
+        const enum worker_state *states = task->perform
+                                              ? worker_state_of_one(self->membership, leader)
+                                              : worker_states(self->membership, NULL, NULL);
+        if (!wait_pause(self, &wait, states, task->what, err))
             return false;
     }
 }

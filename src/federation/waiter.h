@@ -17,7 +17,7 @@ struct wait {
     const char *folder, *prefix; /* What should wake us. */
     int64_t pause_ms, elapsed_ms;
     struct quorum quorum;
-    bool ready, was_ready; /* For the leader's work: now, and at the last roll. */
+    bool ready, was_ready; /* For the leader's work: now, and at the last look. */
     bool was_leading;
     int64_t listed_ms;                        /* What had elapsed by then. */
     int64_t blocked_ms, reached_ms, ready_ms; /* How long each has held. */
@@ -34,7 +34,7 @@ enum inputs {
 };
 
 /* Whether to go on without those who are still awaited. */
-bool wait_may_end(const struct waiter *self, struct wait *wait, const enum attendance *roll);
+bool wait_may_end(const struct waiter *self, struct wait *wait, const enum worker_state *states);
 
 /* Whether the leader has gone too long without progress on work that is ready. */
 bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t leader);
@@ -44,11 +44,11 @@ bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t l
  * yes counts as one. */
 bool wait_calls_for_listing(const struct waiter *self, struct wait *wait);
 
-/* Sleeps a little, as though the last roll still held. */
+/* Sleeps a little, as though the workers' last states still held. */
 bool wait_quietly(struct waiter *self, struct wait *wait, struct error *err);
 
 /* Says who is awaited to do `what`, and sleeps a little. */
-bool wait_pause(struct waiter *self, struct wait *wait, const enum attendance *roll,
+bool wait_pause(struct waiter *self, struct wait *wait, const enum worker_state *states,
                 const char *what, struct error *err);
 bool wait_for_leader(struct waiter *self, struct wait *wait, int64_t leader, const char *what,
                      struct error *err);

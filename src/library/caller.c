@@ -5,9 +5,9 @@
 
 #include "checkpoint/any_format.h"
 #include "checkpoint/roles.h"
-#include "federation/run.h"
+#include "evaluate/figures.h"
 #include "library/own_rule.h"
-#include "participant/figures.h"
+#include "run/run.h"
 #include "update/update.h"
 
 /* A smaller model is summed in memory as its updates arrive, which takes up to 16 times its size.

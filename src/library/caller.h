@@ -3,8 +3,8 @@
 
 #include "base/event.h"
 #include "config/config.h"
+#include "federation/trainer.h"
 #include "library/bridge.h"
-#include "participant/trainer.h"
 
 /* It must not move once it is set up. */
 struct caller {

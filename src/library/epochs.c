@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "evaluate/figures.h"
 #include "library/run.h"
 #include "participant/epoch_length.h"
-#include "participant/figures.h"
 
 /* The length of an epoch whose caller has given none. */
 enum { OPEN_ENDED = MAX_EPOCH_STEPS };

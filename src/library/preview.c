@@ -3,8 +3,8 @@
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
-#include "federation/stored_run.h"
 #include "library/run.h"
+#include "run/stored_run.h"
 
 /* Whatever keeps a file from being read is reported by whoever needs it. */
 static struct checkpoint *peek_at_run(const struct config *config)

@@ -6,11 +6,11 @@
 
 #include "checkpoint/scratch.h"
 #include "federation/backlog.h"
-#include "federation/branch.h"
-#include "federation/id_ranges.h"
 #include "federation/intake.h"
 #include "offline/audit_results.h"
 #include "offline/audit_signatures.h"
+#include "run/branch.h"
+#include "run/id_ranges.h"
 
 enum { MAX_ATTEMPTS = 5 };
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "evaluate/figures.h"
 #include "federation/chain.h"
-#include "participant/figures.h"
 
 /* The run is over once it has stopped early, or its last epoch is combined or scored. */
 static bool is_last(const struct run *run, const struct checkpoint *newest, int64_t round)

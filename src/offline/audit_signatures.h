@@ -1,7 +1,7 @@
 /* The audit of a run that has a roster. */
 #pragma once
 
-#include "federation/stored_run.h"
+#include "run/stored_run.h"
 
 /* After stored_run_verify(), reads every file with one of these extensions that should be signed,
  * whether or not any round needs it. */

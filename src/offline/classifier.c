@@ -6,7 +6,7 @@
 #include "data/codecs/decode.h"
 #include "data/scan.h"
 #include "engine/score.h"
-#include "participant/local_tensors.h"
+#include "federation/local_tensors.h"
 #include "train/foreign.h"
 #include "train/loss.h"
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "checkpoint/safetensors.h"
-#include "federation/branch.h"
-#include "federation/stored_run.h"
-#include "participant/pooling.h"
+#include "evaluate/pooling.h"
+#include "run/branch.h"
+#include "run/stored_run.h"
 #include "update/update.h"
 
 /* The worst come first. */
@@ -71,7 +71,7 @@ static const struct {
 
 enum { EVERY_SITE = -1 };
 
-struct survey {
+struct scan {
     const struct run *run;
     size_t workers;
     bool *found; /* [kind][id] */
@@ -79,129 +79,129 @@ struct survey {
     const char *folder;
 };
 
-static void note(struct survey *survey, enum kind kind, int64_t id, struct file_name file)
+static void note(struct scan *scan, enum kind kind, int64_t id, struct file_name file)
 {
-    bool *found = survey->found + kind * survey->workers;
+    bool *found = scan->found + kind * scan->workers;
     if (id == EVERY_SITE)
-        memset(found, true, survey->workers);
-    else if ((size_t)id < survey->workers)
+        memset(found, true, scan->workers);
+    else if ((size_t)id < scan->workers)
         found[id] = true;
-    if (!*survey->examples[kind].text)
-        survey->examples[kind] = file;
+    if (!*scan->examples[kind].text)
+        scan->examples[kind] = file;
 }
 
-static void note_summands(struct survey *survey, enum kind kind, const json_t *summands,
+static void note_summands(struct scan *scan, enum kind kind, const json_t *summands,
                           struct file_name file)
 {
     size_t index;
     const json_t *summand;
     json_array_foreach (summands, index, summand) {
         const int64_t id = json_integer_at(summand, "worker");
-        note(survey, kind == BARE_UPDATE ? SUMMED_UPDATE : kind, id, file);
-        if (survey->run->config->privacy != PRIVACY_CLIENT)
-            note(survey, SAMPLES, id, file);
+        note(scan, kind == BARE_UPDATE ? SUMMED_UPDATE : kind, id, file);
+        if (scan->run->config->privacy != PRIVACY_CLIENT)
+            note(scan, SAMPLES, id, file);
         if (json_object_get(summand, "scores"))
-            note(survey, SCORES, id, file);
+            note(scan, SCORES, id, file);
     }
 }
 
-static void note_update(struct survey *survey, enum kind kind, int64_t id, struct file_name file)
+static void note_update(struct scan *scan, enum kind kind, int64_t id, struct file_name file)
 {
     struct error ignored;
-    struct checkpoint *header = safetensors_peek(survey->run->storage, file.text, &ignored);
+    struct checkpoint *header = safetensors_peek(scan->run->storage, file.text, &ignored);
     json_t *summands = NULL;
     if (header)
         checkpoint_get_json(header, SUMMANDS_KEY, &summands, &ignored);
-    note_summands(survey, kind, summands, file);
+    note_summands(scan, kind, summands, file);
     if (json_array_size(summands) < 2)
-        note(survey, kind, id, file);
-    if (survey->run->config->privacy != PRIVACY_CLIENT)
-        note(survey, SAMPLES, id, file);
+        note(scan, kind, id, file);
+    if (scan->run->config->privacy != PRIVACY_CLIENT)
+        note(scan, SAMPLES, id, file);
     if (header && *checkpoint_text(header, SCORES_KEY))
-        note(survey, SCORES, id, file);
+        note(scan, SCORES, id, file);
     if (header && *checkpoint_text(header, FIGURES_KEY))
-        note(survey, RECORDS, id, file);
+        note(scan, RECORDS, id, file);
     json_decref(summands);
     checkpoint_destroy(header);
 }
 
-static void note_data(struct survey *survey, int64_t id, struct file_name file)
+static void note_data(struct scan *scan, int64_t id, struct file_name file)
 {
-    json_t *record = stored_run_record(survey->run, file.text);
+    json_t *record = stored_run_record(scan->run, file.text);
     if (json_object_get(record, "classes")) {
-        note(survey, CLASSES, id, file);
+        note(scan, CLASSES, id, file);
         if (strcmp(json_text_at(record, "checksum"), WITHHELD) != 0)
-            note(survey, CHECKSUM, id, file);
+            note(scan, CHECKSUM, id, file);
     }
     if (json_integer_at(record, "largest_partition") > 1)
-        note(survey, SAMPLES, id, file);
+        note(scan, SAMPLES, id, file);
     json_decref(record);
 }
 
 /* A site that evaluates nothing still hands in a file. */
-static void note_scores(struct survey *survey, int64_t id, struct file_name file)
+static void note_scores(struct scan *scan, int64_t id, struct file_name file)
 {
-    json_t *scores = stored_run_record(survey->run, file.text);
+    json_t *scores = stored_run_record(scan->run, file.text);
     if (!scores || json_object_size(scores) > 1)
-        note(survey, SCORES, id, file);
+        note(scan, SCORES, id, file);
     json_decref(scores);
 }
 
-static void note_metrics(struct survey *survey, int64_t id, struct file_name file)
+static void note_metrics(struct scan *scan, int64_t id, struct file_name file)
 {
-    json_t *metrics = stored_run_record(survey->run, file.text), *site;
+    json_t *metrics = stored_run_record(scan->run, file.text), *site;
     size_t index;
     json_array_foreach (json_object_get(metrics, "sites"), index, site)
-        note(survey, json_object_size(site) > 1 ? SCORES : SUMMED_SCORES,
+        note(scan, json_object_size(site) > 1 ? SCORES : SUMMED_SCORES,
              json_integer_at(site, "worker"), file);
     if (!metrics || (scores_count(metrics) > 0 && !json_object_get(metrics, "sites")))
-        note(survey, SCORES, id, file);
+        note(scan, SCORES, id, file);
     json_decref(metrics);
 }
 
 /* NULL if it cannot be read. Release with free(). */
-static char *read_text(const struct survey *survey, const char *name)
+static char *read_text(const struct scan *scan, const char *name)
 {
     enum { MAX_TEXT_BYTES = 1 << 30 };
     struct bytes text = {0};
     struct error ignored;
-    if (file_read(survey->run->storage, name, MAX_TEXT_BYTES, &text, &ignored) &&
+    if (file_read(scan->run->storage, name, MAX_TEXT_BYTES, &text, &ignored) &&
         bytes_append(&text, "", 1, &ignored))
         return (char *)text.data;
     free(text.data);
     return NULL;
 }
 
-static void note_records(struct survey *survey, int64_t id, struct file_name file)
+static void note_records(struct scan *scan, int64_t id, struct file_name file)
 {
-    char *text = read_text(survey, file.text);
-    note(survey, RECORDS, id, file);
+    char *text = read_text(scan, file.text);
+    note(scan, RECORDS, id, file);
     if (text && strstr(text, "\"class_counts\""))
-        note(survey, CLASS_COUNTS, id, file);
+        note(scan, CLASS_COUNTS, id, file);
     free(text);
 }
 
 /* The engine draws its own from the seed. */
-static void note_first_model(struct survey *survey, struct file_name file)
+static void note_first_model(struct scan *scan, struct file_name file)
 {
-    const struct run *run = survey->run;
+    const struct run *run = scan->run;
     if (strcmp(stored_run_model_name(run), "external") == 0 ||
         *json_text_at(json_object_get(run->file, "settings"), "init_from"))
-        note(survey, FIRST_MODEL, EVERY_SITE, file);
+        note(scan, FIRST_MODEL, EVERY_SITE, file);
 }
 
-static void note_heartbeat(struct survey *survey, int64_t id, struct file_name file)
+static void note_heartbeat(struct scan *scan, int64_t id, struct file_name file)
 {
-    json_t *beat = stored_run_record(survey->run, file.text);
-    note(survey, TIMING, id, file);
+    json_t *beat = stored_run_record(scan->run, file.text);
+    note(scan, TIMING, id, file);
     if (beat && !starts_with(json_text_at(beat, "host"), PRIVATE_HOST))
-        note(survey, HOST, id, file);
+        note(scan, HOST, id, file);
     json_decref(beat);
 }
 
-static void note_log(struct survey *survey)
+static void note_log(struct scan *scan)
 {
-    char *text = read_text(survey, LOG_FILE), *rest = text;
+    char *text = read_text(scan, LOG_FILE), *rest = text;
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *speaker = strchrnul(line, 'w');
         int64_t ids[2] = {0, -1};
@@ -209,8 +209,8 @@ static void note_log(struct survey *survey)
             ids[1] = ids[0];
         else if (!match_numbers(speaker, "workers #-#:*", ids))
             continue;
-        for (int64_t id = ids[0]; id <= ids[1] && id < (int64_t)survey->workers; id++)
-            note(survey, LOG, id, file_name_in("", LOG_FILE));
+        for (int64_t id = ids[0]; id <= ids[1] && id < (int64_t)scan->workers; id++)
+            note(scan, LOG, id, file_name_in("", LOG_FILE));
     }
     free(text);
 }
@@ -225,74 +225,73 @@ static enum kind kind_of_update(const struct run *run)
 /* What has been set aside or left unfinished counts too, so a name is matched by its start. */
 static void note_file(void *context, const char *name)
 {
-    struct survey *survey = context;
-    const struct config *config = survey->run->config;
-    const struct file_name file = file_name_in(survey->folder, name);
-    const bool is_heartbeat = strcmp(survey->folder, HEARTBEAT_FOLDER) == 0;
+    struct scan *scan = context;
+    const struct config *config = scan->run->config;
+    const struct file_name file = file_name_in(scan->folder, name);
+    const bool is_heartbeat = strcmp(scan->folder, HEARTBEAT_FOLDER) == 0;
     int64_t numbers[4];
-    if (strcmp(survey->folder, TEMPORARY_FOLDER) == 0)
+    if (strcmp(scan->folder, TEMPORARY_FOLDER) == 0)
         name = strchr(name, '.') ? strchr(name, '.') + 1 : name;
     if (is_heartbeat && match_numbers(name, "#.*", numbers))
-        note_heartbeat(survey, numbers[0], file);
+        note_heartbeat(scan, numbers[0], file);
     else if (match_numbers(name, UPDATE_PATTERN "*", numbers))
-        note_update(survey, kind_of_update(survey->run), numbers[0], file);
+        note_update(scan, kind_of_update(scan->run), numbers[0], file);
     else if (match_numbers(name, "update_" SAID_PATTERN, numbers))
-        note_update(survey, MASKED_UPDATE, numbers[3], file);
+        note_update(scan, MASKED_UPDATE, numbers[3], file);
     else if (match_numbers(name, MESSAGE_PATTERN "*", numbers))
-        note(survey, STEP_MESSAGES, numbers[3], file);
+        note(scan, STEP_MESSAGES, numbers[3], file);
     else if (match_numbers(name, CLIENT_STATE_PATTERN "*", numbers))
-        note(survey, CLIENT_STATE, numbers[0], file);
+        note(scan, CLIENT_STATE, numbers[0], file);
     else if (match_numbers(name, OWN_FINAL_PATTERN "*", numbers))
-        note(survey, config_personalizes(config) ? OWN_MODEL : kind_of_update(survey->run),
-             numbers[0], file);
+        note(scan, config_personalizes(config) ? OWN_MODEL : kind_of_update(scan->run), numbers[0],
+             file);
     else if (match_numbers(name, OWN_BEST_PATTERN "*", numbers))
-        note(survey, OWN_MODEL, numbers[0], file);
+        note(scan, OWN_MODEL, numbers[0], file);
     else if (starts_with(name, INITIAL_FILE))
-        note_first_model(survey, file);
+        note_first_model(scan, file);
     else if (match_numbers(name, METRICS_PATTERN "*", numbers) ||
              starts_with(name, FINAL_METRICS_FILE))
-        note_metrics(survey, EVERY_SITE, file);
+        note_metrics(scan, EVERY_SITE, file);
     else if (match_numbers(name, GLOBAL_PATTERN "*", numbers) || starts_with(name, FINAL_FILE) ||
              starts_with(name, BEST_FILE))
-        note(survey, config->privacy == PRIVACY_NONE ? BARE_SUM : NOISED_SUM, EVERY_SITE, file);
+        note(scan, config->privacy == PRIVACY_NONE ? BARE_SUM : NOISED_SUM, EVERY_SITE, file);
     else if (match_numbers(name, RECORDS_PATTERN, numbers) ||
              match_numbers(name, STEP_RECORDS_PATTERN, numbers))
-        note_records(survey, numbers[0], file);
+        note_records(scan, numbers[0], file);
     else if (match_numbers(name, SCORES_PATTERN "*", numbers))
-        note_scores(survey, numbers[1], file);
+        note_scores(scan, numbers[1], file);
     else if (match_numbers(name, OWN_FINAL_METRICS_PATTERN "*", numbers))
-        note_metrics(survey, numbers[0], file);
+        note_metrics(scan, numbers[0], file);
     else if (match_numbers(name, CROSS_SITE_PATTERN "*", numbers))
-        note(survey, SCORES, numbers[0], file);
+        note(scan, SCORES, numbers[0], file);
     else if (match_numbers(name, SITE_PATTERN "*", numbers))
-        note_data(survey, numbers[0], file);
+        note_data(scan, numbers[0], file);
     else if (strcmp(file.text, DATA_FILE) == 0)
-        note_data(survey, EVERY_SITE, file);
+        note_data(scan, EVERY_SITE, file);
 }
 
-static json_t *list_findings(const struct survey *survey)
+static json_t *list_findings(const struct scan *scan)
 {
     json_t *findings = json_array();
     for (enum kind kind = 0; kind < KINDS; kind++) {
         char workers[512] = "";
-        append_ranges(workers, sizeof workers, survey->found + kind * survey->workers,
-                      survey->workers);
+        append_ranges(workers, sizeof workers, scan->found + kind * scan->workers, scan->workers);
         if (*workers)
             findings =
                 json_appended(findings, json_pack("{ss ss ss so}", "kind", kinds[kind].name, "text",
                                                   kinds[kind].text, "workers", workers, "example",
-                                                  json_safe_string(survey->examples[kind].text)));
+                                                  json_safe_string(scan->examples[kind].text)));
     }
     return findings;
 }
 
-static json_t *list_sites(const struct survey *survey)
+static json_t *list_sites(const struct scan *scan)
 {
     json_t *sites = json_array();
-    for (size_t id = 0; id < survey->workers; id++) {
+    for (size_t id = 0; id < scan->workers; id++) {
         json_t *exposed = json_array();
         for (enum kind kind = 0; kind < KINDS; kind++)
-            if (survey->found[kind * survey->workers + id])
+            if (scan->found[kind * scan->workers + id])
                 exposed = json_appended(exposed, json_string(kinds[kind].name));
         sites = json_appended(sites,
                               json_pack("{sI so}", "worker", (json_int_t)id, "exposed", exposed));
@@ -300,38 +299,38 @@ static json_t *list_sites(const struct survey *survey)
     return sites;
 }
 
-static json_t *survey_run(const struct run *run, struct error *err)
+static json_t *scan_run(const struct run *run, struct error *err)
 {
     static const char *const folders[] = {
         "",           STATE_FOLDER, RECORDS_FOLDER,  HEARTBEAT_FOLDER,
         STEPS_FOLDER, MASKS_FOLDER, REJECTED_FOLDER, TEMPORARY_FOLDER};
     const size_t workers = (size_t)run->config->num_partitions;
-    struct survey survey = {run, workers, allocate(KINDS * workers, sizeof(bool), err)};
-    bool listed = survey.found != NULL;
+    struct scan scan = {run, workers, allocate(KINDS * workers, sizeof(bool), err)};
+    bool listed = scan.found != NULL;
     for (size_t i = 0; listed && i < COUNT_OF(folders); i++) {
-        survey.folder = folders[i];
-        listed = storage_list(run->storage, survey.folder, note_file, &survey, err) ||
-                 err->code == ENOENT;
+        scan.folder = folders[i];
+        listed =
+            storage_list(run->storage, scan.folder, note_file, &scan, err) || err->code == ENOENT;
     }
     if (listed) {
-        note_log(&survey);
+        note_log(&scan);
         if (scheme_of(run->config)->per_step_sync) /* They are there only for a moment. */
-            note(&survey, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
+            note(&scan, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
     }
     json_t *result =
-        listed ? json_or_fail(json_pack("{sb so so}", "signed", (run->rules & RULE_SIGNATURES) != 0,
-                                        "findings", list_findings(&survey), "sites",
-                                        list_sites(&survey)),
-                              err)
-               : NULL;
-    free(survey.found);
+        listed
+            ? json_or_fail(json_pack("{sb so so}", "signed", (run->rules & RULE_SIGNATURES) != 0,
+                                     "findings", list_findings(&scan), "sites", list_sites(&scan)),
+                           err)
+            : NULL;
+    free(scan.found);
     return result;
 }
 
 json_t *exposure_of_run(const char *path, struct error *err)
 {
     struct run run;
-    json_t *result = stored_run_open(&run, path, err) ? survey_run(&run, err) : NULL;
+    json_t *result = stored_run_open(&run, path, err) ? scan_run(&run, err) : NULL;
     stored_run_close(&run);
     return result;
 }

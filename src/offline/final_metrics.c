@@ -1,7 +1,7 @@
 #include "offline/final_metrics.h"
 
 #include "checkpoint/checksum.h"
-#include "participant/pooling.h"
+#include "evaluate/pooling.h"
 
 /* NULL unless the id has kept scores of that very model. */
 static json_t *read_withheld(struct storage *home, int64_t id, const json_t *final)

@@ -1,8 +1,8 @@
 #include "participant/announce.h"
 
+#include "evaluate/evaluation.h"
+#include "evaluate/own_models.h"
 #include "participant/budget.h"
-#include "participant/evaluation.h"
-#include "participant/own_models.h"
 
 static void announce_privacy(const struct federation *federation)
 {
@@ -65,7 +65,7 @@ void announce_end(const struct federation *federation, const json_t *metrics)
     const struct federation_options *options = federation->options;
     const struct run *run = &federation->run;
     const int64_t id = options->ids.first, owner = chain_owner(options);
-    struct storage *home = run_at_home(run).storage;
+    struct storage *home = private_view(run).storage;
     const struct file_name best = file_name(OWN_BEST_PATTERN, id);
     if (config_personalizes(options->config)) {
         emit(run->events, EVENT_FINISHED, "this site's model is %s/%s",

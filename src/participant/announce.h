@@ -2,7 +2,7 @@
 #pragma once
 
 #include "federation/federation.h"
-#include "participant/trainer.h"
+#include "federation/trainer.h"
 
 void announce_start(const struct federation *federation, bool validates);
 void announce_epoch(const struct federation *federation, const struct local_round *round,

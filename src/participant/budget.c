@@ -164,13 +164,13 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
     const struct ledger *ledger = &federation->side.ledger;
     const struct run *run = &federation->run;
     struct account account;
-    const bool opened = outbox_account(&federation->outbox, id, &account, err);
+    const bool opened = wal_account(&federation->wal, id, &account, err);
     account_close(&account);
     self->id = id;
     self->schedule = run->schedule;
     self->schedule.steps_per_epoch = steps_per_epoch;
     self->spent = account.spent;
-    self->secret = outbox_secret(&federation->outbox, id, account.sequence, outbox_salt());
+    self->secret = wal_secret(&federation->wal, id, account.sequence, wal_salt());
     if (!opened || !find_noise(self, samples, err))
         return false;
     self->step = spending_of_step(self->spent);

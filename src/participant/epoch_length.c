@@ -1,7 +1,7 @@
 #include "participant/epoch_length.h"
 
 #include "federation/rendezvous.h"
-#include "federation/store.h"
+#include "run/store.h"
 
 static bool has_own_data(const struct waiter *waiter)
 {

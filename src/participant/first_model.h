@@ -3,7 +3,7 @@
 #pragma once
 
 #include "federation/federation.h"
-#include "participant/trainer.h"
+#include "federation/trainer.h"
 
 struct first_model {
     const struct federation *federation;

@@ -1,7 +1,7 @@
 /* The noise of DP-SGD, for every kind of trainer. */
 #pragma once
 
-#include "participant/trainer.h"
+#include "federation/trainer.h"
 #include "privacy/noise.h"
 
 /* Adds it to the gradient of each parameter outside the frozen blocks. It goes in the state dict's

@@ -1,7 +1,7 @@
 /* Which worker this process is. */
 #pragma once
 
-#include "federation/options.h"
+#include "run/options.h"
 
 /* From `given` (--id), else the environment, else a prompt on standard input.
  * docs/clusters.md has the rules. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "federation/names.h"
+#include "run/names.h"
 
 void log_to_user(void *context, struct event event)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "participant/trainer.h"
+#include "federation/trainer.h"
 
 /* Refuses, by name, a setting that needs a function which the trainer lacks. */
 bool participant_check(const struct config *config, const struct trainer *trainer,

@@ -6,15 +6,15 @@
 #include <string.h>
 
 #include "checkpoint/roles.h"
+#include "evaluate/cross_site.h"
+#include "evaluate/final_scores.h"
+#include "evaluate/own_models.h"
+#include "evaluate/pooling.h"
+#include "evaluate/site_scores.h"
 #include "participant/announce.h"
-#include "participant/cross_site.h"
-#include "participant/final_scores.h"
 #include "participant/first_model.h"
-#include "participant/graft.h"
+#include "participant/inheritance.h"
 #include "participant/internal.h"
-#include "participant/own_models.h"
-#include "participant/pooling.h"
-#include "participant/site_scores.h"
 
 static const struct plugin *const plugins[] = {
     &scaffold_plugin,
@@ -42,7 +42,7 @@ struct participant *participant_join(struct storage *storage,
         participant_leave(self, err);
         return NULL;
     }
-    self->log.storage = run_at_home(&self->federation.run).storage;
+    self->log.storage = private_view(&self->federation.run).storage;
     self->log.shared = options->config->private_dir ? NULL : storage;
     self->next_id = ids.first;
     return self;
@@ -159,10 +159,10 @@ static bool has_state(const struct participant *self)
     return self->context.client_state->count > 0 || self->context.trainer->restore;
 }
 
-static bool graft(void *context, struct error *err)
+static bool inherit(void *context, struct error *err)
 {
     const struct participant *self = context;
-    return graft_branch(&self->federation, self->context.trainer, has_state(self), err);
+    return inherit_run(&self->federation, self->context.trainer, has_state(self), err);
 }
 
 bool participant_start(struct participant *self, const struct trainer *trainer,
@@ -177,7 +177,7 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
                                 &federation->allreduce, &self->evaluation};
     self->protection = (struct protection){{federation}, trainer};
     struct federation_plan plan = {schedule_of(&self->context, federation->options->ids.first),
-                                   {.room = trainer->layout->state_dict, graft, self},
+                                   {.room = trainer->layout->state_dict, inherit, self},
                                    trainer->own_rule,
                                    !trainer->is_external};
     first_model_protect(&self->first_model, federation, trainer, &plan.initial);
@@ -187,7 +187,7 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
                                      .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
     return started && check_roles(self, err) && state_start(&self->state, err) &&
-           graft_own_state(federation, trainer, has_state(self), err) && take_up(self, err);
+           inherit_own_state(federation, trainer, has_state(self), err) && take_up(self, err);
 }
 
 /* An external trainer serves one id, and holds its tensors already. */

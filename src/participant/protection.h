@@ -1,8 +1,8 @@
 /* What privacy does to a round's training, for every kind of trainer. */
 #pragma once
 
+#include "federation/trainer.h"
 #include "participant/budget.h"
-#include "participant/trainer.h"
 
 /* Starts as {{federation}, trainer}. */
 struct protection {

@@ -7,8 +7,8 @@
 #include "checkpoint/any_format.h"
 #include "checkpoint/compare.h"
 #include "checkpoint/roles.h"
-#include "participant/figures.h"
-#include "participant/pooling.h"
+#include "evaluate/figures.h"
+#include "evaluate/pooling.h"
 
 bool record_figures(struct records *self, json_t *figures, struct error *err)
 {

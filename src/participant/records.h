@@ -2,8 +2,8 @@
 #pragma once
 
 #include "federation/chain.h"
+#include "federation/trainer.h"
 #include "participant/log.h"
-#include "participant/trainer.h"
 #include "update/update.h"
 
 struct records {

@@ -2,15 +2,15 @@
 #include <assert.h>
 
 #include "base/clock.h"
+#include "evaluate/figures.h"
+#include "evaluate/own_models.h"
+#include "evaluate/score_counts.h"
+#include "evaluate/site_scores.h"
 #include "federation/delivery.h"
 #include "federation/round.h"
 #include "participant/announce.h"
-#include "participant/figures.h"
 #include "participant/internal.h"
-#include "participant/own_models.h"
 #include "participant/participant.h"
-#include "participant/score_counts.h"
-#include "participant/site_scores.h"
 
 static bool begin_round(struct participant *self, int64_t id, struct error *err)
 {

@@ -40,14 +40,14 @@ static bool check_not_lost(const struct state_keeper *self, int64_t id, int64_t 
         (self->first_round == 0 || saved >= self->first_round))
         return true;
     int64_t due;
-    raise_to(&saved, run_branch_round(run)); /* The graft has told of those before. */
+    raise_to(&saved, run_branch_round(run)); /* inheritance.c has told of those before. */
     if (!last_counted_round(config, self->chain->current.model, id, saved, &due, err))
         return false;
     while (!is_always_saved(self) && !run_ends_epoch(run, due))
         due--;
     if (due <= saved)
         return true;
-    const char *folder = run_at_home(run).storage->path;
+    const char *folder = private_view(run).storage->path;
     const struct name round = schedule_describe(&run->schedule, due);
     if (is_essential(self))
         return fail(err,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "federation/chain.h"
-#include "participant/trainer.h"
+#include "federation/trainer.h"
 #include "privacy/ledger.h"
 
 struct state_keeper {

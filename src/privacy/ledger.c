@@ -72,7 +72,7 @@ static json_t *read_file(const struct ledger *ledger, int64_t id, struct error *
     return NULL;
 }
 
-struct survey {
+struct scan {
     const struct ledger *ledger;
     json_t *runs; /* By name, a list of each id's part. */
     struct error *err;
@@ -81,38 +81,37 @@ struct survey {
 
 static void check_account_is_there(void *context, const char *name)
 {
-    struct survey *survey = context;
+    struct scan *scan = context;
     int64_t id;
-    if (match_numbers(name, "#", &id) &&
-        !file_exists(survey->ledger->storage, account_name(id).text))
-        survey->has_failed = !fail_lost(survey->ledger, account_name(id).text, survey->err);
+    if (match_numbers(name, "#", &id) && !file_exists(scan->ledger->storage, account_name(id).text))
+        scan->has_failed = !fail_lost(scan->ledger, account_name(id).text, scan->err);
 }
 
 static void note_account(void *context, const char *name)
 {
-    struct survey *survey = context;
+    struct scan *scan = context;
     int64_t id;
-    if (survey->has_failed || !match_numbers(name, "#.json", &id))
+    if (scan->has_failed || !match_numbers(name, "#.json", &id))
         return;
-    json_t *file = read_file(survey->ledger, id, survey->err), *part;
+    json_t *file = read_file(scan->ledger, id, scan->err), *part;
     const char *run;
-    survey->has_failed = !file;
+    scan->has_failed = !file;
     json_object_foreach (json_object_get(file, "runs"), run, part) {
-        if (!json_object_get(survey->runs, run))
-            json_object_set_new(survey->runs, run, json_array());
-        if (json_array_append(json_object_get(survey->runs, run), part) != 0)
-            survey->has_failed = !fail_memory(survey->err);
+        if (!json_object_get(scan->runs, run))
+            json_object_set_new(scan->runs, run, json_array());
+        if (json_array_append(json_object_get(scan->runs, run), part) != 0)
+            scan->has_failed = !fail_memory(scan->err);
     }
     json_decref(file);
 }
 
-/* A trunk that this site had no part in may itself have branched from any run. */
-static bool may_be_ancestor(const json_t *runs, const char *trunk, const char *name)
+/* A parent run that this site had no part in may itself have branched from any run. */
+static bool may_be_ancestor(const json_t *runs, const char *parent_run, const char *name)
 {
-    for (size_t depth = 0; *trunk && depth <= json_object_size(runs); depth++) {
-        if (strcmp(trunk, name) == 0 || !json_object_get(runs, trunk))
+    for (size_t depth = 0; *parent_run && depth <= json_object_size(runs); depth++) {
+        if (strcmp(parent_run, name) == 0 || !json_object_get(runs, parent_run))
             return true;
-        trunk = json_text_at(json_array_get(json_object_get(runs, trunk), 0), "trunk");
+        parent_run = json_text_at(json_array_get(json_object_get(runs, parent_run), 0), "trunk");
     }
     return false;
 }
@@ -132,7 +131,7 @@ static bool add_run(struct ledger *self, const json_t *runs, const char *name, s
                 "the ledger in %s counts what privacy: %s has spent, which cannot be added to "
                 "privacy: %s; set another private_dir",
                 self->storage->path, json_text_at(part, "privacy"), self->privacy);
-        if (overstates_noise(part) && may_be_ancestor(runs, self->trunk, name))
+        if (overstates_noise(part) && may_be_ancestor(runs, self->parent_run, name))
             return fail_usage(err,
                               "the ledger in %s has too low a count for the run that this one "
                               "goes on from; start this worker once in that run, which corrects it",
@@ -144,34 +143,34 @@ static bool add_run(struct ledger *self, const json_t *runs, const char *name, s
     }
     self->elsewhere = spending_after(&self->elsewhere, &most, 1);
     self->inherited =
-        spending_after(&self->inherited, &most, may_be_ancestor(runs, self->trunk, name));
+        spending_after(&self->inherited, &most, may_be_ancestor(runs, self->parent_run, name));
     return true;
 }
 
-static bool survey_folder(struct survey *survey, const char *folder, entry_visitor *visit)
+static bool scan_folder(struct scan *scan, const char *folder, entry_visitor *visit)
 {
     struct error unlisted;
-    if (storage_list(survey->ledger->storage, folder, visit, survey, &unlisted) ||
+    if (storage_list(scan->ledger->storage, folder, visit, scan, &unlisted) ||
         unlisted.code == ENOENT)
-        return !survey->has_failed;
-    *survey->err = unlisted;
+        return !scan->has_failed;
+    *scan->err = unlisted;
     return false;
 }
 
 bool ledger_read(struct ledger *self, struct error *err)
 {
-    struct survey survey = {self, json_or_fail(json_object(), err), err};
-    bool read = survey.runs && survey_folder(&survey, ACCOUNTS_FOLDER, check_account_is_there) &&
-                survey_folder(&survey, LEDGER_FOLDER, note_account) &&
-                (json_object_size(survey.runs) > 0 || file_exists(self->storage, LEDGER_SIGN) ||
+    struct scan scan = {self, json_or_fail(json_object(), err), err};
+    bool read = scan.runs && scan_folder(&scan, ACCOUNTS_FOLDER, check_account_is_there) &&
+                scan_folder(&scan, LEDGER_FOLDER, note_account) &&
+                (json_object_size(scan.runs) > 0 || file_exists(self->storage, LEDGER_SIGN) ||
                  !file_exists(self->storage, KEY_FILE) || fail_lost(self, "its ledger", err));
     const char *name;
     const json_t *parts;
-    json_object_foreach (survey.runs, name, parts)
+    json_object_foreach (scan.runs, name, parts)
         if (read && strcmp(name, self->run) != 0 && strcmp(self->privacy, "none") != 0)
-            read = add_run(self, survey.runs, name, err);
-    self->knows_trunk = json_object_get(survey.runs, self->trunk) != NULL;
-    json_decref(survey.runs);
+            read = add_run(self, scan.runs, name, err);
+    self->knows_parent_run = json_object_get(scan.runs, self->parent_run) != NULL;
+    json_decref(scan.runs);
     return read;
 }
 
@@ -211,7 +210,7 @@ bool account_save(const struct account *account, const struct ledger *ledger, st
     struct storage *storage = ledger->storage;
     json_t *run = json_pack(
         "{si ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb ss} sO sO}", "format", 3, "privacy",
-        ledger->privacy, "trunk", ledger->trunk, "updates", (json_int_t)account->updates,
+        ledger->privacy, "trunk", ledger->parent_run, "updates", (json_int_t)account->updates,
         "sample_rate", account->spent.sample_rate, "noise", account->spent.noise, "steps",
         (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round, "number",
         (json_int_t)last->number, "samples", (json_int_t)last->samples, "parent", last->parent.text,

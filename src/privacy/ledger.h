@@ -8,13 +8,14 @@
 
 struct ledger {
     struct storage *storage;
-    const char *run, *trunk; /* The second is the run whose model this one began from, or "". */
-    const char *privacy;     /* As the config spells it. */
+    const char *run,
+        *parent_run;     /* The second is the run whose model this one began from, or "". */
+    const char *privacy; /* As the config spells it. */
 
     /* The ids of one run have different data, so of each run the one that spent most counts. */
     struct spending elsewhere; /* In all other runs. */
     struct spending inherited; /* In those that this one branches from. */
-    bool has_spent_elsewhere, knows_trunk;
+    bool has_spent_elsewhere, knows_parent_run;
 };
 
 /* Set the first four members before. Refuses a ledger that is lost, or counts in another unit. */

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "participant/figures.h"
-#include "participant/pooling.h"
+#include "evaluate/figures.h"
+#include "evaluate/pooling.h"
 #include "report/measures.h"
 #include "report/plot.h"
 #include "report/spread.h"

@@ -4,15 +4,15 @@
 #include <string.h>
 
 #include "checkpoint/safetensors.h"
-#include "federation/branch.h"
+#include "evaluate/class_scores.h"
+#include "evaluate/figures.h"
+#include "evaluate/histogram.h"
+#include "evaluate/pooling.h"
 #include "federation/incidents.h"
 #include "offline/audit_signatures.h"
 #include "offline/final_metrics.h"
-#include "participant/class_scores.h"
-#include "participant/figures.h"
-#include "participant/histogram.h"
-#include "participant/pooling.h"
 #include "report/status.h"
+#include "run/branch.h"
 #include "update/update.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };

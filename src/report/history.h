@@ -1,7 +1,7 @@
 /* All that a run has recorded, gathered for a report. */
 #pragma once
 
-#include "federation/stored_run.h"
+#include "run/stored_run.h"
 
 struct history {
     char *name;
@@ -57,5 +57,5 @@ static inline bool has_all_records(const struct history *run)
     return !run->lacks_records && run->lost_records == 0;
 }
 
-/* Whether its sites were scored on data of their own, and not on common pictures. */
+/* Whether its sites were scored on data of their own, and not on common images. */
 bool history_has_own_data(const struct history *history);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/terminal.h"
-#include "participant/pooling.h"
+#include "evaluate/pooling.h"
 #include "report/curves.h"
 #include "report/markup.h"
 #include "report/measures.h"

@@ -1,6 +1,6 @@
 #include "report/measures.h"
 
-#include "participant/figures.h"
+#include "evaluate/figures.h"
 
 static const struct usual_measure {
     const char *key, *title;

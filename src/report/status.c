@@ -8,14 +8,14 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
+#include "evaluate/figures.h"
+#include "evaluate/pooling.h"
 #include "federation/chain.h"
 #include "federation/heartbeat.h"
-#include "federation/id_ranges.h"
 #include "federation/incidents.h"
-#include "federation/stored_run.h"
 #include "federation/transcript.h"
-#include "participant/figures.h"
-#include "participant/pooling.h"
+#include "run/id_ranges.h"
+#include "run/stored_run.h"
 
 struct look {
     struct run run;
@@ -48,7 +48,7 @@ static bool find_masked_messages(struct look *look, struct run run, struct error
     return found;
 }
 
-static bool take_roll(struct look *look, struct error *err)
+static bool read_worker_states(struct look *look, struct error *err)
 {
     const struct config *config = look->run.config;
     if (!(look->expected = allocate(2, (size_t)config->num_partitions, err)))
@@ -268,7 +268,7 @@ json_t *status_read(const char *path, struct status_watch *watch, struct error *
         stored_run_list(&look.run, GLOBAL_PATTERN, &rounds, err)) {
         look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
         look.incidents = stored_run_incidents(&look.run, look.round - 1, err);
-        status = look.incidents && take_roll(&look, err)
+        status = look.incidents && read_worker_states(&look, err)
                      ? json_or_fail(describe_run(&look, watch->peers), err)
                      : NULL;
     }

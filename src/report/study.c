@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "federation/options.h"
+#include "run/options.h"
 
 static bool trains_alone(const struct history *run)
 {

@@ -15,7 +15,7 @@
 
 #include "base/json.h"
 #include "base/terminal.h"
-#include "federation/names.h"
+#include "run/names.h"
 
 enum verdict { OK, WARNING, FAULT };
 

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "federation/branch.h"
-#include "participant/class_scores.h"
-#include "participant/pooling.h"
+#include "evaluate/class_scores.h"
+#include "evaluate/pooling.h"
 #include "report/measures.h"
 #include "report/spread.h"
+#include "run/branch.h"
 #include "update/update.h"
 
 enum { POOLED = -1 };
@@ -121,7 +121,7 @@ static struct name traffic_cell(const struct group *group)
                : name_of("%s", "");
 }
 
-/* "test, 1000 pictures", or for one site "120". */
+/* "test, 1000 images", or for one site "120". */
 static struct name basis_cell(const struct group *group, int64_t site)
 {
     struct name basis = {""};
@@ -314,9 +314,9 @@ static json_t *list_notes(const struct panel *panel)
             with_text(notes, "Workers have lost the records of some rounds, as in a kill, so their "
                              "times and traffic are unknown.");
     if (may_leak)
-        notes = with_text(notes,
-                          "Warning: a branch has other data than its trunk. Unless they have their "
-                          "own val/, it may be validated on pictures that it was trained on.");
+        notes = with_text(
+            notes, "Warning: a branch has other data than its parent run. Unless they have their "
+                   "own val/, it may be validated on pictures that it was trained on.");
     if (seeds_differ)
         notes = with_text(notes, "Warning: the rows do not all have the same seeds, and a seed "
                                  "chooses the partitions and the validation pictures.");

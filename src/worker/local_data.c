@@ -7,8 +7,8 @@
 #include "data/class_names.h"
 #include "data/data_record.h"
 #include "data/for_run.h"
-#include "federation/branch.h"
 #include "federation/rendezvous.h"
+#include "run/branch.h"
 
 static size_t part_of(const struct local_data *self, int64_t id)
 {
@@ -111,7 +111,7 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
     if (!waiter->run->home ||
         (config->partition != PARTITION_OWN && config->privacy == PRIVACY_NONE))
         return agree_with(self, waiter, name, checksum.text, whose, err);
-    const struct run home = run_at_home(waiter->run);
+    const struct run home = private_view(waiter->run);
     const struct waiter at_home = {&home, waiter->options, waiter->heartbeat};
     return agree_with(self, &at_home, name, checksum.text, whose, err) &&
            agree_with(self, waiter, name, WITHHELD, whose, err);
@@ -120,11 +120,11 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
 /* Sites may have taken their classes from different places, such as the key and init_from. */
 static bool meet_sites(struct local_data *self, struct waiter *waiter, struct error *err)
 {
-    json_t *roll = rendezvous(waiter, "read their data", RENDEZVOUS_FILE, err), *site;
-    bool agreed = roll != NULL;
+    json_t *states = rendezvous(waiter, "read their data", RENDEZVOUS_FILE, err), *site;
+    bool agreed = states != NULL;
     size_t id;
     self->largest = 1;
-    json_array_foreach (json_object_get(roll, "sites"), id, site) {
+    json_array_foreach (json_object_get(states, "sites"), id, site) {
         const json_t *classes = json_object_get(site, "classes");
         self->largest = max_size(
             self->largest, min_size((size_t)json_integer_at(site, "largest_partition"), INT32_MAX));
@@ -134,13 +134,13 @@ static bool meet_sites(struct local_data *self, struct waiter *waiter, struct er
                                 "classes, in another shared_dir",
                                 id, sample_classes(classes).text);
     }
-    json_decref(roll);
+    json_decref(states);
     return agreed;
 }
 
 bool local_data_agree(struct local_data *self, struct waiter *waiter, struct error *err)
 {
-    if (config_personalizes(self->config) && self->dataset->trunk_data == OTHER_DATA)
+    if (config_personalizes(self->config) && self->dataset->parent_data == OTHER_DATA)
         emit(waiter->run->events, EVENT_WARNING,
              "the local_tensors of this id were trained on other data");
     if (self->config->partition != PARTITION_OWN)

@@ -5,7 +5,7 @@
 
 #include "checkpoint/any_format.h"
 #include "engine/score.h"
-#include "participant/pooling.h"
+#include "evaluate/pooling.h"
 #include "train/foreign.h"
 #include "update/pipeline.h"
 #include "worker/class_mix.h"

@@ -1,6 +1,6 @@
 #include "worker/worker.h"
 
-#include "participant/evaluation.h"
+#include "evaluate/evaluation.h"
 #include "worker/class_mix.h"
 #include "worker/startup_report.h"
 #include "worker/training.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/event.h"
-#include "federation/options.h"
+#include "run/options.h"
 
 /* Trains until the run is finished, and returns a list of its final metrics: one, or with
  * `exchange: none` one for each id. Ends with ERROR_STOPPED soon after `*stop` is set. */

@@ -1,13 +1,13 @@
 /* The protocol's pure decisions, as tables. */
 #include "federation/liveness.h"
-#include "federation/options.h"
 #include "federation/quorum.h"
-#include "federation/round_schedule.h"
+#include "run/options.h"
+#include "run/round_schedule.h"
 #include "support.h"
 
-/* A roll has a letter for each id: - not expected, D delivered, l live, d down, g gone. */
+/* `states` has a letter for each id: - not expected, D delivered, l live, d down, g gone. */
 static const struct {
-    const char *roll;
+    const char *states;
     struct quorum_rule rule;
     int64_t reached_ms;
     struct quorum wanted; /* Reached, blocked, may close. */
@@ -24,11 +24,11 @@ static const struct {
 START_TEST(a_round_closes_by_its_quorum)
 {
     static const char letters[] = "-Dldg";
-    enum attendance roll[3];
-    for (size_t id = 0; id < COUNT_OF(roll); id++)
-        roll[id] = (enum attendance)(strchr(letters, quorums[_i].roll[id]) - letters);
+    enum worker_state states[3];
+    for (size_t id = 0; id < COUNT_OF(states); id++)
+        states[id] = (enum worker_state)(strchr(letters, quorums[_i].states[id]) - letters);
     const struct quorum found =
-        quorum_decide(quorums[_i].rule, roll, COUNT_OF(roll), quorums[_i].reached_ms);
+        quorum_decide(quorums[_i].rule, states, COUNT_OF(states), quorums[_i].reached_ms);
     ck_assert_mem_eq(&found, &quorums[_i].wanted, sizeof found);
 }
 END_TEST

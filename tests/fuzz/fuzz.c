@@ -14,12 +14,12 @@
 #include "data/formats/pack.h"
 #include "data/links.h"
 #include "data/scan.h"
-#include "federation/names.h"
 #include "nn/model.h"
 #include "privacy/roster.h"
 #include "report/markup.h"
 #include "report/status.h"
 #include "report/writers.h"
+#include "run/names.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -71,7 +71,7 @@ int main(int argc, char **argv)
     struct checkpoint *out = state_dict_create(host, &err);
     require(out && checkpoint_add_per_parameter(out, "gradient.", engine->layout.state_dict, &err));
 
-    /* These pictures only carry the labels. */
+    /* These images only carry the labels. */
     struct images images;
     struct metrics metrics = {0};
     require(images_reserve(&images, batch, input->shape[2], &err));

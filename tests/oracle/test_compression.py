@@ -60,7 +60,20 @@ def test_both_directions_feed_their_errors_back(kind, up, down, loop):
     assert run("fedavg_inspect", "audit", "output").count("agrees") == ROUNDS
 
 
-def test_a_rule_of_ones_own_is_refused():
-    write_config(shared_dir="output", compression="int8")
-    with pytest.raises(fedavg.Error, match="compression cannot be combined with a rule"):
-        fedavg.Worker({"w": np.zeros(2)}, id=0, aggregate=lambda *_: None)
+def test_a_rule_of_ones_own_sees_what_has_arrived():
+    write_config(shared_dir="output", num_partitions=SITES, num_epochs=1, compression="int8")
+
+    def largest(_name, _parent, updates):
+        return np.max([update.tensor for update in updates], 0)
+
+    def site(own):
+        model = {"w": np.zeros(COUNT, "float32")}
+        with fedavg.Worker(model, id=own, aggregate=largest) as worker:
+            for _ in worker.epochs(samples=1):
+                model["w"] += CHANGES[0, own]
+        return model["w"]
+
+    zeros = np.zeros(COUNT, "float32")
+    wanted = Link(1).carry(np.max([Link(1).carry(c, zeros) for c in CHANGES[0]], 0), zeros)
+    for found in side_by_side(site, range(SITES)):
+        np.testing.assert_array_equal(found, wanted)

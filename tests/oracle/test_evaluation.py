@@ -88,6 +88,49 @@ def test_each_sites_figures_and_the_pooled_ones(sites):
     assert final["auc"] == pytest.approx(statistics.mean(class_aucs(*joined).values()), abs=1e-4)
 
 
+def mask_sites():
+    keys = [f"{own} {run('fedavg_privacy', 'keygen', f'site{own}')}" for own in range(3)]
+    Path("roster").write_text("".join(keys))
+    return {"roster": "roster", "secure_aggregation": True, "keep_rounds": "all"}
+
+
+def test_masked_scores_are_pooled_and_no_sites_own_is_shared(sites):
+    options = [f"--set={key}={value}" for key, value in mask_sites().items()]
+
+    def site(own):
+        own_keys = [f"--set=data_path={own}.tar", f"--set=private_dir=site{own}"]
+        run("fedavg_worker", "--id", own, *own_keys, *options)
+
+    side_by_side(site, range(3))
+    final = read("output/metrics_final.json")
+    scored = [predict("output/model_final.safetensors", f"{own}.tar") for own in range(3)]
+    check_counts(final, *(np.concatenate(parts) for parts in zip(*scored, strict=True)))
+    check_pooled_auc(final, scored)
+    for path in Path("output").glob("metrics_*.json"):
+        assert read(path)["sites"] == [{"worker": own} for own in range(3)]
+    sent = list(Path("output/masks").glob("update_*.safetensors"))
+    assert sent and not any("site_scores" in safe_open(path, "pt").metadata() for path in sent)
+    assert f"| {100 * final['accuracy']:.2f} |" in run(
+        "fedavg_report", "output", "--table=markdown"
+    )
+
+
+def test_masked_figures_of_python_sites_are_weighted_means():
+    write_config(shared_dir="output", num_partitions=3, num_epochs=2, **mask_sites())
+
+    def site(own):
+        figures = {"samples": 100 * (own + 1), "loss": 0.1 + own, "margin": -own / 7}
+        keys = {"evaluate": lambda: figures, "settings": {"private_dir": f"site{own}"}}
+        with fedavg.Worker({"w": np.zeros(1)}, id=own, **keys) as worker:
+            for _ in worker.epochs(samples=1):
+                pass
+
+    side_by_side(site, range(3))
+    for found in (read(f"output/metrics_{name}.json") for name in ("0", "final")):
+        pooled = [found[key] for key in ("samples", "loss", "margin")]
+        assert pooled == pytest.approx([600, 0.1 + 8 / 6, -8 / 42], rel=1e-12)
+
+
 def check_pooled_auc(found, scored):
     wanted = class_aucs(*map(np.concatenate, zip(*scored, strict=True)))
     assert [entry["auc"] for entry in found["classes"]] == pytest.approx(

@@ -221,7 +221,7 @@ def test_a_stored_round_that_trimmed_none_is_audited_by_its_own_rule() -> None:
         ({"strategy": "median", "sites": 2}, "at least 3"),
         ({"strategy": "median", "sites": 5, "min_workers": 2}, "at least 3"),
         ({"strategy": "trimmed_mean", "sites": 10, "client_fraction": 0.2}, "at least 3"),
-        ({"strategy": "trimmed_mean", "sites": 5, "trim_fraction": 0}, "a plain mean"),
+        ({"strategy": "trimmed_mean", "sites": 5, "trim_fraction": 0}, "outvotes nobody"),
     ],
 )
 def test_a_run_that_cannot_outvote_anyone_is_refused(keys: Any, words: str) -> None:
@@ -236,5 +236,5 @@ def test_an_average_that_cannot_outvote_anyone_is_refused() -> None:
     average = ["fedavg_average", "-o", "out.safetensors"]
     assert "at least 3" in run(*average, "--method=median", "a", "b", status=2)
     assert "tensor y" in run(*average, "--method=median", "--partial", "a", "b", "c", status=2)
-    assert "plain mean" in run(*average, "--method=trimmed_mean", "--trim=0", *"aba", status=2)
+    assert "nobody" in run(*average, "--method=trimmed_mean", "--trim=0", *"aba", status=2)
     assert not Path("out.safetensors").exists()

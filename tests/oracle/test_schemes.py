@@ -131,10 +131,12 @@ SERVER = {
         "nesterov",
         "fedadam",
         "fedyogi",
+        "fedadagrad",
         "fedprox",
         "scaffold",
         "median",
         "trimmed_mean",
+        "krum",
     ],
 )
 def test_strategies(name, kind):
@@ -143,7 +145,9 @@ def test_strategies(name, kind):
         "server_nesterov": name == "nesterov",
     }
     strategy = {"equal": "fedavg", "nesterov": "fedavgm"}.get(name, name)
-    start, final, data = launch_strategy(strategy, kind, proximal_mu=2, **SERVER, **keys)
+    mu = 2 * (name in ("fedprox", "nesterov", "fedadagrad"))
+    keys |= {"proximal_mu": mu} if mu else {}
+    start, final, data = launch_strategy(strategy, kind, **SERVER, **keys)
     shares = torch.tensor([1.0 if name == "equal" else len(labels) for _, labels in data]).double()
     x, m, v, c, own = start, 0, 0, 0, [0] * WORKERS
     for _ in range(ROUNDS):
@@ -151,9 +155,7 @@ def test_strategies(name, kind):
         for i in range(WORKERS):
             y = x
             for _ in range(2):
-                y = y - RATE * (
-                    gradient(y, data[i]) + 2 * (y - x) * (name == "fedprox") + c - own[i]
-                )
+                y = y - RATE * (gradient(y, data[i]) + mu * (y - x) + c - own[i])
             if name == "scaffold":
                 own[i] = own[i] - c + (x - y) / (2 * RATE)
             ys.append(y)
@@ -170,14 +172,21 @@ def test_strategies(name, kind):
                 else v - 0.1 * delta**2 * (v - delta**2).sign()
             )
             x = x + 0.05 * m / (v.sqrt() + 0.01)
+        elif name == "fedadagrad":
+            v = v + delta**2
+            x = x + 0.05 * delta / (v.sqrt() + 0.01)
+        elif name == "krum":  # One may be faulty, so each is judged by its two nearest.
+            x = ys[(torch.cdist(ys, ys) ** 2).sort(1).values[:, 1:3].sum(1).argmin()]
         elif name in ("median", "trimmed_mean"):
             x = ys.median(0).values if name == "median" else ys.sort(0).values[1:-1].mean(0)
         else:
-            x = x + delta
+            x = x + (0.05 if name == "scaffold" else 1) * delta
     assert error(final - start, x - start) < 1e-4
 
 
-@pytest.mark.parametrize("name", ["fedavg", "fedavgm", "fedyogi", "median", "trimmed_mean"])
+@pytest.mark.parametrize(
+    "name", ["fedavg", "fedavgm", "fedyogi", "fedadagrad", "median", "trimmed_mean", "krum"]
+)
 def test_strategies_agree_with_flower(name):
     common = pytest.importorskip("flwr.common")
     kinds = pytest.importorskip("flwr.server.strategy")
@@ -191,6 +200,8 @@ def test_strategies_agree_with_flower(name):
         "fedyogi": lambda: kinds.FedYogi(
             initial_parameters=initial, eta=0.05, beta_1=0.8, beta_2=0.9, tau=0.01
         ),
+        "fedadagrad": lambda: kinds.FedAdagrad(initial_parameters=initial, eta=0.05, tau=0.01),
+        "krum": lambda: kinds.Krum(num_malicious_clients=1),
         "median": kinds.FedMedian,
         "trimmed_mean": lambda: kinds.FedTrimmedAvg(beta=0.2),
     }[name]()
@@ -206,6 +217,26 @@ def test_strategies_agree_with_flower(name):
         wanted = common.parameters_to_ndarrays(flower.aggregate_fit(number + 1, results, [])[0])[0]
         found = flat(f"output/model_combined_{number}.safetensors")
         assert error(found - start, torch.from_numpy(wanted) - start) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["engine", "python"])
+@pytest.mark.parametrize("name", ["scaffold", "fednova"])
+def test_masks_and_compression_keep_a_strategy(name, kind, monkeypatch):
+    """Sites take one to five steps an epoch, which sets both strategies apart from FedAvg."""
+    home = Path.cwd()
+    (home / "roster").write_text(f"0-{WORKERS - 1} {run('fedavg_privacy', 'keygen', 'site')}")
+    masks = {"roster": str(home / "roster"), "private_dir": str(home / "site")}
+
+    def change(folder, strategy, **keys):
+        (home / folder).mkdir()
+        monkeypatch.chdir(home / folder)
+        start, final, _ = launch_strategy(strategy, kind, batch_size=10, **keys)
+        return final - start
+
+    plain = change("plain", name)
+    assert error(change("fedavg", "fedavg"), plain) > 0.1
+    assert error(change("masked", name, secure_aggregation=True, **masks), plain) < 1e-4
+    assert error(change("int8", name, compression="int8"), plain) < 0.01
 
 
 @pytest.mark.parametrize("kind", ["python", "both"])

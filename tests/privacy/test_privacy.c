@@ -1,8 +1,8 @@
 /* The parts of privacy/ that need no run. */
-#include "federation/names.h"
-#include "federation/stored_run.h"
 #include "privacy/masks.h"
 #include "privacy/noise.h"
+#include "run/names.h"
+#include "run/stored_run.h"
 #include "support.h"
 
 static const struct secret seed = {{7}};

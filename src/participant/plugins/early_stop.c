@@ -1,5 +1,5 @@
 /* target_accuracy and patience. The verdict travels with the model, so everyone stops together. */
-#include "participant/figures.h"
+#include "evaluate/figures.h"
 #include "participant/plugins/plugin.h"
 
 /* A verdict that falls inside an epoch waits here for its end. */

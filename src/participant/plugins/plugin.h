@@ -1,8 +1,8 @@
 /* The optional parts of a scheme, each written once for every kind of trainer. */
 #pragma once
 
+#include "evaluate/evaluation.h"
 #include "federation/allreduce.h"
-#include "participant/evaluation.h"
 
 struct plugin_context {
     const struct config *config;

@@ -1,0 +1,284 @@
+#include "evaluate/evaluation.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "evaluate/figures.h"
+#include "evaluate/pooling.h"
+#include "update/update.h"
+
+bool sites_evaluate(const struct chain *chain)
+{
+    const struct federation_options *options = chain->waiter->options;
+    /* Only a worker that has the run's common data can say what the classes are. */
+    return options->scheme->aggregates &&
+           ((chain->run->rules & (RULE_POOLED_SCORES | RULE_SITE_EVALUATION)) ||
+            config_personalizes(options->config) ||
+            !*checkpoint_text(chain->current.model, "classes"));
+}
+
+static void check_size(struct evaluation *self, int64_t samples)
+{
+    const bool is_external = self->trainer->is_external;
+    if (!self->has_checked_size && samples > 0 && samples < FEW_SAMPLES)
+        emit(self->chain->run->events, EVENT_WARNING,
+             "validation has only %" PRId64 " %s%s here, so its figures are mostly chance%s",
+             samples, is_external ? "sample" : "picture", samples == 1 ? "" : "s",
+             is_external ? "" : "; a new run can have a larger validation_fraction or val/");
+    self->has_checked_size = true;
+}
+
+json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err)
+{
+    double mark = clock_seconds();
+    json_t *scores = self->trainer->evaluate(self->trainer->context, scoring, err);
+    self->seconds += clock_lap(&mark);
+    if (scores && scoring.data == ON_VALIDATION)
+        check_size(self, scores_count(scores));
+    return scores;
+}
+
+static size_t epochs_done(const struct run *run)
+{
+    return run->round > 0 ? schedule_epoch_ended(&run->schedule, (size_t)run->round - 1) : 0;
+}
+
+enum load_result scores_load(const struct chain *chain, const char *name, json_t **scores,
+                             struct error *err)
+{
+    enum load_result result = LOAD_STALE;
+    *scores = NULL;
+    while (result == LOAD_STALE && check_cancelled(chain->waiter->heartbeat, err))
+        result = store_load_record(chain->run, name, scores, err);
+    return result;
+}
+
+bool metrics_read(const struct chain *chain, const char *name, json_t **metrics, struct error *err)
+{
+    const struct run *run = chain->run;
+    const enum load_result result = scores_load(chain, name, metrics, err);
+    if (result != LOAD_OK)
+        return result == LOAD_ABSENT;
+    if (strcmp(json_text_at(*metrics, "model_" CHECKSUM_KEY), run->parent) != 0 &&
+        !chain_is_behind(chain, json_number_at(*metrics, "round"))) {
+        json_decref(*metrics);
+        *metrics = NULL;
+    }
+    return scores_name_means(*metrics, chain->run->config) || fail_memory(err);
+}
+
+bool validation_read(const struct chain *chain, json_t **metrics, struct error *err)
+{
+    const struct run *run = chain->run;
+    *metrics = NULL;
+    return epochs_done(run) == 0 ||
+           metrics_read(chain, file_name(METRICS_PATTERN, run->round - 1).text, metrics, err);
+}
+
+static bool add_guarantee(const struct chain *chain, json_t *metrics)
+{
+    const struct checkpoint *model = chain->current.model;
+    return chain->run->config->privacy == PRIVACY_NONE ||
+           (json_object_set_new(metrics, EPSILON_KEY,
+                                json_real(checkpoint_number(model, EPSILON_KEY, 0))) == 0 &&
+            json_object_set_new(metrics, DELTA_KEY, json_real(chain->run->config->privacy_delta)) ==
+                0);
+}
+
+json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
+                      struct error *err)
+{
+    const struct run *run = chain->run;
+    const int64_t owner = chain->run->owner;
+    if (!scores)
+        return NULL;
+    json_t *metrics = json_pack("{sI sI ss ss}", "round", (json_int_t)run->round - 1, "epoch",
+                                (json_int_t)epochs_done(run), "model_" CHECKSUM_KEY, run->parent,
+                                "data", data_name(data));
+    if (json_object_update_new(metrics, scores) == 0 && add_guarantee(chain, metrics) &&
+        (owner < 0 || json_object_set_new(metrics, "worker", json_integer(owner)) == 0))
+        return metrics;
+    json_decref(metrics);
+    error_set_memory(err);
+    return NULL;
+}
+
+/* Says whose images they are on. */
+static bool list_own_site(const struct chain *chain, json_t *scores)
+{
+    struct error ignored;
+    json_t *site = scores_of_site(chain->waiter->options->ids.first, scores, &ignored);
+    const bool listed =
+        json_object_set_new(scores, "sites", json_pack("[o]", site ? scores_brief(site) : NULL)) ==
+        0;
+    json_decref(site);
+    return listed;
+}
+
+/* An external trainer has no test data, and may have no figures at all. */
+static json_t *measure_global_model(struct evaluation *self, enum evaluation_data data,
+                                    struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    if (trainer->is_external)
+        data = ON_VALIDATION;
+    const struct federation_options *options = self->chain->waiter->options;
+    const struct scoring scoring = {chain_owner(options), self->chain->current.model, data};
+    json_t *scores = trainer->evaluate && !config_withholds_scores(options->config)
+                         ? evaluate(self, scoring, err)
+                         : json_or_fail(json_object(), err);
+    if (scores_count(scores) > 0 && !trainer_has_common_data(trainer, options->config) &&
+        !list_own_site(self->chain, scores)) {
+        json_decref(scores);
+        return json_or_fail(NULL, err);
+    }
+    return metrics_label(self->chain, scores, data, err);
+}
+
+/* An older run may have chosen its best model by a figure that is no yardstick for pooled ones: on
+ * the leader's data alone, or the mean of the sites' AUC. */
+static bool forget_unlike_figure(const struct chain *chain, int64_t round, double *figure,
+                                 struct error *err)
+{
+    json_t *metrics;
+    const enum load_result result =
+        scores_load(chain, file_name(METRICS_PATTERN, round).text, &metrics, err);
+    if ((metrics && !json_object_get(metrics, "sites")) ||
+        (strcmp(chain->run->config->best_by, "auc") == 0 && has_mean_for_auc(metrics)))
+        *figure = NAN;
+    json_decref(metrics);
+    return result == LOAD_OK || result == LOAD_ABSENT;
+}
+
+/* If this round has the metrics of another model, the run has gone back and come out differently. A
+ * best model of this round or a later one is then no longer part of it. */
+static bool keep_if_best(const struct chain *chain, const char *metrics_name, double figure,
+                         bool *is_best, struct error *err)
+{
+    const struct config *config = chain->run->config;
+    const struct name key = best_figure_key(config);
+    const struct run *run = chain->run;
+    json_t *earlier;
+    if (store_load_record(run, metrics_name, &earlier, err) == LOAD_FAILED)
+        return false;
+    const bool has_forked =
+        earlier && strcmp(json_text_at(earlier, "model_" CHECKSUM_KEY), run->parent) != 0;
+    json_decref(earlier);
+    struct checkpoint *best;
+    if (store_verify(run, BEST_FILE, &best, err) == LOAD_FAILED)
+        return false;
+    const double best_round = best ? checkpoint_number(best, "round", -1) : -1;
+    const bool abandoned = best && has_forked && best_round >= (double)run->round - 1;
+    double to_beat = best && !abandoned ? checkpoint_number(best, key.text, NAN) : NAN;
+    checkpoint_destroy(best);
+    if (!isnan(to_beat) && run->rules & RULE_POOLED_SCORES &&
+        !forget_unlike_figure(chain, (int64_t)best_round, &to_beat, err))
+        return false;
+    *is_best = is_better(config, figure, to_beat);
+    if (abandoned)
+        emit(run->events, EVENT_WARNING,
+             BEST_FILE " was from before the rollback, and is now the best from %s on",
+             schedule_describe(&run->schedule, run->round - 1).text);
+    if (!*is_best)
+        return true;
+    struct checkpoint labelled = {.metadata = json_object()};
+    bool kept = checkpoint_copy_metadata(&labelled, chain->current.model, err) &&
+                checkpoint_set_number(&labelled, key.text, figure, err);
+    if (run->rules & RULE_SITE_EVALUATION) { /* These lag a round, and would contradict it. */
+        json_object_del(labelled.metadata, patience_key(config).text);
+        json_object_del(labelled.metadata, STALE_EPOCHS_KEY);
+    }
+    kept = kept && chain_publish_copy(chain, BEST_FILE, labelled.metadata, err);
+    json_decref(labelled.metadata);
+    return kept;
+}
+
+static void announce_validation(const struct chain *chain, json_t *metrics, bool is_best)
+{
+    const struct run *run = chain->run;
+    char text[512] = "";
+    if (json_object_get(metrics, "pictures"))
+        append_text(text, sizeof text, "loss %s, accuracy %.1f%%",
+                    json_figure(metrics, "loss", 1, 3).text,
+                    100 * json_number_at(metrics, "accuracy"));
+    else
+        figures_describe(metrics, text, sizeof text);
+    append_text(text, sizeof text, ", on %s%s", scores_basis(metrics, chain->run->config).text,
+                is_best && sites_evaluate(chain) ? "; the best so far" : "");
+    emit(run->events, EVENT_EVALUATED, "epoch %zu/%zu combined: validation %s", epochs_done(run),
+         run->schedule.epochs, text);
+}
+
+bool validation_publish(const struct chain *chain, json_t *metrics, struct error *err)
+{
+    const struct run *run = chain->run;
+    const struct file_name name = file_name(METRICS_PATTERN, run->round - 1);
+    const double figure = deciding_figure(chain->run->config, metrics);
+    bool is_best;
+    /* The metrics go last: they are the sign that all of this has been done. */
+    if (!keep_if_best(chain, name.text, figure, &is_best, err) ||
+        !store_publish_record(run, name.text, metrics, PUT_REPLACE, err))
+        return false;
+    announce_validation(chain, metrics, is_best);
+    return true;
+}
+
+bool evaluate_global_model(struct evaluation *self, struct error *err)
+{
+    json_t *metrics;
+    if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
+        sites_evaluate(self->chain) || epochs_done(self->chain->run) == 0 ||
+        config_withholds_scores(self->chain->run->config))
+        return true;
+    if (!validation_read(self->chain, &metrics, err))
+        return false;
+    const bool done = metrics || ((metrics = measure_global_model(self, ON_VALIDATION, err)) &&
+                                  validation_publish(self->chain, metrics, err));
+    json_decref(metrics);
+    return done;
+}
+
+struct final_test {
+    struct evaluation *evaluation;
+    struct file_name name;
+    json_t *metrics;
+};
+
+static bool final_test_is_done(void *context, bool *done, struct error *err)
+{
+    struct final_test *test = context;
+    bool read = metrics_read(test->evaluation->chain, test->name.text, &test->metrics, err);
+    *done = test->metrics != NULL;
+    return read;
+}
+
+static bool run_final_test(void *context, struct error *err)
+{
+    struct final_test *test = context;
+    const struct chain *chain = test->evaluation->chain;
+    heartbeat_report(chain->waiter->heartbeat, "testing", NULL);
+    if (!evaluate_global_model(test->evaluation, err))
+        return false;
+    test->metrics = measure_global_model(test->evaluation, ON_TEST, err);
+    return test->metrics &&
+           store_publish_record(chain->run, test->name.text, test->metrics, PUT_REPLACE, err);
+}
+
+json_t *evaluate_final_model(struct evaluation *self, struct error *err)
+{
+    struct final_test test = {self, final_metrics_name(self->chain->run->owner)};
+    const struct leader_task task = {"test the final model", "metrics_", final_test_is_done,
+                                     run_final_test, &test};
+    if (run_once(self->chain->waiter, &task, err))
+        return test.metrics;
+    json_decref(test.metrics);
+    return NULL;
+}
+
+bool publish_guarantee(struct evaluation *self, struct error *err)
+{
+    json_t *metrics = evaluate_final_model(self, err);
+    const bool published = metrics != NULL;
+    json_decref(metrics);
+    return published;
+}

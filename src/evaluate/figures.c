@@ -1,0 +1,140 @@
+#include "evaluate/figures.h"
+
+#include <string.h>
+
+#include "evaluate/histogram.h"
+
+enum { MAX_FIGURES = 200 };
+
+bool is_figure_name(const char *name)
+{
+    return !is_among(name, "run worker round epoch step steps samples started data sites combined "
+                           "model_crc32 pictures classes confusion_matrix class_counts drift "
+                           "bytes_written bytes_sent bytes_received compute_seconds "
+                           "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
+                           "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY);
+}
+
+bool is_nonadditive(const char *name)
+{
+    static const char words[] =
+        "auc auroc auprc aupr rocauc ap map precision recall sensitivity specificity ppv npv "
+        "balanced f1 f2 fbeta fscore dice iou miou jaccard mcc kappa rmse r2 pearson spearman "
+        "correlation cindex concordance perplexity ppl bleu wer cer ece median";
+    return has_word_among(name, words);
+}
+
+const char *site_figure_name(const char *name)
+{
+    return starts_with(name, SITE_MEAN) ? name + strlen(SITE_MEAN) : name;
+}
+
+bool has_mean_for_auc(const json_t *metrics)
+{
+    return json_object_get(metrics, "classes") && json_object_get(metrics, "samples") &&
+           json_array_size(json_object_get(metrics, "sites")) > 1 &&
+           !json_object_get(metrics, SITE_MEAN "auc");
+}
+
+static bool check_figure(const char *name, const json_t *value, const char *also, struct error *err)
+{
+    if (!*name || strlen(name) > MAX_FIGURE_NAME)
+        return fail_usage(err, "a figure's name must have from 1 to %d bytes, unlike '%.80s'",
+                          MAX_FIGURE_NAME, name);
+    if (!is_figure_name(name) && !(also && strcmp(name, also) == 0))
+        return fail_usage(
+            err, "'%s' is a field of the run's own records; give the figure another name", name);
+    return json_is_number(value) || json_is_null(value) ||
+           fail_usage(err, "the figure '%s' is not a number", name);
+}
+
+json_t *figures_parse(const char *text, const char *also, struct error *err)
+{
+    json_t *figures = json_parse(text, strlen(text), err), *value;
+    const char *name;
+    bool valid =
+        (figures || err->kind == ERROR_DAMAGED) &&
+        ((json_is_object(figures) && json_object_size(figures) <= MAX_FIGURES) ||
+         fail_usage(err, "figures must be a JSON object of at most %d numbers", MAX_FIGURES));
+    json_object_foreach (figures, name, value)
+        valid = valid && check_figure(name, value, also, err);
+    if (valid)
+        return figures;
+    json_decref(figures);
+    return NULL;
+}
+
+static double number_or_nan(const json_t *value)
+{
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+/* For each name it holds [weighted sum, weight]. */
+bool tally_add(json_t *tally, json_t *figures, double weight, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (figures, name, value) {
+        const json_t *before = json_object_get(tally, name);
+        const double sum = (before ? number_or_nan(json_array_get(before, 0)) : 0) +
+                           weight * number_or_nan(value),
+                     total = json_number_value(json_array_get(before, 1)) + weight;
+        if (is_figure_name(name) &&
+            json_object_set_new(tally, name, json_pack("[of]", json_real_or_null(sum), total)) != 0)
+            return fail_memory(err);
+    }
+    return true;
+}
+
+json_t *tally_means(json_t *tally, struct error *err)
+{
+    json_t *means = json_object(), *pair;
+    const char *name;
+    json_object_foreach (tally, name, pair) {
+        const double mean =
+            number_or_nan(json_array_get(pair, 0)) / json_number_value(json_array_get(pair, 1));
+        if (json_object_set_new(means, name, json_real_or_null(mean)) != 0) {
+            json_decref(means);
+            return json_or_fail(NULL, err);
+        }
+    }
+    return json_or_fail(means, err);
+}
+
+void figures_describe(json_t *figures, char *text, size_t size)
+{
+    const char *name, *separator = "";
+    const json_t *value;
+    json_object_foreach (figures, name, value) {
+        const bool has_stand_in =
+            json_is_null(value) && json_object_get(figures, name_of(SITE_MEAN "%s", name).text);
+        if (!is_figure_name(name) || has_stand_in)
+            continue;
+        append_text(text, size, "%s%s %s", separator, name,
+                    json_is_number(value) ? name_of("%.4g", json_number_value(value)).text
+                                          : "not finite");
+        separator = ", ";
+    }
+    make_printable(text);
+}
+
+double deciding_figure(const struct config *config, const json_t *figures)
+{
+    /* In asynchronous rounds it is chance which sites score a model, and theirs may be easy data.
+     */
+    const json_t *sites = json_object_get(figures, "sites");
+    if (config_is_asynchronous(config) && sites &&
+        (int64_t)json_array_size(sites) < config->num_partitions)
+        return NAN;
+    if (json_object_get(figures, config->best_by))
+        return strcmp(config->best_by, "auc") == 0 && has_mean_for_auc(figures)
+                   ? NAN
+                   : json_number_or_nan(figures, config->best_by);
+    return json_number_or_nan(figures, name_of(SITE_MEAN "%s", config->best_by).text);
+}
+
+struct name describe_deciding(const struct config *config, double figure)
+{
+    return strcmp(config->best_by, "accuracy") == 0 && figure <= 1 ? name_of("%.1f%%", 100 * figure)
+                                                                   : name_of("%.4g", figure);
+}

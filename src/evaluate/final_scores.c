@@ -1,0 +1,284 @@
+#include "evaluate/final_scores.h"
+
+#include <stdlib.h>
+
+#include "evaluate/class_scores.h"
+#include "evaluate/own_models.h"
+#include "evaluate/pooling.h"
+#include "evaluate/score_counts.h"
+#include "evaluate/site_scores.h"
+#include "federation/masked_sum.h"
+
+static int64_t final_checksum(const struct chain *chain)
+{
+    return strtoll(chain->run->parent, NULL, 16);
+}
+
+static struct file_name scores_name(const struct chain *chain, int64_t id)
+{
+    return file_name(STATE_FOLDER "/" SCORES_PATTERN, final_checksum(chain), id);
+}
+
+static bool publish_own_metrics(const struct chain *chain, int64_t id, const json_t *own,
+                                struct error *err)
+{
+    const enum evaluation_data data = json_object_get(own, "test") ? ON_TEST : ON_VALIDATION;
+    json_t *scores = json_object_get(own, data_name(data)),
+           *metrics = metrics_label(chain, json_incref(scores), data, err);
+    const struct run place =
+        config_masks_scores(chain->run->config) ? private_view(chain->run) : *chain->run;
+    const bool published =
+        !scores || (metrics && store_publish_record(&place, final_metrics_name(id).text, metrics,
+                                                    PUT_REPLACE, err));
+    json_decref(metrics);
+    return published;
+}
+
+static bool add_scores(struct evaluation *self, json_t *own, int64_t id, enum evaluation_data data,
+                       struct error *err)
+{
+    json_t *scores =
+        site_scores_take(self, (struct scoring){id, self->chain->current.model, data}, err);
+    return scores && (json_object_set_new(own, data_name(data), scores) == 0 || fail_memory(err));
+}
+
+/* An object with those for each kind of data. */
+static json_t *score_site(struct evaluation *self, int64_t id, struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    json_t *own = json_or_fail(json_object(), err);
+    if (own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
+        (!trainer->evaluate || trainer->is_external || add_scores(self, own, id, ON_TEST, err)) &&
+        (!trainer->local || (own_final_publish(self->chain, trainer, id, err) &&
+                             publish_own_metrics(self->chain, id, own, err))))
+        return own;
+    json_decref(own);
+    return NULL;
+}
+
+json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    const struct chain *chain = self->chain;
+    const struct run home = private_view(chain->run);
+    const enum evaluation_data data = trainer->is_external ? ON_VALIDATION : ON_TEST;
+    json_t *scores = trainer->evaluate
+                         ? evaluate(self, (struct scoring){id, chain->current.model, data}, err)
+                         : json_or_fail(json_object(), err),
+           *metrics = metrics_label(chain, scores, data, err);
+    if (metrics && (!trainer->local || own_final_publish(chain, trainer, id, err)) &&
+        (json_object_set_new(metrics, "withheld", json_true()) == 0 || fail_memory(err)) &&
+        store_publish_record(&home, final_metrics_name(id).text, metrics, PUT_REPLACE, err))
+        return metrics;
+    json_decref(metrics);
+    return NULL;
+}
+
+struct final_pass {
+    struct chain *chain;
+    bool *arrived;
+    json_t *sites[2], *pooled[2]; /* For each kind of data. */
+    enum evaluation_data headline;
+    bool is_overtaken; /* Some sites have gone on, and will pool this round's validation. */
+    json_t *metrics;
+};
+
+static void note_scores(void *context, const char *name)
+{
+    const struct final_pass *pass = context;
+    int64_t numbers[2];
+    if (match_numbers(name, SCORES_PATTERN, numbers) && numbers[0] == final_checksum(pass->chain) &&
+        numbers[1] < (int64_t)pass->chain->waiter->options->workers)
+        pass->arrived[numbers[1]] = true;
+}
+
+static bool await_scores(struct final_pass *pass, size_t needed, struct error *err)
+{
+    struct waiter *waiter = pass->chain->waiter;
+    const struct quorum_rule rule = {needed, waiter->options->round_timeout_ms};
+    struct wait wait = {STATE_FOLDER, "scores_"};
+    while (storage_list(waiter->run->storage, STATE_FOLDER, note_scores, pass, err)) {
+        const enum worker_state *states = worker_states(waiter->membership, NULL, pass->arrived);
+        wait.quorum = quorum_decide(rule, states, waiter->options->workers, wait.reached_ms);
+        pass->is_overtaken = !wait.quorum.may_close && run_is_extended(waiter->run);
+        if (wait.quorum.may_close || pass->is_overtaken)
+            return true;
+        if (!wait_pause(waiter, &wait, states, "evaluate the final model", err))
+            break;
+    }
+    return false;
+}
+
+static bool list_scores(struct final_pass *pass, int64_t id, const json_t *file, struct error *err)
+{
+    if (json_object_get(file, data_name(ON_TEST)))
+        pass->headline = ON_TEST;
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++) {
+        json_t *scores = json_object_get(file, data_name(data));
+        if (scores_are_usable(scores, id) && json_array_append(pass->sites[data], scores) != 0)
+            return fail_memory(err);
+    }
+    return true;
+}
+
+static bool read_scores(struct final_pass *pass, struct error *err)
+{
+    const struct chain *chain = pass->chain;
+    for (int64_t id = 0; id < (int64_t)chain->waiter->options->workers; id++) {
+        json_t *file = NULL;
+        const enum load_result result =
+            pass->arrived[id] ? scores_load(chain, scores_name(chain, id).text, &file, err)
+                              : LOAD_ABSENT;
+        const bool listed =
+            (result == LOAD_OK || result == LOAD_ABSENT) && list_scores(pass, id, file, err);
+        json_decref(file);
+        if (!listed)
+            return false;
+        if (result == LOAD_ABSENT)
+            emit(chain->run->events, EVENT_WARNING,
+                 "the final model's figures lack worker %" PRId64 "'s, until it is started again",
+                 id);
+    }
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++)
+        if (json_array_size(pass->sites[data]) > 0 &&
+            !(pass->pooled[data] = scores_pool(pass->sites[data], chain->run->config, err)))
+            return false;
+    return true;
+}
+
+static bool offer_counts(struct masked_sum *sum, int64_t id, const json_t *own, struct error *err)
+{
+    struct checkpoint *counts = checkpoint_create(err);
+    bool offered = counts != NULL;
+    for (enum evaluation_data data = ON_VALIDATION; offered && data <= ON_TEST; data++)
+        offered = scores_to_counts(json_object_get(own, data_name(data)), data, sum->run.config,
+                                   counts, err);
+    offered = offered && masked_sum_offer(sum, id, counts, err);
+    checkpoint_destroy(counts);
+    return offered;
+}
+
+/* Only one sum is ever unmasked, so a site that comes back later cannot add to it. */
+static bool await_counts(struct final_pass *pass, struct masked_sum *sum, struct error *err)
+{
+    const struct run *run = pass->chain->run;
+    struct wait wait = {""};
+    for (bool done = false; !done;) {
+        if (!metrics_read(pass->chain, FINAL_METRICS_FILE, &pass->metrics, err))
+            return false;
+        if (pass->metrics || (pass->is_overtaken = run_is_extended(run)))
+            return true;
+        if (!masked_sum_poll(sum, &wait, &done, err))
+            return false;
+    }
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++)
+        if (!scores_from_counts(run, sum->intake.counts, data, &pass->pooled[data], err))
+            return false;
+    pass->headline = pass->pooled[ON_TEST] ? ON_TEST : ON_VALIDATION;
+    if (!pass->pooled[pass->headline])
+        emit(run->events, EVENT_WARNING,
+             "under secure_aggregation figures are summed only if at least %" PRId64
+             " sites evaluate, so there are none",
+             config_quorum(run->config));
+    return true;
+}
+
+static bool lists_all(const json_t *metrics, const json_t *pooled)
+{
+    return json_array_size(json_object_get(metrics, "sites")) >=
+           json_array_size(json_object_get(pooled, "sites"));
+}
+
+/* A site that comes back later adds its figures. */
+static bool is_pooled(void *context, bool *done, struct error *err)
+{
+    struct final_pass *pass = context;
+    json_t *validation = NULL;
+    json_decref(pass->metrics);
+    pass->metrics = NULL;
+    const bool read = metrics_read(pass->chain, FINAL_METRICS_FILE, &pass->metrics, err) &&
+                      validation_read(pass->chain, &validation, err);
+    *done = pass->metrics && lists_all(pass->metrics, pass->pooled[pass->headline]) &&
+            (pass->is_overtaken || lists_all(validation, pass->pooled[ON_VALIDATION]));
+    json_decref(validation);
+    return read;
+}
+
+static json_t *pool(const struct final_pass *pass, enum evaluation_data data, struct error *err)
+{
+    return metrics_label(pass->chain,
+                         pass->pooled[data]
+                             ? json_incref(pass->pooled[data])
+                             : class_scores_describe(&(struct class_scores){0}, NULL, err),
+                         data, err);
+}
+
+static bool publish_pooled(void *context, struct error *err)
+{
+    struct final_pass *pass = context;
+    json_decref(pass->metrics);
+    if (!(pass->metrics = pool(pass, ON_VALIDATION, err)) ||
+        (pass->pooled[ON_VALIDATION] && !pass->is_overtaken &&
+         !validation_publish(pass->chain, pass->metrics, err)))
+        return false;
+    if (pass->headline == ON_TEST) {
+        json_decref(pass->metrics);
+        pass->metrics = pool(pass, ON_TEST, err);
+    }
+    return pass->metrics && store_publish_record(pass->chain->run, FINAL_METRICS_FILE,
+                                                 pass->metrics, PUT_REPLACE, err);
+}
+
+/* A site without figures says so, or the others would wait until it has left. */
+static bool gather(struct evaluation *self, struct final_pass *pass, struct masked_sum *sum,
+                   struct site_loader loader, struct error *err)
+{
+    const struct chain *chain = self->chain;
+    const struct id_range ids = chain->waiter->options->ids;
+    const bool is_masked = config_masks_scores(chain->run->config),
+               is_summed = is_masked && *checkpoint_text(chain->current.model, MASKED_SCORES_KEY);
+    for (int64_t id = ids.first; id <= ids.last; id++) {
+        json_t *own = loader.load(loader.context, id, err) ? score_site(self, id, err) : NULL;
+        const bool handed_in =
+            own && (is_masked ? !is_summed || !chain->sampled[id] || offer_counts(sum, id, own, err)
+                              : store_publish_record(chain->run, scores_name(chain, id).text, own,
+                                                     PUT_REPLACE, err));
+        json_decref(own);
+        if (!handed_in)
+            return false;
+    }
+    if (is_masked)
+        return !is_summed || await_counts(pass, sum, err);
+    /* A program of the user's own may well leave without any figures, and must not block the end.
+     */
+    const size_t needed =
+        self->trainer->is_external ? 1 : (size_t)config_min_workers(chain->run->config);
+    return !self->trainer->evaluate || (await_scores(pass, needed, err) && read_scores(pass, err));
+}
+
+json_t *final_scores_pool(struct evaluation *self, struct federation *federation,
+                          struct site_loader loader, struct error *err)
+{
+    struct final_pass pass = {self->chain,
+                              allocate(federation->options->workers, sizeof(bool), err),
+                              {json_or_fail(json_array(), err), json_or_fail(json_array(), err)}};
+    const struct leader_task task = {"pool the final figures", "metrics_", is_pooled,
+                                     publish_pooled, &pass};
+    struct masked_sum sum = {0};
+    const bool pooled = pass.arrived && pass.sites[ON_VALIDATION] && pass.sites[ON_TEST] &&
+                        (!config_masks_scores(federation->run.config) ||
+                         masked_sum_start(&sum, federation, "the final figures", err)) &&
+                        gather(self, &pass, &sum, loader, err) &&
+                        (!self->trainer->evaluate || run_once(self->chain->waiter, &task, err));
+    json_t *metrics = !pooled                   ? NULL
+                      : self->trainer->evaluate ? json_incref(pass.metrics)
+                                                : json_or_fail(json_object(), err);
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++) {
+        json_decref(pass.sites[data]);
+        json_decref(pass.pooled[data]);
+    }
+    json_decref(pass.metrics);
+    free(pass.arrived);
+    masked_sum_release(&sum);
+    return metrics;
+}

@@ -1,0 +1,21 @@
+/* The sites' scores for the final model. No update follows it, so they travel in files of their
+ * own. */
+#pragma once
+
+#include "evaluate/evaluation.h"
+#include "federation/federation.h"
+
+/* Gives the trainer an id's local tensors. */
+struct site_loader {
+    bool (*load)(void *context, int64_t id, struct error *err);
+    void *context;
+};
+
+/* Hands in those of our ids, waits for the others, and gives the final metrics. They are empty if
+ * the trainer cannot evaluate. A site's own model and that model's metrics are published too. */
+json_t *final_scores_pool(struct evaluation *self, struct federation *federation,
+                          struct site_loader loader, struct error *err);
+
+/* In place of that, where the scores are withheld: gives the id's, and keeps them in private_dir.
+ */
+json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err);

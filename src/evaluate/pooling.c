@@ -1,0 +1,213 @@
+#include "evaluate/pooling.h"
+
+#include <inttypes.h>
+
+#include "evaluate/class_scores.h"
+#include "evaluate/figures.h"
+#include "evaluate/histogram.h"
+
+/* Every round's scores stay in the directory. */
+enum { MAX_LISTED_CELLS = 1 << 18, MAX_LISTED_CLASSES = 1 << 14 };
+
+static size_t class_count(const json_t *scores)
+{
+    return json_array_size(json_object_get(scores, "classes"));
+}
+
+static struct name name_gaps(const json_t *metrics)
+{
+    size_t index;
+    const char *name;
+    json_t *site, *value;
+    json_array_foreach (json_object_get(metrics, "sites"), index, site)
+        json_object_foreach (site, name, value)
+            if (json_is_null(value) && !json_object_get(metrics, "classes"))
+                return name_of(", but site %" PRId64 " has no finite %s",
+                               json_integer_at(site, "worker"), name);
+    return name_of("%s", "");
+}
+
+struct name scores_basis(const json_t *metrics, const struct config *config)
+{
+    const json_t *sites = json_object_get(metrics, "sites");
+    const int64_t count = (int64_t)json_array_size(sites), all = config->num_partitions;
+    struct name basis = name_of("%" PRId64 " %s", scores_count(metrics),
+                                json_object_get(metrics, "pictures") ? "pictures" : "samples");
+    const bool is_simulated = json_object_get(metrics, "own_mix_accuracy");
+    if (count == 0 || (is_simulated && count == all))
+        return basis;
+    if (is_simulated)
+        return name_of("%s, for %" PRId64 " of %" PRId64 " clients", basis.text, count, all);
+    if (count == 1 && all > 1)
+        return name_of("%s at site %" PRId64 " only", basis.text,
+                       json_integer_at(json_array_get(sites, 0), "worker"));
+    return name_of("%s at %" PRId64 "%s site%s%s", basis.text, count,
+                   count < all ? name_of(" of %" PRId64, all).text : "", all == 1 ? "" : "s",
+                   name_gaps(metrics).text);
+}
+
+bool check_can_pool(const struct config *config, size_t classes, struct error *err)
+{
+    return classes <= MAX_SENT_CLASSES || config->partition != PARTITION_OWN ||
+           config->num_partitions == 1 || strcmp(config->best_by, "auc") != 0 ||
+           fail_usage(err,
+                      "best_by is auc, but the sites' AUC is pooled for at most %d classes, and "
+                      "there are %zu; choose another figure",
+                      MAX_SENT_CLASSES, classes);
+}
+
+json_t *scores_of_site(int64_t id, json_t *scores, struct error *err)
+{
+    json_t *site =
+        json_pack("{sI sI}", "worker", (json_int_t)id, "samples", (json_int_t)scores_count(scores));
+    if (!site || !json_merge(site, scores, KEEP_EXISTING)) {
+        json_decref(site);
+        return json_or_fail(NULL, err);
+    }
+    if (class_count(site) > MAX_SENT_CLASSES)
+        json_object_del(site, "confusion_matrix");
+    return site;
+}
+
+json_t *scores_brief(json_t *scores)
+{
+    json_t *brief = json_object(), *value;
+    const char *name;
+    json_object_foreach (scores, name, value) {
+        if (!json_is_array(value) && json_object_set(brief, name, value) != 0) {
+            json_decref(brief);
+            return NULL;
+        }
+    }
+    return brief;
+}
+
+/* A site whose figure is not finite, such as the AUC of a single class, has no part in its mean. */
+static bool tally_site(json_t *tally, json_t *site, json_t *missing, struct error *err)
+{
+    json_t *finite = json_object(), *value;
+    const char *name;
+    bool sorted = true;
+    json_object_foreach (site, name, value)
+        sorted &= json_object_set(json_is_null(value) ? missing : finite, name, value) == 0;
+    const bool added =
+        sorted ? tally_add(tally, finite, json_number_at(site, "samples"), err) : fail_memory(err);
+    json_decref(finite);
+    return added;
+}
+
+static json_t *take_means(json_t *sites, struct error *err)
+{
+    json_t *tally = json_or_fail(json_object(), err), *missing = json_object(), *site;
+    size_t index;
+    bool added = tally != NULL;
+    json_array_foreach (sites, index, site)
+        added = added && tally_site(tally, site, missing, err);
+    json_t *means = added ? tally_means(tally, err) : NULL;
+    json_object_update_missing(means, missing);
+    json_decref(missing);
+    json_decref(tally);
+    return means;
+}
+
+/* In a simulation every client's model has met the same images, and brings its own entry. */
+static bool add_clients(json_t *pooled, json_t *sites)
+{
+    json_t *list = json_array(), *site;
+    size_t index;
+    json_array_foreach (sites, index, site)
+        if (json_array_size(json_object_get(site, "sites")) > 0)
+            list =
+                json_appended(list, json_incref(json_array_get(json_object_get(site, "sites"), 0)));
+    return json_object_set_new(pooled, "sites", list) == 0 &&
+           json_object_set_new(pooled, "pictures",
+                               json_integer(scores_count(json_array_get(sites, 0)))) == 0;
+}
+
+/* What is listed of one of so many sites. */
+static json_t *abridge(json_t *site, size_t sites)
+{
+    const size_t classes = class_count(site), listed = classes * sites;
+    json_t *entry = json_object();
+    if (!entry || !json_merge(entry, site, KEEP_EXISTING)) {
+        json_decref(entry);
+        return NULL;
+    }
+    json_object_del(entry, HISTOGRAMS_KEY);
+    if (listed * classes > MAX_LISTED_CELLS)
+        json_object_del(entry, "confusion_matrix");
+    if (listed > MAX_LISTED_CLASSES)
+        json_object_del(entry, "classes");
+    return entry;
+}
+
+static bool add_sites(json_t *pooled, json_t *sites)
+{
+    json_t *list = json_array(), *site;
+    json_int_t samples = 0;
+    size_t index;
+    json_array_foreach (sites, index, site) {
+        samples += json_integer_at(site, "samples");
+        list = json_appended(list, abridge(site, json_array_size(sites)));
+    }
+    const bool added = json_object_set_new(pooled, "samples", json_integer(samples)) == 0;
+    return json_object_set_new(pooled, "sites", list) == 0 && added;
+}
+
+/* Over the sites that have one: a site with a single class has not. */
+static bool add_mean_auc(json_t *pooled)
+{
+    double sum = 0, samples = 0;
+    size_t index;
+    const json_t *site;
+    json_array_foreach (json_object_get(pooled, "sites"), index, site) {
+        if (json_is_number(json_object_get(site, "auc"))) {
+            sum += json_number_at(site, "samples") * json_number_at(site, "auc");
+            samples += json_number_at(site, "samples");
+        }
+    }
+    return json_object_set_new(pooled, SITE_MEAN "auc", json_real_or_null(sum / samples)) == 0;
+}
+
+bool scores_name_means(json_t *metrics, const struct config *config)
+{
+    json_t *classes = json_object_get(metrics, "classes"), *value;
+    const char *name;
+    void *next;
+    size_t label;
+    bool named = true;
+    if (has_mean_for_auc(metrics)) {
+        json_array_foreach (classes, label, value)
+            json_object_set_new(value, "auc", json_null());
+        return json_object_set_new(metrics, "auc", json_null()) == 0 && add_mean_auc(metrics);
+    }
+    if (classes || config->num_partitions == 1 || json_object_get(metrics, "worker") ||
+        !json_object_get(metrics, "samples"))
+        return true;
+    json_object_foreach_safe (metrics, next, name, value)
+        if (named && is_nonadditive(name) && !starts_with(name, SITE_MEAN))
+            named = json_object_set(metrics, name_of(SITE_MEAN "%s", name).text, value) == 0 &&
+                    json_object_del(metrics, name) == 0;
+    return named;
+}
+
+json_t *scores_pool(json_t *sites, const struct config *config, struct error *err)
+{
+    const size_t classes = class_count(json_array_get(sites, 0));
+    bool simulated = config->partition != PARTITION_OWN, counted = classes > 0;
+    size_t index;
+    const json_t *site;
+    json_array_foreach (sites, index, site) {
+        simulated &= json_object_get(site, "pictures") != NULL;
+        counted &= class_count(site) == classes;
+    }
+    json_t *pooled =
+        counted && !simulated ? class_scores_merge(sites, err) : take_means(sites, err);
+    if (!pooled ||
+        (simulated ? add_clients(pooled, sites)
+                   : add_sites(pooled, sites) &&
+                         (counted ? add_mean_auc(pooled) : scores_name_means(pooled, config))))
+        return pooled;
+    json_decref(pooled);
+    return json_or_fail(NULL, err);
+}

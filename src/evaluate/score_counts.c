@@ -1,0 +1,193 @@
+#include "evaluate/score_counts.h"
+
+#include <string.h>
+
+#include "evaluate/class_scores.h"
+#include "evaluate/figures.h"
+#include "evaluate/histogram.h"
+#include "evaluate/pooling.h"
+
+/* A figure goes as its product with the samples, in a whole part and a fraction, and those samples.
+ */
+enum { WHOLE, FRACTION, WEIGHT, FIGURE_COUNTS };
+enum { PRESENT, PREDICTED, RIGHT, CLASS_COUNTS };
+
+/* The sum of a hundred is still exact as a double. */
+#define LARGEST_COUNT 0x1p46
+
+static struct name prefix_of(enum evaluation_data data, const char *kind)
+{
+    return name_of("%s.%s", data_name(data), kind);
+}
+
+/* Zeros, or NULL. */
+static double *add_counts(struct checkpoint *counts, struct name prefix, const char *name,
+                          size_t length, struct error *err)
+{
+    struct tensor *tensor =
+        checkpoint_add(counts, prefix.text, name, dtype_named("F64"), 1, &length, err);
+    return tensor ? (tensor->data = allocate(length, sizeof(double), err)) : NULL;
+}
+
+static bool add_figures(json_t *scores, enum evaluation_data data, struct checkpoint *counts,
+                        struct error *err)
+{
+    const double samples = json_number_at(scores, "samples");
+    const char *name;
+    const json_t *value;
+    json_object_foreach (scores, name, value) {
+        if (!is_figure_name(name))
+            continue;
+        double *figure = add_counts(counts, prefix_of(data, "figure."), name, FIGURE_COUNTS, err);
+        const double product = samples * json_number_or_nan(scores, name);
+        if (!figure)
+            return false;
+        if (fabs(product) >= LARGEST_COUNT)
+            return fail(err, "secure_aggregation cannot send a figure as large as this %s, %g",
+                        name, json_number_value(value));
+        if (isnan(product))
+            continue;
+        figure[WHOLE] = floor(product);
+        figure[FRACTION] = round((product - floor(product)) * LARGEST_COUNT);
+        figure[WEIGHT] = samples;
+    }
+    return true;
+}
+
+static bool add_classes(json_t *scores, enum evaluation_data data, struct checkpoint *counts,
+                        struct error *err)
+{
+    struct class_scores own = {0};
+    json_t *list = json_or_fail(json_pack("[O]", scores), err);
+    const bool has_histograms = json_object_get(scores, HISTOGRAMS_KEY);
+    bool added = list && class_scores_read(&own, list, err);
+    json_decref(list);
+    const size_t classes = own.classes, bins = dense_bins(classes),
+                 cells = own.confusion ? classes * classes : 0;
+    double *tallies = added ? add_counts(counts, prefix_of(data, "classes"), "",
+                                         CLASS_COUNTS * classes, err)
+                            : NULL,
+           *confusion = add_counts(counts, prefix_of(data, "confusion"), "", cells, err),
+           *histograms = add_counts(counts, prefix_of(data, "histograms"), "",
+                                    has_histograms ? 2 * bins * classes : 0, err);
+    added = tallies && confusion && histograms;
+    for (size_t label = 0; added && label < classes; label++, tallies += CLASS_COUNTS) {
+        tallies[PRESENT] = (double)own.counts[label].present;
+        tallies[PREDICTED] = (double)own.counts[label].predicted;
+        tallies[RIGHT] = (double)own.counts[label].right;
+        added = !has_histograms ||
+                histograms_to_dense(scores, label, histograms + 2 * bins * label, bins, err);
+    }
+    for (size_t cell = 0; added && cell < cells; cell++)
+        confusion[cell] = (double)own.confusion[cell];
+    class_scores_release(&own);
+    return added;
+}
+
+bool scores_to_counts(json_t *scores, enum evaluation_data data, const struct config *config,
+                      struct checkpoint *counts, struct error *err)
+{
+    if (scores_count(scores) == 0)
+        return true;
+    /* The last is of the samples. */
+    double *sites =
+        add_counts(counts, prefix_of(data, "sites"), "", (size_t)config->num_partitions + 1, err);
+    if (!sites)
+        return false;
+    sites[json_integer_at(scores, "worker")] = 1;
+    sites[config->num_partitions] = json_number_at(scores, "samples");
+    return add_figures(scores, data, counts, err) &&
+           (!json_object_get(scores, "classes") || config->partition != PARTITION_OWN ||
+            add_classes(scores, data, counts, err)) &&
+           checkpoint_sort(counts, err);
+}
+
+/* Empty if there is none. */
+static struct tensor find_counts(const struct checkpoint *counts, enum evaluation_data data,
+                                 const char *kind)
+{
+    const struct tensor *found = checkpoint_find(counts, prefix_of(data, kind).text);
+    return found ? *found : (struct tensor){0};
+}
+
+static json_t *take_means(const struct checkpoint *counts, enum evaluation_data data,
+                          struct error *err)
+{
+    const struct name prefix = prefix_of(data, "figure.");
+    json_t *means = json_object();
+    for (const struct tensor *each = counts->tensors; each < counts->tensors + counts->count;
+         each++) {
+        const double *figure = each->data;
+        if (starts_with(each->name, prefix.text) && each->count == FIGURE_COUNTS &&
+            json_object_set_new(
+                means, each->name + strlen(prefix.text),
+                json_real_or_null((figure[WHOLE] + figure[FRACTION] / LARGEST_COUNT) /
+                                  figure[WEIGHT])) != 0) {
+            json_decref(means);
+            return json_or_fail(NULL, err);
+        }
+    }
+    return json_or_fail(means, err);
+}
+
+static json_t *describe_classes(const struct run *run, const struct checkpoint *counts,
+                                enum evaluation_data data, const json_t *means, struct error *err)
+{
+    const struct tensor tallies = find_counts(counts, data, "classes"),
+                        confusion = find_counts(counts, data, "confusion"),
+                        histograms = find_counts(counts, data, "histograms");
+    const size_t classes = tallies.count / CLASS_COUNTS, bins = dense_bins(classes);
+    struct class_scores sum;
+    json_t *names = NULL, *described = NULL;
+    if (class_scores_create(&sum, classes, confusion.count == classes * classes, err) &&
+        checkpoint_get_json(run->model, "classes", &names, err)) {
+        for (size_t label = 0; label < classes; label++) {
+            const double *own = (const double *)tallies.data + CLASS_COUNTS * label;
+            sum.counts[label] = (struct class_counts){
+                (size_t)own[PRESENT], (size_t)own[PREDICTED], (size_t)own[RIGHT],
+                histograms.count == 2 * bins * classes
+                    ? dense_auc((const double *)histograms.data + 2 * bins * label, bins)
+                    : NAN};
+            sum.metrics.samples += sum.counts[label].present;
+            sum.metrics.correct += sum.counts[label].right;
+        }
+        for (size_t cell = 0; sum.confusion && cell < confusion.count; cell++)
+            sum.confusion[cell] = (size_t)((const double *)confusion.data)[cell];
+        sum.metrics.loss = json_number_or_nan(means, "loss") * (double)sum.metrics.samples;
+        described = class_scores_describe(&sum, names, err);
+    }
+    if (described &&
+        json_object_set_new(described, SITE_MEAN "auc",
+                            json_real_or_null(json_number_or_nan(means, "auc"))) != 0) {
+        json_decref(described);
+        described = json_or_fail(NULL, err);
+    }
+    json_decref(names);
+    class_scores_release(&sum);
+    return described;
+}
+
+bool scores_from_counts(const struct run *run, const struct checkpoint *counts,
+                        enum evaluation_data data, json_t **pooled, struct error *err)
+{
+    const struct tensor found = find_counts(counts, data, "sites");
+    const double *sites = found.data;
+    const size_t workers = (size_t)run->config->num_partitions;
+    *pooled = NULL;
+    if (found.count != workers + 1)
+        return true;
+    json_t *means = take_means(counts, data, err), *ids = json_array();
+    for (size_t id = 0; id < workers; id++)
+        if (sites[id] > 0)
+            ids = json_appended(ids, json_pack("{sI}", "worker", (json_int_t)id));
+    *pooled = means && find_counts(counts, data, "classes").count > 0
+                  ? describe_classes(run, counts, data, means, err)
+                  : json_incref(means);
+    json_decref(means);
+    const bool is_listed = json_object_set_new(*pooled, "sites", ids) == 0;
+    return *pooled && ((is_listed &&
+                        json_object_set_new(*pooled, "samples",
+                                            json_integer((json_int_t)sites[workers])) == 0 &&
+                        scores_name_means(*pooled, run->config)) ||
+                       fail_memory(err));
+}

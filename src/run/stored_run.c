@@ -1,0 +1,198 @@
+#include "run/stored_run.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/load.h"
+
+static bool read_settings(struct run *run, struct error *err)
+{
+    config_destroy((struct config *)run->config);
+    run->config = NULL;
+    return run_file_read(run, err) &&
+           ((run->config = config_from_settings(json_object_get(run->file, "settings"), err)) ||
+            fail_within(err, "%s/" RUN_FILE, run->storage->path));
+}
+
+bool stored_run_open(struct run *run, const char *path, struct error *err)
+{
+    *run = (struct run){storage_open(path, false, err), .owner = -1, .is_read_only = true};
+    if (!run->storage || read_settings(run, err))
+        return run->storage != NULL;
+    if (err->code == ENOENT) {
+        error_set(err, ERROR_FAILED, 0, "%s holds no run: it has no " RUN_FILE, path);
+        err->code = ENOENT;
+    }
+    return false;
+}
+
+void stored_run_close(struct run *run)
+{
+    if (run->signer)
+        signer_release(run->signer);
+    free(run->signer);
+    storage_close(run->storage);
+    config_destroy((struct config *)run->config);
+    json_decref(run->file);
+    *run = (struct run){0};
+}
+
+void attach_signer(const struct run *run)
+{
+    run->signer->author_of = author_of_file;
+    run->signer->run_file = RUN_FILE;
+    signer_attach(run->signer, run->storage);
+}
+
+/* The first id for which the run's copy of its roster has another key, or SIZE_MAX. */
+static size_t find_other_key(const struct roster *copy, const struct roster *ours)
+{
+    for (size_t id = 0; id < copy->count; id++)
+        if (!roster_has(ours, (int64_t)id, &copy->keys[id]))
+            return id;
+    return SIZE_MAX;
+}
+
+bool explain_unsigned_run(const struct run *run, struct error *err)
+{
+    struct roster copy;
+    struct error ignored;
+    if (err->kind != ERROR_DAMAGED)
+        return false;
+    const size_t id = roster_read(&copy, run->storage, ROSTER_FILE, &ignored)
+                          ? find_other_key(&copy, &run->signer->roster)
+                          : SIZE_MAX;
+    roster_release(&copy);
+    if (id == SIZE_MAX)
+        error_append(err, ". The run was begun with another roster or without one, or someone has "
+                          "tampered with it");
+    else
+        error_append(err,
+                     ". The run was begun with another roster: its " ROSTER_FILE
+                     " has another key for id %zu",
+                     id);
+    return false;
+}
+
+/* What was read before had no signature, so it is read again. */
+static bool verify(struct run *run, struct error *err)
+{
+    attach_signer(run);
+    if (!read_settings(run, err))
+        return explain_unsigned_run(run, err);
+    memcpy(run->signer->run, run->name, sizeof run->name);
+    return true;
+}
+
+bool stored_run_verify_by_copy(struct run *run, const struct roster *trusted, struct error *err)
+{
+    const char *path = run->storage->path;
+    if (!(run->signer = allocate(1, sizeof *run->signer, err)))
+        return false;
+    if (!roster_read(&run->signer->roster, run->storage, ROSTER_FILE, err))
+        return fail_within(err, "the run in %s has no usable roster", path);
+    const size_t id = trusted ? find_other_key(&run->signer->roster, trusted) : SIZE_MAX;
+    if (id != SIZE_MAX)
+        return fail(err, "the run in %s has a key for id %zu that the roster has not", path, id);
+    return verify(run, err);
+}
+
+bool read_config_roster(struct roster *roster, const char *path, int64_t workers, struct error *err)
+{
+    if (roster_read(roster, user_paths(), path, err) &&
+        (roster->count == (size_t)workers ||
+         fail(err, "%s has keys for %zu ids, but num_partitions is %" PRId64, path, roster->count,
+              workers)))
+        return true;
+    err->kind = ERROR_USAGE;
+    return fail_within(err, "roster");
+}
+
+bool stored_run_verify(struct run *run, const char *roster, struct error *err)
+{
+    if (!roster)
+        return !(run->rules & RULE_SIGNATURES) || stored_run_verify_by_copy(run, NULL, err);
+    return (run->signer = allocate(1, sizeof *run->signer, err)) &&
+           read_config_roster(&run->signer->roster, roster, run->config->num_partitions, err) &&
+           verify(run, err);
+}
+
+bool stored_run_home(const struct run *run, const char *private_dir, struct private_folder *home,
+                     struct error *err)
+{
+    struct private_folder root;
+    private_folder_at(&root, private_dir, user_paths());
+    return folder_refresh(&root.storage, "", err) &&
+           private_folder_of_run(home, &root, run->name, err);
+}
+
+/* Only a fedavg_worker does. */
+static bool lists_classes(const struct run *run, const char *name)
+{
+    json_t *record = stored_run_record(run, name);
+    const bool lists = json_object_get(record, "classes") != NULL;
+    json_decref(record);
+    return lists;
+}
+
+const char *stored_run_model_name(const struct run *run)
+{
+    const struct config *config = run->config;
+    bool engine_joined = lists_classes(run, DATA_FILE);
+    for (int64_t id = 0; config->partition == PARTITION_OWN && id < config->num_partitions; id++)
+        engine_joined = engine_joined || lists_classes(run, site_name(id).text);
+    return engine_joined ? config->model_name : "external";
+}
+
+json_t *stored_run_own(const struct run *run, json_t *record)
+{
+    if (strcmp(json_text_at(record, "run"), run->name) == 0)
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+json_t *stored_run_record(const struct run *run, const char *name)
+{
+    struct error ignored;
+    return stored_run_own(run, file_read_json(run->storage, name, &ignored));
+}
+
+struct checkpoint *stored_run_load(const struct run *run, const char *name, struct error *err)
+{
+    struct checkpoint *file;
+    return store_verify(run, name, &file, err) == LOAD_OK ? file : NULL;
+}
+
+struct listing {
+    const char *pattern;
+    struct bytes numbers;
+    struct error *err;
+    bool failed;
+};
+
+static void note_name(void *context, const char *name)
+{
+    struct listing *listing = context;
+    int64_t number;
+    if (match_numbers(name, listing->pattern, &number))
+        listing->failed |= !bytes_append(&listing->numbers, &number, sizeof number, listing->err);
+}
+
+static int ascending(const void *first, const void *second)
+{
+    int64_t a = *(const int64_t *)first, b = *(const int64_t *)second;
+    return (a > b) - (a < b);
+}
+
+bool stored_run_list(const struct run *run, const char *pattern, struct rounds *rounds,
+                     struct error *err)
+{
+    struct listing listing = {pattern, .err = err};
+    bool listed = storage_list(run->storage, "", note_name, &listing, err) && !listing.failed;
+    *rounds = (struct rounds){(void *)listing.numbers.data, listing.numbers.size / sizeof(int64_t)};
+    if (rounds->count > 1)
+        qsort(rounds->items, rounds->count, sizeof *rounds->items, ascending);
+    return listed;
+}
