@@ -26,8 +26,10 @@ def setting_that_needs_hooks(settings: Mapping[str, Any]) -> str | None:
         return "exchange: gradients"
     if settings["privacy"] == "example":
         return "privacy: example"
-    is_corrected = settings["strategy"] in ("fedprox", "scaffold")
-    return f"strategy: {settings['strategy']}" if is_corrected else None
+    if settings["strategy"] in ("fedprox", "scaffold"):
+        return f"strategy: {settings['strategy']}"
+    has_server_optimizer = settings["strategy"] in ("fedavgm", "fedadam", "fedyogi", "fedadagrad")
+    return "proximal_mu" if has_server_optimizer and settings["proximal_mu"] > 0 else None
 
 
 def _whole(array: Any) -> Any:
@@ -165,7 +167,7 @@ class Checks:
         self._stepped.update(names)
         if not self._hooked:
             return
-        if len(self._of_round) > 1 and self._hooked != "strategy: fedprox":
+        if len(self._of_round) > 1 and self._hooked not in ("strategy: fedprox", "proximal_mu"):
             raise _refuse(f"{self._hooked} cannot be combined with a second optimizer")
         is_second_order = getattr(optimizer, "is_second_order", False)
         if is_second_order or is_instance(optimizer, "torch.optim", "LBFGS", "SparseAdam"):

@@ -139,6 +139,7 @@ def with_a_loose_scheduler(model, optimizer):
     [
         ({"strategy": "fedprox"}, {"step": by_hand}, "0.weight was trained without one"),
         ({"strategy": "fedprox", "local_steps": 2}, {"step": by_hand}, "trained without one"),
+        ({"strategy": "fedadam", "proximal_mu": 1}, {"step": by_hand}, "trained without one"),
         ({}, {"wrap": through_a_master_copy}, "not in the model"),
         ({}, {"step": on_a_copy}, "not a copy of it"),
         ({}, {"wrap": with_a_loose_scheduler}, r"keep=\[scheduler\]"),
