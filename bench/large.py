@@ -1,7 +1,8 @@
 """Measures what it costs to federate a large model from Python.
 
 memory:   each site's peak beyond what it held before it joined, and the directory's peak size.
-schemes:  the same for the schemes that need more, in copies of a smaller model.
+sums:     what partial_sums adds to the peak of an engine that serves two ids.
+schemes:  the extra memory of the schemes that need more, in copies of a smaller model.
 state:    the same for one site with Adam's state, which is then restored after a restart.
 exchange: the time from the end of a site's training to the start of its next, against Flower's.
 """
@@ -32,7 +33,6 @@ STREAMED: dict[str, dict[str, object]] = {
     "masks": {"secure_aggregation": True},
     "noise": {"privacy": "client", "privacy_noise": 1, "privacy_clip": 1},
     "async": {"async_buffer": 2},
-    "sums": {"partial_sums": True},
     "scaffold": {"strategy": "scaffold"},
 }
 SCHEMES: list[dict[str, object]] = [
@@ -188,6 +188,25 @@ def measure_memory(options: argparse.Namespace) -> None:
             )
 
 
+def measure_sums(options: argparse.Namespace) -> None:
+    """A Python worker has one id, and so never sums."""
+    features = int((options.gigabytes or 2) * 1e9 / (4 * 3 * 64 * 64))
+    keys = {"model_name": "custom", "layers": [{"linear": {"features": features}}, "linear"]}
+    keys |= {"image_size": "64", "num_partitions": "2", "num_epochs": "2", "optimizer": "sgd"}
+    for sums in ("false", "true"):
+        with tempfile.TemporaryDirectory(dir=options.directory) as home:
+            generate = [str(BUILD / "fedavg_data"), "generate", "data.tar", "--pictures=40"]
+            subprocess.run(generate, cwd=home, check=True, capture_output=True)
+            config = keys | {"data_path": "data.tar", "partial_sums": sums, "learning_rate": "1e-6"}
+            Path(home, "config.yml").write_text(json.dumps(config))
+            command = [str(BUILD / "fedavg_worker"), "--id=0-1"]
+            worker = subprocess.Popen(command, cwd=home, stderr=subprocess.DEVNULL)
+            _, status, usage = os.wait4(worker.pid, 0)
+            if status:
+                sys.exit(Path(home, "output/log.txt").read_text())
+        print(f"partial_sums: {sums}: {usage.ru_maxrss * 1024 / 1e6:.0f} MB at most", flush=True)
+
+
 def measure_schemes(options: argparse.Namespace) -> None:
     size = (options.gigabytes or 0.2) * 1e9
     for keys in SCHEMES:
@@ -225,6 +244,7 @@ def measure_exchange(options: argparse.Namespace) -> None:
 def main() -> None:
     measures = {
         "memory": measure_memory,
+        "sums": measure_sums,
         "schemes": measure_schemes,
         "state": measure_state,
         "exchange": measure_exchange,
