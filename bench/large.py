@@ -193,6 +193,7 @@ def measure_sums(options: argparse.Namespace) -> None:
     features = int((options.gigabytes or 2) * 1e9 / (4 * 3 * 64 * 64))
     keys = {"model_name": "custom", "layers": [{"linear": {"features": features}}, "linear"]}
     keys |= {"image_size": "64", "num_partitions": "2", "num_epochs": "2", "optimizer": "sgd"}
+    quiet = subprocess.DEVNULL
     for sums in ("false", "true"):
         with tempfile.TemporaryDirectory(dir=options.directory) as home:
             generate = [str(BUILD / "fedavg_data"), "generate", "data.tar", "--pictures=40"]
@@ -200,7 +201,7 @@ def measure_sums(options: argparse.Namespace) -> None:
             config = keys | {"data_path": "data.tar", "partial_sums": sums, "learning_rate": "1e-6"}
             Path(home, "config.yml").write_text(json.dumps(config))
             command = [str(BUILD / "fedavg_worker"), "--id=0-1"]
-            worker = subprocess.Popen(command, cwd=home, stderr=subprocess.DEVNULL)
+            worker = subprocess.Popen(command, cwd=home, stdout=quiet, stderr=quiet)
             _, status, usage = os.wait4(worker.pid, 0)
             if status:
                 sys.exit(Path(home, "output/log.txt").read_text())

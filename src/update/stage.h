@@ -29,7 +29,7 @@ struct stage {
     void (*measure)(struct change change);
     void (*edit)(struct change change);
     size_t state_size;
-    bool withholds_rest; /* What it does not see goes out as it came. */
+    bool withholds_rest; /* What it does not see goes out with the global model's values. */
 
     /* Adds the tensors that carry the change of each of `parameters`, or of so many summed. */
     bool (*declare)(const struct config *config, const struct checkpoint *parameters,
