@@ -128,23 +128,24 @@ static bool open_input(struct input *input, struct storage *storage, const char 
     return false;
 }
 
-bool stored_open_unchecked(struct stored *stored, struct storage *storage, const char *name,
-                           struct error *err)
+struct checkpoint *checkpoint_open_any(struct storage *storage, const char *name, struct error *err)
 {
-    *stored = (struct stored){0};
-    if (!open_input(&stored->input, storage, name, err))
-        return false;
-    if (is_index(&stored->input))
-        return (stored->checkpoint = read_shards(&stored->input, err));
-    if (is_pth(&stored->input))
-        return (stored->checkpoint = pth_read(&stored->input, err));
-    return stored_read_header(stored, err);
+    struct input input;
+    if (!open_input(&input, storage, name, err))
+        return NULL;
+    const bool is_sharded = is_index(&input);
+    if (!is_sharded && !is_pth(&input))
+        return checkpoint_open_input(&input, err);
+    struct checkpoint *whole = is_sharded ? read_shards(&input, err) : pth_read(&input, err);
+    input_close(&input);
+    return whole;
 }
 
-bool stored_open(struct stored *stored, struct storage *storage, const char *name,
-                 struct error *err)
+struct checkpoint *checkpoint_open_verified(struct storage *storage, const char *name,
+                                            struct error *err)
 {
-    return stored_open_unchecked(stored, storage, name, err) && stored_check(stored, err);
+    struct checkpoint *file = checkpoint_open_any(storage, name, err);
+    return checkpoint_keep_if(file, file && checkpoint_verify(file, err));
 }
 
 struct checkpoint *checkpoint_load(const char *path, struct error *err)

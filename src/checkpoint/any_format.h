@@ -4,11 +4,11 @@
 #include "checkpoint/stored.h"
 
 /* The format is told by content. A .pth file is held in memory, and so are shards. The first leaves
- * stored_check() to the caller. Close whether these succeed or not. */
-bool stored_open_unchecked(struct stored *stored, struct storage *storage, const char *name,
-                           struct error *err);
-bool stored_open(struct stored *stored, struct storage *storage, const char *name,
-                 struct error *err);
+ * checkpoint_verify() to the caller. */
+struct checkpoint *checkpoint_open_any(struct storage *storage, const char *name,
+                                       struct error *err);
+struct checkpoint *checkpoint_open_verified(struct storage *storage, const char *name,
+                                            struct error *err);
 
 struct checkpoint *checkpoint_load(const char *path, struct error *err);
 

@@ -41,6 +41,15 @@ struct checkpoint {
 struct checkpoint *checkpoint_create(struct error *err);
 void checkpoint_destroy(struct checkpoint *checkpoint);
 
+/* Ends the making of one: gives it back if that succeeded, and else destroys it and gives NULL. */
+static inline struct checkpoint *checkpoint_keep_if(struct checkpoint *checkpoint, bool succeeded)
+{
+    if (succeeded)
+        return checkpoint;
+    checkpoint_destroy(checkpoint);
+    return NULL;
+}
+
 /* By PyTorch's names for batch norm. A trainer declares its own, and a file may record them. */
 enum tensor_role guess_role(const char *name, const struct dtype *dtype);
 

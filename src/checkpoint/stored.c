@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+struct stored {
+    struct input input;
+    struct backing backing;
+    struct tensor_checksum *checksums; /* Of what has been read; NULL if the file has none. */
+    uint32_t *checked;                 /* Each tensor's, once the file is known to be sound. */
+};
+
 static bool fail_changed(const struct stored *stored, struct error *err)
 {
     return fail_stale(err, "%s has changed while it was in use", stored->input.path);
@@ -26,73 +33,73 @@ static bool read_slice(void *context, const struct tensor *tensor, struct slice 
            sum->value == stored->checked[tensor->place] || fail_changed(stored, err);
 }
 
-bool stored_read_header(struct stored *stored, struct error *err)
+static void release(void *owned)
 {
-    struct checkpoint *header = stored->checkpoint = safetensors_read_header(&stored->input, err);
-    if (!header)
-        return false;
-    stored->backing = (struct backing){read_slice, .context = stored};
+    struct stored *stored = owned;
+    free(stored->checksums);
+    free(stored->checked);
+    input_close(&stored->input);
+    free(stored);
+}
+
+struct checkpoint *checkpoint_open_input(struct input *input, struct error *err)
+{
+    struct checkpoint *header = safetensors_read_header(input, err);
+    struct stored *stored = header ? allocate(1, sizeof *stored, err) : NULL;
+    if (!stored) {
+        checkpoint_destroy(header);
+        input_close(input);
+        return NULL;
+    }
+    *stored = (struct stored){*input, {read_slice, .context = stored}};
+    checkpoint_own(header, stored, release);
     for (size_t i = 0; i < header->count; i++) {
         header->tensors[i].backing = &stored->backing;
         header->tensors[i].place = i;
     }
-    header->file_bytes = stored->input.size;
-    stored->has_checksum = safetensors_is_stamped(header);
-    return !stored->has_checksum ||
-           (stored->checksums = allocate(header->count, sizeof *stored->checksums, err));
+    header->file_bytes = input->size;
+    if (!safetensors_is_stamped(header))
+        return header;
+    stored->checksums = allocate(header->count, sizeof *stored->checksums, err);
+    return checkpoint_keep_if(header, stored->checksums != NULL);
 }
 
-bool stored_check(struct stored *stored, struct error *err)
+struct checkpoint *checkpoint_open(struct storage *storage, const char *name, struct error *err)
 {
-    const struct checkpoint *header = stored->checkpoint;
-    if (!stored->checksums || stored->checked)
+    struct input input;
+    return input_open(&input, storage, name, err) ? checkpoint_open_input(&input, err) : NULL;
+}
+
+const char *checkpoint_path(const struct checkpoint *file)
+{
+    return ((const struct stored *)file->owned)->input.path;
+}
+
+bool checkpoint_has_checksum(const struct checkpoint *file)
+{
+    return file->release == release && ((const struct stored *)file->owned)->checksums;
+}
+
+bool checkpoint_verify(const struct checkpoint *file, struct error *err)
+{
+    struct stored *stored = file->owned;
+    if (!checkpoint_has_checksum(file) || stored->checked)
         return true;
     struct bytes room = {0};
     bool read = true;
-    for (size_t i = 0; i < header->count; i++) {
-        const struct tensor *tensor = &header->tensors[i];
+    for (size_t i = 0; i < file->count; i++) {
+        const struct tensor *tensor = &file->tensors[i];
         struct slice rest = {stored->checksums[i].bytes * 8 / tensor->dtype->bits};
         while (read && slice_next(tensor, &rest))
             read = tensor_view(tensor, rest, &room, err) != NULL;
     }
     uint32_t checksum;
-    const bool sound = read && checksum_join(header, stored->checksums, &checksum, err) &&
-                       safetensors_check_stamp(&stored->input, header, checksum, err);
+    const bool sound = read && checksum_join(file, stored->checksums, &checksum, err) &&
+                       safetensors_check_stamp(&stored->input, file, checksum, err);
     free(room.data);
-    if (!sound || !(stored->checked = allocate(header->count, sizeof *stored->checked, err)))
+    if (!sound || !(stored->checked = allocate(file->count, sizeof *stored->checked, err)))
         return false;
-    for (size_t i = 0; i < header->count; i++)
+    for (size_t i = 0; i < file->count; i++)
         stored->checked[i] = stored->checksums[i].value;
     return true;
-}
-
-void stored_close(struct stored *stored)
-{
-    checkpoint_destroy(stored->checkpoint);
-    free(stored->checksums);
-    free(stored->checked);
-    input_close(&stored->input);
-    *stored = (struct stored){0};
-}
-
-static void release(void *owned)
-{
-    struct stored *stored = owned;
-    stored->checkpoint = NULL;
-    stored_close(stored);
-    free(stored);
-}
-
-struct checkpoint *checkpoint_open(struct storage *storage, const char *name, struct error *err)
-{
-    struct stored *stored = allocate(1, sizeof *stored, err);
-    if (!stored)
-        return NULL;
-    if (input_open(&stored->input, storage, name, err) && stored_read_header(stored, err)) {
-        checkpoint_own(stored->checkpoint, stored, release);
-        return stored->checkpoint;
-    }
-    stored_close(stored);
-    free(stored);
-    return NULL;
 }

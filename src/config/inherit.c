@@ -62,11 +62,10 @@ static bool read_metadata(const struct checkpoint *weights, json_t **settings, s
 
 static bool read_weights(const char *path, json_t **settings, struct error *err)
 {
-    struct stored file;
     struct error ignored;
-    const bool read = !stored_open_unchecked(&file, user_paths(), path, &ignored) ||
-                      read_metadata(file.checkpoint, settings, err);
-    stored_close(&file);
+    struct checkpoint *file = checkpoint_open_any(user_paths(), path, &ignored);
+    const bool read = !file || read_metadata(file, settings, err);
+    checkpoint_destroy(file);
     return read;
 }
 

@@ -11,12 +11,11 @@
 /* Covers the tensors alone, so either format and any metadata give the same. */
 static json_t *identify_weights(const char *path, struct error *err)
 {
-    struct stored file;
+    struct checkpoint *file = checkpoint_open_any(user_paths(), path, err);
     uint32_t checksum = 0;
-    const bool read = stored_open_unchecked(&file, user_paths(), path, err) &&
-                      checksum_add_tensors(file.checkpoint, &checksum, err) &&
-                      stored_check(&file, err);
-    stored_close(&file);
+    const bool read =
+        file && checksum_add_tensors(file, &checksum, err) && checkpoint_verify(file, err);
+    checkpoint_destroy(file);
     if (read)
         return json_sprintf("tensors with CRC-32 %s", checksum_format(checksum).text);
     if (err->code == ENOENT) {

@@ -70,7 +70,7 @@ static bool read_parent(struct precedent *parent, const struct dataset_index *da
         *parent = (struct precedent){
             json_incref(other.run.file),
             data_record_find(other.run.storage, other.run.file, config, id, dataset),
-            classes_of_model(other.model.checkpoint)};
+            classes_of_model(other.model)};
     parent_run_close(&other);
     return opened;
 }
@@ -126,15 +126,15 @@ static bool check_old_reading(const struct dataset_index *dataset, const struct 
 static bool try_classes_of_init(struct dataset_index *dataset, const struct config *config,
                                 struct error *err)
 {
-    struct stored file;
+    struct checkpoint *file = checkpoint_open_any(user_paths(), config->init_from, err);
+    if (!file)
+        return fail_within(err, "init_from");
     struct error ignored;
-    const bool opened = stored_open_unchecked(&file, user_paths(), config->init_from, err) ||
-                        fail_within(err, "init_from");
-    json_t *classes = opened ? classes_of_model(file.checkpoint) : NULL;
+    json_t *classes = classes_of_model(file);
     dataset->has_run_classes = classes && dataset_relabel(dataset, classes, &ignored);
     json_decref(classes);
-    stored_close(&file);
-    return opened;
+    checkpoint_destroy(file);
+    return true;
 }
 
 static bool choose_classes(struct dataset_index *dataset, const struct config *config,

@@ -63,13 +63,14 @@ static bool publish_best(const struct chain *chain, const struct trainer *traine
         return false;
     if (due > saved)
         return true;
-    struct stored state = {0};
-    const bool published =
-        (saved < 0 || stored_open(&state, home.storage, client_state_name(id, saved).text, err)) &&
-        publish(home.storage, file_name(OWN_BEST_PATTERN, id),
-                local_tensors_join(saved < 0 ? trainer->local->first : state.checkpoint, best, err),
-                best, id, err);
-    stored_close(&state);
+    struct checkpoint *state = NULL;
+    if (saved >= 0 &&
+        !(state = checkpoint_open_verified(home.storage, client_state_name(id, saved).text, err)))
+        return false;
+    const bool published = publish(
+        home.storage, file_name(OWN_BEST_PATTERN, id),
+        local_tensors_join(state ? state : trainer->local->first, best, err), best, id, err);
+    checkpoint_destroy(state);
     return published;
 }
 
@@ -79,13 +80,12 @@ bool own_best_update(const struct chain *chain, const struct trainer *trainer, i
     if (!trainer->local)
         return true;
     const struct run home = private_view(chain->run);
-    struct stored best = {0};
+    struct checkpoint *best = checkpoint_open_any(chain->run->storage, BEST_FILE, err);
     const bool updated =
-        stored_open_unchecked(&best, chain->run->storage, BEST_FILE, err) &&
-        (store_header_has(&home, file_name(OWN_BEST_PATTERN, id).text, COMBINED_KEY,
-                          checkpoint_text(best.checkpoint, CHECKSUM_KEY)) ||
-         (stored_check(&best, err) && publish_best(chain, trainer, id, best.checkpoint, err)));
-    stored_close(&best);
+        best && (store_header_has(&home, file_name(OWN_BEST_PATTERN, id).text, COMBINED_KEY,
+                                  checkpoint_text(best, CHECKSUM_KEY)) ||
+                 (checkpoint_verify(best, err) && publish_best(chain, trainer, id, best, err)));
+    checkpoint_destroy(best);
     /* One that has just been replaced is no longer the best, and a damaged one is made again. */
     return updated || error_is_absence(err) || err->kind == ERROR_DAMAGED;
 }

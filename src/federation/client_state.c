@@ -48,11 +48,9 @@ bool client_state_bring_home(struct run *run, int64_t id, struct error *err)
         if (round < 0)
             return true;
         const struct file_name name = client_state_name(id, round);
-        struct stored file = {0};
-        copied = stored_open(&file, run->storage, name.text, err)
-                     ? store_keep(run, name.text, file.checkpoint, 0, err)
-                     : err->kind == ERROR_DAMAGED;
-        stored_close(&file);
+        struct checkpoint *file = checkpoint_open_verified(run->storage, name.text, err);
+        copied = file ? store_keep(run, name.text, file, 0, err) : err->kind == ERROR_DAMAGED;
+        checkpoint_destroy(file);
         state_index_forget(run->states);
     }
     return false;

@@ -19,14 +19,13 @@ bool caller_read_init_from(const struct caller *self, const struct checkpoint *i
                            struct error *err)
 {
     const struct config *config = self->config;
-    struct stored file;
-    bool fits = stored_open_unchecked(&file, user_paths(), config->init_from, err) &&
-                checkpoint_check_layout(file.checkpoint, self->layout.state_dict, err);
-    if (fits && config->data_path && *checkpoint_text(file.checkpoint, "classes"))
+    struct checkpoint *file = checkpoint_open_any(user_paths(), config->init_from, err);
+    bool fits = file && checkpoint_check_layout(file, self->layout.state_dict, err);
+    if (fits && config->data_path && *checkpoint_text(file, "classes"))
         fits = fail(err, "its classes have to be matched with those of data_path");
     if (fits && into)
-        fits = checkpoint_copy(into, file.checkpoint, err) && stored_check(&file, err);
-    stored_close(&file);
+        fits = checkpoint_copy(into, file, err) && checkpoint_verify(file, err);
+    checkpoint_destroy(file);
     return fits ||
            fail_within(err, "a library worker takes init_from only as it is, but %s does not fit",
                        config->init_from);

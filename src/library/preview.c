@@ -29,16 +29,14 @@ static struct checkpoint *outline_model(const struct config *config, struct erro
     struct checkpoint *outline = peek_at_run(config);
     if (outline)
         return outline;
-    struct stored file = {0};
-    const bool opened =
-        config->init_from && stored_open_unchecked(&file, user_paths(), config->init_from, err);
-    outline = opened ? checkpoint_outline(file.checkpoint, err) : checkpoint_create(err);
-    if (outline && opened && !checkpoint_copy_metadata(outline, file.checkpoint, err)) {
-        checkpoint_destroy(outline);
-        outline = NULL;
-    }
-    stored_close(&file);
-    return outline;
+    struct checkpoint *file =
+        config->init_from ? checkpoint_open_any(user_paths(), config->init_from, err) : NULL;
+    if (!file)
+        return checkpoint_create(err);
+    outline = checkpoint_outline(file, err);
+    const bool made = outline && checkpoint_copy_metadata(outline, file, err);
+    checkpoint_destroy(file);
+    return checkpoint_keep_if(outline, made);
 }
 
 static bool add_settings(struct checkpoint *outline, const struct config *config, struct error *err)
@@ -65,10 +63,7 @@ struct fedavg_checkpoint *fedavg_preview(const struct fedavg_options *options,
     struct error err;
     struct config *config = config_from_options(options, &err);
     struct checkpoint *outline = config ? outline_model(config, &err) : NULL;
-    if (outline && !add_settings(outline, config, &err)) {
-        checkpoint_destroy(outline);
-        outline = NULL;
-    }
+    const bool made = outline && add_settings(outline, config, &err);
     config_destroy(config);
-    return hand_over(outline, &err, error);
+    return hand_over(checkpoint_keep_if(outline, made), &err, error);
 }

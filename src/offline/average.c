@@ -9,7 +9,7 @@
 
 struct average {
     const struct average_request *request;
-    struct stored *files;
+    struct checkpoint **files;
     double *weights;
     struct checkpoint *result;
     struct contribution *terms;
@@ -21,7 +21,7 @@ static bool choose_weights(struct average *self, struct error *err)
     bool counted = true;
     double samples = 0, total = 0;
     for (size_t i = 0; i < request->count; i++) {
-        samples += self->weights[i] = checkpoint_number(self->files[i].checkpoint, "samples", 0);
+        samples += self->weights[i] = checkpoint_number(self->files[i], "samples", 0);
         counted &= self->weights[i] > 0;
     }
     for (size_t i = 0; i < request->count; i++) {
@@ -43,12 +43,12 @@ static bool keep_common_metadata(struct average *self, struct error *err)
     json_t *metadata = self->result->metadata, *value;
     const char *key;
     void *next;
-    if (!checkpoint_copy_metadata(self->result, self->files[0].checkpoint, err))
+    if (!checkpoint_copy_metadata(self->result, self->files[0], err))
         return false;
     for (size_t i = 0; i < self->request->count; i++)
         json_object_foreach_safe (metadata, next, key, value)
             if (is_among(key, dropped) ||
-                !json_equal(value, json_object_get(self->files[i].checkpoint->metadata, key)))
+                !json_equal(value, json_object_get(self->files[i]->metadata, key)))
                 json_object_del(metadata, key);
     return true;
 }
@@ -56,10 +56,9 @@ static bool keep_common_metadata(struct average *self, struct error *err)
 /* Adds the tensors that the result lacks, and checks the others against it. */
 static bool merge_layout(struct average *self, size_t index, struct error *err)
 {
-    const struct checkpoint *file = self->files[index].checkpoint;
+    const struct checkpoint *file = self->files[index];
     struct checkpoint known = *self->result;
-    if (!self->request->partial && index > 0 &&
-        !checkpoint_check_layout(file, self->files[0].checkpoint, err))
+    if (!self->request->partial && index > 0 && !checkpoint_check_layout(file, self->files[0], err))
         return fail_within(err, "%s, against %s (--partial allows missing tensors)",
                            self->request->paths[index], self->request->paths[0]);
     for (size_t i = 0; self->weights[index] > 0 && i < file->count; i++) {
@@ -84,7 +83,7 @@ static bool merge_layout(struct average *self, size_t index, struct error *err)
 static bool check_files(struct average *self, struct error *err)
 {
     for (size_t i = 0; i < self->request->count; i++)
-        if (!stored_check(&self->files[i], err))
+        if (!checkpoint_verify(self->files[i], err))
             return false;
     return true;
 }
@@ -95,8 +94,8 @@ static bool fill_result(struct average *self, struct error *err)
                             .may_overflow = true};
     for (size_t i = 0; i < self->request->count; i++)
         if (self->weights[i] > 0)
-            self->terms[job.count++] = (struct contribution){{self->files[i].checkpoint},
-                                                             {self->weights[i], self->weights[i]}};
+            self->terms[job.count++] =
+                (struct contribution){{self->files[i]}, {self->weights[i], self->weights[i]}};
     for (size_t i = 0; i < self->result->count; i++) {
         const struct tensor *tensor = &self->result->tensors[i];
         size_t present = 0;
@@ -136,8 +135,8 @@ static bool run(struct average *self, struct error *err)
     const struct average_request *request = self->request;
     for (size_t i = 0; i < request->count; i++)
         if (!refuse_overwrite(request->paths[i], request->output, err) ||
-            !stored_open_unchecked(&self->files[i], user_paths(), request->paths[i], err) ||
-            !check_holds_weights(self->files[i].checkpoint, request->paths[i], err))
+            !(self->files[i] = checkpoint_open_any(user_paths(), request->paths[i], err)) ||
+            !check_holds_weights(self->files[i], request->paths[i], err))
             return false;
     bool alike = keep_common_metadata(self, err) && choose_weights(self, err);
     for (size_t i = 0; alike && i < request->count; i++)
@@ -151,13 +150,13 @@ static bool run(struct average *self, struct error *err)
 
 bool average_files(const struct average_request *request, struct error *err)
 {
-    struct average self = {request, allocate(request->count, sizeof *self.files, err),
+    struct average self = {request, allocate(request->count, sizeof(struct checkpoint *), err),
                            allocate(request->count, sizeof *self.weights, err),
                            checkpoint_create(err),
                            allocate(request->count, sizeof *self.terms, err)};
     const bool done = self.files && self.weights && self.result && self.terms && run(&self, err);
     for (size_t i = 0; self.files && i < request->count; i++)
-        stored_close(&self.files[i]);
+        checkpoint_destroy(self.files[i]);
     checkpoint_destroy(self.result);
     free(self.files);
     free(self.weights);

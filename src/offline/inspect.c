@@ -56,20 +56,22 @@ static bool add_tensor(json_t *list, const struct tensor *tensor, struct error *
 
 json_t *inspect_checkpoint(const char *path, struct error *err)
 {
-    struct stored file;
+    struct checkpoint *file = checkpoint_open_verified(user_paths(), path, err);
     json_t *tensors = json_array(), *facts = NULL;
-    bool read = stored_open(&file, user_paths(), path, err);
+    bool read = file != NULL;
     size_t elements = 0;
-    for (size_t i = 0; read && i < file.checkpoint->count; i++) {
-        elements += file.checkpoint->tensors[i].count;
-        read = add_tensor(tensors, &file.checkpoint->tensors[i], err);
+    for (size_t i = 0; read && i < file->count; i++) {
+        elements += file->tensors[i].count;
+        read = add_tensor(tensors, &file->tensors[i], err);
     }
-    if (read && !(facts = json_pack("{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
-                                    file.has_checksum, "elements", (json_int_t)elements, "metadata",
-                                    file.checkpoint->metadata, "tensors", tensors)))
-        error_set_memory(err);
+    if (read)
+        facts =
+            json_or_fail(json_pack("{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
+                                   checkpoint_has_checksum(file), "elements", (json_int_t)elements,
+                                   "metadata", file->metadata, "tensors", tensors),
+                         err);
     json_decref(tensors);
-    stored_close(&file);
+    checkpoint_destroy(file);
     return facts;
 }
 
@@ -100,11 +102,11 @@ static const char *find_mismatch(const struct tensor *first, const struct tensor
     return opaque && first->dtype != second->dtype ? "types differ" : NULL;
 }
 
-static bool add_pair(json_t *result, struct stored files[2], const char *name, double tolerance,
-                     struct error *err)
+static bool add_pair(json_t *result, struct checkpoint *files[2], const char *name,
+                     double tolerance, struct error *err)
 {
-    const struct tensor *first = checkpoint_find(files[0].checkpoint, name),
-                        *second = checkpoint_find(files[1].checkpoint, name);
+    const struct tensor *first = checkpoint_find(files[0], name),
+                        *second = checkpoint_find(files[1], name);
     const char *mismatch = find_mismatch(first, second);
     struct comparison sums = {0};
     if (!mismatch && !measure(&sums, first, second, err))
@@ -129,19 +131,19 @@ static bool add_pair(json_t *result, struct stored files[2], const char *name, d
 json_t *compare_checkpoints(const char *first, const char *second, double tolerance,
                             struct error *err)
 {
-    struct stored files[2] = {0};
+    struct checkpoint *files[2] = {0};
     json_t *result = json_pack("{sb s[]}", "same", 1, "tensors");
-    bool going = stored_open(&files[0], user_paths(), first, err) &&
-                 stored_open(&files[1], user_paths(), second, err);
+    bool going = (files[0] = checkpoint_open_verified(user_paths(), first, err)) &&
+                 (files[1] = checkpoint_open_verified(user_paths(), second, err));
     for (size_t side = 0; side < 2; side++) {
-        for (size_t i = 0; going && i < files[side].checkpoint->count; i++) {
-            const char *name = files[side].checkpoint->tensors[i].name;
-            if (side == 0 || !checkpoint_find(files[0].checkpoint, name))
+        for (size_t i = 0; going && i < files[side]->count; i++) {
+            const char *name = files[side]->tensors[i].name;
+            if (side == 0 || !checkpoint_find(files[0], name))
                 going = add_pair(result, files, name, tolerance, err);
         }
     }
-    stored_close(&files[0]);
-    stored_close(&files[1]);
+    checkpoint_destroy(files[0]);
+    checkpoint_destroy(files[1]);
     if (going)
         return result;
     json_decref(result);

@@ -38,6 +38,11 @@ static bool shares(const struct inheritance *self, const char *keys)
     return parent_run_shares(&self->parent_run, self->options, keys);
 }
 
+static bool validates_alike(const struct inheritance *self)
+{
+    return self->has_same_data && shares(self, VALIDATION_KEYS);
+}
+
 static bool counts_rounds_alike(const struct inheritance *self)
 {
     return self->ours.round == self->parent_run.round;
@@ -72,8 +77,8 @@ static bool is_state_lost(const struct inheritance *self, int64_t id, bool *lost
     int64_t saved, latest, due;
     if (!client_state_find(&self->parent_run.run, id, state_bound(self, id), &saved, err) ||
         !client_state_find(&self->parent_run.run, id, INT64_MAX, &latest, err) ||
-        !last_counted_round(self->parent_run.run.config, self->parent_run.model.checkpoint, id,
-                            saved, &due, err))
+        !last_counted_round(self->parent_run.run.config, self->parent_run.model, id, saved, &due,
+                            err))
         return false;
     const bool had_any =
         self->trainer->local ||
@@ -145,42 +150,43 @@ static bool copy_state(struct inheritance *self, int64_t id, struct error *err)
     if (saved < 0 || (is_charged && !self->parent_run.run.home))
         return true;
     const int64_t round = counts_rounds_alike(self) ? saved : self->ours.round;
-    struct stored file = {0};
-    struct checkpoint *view = checkpoint_create(err);
-    bool copied = view && stored_open(&file, private_view(&self->parent_run.run).storage,
-                                      client_state_name(id, saved).text, err);
-    for (size_t i = 0; copied && i < file.checkpoint->count; i++)
-        if (still_applies(self, file.checkpoint->tensors[i].name))
-            copied = view_add(view, "", &file.checkpoint->tensors[i], err);
+    struct checkpoint *file = checkpoint_open_verified(private_view(&self->parent_run.run).storage,
+                                                       client_state_name(id, saved).text, err);
+    struct checkpoint *view = file ? checkpoint_create(err) : NULL;
+    bool copied = view != NULL;
+    for (size_t i = 0; copied && i < file->count; i++)
+        if (still_applies(self, file->tensors[i].name))
+            copied = view_add(view, "", &file->tensors[i], err);
     copied = copied && checkpoint_set_text(view, INHERITED_KEY, "true", err) &&
              (!is_charged || checkpoint_set_number(view, EARLIER_UPDATES_KEY, -1, err)) &&
              label(self, view, round, err) &&
              store_keep(&self->ours, client_state_name(id, round).text, view, 0, err);
     checkpoint_destroy(view);
-    stored_close(&file);
+    checkpoint_destroy(file);
     return copied;
 }
 
 /* What the parent run's sidecar lacks, or no longer applies, starts from zero. */
 static bool copy_sidecar(struct inheritance *self, struct checkpoint *model, struct error *err)
 {
-    const struct checkpoint *source = self->parent_run.model.checkpoint;
+    const struct checkpoint *source = self->parent_run.model;
     struct checkpoint *state =
         checkpoint_room(self->chain->spare.server_state, self->chain->pipeline->spills, err);
-    struct stored file = {0};
+    struct checkpoint *file = NULL;
     const bool inherits = *checkpoint_text(source, SIDECAR_KEY) && shares(self, "strategy");
     bool copied =
-        state && (!inherits || stored_open(&file, self->parent_run.run.storage,
-                                           sidecar_name(source, self->parent_run.round).text, err));
+        state &&
+        (!inherits ||
+         (file = checkpoint_open_verified(self->parent_run.run.storage,
+                                          sidecar_name(source, self->parent_run.round).text, err)));
     for (size_t i = 0; copied && inherits && i < state->count; i++) {
-        const struct tensor *to = &state->tensors[i],
-                            *from = checkpoint_find(file.checkpoint, to->name);
+        const struct tensor *to = &state->tensors[i], *from = checkpoint_find(file, to->name);
         if (from && from->bytes == to->bytes &&
             (self->keeps_common_state || !starts_with(to->name, CONTROL_PREFIX)))
             copied = tensor_copy(to, from, err);
     }
     copied = copied && store_publish_sidecar(&self->ours, model, SIDECAR_KEY, state, err);
-    stored_close(&file);
+    checkpoint_destroy(file);
     checkpoint_destroy(state);
     return copied;
 }
@@ -189,25 +195,24 @@ static bool copy_sidecar(struct inheritance *self, struct checkpoint *model, str
 static bool copy_best(struct inheritance *self, struct storage *from, struct storage *to,
                       const char *name, struct error *err)
 {
-    struct stored file = {0};
-    const bool applies = self->has_same_data && shares(self, VALIDATION_KEYS) &&
-                         counts_rounds_alike(self) && self->options->scheme->aggregates &&
-                         file_exists(from, name),
-               opened = applies && stored_open(&file, from, name, err);
-    const double round = opened ? checkpoint_number(file.checkpoint, "round", INFINITY) : INFINITY;
-    const bool copied =
-        opened && (round > (double)self->parent_run.round ||
-                   (label(self, file.checkpoint, (int64_t)round, err) &&
-                    safetensors_publish(to, name, file.checkpoint, PUT_IF_ABSENT, NULL, err)));
-    stored_close(&file);
-    return copied || !applies;
+    if (!validates_alike(self) || !counts_rounds_alike(self) ||
+        !self->options->scheme->aggregates || !file_exists(from, name))
+        return true;
+    struct checkpoint *file = checkpoint_open_verified(from, name, err);
+    if (!file)
+        return false;
+    const double round = checkpoint_number(file, "round", INFINITY);
+    const bool copied = round > (double)self->parent_run.round ||
+                        (label(self, file, (int64_t)round, err) &&
+                         safetensors_publish(to, name, file, PUT_IF_ABSENT, NULL, err));
+    checkpoint_destroy(file);
+    return copied;
 }
 
 /* The trainer describes the model afresh. The rest of the metadata holds only while its causes do.
  */
 static bool label_model(const struct inheritance *self, struct checkpoint *model, struct error *err)
 {
-    const bool validates_alike = self->has_same_data && shares(self, VALIDATION_KEYS);
     const bool is_private = self->ours.config->privacy != PRIVACY_NONE;
     const struct name best = patience_key(self->options->config);
     const struct {
@@ -219,15 +224,16 @@ static bool label_model(const struct inheritance *self, struct checkpoint *model
         {DELTA_KEY, is_private},
         {"frozen_blocks", shares(self, "auto_freeze freeze_before")},
         {INCIDENTS_KEY, counts_rounds_alike(self) && shares(self, "num_partitions exchange")},
-        {best.text, validates_alike},
-        {STALE_EPOCHS_KEY, validates_alike && shares(self, "- patience target_accuracy init_from")},
-        {STOPPED_KEY, validates_alike && shares(self, "- init_from")},
+        {best.text, validates_alike(self)},
+        {STALE_EPOCHS_KEY,
+         validates_alike(self) && shares(self, "- patience target_accuracy init_from")},
+        {STOPPED_KEY, validates_alike(self) && shares(self, "- init_from")},
     };
     bool labelled = checkpoint_copy_metadata(model, self->trainer->layout->state_dict, err) &&
                     checkpoint_set_number(model, BRANCH_ROUND_KEY, (double)self->ours.round, err) &&
                     (!self->ours.home || checkpoint_set_text(model, STATES_LEFT_KEY, "true", err));
     for (size_t i = 0; labelled && i < COUNT_OF(carried); i++) {
-        const char *value = checkpoint_text(self->parent_run.model.checkpoint, carried[i].key);
+        const char *value = checkpoint_text(self->parent_run.model, carried[i].key);
         labelled =
             !*value || !carried[i].holds || checkpoint_set_text(model, carried[i].key, value, err);
     }
@@ -239,9 +245,8 @@ static bool copy_model(struct inheritance *self, struct error *err)
     const int64_t round = self->ours.round;
     struct checkpoint *view = checkpoint_create(err);
     const bool copied =
-        view && view_add_all(view, self->parent_run.model.checkpoint, err) &&
-        label_model(self, view, err) && copy_sidecar(self, view, err) &&
-        label(self, view, round, err) &&
+        view && view_add_all(view, self->parent_run.model, err) && label_model(self, view, err) &&
+        copy_sidecar(self, view, err) && label(self, view, round, err) &&
         store_publish(&self->ours, global_model_name(chain_owner(self->options), round).text, view,
                       PUT_IF_ABSENT, err);
     checkpoint_destroy(view);
@@ -256,10 +261,9 @@ static bool open_parent_run(struct inheritance *self, struct error *err)
                           self->ours.home ? "each site with its own data" : "its leader");
     if (!parent_run_open(&self->parent_run, self->options->config, err) ||
         !branch_check(self->ours.branch, self->options->config, err) ||
-        !stored_check(&self->parent_run.model, err))
+        !checkpoint_verify(self->parent_run.model, err))
         return false;
-    if (!checkpoint_check_layout(self->parent_run.model.checkpoint,
-                                 self->trainer->layout->state_dict, err)) {
+    if (!checkpoint_check_layout(self->parent_run.model, self->trainer->layout->state_dict, err)) {
         err->kind = ERROR_USAGE;
         return fail_within(err, "branch_from: %s is a different model", path);
     }
@@ -273,7 +277,7 @@ static bool open_parent_run(struct inheritance *self, struct error *err)
         emit(self->ours.events, EVENT_WARNING,
              "nothing shows that the sites' data are as in the run of branch_from, so patience "
              "starts anew");
-    return (self->incidents = incidents_read(self->parent_run.model.checkpoint, err)) != NULL;
+    return (self->incidents = incidents_read(self->parent_run.model, err)) != NULL;
 }
 
 static bool inherit(const struct federation *federation, const struct trainer *trainer,

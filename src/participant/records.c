@@ -148,20 +148,18 @@ static double drift_of_update(const struct records *self, int64_t id,
                               const struct checkpoint *combined)
 {
     const struct run *run = self->chain->run;
-    struct stored file;
     struct error ignored;
+    struct checkpoint *file = checkpoint_open_any(
+        run->storage, file_name(UPDATE_PATTERN, id, run->round - 1).text, &ignored);
     double drift;
     bool measured =
-        stored_open_unchecked(&file, run->storage,
-                              file_name(UPDATE_PATTERN, id, run->round - 1).text, &ignored) &&
-        checkpoint_check_layout(file.checkpoint, combined, &ignored) &&
-        strcmp(checkpoint_text(file.checkpoint, "parent"), checkpoint_text(combined, "parent")) ==
-            0;
+        file && checkpoint_check_layout(file, combined, &ignored) &&
+        strcmp(checkpoint_text(file, "parent"), checkpoint_text(combined, "parent")) == 0;
     if (measured)
-        roles_copy(file.checkpoint, combined);
-    measured = measured && parameter_distance(file.checkpoint, combined, &drift, &ignored) &&
-               stored_check(&file, &ignored);
-    stored_close(&file);
+        roles_copy(file, combined);
+    measured = measured && parameter_distance(file, combined, &drift, &ignored) &&
+               checkpoint_verify(file, &ignored);
+    checkpoint_destroy(file);
     return measured ? drift : NAN;
 }
 

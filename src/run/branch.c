@@ -11,15 +11,16 @@
 static bool verify(struct parent_run *self, const struct config *config, struct error *err)
 {
     struct roster ours;
-    stored_close(&self->model);
-    const bool verified =
+    const bool signed_by_ours =
         read_config_roster(&ours, config->roster, config->num_partitions, err) &&
-        stored_run_verify_by_copy(&self->run, &ours, err) &&
-        stored_open_unchecked(&self->model, self->run.storage, base_name(config->branch_from), err);
+        stored_run_verify_by_copy(&self->run, &ours, err);
     roster_release(&ours);
-    return verified &&
-           (checkpoint_number(self->model.checkpoint, "round", -1) == (double)self->round ||
-            fail(err, "%s has just been replaced", config->branch_from));
+    if (!signed_by_ours)
+        return false;
+    checkpoint_destroy(self->model);
+    self->model = checkpoint_open_any(self->run.storage, base_name(config->branch_from), err);
+    return self->model && (checkpoint_number(self->model, "round", -1) == (double)self->round ||
+                           fail(err, "%s has just been replaced", config->branch_from));
 }
 
 static bool open_run(struct parent_run *self, const struct config *config, struct error *err)
@@ -32,8 +33,7 @@ static bool open_run(struct parent_run *self, const struct config *config, struc
     const bool opened = stored_run_open(&self->run, self->path, err);
     if (opened ? config->roster && !verify(self, config, err) : err->code != ENOENT)
         return false;
-    return (opened &&
-            strcmp(self->run.name, checkpoint_text(self->model.checkpoint, "run")) == 0) ||
+    return (opened && strcmp(self->run.name, checkpoint_text(self->model, "run")) == 0) ||
            fail_usage(err,
                       "%s is not in its run's directory; to take the weights alone, use init_from",
                       model_path);
@@ -42,9 +42,9 @@ static bool open_run(struct parent_run *self, const struct config *config, struc
 bool parent_run_open(struct parent_run *self, const struct config *config, struct error *err)
 {
     const char *model_path = config->branch_from;
-    *self = (struct parent_run){0};
-    if (stored_open_unchecked(&self->model, user_paths(), model_path, err)) {
-        const struct checkpoint *model = self->model.checkpoint;
+    struct checkpoint *model = checkpoint_open_any(user_paths(), model_path, err);
+    *self = (struct parent_run){.model = model};
+    if (model) {
         self->round = (int64_t)fmin(checkpoint_number(model, "round", -1), 0x1p53);
         if (self->round < 0 || *checkpoint_text(model, "worker"))
             error_set(err, ERROR_USAGE, 0,
@@ -60,7 +60,7 @@ bool parent_run_open(struct parent_run *self, const struct config *config, struc
 
 void parent_run_close(struct parent_run *self)
 {
-    stored_close(&self->model);
+    checkpoint_destroy(self->model);
     stored_run_close(&self->run);
     free(self->path);
 }
@@ -202,7 +202,7 @@ static json_t *describe_method(const struct parent_run *parent_run, struct error
 static json_t *describe(const struct parent_run *parent_run,
                         const struct federation_options *options, struct error *err)
 {
-    const struct checkpoint *model = parent_run->model.checkpoint;
+    const struct checkpoint *model = parent_run->model;
     const double epoch = epochs_done(parent_run);
     json_t *classes;
     if (!check_fits(parent_run, options, epoch, err) ||

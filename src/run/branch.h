@@ -10,7 +10,7 @@
 struct parent_run {
     struct run run;
     char *path;
-    struct stored model; /* Not yet checked. */
+    struct checkpoint *model; /* Not yet checked. */
     int64_t round;
 };
 

@@ -21,11 +21,10 @@ static bool check_apart(const struct federation_options *options, struct error *
 static bool check_init_from(struct private_side *self, const struct config *config,
                             struct error *err)
 {
-    struct stored file = {0};
     if (config->privacy == PRIVACY_NONE || !config->init_from || config->branch_from)
         return true;
-    bool checked = stored_open_unchecked(&file, user_paths(), config->init_from, err);
-    const struct checkpoint *model = file.checkpoint;
+    struct checkpoint *model = checkpoint_open_any(user_paths(), config->init_from, err);
+    bool checked = model != NULL;
     const bool has_epsilon = checked && *checkpoint_text(model, EPSILON_KEY);
     if (checked && (has_epsilon || *checkpoint_text(model, "run"))) {
         struct ledger ledger = {&self->dir.root.storage, "", checkpoint_text(model, "run"),
@@ -46,7 +45,7 @@ static bool check_init_from(struct private_side *self, const struct config *conf
                               "[init_from]",
                               has_epsilon ? "under another private_dir" : "without noise"));
     }
-    stored_close(&file);
+    checkpoint_destroy(model);
     return checked;
 }
 

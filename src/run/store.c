@@ -47,7 +47,7 @@ static struct checkpoint *open_file(const struct run *run, const char *name, str
     struct checkpoint *file = checkpoint_open(run->storage, name, err);
     if (file && check_run(run, name, checkpoint_text(file, "run"), err) &&
         (*checkpoint_text(file, FORMAT_KEY) ||
-         fail_damaged(err, "%s: has no checksum", stored_of(file)->input.path)))
+         fail_damaged(err, "%s: has no checksum", checkpoint_path(file))))
         return file;
     checkpoint_destroy(file);
     return NULL;
@@ -57,11 +57,11 @@ enum load_result store_conclude(const struct run *run, const char *name,
                                 const struct checkpoint *file, bool is_usable, struct error *err)
 {
     const bool is_blamed = !is_usable && (err->kind == ERROR_DAMAGED || err->kind == ERROR_USAGE);
-    if ((is_usable || is_blamed) && stored_check(stored_of(file), err)) {
+    if ((is_usable || is_blamed) && checkpoint_verify(file, err)) {
         if (is_usable)
             return LOAD_OK;
-        if (!starts_with(err->message, stored_of(file)->input.path))
-            error_prefix(err, "%s", stored_of(file)->input.path);
+        if (!starts_with(err->message, checkpoint_path(file)))
+            error_prefix(err, "%s", checkpoint_path(file));
     }
     return store_handle_failure(run, name, EVENT_QUARANTINED, err);
 }
@@ -89,7 +89,7 @@ bool store_fits(const struct run *run, struct checkpoint *file, const struct che
     }
     /* Before we have accepted any model, the odd one out is us. */
     err->kind = run->round < 0 ? ERROR_USAGE : ERROR_DAMAGED;
-    return fail_within(err, "%s holds a different model", stored_of(file)->input.path);
+    return fail_within(err, "%s holds a different model", checkpoint_path(file));
 }
 
 enum load_result store_load(const struct run *run, const char *name, int64_t round,

@@ -144,18 +144,15 @@ START_TEST(a_run_takes_an_edited_file_or_an_index_for_damage)
     const char index[] = "{\"weight_map\": {\"weight\": \"file\"}}";
     write_file(scratch("run/index"), index, strlen(index));
     struct storage *run = storage_open(folder.text, false, &err);
-    struct stored stored;
     MUST(run);
-    MUST_FAIL(stored_open(&stored, run, "index", &err), "not a safetensors file");
+    MUST_FAIL(checkpoint_open_verified(run, "index", &err), "not a safetensors file");
     ck_assert(err.kind == ERROR_DAMAGED);
-    stored_close(&stored);
 
     struct bytes file = read_file(path);
     file.data[file.size - 1] ^= 1;
     write_file(path, file.data, file.size);
-    MUST_FAIL(stored_open(&stored, run, "file", &err), "file: damaged");
+    MUST_FAIL(checkpoint_open_verified(run, "file", &err), "file: damaged");
     ck_assert(err.kind == ERROR_DAMAGED && !strstr(err.message, "edited"));
-    stored_close(&stored);
     MUST_FAIL(checkpoint_load(path.text, &err), "edited");
     ck_assert(err.kind == ERROR_DAMAGED);
     storage_close(run);
