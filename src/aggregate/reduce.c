@@ -27,13 +27,13 @@ bool strategy_declare_state(const struct strategy *strategy, const struct checkp
     return true;
 }
 
-const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
-                                 const struct tensor *parameter)
+static const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
+                                        const struct tensor *parameter)
 {
     return checkpoint_find_prefixed(state, moment_prefixes[moment], parameter->name);
 }
 
-bool is_moment(const struct tensor *tensor)
+static bool is_moment(const struct tensor *tensor)
 {
     return starts_with(tensor->name, moment_prefixes[0]) ||
            starts_with(tensor->name, moment_prefixes[1]);

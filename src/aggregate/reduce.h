@@ -70,6 +70,3 @@ bool check_can_average(const struct checkpoint *model, struct error *err);
 /* Adds to `state` the tensors in which the strategy keeps its moments for this model. */
 bool strategy_declare_state(const struct strategy *strategy, const struct checkpoint *model,
                             struct checkpoint *state, struct error *err);
-const struct tensor *find_moment(const struct checkpoint *state, size_t moment,
-                                 const struct tensor *parameter);
-bool is_moment(const struct tensor *tensor);

@@ -78,10 +78,12 @@ json_t *json_safe_string(const char *text)
 
 json_t *json_appended(json_t *list, json_t *item)
 {
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
+    return json_keep_if(list, json_array_append_new(list, item) == 0);
+}
+
+json_t *json_with(json_t *object, const char *key, json_t *value)
+{
+    return json_keep_if(object, json_object_set_new(object, key, value) == 0);
 }
 
 static int by_text(const void *first, const void *second)

@@ -28,10 +28,26 @@ json_t *json_safe_string(const char *text);
 /* Appends to a list, or releases both and gives NULL. So one check at the end serves. */
 json_t *json_appended(json_t *list, json_t *item);
 
+/* The same for a member of an object. */
+json_t *json_with(json_t *object, const char *key, json_t *value);
+
 json_t *json_sorted_keys(json_t *object, struct error *err);
 
 /* Passes it on, and reports a lack of memory if it is NULL. */
 json_t *json_or_fail(json_t *json, struct error *err);
+
+/* json_pack(), which reports a lack of memory. */
+#define json_build(err, ...) json_or_fail(json_pack(__VA_ARGS__), err)
+
+/* Ends the making of a value: gives it back if that succeeded, and else releases it and gives NULL.
+ */
+static inline json_t *json_keep_if(json_t *json, bool succeeded)
+{
+    if (succeeded)
+        return json;
+    json_decref(json);
+    return NULL;
+}
 
 /* "" if absent. */
 static inline const char *json_text_at(const json_t *object, const char *key)

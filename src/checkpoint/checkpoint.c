@@ -161,19 +161,13 @@ struct checkpoint *checkpoint_outline(const struct checkpoint *model, struct err
         if (made)
             checkpoint->tensors[i].role = tensor->role;
     }
-    if (made && checkpoint_sort(checkpoint, err))
-        return checkpoint;
-    checkpoint_destroy(checkpoint);
-    return NULL;
+    return checkpoint_keep_if(checkpoint, made && checkpoint_sort(checkpoint, err));
 }
 
 struct checkpoint *checkpoint_like(const struct checkpoint *model, struct error *err)
 {
     struct checkpoint *checkpoint = checkpoint_outline(model, err);
-    if (checkpoint && checkpoint_allocate(checkpoint, err))
-        return checkpoint;
-    checkpoint_destroy(checkpoint);
-    return NULL;
+    return checkpoint_keep_if(checkpoint, checkpoint && checkpoint_allocate(checkpoint, err));
 }
 
 struct wanted_name {

@@ -78,8 +78,5 @@ bool checkpoint_make_room(struct checkpoint *checkpoint, bool spills, struct err
 struct checkpoint *checkpoint_room(const struct checkpoint *layout, bool spills, struct error *err)
 {
     struct checkpoint *room = checkpoint_outline(layout, err);
-    if (room && checkpoint_make_room(room, spills, err))
-        return room;
-    checkpoint_destroy(room);
-    return NULL;
+    return checkpoint_keep_if(room, room && checkpoint_make_room(room, spills, err));
 }

@@ -79,16 +79,14 @@ json_t *class_scores_describe(const struct class_scores *self, const json_t *nam
 {
     const double pictures = (double)self->metrics.samples;
     json_t *classes = list_classes(self, names);
-    return json_or_fail(
-        json_pack("{sI so so so so so so so so so}", "pictures", (json_int_t)self->metrics.samples,
-                  "loss", json_real_or_null(self->metrics.loss / pictures), "accuracy",
-                  json_real_or_null((double)self->metrics.correct / pictures), "precision",
-                  mean_over(classes, "precision", SEEN), "recall",
-                  mean_over(classes, "recall", SEEN), "f1", mean_over(classes, "f1", SEEN),
-                  "balanced_accuracy", mean_over(classes, "recall", PRESENT), "auc",
-                  mean_over(classes, "auc", PRESENT), "classes", classes, "confusion_matrix",
-                  list_confusion(self)),
-        err);
+    return json_build(
+        err, "{sI so so so so so so so so so}", "pictures", (json_int_t)self->metrics.samples,
+        "loss", json_real_or_null(self->metrics.loss / pictures), "accuracy",
+        json_real_or_null((double)self->metrics.correct / pictures), "precision",
+        mean_over(classes, "precision", SEEN), "recall", mean_over(classes, "recall", SEEN), "f1",
+        mean_over(classes, "f1", SEEN), "balanced_accuracy", mean_over(classes, "recall", PRESENT),
+        "auc", mean_over(classes, "auc", PRESENT), "classes", classes, "confusion_matrix",
+        list_confusion(self));
 }
 
 static size_t count_at(const json_t *object, const char *key)

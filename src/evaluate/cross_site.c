@@ -37,7 +37,8 @@ static bool await_models(struct crossing *self, struct error *err)
                 self->arrived[id] ||
                 store_header_has(self->run, model_name(self, (int64_t)id).text, "round", last.text);
         const enum worker_state *states = worker_states(waiter->membership, NULL, self->arrived);
-        if (!has_own_finals(self) || wait_may_end(waiter, &wait, states) ||
+        if (!has_own_finals(self) ||
+            wait_may_end(waiter, &wait, usual_quorum(waiter->options), states) ||
             run_is_extended(self->run))
             return true;
         if (!wait_pause(waiter, &wait, states, "finish, for cross_site", err))
@@ -152,7 +153,7 @@ bool cross_site_publish(struct evaluation *evaluation, int64_t id, struct error 
 {
     const struct chain *chain = evaluation->chain;
     const struct trainer *trainer = evaluation->trainer;
-    const struct federation_options *options = chain->waiter->options;
+    const struct federation_options *options = chain->options;
     struct crossing self = {evaluation,
                             options,
                             chain->run,
@@ -160,17 +161,12 @@ bool cross_site_publish(struct evaluation *evaluation, int64_t id, struct error 
                                                trainer->layout->state_dict, err),
                             allocate(options->workers, sizeof(bool), err),
                             json_or_fail(json_array(), err)};
-    json_t *record =
-        self.whole && self.arrived && self.cells && score_all(&self, id, err)
-            ? json_or_fail(json_pack("{sI ss sO}", "round", (json_int_t)chain->run->round - 1,
-                                     "model_" CHECKSUM_KEY, chain->run->parent, "cells",
-                                     self.cells),
-                           err)
-            : NULL;
     const bool published =
-        record && store_publish_record(chain->run, file_name(CROSS_SITE_PATTERN, id).text, record,
-                                       PUT_REPLACE, err);
-    json_decref(record);
+        self.whole && self.arrived && self.cells && score_all(&self, id, err) &&
+        store_publish_new(chain->run, file_name(CROSS_SITE_PATTERN, id).text,
+                          json_pack("{sI ss sO}", "round", (json_int_t)chain->run->round - 1,
+                                    "model_" CHECKSUM_KEY, chain->run->parent, "cells", self.cells),
+                          PUT_REPLACE, err);
     json_decref(self.cells);
     free(self.arrived);
     checkpoint_destroy(self.whole);

@@ -9,7 +9,7 @@
 
 bool sites_evaluate(const struct chain *chain)
 {
-    const struct federation_options *options = chain->waiter->options;
+    const struct federation_options *options = chain->options;
     /* Only a worker that has the run's common data can say what the classes are. */
     return options->scheme->aggregates &&
            ((chain->run->rules & (RULE_POOLED_SCORES | RULE_SITE_EVALUATION)) ||
@@ -75,44 +75,33 @@ bool validation_read(const struct chain *chain, json_t **metrics, struct error *
            metrics_read(chain, file_name(METRICS_PATTERN, run->round - 1).text, metrics, err);
 }
 
-static bool add_guarantee(const struct chain *chain, json_t *metrics)
-{
-    const struct checkpoint *model = chain->current.model;
-    return chain->run->config->privacy == PRIVACY_NONE ||
-           (json_object_set_new(metrics, EPSILON_KEY,
-                                json_real(checkpoint_number(model, EPSILON_KEY, 0))) == 0 &&
-            json_object_set_new(metrics, DELTA_KEY, json_real(chain->run->config->privacy_delta)) ==
-                0);
-}
-
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
                       struct error *err)
 {
     const struct run *run = chain->run;
-    const int64_t owner = chain->run->owner;
     if (!scores)
         return NULL;
     json_t *metrics = json_pack("{sI sI ss ss}", "round", (json_int_t)run->round - 1, "epoch",
                                 (json_int_t)epochs_done(run), "model_" CHECKSUM_KEY, run->parent,
                                 "data", data_name(data));
-    if (json_object_update_new(metrics, scores) == 0 && add_guarantee(chain, metrics) &&
-        (owner < 0 || json_object_set_new(metrics, "worker", json_integer(owner)) == 0))
-        return metrics;
-    json_decref(metrics);
-    error_set_memory(err);
-    return NULL;
+    metrics = json_keep_if(metrics, json_object_update_new(metrics, scores) == 0);
+    if (run->config->privacy != PRIVACY_NONE) {
+        const double epsilon = checkpoint_number(chain->current.model, EPSILON_KEY, 0);
+        metrics = json_with(metrics, EPSILON_KEY, json_real(epsilon));
+        metrics = json_with(metrics, DELTA_KEY, json_real(run->config->privacy_delta));
+    }
+    if (run->owner >= 0)
+        metrics = json_with(metrics, "worker", json_integer(run->owner));
+    return json_or_fail(metrics, err);
 }
 
 /* Says whose images they are on. */
-static bool list_own_site(const struct chain *chain, json_t *scores)
+static json_t *with_own_site(json_t *scores, int64_t id, struct error *err)
 {
-    struct error ignored;
-    json_t *site = scores_of_site(chain->waiter->options->ids.first, scores, &ignored);
-    const bool listed =
-        json_object_set_new(scores, "sites", json_pack("[o]", site ? scores_brief(site) : NULL)) ==
-        0;
+    json_t *site = scores_of_site(id, scores, err);
+    scores = json_with(scores, "sites", json_pack("[o]", site ? scores_brief(site) : NULL));
     json_decref(site);
-    return listed;
+    return json_or_fail(scores, err);
 }
 
 /* An external trainer has no test data, and may have no figures at all. */
@@ -122,16 +111,13 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
     const struct trainer *trainer = self->trainer;
     if (trainer->is_external)
         data = ON_VALIDATION;
-    const struct federation_options *options = self->chain->waiter->options;
+    const struct federation_options *options = self->chain->options;
     const struct scoring scoring = {chain_owner(options), self->chain->current.model, data};
     json_t *scores = trainer->evaluate && !config_withholds_scores(options->config)
                          ? evaluate(self, scoring, err)
                          : json_or_fail(json_object(), err);
-    if (scores_count(scores) > 0 && !trainer_has_common_data(trainer, options->config) &&
-        !list_own_site(self->chain, scores)) {
-        json_decref(scores);
-        return json_or_fail(NULL, err);
-    }
+    if (scores_count(scores) > 0 && !trainer_has_common_data(trainer, options->config))
+        scores = with_own_site(scores, options->ids.first, err);
     return metrics_label(self->chain, scores, data, err);
 }
 
@@ -226,7 +212,7 @@ bool validation_publish(const struct chain *chain, json_t *metrics, struct error
 bool evaluate_global_model(struct evaluation *self, struct error *err)
 {
     json_t *metrics;
-    if (!self->trainer->has_validation_data || !self->chain->waiter->options->scheme->aggregates ||
+    if (!self->trainer->has_validation_data || !self->chain->options->scheme->aggregates ||
         sites_evaluate(self->chain) || epochs_done(self->chain->run) == 0 ||
         config_withholds_scores(self->chain->run->config))
         return true;
@@ -269,16 +255,6 @@ json_t *evaluate_final_model(struct evaluation *self, struct error *err)
     struct final_test test = {self, final_metrics_name(self->chain->run->owner)};
     const struct leader_task task = {"test the final model", "metrics_", final_test_is_done,
                                      run_final_test, &test};
-    if (run_once(self->chain->waiter, &task, err))
-        return test.metrics;
-    json_decref(test.metrics);
-    return NULL;
-}
-
-bool publish_guarantee(struct evaluation *self, struct error *err)
-{
-    json_t *metrics = evaluate_final_model(self, err);
-    const bool published = metrics != NULL;
-    json_decref(metrics);
-    return published;
+    const bool done = run_once(self->chain->waiter, &task, err);
+    return json_keep_if(test.metrics, done);
 }

@@ -44,6 +44,3 @@ bool evaluate_global_model(struct evaluation *self, struct error *err);
 
 /* Gives its test metrics, computed by whoever leads. */
 json_t *evaluate_final_model(struct evaluation *self, struct error *err);
-
-/* Where the scores are withheld, the final metrics have the round and epsilon alone. */
-bool publish_guarantee(struct evaluation *self, struct error *err);

@@ -58,10 +58,7 @@ json_t *figures_parse(const char *text, const char *also, struct error *err)
          fail_usage(err, "figures must be a JSON object of at most %d numbers", MAX_FIGURES));
     json_object_foreach (figures, name, value)
         valid = valid && check_figure(name, value, also, err);
-    if (valid)
-        return figures;
-    json_decref(figures);
-    return NULL;
+    return json_keep_if(figures, valid);
 }
 
 static double number_or_nan(const json_t *value)
@@ -93,10 +90,7 @@ json_t *tally_means(json_t *tally, struct error *err)
     json_object_foreach (tally, name, pair) {
         const double mean =
             number_or_nan(json_array_get(pair, 0)) / json_number_value(json_array_get(pair, 1));
-        if (json_object_set_new(means, name, json_real_or_null(mean)) != 0) {
-            json_decref(means);
-            return json_or_fail(NULL, err);
-        }
+        means = json_with(means, name, json_real_or_null(mean));
     }
     return json_or_fail(means, err);
 }

@@ -47,13 +47,12 @@ static json_t *score_site(struct evaluation *self, int64_t id, struct error *err
 {
     const struct trainer *trainer = self->trainer;
     json_t *own = json_or_fail(json_object(), err);
-    if (own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
+    const bool scored =
+        own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
         (!trainer->evaluate || trainer->is_external || add_scores(self, own, id, ON_TEST, err)) &&
         (!trainer->local || (own_final_publish(self->chain, trainer, id, err) &&
-                             publish_own_metrics(self->chain, id, own, err))))
-        return own;
-    json_decref(own);
-    return NULL;
+                             publish_own_metrics(self->chain, id, own, err)));
+    return json_keep_if(own, scored);
 }
 
 json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err)
@@ -66,12 +65,11 @@ json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err
                          ? evaluate(self, (struct scoring){id, chain->current.model, data}, err)
                          : json_or_fail(json_object(), err),
            *metrics = metrics_label(chain, scores, data, err);
-    if (metrics && (!trainer->local || own_final_publish(chain, trainer, id, err)) &&
+    const bool kept =
+        metrics && (!trainer->local || own_final_publish(chain, trainer, id, err)) &&
         (json_object_set_new(metrics, "withheld", json_true()) == 0 || fail_memory(err)) &&
-        store_publish_record(&home, final_metrics_name(id).text, metrics, PUT_REPLACE, err))
-        return metrics;
-    json_decref(metrics);
-    return NULL;
+        store_publish_record(&home, final_metrics_name(id).text, metrics, PUT_REPLACE, err);
+    return json_keep_if(metrics, kept);
 }
 
 struct final_pass {
@@ -88,20 +86,18 @@ static void note_scores(void *context, const char *name)
     const struct final_pass *pass = context;
     int64_t numbers[2];
     if (match_numbers(name, SCORES_PATTERN, numbers) && numbers[0] == final_checksum(pass->chain) &&
-        numbers[1] < (int64_t)pass->chain->waiter->options->workers)
+        numbers[1] < (int64_t)pass->chain->options->workers)
         pass->arrived[numbers[1]] = true;
 }
 
-static bool await_scores(struct final_pass *pass, size_t needed, struct error *err)
+static bool await_scores(struct final_pass *pass, struct quorum_rule rule, struct error *err)
 {
     struct waiter *waiter = pass->chain->waiter;
-    const struct quorum_rule rule = {needed, waiter->options->round_timeout_ms};
     struct wait wait = {STATE_FOLDER, "scores_"};
     while (storage_list(waiter->run->storage, STATE_FOLDER, note_scores, pass, err)) {
         const enum worker_state *states = worker_states(waiter->membership, NULL, pass->arrived);
-        wait.quorum = quorum_decide(rule, states, waiter->options->workers, wait.reached_ms);
-        pass->is_overtaken = !wait.quorum.may_close && run_is_extended(waiter->run);
-        if (wait.quorum.may_close || pass->is_overtaken)
+        if (wait_may_end(waiter, &wait, rule, states) ||
+            (pass->is_overtaken = run_is_extended(waiter->run)))
             return true;
         if (!wait_pause(waiter, &wait, states, "evaluate the final model", err))
             break;
@@ -124,7 +120,7 @@ static bool list_scores(struct final_pass *pass, int64_t id, const json_t *file,
 static bool read_scores(struct final_pass *pass, struct error *err)
 {
     const struct chain *chain = pass->chain;
-    for (int64_t id = 0; id < (int64_t)chain->waiter->options->workers; id++) {
+    for (int64_t id = 0; id < (int64_t)chain->options->workers; id++) {
         json_t *file = NULL;
         const enum load_result result =
             pass->arrived[id] ? scores_load(chain, scores_name(chain, id).text, &file, err)
@@ -234,7 +230,7 @@ static bool gather(struct evaluation *self, struct final_pass *pass, struct mask
                    struct site_loader loader, struct error *err)
 {
     const struct chain *chain = self->chain;
-    const struct id_range ids = chain->waiter->options->ids;
+    const struct id_range ids = chain->options->ids;
     const bool is_masked = config_masks_scores(chain->run->config),
                is_summed = is_masked && *checkpoint_text(chain->current.model, MASKED_SCORES_KEY);
     for (int64_t id = ids.first; id <= ids.last; id++) {
@@ -249,11 +245,12 @@ static bool gather(struct evaluation *self, struct final_pass *pass, struct mask
     }
     if (is_masked)
         return !is_summed || await_counts(pass, sum, err);
+    struct quorum_rule rule = usual_quorum(chain->options);
     /* A program of the user's own may well leave without any figures, and must not block the end.
      */
-    const size_t needed =
-        self->trainer->is_external ? 1 : (size_t)config_min_workers(chain->run->config);
-    return !self->trainer->evaluate || (await_scores(pass, needed, err) && read_scores(pass, err));
+    if (self->trainer->is_external)
+        rule.min_workers = 1;
+    return !self->trainer->evaluate || (await_scores(pass, rule, err) && read_scores(pass, err));
 }
 
 json_t *final_scores_pool(struct evaluation *self, struct federation *federation,

@@ -60,25 +60,19 @@ json_t *scores_of_site(int64_t id, json_t *scores, struct error *err)
 {
     json_t *site =
         json_pack("{sI sI}", "worker", (json_int_t)id, "samples", (json_int_t)scores_count(scores));
-    if (!site || !json_merge(site, scores, KEEP_EXISTING)) {
-        json_decref(site);
-        return json_or_fail(NULL, err);
-    }
+    site = json_keep_if(site, json_merge(site, scores, KEEP_EXISTING));
     if (class_count(site) > MAX_SENT_CLASSES)
         json_object_del(site, "confusion_matrix");
-    return site;
+    return json_or_fail(site, err);
 }
 
 json_t *scores_brief(json_t *scores)
 {
     json_t *brief = json_object(), *value;
     const char *name;
-    json_object_foreach (scores, name, value) {
-        if (!json_is_array(value) && json_object_set(brief, name, value) != 0) {
-            json_decref(brief);
-            return NULL;
-        }
-    }
+    json_object_foreach (scores, name, value)
+        if (!json_is_array(value))
+            brief = json_with(brief, name, json_incref(value));
     return brief;
 }
 
@@ -129,10 +123,7 @@ static json_t *abridge(json_t *site, size_t sites)
 {
     const size_t classes = class_count(site), listed = classes * sites;
     json_t *entry = json_object();
-    if (!entry || !json_merge(entry, site, KEEP_EXISTING)) {
-        json_decref(entry);
-        return NULL;
-    }
+    entry = json_keep_if(entry, json_merge(entry, site, KEEP_EXISTING));
     json_object_del(entry, HISTOGRAMS_KEY);
     if (listed * classes > MAX_LISTED_CELLS)
         json_object_del(entry, "confusion_matrix");
@@ -203,11 +194,11 @@ json_t *scores_pool(json_t *sites, const struct config *config, struct error *er
     }
     json_t *pooled =
         counted && !simulated ? class_scores_merge(sites, err) : take_means(sites, err);
-    if (!pooled ||
-        (simulated ? add_clients(pooled, sites)
-                   : add_sites(pooled, sites) &&
-                         (counted ? add_mean_auc(pooled) : scores_name_means(pooled, config))))
-        return pooled;
-    json_decref(pooled);
-    return json_or_fail(NULL, err);
+    if (!pooled)
+        return NULL;
+    const bool listed =
+        simulated ? add_clients(pooled, sites)
+                  : add_sites(pooled, sites) &&
+                        (counted ? add_mean_auc(pooled) : scores_name_means(pooled, config));
+    return json_keep_if(pooled, listed || fail_memory(err));
 }

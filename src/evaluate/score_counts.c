@@ -58,7 +58,7 @@ static bool add_classes(json_t *scores, enum evaluation_data data, struct checkp
                         struct error *err)
 {
     struct class_scores own = {0};
-    json_t *list = json_or_fail(json_pack("[O]", scores), err);
+    json_t *list = json_build(err, "[O]", scores);
     const bool has_histograms = json_object_get(scores, HISTOGRAMS_KEY);
     bool added = list && class_scores_read(&own, list, err);
     json_decref(list);
@@ -118,14 +118,10 @@ static json_t *take_means(const struct checkpoint *counts, enum evaluation_data 
     for (const struct tensor *each = counts->tensors; each < counts->tensors + counts->count;
          each++) {
         const double *figure = each->data;
-        if (starts_with(each->name, prefix.text) && each->count == FIGURE_COUNTS &&
-            json_object_set_new(
-                means, each->name + strlen(prefix.text),
-                json_real_or_null((figure[WHOLE] + figure[FRACTION] / LARGEST_COUNT) /
-                                  figure[WEIGHT])) != 0) {
-            json_decref(means);
-            return json_or_fail(NULL, err);
-        }
+        if (starts_with(each->name, prefix.text) && each->count == FIGURE_COUNTS)
+            means = json_with(means, each->name + strlen(prefix.text),
+                              json_real_or_null((figure[WHOLE] + figure[FRACTION] / LARGEST_COUNT) /
+                                                figure[WEIGHT]));
     }
     return json_or_fail(means, err);
 }
@@ -156,12 +152,10 @@ static json_t *describe_classes(const struct run *run, const struct checkpoint *
         sum.metrics.loss = json_number_or_nan(means, "loss") * (double)sum.metrics.samples;
         described = class_scores_describe(&sum, names, err);
     }
-    if (described &&
-        json_object_set_new(described, SITE_MEAN "auc",
-                            json_real_or_null(json_number_or_nan(means, "auc"))) != 0) {
-        json_decref(described);
-        described = json_or_fail(NULL, err);
-    }
+    if (described)
+        described = json_or_fail(json_with(described, SITE_MEAN "auc",
+                                           json_real_or_null(json_number_or_nan(means, "auc"))),
+                                 err);
     json_decref(names);
     class_scores_release(&sum);
     return described;

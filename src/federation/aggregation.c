@@ -162,7 +162,7 @@ static bool screen(struct aggregation *self, struct error *err)
 
 static void count_traffic(const struct aggregation *self)
 {
-    const struct federation_options *options = self->chain->waiter->options;
+    const struct federation_options *options = self->chain->options;
     size_t index;
     const json_t *entry;
     json_array_foreach (self->arrived, index, entry) {

@@ -9,12 +9,12 @@
 
 static int64_t own_id(const struct allreduce *self)
 {
-    return self->chain->waiter->options->ids.first;
+    return self->chain->options->ids.first;
 }
 
 static int64_t workers_of(const struct allreduce *self)
 {
-    return (int64_t)self->chain->waiter->options->workers;
+    return (int64_t)self->chain->options->workers;
 }
 
 bool allreduce_start(struct allreduce *self, struct chain *chain, struct error *err)
@@ -140,7 +140,8 @@ static bool await_message(struct allreduce *self, const bool *sources, int64_t f
         const enum worker_state *states = worker_states(waiter->membership, sources, self->arrived);
         const struct name what = name_of("send exchange %" PRId64 " of %s", self->sequence,
                                          run_describe(waiter->run).text);
-        wait_may_end(waiter, wait, states); /* It may not, but this tells when to give up. */
+        /* The wait may not end so, but this tells when to give up. */
+        wait_may_end(waiter, wait, usual_quorum(waiter->options), states);
         if (!wait_pause(waiter, wait, states, what.text, err))
             return false;
     }

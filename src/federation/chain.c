@@ -43,11 +43,11 @@ static void note_entry(void *context, const char *name)
 static bool list(struct chain *self, struct error *err)
 {
     self->newest = self->reached = -1;
-    memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
+    memset(self->delivered, 0, self->options->workers * sizeof(bool));
     self->backlog.count = 0;
     if (!storage_list(self->run->storage, "", note_entry, self, err))
         return false;
-    ranges_extend(self->run, self->waiter->options->ids, self->delivered);
+    ranges_extend(self->run, self->options->ids, self->delivered);
     self->listed_at_move = self->moves;
     return backlog_sort(&self->backlog, err);
 }
@@ -56,7 +56,7 @@ uint64_t chain_download_bytes(const struct chain *self, int64_t id)
 {
     const struct global_model current = self->current;
     const struct run *run = self->run;
-    if (id == self->waiter->options->ids.first && strcmp(self->published, run->parent) == 0)
+    if (id == self->options->ids.first && strcmp(self->published, run->parent) == 0)
         return 0;
     /* One that sat out the last round lacks the parent. */
     const bool follows = current.change_bytes > 0 && is_sampled(run->config, run->round - 1, id),
@@ -84,8 +84,7 @@ static bool publish_initial(void *context, struct error *err)
         return false;
     if (!checkpoint_check_finite(model, err))
         return fail_within(err, "the initial model");
-    const bool published = checkpoint_set_text(model, "run", self->run->name, err) &&
-                           checkpoint_set_number(model, "round", -1, err) &&
+    const bool published = store_label_round(self->run, model, -1, err) &&
                            store_publish(self->run, INITIAL_FILE, model, PUT_IF_ABSENT, err);
     note_published(self);
     return published;
@@ -101,7 +100,7 @@ static bool has_any_model(void *context, bool *done, struct error *err)
     if (!*done && self->initial.find_witness && !self->run->branch)
         return self->initial.find_witness(self->initial.context, done, err) &&
                (!*done || publish_initial(self, err));
-    const char *obstacle = self->waiter->options->cannot_initialize;
+    const char *obstacle = self->options->cannot_initialize;
     return *done || !obstacle || self->run->branch ||
            membership_may_initialize(self->waiter->membership) ||
            fail_usage(err, "no worker of this run can make the initial model: %s", obstacle);
@@ -217,9 +216,9 @@ static bool adopt(struct chain *self, int64_t round, int64_t known, struct error
     self->moves++;
     run_begin_round(run, round + 1, loaded.model, self->spare_hash);
     sample_clients(run->config, run->round, self->sampled);
-    memset(self->delivered, 0, self->waiter->options->workers * sizeof(bool));
+    memset(self->delivered, 0, self->options->workers * sizeof(bool));
     if (self->incidents)
-        incidents_announce(run, self->waiter->options, self->incidents, incidents);
+        incidents_announce(run, self->options, self->incidents, incidents);
     json_decref(self->incidents);
     self->incidents = incidents;
     /* An open file keeps its room on the disk. */
@@ -241,7 +240,7 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
         const enum load_result result = load(self, round, err);
         if (result == LOAD_FAILED)
             return false;
-        if (result != LOAD_OK && waited_ms > MIN_PATIENCE_MS + self->waiter->options->give_up_ms)
+        if (result != LOAD_OK && waited_ms > MIN_PATIENCE_MS + self->options->give_up_ms)
             return fail_within(err, "gave up loading the newest model");
         if (result != LOAD_OK)
             storage->type->wait(storage, "", "model_", storage_pace(storage, pause_ms));
@@ -268,7 +267,7 @@ bool chain_reload(struct chain *self, bool *moved, struct error *err)
 
 bool chain_allows_probes(const struct chain *self)
 {
-    const struct scheme *scheme = self->waiter->options->scheme;
+    const struct scheme *scheme = self->options->scheme;
     return scheme->aggregates && !scheme->per_step_sync && !self->has_rolled_back;
 }
 
@@ -283,7 +282,7 @@ enum probe_result chain_probe(struct chain *self, struct error *err)
     const int64_t round = self->run->round;
     if (!has_link(self, round))
         return has_link(self, round - 1) ? SEEN_NOTHING_NEW : SEEN_UNCLEAR;
-    if (!config_waits_for_all(self->waiter->options->config))
+    if (!config_waits_for_all(self->options->config))
         return SEEN_UNCLEAR;
     const enum load_result result = load(self, round, err);
     if (result == LOAD_FAILED)
@@ -390,7 +389,7 @@ bool chain_append(struct chain *self, struct producer producer, struct error *er
  * the other signs of a past are looked for too, and worker 0 lists in any case. */
 static bool is_in_first_round(const struct chain *self)
 {
-    const struct federation_options *options = self->waiter->options;
+    const struct federation_options *options = self->options;
     const struct run *run = self->run;
     const struct file_name signs[] = {
         file_name(RECORDS_FOLDER "/" RECORDS_PATTERN, options->ids.first),
@@ -437,8 +436,8 @@ bool chain_start(struct chain *self, struct error *err)
 {
     const struct pipeline *pipeline = self->pipeline;
     self->backlog.run = self->run;
-    self->sampled = allocate(self->waiter->options->workers, sizeof(bool), err);
-    self->delivered = allocate(self->waiter->options->workers, sizeof(bool), err);
+    self->sampled = allocate(self->options->workers, sizeof(bool), err);
+    self->delivered = allocate(self->options->workers, sizeof(bool), err);
     return self->sampled && self->delivered && make_room(self, &self->current, err) &&
            make_room(self, &self->spare, err) &&
            (!pipeline->change ||

@@ -34,6 +34,7 @@ struct global_model {
 enum keeping { IN_MEMORY, IN_SCRATCH, IN_THEIR_FILES };
 
 struct chain {
+    const struct federation_options *options;
     struct run *run;
     struct waiter *waiter;
     struct initial_model initial;
@@ -58,7 +59,7 @@ struct chain {
 };
 
 /* Loads the newest model, after publishing or waiting for the initial one if there is none. Set the
- * first five members before. Release whether it succeeds or not. */
+ * first six members before. Release whether it succeeds or not. */
 bool chain_start(struct chain *self, struct error *err);
 void chain_release(struct chain *self);
 

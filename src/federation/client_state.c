@@ -7,6 +7,14 @@
 #include "federation/incidents.h"
 #include "run/state_index.h"
 
+/* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
+int64_t client_state_bound(const struct config *config, const json_t *incidents, int64_t id,
+                           int64_t round)
+{
+    return strategy_of(config)->has_controls ? incidents_left_out_since(incidents, id, round)
+                                             : round;
+}
+
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
                        struct error *err)
 {
@@ -191,10 +199,8 @@ static enum load_result load(const struct run *home, const char *name, int64_t r
                            copy_tensors(file, into, err) && checkpoint_check_finite(into, err) &&
                            (!rest || read_rest(file, into, &others, err));
     result = store_conclude(home, name, file, is_usable, err);
-    if (rest && result == LOAD_OK)
-        *rest = others;
-    else
-        checkpoint_destroy(others);
+    if (rest)
+        *rest = checkpoint_keep_if(others, result == LOAD_OK);
     checkpoint_destroy(file);
     return result;
 }

@@ -4,6 +4,10 @@
 #include "privacy/ledger.h"
 #include "run/store.h"
 
+/* The state that an id begins `round` from is the newest before the round that this gives. */
+int64_t client_state_bound(const struct config *config, const json_t *incidents, int64_t id,
+                           int64_t round);
+
 /* The newest round before `before` whose state is saved, or -1. */
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
                        struct error *err);

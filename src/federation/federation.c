@@ -54,7 +54,8 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
     const enum keeping keeping = !pipeline->spills || plan.needs_memory ? IN_MEMORY
                                  : needs_base                           ? IN_SCRATCH
                                                                         : IN_THEIR_FILES;
-    self->chain = (struct chain){&self->run, &self->waiter, plan.initial, pipeline, keeping};
+    self->chain =
+        (struct chain){self->options, &self->run, &self->waiter, plan.initial, pipeline, keeping};
     self->run.schedule = plan.schedule;
     self->run.kept_rounds = config_kept_rounds(config);
     self->run.is_frugal = keeping == IN_THEIR_FILES && config->keep_rounds == AUTO;

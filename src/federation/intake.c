@@ -296,7 +296,7 @@ bool intake_add_masked(struct intake *self, const struct transcript *transcript,
     bool summed = transcript_masks(transcript, &masks, err);
     sum.masks = (const struct mask *)masks.data;
     sum.mask_count = masks.size / sizeof *sum.masks;
-    summed = summed && fixed_decode(&format, sum, files, count, err);
+    summed = summed && fixed_decode(format, sum, files, count, err);
     free(masks.data);
     /* The mean has a weight of 1, and so its steps are FedNova's rate. */
     self->sum.weights = (struct weights){1, 1, rate_for_steps(total)};

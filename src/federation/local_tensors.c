@@ -83,8 +83,5 @@ struct checkpoint *local_tensors_join(const struct checkpoint *state,
         tensor.name += strlen(LOCAL_PREFIX);
         joined = view_add(whole, "", &tensor, err);
     }
-    if (joined && checkpoint_sort(whole, err))
-        return whole;
-    checkpoint_destroy(whole);
-    return NULL;
+    return checkpoint_keep_if(whole, joined && checkpoint_sort(whole, err));
 }

@@ -184,8 +184,8 @@ static enum send_result deal_shares(struct turn *turn)
     return SEND_DONE;
 }
 
-static bool write_masked(struct turn *turn, const struct fixed_format *format,
-                         struct fixed_update update, struct checkpoint *file)
+static bool write_masked(struct turn *turn, struct fixed_format format, struct fixed_update update,
+                         struct checkpoint *file)
 {
     const struct transcript *transcript = turn->sender.transcript;
     struct run *run = turn->sender.wal->run;
@@ -229,7 +229,7 @@ static enum send_result publish_masked(struct turn *turn)
                                   : NULL;
     struct checkpoint *const parts[] = {turn->plain[MODEL], turn->plain[SUMS], turn->kept[COUNTS]};
     const struct fixed_update update = {parts, transcript_shares(transcript, own), masks, count};
-    const bool published = file && write_masked(turn, &format, update, file);
+    const bool published = file && write_masked(turn, format, update, file);
     checkpoint_destroy(file);
     checkpoint_destroy(counts);
     return done_if(published);
@@ -333,8 +333,7 @@ enum send_result send_phase(struct sender sender, enum phase phase, struct error
                                                                      send_update, confirm, reveal};
     const struct transcript *transcript = sender.transcript;
     struct turn turn = {
-        sender,
-        .message = json_or_fail(json_pack("{ss}", BASIS_KEY, transcript->basis[phase].text), err),
+        sender, .message = json_build(err, "{ss}", BASIS_KEY, transcript->basis[phase].text),
         .err = err};
     enum send_result result = turn.message ? begin_turn(&turn) : SEND_FAILED;
     if (result == SEND_DONE)

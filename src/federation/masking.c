@@ -9,11 +9,6 @@ enum { MAX_ATTEMPTS = 100 };
 static const char *const duties[PHASES] = {
     "finish", "share the keys for", "send the masked update of", "confirm who is in", "unmask"};
 
-static const struct federation_options *options_of(const struct masking *self)
-{
-    return self->waiter->options;
-}
-
 bool masking_start(struct masking *self, struct waiter *waiter, const struct write_ahead_log *wal,
                    const bool *sampled, struct error *err)
 {
@@ -50,7 +45,7 @@ static void begin_attempt(struct masking *self, int64_t attempt, struct wait *wa
 /* With the latest attempt that the ledger knows of, whatever the directory shows. */
 static bool begin_round(struct masking *self, struct wait *wait, struct error *err)
 {
-    const struct id_range ids = options_of(self)->ids;
+    const struct id_range ids = self->waiter->options->ids;
     int64_t attempt = 0;
     bool read = true;
     for (int64_t id = ids.first; read && id <= ids.last; id++) {
@@ -109,7 +104,7 @@ static bool list(struct masking *self, struct wait *wait, struct error *err)
 
 static bool is_ours(const struct masking *self, size_t member)
 {
-    return is_own_id(options_of(self), self->transcript.ids[member]);
+    return is_own_id(self->waiter->options, self->transcript.ids[member]);
 }
 
 static bool has_outcome(const struct masking *self, enum send_result outcome)
@@ -173,7 +168,7 @@ static bool read_phase(struct masking *self, bool has_listed, struct error *err)
 
 static void mark_ids(const struct masking *self, struct members members, bool *ids)
 {
-    memset(ids, 0, options_of(self)->workers * sizeof *ids);
+    memset(ids, 0, self->waiter->options->workers * sizeof *ids);
     FOR_EACH_MEMBER(member, members)
     ids[self->transcript.ids[member]] = true;
 }
@@ -183,7 +178,7 @@ static void mark_ids(const struct masking *self, struct members members, bool *i
 static const enum worker_state *read_worker_states(struct masking *self, struct awaited awaited,
                                                    struct wait *wait)
 {
-    const struct federation_options *options = options_of(self);
+    const struct federation_options *options = self->waiter->options;
     struct quorum_rule rule = {awaited.needed, options->round_timeout_ms};
     if (self->transcript.phase > PHASE_KEYS && rule.round_timeout_ms >= 0)
         raise_to(&rule.round_timeout_ms, options->worker_timeout_ms);
@@ -191,7 +186,7 @@ static const enum worker_state *read_worker_states(struct masking *self, struct 
     mark_ids(self, transcript_heard(&self->transcript), self->arrived);
     const enum worker_state *states =
         worker_states(self->waiter->membership, self->expected, self->arrived);
-    wait->quorum = quorum_decide(rule, states, options->workers, wait->reached_ms);
+    wait_may_end(self->waiter, wait, rule, states);
     wait->quorum.blocked |= has_outcome(self, SEND_REFUSED);
     return states;
 }
@@ -203,21 +198,17 @@ static bool publish_list(const struct transcript *transcript, struct members awa
     const struct members heard = transcript_heard(transcript);
     FOR_EACH_MEMBER(member, awaited)
     awaited.text[member] = heard.text[member];
-    json_t *list = json_or_fail(json_pack("{ss ss}", "members", awaited.text, BASIS_KEY,
-                                          transcript_next_basis(transcript, awaited).text),
-                                err);
-    const bool published =
-        list && store_publish_record(transcript->run, transcript_list_name(transcript).text, list,
-                                     PUT_IF_ABSENT, err);
-    json_decref(list);
-    return published;
+    json_t *list = json_pack("{ss ss}", "members", awaited.text, BASIS_KEY,
+                             transcript_next_basis(transcript, awaited).text);
+    return store_publish_new(transcript->run, transcript_list_name(transcript).text, list,
+                             PUT_IF_ABSENT, err);
 }
 
 /* Too few of this attempt's members are left, but with those who came too late there are enough. */
 static bool could_do_better(struct masking *self, const struct wait *wait, enum closing closing)
 {
     const struct transcript *transcript = &self->transcript;
-    const struct federation_options *options = options_of(self);
+    const struct federation_options *options = self->waiter->options;
     if (wait->blocked_ms < options->worker_timeout_ms || transcript->phase > PHASE_UPDATES ||
         (transcript->phase == PHASE_KEYS && closing == CLOSING_OPEN))
         return false;
@@ -249,7 +240,7 @@ static enum inputs try_again(struct masking *self, struct wait *wait, struct err
 static void tell_way_on(struct masking *self, const struct wait *wait,
                         const enum worker_state *states)
 {
-    const struct federation_options *options = options_of(self);
+    const struct federation_options *options = self->waiter->options;
     const struct run *run = self->wal->run;
     bool *down = self->expected;
     char ids[256] = "";
@@ -275,7 +266,7 @@ static enum inputs wait_or_close(struct masking *self, struct awaited awaited, e
                        could_do_better(self, wait, closing)))
         return try_again(self, wait, err);
     if (has_outcome(self, SEND_LACKS_UPDATE) &&
-        wait->elapsed_ms >= options_of(self)->worker_timeout_ms)
+        wait->elapsed_ms >= self->waiter->options->worker_timeout_ms)
         return INPUTS_LACK_OURS;
     const enum worker_state *states = read_worker_states(self, awaited, wait);
     if (closing == CLOSING_OPEN && transcript->phase <= PHASE_UPDATES && wait->quorum.may_close &&

@@ -62,7 +62,7 @@ json_t *rendezvous(struct waiter *waiter, const char *what, const char *enough, 
         if (going && !agreed) {
             const enum worker_state *states =
                 worker_states(waiter->membership, NULL, arrivals.arrived);
-            going = !wait_may_end(waiter, &wait, states) &&
+            going = !wait_may_end(waiter, &wait, usual_quorum(waiter->options), states) &&
                     wait_pause(waiter, &wait, states, what, err);
             if (wait.quorum.may_close)
                 agreed = publish_if_absent(waiter, RENDEZVOUS_FILE, seen, err);

@@ -35,11 +35,9 @@ static int64_t choose_leader(struct federation *federation, struct wait *wait,
 static bool may_close(const struct federation *federation, struct wait *wait,
                       const enum worker_state *states)
 {
-    const struct federation_options *options = federation->options;
-    wait->quorum =
-        quorum_decide(backlog_quorum(&federation->chain.backlog, options->round_timeout_ms), states,
-                      options->workers, wait->reached_ms);
-    return wait->quorum.may_close;
+    const struct quorum_rule rule =
+        backlog_quorum(&federation->chain.backlog, federation->options->round_timeout_ms);
+    return wait_may_end(&federation->waiter, wait, rule, states);
 }
 
 static enum inputs poll_files(struct federation *federation, struct wait *wait, bool has_listed,

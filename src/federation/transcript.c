@@ -126,8 +126,8 @@ struct members transcript_heard(const struct transcript *self)
     return heard_in(self, self->phase);
 }
 
-bool transcript_parse_members(const struct transcript *self, const char *text,
-                              struct members *members)
+/* Whether the text lists the threshold or more, all of whom may speak in the current phase. */
+static bool parse_members(const struct transcript *self, const char *text, struct members *members)
 {
     if (strlen(text) != self->count || strspn(text, "01") != self->count)
         return false;
@@ -143,8 +143,7 @@ struct awaited transcript_awaited(const struct transcript *self)
 {
     struct members bound;
     for (size_t member = 0; self->phase <= PHASE_UPDATES && member < self->count; member++)
-        if (transcript_parse_members(
-                self, json_text_at(self->said[PHASE_KEYS][member], "survivors"), &bound))
+        if (parse_members(self, json_text_at(self->said[PHASE_KEYS][member], "survivors"), &bound))
             return (struct awaited){bound, members_count(bound), true};
     return (struct awaited){self->members[self->phase], self->threshold,
                             self->phase > PHASE_UPDATES};
@@ -182,7 +181,7 @@ static enum closing go_on(struct transcript *self, struct members members, struc
 static enum closing take_list(struct transcript *self, const json_t *list, struct members *listed,
                               struct error *err)
 {
-    if (!transcript_parse_members(self, json_text_at(list, "members"), listed))
+    if (!parse_members(self, json_text_at(list, "members"), listed))
         return CLOSING_CONFLICT;
     bool is_complete = true;
     FOR_EACH_MEMBER(member, *listed)
@@ -246,7 +245,7 @@ bool transcript_skim(struct transcript *self, struct members *spoken, struct err
     for (bool is_closed = true; is_closed && self->phase <= PHASE_UPDATES;) {
         struct members listed;
         json_t *list = file_read_json(storage, transcript_list_name(self).text, err);
-        is_closed = transcript_parse_members(self, json_text_at(list, "members"), &listed);
+        is_closed = parse_members(self, json_text_at(list, "members"), &listed);
         json_decref(list);
         if (is_closed)
             self->members[++self->phase] = listed;

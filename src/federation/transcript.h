@@ -54,10 +54,6 @@ bool transcript_read(struct transcript *self, size_t member, struct error *err);
 /* Those whose word counts in the current phase, as far as it has been read. */
 struct members transcript_heard(const struct transcript *self);
 
-/* Whether the text lists the threshold or more, all of whom may speak in the current phase. */
-bool transcript_parse_members(const struct transcript *self, const char *text,
-                              struct members *members);
-
 /* Those whom a phase waits for, and how many of them it needs. */
 struct awaited {
     struct members members;

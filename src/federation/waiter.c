@@ -24,12 +24,10 @@ bool wait_calls_for_listing(const struct waiter *self, struct wait *wait)
     return true;
 }
 
-bool wait_may_end(const struct waiter *self, struct wait *wait, const enum worker_state *states)
+bool wait_may_end(const struct waiter *self, struct wait *wait, struct quorum_rule rule,
+                  const enum worker_state *states)
 {
-    const struct federation_options *options = self->options;
-    const struct quorum_rule rule = {(size_t)config_min_workers(options->config),
-                                     options->round_timeout_ms};
-    wait->quorum = quorum_decide(rule, states, options->workers, wait->reached_ms);
+    wait->quorum = quorum_decide(rule, states, self->options->workers, wait->reached_ms);
     return wait->quorum.may_close;
 }
 

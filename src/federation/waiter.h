@@ -33,8 +33,15 @@ enum inputs {
     INPUTS_FAILED,
 };
 
+static inline struct quorum_rule usual_quorum(const struct federation_options *options)
+{
+    return (struct quorum_rule){(size_t)config_min_workers(options->config),
+                                options->round_timeout_ms};
+}
+
 /* Whether to go on without those who are still awaited. */
-bool wait_may_end(const struct waiter *self, struct wait *wait, const enum worker_state *states);
+bool wait_may_end(const struct waiter *self, struct wait *wait, struct quorum_rule rule,
+                  const enum worker_state *states);
 
 /* Whether the leader has gone too long without progress on work that is ready. */
 bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t leader);

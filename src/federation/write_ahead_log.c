@@ -123,11 +123,8 @@ static bool charge(const struct write_ahead_log *self, struct account *account,
 static bool note_sent(const struct write_ahead_log *self, const struct account *account,
                       struct error *err)
 {
-    json_t *sent = json_or_fail(json_pack("{sI}", "updates", (json_int_t)account->updates), err);
-    const bool noted = sent && store_publish_record(self->run, sent_name(account->id).text, sent,
-                                                    PUT_REPLACE, err);
-    json_decref(sent);
-    return noted;
+    json_t *sent = json_pack("{sI}", "updates", (json_int_t)account->updates);
+    return store_publish_new(self->run, sent_name(account->id).text, sent, PUT_REPLACE, err);
 }
 
 bool wal_put(const struct write_ahead_log *self, const struct update *update, enum width width,

@@ -74,10 +74,8 @@ struct checkpoint *view_create(struct fedavg_tensors tensors, const struct lende
                                struct error *err)
 {
     struct checkpoint *view = checkpoint_create(err);
-    if (view && view_extend(view, tensors, lender, err) && checkpoint_sort(view, err))
-        return view;
-    checkpoint_destroy(view);
-    return NULL;
+    return checkpoint_keep_if(view, view && view_extend(view, tensors, lender, err) &&
+                                        checkpoint_sort(view, err));
 }
 
 bool take_metadata(struct checkpoint *view, const char *text, struct error *err)

@@ -107,15 +107,14 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
     }
     json_t *figures = figures_parse(text, "samples", err);
     const double samples = json_number_at(figures, "samples");
-    if (figures &&
+    const bool counted =
+        figures &&
         ((samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)) ||
          fail_usage(err, "an evaluation must give 'samples': how many it is of, from 1 to %.0f",
                     MAX_SAMPLES)) &&
         (json_object_set_new(figures, "samples", json_integer((json_int_t)samples)) == 0 ||
-         fail_memory(err)))
-        return figures;
-    json_decref(figures);
-    return NULL;
+         fail_memory(err));
+    return json_keep_if(figures, counted);
 }
 
 static bool save(void *context, struct checkpoint *view, struct error *err)

@@ -10,11 +10,6 @@
 /* The length of an epoch whose caller has given none. */
 enum { OPEN_ENDED = MAX_EPOCH_STEPS };
 
-static bool keeps_in_step(const struct fedavg_run *run)
-{
-    return config_keeps_in_step(run->config);
-}
-
 static int64_t epoch_of(const struct local_round *round)
 {
     return (int64_t)(round->step / round->steps_per_epoch);
@@ -83,7 +78,7 @@ static bool settle(struct fedavg_run *run)
         return false;
     if (run->round_is_new)
         run->began = clock_seconds();
-    if (run->round_is_new || keeps_in_step(run))
+    if (run->round_is_new || config_keeps_in_step(run->config))
         run->epoch = epoch_of(run->round);
     show_progress(run, NULL);
     return true;
@@ -94,7 +89,8 @@ static bool start_if_agreed(struct fedavg_run *run)
     size_t *steps = &run->caller.steps_per_epoch;
     if (run->is_broken)
         return false;
-    if (keeps_in_step(run) && !epoch_length_find(&federation_of(run)->waiter, steps, &run->failure))
+    if (config_keeps_in_step(run->config) &&
+        !epoch_length_find(&federation_of(run)->waiter, steps, &run->failure))
         return false;
     return *steps == 0 || run_start(run);
 }
@@ -161,7 +157,7 @@ static bool begin_epoch(struct fedavg_run *run, int64_t samples, int64_t steps)
         return fail_usage(err, "this worker evaluates nothing, so it cannot honour validate_every");
     run->samples = samples;
     run->is_cut_short &= run->in_epoch;
-    if (!keeps_in_step(run))
+    if (!config_keeps_in_step(run->config))
         participant_resize_epoch(run->participant, (size_t)run->epoch,
                                  steps > 0 ? (size_t)steps : OPEN_ENDED);
     else if (!begin_in_step(run, (size_t)steps))
@@ -285,7 +281,7 @@ static bool end_epoch(struct fedavg_run *run)
         return fail_usage(&run->failure, "an epoch must be begun before it is ended");
     if (run->is_cut_short || !round || round->abandoned)
         return true;
-    if (keeps_in_step(run) && has_step(run))
+    if (config_keeps_in_step(run->config) && has_step(run))
         return fail_usage(
             &run->failure,
             "the epoch has ended after %zu of its %zu steps, but in this scheme every "

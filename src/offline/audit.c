@@ -265,9 +265,8 @@ static json_t *audit_until_settled(const struct run *run, struct error *err)
                                audit_rounds(run, rounds, list, &verdict);
             audited = rounds.items[rounds.count - 1];
             json_decref(result);
-            result = json_or_fail(json_pack("{sb so so*}", "sound", sound, "rounds", list, "reason",
-                                            sound ? NULL : json_safe_string(verdict.message)),
-                                  err);
+            result = json_build(err, "{sb so so*}", "sound", sound, "rounds", list, "reason",
+                                sound ? NULL : json_safe_string(verdict.message));
         }
         free(rounds.items);
         if (!is_new)

@@ -120,7 +120,7 @@ static json_t *list_top(const struct classifier *self, const char *path, size_t 
         list = json_appended(list, entry);
         probabilities[best] = -1;
     }
-    return json_or_fail(json_pack("{so so}", "file", json_safe_string(path), "top", list), err);
+    return json_build(err, "{so so}", "file", json_safe_string(path), "top", list);
 }
 
 json_t *classifier_classify(struct classifier *self, const char *path, size_t top,

@@ -318,11 +318,9 @@ static json_t *scan_run(const struct run *run, struct error *err)
             note(&scan, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
     }
     json_t *result =
-        listed
-            ? json_or_fail(json_pack("{sb so so}", "signed", (run->rules & RULE_SIGNATURES) != 0,
-                                     "findings", list_findings(&scan), "sites", list_sites(&scan)),
-                           err)
-            : NULL;
+        listed ? json_build(err, "{sb so so}", "signed", (run->rules & RULE_SIGNATURES) != 0,
+                            "findings", list_findings(&scan), "sites", list_sites(&scan))
+               : NULL;
     free(scan.found);
     return result;
 }

@@ -65,11 +65,9 @@ json_t *inspect_checkpoint(const char *path, struct error *err)
         read = add_tensor(tensors, &file->tensors[i], err);
     }
     if (read)
-        facts =
-            json_or_fail(json_pack("{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
-                                   checkpoint_has_checksum(file), "elements", (json_int_t)elements,
-                                   "metadata", file->metadata, "tensors", tensors),
-                         err);
+        facts = json_build(err, "{so sb sI sO sO}", "file", json_safe_string(path), "checksum",
+                           checkpoint_has_checksum(file), "elements", (json_int_t)elements,
+                           "metadata", file->metadata, "tensors", tensors);
     json_decref(tensors);
     checkpoint_destroy(file);
     return facts;
@@ -144,8 +142,5 @@ json_t *compare_checkpoints(const char *first, const char *second, double tolera
     }
     checkpoint_destroy(files[0]);
     checkpoint_destroy(files[1]);
-    if (going)
-        return result;
-    json_decref(result);
-    return NULL;
+    return json_keep_if(result, going);
 }

@@ -29,19 +29,14 @@ static int64_t cost_between(const struct config *config, const struct round_sche
 static bool count_busiest(const struct config *config, size_t rounds, int64_t *most,
                           struct error *err)
 {
-    const size_t workers = (size_t)config->num_partitions;
-    bool *sampled = allocate(workers, sizeof *sampled, err);
-    int64_t *counts = sampled ? allocate(workers, sizeof *counts, err) : NULL;
-    const bool counted = counts != NULL;
+    int64_t *drawn = count_draws(config, (int64_t)rounds, err);
+    if (!drawn)
+        return false;
     *most = 0;
-    for (size_t round = 0; counted && round < rounds; round++) {
-        sample_clients(config, (int64_t)round, sampled);
-        for (size_t id = 0; id < workers; id++)
-            raise_to(most, counts[id] += sampled[id]);
-    }
-    free(sampled);
-    free(counts);
-    return counted;
+    for (int64_t id = 0; id < config->num_partitions; id++)
+        raise_to(most, drawn[id]);
+    free(drawn);
+    return true;
 }
 
 static double sample_rate(const struct config *config, int64_t samples)

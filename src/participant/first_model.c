@@ -26,14 +26,10 @@ static bool offer(struct first_model *self, struct error *err)
     if (!hash_tensors(self->trainer->layout->state_dict, &self->hash, err))
         return false;
     json_t *beat = heartbeat_read(run->storage, id),
-           *record = json_or_fail(json_pack("{ss ss}", "proof", proof_by(self, id).text, "token",
-                                            json_text_at(beat, "token")),
-                                  err);
-    const bool offered =
-        record && store_publish_record(run, witness_name(id).text, record, PUT_REPLACE, err);
-    json_decref(record);
+           *record = json_pack("{ss ss}", "proof", proof_by(self, id).text, "token",
+                               json_text_at(beat, "token"));
     json_decref(beat);
-    return offered;
+    return store_publish_new(run, witness_name(id).text, record, PUT_REPLACE, err);
 }
 
 /* A process that had left before we came may since have been mended. One that leaves because of

@@ -23,7 +23,7 @@ struct inheritance {
     const struct chain *chain;
     const struct federation_options *options;
     const struct trainer *trainer;
-    struct parent_run parent_run;
+    struct parent_run parent;
     const struct ledger *ledger;
     struct private_folder their_home;
     struct run ours; /* As it stands in the branch's first round. */
@@ -35,7 +35,7 @@ struct inheritance {
 
 static bool shares(const struct inheritance *self, const char *keys)
 {
-    return parent_run_shares(&self->parent_run, self->options, keys);
+    return parent_run_shares(&self->parent, self->options, keys);
 }
 
 static bool validates_alike(const struct inheritance *self)
@@ -45,28 +45,14 @@ static bool validates_alike(const struct inheritance *self)
 
 static bool counts_rounds_alike(const struct inheritance *self)
 {
-    return self->ours.round == self->parent_run.round;
-}
-
-/* The id's state to go on from is the newest before this round of the parent run. */
-static int64_t state_bound(const struct inheritance *self, int64_t id)
-{
-    const int64_t next = self->parent_run.round + 1;
-    return strategy_of(self->parent_run.run.config)->has_controls
-               ? incidents_left_out_since(self->incidents, id, next)
-               : next;
-}
-
-static bool has_controls(const struct inheritance *self)
-{
-    return strategy_of(self->options->config)->has_controls;
+    return self->ours.round == self->parent.round;
 }
 
 /* Another site's, which that site brings along itself. */
 static bool is_out_of_reach(const struct inheritance *self, int64_t id)
 {
     json_t *beat =
-        is_own_id(self->options, id) ? NULL : heartbeat_read(self->parent_run.run.storage, id);
+        is_own_id(self->options, id) ? NULL : heartbeat_read(self->parent.run.storage, id);
     const bool is_private = starts_with(json_text_at(beat, "host"), PRIVATE_HOST);
     json_decref(beat);
     return is_private;
@@ -74,11 +60,12 @@ static bool is_out_of_reach(const struct inheritance *self, int64_t id)
 
 static bool is_state_lost(const struct inheritance *self, int64_t id, bool *lost, struct error *err)
 {
+    const int64_t bound =
+        client_state_bound(self->parent.run.config, self->incidents, id, self->parent.round + 1);
     int64_t saved, latest, due;
-    if (!client_state_find(&self->parent_run.run, id, state_bound(self, id), &saved, err) ||
-        !client_state_find(&self->parent_run.run, id, INT64_MAX, &latest, err) ||
-        !last_counted_round(self->parent_run.run.config, self->parent_run.model, id, saved, &due,
-                            err))
+    if (!client_state_find(&self->parent.run, id, bound, &saved, err) ||
+        !client_state_find(&self->parent.run, id, INT64_MAX, &latest, err) ||
+        !last_counted_round(self->parent.run.config, self->parent.model, id, saved, &due, err))
         return false;
     const bool had_any =
         self->trainer->local ||
@@ -101,17 +88,18 @@ static bool check_states(struct inheritance *self, struct id_range ids, struct e
 {
     bool lost = false;
     for (int64_t id = ids.first;
-         id <= ids.last && id < self->parent_run.run.config->num_partitions && !lost; id++)
+         id <= ids.last && id < self->parent.run.config->num_partitions && !lost; id++)
         if (!is_state_lost(self, id, &lost, err))
             return false;
     const bool is_same_scheme = shares(self, "num_partitions strategy exchange topology");
     self->keeps_common_state = !lost && is_same_scheme;
     /* A site cannot tell the others to drop their controls too. */
-    if (lost && (self->trainer->local || (has_controls(self) && is_same_scheme && self->ours.home)))
+    if (lost && (self->trainer->local || (strategy_of(self->options->config)->has_controls &&
+                                          is_same_scheme && self->ours.home)))
         return fail_usage(err,
                           "branch_from: %s no longer has the sites' %s of that round; set the "
                           "private_dir that has them",
-                          private_view(&self->parent_run.run).storage->path,
+                          private_view(&self->parent.run).storage->path,
                           self->trainer->local ? "local_tensors" : "SCAFFOLD controls");
     if (lost)
         emit(self->ours.events, EVENT_STATE_LOST,
@@ -131,26 +119,20 @@ static bool still_applies(const struct inheritance *self, const char *name)
     return starts_with(name, LOCAL_PREFIX) || shares(self, "optimizer");
 }
 
-static bool label(const struct inheritance *self, struct checkpoint *checkpoint, int64_t round,
-                  struct error *err)
-{
-    return checkpoint_set_text(checkpoint, "run", self->ours.name, err) &&
-           checkpoint_set_number(checkpoint, "round", (double)round, err);
-}
-
 static bool copy_state(struct inheritance *self, int64_t id, struct error *err)
 {
     const bool is_charged = config_charges_state(self->options->config);
+    const int64_t bound =
+        client_state_bound(self->parent.run.config, self->incidents, id, self->parent.round + 1);
     int64_t saved;
-    if ((config_charges_state(self->parent_run.run.config) && self->parent_run.run.home &&
-         !client_state_drop_uncharged(&self->parent_run.run, *self->ledger, id, &(int64_t){0},
-                                      err)) ||
-        !client_state_find(&self->parent_run.run, id, state_bound(self, id), &saved, err))
+    if ((config_charges_state(self->parent.run.config) && self->parent.run.home &&
+         !client_state_drop_uncharged(&self->parent.run, *self->ledger, id, &(int64_t){0}, err)) ||
+        !client_state_find(&self->parent.run, id, bound, &saved, err))
         return false;
-    if (saved < 0 || (is_charged && !self->parent_run.run.home))
+    if (saved < 0 || (is_charged && !self->parent.run.home))
         return true;
     const int64_t round = counts_rounds_alike(self) ? saved : self->ours.round;
-    struct checkpoint *file = checkpoint_open_verified(private_view(&self->parent_run.run).storage,
+    struct checkpoint *file = checkpoint_open_verified(private_view(&self->parent.run).storage,
                                                        client_state_name(id, saved).text, err);
     struct checkpoint *view = file ? checkpoint_create(err) : NULL;
     bool copied = view != NULL;
@@ -159,7 +141,7 @@ static bool copy_state(struct inheritance *self, int64_t id, struct error *err)
             copied = view_add(view, "", &file->tensors[i], err);
     copied = copied && checkpoint_set_text(view, INHERITED_KEY, "true", err) &&
              (!is_charged || checkpoint_set_number(view, EARLIER_UPDATES_KEY, -1, err)) &&
-             label(self, view, round, err) &&
+             store_label_round(&self->ours, view, round, err) &&
              store_keep(&self->ours, client_state_name(id, round).text, view, 0, err);
     checkpoint_destroy(view);
     checkpoint_destroy(file);
@@ -169,16 +151,14 @@ static bool copy_state(struct inheritance *self, int64_t id, struct error *err)
 /* What the parent run's sidecar lacks, or no longer applies, starts from zero. */
 static bool copy_sidecar(struct inheritance *self, struct checkpoint *model, struct error *err)
 {
-    const struct checkpoint *source = self->parent_run.model;
+    const struct checkpoint *source = self->parent.model;
     struct checkpoint *state =
         checkpoint_room(self->chain->spare.server_state, self->chain->pipeline->spills, err);
     struct checkpoint *file = NULL;
     const bool inherits = *checkpoint_text(source, SIDECAR_KEY) && shares(self, "strategy");
-    bool copied =
-        state &&
-        (!inherits ||
-         (file = checkpoint_open_verified(self->parent_run.run.storage,
-                                          sidecar_name(source, self->parent_run.round).text, err)));
+    bool copied = state && (!inherits || (file = checkpoint_open_verified(
+                                              self->parent.run.storage,
+                                              sidecar_name(source, self->parent.round).text, err)));
     for (size_t i = 0; copied && inherits && i < state->count; i++) {
         const struct tensor *to = &state->tensors[i], *from = checkpoint_find(file, to->name);
         if (from && from->bytes == to->bytes &&
@@ -202,8 +182,8 @@ static bool copy_best(struct inheritance *self, struct storage *from, struct sto
     if (!file)
         return false;
     const double round = checkpoint_number(file, "round", INFINITY);
-    const bool copied = round > (double)self->parent_run.round ||
-                        (label(self, file, (int64_t)round, err) &&
+    const bool copied = round > (double)self->parent.round ||
+                        (store_label_round(&self->ours, file, (int64_t)round, err) &&
                          safetensors_publish(to, name, file, PUT_IF_ABSENT, NULL, err));
     checkpoint_destroy(file);
     return copied;
@@ -233,7 +213,7 @@ static bool label_model(const struct inheritance *self, struct checkpoint *model
                     checkpoint_set_number(model, BRANCH_ROUND_KEY, (double)self->ours.round, err) &&
                     (!self->ours.home || checkpoint_set_text(model, STATES_LEFT_KEY, "true", err));
     for (size_t i = 0; labelled && i < COUNT_OF(carried); i++) {
-        const char *value = checkpoint_text(self->parent_run.model, carried[i].key);
+        const char *value = checkpoint_text(self->parent.model, carried[i].key);
         labelled =
             !*value || !carried[i].holds || checkpoint_set_text(model, carried[i].key, value, err);
     }
@@ -245,8 +225,8 @@ static bool copy_model(struct inheritance *self, struct error *err)
     const int64_t round = self->ours.round;
     struct checkpoint *view = checkpoint_create(err);
     const bool copied =
-        view && view_add_all(view, self->parent_run.model, err) && label_model(self, view, err) &&
-        copy_sidecar(self, view, err) && label(self, view, round, err) &&
+        view && view_add_all(view, self->parent.model, err) && label_model(self, view, err) &&
+        copy_sidecar(self, view, err) && store_label_round(&self->ours, view, round, err) &&
         store_publish(&self->ours, global_model_name(chain_owner(self->options), round).text, view,
                       PUT_IF_ABSENT, err);
     checkpoint_destroy(view);
@@ -259,25 +239,25 @@ static bool open_parent_run(struct inheritance *self, struct error *err)
     if (!path)
         return fail_usage(err, "this run is a branch that has not begun, so %s needs branch_from",
                           self->ours.home ? "each site with its own data" : "its leader");
-    if (!parent_run_open(&self->parent_run, self->options->config, err) ||
+    if (!parent_run_open(&self->parent, self->options->config, err) ||
         !branch_check(self->ours.branch, self->options->config, err) ||
-        !checkpoint_verify(self->parent_run.model, err))
+        !checkpoint_verify(self->parent.model, err))
         return false;
-    if (!checkpoint_check_layout(self->parent_run.model, self->trainer->layout->state_dict, err)) {
+    if (!checkpoint_check_layout(self->parent.model, self->trainer->layout->state_dict, err)) {
         err->kind = ERROR_USAGE;
         return fail_within(err, "branch_from: %s is a different model", path);
     }
     if (self->options->private_dir &&
-        private_folder_find(&self->their_home, self->options->private_dir,
-                            self->parent_run.run.name, self->ours.storage))
-        self->parent_run.run.home = &self->their_home.storage;
+        private_folder_find(&self->their_home, self->options->private_dir, self->parent.run.name,
+                            self->ours.storage))
+        self->parent.run.home = &self->their_home.storage;
     self->has_same_data =
         branch_has_same_data(self->ours.storage, self->options->config, self->ours.branch);
     if (!self->has_same_data && config_stops_early(self->options->config))
         emit(self->ours.events, EVENT_WARNING,
              "nothing shows that the sites' data are as in the run of branch_from, so patience "
              "starts anew");
-    return (self->incidents = incidents_read(self->parent_run.model, err)) != NULL;
+    return (self->incidents = incidents_read(self->parent.model, err)) != NULL;
 }
 
 static bool inherit(const struct federation *federation, const struct trainer *trainer,
@@ -285,7 +265,7 @@ static bool inherit(const struct federation *federation, const struct trainer *t
 {
     const struct chain *chain = &federation->chain;
     struct inheritance self = {chain,
-                               chain->waiter->options,
+                               chain->options,
                                trainer,
                                .ledger = &federation->side.ledger,
                                .ours = *chain->run,
@@ -299,16 +279,16 @@ static bool inherit(const struct federation *federation, const struct trainer *t
         emit(self.ours.events, EVENT_RESUMED, "branching from %s",
              self.options->config->branch_from);
     for (int64_t id = ids.first; done && id <= ids.last; id++)
-        done = copy_best(&self, private_view(&self.parent_run.run).storage,
+        done = copy_best(&self, private_view(&self.parent.run).storage,
                          private_view(&self.ours).storage, file_name(OWN_BEST_PATTERN, id).text,
                          err) &&
                copy_state(&self, id, err);
-    done = done && (!model_too || (copy_best(&self, self.parent_run.run.storage, self.ours.storage,
-                                             BEST_FILE, err) &&
-                                   copy_model(&self, err)));
+    done = done && (!model_too ||
+                    (copy_best(&self, self.parent.run.storage, self.ours.storage, BEST_FILE, err) &&
+                     copy_model(&self, err)));
     state_index_forget(chain->run->states);
     json_decref(self.incidents);
-    parent_run_close(&self.parent_run);
+    parent_run_close(&self.parent);
     return done;
 }
 

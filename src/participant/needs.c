@@ -27,7 +27,7 @@ bool participant_check(const struct config *config, const struct trainer *traine
         {!trainer->algebra && config->compression == COMPRESSION_POWERSGD, "compression: powersgd"},
         {!trainer->algebra && config->resync == RESYNC_LOW_RANK, "resync: low_rank"},
         {!steps && config->local_steps > 0, "local_steps"},
-        {!steps && scaffold_plugin.applies(config), "strategy: scaffold"},
+        {!steps && strategy_of(config)->has_controls, "strategy: scaffold"},
         {!steps && strategy_of(config)->divides_by_steps, "strategy: fednova"},
         {trainer->is_external && config->auto_freeze, "auto_freeze"},
         {!steps && !scheme->aggregates, scheme->setting},

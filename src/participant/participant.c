@@ -170,8 +170,8 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
 {
     struct federation *federation = &self->federation;
     self->evaluation = (struct evaluation){trainer, &federation->chain};
-    self->state = (struct state_keeper){federation->options, &federation->chain, trainer,
-                                        &federation->side.ledger, .id = -1};
+    self->state =
+        (struct state_keeper){&federation->chain, trainer, &federation->side.ledger, .id = -1};
     self->context =
         (struct plugin_context){federation->options->config, trainer, &federation->chain,
                                 &federation->allreduce, &self->evaluation};
@@ -209,7 +209,11 @@ static bool score_at_home(struct participant *self, json_t **metrics, struct err
             !(*metrics = final_scores_keep(&self->evaluation, id, err)))
             return false;
     }
-    return publish_guarantee(&self->evaluation, err);
+    /* With the scores withheld, the run's final metrics have the round and epsilon alone. */
+    json_t *guarantee = evaluate_final_model(&self->evaluation, err);
+    const bool published = guarantee != NULL;
+    json_decref(guarantee);
+    return published;
 }
 
 static bool score_final_model(struct participant *self, json_t **metrics, struct error *err)

@@ -84,7 +84,7 @@ static void add_bytes(json_t *record, const char *key, uint64_t bytes)
 /* Without another member, nothing travels. */
 static bool has_traffic(const struct records *self)
 {
-    const struct federation_options *options = self->chain->waiter->options;
+    const struct federation_options *options = self->chain->options;
     return options->scheme->aggregates && options->workers > 1;
 }
 
@@ -185,7 +185,7 @@ static void add_drifts(const struct records *self)
 static void record_leading(struct records *self)
 {
     const struct run *run = self->chain->run;
-    const int64_t id = self->chain->waiter->options->ids.first;
+    const int64_t id = self->chain->options->ids.first;
     const double steps = (double)schedule_first_step(&run->schedule, (size_t)run->round);
     json_t *record = json_pack("{ss sI sI sf}", "run", run->name, "worker", (json_int_t)id, "round",
                                (json_int_t)run->round - 1, "epoch",

@@ -3,37 +3,23 @@
 #include "federation/client_state.h"
 #include "federation/incidents.h"
 
-/* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
-static bool has_controls(const struct state_keeper *self)
-{
-    return strategy_of(self->options->config)->has_controls;
-}
-
-/* The client state to go on from is the newest before this round. */
-static int64_t state_bound(const struct state_keeper *self, int64_t id)
-{
-    const struct run *run = self->chain->run;
-    return has_controls(self) ? incidents_left_out_since(self->chain->incidents, id, run->round)
-                              : run->round;
-}
-
 /* A site cannot go on without it: nothing else has what its local tensors have learnt, and
  * SCAFFOLD's correction would stay biased. */
 static bool is_essential(const struct state_keeper *self)
 {
-    return self->trainer->local || has_controls(self);
+    return self->trainer->local || strategy_of(self->chain->options->config)->has_controls;
 }
 
 /* An id that may miss an epoch's last round cannot leave the saving to that. */
 static bool is_always_saved(const struct state_keeper *self)
 {
-    return is_essential(self) || config_lets_workers_miss(self->options->config);
+    return is_essential(self) || config_lets_workers_miss(self->chain->options->config);
 }
 
 static bool check_not_lost(const struct state_keeper *self, int64_t id, int64_t saved,
                            struct error *err)
 {
-    const struct config *config = self->options->config;
+    const struct config *config = self->chain->options->config;
     const struct run *run = self->chain->run;
     /* Looking back through the draws is slow, and this process knows what it has saved itself. */
     if (config->client_fraction < 1 && !is_essential(self) && !self->chain->has_rolled_back &&
@@ -81,7 +67,7 @@ static bool load(struct state_keeper *self, struct local_round *round, int64_t b
 static void prune(const struct state_keeper *self, int64_t id, int64_t newest)
 {
     const struct run *run = self->chain->run;
-    const struct scheme *scheme = self->options->scheme;
+    const struct scheme *scheme = self->chain->options->scheme;
     if (run->is_frugal && scheme->aggregates && !scheme->per_step_sync &&
         run_ends_epoch(run, newest))
         client_state_prune(run, id, newest);
@@ -93,9 +79,10 @@ bool state_start(struct state_keeper *self, struct error *err)
 {
     struct run *run = self->chain->run;
     self->first_round = run->round;
-    const bool may_be_shared = run->home && !self->options->config->private_dir && run->round > 0;
-    for (int64_t id = self->options->ids.first; may_be_shared && id <= self->options->ids.last;
-         id++)
+    const bool may_be_shared =
+        run->home && !self->chain->options->config->private_dir && run->round > 0;
+    for (int64_t id = self->chain->options->ids.first;
+         may_be_shared && id <= self->chain->options->ids.last; id++)
         if (!client_state_bring_home(run, id, err))
             return false;
     return true;
@@ -104,21 +91,22 @@ bool state_start(struct state_keeper *self, struct error *err)
 bool state_restore(struct state_keeper *self, struct local_round *round, struct error *err)
 {
     const struct run *run = self->chain->run;
-    const int64_t bound = state_bound(self, round->id);
+    const int64_t bound =
+        client_state_bound(run->config, self->chain->incidents, round->id, run->round);
     const int64_t charged_before = self->charged;
-    if (config_charges_state(self->options->config) &&
+    if (config_charges_state(self->chain->options->config) &&
         !client_state_drop_uncharged(run, *self->ledger, round->id, &self->charged, err))
         return false;
     const bool usable =
         self->id == round->id && self->round < bound &&
-        (!config_charges_state(self->options->config) || self->charged > charged_before);
+        (!config_charges_state(self->chain->options->config) || self->charged > charged_before);
     int64_t saved = -1;
     self->id = -1; /* Until the round ends, it belongs to none. */
     /* Inside an epoch it is also written to make room for another id's, for what compression has
      * not sent, for a trainer whose schedule and order of data are part of it, or if a ledger
      * forbids repeats. */
     round->state_is_wanted = is_always_saved(self) || run_ends_epoch(run, round->index) ||
-                             self->options->ids.first < self->options->ids.last ||
+                             self->chain->options->ids.first < self->chain->options->ids.last ||
                              self->chain->pipeline->encoder || self->trainer->save ||
                              config_keeps_ledger(run->config);
     if (round->client_state->count == 0 && !self->trainer->restore)
@@ -138,10 +126,11 @@ static bool save(const struct state_keeper *self, int64_t id, struct checkpoint 
                  struct error *err)
 {
     struct run *run = self->chain->run;
-    if (config_charges_state(self->options->config) &&
+    if (config_charges_state(self->chain->options->config) &&
         !checkpoint_set_number(state, EARLIER_UPDATES_KEY, (double)self->charged, err))
         return false;
-    return state->count == 0 || client_state_save(run, id, state_bound(self, id), state,
+    const int64_t bound = client_state_bound(run->config, self->chain->incidents, id, run->round);
+    return state->count == 0 || client_state_save(run, id, bound, state,
                                                   is_essential(self) ? 0 : run_sync_flag(run), err);
 }
 

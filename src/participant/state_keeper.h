@@ -6,7 +6,6 @@
 #include "privacy/ledger.h"
 
 struct state_keeper {
-    const struct federation_options *options;
     const struct chain *chain;
     const struct trainer *trainer;
     const struct ledger *ledger;

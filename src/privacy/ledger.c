@@ -59,7 +59,7 @@ static json_t *read_file(const struct ledger *ledger, int64_t id, struct error *
 {
     json_t *file = file_read_json(ledger->storage, account_name(id).text, err);
     if (!file && err->code == ENOENT)
-        return json_or_fail(json_pack("{si s{}}", "sequence", 0, "runs"), err);
+        return json_build(err, "{si s{}}", "sequence", 0, "runs");
     if (file && is_sound(file))
         return file;
     if (file)

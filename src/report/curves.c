@@ -262,10 +262,8 @@ json_t *panel_curves(const struct panel *panel, const struct histories *all, str
     const bool is_private = panel->groups->runs[0]->run.config->privacy != PRIVACY_NONE;
     const char *settings = is_private ? "learning_rate delta" : "learning_rate";
     json_t *list = json_or_fail(json_array(), err);
-    if (list && add_plots(list, panel, measure_keys(panel, false), true, err) &&
-        add_plots(list, panel, histories_figures(all, settings), false, err) &&
-        add_plot(list, panel, sent, err) && add_plot(list, panel, drift, err))
-        return list;
-    json_decref(list);
-    return NULL;
+    const bool plotted = list && add_plots(list, panel, measure_keys(panel, false), true, err) &&
+                         add_plots(list, panel, histories_figures(all, settings), false, err) &&
+                         add_plot(list, panel, sent, err) && add_plot(list, panel, drift, err);
+    return json_keep_if(list, plotted);
 }

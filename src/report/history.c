@@ -82,21 +82,6 @@ static bool read_all_records(struct history *history, struct storage *home, stru
     return true;
 }
 
-/* For each id, in how many of the rounds. Release with free(). */
-static int64_t *count_draws(const struct config *config, int64_t rounds, struct error *err)
-{
-    const size_t workers = (size_t)config->num_partitions;
-    bool *sampled = allocate(workers, sizeof *sampled, err);
-    int64_t *drawn = sampled ? allocate(workers, sizeof *drawn, err) : NULL;
-    for (int64_t round = 0; drawn && round < rounds; round++) {
-        sample_clients(config, round, sampled);
-        for (size_t id = 0; id < workers; id++)
-            drawn[id] += sampled[id];
-    }
-    free(sampled);
-    return drawn;
-}
-
 static bool has_private_dir(const struct history *history, int64_t id)
 {
     json_t *beat = stored_run_record(&history->run, heartbeat_name(id).text);
@@ -267,9 +252,7 @@ static void identify_withheld(const struct history *history, struct storage *hom
     for (size_t id = 0; id < json_array_size(history->data); id++) {
         if (strcmp(json_string_value(json_array_get(history->data, id)), WITHHELD) != 0)
             continue;
-        const struct file_name name = run->config->partition == PARTITION_OWN
-                                          ? site_name((int64_t)id)
-                                          : file_name_in("", DATA_FILE);
+        const struct file_name name = data_record_name(run->config, (int64_t)id);
         struct error ignored;
         json_t *own = home ? file_read_json(home, name.text, &ignored) : NULL,
                *shared = stored_run_record(run, name.text);

@@ -86,9 +86,7 @@ static double epochs_done(const struct parent_run *parent_run)
     if (config->local_steps == 0 || scheme_of(config)->per_step_sync)
         return (double)(parent_run->round + 1) * (double)config->local_epochs;
     struct error ignored;
-    json_t *record =
-        file_read_json(parent_run->run.storage,
-                       config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE, &ignored);
+    json_t *record = file_read_json(parent_run->run.storage, epoch_record_name(config), &ignored);
     const struct round_schedule schedule = {(size_t)config->num_epochs,
                                             steps_in_record(record, (size_t)config->batch_size), 1,
                                             (size_t)config->local_steps};
@@ -148,11 +146,10 @@ static bool check_fits(const struct parent_run *parent_run,
 
 json_t *list_data_checksums(struct storage *storage, const struct config *config)
 {
-    const bool own = config->partition == PARTITION_OWN;
     json_t *list = json_array();
-    for (int64_t id = 0; id < (own ? config->num_partitions : 1); id++) {
+    for (int64_t id = 0; id < data_record_count(config); id++) {
         struct error ignored;
-        json_t *record = file_read_json(storage, own ? site_name(id).text : DATA_FILE, &ignored);
+        json_t *record = file_read_json(storage, data_record_name(config, id).text, &ignored);
         list = json_appended(list, json_string(json_object_get(record, "classes")
                                                    ? json_text_at(record, "checksum")
                                                    : ""));
@@ -164,13 +161,12 @@ json_t *list_data_checksums(struct storage *storage, const struct config *config
 bool branch_has_same_data(struct storage *storage, const struct config *config,
                           const json_t *branch)
 {
-    const bool own = config->partition == PARTITION_OWN;
     const json_t *before = json_object_get(branch, "data");
-    bool same = json_array_size(before) == (own ? (size_t)config->num_partitions : 1);
+    bool same = json_array_size(before) == (size_t)data_record_count(config);
     for (size_t id = 0; same && id < json_array_size(before); id++) {
         struct error ignored;
         json_t *record =
-            file_read_json(storage, own ? site_name((int64_t)id).text : DATA_FILE, &ignored);
+            file_read_json(storage, data_record_name(config, (int64_t)id).text, &ignored);
         const json_t *checksum = json_object_get(record, "checksum");
         same = strcmp(json_text_at(record, "checksum"), WITHHELD) == 0
                    ? json_is_true(json_object_get(record, AS_PARENT_KEY))
@@ -208,16 +204,15 @@ static json_t *describe(const struct parent_run *parent_run,
     if (!check_fits(parent_run, options, epoch, err) ||
         !checkpoint_get_json(model, "classes", &classes, err))
         return NULL;
-    return json_or_fail(
-        json_pack("{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"), "round",
-                  (json_int_t)parent_run->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
-                  checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(parent_run, err),
-                  "data", list_data_checksums(parent_run->run.storage, parent_run->run.config),
-                  "classes", classes, "ledgers",
-                  options->config->privacy != PRIVACY_NONE
-                      ? json_integer(parent_run->run.config->num_partitions)
-                      : NULL),
-        err);
+    return json_build(err, "{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"),
+                      "round", (json_int_t)parent_run->round, "epoch", (json_int_t)epoch,
+                      CHECKSUM_KEY, checkpoint_text(model, CHECKSUM_KEY), "method",
+                      describe_method(parent_run, err), "data",
+                      list_data_checksums(parent_run->run.storage, parent_run->run.config),
+                      "classes", classes, "ledgers",
+                      options->config->privacy != PRIVACY_NONE
+                          ? json_integer(parent_run->run.config->num_partitions)
+                          : NULL);
 }
 
 json_t *branch_describe(const struct federation_options *options, struct error *err)

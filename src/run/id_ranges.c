@@ -103,8 +103,5 @@ json_t *range_summands(const struct run *run, const struct checkpoint *sum, int6
     }
     json_decref(whole);
     free(sampled);
-    if (agrees && unaccounted == 0 && count == json_array_size(summands))
-        return summands;
-    json_decref(summands);
-    return NULL;
+    return json_keep_if(summands, agrees && unaccounted == 0 && count == json_array_size(summands));
 }

@@ -121,3 +121,17 @@ bool is_sampled(const struct config *config, int64_t round, int64_t id)
 {
     return sample_up_to(config, round, (size_t)id, NULL);
 }
+
+int64_t *count_draws(const struct config *config, int64_t rounds, struct error *err)
+{
+    const size_t workers = (size_t)config->num_partitions;
+    bool *sampled = allocate(workers, sizeof *sampled, err);
+    int64_t *drawn = sampled ? allocate(workers, sizeof *drawn, err) : NULL;
+    for (int64_t round = 0; drawn && round < rounds; round++) {
+        sample_clients(config, round, sampled);
+        for (size_t id = 0; id < workers; id++)
+            drawn[id] += sampled[id];
+    }
+    free(sampled);
+    return drawn;
+}

@@ -5,6 +5,7 @@
 
 #include "base/host.h"
 #include "config/scheme.h"
+#include "run/names.h"
 
 enum { MAX_WORKERS = 10000 };
 
@@ -44,10 +45,30 @@ void federation_options_release(struct federation_options *options);
 
 struct strategy_options strategy_options_from(const struct config *config);
 
+/* The records of a run's data: one for each site, or one for all. */
+static inline int64_t data_record_count(const struct config *config)
+{
+    return config->partition == PARTITION_OWN ? config->num_partitions : 1;
+}
+
+static inline struct file_name data_record_name(const struct config *config, int64_t id)
+{
+    return config->partition == PARTITION_OWN ? site_name(id) : file_name_in("", DATA_FILE);
+}
+
+/* The record that says how long an epoch is. */
+static inline const char *epoch_record_name(const struct config *config)
+{
+    return config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE;
+}
+
 /* Marks the ids that client_fraction chooses for a round. */
 void sample_clients(const struct config *config, int64_t round, bool *sampled);
 
 bool is_sampled(const struct config *config, int64_t round, int64_t id);
+
+/* For each id, in how many of the first rounds it is chosen. Release with free(). */
+int64_t *count_draws(const struct config *config, int64_t rounds, struct error *err);
 
 static inline bool is_own_id(const struct federation_options *options, int64_t id)
 {

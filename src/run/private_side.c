@@ -95,11 +95,9 @@ static bool make_home(struct private_side *self, struct run *run, struct error *
                 private_folder_make(&self->home, err);
     for (size_t i = 0; made && i < COUNT_OF(folders); i++)
         made = home->type->make_folder(home, folders[i], err);
-    json_t *file = made ? json_or_fail(json_pack("{ss}", "run", run->name), err) : NULL;
-    made = file && file_publish_json(home, RUN_FILE, file, PUT_REPLACE, err);
-    json_decref(file);
     run->home = home;
-    return made;
+    const struct run at_home = private_view(run);
+    return made && store_publish_new(&at_home, RUN_FILE, json_object(), PUT_REPLACE, err);
 }
 
 bool private_side_enter(struct private_side *self, struct run *run,

@@ -45,12 +45,10 @@ static bool check_run(const struct run *run, const char *name, const char *found
 static struct checkpoint *open_file(const struct run *run, const char *name, struct error *err)
 {
     struct checkpoint *file = checkpoint_open(run->storage, name, err);
-    if (file && check_run(run, name, checkpoint_text(file, "run"), err) &&
-        (*checkpoint_text(file, FORMAT_KEY) ||
-         fail_damaged(err, "%s: has no checksum", checkpoint_path(file))))
-        return file;
-    checkpoint_destroy(file);
-    return NULL;
+    const bool is_ours = file && check_run(run, name, checkpoint_text(file, "run"), err) &&
+                         (*checkpoint_text(file, FORMAT_KEY) ||
+                          fail_damaged(err, "%s: has no checksum", checkpoint_path(file)));
+    return checkpoint_keep_if(file, is_ours);
 }
 
 enum load_result store_conclude(const struct run *run, const char *name,
@@ -144,10 +142,7 @@ enum load_result store_verify(const struct run *run, const char *name, struct ch
     const enum load_result result = (*file = open_file(run, name, err))
                                         ? store_conclude(run, name, *file, true, err)
                                         : store_handle_failure(run, name, EVENT_QUARANTINED, err);
-    if (result != LOAD_OK) {
-        checkpoint_destroy(*file);
-        *file = NULL;
-    }
+    *file = checkpoint_keep_if(*file, result == LOAD_OK);
     /* In a sticky folder another user's file cannot be moved, but it can be written over. */
     return result == LOAD_FAILED && err->code == EPERM ? LOAD_ABSENT : result;
 }
@@ -173,10 +168,16 @@ bool store_header_has(const struct run *run, const char *name, const char *key, 
     return has;
 }
 
-bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err)
+bool store_label_round(const struct run *run, struct checkpoint *checkpoint, int64_t round,
+                       struct error *err)
 {
     return checkpoint_set_text(checkpoint, "run", run->name, err) &&
-           checkpoint_set_number(checkpoint, "round", (double)run->round, err) &&
+           checkpoint_set_number(checkpoint, "round", (double)round, err);
+}
+
+bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err)
+{
+    return store_label_round(run, checkpoint, run->round, err) &&
            checkpoint_set_text(checkpoint, "parent", run->parent, err) &&
            (!*run->parent_hash.text ||
             checkpoint_set_text(checkpoint, PARENT_HASH_KEY, run->parent_hash.text, err));
@@ -225,6 +226,14 @@ bool store_publish_record(const struct run *run, const char *name, json_t *recor
     if (json_object_set_new(record, "run", json_string(run->name)) != 0)
         return fail_memory(err);
     return file_publish_json(run->storage, name, record, flags, err);
+}
+
+bool store_publish_new(const struct run *run, const char *name, json_t *record, unsigned flags,
+                       struct error *err)
+{
+    const bool published = store_publish_record(run, name, record, flags, err);
+    json_decref(record);
+    return published;
 }
 
 static bool hash_slice(void *hasher, const struct tensor *tensor, const void *data, size_t count,

@@ -62,7 +62,11 @@ static inline bool store_has_parent(const struct run *run)
                             run->parent);
 }
 
-/* Records the run, the round in progress and its parent. */
+/* Records the run and a round. */
+bool store_label_round(const struct run *run, struct checkpoint *checkpoint, int64_t round,
+                       struct error *err);
+
+/* The same for the round in progress, with its parent. */
 bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err);
 bool store_follows_parent(const struct run *run, const struct checkpoint *checkpoint);
 bool store_publish(struct run *run, const char *name, struct checkpoint *checkpoint, unsigned flags,
@@ -76,9 +80,11 @@ bool store_keep(struct run *run, const char *name, struct checkpoint *checkpoint
 bool store_publish_sidecar(struct run *run, struct checkpoint *owner, const char *key,
                            struct checkpoint *sidecar, struct error *err);
 
-/* Adds the run's name to the record. */
+/* Both add the run's name to the record. The second takes it over, and NULL is a lack of memory. */
 bool store_publish_record(const struct run *run, const char *name, json_t *record, unsigned flags,
                           struct error *err);
+bool store_publish_new(const struct run *run, const char *name, json_t *record, unsigned flags,
+                       struct error *err);
 
 #define PARENT_HASH_KEY "parent_hash"
 

@@ -147,10 +147,7 @@ const char *stored_run_model_name(const struct run *run)
 
 json_t *stored_run_own(const struct run *run, json_t *record)
 {
-    if (strcmp(json_text_at(record, "run"), run->name) == 0)
-        return record;
-    json_decref(record);
-    return NULL;
+    return json_keep_if(record, strcmp(json_text_at(record, "run"), run->name) == 0);
 }
 
 json_t *stored_run_record(const struct run *run, const char *name)

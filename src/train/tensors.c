@@ -14,10 +14,7 @@ struct checkpoint *state_dict_create(const struct network *network, struct error
         if (made)
             state_dict->tensors[i].role = parameter->role;
     }
-    if (made && checkpoint_allocate(state_dict, err))
-        return state_dict;
-    checkpoint_destroy(state_dict);
-    return NULL;
+    return checkpoint_keep_if(state_dict, made && checkpoint_allocate(state_dict, err));
 }
 
 bool layout_of_network(struct layout *layout, const struct network *network, struct error *err)

@@ -59,46 +59,45 @@ static const struct tensor *words_of(const struct checkpoint *file, enum width w
     return checkpoint_find(file, widths[width].name);
 }
 
-static bool walk_through(struct walk *self, bool (*take_floats)(struct walk *, struct slice),
-                         bool (*take_integers)(struct walk *))
-{
-    bool done = self != NULL;
-    for (size_t part = MODEL; done && part < MASKED_PARTS; part++) {
-        const struct checkpoint *layout = self->format.layouts[self->part = part];
-        for (self->index = 0; done && layout && self->index < layout->count; self->index++) {
-            const struct tensor *tensor = self->tensor = &layout->tensors[self->index];
-            self->width = width_of(tensor, self->format.least);
-            done = is_float(tensor) || take_integers(self);
-            for (struct slice slice = {0};
-                 done && is_float(tensor) && slice_next(tensor, &slice);) {
-                done = take_floats(self, slice);
-                self->words_done[self->width] += slice.count;
-            }
-        }
-    }
-    return done;
-}
+/* What a walk does with each slice of floats, and with each other tensor. */
+struct visitor {
+    bool (*floats)(struct walk *, struct slice);
+    bool (*integers)(struct walk *);
+};
 
-static struct walk *walk_create(const struct fixed_format *format, struct fixed_update update,
-                                struct checkpoint *const *files, size_t count, struct error *err)
+/* The visitor may widen the format. */
+static bool walk_through(struct fixed_format *format, struct fixed_update update,
+                         struct checkpoint *const *files, size_t count, struct visitor visit,
+                         struct error *err)
 {
     struct walk *self = allocate_raw(sizeof *self, err);
     if (!self)
-        return NULL;
+        return false;
     memset(self, 0, offsetof(struct walk, values));
     self->format = *format;
     self->update = update;
     self->files = files;
     self->file_count = count;
     self->err = err;
-    return self;
-}
 
-static void walk_destroy(struct walk *self)
-{
-    if (self)
-        free(self->room.data);
+    bool done = true;
+    for (size_t part = MODEL; done && part < MASKED_PARTS; part++) {
+        const struct checkpoint *layout = self->format.layouts[self->part = part];
+        for (self->index = 0; done && layout && self->index < layout->count; self->index++) {
+            const struct tensor *tensor = self->tensor = &layout->tensors[self->index];
+            self->width = width_of(tensor, self->format.least);
+            done = is_float(tensor) || visit.integers(self);
+            for (struct slice slice = {0};
+                 done && is_float(tensor) && slice_next(tensor, &slice);) {
+                done = visit.floats(self, slice);
+                self->words_done[self->width] += slice.count;
+            }
+        }
+    }
+    format->least = self->format.least;
+    free(self->room.data);
     free(self);
+    return done;
 }
 
 /* The sender's, or NULL. */
@@ -145,12 +144,9 @@ static bool measure_integers(struct walk *self)
 
 bool fixed_measure(struct fixed_format *format, struct checkpoint *const *parts, struct error *err)
 {
-    struct walk *self = walk_create(format, (struct fixed_update){parts}, NULL, 0, err);
-    const bool fits = walk_through(self, measure_floats, measure_integers);
-    if (fits)
-        format->least = self->format.least;
-    walk_destroy(self);
-    return fits || fail_within(err, "secure_aggregation cannot send this update");
+    const struct visitor measure = {measure_floats, measure_integers};
+    return walk_through(format, (struct fixed_update){parts}, NULL, 0, measure, err) ||
+           fail_within(err, "secure_aggregation cannot send this update");
 }
 
 struct checkpoint *fixed_outline(const struct fixed_format *format, struct error *err)
@@ -170,10 +166,7 @@ struct checkpoint *fixed_outline(const struct fixed_format *format, struct error
     for (enum width width = NARROW; added && width < WIDTHS; width++)
         added = checkpoint_add(outline, "", widths[width].name, dtype_named(widths[width].dtype), 1,
                                &words[width], err);
-    if (added && checkpoint_sort(outline, err))
-        return outline;
-    checkpoint_destroy(outline);
-    return NULL;
+    return checkpoint_keep_if(outline, added && checkpoint_sort(outline, err));
 }
 
 /* x - y is x + ~y + 1, so one loop serves both signs. */
@@ -261,13 +254,11 @@ static bool encode_integers(struct walk *self)
                        self->err);
 }
 
-bool fixed_encode(const struct fixed_format *format, struct fixed_update update,
-                  struct checkpoint *file, struct error *err)
+bool fixed_encode(struct fixed_format format, struct fixed_update update, struct checkpoint *file,
+                  struct error *err)
 {
-    struct walk *self = walk_create(format, update, &file, 1, err);
-    const bool encoded = walk_through(self, encode_floats, encode_integers);
-    walk_destroy(self);
-    return encoded;
+    const struct visitor encode = {encode_floats, encode_integers};
+    return walk_through(&format, update, &file, 1, encode, err);
 }
 
 static const struct tensor *decoded_tensor(const struct walk *self)
@@ -316,11 +307,9 @@ static bool decode_integers(struct walk *self)
     return true;
 }
 
-bool fixed_decode(const struct fixed_format *format, struct fixed_update sum,
+bool fixed_decode(struct fixed_format format, struct fixed_update sum,
                   struct checkpoint *const *files, size_t count, struct error *err)
 {
-    struct walk *self = walk_create(format, sum, files, count, err);
-    const bool decoded = walk_through(self, decode_floats, decode_integers);
-    walk_destroy(self);
-    return decoded;
+    const struct visitor decode = {decode_floats, decode_integers};
+    return walk_through(&format, sum, files, count, decode, err);
 }

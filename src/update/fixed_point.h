@@ -31,9 +31,9 @@ bool fixed_measure(struct fixed_format *format, struct checkpoint *const *parts,
 struct checkpoint *fixed_outline(const struct fixed_format *format, struct error *err);
 
 /* Writes the masked words. A count that the update lacks is zeros. */
-bool fixed_encode(const struct fixed_format *format, struct fixed_update update,
-                  struct checkpoint *file, struct error *err);
+bool fixed_encode(struct fixed_format format, struct fixed_update update, struct checkpoint *file,
+                  struct error *err);
 
 /* Adds up the files and the masks. Writes the weighted mean of the models, and the other sums. */
-bool fixed_decode(const struct fixed_format *format, struct fixed_update sum,
+bool fixed_decode(struct fixed_format format, struct fixed_update sum,
                   struct checkpoint *const *files, size_t count, struct error *err);

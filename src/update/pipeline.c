@@ -185,10 +185,8 @@ struct checkpoint *pipeline_receive(const struct pipeline *self, enum part part,
             (struct encoding){self->encoder, self->plain[part], part == MODEL ? base : NULL, file},
             err);
     struct checkpoint *view = checkpoint_create(err);
-    if (view && view_add_all(view, file, err) && checkpoint_copy_metadata(view, file, err))
-        return view;
-    checkpoint_destroy(view);
-    return NULL;
+    return checkpoint_keep_if(view, view && view_add_all(view, file, err) &&
+                                        checkpoint_copy_metadata(view, file, err));
 }
 
 bool pipeline_apply(const struct pipeline *self, const struct checkpoint *change,

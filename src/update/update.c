@@ -81,10 +81,7 @@ struct checkpoint *counts_create(json_t *lengths, struct error *err)
             (total <= MAX_COUNTS || fail(err, "an update has more than %d counts", MAX_COUNTS)) &&
             checkpoint_add(counts, "", name, dtype_named("F64"), 1, &length, err);
     }
-    if (added && checkpoint_allocate(counts, err))
-        return counts;
-    checkpoint_destroy(counts);
-    return NULL;
+    return checkpoint_keep_if(counts, added && checkpoint_allocate(counts, err));
 }
 
 static bool list_counts(struct checkpoint *file, const struct checkpoint *counts, struct error *err)
@@ -126,11 +123,10 @@ json_t *update_describe(const struct checkpoint *file, int64_t worker, struct er
     json_t *scores;
     if (!check_metadata(file, worker, err) || !update_read_attached(file, SCORES_KEY, &scores, err))
         return NULL;
-    return json_or_fail(json_pack("{sI sI ss sf so*}", "worker", (json_int_t)worker, "samples",
-                                  (json_int_t)checkpoint_number(file, "samples", 0), CHECKSUM_KEY,
-                                  checkpoint_text(file, CHECKSUM_KEY), "steps",
-                                  checkpoint_number(file, STEPS_KEY, 1), "scores", scores),
-                        err);
+    return json_build(err, "{sI sI ss sf so*}", "worker", (json_int_t)worker, "samples",
+                      (json_int_t)checkpoint_number(file, "samples", 0), CHECKSUM_KEY,
+                      checkpoint_text(file, CHECKSUM_KEY), "steps",
+                      checkpoint_number(file, STEPS_KEY, 1), "scores", scores);
 }
 
 struct weights update_weights(const struct config *config, const json_t *description)

@@ -158,12 +158,10 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
                                                           options->workers <= MAX_LISTED_EACH_ROUND;
     const struct id_range ids = {for_all ? 0 : scoring.id,
                                  for_all ? (int64_t)options->workers - 1 : scoring.id};
-    if (!scores || images.count == 0 || !is_common ||
-        options->config->privacy != PRIVACY_NONE || /* The mix is that of the training labels. */
-        add_own_mix(&self->data, scores, ids, listed, err))
+    /* The mix is that of the training labels. */
+    if (!scores || images.count == 0 || !is_common || options->config->privacy != PRIVACY_NONE)
         return scores;
-    json_decref(scores);
-    return NULL;
+    return json_keep_if(scores, add_own_mix(&self->data, scores, ids, listed, err));
 }
 
 /* The round's end has brought the state dict up to date. */
