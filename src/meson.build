@@ -5,7 +5,7 @@ subdir('storage/bucket')
 # All that a participant needs in order to federate. It knows nothing of networks or data.
 core = static_library('core', bucket,
   files(
-    'aggregate/adagrad.c', 'aggregate/adaptive.c', 'aggregate/krum.c', 'aggregate/momentum.c',
+    'aggregate/adaptive.c', 'aggregate/krum.c', 'aggregate/momentum.c',
     'aggregate/outliers.c', 'aggregate/plain_algebra.c', 'aggregate/powersgd.c',
     'aggregate/reduce.c', 'aggregate/robust.c', 'aggregate/running_sum.c', 'aggregate/staleness.c',
     'aggregate/strategy.c', 'aggregate/sum.c',
@@ -108,7 +108,7 @@ engine = static_library('engine', data_sources,
     'report/tables.c',
     'train/batch.c', 'train/description.c', 'train/foreign.c', 'train/loss.c', 'train/muon.c',
     'train/optimizer.c', 'train/schedule.c', 'train/tensors.c',
-    'worker/class_mix.c', 'worker/local_data.c', 'worker/startup_report.c', 'worker/trainer.c', 'worker/training.c',
+    'worker/class_mix.c', 'worker/local_data.c', 'worker/trainer.c', 'worker/training.c',
     'worker/worker.c',
   ),
   c_args: fuzzing, include_directories: includes, dependencies: engine_dependencies)

@@ -1,4 +1,4 @@
-/* Between the public types and ours. */
+/* Between the public types and ours, and files at the caller's own paths. */
 #pragma once
 
 #include <fedavg/fedavg.h>

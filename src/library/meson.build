@@ -1,5 +1,5 @@
-interface = static_library('interface', 'bridge.c', 'caller.c', 'checkpoints.c', 'epochs.c',
-  'own_rule.c', 'preview.c', 'run.c', 'whole_rounds.c',
+interface = static_library('interface', 'bridge.c', 'caller.c', 'epochs.c',
+  'preview.c', 'run.c', 'whole_rounds.c',
   include_directories: includes, dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden', pic: true)
 

@@ -11,15 +11,13 @@ static struct checkpoint *peek_at_run(const struct config *config)
 {
     struct error ignored;
     struct run run;
-    struct rounds rounds = {0};
+    int64_t newest;
     struct checkpoint *header = NULL;
     if (stored_run_open(&run, config->shared_dir, &ignored) &&
         (!config->roster || stored_run_verify(&run, config->roster, &ignored)) &&
-        stored_run_list(&run, GLOBAL_PATTERN, &rounds, &ignored) &&
-        !(header = safetensors_peek(run.storage, INITIAL_FILE, &ignored)) && rounds.count > 0)
-        header = safetensors_peek(
-            run.storage, run_model_name(&run, rounds.items[rounds.count - 1]).text, &ignored);
-    free(rounds.items);
+        stored_run_newest(&run, GLOBAL_PATTERN, INT64_MAX, &newest, &ignored) &&
+        !(header = safetensors_peek(run.storage, INITIAL_FILE, &ignored)) && newest >= 0)
+        header = safetensors_peek(run.storage, run_model_name(&run, newest).text, &ignored);
     stored_run_close(&run);
     return header;
 }

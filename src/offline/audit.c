@@ -7,8 +7,6 @@
 #include "checkpoint/scratch.h"
 #include "federation/backlog.h"
 #include "federation/intake.h"
-#include "offline/audit_results.h"
-#include "offline/audit_signatures.h"
 #include "run/branch.h"
 #include "run/id_ranges.h"
 

@@ -1,4 +1,5 @@
-#include "offline/audit_results.h"
+/* Whether what a run leaves for its users fits its chain of models. */
+#include "offline/audit.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-#include "offline/audit_signatures.h"
+/* The audit of a run that has a roster. */
+#include "offline/audit.h"
 
 #include <stdlib.h>
 

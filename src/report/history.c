@@ -9,7 +9,7 @@
 #include "evaluate/histogram.h"
 #include "evaluate/pooling.h"
 #include "federation/incidents.h"
-#include "offline/audit_signatures.h"
+#include "offline/audit.h"
 #include "offline/final_metrics.h"
 #include "report/status.h"
 #include "run/branch.h"
@@ -107,7 +107,7 @@ static bool count_missing_records(struct history *history, const json_t *inciden
         history->lacks_records |= read == 0 && (config->client_fraction == 1 || drawn[id] > 0) &&
                                   has_private_dir(history, id);
     }
-    if (history->is_finished && !history->branch && !history->lacks_records &&
+    if (history->is_finished && !history->run.branch && !history->lacks_records &&
         !config_is_asynchronous(config))
         history->lost_records = lost;
     free(drawn);
@@ -116,21 +116,19 @@ static bool count_missing_records(struct history *history, const json_t *inciden
 
 static bool read_warnings(struct history *history, struct error *err)
 {
-    struct rounds rounds;
-    const bool listed = stored_run_list(&history->run, GLOBAL_PATTERN, &rounds, err);
-    const int64_t newest = rounds.count > 0 ? rounds.items[rounds.count - 1] : -1;
-    free(rounds.items);
-    json_t *incidents = listed ? stored_run_incidents(&history->run, newest, err) : NULL;
-    history->warnings =
-        incidents ? json_or_fail(incidents_summary(history->run.config, incidents, newest + 1), err)
-                  : NULL;
+    int64_t newest;
+    json_t *incidents = stored_run_newest(&history->run, GLOBAL_PATTERN, INT64_MAX, &newest, err)
+                            ? stored_run_incidents(&history->run, newest, err)
+                            : NULL;
+    if (!incidents)
+        return false;
+    history->warnings = incidents_summary(history->run.config, incidents, newest + 1);
     history->has_incidents = json_array_size(history->warnings) > 0;
     char remark[1024];
     if (class_scores_find_unpredicted(history->outcome, remark, sizeof remark))
-        history->warnings =
-            json_or_fail(json_appended(history->warnings, json_string(remark)), err);
-    const bool read =
-        history->warnings && count_missing_records(history, incidents, newest + 1, err);
+        history->warnings = json_appended(history->warnings, json_string(remark));
+    const bool read = json_or_fail(history->warnings, err) &&
+                      count_missing_records(history, incidents, newest + 1, err);
     json_decref(incidents);
     return read;
 }
@@ -213,35 +211,29 @@ static bool read_cross_site(struct history *history, struct error *err)
     return read;
 }
 
-static bool flatten_tags(json_t *settings)
+static json_t *with_flat_tags(json_t *settings)
 {
     const char *name;
     json_t *tags = json_incref(json_object_get(settings, "tags")), *value;
-    bool flattened = true;
     json_object_del(settings, "tags");
     json_object_foreach (tags, name, value)
-        flattened &= json_object_set(settings, name_of("tags.%s", name).text, value) == 0;
+        settings = json_with(settings, name_of("tags.%s", name).text, json_incref(value));
     json_decref(tags);
-    return flattened;
+    return settings;
 }
 
 static bool read_settings(struct history *history, struct error *err)
 {
-    json_t *branch = json_object_get(history->run.file, "branch"),
-           *settings = history->settings =
-               json_deep_copy(json_object_get(history->run.file, "settings"));
-    const bool read =
-        ((settings && flatten_tags(settings) &&
-          json_object_set_new(settings, "model_name",
-                              json_string(stored_run_model_name(&history->run))) == 0 &&
-          json_object_set_new(settings, "branch_from",
-                              branch ? json_sprintf("epoch %" PRId64 " of %.4s",
-                                                    json_integer_at(branch, "epoch"),
-                                                    json_text_at(branch, "method"))
-                                     : json_null()) == 0) ||
-         fail_memory(err));
-    history->branch = json_incref(branch);
-    return read;
+    const json_t *branch = history->run.branch;
+    json_t *settings = json_deep_copy(json_object_get(history->run.file, "settings")),
+           *origin =
+               branch ? json_sprintf("epoch %" PRId64 " of %.4s", json_integer_at(branch, "epoch"),
+                                     json_text_at(branch, "method"))
+                      : json_null();
+    settings = json_with(with_flat_tags(settings), "model_name",
+                         json_string(stored_run_model_name(&history->run)));
+    history->settings = json_with(settings, "branch_from", origin);
+    return history->settings || fail_memory(err);
 }
 
 /* Runs are compared only on the same data, so a checksum that is withheld is looked for at home.
@@ -399,10 +391,10 @@ void histories_release(struct histories *all)
 {
     for (size_t run = 0; run < all->count; run++) {
         struct history *history = &all->items[run];
-        json_t *const parts[] = {history->leading, history->settings,  history->branch,
-                                 history->data,    history->classes,   history->metrics,
-                                 history->workers, history->warnings,  history->final,
-                                 history->outcome, history->cross_site};
+        json_t *const parts[] = {history->leading,   history->settings, history->data,
+                                 history->classes,   history->metrics,  history->workers,
+                                 history->warnings,  history->final,    history->outcome,
+                                 history->cross_site};
         for (size_t i = 0; i < COUNT_OF(parts); i++)
             json_decref(parts[i]);
         stored_run_close(&history->run);

@@ -8,7 +8,6 @@ struct history {
     struct run run;
     json_t *settings; /* Every one that the workers share, with num_epochs. */
     json_t *data;     /* Tells its data from any other, as far as the run knows them. */
-    json_t *branch;   /* As in run.json, or NULL. */
     json_t *classes;  /* Their names, or NULL. */
     bool is_finished;
     bool has_incidents;

@@ -15,19 +15,20 @@
 #include "federation/incidents.h"
 #include "federation/transcript.h"
 #include "run/id_ranges.h"
+#include "run/store.h"
 #include "run/stored_run.h"
 
 struct look {
     struct run run;
     struct process_identity self;
-    int64_t round;
     json_t *incidents;
     bool *expected, *delivered; /* For each id: in this round, or in its stage of masking. */
     size_t needed_survivors;    /* If the stage can only go on with so many of the expected. */
 };
 
-static bool find_masked_messages(struct look *look, struct run run, struct error *err)
+static bool find_masked_messages(struct look *look, struct error *err)
 {
+    struct run run = look->run;
     struct checkpoint *parent =
         safetensors_peek(run.storage, global_model_name(-1, run.round - 1).text, err);
     if (!parent)
@@ -54,12 +55,10 @@ static bool read_worker_states(struct look *look, struct error *err)
     if (!(look->expected = allocate(2, (size_t)config->num_partitions, err)))
         return false;
     look->delivered = look->expected + config->num_partitions;
-    sample_clients(config, look->round, look->expected);
-    struct run run = look->run;
-    run.round = look->round;
+    sample_clients(config, look->run.round, look->expected);
     if (config->secure_aggregation)
-        return find_masked_messages(look, run, err);
-    ranges_find(&run, (struct id_range){0, config->num_partitions - 1}, look->expected,
+        return find_masked_messages(look, err);
+    ranges_find(&look->run, (struct id_range){0, config->num_partitions - 1}, look->expected,
                 look->delivered);
     return true;
 }
@@ -129,22 +128,18 @@ static bool finished_without_test(const struct look *look, const json_t *workers
     if (!any_finished || any_present)
         return false;
     if (config->local_steps == 0)
-        return look->round >= config->num_epochs / config->local_epochs ||
-               has_stopped(look, -1, look->round - 1);
-    struct error ignored;
-    struct checkpoint *final = safetensors_peek(look->run.storage, FINAL_FILE, &ignored);
-    const bool is_newest =
-        final && checkpoint_number(final, "round", -1) == (double)look->round - 1;
-    checkpoint_destroy(final);
-    return is_newest;
+        return look->run.round >= config->num_epochs / config->local_epochs ||
+               has_stopped(look, -1, look->run.round - 1);
+    return store_header_has(&look->run, FINAL_FILE, "round",
+                            name_of("%" PRId64, look->run.round - 1).text);
 }
 
 static bool is_tested(const struct look *look, const json_t *final)
 {
     const struct config *config = look->run.config;
-    return final && json_integer_at(final, "round") == look->round - 1 &&
+    return final && json_integer_at(final, "round") == look->run.round - 1 &&
            (json_integer_at(final, "epoch") >= config->num_epochs ||
-            has_stopped(look, -1, look->round - 1));
+            has_stopped(look, -1, look->run.round - 1));
 }
 
 static json_t *list_awaited(const struct look *look)
@@ -186,26 +181,20 @@ static struct name describe_position(const struct look *look)
     if (!scheme_of(config)->aggregates)
         return name_of("training alone");
     if (config->local_steps > 0 && !scheme_of(config)->per_step_sync)
-        return name_of("%" PRId64 " rounds done", look->round);
-    return (size_t)look->round < schedule_rounds(&schedule)
-               ? schedule_describe(&schedule, look->round)
+        return name_of("%" PRId64 " rounds done", look->run.round);
+    return (size_t)look->run.round < schedule_rounds(&schedule)
+               ? schedule_describe(&schedule, look->run.round)
                : name_of("all epochs done");
 }
 
 /* The newest that the sites have pooled, without each one's own; or NULL. */
 static json_t *pooled_validation(const struct look *look)
 {
-    struct rounds rounds;
     struct error ignored;
-    stored_run_list(&look->run, METRICS_PATTERN, &rounds, &ignored);
-    while (rounds.count > 0 && rounds.items[rounds.count - 1] >= look->round)
-        rounds.count--;
+    int64_t round;
+    stored_run_newest(&look->run, METRICS_PATTERN, look->run.round, &round, &ignored);
     json_t *metrics =
-        rounds.count > 0
-            ? stored_run_record(&look->run,
-                                file_name(METRICS_PATTERN, rounds.items[rounds.count - 1]).text)
-            : NULL;
-    free(rounds.items);
+        round < 0 ? NULL : stored_run_record(&look->run, file_name(METRICS_PATTERN, round).text);
     json_t *brief = json_object_get(metrics, "sites") &&
                             !json_object_get(metrics, "own_mix_accuracy") &&
                             scores_name_means(metrics, look->run.config)
@@ -220,7 +209,7 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
     const struct config *config = look->run.config;
     struct error err;
     json_t *workers = json_array(),
-           *warnings = incidents_summary(config, look->incidents, look->round),
+           *warnings = incidents_summary(config, look->incidents, look->run.round),
            *final = file_read_json(look->run.storage, FINAL_METRICS_FILE, &err);
     if (!final && err.kind == ERROR_DAMAGED)
         warnings = json_appended(warnings, json_safe_string(err.message));
@@ -233,7 +222,7 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
                                 : tested || finished_without_test(look, workers);
     json_t *status = json_pack(
         "{ss ss sI sI sb sO? so so ss so so*}", "run", look->run.name, "model",
-        stored_run_model_name(&look->run), "round", (json_int_t)look->round, "epochs",
+        stored_run_model_name(&look->run), "round", (json_int_t)look->run.round, "epochs",
         (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
         tested && is_of_test_data(final) ? json_object_get(final, "accuracy") : NULL, "waiting_for",
         finished || alone ? json_array() : list_awaited(look), "workers", workers, "position",
@@ -259,22 +248,21 @@ static bool watch_run(struct status_watch *watch, const struct run *run, struct 
 json_t *status_read(const char *path, struct status_watch *watch, struct error *err)
 {
     struct look look = {.self = host_this_process()};
-    struct rounds rounds = {0};
+    int64_t newest;
     json_t *status = NULL;
     /* The copy of the roster comes a moment after run.json, and before any result. */
     if (stored_run_open(&look.run, path, err) &&
         (!file_exists(look.run.storage, ROSTER_FILE) || stored_run_verify(&look.run, NULL, err)) &&
         watch_run(watch, &look.run, err) &&
-        stored_run_list(&look.run, GLOBAL_PATTERN, &rounds, err)) {
-        look.round = rounds.count > 0 ? rounds.items[rounds.count - 1] + 1 : 0;
-        look.incidents = stored_run_incidents(&look.run, look.round - 1, err);
+        stored_run_newest(&look.run, GLOBAL_PATTERN, INT64_MAX, &newest, err)) {
+        look.run.round = newest + 1;
+        look.incidents = stored_run_incidents(&look.run, newest, err);
         status = look.incidents && read_worker_states(&look, err)
                      ? json_or_fail(describe_run(&look, watch->peers), err)
                      : NULL;
     }
     json_decref(look.incidents);
     free(look.expected);
-    free(rounds.items);
     stored_run_close(&look.run);
     return status;
 }

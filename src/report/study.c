@@ -188,7 +188,7 @@ static void find_baselines(struct panel *panel)
         FOR_EACH_GROUP (other, panel) {
             const size_t differences = count_differences(group->runs[0], other->runs[0]);
             if (!trains_alone(group->runs[0]) && trains_alone(other->runs[0]) &&
-                other->runs[0]->outcome && !other->runs[0]->branch &&
+                other->runs[0]->outcome && !other->runs[0]->run.branch &&
                 trains_the_same_model(group->runs[0], other->runs[0]) && differences < fewest) {
                 fewest = differences;
                 group->baseline = other;

@@ -217,7 +217,7 @@ static bool has_changed_data(const struct history *run)
 {
     size_t index;
     const json_t *before;
-    json_array_foreach (json_object_get(run->branch, "data"), index, before)
+    json_array_foreach (json_object_get(run->run.branch, "data"), index, before)
         if (index < json_array_size(run->data) && json_is_string(before) &&
             strcmp(json_string_value(before), WITHHELD) != 0 &&
             !starts_with(json_string_value(json_array_get(run->data, index)), WITHHELD) &&
@@ -237,6 +237,19 @@ static json_t *with_class_notes(json_t *notes, const struct panel *panel)
                     notes, json_sprintf("Warning: in '%s', with seed %" PRId64 ", %s.",
                                         group->label, group->runs[i]->run.config->seed, remark));
     return notes;
+}
+
+struct note {
+    bool applies;
+    const char *text;
+};
+
+static json_t *with_notes(json_t *list, const struct note *notes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (notes[i].applies)
+            list = with_text(list, notes[i].text);
+    return list;
 }
 
 static json_t *list_notes(const struct panel *panel)
@@ -262,7 +275,7 @@ static json_t *list_notes(const struct panel *panel)
                 group->runs[i]->is_finished && scores_count(group->runs[i]->outcome) == 0;
         }
         shows_shares |= run_overstates_noise(&group->runs[0]->run);
-        has_branches |= group->runs[0]->branch != NULL;
+        has_branches |= group->runs[0]->run.branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
         has_means |= json_object_get(outcome, "pictures") && !json_object_get(outcome, "classes");
@@ -270,56 +283,39 @@ static json_t *list_notes(const struct panel *panel)
             *(json_object_get(outcome, "classes") ? &has_counts : &has_site_means) = true;
         raise_to(&validated, scores_count(json_array_get(group->runs[0]->metrics, 0)));
     }
-    json_t *notes = json_array();
-    if (repeated)
-        notes = with_text(notes, "Mean ± sample standard deviation over the seeds.");
-    if (has_own_mix)
-        notes = with_text(notes, "Own-mix accuracy weights each class by a client's training "
-                                 "pictures, and is the mean over clients.");
-    if (has_means)
-        notes = with_text(
-            notes, "Where each client has a model of its own, a figure is the mean over those.");
-    if (has_counts)
-        notes =
-            with_text(notes, "Each site scores its own pictures. A figure is that of all of them "
-                             "together, unless it is called a mean of sites.");
-    if (has_site_means)
-        notes =
-            with_text(notes, "Where sites evaluate with their own code, every figure is the mean "
-                             "of theirs, weighted by samples.");
-    if (lacks_scores)
-        notes = with_text(
-            notes, "Scores are unknown where no site has sent any: without data to score, or under "
-                   "privacy, where --private-dir has a site's own.");
-    notes = with_gain_note(notes, panel);
-    if (has_branches)
-        notes = with_text(notes, "A branch's traffic and curves begin where it branched off; its "
-                                 "model has all the epochs.");
-    if (shows_shares)
-        notes =
-            with_text(notes, "A client epsilon that an older fedavg recorded holds against those "
-                             "outside the run only, and not against its members.");
-    if (lacks_records)
-        notes = with_text(notes, "Workers with private_dir keep their records there, so their "
-                                 "losses and times are left out, and no traffic is shown.");
-    if (has_own_roster)
-        notes =
-            with_text(notes, "Signatures were checked against the run's own copy of its roster, "
-                             "which a forger could replace; give --roster to use yours.");
-    if (has_incidents)
-        notes = with_text(notes, "Warning: some workers were left out of rounds, or were outliers; "
-                                 "fedavg_status names them.");
-    if (lost_records > 0)
-        notes =
-            with_text(notes, "Workers have lost the records of some rounds, as in a kill, so their "
-                             "times and traffic are unknown.");
-    if (may_leak)
-        notes = with_text(
-            notes, "Warning: a branch has other data than its parent run. Unless they have their "
-                   "own val/, it may be validated on pictures that it was trained on.");
-    if (seeds_differ)
-        notes = with_text(notes, "Warning: the rows do not all have the same seeds, and a seed "
-                                 "chooses the partitions and the validation pictures.");
+    const struct note definitions[] = {
+        {repeated, "Mean ± sample standard deviation over the seeds."},
+        {has_own_mix, "Own-mix accuracy weights each class by a client's training "
+                      "pictures, and is the mean over clients."},
+        {has_means, "Where each client has a model of its own, a figure is the mean over those."},
+        {has_counts, "Each site scores its own pictures. A figure is that of all of them "
+                     "together, unless it is called a mean of sites."},
+        {has_site_means, "Where sites evaluate with their own code, every figure is the mean "
+                         "of theirs, weighted by samples."},
+        {lacks_scores,
+         "Scores are unknown where no site has sent any: without data to score, or under "
+         "privacy, where --private-dir has a site's own."},
+    };
+    const struct note caveats[] = {
+        {has_branches, "A branch's traffic and curves begin where it branched off; its "
+                       "model has all the epochs."},
+        {shows_shares, "A client epsilon that an older fedavg recorded holds against those "
+                       "outside the run only, and not against its members."},
+        {lacks_records, "Workers with private_dir keep their records there, so their "
+                        "losses and times are left out, and no traffic is shown."},
+        {has_own_roster, "Signatures were checked against the run's own copy of its roster, "
+                         "which a forger could replace; give --roster to use yours."},
+        {has_incidents, "Warning: some workers were left out of rounds, or were outliers; "
+                        "fedavg_status names them."},
+        {lost_records > 0, "Workers have lost the records of some rounds, as in a kill, so their "
+                           "times and traffic are unknown."},
+        {may_leak, "Warning: a branch has other data than its parent run. Unless they have their "
+                   "own val/, it may be validated on pictures that it was trained on."},
+        {seeds_differ, "Warning: the rows do not all have the same seeds, and a seed "
+                       "chooses the partitions and the validation pictures."},
+    };
+    json_t *notes = with_notes(json_array(), definitions, COUNT_OF(definitions));
+    notes = with_notes(with_gain_note(notes, panel), caveats, COUNT_OF(caveats));
     if (validated > 0 && validated < FEW_SAMPLES)
         notes = json_appended(
             notes, json_sprintf("Warning: validation had only %" PRId64 " samples.", validated));

@@ -81,13 +81,12 @@ bool run_file_read(struct run *run, struct error *err)
 
 bool run_file_publish(const struct run *run, json_t *file, unsigned flags, struct error *err)
 {
-    bool made = migrate(file, err) &&
-                json_object_set_new(file, "format_version", json_integer(RUN_FORMAT)) == 0 &&
-                json_object_set_new(file, "rules", json_object()) == 0;
+    json_t *rules = json_object();
     for (size_t i = 0; i < COUNT_OF(rule_names); i++)
         if (run->rules >> i & 1)
-            made &= json_object_set_new(json_object_get(file, "rules"), rule_names[i],
-                                        json_true()) == 0;
+            rules = json_with(rules, rule_names[i], json_true());
+    const bool made = json_object_set_new(file, "rules", rules) == 0 && migrate(file, err) &&
+                      json_object_set_new(file, "format_version", json_integer(RUN_FORMAT)) == 0;
     return made ? file_publish_json(run->storage, RUN_FILE, file, flags, err) : fail_memory(err);
 }
 

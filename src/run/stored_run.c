@@ -193,3 +193,15 @@ bool stored_run_list(const struct run *run, const char *pattern, struct rounds *
         qsort(rounds->items, rounds->count, sizeof *rounds->items, ascending);
     return listed;
 }
+
+bool stored_run_newest(const struct run *run, const char *pattern, int64_t before, int64_t *newest,
+                       struct error *err)
+{
+    struct rounds rounds;
+    const bool listed = stored_run_list(run, pattern, &rounds, err);
+    *newest = -1;
+    for (size_t i = 0; i < rounds.count && rounds.items[i] < before; i++)
+        *newest = rounds.items[i];
+    free(rounds.items);
+    return listed;
+}

@@ -51,6 +51,10 @@ struct rounds {
 bool stored_run_list(const struct run *run, const char *pattern, struct rounds *rounds,
                      struct error *err);
 
+/* The highest of them below `before`, or -1. */
+bool stored_run_newest(const struct run *run, const char *pattern, int64_t before, int64_t *newest,
+                       struct error *err);
+
 /* The final metrics of sites that evaluate for themselves are not. */
 static inline bool is_of_test_data(const json_t *metrics)
 {
