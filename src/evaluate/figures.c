@@ -1,7 +1,5 @@
 #include "evaluate/figures.h"
 
-#include <string.h>
-
 #include "evaluate/histogram.h"
 
 enum { MAX_FIGURES = 200 };

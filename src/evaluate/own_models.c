@@ -1,7 +1,5 @@
 #include "evaluate/own_models.h"
 
-#include <string.h>
-
 #include "checkpoint/any_format.h"
 #include "federation/client_state.h"
 #include "update/update.h"

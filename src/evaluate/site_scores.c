@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "evaluate/figures.h"
 #include "evaluate/pooling.h"
 #include "evaluate/score_counts.h"
 

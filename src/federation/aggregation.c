@@ -1,7 +1,5 @@
 #include "federation/aggregation.h"
 
-#include <stdlib.h>
-
 #include "federation/incidents.h"
 #include "federation/screening.h"
 #include "run/id_ranges.h"
@@ -146,8 +144,8 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
 static bool screen(struct aggregation *self, struct error *err)
 {
     json_decref(self->arrived);
-    self->arrived = json_or_fail(json_array(), err);
-    if (!self->arrived || json_array_extend(self->arrived, self->intake.members) != 0)
+    self->arrived = json_array();
+    if (json_array_extend(self->arrived, self->intake.members) != 0)
         return fail_memory(err);
     json_t *kept = screen_updates(self->chain->run, &self->strategy, self->arrived, err);
     enum load_result result = kept ? LOAD_OK : LOAD_FAILED;

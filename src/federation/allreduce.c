@@ -1,7 +1,6 @@
 #include "federation/allreduce.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "aggregate/sum.h"
 #include "base/text.h"

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "base/size.h"
 
 void backlog_release(struct backlog *self)
 {

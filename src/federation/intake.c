@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "aggregate/staleness.h"
 #include "checkpoint/compare.h"
@@ -32,10 +31,8 @@ bool intake_start(struct intake *self, const struct run *run, const struct pipel
 static struct checkpoint *hold(struct intake *self, struct checkpoint *checkpoint,
                                struct error *err)
 {
-    if (!checkpoint || bytes_append(&self->held, &checkpoint, sizeof(void *), err))
-        return checkpoint;
-    checkpoint_destroy(checkpoint);
-    return NULL;
+    const bool is_held = checkpoint && bytes_append(&self->held, &checkpoint, sizeof(void *), err);
+    return checkpoint_keep_if(checkpoint, is_held);
 }
 
 static void let_go(struct intake *self, size_t kept)

@@ -1,13 +1,11 @@
 #include "library/caller.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "aggregate/reduce.h"
 #include "checkpoint/any_format.h"
 #include "checkpoint/roles.h"
 #include "evaluate/figures.h"
-#include "library/bridge.h"
 #include "run/run.h"
 #include "update/update.h"
 

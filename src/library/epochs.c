@@ -1,6 +1,4 @@
 /* The caller thinks in epochs and steps, and the participant in rounds. This goes between them. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "evaluate/figures.h"

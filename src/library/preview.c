@@ -1,5 +1,4 @@
 /* What a caller may want to know before it describes its model. */
-#include <stdlib.h>
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"

@@ -1,5 +1,4 @@
 /* For a caller that trains each round by itself, and hands in only the result. */
-#include <stdlib.h>
 
 #include "checkpoint/scratch.h"
 #include "config/load.h"

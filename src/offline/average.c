@@ -1,7 +1,6 @@
 #include "offline/average.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "aggregate/reduce.h"
 #include "checkpoint/any_format.h"

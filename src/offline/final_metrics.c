@@ -8,11 +8,9 @@ static json_t *read_withheld(struct storage *home, int64_t id, const json_t *fin
 {
     struct error ignored;
     json_t *kept = file_read_json(home, final_metrics_name(id).text, &ignored);
-    if (scores_count(kept) > 0 && json_equal(json_object_get(kept, "model_" CHECKSUM_KEY),
-                                             json_object_get(final, "model_" CHECKSUM_KEY)))
-        return kept;
-    json_decref(kept);
-    return NULL;
+    const bool is_current = json_equal(json_object_get(kept, "model_" CHECKSUM_KEY),
+                                       json_object_get(final, "model_" CHECKSUM_KEY));
+    return json_keep_if(kept, is_current && scores_count(kept) > 0);
 }
 
 static json_t *pool_withheld(const struct config *config, struct storage *home, const json_t *final)

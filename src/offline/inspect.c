@@ -1,6 +1,5 @@
 #include "offline/inspect.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/any_format.h"

@@ -1,7 +1,6 @@
 #include "participant/inheritance.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "checkpoint/any_format.h"
 #include "checkpoint/scratch.h"

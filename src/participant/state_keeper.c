@@ -1,7 +1,6 @@
 #include "participant/state_keeper.h"
 
 #include "federation/client_state.h"
-#include "federation/incidents.h"
 
 /* A site cannot go on without it: nothing else has what its local tensors have learnt, and
  * SCAFFOLD's correction would stay biased. */

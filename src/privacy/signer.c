@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-
 enum { CHUNK_BYTES = 1 << 16 };
 
 /* A signature's file: these, and then the hash of each chunk. */

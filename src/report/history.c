@@ -276,7 +276,7 @@ static bool read_data(struct history *history, struct storage *home, struct erro
 static bool read_progress(struct history *history, struct error *err)
 {
     struct status_watch watch = {0};
-    json_t *status = status_read(history->name, &watch, err);
+    json_t *status = status_of_run(&history->run, &watch, err);
     const bool read = status != NULL;
     history->is_finished = json_is_true(json_object_get(status, "finished"));
     json_decref(status);

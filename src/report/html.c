@@ -1,5 +1,4 @@
 /* The report's page. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/terminal.h"

@@ -16,7 +16,6 @@
 #include "federation/transcript.h"
 #include "run/id_ranges.h"
 #include "run/store.h"
-#include "run/stored_run.h"
 
 struct look {
     struct run run;
@@ -245,25 +244,32 @@ static bool watch_run(struct status_watch *watch, const struct run *run, struct 
     return true;
 }
 
-json_t *status_read(const char *path, struct status_watch *watch, struct error *err)
+json_t *status_of_run(const struct run *run, struct status_watch *watch, struct error *err)
 {
-    struct look look = {.self = host_this_process()};
+    struct look look = {*run, host_this_process()};
     int64_t newest;
-    json_t *status = NULL;
-    /* The copy of the roster comes a moment after run.json, and before any result. */
-    if (stored_run_open(&look.run, path, err) &&
-        (!file_exists(look.run.storage, ROSTER_FILE) || stored_run_verify(&look.run, NULL, err)) &&
-        watch_run(watch, &look.run, err) &&
-        stored_run_newest(&look.run, GLOBAL_PATTERN, INT64_MAX, &newest, err)) {
-        look.run.round = newest + 1;
-        look.incidents = stored_run_incidents(&look.run, newest, err);
-        status = look.incidents && read_worker_states(&look, err)
-                     ? json_or_fail(describe_run(&look, watch->peers), err)
-                     : NULL;
-    }
+    if (!watch_run(watch, run, err) ||
+        !stored_run_newest(run, GLOBAL_PATTERN, INT64_MAX, &newest, err))
+        return NULL;
+    look.run.round = newest + 1;
+    look.incidents = stored_run_incidents(run, newest, err);
+    json_t *status = look.incidents && read_worker_states(&look, err)
+                         ? json_or_fail(describe_run(&look, watch->peers), err)
+                         : NULL;
     json_decref(look.incidents);
     free(look.expected);
-    stored_run_close(&look.run);
+    return status;
+}
+
+json_t *status_read(const char *path, struct status_watch *watch, struct error *err)
+{
+    struct run run;
+    /* The copy of the roster comes a moment after run.json, and before any result. */
+    const bool opened =
+        stored_run_open(&run, path, err) &&
+        (!file_exists(run.storage, ROSTER_FILE) || stored_run_verify(&run, NULL, err));
+    json_t *status = opened ? status_of_run(&run, watch, err) : NULL;
+    stored_run_close(&run);
     return status;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "federation/liveness.h"
+#include "run/stored_run.h"
 
 /* What earlier looks have seen. Starts as {0}; release with free(watch.peers). */
 struct status_watch {
@@ -16,6 +17,7 @@ struct status_watch {
  * "dead", "left", "absent" (never seen) or "unknown": a worker on another machine can only be
  * judged over several looks. */
 json_t *status_read(const char *path, struct status_watch *watch, struct error *err);
+json_t *status_of_run(const struct run *run, struct status_watch *watch, struct error *err);
 
 bool status_is_uncertain(const json_t *status);
 

@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "run/options.h"
-
 static bool trains_alone(const struct history *run)
 {
     return !scheme_of(run->run.config)->aggregates;

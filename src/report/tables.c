@@ -8,7 +8,6 @@
 #include "report/measures.h"
 #include "report/spread.h"
 #include "run/branch.h"
-#include "update/update.h"
 
 enum { POOLED = -1 };
 

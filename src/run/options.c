@@ -5,8 +5,6 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "base/size.h"
-#include "base/text.h"
 #include "privacy/private_dir.h"
 
 static int64_t milliseconds(double seconds)

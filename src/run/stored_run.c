@@ -1,8 +1,6 @@
 #include "run/stored_run.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/load.h"
 

@@ -1,7 +1,6 @@
 #include "update/update.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "checkpoint/checksum.h"
 

@@ -12,7 +12,8 @@ struct step_exchange {
     struct averager averager;
     bool *members, *donor;
     uint32_t *order;
-    float *anchor; /* For low-rank resync: the last common model. */
+    const char *gradient_stream; /* NULL unless PowerSGD compresses them. */
+    float *anchor;               /* For low-rank resync: the last common model. */
 };
 
 static bool applies(const struct config *config)
@@ -32,8 +33,8 @@ static bool prepare(void *plugin, const struct plugin_context *context, struct e
     if (!self->members || !self->donor || !self->order ||
         !averager_create(&self->averager, context, err))
         return false;
-    if (config->compression == COMPRESSION_POWERSGD &&
-        !averager_declare(&self->averager, GRADIENT_STREAM, err))
+    self->gradient_stream = config->compression == COMPRESSION_POWERSGD ? GRADIENT_STREAM : NULL;
+    if (self->gradient_stream && !averager_declare(&self->averager, GRADIENT_STREAM, err))
         return false;
     if (config->resync == RESYNC_EXACT)
         return true;
@@ -66,7 +67,7 @@ static bool begin_round(void *plugin, const struct plugin_context *context,
 {
     struct step_exchange *self = plugin;
     const bool is_first = round->index == run_branch_round(context->chain->run) + 1;
-    if (is_first && context->config->compression == COMPRESSION_POWERSGD)
+    if (is_first && self->gradient_stream)
         averager_seed(&self->averager, GRADIENT_STREAM);
     if (is_first && self->anchor)
         averager_seed(&self->averager, RESYNC_STREAM);
@@ -128,15 +129,11 @@ static bool after_gradients(void *plugin, struct local_round *round, struct erro
         choose_group(self, round);
     else
         choose_everyone(self);
-    const bool compressed = config->compression == COMPRESSION_POWERSGD &&
-                            round->step >= (size_t)config->powersgd_after_step;
-    const struct averaging averaging = {true,
-                                        round->frozen_blocks,
-                                        self->members,
-                                        NULL,
-                                        compressed ? GRADIENT_STREAM : NULL,
-                                        round->step,
-                                        drifting ? self->donor : NULL};
+    const char *stream =
+        round->step >= (size_t)config->powersgd_after_step ? self->gradient_stream : NULL;
+    const struct averaging averaging = {
+        true,        round->frozen_blocks,         self->members, NULL, stream,
+        round->step, drifting ? self->donor : NULL};
     return averager_run(&self->averager, &averaging, &round->abandoned, err);
 }
 
