@@ -7,6 +7,14 @@
 #include "federation/incidents.h"
 #include "run/state_index.h"
 
+/* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */
+int64_t client_state_bound(const struct config *config, const json_t *incidents, int64_t id,
+                           int64_t round)
+{
+    return strategy_of(config)->has_controls ? incidents_left_out_since(incidents, id, round)
+                                             : round;
+}
+
 bool client_state_find(const struct run *run, int64_t id, int64_t before, int64_t *round,
                        struct error *err)
 {
@@ -48,11 +56,9 @@ bool client_state_bring_home(struct run *run, int64_t id, struct error *err)
         if (round < 0)
             return true;
         const struct file_name name = client_state_name(id, round);
-        struct stored file = {0};
-        copied = stored_open(&file, run->storage, name.text, err)
-                     ? store_keep(run, name.text, file.checkpoint, 0, err)
-                     : err->kind == ERROR_DAMAGED;
-        stored_close(&file);
+        struct checkpoint *file = checkpoint_open_verified(run->storage, name.text, err);
+        copied = file ? store_keep(run, name.text, file, 0, err) : err->kind == ERROR_DAMAGED;
+        checkpoint_destroy(file);
         state_index_forget(run->states);
     }
     return false;
@@ -193,10 +199,8 @@ static enum load_result load(const struct run *home, const char *name, int64_t r
                            copy_tensors(file, into, err) && checkpoint_check_finite(into, err) &&
                            (!rest || read_rest(file, into, &others, err));
     result = store_conclude(home, name, file, is_usable, err);
-    if (rest && result == LOAD_OK)
-        *rest = others;
-    else
-        checkpoint_destroy(others);
+    if (rest)
+        *rest = checkpoint_keep_if(others, result == LOAD_OK);
     checkpoint_destroy(file);
     return result;
 }

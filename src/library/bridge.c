@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/any_format.h"
+
 bool report_error(struct fedavg_error *error, const struct error *err)
 {
     static const int statuses[] = {
@@ -74,10 +76,8 @@ struct checkpoint *view_create(struct fedavg_tensors tensors, const struct lende
                                struct error *err)
 {
     struct checkpoint *view = checkpoint_create(err);
-    if (view && view_extend(view, tensors, lender, err) && checkpoint_sort(view, err))
-        return view;
-    checkpoint_destroy(view);
-    return NULL;
+    return checkpoint_keep_if(view, view && view_extend(view, tensors, lender, err) &&
+                                        checkpoint_sort(view, err));
 }
 
 bool take_metadata(struct checkpoint *view, const char *text, struct error *err)
@@ -127,4 +127,22 @@ void fedavg_release(struct fedavg_checkpoint *checkpoint)
         free(self->metadata);
     }
     free(self);
+}
+
+struct fedavg_checkpoint *fedavg_read(const char *path, struct fedavg_error *error)
+{
+    struct error err;
+    return hand_over(checkpoint_load(path, &err), &err, error);
+}
+
+bool fedavg_write(const char *path, const struct fedavg_checkpoint *checkpoint,
+                  struct fedavg_error *error)
+{
+    struct error err;
+    struct checkpoint *view = view_create(checkpoint->tensors, NULL, &err);
+    bool written = view &&
+                   (!checkpoint->metadata || take_metadata(view, checkpoint->metadata, &err)) &&
+                   checkpoint_save(path, view, &err);
+    checkpoint_destroy(view);
+    return written || report_error(error, &err);
 }

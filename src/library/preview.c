@@ -1,5 +1,4 @@
 /* What a caller may want to know before it describes its model. */
-#include <stdlib.h>
 
 #include "checkpoint/any_format.h"
 #include "config/load.h"
@@ -11,15 +10,13 @@ static struct checkpoint *peek_at_run(const struct config *config)
 {
     struct error ignored;
     struct run run;
-    struct rounds rounds = {0};
+    int64_t newest;
     struct checkpoint *header = NULL;
     if (stored_run_open(&run, config->shared_dir, &ignored) &&
         (!config->roster || stored_run_verify(&run, config->roster, &ignored)) &&
-        stored_run_list(&run, GLOBAL_PATTERN, &rounds, &ignored) &&
-        !(header = safetensors_peek(run.storage, INITIAL_FILE, &ignored)) && rounds.count > 0)
-        header = safetensors_peek(
-            run.storage, run_model_name(&run, rounds.items[rounds.count - 1]).text, &ignored);
-    free(rounds.items);
+        stored_run_newest(&run, GLOBAL_PATTERN, INT64_MAX, &newest, &ignored) &&
+        !(header = safetensors_peek(run.storage, INITIAL_FILE, &ignored)) && newest >= 0)
+        header = safetensors_peek(run.storage, run_model_name(&run, newest).text, &ignored);
     stored_run_close(&run);
     return header;
 }
@@ -29,16 +26,14 @@ static struct checkpoint *outline_model(const struct config *config, struct erro
     struct checkpoint *outline = peek_at_run(config);
     if (outline)
         return outline;
-    struct stored file = {0};
-    const bool opened =
-        config->init_from && stored_open_unchecked(&file, user_paths(), config->init_from, err);
-    outline = opened ? checkpoint_outline(file.checkpoint, err) : checkpoint_create(err);
-    if (outline && opened && !checkpoint_copy_metadata(outline, file.checkpoint, err)) {
-        checkpoint_destroy(outline);
-        outline = NULL;
-    }
-    stored_close(&file);
-    return outline;
+    struct checkpoint *file =
+        config->init_from ? checkpoint_open_any(user_paths(), config->init_from, err) : NULL;
+    if (!file)
+        return checkpoint_create(err);
+    outline = checkpoint_outline(file, err);
+    const bool made = outline && checkpoint_copy_metadata(outline, file, err);
+    checkpoint_destroy(file);
+    return checkpoint_keep_if(outline, made);
 }
 
 static bool add_settings(struct checkpoint *outline, const struct config *config, struct error *err)
@@ -65,10 +60,7 @@ struct fedavg_checkpoint *fedavg_preview(const struct fedavg_options *options,
     struct error err;
     struct config *config = config_from_options(options, &err);
     struct checkpoint *outline = config ? outline_model(config, &err) : NULL;
-    if (outline && !add_settings(outline, config, &err)) {
-        checkpoint_destroy(outline);
-        outline = NULL;
-    }
+    const bool made = outline && add_settings(outline, config, &err);
     config_destroy(config);
-    return hand_over(outline, &err, error);
+    return hand_over(checkpoint_keep_if(outline, made), &err, error);
 }

@@ -84,7 +84,7 @@ static void add_bytes(json_t *record, const char *key, uint64_t bytes)
 /* Without another member, nothing travels. */
 static bool has_traffic(const struct records *self)
 {
-    const struct federation_options *options = self->chain->waiter->options;
+    const struct federation_options *options = self->chain->options;
     return options->scheme->aggregates && options->workers > 1;
 }
 
@@ -148,20 +148,18 @@ static double drift_of_update(const struct records *self, int64_t id,
                               const struct checkpoint *combined)
 {
     const struct run *run = self->chain->run;
-    struct stored file;
     struct error ignored;
+    struct checkpoint *file = checkpoint_open_any(
+        run->storage, file_name(UPDATE_PATTERN, id, run->round - 1).text, &ignored);
     double drift;
     bool measured =
-        stored_open_unchecked(&file, run->storage,
-                              file_name(UPDATE_PATTERN, id, run->round - 1).text, &ignored) &&
-        checkpoint_check_layout(file.checkpoint, combined, &ignored) &&
-        strcmp(checkpoint_text(file.checkpoint, "parent"), checkpoint_text(combined, "parent")) ==
-            0;
+        file && checkpoint_check_layout(file, combined, &ignored) &&
+        strcmp(checkpoint_text(file, "parent"), checkpoint_text(combined, "parent")) == 0;
     if (measured)
-        roles_copy(file.checkpoint, combined);
-    measured = measured && parameter_distance(file.checkpoint, combined, &drift, &ignored) &&
-               stored_check(&file, &ignored);
-    stored_close(&file);
+        roles_copy(file, combined);
+    measured = measured && parameter_distance(file, combined, &drift, &ignored) &&
+               checkpoint_verify(file, &ignored);
+    checkpoint_destroy(file);
     return measured ? drift : NAN;
 }
 
@@ -187,7 +185,7 @@ static void add_drifts(const struct records *self)
 static void record_leading(struct records *self)
 {
     const struct run *run = self->chain->run;
-    const int64_t id = self->chain->waiter->options->ids.first;
+    const int64_t id = self->chain->options->ids.first;
     const double steps = (double)schedule_first_step(&run->schedule, (size_t)run->round);
     json_t *record = json_pack("{ss sI sI sf}", "run", run->name, "worker", (json_int_t)id, "round",
                                (json_int_t)run->round - 1, "epoch",

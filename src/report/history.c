@@ -9,7 +9,7 @@
 #include "evaluate/histogram.h"
 #include "evaluate/pooling.h"
 #include "federation/incidents.h"
-#include "offline/audit_signatures.h"
+#include "offline/audit.h"
 #include "offline/final_metrics.h"
 #include "report/status.h"
 #include "run/branch.h"
@@ -82,21 +82,6 @@ static bool read_all_records(struct history *history, struct storage *home, stru
     return true;
 }
 
-/* For each id, in how many of the rounds. Release with free(). */
-static int64_t *count_draws(const struct config *config, int64_t rounds, struct error *err)
-{
-    const size_t workers = (size_t)config->num_partitions;
-    bool *sampled = allocate(workers, sizeof *sampled, err);
-    int64_t *drawn = sampled ? allocate(workers, sizeof *drawn, err) : NULL;
-    for (int64_t round = 0; drawn && round < rounds; round++) {
-        sample_clients(config, round, sampled);
-        for (size_t id = 0; id < workers; id++)
-            drawn[id] += sampled[id];
-    }
-    free(sampled);
-    return drawn;
-}
-
 static bool has_private_dir(const struct history *history, int64_t id)
 {
     json_t *beat = stored_run_record(&history->run, heartbeat_name(id).text);
@@ -122,7 +107,7 @@ static bool count_missing_records(struct history *history, const json_t *inciden
         history->lacks_records |= read == 0 && (config->client_fraction == 1 || drawn[id] > 0) &&
                                   has_private_dir(history, id);
     }
-    if (history->is_finished && !history->branch && !history->lacks_records &&
+    if (history->is_finished && !history->run.branch && !history->lacks_records &&
         !config_is_asynchronous(config))
         history->lost_records = lost;
     free(drawn);
@@ -131,21 +116,19 @@ static bool count_missing_records(struct history *history, const json_t *inciden
 
 static bool read_warnings(struct history *history, struct error *err)
 {
-    struct rounds rounds;
-    const bool listed = stored_run_list(&history->run, GLOBAL_PATTERN, &rounds, err);
-    const int64_t newest = rounds.count > 0 ? rounds.items[rounds.count - 1] : -1;
-    free(rounds.items);
-    json_t *incidents = listed ? stored_run_incidents(&history->run, newest, err) : NULL;
-    history->warnings =
-        incidents ? json_or_fail(incidents_summary(history->run.config, incidents, newest + 1), err)
-                  : NULL;
+    int64_t newest;
+    json_t *incidents = stored_run_newest(&history->run, GLOBAL_PATTERN, INT64_MAX, &newest, err)
+                            ? stored_run_incidents(&history->run, newest, err)
+                            : NULL;
+    if (!incidents)
+        return false;
+    history->warnings = incidents_summary(history->run.config, incidents, newest + 1);
     history->has_incidents = json_array_size(history->warnings) > 0;
     char remark[1024];
     if (class_scores_find_unpredicted(history->outcome, remark, sizeof remark))
-        history->warnings =
-            json_or_fail(json_appended(history->warnings, json_string(remark)), err);
-    const bool read =
-        history->warnings && count_missing_records(history, incidents, newest + 1, err);
+        history->warnings = json_appended(history->warnings, json_string(remark));
+    const bool read = json_or_fail(history->warnings, err) &&
+                      count_missing_records(history, incidents, newest + 1, err);
     json_decref(incidents);
     return read;
 }
@@ -228,35 +211,29 @@ static bool read_cross_site(struct history *history, struct error *err)
     return read;
 }
 
-static bool flatten_tags(json_t *settings)
+static json_t *with_flat_tags(json_t *settings)
 {
     const char *name;
     json_t *tags = json_incref(json_object_get(settings, "tags")), *value;
-    bool flattened = true;
     json_object_del(settings, "tags");
     json_object_foreach (tags, name, value)
-        flattened &= json_object_set(settings, name_of("tags.%s", name).text, value) == 0;
+        settings = json_with(settings, name_of("tags.%s", name).text, json_incref(value));
     json_decref(tags);
-    return flattened;
+    return settings;
 }
 
 static bool read_settings(struct history *history, struct error *err)
 {
-    json_t *branch = json_object_get(history->run.file, "branch"),
-           *settings = history->settings =
-               json_deep_copy(json_object_get(history->run.file, "settings"));
-    const bool read =
-        ((settings && flatten_tags(settings) &&
-          json_object_set_new(settings, "model_name",
-                              json_string(stored_run_model_name(&history->run))) == 0 &&
-          json_object_set_new(settings, "branch_from",
-                              branch ? json_sprintf("epoch %" PRId64 " of %.4s",
-                                                    json_integer_at(branch, "epoch"),
-                                                    json_text_at(branch, "method"))
-                                     : json_null()) == 0) ||
-         fail_memory(err));
-    history->branch = json_incref(branch);
-    return read;
+    const json_t *branch = history->run.branch;
+    json_t *settings = json_deep_copy(json_object_get(history->run.file, "settings")),
+           *origin =
+               branch ? json_sprintf("epoch %" PRId64 " of %.4s", json_integer_at(branch, "epoch"),
+                                     json_text_at(branch, "method"))
+                      : json_null();
+    settings = json_with(with_flat_tags(settings), "model_name",
+                         json_string(stored_run_model_name(&history->run)));
+    history->settings = json_with(settings, "branch_from", origin);
+    return history->settings || fail_memory(err);
 }
 
 /* Runs are compared only on the same data, so a checksum that is withheld is looked for at home.
@@ -267,9 +244,7 @@ static void identify_withheld(const struct history *history, struct storage *hom
     for (size_t id = 0; id < json_array_size(history->data); id++) {
         if (strcmp(json_string_value(json_array_get(history->data, id)), WITHHELD) != 0)
             continue;
-        const struct file_name name = run->config->partition == PARTITION_OWN
-                                          ? site_name((int64_t)id)
-                                          : file_name_in("", DATA_FILE);
+        const struct file_name name = data_record_name(run->config, (int64_t)id);
         struct error ignored;
         json_t *own = home ? file_read_json(home, name.text, &ignored) : NULL,
                *shared = stored_run_record(run, name.text);
@@ -301,7 +276,7 @@ static bool read_data(struct history *history, struct storage *home, struct erro
 static bool read_progress(struct history *history, struct error *err)
 {
     struct status_watch watch = {0};
-    json_t *status = status_read(history->name, &watch, err);
+    json_t *status = status_of_run(&history->run, &watch, err);
     const bool read = status != NULL;
     history->is_finished = json_is_true(json_object_get(status, "finished"));
     json_decref(status);
@@ -416,10 +391,10 @@ void histories_release(struct histories *all)
 {
     for (size_t run = 0; run < all->count; run++) {
         struct history *history = &all->items[run];
-        json_t *const parts[] = {history->leading, history->settings,  history->branch,
-                                 history->data,    history->classes,   history->metrics,
-                                 history->workers, history->warnings,  history->final,
-                                 history->outcome, history->cross_site};
+        json_t *const parts[] = {history->leading,   history->settings, history->data,
+                                 history->classes,   history->metrics,  history->workers,
+                                 history->warnings,  history->final,    history->outcome,
+                                 history->cross_site};
         for (size_t i = 0; i < COUNT_OF(parts); i++)
             json_decref(parts[i]);
         stored_run_close(&history->run);

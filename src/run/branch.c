@@ -11,15 +11,16 @@
 static bool verify(struct parent_run *self, const struct config *config, struct error *err)
 {
     struct roster ours;
-    stored_close(&self->model);
-    const bool verified =
+    const bool signed_by_ours =
         read_config_roster(&ours, config->roster, config->num_partitions, err) &&
-        stored_run_verify_by_copy(&self->run, &ours, err) &&
-        stored_open_unchecked(&self->model, self->run.storage, base_name(config->branch_from), err);
+        stored_run_verify_by_copy(&self->run, &ours, err);
     roster_release(&ours);
-    return verified &&
-           (checkpoint_number(self->model.checkpoint, "round", -1) == (double)self->round ||
-            fail(err, "%s has just been replaced", config->branch_from));
+    if (!signed_by_ours)
+        return false;
+    checkpoint_destroy(self->model);
+    self->model = checkpoint_open_any(self->run.storage, base_name(config->branch_from), err);
+    return self->model && (checkpoint_number(self->model, "round", -1) == (double)self->round ||
+                           fail(err, "%s has just been replaced", config->branch_from));
 }
 
 static bool open_run(struct parent_run *self, const struct config *config, struct error *err)
@@ -32,8 +33,7 @@ static bool open_run(struct parent_run *self, const struct config *config, struc
     const bool opened = stored_run_open(&self->run, self->path, err);
     if (opened ? config->roster && !verify(self, config, err) : err->code != ENOENT)
         return false;
-    return (opened &&
-            strcmp(self->run.name, checkpoint_text(self->model.checkpoint, "run")) == 0) ||
+    return (opened && strcmp(self->run.name, checkpoint_text(self->model, "run")) == 0) ||
            fail_usage(err,
                       "%s is not in its run's directory; to take the weights alone, use init_from",
                       model_path);
@@ -42,9 +42,9 @@ static bool open_run(struct parent_run *self, const struct config *config, struc
 bool parent_run_open(struct parent_run *self, const struct config *config, struct error *err)
 {
     const char *model_path = config->branch_from;
-    *self = (struct parent_run){0};
-    if (stored_open_unchecked(&self->model, user_paths(), model_path, err)) {
-        const struct checkpoint *model = self->model.checkpoint;
+    struct checkpoint *model = checkpoint_open_any(user_paths(), model_path, err);
+    *self = (struct parent_run){.model = model};
+    if (model) {
         self->round = (int64_t)fmin(checkpoint_number(model, "round", -1), 0x1p53);
         if (self->round < 0 || *checkpoint_text(model, "worker"))
             error_set(err, ERROR_USAGE, 0,
@@ -60,7 +60,7 @@ bool parent_run_open(struct parent_run *self, const struct config *config, struc
 
 void parent_run_close(struct parent_run *self)
 {
-    stored_close(&self->model);
+    checkpoint_destroy(self->model);
     stored_run_close(&self->run);
     free(self->path);
 }
@@ -86,9 +86,7 @@ static double epochs_done(const struct parent_run *parent_run)
     if (config->local_steps == 0 || scheme_of(config)->per_step_sync)
         return (double)(parent_run->round + 1) * (double)config->local_epochs;
     struct error ignored;
-    json_t *record =
-        file_read_json(parent_run->run.storage,
-                       config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE, &ignored);
+    json_t *record = file_read_json(parent_run->run.storage, epoch_record_name(config), &ignored);
     const struct round_schedule schedule = {(size_t)config->num_epochs,
                                             steps_in_record(record, (size_t)config->batch_size), 1,
                                             (size_t)config->local_steps};
@@ -148,11 +146,10 @@ static bool check_fits(const struct parent_run *parent_run,
 
 json_t *list_data_checksums(struct storage *storage, const struct config *config)
 {
-    const bool own = config->partition == PARTITION_OWN;
     json_t *list = json_array();
-    for (int64_t id = 0; id < (own ? config->num_partitions : 1); id++) {
+    for (int64_t id = 0; id < data_record_count(config); id++) {
         struct error ignored;
-        json_t *record = file_read_json(storage, own ? site_name(id).text : DATA_FILE, &ignored);
+        json_t *record = file_read_json(storage, data_record_name(config, id).text, &ignored);
         list = json_appended(list, json_string(json_object_get(record, "classes")
                                                    ? json_text_at(record, "checksum")
                                                    : ""));
@@ -164,13 +161,12 @@ json_t *list_data_checksums(struct storage *storage, const struct config *config
 bool branch_has_same_data(struct storage *storage, const struct config *config,
                           const json_t *branch)
 {
-    const bool own = config->partition == PARTITION_OWN;
     const json_t *before = json_object_get(branch, "data");
-    bool same = json_array_size(before) == (own ? (size_t)config->num_partitions : 1);
+    bool same = json_array_size(before) == (size_t)data_record_count(config);
     for (size_t id = 0; same && id < json_array_size(before); id++) {
         struct error ignored;
         json_t *record =
-            file_read_json(storage, own ? site_name((int64_t)id).text : DATA_FILE, &ignored);
+            file_read_json(storage, data_record_name(config, (int64_t)id).text, &ignored);
         const json_t *checksum = json_object_get(record, "checksum");
         same = strcmp(json_text_at(record, "checksum"), WITHHELD) == 0
                    ? json_is_true(json_object_get(record, AS_PARENT_KEY))
@@ -202,22 +198,21 @@ static json_t *describe_method(const struct parent_run *parent_run, struct error
 static json_t *describe(const struct parent_run *parent_run,
                         const struct federation_options *options, struct error *err)
 {
-    const struct checkpoint *model = parent_run->model.checkpoint;
+    const struct checkpoint *model = parent_run->model;
     const double epoch = epochs_done(parent_run);
     json_t *classes;
     if (!check_fits(parent_run, options, epoch, err) ||
         !checkpoint_get_json(model, "classes", &classes, err))
         return NULL;
-    return json_or_fail(
-        json_pack("{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"), "round",
-                  (json_int_t)parent_run->round, "epoch", (json_int_t)epoch, CHECKSUM_KEY,
-                  checkpoint_text(model, CHECKSUM_KEY), "method", describe_method(parent_run, err),
-                  "data", list_data_checksums(parent_run->run.storage, parent_run->run.config),
-                  "classes", classes, "ledgers",
-                  options->config->privacy != PRIVACY_NONE
-                      ? json_integer(parent_run->run.config->num_partitions)
-                      : NULL),
-        err);
+    return json_build(err, "{ss sI sI ss so so so* so*}", "run", checkpoint_text(model, "run"),
+                      "round", (json_int_t)parent_run->round, "epoch", (json_int_t)epoch,
+                      CHECKSUM_KEY, checkpoint_text(model, CHECKSUM_KEY), "method",
+                      describe_method(parent_run, err), "data",
+                      list_data_checksums(parent_run->run.storage, parent_run->run.config),
+                      "classes", classes, "ledgers",
+                      options->config->privacy != PRIVACY_NONE
+                          ? json_integer(parent_run->run.config->num_partitions)
+                          : NULL);
 }
 
 json_t *branch_describe(const struct federation_options *options, struct error *err)

@@ -21,11 +21,10 @@ static bool check_apart(const struct federation_options *options, struct error *
 static bool check_init_from(struct private_side *self, const struct config *config,
                             struct error *err)
 {
-    struct stored file = {0};
     if (config->privacy == PRIVACY_NONE || !config->init_from || config->branch_from)
         return true;
-    bool checked = stored_open_unchecked(&file, user_paths(), config->init_from, err);
-    const struct checkpoint *model = file.checkpoint;
+    struct checkpoint *model = checkpoint_open_any(user_paths(), config->init_from, err);
+    bool checked = model != NULL;
     const bool has_epsilon = checked && *checkpoint_text(model, EPSILON_KEY);
     if (checked && (has_epsilon || *checkpoint_text(model, "run"))) {
         struct ledger ledger = {&self->dir.root.storage, "", checkpoint_text(model, "run"),
@@ -46,7 +45,7 @@ static bool check_init_from(struct private_side *self, const struct config *conf
                               "[init_from]",
                               has_epsilon ? "under another private_dir" : "without noise"));
     }
-    stored_close(&file);
+    checkpoint_destroy(model);
     return checked;
 }
 
@@ -96,11 +95,9 @@ static bool make_home(struct private_side *self, struct run *run, struct error *
                 private_folder_make(&self->home, err);
     for (size_t i = 0; made && i < COUNT_OF(folders); i++)
         made = home->type->make_folder(home, folders[i], err);
-    json_t *file = made ? json_or_fail(json_pack("{ss}", "run", run->name), err) : NULL;
-    made = file && file_publish_json(home, RUN_FILE, file, PUT_REPLACE, err);
-    json_decref(file);
     run->home = home;
-    return made;
+    const struct run at_home = private_view(run);
+    return made && store_publish_new(&at_home, RUN_FILE, json_object(), PUT_REPLACE, err);
 }
 
 bool private_side_enter(struct private_side *self, struct run *run,

@@ -1,7 +1,6 @@
 #include "run/store.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -45,23 +44,21 @@ static bool check_run(const struct run *run, const char *name, const char *found
 static struct checkpoint *open_file(const struct run *run, const char *name, struct error *err)
 {
     struct checkpoint *file = checkpoint_open(run->storage, name, err);
-    if (file && check_run(run, name, checkpoint_text(file, "run"), err) &&
-        (*checkpoint_text(file, FORMAT_KEY) ||
-         fail_damaged(err, "%s: has no checksum", stored_of(file)->input.path)))
-        return file;
-    checkpoint_destroy(file);
-    return NULL;
+    const bool is_ours = file && check_run(run, name, checkpoint_text(file, "run"), err) &&
+                         (*checkpoint_text(file, FORMAT_KEY) ||
+                          fail_damaged(err, "%s: has no checksum", checkpoint_path(file)));
+    return checkpoint_keep_if(file, is_ours);
 }
 
 enum load_result store_conclude(const struct run *run, const char *name,
                                 const struct checkpoint *file, bool is_usable, struct error *err)
 {
     const bool is_blamed = !is_usable && (err->kind == ERROR_DAMAGED || err->kind == ERROR_USAGE);
-    if ((is_usable || is_blamed) && stored_check(stored_of(file), err)) {
+    if ((is_usable || is_blamed) && checkpoint_verify(file, err)) {
         if (is_usable)
             return LOAD_OK;
-        if (!starts_with(err->message, stored_of(file)->input.path))
-            error_prefix(err, "%s", stored_of(file)->input.path);
+        if (!starts_with(err->message, checkpoint_path(file)))
+            error_prefix(err, "%s", checkpoint_path(file));
     }
     return store_handle_failure(run, name, EVENT_QUARANTINED, err);
 }
@@ -89,7 +86,7 @@ bool store_fits(const struct run *run, struct checkpoint *file, const struct che
     }
     /* Before we have accepted any model, the odd one out is us. */
     err->kind = run->round < 0 ? ERROR_USAGE : ERROR_DAMAGED;
-    return fail_within(err, "%s holds a different model", stored_of(file)->input.path);
+    return fail_within(err, "%s holds a different model", checkpoint_path(file));
 }
 
 enum load_result store_load(const struct run *run, const char *name, int64_t round,
@@ -144,10 +141,7 @@ enum load_result store_verify(const struct run *run, const char *name, struct ch
     const enum load_result result = (*file = open_file(run, name, err))
                                         ? store_conclude(run, name, *file, true, err)
                                         : store_handle_failure(run, name, EVENT_QUARANTINED, err);
-    if (result != LOAD_OK) {
-        checkpoint_destroy(*file);
-        *file = NULL;
-    }
+    *file = checkpoint_keep_if(*file, result == LOAD_OK);
     /* In a sticky folder another user's file cannot be moved, but it can be written over. */
     return result == LOAD_FAILED && err->code == EPERM ? LOAD_ABSENT : result;
 }
@@ -173,10 +167,16 @@ bool store_header_has(const struct run *run, const char *name, const char *key, 
     return has;
 }
 
-bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err)
+bool store_label_round(const struct run *run, struct checkpoint *checkpoint, int64_t round,
+                       struct error *err)
 {
     return checkpoint_set_text(checkpoint, "run", run->name, err) &&
-           checkpoint_set_number(checkpoint, "round", (double)run->round, err) &&
+           checkpoint_set_number(checkpoint, "round", (double)round, err);
+}
+
+bool store_label(const struct run *run, struct checkpoint *checkpoint, struct error *err)
+{
+    return store_label_round(run, checkpoint, run->round, err) &&
            checkpoint_set_text(checkpoint, "parent", run->parent, err) &&
            (!*run->parent_hash.text ||
             checkpoint_set_text(checkpoint, PARENT_HASH_KEY, run->parent_hash.text, err));
@@ -225,6 +225,14 @@ bool store_publish_record(const struct run *run, const char *name, json_t *recor
     if (json_object_set_new(record, "run", json_string(run->name)) != 0)
         return fail_memory(err);
     return file_publish_json(run->storage, name, record, flags, err);
+}
+
+bool store_publish_new(const struct run *run, const char *name, json_t *record, unsigned flags,
+                       struct error *err)
+{
+    const bool published = store_publish_record(run, name, record, flags, err);
+    json_decref(record);
+    return published;
 }
 
 static bool hash_slice(void *hasher, const struct tensor *tensor, const void *data, size_t count,

@@ -1,8 +1,6 @@
 #include "run/stored_run.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/load.h"
 
@@ -147,10 +145,7 @@ const char *stored_run_model_name(const struct run *run)
 
 json_t *stored_run_own(const struct run *run, json_t *record)
 {
-    if (strcmp(json_text_at(record, "run"), run->name) == 0)
-        return record;
-    json_decref(record);
-    return NULL;
+    return json_keep_if(record, strcmp(json_text_at(record, "run"), run->name) == 0);
 }
 
 json_t *stored_run_record(const struct run *run, const char *name)
@@ -194,5 +189,17 @@ bool stored_run_list(const struct run *run, const char *pattern, struct rounds *
     *rounds = (struct rounds){(void *)listing.numbers.data, listing.numbers.size / sizeof(int64_t)};
     if (rounds->count > 1)
         qsort(rounds->items, rounds->count, sizeof *rounds->items, ascending);
+    return listed;
+}
+
+bool stored_run_newest(const struct run *run, const char *pattern, int64_t before, int64_t *newest,
+                       struct error *err)
+{
+    struct rounds rounds;
+    const bool listed = stored_run_list(run, pattern, &rounds, err);
+    *newest = -1;
+    for (size_t i = 0; i < rounds.count && rounds.items[i] < before; i++)
+        *newest = rounds.items[i];
+    free(rounds.items);
     return listed;
 }
