@@ -173,17 +173,17 @@ def measure_memory(options: argparse.Namespace) -> None:
     size = (options.gigabytes or 2) * 1e9
     for name in options.only.split(","):
         with tempfile.TemporaryDirectory(dir=options.directory) as home:
-            job, keys = {"bytes": size, "dtype": options.dtype}, STREAMED[name]
+            job, keys, count = {"bytes": size, "dtype": options.dtype}, STREAMED[name], SITES
             if name in ("masks", "noise"):
                 job["home"], keys = home, keys | {"roster": make_roster(home)}
             if name == "scaffold":
-                job["optimizer"] = "SGD"
+                job["optimizer"], count = "SGD", 2  # Three would need a far larger disk.
             directory = f"{home}/shared"
-            sites, disk = run_ours(directory, job, SITES, num_epochs=options.rounds, **keys)
+            sites, disk = run_ours(directory, job, count, num_epochs=options.rounds, **keys)
             extra = ", ".join(f"{site['extra']:.0f}" for site in sites)
             print(
                 f"{name}: {extra} MB extra; on disk {disk / size:.1f} models at most,"
-                f" {size_of(directory) / size:.1f} at the end; {median_gap(sites):.0f} s a round",
+                f" {size_of(directory) / size:.1f} at the end",
                 flush=True,
             )
 

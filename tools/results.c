@@ -24,9 +24,10 @@ static void print_by_site(const json_t *metrics)
     const char *data = json_text_at(metrics, "data");
     size_t index;
     json_array_foreach (sites, index, site)
-        printf("Site %" PRId64 ": %s accuracy %.2f%%%s, on its own %" PRId64 " pictures\n",
-               json_integer_at(site, "worker"), data, 100 * json_number_at(site, "accuracy"),
-               describe_auc(site).text, scores_count(site));
+        if (site_has_scores(site))
+            printf("Site %" PRId64 ": %s accuracy %.2f%%%s, on its own %" PRId64 " pictures\n",
+                   json_integer_at(site, "worker"), data, 100 * json_number_at(site, "accuracy"),
+                   describe_auc(site).text, scores_count(site));
 }
 
 static void print_figures(const json_t *metrics)
@@ -47,11 +48,11 @@ static void print_figures(const json_t *metrics)
            json_number_at(metrics, "f1"), by_site ? describe_auc(metrics).text : "",
            scores_count(metrics));
     if (json_object_get(metrics, "withheld"))
-        puts(" here; under privacy these figures stay at this site");
+        puts(" here; these figures stay at this site");
     else if (by_site && is_alone)
         puts(" of its own");
     else if (by_site)
-        printf(", pooled from the %zu site%s above\n", sites, sites == 1 ? "" : "s");
+        printf(", pooled from %zu site%s\n", sites, sites == 1 ? "" : "s");
     else
         puts(json_object_get(metrics, "classes") ? "" : ", as the mean of the clients' own models");
 }

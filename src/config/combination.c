@@ -15,6 +15,9 @@ enum property {
     SAME_TENSORS = 1 << 8,
     COMPRESSIBLE = 1 << 9,
     LAST_WORD = 1 << 10,
+    CLOSING = 1 << 11,
+    SEPARABLE = 1 << 12,
+    OVERLAP = 1 << 13,
 };
 
 /* In the order of their bits. */
@@ -30,6 +33,9 @@ static const char *const properties[] = {
     "noise from everyone on the same tensors",
     "values with a pattern",
     "to decide how updates are combined",
+    "to decide when a round closes",
+    "to leave out any member who drops out",
+    "changes that overlap, to measure the distances between them",
 };
 
 struct feature {
@@ -56,14 +62,14 @@ bool config_check_combination(const struct config *config, struct error *err)
     const struct name with_strategy = name_of("strategy: %s", strategy->name);
     const unsigned rounds = COMBINED | APART;
     const struct feature features[] = {
-        {config->partial_sums, "partial_sums", rounds | COMMON_BASE, SINGLE,
+        {config->partial_sums, "partial_sums", rounds | COMMON_BASE, SINGLE | SEPARABLE,
          "sends the sum of a process's updates"},
-        {config_is_asynchronous(config), "async_buffer", rounds, EVERYONE | COMMON_BASE,
+        {config_is_asynchronous(config), "async_buffer", rounds, EVERYONE | COMMON_BASE | CLOSING,
          "closes a round on whichever updates come first"},
-        {config_compresses_rounds(config),
-         config->compression == COMPRESSION_INT8 ? "compression: int8" : "compression: topk",
-         rounds | COMPRESSIBLE},
-        {config->secure_aggregation, "secure_aggregation", rounds | COMMON_BASE | SINGLE,
+        {config->compression == COMPRESSION_INT8, "compression: int8", rounds | COMPRESSIBLE},
+        {config->compression == COMPRESSION_TOPK, "compression: topk", rounds | COMPRESSIBLE,
+         OVERLAP, "sends other entries from each site"},
+        {config->secure_aggregation, "secure_aggregation", rounds | COMMON_BASE | SEPARABLE,
          SINGLE | OPEN | COMPRESSIBLE, "sends random words, of which only the sum means anything"},
         {config->privacy == PRIVACY_CLIENT, "privacy: client", rounds | SAME_TENSORS,
          OPEN | UNNOISED, "covers one clipped change a round, and nothing else"},
@@ -74,6 +80,7 @@ bool config_check_combination(const struct config *config, struct error *err)
         {strategy->has_controls, with_strategy.text, COMMON_BASE | UNNOISED},
         {strategy->divides_by_steps, with_strategy.text, UNNOISED},
         {is_robust(strategy), with_strategy.text, SINGLE | COMMON_BASE},
+        {strategy->choose, with_strategy.text, OVERLAP},
         {config->has_own_rule, "aggregate", rounds | SINGLE | COMMON_BASE, LAST_WORD,
          "decides that itself"},
         {config->cross_site, "cross_site", OPEN},
@@ -81,8 +88,8 @@ bool config_check_combination(const struct config *config, struct error *err)
          SINGLE | COMMON_BASE | ALL_DRAWN},
         {config->auto_freeze, "auto_freeze", COMBINED | COMMON_BASE, SAME_TENSORS,
          "lets a leader choose which tensors are sent"},
-        {config->min_workers != UNSET, "min_workers", COMMON_BASE},
-        {config->round_timeout != UNSET, "round_timeout", COMMON_BASE},
+        {config->min_workers != UNSET, "min_workers", CLOSING},
+        {config->round_timeout != UNSET, "round_timeout", CLOSING},
         {config->min_workers != UNSET && config->min_workers < config->num_partitions,
          "min_workers", COMBINED, EVERYONE, "lets a round close without some"},
         {config->client_fraction < 1, "client_fraction", COMBINED, EVERYONE | ALL_DRAWN,

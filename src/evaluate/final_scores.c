@@ -8,6 +8,7 @@
 #include "evaluate/score_counts.h"
 #include "evaluate/site_scores.h"
 #include "federation/masked_sum.h"
+#include "run/stored_run.h"
 
 static int64_t final_checksum(const struct chain *chain)
 {
@@ -50,8 +51,9 @@ static json_t *score_site(struct evaluation *self, int64_t id, struct error *err
     const bool scored =
         own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
         (!trainer->evaluate || trainer->is_external || add_scores(self, own, id, ON_TEST, err)) &&
-        (!trainer->local || (own_final_publish(self->chain, trainer, id, err) &&
-                             publish_own_metrics(self->chain, id, own, err)));
+        (!trainer->local || own_final_publish(self->chain, trainer, id, err)) &&
+        (!(trainer->local || config_masks_scores(self->chain->run->config)) ||
+         publish_own_metrics(self->chain, id, own, err));
     return json_keep_if(own, scored);
 }
 
@@ -70,6 +72,43 @@ json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err
         (json_object_set_new(metrics, "withheld", json_true()) == 0 || fail_memory(err)) &&
         store_publish_record(&home, final_metrics_name(id).text, metrics, PUT_REPLACE, err);
     return json_keep_if(metrics, kept);
+}
+
+json_t *final_scores_kept(struct storage *home, int64_t id, const json_t *final)
+{
+    struct error ignored;
+    json_t *kept = file_read_json(home, final_metrics_name(id).text, &ignored);
+    const bool is_current = json_equal(json_object_get(kept, "model_" CHECKSUM_KEY),
+                                       json_object_get(final, "model_" CHECKSUM_KEY));
+    return json_keep_if(kept, is_current && scores_count(kept) > 0);
+}
+
+void final_scores_add_kept(json_t *final, struct storage *home)
+{
+    size_t index;
+    json_t *site;
+    json_array_foreach (json_object_get(final, "sites"), index, site) {
+        json_t *kept = site_has_scores(site)
+                           ? NULL
+                           : final_scores_kept(home, json_integer_at(site, "worker"), final);
+        if (is_of_test_data(kept) == is_of_test_data(final))
+            json_object_update_new(site, scores_brief(kept));
+        json_decref(kept);
+    }
+}
+
+/* Takes `pooled` over. If too few sites have test data for a sum, this one's own figures stand in.
+ */
+static json_t *with_own_scores(const struct chain *chain, json_t *pooled)
+{
+    struct storage *home = private_view(chain->run).storage;
+    json_t *own = final_scores_kept(home, chain->options->ids.first, pooled);
+    final_scores_add_kept(pooled, home);
+    const bool stands_in =
+        own && is_of_test_data(own) && (scores_count(pooled) == 0 || !is_of_test_data(pooled));
+    json_decref(stands_in ? pooled : own);
+    json_object_del(stands_in ? own : NULL, "worker");
+    return stands_in ? json_with(own, "withheld", json_true()) : pooled;
 }
 
 struct final_pass {
@@ -173,9 +212,8 @@ static bool await_counts(struct final_pass *pass, struct masked_sum *sum, struct
     pass->headline = pass->pooled[ON_TEST] ? ON_TEST : ON_VALIDATION;
     if (!pass->pooled[pass->headline])
         emit(run->events, EVENT_WARNING,
-             "under secure_aggregation figures are summed only if at least %" PRId64
-             " sites evaluate, so there are none",
-             config_quorum(run->config));
+             "too few sites evaluate for secure_aggregation to hide their figures in a sum, so "
+             "none are pooled");
     return true;
 }
 
@@ -277,5 +315,6 @@ json_t *final_scores_pool(struct evaluation *self, struct federation *federation
     json_decref(pass.metrics);
     free(pass.arrived);
     masked_sum_release(&sum);
-    return metrics;
+    return metrics && sum.federation ? json_or_fail(with_own_scores(self->chain, metrics), err)
+                                     : metrics;
 }

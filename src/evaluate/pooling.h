@@ -20,6 +20,12 @@ static inline int64_t scores_count(const json_t *scores)
     return json_integer_at(scores, json_object_get(scores, "samples") ? "samples" : "pictures");
 }
 
+/* Of an entry of `sites`. Under masks it has an id and nothing else. */
+static inline bool site_has_scores(const json_t *site)
+{
+    return json_object_size(site) > 1;
+}
+
 /* What a metrics file rests on: "1000 images", or "360 images at 2 of 3 sites". */
 struct name scores_basis(const json_t *metrics, const struct config *config);
 

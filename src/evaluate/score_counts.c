@@ -36,17 +36,16 @@ static bool add_figures(json_t *scores, enum evaluation_data data, struct checkp
     const char *name;
     const json_t *value;
     json_object_foreach (scores, name, value) {
-        if (!is_figure_name(name))
+        /* Zeros would count towards the threshold, and leave the others' sum bare. */
+        if (!is_figure_name(name) || !json_is_number(value))
             continue;
         double *figure = add_counts(counts, prefix_of(data, "figure."), name, FIGURE_COUNTS, err);
-        const double product = samples * json_number_or_nan(scores, name);
+        const double product = samples * json_number_value(value);
         if (!figure)
             return false;
         if (fabs(product) >= LARGEST_COUNT)
             return fail(err, "secure_aggregation cannot send a figure as large as this %s, %g",
                         name, json_number_value(value));
-        if (isnan(product))
-            continue;
         figure[WHOLE] = floor(product);
         figure[FRACTION] = round((product - floor(product)) * LARGEST_COUNT);
         figure[WEIGHT] = samples;

@@ -81,6 +81,10 @@ static bool compute(void *context, struct global_model result, struct error *err
     struct aggregation *self = context;
     struct chain *chain = self->chain;
     struct reduction reduction = intake_reduction(&self->intake, self->strategy);
+    if (self->chosen) {
+        reduction.terms = self->chosen;
+        reduction.count = 1;
+    }
     reduction.state = chain->current.server_state;
     reduction.result = result.model;
     reduction.next_state = result.server_state;
@@ -97,22 +101,47 @@ static bool compute(void *context, struct global_model result, struct error *err
     return false;
 }
 
+/* The model's metadata go out first, and must name the update that counts. */
+static bool choose(struct aggregation *self, struct error *err)
+{
+    const struct strategy *strategy = self->strategy.strategy;
+    struct reduction reduction = intake_reduction(&self->intake, self->strategy);
+    reduction.result = reduction.parent;
+    if (!strategy->choose || !(self->chosen = strategy->choose(&reduction, err)))
+        return !strategy->choose;
+    size_t larger = 0;
+    for (size_t i = 0; i < reduction.count; i++)
+        larger += 2 * self->chosen->weights.statistics < reduction.terms[i].weights.statistics;
+    if (2 * larger > reduction.count)
+        emit(self->chain->run->events, EVENT_WARNING,
+             "%s has chosen the model of a site with under half the samples of most; it favours "
+             "those that take few steps, and local_steps gives all as many",
+             strategy->name);
+    return true;
+}
+
+static double weight_of(const struct aggregation *self, size_t index)
+{
+    if (self->chosen)
+        return self->chosen == (struct contribution *)self->intake.terms.data + index;
+    return update_weights(self->chain->run->config, json_array_get(self->intake.members, index))
+        .statistics;
+}
+
 static bool list_contributors(const struct aggregation *self, struct checkpoint *model,
                               struct error *err)
 {
-    const struct config *config = self->chain->run->config;
     json_t *contributors = contributors_of(self->intake.members, err), *entry;
     double samples = 0, total = 0;
     size_t index;
     bool listed = contributors != NULL;
     json_array_foreach (contributors, index, entry) {
         samples += json_number_at(entry, "samples");
-        total += update_weights(config, entry).statistics;
+        total += weight_of(self, index);
     }
     json_array_foreach (contributors, index, entry)
         listed &=
-            json_object_set_new(entry, "weight",
-                                json_real(update_weights(config, entry).statistics / total)) == 0;
+            json_object_set_new(entry, "weight", json_real(weight_of(self, index) / total)) == 0;
     listed = (listed || fail_memory(err)) &&
              checkpoint_set_number(model, "samples", samples, err) &&
              checkpoint_set_json(model, "contributors", contributors, err) &&
@@ -175,7 +204,7 @@ bool aggregation_finish(struct aggregation *self, struct error *err)
 {
     struct chain *chain = self->chain;
     json_object_clear(chain->spare.server_state->metadata);
-    if (!screen(self, err) || !chain_fetch_state(chain, err))
+    if (!screen(self, err) || !choose(self, err) || !chain_fetch_state(chain, err))
         return false;
     count_traffic(self);
     return label_model(self, chain->spare.model, err) &&

@@ -9,8 +9,9 @@ struct aggregation {
     struct strategy_options strategy;
     struct intake intake;
     int64_t next_id;
-    size_t next_late; /* In the chain's backlog. */
-    json_t *arrived;  /* Once there is a candidate: the intake's members, and any outliers. */
+    size_t next_late;                  /* In the chain's backlog. */
+    const struct contribution *chosen; /* Of a candidate, if the strategy picks one update. */
+    json_t *arrived; /* Once there is a candidate: the intake's members, and any outliers. */
 };
 
 /* The chain has started. Release whether it succeeds or not. */

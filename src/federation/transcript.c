@@ -298,7 +298,8 @@ struct fixed_format transcript_format(const struct transcript *self, const struc
     return format;
 }
 
-/* The sum of fewer would tell too much of each. */
+/* A count is summed if the threshold has it, and three would be left after the worst drop-outs. The
+ * sum of fewer would tell too much of each. */
 struct checkpoint *transcript_counts(const struct transcript *self, struct error *err)
 {
     json_t *lists[MAX_MASKED_WORKERS], *common = json_or_fail(json_object(), err), *length;
@@ -317,7 +318,8 @@ struct checkpoint *transcript_counts(const struct transcript *self, struct error
             size_t alike = 0;
             for (size_t other = i; other < count; other++)
                 alike += json_equal(length, json_object_get(lists[other], name));
-            if (listed && alike >= self->threshold && json_object_set(common, name, length) != 0)
+            if (listed && alike >= self->threshold && alike + self->threshold >= count + 3 &&
+                json_object_set(common, name, length) != 0)
                 listed = fail_memory(err);
         }
         json_decref(lists[i]);

@@ -152,8 +152,8 @@ static void note_metrics(struct scan *scan, int64_t id, struct file_name file)
     json_t *metrics = stored_run_record(scan->run, file.text), *site;
     size_t index;
     json_array_foreach (json_object_get(metrics, "sites"), index, site)
-        note(scan, json_object_size(site) > 1 ? SCORES : SUMMED_SCORES,
-             json_integer_at(site, "worker"), file);
+        note(scan, site_has_scores(site) ? SCORES : SUMMED_SCORES, json_integer_at(site, "worker"),
+             file);
     if (!metrics || (scores_count(metrics) > 0 && !json_object_get(metrics, "sites")))
         note(scan, SCORES, id, file);
     json_decref(metrics);

@@ -1,17 +1,7 @@
 #include "offline/final_metrics.h"
 
-#include "checkpoint/checksum.h"
+#include "evaluate/final_scores.h"
 #include "evaluate/pooling.h"
-
-/* NULL unless the id has kept scores of that very model. */
-static json_t *read_withheld(struct storage *home, int64_t id, const json_t *final)
-{
-    struct error ignored;
-    json_t *kept = file_read_json(home, final_metrics_name(id).text, &ignored);
-    const bool is_current = json_equal(json_object_get(kept, "model_" CHECKSUM_KEY),
-                                       json_object_get(final, "model_" CHECKSUM_KEY));
-    return json_keep_if(kept, is_current && scores_count(kept) > 0);
-}
 
 static json_t *pool_withheld(const struct config *config, struct storage *home, const json_t *final)
 {
@@ -20,7 +10,7 @@ static json_t *pool_withheld(const struct config *config, struct storage *home, 
     struct error ignored;
     json_t *sites = json_array(), *scores = NULL;
     for (int64_t id = 0; !scores && id < config->num_partitions; id++) {
-        json_t *kept = read_withheld(home, id, final);
+        json_t *kept = final_scores_kept(home, id, final);
         if (have_same_scores && json_object_get(kept, "pictures"))
             scores = json_incref(kept);
         else if (kept)
@@ -38,6 +28,8 @@ json_t *final_metrics_read(const struct run *run, struct storage *home, int64_t 
     json_t *final = stored_run_record(run, final_metrics_name(owner).text);
     if (final && home && scores_count(final) == 0)
         json_object_update_new(final, owner < 0 ? pool_withheld(run->config, home, final)
-                                                : read_withheld(home, owner, final));
+                                                : final_scores_kept(home, owner, final));
+    if (home)
+        final_scores_add_kept(final, home);
     return final;
 }

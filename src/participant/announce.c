@@ -38,6 +38,11 @@ void announce_start(const struct federation *federation, bool validates)
         emit(run->events, EVENT_WARNING,
              "with client_fraction each epoch is scored only by the sites that are drawn, "
              "so " BEST_FILE " and any early stop go partly by the luck of the draw");
+    if (is_robust(strategy_of(options->config)) && options->config->compression == COMPRESSION_TOPK)
+        emit(run->events, EVENT_WARNING,
+             "strategy: %s drops the entries that few sites send, so under topk it learns more "
+             "slowly; int8 costs it nothing",
+             options->config->strategy);
     announce_privacy(federation);
     if (run->round > 0)
         emit(run->events, EVENT_RESUMED, "resuming at %s", run_describe(run).text);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "evaluate/pooling.h"
 #include "report/writers.h"
 
 static const char *const columns[] = {
@@ -82,7 +83,9 @@ static void write_scores(const struct table *table, const char *data, const json
     if (json_is_object(record))
         write_row(table, data, record, record);
     json_array_foreach (json_object_get(record, "sites"), index, site)
-        write_row(table, ends_with(data, "test") ? "site_test" : "site_validation", site, record);
+        if (site_has_scores(site))
+            write_row(table, ends_with(data, "test") ? "site_test" : "site_validation", site,
+                      record);
 }
 
 static void write_rows(const struct table *table, const char *data, const json_t *records)

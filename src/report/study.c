@@ -112,11 +112,20 @@ struct name setting_text(const json_t *value)
     return json_is_null(value) ? name_of("none") : name;
 }
 
-static bool varies_within(const struct panel *panel, const char *key)
+/* A key that only some strategies read tells a run apart only from those that read it too. */
+static bool tells_apart(const struct panel *panel, const struct history *run, const char *key)
 {
-    FOR_EACH_GROUP (group, panel)
-        if (!agree_on(panel->groups->runs[0], group->runs[0], key))
+    const struct strategy *own = strategy_of(run->run.config);
+    bool is_of_strategies = false;
+    for (size_t i = 0; strategy_at(i); i++)
+        is_of_strategies |= strategy_reads(strategy_at(i), key);
+    FOR_EACH_GROUP (group, panel) {
+        const struct strategy *other = strategy_of(group->runs[0]->run.config);
+        if (!agree_on(run, group->runs[0], key) &&
+            (!is_of_strategies || own == other ||
+             (strategy_reads(own, key) && strategy_reads(other, key))))
             return true;
+    }
     return false;
 }
 
@@ -133,13 +142,13 @@ static void label_by_settings(const struct panel *panel, struct group *group)
     const struct history *run = group->runs[0];
     const char *name = run->run.config->name;
     append_text(group->label, sizeof group->label, "%s", name ? name : "");
-    if ((panel->count == 1 && !name) || varies_within(panel, "strategy") ||
-        varies_within(panel, "exchange"))
+    if ((panel->count == 1 && !name) || tells_apart(panel, run, "strategy") ||
+        tells_apart(panel, run, "exchange"))
         append_text(group->label, sizeof group->label, "%s%s", name ? ", " : "", method_of(run));
     const char *key;
     const json_t *value;
     json_object_foreach (run->settings, key, value)
-        if (!is_among(key, "seed name strategy exchange") && varies_within(panel, key))
+        if (!is_among(key, "seed name strategy exchange") && tells_apart(panel, run, key))
             append_text(group->label, sizeof group->label, "%s%s=%s", *group->label ? ", " : "",
                         key, setting_text(value).text);
 }

@@ -50,7 +50,7 @@ static const json_t *scores_at(const struct history *run, int64_t site)
         return outcome;
     for (size_t i = min_size((size_t)site + 1, json_array_size(sites)); i-- > 0;)
         if (json_integer_at(json_array_get(sites, i), "worker") == site)
-            return json_array_get(sites, i);
+            return site_has_scores(json_array_get(sites, i)) ? json_array_get(sites, i) : NULL;
     return NULL;
 }
 
@@ -471,7 +471,9 @@ json_t *panel_tables(const struct panel *panel, bool in_full)
     json_decref(pooled);
     bool has_sites = false;
     FOR_EACH_GROUP (group, panel)
-        has_sites |= json_array_size(json_object_get(group->runs[0]->outcome, "sites")) > 0;
+        for (int64_t site = 0; !has_sites && site < group->runs[0]->run.config->num_partitions;
+             site++)
+            has_sites = scores_at(group->runs[0], site) != NULL;
     if (has_sites && (in_full || history_has_own_data(panel->groups->runs[0])))
         tables = json_appended(tables, sites_table(panel, keys));
     size_t index;

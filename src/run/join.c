@@ -90,8 +90,9 @@ static bool create_run(struct run *run, const struct federation_options *options
                           storage->path, found->example.text);
     const struct strategy_options strategy = strategy_options_from(options->config);
     if (!check_is_robust(&strategy, (size_t)config_quorum(options->config), err))
-        return fail_within(err, "strategy, with this trim_fraction and as few workers as "
-                                "num_partitions, client_fraction and min_workers allow a round");
+        return fail_within(
+            err, "num_partitions, client_fraction and min_workers allow rounds of %" PRId64,
+            config_quorum(options->config));
     char *settings = prepare_to_write(storage, options->config, err)
                          ? json_format(options->settings, JSON_SORT_KEYS, err)
                          : NULL;

@@ -99,9 +99,9 @@ def test_masked_scores_are_pooled_and_no_sites_own_is_shared(sites):
 
     def site(own):
         own_keys = [f"--set=data_path={own}.tar", f"--set=private_dir=site{own}"]
-        run("fedavg_worker", "--id", own, *own_keys, *options)
+        return run("fedavg_worker", "--id", own, *own_keys, *options)
 
-    side_by_side(site, range(3))
+    said = side_by_side(site, range(3))
     final = read("output/metrics_final.json")
     scored = [predict("output/model_final.safetensors", f"{own}.tar") for own in range(3)]
     check_counts(final, *(np.concatenate(parts) for parts in zip(*scored, strict=True)))
@@ -110,9 +110,13 @@ def test_masked_scores_are_pooled_and_no_sites_own_is_shared(sites):
         assert read(path)["sites"] == [{"worker": own} for own in range(3)]
     sent = list(Path("output/masks").glob("update_*.safetensors"))
     assert sent and not any("site_scores" in safe_open(path, "pt").metadata() for path in sent)
-    assert f"| {100 * final['accuracy']:.2f} |" in run(
-        "fedavg_report", "output", "--table=markdown"
-    )
+    report = ["fedavg_report", "output", "--table=markdown"]
+    assert f"| {100 * final['accuracy']:.2f} |" in run(*report) and "By site" not in run(*report)
+    probabilities, labels = scored[1]
+    own = f"{100 * (probabilities.argmax(1) == labels).mean():.2f}"
+    assert re.findall(r"Site (\d): test accuracy (\S+)%", said[1]) == [("1", own)]
+    by_site = run(*report, "--private-dir=site1").partition("By site")[2]
+    assert re.findall(r"^\| (\d) \| fedavg \| \d+ \| (\S+)", by_site, re.M) == [("1", own)]
 
 
 def test_masked_figures_of_python_sites_are_weighted_means():
@@ -120,6 +124,7 @@ def test_masked_figures_of_python_sites_are_weighted_means():
 
     def site(own):
         figures = {"samples": 100 * (own + 1), "loss": 0.1 + own, "margin": -own / 7}
+        figures["auc"] = 0.654321 if own == 1 else np.nan  # Alone, so no sum would hide it.
         keys = {"evaluate": lambda: figures, "settings": {"private_dir": f"site{own}"}}
         with fedavg.Worker({"w": np.zeros(1)}, id=own, **keys) as worker:
             for _ in worker.epochs(samples=1):
@@ -129,6 +134,29 @@ def test_masked_figures_of_python_sites_are_weighted_means():
     for found in (read(f"output/metrics_{name}.json") for name in ("0", "final")):
         pooled = [found[key] for key in ("samples", "loss", "margin")]
         assert pooled == pytest.approx([600, 0.1 + 8 / 6, -8 / 42], rel=1e-12)
+        assert not {"auc", "mean_site_auc"} & set(found)
+
+
+def test_the_only_site_with_test_images_keeps_its_masked_figures():
+    generate("1.tar")
+    for own in (0, 2):
+        pixels, labels = read_pack("1.tar")
+        Path(f"{own}.tar").mkdir()
+        np.save(f"{own}.tar/train_images.npy", pixels.permute(0, 2, 3, 1).numpy()[own:])
+        np.save(
+            f"{own}.tar/train_labels.npy", np.char.add("stripes", labels.numpy()[own:].astype(str))
+        )
+    keys = {"partition": "own", "classes": [f"stripes{label}" for label in range(4)]}
+    write_config(**TINY, **keys, **mask_sites(), shared_dir="output")
+
+    def site(own):
+        own_keys = [f"--set=data_path={own}.tar", f"--set=private_dir=site{own}"]
+        return run("fedavg_worker", "--id", own, *own_keys)
+
+    said = side_by_side(site, range(3))
+    (alone,) = run_json("fedavg_eval", "output/model_final.safetensors", "1.tar")
+    assert f"Test accuracy {100 * alone['accuracy']:.2f}%" in said[1] and "stay at" in said[1]
+    assert read("output/metrics_final.json")["data"] == "validation"
 
 
 def check_pooled_auc(found, scored):

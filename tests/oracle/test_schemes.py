@@ -6,6 +6,7 @@ and one class for each worker. The workers are fedavg_worker, Python loops, or s
 """
 
 import copy
+import json
 import math
 import struct
 import tarfile
@@ -237,6 +238,24 @@ def test_masks_and_compression_keep_a_strategy(name, kind, monkeypatch):
     assert error(change("fedavg", "fedavg"), plain) > 0.1
     assert error(change("masked", name, secure_aggregation=True, **masks), plain) < 1e-4
     assert error(change("int8", name, compression="int8"), plain) < 0.01
+
+
+def test_krum_records_its_choice():
+    launch_strategy("krum")
+    path = "output/model_combined_0.safetensors"
+    listed = json.loads(run_json("fedavg_inspect", "show", path)[0]["metadata"]["contributors"])
+    updates = [flat(f"output/model_{own}_0.safetensors") for own in range(WORKERS)]
+    assert [entry["weight"] for entry in listed] == [torch.equal(flat(path), u) for u in updates]
+
+
+def test_a_label_has_no_key_of_another_strategy():
+    generate(150)
+    write_config(
+        data_path="data.tar", model_name="custom", layers=LAYERS, image_size=6, num_epochs=1
+    )
+    run("fedavg_launch", "--sweep", "strategy=fedavg,fedadagrad")
+    table = run("fedavg_report", "output", "--table=markdown")
+    assert "| fedavg |" in table and "| fedadagrad |" in table
 
 
 @pytest.mark.parametrize("kind", ["python", "both"])
