@@ -168,7 +168,7 @@ bool scores_from_counts(const struct run *run, const struct checkpoint *counts,
     const double *sites = found.data;
     const size_t workers = (size_t)run->config->num_partitions;
     *pooled = NULL;
-    if (found.count != workers + 1)
+    if (!sites || found.count != workers + 1)
         return true;
     json_t *means = take_means(counts, data, err), *ids = json_array();
     for (size_t id = 0; id < workers; id++)

@@ -19,5 +19,5 @@ bool range_label(struct checkpoint *sum, json_t *summands, struct error *err);
 
 /* The reverse. Fails as ERROR_DAMAGED unless they are the drawn ids of its range, their samples add
  * up to its own, and its author may sign for them all. */
-json_t *range_summands(const struct run *run, const struct checkpoint *sum, int64_t id,
+json_t *range_summands(const struct run *run, const struct checkpoint *sum, int64_t first,
                        struct error *err);

@@ -72,8 +72,7 @@ enum load_result store_open(const struct run *run, const char *name, int64_t rou
         return LOAD_OK;
     error_set(err, ERROR_DAMAGED, 0, "it was made in round '%s'", checkpoint_text(*file, "round"));
     const enum load_result result = store_conclude(run, name, *file, false, err);
-    checkpoint_destroy(*file);
-    *file = NULL;
+    *file = checkpoint_keep_if(*file, result == LOAD_OK);
     return result;
 }
 
