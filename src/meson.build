@@ -5,7 +5,7 @@ subdir('storage/bucket')
 # All that a participant needs in order to federate. It knows nothing of networks or data.
 core = static_library('core', bucket,
   files(
-    'aggregate/adaptive.c', 'aggregate/krum.c', 'aggregate/momentum.c',
+    'aggregate/adagrad.c', 'aggregate/adaptive.c', 'aggregate/krum.c', 'aggregate/momentum.c',
     'aggregate/outliers.c', 'aggregate/plain_algebra.c', 'aggregate/powersgd.c',
     'aggregate/reduce.c', 'aggregate/robust.c', 'aggregate/running_sum.c', 'aggregate/staleness.c',
     'aggregate/strategy.c', 'aggregate/sum.c',

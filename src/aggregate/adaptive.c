@@ -1,5 +1,4 @@
-/* FedAdam, FedYogi and FedAdagrad (Reddi et al., 2021). As in the paper, there is no bias
- * correction. */
+/* FedAdam and FedYogi (Reddi et al., 2021). As in the paper, there is no bias correction. */
 #include <math.h>
 
 #include "aggregate/strategy.h"
@@ -48,19 +47,3 @@ const struct strategy fedadam_strategy = {"fedadam", KEYS, .learning_rate = 0.01
                                           .step = adam_step};
 const struct strategy fedyogi_strategy = {"fedyogi", KEYS, .learning_rate = 0.01, .moment_count = 2,
                                           .step = yogi_step};
-
-/* Without momentum, as in the paper's experiments. */
-static void adagrad_step(const struct strategy_options *options, double *delta,
-                         float *const *moments, size_t count)
-{
-    const double rate = strategy_rate(options);
-    for (size_t i = 0; i < count; i++) {
-        const double squares = moments[0][i] + delta[i] * delta[i];
-        moments[0][i] = (float)squares;
-        delta[i] *= rate / (sqrt(squares) + options->tau);
-    }
-}
-
-const struct strategy fedadagrad_strategy = {
-    "fedadagrad", "server_learning_rate server_tau proximal_mu", .learning_rate = 0.01,
-    .moment_count = 1, .step = adagrad_step};

@@ -138,23 +138,23 @@ def test_masked_figures_of_python_sites_are_weighted_means():
 
 
 def test_the_only_site_with_test_images_keeps_its_masked_figures():
-    generate("1.tar")
+    generate("data1")
     for own in (0, 2):
-        pixels, labels = read_pack("1.tar")
-        Path(f"{own}.tar").mkdir()
-        np.save(f"{own}.tar/train_images.npy", pixels.permute(0, 2, 3, 1).numpy()[own:])
-        np.save(
-            f"{own}.tar/train_labels.npy", np.char.add("stripes", labels.numpy()[own:].astype(str))
-        )
+        pixels, labels = read_pack("data1")
+        for index, (image, label) in enumerate(zip(pixels[own:], labels[own:], strict=True)):
+            Path(f"data{own}/stripes{label}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image.permute(1, 2, 0).numpy()).save(
+                f"data{own}/stripes{label}/{index}.png"
+            )
     keys = {"partition": "own", "classes": [f"stripes{label}" for label in range(4)]}
     write_config(**TINY, **keys, **mask_sites(), shared_dir="output")
 
     def site(own):
-        own_keys = [f"--set=data_path={own}.tar", f"--set=private_dir=site{own}"]
+        own_keys = [f"--set=data_path=data{own}", f"--set=private_dir=site{own}"]
         return run("fedavg_worker", "--id", own, *own_keys)
 
     said = side_by_side(site, range(3))
-    (alone,) = run_json("fedavg_eval", "output/model_final.safetensors", "1.tar")
+    (alone,) = run_json("fedavg_eval", "output/model_final.safetensors", "data1")
     assert f"Test accuracy {100 * alone['accuracy']:.2f}%" in said[1] and "stay at" in said[1]
     assert read("output/metrics_final.json")["data"] == "validation"
 
