@@ -52,7 +52,7 @@ static void print_figures(const json_t *metrics)
     else if (by_site && is_alone)
         puts(" of its own");
     else if (by_site)
-        printf(", pooled from %zu site%s\n", sites, sites == 1 ? "" : "s");
+        printf(", pooled from the %zu site%s\n", sites, sites == 1 ? "" : "s");
     else
         puts(json_object_get(metrics, "classes") ? "" : ", as the mean of the clients' own models");
 }

@@ -123,9 +123,11 @@ bool incidents_note_round(const struct backlog *backlog, const bool *sampled, co
 {
     const struct run *run = backlog->run;
     struct conduct *all = allocate((size_t)run->config->num_partitions, sizeof *all, err);
-    json_t *incidents = all ? incidents_read(run->model, err) : NULL, *entry;
+    if (!all)
+        return false;
+    json_t *incidents = incidents_read(run->model, err), *entry;
     size_t index;
-    json_array_foreach (incidents ? arrived : NULL, index, entry) {
+    json_array_foreach (arrived, index, entry) {
         struct conduct *own = &all[json_integer_at(entry, "worker")];
         own->excess =
             json_object_get(entry, "excess") ? json_text_at(entry, "excess") : own->excess;
@@ -134,7 +136,7 @@ bool incidents_note_round(const struct backlog *backlog, const bool *sampled, co
         else
             own->samples = json_integer_at(entry, "samples");
     }
-    for (size_t i = 0; incidents && i < backlog->count; i++)
+    for (size_t i = 0; i < backlog->count; i++)
         all[backlog->items[i].id].has_lost_one |= !backlog->items[i].is_usable;
     json_object_del(model->metadata, INCIDENTS_KEY); /* The parent's may have come to an end. */
     const bool noted =

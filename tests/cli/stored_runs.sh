@@ -53,6 +53,27 @@ test_sites_of_format_1_go_on_with_pooled_scores() {
     fedavg_inspect audit output
 }
 
+test_strategies_of_format_3_go_on_without_the_keys_that_they_did_not_read() {
+    restore format_3
+    expect 2 'proximal_mu is 0' fedavg_launch --set shared_dir=fedadam --set strategy=fedadam --set proximal_mu=5
+    for strategy in fedadam scaffold; do
+        expect 0 'round 1: agrees' fedavg_inspect audit $strategy
+        set -- --id 0-2 --set strategy=$strategy --set num_epochs=3
+        expect 0 'resuming at epoch 3/3' fedavg_worker "$@" --set shared_dir=$strategy
+        fedavg_worker "$@" --set shared_dir=fresh_$strategy
+        fedavg_inspect diff --tolerance 1e-5 {,fresh_}$strategy/model_final.safetensors
+    done
+}
+
+test_a_masked_run_of_format_3_goes_on_with_masked_scores() {
+    restore format_3
+    expect 0 'round 0: agrees' fedavg_inspect audit masked --roster roster.txt
+    expect 0 'resuming at epoch 2/2' fedavg_worker --id 0-2 --set shared_dir=masked --set secure_aggregation=true \
+        --set roster=roster.txt --set private_dir=private --set 'local_tensors=[3.bias]'
+    expect 0 'round 1: agrees' fedavg_inspect audit masked --roster roster.txt
+    [ "$(grep -c '"loss"' masked/metrics_final.json)" = 1 ]
+}
+
 test_a_private_run_goes_on_with_its_budget() {
     restore private
     expect 0 'round 0: agrees' fedavg_inspect audit output --roster roster.txt

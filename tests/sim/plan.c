@@ -12,8 +12,8 @@ static const struct {
     /* Some members of a group listen to its factors without speaking. */
     [SCHEME] = {2,
                 {"", "local_steps=1 num_epochs=3", "exchange=gradients",
-                 "exchange=gradients topology=groups compression=powersgd powersgd_rank=1 "
-                 "powersgd_min_rate=0",
+                 ("exchange=gradients topology=groups compression=powersgd powersgd_rank=1 "
+                  "powersgd_min_rate=0"),
                  "topology=ring", "exchange=none"}},
     [STRATEGY] = {2,
                   {"", "strategy=fedavgm", "strategy=fedadam", "strategy=fedyogi",
