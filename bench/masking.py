@@ -217,7 +217,8 @@ def time_piped_flower(masked: bool, rounds: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=6)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--deployed", action="store_true", help="also a SuperLink, which is slow")
+    options = parser.parse_args()
     os.environ |= ONE_THREAD | TUNED_MALLOC | QUIET_FLOWER | {"FLWR_LOG_LEVEL": "ERROR"}
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
@@ -227,11 +228,12 @@ def main() -> None:
         "fedavg": time_ours,
         "Flower on pipes": time_piped_flower,
         "Flower simulated": time_simulated_flower,
-        "Flower deployed": time_deployed_flower,
     }
+    if options.deployed:
+        sides["Flower deployed"] = time_deployed_flower
     added = {}
     for name, measure in sides.items():
-        plain, masked = measure(False, rounds), measure(True, rounds)
+        plain, masked = measure(False, options.rounds), measure(True, options.rounds)
         added[name] = masked - plain
         print(
             f"{name:16} a round takes {plain:5.2f} s plain and {masked:5.2f} s masked;"

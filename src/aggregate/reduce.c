@@ -115,8 +115,9 @@ static bool take_mean(struct reducer *self, size_t index, struct slice slice)
             return false;
         total += tensor ? weight_for(term->weights, result) : 0;
     }
-    for (size_t i = 0; result->role != ROLE_COUNTER && i < slice.count; i++)
-        self->values[i] /= total;
+    if (result->role != ROLE_COUNTER)
+        for (size_t i = 0; i < slice.count; i++)
+            self->values[i] /= total;
     return true;
 }
 

@@ -17,9 +17,10 @@ void sum_add(const struct dtype *dtype, double *sums, const void *values, size_t
             dtype_maximum(dtype, sums, values, count);
         return;
     }
-    if (dtype == dtype_f32 && !first) { /* The usual case, in one pass. */
+    if (dtype == dtype_f32) { /* The usual case, in one pass. */
+        const float *floats = values;
         for (size_t i = 0; i < count; i++)
-            sums[i] += weight * ((const float *)values)[i];
+            sums[i] = first ? weight * floats[i] : sums[i] + weight * floats[i];
         return;
     }
     for (size_t at = 0; at < count; at += PIECE) {

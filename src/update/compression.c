@@ -153,7 +153,7 @@ static void quantize(struct entries *entries, size_t count)
         const size_t end = min_size(first + BLOCK, count);
         float largest = 0;
         for (size_t i = first; i < end; i++)
-            largest = fmaxf(largest, fabsf(entries->chosen[i]));
+            largest = fabsf(entries->chosen[i]) > largest ? fabsf(entries->chosen[i]) : largest;
         const float scale = entries->scales[first / BLOCK] = largest / LARGEST_VALUE;
         /* A subnormal scale is too coarse to keep the values in range. They wait for a later round.
          */
