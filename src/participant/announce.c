@@ -41,7 +41,7 @@ void announce_start(const struct federation *federation, bool validates)
     if (is_robust(strategy_of(options->config)) && options->config->compression == COMPRESSION_TOPK)
         emit(run->events, EVENT_WARNING,
              "strategy: %s drops the entries that few sites send, so under topk it learns more "
-             "slowly; int8 costs it nothing",
+             "slowly; prefer int8",
              options->config->strategy);
     announce_privacy(federation);
     if (run->round > 0)
