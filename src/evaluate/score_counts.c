@@ -114,8 +114,8 @@ static json_t *take_means(const struct checkpoint *counts, enum evaluation_data 
 {
     const struct name prefix = prefix_of(data, "figure.");
     json_t *means = json_object();
-    for (const struct tensor *each = counts->tensors; each < counts->tensors + counts->count;
-         each++) {
+    for (size_t i = 0; i < counts->count; i++) {
+        const struct tensor *each = &counts->tensors[i];
         const double *figure = each->data;
         if (starts_with(each->name, prefix.text) && each->count == FIGURE_COUNTS)
             means = json_with(means, each->name + strlen(prefix.text),

@@ -145,7 +145,8 @@ static bool copy_tensors(const struct checkpoint *state, const struct checkpoint
                          struct error *err)
 {
     const bool may_lack = *checkpoint_text(state, INHERITED_KEY);
-    for (const struct tensor *to = into->tensors; to < into->tensors + into->count; to++) {
+    for (size_t index = 0; index < into->count; index++) {
+        const struct tensor *to = &into->tensors[index];
         const struct tensor *from = checkpoint_find(state, to->name);
         const bool fits = from && from->dtype == to->dtype && tensor_same_shape(from, to);
         if (!fits && !may_lack)

@@ -22,10 +22,10 @@ struct checkpoint *encoding_outline(const struct stage *stage, const struct conf
 {
     struct checkpoint *large = checkpoint_create(err), *all = checkpoint_create(err);
     bool made = large && all;
-    for (const struct tensor *each = layout->tensors;
-         made && each < layout->tensors + layout->count; each++)
-        made = is_encoded(each) ? view_add(large, "", each, err)
-                                : view_add(all, WHOLE_PREFIX, each, err);
+    for (size_t i = 0; made && i < layout->count; i++)
+        made = is_encoded(&layout->tensors[i])
+                   ? view_add(large, "", &layout->tensors[i], err)
+                   : view_add(all, WHOLE_PREFIX, &layout->tensors[i], err);
     struct checkpoint *outline = made && stage->declare(config, large, updates, all, err)
                                      ? checkpoint_outline(all, err)
                                      : NULL;
