@@ -210,7 +210,7 @@ bool reduce(struct reduction job, struct error *err)
         weights_add(&total, job.terms[i].weights);
     if (strategy->divides_by_steps)
         job.options.learning_rate = rate_for_steps(total);
-    if (strategy->choose) {
+    if (strategy->choose && job.count > 1) {
         if (!(job.terms = strategy->choose(&job, err)))
             return false;
         job.count = 1;

@@ -104,11 +104,13 @@ static json_t *with_own_scores(const struct chain *chain, json_t *pooled)
     struct storage *home = private_view(chain->run).storage;
     json_t *own = final_scores_kept(home, chain->options->ids.first, pooled);
     final_scores_add_kept(pooled, home);
-    const bool stands_in =
-        own && is_of_test_data(own) && (scores_count(pooled) == 0 || !is_of_test_data(pooled));
-    json_decref(stands_in ? pooled : own);
-    json_object_del(stands_in ? own : NULL, "worker");
-    return stands_in ? json_with(own, "withheld", json_true()) : pooled;
+    if (own && is_of_test_data(own) && (scores_count(pooled) == 0 || !is_of_test_data(pooled))) {
+        json_decref(pooled);
+        json_object_del(own, "worker");
+        return json_with(own, "withheld", json_true());
+    }
+    json_decref(own);
+    return pooled;
 }
 
 struct final_pass {
