@@ -79,27 +79,15 @@ foreach name, recipe : kernel_sets
 endforeach
 
 subdir('data')
-subdir('engine/gpu/kernels')
+subdir('nn')
+subdir('engine')
 
-engine = static_library('engine', data_sources,
+engine = static_library('engine', data_sources, nn_sources, engine_sources,
   files(
     'aggregate/blas_algebra.c',
     'base/pool.c',
-    'engine/agreement.c', 'engine/cpu.c', 'engine/gpu/cuda.c', 'engine/gpu/device.c', 'engine/gpu/feed.c',
-    'engine/gpu/gpu.c', 'engine/gpu/layers/map.c', 'engine/gpu/layers/norm.c', 'engine/gpu/layers/window.c',
-    'engine/gpu/network.c', 'engine/gpu/opencl.c', 'engine/gpu/optimizer.c', 'engine/gpu/parameters.c',
-    'engine/gpu/recordings.c', 'engine/gpu/sums.c', 'engine/score.c', 'engine/types.c',
     'fs/walk.c',
     'kernels/blas_threads.c', 'kernels/dispatch.c',
-    'nn/build.c', 'nn/clipping.c', 'nn/layers/activation.c', 'nn/layers/batch_norm.c', 'nn/layers/convolution.c',
-    'nn/layers/convolution_build.c', 'nn/layers/convolution_depthwise.c',
-    'nn/layers/convolution_direct.c', 'nn/layers/convolution_examples.c',
-    'nn/layers/convolution_image.c',
-    'nn/layers/convolution_tiled.c', 'nn/layers/convolution_winograd.c',
-    'nn/layers/dropout.c', 'nn/layers/gate.c', 'nn/layers/group_norm.c', 'nn/layers/in_blocks.c',
-    'nn/layers/linear_sparse.c', 'nn/layers/pool.c', 'nn/layers/winograd_wave.c', 'nn/links.c',
-    'nn/model.c', 'nn/models/custom.c', 'nn/models/efficientnet.c', 'nn/models/resnet.c',
-    'nn/models/simple_cnn.c', 'nn/network.c', 'nn/parameter.c', 'nn/plan.c',
     'offline/audit.c', 'offline/audit_results.c', 'offline/audit_signatures.c',
     'offline/exposure.c', 'offline/planned_budget.c', 'offline/average.c', 'offline/classifier.c',
     'offline/final_metrics.c', 'offline/inspect.c',

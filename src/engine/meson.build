@@ -1,0 +1,7 @@
+subdir('gpu/kernels')
+
+engine_sources = files(
+  'agreement.c', 'cpu.c', 'gpu/cuda.c', 'gpu/device.c', 'gpu/feed.c', 'gpu/gpu.c',
+  'gpu/layers/map.c', 'gpu/layers/norm.c', 'gpu/layers/window.c', 'gpu/network.c', 'gpu/opencl.c',
+  'gpu/optimizer.c', 'gpu/parameters.c', 'gpu/recordings.c', 'gpu/sums.c', 'score.c', 'types.c',
+)
