@@ -139,7 +139,7 @@ static bool run(const struct arguments *arguments, struct error *err)
                 argument_number(arguments, "seconds", 0, 3600, &seconds, err) &&
                 (bench.engine = engine_create(options, err)) &&
                 images_generate(&bench.images, BATCHES * options->batch_size, CLASSES,
-                                options->model.image_size, 0, SPLIT_TRAIN, err) &&
+                                picture_form(options->model.image_size), 0, SPLIT_TRAIN, err) &&
                 (bench.order = allocate(bench.images.count, sizeof *bench.order, err)) &&
                 crypto_start(err) &&
                 (bench.times = allocate(MAX_STEPS, sizeof *bench.times, err)) &&

@@ -365,9 +365,10 @@ static bool generate(const struct arguments *arguments, struct error *err)
     for (size_t i = 0; done && i < classes; i++)
         done = json_array_append_new(names, json_sprintf("stripes%zu", i)) == 0 || fail_memory(err);
     done = done &&
-           images_generate(&parts[SPLIT_TRAIN], count, classes, side, seed, SPLIT_TRAIN, err) &&
-           images_generate(&parts[SPLIT_TEST], divide_up(count, 5), classes, side, seed, SPLIT_TEST,
-                           err) &&
+           images_generate(&parts[SPLIT_TRAIN], count, classes, picture_form(side), seed,
+                           SPLIT_TRAIN, err) &&
+           images_generate(&parts[SPLIT_TEST], divide_up(count, 5), classes, picture_form(side),
+                           seed, SPLIT_TEST, err) &&
            pack_write(arguments->operands[1], &pack, err);
     pack_release(&pack);
     json_decref(names);

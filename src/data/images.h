@@ -1,21 +1,47 @@
-/* Labelled images, as bytes: in memory, or in a cache on disk if they are too many for that. */
+/* Labelled examples: in memory, or in a cache on disk if they are too many for that. */
 #pragma once
 
+#include "base/task.h"
 #include "data/dataset_index.h"
 #include "data/image_cache.h"
 
+/* In a mask, a pixel that has no class. */
+enum { IGNORED_PIXEL = 255 };
+
+/* An example's record is its input, [channel][row][column]. For segmentation a mask follows, with
+ * a byte for each position, and then zeros up to a whole float if the input has floats. */
+struct example_form {
+    struct shape shape;
+    bool floats; /* To be taken as they are. Otherwise bytes, which are to be normalized. */
+    enum task task;
+    size_t targets; /* Floats for each example: for multilabel and regression. */
+};
+
+static inline struct example_form picture_form(size_t side)
+{
+    return (struct example_form){{3, side, side}};
+}
+
+static inline size_t input_bytes(struct example_form form)
+{
+    return size_product(shape_elements(form.shape), form.floats ? sizeof(float) : 1);
+}
+
+static inline size_t example_bytes(struct example_form form)
+{
+    const size_t mask = form.task == TASK_SEGMENTATION ? shape_positions(form.shape) : 0;
+    return size_sum(input_bytes(form), form.floats ? round_up(mask, sizeof(float)) : mask);
+}
+
 struct images {
-    size_t count, side;
-    uint8_t *pixels; /* [image][3][side][side], unless there is a cache. */
-    uint32_t *labels;
+    size_t count;
+    struct example_form form;
+    uint8_t *pixels;  /* The records, unless there is a cache. */
+    uint32_t *labels; /* Zeros if the task has no single class. */
+    float *targets;   /* [example][form.targets] */
     struct image_cache *cache;
     uint32_t *slots; /* Where each image is in the cache. */
 };
-
-static inline size_t image_bytes(size_t side)
-{
-    return 3 * side * side;
-}
 
 /* Borrows from `all`. */
 struct images images_slice(const struct images *all, size_t first, size_t count);
@@ -28,8 +54,15 @@ bool images_fetch(const struct images *images, const uint32_t *indices, size_t c
                   struct error *err);
 const uint8_t *fetched_pixels(const struct images *images, const uint32_t *indices, size_t place);
 
+static inline const uint8_t *fetched_mask(const struct images *images, const uint32_t *indices,
+                                          size_t place)
+{
+    return fetched_pixels(images, indices, place) + input_bytes(images->form);
+}
+
 /* Release whether these succeed or not. */
-bool images_reserve(struct images *images, size_t count, size_t side, struct error *err);
+bool images_reserve(struct images *images, size_t count, struct example_form form,
+                    struct error *err);
 
 /* Some of a split's images, by distinct indices. NULL stands for the first `count`. */
 struct selection {
@@ -45,11 +78,12 @@ static inline struct selection whole_split(const struct dataset_index *dataset, 
 
 /* Loads the selections one after the other, in one pass over the files. */
 bool images_load(struct images *images, const struct dataset_index *dataset,
-                 const struct selection *selections, size_t selection_count, size_t side,
+                 const struct selection *selections, size_t selection_count, struct shape shape,
                  struct error *err);
 
-/* Classes that differ in their stripes and colour, under noise: for trying things without data. */
-bool images_generate(struct images *images, size_t count, size_t classes, size_t side,
+/* Classes that differ in their stripes and colour, under noise: for trying things without data.
+ * Targets are 1 for the class and 0 for the others, and masks show its bright stripes. */
+bool images_generate(struct images *images, size_t count, size_t classes, struct example_form form,
                      uint64_t seed, enum split split, struct error *err);
 
 void images_release(struct images *images);

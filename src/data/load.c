@@ -40,10 +40,10 @@ static bool place_image(struct loader *self, const struct raster *raster, size_t
     const struct preparation *preparation = &self->dataset->options.preparation;
     self->loaded++;
     if (!images->cache)
-        return raster_fit(raster, preparation, images->pixels + place * image_bytes(images->side),
-                          images->side, err);
+        return raster_fit(raster, preparation, images->pixels + place * example_bytes(images->form),
+                          images->form.shape, err);
     images->slots[place] = (uint32_t)images->cache->count;
-    return raster_fit(raster, preparation, self->square, images->side, err) &&
+    return raster_fit(raster, preparation, self->square, images->form.shape, err) &&
            image_cache_append(images->cache, self->square, err);
 }
 
@@ -93,25 +93,27 @@ static bool visit(void *context, struct walk *walk, struct walk_entry entry, str
 }
 
 /* The whole set decides, and not only our share: the other shares may be loaded on this machine. */
-static bool make_room(struct loader *self, size_t count, size_t side, struct error *err)
+static bool make_room(struct loader *self, size_t count, struct example_form form,
+                      struct error *err)
 {
     struct images *images = self->images;
     size_t all = 0;
     for (enum split split = 0; split < SPLIT_COUNT; split++)
         all += self->dataset->counts[split];
     const size_t spare = memory_spare();
-    if (count == 0 || size_product(all, image_bytes(side)) <= spare / MEMORY_DIVISOR)
-        return images_reserve(images, count, side, err);
+    if (count == 0 || size_product(all, example_bytes(form)) <= spare / MEMORY_DIVISOR)
+        return images_reserve(images, count, form, err);
     *images =
-        (struct images){count, side, .cache = image_cache_open(count, image_bytes(side), err)};
+        (struct images){count, form, .cache = image_cache_open(count, example_bytes(form), err)};
     if (images->cache)
         return (images->labels = allocate(count, sizeof *images->labels, err)) &&
                (images->slots = allocate(count, sizeof *images->slots, err)) &&
-               (self->square = allocate(1, image_bytes(side), err));
-    if (size_product(count, image_bytes(side)) < spare)
-        return images_reserve(images, count, side, err);
+               (self->square = allocate(1, example_bytes(form), err));
+    if (size_product(count, example_bytes(form)) < spare)
+        return images_reserve(images, count, form, err);
     error_append(err, "; set TMPDIR to a folder on a local disk with room for them");
-    return fail_within(err, "%zu pictures of %zux%zu do not fit in memory", count, side, side);
+    return fail_within(err, "%zu pictures of %zux%zu do not fit in memory", count, form.shape.width,
+                       form.shape.height);
 }
 
 static bool plan(struct loader *self, const struct selection *selections, size_t selection_count,
@@ -144,14 +146,14 @@ static bool plan(struct loader *self, const struct selection *selections, size_t
 }
 
 bool images_load(struct images *images, const struct dataset_index *dataset,
-                 const struct selection *selections, size_t selection_count, size_t side,
+                 const struct selection *selections, size_t selection_count, struct shape shape,
                  struct error *err)
 {
     struct loader self = {dataset, images};
     size_t count = 0;
     for (size_t i = 0; i < selection_count; i++)
         count += selections[i].count;
-    const bool walked = make_room(&self, count, side, err) &&
+    const bool walked = make_room(&self, count, (struct example_form){shape}, err) &&
                         plan(&self, selections, selection_count, err) &&
                         (count == 0 || walk_files(dataset->path, visit, &self, err));
     for (enum split split = 0; split < SPLIT_COUNT; split++)

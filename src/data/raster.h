@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/shape.h"
 #include "config/config.h"
 
 enum { MAX_PIXELS = 1 << 27 };
@@ -77,6 +78,6 @@ struct value_range raster_extent(const struct raster *raster);
 /* The byte that a value becomes. */
 uint8_t level_of(double value, enum sample_type type, const struct preparation *preparation);
 
-/* Writes square[3][side][side]. Resizes as torchvision does: bilinear, and antialiased. */
-bool raster_fit(const struct raster *raster, const struct preparation *preparation, uint8_t *square,
-                size_t side, struct error *err);
+/* Writes to[channel][row][column]. Resizes as torchvision does: bilinear, and antialiased. */
+bool raster_fit(const struct raster *raster, const struct preparation *preparation, uint8_t *to,
+                struct shape shape, struct error *err);

@@ -102,8 +102,9 @@ static void copy_square(const struct raster *raster, uint8_t *square, ptrdiff_t 
 }
 
 bool raster_fit(const struct raster *raster, const struct preparation *preparation, uint8_t *square,
-                size_t side, struct error *err)
+                struct shape shape, struct error *err)
 {
+    const size_t side = shape.width;
     const size_t width = raster->width, height = raster->height, area = side * side;
     const bool converts = raster->type != SAMPLE_U8 || pixel_range_applies(preparation, SAMPLE_U8);
     if (!converts && width == side && height == side) {

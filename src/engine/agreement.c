@@ -129,7 +129,7 @@ bool check_agreement(struct engine *engine, const struct engine_options *options
     struct images images = {0};
     struct results wanted = {0}, found = {0};
     const bool agrees =
-        cpu && images_generate(&images, IMAGES, CLASSES, SIDE, 0, SPLIT_TRAIN, err) &&
+        cpu && images_generate(&images, IMAGES, CLASSES, picture_form(SIDE), 0, SPLIT_TRAIN, err) &&
         take_step(cpu, &images, wanted.gradients, &wanted, err) &&
         take_step(engine, &images, wanted.gradients, &found, err) &&
         is_close("logits are", found.logits, wanted.logits, COUNT_OF(found.logits), tolerance,

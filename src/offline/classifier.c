@@ -93,7 +93,7 @@ json_t *classifier_score(struct classifier *self, const char *path, struct data_
     json_t *result = NULL;
     if ((all.count > 0 || fail(err, "%s holds no pictures", path)) &&
         dataset_relabel(dataset, description->classes, err) &&
-        images_load(&images, dataset, &all, 1, description->image_size, err))
+        images_load(&images, dataset, &all, 1, picture_form(description->image_size).shape, err))
         result = score_images(self->engine, &images, description->classes, NULL, err);
     json_object_set_new(result, "file", json_safe_string(path));
     json_object_set_new(result, "data",
@@ -132,10 +132,10 @@ json_t *classifier_classify(struct classifier *self, const char *path, size_t to
     json_t *result = NULL;
     double *probabilities = allocate(self->engine->classes, sizeof *probabilities, err);
     if (probabilities && file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
-        images_reserve(&image, 1, self->description.image_size, err) &&
+        images_reserve(&image, 1, picture_form(self->description.image_size), err) &&
         ((image_decode(&picture, &file, err) &&
-          raster_fit(&picture.raster, &self->description.preparation, image.pixels, image.side,
-                     err)) ||
+          raster_fit(&picture.raster, &self->description.preparation, image.pixels,
+                     image.form.shape, err)) ||
          fail_within(err, "%s", path))) {
         const float *logits = self->engine->type->predict(self->engine, &image, err);
         result = logits ? list_top(self, path, top, logits, probabilities, err) : NULL;

@@ -68,7 +68,7 @@ void batch_fill(struct value *input, const struct images *images, const uint32_t
     float levels[3][256];
     normalization_levels(normalization, levels);
 
-    const size_t side = images->side;
+    const size_t side = images->form.shape.width;
     struct view views[BLOCK];
     for (size_t first = 0; first < count; first += BLOCK) {
         const size_t lanes = min_size(BLOCK, count - first);

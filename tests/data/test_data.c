@@ -62,11 +62,12 @@ static uint32_t check_set(struct path path, const char *second_class, int tint, 
               json_array_size(dataset->classes) == 2);
     ck_assert_str_eq(json_string_value(json_array_get(dataset->classes, 1)), second_class);
     ck_assert_uint_eq(dataset->skipped, skipped);
-    MUST(images_load(&train, dataset, &(struct selection){SPLIT_TRAIN, (uint32_t[]){2, 0}, 2}, 1, 8,
-                     &err));
-    MUST(images_load(&test, dataset, &(struct selection){SPLIT_TEST, NULL, 1}, 1, SIDE, &err));
+    MUST(images_load(&train, dataset, &(struct selection){SPLIT_TRAIN, (uint32_t[]){2, 0}, 2}, 1,
+                     picture_form(8).shape, &err));
+    MUST(images_load(&test, dataset, &(struct selection){SPLIT_TEST, NULL, 1}, 1,
+                     picture_form(SIDE).shape, &err));
     ck_assert(train.labels[0] == 1 && train.labels[1] == 0 && test.labels[0] == 0);
-    ck_assert(train.pixels[0] == 30 && train.pixels[image_bytes(8)] == 10);
+    ck_assert(train.pixels[0] == 30 && train.pixels[example_bytes(train.form)] == 10);
     ck_assert(test.pixels[AREA - 1] == 40 && test.pixels[3 * AREA - 1] == 40 + 2 * tint);
     const uint32_t checksum = dataset->checksum;
     images_release(&train);

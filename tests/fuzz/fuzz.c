@@ -69,7 +69,7 @@ static void fuzz_data(const struct bytes *bytes)
             contents.images > 0 && contents.image.raster.origin) {
             const struct raster last = contents_raster(&contents, contents.images - 1);
             if (last.width * last.height < 1 << 20)
-                raster_fit(&last, &preparation, square, 2, &failure);
+                raster_fit(&last, &preparation, square, picture_form(2).shape, &failure);
         }
         contents_release(&contents);
     }

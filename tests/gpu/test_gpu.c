@@ -138,7 +138,8 @@ static struct side run_trial(const struct trial *trial, const char *device)
     struct side side = {engine_create(&options, &err), checkpoint_create(&err)};
     struct engine *engine = side.engine;
     struct images images;
-    MUST(engine && images_generate(&images, IMAGES, CLASSES, trial->side, 0, SPLIT_TRAIN, &err));
+    MUST(engine && images_generate(&images, IMAGES, CLASSES, picture_form(trial->side), 0,
+                                   SPLIT_TRAIN, &err));
     struct checkpoint *model = engine->layout.state_dict;
     MUST(engine->type->declare_state(engine, side.state, &err) &&
          checkpoint_add_per_parameter(side.state, "offset.", model, &err) &&
@@ -253,10 +254,11 @@ START_TEST(other_images_at_the_same_address_are_not_taken_for_the_kept_ones)
     for (struct side *side = sides; side < sides + COUNT_OF(sides); side++) {
         struct engine *engine = side->engine;
         struct images images;
-        MUST(images_generate(&images, BATCH, CLASSES, trial.side, 1, SPLIT_TRAIN, &err));
+        MUST(images_generate(&images, BATCH, CLASSES, picture_form(trial.side), 1, SPLIT_TRAIN,
+                             &err));
         const struct batch batch = {&images, NULL, BATCH, {.random = &(struct random){0}}};
         MUST(engine->type->compute_gradients(engine, &batch, &(struct metrics){0}, &err));
-        memset(images.pixels, 7, BATCH * image_bytes(trial.side));
+        memset(images.pixels, 7, BATCH * example_bytes(images.form));
         const float *logits = engine->type->predict(engine, &images, &err);
         MUST(logits);
         memcpy(side->logits, logits, sizeof side->logits);

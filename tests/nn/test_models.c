@@ -133,7 +133,7 @@ static struct engine *train_briefly(struct optimizer_options optimizer, bool tel
                                                .optimizer = optimizer},
                       &err);
     struct images images;
-    MUST(engine && images_generate(&images, 7, 5, 16, 0, SPLIT_TRAIN, &err));
+    MUST(engine && images_generate(&images, 7, 5, picture_form(16), 0, SPLIT_TRAIN, &err));
     const struct network *network = cpu_of(engine)->network;
     struct random random = {1};
     engine->type->initialize(engine, 0);

@@ -74,7 +74,7 @@ int main(int argc, char **argv)
     /* These images only carry the labels. */
     struct images images;
     struct metrics metrics = {0};
-    require(images_reserve(&images, batch, input->shape[2], &err));
+    require(images_reserve(&images, batch, picture_form(input->shape[2]), &err));
     memcpy(images.labels, checkpoint_find(in, "labels")->data, batch * sizeof *images.labels);
     require(feed_send(&gpu->feed,
                       &(struct batch){&images,

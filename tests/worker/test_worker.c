@@ -107,7 +107,7 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
         pixels[i] = i % SIDE;
     for (int trial = 0; trial < 100; trial++) {
         char row[SIDE + 1] = "";
-        batch_fill(&input, &(struct images){1, SIDE, pixels}, NULL, 1, &as_bytes,
+        batch_fill(&input, &(struct images){1, picture_form(SIDE), pixels}, NULL, 1, &as_bytes,
                    (struct augmentation){1, FLIP_AT_RANDOM, &random});
         for (size_t column = 0; column < SIDE; column++)
             row[column] = (char)('0' + lroundf(data[value_index(&input, 0, 0, column)]));
@@ -131,8 +131,8 @@ START_TEST(a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch)
     for (size_t i = 0; i < sizeof pixels; i++)
         pixels[i] = i % SIDE;
     for (size_t parity = 0; parity < 2; parity++) {
-        batch_fill(&input, &(struct images){IMAGES, SIDE, pixels}, order, IMAGES, &as_bytes,
-                   (struct augmentation){.flip = parity ? FLIP_ODD : FLIP_EVEN});
+        batch_fill(&input, &(struct images){IMAGES, picture_form(SIDE), pixels}, order, IMAGES,
+                   &as_bytes, (struct augmentation){.flip = parity ? FLIP_ODD : FLIP_EVEN});
         for (size_t i = 0; i < IMAGES; i++)
             ck_assert_int_eq(lroundf(data[value_index(&input, i, 0, 0)]), order[i] % 2 == parity);
     }

@@ -174,20 +174,22 @@ bool pack_load(struct pack *pack, const struct dataset_index *dataset, struct se
     for (size_t i = 0; i < selection.count; i++)
         pack->identities[split][i] =
             dataset->identities[split][selection.indices ? selection.indices[i] : i];
-    return images_load(&pack->splits[split], dataset, &selection, 1, side, err) &&
+    return images_load(&pack->splits[split], dataset, &selection, 1, picture_form(side).shape,
+                       err) &&
            (split != SPLIT_TRAIN || !dataset->groups || take_groups(pack, dataset, selection, err));
 }
 
 static bool write_split(struct archive_writer *tar, enum split split, const struct images *images,
                         struct error *err)
 {
-    const size_t size = image_bytes(images->side), most = divide_up(PART_BYTES, max_size(size, 1));
+    const size_t size = example_bytes(images->form),
+                 most = divide_up(PART_BYTES, max_size(size, 1));
     struct bytes part = {0};
     bool written = true;
     for (size_t first = 0; written && first < images->count; first += most) {
         const struct images slice =
             images_slice(images, first, min_size(most, images->count - first));
-        const uint32_t header[] = {(uint32_t)slice.side, (uint32_t)slice.count};
+        const uint32_t header[] = {(uint32_t)slice.form.shape.width, (uint32_t)slice.count};
         part.size = 0;
         written =
             images_fetch(&slice, NULL, slice.count, err) &&

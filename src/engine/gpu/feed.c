@@ -7,7 +7,7 @@ static size_t classes_of(const struct feed *self)
 
 static size_t slot_bytes(const struct feed *self)
 {
-    return image_bytes(self->network->graph->input.width);
+    return example_bytes(picture_form(self->network->graph->input.width));
 }
 
 bool feed_plan(struct feed *self, struct gpu_network *network, double label_smoothing,
