@@ -120,7 +120,7 @@ static bool run(const struct arguments *arguments, struct error *err)
     }
     struct bench bench = {
         {config->device_name,
-         {name ? name : config->model_name, config->layers, CLASSES, (size_t)config->image_size, -1,
+         {name ? name : config->model_name, config->layers, CLASSES, config_shape(config).width, -1,
           -1, config->normalization == NORMALIZE_GROUP},
          {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}},
          (size_t)config->batch_size,

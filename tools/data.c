@@ -249,7 +249,7 @@ static json_t *write_site(const struct source *source, const struct partitions p
     bool loaded = path != NULL;
     for (enum split split = 0; loaded && split < SPLIT_COUNT; split++)
         loaded = pack_load(&pack, source->dataset, share_of(&parts[split], split, site),
-                           (size_t)source->config->image_size, err);
+                           config_shape(source->config).width, err);
     json_t *entry =
         loaded && pack_write(path, &pack, err)
             ? json_or_fail(
@@ -289,7 +289,7 @@ static bool write_pack(const struct arguments *arguments, const struct source *s
                        const struct selection *parts, size_t count, struct error *err)
 {
     struct pack pack = {source->dataset->classes, preparation_from(source->config)};
-    size_t side = (size_t)source->config->image_size;
+    size_t side = config_shape(source->config).width;
     bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err);
     for (size_t i = 0; done && i < count; i++)
         done = pack_load(&pack, source->dataset, parts[i], side, err);

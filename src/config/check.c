@@ -37,10 +37,37 @@ bool config_check_reading(const struct config *config, struct error *err)
     return check_rules(rules, COUNT_OF(rules), err);
 }
 
+static const struct {
+    const char *losses, *figures;
+} tasks[] = {
+    [TASK_MULTICLASS] =
+        {"cross_entropy focal",
+         "accuracy balanced_accuracy auc loss precision recall f1 own_mix_accuracy"},
+    [TASK_MULTILABEL] = {"binary_cross_entropy focal", "auc accuracy loss precision recall f1"},
+    [TASK_REGRESSION] = {"mse l1", "mse mae r2 loss"},
+    [TASK_SEGMENTATION] = {"dice_cross_entropy dice cross_entropy focal", "dice accuracy loss"},
+};
+
+static bool check_suits_task(const struct config *config, const char *key, const char *value,
+                             const char *choices, struct error *err)
+{
+    return is_among(value, choices) ||
+           fail_usage(err, "%s is '%s', but with task: %s it must be one of: %s", key, value,
+                      config_choice(config, "task").text, choices);
+}
+
+static bool check_task(const struct config *config, struct error *err)
+{
+    return config->loss == LOSS_OF_TASK ||
+           check_suits_task(config, "loss", config_choice(config, "loss").text,
+                            tasks[config->task].losses, err);
+}
+
 static bool check_training(const struct config *config, struct error *err)
 {
     const bool custom = strcmp(config->model_name, "custom") == 0,
                sgd = config->optimizer == CHOSEN_SGD, muon = config->optimizer == CHOSEN_MUON;
+    const struct shape shape = config_shape(config);
     const bool by_sizes = config->partition == PARTITION_SIZES;
     const struct rule rules[] = {
         {custom && json_array_size(config->layers) == 0,
@@ -58,7 +85,10 @@ static bool check_training(const struct config *config, struct error *err)
          "partition: sizes needs partition_sizes, with one number for each of num_partitions"},
         {!by_sizes && config->partition_sizes.count > 0,
          "partition_sizes is only read with partition: sizes"},
-        {(config->augment & AUGMENT_CROP) && config->crop_padding >= config->image_size,
+        {shape.height > 1 && max_size(shape.height, shape.width) > MAX_IMAGE_SIZE,
+         "image_size must be at most 1024 each way, unless it is a sequence's [1, length]"},
+        {(config->augment & AUGMENT_CROP) &&
+             (size_t)config->crop_padding >= min_size(shape.height, shape.width),
          "crop_padding must be less than image_size"},
         {(config->augment & AUGMENT_FLIP) && (config->augment & AUGMENT_ALTERNATING_FLIP),
          "augment takes flip or alternating_flip, not both"},
@@ -169,9 +199,9 @@ bool config_check_for_worker(const struct config *config, struct error *err)
 
 bool config_check(const struct config *config, struct error *err)
 {
-    return config_check_reading(config, err) && check_training(config, err) &&
-           config_check_combination(config, err) && check_federation(config, err) &&
-           check_privacy(config, err);
+    return config_check_reading(config, err) && check_task(config, err) &&
+           check_training(config, err) && config_check_combination(config, err) &&
+           check_federation(config, err) && check_privacy(config, err);
 }
 
 bool config_check_for_engine(const struct config *config, struct error *err)
@@ -181,10 +211,6 @@ bool config_check_for_engine(const struct config *config, struct error *err)
              (config->optimizer != CHOSEN_SGD || config->learning_rate == 0),
          "strategy: scaffold corrects plain gradient steps, so it needs optimizer: sgd and a "
          "learning_rate above 0"},
-        {!is_among(config->best_by,
-                   "accuracy balanced_accuracy auc loss precision recall f1 own_mix_accuracy"),
-         "best_by must be accuracy, balanced_accuracy, auc, loss, precision, recall, f1 or "
-         "own_mix_accuracy for fedavg_worker"},
         {config_stops_early(config) && config->client_fraction < 1 &&
              (config->partition == PARTITION_OWN || config_personalizes(config)),
          "with client_fraction each epoch is scored by other sites, so target_accuracy and "
@@ -194,5 +220,6 @@ bool config_check_for_engine(const struct config *config, struct error *err)
          "best_by: own_mix_accuracy is for simulations; with partition: own, accuracy is on each "
          "site's own pictures"},
     };
-    return check_rules(rules, COUNT_OF(rules), err);
+    return check_suits_task(config, "best_by", config->best_by, tasks[config->task].figures, err) &&
+           check_rules(rules, COUNT_OF(rules), err);
 }

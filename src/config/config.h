@@ -7,6 +7,9 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/shape.h"
+#include "base/task.h"
+#include "base/text.h"
 
 /* The value of a number that was given as "auto", "all", "none" or "default". */
 enum { UNSET = -1 };
@@ -14,18 +17,30 @@ enum { UNSET = -1 };
 /* Of one that has two such words, for the second. */
 enum { AUTO = -2 };
 
+enum { MAX_IMAGE_SIZE = 1024 };
+
 enum { MAX_KEYS = 128, MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200, MAX_MASKED_WORKERS = 100 };
 
 /* Each list is in the order of its key's choices. */
 enum { CHOSEN_FLOAT32, CHOSEN_MIXED };
 enum { NORMALIZE_BATCH, NORMALIZE_GROUP };
-enum { PARTITION_IID, PARTITION_DIRICHLET, PARTITION_CLASSES, PARTITION_SIZES, PARTITION_OWN };
+enum { LOSS_OF_TASK = LOSS_DICE_CROSS_ENTROPY + 1 };
+enum {
+    PARTITION_IID,
+    PARTITION_DIRICHLET,
+    PARTITION_CLASSES,
+    PARTITION_SIZES,
+    PARTITION_OWN,
+    PARTITION_GROUP,
+    PARTITION_SHARDS,
+    PARTITION_DIRICHLET_MIX
+};
 enum class_source { FROM_AUTO, FROM_FOLDER, FROM_FIRST_WORD, FROM_NAME, FROM_TABLE };
 enum fit { FIT_STRETCH, FIT_CROP, FIT_PAD };
 enum { AUGMENT_CROP = 1, AUGMENT_FLIP = 2, AUGMENT_ALTERNATING_FLIP = 4 };
 enum { CHOSEN_ADAM, CHOSEN_ADAMW, CHOSEN_SGD, CHOSEN_MUON };
 enum { STATE_KEEP, STATE_RESET };
-enum { RATE_CONSTANT, RATE_STEP, RATE_COSINE, RATE_ONE_CYCLE, RATE_LINEAR };
+enum { RATE_CONSTANT, RATE_STEP, RATE_COSINE, RATE_ONE_CYCLE, RATE_LINEAR, RATE_EXPONENTIAL };
 enum { EXCHANGE_PARAMETERS, EXCHANGE_GRADIENTS, EXCHANGE_NONE };
 enum { WEIGHTING_SAMPLES, WEIGHTING_EQUAL };
 enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
@@ -40,6 +55,10 @@ struct numbers {
     size_t count;
 };
 
+struct extent {
+    int64_t height, width;
+};
+
 struct class_weights {
     bool balanced;
     struct numbers listed;
@@ -50,21 +69,24 @@ struct config {
     double learning_rate;
     char *model_name, *device_name;
     json_t *layers;
+    int64_t task, loss;                                      /* See config_loss(). */
     char *data_path, *logging_path, *shared_dir, *init_from; /* NULL where none was given. */
 
-    char *branch_from, *labels_path, *file_column, *label_column, *group_column; /* Likewise. */
-    char *split_column;
-    json_t *classes, *ignore; /* Lists of texts, or NULL. */
+    char *branch_from, *labels_path, *file_column, *group_column; /* Likewise. */
+    char *split_column, *model_path;
+    json_t *classes, *ignore, *label_column; /* Lists of texts, or NULL. */
     int64_t class_from, fit;
     struct numbers pixel_range;
 
     double validation_fraction, partition_alpha;
-    int64_t partition, classes_per_partition, image_size, augment, crop_padding;
+    int64_t partition, classes_per_partition, channels, augment, crop_padding;
+    struct extent image_size;
     struct numbers partition_sizes, normalize_mean, normalize_std;
     bool score_mirrored;
 
     int64_t optimizer, optimizer_state, lr_schedule, lr_step_epochs;
     double momentum, weight_decay, lr_gamma, dropout, stochastic_depth, label_smoothing;
+    double clip_gradients;
     struct class_weights class_weights;
     bool nesterov, auto_freeze;
     char *freeze_before;
@@ -95,6 +117,25 @@ struct config {
     bool has_own_rule;    /* The caller combines the updates. No key sets it. */
     bool given[MAX_KEYS]; /* By a key's place in the table: whether the user set it. */
 };
+
+static inline enum loss loss_of_task(enum task task)
+{
+    return (const enum loss[]){LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MSE,
+                               LOSS_DICE_CROSS_ENTROPY}[task];
+}
+
+static inline enum loss config_loss(const struct config *config)
+{
+    return config->loss == LOSS_OF_TASK ? loss_of_task((enum task)config->task)
+                                        : (enum loss)config->loss;
+}
+
+/* With model_path, that of the model's input. */
+static inline struct shape config_shape(const struct config *config)
+{
+    return (struct shape){(size_t)config->channels, (size_t)config->image_size.height,
+                          (size_t)config->image_size.width};
+}
 
 static inline bool config_is_asynchronous(const struct config *config)
 {
@@ -205,7 +246,7 @@ static inline bool config_personalizes(const struct config *config)
 }
 
 /* The settings that all workers of a run must share. num_epochs is left out, since it may rise.
- * `init_from` is given by its content, since paths may differ. */
+ * `init_from` and `model_path` are given by their content, since paths may differ. */
 json_t *config_settings(const struct config *config, struct error *err);
 
 /* As run.json spells them, to fifteen digits. */
@@ -219,6 +260,9 @@ bool config_check_for_worker(const struct config *config, struct error *err);
 
 /* Whether a file or an override set the key, if only to its default. */
 bool config_gives(const struct config *config, const char *name);
+
+/* The word that a key of choices is set to. */
+struct name config_choice(const struct config *config, const char *name);
 
 bool config_has_default(const struct config *config, const char *name);
 

@@ -13,6 +13,7 @@
     }
 
 #define MANY 1e9
+#define MAX_AXIS 0x1p20
 #define BELOW_ONE 0, 1, .below_most = true
 #define POSITIVE 0, MANY, .above_least = true
 
@@ -22,6 +23,10 @@ static const struct key keys[] = {
     KEY(num_epochs, integer, "10", 1, 1e6, .local = true),
     KEY(num_partitions, integer, "5", 1, 10000),
     KEY(model_name, name, "SimpleCNN", .words = "SimpleCNN Resnet18 Resnet50 enet0 custom"),
+    KEY(model_path, path, NULL, .takes_url = true),
+    KEY(task, choice, "multiclass", .words = "multiclass multilabel regression segmentation"),
+    KEY(loss, choice, "default",
+        .words = "cross_entropy binary_cross_entropy focal mse l1 dice dice_cross_entropy default"),
     KEY(device_name, name, "cpu", .local = true),
     KEY(precision, choice, "float32", .words = "float32 mixed"),
     KEY(data_path, path, NULL, .local = true),
@@ -38,7 +43,7 @@ static const struct key keys[] = {
 
     KEY(labels_path, path, NULL, .local = true),
     KEY(file_column, text, NULL, .local = true),
-    KEY(label_column, text, NULL, .local = true),
+    KEY(label_column, texts, NULL, .local = true),
     KEY(group_column, text, NULL, .local = true),
     KEY(split_column, text, NULL, .local = true),
     KEY(ignore, texts, NULL, .local = true),
@@ -48,11 +53,13 @@ static const struct key keys[] = {
     KEY(fit, choice, "stretch", .words = "stretch crop pad"),
 
     KEY(validation_fraction, real, "0.02", BELOW_ONE),
-    KEY(partition, choice, "iid", .words = "iid dirichlet classes sizes own"),
+    KEY(partition, choice, "iid",
+        .words = "iid dirichlet classes sizes own group shards dirichlet_mix"),
     KEY(partition_alpha, real, "0.5", POSITIVE),
     KEY(classes_per_partition, integer, "2", 1, 65536),
     KEY(partition_sizes, numbers, NULL, POSITIVE),
-    KEY(image_size, integer, "32", 1, 1024),
+    KEY(channels, integer, "3", 1, MAX_AXIS),
+    KEY(image_size, extent, "32", 1, MAX_AXIS),
     KEY(normalize_mean, numbers, "0.5", -MANY, MANY),
     KEY(normalize_std, numbers, "0.5", POSITIVE),
     KEY(augment, choices, NULL, .words = "crop flip alternating_flip"),
@@ -63,8 +70,10 @@ static const struct key keys[] = {
     KEY(momentum, real, "0", BELOW_ONE),
     KEY(nesterov, flag, "false"),
     KEY(weight_decay, real, "0", 0, MANY),
+    KEY(clip_gradients, real, "none", POSITIVE, .words = "none"),
     KEY(optimizer_state, choice, "keep", .words = "keep reset"),
-    KEY(lr_schedule, choice, "constant", .words = "constant step cosine one_cycle linear"),
+    KEY(lr_schedule, choice, "constant",
+        .words = "constant step cosine one_cycle linear exponential"),
     KEY(lr_step_epochs, integer, "10", 1, MANY),
     KEY(lr_gamma, real, "0.1", POSITIVE),
     KEY(dropout, real, "default", BELOW_ONE, .words = "default"),
@@ -206,6 +215,14 @@ bool config_gives(const struct config *config, const char *name)
 {
     struct error ignored;
     return config->given[key_named(name, &ignored) - keys];
+}
+
+struct name config_choice(const struct config *config, const char *name)
+{
+    struct error ignored;
+    const struct key *key = key_named(name, &ignored);
+    const struct span word = word_at(key->words, *(const int64_t *)key_field(key, config));
+    return name_of("%.*s", SPAN(word));
 }
 
 bool key_set_text(const struct key *key, struct config *config, const char *text, struct error *err)

@@ -24,12 +24,15 @@ bool config_check(const struct config *config, struct error *err);
     "labels_path file_column label_column group_column split_column ignore classes class_from " \
     "pixel_range fit"
 
+/* Runs that differ in one of these have models that do not fit each other. */
+#define MODEL_KEYS "model_name model_path layers normalization task channels"
+
 /* A caller with a model and data of its own goes by none of these. */
 #define ENGINE_KEYS                                                                         \
     "model_name layers normalization precision image_size normalize_mean normalize_std "    \
     "pixel_range fit augment crop_padding score_mirrored learning_rate optimizer momentum " \
     "nesterov weight_decay lr_schedule lr_step_epochs lr_gamma dropout stochastic_depth "   \
-    "label_smoothing class_weights batch_size"
+    "label_smoothing class_weights batch_size model_path task loss channels clip_gradients"
 
 /* Those among READING_KEYS. */
 bool config_check_reading(const struct config *config, struct error *err);

@@ -93,19 +93,27 @@ static bool derive_paths(struct config *config, struct error *err)
     return config->shared_dir != NULL;
 }
 
-/* A server optimizer goes with FedProx's pull only if that is asked for. */
-static bool settle_pull(struct config *config)
+/* Those that depend on other keys. */
+static bool settle_defaults(struct config *config, struct error *err)
 {
+    static const char *const figures[] = {"accuracy", "auc", "mse", "dice"};
+    /* A server optimizer goes with FedProx's pull only if that is asked for. */
     if (strategy_of(config)->moment_count > 0 && !config_gives(config, "proximal_mu"))
         config->proximal_mu = 0;
-    return true;
+    /* One spelling, so that a worker that names the task's loss agrees with one that does not. */
+    if (config->loss == loss_of_task((enum task)config->task))
+        config->loss = LOSS_OF_TASK;
+    if (config_gives(config, "best_by"))
+        return true;
+    free(config->best_by);
+    return (config->best_by = duplicate(figures[config->task], err)) != NULL;
 }
 
 /* A fault that spans keys has no line, so the message names all that the keys came from. */
 static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
                      struct error *err)
 {
-    if (derive_paths(config, err) && config_inherit(config, err) && settle_pull(config) &&
+    if (derive_paths(config, err) && config_inherit(config, err) && settle_defaults(config, err) &&
         config_find_direction(config, err) && config_check(config, err) &&
         (!for_engine || config_check_for_engine(config, err)))
         return true;

@@ -8,21 +8,24 @@
 #include "config/load.h"
 #include "config/yaml.h"
 
-/* Covers the tensors alone, so either format and any metadata give the same. */
-static json_t *identify_weights(const char *path, struct error *err)
+/* Covers the tensors alone, so either format and any metadata give the same; and a graph, if the
+ * file is to give that too. */
+static json_t *identify_file(const char *key, const char *path, bool with_graph, struct error *err)
 {
     struct checkpoint *file = checkpoint_open_any(user_paths(), path, err);
-    uint32_t checksum = 0;
+    const char *graph = file && with_graph ? checkpoint_text(file, "graph") : "";
+    uint32_t checksum = checksum_add(0, graph, strlen(graph));
     const bool read =
         file && checksum_add_tensors(file, &checksum, err) && checkpoint_verify(file, err);
     checkpoint_destroy(file);
     if (read)
-        return json_sprintf("tensors with CRC-32 %s", checksum_format(checksum).text);
+        return json_sprintf("%s with CRC-32 %s", with_graph ? "a model" : "tensors",
+                            checksum_format(checksum).text);
     if (err->code == ENOENT) {
         err->kind = ERROR_USAGE;
         error_append(err, "; name a checkpoint file, such as one from fedavg_fetch");
     }
-    error_prefix(err, "init_from");
+    error_prefix(err, "%s", key);
     return NULL;
 }
 
@@ -35,9 +38,9 @@ json_t *config_settings(const struct config *config, struct error *err)
         const void *field = key_field(key, config);
         if (key->local)
             continue;
-        json_t *value = field == &config->init_from && config->init_from
-                            ? identify_weights(config->init_from, err)
-                            : key->type->to_json(key, field);
+        const char *path = key->type == &path_type ? *(char *const *)field : NULL;
+        json_t *value = path ? identify_file(key->name, path, field == &config->model_path, err)
+                             : key->type->to_json(key, field);
         if (json_object_set_new(settings, key->name, value) != 0) {
             json_decref(settings);
             return NULL;

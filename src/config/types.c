@@ -34,7 +34,7 @@ bool parse_number(const char *text, double *number)
     return length > 0 && *end == '\0' && isfinite(*number);
 }
 
-static struct span word_at(const char *words, int64_t index)
+struct span word_at(const char *words, int64_t index)
 {
     while (index-- > 0)
         words += strcspn(words, " ") + 1;
@@ -320,6 +320,25 @@ static json_t *numbers_to_json(const struct key *key, const void *field)
     return list;
 }
 
+static bool parse_extent(const struct key *key, void *field, struct written value,
+                         struct error *err)
+{
+    struct extent *extent = field;
+    if (value.count != 1 + (size_t)value.is_list)
+        return fail_usage(err, "%s takes one number, or [height, width]", key->name);
+    return parse_integer(key, &extent->height, value, err) &&
+           parse_integer(key, &extent->width, (struct written){value.words + value.is_list}, err);
+}
+
+static json_t *extent_to_json(const struct key *key, const void *field)
+{
+    (void)key;
+    const struct extent *extent = field;
+    return extent->height == extent->width
+               ? json_integer(extent->height)
+               : json_pack("[II]", (json_int_t)extent->height, (json_int_t)extent->width);
+}
+
 static void release_weights(void *field)
 {
     release_numbers(&((struct class_weights *)field)->listed);
@@ -358,4 +377,5 @@ const struct key_type text_type = {parse_text, text_to_json, release_text};
 const struct key_type texts_type = {parse_texts, texts_to_json, release_json, true};
 const struct key_type path_type = {parse_path, text_to_json, release_text};
 const struct key_type numbers_type = {parse_numbers, numbers_to_json, release_numbers, true};
+const struct key_type extent_type = {parse_extent, extent_to_json, .takes_list = true};
 const struct key_type weights_type = {parse_weights, weights_to_json, release_weights, true};

@@ -31,10 +31,13 @@ struct key_type {
 };
 
 extern const struct key_type integer_type, real_type, flag_type, name_type, path_type, choice_type,
-    choices_type, numbers_type, text_type, texts_type, weights_type, layers_type, tags_type;
+    choices_type, numbers_type, extent_type, text_type, texts_type, weights_type, layers_type,
+    tags_type;
 
 /* The `release` of a type whose field is a json_t. */
 void release_json(void *field);
+
+struct span word_at(const char *words, int64_t index);
 
 /* As YAML and its users write them: 1_000, 1e-3, yes. */
 bool parse_number(const char *text, double *number);

@@ -21,7 +21,7 @@ struct data_options data_options_from(const struct config *config)
 {
     return (struct data_options){config->labels_path,
                                  config->file_column,
-                                 config->label_column,
+                                 json_string_value(json_array_get(config->label_column, 0)),
                                  config->group_column,
                                  config->split_column,
                                  config->ignore,

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "checkpoint/any_format.h"
+#include "config/keys.h"
 
 /* With a roster, the model is opened again under its signature. */
 static bool verify(struct parent_run *self, const struct config *config, struct error *err)
@@ -100,11 +101,11 @@ static double epochs_done(const struct parent_run *parent_run)
 static bool check_fits(const struct parent_run *parent_run,
                        const struct federation_options *options, double epoch, struct error *err)
 {
-    static const char *const fixed[] = {"model_name", "layers", "normalization"};
     const struct config *config = options->config;
-    for (size_t i = 0; i < COUNT_OF(fixed); i++)
-        if (!parent_run_shares(parent_run, options, fixed[i]))
-            return fail_usage(err, "branch_from needs the same %s as its run", fixed[i]);
+    const struct key *key;
+    for (size_t i = 0; (key = key_at(i)); i++)
+        if (is_among(key->name, MODEL_KEYS) && !parent_run_shares(parent_run, options, key->name))
+            return fail_usage(err, "branch_from needs the same %s as its run", key->name);
     if (!parent_run_shares(parent_run, options, "local_tensors") ||
         config_personalizes(config) != config_personalizes(parent_run->run.config))
         return fail_usage(err,

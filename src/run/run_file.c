@@ -32,16 +32,29 @@ static json_t *unread_settings(const char *strategy)
                                              : json_object();
 }
 
+/* What the engine did before it had these keys. A run without the engine's keys needs none. */
+static json_t *later_settings(const json_t *settings)
+{
+    return json_object_get(settings, "layers")
+               ? json_pack("{sn ss ss si ss}", "model_path", "task", "multiclass", "loss",
+                           "default", "channels", 3, "clip_gradients", "none")
+               : json_object();
+}
+
 static bool migrate(json_t *file, struct error *err)
 {
     const int64_t format = json_integer_at(file, "format_version");
     json_t *settings = json_object_get(file, "settings"),
            *omitted = format < 3 ? omitted_settings() : json_object(),
+           *later = later_settings(settings),
            *unread =
                format < 4 ? unread_settings(json_text_at(settings, "strategy")) : json_object();
-    const bool migrated = omitted && unread && json_merge(settings, omitted, KEEP_EXISTING) &&
+    const bool migrated = omitted && later && unread &&
+                          json_merge(settings, later, KEEP_EXISTING) &&
+                          json_merge(settings, omitted, KEEP_EXISTING) &&
                           json_merge(settings, unread, REPLACE_EXISTING);
     json_decref(omitted);
+    json_decref(later);
     json_decref(unread);
     return migrated || fail_memory(err);
 }

@@ -140,7 +140,8 @@ const char *stored_run_model_name(const struct run *run)
     bool engine_joined = lists_classes(run, DATA_FILE);
     for (int64_t id = 0; config->partition == PARTITION_OWN && id < config->num_partitions; id++)
         engine_joined = engine_joined || lists_classes(run, site_name(id).text);
-    return engine_joined ? config->model_name : "external";
+    const bool is_exported = *json_text_at(json_object_get(run->file, "settings"), "model_path");
+    return !engine_joined ? "external" : is_exported ? "exported" : config->model_name;
 }
 
 json_t *stored_run_own(const struct run *run, json_t *record)

@@ -4,8 +4,6 @@
 #include "data/images.h"
 #include "nn/network.h"
 
-enum { MAX_IMAGE_SIZE = 1024 };
-
 /* A pixel becomes (byte / 255 - mean) / deviation. */
 struct normalization {
     double mean[3], deviation[3];

@@ -159,7 +159,7 @@ static bool load_after_validation(struct local_data *self, struct selection rest
     };
     images_release(&self->images);
     return images_load(&self->images, self->dataset, selections, COUNT_OF(selections),
-                       picture_form((size_t)self->config->image_size).shape, err);
+                       config_shape(self->config), err);
 }
 
 bool local_data_load(struct local_data *self, struct error *err)

@@ -252,7 +252,7 @@ static struct description describe(const struct federation_options *options, jso
     struct description description = {model_find(config->model_name)->name,
                                       json_object_get(options->settings, "layers"),
                                       classes,
-                                      (size_t)config->image_size,
+                                      config_shape(config).width,
                                       .score_mirrored = config->score_mirrored,
                                       preparation_from(config),
                                       config->normalization == NORMALIZE_GROUP};
