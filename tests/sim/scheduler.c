@@ -18,17 +18,18 @@ static void enter(void)
 {
     struct process *process = starting_process;
     void (*body)(struct process *) = starting_body;
-    struct task *task = process->world->current;
+    struct sim_task *task = process->world->current;
     swapcontext(&task->context, task->context.uc_link);
     body(process);
     task->running = false;
     setcontext(&process->world->scheduler);
 }
 
-void world_spawn(struct process *process, struct task *task, void (*body)(struct process *process))
+void world_spawn(struct process *process, struct sim_task *task,
+                 void (*body)(struct process *process))
 {
     struct world *world = process->world;
-    struct task *parent = world->current;
+    struct sim_task *parent = world->current;
     ucontext_t here;
     if (!task->stack)
         task->stack = malloc(STACK_BYTES);
@@ -55,13 +56,13 @@ void world_sleep(struct process *process, int64_t milliseconds)
 }
 
 /* The task that is due first; among equals, any. */
-static struct task *choose(struct world *world, int64_t *due_ms)
+static struct sim_task *choose(struct world *world, int64_t *due_ms)
 {
-    struct task *chosen = NULL;
+    struct sim_task *chosen = NULL;
     size_t equals = 0;
     for (size_t i = 0; i < 2 * world->process_count; i++) {
         struct process *process = &world->processes[i / 2];
-        struct task *task = i % 2 ? &process->heart : &process->main;
+        struct sim_task *task = i % 2 ? &process->heart : &process->main;
         int64_t due =
             task->wakes_ms > process->frozen_until_ms ? task->wakes_ms : process->frozen_until_ms;
         due = process->dead || due < world->now_ms ? world->now_ms : due;

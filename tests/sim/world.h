@@ -43,7 +43,7 @@ struct process {
     struct storage storage; /* Its connection is this process. */
     struct world *world;
     int id;
-    struct task {
+    struct sim_task {
         ucontext_t context;
         void *stack;
         int64_t wakes_ms;
@@ -70,7 +70,7 @@ struct world {
     size_t calls, crash_at_call;
     struct process processes[MAX_PROCESSES];
     size_t process_count;
-    struct task *current;
+    struct sim_task *current;
     ucontext_t scheduler;
     struct entry entries[MAX_ENTRIES];
     size_t entry_count;
@@ -96,7 +96,8 @@ void world_sleep(struct process *process, int64_t milliseconds);
 bool world_run(struct world *world, int64_t deadline_ms);
 
 /* Starts a task of the process, which runs until `body` returns. */
-void world_spawn(struct process *process, struct task *task, void (*body)(struct process *process));
+void world_spawn(struct process *process, struct sim_task *task,
+                 void (*body)(struct process *process));
 
 /* A name that is not shared begins with its process's id and a colon. */
 void disk_remove(struct world *world, const char *prefix);
