@@ -42,7 +42,7 @@ foreach name, sources : units
     env: name == 'gpu' ? {'LD_LIBRARY_PATH': fake_cuda_folder} : {})
 endforeach
 
-foreach name : ['probe', 'probe_gpu', 'probe_layer']
+foreach name : ['probe', 'probe_gpu', 'probe_layer', 'probe_loss']
   executable(name, 'oracle' / name + '.c', link_with: wide_kernels, dependencies: internal)
 endforeach
 shared_module('entry_counter', 'cli/entry_counter.c', override_options: 'b_sanitize=none',

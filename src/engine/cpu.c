@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "nn/clipping.h"
-#include "train/loss.h"
 #include "train/tensors.h"
 
 #define STEPS_TENSOR "optimizer_steps"
@@ -49,15 +48,21 @@ static bool build(struct cpu_engine *self, struct error *err)
     self->network = self->cpu.pool ? model_create(&options->model, self->cpu, capacity, err) : NULL;
     if (!self->network)
         return false;
-    self->engine = (struct engine){&cpu_engine, .batch_size = capacity,
-                                   .classes = self->network->output->channels,
-                                   .kernels = self->cpu.kernels->name};
-    self->labels = network_allocate(self->network, capacity, sizeof *self->labels, err);
-    self->logits =
-        network_allocate(self->network, capacity * self->engine.classes, sizeof *self->logits, err);
+    const struct value *output = self->network->output;
+    const struct shape shape = {output->channels, output->height, output->width};
+    self->engine = (struct engine){&cpu_engine, .batch_size = capacity, .classes = shape.channels,
+                                   .kernels = self->cpu.kernels->name,
+                                   .criterion = {shape, options->task, options->loss}};
+    const size_t floats = size_product(capacity, shape_elements(shape));
+    self->crops = network_allocate(self->network, capacity, sizeof *self->crops, err);
+    if (!loss_check(&self->engine.criterion, err) ||
+        !(self->outputs = network_allocate(self->network, floats, 3 * sizeof(float), err)))
+        return false;
+    self->slopes = self->outputs + floats;
+    self->truth = self->slopes + floats;
     if (options->trains)
         self->optimizer = optimizer_create(self->network, options->optimizer, err);
-    return self->labels && self->logits && (self->optimizer || !options->trains) &&
+    return self->crops && (self->optimizer || !options->trains) &&
            reserve_if(self->cpu.clips, &self->clipped_sum, self->network, err) &&
            layout_of_network(&self->engine.layout, self->network, err);
 }
@@ -99,35 +104,27 @@ static bool export_weights(struct engine *engine, struct checkpoint *state_dict,
     return true;
 }
 
-static void score_view(struct cpu_engine *self, const struct images *images, enum flip flip)
+static void score_view(struct cpu_engine *self, const struct images *images, enum flip flip,
+                       float *outputs)
 {
-    batch_fill(&self->network->input, images, NULL, images->count, &self->options.normalization,
-               (struct augmentation){.flip = flip});
+    batch_fill(&self->network->input, &(struct batch){images, NULL, images->count, {.flip = flip}},
+               &self->options.normalization, self->crops);
     network_forward(self->network, images->count, NULL);
-}
-
-/* `index` counts through [image][class]. */
-static float logit_at(const struct value *output, size_t index)
-{
-    return output->data[value_index(output, index / output->channels, index % output->channels, 0)];
+    batch_read_outputs(self->network->output, images->count, outputs);
 }
 
 static const float *predict(struct engine *engine, const struct images *images, struct error *err)
 {
     struct cpu_engine *self = cpu_of(engine);
-    const size_t count = images->count * engine->classes;
     if (!images_fetch(images, NULL, images->count, err))
         return NULL;
-    score_view(self, images, FLIP_NEVER);
-    for (size_t i = 0; i < count; i++)
-        self->logits[i] = logit_at(self->network->output, i);
+    score_view(self, images, FLIP_NEVER, self->outputs);
     if (self->options.score_mirrored) {
-        score_view(self, images, FLIP_ALWAYS);
-        for (size_t i = 0; i < count; i++)
-            self->logits[i] = (self->logits[i] + logit_at(self->network->output, i)) / 2;
+        score_view(self, images, FLIP_ALWAYS, self->slopes);
+        batch_average_mirrored(self->outputs, self->slopes, engine->criterion.shape, images->count);
     }
     engine->operations = network_operations(self->network);
-    return self->logits;
+    return self->outputs;
 }
 
 static size_t kept_moments(const struct cpu_engine *self)
@@ -217,15 +214,17 @@ static bool run_forward(struct cpu_engine *self, const struct batch *batch, stru
     double mark = clock_seconds();
     if (!images_fetch(batch->images, batch->indices, batch->count, err))
         return false;
-    for (size_t i = 0; i < batch->count; i++)
-        self->labels[i] = batch->images->labels[batch->indices ? batch->indices[i] : i];
-    batch_fill(&network->input, batch->images, batch->indices, batch->count,
-               &self->options.normalization, batch->augmentation);
+    batch_fill(&network->input, batch, &self->options.normalization, self->crops);
+    batch_truth(batch, self->crops, self->truth);
     network_forward(network, batch->count, batch->augmentation.random);
-    loss_train(
-        network->output, self->labels, batch->count,
-        (struct loss_options){self->options.label_smoothing, batch->class_weights, self->cpu.clips},
-        metrics);
+    batch_read_outputs(network->output, batch->count, self->outputs);
+    struct criterion criterion = self->engine.criterion;
+    criterion.label_smoothing = self->options.label_smoothing;
+    criterion.class_weights = batch->class_weights;
+    criterion.by_example = self->cpu.clips;
+    loss_train(&criterion, self->cpu.pool, self->outputs, self->truth, batch->count, self->slopes,
+               metrics);
+    batch_write_gradient(network->output, batch->count, self->slopes);
     self->engine.seconds.forward += clock_lap(&mark);
     return true;
 }

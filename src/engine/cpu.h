@@ -9,8 +9,8 @@ struct cpu_engine {
     struct cpu cpu;
     struct network *network;
     struct optimizer *optimizer;
-    uint32_t *labels;
-    float *logits;
+    struct crop *crops;
+    float *outputs, *slopes, *truth; /* As train/loss.h has them. */
     struct pages clipped_sum;
 
     /* What the scheme adds to each step. An array is laid out like the network's values, and is

@@ -5,6 +5,7 @@
 #include "federation/trainer.h"
 #include "nn/model.h"
 #include "train/batch.h"
+#include "train/loss.h"
 #include "train/optimizer.h"
 
 struct engine_options {
@@ -23,6 +24,9 @@ struct engine_options {
     /* If not 0, a batch may have any size. Its gradient is the sum of the images' own, each scaled
      * down to this norm, over batch_size. Batch norm keeps its statistics. */
     double clip_norm;
+
+    enum task task;
+    enum loss loss; /* Scores need it too. */
 };
 
 static inline enum precision precision_of(const struct config *config)
@@ -34,17 +38,6 @@ static inline double clip_norm_of(const struct config *config)
 {
     return config->privacy == PRIVACY_EXAMPLE ? config->privacy_clip : 0;
 }
-
-struct batch {
-    const struct images *images;
-    const uint32_t *indices; /* NULL for the first `count`, unless it clips. */
-    size_t count;
-    struct augmentation augmentation; /* Dropout draws from its stream too. */
-    const double *class_weights;      /* NULL for ones. */
-    /* If not 0, a step at this rate is next, and nobody will read or write a tensor before it. So
-     * weights may move at once, which saves storing their gradients. */
-    double rate;
-};
 
 struct step_seconds {
     double forward, backward, optimizer;
@@ -61,6 +54,7 @@ struct engine {
     const char *caveat;          /* What its user should be warned of, or NULL. */
     struct step_seconds seconds; /* Since the round began. */
     double operations;           /* Of floating point, in the matrix products so far. */
+    struct criterion criterion;  /* Its output's shape, task and loss, as scores use them. */
 };
 
 /* A call without an error may only queue its work. If that fails, the next call with one does. */
@@ -79,7 +73,8 @@ struct engine_type {
     void (*import_weights)(struct engine *, const struct checkpoint *state_dict);
     bool (*export_weights)(struct engine *, struct checkpoint *state_dict, struct error *);
 
-    /* Gives logits[image][class] for up to batch_size images, valid until the next call. */
+    /* Gives outputs[image][channel][position] for up to batch_size images, valid until the next
+     * call. */
     const float *(*predict)(struct engine *, const struct images *, struct error *);
 
     /* A round, with all that struct local_round asks of its steps and of the optimizer's state. */

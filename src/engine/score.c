@@ -16,28 +16,29 @@ struct scorer {
     const struct images *images;
     const volatile sig_atomic_t *stop;
     struct class_scores scores;
-    float *logits;         /* [image][class], or NULL. */
+    float *logits; /* [image][class], or NULL. */
+    float *slopes;
     double *probabilities; /* One image's. */
     double *positives;     /* What each image's own class was given, class after class. */
     size_t *starts;        /* Of each class among those. */
     int32_t *bins; /* For histograms: [class][image], with the class's own images first. Or NULL. */
 };
 
-typedef void image_visitor(struct scorer *self, size_t image, const float *logits);
-
-static bool predict_each(struct scorer *self, image_visitor *visit, struct error *err)
+bool predict_each(struct engine *engine, const struct images *images, output_visitor *visit,
+                  void *context, const volatile sig_atomic_t *stop, struct error *err)
 {
-    struct engine *engine = self->engine;
-    for (size_t first = 0; first < self->images->count; first += engine->batch_size) {
-        const size_t left = self->images->count - first;
-        const struct images rest = images_slice(self->images, first, left),
+    const size_t size = shape_elements(engine->criterion.shape);
+    for (size_t first = 0; first < images->count; first += engine->batch_size) {
+        const size_t left = images->count - first;
+        const struct images rest = images_slice(images, first, left),
                             batch = images_slice(&rest, 0, min_size(engine->batch_size, left));
         images_expect(&rest, NULL, min_size(2 * engine->batch_size, left));
-        const float *logits = engine->type->predict(engine, &batch, err);
-        if (!logits || (self->stop && *self->stop && !fail_stopped(err)))
+        const float *outputs = engine->type->predict(engine, &batch, err);
+        if (!outputs || (stop && *stop && !fail_stopped(err)))
             return false;
         for (size_t i = 0; i < batch.count; i++)
-            visit(self, first + i, logits + i * engine->classes);
+            if (!visit(context, first + i, outputs + i * size, err))
+                return false;
     }
     return true;
 }
@@ -54,12 +55,16 @@ static void note_bins(struct scorer *self, size_t image)
     }
 }
 
-static void count(struct scorer *self, size_t image, const float *logits)
+static bool count(void *context, size_t image, const float *logits, struct error *err)
 {
+    (void)err;
+    struct scorer *self = context;
     struct class_scores *scores = &self->scores;
     const size_t classes = scores->classes, label = self->images->labels[image],
-                 guess = loss_score(logits, classes, label, &scores->metrics);
-    loss_probabilities(logits, classes, self->probabilities);
+                 guess = loss_choice(&self->engine->criterion, logits, 0);
+    loss_train(&self->engine->criterion, NULL, logits, &(float){(float)label}, 1, self->slopes,
+               &scores->metrics);
+    loss_predictions(TASK_MULTICLASS, logits, classes, self->probabilities);
     if (self->bins)
         note_bins(self, image);
     self->positives[self->starts[label] + scores->counts[label].present++] =
@@ -70,6 +75,7 @@ static void count(struct scorer *self, size_t image, const float *logits)
         scores->confusion[label * classes + guess]++;
     if (self->logits)
         memcpy(self->logits + image * classes, logits, classes * sizeof *logits);
+    return true;
 }
 
 static int descending(const void *first, const void *second)
@@ -92,9 +98,11 @@ static size_t count_above(const double *sorted, size_t count, double value)
 }
 
 /* For each other class, adds how many of its own images rank above this one. A tie is a half. */
-static void rank(struct scorer *self, size_t image, const float *logits)
+static bool rank(void *context, size_t image, const float *logits, struct error *err)
 {
-    loss_probabilities(logits, self->scores.classes, self->probabilities);
+    (void)err;
+    struct scorer *self = context;
+    loss_predictions(TASK_MULTICLASS, logits, self->scores.classes, self->probabilities);
     for (size_t label = 0; label < self->scores.classes; label++) {
         struct class_counts *counts = &self->scores.counts[label];
         const double *positives = self->positives + self->starts[label],
@@ -104,6 +112,7 @@ static void rank(struct scorer *self, size_t image, const float *logits)
                                     count_above(positives, counts->present, nextafter(value, -1))) /
                            2;
     }
+    return true;
 }
 
 static bool measure_auc(struct scorer *self, struct error *err)
@@ -115,8 +124,9 @@ static bool measure_auc(struct scorer *self, struct error *err)
         qsort(self->positives + self->starts[label], counts[label].present, sizeof(double),
               descending);
     for (size_t image = 0; ranks && self->logits && image < images; image++)
-        rank(self, image, self->logits + image * classes);
-    if (ranks && !self->logits && !predict_each(self, rank, err))
+        rank(self, image, self->logits + image * classes, err);
+    if (ranks && !self->logits &&
+        !predict_each(self->engine, self->images, rank, self, self->stop, err))
         return false;
     for (size_t label = 0; label < classes; label++) {
         const double pairs =
@@ -131,6 +141,7 @@ static bool prepare(struct scorer *self, struct error *err)
     const size_t classes = self->engine->classes, images = self->images->count;
     if (!class_scores_create(&self->scores, classes, classes <= MAX_CONFUSED_CLASSES, err) ||
         !(self->probabilities = allocate(classes, sizeof(double), err)) ||
+        !(self->slopes = allocate(classes, sizeof(float), err)) ||
         !(self->positives = allocate(images, sizeof(double), err)) ||
         !(self->starts = allocate(classes + 1, sizeof(size_t), err)))
         return false;
@@ -157,9 +168,10 @@ static bool add_histograms(const struct scorer *self, json_t *scores, struct err
 
 static json_t *score(struct scorer *self, const json_t *class_names, struct error *err)
 {
-    const bool scored =
-        self->images->count == 0 ||
-        (prepare(self, err) && predict_each(self, count, err) && measure_auc(self, err));
+    const bool scored = self->images->count == 0 ||
+                        (prepare(self, err) &&
+                         predict_each(self->engine, self->images, count, self, self->stop, err) &&
+                         measure_auc(self, err));
     json_t *result = scored ? class_scores_describe(&self->scores, class_names, err) : NULL;
     if (result && self->bins && isfinite(self->scores.metrics.loss) &&
         !add_histograms(self, result, err)) {
@@ -168,6 +180,7 @@ static json_t *score(struct scorer *self, const json_t *class_names, struct erro
     }
     class_scores_release(&self->scores);
     free(self->logits);
+    free(self->slopes);
     free(self->probabilities);
     free(self->positives);
     free(self->starts);

@@ -6,6 +6,11 @@
 /* Above this many classes, a score has no confusion matrix. */
 enum { MAX_CONFUSED_CLASSES = 2048 };
 
+/* Shows `visit` each example's outputs[channel][position] in turn. `stop` may be NULL. */
+typedef bool output_visitor(void *context, size_t example, const float *outputs, struct error *err);
+bool predict_each(struct engine *engine, const struct images *images, output_visitor *visit,
+                  void *context, const volatile sig_atomic_t *stop, struct error *err);
+
 /* As class_scores_describe() gives it. */
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
                      const volatile sig_atomic_t *stop, struct error *err);

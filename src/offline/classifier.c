@@ -109,7 +109,7 @@ static json_t *list_top(const struct classifier *self, const char *path, size_t 
 {
     const size_t classes = self->engine->classes;
     json_t *list = json_array();
-    loss_probabilities(logits, classes, probabilities);
+    loss_predictions(TASK_MULTICLASS, logits, classes, probabilities);
     for (size_t place = 0; place < min_size(top, classes); place++) {
         size_t best = 0;
         for (size_t label = 1; label < classes; label++)

@@ -1,9 +1,16 @@
 #include "train/batch.h"
 
-/* Where each row and column of one image is taken from. */
+#include <string.h>
+
+#include "train/loss.h"
+
+enum { COLUMNS_AT_ONCE = 256 };
+
+/* One example's record, and where some of its columns are taken from. */
 struct view {
-    const uint8_t *pixels;
-    uint16_t rows[MAX_IMAGE_SIZE], columns[MAX_IMAGE_SIZE];
+    const void *record;
+    int32_t top;
+    uint32_t columns[COLUMNS_AT_ONCE];
 };
 
 static bool is_mirrored(struct augmentation augmentation, size_t index)
@@ -36,49 +43,132 @@ void normalization_levels(const struct normalization *normalization, float level
                                             normalization->deviation[channel]);
 }
 
-static void shift_lines(uint16_t *lines, size_t side, ptrdiff_t line, bool mirrored)
+static size_t reflect(ptrdiff_t line, size_t size)
 {
-    const ptrdiff_t last = (ptrdiff_t)side - 1;
-    for (size_t i = 0; i < side; i++, line++) {
-        ptrdiff_t reflected = line > last ? 2 * last - line : line;
-        lines[mirrored ? side - 1 - i : i] = (uint16_t)(reflected < 0 ? -reflected : reflected);
-    }
+    const ptrdiff_t last = (ptrdiff_t)size - 1;
+    while (last > 0 && (line < 0 || line > last))
+        line = line < 0 ? -line : 2 * last - line;
+    return last > 0 ? (size_t)line : 0;
 }
 
-/* A row of all the block's images at a time, since they share the input's cache lines. */
-static void fill_block(float *to, const struct view *views, size_t lanes, size_t side,
-                       float levels[3][256])
+static size_t source_column(struct crop crop, size_t column, size_t width)
 {
-    for (size_t channel = 0; channel < 3; channel++) {
-        for (size_t row = 0; row < side; row++, to += side * BLOCK) {
+    return reflect(crop.left + (ptrdiff_t)(crop.mirrored ? width - 1 - column : column), width);
+}
+
+/* A row of all the block's examples at a time, since they share the input's cache lines. */
+static void fill_columns(float *to, const struct view *views, size_t lanes, size_t columns,
+                         struct example_form form, float levels[3][256])
+{
+    const struct shape shape = form.shape;
+    for (size_t channel = 0; channel < shape.channels; channel++) {
+        const float *level = levels[channel % 3];
+        for (size_t row = 0; row < shape.height; row++, to += shape.width * BLOCK) {
             for (size_t lane = 0; lane < lanes; lane++) {
                 const struct view *view = &views[lane];
-                const uint8_t *line = view->pixels + (channel * side + view->rows[row]) * side;
-                for (size_t column = 0; column < side; column++)
-                    to[column * BLOCK + lane] = levels[channel][line[view->columns[column]]];
+                const size_t line = channel * shape.height +
+                                    reflect(view->top + (ptrdiff_t)row, shape.height),
+                             start = line * shape.width;
+                const float *floats = view->record;
+                const uint8_t *bytes = view->record;
+                for (size_t i = 0; i < columns; i++)
+                    to[i * BLOCK + lane] = form.floats ? floats[start + view->columns[i]]
+                                                       : level[bytes[start + view->columns[i]]];
             }
         }
     }
 }
 
-void batch_fill(struct value *input, const struct images *images, const uint32_t *indices,
-                size_t count, const struct normalization *normalization,
-                struct augmentation augmentation)
+static size_t index_at(const struct batch *batch, size_t place)
 {
+    return batch->indices ? batch->indices[place] : place;
+}
+
+void batch_fill(struct value *input, const struct batch *batch,
+                const struct normalization *normalization, struct crop *crops)
+{
+    const struct example_form form = batch->images->form;
+    const size_t width = form.shape.width;
     float levels[3][256];
     normalization_levels(normalization, levels);
+    for (size_t place = 0; place < batch->count; place++)
+        crops[place] = draw_crop(batch->augmentation, index_at(batch, place));
 
-    const size_t side = images->form.shape.width;
     struct view views[BLOCK];
-    for (size_t first = 0; first < count; first += BLOCK) {
-        const size_t lanes = min_size(BLOCK, count - first);
-        for (size_t lane = 0; lane < lanes; lane++) {
-            const size_t index = indices ? indices[first + lane] : first + lane;
-            const struct crop crop = draw_crop(augmentation, index);
-            views[lane].pixels = fetched_pixels(images, indices, first + lane);
-            shift_lines(views[lane].rows, side, crop.top, false);
-            shift_lines(views[lane].columns, side, crop.left, crop.mirrored);
+    for (size_t first = 0; first < batch->count; first += BLOCK) {
+        const size_t lanes = min_size(BLOCK, batch->count - first);
+        for (size_t left = 0; left < width; left += COLUMNS_AT_ONCE) {
+            const size_t columns = min_size(COLUMNS_AT_ONCE, width - left);
+            for (size_t lane = 0; lane < lanes; lane++) {
+                const struct crop crop = crops[first + lane];
+                views[lane].record = fetched_pixels(batch->images, batch->indices, first + lane);
+                views[lane].top = crop.top;
+                for (size_t i = 0; i < columns; i++)
+                    views[lane].columns[i] = (uint32_t)source_column(crop, left + i, width);
+            }
+            fill_columns(input->data + first / BLOCK * input->plane + left * BLOCK, views, lanes,
+                         columns, form, levels);
         }
-        fill_block(input->data + first / BLOCK * input->plane, views, lanes, side, levels);
     }
+}
+
+static float *append_mask(float *truth, const uint8_t *mask, struct shape shape, struct crop crop)
+{
+    for (size_t row = 0; row < shape.height; row++) {
+        const uint8_t *line = mask + reflect(crop.top + (ptrdiff_t)row, shape.height) * shape.width;
+        for (size_t column = 0; column < shape.width; column++) {
+            const uint8_t label = line[source_column(crop, column, shape.width)];
+            *truth++ = (float)(label == IGNORED_PIXEL ? NO_CLASS : label);
+        }
+    }
+    return truth;
+}
+
+void batch_truth(const struct batch *batch, const struct crop *crops, float *truth)
+{
+    const struct images *images = batch->images;
+    const struct example_form form = images->form;
+    for (size_t place = 0; place < batch->count; place++) {
+        const size_t index = index_at(batch, place);
+        if (form.task == TASK_MULTICLASS)
+            *truth++ = (float)images->labels[index];
+        else if (form.task == TASK_SEGMENTATION)
+            truth = append_mask(truth, fetched_mask(images, batch->indices, place), form.shape,
+                                crops[place]);
+        else
+            for (size_t i = 0; i < form.targets; i++)
+                *truth++ = images->targets[index * form.targets + i];
+    }
+}
+
+void batch_read_outputs(const struct value *output, size_t count, float *plain)
+{
+    const size_t channels = output->channels, positions = value_positions(output);
+    for (size_t at = 0; at < positions; at++)
+        for (size_t example = 0; example < count; example++)
+            for (size_t channel = 0; channel < channels; channel++)
+                plain[(example * channels + channel) * positions + at] =
+                    output->data[value_index(output, example, channel, at)];
+}
+
+void batch_write_gradient(struct value *output, size_t count, const float *plain)
+{
+    const size_t channels = output->channels, positions = value_positions(output);
+    for (size_t at = 0; at < positions; at++) {
+        /* The channels that only fill the last block get zeros. */
+        memset(output->gradient + value_offset(output, value_blocks(output) - 1, at), 0,
+               count * BLOCK * sizeof(float));
+        for (size_t example = 0; example < count; example++)
+            for (size_t channel = 0; channel < channels; channel++)
+                output->gradient[value_index(output, example, channel, at)] =
+                    plain[(example * channels + channel) * positions + at];
+    }
+}
+
+void batch_average_mirrored(float *outputs, const float *mirrored, struct shape shape, size_t count)
+{
+    const size_t width = shape.width;
+    for (size_t start = 0; start < count * shape_elements(shape); start += width)
+        for (size_t i = 0; i < width; i++)
+            outputs[start + i] = (outputs[start + i] + mirrored[start + width - 1 - i]) / 2;
 }

@@ -19,9 +19,10 @@ static double one_cycle(double peak, double step, double total)
 double schedule_rate(const struct schedule *schedule, size_t step)
 {
     double total = (double)(schedule->epochs * schedule->steps_per_epoch);
+    size_t epoch = step / schedule->steps_per_epoch;
     switch (schedule->kind) {
     case SCHEDULE_STEP: {
-        size_t drops = step / schedule->steps_per_epoch / schedule->step_epochs;
+        size_t drops = epoch / schedule->step_epochs;
         return schedule->rate * pow(schedule->gamma, (double)drops);
     }
     case SCHEDULE_COSINE:
@@ -30,6 +31,8 @@ double schedule_rate(const struct schedule *schedule, size_t step)
         return one_cycle(schedule->rate, (double)step, total);
     case SCHEDULE_LINEAR:
         return schedule->rate * (1 - (double)step / total);
+    case SCHEDULE_EXPONENTIAL:
+        return schedule->rate * pow(schedule->gamma, (double)epoch);
     default:
         return schedule->rate;
     }

@@ -8,7 +8,8 @@ enum schedule_kind {
     SCHEDULE_STEP,
     SCHEDULE_COSINE,
     SCHEDULE_ONE_CYCLE,
-    SCHEDULE_LINEAR
+    SCHEDULE_LINEAR,
+    SCHEDULE_EXPONENTIAL /* Multiplies the rate by `gamma` after each epoch. */
 };
 
 struct schedule {

@@ -75,11 +75,10 @@ static bool draw_batch(struct loop *loop, const struct sampler *sampler,
 
 static double learning_rate(const struct config *config, const struct local_round *round)
 {
-    static const enum schedule_kind kinds[] = {[RATE_CONSTANT] = SCHEDULE_CONSTANT,
-                                               [RATE_STEP] = SCHEDULE_STEP,
-                                               [RATE_COSINE] = SCHEDULE_COSINE,
-                                               [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE,
-                                               [RATE_LINEAR] = SCHEDULE_LINEAR};
+    static const enum schedule_kind kinds[] = {
+        [RATE_CONSTANT] = SCHEDULE_CONSTANT, [RATE_STEP] = SCHEDULE_STEP,
+        [RATE_COSINE] = SCHEDULE_COSINE,     [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE,
+        [RATE_LINEAR] = SCHEDULE_LINEAR,     [RATE_EXPONENTIAL] = SCHEDULE_EXPONENTIAL};
     const struct schedule schedule = {kinds[config->lr_schedule],     config->learning_rate,
                                       (size_t)config->num_epochs,     round->steps_per_epoch,
                                       (size_t)config->lr_step_epochs, config->lr_gamma};

@@ -2,6 +2,7 @@
 #include "engine/cpu.h"
 #include "nn/model.h"
 #include "support.h"
+#include "train/batch.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 
@@ -22,7 +23,11 @@ static void train_step(struct network *network, size_t batch)
         network->input.data[value_index(&network->input, i % batch, 0, i / batch)] =
             (float)random_normal(&random);
     network_forward(network, batch, &random);
-    loss_train(network->output, (uint32_t[]){3, 7}, batch, (struct loss_options){0}, &metrics);
+    float logits[2 * 10], slopes[2 * 10];
+    batch_read_outputs(network->output, batch, logits);
+    loss_train(&(struct criterion){{10, 1, 1}}, NULL, logits, (float[]){3, 7}, batch, slopes,
+               &metrics);
+    batch_write_gradient(network->output, batch, slopes);
     network_backward(network, NULL);
     ck_assert(isfinite(metrics.loss));
 }

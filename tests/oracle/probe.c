@@ -20,9 +20,26 @@ enum { RATES = 21 };
 static void copy_logits(struct checkpoint *out, const char *name, const struct value *logits,
                         size_t batch)
 {
-    float *plain = add_floats(out, name, batch * logits->channels);
-    for (size_t i = 0; i < batch * logits->channels; i++)
-        plain[i] = logits->data[value_index(logits, i / logits->channels, i % logits->channels, 0)];
+    batch_read_outputs(logits, batch, add_floats(out, name, batch * logits->channels));
+}
+
+/* Gives the mean loss, and leaves its gradient in the output. */
+static double take_loss(struct value *output, const uint32_t *labels, size_t batch,
+                        struct criterion criterion)
+{
+    const size_t count = batch * output->channels;
+    float *logits = allocate(2 * count + batch, sizeof(float), &err);
+    require(logits);
+    float *slopes = logits + count, *truth = slopes + count;
+    struct metrics metrics = {0};
+    for (size_t i = 0; i < batch; i++)
+        truth[i] = (float)labels[i];
+    criterion.shape = (struct shape){output->channels, 1, 1};
+    batch_read_outputs(output, batch, logits);
+    loss_train(&criterion, NULL, logits, truth, batch, slopes, &metrics);
+    batch_write_gradient(output, batch, slopes);
+    free(logits);
+    return metrics_loss(metrics);
 }
 
 /* Such a pass must add nothing, and leave nothing that spoils the next. */
@@ -33,8 +50,7 @@ static void overflow(struct network *network, size_t batch, size_t size)
     for (size_t i = 0; i < batch * size; i++)
         network->input.data[value_index(&network->input, i / size, 0, i % size)] = INFINITY;
     network_forward(network, batch, &(struct random){0});
-    loss_train(network->output, labels, batch, (struct loss_options){0, NULL, true},
-               &(struct metrics){0});
+    take_loss(network->output, labels, batch, (struct criterion){.by_example = true});
     require(!network_add_clipped(network, (struct clipping){1, 1, NULL}));
 }
 
@@ -67,14 +83,13 @@ int main(int argc, char **argv)
             ((float *)input->data)[i];
     network_forward(network, batch, NULL);
     copy_logits(out, "scores", network->output, batch);
-    struct metrics metrics = {0};
     network_forward(network, batch, &(struct random){0});
     copy_logits(out, "logits", network->output, batch);
-    loss_train(network->output, checkpoint_find(in, "labels")->data, batch,
-               (struct loss_options){config->label_smoothing, config->class_weights.listed.values,
-                                     cpu.clips},
-               &metrics);
-    *add_floats(out, "loss", 1) = (float)(metrics.loss / (double)batch);
+    *add_floats(out, "loss", 1) =
+        (float)take_loss(network->output, checkpoint_find(in, "labels")->data, batch,
+                         (struct criterion){.label_smoothing = config->label_smoothing,
+                                            config->class_weights.listed.values,
+                                            cpu.clips});
     if (cpu.clips) {
         struct pages sum = {0};
         require(pages_reserve(&sum, network->parameter_floats * sizeof(float), &err));

@@ -1,6 +1,7 @@
 #include "participant/identity.h"
 #include "support.h"
 #include "train/batch.h"
+#include "train/loss.h"
 
 #define ARRAY(task, count) "SLURM_ARRAY_TASK_ID=" #task " SLURM_ARRAY_TASK_COUNT=" #count " "
 #define SRUN(rank, count) "SLURM_PROCID=" #rank " SLURM_STEP_NUM_TASKS=" #count " "
@@ -107,8 +108,9 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
         pixels[i] = i % SIDE;
     for (int trial = 0; trial < 100; trial++) {
         char row[SIDE + 1] = "";
-        batch_fill(&input, &(struct images){1, picture_form(SIDE), pixels}, NULL, 1, &as_bytes,
-                   (struct augmentation){1, FLIP_AT_RANDOM, &random});
+        const struct batch batch = {
+            &(struct images){1, picture_form(SIDE), pixels}, NULL, 1, {1, FLIP_AT_RANDOM, &random}};
+        batch_fill(&input, &batch, &as_bytes, &(struct crop){0});
         for (size_t column = 0; column < SIDE; column++)
             row[column] = (char)('0' + lroundf(data[value_index(&input, 0, 0, column)]));
         size_t which = 0;
@@ -131,11 +133,61 @@ START_TEST(a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch)
     for (size_t i = 0; i < sizeof pixels; i++)
         pixels[i] = i % SIDE;
     for (size_t parity = 0; parity < 2; parity++) {
-        batch_fill(&input, &(struct images){IMAGES, picture_form(SIDE), pixels}, order, IMAGES,
-                   &as_bytes, (struct augmentation){.flip = parity ? FLIP_ODD : FLIP_EVEN});
+        const struct batch batch = {&(struct images){IMAGES, picture_form(SIDE), pixels},
+                                    order,
+                                    IMAGES,
+                                    {.flip = parity ? FLIP_ODD : FLIP_EVEN}};
+        batch_fill(&input, &batch, &as_bytes, (struct crop[IMAGES]){{0}});
         for (size_t i = 0; i < IMAGES; i++)
             ck_assert_int_eq(lroundf(data[value_index(&input, i, 0, 0)]), order[i] % 2 == parity);
     }
+}
+END_TEST
+
+/* Each value of the input is its own class, so the two must stay equal. */
+START_TEST(a_mask_moves_with_its_image)
+{
+    enum { EXAMPLES = 18 };
+    const struct shape shapes[] = {{1, 5, 7}, {5, 1, 601}, {2, 3, 2}}, shape = shapes[_i / 2];
+    const struct example_form form = {shape, _i % 2, TASK_SEGMENTATION};
+    const size_t area = shape_positions(shape), size = shape_elements(shape);
+    struct images images;
+    MUST(images_reserve(&images, EXAMPLES, form, &err));
+    for (size_t i = 0; i < EXAMPLES * size; i++) {
+        uint8_t *record = images.pixels + i / size * example_bytes(form);
+        const uint8_t label = (uint8_t)(i / size * 31 + i % area);
+        record[input_bytes(form) + i % area] = label;
+        if (form.floats)
+            ((float *)record)[i % size] = label;
+        else
+            record[i % size] = label;
+    }
+    static float data[2 * BLOCK * 5 * 601], truth[EXAMPLES * 601];
+    struct value input = {shape.channels,        shape.height, shape.width,
+                          .plane = size * BLOCK, .data = data, .is_input = true};
+    const struct normalization as_bytes = {{0}, {1 / 255.0, 1 / 255.0, 1 / 255.0}};
+    const struct batch batch = {&images, NULL, EXAMPLES, {4, FLIP_AT_RANDOM, &(struct random){1}}};
+    struct crop crops[EXAMPLES];
+    batch_fill(&input, &batch, &as_bytes, crops);
+    batch_truth(&batch, crops, truth);
+    size_t moved = 0, unlike = 0;
+    for (size_t i = 0; i < EXAMPLES * size; i++) {
+        const long seen = lroundf(data[value_index(&input, i / size, 0, i % size)]);
+        unlike +=
+            lroundf(truth[i / size * area + i % area]) != (seen == IGNORED_PIXEL ? NO_CLASS : seen);
+        moved += seen != fetched_mask(&images, NULL, i / size)[i % area];
+    }
+    ck_assert_uint_eq(unlike, 0);
+    ck_assert_uint_gt(moved, EXAMPLES * size / 4);
+    images_release(&images);
+}
+END_TEST
+
+START_TEST(a_mirrored_mask_is_turned_back)
+{
+    float outputs[] = {0, 2, 4, 6};
+    batch_average_mirrored(outputs, (float[]){20, 10, 40, 30}, (struct shape){1, 1, 2}, 2);
+    ck_assert_mem_eq(outputs, ((float[]){5, 11, 17, 23}), sizeof outputs);
 }
 END_TEST
 
@@ -144,5 +196,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_id_comes_from_what_started_the_worker, 0, COUNT_OF(launches));
     tcase_add_test(tests, a_given_id_may_be_a_range);
     tcase_add_test(tests, augmentation_reflects_shifts_and_mirrors);
+    tcase_add_loop_test(tests, a_mask_moves_with_its_image, 0, 6);
+    tcase_add_test(tests, a_mirrored_mask_is_turned_back);
     tcase_add_test(tests, a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch);
 }

@@ -96,6 +96,7 @@ static bool build(struct gpu_engine *self, const struct engine_options *options,
     self->engine =
         (struct engine){self->engine.type,   self->host->layout,      options->batch_size,
                         self->host->classes, self->device->name.text, self->device->caveat};
+    self->engine.criterion = self->host->criterion;
     self->network = (struct gpu_network){self->device, host_network(self), options->batch_size,
                                          options->trains, options->precision == PRECISION_MIXED};
     self->logits = network_allocate(
