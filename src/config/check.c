@@ -18,9 +18,9 @@ static bool check_rules(const struct rule *rules, size_t count, struct error *er
     return true;
 }
 
-static bool one_or_three(struct numbers numbers)
+static bool suits_channels(struct numbers numbers, struct shape shape)
 {
-    return numbers.count == 1 || numbers.count == 3;
+    return numbers.count == 1 || (numbers.count == 3 && shape.channels == 3);
 }
 
 bool config_check_reading(const struct config *config, struct error *err)
@@ -43,9 +43,9 @@ static const struct {
     [TASK_MULTICLASS] =
         {"cross_entropy focal",
          "accuracy balanced_accuracy auc loss precision recall f1 own_mix_accuracy"},
-    [TASK_MULTILABEL] = {"binary_cross_entropy focal", "auc accuracy loss precision recall f1"},
+    [TASK_MULTILABEL] = {"binary_cross_entropy focal", "auc f1 precision recall loss"},
     [TASK_REGRESSION] = {"mse l1", "mse mae r2 loss"},
-    [TASK_SEGMENTATION] = {"dice_cross_entropy dice cross_entropy focal", "dice accuracy loss"},
+    [TASK_SEGMENTATION] = {"dice_cross_entropy dice cross_entropy binary_cross_entropy focal", "dice loss"},
 };
 
 static bool check_suits_task(const struct config *config, const char *key, const char *value,
@@ -58,9 +58,31 @@ static bool check_suits_task(const struct config *config, const char *key, const
 
 static bool check_task(const struct config *config, struct error *err)
 {
-    return config->loss == LOSS_OF_TASK ||
-           check_suits_task(config, "loss", config_choice(config, "loss").text,
-                            tasks[config->task].losses, err);
+    const enum loss loss = config_loss(config);
+    const bool has_classes = config->task != TASK_REGRESSION && loss != LOSS_DICE,
+               balanced = config->class_weights.balanced;
+    const struct rule rules[] = {
+        {config->label_smoothing > 0 && (!has_classes || loss == LOSS_FOCAL),
+         "label_smoothing needs a loss with cross_entropy in its name"},
+        {(balanced || config->class_weights.listed.count > 0) && !has_classes,
+         "class_weights cannot be combined with loss: dice, mse or l1"},
+        {balanced && config->task == TASK_SEGMENTATION,
+         "class_weights: balanced does not count pixels; with task: segmentation, list the weights"},
+        {config->target_accuracy != UNSET && config->task != TASK_MULTICLASS,
+         "target_accuracy needs task: multiclass; patience can stop any run"},
+    };
+    return (config->loss == LOSS_OF_TASK ||
+            check_suits_task(config, "loss", config_choice(config, "loss").text,
+                             tasks[config->task].losses, err)) &&
+           check_rules(rules, COUNT_OF(rules), err);
+}
+
+static bool check_exported(const struct config *config, struct error *err)
+{
+    const char *key =
+        config_first_given(config, "model_name layers normalization dropout stochastic_depth");
+    return !config->model_path || !key ||
+           fail_usage(err, "%s cannot be combined with model_path, whose file decides that", key);
 }
 
 static bool check_training(const struct config *config, struct error *err)
@@ -68,6 +90,7 @@ static bool check_training(const struct config *config, struct error *err)
     const bool custom = strcmp(config->model_name, "custom") == 0,
                sgd = config->optimizer == CHOSEN_SGD, muon = config->optimizer == CHOSEN_MUON;
     const struct shape shape = config_shape(config);
+    const size_t side = shape.height > 1 ? min_size(shape.height, shape.width) : shape.width;
     const bool by_sizes = config->partition == PARTITION_SIZES;
     const struct rule rules[] = {
         {custom && json_array_size(config->layers) == 0,
@@ -79,16 +102,15 @@ static bool check_training(const struct config *config, struct error *err)
          "normalization: group is for a model_name with batch norm: Resnet18, Resnet50 or enet0. "
          "In "
          "layers, write group_norm"},
-        {!one_or_three(config->normalize_mean), "normalize_mean takes one number or three"},
-        {!one_or_three(config->normalize_std), "normalize_std takes one number or three"},
+        {!suits_channels(config->normalize_mean, shape), "normalize_mean takes one number or three, and three only for three channels"},
+        {!suits_channels(config->normalize_std, shape), "normalize_std takes one number or three, and three only for three channels"},
         {by_sizes && config->partition_sizes.count != (size_t)config->num_partitions,
          "partition: sizes needs partition_sizes, with one number for each of num_partitions"},
         {!by_sizes && config->partition_sizes.count > 0,
          "partition_sizes is only read with partition: sizes"},
         {shape.height > 1 && max_size(shape.height, shape.width) > MAX_IMAGE_SIZE,
          "image_size must be at most 1024 each way, unless it is a sequence's [1, length]"},
-        {(config->augment & AUGMENT_CROP) &&
-             (size_t)config->crop_padding >= min_size(shape.height, shape.width),
+        {(config->augment & AUGMENT_CROP) && (size_t)config->crop_padding >= side,
          "crop_padding must be less than image_size"},
         {(config->augment & AUGMENT_FLIP) && (config->augment & AUGMENT_ALTERNATING_FLIP),
          "augment takes flip or alternating_flip, not both"},
@@ -160,6 +182,9 @@ static bool check_privacy(const struct config *config, struct error *err)
         {by_example && config->precision == CHOSEN_MIXED,
          "precision: mixed rounds a batch's examples together, so it cannot be combined with "
          "privacy: example"},
+        {by_example && config->clip_gradients != UNSET,
+         "clip_gradients would scale each example by the others, so it cannot be combined with "
+         "privacy: example; privacy_clip bounds the gradient there"},
         {by_example && config_personalizes(config),
          "local_tensors would learn without noise, so they cannot be combined with privacy: "
          "example"},
@@ -199,7 +224,7 @@ bool config_check_for_worker(const struct config *config, struct error *err)
 
 bool config_check(const struct config *config, struct error *err)
 {
-    return config_check_reading(config, err) && check_task(config, err) &&
+    return config_check_reading(config, err) && check_task(config, err) && check_exported(config, err) &&
            check_training(config, err) && config_check_combination(config, err) &&
            check_federation(config, err) && check_privacy(config, err);
 }

@@ -261,6 +261,9 @@ bool config_check_for_worker(const struct config *config, struct error *err);
 /* Whether a file or an override set the key, if only to its default. */
 bool config_gives(const struct config *config, const char *name);
 
+/* The first of these keys, with spaces between them, that is given; or NULL. */
+const char *config_first_given(const struct config *config, const char *names);
+
 /* The word that a key of choices is set to. */
 struct name config_choice(const struct config *config, const char *name);
 

@@ -7,8 +7,8 @@
 #include "checkpoint/any_format.h"
 #include "config/yaml.h"
 
-static const char *const inherited[] = {"normalize_mean", "normalize_std", "image_size",
-                                        "pixel_range", "fit"};
+static const char *const inherited[] = {"normalize_mean", "normalize_std", "channels", "image_size",
+ "pixel_range", "fit"};
 
 /* NULL if the folder holds no run. */
 static json_t *settings_of_run(const char *folder)
@@ -72,16 +72,57 @@ static bool read_weights(const char *path, json_t **settings, struct error *err)
 static bool take(struct config *config, const json_t *settings, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(inherited); i++) {
-        const json_t *value = json_object_get(settings, inherited[i]);
-        if (value && !config_gives(config, inherited[i]) &&
-            !yaml_read_json(config, key_named(inherited[i], err), value, err))
+        const struct key *key = key_named(inherited[i], err);
+        const json_t *value = json_object_get(settings, key->name);
+        if (!value || config_gives(config, key->name))
+            continue;
+        if (!yaml_read_json(config, key, value, err))
             return false;
+        /* run.json has the defaults too, even where the data had no use for them. */
+        config->given[key - key_at(0)] = !config_has_default(config, key->name);
     }
     return true;
 }
 
+static bool take_input(struct config *config, const json_t *graph, struct error *err)
+{
+    const struct config asked = *config;
+    json_int_t channels, height, width;
+    if (json_unpack(json_array_get(json_object_get(graph, "nodes"), 0), "{s[III!]}", "shape",
+                    &channels, &height, &width) != 0)
+        return fail_usage(err, "it has no sound graph; write one with fedavg.export, or give mere "
+                               "weights as init_from");
+    const struct name size = name_of("[%lld, %lld]", height, width);
+    if (!yaml_read_value(config, key_named("channels", err), name_of("%lld", channels).text, err) ||
+        !yaml_read_value(config, key_named("image_size", err), size.text, err))
+        return fail_within(err, "its input is too large or empty");
+    if (config_gives(&asked, "channels") && asked.channels != channels)
+        return fail_usage(err, "its input has channels: %lld; leave that key out", channels);
+    return !config_gives(&asked, "image_size") ||
+           (asked.image_size.height == height && asked.image_size.width == width) ||
+           fail_usage(err, "its input has image_size: %s; leave that key out", size.text);
+}
+
+static bool take_model(struct config *config, struct error *err)
+{
+    struct checkpoint *file = checkpoint_open_any(user_paths(), config->model_path, err);
+    json_t *graph = NULL;
+    /* A run's checkpoint has a graph too. What it has learnt, and how, must not go unnoticed. */
+    const bool taken = file && checkpoint_get_json(file, "graph", &graph, err) &&
+                       take_input(config, graph, err) &&
+                       (config->init_from || !*checkpoint_text(file, "classes") ||
+                        (config->init_from = duplicate(config->model_path, err)));
+    if (!taken)
+        error_prefix(err, "model_path%s%s", file ? ": " : "", file ? config->model_path : "");
+    json_decref(graph);
+    checkpoint_destroy(file);
+    return taken;
+}
+
 bool config_inherit(struct config *config, struct error *err)
 {
+    if (config->model_path && !take_model(config, err))
+        return false;
     if (!config->init_from && !config->branch_from)
         return true;
     /* A run that has begun keeps its values, wherever it had them from. */

@@ -217,6 +217,14 @@ bool config_gives(const struct config *config, const char *name)
     return config->given[key_named(name, &ignored) - keys];
 }
 
+const char *config_first_given(const struct config *config, const char *names)
+{
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (config->given[i] && is_among(keys[i].name, names))
+            return keys[i].name;
+    return NULL;
+}
+
 struct name config_choice(const struct config *config, const char *name)
 {
     struct error ignored;

@@ -185,7 +185,7 @@ static void note_records(struct scan *scan, int64_t id, struct file_name file)
 static void note_first_model(struct scan *scan, struct file_name file)
 {
     const struct run *run = scan->run;
-    if (strcmp(stored_run_model_name(run), "external") == 0 ||
+    if (is_among(stored_run_model_name(run), "external exported") ||
         *json_text_at(json_object_get(run->file, "settings"), "init_from"))
         note(scan, FIRST_MODEL, EVERY_SITE, file);
 }
