@@ -80,7 +80,8 @@ subdir('src')
 tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'privacy',
   'report', 'status', 'worker']
 tool_support = static_library('tools', 'tools/command.c', 'tools/relay.c', 'tools/results.c',
-  'tools/supervisor.c', 'tools/sweep.c', 'tools/sweep_plan.c', dependencies: internal)
+  'tools/single_step.c', 'tools/supervisor.c', 'tools/sweep.c', 'tools/sweep_plan.c',
+  dependencies: internal)
 programs = get_option('bindir')
 if get_option('wheel')
   subdir('python')

@@ -248,8 +248,8 @@ const char **argument_words(const struct arguments *arguments, const char *const
     return words;
 }
 
-static bool argument_setting(const struct arguments *arguments, const char *flag, const char *name,
-                             struct config *config, struct error *err)
+bool argument_setting(const struct arguments *arguments, const char *flag, const char *name,
+                      struct config *config, struct error *err)
 {
     const char *text = argument(arguments, flag);
     return !text || key_set_text(key_named(name, err), config, text, err) ||

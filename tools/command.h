@@ -82,6 +82,10 @@ struct config *argument_reading(const struct arguments *arguments, struct error 
 /* Whether --set gives this key. */
 bool argument_sets(const struct arguments *arguments, const char *key);
 
+/* Lets a flag, if it is given, set the key of that name. */
+bool argument_setting(const struct arguments *arguments, const char *flag, const char *name,
+                      struct config *config, struct error *err);
+
 /* Lets --device and --precision replace the config's. */
 bool argument_arithmetic(const struct arguments *arguments, struct config *config,
                          struct error *err);

@@ -45,7 +45,8 @@ static const struct {
          "accuracy balanced_accuracy auc loss precision recall f1 own_mix_accuracy"},
     [TASK_MULTILABEL] = {"binary_cross_entropy focal", "auc f1 precision recall loss"},
     [TASK_REGRESSION] = {"mse l1", "mse mae r2 loss"},
-    [TASK_SEGMENTATION] = {"dice_cross_entropy dice cross_entropy binary_cross_entropy focal", "dice loss"},
+    [TASK_SEGMENTATION] = {"dice_cross_entropy dice cross_entropy binary_cross_entropy focal",
+                           "dice loss"},
 };
 
 static bool check_suits_task(const struct config *config, const char *key, const char *value,
@@ -67,7 +68,8 @@ static bool check_task(const struct config *config, struct error *err)
         {(balanced || config->class_weights.listed.count > 0) && !has_classes,
          "class_weights cannot be combined with loss: dice, mse or l1"},
         {balanced && config->task == TASK_SEGMENTATION,
-         "class_weights: balanced does not count pixels; with task: segmentation, list the weights"},
+         "class_weights: balanced does not count pixels; with task: segmentation, list the "
+         "weights"},
         {config->target_accuracy != UNSET && config->task != TASK_MULTICLASS,
          "target_accuracy needs task: multiclass; patience can stop any run"},
     };
@@ -83,6 +85,15 @@ static bool check_exported(const struct config *config, struct error *err)
         config_first_given(config, "model_name layers normalization dropout stochastic_depth");
     return !config->model_path || !key ||
            fail_usage(err, "%s cannot be combined with model_path, whose file decides that", key);
+}
+
+bool config_check_shape(const struct config *config, struct error *err)
+{
+    const struct shape shape = config_shape(config);
+    return shape.height == 1 || max_size(shape.height, shape.width) <= MAX_IMAGE_SIZE ||
+           fail_usage(err, "%s must be at most %d each way, unless it is a sequence's [1, length]",
+                      config->model_path ? "the input of model_path" : "image_size",
+                      MAX_IMAGE_SIZE);
 }
 
 static bool check_training(const struct config *config, struct error *err)
@@ -102,14 +113,14 @@ static bool check_training(const struct config *config, struct error *err)
          "normalization: group is for a model_name with batch norm: Resnet18, Resnet50 or enet0. "
          "In "
          "layers, write group_norm"},
-        {!suits_channels(config->normalize_mean, shape), "normalize_mean takes one number or three, and three only for three channels"},
-        {!suits_channels(config->normalize_std, shape), "normalize_std takes one number or three, and three only for three channels"},
+        {!suits_channels(config->normalize_mean, shape),
+         "normalize_mean takes one number or three, and three only for three channels"},
+        {!suits_channels(config->normalize_std, shape),
+         "normalize_std takes one number or three, and three only for three channels"},
         {by_sizes && config->partition_sizes.count != (size_t)config->num_partitions,
          "partition: sizes needs partition_sizes, with one number for each of num_partitions"},
         {!by_sizes && config->partition_sizes.count > 0,
          "partition_sizes is only read with partition: sizes"},
-        {shape.height > 1 && max_size(shape.height, shape.width) > MAX_IMAGE_SIZE,
-         "image_size must be at most 1024 each way, unless it is a sequence's [1, length]"},
         {(config->augment & AUGMENT_CROP) && (size_t)config->crop_padding >= side,
          "crop_padding must be less than image_size"},
         {(config->augment & AUGMENT_FLIP) && (config->augment & AUGMENT_ALTERNATING_FLIP),
@@ -224,7 +235,8 @@ bool config_check_for_worker(const struct config *config, struct error *err)
 
 bool config_check(const struct config *config, struct error *err)
 {
-    return config_check_reading(config, err) && check_task(config, err) && check_exported(config, err) &&
+    return config_check_reading(config, err) && check_task(config, err) &&
+           check_exported(config, err) && config_check_shape(config, err) &&
            check_training(config, err) && config_check_combination(config, err) &&
            check_federation(config, err) && check_privacy(config, err);
 }

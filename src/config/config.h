@@ -17,7 +17,10 @@ enum { UNSET = -1 };
 /* Of one that has two such words, for the second. */
 enum { AUTO = -2 };
 
-enum { MAX_IMAGE_SIZE = 1024 };
+/* Each way for a picture; and for the channels or a sequence. */
+enum { MAX_IMAGE_SIZE = 1024, MAX_AXIS = 1 << 20 };
+
+enum { MAX_BATCH_SIZE = 65536 };
 
 enum { MAX_KEYS = 128, MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200, MAX_MASKED_WORKERS = 100 };
 

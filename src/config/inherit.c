@@ -7,8 +7,8 @@
 #include "checkpoint/any_format.h"
 #include "config/yaml.h"
 
-static const char *const inherited[] = {"normalize_mean", "normalize_std", "channels", "image_size",
- "pixel_range", "fit"};
+static const char *const inherited[] = {"normalize_mean", "normalize_std", "channels",
+                                        "image_size",     "pixel_range",   "fit"};
 
 /* NULL if the folder holds no run. */
 static json_t *settings_of_run(const char *folder)

@@ -13,12 +13,11 @@
     }
 
 #define MANY 1e9
-#define MAX_AXIS 0x1p20
 #define BELOW_ONE 0, 1, .below_most = true
 #define POSITIVE 0, MANY, .above_least = true
 
 static const struct key keys[] = {
-    KEY(batch_size, integer, "64", 1, 65536),
+    KEY(batch_size, integer, "64", 1, MAX_BATCH_SIZE),
     KEY(learning_rate, real, "0.001", 0, MANY),
     KEY(num_epochs, integer, "10", 1, 1e6, .local = true),
     KEY(num_partitions, integer, "5", 1, 10000),

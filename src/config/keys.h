@@ -34,6 +34,8 @@ bool config_check(const struct config *config, struct error *err);
     "nesterov weight_decay lr_schedule lr_step_epochs lr_gamma dropout stochastic_depth "   \
     "label_smoothing class_weights batch_size model_path task loss channels clip_gradients"
 
+bool config_check_shape(const struct config *config, struct error *err);
+
 /* Those among READING_KEYS. */
 bool config_check_reading(const struct config *config, struct error *err);
 

@@ -8,7 +8,7 @@
 #include "engine/score.h"
 #include "federation/local_tensors.h"
 #include "train/foreign.h"
-#include "train/loss.h"
+#include "worker/described_engine.h"
 
 /* Pixels in a batch: 64 images of 32x32, and fewer of larger ones. */
 enum { BATCH_PIXELS = 1 << 16, MIN_BATCH = 8 };
@@ -27,19 +27,15 @@ static bool build(struct classifier *self, const struct checkpoint *weights,
                   const struct classifier_options *wanted, struct error *err)
 {
     const struct description *description = &self->description;
-    const size_t side = description->image_size;
-    const struct engine_options options = {
-        wanted->device,
-        {description->model, description->layers, json_array_size(description->classes), side, -1,
-         -1, description->group_norm},
-        description->normalization,
-        min_size(max_size(BATCH_PIXELS / (side * side), MIN_BATCH), 64),
-        wanted->threads,
-        wanted->precision,
-        description->score_mirrored};
-    struct engine *engine = self->engine = engine_create(&options, err);
+    const size_t fitting = BATCH_PIXELS / shape_positions(description->shape);
+    const struct engine_options options = {wanted->device,
+                                           {.dropout = -1, .stochastic_depth = -1},
+                                           .batch_size = min_size(max_size(fitting, MIN_BATCH), 64),
+                                           .threads = wanted->threads,
+                                           .precision = wanted->precision};
+    struct engine *engine = self->engine = described_engine(description, options, err);
     if (!engine || !foreign_weights_take(engine->layout.state_dict, weights, &engine->layout,
-                                         model_find(description->model), NULL, err))
+                                         description, NULL, err))
         return false;
     engine->type->import_weights(engine, engine->layout.state_dict);
     return true;
@@ -93,7 +89,7 @@ json_t *classifier_score(struct classifier *self, const char *path, struct data_
     json_t *result = NULL;
     if ((all.count > 0 || fail(err, "%s holds no pictures", path)) &&
         dataset_relabel(dataset, description->classes, err) &&
-        images_load(&images, dataset, &all, 1, picture_form(description->image_size).shape, err))
+        images_load(&images, dataset, &all, 1, description->shape, err))
         result = score_images(self->engine, &images, description->classes, NULL, err);
     json_object_set_new(result, "file", json_safe_string(path));
     json_object_set_new(result, "data",
@@ -132,7 +128,7 @@ json_t *classifier_classify(struct classifier *self, const char *path, size_t to
     json_t *result = NULL;
     double *probabilities = allocate(self->engine->classes, sizeof *probabilities, err);
     if (probabilities && file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
-        images_reserve(&image, 1, picture_form(self->description.image_size), err) &&
+        images_reserve(&image, 1, (struct example_form){self->description.shape}, err) &&
         ((image_decode(&picture, &file, err) &&
           raster_fit(&picture.raster, &self->description.preparation, image.pixels,
                      image.form.shape, err)) ||

@@ -6,14 +6,24 @@
 #include "train/batch.h"
 
 struct description {
-    const char *model; /* Borrowed from the table of models. */
+    const char *model; /* Borrowed from the table of models, or "exported". */
     json_t *layers, *classes;
-    size_t image_size;
-    struct normalization normalization;
-    bool score_mirrored;            /* Recorded only if true. */
-    struct preparation preparation; /* Recorded only off its default. */
-    bool group_norm;                /* Likewise. */
+    struct shape shape;
+    struct normalization normalization; /* Unless the input has floats. */
+
+    /* These are recorded only off their defaults. */
+    bool floats, score_mirrored, group_norm;
+    struct preparation preparation;
+    enum task task;
+    enum loss loss;
+    json_t *graph;    /* An exported model's. */
+    json_t *features; /* The columns of a table that are its input. */
 };
+
+/* All but what the data decide: classes, floats and features. Release whether it succeeds or not.
+ */
+bool description_from_config(struct description *description, const struct config *config,
+                             struct error *err);
 
 bool description_write(const struct description *description, struct checkpoint *checkpoint,
                        struct error *err);
@@ -26,6 +36,9 @@ bool description_read_partial(struct description *description, const struct chec
 bool description_read(struct description *description, const struct checkpoint *checkpoint,
                       struct error *err);
 void description_release(struct description *description);
+
+/* With the model's own dropout. It borrows from the description. */
+struct model_options description_model(const struct description *description);
 
 /* Appends "KEY: THEIRS (here OURS)" for each setting of the preprocessing that `theirs` records
  * otherwise. */

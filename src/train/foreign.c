@@ -2,21 +2,8 @@
 
 #include <string.h>
 
+#include "checkpoint/any_format.h"
 #include "checkpoint/slices.h"
-
-static const char *without_wrappers(const char *name, const struct model *model)
-{
-    const char *const wrappers[] = {"module.", "_orig_mod.", "model.",
-                                    model->saved_prefix ? model->saved_prefix : "module."};
-    for (size_t i = 0; i < COUNT_OF(wrappers);)
-        if (starts_with(name, wrappers[i])) {
-            name += strlen(wrappers[i]);
-            i = 0;
-        } else {
-            i++;
-        }
-    return name;
-}
 
 static void convert(struct tensor *to, size_t to_first, const struct tensor *from,
                     size_t from_first, size_t total)
@@ -45,10 +32,29 @@ static const struct layout_entry *entry_called(const struct layout *layout,
     for (size_t i = 0; i < layout->state_dict->count; i++) {
         const char *own = layout->entries[i].tensor->name;
         if (strcmp(own, name) == 0 ||
-            (model->timm_name && strcmp(model->timm_name(own).text, name) == 0))
+            (model && model->timm_name && strcmp(model->timm_name(own).text, name) == 0))
             return &layout->entries[i];
     }
     return NULL;
+}
+
+/* An exported model's own names may begin as a wrapper's do, so those go only as far as need be. */
+static const char *without_wrappers(const char *name, const struct layout *layout,
+                                    const struct description *description)
+{
+    const struct model *model = model_find(description->model);
+    const json_t *ties = json_object_get(description->graph, "ties");
+    const char *const wrappers[] = {"module.", "_orig_mod.", "model.",
+                                    model && model->saved_prefix ? model->saved_prefix : "module."};
+    for (size_t i = 0; i < COUNT_OF(wrappers);)
+        if (starts_with(name, wrappers[i]) && !checkpoint_find(layout->state_dict, name) &&
+            !json_object_get(ties, name)) {
+            name += strlen(wrappers[i]);
+            i = 0;
+        } else {
+            i++;
+        }
+    return name;
 }
 
 /* The tensors with a row for each class: those of the last layer that mixes channels, and of any
@@ -97,7 +103,7 @@ static bool take_rows(struct new_head *head, struct tensor *own, const struct te
 }
 
 /* Copies what fits into `ours`, and lists everything in `offered` as far as it differs. */
-static bool take_tensors(const struct layout *layout, const struct model *model,
+static bool take_tensors(const struct layout *layout, const struct description *description,
                          const struct checkpoint *theirs, struct checkpoint *ours,
                          struct checkpoint *offered, struct new_head *head, struct error *err)
 {
@@ -105,8 +111,11 @@ static bool take_tensors(const struct layout *layout, const struct model *model,
         head ? first_per_class(layout, json_array_size(head->classes)) : NULL;
     for (size_t i = 0; i < theirs->count; i++) {
         const struct tensor *tensor = &theirs->tensors[i], *listed = tensor;
-        const char *name = without_wrappers(tensor->name, model);
-        const struct layout_entry *entry = entry_called(layout, model, name);
+        const char *name = without_wrappers(tensor->name, layout, description);
+        if (json_object_get(json_object_get(description->graph, "ties"), name))
+            continue;
+        const struct layout_entry *entry =
+            entry_called(layout, model_find(description->model), name);
         struct tensor *own = entry ? checkpoint_find(ours, entry->tensor->name) : NULL;
         if (own && head && entry >= per_class && take_rows(head, own, tensor)) {
             listed = own;
@@ -141,15 +150,27 @@ static bool excuse_counters(const struct checkpoint *ours, struct checkpoint *of
 }
 
 bool foreign_weights_take(struct checkpoint *ours, const struct checkpoint *theirs,
-                          const struct layout *layout, const struct model *model,
+                          const struct layout *layout, const struct description *description,
                           struct new_head *head, struct error *err)
 {
     struct checkpoint *offered = checkpoint_create(err);
     bool taken = offered && (!head || index_their_rows(head, err)) &&
-                 take_tensors(layout, model, theirs, ours, offered, head, err) &&
+                 take_tensors(layout, description, theirs, ours, offered, head, err) &&
                  excuse_counters(ours, offered, err);
     if (taken && !checkpoint_check_layout(offered, ours, err))
-        taken = fail_within(err, "it does not fit %s", model->name);
+        taken = fail_within(err, "it does not fit %s",
+                            description->graph ? "the exported graph" : description->model);
     checkpoint_destroy(offered);
     return taken && checkpoint_check_finite(ours, err);
+}
+
+bool foreign_weights_load(const char *path, const struct layout *layout,
+                          const struct description *description, struct error *err)
+{
+    struct checkpoint *file = checkpoint_load(path, err);
+    const bool taken =
+        file && (foreign_weights_take(layout->state_dict, file, layout, description, NULL, err) ||
+                 fail_within(err, "%s", path));
+    checkpoint_destroy(file);
+    return taken;
 }

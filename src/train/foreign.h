@@ -2,7 +2,7 @@
  * or with timm's names. */
 #pragma once
 
-#include "nn/model.h"
+#include "train/description.h"
 
 /* For weights that may have been trained on other classes. */
 struct new_head {
@@ -17,5 +17,9 @@ struct new_head {
  * gives the rows of those that it shares with ours. Without names to go by, one of another size is
  * passed over. */
 bool foreign_weights_take(struct checkpoint *ours, const struct checkpoint *theirs,
-                          const struct layout *layout, const struct model *model,
+                          const struct layout *layout, const struct description *description,
                           struct new_head *head, struct error *err);
+
+/* The same for a file that must fit as it is, into the layout's own state dict. */
+bool foreign_weights_load(const char *path, const struct layout *layout,
+                          const struct description *description, struct error *err);

@@ -9,6 +9,7 @@
 #include "train/foreign.h"
 #include "update/pipeline.h"
 #include "worker/class_mix.h"
+#include "worker/described_engine.h"
 
 enum { MAX_NAMED_CLASSES = 10 };
 
@@ -38,7 +39,7 @@ static struct class_list list_classes(const struct new_head *head, bool matched)
 }
 
 static void warn_of_changes(const struct image_trainer *self, const struct new_head *head,
-                            const char *differences)
+                            const struct description *theirs, const char *differences)
 {
     const char *path = self->options->config->init_from;
     if (head->outcome == HEAD_PASSED_OVER)
@@ -54,8 +55,8 @@ static void warn_of_changes(const struct image_trainer *self, const struct new_h
     if (*differences)
         emit(self->events, EVENT_WARNING,
              "%s was trained with other preprocessing; to match it, set %s", path, differences);
-    /* What the file records has been inherited by now, and so counts as given. */
-    if (!config_gives(self->options->config, "normalize_mean"))
+    if (isnan(theirs->normalization.mean[0]) && !self->description.floats &&
+        !config_gives(self->options->config, "normalize_mean"))
         emit(self->events, EVENT_WARNING,
              "%s does not say how its images were normalised, so the defaults hold. Most ImageNet "
              "weights take normalize_mean: [0.485, 0.456, 0.406] and normalize_std: [0.229, 0.224, "
@@ -80,11 +81,11 @@ static bool load_initial_weights(struct image_trainer *self, struct checkpoint *
     if (fits) {
         description_append_differences(differences, sizeof differences, &theirs,
                                        &self->description);
-        fits = foreign_weights_take(model, weights, &self->engine->layout,
-                                    model_find(config->model_name), &head, err);
+        fits = foreign_weights_take(model, weights, &self->engine->layout, &self->description,
+                                    &head, err);
     }
     if (fits && self->events.handle)
-        warn_of_changes(self, &head, differences);
+        warn_of_changes(self, &head, &theirs, differences);
     if (!fits && err->kind == ERROR_DAMAGED) {
         err->kind = ERROR_USAGE;
         if (*differences)
@@ -104,6 +105,9 @@ bool image_trainer_initialize(struct image_trainer *self, struct error *err)
     struct engine *engine = self->engine;
     engine->type->initialize(engine, (uint64_t)config->seed);
     return engine->type->export_weights(engine, engine->layout.state_dict, err) &&
+           (!config->model_path ||
+            foreign_weights_load(config->model_path, &engine->layout, &self->description, err) ||
+            fail_within(err, "model_path")) &&
            (!config->init_from || load_initial_weights(self, engine->layout.state_dict, err));
 }
 
@@ -211,6 +215,17 @@ static bool divide_layout(struct image_trainer *self, struct error *err)
     return divided;
 }
 
+/* The first norm of an exported model that would learn its statistics, or NULL. */
+static const json_t *learning_norm(const json_t *graph)
+{
+    size_t index;
+    const json_t *node;
+    json_array_foreach (json_object_get(graph, "nodes"), index, node)
+        if (json_object_get(node, "mean") && !json_is_true(json_object_get(node, "frozen")))
+            return node;
+    return NULL;
+}
+
 /* Under clipping they are never updated, so they have to come from somewhere. */
 static bool check_statistics(const struct image_trainer *self, struct error *err)
 {
@@ -218,6 +233,16 @@ static bool check_statistics(const struct image_trainer *self, struct error *err
     const struct checkpoint *model = self->engine->layout.state_dict;
     if (config->privacy != PRIVACY_EXAMPLE || config->init_from)
         return true;
+    if (config->model_path) {
+        const json_t *norm = learning_norm(self->description.graph);
+        return !norm ||
+               fail_usage(err,
+                          "the running statistics of %s mix examples, so privacy: example cannot "
+                          "learn them. Export the model with GroupNorm. Or, if they are public "
+                          "ones, keep them as they are: export it with its norms in eval mode, or "
+                          "set init_from to the same file",
+                          json_text_at(norm, "name"));
+    }
     for (size_t i = 0; i < model->count; i++)
         if (model->tensors[i].role == ROLE_STATISTIC)
             return fail_usage(err,
@@ -246,27 +271,30 @@ static bool find_frozen_blocks(const struct layout *layout, const char *wanted, 
     return false;
 }
 
-static struct description describe(const struct federation_options *options, json_t *classes)
+static bool check_suits_input(const struct config *config, const struct description *description,
+                              struct error *err)
 {
-    const struct config *config = options->config;
-    struct description description = {model_find(config->model_name)->name,
-                                      json_object_get(options->settings, "layers"),
-                                      classes,
-                                      config_shape(config).width,
-                                      .score_mirrored = config->score_mirrored,
-                                      preparation_from(config),
-                                      config->normalization == NORMALIZE_GROUP};
-    for (size_t channel = 0; channel < 3; channel++) {
-        description.normalization.mean[channel] =
-            config->normalize_mean.values[channel % config->normalize_mean.count];
-        description.normalization.deviation[channel] =
-            config->normalize_std.values[channel % config->normalize_std.count];
-    }
-    return description;
+    const char *scaling = config_first_given(config, "normalize_mean normalize_std fit");
+    if (description->floats && scaling)
+        return fail_usage(err, "%s is for pictures, and the numbers in %s are taken as they are",
+                          scaling, config->data_path);
+    return description->shape.width > 1 || !(config->augment || config->score_mirrored) ||
+           fail_usage(err, "%s moves pixels, but the model's input is a plain row of numbers",
+                      config->augment ? "augment" : "score_mirrored");
 }
 
-static struct engine_options engine_options_from(const struct config *config,
-                                                 const struct description *description)
+static bool describe(struct image_trainer *self, struct error *err)
+{
+    const struct config *config = self->options->config;
+    const struct dataset_index *dataset = self->data.dataset;
+    struct description *description = &self->description;
+    if (!description_from_config(description, config, err))
+        return false;
+    description->classes = json_incref(dataset->classes);
+    return check_suits_input(config, description, err);
+}
+
+static struct engine_options engine_options_from(const struct config *config)
 {
     static const enum optimizer_kind kinds[] = {[CHOSEN_ADAM] = OPTIMIZER_ADAM,
                                                 [CHOSEN_ADAMW] = OPTIMIZER_ADAMW,
@@ -274,15 +302,10 @@ static struct engine_options engine_options_from(const struct config *config,
                                                 [CHOSEN_MUON] = OPTIMIZER_MUON};
     return (struct engine_options){
         .device = config->device_name,
-        /* The config's layers know their lines. */
-        .model = {description->model, config->layers, json_array_size(description->classes),
-                  description->image_size, config->dropout, config->stochastic_depth,
-                  description->group_norm},
-        .normalization = description->normalization,
+        .model = {.dropout = config->dropout, .stochastic_depth = config->stochastic_depth},
         .batch_size = (size_t)config->batch_size,
         .threads = config->threads == UNSET ? host_usable_cores() : (size_t)config->threads,
         .precision = precision_of(config),
-        .score_mirrored = description->score_mirrored,
         .trains = true,
         .optimizer = {kinds[config->optimizer], config->weight_decay, config->momentum,
                       config->nesterov},
@@ -295,11 +318,11 @@ static struct engine_options engine_options_from(const struct config *config,
 bool image_trainer_build(struct image_trainer *self, struct error *err)
 {
     const struct config *config = self->options->config;
-    self->description = describe(self->options, self->data.dataset->classes);
-    const struct engine_options options = engine_options_from(config, &self->description);
     image_trainer_release(self);
-    if (!(self->engine = engine_create(&options, err)) || !divide_layout(self, err) ||
-        !check_statistics(self, err) || !check_can_pool(config, self->engine->classes, err))
+    if (!describe(self, err) ||
+        !(self->engine = described_engine(&self->description, engine_options_from(config), err)) ||
+        !divide_layout(self, err) || !check_statistics(self, err) ||
+        !check_can_pool(config, self->engine->classes, err))
         return false;
     const struct layout *layout = &self->shared;
     self->trainer = (struct trainer){self,
@@ -331,6 +354,7 @@ void image_trainer_release(struct image_trainer *self)
     free(self->shared.entries);
     free(self->entries);
     engine_destroy(self->engine);
+    description_release(&self->description);
     self->shared = (struct layout){0};
     self->entries = NULL;
     self->engine = NULL;

@@ -18,7 +18,8 @@ static bool check_locally(struct image_trainer *trainer, struct error *err)
         !participant_check(options->config, &trainer->trainer, err))
         return false;
     return check_class_weights(&trainer->data, err) &&
-           (!options->config->init_from || image_trainer_initialize(trainer, err));
+           (!(options->config->init_from || options->config->model_path) ||
+            image_trainer_initialize(trainer, err));
 }
 
 static bool has_shared_groups(const struct dataset_index *dataset)
@@ -62,8 +63,10 @@ static void report_startup(const struct image_trainer *trainer, struct event_sin
              "some of the groups of group_column have several pictures, and privacy: example "
              "protects one picture, not a whole group");
     emit(events, EVENT_TRAINING_STARTED, "training %s on %zu of %zu pictures, with %s kernels",
-         data->config->model_name, data->images.count - validation_count(data),
-         dataset->counts[SPLIT_TRAIN], trainer->engine->kernels);
+         trainer->description.graph ? base_name(data->config->model_path)
+                                    : trainer->description.model,
+         data->images.count - validation_count(data), dataset->counts[SPLIT_TRAIN],
+         trainer->engine->kernels);
     if (trainer->engine->caveat)
         emit(events, EVENT_WARNING, "%s", trainer->engine->caveat);
 }

@@ -176,8 +176,10 @@ static void *allocate_unless_doomed(size_t size)
 START_TEST(a_lack_of_memory_is_not_taken_for_missing_metadata)
 {
     struct checkpoint *checkpoint = checkpoint_create(&err);
-    struct description written = {"custom", json_pack("[s]", "linear"), json_pack("[ss]", "a", "b"),
-                                  8},
+    struct description written = {"custom",
+                                  json_pack("[s]", "linear"),
+                                  json_pack("[ss]", "a", "b"),
+                                  {3, 8, 8}},
                        read;
     MUST(description_write(&written, checkpoint, &err));
     json_set_alloc_funcs(allocate_unless_doomed, free);
@@ -212,8 +214,8 @@ START_TEST(a_lack_of_memory_does_not_skip_the_matching_of_classes)
         MUST(checkpoint_zero(ours, &err));
         const bool described = description_read_partial(&read, theirs, &err);
         struct new_head head = {classes, read.classes};
-        if (described &&
-            foreign_weights_take(ours, theirs, &layout, model_find("custom"), &head, &err))
+        if (described && foreign_weights_take(ours, theirs, &layout,
+                                              &(struct description){"custom"}, &head, &err))
             ck_assert(bias[0] == 2 && bias[1] == 0);
         else
             ck_assert_msg(strstr(err.message, "memory"), "allocation %zu: %s", doomed, err.message);
