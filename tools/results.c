@@ -10,6 +10,8 @@
 
 static struct name describe_auc(const json_t *metrics)
 {
+    if (!json_object_get(metrics, "accuracy")) /* It is the headline, or the task has none. */
+        return name_of("%s", "");
     const bool has_auc = json_is_number(json_object_get(metrics, "auc"));
     if (has_auc && !has_mean_for_auc(metrics))
         return name_of(", AUC %.4f", json_number_at(metrics, "auc"));
@@ -25,9 +27,9 @@ static void print_by_site(const json_t *metrics)
     size_t index;
     json_array_foreach (sites, index, site)
         if (site_has_scores(site))
-            printf("Site %" PRId64 ": %s accuracy %.2f%%%s, on its own %" PRId64 " pictures\n",
-                   json_integer_at(site, "worker"), data, 100 * json_number_at(site, "accuracy"),
-                   describe_auc(site).text, scores_count(site));
+            printf("Site %" PRId64 ": %s %s%s, on its own %" PRId64 " %s\n",
+                   json_integer_at(site, "worker"), data, describe_headline(site, 2).text,
+                   describe_auc(site).text, scores_count(site), scores_unit(metrics));
 }
 
 static void print_figures(const json_t *metrics)
@@ -43,10 +45,14 @@ static void print_figures(const json_t *metrics)
     }
     if (by_site && !is_alone)
         print_by_site(metrics);
-    printf("Test accuracy %.2f%%, loss %s, F1 %.4f%s, on %" PRId64 " pictures",
-           100 * json_number_at(metrics, "accuracy"), json_figure(metrics, "loss", 1, 4).text,
-           json_number_at(metrics, "f1"), by_site ? describe_auc(metrics).text : "",
-           scores_count(metrics));
+    printf("Test %s, loss %s", describe_headline(metrics, 2).text,
+           json_figure(metrics, "loss", 1, 4).text);
+    for (const struct usual_figure *figure = usual_figures; figure->key; figure++)
+        if (is_among(figure->key, "f1 mae r2") &&
+            json_is_number(json_object_get(metrics, figure->key)))
+            printf(", %s %s", figure->title, describe_figure(metrics, figure, 0).text);
+    printf("%s, on %" PRId64 " %s", by_site ? describe_auc(metrics).text : "",
+           scores_count(metrics), scores_unit(metrics));
     if (json_object_get(metrics, "withheld"))
         puts(" here; these figures stay at this site");
     else if (by_site && is_alone)

@@ -5,6 +5,7 @@
 
 #include "evaluate/class_scores.h"
 #include "evaluate/histogram.h"
+#include "evaluate/output_scores.h"
 #include "evaluate/pooling.h"
 #include "train/loss.h"
 
@@ -15,11 +16,17 @@ struct scorer {
     struct engine *engine;
     const struct images *images;
     const volatile sig_atomic_t *stop;
+    float *truth, *slopes; /* One example's. */
+
+    /* For a regression or a segmentation. */
+    struct output_scores sums;
+
+    /* For the other tasks. */
+    bool wants_histograms;
     struct class_scores scores;
-    float *logits; /* [image][class], or NULL. */
-    float *slopes;
+    float *logits;         /* [image][class], or NULL. */
     double *probabilities; /* One image's. */
-    double *positives;     /* What each image's own class was given, class after class. */
+    double *positives;     /* What each class gave its own images, class after class. */
     size_t *starts;        /* Of each class among those. */
     int32_t *bins; /* For histograms: [class][image], with the class's own images first. Or NULL. */
 };
@@ -43,39 +50,96 @@ bool predict_each(struct engine *engine, const struct images *images, output_vis
     return true;
 }
 
-/* Before the image is counted. */
-static void note_bins(struct scorer *self, size_t image)
+static bool visit_all(struct scorer *self, output_visitor *visit, struct error *err)
 {
-    const size_t images = self->images->count;
-    for (size_t label = 0; label < self->scores.classes; label++) {
-        const size_t own = self->scores.counts[label].present,
-                     place =
-                         label == self->images->labels[image] ? own : images - 1 - (image - own);
-        self->bins[label * images + place] = histogram_bin(self->probabilities[label]);
+    return predict_each(self->engine, self->images, visit, self, self->stop, err);
+}
+
+/* Leaves the example's truth in `truth`. */
+static bool add_loss(struct scorer *self, size_t example, const float *outputs,
+                     struct metrics *metrics, struct error *err)
+{
+    const struct images one = images_slice(self->images, example, 1);
+    if (one.form.task == TASK_SEGMENTATION && !images_fetch(&one, NULL, 1, err))
+        return false;
+    batch_truth(&(struct batch){&one, NULL, 1}, &(struct crop){0}, self->truth);
+    loss_train(&self->engine->criterion, NULL, outputs, self->truth, 1, self->slopes, metrics);
+    return true;
+}
+
+static bool sum_errors(void *context, size_t example, const float *outputs, struct error *err)
+{
+    struct scorer *self = context;
+    if (!add_loss(self, example, outputs, &self->sums.metrics, err))
+        return false;
+    for (size_t i = 0; i < self->sums.outputs; i++)
+        output_scores_add_value(&self->sums, i, outputs[i], self->truth[i]);
+    return true;
+}
+
+static bool sum_overlaps(void *context, size_t example, const float *outputs, struct error *err)
+{
+    struct scorer *self = context;
+    const struct criterion *criterion = &self->engine->criterion;
+    struct overlap overlaps[IGNORED_PIXEL] = {0};
+    if (!add_loss(self, example, outputs, &self->sums.metrics, err))
+        return false;
+    for (size_t at = 0; at < shape_positions(criterion->shape); at++) {
+        if (self->truth[at] == NO_CLASS)
+            continue;
+        const size_t label = (size_t)self->truth[at], guess = loss_choice(criterion, outputs, at);
+        overlaps[label].present++;
+        overlaps[guess].predicted++;
+        overlaps[label].right += guess == label;
     }
+    for (size_t label = 0; label < self->sums.outputs; label++)
+        output_scores_add_overlap(&self->sums, label, overlaps[label]);
+    return true;
+}
+
+static json_t *score_outputs(struct scorer *self, const json_t *names, struct error *err)
+{
+    const enum task task = self->engine->criterion.task;
+    const bool is_mask = task == TASK_SEGMENTATION;
+    const size_t outputs = max_size(self->engine->classes, is_mask ? 2 : 1);
+    return output_scores_create(&self->sums, task, outputs, err) &&
+                   visit_all(self, is_mask ? sum_overlaps : sum_errors, err)
+               ? output_scores_describe(&self->sums, names, err)
+               : NULL;
+}
+
+static bool has_label(const struct scorer *self, size_t image, size_t label)
+{
+    const struct images *images = self->images;
+    return self->scores.is_multilabel ? images->targets[image * images->form.targets + label] > 0
+                                      : images->labels[image] == label;
 }
 
 static bool count(void *context, size_t image, const float *logits, struct error *err)
 {
-    (void)err;
     struct scorer *self = context;
     struct class_scores *scores = &self->scores;
-    const size_t classes = scores->classes, label = self->images->labels[image],
-                 guess = loss_choice(&self->engine->criterion, logits, 0);
-    loss_train(&self->engine->criterion, NULL, logits, &(float){(float)label}, 1, self->slopes,
-               &scores->metrics);
-    loss_predictions(TASK_MULTICLASS, logits, classes, self->probabilities);
-    if (self->bins)
-        note_bins(self, image);
-    self->positives[self->starts[label] + scores->counts[label].present++] =
-        self->probabilities[label];
-    scores->counts[guess].predicted++;
-    scores->counts[label].right += guess == label;
+    const struct criterion *criterion = &self->engine->criterion;
+    const size_t classes = scores->classes, images = self->images->count,
+                 guess = loss_choice(criterion, logits, 0);
+    loss_predictions(criterion->task, logits, classes, self->probabilities);
+    for (size_t label = 0; label < classes; label++) {
+        struct class_counts *counts = &scores->counts[label];
+        const bool is_present = has_label(self, image, label),
+                   is_predicted = scores->is_multilabel ? logits[label] > 0 : label == guess;
+        const size_t place = is_present ? counts->present : images - 1 - (image - counts->present);
+        if (self->bins)
+            self->bins[label * images + place] = histogram_bin(self->probabilities[label]);
+        if (is_present)
+            self->positives[self->starts[label] + counts->present++] = self->probabilities[label];
+        counts->predicted += is_predicted;
+        counts->right += is_present && is_predicted;
+    }
     if (scores->confusion)
-        scores->confusion[label * classes + guess]++;
+        scores->confusion[self->images->labels[image] * classes + guess]++;
     if (self->logits)
         memcpy(self->logits + image * classes, logits, classes * sizeof *logits);
-    return true;
+    return add_loss(self, image, logits, &scores->metrics, err);
 }
 
 static int descending(const void *first, const void *second)
@@ -102,12 +166,13 @@ static bool rank(void *context, size_t image, const float *logits, struct error 
 {
     (void)err;
     struct scorer *self = context;
-    loss_predictions(TASK_MULTICLASS, logits, self->scores.classes, self->probabilities);
+    loss_predictions(self->engine->criterion.task, logits, self->scores.classes,
+                     self->probabilities);
     for (size_t label = 0; label < self->scores.classes; label++) {
         struct class_counts *counts = &self->scores.counts[label];
         const double *positives = self->positives + self->starts[label],
                      value = self->probabilities[label];
-        if (label != self->images->labels[image])
+        if (!has_label(self, image, label))
             counts->auc += (double)(count_above(positives, counts->present, value) +
                                     count_above(positives, counts->present, nextafter(value, -1))) /
                            2;
@@ -125,8 +190,7 @@ static bool measure_auc(struct scorer *self, struct error *err)
               descending);
     for (size_t image = 0; ranks && self->logits && image < images; image++)
         rank(self, image, self->logits + image * classes, err);
-    if (ranks && !self->logits &&
-        !predict_each(self->engine, self->images, rank, self, self->stop, err))
+    if (ranks && !self->logits && !visit_all(self, rank, err))
         return false;
     for (size_t label = 0; label < classes; label++) {
         const double pairs =
@@ -139,18 +203,23 @@ static bool measure_auc(struct scorer *self, struct error *err)
 static bool prepare(struct scorer *self, struct error *err)
 {
     const size_t classes = self->engine->classes, images = self->images->count;
-    if (!class_scores_create(&self->scores, classes, classes <= MAX_CONFUSED_CLASSES, err) ||
+    const bool is_multilabel = self->engine->criterion.task == TASK_MULTILABEL;
+    if (!class_scores_create(&self->scores, classes,
+                             !is_multilabel && classes <= MAX_CONFUSED_CLASSES, err) ||
         !(self->probabilities = allocate(classes, sizeof(double), err)) ||
-        !(self->slopes = allocate(classes, sizeof(float), err)) ||
-        !(self->positives = allocate(images, sizeof(double), err)) ||
         !(self->starts = allocate(classes + 1, sizeof(size_t), err)))
         return false;
+    self->scores.is_multilabel = is_multilabel;
     for (size_t image = 0; image < images; image++)
-        self->starts[self->images->labels[image] + 1]++;
+        for (size_t label = 0; label < classes; label++)
+            self->starts[label + 1] += has_label(self, image, label);
     for (size_t label = 0; label < classes; label++)
         self->starts[label + 1] += self->starts[label];
-    return images * classes > MAX_KEPT_LOGITS ||
-           (self->logits = allocate(images * classes, sizeof(float), err));
+    return (self->positives = allocate(self->starts[classes], sizeof(double), err)) &&
+           (!self->wants_histograms ||
+            (self->bins = allocate(images * classes, sizeof *self->bins, err))) &&
+           (images * classes > MAX_KEPT_LOGITS ||
+            (self->logits = allocate(images * classes, sizeof(float), err)));
 }
 
 static bool add_histograms(const struct scorer *self, json_t *scores, struct error *err)
@@ -166,21 +235,30 @@ static bool add_histograms(const struct scorer *self, json_t *scores, struct err
     return json_object_set_new(scores, HISTOGRAMS_KEY, list) == 0 || fail_memory(err);
 }
 
-static json_t *score(struct scorer *self, const json_t *class_names, struct error *err)
+static json_t *score_classes(struct scorer *self, const json_t *names, struct error *err)
 {
-    const bool scored = self->images->count == 0 ||
-                        (prepare(self, err) &&
-                         predict_each(self->engine, self->images, count, self, self->stop, err) &&
-                         measure_auc(self, err));
-    json_t *result = scored ? class_scores_describe(&self->scores, class_names, err) : NULL;
-    if (result && self->bins && isfinite(self->scores.metrics.loss) &&
-        !add_histograms(self, result, err)) {
-        json_decref(result);
-        result = NULL;
-    }
+    json_t *scores = prepare(self, err) && visit_all(self, count, err) && measure_auc(self, err)
+                         ? class_scores_describe(&self->scores, names, err)
+                         : NULL;
+    return json_keep_if(scores, !scores || !self->bins || !isfinite(self->scores.metrics.loss) ||
+                                    add_histograms(self, scores, err));
+}
+
+static json_t *score(struct scorer *self, const json_t *names, struct error *err)
+{
+    const struct criterion *criterion = &self->engine->criterion;
+    const size_t size = shape_elements(criterion->shape);
+    if (self->images->count == 0)
+        return scores_of_nothing(criterion->task, err);
+    if (!(self->truth = allocate(size, 2 * sizeof(float), err)))
+        return NULL;
+    self->slopes = self->truth + size;
+    json_t *result =
+        (is_scored_by_sums(criterion->task) ? score_outputs : score_classes)(self, names, err);
+    free(self->sums.sums);
     class_scores_release(&self->scores);
     free(self->logits);
-    free(self->slopes);
+    free(self->truth);
     free(self->probabilities);
     free(self->positives);
     free(self->starts);
@@ -198,9 +276,7 @@ json_t *score_site_images(struct engine *engine, const struct images *images,
                           const json_t *class_names, const volatile sig_atomic_t *stop,
                           struct error *err)
 {
-    struct scorer self = {engine, images, stop};
-    if (engine->classes <= MAX_SENT_CLASSES &&
-        !(self.bins = allocate(images->count * engine->classes, sizeof *self.bins, err)))
-        return NULL;
+    struct scorer self = {engine, images, stop,
+                          .wants_histograms = engine->classes <= MAX_SENT_CLASSES};
     return score(&self, class_names, err);
 }

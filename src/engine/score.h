@@ -1,4 +1,4 @@
-/* How well a model does on labelled images. */
+/* How well a model does on labelled examples. */
 #pragma once
 
 #include "engine/engine.h"
@@ -11,11 +11,11 @@ typedef bool output_visitor(void *context, size_t example, const float *outputs,
 bool predict_each(struct engine *engine, const struct images *images, output_visitor *visit,
                   void *context, const volatile sig_atomic_t *stop, struct error *err);
 
-/* As class_scores_describe() gives it. */
+/* As class_scores_describe() or output_scores_describe() gives it, by the engine's task. */
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
                      const volatile sig_atomic_t *stop, struct error *err);
 
-/* The same for images that no other site has: with the histograms that pool their AUC. */
+/* The same for images that no other site has: with any histograms that pool their AUC. */
 json_t *score_site_images(struct engine *engine, const struct images *images,
                           const json_t *class_names, const volatile sig_atomic_t *stop,
                           struct error *err);

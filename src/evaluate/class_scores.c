@@ -79,7 +79,7 @@ json_t *class_scores_describe(const struct class_scores *self, const json_t *nam
 {
     const double pictures = (double)self->metrics.samples;
     json_t *classes = list_classes(self, names);
-    return json_build(
+    json_t *scores = json_build(
         err, "{sI so so so so so so so so so}", "pictures", (json_int_t)self->metrics.samples,
         "loss", json_real_or_null(self->metrics.loss / pictures), "accuracy",
         json_real_or_null((double)self->metrics.correct / pictures), "precision",
@@ -87,6 +87,10 @@ json_t *class_scores_describe(const struct class_scores *self, const json_t *nam
         mean_over(classes, "f1", SEEN), "balanced_accuracy", mean_over(classes, "recall", PRESENT),
         "auc", mean_over(classes, "auc", PRESENT), "classes", classes, "confusion_matrix",
         list_confusion(self));
+    static const char *const of_one_class[] = {"accuracy", "balanced_accuracy", "confusion_matrix"};
+    for (size_t i = 0; self->is_multilabel && i < COUNT_OF(of_one_class); i++)
+        json_object_del(scores, of_one_class[i]);
+    return scores;
 }
 
 static size_t count_at(const json_t *object, const char *key)
@@ -122,6 +126,7 @@ bool class_scores_read(struct class_scores *self, const json_t *descriptions, st
     if (!class_scores_create(
             self, count, json_array_size(json_object_get(first, "confusion_matrix")) == count, err))
         return false;
+    self->is_multilabel = !json_object_get(first, "accuracy");
     for (size_t i = 0; i < json_array_size(descriptions); i++)
         add_counts(self, json_array_get(descriptions, i));
     return true;
@@ -159,7 +164,7 @@ bool class_scores_find_unpredicted(const json_t *description, char *text, size_t
     size_t label, count = 0;
     const json_t *entry;
     json_array_foreach (json_object_get(description, "classes"), label, entry)
-        if (count_at(entry, "pictures") > 0 && count_at(entry, "predicted") == 0 &&
+        if (count_at(entry, "pictures") > 0 && json_number_or_nan(entry, "predicted") == 0 &&
             count++ < MAX_NAMED)
             append_text(names, sizeof names, "%s'%.80s'", *names ? ", " : "",
                         json_text_at(entry, "name"));

@@ -14,7 +14,8 @@ struct class_scores {
     struct metrics metrics;
     size_t classes;
     struct class_counts *counts;
-    size_t *confusion; /* [true class][predicted class], or NULL. */
+    size_t *confusion;  /* [true class][predicted class], or NULL. */
+    bool is_multilabel; /* Then there is no accuracy. */
 };
 
 /* Release whether it succeeds or not. */

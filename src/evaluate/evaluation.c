@@ -184,9 +184,8 @@ static void announce_validation(const struct chain *chain, json_t *metrics, bool
     const struct run *run = chain->run;
     char text[512] = "";
     if (json_object_get(metrics, "pictures"))
-        append_text(text, sizeof text, "loss %s, accuracy %.1f%%",
-                    json_figure(metrics, "loss", 1, 3).text,
-                    100 * json_number_at(metrics, "accuracy"));
+        append_text(text, sizeof text, "loss %s, %s", json_figure(metrics, "loss", 1, 3).text,
+                    describe_headline(metrics, 1).text);
     else
         figures_describe(metrics, text, sizeof text);
     append_text(text, sizeof text, ", on %s%s", scores_basis(metrics, chain->run->config).text,

@@ -1,8 +1,57 @@
 #include "evaluate/figures.h"
 
 #include "evaluate/histogram.h"
+#include "evaluate/output_scores.h"
 
 enum { MAX_FIGURES = 200 };
+
+const struct usual_figure usual_figures[] = {
+    {"accuracy", "Accuracy", true},
+    {"own_mix_accuracy", "Own-mix accuracy", true},
+    {"balanced_accuracy", "Balanced accuracy", true},
+    {"auc", "AUC"},
+    {"f1", "F1"},
+    {"mse", "MSE"},
+    {"mae", "MAE"},
+    {"r2", "R2"},
+    {"dice", "Dice"},
+    {"loss", "Loss"},
+    {NULL},
+};
+
+const struct usual_figure *find_usual_figure(const char *key)
+{
+    for (const struct usual_figure *figure = usual_figures; figure->key; figure++)
+        if (strcmp(figure->key, key) == 0)
+            return figure;
+    return NULL;
+}
+
+const struct usual_figure *headline_of(const json_t *scores)
+{
+    const struct usual_figure *figure = usual_figures;
+    while (figure[1].key && !json_object_get(scores, figure->key))
+        figure++;
+    return figure;
+}
+
+struct name describe_figure(const json_t *scores, const struct usual_figure *figure, int decimals)
+{
+    const double value = json_number_or_nan(scores, figure->key);
+    if (isnan(value))
+        return name_of("undefined");
+    if (figure->is_share)
+        return name_of("%.*f%%", decimals, 100 * value);
+    const bool is_extreme = value != 0 && (fabs(value) < 0.01 || fabs(value) >= 1e6);
+    return is_extreme ? name_of("%.4g", value) : name_of("%.4f", value);
+}
+
+struct name describe_headline(const json_t *scores, int decimals)
+{
+    const struct usual_figure *figure = headline_of(scores);
+    return name_of("%s %s", figure->is_share ? figure->key : figure->title,
+                   describe_figure(scores, figure, decimals).text);
+}
 
 bool is_figure_name(const char *name)
 {
@@ -10,7 +59,8 @@ bool is_figure_name(const char *name)
                            "model_crc32 pictures classes confusion_matrix class_counts drift "
                            "bytes_written bytes_sent bytes_received compute_seconds "
                            "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
-                           "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY);
+                           "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY
+                           " " SUMS_KEY);
 }
 
 bool is_nonadditive(const char *name)
@@ -30,6 +80,7 @@ const char *site_figure_name(const char *name)
 bool has_mean_for_auc(const json_t *metrics)
 {
     return json_object_get(metrics, "classes") && json_object_get(metrics, "samples") &&
+           json_object_get(metrics, "auc") &&
            json_array_size(json_object_get(metrics, "sites")) > 1 &&
            !json_object_get(metrics, SITE_MEAN "auc");
 }

@@ -7,6 +7,22 @@
 #include "base/json.h"
 #include "config/config.h"
 
+/* The figures of fedavg_worker that are shown and recorded; a NULL key ends them. The first that
+ * some scores have is their headline. */
+extern const struct usual_figure {
+    const char *key, *title;
+    bool is_share;
+} usual_figures[];
+
+const struct usual_figure *find_usual_figure(const char *key);
+const struct usual_figure *headline_of(const json_t *scores);
+
+/* "0.9123", or "91.23%" with so many decimals for a share. */
+struct name describe_figure(const json_t *scores, const struct usual_figure *figure, int decimals);
+
+/* "accuracy 91.23%", or "Dice 0.9123". */
+struct name describe_headline(const json_t *scores, int decimals);
+
 /* False for the fields that records and metrics files have besides. */
 bool is_figure_name(const char *name);
 

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "evaluate/class_scores.h"
 #include "evaluate/own_models.h"
 #include "evaluate/pooling.h"
 #include "evaluate/score_counts.h"
@@ -245,7 +244,7 @@ static json_t *pool(const struct final_pass *pass, enum evaluation_data data, st
     return metrics_label(pass->chain,
                          pass->pooled[data]
                              ? json_incref(pass->pooled[data])
-                             : class_scores_describe(&(struct class_scores){0}, NULL, err),
+                             : scores_of_nothing(pass->chain->run->config->task, err),
                          data, err);
 }
 

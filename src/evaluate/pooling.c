@@ -5,6 +5,7 @@
 #include "evaluate/class_scores.h"
 #include "evaluate/figures.h"
 #include "evaluate/histogram.h"
+#include "evaluate/output_scores.h"
 
 /* Every round's scores stay in the directory. */
 enum { MAX_LISTED_CELLS = 1 << 18, MAX_LISTED_CLASSES = 1 << 14 };
@@ -31,8 +32,7 @@ struct name scores_basis(const json_t *metrics, const struct config *config)
 {
     const json_t *sites = json_object_get(metrics, "sites");
     const int64_t count = (int64_t)json_array_size(sites), all = config->num_partitions;
-    struct name basis = name_of("%" PRId64 " %s", scores_count(metrics),
-                                json_object_get(metrics, "pictures") ? "pictures" : "samples");
+    struct name basis = name_of("%" PRId64 " %s", scores_count(metrics), scores_unit(metrics));
     const bool is_simulated = json_object_get(metrics, "own_mix_accuracy");
     if (count == 0 || (is_simulated && count == all))
         return basis;
@@ -54,6 +54,14 @@ bool check_can_pool(const struct config *config, size_t classes, struct error *e
                       "best_by is auc, but the sites' AUC is pooled for at most %d classes, and "
                       "there are %zu; choose another figure",
                       MAX_SENT_CLASSES, classes);
+}
+
+json_t *scores_of_nothing(enum task task, struct error *err)
+{
+    return is_scored_by_sums(task)
+               ? output_scores_describe(&(struct output_scores){task}, NULL, err)
+               : class_scores_describe(
+                     &(struct class_scores){.is_multilabel = task == TASK_MULTILABEL}, NULL, err);
 }
 
 json_t *scores_of_site(int64_t id, json_t *scores, struct error *err)
@@ -125,6 +133,7 @@ static json_t *abridge(json_t *site, size_t sites)
     json_t *entry = json_object();
     entry = json_keep_if(entry, json_merge(entry, site, KEEP_EXISTING));
     json_object_del(entry, HISTOGRAMS_KEY);
+    json_object_del(entry, SUMS_KEY);
     if (listed * classes > MAX_LISTED_CELLS)
         json_object_del(entry, "confusion_matrix");
     if (listed > MAX_LISTED_CLASSES)
@@ -148,6 +157,8 @@ static bool add_sites(json_t *pooled, json_t *sites)
 /* Over the sites that have one: a site with a single class has not. */
 static bool add_mean_auc(json_t *pooled)
 {
+    if (!json_object_get(pooled, "auc"))
+        return true;
     double sum = 0, samples = 0;
     size_t index;
     const json_t *site;
@@ -192,8 +203,10 @@ json_t *scores_pool(json_t *sites, const struct config *config, struct error *er
         simulated &= json_object_get(site, "pictures") != NULL;
         counted &= class_count(site) == classes;
     }
-    json_t *pooled =
-        counted && !simulated ? class_scores_merge(sites, err) : take_means(sites, err);
+    json_t *pooled = !counted || simulated ? take_means(sites, err)
+                     : is_scored_by_sums(config->task)
+                         ? output_scores_merge(config->task, sites, err)
+                         : class_scores_merge(sites, err);
     if (!pooled)
         return NULL;
     const bool listed =

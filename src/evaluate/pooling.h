@@ -20,6 +20,17 @@ static inline int64_t scores_count(const json_t *scores)
     return json_integer_at(scores, json_object_get(scores, "samples") ? "samples" : "pictures");
 }
 
+/* What people are told that those are. */
+static inline const char *scores_unit(const json_t *scores)
+{
+    if (!json_object_get(scores, "pictures"))
+        return "samples";
+    return json_object_get(scores, "accuracy") ? "pictures" : "examples";
+}
+
+/* The task's scores on no example at all. */
+json_t *scores_of_nothing(enum task task, struct error *err);
+
 /* Of an entry of `sites`. Under masks it has an id and nothing else. */
 static inline bool site_has_scores(const json_t *site)
 {
@@ -35,7 +46,7 @@ json_t *scores_of_site(int64_t id, json_t *scores, struct error *err);
 /* Their numbers alone. NULL if memory is short. */
 json_t *scores_brief(json_t *scores);
 
-/* Takes at least one site's, and lists them under `sites`. Counts of classes are summed where all
+/* Takes at least one site's, and lists them under `sites`. Counts or sums are added up where all
  * have them, and otherwise each figure is the mean, weighted by samples, and named as below. */
 json_t *scores_pool(json_t *sites, const struct config *config, struct error *err);
 

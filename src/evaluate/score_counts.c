@@ -1,10 +1,12 @@
 #include "evaluate/score_counts.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "evaluate/class_scores.h"
 #include "evaluate/figures.h"
 #include "evaluate/histogram.h"
+#include "evaluate/output_scores.h"
 #include "evaluate/pooling.h"
 
 /* A figure goes as its product with the samples, in a whole part and a fraction, and those samples.
@@ -14,6 +16,11 @@ enum { PRESENT, PREDICTED, RIGHT, CLASS_COUNTS };
 
 /* The sum of a hundred is still exact as a double. */
 #define LARGEST_COUNT 0x1p46
+
+/* A sum of any size goes as so many digits to that base, half of them after the point. Those of the
+ * outputs follow two others. */
+enum { PLACES = 4 };
+enum { SAMPLES, LOSS, FIRST_SUM };
 
 static struct name prefix_of(enum evaluation_data data, const char *kind)
 {
@@ -83,6 +90,35 @@ static bool add_classes(json_t *scores, enum evaluation_data data, struct checkp
     return added;
 }
 
+static double sum_at(const json_t *scores, size_t index)
+{
+    if (index < FIRST_SUM)
+        return json_number_at(scores, "samples") *
+               (index == LOSS ? json_number_or_nan(scores, "loss") : 1);
+    const json_t *sum = json_array_get(json_object_get(scores, SUMS_KEY), index - FIRST_SUM);
+    return json_is_number(sum) ? json_number_value(sum) : NAN;
+}
+
+static bool add_sums(const json_t *scores, enum evaluation_data data, struct checkpoint *counts,
+                     struct error *err)
+{
+    const size_t count = FIRST_SUM + json_array_size(json_object_get(scores, SUMS_KEY));
+    for (size_t i = 0; i < count; i++)
+        if (isnan(sum_at(scores, i))) /* As with a figure, zeros are no stand-in. */
+            return true;
+    double *digits = add_counts(counts, prefix_of(data, "sums"), "", count * PLACES, err);
+    for (size_t i = 0; digits && i < count; i++) {
+        double rest = sum_at(scores, i) / LARGEST_COUNT;
+        if (fabs(rest) >= LARGEST_COUNT)
+            return fail(err,
+                        "secure_aggregation cannot send a sum of errors or targets as large as %g",
+                        sum_at(scores, i));
+        for (size_t place = 0; place < PLACES; place++)
+            rest = modf(rest, &digits[i * PLACES + place]) * LARGEST_COUNT;
+    }
+    return digits != NULL;
+}
+
 bool scores_to_counts(json_t *scores, enum evaluation_data data, const struct config *config,
                       struct checkpoint *counts, struct error *err)
 {
@@ -95,10 +131,11 @@ bool scores_to_counts(json_t *scores, enum evaluation_data data, const struct co
         return false;
     sites[json_integer_at(scores, "worker")] = 1;
     sites[config->num_partitions] = json_number_at(scores, "samples");
+    const bool is_exact = json_object_get(scores, "classes") && config->partition == PARTITION_OWN;
+    if (is_exact && is_scored_by_sums(config->task))
+        return add_sums(scores, data, counts, err) && checkpoint_sort(counts, err);
     return add_figures(scores, data, counts, err) &&
-           (!json_object_get(scores, "classes") || config->partition != PARTITION_OWN ||
-            add_classes(scores, data, counts, err)) &&
-           checkpoint_sort(counts, err);
+           (!is_exact || add_classes(scores, data, counts, err)) && checkpoint_sort(counts, err);
 }
 
 /* Empty if there is none. */
@@ -126,7 +163,8 @@ static json_t *take_means(const struct checkpoint *counts, enum evaluation_data 
 }
 
 static json_t *describe_classes(const struct run *run, const struct checkpoint *counts,
-                                enum evaluation_data data, const json_t *means, struct error *err)
+                                enum evaluation_data data, const json_t *means, double samples,
+                                struct error *err)
 {
     const struct tensor tallies = find_counts(counts, data, "classes"),
                         confusion = find_counts(counts, data, "confusion"),
@@ -146,6 +184,8 @@ static json_t *describe_classes(const struct run *run, const struct checkpoint *
             sum.metrics.samples += sum.counts[label].present;
             sum.metrics.correct += sum.counts[label].right;
         }
+        if ((sum.is_multilabel = run->config->task == TASK_MULTILABEL))
+            sum.metrics.samples = (size_t)samples;
         for (size_t cell = 0; sum.confusion && cell < confusion.count; cell++)
             sum.confusion[cell] = (size_t)((const double *)confusion.data)[cell];
         sum.metrics.loss = json_number_or_nan(means, "loss") * (double)sum.metrics.samples;
@@ -160,6 +200,54 @@ static json_t *describe_classes(const struct run *run, const struct checkpoint *
     return described;
 }
 
+static double read_sum(struct tensor sums, size_t index)
+{
+    double sum = 0;
+    for (size_t place = PLACES; place-- > 0;)
+        sum = sum / LARGEST_COUNT + ((const double *)sums.data)[index * PLACES + place];
+    return sum * LARGEST_COUNT;
+}
+
+/* If a site's sums are missing, the others' would pass for those of all, so each figure is null. */
+static json_t *describe_sums(const struct run *run, struct tensor sums, double samples,
+                             struct error *err)
+{
+    struct output_scores all = {0};
+    json_t *names = NULL, *described = NULL;
+    if (checkpoint_get_json(run->model, "classes", &names, err) &&
+        output_scores_create(&all, run->config->task, json_array_size(names), err)) {
+        const size_t count = all.outputs * SUMS_PER_OUTPUT;
+        const bool is_whole =
+            sums.count == (FIRST_SUM + count) * PLACES && read_sum(sums, SAMPLES) == samples;
+        all.metrics =
+            (struct metrics){is_whole ? read_sum(sums, LOSS) : NAN, .samples = (size_t)samples};
+        for (size_t i = 0; i < count; i++)
+            all.sums[i] = is_whole ? read_sum(sums, FIRST_SUM + i) : NAN;
+        described = output_scores_describe(&all, names, err);
+    }
+    json_decref(names);
+    free(all.sums);
+    return described;
+}
+
+/* Takes over `means`, which may be NULL. */
+static json_t *describe(const struct run *run, const struct checkpoint *counts,
+                        enum evaluation_data data, json_t *means, double samples, struct error *err)
+{
+    const struct config *config = run->config;
+    const struct tensor sums = find_counts(counts, data, "sums");
+    json_t *described = NULL;
+    if (means && find_counts(counts, data, "classes").count > 0)
+        described = describe_classes(run, counts, data, means, samples, err);
+    else if (means && is_scored_by_sums(config->task) &&
+             (sums.count > 0 || json_object_size(means) == 0))
+        described = describe_sums(run, sums, samples, err);
+    else
+        return means;
+    json_decref(means);
+    return described;
+}
+
 bool scores_from_counts(const struct run *run, const struct checkpoint *counts,
                         enum evaluation_data data, json_t **pooled, struct error *err)
 {
@@ -169,14 +257,11 @@ bool scores_from_counts(const struct run *run, const struct checkpoint *counts,
     *pooled = NULL;
     if (!sites || found.count != workers + 1)
         return true;
-    json_t *means = take_means(counts, data, err), *ids = json_array();
+    json_t *ids = json_array();
     for (size_t id = 0; id < workers; id++)
         if (sites[id] > 0)
             ids = json_appended(ids, json_pack("{sI}", "worker", (json_int_t)id));
-    *pooled = means && find_counts(counts, data, "classes").count > 0
-                  ? describe_classes(run, counts, data, means, err)
-                  : json_incref(means);
-    json_decref(means);
+    *pooled = describe(run, counts, data, take_means(counts, data, err), sites[workers], err);
     const bool is_listed = json_object_set_new(*pooled, "sites", ids) == 0;
     return *pooled && ((is_listed &&
                         json_object_set_new(*pooled, "samples",

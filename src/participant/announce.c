@@ -1,6 +1,7 @@
 #include "participant/announce.h"
 
 #include "evaluate/evaluation.h"
+#include "evaluate/figures.h"
 #include "evaluate/own_models.h"
 #include "participant/budget.h"
 
@@ -52,14 +53,19 @@ void announce_epoch(const struct federation *federation, const struct local_roun
                     const json_t *validation)
 {
     const struct id_range ids = federation->options->ids;
-    const struct name id = name_of("id %" PRId64 ", ", round->id),
-                      score = name_of(", validation %.1f%%",
-                                      100 * json_number_at(validation, "accuracy"));
-    emit(federation->run.events, EVENT_EPOCH_ENDED,
-         "%sepoch %zu/%" PRId64 ": loss %.3f, accuracy %.1f%%%s%s",
-         ids.first < ids.last ? id.text : "", round->end_step / round->steps_per_epoch,
-         federation->options->config->num_epochs, metrics_loss(round->metrics),
-         100 * metrics_accuracy(round->metrics), validation ? score.text : "",
+    const struct config *config = federation->options->config;
+    char figures[256] = "";
+    if (config->task == TASK_MULTICLASS)
+        append_text(figures, sizeof figures, ", accuracy %.1f%%",
+                    100 * metrics_accuracy(round->metrics));
+    if (validation) /* An accuracy has just been named. */
+        append_text(figures, sizeof figures, ", validation %s",
+                    *figures ? describe_figure(validation, headline_of(validation), 1).text
+                             : describe_headline(validation, 1).text);
+    emit(federation->run.events, EVENT_EPOCH_ENDED, "%sepoch %zu/%" PRId64 ": loss %.3f%s%s",
+         ids.first < ids.last ? name_of("id %" PRId64 ", ", round->id).text : "",
+         round->end_step / round->steps_per_epoch, config->num_epochs, metrics_loss(round->metrics),
+         figures,
          federation->sent.delta > 0
              ? name_of(", epsilon %g", epsilon_rounded(federation->sent.epsilon)).text
              : "");

@@ -13,7 +13,7 @@
 /* Beside the data themselves, these decide which images validate, and what is made of them. */
 #define VALIDATION_KEYS                                                                          \
     "seed validation_fraction partition num_partitions image_size normalize_mean normalize_std " \
-    "pixel_range fit score_mirrored best_by best_is"
+    "pixel_range fit score_mirrored channels task loss best_by best_is"
 
 /* In a branch's models: its leader had a private_dir, and so copied nobody else's state. */
 #define STATES_LEFT_KEY "states_left"

@@ -7,6 +7,7 @@
 
 #include "checkpoint/roles.h"
 #include "evaluate/cross_site.h"
+#include "evaluate/figures.h"
 #include "evaluate/final_scores.h"
 #include "evaluate/own_models.h"
 #include "evaluate/pooling.h"
@@ -245,9 +246,9 @@ bool participant_finish(struct participant *self, json_t **metrics, struct error
         return false;
     }
     announce_end(&self->federation, *metrics);
-    if (!options->caller_trains && json_is_number(json_object_get(*metrics, "accuracy")))
-        log_quietly(&self->log, name_of("test accuracy %.2f%% on %s",
-                                        100 * json_number_at(*metrics, "accuracy"),
+    if (!options->caller_trains &&
+        json_is_number(json_object_get(*metrics, headline_of(*metrics)->key)))
+        log_quietly(&self->log, name_of("test %s on %s", describe_headline(*metrics, 2).text,
                                         scores_basis(*metrics, options->config).text)
                                     .text);
     return true;

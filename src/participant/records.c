@@ -34,17 +34,16 @@ static void add_means(json_t *record, json_t *tally)
 static json_t *common_fields(const struct records *self, const struct local_round *round,
                              struct metrics metrics, const json_t *validation)
 {
-    const bool known = metrics.samples > 0;
+    const bool known = metrics.samples > 0,
+               classifies = known && self->chain->options->config->task == TASK_MULTICLASS;
     json_t *record = json_pack("{ss sI sI so* so* so*}", "run", self->chain->run->name, "worker",
                                (json_int_t)round->id, "round", (json_int_t)round->index, "loss",
                                known ? json_real_or_null(metrics_loss(metrics)) : NULL, "accuracy",
-                               known ? json_real(metrics_accuracy(metrics)) : NULL, "learning_rate",
-                               known ? json_real(round->rate) : NULL);
-    static const char *const figures[] = {
-        "loss", "accuracy", "own_mix_accuracy", "balanced_accuracy", "auc", "f1"};
-    for (size_t i = 0; validation && i < COUNT_OF(figures); i++)
-        json_object_set(record, name_of("validation_%s", figures[i]).text,
-                        json_object_get(validation, figures[i]));
+                               classifies ? json_real(metrics_accuracy(metrics)) : NULL,
+                               "learning_rate", known ? json_real(round->rate) : NULL);
+    for (const struct usual_figure *figure = usual_figures; validation && figure->key; figure++)
+        json_object_set(record, name_of("validation_%s", figure->key).text,
+                        json_object_get(validation, figure->key));
     if (validation)
         json_object_set_new(record, "validation_samples", json_integer(scores_count(validation)));
     return record;

@@ -356,15 +356,19 @@ bool histories_add(struct histories *all, const char *path, struct error *err)
     return added && (found > 0 || add_run(all, duplicate(path, err), err));
 }
 
-static void note_figures(json_t *names, const json_t *records, const char *known)
+static void note_figures(json_t *names, json_t *record, const char *known)
 {
-    size_t index;
     const char *name;
-    json_t *record, *value;
-    json_array_foreach (records, index, record)
-        json_object_foreach (record, name, value)
-            if (json_is_number(value) && is_figure_name(name) && !is_among(name, known))
-                json_object_set_new(names, name, json_true());
+    json_t *value;
+    json_object_foreach (record, name, value)
+        if (json_is_number(value) && is_figure_name(name) && !is_among(name, known))
+            json_object_set_new(names, name, json_true());
+}
+
+static void note_all(json_t *names, const json_t *records, const char *known)
+{
+    for (size_t i = 0; i < json_array_size(records); i++)
+        note_figures(names, json_array_get(records, i), known);
 }
 
 json_t *histories_figures(const struct histories *all, const char *known)
@@ -372,9 +376,10 @@ json_t *histories_figures(const struct histories *all, const char *known)
     struct error ignored;
     json_t *names = json_object();
     FOR_EACH_HISTORY (history, all) {
-        note_figures(names, history->metrics, known);
+        note_figures(names, history->outcome, known);
+        note_all(names, history->metrics, known);
         for (size_t id = 0; id < json_array_size(history->workers); id++)
-            note_figures(names, json_array_get(history->workers, id), known);
+            note_all(names, json_array_get(history->workers, id), known);
     }
     json_t *sorted = json_sorted_keys(names, &ignored);
     json_decref(names);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/terminal.h"
+#include "evaluate/figures.h"
 #include "evaluate/pooling.h"
 #include "report/curves.h"
 #include "report/markup.h"
@@ -180,12 +181,12 @@ static bool write_run(FILE *out, const struct history *run, bool is_open, struct
 }
 
 static json_t *describe_run(const struct history *run, const struct group *group,
-                            struct measure accuracy)
+                            struct measure headline)
 {
     const double waited = records_total(run->workers, "waiting_seconds", 0),
                  all = waited + records_total(run->workers, "compute_seconds", 0) +
                        records_total(run->workers, "exchange_seconds", 0);
-    const bool has_accuracy = json_is_number(json_object_get(run->outcome, "accuracy")),
+    const bool has_figure = json_is_number(json_object_get(run->outcome, headline.key)),
                is_known = has_all_records(run) && all > 0;
     return json_pack(
         "[o s s s s s s s]", json_safe_string(run->name), group->label,
@@ -194,17 +195,21 @@ static json_t *describe_run(const struct history *run, const struct group *group
         setting_text(json_object_get(run->settings, "num_epochs")).text,
         is_known ? format_bytes(records_total(run->workers, "bytes_written", 0)).text : "",
         is_known ? name_of("%.0f%%", 100 * waited / all).text : "",
-        has_accuracy ? json_figure(run->outcome, "accuracy", accuracy.scale, 2).text : "");
+        has_figure
+            ? json_figure(run->outcome, headline.key, headline.scale, headline.scale == 1 ? 4 : 2)
+                  .text
+            : "");
 }
 
 static json_t *runs_table(const struct panel *panel)
 {
-    const struct measure accuracy = measure_of(panel, "accuracy");
+    const struct measure headline =
+        measure_of(panel, headline_of(last_metrics(panel->groups->runs[0]))->key);
     json_t *rows = json_pack("[[ssssssss]]", "Directory", "Method", "Seed", "Model", "Epochs",
-                             "Written", "Waiting", accuracy.title.text);
+                             "Written", "Waiting", headline.title.text);
     FOR_EACH_GROUP (group, panel)
         for (size_t i = 0; i < group->count; i++)
-            rows = json_appended(rows, describe_run(group->runs[i], group, accuracy));
+            rows = json_appended(rows, describe_run(group->runs[i], group, headline));
     return json_pack("{ss so}", "caption", "Runs", "rows", rows);
 }
 

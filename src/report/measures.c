@@ -2,32 +2,12 @@
 
 #include "evaluate/figures.h"
 
-static const struct usual_measure {
-    const char *key, *title;
-    bool is_share;
-} usual[] = {
-    {"accuracy", "Accuracy", true},
-    {"own_mix_accuracy", "Own-mix accuracy", true},
-    {"balanced_accuracy", "Balanced accuracy", true},
-    {"auc", "AUC"},
-    {"f1", "F1"},
-    {"loss", "Loss"},
-};
-
-static const struct usual_measure *find_usual(const char *key)
-{
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (strcmp(usual[i].key, key) == 0)
-            return &usual[i];
-    return NULL;
-}
-
 /* The sites' mean AUC only stands in for a pooled one that is lacking. */
 static bool is_shown(const json_t *metrics, const char *key, const struct config *config)
 {
     if (!is_figure_name(key) || (config->privacy != PRIVACY_NONE && is_among(key, "epsilon delta")))
         return false;
-    return !json_object_get(metrics, "pictures") || find_usual(key) ||
+    return !json_object_get(metrics, "pictures") || find_usual_figure(key) ||
            (strcmp(key, SITE_MEAN "auc") == 0 && json_is_null(json_object_get(metrics, "auc")));
 }
 
@@ -43,9 +23,9 @@ json_t *measure_keys(const struct panel *panel, bool of_site)
                     json_object_set_new(found, of_site ? site_figure_name(key) : key, json_true());
         }
     }
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (json_object_del(found, usual[i].key) == 0)
-            keys = json_appended(keys, json_string(usual[i].key));
+    for (const struct usual_figure *figure = usual_figures; figure->key; figure++)
+        if (json_object_del(found, figure->key) == 0)
+            keys = json_appended(keys, json_string(figure->key));
     json_object_foreach (found, key, value)
         keys = json_appended(keys, json_string(key));
     json_decref(found);
@@ -66,7 +46,7 @@ static bool exceeds_one(const struct panel *panel, const char *key)
 struct measure measure_of(const struct panel *panel, const char *key)
 {
     const char *own = site_figure_name(key), *kind = own == key ? "" : " (mean of sites)";
-    const struct usual_measure *known = find_usual(own);
+    const struct usual_figure *known = find_usual_figure(own);
     const bool in_percent = known && known->is_share && !exceeds_one(panel, own);
     return (struct measure){
         key, name_of("%.79s%s%s", known ? known->title : own, kind, in_percent ? ", %" : ""),

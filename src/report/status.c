@@ -194,13 +194,21 @@ static json_t *pooled_validation(const struct look *look)
     stored_run_newest(&look->run, METRICS_PATTERN, look->run.round, &round, &ignored);
     json_t *metrics =
         round < 0 ? NULL : stored_run_record(&look->run, file_name(METRICS_PATTERN, round).text);
-    json_t *brief = json_object_get(metrics, "sites") &&
+    json_t *brief = json_array_size(json_object_get(metrics, "sites")) > 0 &&
                             !json_object_get(metrics, "own_mix_accuracy") &&
                             scores_name_means(metrics, look->run.config)
                         ? scores_brief(metrics)
                         : NULL;
     json_decref(metrics);
     return brief;
+}
+
+static json_t *usual_figures_of(const json_t *scores)
+{
+    json_t *figures = json_object();
+    for (const struct usual_figure *figure = usual_figures; figure->key; figure++)
+        json_object_set(figures, figure->key, json_object_get(scores, figure->key));
+    return figures;
 }
 
 static json_t *describe_run(const struct look *look, struct peer *peers)
@@ -219,11 +227,13 @@ static json_t *describe_run(const struct look *look, struct peer *peers)
     const bool alone = !scheme_of(config)->aggregates, tested = is_tested(look, final),
                finished = alone ? all_finished_alone(look)
                                 : tested || finished_without_test(look, workers);
+    const json_t *test = tested && is_of_test_data(final) ? final : NULL;
     json_t *status = json_pack(
-        "{ss ss sI sI sb sO? so so ss so so*}", "run", look->run.name, "model",
+        "{ss ss sI sI sb sO? so* so so ss so so*}", "run", look->run.name, "model",
         stored_run_model_name(&look->run), "round", (json_int_t)look->run.round, "epochs",
         (json_int_t)config->num_epochs, "finished", finished, "test_accuracy",
-        tested && is_of_test_data(final) ? json_object_get(final, "accuracy") : NULL, "waiting_for",
+        json_object_get(test, "accuracy"), "test",
+        scores_count(test) > 0 ? usual_figures_of(test) : NULL, "waiting_for",
         finished || alone ? json_array() : list_awaited(look), "workers", workers, "position",
         describe_position(look).text, "warnings", warnings, "validation", pooled_validation(look));
     json_decref(final);
@@ -285,7 +295,7 @@ bool status_is_uncertain(const json_t *status)
 
 static void print_headline(FILE *out, const json_t *status, bool *awaited)
 {
-    const json_t *accuracy = json_object_get(status, "test_accuracy"), *id;
+    const json_t *test = json_object_get(status, "test"), *id;
     char list[256] = "";
     size_t index, workers = json_array_size(json_object_get(status, "workers"));
     json_array_foreach (json_object_get(status, "waiting_for"), index, id)
@@ -298,8 +308,8 @@ static void print_headline(FILE *out, const json_t *status, bool *awaited)
     else
         fprintf(out, "%s%s%s", json_text_at(status, "position"), *list ? ", waiting for " : "",
                 list);
-    if (json_is_number(accuracy))
-        fprintf(out, ", test accuracy %.2f%%", 100 * json_number_value(accuracy));
+    if (test)
+        fprintf(out, ", test %s", describe_headline(test, 2).text);
     fputc('\n', out);
     json_t *validation = json_object_get(status, "validation");
     char figures[512] = "";

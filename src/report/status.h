@@ -12,8 +12,8 @@ struct status_watch {
     char run[17];
 };
 
-/* {run, round, epochs, finished, test_accuracy, waiting_for, position, warnings, workers: [{id,
- * state, phase, round, host, pid, text, delivered, left_out, outliers}]}. A state is "alive",
+/* {run, round, epochs, finished, test_accuracy, test, waiting_for, position, warnings, workers:
+ * [{id, state, phase, round, host, pid, text, delivered, left_out, outliers}]}. A state is "alive",
  * "dead", "left", "absent" (never seen) or "unknown": a worker on another machine can only be
  * judged over several looks. */
 json_t *status_read(const char *path, struct status_watch *watch, struct error *err);

@@ -25,7 +25,9 @@ static const char *partition_key(const struct history *run)
     static const char *const keys[] = {[PARTITION_DIRICHLET] = "partition_alpha",
                                        [PARTITION_CLASSES] = "classes_per_partition",
                                        [PARTITION_SIZES] = "partition_sizes",
-                                       [PARTITION_OWN] = NULL};
+                                       [PARTITION_GROUP] = "group_column",
+                                       [PARTITION_SHARDS] = "classes_per_partition",
+                                       [PARTITION_DIRICHLET_MIX] = "partition_alpha"};
     return keys[run->run.config->partition];
 }
 
@@ -38,8 +40,8 @@ static bool is_scored_by_leader(const struct history *run)
 
 static bool are_comparable(const struct history *first, const struct history *second)
 {
-    return json_equal(first->data, second->data) && agree_on(first, second, "partition") &&
-           agree_on(first, second, "num_partitions") &&
+    return json_equal(first->data, second->data) && agree_on(first, second, "task") &&
+           agree_on(first, second, "partition") && agree_on(first, second, "num_partitions") &&
            agree_on(first, second, "validation_fraction") &&
            (!partition_key(first) || agree_on(first, second, partition_key(first))) &&
            !is_scored_by_leader(first) && !is_scored_by_leader(second);
@@ -180,8 +182,8 @@ static void label_groups(struct panel *panel)
 /* With more differences than these allow, a gain would not be that of federating. */
 static bool trains_the_same_model(const struct history *first, const struct history *second)
 {
-    static const char *const keys[] = {"model_name", "layers",     "normalization",
-                                       "init_from",  "image_size", "num_epochs"};
+    static const char *const keys[] = {"model_name", "model_path", "layers",     "normalization",
+                                       "channels",   "init_from",  "image_size", "num_epochs"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (!agree_on(first, second, keys[i]))
             return false;

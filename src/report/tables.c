@@ -1,5 +1,6 @@
 #include "report/tables.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -258,7 +259,7 @@ static json_t *list_notes(const struct panel *panel)
     bool has_branches = false, may_leak = false, lacks_records = false, shows_shares = false;
     const struct group *finished = NULL;
     bool has_incidents = false, has_own_roster = false, lacks_scores = false;
-    bool has_counts = false, has_site_means = false;
+    bool has_counts = false, has_site_means = false, losses_differ = false;
     int64_t validated = 0, lost_records = 0;
     FOR_EACH_GROUP (group, panel) {
         const json_t *outcome = group->runs[0]->outcome;
@@ -274,6 +275,7 @@ static json_t *list_notes(const struct panel *panel)
                 group->runs[i]->is_finished && scores_count(group->runs[i]->outcome) == 0;
         }
         shows_shares |= run_overstates_noise(&group->runs[0]->run);
+        losses_differ |= config_loss(group->runs[0]->run.config) != config_loss(first->run.config);
         has_branches |= group->runs[0]->run.branch != NULL;
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
@@ -310,6 +312,8 @@ static json_t *list_notes(const struct panel *panel)
                            "times and traffic are unknown."},
         {may_leak, "Warning: a branch has other data than its parent run. Unless they have their "
                    "own val/, it may be validated on pictures that it was trained on."},
+        {losses_differ,
+         "Warning: each row's loss is the kind that it trained by, and they differ."},
         {seeds_differ, "Warning: the rows do not all have the same seeds, and a seed "
                        "chooses the partitions and the validation pictures."},
     };
@@ -359,8 +363,9 @@ static json_t *sites_table(const struct panel *panel, const json_t *keys)
 {
     const struct history *first = panel->groups->runs[0];
     const bool own = history_has_own_data(first);
-    json_t *head = json_pack("[sss]", own ? "Site" : "Client", "Method",
-                             json_object_get(first->outcome, "pictures") ? "Pictures" : "Samples"),
+    struct name unit = name_of("%s", scores_unit(first->outcome));
+    *unit.text = (char)toupper((unsigned char)*unit.text);
+    json_t *head = json_pack("[sss]", own ? "Site" : "Client", "Method", unit.text),
            *rows = json_appended(json_array(), with_figures(head, panel, keys, NULL, POOLED));
     for (int64_t site = 0; site < first->run.config->num_partitions; site++) {
         FOR_EACH_GROUP (group, panel) {

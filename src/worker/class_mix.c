@@ -25,6 +25,18 @@ static void balance(double *weights, size_t classes, const struct images *images
             weights[label] = (double)images->count / (present * weights[label]);
 }
 
+/* A label's positives weigh as much in all as its negatives, if it has both. */
+static void balance_labels(double *weights, size_t labels, const struct images *images)
+{
+    const double count = (double)images->count;
+    for (size_t i = 0; i < images->count * labels; i++)
+        weights[i % labels] += images->targets[i];
+    for (size_t label = 0; label < labels; label++) {
+        const double positives = weights[label];
+        weights[label] = positives > 0 && positives < count ? (count - positives) / positives : 1;
+    }
+}
+
 bool class_weights_for(const struct local_data *data, const struct images *images, double **weights,
                        struct error *err)
 {
@@ -36,7 +48,8 @@ bool class_weights_for(const struct local_data *data, const struct images *image
     if (!(*weights = allocate(classes, sizeof **weights, err)))
         return false;
     if (wanted->balanced)
-        balance(*weights, classes, images);
+        (images->form.task == TASK_MULTILABEL ? balance_labels : balance)(*weights, classes,
+                                                                          images);
     else
         memcpy(*weights, wanted->listed.values, classes * sizeof **weights);
     return true;
@@ -67,6 +80,8 @@ static json_t *score_client(const struct local_data *data, struct scored_class *
 bool add_own_mix(const struct local_data *data, json_t *scores, struct id_range ids, bool listed,
                  struct error *err)
 {
+    if (data->config->task != TASK_MULTICLASS)
+        return true;
     const json_t *entries = json_object_get(scores, "classes"), *entry;
     struct scored_class *classes = allocate(json_array_size(entries), sizeof *classes, err);
     if (!classes)

@@ -12,6 +12,6 @@ bool class_weights_for(const struct local_data *data, const struct images *image
 
 /* In a simulation, adds to scores on the common images what they mean for each of these ids: the
  * recall of each class, weighted by its share of that id's training images. Their mean is
- * `own_mix_accuracy`, and if `listed` they become `sites`. */
+ * `own_mix_accuracy`, and if `listed` they become `sites`. Only one task has such a mix. */
 bool add_own_mix(const struct local_data *data, json_t *scores, struct id_range ids, bool listed,
                  struct error *err);

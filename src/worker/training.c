@@ -103,11 +103,13 @@ static void show_progress(struct loop *loop, const struct local_round *round, do
         return;
     loop->shown_at = clock_seconds();
     const size_t steps = round->steps_per_epoch, last = round->step - 1, done = last % steps + 1;
+    const struct name accuracy = name_of("  %4.1f%%", 100 * metrics_accuracy(round->metrics));
     char text[160];
-    snprintf(text, sizeof text, "epoch %zu/%" PRId64 " %s loss %.3f  %4.1f%%  %.0f pic/s  %s left",
+    snprintf(text, sizeof text, "epoch %zu/%" PRId64 " %s loss %.3f%s  %.0f pic/s  %s left",
              last / steps + 1, loop->config->num_epochs,
              format_bar((double)done / (double)steps, 12).text, metrics_loss(round->metrics),
-             100 * metrics_accuracy(round->metrics), (double)round->metrics.samples / seconds,
+             loop->config->task == TASK_MULTICLASS ? accuracy.text : "",
+             (double)round->metrics.samples / seconds,
              format_duration(seconds / (double)(round->step - round->first_step) *
                              (double)(steps - done))
                  .text);
@@ -159,15 +161,16 @@ static bool hand_in(struct loop *loop, const struct local_round *round, const st
     engine->type->end_round(engine, round);
     if (!engine->type->export_weights(engine, engine->layout.state_dict, err))
         return false;
-    const bool ends_epoch = round->end_step % round->steps_per_epoch == 0;
+    const bool counts =
+        round->end_step % round->steps_per_epoch == 0 && loop->config->task == TASK_MULTICLASS;
     const struct local_result result = {
         loop->shared, (int64_t)images->count,
         seconds.forward + seconds.backward + seconds.optimizer + seconds.undivided,
         json_pack("{so* so* so* so*}", "forward_seconds", part_of(seconds, seconds.forward),
                   "backward_seconds", part_of(seconds, seconds.backward), "optimizer_seconds",
                   part_of(seconds, seconds.optimizer), "class_counts",
-                  ends_epoch ? count_labels(images->labels, NULL, images->count, engine->classes)
-                             : NULL)};
+                  counts ? count_labels(images->labels, NULL, images->count, engine->classes)
+                         : NULL)};
     const bool sent = participant_end_round(loop->participant, result, err);
     json_decref(result.details);
     return sent;
