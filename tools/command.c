@@ -12,7 +12,9 @@
 
 #include "base/terminal.h"
 #include "base/text.h"
+#include "checkpoint/any_format.h"
 #include "config/keys.h"
+#include "data/codecs/decode.h"
 #include "engine/engine.h"
 
 enum { MAX_FLAGS = 16, LONG_ONLY = 256 };
@@ -183,7 +185,7 @@ struct config *argument_reading(const struct arguments *arguments, struct error 
                  fail_usage(err, "--set %.*s does not apply here; only these do: " READING_KEYS,
                             SPAN(key_of(override)))));
     }
-    if (read && config_check_reading(config, err))
+    if (read && config_check_reading(config, err) && config_check_shape(config, err))
         return config;
     config_destroy(config);
     return NULL;
@@ -265,6 +267,17 @@ bool argument_arithmetic(const struct arguments *arguments, struct config *confi
             engine_count_choices(config->device_name, &choices, err) ||
             fail_within(err, "--device")) &&
            argument_setting(arguments, "precision", "precision", config, err);
+}
+
+bool check_output_name(const char *path, const char *suffixes, struct error *err)
+{
+    static const char *const own[] = {".safetensors", ".json", ".jsonl", ".yml", "log.txt"};
+    bool precious = path && names_pth_file(path);
+    for (size_t i = 0; path && i < COUNT_OF(own); i++)
+        precious |= ends_with_ignoring_case(path, own[i]);
+    const bool image = path && names_image(path);
+    return !(precious || image) || fail_usage(err, "%s is named like %s; write to a %s", path,
+                                              image ? "a picture" : "a run's own file", suffixes);
 }
 
 bool expect_operands(const struct arguments *arguments, size_t least, size_t most,

@@ -90,6 +90,9 @@ bool argument_setting(const struct arguments *arguments, const char *flag, const
 bool argument_arithmetic(const struct arguments *arguments, struct config *config,
                          struct error *err);
 
+/* A slip of the shell's completion must not replace a model or a record. `path` may be NULL. */
+bool check_output_name(const char *path, const char *suffixes, struct error *err);
+
 bool expect_operands(const struct arguments *arguments, size_t least, size_t most,
                      struct error *err);
 

@@ -3,9 +3,7 @@
 
 #include "base/terminal.h"
 #include "base/text.h"
-#include "checkpoint/any_format.h"
 #include "command.h"
-#include "data/codecs/decode.h"
 #include "report/curves.h"
 #include "report/markup.h"
 #include "report/writers.h"
@@ -24,18 +22,6 @@ static bool publish(const char *path, writer *write, const struct study *study, 
                            file_publish(user_paths(), path, text, size, PUT_REPLACE, err);
     free(text);
     return published;
-}
-
-/* A slip of the shell's completion must not replace a model or a record with its plot. */
-static bool check_name(const char *path, struct error *err)
-{
-    static const char *const suffixes[] = {".safetensors", ".json", ".jsonl", ".yml", "log.txt"};
-    bool precious = path && names_pth_file(path);
-    for (size_t i = 0; path && i < COUNT_OF(suffixes); i++)
-        precious |= ends_with_ignoring_case(path, suffixes[i]);
-    const bool image = path && names_image(path);
-    return !(precious || image) || fail_usage(err, "%s is named like %s; write to a .html or .csv",
-                                              path, image ? "a picture" : "a run's own file");
 }
 
 /* Each panel after the first has its number in its files' names. */
@@ -99,7 +85,7 @@ static bool run(const struct arguments *arguments, struct error *err)
                *figures = argument(arguments, "figures");
     table_writer *table;
     if (!expect_operands(arguments, 1, SIZE_MAX, err) || !choose_table(arguments, &table, err) ||
-        !check_name(page, err) || !check_name(csv, err))
+        !check_output_name(page, ".html", err) || !check_output_name(csv, ".csv", err))
         return false;
     if (page && csv && strcmp(page, csv) == 0)
         return fail_usage(err, "-o and --csv name the same file");

@@ -70,6 +70,10 @@ static bool check_task(const struct config *config, struct error *err)
         {balanced && config->task == TASK_SEGMENTATION,
          "class_weights: balanced does not count pixels; with task: segmentation, list the "
          "weights"},
+        {config->cross_site && config->task != TASK_MULTICLASS &&
+             config->partition != PARTITION_OWN,
+         "in a simulation cross_site goes by each client's mix of classes, so it needs task: "
+         "multiclass or partition: own"},
         {config->target_accuracy != UNSET && config->task != TASK_MULTICLASS,
          "target_accuracy needs task: multiclass; patience can stop any run"},
     };

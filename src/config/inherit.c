@@ -76,10 +76,12 @@ static bool take(struct config *config, const json_t *settings, struct error *er
         const json_t *value = json_object_get(settings, key->name);
         if (!value || config_gives(config, key->name))
             continue;
-        if (!yaml_read_json(config, key, value, err))
-            return false;
         /* run.json has the defaults too, even where the data had no use for them. */
-        config->given[key - key_at(0)] = !config_has_default(config, key->name);
+        json_t *fallback = key->type->to_json(key, key_field(key, config));
+        const bool is_default = json_equal(value, fallback);
+        json_decref(fallback);
+        if (!is_default && !yaml_read_json(config, key, value, err))
+            return false;
     }
     return true;
 }

@@ -22,7 +22,7 @@ bool config_check(const struct config *config, struct error *err);
 
 #define READING_KEYS                                                                            \
     "labels_path file_column label_column group_column split_column ignore classes class_from " \
-    "pixel_range fit"
+    "pixel_range fit task channels image_size"
 
 /* Runs that differ in one of these have models that do not fit each other. */
 #define MODEL_KEYS "model_name model_path layers normalization task channels"

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/csv.h"
 #include "evaluate/pooling.h"
 #include "report/writers.h"
 
@@ -14,18 +15,6 @@ static const char *const columns[] = {
     "waiting_seconds", "drift",           "bytes_sent",
     "bytes_received",  "pictures",        "validation_samples",
 };
-
-/* A spreadsheet would take a cell that starts like a formula for one, even in quotes. */
-static void write_text(FILE *out, const char *text)
-{
-    fputs(*text && strchr("=+-@\t\r", *text) ? "\"'" : "\"", out);
-    for (; *text; text++) {
-        if (*text == '"')
-            fputc('"', out);
-        fputc(*text, out);
-    }
-    fputc('"', out);
-}
 
 struct table {
     FILE *out;
@@ -52,7 +41,7 @@ static void write_settings(const struct table *table)
         if (json_is_number(value))
             fputs(setting_text(value).text, table->out);
         else
-            write_text(table->out, list ? list : setting_text(value).text);
+            csv_write_text(table->out, "", list ? list : setting_text(value).text);
         free(list);
     }
 }
@@ -62,7 +51,7 @@ static void write_row(const struct table *table, const char *data, const json_t 
                       const json_t *whole)
 {
     FILE *out = table->out;
-    write_text(out, table->run->name);
+    csv_write_text(out, "", table->run->name);
     fprintf(out, ",%s", data);
     write_number(out, json_object_get(record, "worker"));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
@@ -129,7 +118,7 @@ static void write_head(const struct table *table, const char *fixed)
     fputs(",model_of", table->out);
     json_array_foreach (table->figures, index, name) {
         fputc(',', table->out);
-        write_text(table->out, json_string_value(name));
+        csv_write_text(table->out, "", json_string_value(name));
     }
     json_array_foreach (table->settings, index, name)
         fprintf(table->out, ",%s%s", is_taken(table, fixed, name) ? "setting_" : "",
