@@ -6,7 +6,6 @@ optimizer's hooks, the checks and the schedules. A second site hands each model 
 
 import functools
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
-from common import BUILD, ONE_THREAD, ROOT, processor
+from common import BUILD, ONE_THREAD, processor
 
 EPOCHS, STEPS, BATCH = 4, 10, 32
 CASES: list[tuple[str, dict[str, object]]] = [
@@ -79,7 +78,6 @@ def site(own: int, share: str, settings: dict[str, object]) -> tuple[float, floa
 def main() -> None:
     os.environ.update(ONE_THREAD)
     os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
-    sys.path.insert(0, str(ROOT / "python"))
     print(f"{processor()}; {STEPS} steps of {BATCH} images of 32×32 an epoch")
     for share, keys in CASES:
         with (

@@ -222,7 +222,6 @@ def main() -> None:
     os.environ |= ONE_THREAD | TUNED_MALLOC | QUIET_FLOWER | {"FLWR_LOG_LEVEL": "ERROR"}
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
-    sys.path.append(str(ROOT / "python"))
     print(f"{processor()}, {len(os.sched_getaffinity(0))} cores")
     sides = {
         "fedavg": time_ours,

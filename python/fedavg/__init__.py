@@ -13,13 +13,24 @@ if TYPE_CHECKING:
     from . import lightning as lightning
     from . import transformers as transformers
     from ._dataset import Dataset
+    from ._export import export
     from ._files import history, load, save
     from ._native import Error
     from ._site import Update
     from ._trained import load_model
     from ._worker import Worker
 
-__all__ = ["Dataset", "Error", "Update", "Worker", "history", "load", "load_model", "save"]
+__all__ = [
+    "Dataset",
+    "Error",
+    "Update",
+    "Worker",
+    "export",
+    "history",
+    "load",
+    "load_model",
+    "save",
+]
 
 # Imported on first use: some need PyTorch, and the programs' launchers need none of them.
 _HOMES = {
@@ -27,6 +38,7 @@ _HOMES = {
     "Error": "_native",
     "Update": "_site",
     "Worker": "_worker",
+    "export": "_export",
     "history": "_files",
     "load": "_files",
     "load_model": "_trained",

@@ -31,13 +31,14 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, str]]:
     finally:
         library.fedavg_release(checkpoint)
     ties = json.loads(metadata.get(TIES_KEY, "{}"))
+    ties.update(json.loads(metadata.get("graph", "{}")).get("ties", {}))
     tied = {name: tensors[first] for name, first in ties.items() if first in tensors}
     return {**tied, **tensors}, metadata
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Reads a .safetensors or .pth file or an index of shards into PyTorch's tensors, and checks
-    any checksum. Tied weights that a worker sent once come back under all their names."""
+    any checksum. Tied weights that are stored once come back under all their names."""
     return read(path)[0]
 
 
