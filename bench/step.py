@@ -43,7 +43,6 @@ SUITES = {
 
 
 def serve_as_peer(options: argparse.Namespace) -> None:
-    """Answers each line of input with a turn's timing, so that compiling is done only once."""
     import torch
     import yaml
     from reference import make_model
@@ -52,11 +51,17 @@ def serve_as_peer(options: argparse.Namespace) -> None:
     if name.endswith(".yml"):
         name, layers = "custom", yaml.safe_load(Path(name).read_text())["layers"]
     model = make_model(name, side=side, layers=layers).to(memory_format=torch.channels_last)
+    pictures = torch.randn(options.batch_size, 3, side, side).to(memory_format=torch.channels_last)
+    serve_turns(model, pictures, torch.arange(options.batch_size) % 10, options)
+
+
+def serve_turns(model: Any, pictures: Any, labels: Any, options: argparse.Namespace) -> None:
+    """Answers each line of input with a turn's timing, so that compiling is done only once."""
+    import torch
+
     model.train(not options.score)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     forward = torch.compile(model) if options.peer == "compiled" else model
-    pictures = torch.randn(options.batch_size, 3, side, side).to(memory_format=torch.channels_last)
-    labels = torch.arange(options.batch_size) % 10
     torch.set_flush_denormal(True)
 
     def step() -> float:
@@ -82,16 +87,14 @@ def serve_as_peer(options: argparse.Namespace) -> None:
         print(json.dumps(result), flush=True)
 
 
-def compare(case: Case, variant: str, options: argparse.Namespace) -> None:
+def take_turns(arguments: list[str], script: list[str], options: argparse.Namespace) -> Any:
+    """The best turn of fedavg_bench in each precision, and that of the peer's script."""
     environment = os.environ | ONE_THREAD | (HELD_TO_AVX2 if options.avx2 else {})
-    shared = [f"--batch-size={case.batch}", f"--image-size={case.side}"]
-    shared += [f"--seconds={options.seconds}"] + ["--score"] * options.score
-    model = ["-c" if case.model.endswith(".yml") else "--model", case.model]
-    command = [str(BUILD / "fedavg_bench"), *model, "--json", *shared]
+    command = [str(BUILD / "fedavg_bench"), "--json", *arguments]
     ours: dict[str, list[Any]] = {precision: [] for precision in options.precision.split(",")}
     theirs = []
     with subprocess.Popen(
-        [sys.executable, __file__, case.model, "--peer", variant, *shared],
+        [sys.executable, *script],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -104,8 +107,20 @@ def compare(case: Case, variant: str, options: argparse.Namespace) -> None:
             for precision, turns in ours.items():
                 asked = [*command, f"--precision={precision}"]
                 turns.append(json.loads(subprocess.check_output(asked, env=environment)))
-    for precision, turns in ours.items():
-        own, other = (min(side, key=lambda turn: turn["ms_per_step"]) for side in (turns, theirs))
+    return {precision: fastest(turns) for precision, turns in ours.items()}, fastest(theirs)
+
+
+def fastest(turns: list[Any]) -> Any:
+    return min(turns, key=lambda turn: turn["ms_per_step"])
+
+
+def compare(case: Case, variant: str, options: argparse.Namespace) -> None:
+    shared = [f"--batch-size={case.batch}", f"--image-size={case.side}"]
+    shared += [f"--seconds={options.seconds}"] + ["--score"] * options.score
+    model = ["-c" if case.model.endswith(".yml") else "--model", case.model]
+    script = [__file__, case.model, "--peer", variant, *shared]
+    ours, other = take_turns([*model, *shared], script, options)
+    for precision, own in ours.items():
         print(
             f"{Path(case.model).stem:10} {case.side:3} px, batch {case.batch:3} |"
             f" {own['kernels']:6} {precision:7} {own['ms_per_step']:7.1f} ms"

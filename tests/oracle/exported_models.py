@@ -14,7 +14,7 @@ class LeNet5(nn.Module):
 
     def forward(self, x):
         x = self.pool(F.relu(self.conv2(self.pool(F.relu(self.conv1(x))))))
-        return self.fc3(F.relu(self.fc2(F.relu(self.fc1(x.view(-1, 400))))))
+        return self.fc3(F.relu(self.fc2(F.relu(self.fc1(x.reshape(-1, 400))))))
 
 
 def two_nn():

@@ -53,8 +53,9 @@ def activation(g: Builder, x: Any, function: str, **options: Any) -> Tensor:
     return _each(g, "activation", x, function=function, **options)
 
 
-def _aligned(shape: Shape, rank: int) -> Shape:
-    return (*[1] * (rank - len(shape)), *shape)
+def _unexpanded(x: Tensor) -> Tensor:
+    """With one value on each axis that only repeats it, but for the batch's."""
+    return x[(slice(None), *(slice(None if stride else 1) for stride in x.stride()[1:]))]
 
 
 def _combine(g: Builder, op: str, a: Any, b: Any) -> Any:
@@ -64,7 +65,8 @@ def _combine(g: Builder, op: str, a: Any, b: Any) -> Any:
             return affine(g, x, shift=number) if op == "add" else affine(g, x, scale=number)
         if name and _number(x) is None and not is_shared(x := g.ids(x)):
             by_channel = (1, *x.shape[1:2], *[1] * (x.dim() - 2))
-            if _aligned(other.shape, x.dim()) in (by_channel, (1,) * x.dim()):
+            aligned = (1,) * (x.dim() - len(other.shape)) + tuple(other.shape)
+            if aligned in (by_channel, (1,) * x.dim()):
                 term: Any = {"bias" if op == "add" else "weight": name}
                 return g.apply("affine", x, engine_shape(x.shape[1:]), **term)
     a, b = g.ids(a), g.ids(b)
@@ -72,8 +74,7 @@ def _combine(g: Builder, op: str, a: Any, b: Any) -> Any:
     shape = (*[BATCH][:shared], *torch.broadcast_shapes(a.shape, b.shape))
     whole = engine_shape(shape[1:])
     sources: list[int] = []
-    for x in sorted((a, b), key=lambda x: -math.prod(_aligned(x.shape, len(shape))[1:])):
-        x = x.expand(shape[0], *_aligned(x.shape, len(shape))[1:])
+    for x in sorted((_unexpanded(x.expand(shape)) for x in (a, b)), key=lambda x: -x.numel()):
         node = g.place(x, engine_shape(x.shape[1:]))
         if not (op == "multiply" and sources and g.shape(node) == (whole[0], 1, 1)):
             node = g.place(g.values(node, x.shape).expand(shape), whole)
