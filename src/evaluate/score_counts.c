@@ -217,8 +217,8 @@ static json_t *describe_sums(const struct run *run, struct tensor sums, double s
     if (checkpoint_get_json(run->model, "classes", &names, err) &&
         output_scores_create(&all, run->config->task, json_array_size(names), err)) {
         const size_t count = all.outputs * SUMS_PER_OUTPUT;
-        const bool is_whole =
-            sums.count == (FIRST_SUM + count) * PLACES && read_sum(sums, SAMPLES) == samples;
+        const bool is_whole = sums.data && sums.count == (FIRST_SUM + count) * PLACES &&
+                              read_sum(sums, SAMPLES) == samples;
         all.metrics =
             (struct metrics){is_whole ? read_sum(sums, LOSS) : NAN, .samples = (size_t)samples};
         for (size_t i = 0; i < count; i++)

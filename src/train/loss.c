@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 enum { MAX_MASK_CLASSES = 255, EXAMPLES_AT_ONCE = 64 };
 
@@ -35,7 +36,7 @@ struct example {
     float *slopes;
     double share;       /* Of each term in the example's loss. */
     double scale;       /* From that loss's gradient to the one that is wanted. */
-    double (*pulls)[2]; /* Dice's slope along a channel's probability where its truth is 0 or 1. */
+    double (*pulls)[2]; /* Any Dice's slope along a channel's probability, by its truth. */
 };
 
 static bool has_softmax(const struct criterion *self)
@@ -62,27 +63,31 @@ bool loss_check(const struct criterion *self, struct error *err)
                       channels);
 }
 
-static size_t largest(const float *values, size_t count, size_t stride)
+static float peak_of(const float *values, size_t count, size_t stride)
 {
-    size_t best = 0;
+    float peak = values[0];
     for (size_t i = 1; i < count; i++)
-        best = values[i * stride] > values[best * stride] ? i : best;
-    return best;
+        peak = values[i * stride] > peak ? values[i * stride] : peak;
+    return peak;
 }
 
 size_t loss_choice(const struct criterion *self, const float *outputs, size_t position)
 {
-    return has_softmax(self)
-               ? largest(outputs + position, self->shape.channels, shape_positions(self->shape))
-               : outputs[position] > 0;
+    const size_t stride = shape_positions(self->shape);
+    const float *logits = outputs + position;
+    if (!has_softmax(self))
+        return logits[0] > 0;
+    size_t best = 0;
+    for (size_t channel = 1; channel < self->shape.channels; channel++)
+        best = logits[channel * stride] > logits[best * stride] ? channel : best;
+    return best;
 }
 
 static void take_softmax(const struct example *self)
 {
     const size_t stride = self->positions, end = self->channels * stride;
     for (size_t at = 0; at < stride; at++) {
-        const float peak =
-            self->outputs[at + stride * largest(self->outputs + at, self->channels, stride)];
+        const float peak = peak_of(self->outputs + at, self->channels, stride);
         double total = 0;
         for (size_t i = at; i < end; i += stride)
             total += self->slopes[i] = expf(self->outputs[i] - peak);
@@ -123,7 +128,7 @@ static double dice_loss(const struct example *self)
 
 static double pull_on(const struct example *self, size_t channel, bool is_true)
 {
-    return self->type.has_dice ? self->pulls[channel][is_true] : 0;
+    return self->pulls ? self->pulls[channel][is_true] : 0;
 }
 
 /* What a term of cross-entropy is multiplied by, and what its gradient is. */
@@ -160,9 +165,9 @@ static double softmax_terms(const struct example *self)
             continue;
         }
         /* The largest probability cannot have underflowed. */
-        const size_t label = (size_t)self->truth[at],
-                     best = largest(logits, channels, stride) * stride;
-        const double log_total = (double)logits[best] - logf(slopes[best]);
+        const double log_total =
+            (double)peak_of(logits, channels, stride) - logf(peak_of(slopes, channels, stride));
+        const size_t label = (size_t)self->truth[at];
         const struct factors factors =
             factors_of(self, slopes[label * stride], logits[label * stride] - log_total);
         double targets = 0, mean_pull = 0;
@@ -229,7 +234,7 @@ static double loss_of(const struct example *self)
     if (self->of.task == TASK_REGRESSION)
         return error_terms(self);
     (has_softmax(&self->of) ? take_softmax : take_sigmoid)(self);
-    double loss = self->type.has_dice ? dice_loss(self) : 0;
+    double loss = self->pulls ? dice_loss(self) : 0;
     if (has_softmax(&self->of))
         return loss + softmax_terms(self);
     for (size_t channel = 0; channel < self->channels; channel++)
@@ -268,7 +273,7 @@ static void example_task(void *context, size_t index, size_t thread)
     struct job *job = context;
     struct example example = advance(job->first, index);
     double pulls[MAX_MASK_CLASSES][2];
-    example.pulls = pulls;
+    example.pulls = example.type.has_dice ? memset(pulls, 0, sizeof pulls) : NULL;
     if (example.of.by_example)
         example.share = share_of(&example.of, example.truth, 1);
     job->losses[index] = loss_of(&example);
@@ -300,7 +305,7 @@ void loss_train(const struct criterion *self, struct pool *pool, const float *ou
 
 void loss_predictions(enum task task, const float *outputs, size_t count, double *predictions)
 {
-    const double peak = outputs[largest(outputs, count, 1)];
+    const double peak = peak_of(outputs, count, 1);
     double total = 0;
     for (size_t i = 0; task == TASK_MULTICLASS && i < count; i++)
         total += exp(outputs[i] - peak);

@@ -2,6 +2,7 @@
 #include "support.h"
 #include "train/batch.h"
 #include "train/loss.h"
+#include "worker/class_mix.h"
 
 #define ARRAY(task, count) "SLURM_ARRAY_TASK_ID=" #task " SLURM_ARRAY_TASK_COUNT=" #count " "
 #define SRUN(rank, count) "SLURM_PROCID=" #rank " SLURM_STEP_NUM_TASKS=" #count " "
@@ -191,6 +192,21 @@ START_TEST(a_mirrored_mask_is_turned_back)
 }
 END_TEST
 
+START_TEST(a_balanced_label_weighs_its_negatives_over_its_positives)
+{
+    float targets[] = {1, 0, 1, 0, 0, 1, 0, 0, 1, 0, 0, 1};
+    const struct images images = {4, {.task = TASK_MULTILABEL, .targets = 3}, .targets = targets};
+    const struct config config = {.class_weights = {.balanced = true}};
+    struct dataset_index dataset = {.classes = json_pack("[sss]", "rare", "never", "always")};
+    double *weights;
+    MUST(class_weights_for(&(struct local_data){.config = &config, .dataset = &dataset}, &images,
+                           &weights, &err));
+    ck_assert_mem_eq(weights, ((double[]){3, 1, 1}), 3 * sizeof *weights);
+    free(weights);
+    json_decref(dataset.classes);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_id_comes_from_what_started_the_worker, 0, COUNT_OF(launches));
@@ -198,5 +214,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, augmentation_reflects_shifts_and_mirrors);
     tcase_add_loop_test(tests, a_mask_moves_with_its_image, 0, 6);
     tcase_add_test(tests, a_mirrored_mask_is_turned_back);
+    tcase_add_test(tests, a_balanced_label_weighs_its_negatives_over_its_positives);
     tcase_add_test(tests, a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch);
 }
