@@ -79,10 +79,11 @@ foreach name, recipe : kernel_sets
 endforeach
 
 subdir('data')
+subdir('graph')
 subdir('nn')
 subdir('engine')
 
-engine = static_library('engine', data_sources, nn_sources, engine_sources,
+engine = static_library('engine', data_sources, graph_sources, nn_sources, engine_sources,
   files(
     'aggregate/blas_algebra.c',
     'base/pool.c',

@@ -122,3 +122,24 @@ void write_little_endian(uint8_t *bytes, size_t count, uint64_t value)
     for (size_t i = 0; i < count; i++, value >>= 8)
         bytes[i] = (uint8_t)value;
 }
+
+struct allocation {
+    struct allocation *next;
+    max_align_t data[];
+};
+
+void *allocate_in(struct allocations *all, size_t count, size_t size, struct error *err)
+{
+    struct allocation *made = allocate(1, size_sum(sizeof *made, size_product(count, size)), err);
+    if (!made)
+        return NULL;
+    made->next = all->latest;
+    all->latest = made;
+    return made->data;
+}
+
+void allocations_release(struct allocations *all)
+{
+    for (struct allocation *each; (each = all->latest); free(each))
+        all->latest = each->next;
+}

@@ -16,6 +16,14 @@ static inline void *allocate_raw(size_t size, struct error *err)
     return grow(NULL, &(size_t){0}, size, 1, err);
 }
 
+/* Memory that is freed all at once. Starts as {0}. */
+struct allocations {
+    struct allocation *latest;
+};
+
+void *allocate_in(struct allocations *all, size_t count, size_t size, struct error *err);
+void allocations_release(struct allocations *all);
+
 /* What this process could still take, under the machine's, its cgroup's and its own limits. */
 size_t memory_spare(void);
 

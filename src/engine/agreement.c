@@ -8,51 +8,52 @@
 enum { SIDE = 8, CLASSES = 3, IMAGES = 5, CHANNELS = 8 };
 enum { MAX_FLOATS = 1024 }; /* Room for all of the model below. */
 
-static struct value *convolve(struct network *network, struct value *x, const char *name,
-                              struct convolution_options options)
+static struct node *convolve(struct graph *graph, struct node *x, const char *name,
+                             struct convolution_options options)
 {
     options.name = name_of("%s", name);
     options.outputs = CHANNELS;
-    return add_convolution(network, x, options);
+    return add_convolution(graph, x, options);
 }
 
-static struct value *build(struct network *network, const struct model_options *options)
+static void build(struct graph *graph, const struct model_options *options)
 {
     typedef struct convolution_options conv;
-    begin_block(network, "body");
-    struct value *x =
-        convolve(network, &network->input, "first",
-                 (conv){.window = square(3, 1, 1), .bias = true, .then = THEN_RELU_AND_POOL});
-    x = add_batch_norm(network, x, name_of("batch_norm"), NULL, SILU);
+    graph_begin_block(graph, "body");
+    struct node *x =
+        convolve(graph, graph->nodes[0], "first", (conv){.window = {3, 1, 1}, .bias = true});
+    x = add_pool(graph, OP_MAX_POOL, add_activation(graph, x, RELU), (struct square){2, 2, 0});
+    x = add_activation(graph, add_batch_norm(graph, x, name_of("batch_norm")), SILU);
 
-    struct value *y = convolve(network, x, "depthwise",
-                               (conv){.window = square(3, 1, 1), .bias = true, .depthwise = true});
-    struct value *gate = convolve(network, add_global_average_pool(network, y), "gate",
-                                  (conv){.window = square(1, 1, 0)});
-    y = add_gate(network, y, add_activation(network, gate, NULL, SIGMOID));
-    x = add_group_norm(network, add_dropout(network, y, 0.25, true), name_of("group_norm"), 2, x,
-                       GELU);
+    struct node *y = convolve(graph, x, "depthwise",
+                              (conv){.window = {3, 1, 1}, .bias = true, .depthwise = true});
+    struct node *gate = convolve(graph, add_global_pool(graph, OP_AVERAGE_POOL, y), "gate",
+                                 (conv){.window = {1, 1, 0}});
+    y = add_pair(graph, OP_MULTIPLY, y, add_activation(graph, gate, SIGMOID));
+    y = add_group_norm(graph, add_dropout(graph, y, 0.25, true), name_of("group_norm"), 2);
+    x = add_activation(graph, add_pair(graph, OP_ADD, y, x), GELU);
 
-    x = convolve(network, x, "strided", (conv){.window = square(2, 2, 1)});
-    x = add_activation(network, add_max_pool(network, x, square(3, 2, 1), false), NULL, TANH);
-    begin_block(network, "head");
-    return add_linear(network, add_dropout(network, x, 0.25, false),
-                      (conv){name_of("head"), options->classes, .bias = true});
+    x = convolve(graph, x, "strided", (conv){.window = {2, 2, 1}});
+    x = add_activation(graph, add_pool(graph, OP_MAX_POOL, x, (struct square){3, 2, 1}), TANH);
+    graph_begin_block(graph, "head");
+    add_linear(graph, add_dropout(graph, x, 0.25, false),
+               (conv){name_of("head"), options->classes, .bias = true});
 }
 
 struct engine_options agreement_options(const struct engine_options *wanted,
                                         enum precision precision)
 {
     static const struct model model = {.name = "for the check", .build = build};
-    return (struct engine_options){cpu_engine.name,
-                                   {.classes = CLASSES, .image_size = SIDE, .unlisted = &model},
-                                   {{0.4, 0.5, 0.6}, {0.2, 0.3, 0.4}},
-                                   IMAGES,
-                                   .threads = 1,
-                                   precision,
-                                   .trains = true,
-                                   .optimizer = wanted->optimizer,
-                                   .label_smoothing = 0.1};
+    return (struct engine_options){
+        cpu_engine.name,
+        {.classes = CLASSES, .input = {3, SIDE, SIDE}, .unlisted = &model},
+        {{0.4, 0.5, 0.6}, {0.2, 0.3, 0.4}},
+        IMAGES,
+        .threads = 1,
+        precision,
+        .trains = true,
+        .optimizer = wanted->optimizer,
+        .label_smoothing = 0.1};
 }
 
 /* What one engine makes of the step. All tensors are joined, in the state dict's order. */

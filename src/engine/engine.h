@@ -3,7 +3,7 @@
 
 #include "config/config.h"
 #include "federation/trainer.h"
-#include "nn/model.h"
+#include "graph/model.h"
 #include "train/batch.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
@@ -26,7 +26,8 @@ struct engine_options {
     double clip_norm;
 
     enum task task;
-    enum loss loss; /* Scores need it too. */
+    enum loss loss;        /* Scores need it too. */
+    double clip_gradients; /* If not 0, a step's gradient is scaled down to this norm. */
 };
 
 static inline enum precision precision_of(const struct config *config)

@@ -126,6 +126,8 @@ struct layout_kernels {
     void (*transpose)(float *to, size_t to_stride, struct submatrix from);
     /* to[row][BLOCK] = the BLOCK floats at from + offsets[row]. */
     void (*gather)(float *to, const float *from, const uint32_t *offsets, size_t rows);
+    /* to[row][lane] = (or +=) from[row][lanes[lane]], or 0 where that is negative. */
+    void (*pick)(float *to, const float *from, const int32_t *lanes, bool add, size_t rows);
 };
 
 /* Maps a square of arrays, element by element, to another square. Overwrites unless noted. */
@@ -195,6 +197,7 @@ struct plane {
 struct channel_map {
     _Alignas(64) float mean[BLOCK];
     float scale[BLOCK], shift[BLOCK];
+    float alpha[BLOCK], beta;  /* The activation's own. */
     const float *x, *residual; /* The residual may be NULL. */
     enum activation activation;
 };
@@ -209,12 +212,13 @@ struct channel_kernels {
                     struct plane plane);
     /* y = map. */
     void (*apply)(float *y, const struct channel_map *map, struct plane plane);
-    /* dy *= the activation's slope; then the sums of dy and of dy * (x - mean). */
+    /* dy *= the activation's slope; then the sums of dy and of dy * (x - mean). For PRELU the
+     * second is alpha's gradient. */
     void (*differentiate)(struct channel_sums *sums, float *dy, const struct channel_map *map,
                           struct plane plane);
-    /* dx = dy * factor[BLOCK] + (x - mean) * scale + shift. */
+    /* dx = (or +=) dy * factor[BLOCK] + (x - mean) * scale + shift. */
     void (*batch_norm_backward)(float *dx, const float *dy, const float *factor,
-                                const struct channel_map *map, struct plane plane);
+                                const struct channel_map *map, bool add, struct plane plane);
 };
 
 /* One optimizer step. The gradient counts as gradient + decay * weight. */

@@ -16,12 +16,10 @@ static void factor_task(void *context, size_t image, size_t thread)
     const struct job *job = context;
     const struct network *network = job->network;
     double squares = network->pass->squares[image];
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        const struct parameter *parameter = network->parameters[i];
-        if (parameter->examples && network_trains(network, parameter))
-            squares += sum_of_squares(network->cpu.kernels, parameter_example(parameter, image),
-                                      parameter_size(parameter));
-    }
+    FOR_EACH_PARAMETER(parameter, network->weights)
+    if (parameter->examples && parameter->trains)
+        squares += sum_of_squares(network->cpu.kernels, parameter_example(parameter, image),
+                                  parameter_size(parameter));
     network->pass->squares[image] = squares;
     const double norm = sqrt(squares), most = job->clipping.norm,
                  factor = job->clipping.share * (norm <= most ? 1 : most / norm);
@@ -55,9 +53,9 @@ static void add_task(void *context, size_t index, size_t thread)
     (void)thread;
     const struct job *job = context;
     const struct pass *pass = job->network->pass;
-    const struct parameter *parameter = job->network->parameters[index];
+    const struct parameter *parameter = &job->network->weights->parameters[index];
     const size_t size = parameter_tap_size(parameter);
-    if (!network_trains(job->network, parameter))
+    if (!parameter->trains)
         return;
     for (size_t tap = 0, at = 0; tap < parameter->taps; tap++, at += size) {
         float *sum = job->clipping.sum + parameter->offset + at;
@@ -83,16 +81,16 @@ bool network_add_clipped(struct network *network, struct clipping clipping)
     for (size_t image = 0; image < pass->batch; image++)
         if (!isfinite(pass->squares[image]))
             return false;
-    for (size_t i = 0; i < network->layer_count; i++)
-        if (network->layers[i]->is_replayed && network->layers[i]->output->wants_gradient)
+    for (size_t i = 1; i < network->node_count; i++)
+        if (network->layers[i]->is_replayed && network->layers[i]->tensors[AT_WEIGHT]->trains)
             replay(network->layers[i]);
-    pool_run(pass->pool, network->parameter_count, add_task, &job);
+    pool_run(pass->pool, network->weights->count, add_task, &job);
     return true;
 }
 
 void network_take_sum(struct network *network, float *sum)
 {
-    const size_t bytes = network->parameter_floats * sizeof *sum;
-    memcpy(network->gradients, sum, bytes);
+    const size_t bytes = network->weights->floats * sizeof *sum;
+    memcpy(network->weights->gradients, sum, bytes);
     memset(sum, 0, bytes);
 }

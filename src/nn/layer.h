@@ -4,14 +4,14 @@
 #include <assert.h>
 #include <stdatomic.h>
 
-#include "nn/graph.h"
-#include "nn/operation.h"
+#include "nn/network.h"
 
 /* One trip through the network. */
 struct pass {
     const struct kernels *kernels;
     struct pool *pool;
     size_t capacity, batch;
+    bool is_mixed, clips;
     struct random *random; /* NULL when scoring. */
     const float *zeros;    /* A slab of them. */
     float *workspace;      /* Shared by the threads; lost when the layer returns. */
@@ -35,20 +35,20 @@ struct needs {
 /* The first member of each kind of layer. */
 struct layer {
     const struct layer_type *type;
-    struct operation operation;
-    size_t first_parameter; /* Among the network's. Its others follow, in PyTorch's order. */
+    const struct node *node;
+    struct parameter *const *tensors; /* For each slot, or NULL. */
     struct pass *pass;
     struct value *input, *side, *output; /* `side` is a second input, or NULL. */
     struct needs needs;
     float *saved;    /* Survives from the forward to the backward pass. */
     float *replayed; /* The output's gradient, kept for a replay. */
-    size_t block;
-    size_t chain; /* The index of its chain's first layer. */
+    size_t chain;    /* The index of its chain's first layer. */
     /* Follows a backward pass `by_example`, unless that does the same itself: fills the parameters'
      * `examples`. If it is replayed, it adds to `squares` and fills `replayed`. */
     void (*take_examples)(struct layer *layer);
-    bool has_weights, is_replayed;
-    bool add_to_input, add_to_side; /* A later layer has already written that gradient. */
+    bool is_replayed;
+    bool add_to_input,
+        add_to_side; /* That gradient has been written before. The side's comes first. */
 };
 
 /* The backward pass is called if the output wants a gradient, and may overwrite that gradient.
@@ -58,7 +58,7 @@ struct layer {
 struct layer_type {
     void (*forward)(struct layer *layer), (*backward)(struct layer *layer);
     task_function *forward_block, *backward_block;
-    bool can_add_to_input;
+    void (*begin)(struct layer *layer); /* Before the tasks of a forward pass. May be NULL. */
     bool works_in_place; /* The input, or its gradient, may share memory with the output's. */
 };
 
@@ -96,13 +96,6 @@ static inline void layer_run(struct layer *layer, size_t tasks, task_function *f
 static inline struct plane layer_plane(const struct layer *layer)
 {
     return (struct plane){value_positions(layer->output), layer->pass->batch, layer->output->slab};
-}
-
-/* Whether a batch norm in training goes by the batch, and moves its running statistics. A frozen
- * one does not, as in PyTorch's eval(); nor does one with a single value, which has no spread. */
-static inline bool batch_norm_measures(const struct layer *layer, size_t batch)
-{
-    return layer->output->wants_gradient && batch * value_positions(layer->output) > 1;
 }
 
 /* Matrix products are shared out in groups of columns, as wide as the kernel likes them. */
@@ -164,19 +157,36 @@ static inline void pass_multiply_one(struct pass *pass, struct product product, 
     pass_multiply(pass, &product);
 }
 
-/* Appends a zeroed layer of `size` bytes whose output has the given shape, or reports NULL. */
-void *layer_append(struct network *network, const struct layer_type *type, size_t size,
-                   struct value *input, struct value shape);
+/* Gives a vector's gradient for one channel, if the layer has that vector. */
+static inline void layer_set_slope(const struct layer *layer, enum slot slot, size_t channel,
+                                   double slope)
+{
+    if (layer->tensors[slot])
+        layer->tensors[slot]->gradient[channel] = (float)slope;
+}
 
-/* Appends "<prefix>.<suffix>" to the latest layer, as `model` describes it, or reports NULL. */
-struct parameter *layer_add_parameter(struct network *network, const char *prefix,
-                                      const char *suffix, struct parameter model);
+/* The same for one image's own. */
+static inline void layer_set_example(const struct layer *layer, enum slot slot, size_t image,
+                                     size_t channel, double slope)
+{
+    if (layer->tensors[slot])
+        parameter_example(layer->tensors[slot], image)[channel] = (float)slope;
+}
 
-struct parameter *layer_add_vector(struct network *network, const char *prefix, const char *suffix,
-                                   enum tensor_role role, struct initializer initializer);
+/* Makes the node's layer, as a zeroed struct of `size` bytes that begins with a struct layer. */
+void *layer_create(struct network *network, const struct node *node, const struct layer_type *type,
+                   size_t size, struct error *err);
 
-/* As network_allocate(), but a failure is the build's. */
-void *build_allocate(struct network *network, size_t count, size_t size);
+static inline bool layer_link(const struct network *network, const struct node *node,
+                              struct links *links, struct error *err)
+{
+    return links_create(links, node, &network->weights->graph->allocations, err);
+}
 
-/* Marks the build as failed, with `build_error` already set. Returns NULL. */
-void *build_abandon(struct network *network);
+/* Each calls layer_create(), and says what the layer needs. */
+typedef bool layer_maker(struct network *network, const struct node *node, struct error *err);
+layer_maker make_convolution, make_pool, make_batch_norm, make_group_norm, make_activation,
+    make_multiply, make_gather, make_reshape, make_dropout;
+
+/* Lays out all that the layers need, in one reservation of memory. */
+bool network_reserve(struct network *network, struct error *err);

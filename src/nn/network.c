@@ -1,59 +1,47 @@
 #include "nn/network.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 #include "nn/layer.h"
 
-struct allocation {
-    struct allocation *next;
-    max_align_t data[];
-};
-
-void *network_allocate(struct network *network, size_t count, size_t size, struct error *err)
-{
-    struct allocation *made = allocate(1, size_sum(sizeof *made, size_product(count, size)), err);
-    if (!made)
-        return NULL;
-    made->next = network->allocations;
-    network->allocations = made;
-    return made->data;
-}
-
-void network_destroy(struct network *network)
-{
-    if (!network)
-        return;
-    for (struct allocation *each; (each = network->allocations); free(each))
-        network->allocations = each->next;
-    pages_release(&network->memory);
-    free(network->layers);
-    free(network->parameters);
-    free(network);
-}
-
-void network_initialize(struct network *network, uint64_t seed)
-{
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        struct random random = random_stream(seed, 0, i, PURPOSE_WEIGHTS);
-        parameter_initialize(network->parameters[i], &random);
-    }
-}
-
 void network_freeze(struct network *network, size_t blocks)
 {
-    network->frozen_blocks = blocks;
-    for (size_t i = 0; i < network->layer_count; i++) {
-        const struct layer *layer = network->layers[i];
-        layer->output->wants_gradient = (layer->has_weights && layer->block >= blocks) ||
-                                        layer->input->wants_gradient ||
-                                        (layer->side && layer->side->wants_gradient);
+    weights_freeze(network->weights, blocks);
+    for (size_t i = 0; i < network->node_count; i++) {
+        const struct node *node = network->weights->graph->nodes[i];
+        network->values[i].wants_gradient = network->values[i].is_kept = node->wants_gradient;
+        for (size_t source = 0; source < node->source_count; source++)
+            network->values[node->sources[source]->index].is_kept |= node->wants_gradient;
     }
 }
 
-static bool backward_pass_reads(const struct network *network, const struct value *value)
+static void borrow_values(const struct model_weights *weights)
 {
-    return value->wants_gradient || (value->last_use < network->layer_count &&
-                                     network->layers[value->last_use]->output->wants_gradient);
+    FOR_EACH_BORROWED(borrowed, weights)
+    FOR_EACH_LINK (loan, borrowed->loans)
+        borrowed->values[loan->output] = borrowed->lender->values[loan->input];
+}
+
+/* One image's, or with NULL the batch's. */
+static float *gradient_of(const struct parameter *parameter, const size_t *image)
+{
+    return image ? parameter_example(parameter, *image) : parameter->gradient;
+}
+
+static void return_gradients(const struct model_weights *weights, const size_t *image)
+{
+    FOR_EACH_PARAMETER(lender, weights)
+    if (lender->trains && !lender->node)
+        memset(gradient_of(lender, image), 0, parameter_size(lender) * sizeof(float));
+    FOR_EACH_BORROWED(borrowed, weights)
+    {
+        if (!borrowed->trains)
+            continue;
+        float *to = gradient_of(borrowed->lender, image);
+        const float *from = gradient_of(borrowed, image);
+        FOR_EACH_LINK (loan, borrowed->loans)
+            to[loan->input] += from[loan->output];
+    }
 }
 
 struct chain {
@@ -80,15 +68,17 @@ void network_forward(struct network *network, size_t batch, struct random *rando
     struct layer **const layers = network->layers;
     network->pass->batch = batch;
     network->pass->random = random;
-    for (size_t i = 0; i < network->layer_count; i++) {
+    borrow_values(network->weights);
+    for (size_t i = 1; i < network->node_count; i++) {
         struct layer *layer = layers[i];
         struct value *output = layer->output;
         /* Data that die young go through the gradients' shared memory, which stays in cache. */
-        output->data =
-            random && backward_pass_reads(network, output) ? output->kept : output->gradient;
+        output->data = random && output->is_kept ? output->kept : output->gradient;
+        if (layer->type->begin)
+            layer->type->begin(layer);
         if (layer->type->forward)
             layer->type->forward(layer);
-        else if (i + 1 == network->layer_count || layers[i + 1]->chain != layer->chain)
+        else if (i + 1 == network->node_count || layers[i + 1]->chain != layer->chain)
             pool_run(network->pass->pool, value_blocks(output), forward_block,
                      &(struct chain){layers + layer->chain, layers + i + 1});
     }
@@ -98,9 +88,9 @@ void network_backward(struct network *network, const struct fused_step *fused_st
 {
     struct layer **const layers = network->layers;
     network->pass->fused_step = fused_step;
-    for (size_t i = 0; i < network->parameter_count; i++)
-        network->parameters[i]->has_moved = false;
-    for (size_t end = network->layer_count; end > 0; end = layers[end - 1]->chain) {
+    FOR_EACH_PARAMETER(parameter, network->weights)
+    parameter->has_moved = false;
+    for (size_t end = network->node_count; end > 1; end = layers[end - 1]->chain) {
         struct layer *layer = layers[end - 1];
         if (layer->type->backward_block)
             pool_run(network->pass->pool, value_blocks(layer->output), backward_block,
@@ -111,6 +101,10 @@ void network_backward(struct network *network, const struct fused_step *fused_st
             if (layers[i]->take_examples && layers[i]->output->wants_gradient)
                 layers[i]->take_examples(layers[i]);
     }
+    if (!network->pass->by_example)
+        return_gradients(network->weights, NULL);
+    for (size_t image = 0; network->pass->by_example && image < network->pass->batch; image++)
+        return_gradients(network->weights, &image);
 }
 
 double network_operations(const struct network *network)

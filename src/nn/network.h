@@ -1,31 +1,52 @@
-/* Running a network. */
+/* A graph on the CPU, with a layer for each node and all its memory reserved: a step allocates
+ * nothing. */
 #pragma once
 
-#include "nn/graph.h"
+#include "base/pool.h"
+#include "nn/value.h"
+#include "nn/weights.h"
 
+/* An optimizer's step inside the backward pass: it takes a piece of a weight's gradient while that
+ * is in the cache, and moves the weight along it. */
+struct fused_step {
+    void (*move)(void *context, const struct parameter *weight, size_t first, const float *gradient,
+                 size_t count);
+    void *context;
+};
+
+enum precision { PRECISION_FLOAT32, PRECISION_MIXED };
+
+/* What runs a network. The kernels and the pool are borrowed, and outlive it. */
+struct cpu {
+    const struct kernels *kernels;
+    struct pool *pool;
+    enum precision precision;
+    bool clips;        /* It will clip each example's gradient, so no example may affect another. */
+    bool large_images; /* Tiling for the cache pays, even in float32. */
+};
+
+struct network {
+    struct cpu cpu;
+    size_t capacity; /* The largest batch. */
+    struct model_weights *weights;
+    size_t node_count;
+    struct value *values;  /* For each node. */
+    struct layer **layers; /* Likewise, but for the input. */
+    struct value *input, *output;
+    struct pass *pass; /* The latest forward pass, which the backward pass continues. */
+    struct pages memory;
+};
+
+/* Takes over the graph, even if it fails; that may be NULL after a failure. The parameters start as
+ * zeros: initialise or load them. */
+struct network *network_create(struct graph *graph, struct cpu cpu, size_t capacity,
+                               struct error *err);
 void network_destroy(struct network *network);
-
-/* Zeroed memory that is freed with the network. */
-void *network_allocate(struct network *network, size_t count, size_t size, struct error *err);
-
-/* Draws the parameters as PyTorch would. */
-void network_initialize(struct network *network, uint64_t seed);
 
 /* The first `blocks` blocks get no gradients, and cost no backward pass. */
 void network_freeze(struct network *network, size_t blocks);
 
-static inline bool network_trains(const struct network *network, const struct parameter *parameter)
-{
-    return parameter->role == ROLE_PARAMETER && parameter->block >= network->frozen_blocks;
-}
-
-/* The last block that has parameters. */
-static inline size_t network_head(const struct network *network)
-{
-    return network->parameters[network->parameter_count - 1]->block;
-}
-
-/* Fills output->data from input.data. With a `random` stream it trains; with NULL it scores. */
+/* Fills output->data from input->data. With a `random` stream it trains; with NULL it scores. */
 void network_forward(struct network *network, size_t batch, struct random *random);
 
 /* From output->gradient, overwrites the gradient of every parameter that trains. With a

@@ -2,6 +2,13 @@
 
 #include <string.h>
 
+size_t parameter_index(const struct parameter *parameter, size_t output, size_t input, size_t tap)
+{
+    const size_t row = input * parameter->flat_taps + tap % parameter->flat_taps;
+    return tap / parameter->flat_taps * parameter_tap_size(parameter) +
+           (output / BLOCK * parameter->inputs + row) * BLOCK + output % BLOCK;
+}
+
 /* Both directions go through tiles of up to BLOCK outputs, inputs and taps, so that both orders
  * stay in the cache. Inside a tile, each writes in the order of its target. */
 struct tile {
@@ -97,14 +104,12 @@ static double draw(struct initializer initializer, struct random *random)
 
 static void write_identity(struct parameter *filters)
 {
-    const size_t *shape = filters->shape, area = shape[2] * shape[3];
+    const size_t *shape = filters->tensor->shape, area = shape[2] * shape[3];
     const size_t centre = shape[2] / 2 * shape[3] + shape[3] / 2;
-    for (size_t output = 0; output < min_size(shape[0], shape[1]); output++) {
-        float *first = filters->values + output / BLOCK * filters->inputs * BLOCK + output % BLOCK;
+    for (size_t output = 0; output < min_size(shape[0], shape[1]); output++)
         for (size_t at = 0; at < shape[1] * area; at++)
-            first[at % filters->taps * parameter_tap_size(filters) + at / filters->taps * BLOCK] =
+            filters->values[parameter_index(filters, output, at / area, at % area)] =
                 at == output * area + centre ? 1 : 0;
-    }
 }
 
 void parameter_initialize(struct parameter *parameter, struct random *random)
@@ -113,9 +118,9 @@ void parameter_initialize(struct parameter *parameter, struct random *random)
     for (size_t at = 0; at < size; at += BLOCK) {
         size_t first = at / BLOCK / parameter->inputs % blocks * BLOCK;
         for (size_t lane = 0; lane < min_size(BLOCK, parameter->outputs - first); lane++)
-            parameter->values[at + lane] = (float)draw(parameter->initializer, random);
+            parameter->values[at + lane] = (float)draw(parameter->tensor->initializer, random);
     }
-    if (parameter->initializer.identity)
+    if (parameter->tensor->initializer.identity)
         write_identity(parameter);
     parameter->counter = 0;
 }

@@ -2,27 +2,31 @@
 #pragma once
 
 #include "base/random.h"
-#include "checkpoint/checkpoint.h"
+#include "graph/links.h"
 #include "kernels/kernels.h"
 
-struct initializer {
-    enum { INITIAL_CONSTANT, INITIAL_UNIFORM, INITIAL_NORMAL } kind;
-    double size;   /* The constant, the bound, or the standard deviation. */
-    bool identity; /* The first filters of a convolution then each pass on one input. */
-};
-
 /* PyTorch stores [outputs][inputs][taps]. Ours is, for each tap, a blocked [inputs][outputs]
- * matrix, with zeros in the padding. A vector has one input and one tap. */
+ * matrix, with zeros in the padding. A vector has one input and one tap.
+ *
+ * A node that cannot use a tensor as it lies, or not alone, has a *borrowed* one of its own: for
+ * shared weights, grouped or transposed convolution, or one value for all channels. Its values are
+ * fetched from the lender before each pass, and its gradient is added to the lender's afterwards.
+ */
 struct parameter {
-    char name[96];
+    const char *name;
+    const struct graph_tensor *tensor;
+    const struct node *node; /* NULL if it is only lent, or has no use. */
+    enum slot slot;
     enum tensor_role role;
-    size_t rank, shape[4]; /* As PyTorch sees it. */
+    bool is_matrix, trains;
     size_t outputs, inputs, taps;
+    size_t flat_taps; /* A convolution of the input has one tap, with so many rows for each channel.
+                         Else 1. */
     bool *dead_taps; /* Taps that only ever meet padding, so their gradient is zero. May be NULL. */
-    struct initializer initializer;
-    size_t block;  /* The top-level block of the model that it belongs to. */
-    size_t offset; /* Of its values, in any array that is laid out like the model's. */
+    size_t offset;   /* Of its values, in any array that is laid out like the model's. */
     float *values, *gradient;
+    struct parameter *lender;
+    struct link_range loans; /* From its lender's values to its own. */
     bool is_replayed; /* Under clipping, its examples' gradients are measured but never made. */
     float *examples;  /* Else room for each one's, laid out like the values. */
     bool has_moved;   /* By the latest pass's fused step. Then its gradient is not stored. */
@@ -54,6 +58,25 @@ static inline bool parameter_tap_is_dead(const struct parameter *parameter, size
 {
     return parameter->dead_taps && parameter->dead_taps[tap];
 }
+
+/* Of an optional vector. */
+static inline float parameter_at(const struct parameter *parameter, size_t channel, float otherwise)
+{
+    return parameter ? parameter->values[channel] : otherwise;
+}
+
+/* Once the batch has been counted. */
+static inline double batch_norm_momentum(const struct node *node, const struct parameter *batches)
+{
+    return node->momentum >= 0 || !batches
+               ? node->momentum
+               : 1 / (double)(batches->counter > 0 ? batches->counter : 1);
+}
+
+/* Where a value lies in some layout. The input is a channel, and the tap one of the node's. */
+typedef size_t parameter_layout(const struct parameter *parameter, size_t output, size_t input,
+                                size_t tap);
+parameter_layout parameter_index;
 
 /* Convert the values, or anything shaped like them, from and to PyTorch's order. */
 void parameter_pack(const struct parameter *parameter, float *packed, const float *plain);

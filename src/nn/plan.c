@@ -1,31 +1,11 @@
-/* Lays out a finished graph in one reservation of memory. */
-#include <assert.h>
+/* Lays out a network in one reservation of memory. */
 #include <stdlib.h>
 
-#include "nn/build.h"
 #include "nn/layer.h"
-
-static void trace_uses(struct network *network)
-{
-    network->output->last_use = network->layer_count;
-    for (size_t i = 0; i < network->layer_count; i++) {
-        struct layer *layer = network->layers[i];
-        layer->input->last_use = max_size(layer->input->last_use, i);
-        if (layer->side)
-            layer->side->last_use = i;
-    }
-    for (size_t i = 0; i < network->layer_count; i++) {
-        struct layer *layer = network->layers[i];
-        layer->add_to_side = layer->side && layer->side->last_use > i;
-        layer->add_to_input = layer->input->last_use > i && !layer->input->is_input;
-        assert(!layer->add_to_input || layer->type->can_add_to_input);
-    }
-}
 
 static bool overwrites_input(const struct layer *layer)
 {
-    return layer->type->works_in_place && !layer->input->is_input && !layer->add_to_input &&
-           layer->input != layer->side;
+    return layer->type->works_in_place && !layer->input->is_input && !layer->add_to_input;
 }
 
 /* A gradient lives from its value's last use back to its producer, so most can share memory.
@@ -34,19 +14,19 @@ static bool overwrites_input(const struct layer *layer)
 static size_t share_gradients(const struct network *network, size_t *offsets)
 {
     size_t total = 0;
-    for (size_t i = 0; i < network->layer_count; i++) {
+    for (size_t i = 1; i < network->node_count; i++) {
         size_t size = value_size(network->layers[i]->output), start = 0;
         if (overwrites_input(network->layers[i])) {
-            offsets[i] = offsets[network->layers[i]->input->producer];
+            offsets[i] = offsets[network->layers[i]->node->sources[0]->index];
             continue;
         }
-        for (size_t earlier = 0; earlier < i && start < SIZE_MAX;) {
-            const struct value *other = network->layers[earlier]->output;
-            size_t end = size_sum(offsets[earlier], value_size(other));
-            bool clash = other->last_use >= network->layers[i]->chain && start < end &&
+        for (size_t earlier = 1; earlier < i && start < SIZE_MAX;) {
+            const struct layer *other = network->layers[earlier];
+            size_t end = size_sum(offsets[earlier], value_size(other->output));
+            bool clash = other->node->last_use >= network->layers[i]->chain && start < end &&
                          offsets[earlier] < size_sum(start, size);
             start = clash ? end : start;
-            earlier = clash ? 0 : earlier + 1;
+            earlier = clash ? 1 : earlier + 1;
         }
         offsets[i] = start;
         total = max_size(total, size_sum(start, size));
@@ -57,13 +37,13 @@ static size_t share_gradients(const struct network *network, size_t *offsets)
 static void lay_out_examples(struct network *network, struct arena *arena)
 {
     const size_t capacity = network->capacity;
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        struct parameter *parameter = network->parameters[i];
-        if (parameter->role == ROLE_PARAMETER && !parameter->is_replayed)
+    for (size_t i = 0; i < network->weights->total; i++) {
+        struct parameter *parameter = &network->weights->parameters[i];
+        if (parameter->slot <= AT_BIAS && !parameter->is_replayed)
             parameter->examples =
                 arena_take(arena, size_product(capacity, parameter_size(parameter)));
     }
-    for (size_t i = 0; i < network->layer_count; i++)
+    for (size_t i = 1; i < network->node_count; i++)
         if (network->layers[i]->is_replayed)
             network->layers[i]->replayed =
                 arena_take(arena, value_size(network->layers[i]->output));
@@ -75,12 +55,10 @@ static void lay_out(struct network *network, struct arena *arena, size_t *offset
 {
     struct pass *pass = network->pass;
     size_t workspace = 0, scratch = 0;
-    network->values = arena_take(arena, network->parameter_floats);
-    network->gradients = arena_take(arena, network->parameter_floats);
-    network->input.data =
-        arena_take(arena, size_product(divide_up(network->capacity, BLOCK), network->input.plane));
+    network->input->data =
+        arena_take(arena, size_product(divide_up(network->capacity, BLOCK), network->input->plane));
     float *shared = arena_take(arena, share_gradients(network, offsets));
-    for (size_t i = 0; i < network->layer_count; i++) {
+    for (size_t i = 1; i < network->node_count; i++) {
         struct layer *layer = network->layers[i];
         layer->output->kept = arena_take(arena, value_size(layer->output));
         layer->output->gradient = shared ? shared + offsets[i] : NULL;
@@ -99,46 +77,26 @@ static void lay_out(struct network *network, struct arena *arena, size_t *offset
 
 static void write_row_of_ones(struct network *network)
 {
-    struct value *input = &network->input;
+    struct value *input = network->input;
     size_t row = input->channels * value_positions(input) + 1;
     for (size_t image = 0; image < network->capacity; image++)
         input->data[value_index(input, image, 0, row)] = 1;
 }
 
-static bool reserve(struct network *network, struct error *err)
+bool network_reserve(struct network *network, struct error *err)
 {
-    size_t *offsets = allocate(network->layer_count, sizeof *offsets, err);
+    size_t *offsets = allocate(network->node_count, sizeof *offsets, err);
     if (!offsets)
         return false;
     struct arena measured = {0};
     lay_out(network, &measured, offsets);
-    bool reserved =
+    const bool reserved =
         pages_reserve(&network->memory, size_product(measured.used, sizeof(float)), err);
-    if (reserved)
+    if (reserved) {
         lay_out(network, &(struct arena){network->memory.start, 0}, offsets);
+        write_row_of_ones(network);
+    }
     free(offsets);
     return reserved ||
            fail_within(err, "the model does not fit with batches of %zu", network->capacity);
-}
-
-struct network *network_finish(struct network *network, struct value *output)
-{
-    if (network->parameter_count == 0)
-        build_fail(network, "the model has nothing to train");
-    network->output = output;
-    if (!network->build_failed)
-        trace_uses(network);
-    if (network->build_failed || !reserve(network, network->build_error)) {
-        network_destroy(network);
-        return NULL;
-    }
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        struct parameter *parameter = network->parameters[i];
-        parameter->values = network->values + parameter->offset;
-        parameter->gradient = network->gradients + parameter->offset;
-    }
-    write_row_of_ones(network);
-    network_freeze(network, 0);
-    network->build_error = NULL;
-    return network;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/images.h"
-#include "nn/network.h"
+#include "nn/value.h"
 
 /* A byte becomes (byte / 255 - mean) / deviation. A fourth channel is treated as the first. */
 struct normalization {

@@ -223,11 +223,13 @@ struct model_options description_model(const struct description *description)
     const size_t outputs = has_one_logit ? 1 : json_array_size(description->classes);
     return (struct model_options){.name = description->model,
                                   .layers = description->layers,
-                                  .classes = description->graph ? 0 : outputs,
-                                  .image_size = description->shape.width,
+                                  .classes = outputs,
+                                  .input = description->shape,
                                   .dropout = -1,
                                   .stochastic_depth = -1,
-                                  .group_norm = description->group_norm};
+                                  .group_norm = description->group_norm,
+                                  .task = description->task,
+                                  .graph = description->graph};
 }
 
 static void append_difference(char *buffer, size_t size, const char *key, struct name theirs,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "nn/model.h"
+#include "graph/model.h"
 #include "train/batch.h"
 
 struct description {

@@ -16,8 +16,9 @@ struct optimizer_piece {
 
 bool belongs_to_muon(const struct optimizer *optimizer, const struct parameter *parameter)
 {
-    return optimizer->options.kind == OPTIMIZER_MUON && parameter->rank > 1 &&
-           parameter->block != network_head(optimizer->network);
+    return optimizer->options.kind == OPTIMIZER_MUON && parameter->is_matrix &&
+           parameter->role == ROLE_PARAMETER &&
+           parameter->tensor->block != optimizer->weights->head;
 }
 
 static bool add_piece(struct optimizer *optimizer, struct optimizer_piece piece, struct error *err)
@@ -63,13 +64,12 @@ static bool plan(struct optimizer *optimizer, const struct parameter *parameter,
 
 static bool prepare(struct optimizer *optimizer, struct error *err)
 {
-    const struct network *network = optimizer->network;
-    for (size_t i = 0; i < network->parameter_count; i++)
-        if (!plan(optimizer, network->parameters[i], err))
-            return false;
-    const size_t floats = network->parameter_floats, moments = optimizer->moment_count * floats;
-    const size_t scratch =
-        size_product(optimizer->scratch_floats, pool_capacity(network->cpu.pool));
+    FOR_EACH_PARAMETER(parameter, optimizer->weights)
+    if (!plan(optimizer, parameter, err))
+        return false;
+    const size_t floats = optimizer->weights->floats, moments = optimizer->moment_count * floats;
+    const size_t scratch = size_product(optimizer->scratch_floats,
+                                        optimizer->cpu ? pool_capacity(optimizer->cpu->pool) : 0);
     if (!pages_reserve(&optimizer->memory, size_product(size_sum(moments, scratch), sizeof(float)),
                        err))
         return false;
@@ -80,15 +80,16 @@ static bool prepare(struct optimizer *optimizer, struct error *err)
     return true;
 }
 
-struct optimizer *optimizer_create(struct network *network, struct optimizer_options options,
-                                   struct error *err)
+struct optimizer *optimizer_create(const struct model_weights *weights, const struct cpu *cpu,
+                                   struct optimizer_options options, struct error *err)
 {
     struct optimizer *optimizer = allocate(1, sizeof *optimizer, err);
     if (!optimizer)
         return NULL;
     bool sgd = options.kind == OPTIMIZER_SGD;
     *optimizer = (struct optimizer){
-        .network = network,
+        .weights = weights,
+        .cpu = cpu,
         .options = options,
         .moment_count = sgd ? options.momentum != 0 : 2,
         .moment_names = {sgd ? "momentum_buffer" : "exp_avg", "exp_avg_sq"},
@@ -121,10 +122,10 @@ void optimizer_reset(struct optimizer *optimizer)
 /* Muon's rate is a share of a weight's norm, which is far too much for Adam. */
 float share_beside_muon(const struct parameter *parameter)
 {
-    if (parameter->rank > 1) /* The head, whose steps add up in each logit. */
+    if (parameter->is_matrix) /* The head, whose steps add up in each logit. */
         return 2 / (float)(parameter->inputs * parameter->taps);
     /* Batch norm's scales stay, or they would undo the fixed norms. */
-    return strcmp(strrchr(parameter->name, '.'), ".bias") == 0 ? 0.2F : 0;
+    return parameter->slot == AT_BIAS ? 0.2F : 0;
 }
 
 /* For any optimizer that treats each value on its own. */
@@ -132,7 +133,7 @@ static void move(void *context, const struct parameter *parameter, size_t first,
                  const float *gradient, size_t count)
 {
     const struct optimizer *optimizer = context;
-    const struct update_kernels *kernels = optimizer->network->cpu.kernels->update;
+    const struct update_kernels *kernels = optimizer->cpu->kernels->update;
     const size_t at = parameter->offset + first;
     float *values = parameter->values + first,
           *moment = optimizer->moment_count > 0 ? optimizer->moments[0] + at : NULL;
@@ -153,10 +154,10 @@ static void step_task(void *context, size_t task, size_t thread)
     const struct optimizer_piece *piece = &optimizer->pieces[task];
     const struct parameter *parameter = piece->parameter;
     const size_t first = piece->offset - parameter->offset;
-    if (!network_trains(optimizer->network, parameter) || parameter->has_moved)
+    if (!parameter->trains || parameter->has_moved)
         return;
     if (belongs_to_muon(optimizer, parameter))
-        muon_step(optimizer->network->cpu.kernels, parameter, optimizer->moments[0] + piece->offset,
+        muon_step(optimizer->cpu->kernels, parameter, optimizer->moments[0] + piece->offset,
                   &optimizer->update, optimizer->scratch + thread * optimizer->scratch_floats);
     else
         move(context, parameter, first, parameter->gradient + first, piece->count);
@@ -191,5 +192,5 @@ void optimizer_step(struct optimizer *optimizer, double learning_rate)
     if (!optimizer->has_begun)
         optimizer_advance(optimizer, learning_rate);
     optimizer->has_begun = false;
-    pool_run(optimizer->network->cpu.pool, optimizer->piece_count, step_task, optimizer);
+    pool_run(optimizer->cpu->pool, optimizer->piece_count, step_task, optimizer);
 }

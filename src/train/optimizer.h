@@ -13,12 +13,13 @@ struct optimizer_options {
 };
 
 struct optimizer {
-    struct network *network; /* Borrowed. */
+    const struct model_weights *weights; /* Borrowed, like the cpu. */
+    const struct cpu *cpu;
     struct optimizer_options options;
     int64_t steps;
     bool has_begun; /* The latest step. */
     size_t moment_count;
-    float *moments[2]; /* Each laid out like network->values. */
+    float *moments[2]; /* Each laid out like weights->values. */
     const char *moment_names[2];
 
     struct pages memory;
@@ -31,8 +32,9 @@ struct optimizer {
     size_t piece_count, piece_capacity;
 };
 
-struct optimizer *optimizer_create(struct network *network, struct optimizer_options options,
-                                   struct error *err);
+/* Without a cpu it only keeps the state, for an engine that moves the parameters itself. */
+struct optimizer *optimizer_create(const struct model_weights *weights, const struct cpu *cpu,
+                                   struct optimizer_options options, struct error *err);
 void optimizer_destroy(struct optimizer *optimizer);
 
 /* Forgets the moments and the count of steps. */

@@ -128,7 +128,7 @@ test_workers_are_spread_over_the_gpus() {
 }
 
 # The difference between two runs is what their extra steps took.
-test_a_step_is_one_graph_and_moves_no_tensor() {
+test_a_step_is_two_graphs_and_moves_no_weights() {
     needs_the_fake
     for size in 20 10; do
         tiny_run device_name=cuda num_partitions=1 num_epochs=1 validation_fraction=0 batch_size=$size shared_dir=$size
@@ -137,7 +137,7 @@ test_a_step_is_one_graph_and_moves_no_tensor() {
     more() { awk -v what="$1" '$1 == what { sum += (FILENAME == "10.txt" ? 1 : -1) * ('"$2"') } END { print sum }' 10.txt 20.txt; }
     [ "$(more recorded 1)" = 0 ]
     tested=$(final samples 10)
-    [ "$(more replayed 1)" = $((400 / 20 + (tested + 9) / 10 - (tested + 19) / 20)) ]
+    [ "$(more replayed 1)" = $((2 * 400 / 20 + (tested + 9) / 10 - (tested + 19) / 20)) ]
     # shellcheck disable=SC2016
     holds "$(more upload '$2') <= 20 * 32 && $(more download '$2') == 0"
 }

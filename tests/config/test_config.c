@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "config/keys.h"
 #include "config/load.h"
-#include "nn/model.h"
+#include "graph/model.h"
 #include "support.h"
 
 static struct config *load_bytes(const void *text, size_t size, const char *override)

@@ -14,7 +14,8 @@
 #include "data/formats/pack.h"
 #include "data/links.h"
 #include "data/scan.h"
-#include "nn/model.h"
+#include "graph/model.h"
+#include "nn/network.h"
 #include "privacy/roster.h"
 #include "report/markup.h"
 #include "report/status.h"
@@ -47,9 +48,38 @@ static void fuzz_config(const struct bytes *bytes)
     struct config *config = config_create(&failure);
     if (yaml_read_config(config, bytes->data, bytes->size, "input", "", &failure) &&
         config_check(config, &failure) && config->layers)
-        network_destroy(model_create(
-            &(struct model_options){"custom", config->layers, 3, 6, -1, -1}, cpu, 1, &failure));
+        network_destroy(network_create(
+            model_graph(&(struct model_options){"custom", config->layers, 3, {3, 6, 6}, -1, -1},
+                        &failure),
+            cpu, 1, &failure));
     config_destroy(config);
+}
+
+/* Whatever passes the checks must also run within its memory. */
+static void fuzz_graph(const struct bytes *bytes)
+{
+    static struct pool *pool;
+    pool = pool ? pool : pool_create(1, &failure);
+    json_t *json = json_loadb((const char *)bytes->data, bytes->size, 0, NULL);
+    struct graph *graph = graph_from_json(json, &failure);
+    json_decref(json);
+    size_t size = 0;
+    for (size_t i = 0; graph && i < graph->node_count; i++)
+        size +=
+            shape_elements(graph->nodes[i]->shape) * min_size(node_taps(graph->nodes[i]), 1 << 20);
+    for (size_t i = 0; graph && i < graph->tensor_count; i++)
+        size += graph->tensors[i]->elements;
+    if (size > 1 << 18) {
+        graph_destroy(graph);
+        return;
+    }
+    struct network *network = network_create(
+        graph, (struct cpu){kernels_available(0), pool, bytes->size % 2}, 2, &failure);
+    if (network) {
+        network_forward(network, 2, &(struct random){0});
+        network_backward(network, NULL);
+    }
+    network_destroy(network);
 }
 
 static void fuzz_data(const struct bytes *bytes)
@@ -196,6 +226,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     } targets[] = {{"safetensors", fuzz_safetensors},
                    {"pth", fuzz_pth},
                    {"config", fuzz_config},
+                   {"graph", fuzz_graph},
                    {"data", fuzz_data},
                    {"exif", fuzz_exif},
                    {"labels", fuzz_labels},

@@ -8,13 +8,14 @@
 enum { CLASSES = 3, BATCH = 4, IMAGES = 9 }; /* So a round ends with a batch of one. */
 
 struct trial {
-    const char *layers;
+    const char *layers; /* NULL for the graph with every operation. */
     size_t side;
     struct optimizer_options optimizer;
     bool resets, streams;
     size_t frozen_blocks; /* In the second round. */
     double mu;
     bool corrects_drift;
+    double clip_gradients;
 };
 
 #define SGD           \
@@ -69,6 +70,8 @@ static const struct trial trials[] = {
     {SMALL, 4, {OPTIMIZER_ADAM}, .frozen_blocks = 4},
     {SMALL, 4, {OPTIMIZER_SGD, 0.1}, .mu = 2},
     {SMALL, 4, SGD, .corrects_drift = true, .frozen_blocks = 2},
+    {SMALL, 4, SGD, .frozen_blocks = 1, .clip_gradients = 0.9},
+    {NULL, 6, {OPTIMIZER_SGD, 0.1, 0.5}, .frozen_blocks = 1, .mu = 1},
 };
 
 /* One engine, and all that it gives. */
@@ -117,24 +120,38 @@ static void disturb(struct checkpoint *state, const char *prefix, float added)
                 (((float *)tensor->data)[i] + added) * (float)random_uniform(&random);
 }
 
+/* A graph brings none. */
+static void draw_weights(struct checkpoint *model)
+{
+    struct random random = {9};
+    for (struct tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++)
+        for (size_t i = 0; tensor->dtype == dtype_f32 && i < tensor->count; i++)
+            ((float *)tensor->data)[i] =
+                (float)random_uniform(&random) / 2 - (tensor->role == ROLE_PARAMETER ? 0.25F : 0);
+}
+
 /* The second round goes on from the device's state, and the third from one that is loaded. */
 static struct side run_trial(const struct trial *trial, const char *device)
 {
     char layers[512];
-    snprintf(layers, sizeof layers, "layers=%s", trial->layers);
+    snprintf(layers, sizeof layers, "layers=%s", trial->layers ? trial->layers : "[linear]");
+    json_t *graph =
+        trial->layers ? NULL : json_load_file(SOURCE_ROOT "/tests/fixtures/graph.json", 0, NULL);
     struct config *config =
         config_load(NULL, (const char *[]){"shared_dir=.", "model_name=custom", layers}, 3, &err);
     MUST(config);
-    const struct engine_options options = {device,
-                                           {"custom", config->layers, CLASSES, trial->side, -1, -1},
-                                           {{0.5, 0.4, 0.6}, {0.2, 0.3, 0.4}},
-                                           BATCH,
-                                           1,
-                                           .score_mirrored = true,
-                                           .trains = true,
-                                           trial->optimizer,
-                                           !trial->resets,
-                                           0.1};
+    const struct engine_options options = {
+        device,
+        {"custom", config->layers, CLASSES, {3, trial->side, trial->side}, -1, -1, .graph = graph},
+        {{0.5, 0.4, 0.6}, {0.2, 0.3, 0.4}},
+        BATCH,
+        1,
+        .score_mirrored = true,
+        .trains = true,
+        trial->optimizer,
+        !trial->resets,
+        0.1,
+        .clip_gradients = trial->clip_gradients};
     struct side side = {engine_create(&options, &err), checkpoint_create(&err)};
     struct engine *engine = side.engine;
     struct images images;
@@ -148,6 +165,8 @@ static struct side run_trial(const struct trial *trial, const char *device)
     disturb(side.state, "offset.", 1);
     engine->type->initialize(engine, 3);
     MUST(engine->type->export_weights(engine, model, &err));
+    if (graph)
+        draw_weights(model);
     if (trial->streams && engine->type->count_devices)
         ((struct gpu_engine *)engine)->device->largest_buffer = 0;
 
@@ -176,6 +195,7 @@ static struct side run_trial(const struct trial *trial, const char *device)
     MUST(logits);
     memcpy(side.logits, logits, sizeof side.logits);
     images_release(&images);
+    json_decref(graph);
     config_destroy(config);
     return side;
 }

@@ -256,21 +256,59 @@ START_TEST(transpose_and_gather_move_the_right_values)
 }
 END_TEST
 
-START_TEST(activations_match_the_math_library)
+static double plain_activation(enum activation activation, double z)
+{
+    const double gate = 1 / (1 + exp(-z)), hard = fmin(fmax(z / 6 + 0.5, 0), 1),
+                 soft = log1p(exp(z));
+    const double all[] = {[IDENTITY] = z,
+                          [RELU] = fmax(z, 0),
+                          [LEAKY_RELU] = fmax(z, z / 4),
+                          [PRELU] = fmax(z, z / 4),
+                          [CLAMP] = fmin(fmax(z, 0.25), 6),
+                          [HARDSWISH] = z * hard,
+                          [SILU] = z * gate,
+                          [SIGMOID] = gate,
+                          [GELU] = z * erfc(-z / sqrt(2)) / 2,
+                          [TANH] = tanh(z),
+                          [ELU] = z > 0 ? z : expm1(z) / 4,
+                          [HARDSIGMOID] = hard,
+                          [MISH] = z * tanh(soft),
+                          [GELU_TANH] =
+                              z * (1 + tanh(sqrt(2 / M_PI) * (z + 0.044715 * z * z * z))) / 2,
+                          [SOFTPLUS] = soft,
+                          [ABSOLUTE] = fabs(z),
+                          [EXPONENTIAL] = exp(z),
+                          [LOGARITHM] = log(z),
+                          [SQUARE_ROOT] = sqrt(z),
+                          [RECIPROCAL] = 1 / z};
+    return all[activation];
+}
+
+/* No value lies on a kink. */
+START_TEST(activations_and_their_slopes_match_the_math_library)
 {
     enum { ROWS = 125 };
-    struct channel_map map = {.x = before};
-    for (size_t i = 0; i < ROWS * BLOCK; i++) {
-        before[i] = ((float)i - 1000) / 10;
-        map.scale[i % BLOCK] = 1;
-    }
-    for (map.activation = IDENTITY; map.activation <= TANH; map.activation++) {
-        test_kernels(_i)->channel->apply(result, &map, (struct plane){1, ROWS, 0});
+    const struct plane plane = {1, ROWS, 0};
+    struct channel_map map = {.x = before, .beta = 6};
+    for (map.activation = IDENTITY; map.activation <= RECIPROCAL; map.activation++) {
+        if (map.activation == ROUGH_SILU || map.activation == ROUGH_GELU)
+            continue;
         for (size_t i = 0; i < ROWS * BLOCK; i++) {
-            const double z = before[i], gate = 1 / (1 + exp(-z)),
-                         wanted[] = {z,      fmax(z, 0), z * gate, gate, z * erfc(-z / sqrt(2)) / 2,
-                                     tanh(z)};
-            ck_assert_double_eq_tol(result[i], wanted[map.activation], 1e-6 * fmax(1, fabs(z)));
+            before[i] = ((float)i - (map.activation < LOGARITHM ? 1000 : 0)) /
+                            (map.activation == EXPONENTIAL ? 20 : 10) +
+                        0.03F;
+            first[0][i] = map.scale[i % BLOCK] = 1;
+            map.alpha[i % BLOCK] = 0.25F;
+        }
+        test_kernels(_i)->channel->apply(result, &map, plane);
+        test_kernels(_i)->channel->differentiate(&(struct channel_sums){0}, first[0], &map, plane);
+        for (size_t i = 0; i < ROWS * BLOCK; i++) {
+            const double z = before[i], wanted = plain_activation(map.activation, z),
+                         slope = (plain_activation(map.activation, z + 1e-6) -
+                                  plain_activation(map.activation, z - 1e-6)) /
+                                 2e-6;
+            ck_assert_double_eq_tol(result[i], wanted, 1e-6 * fmax(1, fmax(fabs(z), fabs(wanted))));
+            ck_assert_double_eq_tol(first[0][i], slope, 1e-5 * fmax(1, fabs(slope)));
         }
     }
 }
@@ -357,7 +395,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_pooled_gradient_comes_from_the_chosen_corners, 0,
                         test_kernel_count());
     tcase_add_loop_test(tests, transpose_and_gather_move_the_right_values, 0, test_kernel_count());
-    tcase_add_loop_test(tests, activations_match_the_math_library, 0, test_kernel_count());
+    tcase_add_loop_test(tests, activations_and_their_slopes_match_the_math_library, 0,
+                        test_kernel_count());
     tcase_add_loop_test(tests, rough_activations_and_their_slopes_are_close, 0,
                         test_kernel_count());
     tcase_add_loop_test(tests, optimizer_kernels_match_their_formulas, 0, test_kernel_count());

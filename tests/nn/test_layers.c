@@ -1,6 +1,7 @@
 /* Each layer against a plain loop and against finite differences, on every set of kernels. */
+#include "graph/build.h"
 #include "kernels/sets.h"
-#include "nn/build.h"
+#include "nn/network.h"
 #include "support.h"
 
 enum { CAPACITY = 19, MAX_VALUES = 1 << 18 };
@@ -26,9 +27,10 @@ struct layer_case {
     } kind;
     struct convolution_options options;
     enum activation activation;
+    bool pooled; /* After the activation. */
 };
 
-#define WINDOW(side, stride, padding) .window = {side, side, stride, padding}
+#define WINDOW(side, stride, padding) .window = {side, stride, padding}
 
 static const struct layer_case cases[] = {
     {"image", 0, 7, CONVOLUTION, {.outputs = 20, WINDOW(3, 1, 1), .bias = true}},
@@ -37,8 +39,10 @@ static const struct layer_case cases[] = {
      0,
      11,
      CONVOLUTION,
-     {.outputs = 33, WINDOW(5, 1, 0), .bias = true, .then = THEN_RELU_AND_POOL}},
-    {"image, pooled alone", 0, 6, CONVOLUTION, {.outputs = 6, WINDOW(3, 1, 1), .then = THEN_POOL}},
+     {.outputs = 33, WINDOW(5, 1, 0), .bias = true},
+     RELU,
+     true},
+    {"image, pooled alone", 0, 6, CONVOLUTION, {.outputs = 6, WINDOW(3, 1, 1)}, IDENTITY, true},
     {"image, several runs", 0, 17, CONVOLUTION, {.outputs = 17, WINDOW(2, 1, 0)}},
     {"image, linear", 0, 4, LINEAR, {.outputs = 5, .bias = true}},
     {"winograd", 20, 8, CONVOLUTION, {.outputs = 70, WINDOW(3, 1, 1), .bias = true}},
@@ -48,12 +52,10 @@ static const struct layer_case cases[] = {
      17,
      7,
      CONVOLUTION,
-     {.outputs = 24, WINDOW(3, 1, 1), .bias = true, .then = THEN_RELU_AND_POOL}},
-    {"winograd, pooled alone",
-     5,
-     6,
-     CONVOLUTION,
-     {.outputs = 9, WINDOW(3, 1, 1), .then = THEN_POOL}},
+     {.outputs = 24, WINDOW(3, 1, 1), .bias = true},
+     RELU,
+     true},
+    {"winograd, pooled alone", 5, 6, CONVOLUTION, {.outputs = 9, WINDOW(3, 1, 1)}, IDENTITY, true},
     {"winograd, one wave", 70, 4, CONVOLUTION, {.outputs = 67, WINDOW(3, 1, 1), .bias = true}},
     {"direct, several parts", 17, 16, CONVOLUTION, {.outputs = 19, WINDOW(2, 2, 1), .bias = true}},
     {"direct, several runs", 67, 6, CONVOLUTION, {.outputs = 69, WINDOW(1, 1, 0)}},
@@ -65,7 +67,9 @@ static const struct layer_case cases[] = {
      5,
      4,
      CONVOLUTION,
-     {.outputs = 9, WINDOW(2, 1, 0), .bias = true, .then = THEN_RELU_AND_POOL}},
+     {.outputs = 9, WINDOW(2, 1, 0), .bias = true},
+     RELU,
+     true},
     {"linear", 18, 3, LINEAR, {.outputs = 21, .bias = true}},
     {"depthwise",
      20,
@@ -98,7 +102,7 @@ static const struct layer_case cases[] = {
      CONVOLUTION,
      {.outputs = 3, WINDOW(3, 1, 1), .depthwise = true}},
     {"max pool", 20, 7, MAX_POOL, {WINDOW(3, 2, 1)}},
-    {"max pool, ragged", 5, 5, MAX_POOL, {WINDOW(2, 2, 0)}},
+    {"max pool, ragged", 5, 6, MAX_POOL, {WINDOW(2, 3, 0)}},
     {"average pool", 20, 6, AVERAGE_POOL, {WINDOW(3, 2, 1)}},
     {"batch norm", 20, 3, BATCH_NORM, .activation = IDENTITY},
     {"batch norm, SiLU", 7, 2, BATCH_NORM, .activation = SILU},
@@ -122,37 +126,38 @@ struct rig {
     size_t batch;
 };
 
-static struct value *append_layer(struct network *network, struct value *x,
-                                  const struct layer_case *layer)
+static struct node *append_layer(struct graph *graph, struct node *x,
+                                 const struct layer_case *layer)
 {
+    const struct name norm = name_of("norm");
     switch (layer->kind) {
     case CONVOLUTION:
-        return add_convolution(network, x, layer->options);
+        return add_convolution(graph, x, layer->options);
     case LINEAR:
-        return add_linear(network, x, layer->options);
+        return add_linear(graph, x, layer->options);
     case MAX_POOL:
-        return add_max_pool(network, x, layer->options.window, false);
+        return add_pool(graph, OP_MAX_POOL, x, layer->options.window);
     case AVERAGE_POOL:
-        return add_average_pool(network, x, layer->options.window);
+        return add_pool(graph, OP_AVERAGE_POOL, x, layer->options.window);
     case BATCH_NORM:
-        return add_batch_norm(network, x, name_of("norm"), NULL, layer->activation);
+        return add_batch_norm(graph, x, norm);
     case GROUP_NORM:
-        return add_group_norm(network, x, name_of("norm"), layer->options.outputs, NULL,
-                              layer->activation);
+        return add_group_norm(graph, x, norm, layer->options.outputs);
     case GROUP_FORK:
-        return add_group_norm(network, add_convolution(network, x, layer->options), name_of("norm"),
-                              4, x, layer->activation);
+        return add_pair(graph, OP_ADD,
+                        add_group_norm(graph, add_convolution(graph, x, layer->options), norm, 4),
+                        x);
     case ACTIVATION:
-        return add_activation(network, x, NULL, layer->activation);
+        return x;
     case DROPOUT:
-        return add_dropout(network, add_dropout(network, x, 0.3, false), 0.3, true);
+        return add_dropout(graph, add_dropout(graph, x, 0.3, false), 0.3, true);
     case THINNED_LINEAR:
-        return add_dropout(network, add_linear(network, x, layer->options), 0.75, false);
+        return add_dropout(graph, add_linear(graph, x, layer->options), 0.75, false);
     case GATE:
-        return add_gate(network, x, add_global_average_pool(network, x));
+        return add_pair(graph, OP_MULTIPLY, x, add_global_pool(graph, OP_AVERAGE_POOL, x));
     default:
-        return add_batch_norm(network, add_convolution(network, x, layer->options), name_of("norm"),
-                              x, layer->activation);
+        return add_pair(graph, OP_ADD,
+                        add_batch_norm(graph, add_convolution(graph, x, layer->options), norm), x);
     }
 }
 
@@ -163,23 +168,29 @@ static struct rig assemble_for(enum arithmetic arithmetic, int index, size_t bat
 {
     struct rig rig = {&cases[(size_t)index % COUNT_OF(cases)], .batch = batch};
     const struct cpu cpu = {test_kernels(index / (int)COUNT_OF(cases)), pool_create(threads, &err),
-                            arithmetic == MIXED ? PRECISION_MIXED : PRECISION_FLOAT32};
-    struct network *network =
-        network_begin(cpu, CAPACITY, 3, rig.layer->side, rig.layer->side, &err);
-    network->large_images = arithmetic == FOR_LARGE_IMAGES;
-    rig.x = &network->input;
+                            arithmetic == MIXED ? PRECISION_MIXED : PRECISION_FLOAT32,
+                            .large_images = arithmetic == FOR_LARGE_IMAGES};
+    struct graph *graph =
+        graph_begin_with((struct shape){3, rig.layer->side, rig.layer->side}, &err);
+    struct node *x = graph->nodes[0];
     if (rig.layer->inputs > 0)
-        rig.x = add_convolution(
-            network, rig.x,
-            (struct convolution_options){name_of("first"), rig.layer->inputs, square(1, 1, 0)});
-    MUST(rig.network = network_finish(network, append_layer(network, rig.x, rig.layer)));
+        x = add_convolution(
+            graph, x, (struct convolution_options){name_of("first"), rig.layer->inputs, {1, 1, 0}});
+    struct node *y =
+        add_activation(graph, append_layer(graph, x, rig.layer), rig.layer->activation);
+    if (rig.layer->pooled)
+        add_pool(graph, OP_MAX_POOL, y, (struct square){2, 2, 0});
+    for (size_t i = 0; i < graph->tensor_count; i++)
+        graph->tensors[i]->initializer = (struct initializer){INITIAL_UNIFORM, 0.5};
+    struct network *network = rig.network =
+        network_create(graph_finish(graph), cpu, CAPACITY, &err);
+    MUST(network);
+    rig.x = &network->values[x->index];
     struct random random = {7};
-    for (size_t i = 0; i < network->parameter_count; i++)
-        network->parameters[i]->initializer = (struct initializer){INITIAL_UNIFORM, 0.5};
-    network_initialize(network, 1);
+    weights_initialize(network->weights, 1);
     for (size_t image = 0; image < batch; image++)
-        for (size_t row = 0; row < 3 * value_positions(&network->input); row++)
-            network->input.data[value_index(&network->input, image, 0, row)] =
+        for (size_t row = 0; row < 3 * value_positions(network->input); row++)
+            network->input->data[value_index(network->input, image, 0, row)] =
                 (float)random_normal(&random);
     return rig;
 }
@@ -227,17 +238,17 @@ static double plain_window(struct rig rig, const float *weights, size_t image, s
                            size_t row, size_t column)
 {
     const struct convolution_options *options = &rig.layer->options;
-    const struct window window =
-        rig.layer->kind == LINEAR ? square(rig.x->height, 1, 0) : options->window;
-    const size_t taps = window.height * window.width,
+    const struct square window =
+        rig.layer->kind == LINEAR ? (struct square){rig.x->height, 1, 0} : options->window;
+    const size_t taps = window.side * window.side,
                  inputs = weights && !options->depthwise ? rig.x->channels : 1;
-    double sum = options->bias
-                     ? rig.network->parameters[rig.network->parameter_count - 1]->values[channel]
-                     : 0,
+    double sum = options->bias ? rig.network->weights->parameters[rig.network->weights->count - 1]
+                                     .values[channel]
+                               : 0,
            most = -INFINITY;
     for (size_t i = 0; i < inputs * taps; i++) {
-        size_t y = row * window.stride + i % taps / window.width - window.padding,
-               x = column * window.stride + i % window.width - window.padding;
+        size_t y = row * window.stride + i % taps / window.side - window.padding,
+               x = column * window.stride + i % window.side - window.padding;
         if (y >= rig.x->height || x >= rig.x->width)
             continue;
         double value = rig.x->data[value_index(rig.x, image, inputs > 1 ? i / taps : channel,
@@ -259,8 +270,8 @@ static double plain_norm(struct rig rig, size_t image, size_t channel, size_t po
     }
     double z = (rig.x->data[value_index(rig.x, image, channel, position)] - sum) /
                sqrt(squares - sum * sum + 1e-5);
-    z = z * rig.network->parameters[1]->values[channel] +
-        rig.network->parameters[2]->values[channel];
+    z = z * rig.network->weights->parameters[1].values[channel] +
+        rig.network->weights->parameters[2].values[channel];
     return rig.layer->activation == SILU ? z / (1 + exp(-z)) : z;
 }
 
@@ -273,9 +284,9 @@ static double plain_output(struct rig rig, const float *weights, size_t element)
                  image = element / value_positions(y) / y->channels;
     if (rig.layer->kind == BATCH_NORM)
         return plain_norm(rig, image, channel, position);
-    if (rig.layer->options.then == THEN_NOTHING)
+    if (!rig.layer->pooled)
         return plain_window(rig, weights, image, channel, row, column);
-    double most = rig.layer->options.then == THEN_POOL ? -INFINITY : 0;
+    double most = rig.layer->activation == IDENTITY ? -INFINITY : 0;
     for (size_t corner = 0; corner < 4; corner++)
         most = fmax(most, plain_window(rig, weights, image, channel, 2 * row + corner / 2,
                                        2 * column + corner % 2));
@@ -289,7 +300,8 @@ START_TEST(forward_matches_a_plain_loop)
     for (size_t batch = 2; batch <= CAPACITY; batch += CAPACITY - 2) {
         const struct rig rig = assemble(_i, batch, 1);
         const struct parameter *weight =
-            rig.layer->kind <= LINEAR ? rig.network->parameters[rig.layer->inputs > 0] : NULL;
+            rig.layer->kind <= LINEAR ? &rig.network->weights->parameters[rig.layer->inputs > 0]
+                                      : NULL;
         if (weight)
             parameter_unpack(weight, weights, weight->values);
         run_forward(rig);
@@ -318,8 +330,7 @@ static double numerical_slope(struct rig rig, float *weight, float step)
 
 static bool is_kinked(const struct layer_case *layer)
 {
-    return layer->options.then != THEN_NOTHING || layer->kind == MAX_POOL ||
-           layer->activation == RELU;
+    return layer->pooled || layer->kind == MAX_POOL || layer->activation == RELU;
 }
 
 /* Across a ReLU's or a maximum's kink a difference is no slope, so those get a smaller step and
@@ -332,8 +343,8 @@ START_TEST(gradients_match_finite_differences)
     struct random random = {13};
     run_forward(rig);
     network_backward(rig.network, NULL);
-    for (size_t i = 0; i < rig.network->parameter_count; i++) {
-        struct parameter *parameter = rig.network->parameters[i];
+    for (size_t i = 0; i < rig.network->weights->count; i++) {
+        struct parameter *parameter = &rig.network->weights->parameters[i];
         double found[PROBES], wanted[PROBES];
         if (parameter->role != ROLE_PARAMETER)
             continue;
@@ -385,9 +396,9 @@ static void compare_with_plain(enum arithmetic arithmetic, int index, size_t bat
     double error = floats_error(outputs[0], outputs[1], element_count(rigs[0]));
     ck_assert_msg(error < limit, "%s, %s, arithmetic %d, batch %zu: off by %g", rigs[0].layer->name,
                   found->cpu.kernels->name, arithmetic, batch, error);
-    for (size_t i = 0; i < found->parameter_count; i++) {
-        const struct parameter *parameter = found->parameters[i];
-        error = floats_error(parameter->gradient, wanted->parameters[i]->gradient,
+    for (size_t i = 0; i < found->weights->count; i++) {
+        const struct parameter *parameter = &found->weights->parameters[i];
+        error = floats_error(parameter->gradient, wanted->weights->parameters[i].gradient,
                              parameter_size(parameter));
         ck_assert_msg(error < (arithmetic == MIXED && is_kinked(rigs[0].layer) ? 5e-2 : limit),
                       "%s, %s, arithmetic %d, batch %zu, %s: off by %g", rigs[0].layer->name,
@@ -418,8 +429,9 @@ static void compare_threads(enum arithmetic arithmetic, int index)
         other.batch = one.batch;
         ck_assert(run_forward(other) == loss);
         network_backward(other.network, NULL);
-        ck_assert_msg(memcmp((void *)one.network->gradients, (void *)other.network->gradients,
-                             one.network->parameter_floats * sizeof(float)) == 0,
+        ck_assert_msg(memcmp((void *)one.network->weights->gradients,
+                             (void *)other.network->weights->gradients,
+                             one.network->weights->floats * sizeof(float)) == 0,
                       "%s, %s", one.layer->name, one.network->cpu.kernels->name);
         dismantle(other);
     }

@@ -1,6 +1,6 @@
 #include "config/load.h"
 #include "engine/cpu.h"
-#include "nn/model.h"
+#include "graph/model.h"
 #include "support.h"
 #include "train/batch.h"
 #include "train/loss.h"
@@ -12,15 +12,17 @@ static struct network *create(const char *name, const json_t *layers, size_t sid
 {
     if (!cpu.pool)
         cpu = (struct cpu){kernels_choose(&err), pool_create(1, &err)};
-    return model_create(&(struct model_options){name, layers, 10, side, -1, -1}, cpu, 2, &err);
+    return network_create(
+        model_graph(&(struct model_options){name, layers, 10, {3, side, side}, -1, -1}, &err), cpu,
+        2, &err);
 }
 
 static void train_step(struct network *network, size_t batch)
 {
     struct random random = {1};
     struct metrics metrics = {0};
-    for (size_t i = 0; i < batch * 3 * value_positions(&network->input); i++)
-        network->input.data[value_index(&network->input, i % batch, 0, i / batch)] =
+    for (size_t i = 0; i < batch * 3 * value_positions(network->input); i++)
+        network->input->data[value_index(network->input, i % batch, 0, i / batch)] =
             (float)random_normal(&random);
     network_forward(network, batch, &random);
     float logits[2 * 10], slopes[2 * 10];
@@ -42,16 +44,16 @@ START_TEST(each_model_has_its_size_and_takes_a_batch_of_one)
 {
     struct network *network;
     MUST(network = create(models[_i].name, NULL, 32));
-    network_initialize(network, 0);
+    weights_initialize(network->weights, 0);
     train_step(network, 1);
     size_t weights = 0;
-    for (size_t i = 0; i < network->parameter_count; i++)
-        weights += network->parameters[i]->role == ROLE_PARAMETER
-                       ? parameter_elements(network->parameters[i])
+    for (size_t i = 0; i < network->weights->count; i++)
+        weights += network->weights->parameters[i].role == ROLE_PARAMETER
+                       ? parameter_elements(&network->weights->parameters[i])
                        : 0;
     ck_assert_uint_eq(weights, models[_i].weights);
-    ck_assert(dtype_all_finite(dtype_f32, network->values, network->parameter_floats));
-    ck_assert(dtype_all_finite(dtype_f32, network->gradients, network->parameter_floats));
+    ck_assert(dtype_all_finite(dtype_f32, network->weights->values, network->weights->floats));
+    ck_assert(dtype_all_finite(dtype_f32, network->weights->gradients, network->weights->floats));
     network_destroy(network);
 }
 END_TEST
@@ -59,11 +61,11 @@ END_TEST
 START_TEST(frozen_blocks_neither_move_nor_cost_a_backward_pass)
 {
     struct network *network = create("SimpleCNN", NULL, 16);
-    struct optimizer *optimizer =
-        optimizer_create(network, (struct optimizer_options){OPTIMIZER_ADAMW, 0.1}, &err);
-    float *before = allocate(network->parameter_floats, sizeof(float), &err);
-    network_initialize(network, 0);
-    memcpy(before, network->values, network->parameter_floats * sizeof(float));
+    struct optimizer *optimizer = optimizer_create(
+        network->weights, &cpu, (struct optimizer_options){OPTIMIZER_ADAMW, 0.1}, &err);
+    float *before = allocate(network->weights->floats, sizeof(float), &err);
+    weights_initialize(network->weights, 0);
+    memcpy(before, network->weights->values, network->weights->floats * sizeof(float));
     network_forward(network, 2, NULL);
     const double forward = network_operations(network);
     network_freeze(network, 4);
@@ -71,11 +73,11 @@ START_TEST(frozen_blocks_neither_move_nor_cost_a_backward_pass)
     optimizer_step(optimizer, 0.1);
     /* fc2's weight gradient, and nothing else. */
     ck_assert_double_eq(network_operations(network) - 2 * forward, 2 * 2 * 512 * 10);
-    for (size_t i = 0; i < network->parameter_count; i++) {
-        const struct parameter *parameter = network->parameters[i];
+    for (size_t i = 0; i < network->weights->count; i++) {
+        const struct parameter *parameter = &network->weights->parameters[i];
         bool same = memcmp((void *)parameter->values, (void *)(before + parameter->offset),
                            parameter_size(parameter) * sizeof(float)) == 0;
-        ck_assert_msg(same == (parameter->block < 4), "%s", parameter->name);
+        ck_assert_msg(same == (parameter->tensor->block < 4), "%s", parameter->name);
     }
     free(before);
     optimizer_destroy(optimizer);
@@ -90,8 +92,6 @@ static const char *const mistakes[][2] = {
     {"- conv: {channels: 4, strides: 2}\n- linear", "no option 'strides'"},
     {"- conv: {channels:4}\n- linear", "'channels:4' needs a space after its colon"},
     {"- flatten\n- mish\n- linear", "line 5 of the config, layer 1 (mish): no such layer"},
-    {"- flatten\n- linear: {features: 7}",
-     "line 5 of the config, layer 1 (linear): the model ends in 7x1x1"},
     {"- relu\n- residual: {body: [conv: {channels: 4}]}\n- linear",
      "line 5 of the config, layer 1 (residual): the body gives 4x6x6"},
     {"- residual:\n    body:\n    - relu\n    - max_pool: {kernel: 20}\n- linear",
@@ -118,9 +118,11 @@ END_TEST
 START_TEST(a_model_too_large_for_memory_is_a_message)
 {
     cpu = (struct cpu){kernels_choose(&err), pool_create(1, &err)};
-    MUST_FAIL(
-        model_create(&(struct model_options){"SimpleCNN", NULL, 10, 512, -1, -1}, cpu, 65536, &err),
-        "does not fit with batches of 65536");
+    MUST_FAIL(network_create(
+                  model_graph(&(struct model_options){"SimpleCNN", NULL, 10, {3, 512, 512}, -1, -1},
+                              &err),
+                  cpu, 65536, &err),
+              "does not fit with batches of 65536");
 }
 END_TEST
 
@@ -130,7 +132,7 @@ static struct engine *train_briefly(struct optimizer_options optimizer, bool tel
 {
     struct engine *engine =
         engine_create(&(struct engine_options){"cpu",
-                                               {"SimpleCNN", NULL, 5, 16, -1, -1},
+                                               {"SimpleCNN", NULL, 5, {3, 16, 16}, -1, -1},
                                                {{0}, {1, 1, 1}},
                                                7,
                                                2,
@@ -147,8 +149,8 @@ static struct engine *train_briefly(struct optimizer_options optimizer, bool tel
             &images, NULL, 7, {.random = &random}, .rate = tells_rate ? 1e-3 * step : 0};
         MUST(engine->type->compute_gradients(engine, &batch, &(struct metrics){0}, &err));
         engine->type->step(engine, 1e-3 * step);
-        for (size_t i = 0; i < network->parameter_count; i++)
-            *moved += network->parameters[i]->has_moved;
+        for (size_t i = 0; i < network->weights->count; i++)
+            *moved += network->weights->parameters[i].has_moved;
     }
     images_release(&images);
     return engine;
@@ -167,7 +169,8 @@ START_TEST(moving_weights_early_changes_no_bit)
                   *early = train_briefly(optimizers[_i], true, &moved[1]);
     ck_assert_uint_eq(moved[0], 0);
     ck_assert_uint_eq(moved[1], optimizers[_i].kind == OPTIMIZER_MUON ? 0 : 3);
-    ck_assert(memcmp(cpu_of(early)->network->values, cpu_of(late)->network->values,
+    ck_assert(memcmp(cpu_of(early)->network->weights->values,
+                     cpu_of(late)->network->weights->values,
                      late->layout.native_floats * sizeof(float)) == 0);
     engine_destroy(late);
     engine_destroy(early);

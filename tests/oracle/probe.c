@@ -48,7 +48,7 @@ static void overflow(struct network *network, size_t batch, size_t size)
     static const uint32_t labels[64];
     require(batch <= COUNT_OF(labels));
     for (size_t i = 0; i < batch * size; i++)
-        network->input.data[value_index(&network->input, i / size, 0, i % size)] = INFINITY;
+        network->input->data[value_index(network->input, i / size, 0, i % size)] = INFINITY;
     network_forward(network, batch, &(struct random){0});
     take_loss(network->output, labels, batch, (struct criterion){.by_example = true});
     require(!network_add_clipped(network, (struct clipping){1, 1, NULL}));
@@ -61,25 +61,29 @@ int main(int argc, char **argv)
     const struct config *config = config_load(argv[1], NULL, 0, &err);
     const struct checkpoint *in = checkpoint_load(argv[2], &err);
     require(config && in);
-    const struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), precision_of(config),
-                            config->privacy == PRIVACY_EXAMPLE};
+    struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), precision_of(config),
+                      config->privacy == PRIVACY_EXAMPLE};
     require(cpu.kernels && cpu.pool);
     const struct tensor *input = checkpoint_find(in, "input");
+    cpu.large_images = input->shape[3] >= 64;
     const size_t batch = input->shape[0], size = input->count / batch;
     const struct model_options options = probed_model(config, in);
-    struct network *network = model_create(&options, cpu, (size_t)config->batch_size, &err);
+    struct network *network =
+        network_create(model_graph(&options, &err), cpu, (size_t)config->batch_size, &err);
     require(network);
-    struct checkpoint *out = state_dict_create(network, &err);
-    struct optimizer *optimizer = optimizer_create(network, probed_optimizer(config), &err);
+    struct checkpoint *out = state_dict_create(network->weights, &err);
+    struct optimizer *optimizer =
+        optimizer_create(network->weights, &cpu, probed_optimizer(config), &err);
     require(out && optimizer &&
-            checkpoint_add_per_parameter(out, "gradient.", state_dict_create(network, &err), &err));
+            checkpoint_add_per_parameter(out, "gradient.",
+                                         state_dict_create(network->weights, &err), &err));
 
-    shadow_import(in, "", network, network->values);
+    shadow_import(in, "", network->weights, network->weights->values);
     network_freeze(network, probed_frozen_blocks(config));
     if (cpu.clips)
         overflow(network, batch + 3, size);
     for (size_t i = 0; i < input->count; i++)
-        network->input.data[value_index(&network->input, i / size, 0, i % size)] =
+        network->input->data[value_index(network->input, i / size, 0, i % size)] =
             ((float *)input->data)[i];
     network_forward(network, batch, NULL);
     copy_logits(out, "scores", network->output, batch);
@@ -92,17 +96,17 @@ int main(int argc, char **argv)
                                             cpu.clips});
     if (cpu.clips) {
         struct pages sum = {0};
-        require(pages_reserve(&sum, network->parameter_floats * sizeof(float), &err));
+        require(pages_reserve(&sum, network->weights->floats * sizeof(float), &err));
         require(
             network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start}));
         network_take_sum(network, sum.start);
     } else {
         network_backward(network, NULL);
     }
-    shadow_export(out, "gradient.", network, network->gradients);
+    shadow_export(out, "gradient.", network->weights, network->weights->gradients);
     for (int step = 0; step < STEPS; step++)
         optimizer_step(optimizer, config->learning_rate);
-    shadow_export(out, "", network, network->values);
+    shadow_export(out, "", network->weights, network->weights->values);
 
     const struct schedule schedule = {
         (enum schedule_kind)config->lr_schedule, config->learning_rate, 3, 7, 1, config->lr_gamma};

@@ -38,9 +38,11 @@ static inline size_t probed_frozen_blocks(const struct config *config)
 static inline struct model_options probed_model(const struct config *config,
                                                 const struct checkpoint *in)
 {
-    return (struct model_options){config->model_name, config->layers,
+    const size_t *shape = checkpoint_find(in, "input")->shape;
+    return (struct model_options){config->model_name,
+                                  config->layers,
                                   (size_t)checkpoint_number(in, "classes", 10),
-                                  checkpoint_find(in, "input")->shape[2],
+                                  {shape[1], shape[2], shape[3]},
                                   .group_norm = config->normalization == NORMALIZE_GROUP};
 }
 

@@ -5,7 +5,6 @@
  * taken for the images, which have no gradient. */
 #include "checkpoint/any_format.h"
 #include "kernels/sets.h"
-#include "nn/build.h"
 #include "nn/layer.h"
 
 #include "oracle/probe.h"
@@ -35,24 +34,32 @@ int main(int argc, char **argv)
     if (argc != 2)
         return 2;
     struct checkpoint *file = checkpoint_load(argv[1], &err);
-    const struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), PRECISION_MIXED};
+    struct cpu cpu = {oracle_kernels(&err), pool_create(2, &err), PRECISION_MIXED};
     require(file && cpu.kernels && cpu.pool);
     const struct tensor *input = checkpoint_find(file, "x"),
                         *weight = checkpoint_find(file, "weight");
     const size_t batch = input->shape[0], channels = input->shape[1], side = input->shape[2];
-    const struct convolution_options options = {
-        name_of("conv"), weight->shape[0],
-        square(weight->shape[2], (size_t)checkpoint_number(file, "stride", 1),
-               (size_t)checkpoint_number(file, "padding", 0))};
+    const struct convolution_options options = {name_of("conv"),
+                                                weight->shape[0],
+                                                {weight->shape[2],
+                                                 (size_t)checkpoint_number(file, "stride", 1),
+                                                 (size_t)checkpoint_number(file, "padding", 0)}};
 
-    struct network *network = network_begin(cpu, batch, channels, side, side, &err);
+    struct graph *graph = graph_begin_with((struct shape){channels, side, side}, &err);
+    require(graph);
+    struct node *source = graph->nodes[0];
+    add_convolution(
+        graph,
+        channels == 3 ? source : add_pool(graph, OP_AVERAGE_POOL, source, (struct square){1, 1, 0}),
+        options);
+    cpu.large_images = side >= 64;
+    struct network *network = network_create(graph_finish(graph), cpu, batch, &err);
     require(network);
-    struct value *x = channels == 3 ? &network->input : in_blocks(network, &network->input);
-    require(network_finish(network, add_convolution(network, x, options)));
-    struct layer *layer = network->layers[network->layer_count - 1];
-    struct parameter *parameter = network->parameters[0];
+    struct layer *layer = network->layers[network->node_count - 1];
+    struct value *x = layer->input;
+    struct parameter *parameter = network->weights->parameters;
     parameter_pack(parameter, parameter->values, weight->data);
-    put(&network->input, network->input.data, input);
+    put(network->input, network->input->data, input);
     x->wants_gradient = !x->is_input;
 
     network_forward(network, batch, &(struct random){0});

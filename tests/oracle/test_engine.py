@@ -246,13 +246,14 @@ def test_muon_agrees(options, path):
     check_optimizer(given[0], found, Muon, lr=0.1, **options)
 
 
-@pytest.mark.parametrize("name", ["step", "cosine", "one_cycle", "linear"])
+@pytest.mark.parametrize("name", ["step", "exponential", "cosine", "one_cycle", "linear"])
 def test_schedules_agree(name):
     *given, layers = small_case()
     found = probe(*given, "blas", "custom", 3, layers, lr_schedule=name, learning_rate=0.5)
     optimizer, kinds = torch.optim.SGD(given[0].parameters(), lr=0.5), torch.optim.lr_scheduler
     schedule = {
         "step": lambda: kinds.StepLR(optimizer, 7),
+        "exponential": lambda: kinds.StepLR(optimizer, 7),
         "cosine": lambda: kinds.CosineAnnealingLR(optimizer, 21),
         "one_cycle": lambda: kinds.OneCycleLR(optimizer, 0.5, 21, cycle_momentum=False),
         "linear": lambda: kinds.LinearLR(optimizer, 1, 0, 21),

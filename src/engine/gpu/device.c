@@ -89,6 +89,14 @@ struct buffer *device_plan(struct device *device, size_t count, size_t size)
     return buffer;
 }
 
+struct buffer *device_plan_table(struct device *device, const void *contents, size_t count,
+                                 size_t size)
+{
+    struct buffer *buffer = device_plan(device, count, size);
+    buffer->contents = contents;
+    return buffer;
+}
+
 void device_grow(struct device *device, struct buffer *buffer, size_t count, size_t size)
 {
     assert(!buffer->is_reserved);
@@ -132,7 +140,10 @@ bool device_reserve(struct device *device, struct error *err)
             continue;
         device->runtime->allocate(device, buffer);
         device->spare_bytes -= buffer->is_reserved ? buffer->bytes : 0;
-        device_clear(device, buffer);
+        if (buffer->contents)
+            device_upload(device, buffer, 0, buffer->contents, buffer->bytes);
+        else
+            device_clear(device, buffer);
     }
     return device_check(device, err);
 }

@@ -16,6 +16,7 @@ struct buffer {
         unsigned long long address; /* CUDA's. */
     };
     bool is_reserved;
+    const void *contents; /* What it is filled with once it is reserved, or NULL for zeros. */
     struct buffer *next;
 };
 
@@ -101,6 +102,8 @@ bool device_check(const struct device *device, struct error *err);
 /* Buffers are planned first, and may grow meanwhile. Reserving then gives each its memory, zeroed,
  * or says how much they would need. A buffer is never NULL, and kernels index it in 31 bits. */
 struct buffer *device_plan(struct device *device, size_t count, size_t size);
+struct buffer *device_plan_table(struct device *device, const void *contents, size_t count,
+                                 size_t size);
 void device_grow(struct device *device, struct buffer *buffer, size_t count, size_t size);
 bool device_reserve(struct device *device, struct error *err);
 void device_release(struct device *device, struct buffer *buffer); /* It stays planned. */

@@ -1,4 +1,4 @@
-/* Both ends of a network on the device: images and labels in, and each image's loss out. */
+/* Both ends of a network on the device: examples in, outputs out, and their gradient back. */
 #pragma once
 
 #include "engine/engine.h"
@@ -6,20 +6,17 @@
 
 struct feed {
     struct gpu_network *network;
-    double label_smoothing;
-    /* A slot for each image of a passing batch, and then one for each that stays for the round. */
+    /* Room for a passing batch, and then for the examples that stay for the round. */
     struct buffer *pixels;
+    size_t passing_bytes;
     struct images resident; /* Borrowed; there may be none. */
-    struct buffer *levels, *class_weights, *outcomes;
+    struct buffer *levels;
     struct pick *picks;
-    struct outcome *results;
-    float *weights; /* The class weights, as the device has them. */
+    float *staging; /* For the outputs, in the device's order. */
 };
 
-/* Start it once the buffers are reserved. */
-bool feed_plan(struct feed *self, struct gpu_network *network, double label_smoothing,
-               struct error *err);
-void feed_start(const struct feed *self, const struct normalization *normalization);
+bool feed_plan(struct feed *self, struct gpu_network *network,
+               const struct normalization *normalization, struct error *err);
 
 /* Keeps these images on the device, if they are in memory and fit with room to spare. Else batches
  * of them are sent one by one, with the same result. Sets `moved` if `pixels` is elsewhere now. */
@@ -28,13 +25,10 @@ bool feed_keep(struct feed *self, const struct images *images, bool *moved, stru
 /* For when the kept images may be freed or changed. Scoring never reads them. */
 void feed_forget(struct feed *self);
 
-/* Sends what the kernels below read. */
-bool feed_send(struct feed *self, const struct batch *batch, struct error *err);
-
-/* These two only queue work, so they can be recorded. */
+/* As batch_fill(), but it only sends what feed_crop() reads. That can be recorded. */
+void feed_send(const struct feed *self, const struct batch *batch, struct crop *crops);
 void feed_crop(const struct feed *self, size_t count);
-void feed_loss(const struct feed *self, size_t count);
 
-/* Waits for the losses, and adds them up as loss_train() does. */
-bool feed_collect(const struct feed *self, size_t count, struct metrics *metrics,
-                  struct error *err);
+/* To and from plain[example][channel][position]. The first waits for the device. */
+void feed_read_outputs(const struct feed *self, size_t count, float *plain);
+void feed_write_gradient(const struct feed *self, size_t count, const float *plain);

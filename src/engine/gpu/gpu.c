@@ -4,22 +4,20 @@
 
 #include "base/clock.h"
 #include "engine/agreement.h"
+#include "graph/passes.h"
 
 static struct gpu_engine *gpu_of(struct engine *engine)
 {
     return (struct gpu_engine *)engine;
 }
 
-static struct network *host_network(const struct gpu_engine *self)
-{
-    return cpu_of(self->host)->network;
-}
+enum work { WORK_NONE, WORK_SCORE, WORK_FORWARD, WORK_BACKWARD, WORKS };
 
-/* All that one graph does: the step that is owed, and then a pass over `count` images. */
+/* All that one recording does: the step that is owed, and then a pass over `count` images. */
 struct job {
     struct gpu_engine *self;
+    enum work work;
     size_t count;
-    bool is_training;
 };
 
 static void queue_job(void *context)
@@ -28,30 +26,28 @@ static void queue_job(void *context)
     struct gpu_engine *self = job->self;
     if (self->owes_step)
         gpu_optimizer_step(&self->optimizer);
-    if (job->count == 0)
-        return;
-    feed_crop(&self->feed, job->count);
-    gpu_network_forward(&self->network, job->count, job->is_training);
-    if (!job->is_training)
-        return;
-    feed_loss(&self->feed, job->count);
-    gpu_network_backward(&self->network);
-    gpu_optimizer_pull(&self->optimizer);
+    if (job->work == WORK_BACKWARD) {
+        gpu_network_backward(&self->network, job->count);
+        gpu_optimizer_pull(&self->optimizer);
+    } else if (job->work != WORK_NONE) {
+        feed_crop(&self->feed, job->count);
+        gpu_network_forward(&self->network, job->count, job->work == WORK_FORWARD);
+    }
 }
 
-static void run_job(struct gpu_engine *self, size_t count, bool is_training)
+static void run_job(struct gpu_engine *self, enum work work, size_t count)
 {
-    const uint64_t key = (count * 2 + is_training) * 2 + self->owes_step;
-    recordings_run(&self->recordings, key, queue_job, &(struct job){self, count, is_training});
-    self->host_is_behind |= self->owes_step || is_training;
+    const uint64_t key = (count * WORKS + work) * 2 + self->owes_step;
+    recordings_run(&self->recordings, key, queue_job, &(struct job){self, work, count});
+    self->host_is_behind |= self->owes_step || work == WORK_FORWARD;
     self->owes_step = false;
-    self->engine.operations = self->device->operations;
+    self->common.engine.operations = self->device->operations;
 }
 
 static void settle(struct gpu_engine *self)
 {
     if (self->owes_step)
-        run_job(self, 0, false);
+        run_job(self, WORK_NONE, 0);
 }
 
 static void fetch_weights(struct gpu_engine *self)
@@ -60,7 +56,7 @@ static void fetch_weights(struct gpu_engine *self)
     settle(self);
     if (self->host_is_behind)
         gpu_parameters_download(parameters, ALL_PARAMETERS, parameters->values,
-                                host_network(self)->values);
+                                self->common.weights->values);
     self->host_is_behind = false;
 }
 
@@ -68,15 +64,15 @@ static void send_weights(struct gpu_engine *self)
 {
     const struct gpu_parameters *parameters = &self->network.parameters;
     gpu_parameters_upload(parameters, ALL_PARAMETERS, parameters->values,
-                          host_network(self)->values);
+                          self->common.weights->values);
 }
 
 static void destroy(struct engine *engine)
 {
     struct gpu_engine *self = gpu_of(engine);
     recordings_forget(&self->recordings);
-    if (self->host)
-        cpu_engine.destroy(self->host);
+    common_release(&self->common);
+    weights_destroy(self->common.weights);
     if (self->owns_device)
         device_close(self->device);
     else
@@ -84,31 +80,26 @@ static void destroy(struct engine *engine)
     free(self);
 }
 
-static bool build(struct gpu_engine *self, const struct engine_options *options, struct error *err)
+static bool build(struct gpu_engine *self, struct error *err)
 {
-    /* The host's network never runs, so it needs room for no batch. */
-    struct engine_options on_host = *options;
-    on_host.device = cpu_engine.name;
-    on_host.batch_size = on_host.threads = 1;
-    on_host.precision = PRECISION_FLOAT32;
-    if (!(self->host = cpu_engine.create(&on_host, err)))
+    struct common_engine *common = &self->common;
+    const struct engine_options *options = &common->options;
+    struct graph *graph = model_graph(&options->model, err);
+    if (!graph || !graph_lower(graph, (struct abilities){0}, err)) {
+        graph_destroy(graph);
         return false;
-    self->engine =
-        (struct engine){self->engine.type,   self->host->layout,      options->batch_size,
-                        self->host->classes, self->device->name.text, self->device->caveat};
-    self->engine.criterion = self->host->criterion;
-    self->network = (struct gpu_network){self->device, host_network(self), options->batch_size,
+    }
+    if (!(common->weights = weights_create(graph, err)) || !common_start(common, NULL, err))
+        return false;
+    self->network = (struct gpu_network){self->device, common->weights, options->batch_size,
                                          options->trains, options->precision == PRECISION_MIXED};
-    self->logits = network_allocate(
-        host_network(self), 2 * options->batch_size * self->engine.classes, sizeof(float), err);
-    if (!self->logits || !gpu_network_plan(&self->network, err) ||
-        !feed_plan(&self->feed, &self->network, options->label_smoothing, err))
+    if (!gpu_network_plan(&self->network, err) ||
+        !feed_plan(&self->feed, &self->network, &options->normalization, err))
         return false;
     if (options->trains)
-        gpu_optimizer_plan(&self->optimizer, &self->network.parameters, cpu_of(self->host));
+        gpu_optimizer_plan(&self->optimizer, &self->network.parameters, common);
     if (!device_reserve(self->device, err))
         return fail_within(err, "the model does not fit with batches of %zu", options->batch_size);
-    feed_start(&self->feed, &options->normalization);
     self->device->operations = 0;
     return true;
 }
@@ -120,10 +111,14 @@ static struct engine *create_on(struct device *device, const struct engine_type 
     struct gpu_engine *self = allocate(1, sizeof *self, err);
     if (!self)
         return NULL;
-    *self = (struct gpu_engine){{type}, device, .recordings = {device}};
-    if (build(self, options, err))
-        return &self->engine;
-    destroy(&self->engine);
+    *self = (struct gpu_engine){{{type, .batch_size = options->batch_size,
+                                  .kernels = device->name.text, .caveat = device->caveat},
+                                 *options},
+                                device,
+                                .recordings = {device}};
+    if (build(self, err))
+        return &self->common.engine;
+    destroy(&self->common.engine);
     return NULL;
 }
 
@@ -176,14 +171,15 @@ static struct engine *create(const struct runtime *runtime, const struct engine_
 /* One thread queues all the work. */
 static bool share_threads(struct engine *engine, size_t shares, struct error *err)
 {
-    return cpu_engine.share_threads(gpu_of(engine)->host, shares, err);
+    (void)engine, (void)shares, (void)err;
+    return true;
 }
 
 static void initialize(struct engine *engine, uint64_t seed)
 {
     struct gpu_engine *self = gpu_of(engine);
     fetch_weights(self);
-    cpu_engine.initialize(self->host, seed);
+    common_initialize(engine, seed);
     send_weights(self);
 }
 
@@ -191,7 +187,7 @@ static void import_weights(struct engine *engine, const struct checkpoint *state
 {
     struct gpu_engine *self = gpu_of(engine);
     fetch_weights(self);
-    cpu_engine.import_weights(self->host, state_dict);
+    common_import_weights(engine, state_dict);
     send_weights(self);
 }
 
@@ -199,44 +195,29 @@ static bool export_weights(struct engine *engine, struct checkpoint *state_dict,
 {
     struct gpu_engine *self = gpu_of(engine);
     fetch_weights(self);
-    return device_check(self->device, err) &&
-           cpu_engine.export_weights(self->host, state_dict, err);
+    return device_check(self->device, err) && common_export_weights(engine, state_dict, err);
 }
 
-static bool score_view(struct gpu_engine *self, const struct images *images, enum flip flip,
-                       float *logits, struct error *err)
+static bool view(struct engine *engine, const struct batch *batch, float *outputs,
+                 struct error *err)
 {
-    if (!feed_send(&self->feed, &(struct batch){images, NULL, images->count, {.flip = flip}}, err))
-        return false;
-    run_job(self, images->count, false);
-    device_download(self->device, self->network.logits, 0, logits,
-                    images->count * self->engine.classes * sizeof *logits);
+    struct gpu_engine *self = gpu_of(engine);
+    feed_send(&self->feed, batch, self->common.crops);
+    run_job(self, batch->augmentation.random ? WORK_FORWARD : WORK_SCORE, batch->count);
+    feed_read_outputs(&self->feed, batch->count, outputs);
     return device_check(self->device, err);
 }
 
 static const float *predict(struct engine *engine, const struct images *images, struct error *err)
 {
-    struct gpu_engine *self = gpu_of(engine);
-    const size_t count = images->count * engine->classes;
-    const bool mirrors = cpu_of(self->host)->options.score_mirrored;
-    if (!score_view(self, images, FLIP_NEVER, self->logits, err) ||
-        (mirrors && !score_view(self, images, FLIP_ALWAYS, self->logits + count, err)))
-        return NULL;
-    for (size_t i = 0; mirrors && i < count; i++)
-        self->logits[i] = (self->logits[i] + self->logits[count + i]) / 2;
-    return self->logits;
+    return common_predict(engine, images, view, err);
 }
 
-static bool declare_state(struct engine *engine, struct checkpoint *client_state, struct error *err)
-{
-    return cpu_engine.declare_state(gpu_of(engine)->host, client_state, err);
-}
-
-/* A graph holds what is frozen, and what the scheme adds. */
-static bool changes_graphs(const struct gpu_engine *self, const struct local_round *round)
+/* A recording holds what is frozen, and what the scheme adds. */
+static bool changes_recordings(const struct gpu_engine *self, const struct local_round *round)
 {
     const struct gpu_optimizer *optimizer = &self->optimizer;
-    return round->frozen_blocks != host_network(self)->frozen_blocks ||
+    return round->frozen_blocks != self->common.weights->frozen_blocks ||
            (float)round->proximal_mu != optimizer->host->proximal_mu ||
            (round->proximal_mu >= 0 && !optimizer->anchor) ||
            (round->offset.checkpoint && !optimizer->offset) ||
@@ -247,9 +228,9 @@ static bool begin_round(struct engine *engine, const struct local_round *round, 
 {
     struct gpu_engine *self = gpu_of(engine);
     fetch_weights(self);
-    if (changes_graphs(self, round))
+    if (changes_recordings(self, round))
         recordings_forget(&self->recordings);
-    if (!cpu_engine.begin_round(self->host, round, err))
+    if (!common_begin_round(engine, round, err))
         return false;
     send_weights(self);
     feed_forget(&self->feed);
@@ -263,15 +244,19 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
     struct gpu_engine *self = gpu_of(engine);
     double mark = clock_seconds();
     bool moved = false;
-    if (!feed_keep(&self->feed, batch->images, &moved, err) || !feed_send(&self->feed, batch, err))
+    if (!feed_keep(&self->feed, batch->images, &moved, err) ||
+        !images_fetch(batch->images, batch->indices, batch->count, err))
         return false;
     if (moved)
         recordings_forget(&self->recordings);
-    run_job(self, batch->count, true);
+    if (!view(engine, batch, self->common.outputs, err))
+        return false;
     gpu_network_count_batch(&self->network, batch->count);
-    const bool done = feed_collect(&self->feed, batch->count, metrics, err);
+    common_loss(&self->common, batch, NULL, metrics);
+    feed_write_gradient(&self->feed, batch->count, self->common.slopes);
+    run_job(self, WORK_BACKWARD, batch->count);
     engine->seconds.undivided += clock_lap(&mark);
-    return done;
+    return device_check(self->device, err);
 }
 
 static void step(struct engine *engine, double rate)
@@ -288,15 +273,15 @@ static void end_round(struct engine *engine, const struct local_round *round)
     settle(self);
     feed_forget(&self->feed);
     gpu_optimizer_end_round(&self->optimizer, round);
-    cpu_engine.end_round(self->host, round);
+    common_end_round(engine, round);
 }
 
-/* Parts pass through the host's engine, so that their order is the same for every worker. */
+/* Parts pass through the host's copy, so that their order is the same for every worker. */
 static void copy_part(struct gpu_engine *self, struct tensor_part part, bool to_device)
 {
     const struct gpu_parameters *parameters = &self->network.parameters;
     const struct buffer *buffer = part.gradient ? parameters->gradients : parameters->values;
-    float *host = part.gradient ? host_network(self)->gradients : host_network(self)->values;
+    float *host = part.gradient ? self->common.weights->gradients : self->common.weights->values;
     settle(self);
     if (to_device)
         gpu_parameters_upload(parameters, part.entry, buffer, host);
@@ -308,15 +293,15 @@ static size_t read_part(struct engine *engine, struct tensor_part part, float *t
 {
     if (to)
         copy_part(gpu_of(engine), part, false);
-    return cpu_engine.read(gpu_of(engine)->host, part, to);
+    return common_read(engine, part, to);
 }
 
 static size_t write_part(struct engine *engine, struct tensor_part part, const float *from)
 {
     struct gpu_engine *self = gpu_of(engine);
-    if (!part.plain && host_network(self)->parameters[part.entry]->dead_taps)
+    if (!part.plain && self->common.weights->parameters[part.entry].dead_taps)
         copy_part(self, part, false); /* The part leaves them out. */
-    const size_t count = cpu_engine.write(self->host, part, from);
+    const size_t count = common_write(engine, part, from);
     copy_part(self, part, true);
     return count;
 }
@@ -339,12 +324,13 @@ static bool count_gpus(const struct runtime *runtime, size_t *count, struct erro
     {                                                                                            \
         return count_gpus(&name##_runtime, count, err);                                          \
     }                                                                                            \
-    const struct engine_type name##_engine = {#name,          create_##name,     destroy,        \
-                                              share_threads,  initialize,        import_weights, \
-                                              export_weights, predict,           declare_state,  \
-                                              begin_round,    compute_gradients, step,           \
-                                              end_round,      read_part,         write_part,     \
-                                              &blas_algebra,  count_##name}
+    const struct engine_type name##_engine = {                                                   \
+        #name,          create_##name,     destroy,                                              \
+        share_threads,  initialize,        import_weights,                                       \
+        export_weights, predict,           common_declare_state,                                 \
+        begin_round,    compute_gradients, step,                                                 \
+        end_round,      read_part,         write_part,                                           \
+        &blas_algebra,  count_##name}
 
 GPU_ENGINE(cuda);
 GPU_ENGINE(opencl);

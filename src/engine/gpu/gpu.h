@@ -1,6 +1,5 @@
-/* The GPU engine, on either runtime. A CPU engine is its copy on the host: that one builds the
- * graph, and does all that concerns checkpoints and rounds, between copies from and to the device.
- */
+/* The GPU engine, on either runtime. All that concerns checkpoints and rounds is done on the host's
+ * copy, between copies from and to the device. */
 #pragma once
 
 #include "engine/gpu/feed.h"
@@ -8,19 +7,17 @@
 #include "engine/gpu/recordings.h"
 
 struct gpu_engine {
-    struct engine engine;
+    struct common_engine common;
     struct device *device;
     bool owns_device;
-    struct engine *host;
     bool host_is_behind; /* The device has newer weights. */
 
     struct gpu_network network;
     struct gpu_optimizer optimizer;
     struct feed feed;
     struct recordings recordings;
-    float *logits; /* Of the images, and of their mirror images. */
 
-    /* A step waits for the next pass, so that one graph holds both. */
+    /* A step waits for the next pass, so that one recording holds both. */
     bool owes_step;
 };
 

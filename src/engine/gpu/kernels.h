@@ -8,20 +8,17 @@
 /* The name, the kind of arguments, and the number of arrays. */
 #define KERNELS(X)                      \
     X(crop_images, image, 4)            \
-    X(cross_entropy, loss, 5)           \
     X(sum_columns, column, 2)           \
     X(add_bias, column, 2)              \
-    X(unfold, window, 2)                \
-    X(fold, window, 2)                  \
-    X(max_pool, window, 4)              \
-    X(max_pool_backward, window, 3)     \
-    X(average_pool, window, 2)          \
-    X(average_pool_backward, window, 2) \
-    X(depthwise, window, 3)             \
-    X(depthwise_backward, window, 3)    \
-    X(depthwise_weight_sums, window, 3) \
-    X(activate, map, 3)                 \
-    X(activate_backward, map, 5)        \
+    X(combine, combine, 4)              \
+    X(unfold, window, 4)                \
+    X(fold, window, 4)                  \
+    X(max_pool, window, 5)              \
+    X(max_pool_backward, window, 5)     \
+    X(depthwise, window, 5)             \
+    X(depthwise_weight_sums, window, 5) \
+    X(activate, map, 4)                 \
+    X(activate_backward, map, 6)        \
     X(gate, map, 3)                     \
     X(gate_backward, map, 5)            \
     X(dropout, dropout, 3)              \

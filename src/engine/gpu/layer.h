@@ -1,63 +1,76 @@
-/* What each kind of operation implements on the GPU, and what the network lends it. */
+/* What each operation implements on the GPU, and what the network lends it. */
 #pragma once
 
 #include "engine/gpu/parameters.h"
-#include "nn/layer.h"
+
+struct gpu_value {
+    const struct node *node; /* NULL for a side input that is absent. */
+    struct buffer *data, *gradient;
+};
 
 struct gpu_network {
     struct device *device;
-    struct network *graph; /* Borrowed. It says what is frozen, and owns our memory on the host. */
+    struct model_weights
+        *weights; /* Borrowed. They say what is frozen, and own our memory on the host. */
     size_t capacity;
     bool trains, rough;
 
     struct gpu_parameters parameters;
-    struct gpu_layer *layers;
-    struct buffer *input, *picks;
-    const struct buffer *logits, *logit_gradient;
-    /* Shared by the layers, and lost when one returns. */
-    struct buffer *patches, *unpooled, *sums;
+    struct gpu_layer *layers; /* For each node. */
+    struct gpu_value output;
+    struct buffer *picks;
+    struct buffer *patches, *sums; /* Shared by the layers, and lost when one returns. */
+    uint64_t draws;                /* Of all dropout, for each example. */
 
-    /* Of the latest forward pass, which the backward pass continues. */
     size_t batch;
     bool is_training;
-    uint64_t draws;
-};
-
-struct gpu_value {
-    const struct value *shape; /* NULL for a side input that is absent. */
-    struct buffer *data, *gradient;
 };
 
 struct gpu_layer {
     struct gpu_network *network;
-    const struct layer *graph;
-    const struct placement *parameters;
+    const struct node *node;
+    const struct placement *tensors[SLOTS];
     struct gpu_value x, side, y;
-    struct buffer *saved; /* Survives from the forward to the backward pass. */
+    struct buffer *saved;    /* Survives from the forward to the backward pass. */
+    struct gpu_links *links; /* For each source. */
+    bool is_own_patches;     /* The windows hold each input once and in order. */
     uint64_t first_draw;
 };
 
 struct gpu_layer_type {
-    void (*plan)(struct gpu_layer *); /* Grows `saved` and the shared buffers. May be NULL. */
+    /* Grows `saved` and the shared buffers, and makes any links; or refuses the node. May be NULL.
+     */
+    bool (*plan)(struct gpu_layer *, struct error *);
     void (*forward)(struct gpu_layer *), (*backward)(struct gpu_layer *);
 };
 
-extern const struct gpu_layer_type gpu_convolution, gpu_depthwise, gpu_max_pool, gpu_average_pool,
-    gpu_norm, gpu_activation, gpu_dropout, gpu_gate;
-
-static inline size_t value_count(const struct value *value, size_t images)
-{
-    return images * value_positions(value) * value->channels;
-}
+extern const struct gpu_layer_type gpu_convolution, gpu_depthwise, gpu_max_pool, gpu_mean, gpu_copy,
+    gpu_norm, gpu_activation, gpu_dropout, gpu_multiply;
 
 /* In the current batch. */
 static inline size_t count_of(const struct gpu_layer *layer, struct gpu_value value)
 {
-    return value_count(value.shape, layer->network->batch);
+    return shape_elements(value.node->shape) * layer->network->batch;
 }
 
 /* NULL unless it is wanted. */
 static inline const struct buffer *wanted_gradient(struct gpu_value value)
 {
-    return value.shape && value.shape->wants_gradient ? value.gradient : NULL;
+    return value.node && value.node->wants_gradient ? value.gradient : NULL;
+}
+
+static inline int32_t adds_to(const struct gpu_layer *layer, size_t source)
+{
+    return source < layer->node->source_count && node_adds_to(layer->node, source);
+}
+
+static inline uint32_t offset_of(const struct gpu_layer *layer, enum slot slot)
+{
+    return layer->tensors[slot] ? (uint32_t)layer->tensors[slot]->offset : ABSENT;
+}
+
+static inline struct curve_arguments curve_of(const struct gpu_layer *layer)
+{
+    const struct curve curve = layer->node->curve;
+    return (struct curve_arguments){curve.function, (float)curve.alpha, (float)curve.beta};
 }

@@ -1,34 +1,31 @@
 #include "engine/gpu/network.h"
 
-/* A copy only changes the CPU's layout, so it has no row. */
-static const struct gpu_layer_type *const types[] = {
-    [OPERATION_CONVOLUTION] = &gpu_convolution,
-    [OPERATION_DEPTHWISE] = &gpu_depthwise,
-    [OPERATION_MAX_POOL] = &gpu_max_pool,
-    [OPERATION_AVERAGE_POOL] = &gpu_average_pool,
-    [OPERATION_BATCH_NORM] = &gpu_norm,
-    [OPERATION_GROUP_NORM] = &gpu_norm,
-    [OPERATION_ACTIVATION] = &gpu_activation,
-    [OPERATION_DROPOUT] = &gpu_dropout,
-    [OPERATION_GATE] = &gpu_gate,
-};
-
 static const struct gpu_layer_type *type_of(const struct gpu_layer *layer)
 {
-    return types[layer->graph->operation.kind];
-}
-
-static struct gpu_value value_for(const struct gpu_network *self, const struct value *value)
-{
-    if (!value || value->is_input)
-        return (struct gpu_value){value, value ? self->input : NULL};
-    return self->layers[value->producer].y;
+    static const struct gpu_layer_type *const types[OPS] = {
+        [OP_CONVOLUTION] = &gpu_convolution,
+        [OP_LINEAR] = &gpu_convolution,
+        [OP_MAX_POOL] = &gpu_max_pool,
+        [OP_AVERAGE_POOL] = &gpu_mean,
+        [OP_UPSAMPLE] = &gpu_mean,
+        [OP_PAD] = &gpu_mean,
+        [OP_BATCH_NORM] = &gpu_norm,
+        [OP_GROUP_NORM] = &gpu_norm,
+        [OP_AFFINE] = &gpu_norm,
+        [OP_ACTIVATION] = &gpu_activation,
+        [OP_ADD] = &gpu_activation,
+        [OP_MULTIPLY] = &gpu_multiply,
+        [OP_GATHER] = &gpu_copy,
+        [OP_RESHAPE] = &gpu_copy,
+        [OP_DROPOUT] = &gpu_dropout,
+    };
+    return node_is_depthwise(layer->node) ? &gpu_depthwise : types[layer->node->op];
 }
 
 static bool is_free_at(const struct gpu_network *self, const struct buffer *buffer, size_t index)
 {
     for (size_t i = 0; i < index; i++)
-        if (self->layers[i].y.gradient == buffer && self->layers[i].y.shape->last_use >= index)
+        if (self->layers[i].y.gradient == buffer && self->layers[i].node->last_use >= index)
             return false;
     return true;
 }
@@ -45,44 +42,47 @@ static struct buffer *plan_gradient(struct gpu_network *self, size_t index, size
     return device_plan(self->device, count, sizeof(float));
 }
 
-static void plan_layer(struct gpu_network *self, size_t index)
+static bool plan_layer(struct gpu_network *self, const struct node *node, struct error *err)
 {
-    const struct layer *graph = self->graph->layers[index];
-    struct gpu_layer *layer = &self->layers[index];
-    *layer = (struct gpu_layer){self,
-                                graph,
-                                self->parameters.places + graph->first_parameter,
-                                value_for(self, graph->input),
-                                value_for(self, graph->side),
-                                {graph->output, self->input},
-                                device_plan(self->device, 0, 1)};
-    if (!type_of(layer))
-        return;
-    const size_t count = value_count(graph->output, self->capacity);
-    layer->y.gradient = plan_gradient(self, index, count);
+    const size_t count = size_product(shape_elements(node->shape), self->capacity);
+    struct gpu_layer *layer = &self->layers[node->index];
+    *layer = (struct gpu_layer){self, node, .y = {node}};
+    if (node->op != OP_INPUT)
+        layer->y.gradient = plan_gradient(self, node->index, count);
     /* With no backward pass, the data live no longer than a gradient would. */
-    layer->y.data =
-        self->trains ? device_plan(self->device, count, sizeof(float)) : layer->y.gradient;
-    if (type_of(layer)->plan)
-        type_of(layer)->plan(layer);
+    layer->y.data = self->trains || node->op == OP_INPUT
+                        ? device_plan(self->device, count, sizeof(float))
+                        : layer->y.gradient;
+    if (node->op == OP_INPUT)
+        return true;
+    layer->x = self->layers[node->sources[0]->index].y;
+    if (node->source_count > 1)
+        layer->side = self->layers[node->sources[1]->index].y;
+    for (enum slot slot = 0; slot < SLOTS; slot++) {
+        const struct parameter *parameter = self->weights->of_node[node->index][slot];
+        layer->tensors[slot] =
+            parameter ? &self->parameters.places[parameter - self->weights->parameters] : NULL;
+    }
+    layer->saved = device_plan(self->device, 0, 1);
+    layer->links = weights_allocate(self->weights, node->source_count, sizeof *layer->links, err);
+    return layer->links && (!type_of(layer)->plan || type_of(layer)->plan(layer, err));
 }
 
 bool gpu_network_plan(struct gpu_network *self, struct error *err)
 {
     struct device *device = self->device;
-    struct network *graph = self->graph;
-    if (!gpu_parameters_plan(&self->parameters, device, graph, self->trains, err) ||
-        !(self->layers = network_allocate(graph, graph->layer_count, sizeof *self->layers, err)))
+    const struct graph *graph = self->weights->graph;
+    if (!gpu_parameters_plan(&self->parameters, device, self->weights, self->trains, err) ||
+        !(self->layers =
+              weights_allocate(self->weights, graph->node_count, sizeof *self->layers, err)))
         return false;
-    self->input = device_plan(device, value_count(&graph->input, self->capacity), sizeof(float));
     self->picks = device_plan(device, self->capacity, sizeof(struct pick));
     self->patches = device_plan(device, 0, 1);
-    self->unpooled = device_plan(device, 0, 1);
     self->sums = device_plan(device, 0, 1);
-    for (size_t i = 0; i < graph->layer_count; i++)
-        plan_layer(self, i);
-    self->logits = value_for(self, graph->output).data;
-    self->logit_gradient = value_for(self, graph->output).gradient;
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (!plan_layer(self, graph->nodes[i], err))
+            return false;
+    self->output = self->layers[graph->node_count - 1].y;
     return true;
 }
 
@@ -90,24 +90,26 @@ void gpu_network_forward(struct gpu_network *self, size_t batch, bool is_trainin
 {
     self->batch = batch;
     self->is_training = is_training;
-    self->draws = 0;
-    for (size_t i = 0; i < self->graph->layer_count; i++)
-        if (type_of(&self->layers[i]))
-            type_of(&self->layers[i])->forward(&self->layers[i]);
+    gpu_parameters_borrow(&self->parameters);
+    for (size_t i = 1; i < self->weights->graph->node_count; i++)
+        type_of(&self->layers[i])->forward(&self->layers[i]);
 }
 
-void gpu_network_backward(struct gpu_network *self)
+/* Its forward pass may have been a recording, which sets nothing here. */
+void gpu_network_backward(struct gpu_network *self, size_t batch)
 {
-    for (size_t i = self->graph->layer_count; i-- > 0;)
-        if (self->layers[i].y.shape->wants_gradient)
+    self->batch = batch;
+    self->is_training = true;
+    for (size_t i = self->weights->graph->node_count; i-- > 1;)
+        if (self->layers[i].node->wants_gradient)
             type_of(&self->layers[i])->backward(&self->layers[i]);
+    gpu_parameters_return(&self->parameters);
 }
 
 void gpu_network_count_batch(const struct gpu_network *self, size_t batch)
 {
-    for (size_t i = 0; i < self->graph->layer_count; i++) {
-        const struct layer *layer = self->graph->layers[i];
-        if (layer->operation.kind == OPERATION_BATCH_NORM && batch_norm_measures(layer, batch))
-            self->graph->parameters[layer->first_parameter + AT_BATCHES_TRACKED]->counter++;
-    }
+    for (size_t i = 0; i < self->weights->graph->node_count; i++)
+        if (self->weights->of_node[i][AT_COUNT] &&
+            batch_norm_measures(self->layers[i].node, batch, true))
+            self->weights->of_node[i][AT_COUNT]->counter++;
 }

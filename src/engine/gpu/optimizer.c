@@ -14,11 +14,13 @@ static struct matrix_shape shape_of(const struct parameter *weight)
     return (struct matrix_shape){weight->taps * weight->inputs, weight->outputs};
 }
 
-static void plan_muon(struct gpu_optimizer *self)
+static void plan_room(struct gpu_optimizer *self)
 {
     struct device *device = self->parameters->device;
-    size_t elements = 0, side = 0, sums = 0, columns = 0;
-    for (size_t i = 0; i < self->parameters->count; i++) {
+    size_t elements = 0, side = 0,
+           sums = chunks_for(self->parameters->trained_floats / ALIGNED_FLOATS) * ALIGNED_FLOATS,
+           columns = 1 + ALIGNED_FLOATS;
+    for (size_t i = 0; i < self->parameters->weights->count; i++) {
         const struct parameter *weight = self->parameters->places[i].parameter;
         const struct matrix_shape shape = shape_of(weight);
         if (!belongs_to_muon(self->host->optimizer, weight))
@@ -32,19 +34,19 @@ static void plan_muon(struct gpu_optimizer *self)
     self->muon = (struct muon_room){
         {device_plan(device, elements, size), device_plan(device, elements, size)},
         device_plan(device, side * side, size),
-        device_plan(device, side * side, size),
-        device_plan(device, sums, size),
-        device_plan(device, columns, size)};
+        device_plan(device, side * side, size)};
+    self->sums = device_plan(device, sums, size);
+    self->totals = device_plan(device, columns, size);
 }
 
 void gpu_optimizer_plan(struct gpu_optimizer *self, const struct gpu_parameters *parameters,
-                        const struct cpu_engine *host)
+                        const struct common_engine *host)
 {
     *self = (struct gpu_optimizer){parameters, host,
                                    device_plan(parameters->device, RATES, sizeof(float))};
     for (size_t i = 0; i < host->optimizer->moment_count; i++)
         self->moments[i] = gpu_parameters_plan_shadow(parameters);
-    plan_muon(self);
+    plan_room(self);
 }
 
 static void plan_like(const struct gpu_optimizer *self, struct buffer **buffer, struct pages host)
@@ -57,7 +59,7 @@ bool gpu_optimizer_begin_round(struct gpu_optimizer *self, const struct local_ro
                                struct error *err)
 {
     const struct gpu_parameters *parameters = self->parameters;
-    const struct cpu_engine *host = self->host;
+    const struct common_engine *host = self->host;
     plan_like(self, &self->anchor, host->anchor);
     plan_like(self, &self->offset, host->offset);
     plan_like(self, &self->gradient_sum, host->gradient_sum);
@@ -81,7 +83,7 @@ bool gpu_optimizer_begin_round(struct gpu_optimizer *self, const struct local_ro
 
 void gpu_optimizer_end_round(const struct gpu_optimizer *self, const struct local_round *round)
 {
-    const struct cpu_engine *host = self->host;
+    const struct common_engine *host = self->host;
     if (self->gradient_sum)
         gpu_parameters_download(self->parameters, ALL_PARAMETERS, self->gradient_sum,
                                 host->gradient_sum.start);
@@ -108,14 +110,13 @@ void gpu_optimizer_advance(const struct gpu_optimizer *self, double rate)
 void gpu_optimizer_pull(const struct gpu_optimizer *self)
 {
     const struct gpu_parameters *parameters = self->parameters;
-    const struct cpu_engine *host = self->host;
-    for (size_t i = 0; self->anchor && i < parameters->count; i++) {
+    const struct common_engine *host = self->host;
+    for (size_t i = 0; self->anchor && i < parameters->weights->count; i++) {
         const struct placement *place = &parameters->places[i];
         const struct scheme_arguments a = {(uint32_t)place->offset,
                                            (uint32_t)(place->live_rows * place->parameter->outputs),
                                            .mu = host->proximal_mu};
-        if (network_trains(host->network, place->parameter) &&
-            checkpoint_find(host->shared, place->parameter->name))
+        if (common_pulls(host, place->parameter))
             LAUNCH(parameters->device, pull_towards, parameter_elements(place->parameter), a,
                    parameters->values, self->anchor, parameters->gradients);
     }
@@ -139,18 +140,24 @@ static void step_adam(const struct gpu_optimizer *self, size_t first, size_t cou
            parameters->values, parameters->gradients, self->moments[0], self->moments[1]);
 }
 
-/* The columns' sums of squares go after their total. */
+/* Leaves the sum of the squares in totals[0], and the columns' after it. */
+static void measure(const struct gpu_optimizer *self, const struct buffer *matrix,
+                    struct matrix_shape shape, uint32_t first)
+{
+    struct device *device = self->parameters->device;
+    const uint32_t columns = (uint32_t)shape.columns;
+    sum_columns(device, (struct column_arguments){(uint32_t)shape.rows, columns, first, 1, true},
+                matrix, self->sums, self->totals);
+    sum_columns(device, (struct column_arguments){columns, 1, .from = 1}, self->totals, self->sums,
+                self->totals);
+}
+
 static void rescale(const struct gpu_optimizer *self, const struct buffer *matrix,
                     struct matrix_shape shape, struct muon_arguments a)
 {
-    struct device *device = self->parameters->device;
-    const struct muon_room *room = &self->muon;
-    const uint32_t columns = (uint32_t)shape.columns;
-    sum_columns(device, (struct column_arguments){(uint32_t)shape.rows, columns, a.first, 1, true},
-                matrix, room->sums, room->totals);
-    sum_columns(device, (struct column_arguments){columns, 1, .from = 1}, room->totals, room->sums,
-                room->totals);
-    LAUNCH(device, muon_rescale, shape.rows * shape.columns, a, room->totals, matrix);
+    measure(self, matrix, shape, a.first);
+    LAUNCH(self->parameters->device, muon_rescale, shape.rows * shape.columns, a, self->totals,
+           matrix);
 }
 
 /* One step of Newton and Schulz: to = x p(x'x), or p(xx') x if that square is the smaller. */
@@ -197,10 +204,10 @@ static void step_muon(const struct gpu_optimizer *self, const struct placement *
 
 static void step_each_under_muon(const struct gpu_optimizer *self)
 {
-    for (size_t i = 0; i < self->parameters->count; i++) {
+    for (size_t i = 0; i < self->parameters->weights->count; i++) {
         const struct placement *place = &self->parameters->places[i];
         const struct parameter *parameter = place->parameter;
-        if (!network_trains(self->host->network, parameter))
+        if (!parameter->trains)
             continue;
         if (belongs_to_muon(self->host->optimizer, parameter))
             step_muon(self, place);
@@ -212,8 +219,8 @@ static void step_each_under_muon(const struct gpu_optimizer *self)
 
 static size_t first_trained(const struct gpu_optimizer *self)
 {
-    for (size_t i = 0; i < self->parameters->count; i++)
-        if (network_trains(self->host->network, self->parameters->places[i].parameter))
+    for (size_t i = 0; i < self->parameters->weights->count; i++)
+        if (self->parameters->places[i].parameter->trains)
             return self->parameters->places[i].offset;
     return self->parameters->trained_floats;
 }
@@ -225,6 +232,12 @@ void gpu_optimizer_step(const struct gpu_optimizer *self)
     const size_t first = first_trained(self), count = parameters->trained_floats - first;
     const struct scheme_arguments share = {(uint32_t)first, .rate = GRADIENT_SHARE},
                                   descent = {(uint32_t)first, .rate = MINUS_RATE};
+    if (self->host->options.clip_gradients > 0)
+        rescale(self, parameters->gradients,
+                (struct matrix_shape){count / ALIGNED_FLOATS, ALIGNED_FLOATS},
+                (struct muon_arguments){(uint32_t)first,
+                                        .norm = (float)self->host->options.clip_gradients,
+                                        .epsilon = (float)CLIPPING_EPSILON, .only_shrinks = true});
     if (self->gradient_sum)
         LAUNCH(parameters->device, add_scaled, count, share, self->rates, parameters->gradients,
                self->gradient_sum);

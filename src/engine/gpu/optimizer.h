@@ -1,24 +1,25 @@
 /* The optimizers of train/, and what a scheme adds to them, on the device. */
 #pragma once
 
-#include "engine/cpu.h"
+#include "engine/common.h"
 #include "engine/gpu/parameters.h"
 
-/* Muon's room: two of its matrices, two squares of their shorter side, and sums of squares. */
+/* Muon's room: two of its matrices, and two squares of their shorter side. */
 struct muon_room {
-    struct buffer *matrices[2], *gram, *factor, *sums, *totals;
+    struct buffer *matrices[2], *gram, *factor;
 };
 
 struct gpu_optimizer {
     const struct gpu_parameters *parameters;
-    const struct cpu_engine *host; /* Has the settings, and counts the steps. */
+    const struct common_engine *host; /* Has the settings, and counts the steps. */
     struct buffer *rates, *moments[2];
     struct buffer *anchor, *offset, *gradient_sum; /* Each is NULL until the host has its own. */
     struct muon_room muon;
+    struct buffer *sums, *totals; /* For sums of squares. */
 };
 
 void gpu_optimizer_plan(struct gpu_optimizer *self, const struct gpu_parameters *parameters,
-                        const struct cpu_engine *host);
+                        const struct common_engine *host);
 
 /* Each follows the host's function of that name, or goes before it, and copies what that needs. */
 bool gpu_optimizer_begin_round(struct gpu_optimizer *self, const struct local_round *round,

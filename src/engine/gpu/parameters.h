@@ -1,42 +1,47 @@
 /* How a network's parameters lie on the device, and copying them from and to the host's layout.
  *
  * A weight is a dense matrix [tap][input][output], with its live taps first. Those that train come
- * in the network's order, before all statistics, so one launch can step them. Counters stay behind.
+ * in the graph's order, before all others, so one launch can step them. Counters stay behind.
  */
 #pragma once
 
-#include "engine/gpu/device.h"
-#include "nn/network.h"
+#include "engine/gpu/links.h"
+#include "nn/weights.h"
 
-/* Along the rows or the columns of a window. */
-struct tap_range {
-    size_t first, end;
-};
+/* The tensor cores want their matrices aligned. The gaps stay zero under every optimizer. */
+enum { ALIGNED_FLOATS = 64 };
 
 struct placement {
     const struct parameter *parameter;
     size_t offset;
-    struct tap_range down, across; /* Outside these all taps are dead. */
-    size_t live_rows;
+    size_t live_taps, live_rows;
+    struct gpu_links loans; /* Of a borrowed one. */
 };
 
 struct gpu_parameters {
     struct device *device;
-    struct placement *places; /* For each of the network's. */
-    size_t count;
+    const struct model_weights *weights;
+    struct placement *places; /* For each of the weights' parameters. */
     size_t trained_floats, floats;
     struct buffer *values, *gradients;
     float *staging;
 };
 
-/* It lives as long as the network. Gradients are planned only if it `trains`. */
+/* It lives as long as the weights. Gradients are planned only if it `trains`. */
 bool gpu_parameters_plan(struct gpu_parameters *self, struct device *device,
-                         struct network *network, bool trains, struct error *err);
+                         const struct model_weights *weights, bool trains, struct error *err);
 
-/* One more array like the gradients, which have no room for statistics. */
+/* Where a tap comes among the weight's. */
+size_t tap_rank(const struct parameter *weight, size_t tap);
+
+/* Before a forward pass, and after a backward pass, as nn/parameter.h describes. */
+void gpu_parameters_borrow(const struct gpu_parameters *self);
+void gpu_parameters_return(const struct gpu_parameters *self);
+
+/* One more array with room for the parameters that train. */
 struct buffer *gpu_parameters_plan_shadow(const struct gpu_parameters *self);
 
-/* `host` is a whole array, laid out like the network's values. An index of ALL_PARAMETERS stands
+/* `host` is a whole array, laid out like the weights' values. An index of ALL_PARAMETERS stands
  * for all that the buffer has room for. */
 #define ALL_PARAMETERS SIZE_MAX
 void gpu_parameters_upload(const struct gpu_parameters *self, size_t index, const struct buffer *to,

@@ -4,7 +4,7 @@
 #include "engine/gpu/device.h"
 
 /* Enough for full and last batches, of training and scoring, for a few ids. */
-enum { MAX_RECORDINGS = 16 };
+enum { MAX_RECORDINGS = 24 };
 
 struct recordings {
     struct device *device;

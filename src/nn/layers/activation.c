@@ -1,36 +1,33 @@
 #include "nn/layers/activation.h"
 
-enum activation activation_for(const struct network *network, enum activation wanted)
-{
-    if (network->cpu.precision != PRECISION_MIXED)
-        return wanted;
-    return wanted == SILU ? ROUGH_SILU : wanted == GELU ? ROUGH_GELU : wanted;
-}
-
-void *activation_append(struct network *network, const struct layer_type *type, size_t size,
-                        struct value *x, struct value *residual)
-{
-    x = in_blocks(network, x);
-    residual = in_blocks(network, residual);
-    if (!x)
-        return NULL;
-    if (residual && (residual->channels != x->channels || residual->height != x->height ||
-                     residual->width != x->width))
-        return build_fail(network, "the body gives %zux%zux%zu but the shortcut %zux%zux%zu",
-                          x->channels, x->height, x->width, residual->channels, residual->height,
-                          residual->width);
-    struct layer *layer = layer_append(network, type, size, x, *x);
-    if (layer)
-        layer->side = residual;
-    return layer;
-}
-
 struct channel_map activation_map(const struct layer *layer, size_t block)
 {
-    size_t at = block * layer->output->plane;
-    return (struct channel_map){.x = layer->input->data + at,
-                                .residual = layer->side ? layer->side->data + at : NULL,
-                                .activation = layer->operation.activation};
+    const size_t at = block * layer->output->plane;
+    const struct curve curve = layer->node->curve;
+    struct channel_map map = {.x = layer->input->data + at,
+                              .residual = layer->side ? layer->side->data + at : NULL,
+                              .beta = (float)curve.beta,
+                              .activation = curve.function};
+    if (layer->pass->is_mixed && (curve.function == SILU || curve.function == GELU))
+        map.activation = curve.function == SILU ? ROUGH_SILU : ROUGH_GELU;
+    for (size_t lane = 0; lane < BLOCK; lane++)
+        map.alpha[lane] = curve.function == PRELU
+                              ? layer->tensors[AT_WEIGHT]->values[block * BLOCK + lane]
+                              : (float)curve.alpha;
+    return map;
+}
+
+struct channel_sums activation_differentiate_image(const struct layer *layer,
+                                                   struct channel_map map, size_t block,
+                                                   size_t image)
+{
+    struct channel_sums sums;
+    map.x += image * BLOCK;
+    map.residual = map.residual ? map.residual + image * BLOCK : NULL;
+    layer->pass->kernels->channel->differentiate(
+        &sums, layer->output->gradient + value_index(layer->output, image, block * BLOCK, 0), &map,
+        one_image(layer));
+    return sums;
 }
 
 void activation_pass_gradient(const struct layer *layer, size_t block, const struct value *to,
@@ -45,11 +42,13 @@ void activation_pass_gradient(const struct layer *layer, size_t block, const str
     }
 }
 
+/* The padding must stay finite, so it is taken for ones where zeros would not. */
 static struct channel_map unscaled_map(const struct layer *layer, size_t block)
 {
     struct channel_map map = activation_map(layer, block);
     for (size_t lane = 0; lane < BLOCK; lane++)
-        map.scale[lane] = 1;
+        (lane < lanes_in(layer, block) || map.activation < LOGARITHM ? map.scale
+                                                                     : map.shift)[lane] = 1;
     return map;
 }
 
@@ -67,28 +66,26 @@ static void backward_task(void *context, size_t block, size_t thread)
     (void)thread;
     const struct layer *layer = context;
     struct channel_map map = unscaled_map(context, block);
-    struct channel_sums unused;
-    if (map.activation != IDENTITY)
+    struct channel_sums sums = {0};
+    const bool by_image = layer->pass->by_example && map.activation == PRELU;
+    for (size_t image = 0; by_image && image < layer->pass->batch; image++) {
+        sums = activation_differentiate_image(layer, map, block, image);
+        for (size_t lane = 0; lane < BLOCK; lane++)
+            layer_set_example(layer, AT_WEIGHT, image, block * BLOCK + lane, sums.weighted[lane]);
+    }
+    if (!by_image && map.activation != IDENTITY)
         layer->pass->kernels->channel->differentiate(
-            &unused, layer->output->gradient + block * layer->output->plane, &map,
+            &sums, layer->output->gradient + block * layer->output->plane, &map,
             layer_plane(layer));
+    for (size_t lane = 0; lane < BLOCK; lane++)
+        layer_set_slope(layer, AT_WEIGHT, block * BLOCK + lane, sums.weighted[lane]);
     activation_pass_gradient(layer, block, layer->side, layer->add_to_side);
-    activation_pass_gradient(layer, block, layer->input,
-                             layer->add_to_input || layer->input == layer->side);
+    activation_pass_gradient(layer, block, layer->input, layer->add_to_input);
 }
 
-static const struct layer_type activation_type = {.forward_block = forward_task,
-                                                  .backward_block = backward_task,
-                                                  .can_add_to_input = true,
-                                                  .works_in_place = true};
-
-struct value *add_activation(struct network *network, struct value *x, struct value *residual,
-                             enum activation activation)
+bool make_activation(struct network *network, const struct node *node, struct error *err)
 {
-    struct layer *layer = activation_append(network, &activation_type, sizeof *layer, x, residual);
-    if (!layer)
-        return NULL;
-    layer->operation =
-        (struct operation){OPERATION_ACTIVATION, activation_for(network, activation)};
-    return layer->output;
+    static const struct layer_type type = {
+        .forward_block = forward_task, .backward_block = backward_task, .works_in_place = true};
+    return layer_create(network, node, &type, sizeof(struct layer), err);
 }

@@ -1,12 +1,9 @@
-/* What batch norm shares with the plain activation: both end in activation(... + residual). */
+/* What the norms share with sums and plain activations: all end in activation(... + residual). */
 #pragma once
 
-#include "nn/build.h"
-#include "nn/layer.h"
+#include <math.h>
 
-/* Appends a layer shaped like x, with the residual as its side input. */
-void *activation_append(struct network *network, const struct layer_type *type, size_t size,
-                        struct value *x, struct value *residual);
+#include "nn/layer.h"
 
 /* The map of one block, with its inputs and activation set and nothing else. */
 struct channel_map activation_map(const struct layer *layer, size_t block);
@@ -15,5 +12,31 @@ struct channel_map activation_map(const struct layer *layer, size_t block);
 void activation_pass_gradient(const struct layer *layer, size_t block, const struct value *to,
                               bool add);
 
-/* The form of it that the network's precision calls for. */
-enum activation activation_for(const struct network *network, enum activation wanted);
+/* As the kernel differentiate(), for one image of the block that the map is for. */
+struct channel_sums activation_differentiate_image(const struct layer *layer,
+                                                   struct channel_map map, size_t block,
+                                                   size_t image);
+
+static inline size_t lanes_in(const struct layer *layer, size_t block)
+{
+    return min_size(BLOCK, layer->output->channels - block * BLOCK);
+}
+
+static inline struct plane one_image(const struct layer *layer)
+{
+    return (struct plane){value_positions(layer->output), 1, layer->output->slab};
+}
+
+static inline void move_running(const struct layer *layer, size_t channel, double momentum,
+                                double mean, double variance)
+{
+    float *means = layer->tensors[AT_MEAN]->values,
+          *variances = layer->tensors[AT_VARIANCE]->values;
+    means[channel] += (float)(momentum * (mean - means[channel]));
+    variances[channel] += (float)(momentum * (variance - variances[channel]));
+}
+
+static inline float running_inverse_deviation(const struct layer *layer, size_t channel)
+{
+    return 1 / sqrtf(layer->tensors[AT_VARIANCE]->values[channel] + (float)layer->node->epsilon);
+}

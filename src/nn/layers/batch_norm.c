@@ -1,15 +1,14 @@
 /* Batch norm, with the residual sum and the activation that follow it. A task takes one block of
- * channels through all its passes, so the block is read from memory once. */
+ * channels through all its passes, so the block is read from memory once. An affine map is a
+ * batch norm without statistics. */
 #include <math.h>
 
 #include "nn/layers/activation.h"
 
-static const double epsilon = NORM_EPSILON, momentum = BATCH_NORM_MOMENTUM;
-
 struct batch_norm {
     struct layer layer;
-    bool is_fixed; /* Under clipping the batch's statistics would mix its examples. */
-    struct parameter *weight, *bias, *running_mean, *running_variance, *batches_tracked;
+    bool measures; /* In the latest pass. */
+    double momentum;
 };
 
 /* What the forward pass normalised one block with; layer.saved holds one for each. */
@@ -22,18 +21,22 @@ static double values_per_channel(const struct layer *layer)
     return (double)(value_positions(layer->output) * layer->pass->batch);
 }
 
-static bool uses_batch_statistics(const struct layer *layer)
+/* Under clipping the batch's statistics would mix its examples. */
+static void begin(struct layer *layer)
 {
-    return layer->pass->random && !((const struct batch_norm *)layer)->is_fixed &&
-           batch_norm_measures(layer, layer->pass->batch);
+    struct batch_norm *self = (struct batch_norm *)layer;
+    struct parameter *batches = layer->tensors[AT_COUNT];
+    self->measures = batch_norm_measures(layer->node, layer->pass->batch,
+                                         layer->pass->random && !layer->pass->clips);
+    if (batches)
+        batches->counter += self->measures;
+    self->momentum = batch_norm_momentum(layer->node, batches);
 }
 
 static void measure_batch(const struct batch_norm *self, size_t block, struct statistics *used)
 {
     const struct layer *layer = &self->layer;
     const float *x = layer->input->data + block * layer->input->plane;
-    float *running_mean = self->running_mean->values + block * BLOCK;
-    float *running_variance = self->running_variance->values + block * BLOCK;
     /* Measuring from one of the values keeps a large mean from drowning the variance. */
     const float *pivot = x + value_positions(layer->input) / 2 * layer->input->slab;
     const double count = values_per_channel(layer);
@@ -45,30 +48,34 @@ static void measure_batch(const struct batch_norm *self, size_t block, struct st
         double spread = sums.weighted[lane] / count - offset * offset;
         double variance = spread < 0 ? 0 : spread;
         used->mean[lane] = (float)mean;
-        used->inverse_deviation[lane] = (float)(1 / sqrt(variance + epsilon));
-        running_mean[lane] += (float)(momentum * (mean - running_mean[lane]));
-        running_variance[lane] +=
-            (float)(momentum * (variance * count / (count - 1) - running_variance[lane]));
+        used->inverse_deviation[lane] = (float)(1 / sqrt(variance + layer->node->epsilon));
+        if (layer->tensors[AT_MEAN])
+            move_running(layer, block * BLOCK + lane, self->momentum, mean,
+                         variance * count / (count - 1));
     }
 }
 
-static void recall_running(const struct batch_norm *self, size_t block, struct statistics *used)
+static void recall_running(const struct layer *layer, size_t block, struct statistics *used)
 {
     for (size_t lane = 0, channel = block * BLOCK; lane < BLOCK; lane++, channel++) {
-        used->mean[lane] = self->running_mean->values[channel];
-        used->inverse_deviation[lane] =
-            1 / sqrtf(self->running_variance->values[channel] + (float)epsilon);
+        used->mean[lane] = parameter_at(layer->tensors[AT_MEAN], channel, 0);
+        used->inverse_deviation[lane] = layer->node->op == OP_AFFINE
+                                            ? (float)layer->node->scale
+                                            : running_inverse_deviation(layer, channel);
     }
 }
 
-static struct channel_map normalizing_map(const struct batch_norm *self, size_t block,
+static struct channel_map normalizing_map(const struct layer *layer, size_t block,
                                           const struct statistics *used)
 {
-    struct channel_map map = activation_map(&self->layer, block);
-    for (size_t lane = 0, channel = block * BLOCK; lane < BLOCK; lane++, channel++) {
+    struct channel_map map = activation_map(layer, block);
+    for (size_t lane = 0, channel = block * BLOCK; lane < lanes_in(layer, block);
+         lane++, channel++) {
         map.mean[lane] = used->mean[lane];
-        map.scale[lane] = self->weight->values[channel] * used->inverse_deviation[lane];
-        map.shift[lane] = self->bias->values[channel];
+        map.scale[lane] =
+            parameter_at(layer->tensors[AT_WEIGHT], channel, 1) * used->inverse_deviation[lane];
+        map.shift[lane] =
+            parameter_at(layer->tensors[AT_BIAS], channel, 0) + (float)layer->node->shift;
     }
     return map;
 }
@@ -78,9 +85,7 @@ static void forward_task(void *context, size_t block, size_t thread)
     (void)thread;
     const struct layer *layer = context;
     struct statistics *used = (struct statistics *)layer->saved + block;
-    if (block == 0)
-        ((struct batch_norm *)context)->batches_tracked->counter += uses_batch_statistics(layer);
-    if (uses_batch_statistics(layer))
+    if (((const struct batch_norm *)layer)->measures)
         measure_batch(context, block, used);
     else
         recall_running(context, block, used);
@@ -90,23 +95,17 @@ static void forward_task(void *context, size_t block, size_t thread)
 }
 
 /* As the kernel does for a whole batch, but it keeps each image's sums apart. */
-static void differentiate_examples(const struct batch_norm *self, size_t block,
+static void differentiate_examples(const struct layer *layer, size_t block,
                                    const struct statistics *used)
 {
-    const struct layer *layer = &self->layer;
-    struct channel_map map = normalizing_map(self, block, used);
-    const struct plane one = {value_positions(layer->output), 1, layer->output->slab};
-    float *dy = layer->output->gradient + block * layer->output->plane;
+    const struct channel_map map = normalizing_map(layer, block, used);
     for (size_t image = 0; image < layer->pass->batch; image++) {
-        struct channel_sums sums;
-        layer->pass->kernels->channel->differentiate(&sums, dy + image * BLOCK, &map, one);
+        const struct channel_sums sums = activation_differentiate_image(layer, map, block, image);
         for (size_t lane = 0, channel = block * BLOCK; lane < BLOCK; lane++, channel++) {
-            parameter_example(self->weight, image)[channel] =
-                (float)(sums.weighted[lane] * used->inverse_deviation[lane]);
-            parameter_example(self->bias, image)[channel] = (float)sums.plain[lane];
+            layer_set_example(layer, AT_WEIGHT, image, channel,
+                              sums.weighted[lane] * used->inverse_deviation[lane]);
+            layer_set_example(layer, AT_BIAS, image, channel, sums.plain[lane]);
         }
-        map.x += BLOCK;
-        map.residual = map.residual ? map.residual + BLOCK : NULL;
     }
 }
 
@@ -120,49 +119,43 @@ static void backward_task(void *context, size_t block, size_t thread)
     const size_t at = block * layer->output->plane;
     float *dy = layer->output->gradient + at;
 
-    struct channel_map map = normalizing_map(self, block, used), correction = map;
+    struct channel_map map = normalizing_map(layer, block, used), correction = map;
     struct channel_sums sums = {0};
     if (layer->pass->by_example)
-        differentiate_examples(self, block, used);
+        differentiate_examples(layer, block, used);
     else
         kernels->differentiate(&sums, dy, &map, layer_plane(layer));
 
     /* Each value also moved the batch's mean and variance; the correction accounts for that. */
-    double share = uses_batch_statistics(layer) ? -1 / values_per_channel(layer) : 0;
+    double share = self->measures ? -1 / values_per_channel(layer) : 0;
     for (size_t lane = 0, channel = block * BLOCK; lane < BLOCK; lane++, channel++) {
         double inverse = used->inverse_deviation[lane], slope = sums.weighted[lane] * inverse;
-        self->weight->gradient[channel] = (float)slope;
-        self->bias->gradient[channel] = (float)sums.plain[lane];
+        layer_set_slope(layer, AT_WEIGHT, channel, slope);
+        layer_set_slope(layer, AT_BIAS, channel, sums.plain[lane]);
         correction.scale[lane] = (float)(share * map.scale[lane] * slope * inverse);
         correction.shift[lane] = (float)(share * map.scale[lane] * sums.plain[lane]);
     }
     activation_pass_gradient(layer, block, layer->side, layer->add_to_side);
     if (layer->input->wants_gradient)
         kernels->batch_norm_backward(layer->input->gradient + at, dy, map.scale, &correction,
-                                     layer_plane(layer));
+                                     layer->add_to_input, layer_plane(layer));
 }
 
-static const struct layer_type batch_norm_type = {
-    .forward_block = forward_task, .backward_block = backward_task, .works_in_place = true};
-
-struct value *add_batch_norm(struct network *network, struct value *x, struct name name,
-                             struct value *residual, enum activation activation)
+bool make_batch_norm(struct network *network, const struct node *node, struct error *err)
 {
-    struct batch_norm *self =
-        activation_append(network, &batch_norm_type, sizeof *self, x, residual);
-    if (!self)
-        return NULL;
-    const struct initializer zero = {INITIAL_CONSTANT, 0}, one = {INITIAL_CONSTANT, 1};
-    self->layer.operation =
-        (struct operation){OPERATION_BATCH_NORM, activation_for(network, activation)};
-    self->is_fixed = network->cpu.clips;
-    self->layer.needs.saved = value_blocks(x) * sizeof(struct statistics) / sizeof(float);
-    self->weight = layer_add_vector(network, name.text, "weight", ROLE_PARAMETER, one);
-    self->bias = layer_add_vector(network, name.text, "bias", ROLE_PARAMETER, zero);
-    self->running_mean = layer_add_vector(network, name.text, "running_mean", ROLE_STATISTIC, zero);
-    self->running_variance =
-        layer_add_vector(network, name.text, "running_var", ROLE_STATISTIC, one);
-    self->batches_tracked =
-        layer_add_vector(network, name.text, "num_batches_tracked", ROLE_COUNTER, zero);
-    return network->build_failed ? NULL : self->layer.output;
+    static const struct layer_type type = {.forward_block = forward_task,
+                                           .backward_block = backward_task,
+                                           .begin = begin,
+                                           .works_in_place = true};
+    if (network->cpu.clips && batch_norm_measures(node, network->capacity, false))
+        return fail_usage(err,
+                          "privacy: example needs each example on its own, but %s is a batch norm "
+                          "without running "
+                          "statistics; use GroupNorm",
+                          node->name.text);
+    struct layer *layer = layer_create(network, node, &type, sizeof(struct batch_norm), err);
+    if (layer)
+        layer->needs.saved =
+            value_blocks(layer->output) * sizeof(struct statistics) / sizeof(float);
+    return layer;
 }

@@ -1,12 +1,12 @@
 /* What the methods of convolution share. A linear layer is a convolution as large as its input. */
 #pragma once
 
+#include "graph/window.h"
 #include "nn/layer.h"
-#include "nn/links.h"
 
 struct convolution {
     struct layer layer;
-    struct window window;
+    struct square window; /* With a side of 0 unless it is such. */
     size_t height, width; /* Before any pooling. */
     bool pooled;          /* 2x2 max pooling is fused in; layer.saved holds its choices. */
     float floor;          /* Of the pooling: 0 makes it a ReLU too. */
@@ -19,17 +19,17 @@ struct convolution {
 
 struct method {
     struct layer_type type;
-    /* Adds to layer.needs and makes any tables. Fails the build if it cannot. */
-    bool (*prepare)(struct network *network, struct convolution *convolution);
-    bool can_pool, uses_links;
-    bool flat_weights; /* Wants [input channel][tap] as the rows of a single matrix. */
+    /* Adds to layer.needs and makes any tables. */
+    bool (*prepare)(struct network *network, struct convolution *convolution, struct error *err);
+    bool uses_links;
 };
 
 extern const struct method image_method, depthwise_method, winograd_method, tiled_method,
     direct_method;
-bool winograd_suits(const struct value *x, struct window window);
+bool winograd_suits(const struct node *node);
 
-enum { MAX_WINDOW_TAPS = 15 * 15 }; /* For pooling and depthwise convolution. */
+/* For struct abilities, with a struct cpu. */
+bool convolution_takes_pooling(const struct node *node, const void *cpu);
 
 static inline const float *convolution_bias(const struct convolution *convolution, size_t block)
 {
@@ -57,8 +57,9 @@ static inline size_t convolution_transposed_panel(const struct convolution *conv
 void convolution_transpose_tap(const struct convolution *convolution, float *to, size_t tap,
                                struct group inputs);
 
-/* Prepares it for clipping.h. Fails the build if it cannot. */
-bool convolution_plan_examples(struct network *network, struct convolution *convolution);
+/* Prepares it for clipping.h. */
+bool convolution_plan_examples(struct network *network, struct convolution *convolution,
+                               struct error *err);
 
 /* A short cut for linear layers. Does both gradients, or nothing if it would not pay. */
 bool linear_sparse_backward(const struct convolution *convolution);

@@ -6,20 +6,19 @@
 /* The commonest shapes have kernels that take a strip of outputs at a time. */
 static bool goes_in_strips(const struct convolution *convolution)
 {
-    const struct window window = convolution->window;
-    return window.width == window.height && (window.width == 3 || window.width == 5) &&
-           window.stride <= 2 && window.padding < window.width &&
-           convolution->width >= MIN_STRIP_WIDTH;
+    const struct square window = convolution->window;
+    return (window.side == 3 || window.side == 5) && window.stride <= 2 &&
+           window.padding < window.side && convolution->width >= MIN_STRIP_WIDTH;
 }
 
 /* The rows of taps that fall inside the input, for one row of outputs. */
 static struct range tap_rows(const struct convolution *convolution, size_t row)
 {
-    const struct window window = convolution->window;
+    const struct square window = convolution->window;
     const size_t top = row * window.stride,
                  bottom = convolution->layer.input->height + window.padding;
     return (struct range){window.padding - min_size(top, window.padding),
-                          min_size(window.height, bottom - top)};
+                          min_size(window.side, bottom - top)};
 }
 
 /* With `spare`, a slab for what falls outside the input's gradient, it is for the backward pass. */
@@ -27,9 +26,9 @@ static void find_strip(struct strip *strip, const struct convolution *convolutio
                        size_t row, struct range columns, float *spare)
 {
     const struct value *x = convolution->layer.input, *y = convolution->layer.output;
-    const struct window window = convolution->window;
+    const struct square window = convolution->window;
     const struct range taps = tap_rows(convolution, row);
-    strip->side = window.width;
+    strip->side = window.side;
     strip->stride = window.stride;
     strip->rows = range_length(taps);
     strip->width = range_length(columns);
@@ -41,12 +40,12 @@ static void find_strip(struct strip *strip, const struct convolution *convolutio
     strip->y =
         (spare ? y->gradient : y->data) + value_offset(y, block, row * y->width + columns.first);
     strip->bias = convolution_bias(convolution, block);
-    const size_t first_tap = taps.first * window.width * strip->tap_size + block * BLOCK;
+    const size_t first_tap = taps.first * window.side * strip->tap_size + block * BLOCK;
     strip->weights = convolution->weight->values + first_tap;
     strip->weight_gradient = convolution->weight->gradient + first_tap;
 
     const size_t top = row * window.stride + taps.first - window.padding;
-    for (size_t i = 0; i < (strip->width - 1) * window.stride + window.width; i++) {
+    for (size_t i = 0; i < (strip->width - 1) * window.stride + window.side; i++) {
         const size_t column = columns.first * window.stride + i - window.padding; /* May wrap. */
         const bool inside = column < x->width;
         for (size_t j = 0; j < strip->rows; j++) {
@@ -79,11 +78,11 @@ static void forward_in_strips(const struct convolution *convolution, size_t bloc
 static void backward_in_strips(const struct convolution *convolution, size_t block, float *spare)
 {
     const struct value *x = convolution->layer.input;
-    const struct window window = convolution->window;
+    const struct square window = convolution->window;
     size_t cleared = x->wants_gradient && !convolution->layer.add_to_input ? 0 : x->height;
     for (size_t row = 0; row < convolution->height; row++) {
         const size_t reached = row + 1 < convolution->height
-                                   ? row * window.stride + window.height - window.padding
+                                   ? row * window.stride + window.side - window.padding
                                    : x->height;
         for (; cleared < min_size(reached, x->height); cleared++)
             memset(x->gradient + value_offset(x, block, cleared * x->width), 0,
@@ -156,23 +155,15 @@ static void backward_task(void *context, size_t block, size_t thread)
         backward_by_links(convolution, block);
 }
 
-static bool prepare(struct network *network, struct convolution *convolution)
+static bool prepare(struct network *network, struct convolution *convolution, struct error *err)
 {
-    struct layer *layer = &convolution->layer;
-    layer->needs.scratch = layer->input->slab;
-    if (layer->input->channels != layer->output->channels)
-        return build_fail(network,
-                          "a depthwise convolution keeps its %zu channels; it cannot make %zu",
-                          layer->input->channels, layer->output->channels);
-    if (convolution->weight->taps > MAX_WINDOW_TAPS)
-        return build_fail(network, "a depthwise convolution has at most %d taps", MAX_WINDOW_TAPS);
+    (void)network, (void)err;
+    convolution->layer.needs.scratch = convolution->layer.input->slab;
     return true;
 }
 
 const struct method depthwise_method = {
-    .type = {.forward_block = forward_task,
-             .backward_block = backward_task,
-             .can_add_to_input = true},
+    .type = {.forward_block = forward_task, .backward_block = backward_task},
     .prepare = prepare,
     .uses_links = true,
 };

@@ -182,8 +182,9 @@ static void backward(struct layer *layer)
     }
 }
 
-static bool prepare(struct network *network, struct convolution *convolution)
+static bool prepare(struct network *network, struct convolution *convolution, struct error *err)
 {
+    (void)err;
     const size_t panel = convolution_transposed_panel(convolution);
     convolution->layer.needs.scratch =
         size_product(transposed_slots(convolution), group_blocks(network->pass) * panel + 1);
@@ -192,7 +193,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method direct_method = {
-    .type = {forward, backward, .can_add_to_input = true},
+    .type = {forward, backward},
     .prepare = prepare,
     .uses_links = true,
 };

@@ -344,10 +344,12 @@ static void take_examples(struct layer *layer)
     const struct convolution *convolution = (struct convolution *)layer;
     const size_t blocks = value_blocks(layer->output);
     const size_t per_task = convolution->example_task == image_task ? BLOCK : 1;
-    layer_run(layer,
-              convolution->example_task == depthwise_task ? blocks
-                                                          : divide_up(layer->pass->batch, per_task),
-              convolution->example_task);
+    if (convolution->weight->trains)
+        layer_run(layer,
+                  convolution->example_task == depthwise_task
+                      ? blocks
+                      : divide_up(layer->pass->batch, per_task),
+                  convolution->example_task);
     if (convolution->bias)
         layer_run(layer, blocks, bias_task);
     if (layer->is_replayed)
@@ -366,19 +368,21 @@ static bool grams_are_cheaper(const struct convolution *convolution)
     return 2 * grams < outputs * (double)parameter_elements(weight);
 }
 
-bool convolution_plan_examples(struct network *network, struct convolution *convolution)
+bool convolution_plan_examples(struct network *network, struct convolution *convolution,
+                               struct error *err)
 {
     struct layer *layer = &convolution->layer;
     struct room room = {0};
+    const bool may_replay = !convolution->weight->lender; /* A loan's norm is not its lender's. */
     if (layer->type == &depthwise_method.type) {
         convolution->example_task = depthwise_task;
-    } else if (unpooled_positions(convolution) == 1) {
+    } else if (may_replay && unpooled_positions(convolution) == 1) {
         convolution->example_task = linear_norm_task;
         layer->is_replayed = true;
     } else if (layer->input->is_input) {
         convolution->example_task = image_task;
         room = room_for_patches(convolution, 0);
-    } else if (grams_are_cheaper(convolution)) {
+    } else if (may_replay && grams_are_cheaper(convolution)) {
         convolution->example_task = gram_norm_task;
         layer->is_replayed = true;
         room = room_for_grams(convolution, 0);
@@ -396,5 +400,5 @@ bool convolution_plan_examples(struct network *network, struct convolution *conv
         return true;
     convolution->weight->is_replayed = true;
     return convolution->links.by_tap.items ||
-           links_create(network, &convolution->links, layer->input, convolution->window);
+           layer_link(network, layer->node, &convolution->links, err);
 }

@@ -257,20 +257,22 @@ static size_t source_row(const struct convolution *convolution, size_t row, size
 {
     const struct value *x = convolution->layer.input;
     const size_t zeros = x->channels * value_positions(x), ones = zeros + 1;
-    const size_t taps = convolution->window.height * convolution->window.width;
+    const size_t taps = convolution->weight->flat_taps;
     if (index == convolution->weight->inputs)
         return ones;
-    const ptrdiff_t source = window_source(x, convolution->window, row, column, index % taps);
+    const ptrdiff_t source =
+        window_reach(convolution->layer.node, row * convolution->width + column, index % taps)
+            .input;
     return source < 0 ? zeros : index / taps * value_positions(x) + (size_t)source;
 }
 
-static bool prepare(struct network *network, struct convolution *convolution)
+static bool prepare(struct network *network, struct convolution *convolution, struct error *err)
 {
     struct layer *layer = &convolution->layer;
     const struct value *y = layer->output;
     const size_t rows = patch_rows(convolution), side = convolution->pooled ? 2 : 1;
-    uint32_t *next = convolution->patch_offsets =
-        build_allocate(network, size_product(value_positions(y) * side * side, rows), sizeof *next);
+    uint32_t *next = convolution->patch_offsets = weights_allocate(
+        network->weights, size_product(value_positions(y) * side * side, rows), sizeof *next, err);
     if (!next)
         return false;
     for (size_t position = 0; position < value_positions(y); position++) {
@@ -298,6 +300,4 @@ static bool prepare(struct network *network, struct convolution *convolution)
 const struct method image_method = {
     .type = {forward, backward},
     .prepare = prepare,
-    .can_pool = true,
-    .flat_weights = true,
 };

@@ -335,8 +335,9 @@ static void backward(struct layer *layer)
         layer_run(layer, convolution->weight->taps * blocks, sum_parts_task);
 }
 
-static bool prepare(struct network *network, struct convolution *convolution)
+static bool prepare(struct network *network, struct convolution *convolution, struct error *err)
 {
+    (void)err;
     struct needs *needs = &convolution->layer.needs;
     const struct parameter *weight = convolution->weight;
     const size_t parts = part_count(convolution->layer.input, network->capacity);
@@ -348,7 +349,7 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method tiled_method = {
-    .type = {forward, backward, .can_add_to_input = true},
+    .type = {forward, backward},
     .prepare = prepare,
     .uses_links = true,
 };

@@ -353,15 +353,17 @@ static void backward(struct layer *layer)
     layer_run(layer, pool_threads(layer->pass->pool), backward_task);
 }
 
-bool winograd_suits(const struct value *x, struct window window)
+bool winograd_suits(const struct node *node)
 {
-    return window.height == 3 && window.width == 3 && window.stride == 1 && window.padding <= 1 &&
-           min_size(x->height, x->width) + 2 * window.padding >= PATCH;
+    const struct square window = window_as_square(node);
+    const struct shape x = node->sources[0]->shape;
+    return window.side == 3 && window.stride == 1 && window.padding <= 1 &&
+           min_size(x.height, x.width) + 2 * window.padding >= PATCH;
 }
 
-static bool prepare(struct network *network, struct convolution *convolution)
+static bool prepare(struct network *network, struct convolution *convolution, struct error *err)
 {
-    (void)network;
+    (void)network, (void)err;
     const struct room forth = room_for(convolution, false, 0),
                       back = room_for(convolution, true, 0);
     convolution->layer.needs.workspace = max_size(forth.workspace.used, back.workspace.used);
@@ -370,7 +372,6 @@ static bool prepare(struct network *network, struct convolution *convolution)
 }
 
 const struct method winograd_method = {
-    .type = {forward, backward, .can_add_to_input = true},
+    .type = {forward, backward},
     .prepare = prepare,
-    .can_pool = true,
 };

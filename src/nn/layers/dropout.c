@@ -1,17 +1,23 @@
-/* Dropout of single values, or of whole images. layer.saved holds the mask; for whole images, one
- * slab of it serves every position and block. The GPU engine makes the same draws. */
+/* Dropout. layer.saved holds the mask: a slab for each position and block, for each block if whole
+ * channels are dropped, or one for whole examples. The GPU engine makes the same draws. */
 #include <string.h>
 
-#include "nn/build.h"
 #include "nn/layer.h"
+
+static float *mask_at(const struct layer *layer, size_t block, size_t position)
+{
+    if (layer->node->per == PER_VALUE)
+        return layer->saved + value_offset(layer->output, block, position);
+    return layer->saved + (layer->node->per == PER_CHANNEL ? block * layer->output->slab : 0);
+}
 
 static void draw_rows(const struct layer *layer, float *mask)
 {
     struct random *random = layer->pass->random;
-    const uint32_t threshold = (uint32_t)(layer->operation.probability * 0x1p32);
-    const float kept = (float)(1 / (1 - layer->operation.probability));
+    const uint32_t threshold = (uint32_t)(layer->node->probability * 0x1p32);
+    const float kept = (float)(1 / (1 - layer->node->probability));
     const size_t rows = layer->pass->batch;
-    const bool whole_images = layer->operation.whole_images;
+    const bool whole_images = layer->node->per == PER_EXAMPLE;
     layer->pass->kernels->window->draw_mask(mask, random, threshold, kept,
                                             whole_images ? rows : rows * BLOCK);
     /* From the end, so that each image's draw is spread before it is overwritten. */
@@ -26,8 +32,7 @@ static void apply_mask(const struct layer *layer, size_t block, float *to, const
     for (size_t position = 0; position < value_positions(layer->output); position++) {
         size_t at = value_offset(layer->output, block, position), count = pass->batch * BLOCK;
         if (pass->random)
-            pass->kernels->window->multiply(to + at, from + at,
-                                            layer->saved + (layer->operation.whole_images ? 0 : at),
+            pass->kernels->window->multiply(to + at, from + at, mask_at(layer, block, position),
                                             add, count);
         else
             memcpy(to + at, from + at, count * sizeof *to);
@@ -44,10 +49,10 @@ static void forward_task(void *context, size_t block, size_t thread)
 static void forward(struct layer *layer)
 {
     const struct value *y = layer->output;
-    size_t positions = value_positions(y);
-    size_t slabs = layer->operation.whole_images ? 1 : value_blocks(y) * positions;
-    for (size_t slab = 0; layer->pass->random && slab < slabs; slab++)
-        draw_rows(layer, layer->saved + value_offset(y, slab / positions, slab % positions));
+    const size_t blocks = layer->node->per == PER_EXAMPLE ? 1 : value_blocks(y),
+                 positions = layer->node->per == PER_VALUE ? value_positions(y) : 1;
+    for (size_t slab = 0; layer->pass->random && slab < blocks * positions; slab++)
+        draw_rows(layer, mask_at(layer, slab / positions, slab % positions));
     layer_run(layer, value_blocks(y), forward_task);
 }
 
@@ -59,23 +64,13 @@ static void backward_task(void *context, size_t block, size_t thread)
                layer->add_to_input);
 }
 
-static const struct layer_type dropout_type = {forward, .backward_block = backward_task,
-                                               .can_add_to_input = true};
-
-struct value *add_dropout(struct network *network, struct value *x, double probability,
-                          bool whole_images)
+bool make_dropout(struct network *network, const struct node *node, struct error *err)
 {
-    if (!x || probability == 0)
-        return x;
-    if (!(probability > 0 && probability < 1))
-        return build_fail(network, "a dropout probability must be at least 0 and below 1");
-    struct layer *layer =
-        layer_append(network, &dropout_type, sizeof *layer, in_blocks(network, x), *x);
-    if (!layer)
-        return NULL;
-    struct value *y = layer->output;
-    layer->operation = (struct operation){OPERATION_DROPOUT, .probability = probability,
-                                          .whole_images = whole_images};
-    layer->needs.saved = whole_images ? y->slab : value_size(y);
-    return y;
+    static const struct layer_type type = {forward, .backward_block = backward_task};
+    struct layer *layer = layer_create(network, node, &type, sizeof *layer, err);
+    if (layer)
+        layer->needs.saved = node->per == PER_VALUE
+                                 ? value_size(layer->output)
+                                 : value_blocks(layer->output) * layer->output->slab;
+    return layer;
 }

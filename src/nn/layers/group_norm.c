@@ -6,15 +6,15 @@
 
 struct group_norm {
     struct layer layer;
-    size_t width; /* Of a group, in channels. */
-    struct parameter *weight, *bias;
+    size_t width;  /* Of a group, in channels. */
+    bool measures; /* Else it goes by running statistics, as an instance norm may. */
 };
 
 /* Of one image's group; layer.saved holds them all. */
 struct statistics {
-    float mean, inverse_deviation;
-    float plain,
-        weighted; /* Going backward: the channel_sums of its channels, times their weights. */
+    float mean, variance, inverse_deviation;
+    /* Going backward: the channel_sums of its channels, times their weights. */
+    float plain, weighted;
 };
 
 /* One image's part in a channel's gradients; the workspace holds them all. */
@@ -24,7 +24,7 @@ struct slopes {
 
 static struct statistics *statistics_of(const struct group_norm *self, size_t image, size_t channel)
 {
-    return (struct statistics *)self->layer.saved + image * self->layer.operation.groups +
+    return (struct statistics *)self->layer.saved + image * self->layer.node->groups +
            channel / self->width;
 }
 
@@ -33,19 +33,9 @@ static struct slopes *slopes_of(const struct layer *layer, size_t image, size_t 
     return (struct slopes *)layer->pass->workspace + image * layer->output->channels + channel;
 }
 
-static struct plane one_image(const struct layer *layer)
-{
-    return (struct plane){value_positions(layer->output), 1, layer->output->slab};
-}
-
 static size_t start_of(const struct layer *layer, size_t image, size_t block)
 {
     return value_index(layer->output, image, block * BLOCK, 0);
-}
-
-static size_t lanes_in(const struct layer *layer, size_t block)
-{
-    return min_size(BLOCK, layer->output->channels - block * BLOCK);
 }
 
 /* A group's variance is the mean of its channels' own, plus the variance of their means. */
@@ -66,8 +56,9 @@ static void measure(const struct group_norm *self, size_t image)
             squares += away * (own - mean) + sums.weighted[lane] / positions - offset * offset;
             if (count < (double)self->width)
                 continue;
+            const double variance = (squares < 0 ? 0 : squares) / count;
             *statistics_of(self, image, channel) = (struct statistics){
-                (float)mean, (float)(1 / sqrt((squares < 0 ? 0 : squares) / count + NORM_EPSILON))};
+                (float)mean, (float)variance, (float)(1 / sqrt(variance + layer->node->epsilon))};
             mean = squares = count = 0;
         }
     }
@@ -76,14 +67,13 @@ static void measure(const struct group_norm *self, size_t image)
 static struct channel_map normalizing_map(const struct group_norm *self, size_t image, size_t block)
 {
     struct channel_map map = activation_map(&self->layer, block);
-    map.x += image * BLOCK;
-    map.residual = map.residual ? map.residual + image * BLOCK : NULL;
     for (size_t lane = 0, channel = block * BLOCK; lane < lanes_in(&self->layer, block);
          lane++, channel++) {
         const struct statistics *group = statistics_of(self, image, channel);
         map.mean[lane] = group->mean;
-        map.scale[lane] = self->weight->values[channel] * group->inverse_deviation;
-        map.shift[lane] = self->bias->values[channel];
+        map.scale[lane] =
+            parameter_at(self->layer.tensors[AT_WEIGHT], channel, 1) * group->inverse_deviation;
+        map.shift[lane] = parameter_at(self->layer.tensors[AT_BIAS], channel, 0);
     }
     return map;
 }
@@ -91,18 +81,47 @@ static struct channel_map normalizing_map(const struct group_norm *self, size_t 
 static void forward_task(void *context, size_t image, size_t thread)
 {
     (void)thread;
+    const struct group_norm *self = context;
     const struct layer *layer = context;
-    measure(context, image);
+    if (self->measures)
+        measure(self, image);
+    for (size_t channel = 0; !self->measures && channel < layer->output->channels; channel++)
+        *statistics_of(self, image, channel) =
+            (struct statistics){layer->tensors[AT_MEAN]->values[channel],
+                                .inverse_deviation = running_inverse_deviation(layer, channel)};
     for (size_t block = 0; block < value_blocks(layer->output); block++) {
-        const struct channel_map map = normalizing_map(context, image, block);
+        struct channel_map map = normalizing_map(self, image, block);
+        map.x += image * BLOCK;
+        map.residual = map.residual ? map.residual + image * BLOCK : NULL;
         layer->pass->kernels->channel->apply(layer->output->data + start_of(layer, image, block),
                                              &map, one_image(layer));
     }
 }
 
+static void follow_batch(const struct group_norm *self)
+{
+    const struct layer *layer = &self->layer;
+    const double batch = (double)layer->pass->batch,
+                 positions = (double)value_positions(layer->output);
+    for (size_t channel = 0; positions > 1 && channel < layer->output->channels; channel++) {
+        double mean = 0, variance = 0;
+        for (size_t image = 0; image < layer->pass->batch; image++) {
+            mean += statistics_of(self, image, channel)->mean / batch;
+            variance += statistics_of(self, image, channel)->variance / batch;
+        }
+        move_running(layer, channel, layer->node->momentum, mean,
+                     variance * positions / (positions - 1));
+    }
+}
+
+/* Under clipping, running statistics would give the examples away. */
 static void forward(struct layer *layer)
 {
+    struct group_norm *self = (struct group_norm *)layer;
+    self->measures = group_norm_measures(layer->node, layer->pass->random && !layer->pass->clips);
     layer_run(layer, layer->pass->batch, forward_task);
+    if (self->measures && layer->tensors[AT_MEAN])
+        follow_batch(self);
 }
 
 static void differentiate_task(void *context, size_t image, size_t thread)
@@ -111,13 +130,11 @@ static void differentiate_task(void *context, size_t image, size_t thread)
     const struct group_norm *self = context;
     const struct layer *layer = context;
     for (size_t block = 0, channel = 0; block < value_blocks(layer->output); block++) {
-        const struct channel_map map = normalizing_map(self, image, block);
-        struct channel_sums sums;
-        layer->pass->kernels->channel->differentiate(
-            &sums, layer->output->gradient + start_of(layer, image, block), &map, one_image(layer));
+        const struct channel_sums sums = activation_differentiate_image(
+            layer, normalizing_map(self, image, block), block, image);
         for (size_t lane = 0; lane < lanes_in(layer, block); lane++, channel++) {
             struct statistics *group = statistics_of(self, image, channel);
-            const double weight = self->weight->values[channel];
+            const double weight = parameter_at(layer->tensors[AT_WEIGHT], channel, 1);
             if (channel % self->width == 0)
                 group->plain = group->weighted = 0;
             group->plain += (float)(weight * sums.plain[lane]);
@@ -131,7 +148,6 @@ static void differentiate_task(void *context, size_t image, size_t thread)
 static void gather_task(void *context, size_t block, size_t thread)
 {
     (void)thread;
-    const struct group_norm *self = context;
     const struct layer *layer = context;
     for (size_t channel = block * BLOCK; channel < block * BLOCK + lanes_in(layer, block);
          channel++) {
@@ -141,12 +157,12 @@ static void gather_task(void *context, size_t block, size_t thread)
             weight += slopes.weight;
             bias += slopes.bias;
             if (layer->pass->by_example) {
-                parameter_example(self->weight, image)[channel] = slopes.weight;
-                parameter_example(self->bias, image)[channel] = slopes.bias;
+                layer_set_example(layer, AT_WEIGHT, image, channel, slopes.weight);
+                layer_set_example(layer, AT_BIAS, image, channel, slopes.bias);
             }
         }
-        self->weight->gradient[channel] = (float)weight;
-        self->bias->gradient[channel] = (float)bias;
+        layer_set_slope(layer, AT_WEIGHT, channel, weight);
+        layer_set_slope(layer, AT_BIAS, channel, bias);
     }
     activation_pass_gradient(layer, block, layer->side, layer->add_to_side);
 }
@@ -157,10 +173,12 @@ static void input_task(void *context, size_t image, size_t thread)
     (void)thread;
     const struct group_norm *self = context;
     const struct layer *layer = context;
-    const double share = -1 / (double)(self->width * value_positions(layer->output));
+    const double share =
+        self->measures ? -1 / (double)(self->width * value_positions(layer->output)) : 0;
     for (size_t block = 0, channel = 0; block < value_blocks(layer->output); block++) {
         const struct channel_map map = normalizing_map(self, image, block);
         struct channel_map correction = map;
+        correction.x += image * BLOCK;
         for (size_t lane = 0; lane < lanes_in(layer, block); lane++, channel++) {
             const struct statistics *group = statistics_of(self, image, channel);
             const double inverse = group->inverse_deviation;
@@ -168,9 +186,9 @@ static void input_task(void *context, size_t image, size_t thread)
             correction.shift[lane] = (float)(share * inverse * group->plain);
         }
         const size_t at = start_of(layer, image, block);
-        layer->pass->kernels->channel->batch_norm_backward(layer->input->gradient + at,
-                                                           layer->output->gradient + at, map.scale,
-                                                           &correction, one_image(layer));
+        layer->pass->kernels->channel->batch_norm_backward(
+            layer->input->gradient + at, layer->output->gradient + at, map.scale, &correction,
+            layer->add_to_input, one_image(layer));
     }
 }
 
@@ -183,44 +201,16 @@ static void backward(struct layer *layer)
         layer_run(layer, layer->pass->batch, input_task);
 }
 
-static const struct layer_type group_norm_type = {forward, backward, .works_in_place = true};
-
-size_t usual_groups(size_t channels)
+bool make_group_norm(struct network *network, const struct node *node, struct error *err)
 {
-    size_t groups = 32;
-    while (channels % groups != 0)
-        groups /= 2;
-    return groups;
-}
-
-struct value *add_group_norm(struct network *network, struct value *x, struct name name,
-                             size_t groups, struct value *residual, enum activation activation)
-{
-    if (x && x->channels % groups != 0)
-        return build_fail(network, "%zu channels cannot be divided into %zu groups", x->channels,
-                          groups);
-    struct group_norm *self =
-        activation_append(network, &group_norm_type, sizeof *self, x, residual);
+    static const struct layer_type type = {forward, backward, .works_in_place = true};
+    struct group_norm *self = layer_create(network, node, &type, sizeof *self, err);
     if (!self)
-        return NULL;
-    const size_t channels = self->layer.output->channels;
-    self->layer.operation = (struct operation){
-        OPERATION_GROUP_NORM, activation_for(network, activation), .groups = groups};
-    self->width = channels / groups;
+        return false;
+    self->width = node->shape.channels / node->groups;
     self->layer.needs = (struct needs){
-        size_product(network->capacity, groups * sizeof(struct statistics) / sizeof(float)),
-        size_product(network->capacity, channels * sizeof(struct slopes) / sizeof(float))};
-    self->weight = layer_add_vector(network, name.text, "weight", ROLE_PARAMETER,
-                                    (struct initializer){INITIAL_CONSTANT, 1});
-    self->bias = layer_add_vector(network, name.text, "bias", ROLE_PARAMETER,
-                                  (struct initializer){INITIAL_CONSTANT, 0});
-    return network->build_failed ? NULL : self->layer.output;
-}
-
-struct value *add_normalization(struct network *network, struct value *x, struct name name,
-                                struct value *residual, enum activation activation)
-{
-    return network->normalizes_groups && x
-               ? add_group_norm(network, x, name, usual_groups(x->channels), residual, activation)
-               : add_batch_norm(network, x, name, residual, activation);
+        size_product(network->capacity, node->groups * sizeof(struct statistics) / sizeof(float)),
+        size_product(network->capacity,
+                     node->shape.channels * sizeof(struct slopes) / sizeof(float))};
+    return true;
 }

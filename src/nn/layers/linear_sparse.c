@@ -110,6 +110,12 @@ static size_t room_for_task(const struct convolution *linear)
     return SPARSE_BLOCKS * convolution_transposed_panel(linear);
 }
 
+static const struct fused_step *step_for(const struct convolution *linear)
+{
+    return linear->weight->trains && !linear->weight->lender ? linear->layer.pass->fused_step
+                                                             : NULL;
+}
+
 static void backward_task(void *context, size_t task, size_t thread)
 {
     const struct sparse_pass *self = context;
@@ -120,7 +126,7 @@ static void backward_task(void *context, size_t task, size_t thread)
     const struct group inputs = {first, blocks, blocks * BLOCK};
     const size_t products = self->by_image.starts[layer->pass->batch] * inputs.columns;
     const struct parameter *weight = self->linear->weight;
-    const struct fused_step *step = layer->pass->fused_step;
+    const struct fused_step *step = step_for(self->linear);
     float *scratch = layer_scratch(layer, thread),
           *held = step ? scratch + room_for_task(self->linear) : NULL;
     if (!layer->pass->by_example)
@@ -137,7 +143,7 @@ static void backward_task(void *context, size_t task, size_t thread)
 static bool suits(const struct convolution *convolution)
 {
     const struct value *y = convolution->layer.output;
-    return convolution->weight->rank == 2 && convolution->weight->inputs % BLOCK == 0 &&
+    return convolution->layer.node->op == OP_LINEAR && convolution->weight->inputs % BLOCK == 0 &&
            size_product(y->slab / BLOCK, y->channels) < UINT32_MAX;
 }
 
@@ -155,7 +161,7 @@ bool linear_sparse_backward(const struct convolution *convolution)
         return false;
     pool_run(pass->pool, value_positions(x) * divide_up(value_blocks(x), SPARSE_BLOCKS),
              backward_task, &self);
-    convolution->weight->has_moved = pass->fused_step != NULL;
+    convolution->weight->has_moved = step_for(convolution) != NULL;
     return true;
 }
 

@@ -1,14 +1,12 @@
-/* Max and average pooling. */
+/* Max pooling, and the weighted means of positions: average pooling, upsampling and padding. */
 #include <math.h>
 #include <string.h>
 
-#include "nn/layers/convolution.h"
+#include "nn/layer.h"
 
 struct pooling {
     struct layer layer;
     struct links links;
-    float floor; /* Max pooling: 0 makes it a ReLU too. */
-    float share; /* Average pooling: padding counts towards the mean, as in PyTorch. */
 };
 
 static void maximum_task(void *context, size_t block, size_t thread)
@@ -22,8 +20,9 @@ static void maximum_task(void *context, size_t block, size_t thread)
         size_t count = 0, at = value_offset(y, block, position);
         FOR_EACH_LINK (link, links_in(&self->links.by_output, position))
             sources[count++] = x->data + value_offset(x, block, link->input);
-        layer->pass->kernels->window->maximum(y->data + at, (uint8_t *)layer->saved + at, sources,
-                                              count, self->floor, layer->pass->batch * BLOCK);
+        layer->pass->kernels->window->maximum(
+            y->data + at, (uint8_t *)layer->saved + at, sources, count,
+            layer->node->curve.function == RELU ? 0 : -INFINITY, layer->pass->batch * BLOCK);
     }
 }
 
@@ -35,10 +34,12 @@ static void average_task(void *context, size_t block, size_t thread)
     const struct value *x = self->layer.input, *y = self->layer.output;
     for (size_t position = 0; position < value_positions(y); position++) {
         const struct link_range range = links_in(&self->links.by_output, position);
+        float *to = y->data + value_offset(y, block, position);
+        if (range.first == range.end)
+            memset(to, 0, pass->batch * BLOCK * sizeof *to);
         FOR_EACH_LINK (link, range)
-            pass->kernels->window->scale(y->data + value_offset(y, block, position),
-                                         x->data + value_offset(x, block, link->input), self->share,
-                                         link > range.first, pass->batch * BLOCK);
+            pass->kernels->window->scale(to, x->data + value_offset(x, block, link->input),
+                                         link->weight, link > range.first, pass->batch * BLOCK);
     }
 }
 
@@ -65,8 +66,8 @@ static void backward_task(void *context, size_t block, size_t thread)
         bool add = layer->add_to_input;
         FOR_EACH_LINK (link, links_in(&self->links.by_input, position)) {
             size_t at = value_offset(y, block, link->output);
-            if (self->share > 0)
-                kernels->scale(dx, y->gradient + at, self->share, add, count);
+            if (layer->node->op != OP_MAX_POOL)
+                kernels->scale(dx, y->gradient + at, link->weight, add, count);
             else
                 kernels->max_pool_backward(dx, y->gradient + at, (uint8_t *)layer->saved + at,
                                            choice_of(self, link), add, count);
@@ -77,52 +78,15 @@ static void backward_task(void *context, size_t block, size_t thread)
     }
 }
 
-static const struct layer_type maximum_type = {
-    .forward_block = maximum_task, .backward_block = backward_task, .can_add_to_input = true};
-static const struct layer_type average_type = {
-    .forward_block = average_task, .backward_block = backward_task, .can_add_to_input = true};
-
-static struct pooling *append(struct network *network, const struct layer_type *type,
-                              struct value *x, struct window window)
+bool make_pool(struct network *network, const struct node *node, struct error *err)
 {
-    x = in_blocks(network, x);
-    if (!x)
-        return NULL;
-    if (2 * window.padding > min_size(window.height, window.width))
-        return build_fail(network, "pooling's padding must be at most half of its window");
-    struct value shape = {.channels = x->channels};
-    if (!window_fits(network, x, window, &shape))
-        return NULL;
-    struct pooling *self = layer_append(network, type, sizeof *self, x, shape);
-    return self && links_create(network, &self->links, x, window) ? self : NULL;
-}
-
-struct value *add_max_pool(struct network *network, struct value *x, struct window window,
-                           bool relu)
-{
-    if (window.height * window.width > MAX_WINDOW_TAPS)
-        return build_fail(network, "a max pooling window has at most %d values", MAX_WINDOW_TAPS);
-    struct pooling *self = append(network, &maximum_type, x, window);
-    if (!self)
-        return NULL;
-    struct value *y = self->layer.output;
-    self->layer.operation = (struct operation){OPERATION_MAX_POOL, relu ? RELU : IDENTITY, window};
-    self->floor = relu ? 0 : -INFINITY;
-    self->layer.needs.saved = value_size(y) / sizeof(float);
-    return y;
-}
-
-struct value *add_average_pool(struct network *network, struct value *x, struct window window)
-{
-    struct pooling *self = append(network, &average_type, x, window);
-    if (!self)
-        return NULL;
-    self->layer.operation = (struct operation){OPERATION_AVERAGE_POOL, IDENTITY, window};
-    self->share = 1 / (float)(window.height * window.width);
-    return self->layer.output;
-}
-
-struct value *add_global_average_pool(struct network *network, struct value *x)
-{
-    return x ? add_average_pool(network, x, (struct window){x->height, x->width, 1, 0}) : NULL;
+    static const struct layer_type maximum = {.forward_block = maximum_task,
+                                              .backward_block = backward_task},
+                                   average = {.forward_block = average_task,
+                                              .backward_block = backward_task};
+    struct pooling *self = layer_create(
+        network, node, node->op == OP_MAX_POOL ? &maximum : &average, sizeof *self, err);
+    if (self && node->op == OP_MAX_POOL)
+        self->layer.needs.saved = value_size(self->layer.output) / sizeof(float);
+    return self && layer_link(network, node, &self->links, err);
 }

@@ -5,42 +5,51 @@
 
 /* What the host has chosen for one image of a batch. */
 struct pick {
-    uint64_t random; /* The state of the step's stream, once all crops are drawn. */
-    uint32_t slot;   /* Where its pixels are. */
-    uint32_t label;
+    uint64_t random; /* In the first: the state of the step's stream, once all crops are drawn. */
+    uint64_t offset; /* Of its record among the pixels. */
+    int32_t floats;
     int32_t top, left, mirrored;
-    float share; /* Its loss counts this many times in the batch's. */
 };
 
-struct outcome {
-    float loss;
-    uint32_t correct;
-};
+#define ABSENT 0xffffffffU /* The offset of a tensor that a node lacks. */
 
 /* The numbers that change at each step. They are in an array on the device. */
 enum rate { RATE, MINUS_RATE, ADAM_RATE, ADAM_SHRINK, ADAM_CORRECTION, GRADIENT_SHARE, RATES };
 
 struct image_arguments {
-    int32_t side;
+    int32_t channels, height, width;
 };
 
-struct loss_arguments {
-    uint32_t classes;
-    float smoothing;
+/* The two kinds of struct link. */
+struct tap_link {
+    uint32_t tap, input, output;
 };
 
-/* A window's way along the rows, or the columns. */
-struct axis {
-    int32_t inputs, outputs, taps, stride, padding;
+struct weighted_link {
+    float weight;
+    uint32_t input, output;
 };
 
+struct combine_arguments {
+    uint32_t inner;
+    uint32_t from, to; /* Offsets. */
+    uint32_t sources, targets;
+    int32_t is_backward, add;
+    int32_t is_partial; /* A target without links is left as it is. */
+};
+
+/* Going backward, the targets are the inputs. */
 struct window_arguments {
-    struct axis down, across;
-    int32_t channels;
-    uint32_t weight, bias;
-    uint32_t rows, chunks; /* Of the output, for a sum over the batch. */
-    float least;           /* A maximum's starting value: 0 makes it a ReLU too. */
-    int32_t add;
+    uint32_t inputs, outputs, taps, channels;
+    uint32_t weight;
+    uint32_t images, chunks; /* For a sum over the batch. */
+    float least;             /* A maximum's starting value: 0 makes it a ReLU too. */
+    int32_t is_backward, add;
+};
+
+struct curve_arguments {
+    int32_t function;
+    float alpha, beta;
 };
 
 struct column_arguments {
@@ -53,9 +62,10 @@ struct column_arguments {
 struct norm_arguments {
     uint32_t sets, rows, chunks, channels, width;
     uint32_t weight, bias, running_mean, running_variance;
-    int32_t activation, add_to_side;
-    int32_t is_measured; /* Else the statistics are the running ones. */
-    float epsilon, momentum;
+    struct curve_arguments curve;
+    int32_t add, add_to_side;
+    int32_t is_measured; /* Else the statistics are the running ones, or there are none. */
+    float epsilon, momentum, scale, shift;
 };
 
 struct norm_sums {
@@ -69,7 +79,9 @@ struct norm_statistics {
 
 struct map_arguments {
     uint32_t positions, channels;
-    int32_t activation, add, add_to_side;
+    struct curve_arguments curve;
+    uint32_t weight;
+    int32_t add, add_to_side;
 };
 
 struct dropout_arguments {
@@ -77,7 +89,7 @@ struct dropout_arguments {
     uint32_t images, positions, channels, block;
     uint32_t threshold;
     float kept;
-    int32_t whole_images, add;
+    int32_t per_position, per_channel, add;
 };
 
 struct update_arguments {
@@ -99,6 +111,7 @@ struct muon_arguments {
     uint32_t first, side;
     float of_identity, of_matrix, of_square;
     float norm, epsilon, gain;
+    int32_t only_shrinks;
 };
 
 enum { TILE_ROWS = 8, TILE_COLUMNS = 16 };

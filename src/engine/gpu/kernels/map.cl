@@ -11,9 +11,24 @@ FUNCTION float normal_below(float z)
     return 0.5F * erfcf(-0.707106781F * z);
 }
 
-FUNCTION float activated(float z, int32_t activation)
+FUNCTION float clamped(float z, float least, float most)
 {
-    switch (activation) {
+    return z < least ? least : z > most ? most : z;
+}
+
+FUNCTION float softplus(float z)
+{
+    return z > 20 ? z : log1pf(expf(z));
+}
+
+FUNCTION float gelu_gate(float z)
+{
+    return sigmoid(z * (1.595769122F + 0.071354816F * z * z));
+}
+
+FUNCTION float activated(float z, struct curve_arguments curve)
+{
+    switch (curve.function) {
     case RELU:
         return z < 0 ? 0 : z;
     case SILU:
@@ -24,14 +39,41 @@ FUNCTION float activated(float z, int32_t activation)
         return z * normal_below(z);
     case TANH:
         return tanhf(z);
+    case LEAKY_RELU:
+    case PRELU:
+        return z > 0 ? z : z * curve.alpha;
+    case CLAMP:
+        return clamped(z, curve.alpha, curve.beta);
+    case HARDSWISH:
+        return z * clamped(z / 6 + 0.5F, 0, 1);
+    case ELU:
+        return z > 0 ? z : curve.alpha * (expf(z) - 1);
+    case HARDSIGMOID:
+        return clamped(z / 6 + 0.5F, 0, 1);
+    case MISH:
+        return z * tanhf(softplus(z));
+    case GELU_TANH:
+        return z * gelu_gate(z);
+    case SOFTPLUS:
+        return softplus(z);
+    case ABSOLUTE:
+        return z < 0 ? -z : z;
+    case EXPONENTIAL:
+        return expf(z);
+    case LOGARITHM:
+        return logf(z);
+    case SQUARE_ROOT:
+        return sqrtf(z);
+    case RECIPROCAL:
+        return 1 / z;
     default:
         return z;
     }
 }
 
-FUNCTION float slope_at(float z, int32_t activation)
+FUNCTION float slope_at(float z, struct curve_arguments curve)
 {
-    switch (activation) {
+    switch (curve.function) {
     case RELU:
         return z > 0 ? 1 : 0;
     case SILU:
@@ -42,28 +84,66 @@ FUNCTION float slope_at(float z, int32_t activation)
         return normal_below(z) + z * 0.398942280F * expf(-0.5F * z * z);
     case TANH:
         return 1 - tanhf(z) * tanhf(z);
+    case LEAKY_RELU:
+    case PRELU:
+        return z > 0 ? 1 : curve.alpha;
+    case CLAMP:
+        return z > curve.alpha && z < curve.beta ? 1 : 0;
+    case HARDSWISH:
+        return z <= -3 ? 0 : z < 3 ? z / 3 + 0.5F : 1;
+    case ELU:
+        return z > 0 ? 1 : curve.alpha * expf(z);
+    case HARDSIGMOID:
+        return z > -3 && z < 3 ? 1.0F / 6 : 0;
+    case MISH:
+        return tanhf(softplus(z)) + z * sigmoid(z) * (1 - tanhf(softplus(z)) * tanhf(softplus(z)));
+    case GELU_TANH:
+        return gelu_gate(z) * (1 + z * (1 - gelu_gate(z)) * (1.595769122F + 0.214064449F * z * z));
+    case SOFTPLUS:
+        return sigmoid(z);
+    case ABSOLUTE:
+        return z > 0 ? 1 : z < 0 ? -1 : 0;
+    case EXPONENTIAL:
+        return expf(z);
+    case LOGARITHM:
+        return 1 / z;
+    case SQUARE_ROOT:
+        return 0.5F / sqrtf(z);
+    case RECIPROCAL:
+        return -1 / (z * z);
     default:
         return 1;
     }
 }
 
-KERNEL activate(uint32_t count, struct map_arguments a, GLOBAL const float *x,
-                GLOBAL const float *side, GLOBAL float *y)
+FUNCTION struct curve_arguments curve_at(struct map_arguments a, GLOBAL const float *parameters,
+                                         uint32_t index)
+{
+    if (a.weight != ABSENT)
+        a.curve.alpha = parameters[a.weight + index % a.channels];
+    return a.curve;
+}
+
+KERNEL activate(uint32_t count, struct map_arguments a, GLOBAL const float *parameters,
+                GLOBAL const float *x, GLOBAL const float *side, GLOBAL float *y)
 {
     const uint32_t i = THREAD;
     if (i < count)
-        y[i] = activated(x[i] + (side ? side[i] : 0), a.activation);
+        y[i] = activated(x[i] + (side ? side[i] : 0), curve_at(a, parameters, i));
 }
 
-/* dx may be dside. */
-KERNEL activate_backward(uint32_t count, struct map_arguments a, GLOBAL const float *x,
-                         GLOBAL const float *side, GLOBAL const float *dy, GLOBAL float *dx,
-                         GLOBAL float *dside)
+/* dx may be dside. With a weight, dy becomes each value's part in that one's gradient. */
+KERNEL activate_backward(uint32_t count, struct map_arguments a, GLOBAL const float *parameters,
+                         GLOBAL const float *x, GLOBAL const float *side, GLOBAL float *dy,
+                         GLOBAL float *dx, GLOBAL float *dside)
 {
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    const float dz = dy[i] * slope_at(x[i] + (side ? side[i] : 0), a.activation);
+    const float z = x[i] + (side ? side[i] : 0),
+                dz = dy[i] * slope_at(z, curve_at(a, parameters, i));
+    if (a.weight != ABSENT)
+        dy[i] *= z > 0 ? 0 : z;
     if (dside)
         store_or_add(dside + i, dz, a.add_to_side);
     if (dx)
@@ -79,7 +159,7 @@ KERNEL gate(uint32_t count, struct map_arguments a, GLOBAL const float *x,
         y[i] = x[i] * gates[i / (a.positions * a.channels) * a.channels + i % a.channels];
 }
 
-/* A thread for each gate. */
+/* A thread for each gate. dx may be dgates. */
 KERNEL gate_backward(uint32_t count, struct map_arguments a, GLOBAL const float *x,
                      GLOBAL const float *gates, GLOBAL const float *dy, GLOBAL float *dx,
                      GLOBAL float *dgates)
@@ -87,15 +167,15 @@ KERNEL gate_backward(uint32_t count, struct map_arguments a, GLOBAL const float 
     const uint32_t i = THREAD;
     if (i >= count)
         return;
+    const uint32_t first = i / a.channels * a.positions * a.channels + i % a.channels,
+                   end = first + a.positions * a.channels;
     float sum = 0;
-    for (uint32_t position = 0; position < a.positions; position++) {
-        const uint32_t at = (i / a.channels * a.positions + position) * a.channels + i % a.channels;
+    for (uint32_t at = first; at < end; at += a.channels)
         sum += dy[at] * x[at];
-        if (dx)
-            store_or_add(dx + at, dy[at] * gates[i], a.add);
-    }
     if (dgates)
         store_or_add(dgates + i, sum, a.add_to_side);
+    for (uint32_t at = first; dx && at < end; at += a.channels)
+        store_or_add(dx + at, dy[at] * gates[i], a.add);
 }
 
 /* What random_bits() gives after so many draws. */
@@ -114,11 +194,12 @@ KERNEL dropout(uint32_t count, struct dropout_arguments a, GLOBAL const struct p
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    const struct site at = site_of(i, 1, a.positions, a.channels);
-    const uint64_t slab = (uint64_t)(at.channel / a.block) * a.positions + at.column,
-                   draw = a.whole_images
-                              ? (uint64_t)at.image
-                              : (slab * a.images + at.image) * a.block + at.channel % a.block;
+    const struct site at = site_of(i, a.positions, a.channels);
+    const uint64_t block = at.channel / a.block,
+                   slab = a.per_position ? block * a.positions + at.position : block,
+                   draw = a.per_channel
+                              ? (slab * a.images + at.image) * a.block + at.channel % a.block
+                              : (uint64_t)at.image;
     const float factor = random_at(picks->random, a.skipped + draw) < a.threshold ? 0 : a.kept;
     store_or_add(to + i, from[i] * factor, a.add);
 }

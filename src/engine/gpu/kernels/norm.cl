@@ -1,7 +1,13 @@
-/* Batch norm and group norm, with the residual sum and the activation that follow.
+/* Batch norm, group norm and affine maps, with the residual sum and the activation that follow.
  *
  * x[set][row][channel]. Batch norm has one set and groups of one channel; group norm has a set for
  * each image. sums[set][chunk][channel] lead to statistics[set][group]. */
+
+FUNCTION float value_or(GLOBAL const float *parameters, uint32_t offset, uint32_t channel,
+                        float otherwise)
+{
+    return offset == ABSENT ? otherwise : parameters[offset + channel];
+}
 
 /* Measuring from one of a group's values keeps a large mean from drowning the variance. */
 FUNCTION float pivot_of(struct norm_arguments a, GLOBAL const float *x, uint32_t set,
@@ -89,8 +95,10 @@ KERNEL norm_recall(uint32_t count, struct norm_arguments a, GLOBAL const float *
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    statistics[i].mean = parameters[a.running_mean + i];
-    statistics[i].inverse_deviation = 1 / sqrtf(parameters[a.running_variance + i] + a.epsilon);
+    statistics[i].mean = value_or(parameters, a.running_mean, i, 0);
+    statistics[i].inverse_deviation =
+        a.running_variance == ABSENT ? a.scale
+                                     : 1 / sqrtf(parameters[a.running_variance + i] + a.epsilon);
 }
 
 FUNCTION float standardized(float x, GLOBAL const struct norm_statistics *group)
@@ -101,7 +109,8 @@ FUNCTION float standardized(float x, GLOBAL const struct norm_statistics *group)
 FUNCTION float rescaled(struct norm_arguments a, GLOBAL const float *parameters, uint32_t channel,
                         float standard)
 {
-    return standard * parameters[a.weight + channel] + parameters[a.bias + channel];
+    return standard * value_or(parameters, a.weight, channel, 1) +
+           value_or(parameters, a.bias, channel, 0) + a.shift;
 }
 
 KERNEL norm_apply(uint32_t count, struct norm_arguments a, GLOBAL const float *parameters,
@@ -113,8 +122,7 @@ KERNEL norm_apply(uint32_t count, struct norm_arguments a, GLOBAL const float *p
         return;
     const float standard =
         standardized(x[i], statistics + group_of(a, i / (a.rows * a.channels), channel));
-    y[i] =
-        activated(rescaled(a, parameters, channel, standard) + (side ? side[i] : 0), a.activation);
+    y[i] = activated(rescaled(a, parameters, channel, standard) + (side ? side[i] : 0), a.curve);
 }
 
 /* A thread for each of the sums. It multiplies dy by the activation's slope on its way. */
@@ -130,7 +138,7 @@ KERNEL norm_differentiate(uint32_t count, struct norm_arguments a, GLOBAL const 
         const uint32_t at = (set * a.rows + row) * a.channels + channel;
         const float standard = standardized(x[at], statistics + group_of(a, set, channel)),
                     z = rescaled(a, parameters, channel, standard) + (side ? side[at] : 0),
-                    dz = dy[at] * slope_at(z, a.activation);
+                    dz = dy[at] * slope_at(z, a.curve);
         dy[at] = dz;
         sum.plain += dz;
         sum.weighted += dz * standard;
@@ -146,11 +154,13 @@ KERNEL norm_gather(uint32_t count, struct norm_arguments a, GLOBAL const float *
     const uint32_t i = THREAD;
     if (i < a.channels) {
         const struct norm_sums total = channel_total(a, sums, 0, a.sets, i);
-        gradients[a.weight + i] = total.weighted;
-        gradients[a.bias + i] = total.plain;
+        if (a.weight != ABSENT)
+            gradients[a.weight + i] = total.weighted;
+        if (a.bias != ABSENT)
+            gradients[a.bias + i] = total.plain;
     } else if (i < count) {
         statistics[i - a.channels].slopes =
-            group_means(a, sums, i - a.channels, parameters + a.weight);
+            group_means(a, sums, i - a.channels, a.weight == ABSENT ? 0 : parameters + a.weight);
     }
 }
 
@@ -170,5 +180,8 @@ KERNEL norm_backward(uint32_t count, struct norm_arguments a, GLOBAL const float
     if (dside)
         store_or_add(dside + i, dz[i], a.add_to_side);
     if (dx)
-        dx[i] = (dz[i] * parameters[a.weight + channel] - correction) * group->inverse_deviation;
+        store_or_add(dx + i,
+                     (dz[i] * value_or(parameters, a.weight, channel, 1) - correction) *
+                         group->inverse_deviation,
+                     a.add);
 }

@@ -15,6 +15,7 @@ typedef ulong uint64_t;
 #define THREAD ((uint32_t)get_global_id(0))
 #define erfcf erfc
 #define expf exp
+#define log1pf log1p
 #define logf log
 #define sqrtf sqrt
 #define tanhf tanh

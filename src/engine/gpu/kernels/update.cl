@@ -47,8 +47,10 @@ KERNEL muon_rescale(uint32_t count, struct muon_arguments a, GLOBAL const float 
                     GLOBAL float *x)
 {
     const uint32_t i = THREAD;
-    if (i<count && * squares> 0)
-        x[a.first + i] *= a.norm / (sqrtf(*squares) + a.epsilon);
+    if (i >= count || squares[0] == 0)
+        return;
+    const float factor = a.norm / (sqrtf(squares[0]) + a.epsilon);
+    x[a.first + i] *= a.only_shrinks && factor > 1 ? 1 : factor;
 }
 
 /* Turns the square of a matrix into a polynomial of it. */

@@ -1,87 +1,26 @@
-/* Kernels that slide a window. Going forward there is a thread for each output value, and going
- * backward for each input value, which gathers from the windows that cover it. */
+/* Kernels that follow links. There is a thread for each value that they make: going forward it
+ * walks the links of its output, and going backward those of its input. */
 
 struct site {
-    int32_t image, row, column, channel;
+    uint32_t image, position, channel;
 };
 
-FUNCTION struct site site_of(uint32_t index, uint32_t height, uint32_t width, uint32_t channels)
+FUNCTION struct site site_of(uint32_t index, uint32_t positions, uint32_t channels)
 {
-    const uint32_t position = index / channels, line = position / width;
-    const struct site site = {(int32_t)(line / height), (int32_t)(line % height),
-                              (int32_t)(position % width), (int32_t)(index % channels)};
+    const struct site site = {index / channels / positions, index / channels % positions,
+                              index % channels};
     return site;
 }
 
-FUNCTION struct site output_site(struct window_arguments a, uint32_t index)
+/* Of the same image and channel, at one of so many positions. */
+FUNCTION uint32_t index_at(struct site site, uint32_t position, uint32_t positions,
+                           uint32_t channels)
 {
-    return site_of(index, a.down.outputs, a.across.outputs, a.channels);
+    return (site.image * positions + position) * channels + site.channel;
 }
 
-FUNCTION struct site input_site(struct window_arguments a, uint32_t index)
-{
-    return site_of(index, a.down.inputs, a.across.inputs, a.channels);
-}
-
-/* The index of the input value under an output's tap, or -1 in the padding. */
-FUNCTION int32_t source_of(struct window_arguments a, struct site output, int32_t down,
-                           int32_t across)
-{
-    const int32_t row = output.row * a.down.stride + down - a.down.padding,
-                  column = output.column * a.across.stride + across - a.across.padding;
-    if (row < 0 || row >= a.down.inputs || column < 0 || column >= a.across.inputs)
-        return -1;
-    return ((output.image * a.down.inputs + row) * a.across.inputs + column) * a.channels +
-           output.channel;
-}
-
-#define FOR_EACH_TAP(a)                                           \
-    for (int32_t down = 0, tap = 0; down < (a).down.taps; down++) \
-        for (int32_t across = 0; across < (a).across.taps; across++, tap++)
-
-/* The outputs along an axis that read one input. */
-struct readers {
-    int32_t first, end;
-};
-
-FUNCTION struct readers readers_of(struct axis axis, int32_t input)
-{
-    const int32_t before = input + axis.padding - axis.taps,
-                  end = (input + axis.padding) / axis.stride + 1;
-    const struct readers readers = {before < 0 ? 0 : before / axis.stride + 1,
-                                    end < axis.outputs ? end : axis.outputs};
-    return readers;
-}
-
-/* What an input value gathers from each window that covers it. */
-enum gathering { FROM_PATCHES, FROM_WINNERS, FROM_AVERAGES, FROM_DEPTHWISE };
-
-FUNCTION float gather(enum gathering kind, struct window_arguments a, uint32_t index,
-                      GLOBAL const float *dy, GLOBAL const uint8_t *choices,
-                      GLOBAL const float *weights)
-{
-    const struct site x = input_site(a, index);
-    const struct readers rows = readers_of(a.down, x.row), columns = readers_of(a.across, x.column);
-    const int32_t taps = a.down.taps * a.across.taps;
-    float sum = 0;
-    for (int32_t row = rows.first; row < rows.end; row++) {
-        for (int32_t column = columns.first; column < columns.end; column++) {
-            const int32_t tap = (x.row + a.down.padding - row * a.down.stride) * a.across.taps +
-                                x.column + a.across.padding - column * a.across.stride;
-            const int32_t position = (x.image * a.down.outputs + row) * a.across.outputs + column,
-                          at = position * a.channels + x.channel;
-            if (kind == FROM_PATCHES)
-                sum += dy[(position * taps + tap) * a.channels + x.channel];
-            else if (kind == FROM_WINNERS)
-                sum += choices[at] == tap ? dy[at] : 0;
-            else if (kind == FROM_AVERAGES)
-                sum += dy[at] / (float)taps;
-            else
-                sum += dy[at] * weights[tap * a.channels + x.channel];
-        }
-    }
-    return sum;
-}
+#define FOR_EACH_LINK_OF(site) \
+    for (uint32_t k = starts[(site).position]; k < starts[(site).position + 1]; k++)
 
 /* Gradients start as whatever was there before, NaN included, so this reads only to add. */
 FUNCTION void store_or_add(GLOBAL float *to, float value, int32_t add)
@@ -89,119 +28,125 @@ FUNCTION void store_or_add(GLOBAL float *to, float value, int32_t add)
     *to = add ? *to + value : value;
 }
 
-/* patches[image][row][column][tap][channel], which a matrix product turns into a convolution. */
-KERNEL unfold(uint32_t count, struct window_arguments a, GLOBAL const float *x,
-              GLOBAL float *patches)
+KERNEL combine(uint32_t count, struct combine_arguments a, GLOBAL const uint32_t *starts,
+               GLOBAL const struct weighted_link *links, GLOBAL const float *from, GLOBAL float *to)
 {
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    const struct site y = output_site(a, i);
-    patches += (i - y.channel) * a.down.taps * a.across.taps + y.channel;
-    FOR_EACH_TAP (a) {
-        const int32_t at = source_of(a, y, down, across);
-        patches[tap * a.channels] = at < 0 ? 0 : x[at];
-    }
+    const struct site site = site_of(i, a.targets, a.inner);
+    float sum = 0;
+    FOR_EACH_LINK_OF(site)
+    sum += links[k].weight *
+           from[a.from + index_at(site, a.is_backward ? links[k].output : links[k].input, a.sources,
+                                  a.inner)];
+    if (!a.is_partial || starts[site.position] < starts[site.position + 1])
+        store_or_add(to + a.to + i, sum, a.add);
 }
 
-KERNEL fold(uint32_t count, struct window_arguments a, GLOBAL const float *patches,
-            GLOBAL float *dx)
-{
-    const uint32_t i = THREAD;
-    if (i < count)
-        store_or_add(dx + i, gather(FROM_PATCHES, a, i, patches, 0, 0), a.add);
-}
-
-/* Adds a bias first, unless `parameters` is null. A NaN wins. */
-KERNEL max_pool(uint32_t count, struct window_arguments a, GLOBAL const float *parameters,
-                GLOBAL const float *x, GLOBAL float *y, GLOBAL uint8_t *choices)
+/* patches[image][position][tap][channel], which a matrix product turns into a convolution. */
+KERNEL unfold(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+              GLOBAL const struct tap_link *links, GLOBAL const float *x, GLOBAL float *patches)
 {
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    const struct site site = output_site(a, i);
-    const float bias = parameters ? parameters[a.bias + site.channel] : 0;
+    const struct site y = site_of(i, a.outputs, a.channels);
+    const uint32_t end = starts[y.position + 1];
+    patches += (i - y.channel) * a.taps + y.channel;
+    for (uint32_t tap = 0, k = starts[y.position]; tap < a.taps; tap++)
+        patches[tap * a.channels] = k < end && links[k].tap == tap
+                                        ? x[index_at(y, links[k++].input, a.inputs, a.channels)]
+                                        : 0;
+}
+
+KERNEL fold(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+            GLOBAL const struct tap_link *links, GLOBAL const float *patches, GLOBAL float *dx)
+{
+    const uint32_t i = THREAD;
+    if (i >= count)
+        return;
+    const struct site x = site_of(i, a.inputs, a.channels);
+    float sum = 0;
+    FOR_EACH_LINK_OF(x)
+    sum += patches[index_at(x, links[k].output * a.taps + links[k].tap, a.outputs * a.taps,
+                            a.channels)];
+    store_or_add(dx + i, sum, a.add);
+}
+
+/* A NaN wins. */
+KERNEL max_pool(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+                GLOBAL const struct tap_link *links, GLOBAL const float *x, GLOBAL float *y,
+                GLOBAL uint8_t *choices)
+{
+    const uint32_t i = THREAD;
+    if (i >= count)
+        return;
+    const struct site site = site_of(i, a.outputs, a.channels);
     float largest = a.least;
-    int32_t choice = 255; /* No tap has this number. */
-    FOR_EACH_TAP (a) {
-        const int32_t at = source_of(a, site, down, across);
-        if (at >= 0 && (x[at] + bias > largest || isnan(x[at] + bias))) {
-            largest = x[at] + bias;
-            choice = tap;
+    uint32_t choice = 255; /* No tap has this number. */
+    FOR_EACH_LINK_OF(site)
+    {
+        const float value = x[index_at(site, links[k].input, a.inputs, a.channels)];
+        if (value > largest || isnan(value)) {
+            largest = value;
+            choice = links[k].tap;
         }
     }
     y[i] = largest;
     choices[i] = (uint8_t)choice;
 }
 
-KERNEL max_pool_backward(uint32_t count, struct window_arguments a, GLOBAL const float *dy,
+KERNEL max_pool_backward(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+                         GLOBAL const struct tap_link *links, GLOBAL const float *dy,
                          GLOBAL const uint8_t *choices, GLOBAL float *dx)
 {
     const uint32_t i = THREAD;
-    if (i < count)
-        store_or_add(dx + i, gather(FROM_WINNERS, a, i, dy, choices, 0), a.add);
-}
-
-KERNEL average_pool(uint32_t count, struct window_arguments a, GLOBAL const float *x,
-                    GLOBAL float *y)
-{
-    const uint32_t i = THREAD;
     if (i >= count)
         return;
-    const struct site site = output_site(a, i);
+    const struct site x = site_of(i, a.inputs, a.channels);
     float sum = 0;
-    FOR_EACH_TAP (a) {
-        const int32_t at = source_of(a, site, down, across);
-        sum += at < 0 ? 0 : x[at];
+    FOR_EACH_LINK_OF(x)
+    {
+        const uint32_t at = index_at(x, links[k].output, a.outputs, a.channels);
+        sum += choices[at] == links[k].tap ? dy[at] : 0;
     }
-    y[i] = sum / (float)(a.down.taps * a.across.taps);
+    store_or_add(dx + i, sum, a.add);
 }
 
-KERNEL average_pool_backward(uint32_t count, struct window_arguments a, GLOBAL const float *dy,
-                             GLOBAL float *dx)
-{
-    const uint32_t i = THREAD;
-    if (i < count)
-        store_or_add(dx + i, gather(FROM_AVERAGES, a, i, dy, 0, 0), a.add);
-}
-
-KERNEL depthwise(uint32_t count, struct window_arguments a, GLOBAL const float *parameters,
-                 GLOBAL const float *x, GLOBAL float *y)
+/* For both passes. */
+KERNEL depthwise(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+                 GLOBAL const struct tap_link *links, GLOBAL const float *parameters,
+                 GLOBAL const float *from, GLOBAL float *to)
 {
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    const struct site site = output_site(a, i);
+    const struct site site = site_of(i, a.is_backward ? a.inputs : a.outputs, a.channels);
     float sum = 0;
-    FOR_EACH_TAP (a) {
-        const int32_t at = source_of(a, site, down, across);
-        sum += at < 0 ? 0 : x[at] * parameters[a.weight + tap * a.channels + site.channel];
-    }
-    y[i] = sum;
+    FOR_EACH_LINK_OF(site)
+    sum += from[a.is_backward ? index_at(site, links[k].output, a.outputs, a.channels)
+                              : index_at(site, links[k].input, a.inputs, a.channels)] *
+           parameters[a.weight + links[k].tap * a.channels + site.channel];
+    store_or_add(to + i, sum, a.is_backward && a.add);
 }
 
-KERNEL depthwise_backward(uint32_t count, struct window_arguments a, GLOBAL const float *parameters,
-                          GLOBAL const float *dy, GLOBAL float *dx)
-{
-    const uint32_t i = THREAD;
-    if (i < count)
-        store_or_add(dx + i, gather(FROM_DEPTHWISE, a, i, dy, 0, parameters + a.weight), a.add);
-}
-
-/* A thread for each of sums[chunk][tap][channel]. */
-KERNEL depthwise_weight_sums(uint32_t count, struct window_arguments a, GLOBAL const float *x,
-                             GLOBAL const float *dy, GLOBAL float *sums)
+/* A thread for each of sums[chunk][tap][channel]. The links are grouped by tap. */
+KERNEL depthwise_weight_sums(uint32_t count, struct window_arguments a,
+                             GLOBAL const uint32_t *starts, GLOBAL const struct tap_link *links,
+                             GLOBAL const float *x, GLOBAL const float *dy, GLOBAL float *sums)
 {
     const uint32_t i = THREAD;
     if (i >= count)
         return;
-    /* The window's taps take the place of an image's positions. */
-    const struct site tap = site_of(i, a.down.taps, a.across.taps, a.channels);
+    struct site site = site_of(i, a.taps, a.channels);
+    const uint32_t first = starts[site.position], length = starts[site.position + 1] - first;
     float sum = 0;
-    for (uint32_t row = tap.image; row < a.rows; row += a.chunks) {
-        const uint32_t output = row * a.channels + tap.channel;
-        const int32_t at = source_of(a, output_site(a, output), tap.row, tap.column);
-        sum += at < 0 ? 0 : x[at] * dy[output];
+    for (uint32_t row = site.image; row < a.images * length; row += a.chunks) {
+        const struct tap_link link = links[first + row % length];
+        site.image = row / length;
+        sum += x[index_at(site, link.input, a.inputs, a.channels)] *
+               dy[index_at(site, link.output, a.outputs, a.channels)];
     }
     sums[i] = sum;
 }

@@ -1,32 +1,32 @@
-/* Batch norm and group norm, which differ only in what they take their statistics over. */
+/* Batch norm, group norm and affine maps, which differ only in what they take their statistics
+ * over. */
 #include "engine/gpu/layer.h"
 #include "engine/gpu/sums.h"
 
 static struct norm_arguments norm_of(const struct gpu_layer *layer, size_t images)
 {
-    const struct operation *operation = &layer->graph->operation;
-    const struct value *y = layer->y.shape;
-    struct norm_arguments a = {.channels = (uint32_t)y->channels,
-                               .weight = (uint32_t)layer->parameters[AT_WEIGHT].offset,
-                               .bias = (uint32_t)layer->parameters[AT_BIAS].offset,
-                               .activation = operation->activation,
-                               .add_to_side = layer->graph->add_to_side,
-                               .epsilon = (float)NORM_EPSILON};
-    if (operation->kind == OPERATION_GROUP_NORM) {
-        a.sets = (uint32_t)images;
-        a.rows = (uint32_t)value_positions(y);
-        a.width = (uint32_t)(y->channels / operation->groups);
-        a.is_measured = true;
-    } else {
-        a.sets = a.width = 1;
-        a.rows = (uint32_t)(images * value_positions(y));
-        a.running_mean = (uint32_t)layer->parameters[AT_RUNNING_MEAN].offset;
-        a.running_variance = (uint32_t)layer->parameters[AT_RUNNING_VARIANCE].offset;
-        a.momentum = (float)BATCH_NORM_MOMENTUM;
-        a.is_measured = layer->network->is_training && batch_norm_measures(layer->graph, images);
-    }
-    a.chunks = (uint32_t)chunks_for(a.rows);
-    return a;
+    const struct node *node = layer->node;
+    const bool by_image = node->op == OP_GROUP_NORM;
+    const size_t rows = shape_positions(node->shape) * (by_image ? 1 : images);
+    return (struct norm_arguments){
+        .sets = by_image ? (uint32_t)images : 1,
+        .rows = (uint32_t)rows,
+        .chunks = (uint32_t)chunks_for(rows),
+        .channels = (uint32_t)node->shape.channels,
+        .width = by_image ? (uint32_t)(node->shape.channels / node->groups) : 1,
+        .weight = offset_of(layer, AT_WEIGHT),
+        .bias = offset_of(layer, AT_BIAS),
+        .running_mean = offset_of(layer, AT_MEAN),
+        .running_variance = offset_of(layer, AT_VARIANCE),
+        .curve = curve_of(layer),
+        .add = adds_to(layer, 0),
+        .add_to_side = adds_to(layer, 1),
+        .is_measured = by_image || batch_norm_measures(node, images, layer->network->is_training),
+        .epsilon = (float)node->epsilon,
+        .momentum = node->tensors[AT_MEAN] ? (float)node->momentum : 0,
+        .scale = (float)node->scale,
+        .shift = (float)node->shift,
+    };
 }
 
 static size_t group_total(struct norm_arguments a)
@@ -39,12 +39,20 @@ static size_t sum_total(struct norm_arguments a)
     return (size_t)a.sets * a.chunks * a.channels;
 }
 
-static void plan(struct gpu_layer *layer)
+static bool plan(struct gpu_layer *layer, struct error *err)
 {
+    const struct node *node = layer->node;
+    if (node->tensors[AT_MEAN] &&
+        (node->op == OP_GROUP_NORM || (node->momentum < 0 && !node->frozen)))
+        return fail_usage(err, "the GPU engine has no %s, which %s is; set device_name: cpu",
+                          node->op == OP_GROUP_NORM ? "instance norm with running statistics"
+                                                    : "batch norm without a momentum",
+                          node->name.text);
     const struct gpu_network *network = layer->network;
     const struct norm_arguments a = norm_of(layer, network->capacity);
     device_grow(network->device, layer->saved, group_total(a), sizeof(struct norm_statistics));
     device_grow(network->device, network->sums, sum_total(a), sizeof(struct norm_sums));
+    return true;
 }
 
 static void forward(struct gpu_layer *layer)

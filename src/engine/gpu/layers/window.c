@@ -1,213 +1,171 @@
-/* Layers that slide a window: convolutions, linear layers and pooling.
+/* Layers that slide a window: convolutions, linear layers and max pooling.
  *
  * A convolution unfolds its input into a row for each window, and multiplies that by the weights.
  * Going backward it unfolds again, which costs less than keeping every layer's patches. */
 #include <math.h>
 
-#include "engine/gpu/layer.h"
 #include "engine/gpu/sums.h"
 
-static struct axis axis_of(size_t inputs, size_t taps, struct window window)
+static struct window_arguments window_of(const struct gpu_layer *layer, bool is_backward)
 {
-    const size_t outputs = (inputs + 2 * window.padding - taps) / window.stride + 1;
-    return (struct axis){(int32_t)inputs, (int32_t)outputs, (int32_t)taps, (int32_t)window.stride,
-                         (int32_t)window.padding};
+    const size_t images = layer->network->batch;
+    return (struct window_arguments){
+        (uint32_t)layer->links->inputs,
+        (uint32_t)layer->links->outputs,
+        layer->tensors[AT_WEIGHT] ? (uint32_t)layer->tensors[AT_WEIGHT]->live_taps : 0,
+        (uint32_t)layer->x.node->shape.channels,
+        offset_of(layer, AT_WEIGHT),
+        (uint32_t)images,
+        (uint32_t)chunks_for(images * layer->links->outputs),
+        layer->node->curve.function == RELU ? 0 : -INFINITY,
+        is_backward,
+        adds_to(layer, 0),
+    };
 }
 
-static struct window_arguments slide(const struct value *x, struct window window, size_t images)
+/* Numbers the live taps in turn, as the weights have them. */
+static void skip_dead_taps(struct links *links, const struct placement *weight)
 {
-    struct window_arguments a = {axis_of(x->height, window.height, window),
-                                 axis_of(x->width, window.width, window), (int32_t)x->channels};
-    a.rows = (uint32_t)(images * (size_t)a.down.outputs * (size_t)a.across.outputs);
-    a.chunks = (uint32_t)chunks_for(a.rows);
-    return a;
+    const struct parameter *parameter = weight->parameter;
+    if (!parameter->dead_taps || weight->live_taps == parameter->taps)
+        return;
+    const size_t count = links->by_tap.starts[parameter->taps];
+    for (size_t i = 0; i < count; i++) {
+        links->by_output.items[i].tap =
+            (uint32_t)tap_rank(parameter, links->by_output.items[i].tap);
+        links->by_input.items[i].tap = (uint32_t)tap_rank(parameter, links->by_input.items[i].tap);
+    }
+    for (size_t tap = 0; tap < parameter->taps; tap++)
+        if (!parameter->dead_taps[tap])
+            links->by_tap.starts[tap_rank(parameter, tap) + 1] = links->by_tap.starts[tap + 1];
 }
 
-static struct window_arguments pooling_of(const struct gpu_layer *layer)
+static bool plan_links(struct gpu_layer *layer, struct links *links, struct error *err)
 {
-    const struct operation *operation = &layer->graph->operation;
-    struct window_arguments a = slide(layer->x.shape, operation->window, layer->network->batch);
-    a.least = operation->activation == RELU ? 0 : -INFINITY;
-    a.add = layer->graph->add_to_input;
-    return a;
+    if (!links_create(links, layer->node, &layer->network->weights->graph->allocations, err))
+        return false;
+    if (layer->tensors[AT_WEIGHT])
+        skip_dead_taps(links, layer->tensors[AT_WEIGHT]);
+    *layer->links =
+        gpu_links_plan(layer->network->device, links, shape_positions(layer->x.node->shape),
+                       shape_positions(layer->node->shape));
+    return true;
 }
 
-static void plan_choices(struct gpu_layer *layer)
+static bool max_pool_plan(struct gpu_layer *layer, struct error *err)
 {
     device_grow(layer->network->device, layer->saved,
-                value_count(layer->y.shape, layer->network->capacity), 1);
+                size_product(shape_elements(layer->node->shape), layer->network->capacity), 1);
+    return plan_links(layer, &(struct links){0}, err);
 }
 
 static void max_pool_forward(struct gpu_layer *layer)
 {
-    LAUNCH(layer->network->device, max_pool, count_of(layer, layer->y), pooling_of(layer), NULL,
-           layer->x.data, layer->y.data, layer->saved);
+    const struct gpu_groups links = layer->links->by_output;
+    LAUNCH(layer->network->device, max_pool, count_of(layer, layer->y), window_of(layer, false),
+           links.starts, links.items, layer->x.data, layer->y.data, layer->saved);
 }
 
 static void max_pool_backward(struct gpu_layer *layer)
 {
-    LAUNCH(layer->network->device, max_pool_backward, count_of(layer, layer->x), pooling_of(layer),
-           layer->y.gradient, layer->saved, layer->x.gradient);
+    const struct gpu_groups links = layer->links->by_input;
+    LAUNCH(layer->network->device, max_pool_backward, count_of(layer, layer->x),
+           window_of(layer, true), links.starts, links.items, layer->y.gradient, layer->saved,
+           layer->x.gradient);
 }
 
-const struct gpu_layer_type gpu_max_pool = {plan_choices, max_pool_forward, max_pool_backward};
+const struct gpu_layer_type gpu_max_pool = {max_pool_plan, max_pool_forward, max_pool_backward};
 
-static void average_pool_forward(struct gpu_layer *layer)
+static size_t rows_of(const struct gpu_layer *layer)
 {
-    LAUNCH(layer->network->device, average_pool, count_of(layer, layer->y), pooling_of(layer),
-           layer->x.data, layer->y.data);
+    return layer->network->batch * layer->links->outputs;
 }
 
-static void average_pool_backward(struct gpu_layer *layer)
+static const struct buffer *unfolded(const struct gpu_layer *layer)
 {
-    LAUNCH(layer->network->device, average_pool_backward, count_of(layer, layer->x),
-           pooling_of(layer), layer->y.gradient, layer->x.gradient);
-}
-
-const struct gpu_layer_type gpu_average_pool = {NULL, average_pool_forward, average_pool_backward};
-
-static void keep_taps(struct axis *axis, struct tap_range live)
-{
-    axis->taps = (int32_t)(live.end - live.first);
-    axis->padding -= (int32_t)live.first;
-}
-
-/* Without its dead taps. */
-static struct window_arguments convolution_of(const struct gpu_layer *layer, size_t images)
-{
-    const struct placement *weight = &layer->parameters[AT_WEIGHT];
-    struct window_arguments a = slide(layer->x.shape, layer->graph->operation.window, images);
-    keep_taps(&a.down, weight->down);
-    keep_taps(&a.across, weight->across);
-    a.weight = (uint32_t)weight->offset;
-    a.add = layer->graph->add_to_input;
-    return a;
-}
-
-/* Whether the windows hold each input once and in order, so that the input is its own patches. */
-static bool needs_no_unfolding(struct window_arguments a)
-{
-    const bool is_whole = a.down.taps == a.down.inputs && a.across.taps == a.across.inputs &&
-                          a.down.outputs == 1 && a.across.outputs == 1,
-               is_pointwise = a.down.taps == 1 && a.across.taps == 1 && a.down.stride == 1 &&
-                              a.down.outputs == a.down.inputs &&
-                              a.across.outputs == a.across.inputs;
-    return a.down.padding == 0 && a.across.padding == 0 && (is_whole || is_pointwise);
-}
-
-static const struct buffer *unfolded(const struct gpu_layer *layer, struct window_arguments a)
-{
-    if (needs_no_unfolding(a))
+    const struct gpu_groups links = layer->links->by_output;
+    const struct window_arguments a = window_of(layer, false);
+    if (layer->is_own_patches)
         return layer->x.data;
-    LAUNCH(layer->network->device, unfold, a.rows * a.channels, a, layer->x.data,
-           layer->network->patches);
+    LAUNCH(layer->network->device, unfold, rows_of(layer) * a.channels, a, links.starts,
+           links.items, layer->x.data, layer->network->patches);
     return layer->network->patches;
-}
-
-/* The pooling that a convolution has taken in. It adds the bias too. */
-static struct window_arguments fused_pooling_of(const struct gpu_layer *layer,
-                                                struct window_arguments a)
-{
-    const struct operation *operation = &layer->graph->operation;
-    const struct value unpooled = {layer->y.shape->channels, (size_t)a.down.outputs,
-                                   (size_t)a.across.outputs};
-    struct window_arguments pooling =
-        slide(&unpooled, (struct window){2, 2, 2, 0}, layer->network->batch);
-    pooling.least = operation->activation == RELU ? 0 : -INFINITY;
-    pooling.bias = operation->biased ? (uint32_t)layer->parameters[AT_BIAS].offset : 0;
-    return pooling;
 }
 
 static void add_bias(const struct gpu_layer *layer)
 {
-    if (layer->graph->operation.biased)
-        LAUNCH(layer->network->device, add_bias, count_of(layer, layer->y),
-               ((struct column_arguments){.columns = (uint32_t)layer->y.shape->channels,
-                                          .from = (uint32_t)layer->parameters[AT_BIAS].offset}),
+    const struct column_arguments a = {.columns = (uint32_t)layer->node->shape.channels,
+                                       .from = offset_of(layer, AT_BIAS)};
+    if (layer->tensors[AT_BIAS])
+        LAUNCH(layer->network->device, add_bias, count_of(layer, layer->y), a,
                layer->network->parameters.values, layer->y.data);
 }
 
-static void sum_bias_gradient(const struct gpu_layer *layer, size_t rows, const struct buffer *dy)
+static bool convolution_plan(struct gpu_layer *layer, struct error *err)
 {
     const struct gpu_network *network = layer->network;
-    if (layer->graph->operation.biased)
-        sum_columns(network->device,
-                    (struct column_arguments){(uint32_t)rows, (uint32_t)layer->y.shape->channels,
-                                              .to = (uint32_t)layer->parameters[AT_BIAS].offset},
-                    dy, network->sums, network->parameters.gradients);
-}
-
-static void convolution_plan(struct gpu_layer *layer)
-{
-    const struct gpu_network *network = layer->network;
-    const struct window_arguments one = convolution_of(layer, 1);
-    const size_t rows = one.rows * network->capacity, outputs = layer->y.shape->channels;
-    if (!needs_no_unfolding(one))
+    const struct placement *weight = layer->tensors[AT_WEIGHT];
+    struct links links;
+    if (!plan_links(layer, &links, err))
+        return false;
+    const size_t inputs = layer->links->inputs, outputs = layer->links->outputs;
+    layer->is_own_patches =
+        outputs * weight->live_taps == inputs && links.by_output.starts[outputs] == inputs;
+    for (size_t i = 0; layer->is_own_patches && i < inputs; i++)
+        layer->is_own_patches = links.by_output.items[i].input == i;
+    if (!layer->is_own_patches)
         device_grow(network->device, network->patches,
-                    size_product(rows, layer->parameters[AT_WEIGHT].live_rows), sizeof(float));
-    device_grow(network->device, network->sums, chunks_for(rows) * outputs, sizeof(float));
-    if (layer->graph->operation.pooled) {
-        device_grow(network->device, network->unpooled, rows * outputs, sizeof(float));
-        plan_choices(layer);
-    }
+                    size_product(outputs * network->capacity, weight->live_rows), sizeof(float));
+    return plan_sums(layer, err);
 }
 
 static void convolution_forward(struct gpu_layer *layer)
 {
     const struct gpu_network *network = layer->network;
-    const struct operation *operation = &layer->graph->operation;
-    const struct window_arguments a = convolution_of(layer, network->batch);
-    const struct buffer *weights = network->parameters.values;
+    const struct placement *weight = layer->tensors[AT_WEIGHT];
     device_multiply(network->device,
-                    (struct matrix_product){a.rows,
-                                            layer->y.shape->channels,
-                                            layer->parameters[AT_WEIGHT].live_rows,
-                                            {unfolded(layer, a)},
-                                            {weights, a.weight},
-                                            {operation->pooled ? network->unpooled : layer->y.data},
+                    (struct matrix_product){rows_of(layer),
+                                            layer->node->shape.channels,
+                                            weight->live_rows,
+                                            {unfolded(layer)},
+                                            {network->parameters.values, weight->offset},
+                                            {layer->y.data},
                                             .rough = network->rough});
-    if (operation->pooled)
-        LAUNCH(network->device, max_pool, count_of(layer, layer->y), fused_pooling_of(layer, a),
-               operation->biased ? weights : NULL, network->unpooled, layer->y.data, layer->saved);
-    else
-        add_bias(layer);
+    add_bias(layer);
 }
 
 static void convolution_backward(struct gpu_layer *layer)
 {
     const struct gpu_network *network = layer->network;
-    const struct window_arguments a = convolution_of(layer, network->batch);
-    const size_t depth = layer->parameters[AT_WEIGHT].live_rows, outputs = layer->y.shape->channels;
+    const struct placement *weight = layer->tensors[AT_WEIGHT];
+    const size_t rows = rows_of(layer), depth = weight->live_rows,
+                 outputs = layer->node->shape.channels;
     const struct buffer *dy = layer->y.gradient;
-    if (layer->graph->operation.pooled) {
-        LAUNCH(network->device, max_pool_backward, a.rows * outputs, fused_pooling_of(layer, a), dy,
-               layer->saved, network->unpooled);
-        dy = network->unpooled;
-    }
-    sum_bias_gradient(layer, a.rows, dy);
+    sum_gradient(layer, AT_BIAS);
     device_multiply(network->device,
                     (struct matrix_product){depth,
                                             outputs,
-                                            a.rows,
-                                            {unfolded(layer, a), .transposed = true},
+                                            rows,
+                                            {unfolded(layer), .transposed = true},
                                             {dy},
-                                            {network->parameters.gradients, a.weight},
+                                            {network->parameters.gradients, weight->offset},
                                             .rough = network->rough});
     if (!wanted_gradient(layer->x))
         return;
-    const bool is_direct = needs_no_unfolding(a);
-    device_multiply(network->device, (struct matrix_product){
-                                         a.rows,
-                                         depth,
-                                         outputs,
-                                         {dy},
-                                         {network->parameters.values, a.weight, .transposed = true},
-                                         {is_direct ? layer->x.gradient : network->patches},
-                                         is_direct && a.add,
-                                         network->rough});
-    if (!is_direct)
-        LAUNCH(network->device, fold, count_of(layer, layer->x), a, network->patches,
-               layer->x.gradient);
+    device_multiply(
+        network->device,
+        (struct matrix_product){rows,
+                                depth,
+                                outputs,
+                                {dy},
+                                {network->parameters.values, weight->offset, .transposed = true},
+                                {layer->is_own_patches ? layer->x.gradient : network->patches},
+                                layer->is_own_patches && adds_to(layer, 0),
+                                network->rough});
+    const struct gpu_groups links = layer->links->by_input;
+    if (!layer->is_own_patches)
+        LAUNCH(network->device, fold, count_of(layer, layer->x), window_of(layer, true),
+               links.starts, links.items, network->patches, layer->x.gradient);
 }
 
 const struct gpu_layer_type gpu_convolution = {convolution_plan, convolution_forward,
@@ -215,40 +173,49 @@ const struct gpu_layer_type gpu_convolution = {convolution_plan, convolution_for
 
 static size_t depthwise_weights(const struct gpu_layer *layer)
 {
-    return layer->parameters[AT_WEIGHT].live_rows * layer->y.shape->channels;
+    return layer->tensors[AT_WEIGHT]->live_taps * layer->node->shape.channels;
 }
 
-static void depthwise_plan(struct gpu_layer *layer)
+static bool depthwise_plan(struct gpu_layer *layer, struct error *err)
 {
     const struct gpu_network *network = layer->network;
+    struct links links;
+    if (!plan_links(layer, &links, err))
+        return false;
+    layer->links->by_tap =
+        gpu_groups_plan(network->device, links.by_tap, layer->tensors[AT_WEIGHT]->live_taps);
     device_grow(network->device, network->sums,
-                convolution_of(layer, network->capacity).chunks * depthwise_weights(layer),
+                chunks_for(network->capacity * layer->links->outputs) * depthwise_weights(layer),
                 sizeof(float));
+    return true;
 }
 
 static void depthwise_forward(struct gpu_layer *layer)
 {
     const struct gpu_network *network = layer->network;
-    LAUNCH(network->device, depthwise, count_of(layer, layer->y),
-           convolution_of(layer, network->batch), network->parameters.values, layer->x.data,
-           layer->y.data);
+    const struct gpu_groups links = layer->links->by_output;
+    LAUNCH(network->device, depthwise, count_of(layer, layer->y), window_of(layer, false),
+           links.starts, links.items, network->parameters.values, layer->x.data, layer->y.data);
     add_bias(layer);
 }
 
 static void depthwise_backward(struct gpu_layer *layer)
 {
     const struct gpu_network *network = layer->network;
-    const struct window_arguments a = convolution_of(layer, network->batch);
+    const struct gpu_links *links = layer->links;
+    const struct window_arguments a = window_of(layer, true);
     const struct column_arguments chunks = {a.chunks, (uint32_t)depthwise_weights(layer),
                                             .to = a.weight};
-    sum_bias_gradient(layer, a.rows, layer->y.gradient);
-    LAUNCH(network->device, depthwise_weight_sums, chunks.rows * chunks.columns, a, layer->x.data,
-           layer->y.gradient, network->sums);
+    sum_gradient(layer, AT_BIAS);
+    LAUNCH(network->device, depthwise_weight_sums, chunks.rows * chunks.columns, a,
+           links->by_tap.starts, links->by_tap.items, layer->x.data, layer->y.gradient,
+           network->sums);
     LAUNCH(network->device, sum_columns, chunks.columns, chunks, network->sums,
            network->parameters.gradients);
     if (wanted_gradient(layer->x))
-        LAUNCH(network->device, depthwise_backward, count_of(layer, layer->x), a,
-               network->parameters.values, layer->y.gradient, layer->x.gradient);
+        LAUNCH(network->device, depthwise, count_of(layer, layer->x), a, links->by_input.starts,
+               links->by_input.items, network->parameters.values, layer->y.gradient,
+               layer->x.gradient);
 }
 
 const struct gpu_layer_type gpu_depthwise = {depthwise_plan, depthwise_forward, depthwise_backward};

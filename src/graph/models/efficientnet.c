@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "nn/build.h"
-#include "nn/model.h"
+#include "graph/model.h"
 
 struct stage {
     size_t expansion, side, stride, outputs, units;
@@ -17,82 +16,88 @@ static const struct stage stages[] = {
 enum { UNIT_TOTAL = 16 };
 
 /* A convolution, "<name>.0", and its normalization, "<name>.1". */
-static struct value *normalized(struct network *network, struct value *x,
-                                struct convolution_options options, enum activation activation)
+static struct node *normalized(struct graph *graph, const struct model_options *model,
+                               struct node *x, struct convolution_options options,
+                               enum activation activation)
 {
     const struct name name = options.name;
     options.name = name_of("%s.0", name.text);
     options.start = START_FAN_OUT;
-    x = add_convolution(network, x, options);
-    return add_normalization(network, x, name_of("%s.1", name.text), NULL, activation);
+    x = add_convolution(graph, x, options);
+    return add_activation(graph, add_normalization(graph, x, name_of("%s.1", name.text), model),
+                          activation);
 }
 
 static struct convolution_options pointwise(struct name name, size_t outputs)
 {
-    return (struct convolution_options){name, outputs, square(1, 1, 0), .start = START_FAN_OUT};
+    return (struct convolution_options){name, outputs, {1, 1, 0}, .start = START_FAN_OUT};
 }
 
-static struct value *squeeze_and_excite(struct network *network, struct value *x, struct name name,
-                                        size_t channels, size_t squeezed)
+static struct node *squeeze_and_excite(struct graph *graph, struct node *x, struct name name,
+                                       size_t channels, size_t squeezed)
 {
     struct convolution_options squeeze = pointwise(name_of("%s.fc1", name.text), squeezed);
     struct convolution_options excite = pointwise(name_of("%s.fc2", name.text), channels);
     squeeze.bias = excite.bias = true;
-    struct value *gate = add_global_average_pool(network, x);
-    gate = add_activation(network, add_convolution(network, gate, squeeze), NULL, SILU);
-    gate = add_activation(network, add_convolution(network, gate, excite), NULL, SIGMOID);
-    return add_gate(network, x, gate);
+    struct node *gate = add_global_pool(graph, OP_AVERAGE_POOL, x);
+    gate = add_activation(graph, add_convolution(graph, gate, squeeze), SILU);
+    gate = add_activation(graph, add_convolution(graph, gate, excite), SIGMOID);
+    return add_pair(graph, OP_MULTIPLY, x, gate);
 }
 
-static struct value *inverted_residual(struct network *network, struct value *x, struct name name,
-                                       struct stage stage, double drop_probability)
+static struct node *inverted_residual(struct graph *graph, const struct model_options *options,
+                                      struct node *x, struct name name, struct stage stage,
+                                      double drop_probability)
 {
     if (!x)
         return NULL;
-    const size_t width = x->channels * stage.expansion;
+    const size_t width = x->shape.channels * stage.expansion;
     int part = 0;
-    struct value *y = x;
+    struct node *y = x;
     if (stage.expansion > 1)
-        y = normalized(network, y, pointwise(name_of("%s.%d", name.text, part++), width), SILU);
-    y = normalized(network, y,
-                   (struct convolution_options){name_of("%s.%d", name.text, part++), width,
-                                                square(stage.side, stage.stride, stage.side / 2),
+        y = normalized(graph, options, y, pointwise(name_of("%s.%d", name.text, part++), width),
+                       SILU);
+    y = normalized(graph, options, y,
+                   (struct convolution_options){name_of("%s.%d", name.text, part++),
+                                                width,
+                                                {stage.side, stage.stride, stage.side / 2},
                                                 .depthwise = true},
                    SILU);
-    y = squeeze_and_excite(network, y, name_of("%s.%d", name.text, part++), width, x->channels / 4);
-    y = normalized(network, y, pointwise(name_of("%s.%d", name.text, part), stage.outputs),
+    y = squeeze_and_excite(graph, y, name_of("%s.%d", name.text, part++), width,
+                           x->shape.channels / 4);
+    y = normalized(graph, options, y, pointwise(name_of("%s.%d", name.text, part), stage.outputs),
                    IDENTITY);
-    if (stage.stride > 1 || x->channels != stage.outputs)
+    if (stage.stride > 1 || x->shape.channels != stage.outputs)
         return y;
-    return add_activation(network, add_dropout(network, y, drop_probability, true), x, IDENTITY);
+    return add_pair(graph, OP_ADD, add_dropout(graph, y, drop_probability, true), x);
 }
 
-static struct value *build(struct network *network, const struct model_options *options)
+static void build(struct graph *graph, const struct model_options *options)
 {
-    begin_block(network, "features.0");
-    struct value *x =
-        normalized(network, &network->input,
+    graph_begin_block(graph, "features.0");
+    struct node *x =
+        normalized(graph, options, graph->nodes[0],
                    (struct convolution_options){
-                       .name = name_of("features.0"), .outputs = 32, .window = square(3, 2, 1)},
+                       .name = name_of("features.0"), .outputs = 32, .window = {3, 2, 1}},
                    SILU);
 
     double deepest_drop = unless_negative(options->stochastic_depth, 0.2), depth = 0;
     for (size_t i = 0; i < COUNT_OF(stages); i++) {
         struct stage stage = stages[i];
-        begin_block(network, name_of("features.%zu", i + 1).text);
+        graph_begin_block(graph, name_of("features.%zu", i + 1).text);
         for (size_t unit = 0; unit < stage.units; unit++, stage.stride = 1)
-            x = inverted_residual(network, x, name_of("features.%zu.%zu.block", i + 1, unit), stage,
-                                  deepest_drop * depth++ / UNIT_TOTAL);
+            x = inverted_residual(graph, options, x, name_of("features.%zu.%zu.block", i + 1, unit),
+                                  stage, deepest_drop * depth++ / UNIT_TOTAL);
     }
-    begin_block(network, "features.8");
-    x = normalized(network, x, pointwise(name_of("features.8"), 1280), SILU);
-    begin_block(network, "avgpool");
-    x = add_global_average_pool(network, x);
-    begin_block(network, "classifier");
-    x = add_dropout(network, x, unless_negative(options->dropout, 0.2), false);
-    return add_linear(network, x,
-                      (struct convolution_options){name_of("classifier.1"), options->classes,
-                                                   .bias = true, .start = START_CLASSIFIER});
+    graph_begin_block(graph, "features.8");
+    x = normalized(graph, options, x, pointwise(name_of("features.8"), 1280), SILU);
+    graph_begin_block(graph, "avgpool");
+    x = add_global_pool(graph, OP_AVERAGE_POOL, x);
+    graph_begin_block(graph, "classifier");
+    x = add_dropout(graph, x, unless_negative(options->dropout, 0.2), false);
+    add_linear(graph, x,
+               (struct convolution_options){name_of("classifier.1"), options->classes, .bias = true,
+                                            .start = START_CLASSIFIER});
 }
 
 /* Pairs of our name and timm's, ending in NULL. */

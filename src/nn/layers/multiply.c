@@ -1,6 +1,10 @@
-/* The last step of squeeze-and-excitation: every position is multiplied by the same gate. */
-#include "nn/build.h"
+/* The product of two values. The second may be a gate, the same for every position. */
 #include "nn/layer.h"
+
+static size_t gate_offset(const struct value *gate, size_t block, size_t position)
+{
+    return value_offset(gate, block, value_positions(gate) > 1 ? position : 0);
+}
 
 static void forward_task(void *context, size_t block, size_t thread)
 {
@@ -10,8 +14,8 @@ static void forward_task(void *context, size_t block, size_t thread)
     for (size_t position = 0; position < value_positions(y); position++) {
         size_t at = value_offset(y, block, position);
         layer->pass->kernels->window->multiply(y->data + at, x->data + at,
-                                               gate->data + block * gate->plane, false,
-                                               layer->pass->batch * BLOCK);
+                                               gate->data + gate_offset(gate, block, position),
+                                               false, layer->pass->batch * BLOCK);
     }
 }
 
@@ -21,30 +25,22 @@ static void backward_task(void *context, size_t block, size_t thread)
     const struct layer *layer = context;
     const struct window_kernels *kernels = layer->pass->kernels->window;
     const struct value *x = layer->input, *gate = layer->side, *y = layer->output;
-    const size_t count = layer->pass->batch * BLOCK, gate_at = block * gate->plane;
+    const size_t count = layer->pass->batch * BLOCK;
     for (size_t position = 0; position < value_positions(y); position++) {
-        size_t at = value_offset(y, block, position);
+        const size_t at = value_offset(y, block, position),
+                     gate_at = gate_offset(gate, block, position);
         if (gate->wants_gradient)
             kernels->multiply(gate->gradient + gate_at, y->gradient + at, x->data + at,
-                              layer->add_to_side || position > 0, count);
+                              layer->add_to_side || position >= value_positions(gate), count);
         if (x->wants_gradient)
             kernels->multiply(x->gradient + at, y->gradient + at, gate->data + gate_at,
                               layer->add_to_input, count);
     }
 }
 
-static const struct layer_type gate_type = {.forward_block = forward_task,
-                                            .backward_block = backward_task,
-                                            .can_add_to_input = true,
-                                            .works_in_place = true};
-
-struct value *add_gate(struct network *network, struct value *x, struct value *gate)
+bool make_multiply(struct network *network, const struct node *node, struct error *err)
 {
-    struct layer *layer =
-        x && gate ? layer_append(network, &gate_type, sizeof *layer, x, *x) : NULL;
-    if (!layer)
-        return NULL;
-    layer->operation.kind = OPERATION_GATE;
-    layer->side = gate;
-    return layer->output;
+    static const struct layer_type type = {
+        .forward_block = forward_task, .backward_block = backward_task, .works_in_place = true};
+    return layer_create(network, node, &type, sizeof(struct layer), err);
 }
