@@ -31,7 +31,7 @@ static bool list_images(json_t *row, const struct dataset_index *dataset,
     for (size_t i = 0; i < selection.count; i++) {
         if (selection.indices)
             indices = json_appended(indices, json_integer(selection.indices[i]));
-        const size_t index = selection.indices ? selection.indices[i] : i;
+        const size_t index = selected(selection, i);
         files =
             json_appended(files, json_safe_string(names[dataset->places[selection.split][index]]));
     }
@@ -41,13 +41,29 @@ static bool list_images(json_t *row, const struct dataset_index *dataset,
            fail_memory(err);
 }
 
+/* Only classes that an example has or lacks can be counted. */
+static json_t *count_classes(const struct dataset_index *dataset, struct selection selection)
+{
+    const enum task task = dataset->options.task;
+    const size_t classes = json_array_size(dataset->classes);
+    if (task == TASK_MULTICLASS)
+        return count_labels(dataset->labels[selection.split], selection.indices, selection.count,
+                            classes);
+    json_t *counts = json_array();
+    for (size_t label = 0; task == TASK_MULTILABEL && label < classes; label++) {
+        json_int_t count = 0;
+        for (size_t i = 0; i < selection.count; i++)
+            count += targets_of(dataset, selection.split, selected(selection, i))[label] == 1;
+        counts = json_appended(counts, json_integer(count));
+    }
+    return counts;
+}
+
 static bool add_row(json_t *table, const char *name, const struct dataset_index *dataset,
                     struct selection selection, bool listed, struct error *err)
 {
     json_t *row = json_pack("{ss sI so}", "name", name, "pictures", (json_int_t)selection.count,
-                            "class_counts",
-                            count_labels(dataset->labels[selection.split], selection.indices,
-                                         selection.count, json_array_size(dataset->classes)));
+                            "class_counts", count_classes(dataset, selection));
     return (json_array_append_new(json_object_get(table, "parts"), row) == 0 || fail_memory(err)) &&
            (!listed || list_images(row, dataset, selection, err));
 }
@@ -62,13 +78,27 @@ static json_int_t count_groups(const struct dataset_index *dataset)
 
 static json_t *begin_table(const struct dataset_index *dataset)
 {
-    return json_pack("{so ss ss sI sO so sO sO sb sI s[]}", "path", json_safe_string(dataset->path),
-                     "format", dataset_format_name(dataset), "checksum",
-                     checksum_format(dataset->checksum).text, "skipped",
+    return json_pack("{so ss ss sI sO so sO sO sb sI so* sO* s[]}", "path",
+                     json_safe_string(dataset->path), "format", dataset_format_name(dataset),
+                     "checksum", checksum_format(dataset->checksum).text, "skipped",
                      (json_int_t)dataset->skipped, "omissions", dataset->omissions, "labels_from",
                      json_safe_string(dataset->labelled_by), "warnings", dataset->warnings,
                      "classes", dataset->classes, "has_run_classes", dataset->has_run_classes,
-                     "groups", count_groups(dataset), "parts");
+                     "groups", count_groups(dataset), "shape",
+                     dataset->floats ? json_loads(shape_name(dataset->shape).text, 0, NULL) : NULL,
+                     "features", dataset->features, "parts");
+}
+
+static void print_examples(const json_t *table)
+{
+    char *shape = json_dumps(json_object_get(table, "shape"), 0),
+         *features = json_dumps(json_object_get(table, "features"), 0);
+    if (shape)
+        print_line("Examples: numbers of %s, taken as they are", shape);
+    if (features)
+        print_line("Features: %s", features);
+    free(shape);
+    free(features);
 }
 
 static void print_table(const json_t *table)
@@ -82,6 +112,7 @@ static void print_table(const json_t *table)
     json_array_foreach (classes, index, item)
         append_text(line, sizeof line, "%s %zu %s", index ? "," : "", index,
                     json_string_value(item));
+    print_examples(table);
     print_line("Labels from %s", json_text_at(table, "labels_from"));
     if (json_integer_at(table, "groups") > 0)
         print_line("Groups: %" PRId64 " among the training images, each kept together",
@@ -90,7 +121,9 @@ static void print_table(const json_t *table)
         print_line("Groups: none, so the images of one patient may both train and validate");
     print_line("Classes:%s", line);
     *line = '\0';
-    json_array_foreach (classes, index, item)
+    json_array_foreach (
+        json_object_get(json_array_get(json_object_get(table, "parts"), 0), "class_counts"), index,
+        item)
         append_text(line, sizeof line, " %5zu", index);
     print_line("%-11s %7s%s", "", "all", line);
     json_array_foreach (json_object_get(table, "parts"), index, item) {
@@ -244,12 +277,18 @@ static void print_sites(const json_t *sites)
 static json_t *write_site(const struct source *source, const struct partitions parts[SPLIT_COUNT],
                           size_t site, const char *folder, struct error *err)
 {
-    struct pack pack = {source->dataset->classes, preparation_from(source->config)};
+    struct pack pack = {source->dataset->classes, preparation_from(source->config),
+                        source->dataset->features};
     char *path = format_text(err, "%s/site_%zu.tar", folder, site);
     bool loaded = path != NULL;
     for (enum split split = 0; loaded && split < SPLIT_COUNT; split++)
         loaded = pack_load(&pack, source->dataset, share_of(&parts[split], split, site),
-                           config_shape(source->config).width, err);
+                           dataset_shape(source->dataset, source->config), err);
+    if (source->config->partition ==
+        PARTITION_GROUP) { /* A site's one group could not be divided. */
+        free(pack.groups);
+        pack.groups = NULL;
+    }
     json_t *entry =
         loaded && pack_write(path, &pack, err)
             ? json_or_fail(
@@ -288,11 +327,13 @@ static bool split(const struct arguments *arguments, struct error *err)
 static bool write_pack(const struct arguments *arguments, const struct source *source,
                        const struct selection *parts, size_t count, struct error *err)
 {
-    struct pack pack = {source->dataset->classes, preparation_from(source->config)};
-    size_t side = config_shape(source->config).width;
-    bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &side, err);
+    struct pack pack = {source->dataset->classes, preparation_from(source->config),
+                        source->dataset->features};
+    struct shape shape = dataset_shape(source->dataset, source->config);
+    bool done = argument_count(arguments, "size", 1, MAX_IMAGE_SIZE, &shape.width, err);
+    shape.height = argument(arguments, "size") ? shape.width : shape.height;
     for (size_t i = 0; done && i < count; i++)
-        done = pack_load(&pack, source->dataset, parts[i], side, err);
+        done = pack_load(&pack, source->dataset, parts[i], shape, err);
     done = done && pack_write(arguments->operands[arguments->operand_count - 1], &pack, err);
     pack_release(&pack);
     return done && (!argument(arguments, "json") ||

@@ -1,4 +1,4 @@
-"""A worker's images, read and shared out by the engine's own code."""
+"""A worker's examples, read and shared out by the engine's own code."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 import numpy
 import torch
@@ -28,32 +28,54 @@ _KEYS = [
     "partition_sizes",
     "classes",
     "validation_fraction",
+    "task",
+    "channels",
     "image_size",
     "fit",
     "pixel_range",
     "normalize_mean",
     "normalize_std",
 ]
+_SEGMENTATION = 3
+
+
+def _read_part(data: bytearray) -> tuple[torch.Tensor, torch.Tensor]:
+    """Its inputs and targets. src/data/formats/pack.h has the layout."""
+    side, count = struct.unpack_from("<II", data)
+    start, header = (8, (3, side, side, 0, 0, 0)) if side else (32, None)
+    channels, height, width, floats, task, outputs = header or struct.unpack_from("<6I", data, 8)
+    labels = numpy.frombuffer(data, "<i4", count, start)
+    numbers = numpy.frombuffer(data, "<f4", count * outputs, start + labels.nbytes)
+    records = numpy.frombuffer(data, "u1", offset=start + labels.nbytes + numbers.nbytes)
+    size = channels * height * width * (4 if floats else 1)
+    inputs, masks, _ = numpy.split(records.reshape(count, -1), [size, size + height * width], 1)
+    is_picture = not floats and channels in (1, 3)
+    positions = (height, width) if is_picture or height > 1 else (width,) if width > 1 else ()
+    targets = numbers.reshape(count, outputs) if outputs else labels
+    return (
+        torch.from_numpy(inputs.copy().view("<f4" if floats else "u1")).view(
+            -1, channels, *positions
+        ),
+        torch.from_numpy(
+            masks.reshape(-1, *positions) if task == _SEGMENTATION else targets
+        ).clone(),
+    )
 
 
 def _read_pack(path: Path) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Its pixels and labels, in the pieces that it has them in."""
     with tarfile.open(path) as tar:
         for member in tar:
             if member.name.startswith(("train_", "val_", "test_")) and (
                 file := tar.extractfile(member)
             ):
-                data = bytearray(file.read())
-                side, count = struct.unpack_from("<II", data)
-                labels = numpy.frombuffer(data, "<i4", count, 8)
-                pixels = numpy.frombuffer(data, "uint8", offset=8 + 4 * count)
-                yield torch.from_numpy(pixels).view(-1, 3, side, side), torch.from_numpy(labels)
+                yield _read_part(bytearray(file.read()))
 
 
 class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
-    """Pairs of a normalised image and its label. `split` is "train", for this id's partition, or
-    "validation" or "test". `settings` are the Worker's. The images are held in memory, and
-    `augment` is not applied."""
+    """Pairs of an input and its target. Pictures are normalised, and other numbers come as they are.
+    A target is a class's number, a row of floats, or a mask in which 255 is no class, by the `task`.
+    `split` is "train", for this id's partition, or "validation" or "test". `settings` are the
+    Worker's. The examples are held in memory, and `augment` is not applied."""
 
     def __init__(
         self,
@@ -67,7 +89,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
             raise Error(USAGE, f"split is {split!r}, but must be train, validation or test")
         if not 0 <= id < keys["num_partitions"]:
             raise Error(USAGE, f"id is {id}, but num_partitions is {keys['num_partitions']}")
-        is_own, side = keys["partition"] == "own", keys["image_size"]
+        is_own = keys["partition"] == "own"
         part = split if split != "train" else 0 if is_own else id
         with tempfile.TemporaryDirectory() as folder:
             pack, blank = Path(folder, "pack.tar"), Path(folder, "config.yml")
@@ -83,9 +105,9 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
             )
         for warning in table["warnings"]:
             warnings.warn(f"{table['path']}: {warning}", stacklevel=2)
-        none = torch.empty(0, 3, side, side, dtype=torch.uint8, device="cpu")
-        self._pixels = torch.cat([none, *(pixels for pixels, _ in pieces)])
-        self.targets: list[int] = [label for _, labels in pieces for label in labels.tolist()]
+        none = torch.empty(0, device="cpu")
+        self._inputs, targets = (torch.cat(part) for part in zip(*pieces or [(none, none)]))
+        self.targets: Any = targets.tolist() if keys["task"] == "multiclass" else targets
         self._mean, self._std = keys["normalize_mean"], keys["normalize_std"]
         self.classes: list[str] = table["classes"]
 
@@ -101,5 +123,8 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        return normalize(self._pixels[index], self._mean, self._std), self.targets[index]
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, Any]:
+        values, target = self._inputs[index], self.targets[index]
+        if values.dtype == torch.uint8:
+            values = normalize(values, self._mean, self._std).view(values.shape)
+        return values, target.long() if self._settings["task"] == "segmentation" else target

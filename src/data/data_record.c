@@ -18,12 +18,13 @@ static size_t stored_count(const struct dataset_index *dataset, enum split split
 
 json_t *data_record_of(const struct dataset_index *dataset, size_t largest_partition)
 {
-    return json_pack("{si ss sI sI sI sO s{ss sO*}}", "reading", RECORD_VERSION, "checksum",
+    return json_pack("{si ss sI sI sI sO sO* s{ss sO*}}", "reading", RECORD_VERSION, "checksum",
                      checksum_format(dataset->checksum).text, "training_pictures",
                      (json_int_t)stored_count(dataset, SPLIT_TRAIN), "test_pictures",
                      (json_int_t)stored_count(dataset, SPLIT_TEST), "largest_partition",
-                     (json_int_t)largest_partition, "classes", dataset->classes, "holdout", "rule",
-                     rule_names[dataset->holdout.rule], "exceptions", dataset->holdout.exceptions);
+                     (json_int_t)largest_partition, "classes", dataset->classes, "features",
+                     dataset->features, "holdout", "rule", rule_names[dataset->holdout.rule],
+                     "exceptions", dataset->holdout.exceptions);
 }
 
 json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest_partition,

@@ -1,5 +1,6 @@
 #include "data/dataset_index.h"
 
+#include <float.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -9,7 +10,6 @@
 #include <strings.h>
 
 #include "base/json.h"
-#include "data/class_names.h"
 
 const char *split_name(enum split split)
 {
@@ -26,7 +26,24 @@ struct data_options data_options_from(const struct config *config)
                                  config->split_column,
                                  config->ignore,
                                  (enum class_source)config->class_from,
-                                 preparation_from(config)};
+                                 preparation_from(config),
+                                 config->label_column,
+                                 (enum task)config->task,
+                                 config->partition == PARTITION_GROUP};
+}
+
+const char *task_name(enum task task)
+{
+    static const char *const names[] = {"multiclass", "multilabel", "regression", "segmentation"};
+    return names[task];
+}
+
+bool check_target(double target, enum task task, struct error *err)
+{
+    if (task == TASK_MULTILABEL && target != 0 && target != 1)
+        return fail_damaged(err, "task: multilabel takes targets of 0 or 1, and not %g", target);
+    return fabs(target) <= FLT_MAX ||
+           fail_damaged(err, "the target %g is no finite float32", target);
 }
 
 /* A pattern may begin at any folder, and one that names a folder takes all that is in it. */
@@ -59,6 +76,7 @@ void data_file_release(struct data_file *file)
     free(file->name);
     free(file->source);
     free(file->labels);
+    free(file->targets.data);
     free(file->hashes);
     json_decref(file->class_names);
     free(file->text.data);
@@ -116,8 +134,11 @@ void dataset_destroy(struct dataset_index *dataset)
         return;
     file_list_release(&dataset->files);
     file_list_release(&dataset->others);
+    file_list_release(&dataset->masks.files);
+    free(dataset->masks.path);
     for (size_t split = 0; split < SPLIT_COUNT; split++) {
         free(dataset->labels[split]);
+        free(dataset->targets[split]);
         free(dataset->identities[split]);
         free(dataset->places[split]);
     }
@@ -125,6 +146,7 @@ void dataset_destroy(struct dataset_index *dataset)
     free(dataset->holdout.marks);
     free(dataset->groups);
     json_decref(dataset->classes);
+    json_decref(dataset->features);
     json_decref(dataset->kept_names);
     json_decref(dataset->inferences);
     json_decref(dataset->warnings);
@@ -185,48 +207,22 @@ void dataset_drop_left_out(struct dataset_index *dataset)
     dataset->files.count = kept;
 }
 
-static bool fail_foreign_class(const struct dataset_index *dataset, const char *name,
-                               const json_t *classes, struct error *err)
+json_t *dataset_names(const struct dataset_index *dataset, enum split split, struct error *err)
 {
-    error_set(err, ERROR_USAGE, 0, "%s has the class '%s', which is not among the model's (%s)",
-              dataset->path, name, sample_classes(classes).text);
-    size_t label;
-    const json_t *other;
-    json_array_foreach (classes, label, other)
-        if (spelt_alike(name, json_string_value(other)))
-            error_append(err, "; if it is '%s', spell it so", json_string_value(other));
-    return false;
-}
-
-bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err)
-{
-    json_t *labels = number_classes(classes, err), *name;
-    const size_t known = json_array_size(classes);
-    uint32_t *new_label =
-        labels ? allocate(json_array_size(dataset->classes), sizeof *new_label, err) : NULL;
-    bool fits = new_label != NULL;
-    for (size_t old = 0; fits && (name = json_array_get(dataset->classes, old)); old++) {
-        const json_t *found = json_object_get(labels, json_string_value(name));
-        new_label[old] = (uint32_t)(found ? (size_t)json_integer_value(found) : known);
-    }
-    for (size_t split = 0; split < SPLIT_COUNT; split++) {
-        for (size_t i = 0; fits && i < dataset->counts[split]; i++) {
-            name = json_array_get(dataset->classes, dataset->labels[split][i]);
-            fits = new_label[dataset->labels[split][i]] < known ||
-                   fail_foreign_class(dataset, json_string_value(name), classes, err);
+    json_t *names = json_array();
+    size_t next = 0;
+    FOR_EACH_FILE (file, &dataset->files) {
+        for (size_t i = 0; file->split == split && i < file->images; i++) {
+            if (next == dataset->counts[split] || dataset->places[split][next] != file->first + i)
+                continue;
+            char name[PATH_MAX] = "";
+            append_text(name, sizeof name, "%s%s", file->name,
+                        file->hashes ? name_of("[%zu]", i).text : "");
+            names = json_appended(names, json_safe_string(name));
+            next++;
         }
     }
-    for (size_t split = 0; fits && split < SPLIT_COUNT; split++)
-        for (size_t i = 0; i < dataset->counts[split]; i++)
-            dataset->labels[split][i] = new_label[dataset->labels[split][i]];
-    free(new_label);
-    json_decref(labels);
-    if (fits) {
-        json_incref(classes);
-        json_decref(dataset->classes);
-        dataset->classes = classes;
-    }
-    return fits;
+    return json_or_fail(names, err);
 }
 
 json_t *count_labels(const uint32_t *labels, const uint32_t *indices, size_t count, size_t classes)

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <signal.h>
 
+#include "base/task.h"
 #include "base/text.h"
 #include "data/raster.h"
 
@@ -20,11 +21,27 @@ struct data_options {
     const json_t *ignore;
     enum class_source class_from;
     struct preparation preparation;
-    bool takes_any_pack; /* Even one that was made with another preparation. */
+    const json_t *label_columns; /* All of them. `label_column` is the first. */
+    enum task task;
+    bool groups_are_clients; /* Then they may be on both sides of a split. */
+    bool is_unlabelled;      /* No labels, targets or masks are looked for. */
+    const json_t *features;  /* The columns to take from a table of numbers; or NULL for all. */
+    bool takes_any_pack;     /* Even one that was made with another preparation. */
     const volatile sig_atomic_t *stop;
 };
 
 struct data_options data_options_from(const struct config *config);
+
+const char *task_name(enum task task);
+
+/* Whether an example has a number for each of the model's outputs. */
+static inline bool has_targets(enum task task)
+{
+    return task == TASK_MULTILABEL || task == TASK_REGRESSION;
+}
+
+/* Fails unless a model of that task can learn it. */
+bool check_target(double target, enum task task, struct error *err);
 
 bool is_ignored(const struct data_options *options, const char *name);
 
@@ -47,23 +64,29 @@ struct data_file {
     size_t root_length;           /* How much of the name leads up to the data set. */
     enum split split;
     uint32_t checksum;
-    size_t first, images; /* It holds these of its split's images. */
+    size_t first, images;     /* It holds these of its split's images, */
+    size_t first_mask, masks; /* and the masks of these. */
 
     /* The rest is needed only while the set is put together. */
     uint32_t *labels;
     size_t label_count;
+    struct bytes targets;   /* Floats. */
+    size_t outputs;         /* Targets for each example. */
+    struct shape shape;     /* Of its examples, if they are numbers and no pictures. */
     uint64_t hash, *hashes; /* Of the content of its one image, or else of each. */
     json_t *class_names;
-    struct bytes text; /* Of a table or a pack's notes, or the start of a document. */
+    struct bytes text; /* A table, a pack's notes, a document's start, or a row's floats. */
     char *fault;
     struct sample_check sample_check;
     bool is_left_out, has_more_frames, is_turned_png;
 
     /* An image's. */
-    size_t inner;      /* How much of the name leads up to its class's folder, or to itself. */
-    const char *class; /* From dataset_keep_name(), or NULL if unknown. */
-    uint64_t group;    /* The identity of its name, or 0 if unknown. */
-    size_t line;       /* In a table, or 0. */
+    size_t inner; /* How much of the name leads up to its class's folder, or to itself. */
+    struct data_file
+        *mask; /* Among the set's masks, or NULL. While they are paired, a mask's is its image. */
+    const char *class;                   /* From dataset_keep_name(), or NULL if unknown. */
+    uint64_t group;                      /* The identity of its name, or 0 if unknown. */
+    size_t line;                         /* In a table, or 0. */
     bool has_label_cell, has_split_cell; /* What a table has said of it. */
     bool is_relabelled;                  /* Its name alone would not give its class. */
     bool is_moved;                       /* Nor its split. */
@@ -92,12 +115,26 @@ struct holdout {
 
 enum likeness { UNKNOWN_DATA, SAME_DATA, OTHER_DATA };
 
+/* For segmentation. Arrays and packs have their masks among the set's files. */
+struct masks {
+    struct file_list files;
+    char *path;           /* If they lie outside the set. */
+    bool occurs[256];     /* For each value. */
+    uint8_t classes[256]; /* Likewise. */
+    bool are_raw;         /* They come from the user, whose 255 may be a class. */
+};
+
 struct dataset_index {
     char *path;
     struct data_options options;
     const struct format *format;
     struct file_list files, others;
-    json_t *classes; /* Their names, in the order of their labels. */
+    json_t *classes;    /* The names of a model's outputs, in their order. */
+    struct shape shape; /* Of an example. All zero for pictures, which are fitted to any. */
+    bool floats;        /* They are no pictures. */
+    json_t *features;   /* For a table of numbers: the names of an example's columns. */
+    float *targets[SPLIT_COUNT]; /* [place][class], if the task has them. */
+    struct masks masks;
     size_t counts[SPLIT_COUNT];
     uint32_t *labels[SPLIT_COUNT];
     uint64_t *identities[SPLIT_COUNT]; /* A hash of each image's group, or else of its content. */
@@ -118,6 +155,30 @@ struct dataset_index {
     json_t *omissions;  /* For each reason to leave files out, their count and an example. */
     size_t skipped;
 };
+
+/* Some of a split's images, by distinct indices. NULL stands for the first `count`. */
+struct selection {
+    enum split split;
+    const uint32_t *indices;
+    size_t count;
+};
+
+static inline size_t selected(struct selection selection, size_t place)
+{
+    return selection.indices ? selection.indices[place] : place;
+}
+
+static inline struct selection whole_split(const struct dataset_index *dataset, enum split split)
+{
+    return (struct selection){split, NULL, dataset->counts[split]};
+}
+
+static inline const float *targets_of(const struct dataset_index *dataset, enum split split,
+                                      size_t index)
+{
+    return dataset->targets[split] +
+           dataset->places[split][index] * json_array_size(dataset->classes);
+}
 
 void data_file_release(struct data_file *file);
 void file_list_release(struct file_list *list);
@@ -142,8 +203,12 @@ void dataset_leave_out(struct dataset_index *dataset, struct data_file *file, co
                        ...);
 void dataset_drop_left_out(struct dataset_index *dataset);
 
-/* Numbers the labels by another list of classes, which must include all that have images. */
+/* Numbers the labels, targets or masks by another list of classes, which must include all that
+ * occur. Targets and masks that have only numbers take a list of words in its order. */
 bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err);
+
+/* A list of what to call each of the split's examples: 1.png, test.csv:17 or x_test.npy[16]. */
+json_t *dataset_names(const struct dataset_index *dataset, enum split split, struct error *err);
 
 /* A list of how many of the labels at these indices (or of the first `count`) are of each class. */
 json_t *count_labels(const uint32_t *labels, const uint32_t *indices, size_t count, size_t classes);

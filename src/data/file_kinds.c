@@ -34,7 +34,8 @@ static const struct file_kind others[] = {
      {128, "DICM"}},
     {"Parquet is not read; with pyarrow, " WAY_IN, WEIGHT_SET, "parquet", {0, "PAR1"}},
     {"HDF5 is not read; with h5py, " WAY_IN, WEIGHT_SET, "h5 hdf5", {0, "\x89HDF"}},
-    {"of NumPy's arrays, only train_images, train_labels and their like for val and test are read",
+    {"of NumPy's arrays, only x_train, y_train, train_images, train_labels and their like for val "
+     "and test are read",
      WEIGHT_SET, "npy"},
     {"an archive inside the set is not opened; unpack it, or name it as the data set", WEIGHT_SET,
      "zip tar tgz npz 7z rar xz bz2"},

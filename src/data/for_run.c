@@ -260,6 +260,17 @@ struct dataset_index *dataset_for_run(const struct config *config, int64_t id,
     return dataset;
 }
 
+/* A worker that joins a run is given every key, so their defaults must give way. */
+struct shape dataset_shape(const struct dataset_index *dataset, const struct config *config)
+{
+    const struct shape own = dataset->shape, set = config_shape(config);
+    if (!dataset->floats || config->model_path)
+        return set;
+    struct shape shape = config_gives(config, "image_size") ? set : own;
+    shape.channels = config_gives(config, "channels") ? set.channels : own.channels;
+    return shape_equal(shape, (struct shape){3, 32, 32}) && !shapes_match(shape, own) ? own : shape;
+}
+
 static void warn_of_untaught_class(struct dataset_index *dataset)
 {
     json_t *counts = count_labels(dataset->labels[SPLIT_TRAIN], NULL, dataset->counts[SPLIT_TRAIN],
@@ -275,7 +286,8 @@ static void warn_of_untaught_class(struct dataset_index *dataset)
 
 void dataset_warn_of_gaps(struct dataset_index *dataset, const struct config *config)
 {
-    if (config->partition != PARTITION_OWN && dataset->counts[SPLIT_TRAIN] > 0)
+    if (config->partition != PARTITION_OWN && config->task == TASK_MULTICLASS &&
+        dataset->counts[SPLIT_TRAIN] > 0)
         warn_of_untaught_class(dataset);
     if (dataset->counts[SPLIT_VALIDATION] > 0 && config->validation_fraction > 0 &&
         config_gives(config, "validation_fraction"))
@@ -283,9 +295,13 @@ void dataset_warn_of_gaps(struct dataset_index *dataset, const struct config *co
             dataset,
             "validation_fraction has no effect, since the set has its own validation pictures");
     if (dataset->counts[SPLIT_TEST] == 0)
-        dataset_warn(dataset,
-                     "the data set has no test pictures, so there will be no test score; they "
-                     "belong in test/, beside train/, with their classes");
+        dataset_warn(
+            dataset,
+            "the data set has no test %s, so there will be no test score; they belong in %s",
+            dataset->floats ? "examples" : "pictures",
+            dataset->features ? "test.csv, or in rows that a split_column marks"
+            : dataset->floats ? "x_test and y_test"
+                              : "test/, beside train/, with their classes");
 }
 
 void dataset_emit_warnings(const struct dataset_index *dataset, struct event_sink events)

@@ -10,6 +10,9 @@
 struct dataset_index *dataset_for_run(const struct config *config, int64_t id,
                                       const volatile sig_atomic_t *stop, struct error *err);
 
+/* What the model takes: the set's own shape, if it has one, as far as the config says nothing. */
+struct shape dataset_shape(const struct dataset_index *dataset, const struct config *config);
+
 /* Adds the warnings that are for a set which is to be trained on, and not merely scored. */
 void dataset_warn_of_gaps(struct dataset_index *dataset, const struct config *config);
 

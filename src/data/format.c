@@ -11,19 +11,28 @@ enum { MAX_HEADER_BYTES = 1 << 16, PIECE_BYTES = 4 << 20 };
 void contents_release(struct contents *contents)
 {
     free(contents->labels);
+    free(contents->targets);
     free(contents->image.storage.data);
     json_decref(contents->class_names);
     *contents = (struct contents){0};
 }
 
+bool contents_reserve_labels(struct contents *contents, size_t count, size_t outputs,
+                             struct error *err)
+{
+    contents->label_count = count;
+    contents->outputs = outputs;
+    return (contents->labels = allocate(count, sizeof *contents->labels, err)) &&
+           (contents->targets = allocate(count, outputs * sizeof *contents->targets, err));
+}
+
 bool contents_take_labels(struct contents *contents, const uint8_t *first, size_t step,
                           size_t count, struct error *err)
 {
-    if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
+    if (!contents_reserve_labels(contents, count, 0, err))
         return false;
     for (size_t i = 0; i < count; i++)
         contents->labels[i] = first[i * step];
-    contents->label_count = count;
     return true;
 }
 

@@ -5,15 +5,27 @@
 #include "data/dataset_index.h"
 #include "fs/walk.h"
 
-/* What one file holds: any of images, labels and class names. */
+/* What one file holds: any of images, masks, labels, targets and class names. */
 struct contents {
+    enum task task; /* Set beforehand, like the next two: an array may be read in several ways. */
+    bool has_pixel_range, is_unlabelled;
+
     struct decoded_image image; /* The first image. The others follow `image_step` bytes apart. */
-    size_t images, image_step;
+    struct shape shape; /* If they are no pictures but numbers, which follow the raster's origin. */
+    struct raster mask; /* The first mask, likewise. */
+    size_t images, masks, image_step;
     uint32_t *labels;
-    size_t label_count;
+    float *targets; /* [label_count][outputs] */
+    size_t label_count, outputs;
     json_t *class_names;
     bool is_note; /* Its bytes are kept for the format's finish(). */
 };
+
+static inline struct contents contents_for(const struct data_options *options)
+{
+    return (struct contents){options->task, has_pixel_range(&options->preparation),
+                             options->is_unlabelled};
+}
 
 void contents_release(struct contents *contents);
 
@@ -39,6 +51,10 @@ struct format {
 extern const struct format image_format, cifar_binary_format, cifar_python_format, idx_format,
     npy_format, pack_format;
 
+/* No file is claimed by these. Some of image_format become masks, and a table's rows become files,
+ * whose floats stay in memory. */
+extern const struct format mask_format, rows_format;
+
 static inline bool is_image_file(const struct data_file *file)
 {
     return file->format && file->format->is_one_image;
@@ -62,6 +78,17 @@ static inline struct raster contents_raster(const struct contents *contents, siz
     raster.origin += index * contents->image_step;
     return raster;
 }
+
+static inline struct raster contents_mask(const struct contents *contents, size_t index)
+{
+    struct raster mask = contents->mask;
+    mask.origin += index * contents->image_step;
+    return mask;
+}
+
+/* Gives `count` examples the label 0, and room for so many targets each. */
+bool contents_reserve_labels(struct contents *contents, size_t count, size_t outputs,
+                             struct error *err);
 
 /* Takes `count` labels of one byte each, `step` bytes apart. */
 bool contents_take_labels(struct contents *contents, const uint8_t *first, size_t step,

@@ -10,7 +10,8 @@ enum holdout_rule holdout_rule_for(const struct dataset_index *dataset, const st
 {
     if (config->validation_fraction == 0 || dataset->counts[SPLIT_VALIDATION] > 0)
         return HOLD_OUT_NONE;
-    return dataset->groups ? HOLD_OUT_GROUPS : HOLD_OUT_IMAGES;
+    return dataset->groups && config->partition != PARTITION_GROUP ? HOLD_OUT_GROUPS
+                                                                   : HOLD_OUT_IMAGES;
 }
 
 struct drawing {

@@ -43,11 +43,17 @@ static bool report_copies(struct dataset_index *dataset, enum split split, const
     return true;
 }
 
+/* Two people can have the same row of a few numbers. Leaving those out would skew the score. */
+static bool may_coincide(const struct dataset_index *dataset)
+{
+    return dataset->floats && shape_positions(dataset->shape) == 1;
+}
+
 /* `trained` has the training images' hashes, in order. */
 static bool identify_split(struct dataset_index *dataset, enum split split, const uint64_t *trained,
                            struct error *err)
 {
-    size_t kept = 0;
+    size_t kept = 0, copies = 0;
     const char *example = NULL;
     if (!(dataset->identities[split] = allocate(dataset->counts[split], sizeof(uint64_t), err)) ||
         !(dataset->places[split] = allocate(dataset->counts[split], sizeof(uint32_t), err)))
@@ -55,19 +61,26 @@ static bool identify_split(struct dataset_index *dataset, enum split split, cons
     FOR_EACH_FILE (file, &dataset->files) {
         for (size_t i = 0; file->split == split && i < file->images; i++) {
             const uint64_t hash = hash_at(file, i);
-            if (split != SPLIT_TRAIN &&
+            if (split != SPLIT_TRAIN && !dataset->options.is_unlabelled &&
                 bsearch(&hash, trained, dataset->counts[SPLIT_TRAIN], sizeof hash, by_key)) {
-                example = example ? example : file->name;
-                continue;
+                example = copies++ > 0 ? example : file->name;
+                if (!may_coincide(dataset))
+                    continue;
             }
-            dataset->identities[split][kept] = file->group ? file->group : hash;
+            dataset->identities[split][kept] =
+                file->group && !dataset->options.groups_are_clients ? file->group : hash;
             dataset->labels[split][kept] = dataset->labels[split][file->first + i];
             dataset->places[split][kept++] = (uint32_t)(file->first + i);
         }
     }
     dataset->copies[split] = dataset->counts[split] - kept;
     dataset->counts[split] = kept;
-    return !example || report_copies(dataset, split, example, err);
+    if (example && may_coincide(dataset))
+        dataset_warn(dataset,
+                     "%zu of the %zu %s examples, as in %s, equal a training example; they are "
+                     "kept, so remove them unless that is by chance",
+                     copies, kept, split_name(split), example);
+    return dataset->copies[split] == 0 || report_copies(dataset, split, example, err);
 }
 
 bool dataset_identify(struct dataset_index *dataset, struct error *err)

@@ -7,7 +7,8 @@
 uint64_t identity_of(const void *bytes, size_t size);
 
 /* Sets the identities and the places, from the files' hashes. Test and validation images that are
- * copies of training images are left out; if most are, the set is refused. */
+ * copies of training images are left out; if most are, the set is refused. Equal rows of numbers
+ * are only reported. */
 bool dataset_identify(struct dataset_index *dataset, struct error *err);
 
 /* Images with one identity are a unit: a group, or copies of each other. None is ever divided. */

@@ -61,22 +61,24 @@ void image_cache_close(struct image_cache *cache)
 }
 
 /* A regular file gives a short count only when it is full, or has been cut. */
-static bool check_moved(const struct image_cache *cache, ssize_t moved, int if_short,
+static bool check_moved(const struct image_cache *cache, ssize_t moved, size_t wanted, int if_short,
                         struct error *err)
 {
-    return moved == (ssize_t)cache->image_bytes ||
+    return moved == (ssize_t)wanted ||
            fail_system(err, moved < 0 ? errno : if_short, "the cache of pictures in %s has failed",
                        cache->folder);
 }
 
-bool image_cache_append(struct image_cache *cache, const uint8_t *pixels, struct error *err)
+bool image_cache_write(struct image_cache *cache, size_t slot, size_t offset, const uint8_t *data,
+                       size_t size, struct error *err)
 {
-    if (!check_moved(cache, write(cache->file, pixels, cache->image_bytes), ENOSPC, err))
+    const off_t start = (off_t)(slot * cache->image_bytes + offset);
+    if (!check_moved(cache, pwrite(cache->file, data, size, start), size, ENOSPC, err))
         return false;
-    if ((++cache->count - cache->synced) * cache->image_bytes < MAX_UNSYNCED_BYTES)
+    if ((cache->unsynced += size) < MAX_UNSYNCED_BYTES)
         return true;
-    cache->synced = cache->count;
-    return fdatasync(cache->file) == 0 || check_moved(cache, -1, 0, err);
+    cache->unsynced = 0;
+    return fdatasync(cache->file) == 0 || check_moved(cache, -1, 0, 0, err);
 }
 
 void image_cache_expect(const struct image_cache *cache, size_t slot)
@@ -92,5 +94,5 @@ bool image_cache_fetch(struct image_cache *cache, size_t slot, size_t place, str
            check_moved(
                cache,
                pread(cache->file, cache->fetched.data + place * size, size, (off_t)(slot * size)),
-               EIO, err);
+               size, EIO, err);
 }

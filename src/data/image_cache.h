@@ -6,8 +6,8 @@
 struct image_cache {
     const char *folder;
     int file;
-    size_t image_bytes, count;
-    size_t synced;        /* Images that are known to have left memory. */
+    size_t image_bytes;
+    size_t unsynced;      /* Bytes that may not have left memory. */
     struct bytes fetched; /* The images last read. */
 };
 
@@ -15,8 +15,9 @@ struct image_cache {
 struct image_cache *image_cache_open(size_t capacity, size_t image_bytes, struct error *err);
 void image_cache_close(struct image_cache *cache);
 
-/* The image's slot is the count before the call. */
-bool image_cache_append(struct image_cache *cache, const uint8_t *pixels, struct error *err);
+/* Writes a part of an image's record. */
+bool image_cache_write(struct image_cache *cache, size_t slot, size_t offset, const uint8_t *data,
+                       size_t size, struct error *err);
 
 /* Starts reading in the background. */
 void image_cache_expect(const struct image_cache *cache, size_t slot);

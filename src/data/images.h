@@ -1,12 +1,8 @@
 /* Labelled examples: in memory, or in a cache on disk if they are too many for that. */
 #pragma once
 
-#include "base/task.h"
 #include "data/dataset_index.h"
 #include "data/image_cache.h"
-
-/* In a mask, a pixel that has no class. */
-enum { IGNORED_PIXEL = 255 };
 
 /* An example's record is its input, [channel][row][column]. For segmentation a mask follows, with
  * a byte for each position, and then zeros up to a whole float if the input has floats. */
@@ -64,19 +60,11 @@ static inline const uint8_t *fetched_mask(const struct images *images, const uin
 bool images_reserve(struct images *images, size_t count, struct example_form form,
                     struct error *err);
 
-/* Some of a split's images, by distinct indices. NULL stands for the first `count`. */
-struct selection {
-    enum split split;
-    const uint32_t *indices;
-    size_t count;
-};
+/* How the set's examples are read for a model with that input. Fails if they do not fit it. */
+bool dataset_form(const struct dataset_index *dataset, struct shape wanted,
+                  struct example_form *form, struct error *err);
 
-static inline struct selection whole_split(const struct dataset_index *dataset, enum split split)
-{
-    return (struct selection){split, NULL, dataset->counts[split]};
-}
-
-/* Loads the selections one after the other, in one pass over the files. */
+/* Loads the selections one after the other, in one pass over the files and one over the masks. */
 bool images_load(struct images *images, const struct dataset_index *dataset,
                  const struct selection *selections, size_t selection_count, struct shape shape,
                  struct error *err);

@@ -132,6 +132,74 @@ static bool deal_by_classes(struct deal *deal, struct error *err)
     return true;
 }
 
+/* McMahan et al. (2017): the images, sorted by class, are cut into equal shards. */
+static bool deal_shards(struct deal *deal, struct error *err)
+{
+    const size_t workers = deal->options->workers, shards = workers * deal->options->classes_each;
+    if (shards > deal->total)
+        return fail_usage(err,
+                          "partition: shards needs %zu, but there are only %zu training pictures; "
+                          "lower classes_per_partition or num_partitions",
+                          shards, deal->total);
+    uint32_t *order = allocate(shards, sizeof *order, err);
+    if (!order)
+        return false;
+    random_permutation(&deal->random, order, shards);
+    for (size_t pool = 0, place = 0; pool < deal->pools; pool++)
+        for (size_t i = 0; i < deal->available[pool]; i++, place++)
+            deal->quotas[pool * workers + order[place * shards / deal->total] % workers]++;
+    free(order);
+    return true;
+}
+
+/* From the logarithms of a worker's mix to its weights, among the pools that have images left. */
+static double weigh_pools(const struct deal *deal, const double *mix, double *weights)
+{
+    double highest = -INFINITY, sum = 0;
+    for (size_t pool = 0; pool < deal->pools; pool++)
+        highest = deal->available[pool] > 0 ? fmax(highest, mix[pool]) : highest;
+    for (size_t pool = 0; pool < deal->pools; pool++)
+        sum += weights[pool] = deal->available[pool] == 0 ? 0
+                               : isfinite(highest)        ? exp(mix[pool] - highest)
+                                                          : 1;
+    return sum;
+}
+
+static size_t draw_pool(struct deal *deal, const double *weights, double sum)
+{
+    size_t chosen = 0;
+    double left = sum * random_uniform(&deal->random);
+    for (size_t pool = 0; pool < deal->pools && left > 0; left -= weights[pool++])
+        chosen = weights[pool] > 0 ? pool : chosen;
+    return chosen;
+}
+
+/* Hsu et al. (2019): each worker draws as many images, by a mix from Dirichlet(alpha * prior). */
+static bool deal_mixes(struct deal *deal, struct error *err)
+{
+    const size_t workers = deal->options->workers, pools = deal->pools;
+    double *prior = allocate(3 * pools, sizeof *prior, err);
+    if (!prior)
+        return false;
+    double *mix = prior + pools, *weights = mix + pools;
+    for (size_t pool = 0; pool < pools; pool++)
+        prior[pool] = (double)deal->available[pool] / (double)deal->total;
+    for (size_t worker = 0, given = 0; worker < workers; worker++) {
+        for (size_t pool = 0; pool < pools; pool++)
+            if (prior[pool] > 0)
+                mix[pool] = random_log_gamma(&deal->random, deal->options->alpha * prior[pool]);
+        for (double sum = weigh_pools(deal, mix, weights);
+             given < deal->total * (worker + 1) / workers; given++) {
+            const size_t pool = draw_pool(deal, weights, sum);
+            deal->quotas[pool * workers + worker]++;
+            if (--deal->available[pool] == 0)
+                sum = weigh_pools(deal, mix, weights);
+        }
+    }
+    free(prior);
+    return true;
+}
+
 static const struct {
     bool (*deal)(struct deal *deal, struct error *err);
     bool by_class;
@@ -141,6 +209,9 @@ static const struct {
     [PARTITION_CLASSES] = {deal_by_classes, true},
     [PARTITION_SIZES] = {deal_by_sizes, false},
     [PARTITION_OWN] = {deal_evenly, false},
+    [PARTITION_GROUP] = {NULL, false},
+    [PARTITION_SHARDS] = {deal_shards, true},
+    [PARTITION_DIRICHLET_MIX] = {deal_mixes, true},
 };
 
 /* The images in random order. Those of a group follow each other, and count as of its first's pool.
@@ -215,8 +286,10 @@ static bool count_pools(struct deal *deal, const struct queue *queue, struct err
 }
 
 /* An image goes to the first worker with quota left, and a group to the one with the most. */
-static void choose_owners(struct deal *deal, const struct queue *queue)
+static bool choose_owners(struct deal *deal, const struct queue *queue, struct error *err)
 {
+    if (!count_pools(deal, queue, err) || !partitioners[deal->options->kind].deal(deal, err))
+        return false;
     const size_t workers = deal->options->workers;
     size_t *first_open = deal->available;
     memset(first_open, 0, deal->pools * sizeof *first_open);
@@ -234,6 +307,28 @@ static void choose_owners(struct deal *deal, const struct queue *queue)
         for (size_t i = first; i < end; i++)
             queue->owners[i] = (uint32_t)owner;
     }
+    return true;
+}
+
+/* Workers are numbered like the groups' first images. */
+static bool give_groups(struct deal *deal, const struct queue *queue, struct error *err)
+{
+    if (!queue->groups)
+        return fail_usage(err, "partition: group needs a table with a group_column");
+    uint32_t *owners = allocate(queue->count, sizeof *owners, err), groups = 0; /* 1 + a worker. */
+    if (!owners)
+        return false;
+    for (size_t image = 0; image < queue->count; image++)
+        if (owners[queue->groups[image]] == 0)
+            owners[queue->groups[image]] = ++groups;
+    for (size_t i = 0; i < queue->count; i++)
+        queue->owners[i] = owners[queue->groups[queue->images[i]]] - 1;
+    free(owners);
+    return groups == deal->options->workers ||
+           fail_usage(err,
+                      "partition: group has a worker for each value of group_column, so it needs "
+                      "num_partitions: %u",
+                      groups);
 }
 
 void partitions_fill(struct partitions *partitions, size_t workers, const uint32_t *images,
@@ -251,7 +346,6 @@ static bool hand_out(struct partitions *partitions, struct deal *deal, const str
                      struct error *err)
 {
     const size_t workers = deal->options->workers;
-    choose_owners(deal, queue);
     memcpy(partitions->indices, queue->images, deal->held_out * sizeof *queue->images);
     partitions->starts[0] = deal->held_out;
     partitions_fill(partitions, workers, queue->images + deal->held_out,
@@ -274,15 +368,22 @@ static size_t hold_out_first(const struct queue *queue, const struct partition_o
     return queue->groups ? hold_out_groups(queue, count, options->workers) : count;
 }
 
-/* Moves them to the front, and keeps the order otherwise. The owners serve as room. */
-static size_t hold_out_marked(const struct queue *queue, const bool *marks)
+/* Moves them to the front, and keeps the order otherwise. The owners serve as room. A group that is
+ * a worker's is never held out whole. */
+static size_t hold_out_marked(const struct queue *queue, const struct partition_options *options)
 {
     size_t count = 0, others = 0;
-    for (size_t i = 0; i < queue->count; i++) {
-        if (marks[queue->images[i]])
-            queue->images[count++] = queue->images[i];
-        else
-            queue->owners[others++] = queue->images[i];
+    for (size_t first = 0, end; first < queue->count; first = end) {
+        bool can_spare = options->kind != PARTITION_GROUP;
+        end = group_end(queue, first);
+        for (size_t i = first; i < end; i++)
+            can_spare |= !options->marks[queue->images[i]];
+        for (size_t i = first; i < end; i++) {
+            if (can_spare && options->marks[queue->images[i]])
+                queue->images[count++] = queue->images[i];
+            else
+                queue->owners[others++] = queue->images[i];
+        }
     }
     memcpy(queue->images + count, queue->owners, others * sizeof *queue->images);
     return count;
@@ -296,7 +397,7 @@ static bool shuffle(struct queue *queue, struct deal *deal, struct error *err)
     if (queue->groups && !gather_groups(queue, err))
         return false;
     deal->held_out =
-        options->marks ? hold_out_marked(queue, options->marks) : hold_out_first(queue, options);
+        options->marks ? hold_out_marked(queue, options) : hold_out_first(queue, options);
     deal->total = queue->count - deal->held_out;
     return true;
 }
@@ -309,17 +410,22 @@ bool partitions_create(struct partitions *partitions, const struct partition_opt
                         partitioners[options->kind].by_class ? classes : 1};
     struct queue queue = {.labels = labels, options->groups, count};
     *partitions = (struct partitions){0};
-    const bool made = (partitions->indices = allocate(count, sizeof(uint32_t), err)) &&
-                      (partitions->starts = allocate(workers + 1, sizeof(size_t), err)) &&
-                      (queue.images = allocate(count, sizeof(uint32_t), err)) &&
-                      (queue.owners = allocate(count, sizeof(uint32_t), err)) &&
-                      (deal.available = allocate(deal.pools, sizeof(size_t), err)) &&
-                      (deal.quotas = allocate(deal.pools * workers, sizeof(size_t), err)) &&
-                      (deal.totals = allocate(workers, sizeof(size_t), err)) &&
-                      (deal.shares = allocate(workers, sizeof(double), err)) &&
-                      shuffle(&queue, &deal, err) && count_pools(&deal, &queue, err) &&
-                      partitioners[options->kind].deal(&deal, err) &&
-                      hand_out(partitions, &deal, &queue, err);
+    if (partitioners[options->kind].by_class && options->task != TASK_MULTICLASS)
+        return fail_usage(err,
+                          "this partition goes by each example's class, and task: %s has none; "
+                          "choose iid, sizes, group or own",
+                          task_name(options->task));
+    const bool made =
+        (partitions->indices = allocate(count, sizeof(uint32_t), err)) &&
+        (partitions->starts = allocate(workers + 1, sizeof(size_t), err)) &&
+        (queue.images = allocate(count, sizeof(uint32_t), err)) &&
+        (queue.owners = allocate(count, sizeof(uint32_t), err)) &&
+        (deal.available = allocate(deal.pools, sizeof(size_t), err)) &&
+        (deal.quotas = allocate(deal.pools * workers, sizeof(size_t), err)) &&
+        (deal.totals = allocate(workers, sizeof(size_t), err)) &&
+        (deal.shares = allocate(workers, sizeof(double), err)) && shuffle(&queue, &deal, err) &&
+        (options->kind == PARTITION_GROUP ? give_groups : choose_owners)(&deal, &queue, err) &&
+        hand_out(partitions, &deal, &queue, err);
     free(queue.images);
     free(queue.owners);
     free(deal.available);
@@ -350,5 +456,6 @@ struct partition_options partition_options_from(const struct config *config,
         .sizes = config->partition_sizes.values,
         .groups = dataset->groups,
         .marks = dataset->holdout.marks,
+        .task = dataset->options.task,
     };
 }

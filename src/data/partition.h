@@ -14,6 +14,7 @@ struct partition_options {
     const double *sizes;    /* One for each worker. */
     const uint32_t *groups; /* As in struct dataset_index. None is ever divided. */
     const bool *marks;      /* As in struct holdout. */
+    enum task task;
 };
 
 /* With `partition: own`, those of one site. */

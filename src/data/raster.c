@@ -9,8 +9,8 @@
 static const struct {
     char kind;
     size_t bytes;
-} types[SAMPLE_TYPES] = {{'u', 1}, {'i', 1}, {'u', 2}, {'i', 2}, {'u', 4},
-                         {'i', 4}, {'u', 8}, {'i', 8}, {'f', 4}, {'f', 8}};
+} types[SAMPLE_TYPES] = {{'u', 1}, {'i', 1}, {'u', 2}, {'i', 2}, {'u', 4}, {'i', 4},
+                         {'u', 8}, {'i', 8}, {'f', 4}, {'f', 8}, {'f', 2}};
 
 static const char *const fit_names[] = {"stretch", "crop", "pad"};
 
@@ -27,6 +27,20 @@ size_t sample_bytes(enum sample_type type)
     return types[type].bytes;
 }
 
+static double half_value(uint64_t bits)
+{
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const double size = exponent == 31  ? (fraction ? NAN : INFINITY)
+                        : exponent == 0 ? ldexp(fraction, -24)
+                                        : ldexp(1024 + fraction, exponent - 25);
+    return bits >> 15 ? -size : size;
+}
+
+bool sample_has_white(enum sample_type type)
+{
+    return types[type].bytes <= 2 && types[type].kind != 'f';
+}
+
 double sample_value(const uint8_t *at, enum sample_type type)
 {
     const union {
@@ -36,7 +50,9 @@ double sample_value(const uint8_t *at, enum sample_type type)
     } value = {read_little_endian(at, types[type].bytes)};
     const uint64_t sign = (uint64_t)1 << (8 * types[type].bytes - 1);
     if (types[type].kind == 'f')
-        return type == SAMPLE_F32 ? value.single : value.twice;
+        return type == SAMPLE_F16   ? half_value(value.bits)
+               : type == SAMPLE_F32 ? value.single
+                                    : value.twice;
     return types[type].kind == 'u' ? (double)value.bits
                                    : (double)(int64_t)((value.bits ^ sign) - sign);
 }
@@ -86,7 +102,7 @@ bool pixel_range_applies(const struct preparation *preparation, enum sample_type
 bool raster_check_range(const struct raster *raster, const struct preparation *preparation,
                         struct error *err)
 {
-    if (types[raster->type].bytes <= 2 || has_pixel_range(preparation))
+    if (sample_has_white(raster->type) || has_pixel_range(preparation))
         return true;
     const struct value_range extent = raster_extent(raster);
     return fail_usage(err,
@@ -103,8 +119,7 @@ struct value_range raster_extent(const struct raster *raster)
     struct value_range extent = {INFINITY, -INFINITY};
     for (size_t row = 0; row < raster->height; row += divide_up(raster->height, GRID)) {
         for (size_t column = 0; column < raster->width; column += divide_up(raster->width, GRID)) {
-            const uint8_t *pixel = raster->origin + (ptrdiff_t)row * raster->row_step +
-                                   (ptrdiff_t)column * raster->pixel_step;
+            const uint8_t *pixel = raster_pixel(raster, row, column);
             for (ptrdiff_t channel = 0; channel < 3; channel++) {
                 const double value =
                     sample_value(pixel + channel * raster->channel_step, raster->type);
@@ -123,4 +138,27 @@ uint8_t level_of(double value, enum sample_type type, const struct preparation *
     else /* The highest byte, counted from the type's lowest value. */
         value = value / (types[type].bytes == 2 ? 256 : 1) + (types[type].kind == 'i' ? 128 : 0);
     return value > 0 ? (uint8_t)(value < 255 ? value : 255) : 0; /* NaN is black. */
+}
+
+static struct shape squeezed(struct shape shape)
+{
+    if (shape.height == 1)
+        shape = (struct shape){shape.channels, shape.width, 1};
+    return shape.channels == 1 ? (struct shape){shape.height, shape.width, 1} : shape;
+}
+
+bool shapes_match(struct shape first, struct shape second)
+{
+    first = squeezed(first);
+    second = squeezed(second);
+    return shape_equal(first, second) || (shape_elements(first) == shape_elements(second) &&
+                                          (first.height == 1 || second.height == 1));
+}
+
+struct name shape_name(struct shape shape)
+{
+    if (shape.height > 1)
+        return name_of("[%zu, %zu, %zu]", shape.channels, shape.height, shape.width);
+    return shape.width > 1 ? name_of("[%zu, %zu]", shape.channels, shape.width)
+                           : name_of("[%zu]", shape.channels);
 }

@@ -6,6 +6,7 @@
 
 #include "config/types.h"
 #include "data/class_names.h"
+#include "data/mask_values.h"
 
 /* So many whole numbers may be classes, however few their images. */
 enum { FEW_NUMBERS = 10 };
@@ -43,10 +44,11 @@ void append_classes_line(struct error *err, const json_t *classes)
     free(list);
 }
 
-static bool check_key(const json_t *classes, struct error *err)
+static bool check_key(const json_t *classes, enum task task, struct error *err)
 {
     const char *pair[2];
-    if (json_array_size(classes) < 2 || json_array_size(classes) > MAX_CLASSES)
+    if ((json_array_size(classes) < 2 && !has_targets(task)) ||
+        json_array_size(classes) > MAX_CLASSES)
         return fail_usage(err, "classes must list from 2 to %d names, such as [cat, dog]",
                           MAX_CLASSES);
     for (size_t i = 0; i < json_array_size(classes); i++) {
@@ -85,7 +87,8 @@ static bool check_numbers(const struct dataset_index *dataset, struct error *err
            fail_usage(err,
                       "%s: the labels, from %s, are %zu different numbers for %zu images (%s), "
                       "which is nearly a class each. Measurements and ids cannot be learnt as "
-                      "classes: set label_column or class_from, or list them in the key classes if "
+                      "classes: set task: regression, label_column or class_from, or list them in "
+                      "the key classes if "
                       "they are meant",
                       dataset->path, dataset->labelled_by, numbers, images,
                       sample_classes(dataset->classes).text);
@@ -121,6 +124,8 @@ static bool check_own_classes(const struct dataset_index *dataset, struct error 
             "%s: '%s' and '%s' would be two classes, though they differ only in case, "
             "spacing or the like; spell them alike, or further apart",
             dataset->path, pair[0], pair[1]);
+    if (dataset->options.task != TASK_MULTICLASS)
+        return masks_check_numbering(dataset, err);
     if (train && test && train != test && look_like_parts(dataset, train, test) &&
         dataset->counts[SPLIT_TEST] == 0 && dataset->options.class_from == FROM_AUTO)
         return fail_usage(
@@ -146,7 +151,7 @@ bool dataset_settle_classes(struct dataset_index *dataset, const struct config *
     }
     if (!recorded && !given)
         return check_own_classes(dataset, err);
-    if (!recorded && !check_key(given, err))
+    if (!recorded && !check_key(given, dataset->options.task, err))
         return false;
     dataset->has_run_classes = true;
     if (dataset_relabel(dataset, recorded ? recorded : given, err))

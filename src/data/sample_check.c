@@ -1,6 +1,7 @@
 #include "data/sample_check.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/text.h"
 
@@ -76,6 +77,8 @@ bool sample_check_judge(struct dataset_index *dataset, const struct sample_ranks
                 "[0, 4095] for 12 bits",
                 all.flat, all.images, 2 * all.dark >= all.flat ? "black" : "flat",
                 example ? example : "", all.extent.low, all.extent.high);
+    if (strstr(example ? example : "", ".npy"))
+        append_text(finding, sizeof finding, ". If they are no pictures, save them as floats");
     const bool are_deep_flat = 2 * deep.flat > deep.images,
                are_all_dark = all.dark == all.images && all.images >= CHECKED_IMAGES &&
                               all.extent.low < all.extent.high;

@@ -1,11 +1,17 @@
 #include "data/scan.h"
 
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
 #include "base/json.h"
 #include "data/assemble.h"
 #include "data/file_kinds.h"
 #include "data/identities.h"
 #include "data/labels/table.h"
 #include "data/links.h"
+#include "data/mask_values.h"
 #include "data/sample_check.h"
 #include "storage/storage.h"
 
@@ -18,7 +24,7 @@ static const struct format *const formats[] = {
 
 struct scanner {
     struct dataset_index *dataset;
-    struct file_list links;
+    struct file_list *files, links;
     struct sample_ranks ranks;
     size_t table_bytes;
 
@@ -42,12 +48,31 @@ static bool add_hashes(struct scanner *self, const struct bytes *piece,
     }
     for (size_t i = 0; i < contents->images; i++) {
         const struct raster raster = contents_raster(contents, i);
-        const size_t size = (raster.height - 1) * (size_t)raster.row_step +
-                            (raster.width - 1) * (size_t)raster.pixel_step +
-                            2 * (size_t)raster.channel_step + sample_bytes(raster.type);
+        const size_t size = contents->shape.channels > 0
+                                ? shape_elements(contents->shape) * sample_bytes(raster.type)
+                                : (raster.height - 1) * (size_t)raster.row_step +
+                                      (raster.width - 1) * (size_t)raster.pixel_step +
+                                      2 * (size_t)raster.channel_step + sample_bytes(raster.type);
         const uint64_t hash = identity_of(raster.origin, size);
         if (!bytes_append(&self->hashes, &hash, sizeof hash, err))
             return false;
+    }
+    return true;
+}
+
+static bool check_finite(const struct data_file *file, const struct contents *contents,
+                         struct error *err)
+{
+    for (size_t i = 0; i < contents->images; i++) {
+        const struct raster raster = contents_raster(contents, i);
+        const size_t step = sample_bytes(raster.type),
+                     size = shape_elements(contents->shape) * step;
+        for (size_t at = 0; at < size; at += step) {
+            const double value = sample_value(raster.origin + at, raster.type);
+            if (!(fabs(value) <= FLT_MAX))
+                return fail_damaged(err, "example %zu has the value %g, which is no finite float32",
+                                    file->images + i, value);
+        }
     }
     return true;
 }
@@ -63,21 +88,30 @@ static bool examine_piece(void *context, const struct bytes *piece, struct error
                             sample_check_is_due(&self->ranks, file->checksum);
     /* An image that need only be counted is not decoded. */
     const bool is_plain = !is_checked && is_image_file(file) && image_looks_plain(piece);
-    struct contents contents = {.images = is_plain};
+    struct contents contents = contents_for(options);
+    contents.images = is_plain;
     const struct raster *raster = &contents.image.raster;
     const bool sound =
         (is_plain || file->format->read(base_name(file->name), piece, &contents, err)) &&
-        (contents.images == 0 || raster_check_range(raster, &options->preparation, err)) &&
+        (contents.shape.channels > 0
+             ? check_finite(file, &contents, err)
+             : contents.images == 0 || raster_check_range(raster, &options->preparation, err)) &&
+        (contents.outputs == 0 ||
+         bytes_append(&file->targets, contents.targets,
+                      contents.label_count * contents.outputs * sizeof(float), err)) &&
         add_hashes(self, piece, &contents, err) &&
         (contents.label_count == 0 ||
          bytes_append(&self->labels, contents.labels,
                       contents.label_count * sizeof *contents.labels, err)) &&
         (!contents.is_note || bytes_append(&file->text, piece->data, piece->size, err));
-    if (sound && is_checked && contents.images > 0) {
+    if (sound && is_checked && contents.images > 0 && contents.shape.channels == 0) {
         file->sample_check.rank = file->checksum;
         sample_check_measure(&file->sample_check, &contents, &options->preparation);
     }
     file->images += contents.images;
+    file->masks += contents.masks;
+    file->shape = contents.shape;
+    file->outputs = contents.outputs;
     file->class_names = json_incref(contents.class_names);
     file->has_more_frames = contents.image.has_more_frames;
     file->is_turned_png = contents.image.is_turned_png;
@@ -174,23 +208,45 @@ static bool visit(void *context, struct walk *walk, struct walk_entry entry, str
     const bool is_excused = !read && (err->code == EACCES || err->code == ENOENT) &&
                             is_ignored(&self->dataset->options, file.name);
     if ((read || is_excused) && file.kind != &run_file_kind)
-        return file_list_add(&self->dataset->files, file, err);
+        return file_list_add(self->files, file, err);
     data_file_release(&file);
     return read;
+}
+
+/* Masks within the set have been seen with the rest of it. */
+static bool scan_outside_masks(struct dataset_index *dataset, struct error *err)
+{
+    const char *path = dataset->options.labels_path;
+    char set[PATH_MAX], masks[PATH_MAX];
+    struct stat status;
+    if (!path || !realpath(path, masks) || !realpath(dataset->path, set) ||
+        (starts_with(masks, set) && masks[strlen(set)] == '/'))
+        return true;
+    if (stat(masks, &status) != 0 || !S_ISDIR(status.st_mode))
+        return fail_usage(
+            err, "with task: segmentation, labels_path names the masks' folder, and %s is none",
+            path);
+    struct scanner self = {dataset, &dataset->masks.files};
+    return (dataset->masks.path = duplicate(path, err)) && walk_files(path, visit, &self, err);
 }
 
 static bool scan(struct scanner *self, struct error *err)
 {
     struct dataset_index *dataset = self->dataset;
-    if (!walk_files(dataset->path, visit, self, err))
+    const bool has_masks =
+        dataset->options.task == TASK_SEGMENTATION && !dataset->options.is_unlabelled;
+    if (!walk_files(dataset->path, visit, self, err) ||
+        (has_masks && !scan_outside_masks(dataset, err)))
         return false;
     file_list_sort(&dataset->files);
     file_list_sort(&self->links);
     const bool has_range = has_pixel_range(&dataset->options.preparation); /* A pack clears it. */
-    return ((self->links.count == 0 || links_resolve(&dataset->files, &self->links, err)) &&
-            dataset_assemble(dataset, err) &&
-            sample_check_judge(dataset, &self->ranks, has_range, err)) ||
-           fail_within(err, "%s", dataset->path);
+    const bool sound =
+        ((self->links.count == 0 || links_resolve(&dataset->files, &self->links, err)) &&
+         dataset_assemble(dataset, err) &&
+         sample_check_judge(dataset, &self->ranks, has_range, err)) ||
+        fail_within(err, "%s", dataset->path);
+    return sound && (!has_masks || masks_survey(dataset, err));
 }
 
 struct dataset_index *dataset_scan(const char *path, const struct data_options *options,
@@ -201,7 +257,7 @@ struct dataset_index *dataset_scan(const char *path, const struct data_options *
         return NULL;
     *dataset = (struct dataset_index){duplicate(path, err), *options, .inferences = json_object(),
                                       .warnings = json_array(), .omissions = json_object()};
-    struct scanner self = {dataset};
+    struct scanner self = {dataset, &dataset->files};
     const bool scanned = dataset->path && json_or_fail(dataset->inferences, err) &&
                          json_or_fail(dataset->warnings, err) &&
                          json_or_fail(dataset->omissions, err) && scan(&self, err);

@@ -55,7 +55,7 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
     const struct dataset_index *dataset = self->dataset;
     const struct partition_options options = partition_options_from(self->config, dataset);
     dataset_warn_of_gaps(self->dataset, self->config);
-    if (json_array_size(dataset->classes) < 2)
+    if (json_array_size(dataset->classes) < 2 && !has_targets(dataset->options.task))
         return fail_usage(
             err, "%s has fewer than two classes (%s, from %s), so there is nothing to learn",
             dataset->path, sample_classes(dataset->classes).text, dataset->labelled_by);
@@ -64,7 +64,9 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
         return false;
     for (size_t i = 0; i < options.workers; i++)
         self->largest = max_size(self->largest, partition_size(&self->partitions, i));
-    return check_apart(self, err) && check_validation(self, err);
+    self->shape = dataset_shape(dataset, self->config);
+    return dataset_form(dataset, self->shape, &self->form, err) && check_apart(self, err) &&
+           check_validation(self, err);
 }
 
 /* Workers that start together find no record yet, and each reads the data by its own keys. */
@@ -72,7 +74,9 @@ static bool is_read_alike(const json_t *theirs, const json_t *ours)
 {
     const json_t *there = json_object_get(theirs, "holdout"),
                  *here = json_object_get(ours, "holdout");
+    const json_t *features = json_object_get(theirs, "features");
     return (!there || !here || json_equal(there, here)) &&
+           (!features || json_equal(features, json_object_get(ours, "features"))) &&
            (!data_record_has_run_classes(theirs) ||
             json_equal(json_object_get(theirs, "classes"), json_object_get(ours, "classes")));
 }
@@ -117,6 +121,22 @@ static bool agree_on(struct local_data *self, const struct waiter *waiter, const
            agree_with(self, waiter, name, WITHHELD, whose, err);
 }
 
+/* Two columns that had changed places would train without any other sign. */
+static bool check_features(const json_t *theirs, const json_t *ours, size_t id, struct error *err)
+{
+    size_t place = 0;
+    while (json_equal(json_array_get(theirs, place), json_array_get(ours, place)))
+        place++;
+    const char *there = json_string_value(json_array_get(theirs, place)),
+               *here = json_string_value(json_array_get(ours, place));
+    return (!there && !here) ||
+           fail_usage(
+               err,
+               "feature %zu is '%s' at worker %zu, but '%s' here; give every site's table the "
+               "same columns in the same order, in another shared_dir",
+               place + 1, there ? there : "", id, here ? here : "");
+}
+
 /* Sites may have taken their classes from different places, such as the key and init_from. */
 static bool meet_sites(struct local_data *self, struct waiter *waiter, struct error *err)
 {
@@ -133,6 +153,9 @@ static bool meet_sites(struct local_data *self, struct waiter *waiter, struct er
                                 "worker %zu has other classes (%s); give every site the same key "
                                 "classes, in another shared_dir",
                                 id, sample_classes(classes).text);
+        else if (data_record_has_run_classes(site))
+            agreed &=
+                check_features(json_object_get(site, "features"), self->dataset->features, id, err);
     }
     json_decref(states);
     return agreed;
@@ -158,8 +181,8 @@ static bool load_after_validation(struct local_data *self, struct selection rest
         rest,
     };
     images_release(&self->images);
-    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections),
-                       config_shape(self->config), err);
+    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections), self->shape,
+                       err);
 }
 
 bool local_data_load(struct local_data *self, struct error *err)

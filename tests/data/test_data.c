@@ -144,14 +144,17 @@ START_TEST(cifar_batches_are_read_and_can_be_packed)
 
     struct dataset_index *dataset = dataset_scan(scratch("set").text, &defaults, &err);
     struct pack pack = {dataset->classes};
-    MUST(pack_load(&pack, dataset, whole_split(dataset, SPLIT_TEST), SIDE, &err) &&
-         pack_load(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), SIDE, &err) &&
+    MUST(pack_load(&pack, dataset, whole_split(dataset, SPLIT_TEST), picture_form(SIDE).shape,
+                   &err) &&
+         pack_load(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), picture_form(SIDE).shape,
+                   &err) &&
          pack_write(scratch("pack.tar").text, &pack, &err));
     check_set(scratch("pack.tar"), "car", 1, 0);
 
     write_cifar(scratch("set/bin/test_batch.bin"), "74");
-    MUST_FAIL(pack_load(&pack, dataset, whole_split(dataset, SPLIT_TEST), SIDE, &err),
-              "test_batch.bin: it has changed");
+    MUST_FAIL(
+        pack_load(&pack, dataset, whole_split(dataset, SPLIT_TEST), picture_form(SIDE).shape, &err),
+        "test_batch.bin: it has changed");
     MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err), "the label 7");
     write_file(scratch("set/bin/test_batch.bin"), "short", 5);
     MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err), "test_batch.bin: truncated");
@@ -272,6 +275,46 @@ START_TEST(a_group_is_never_divided)
 }
 END_TEST
 
+static size_t count_held_classes(const struct partitions *parts, const uint32_t *labels,
+                                 size_t worker)
+{
+    unsigned classes = 0;
+    for (size_t at = parts->starts[worker]; at < parts->starts[worker + 1]; at++)
+        classes |= 1U << labels[parts->indices[at]];
+    return (size_t)__builtin_popcount(classes);
+}
+
+START_TEST(shards_and_mixes_are_of_equal_size_and_as_skewed_as_asked)
+{
+    enum { WORKERS = 50, SEEDS = 30 };
+    static const struct {
+        int64_t kind;
+        double alpha, least, most; /* The mean count of a worker's classes. */
+    } cases[] = {{PARTITION_SHARDS, 0, 1.7, 2},
+                 {PARTITION_DIRICHLET_MIX, 1e-300, 1, 1.2},
+                 {PARTITION_DIRICHLET_MIX, 1, 3.23, 3.43}, /* The same draws in NumPy give 3.33. */
+                 {PARTITION_DIRICHLET_MIX, 1e4, 9, 10}};
+    uint32_t labels[IMAGES];
+    for (size_t i = 0; i < IMAGES; i++)
+        labels[i] = i % CLASSES;
+    struct partition_options options = {cases[_i].kind, WORKERS, 1, 0, cases[_i].alpha, 2};
+    struct partitions parts;
+    double mean = 0;
+    for (; options.seed <= SEEDS; options.seed++) {
+        MUST(partitions_create(&parts, &options, labels, IMAGES, CLASSES, &err));
+        for (size_t i = 0; i < WORKERS; i++) {
+            ck_assert_uint_eq(partition_size(&parts, i), IMAGES / WORKERS);
+            mean += (double)count_held_classes(&parts, labels, i) / (WORKERS * SEEDS);
+        }
+        partitions_release(&parts);
+    }
+    ck_assert_msg(mean >= cases[_i].least && mean <= cases[_i].most, "%g", mean);
+    options.task = TASK_REGRESSION;
+    MUST_FAIL(partitions_create(&parts, &options, labels, IMAGES, CLASSES, &err),
+              "task: regression");
+}
+END_TEST
+
 START_TEST(counts_are_exact_and_an_empty_partition_is_refused)
 {
     static const uint32_t labels[IMAGES];
@@ -384,5 +427,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, partitions_are_disjoint_cover_the_set_and_keep_their_rule, 0, 48);
     tcase_add_loop_test(tests, validation_has_every_class_and_stands_as_the_set_grows, 0, 24);
     tcase_add_loop_test(tests, each_test_image_goes_to_one_site_and_follows_its_mix, 0, 6);
+    tcase_add_loop_test(tests, shards_and_mixes_are_of_equal_size_and_as_skewed_as_asked, 0, 4);
     tcase_add_test(tests, counts_are_exact_and_an_empty_partition_is_refused);
 }

@@ -324,7 +324,8 @@ static const struct example tables[] = {
 static const struct example conflicts[] = {
     {"{a,b}/x{,_mask}.png",
      "!look like segmentation masks, and would be trained on as images; if they are images, list "
-     "them in a table or rename them. To pass it over, set ignore: [\"*_mask*\"]"},
+     "them in a table or rename them. To learn them, set task: segmentation. To pass it over, set "
+     "ignore: [\"*_mask*\"]"},
     {"{a,b}/x{,_mask,_mask_1}.png", "a,b 01 - -", NULL, "ignore=*_mask*"},
     {"{a,b}/{x.jpg,x-Seg.png}", "![\"*-Seg*\"]"},
     {"{a,b}/{,gt_}1.png", "![\"gt_*\"]"},

@@ -172,7 +172,8 @@ static void fuzz_archive(const struct bytes *bytes)
     struct dataset_index *dataset = dataset_scan("input", &(struct data_options){0}, &failure);
     struct pack pack = {0};
     if (dataset)
-        pack_load(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), 2, &failure);
+        pack_load(&pack, dataset, whole_split(dataset, SPLIT_TRAIN), picture_form(2).shape,
+                  &failure);
     pack_release(&pack);
     dataset_destroy(dataset);
 }

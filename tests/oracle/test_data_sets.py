@@ -79,13 +79,15 @@ def test_an_array_is_read_piece_by_piece():
         ({"train_labels": np.array([0, 1, 0.5, 0])}, 1, "the label 0.5 is no class"),
         ({"train_labels": np.array(list("abab"))}, 1, "of the type '<U1'"),
         ({"train_labels": np.zeros(3, "uint8")}, 1, "4 training pictures but 3 labels"),
-        ({"train_images": np.zeros((4, 8, 8, 8), "uint8")}, 1, "of volumes, save the slices"),
+        ({"train_images": np.full((4, 8), np.nan)}, 1, "example 0 has the value nan"),
+        ({"train_images": np.diag([0, 0, 1e39, 0])}, 1, "example 2 has the value 1e+39"),
         ({"train_images": np.zeros((4, 8, 8), "uint8", "F")}, 1, "Fortran"),
-        ({"train_images": np.zeros((4, 8, 8), "float32")}, 2, "pixel_range"),
+        ({"train_images": np.ones((4, 2, 9), "int16")}, 2, "no pictures, save them as floats"),
+        ({"x_test": np.ones((1, 8, 8)), "y_test": [0]}, 1, "has pictures, but x_test.npy has num"),
         ({"x_train": np.zeros((4, 8, 8), "uint8")}, 2, "more than one data set"),
     ],
 )
-def test_arrays_that_are_no_set_of_pictures_are_refused(changes, status, words):
+def test_arrays_that_are_no_set_are_refused(changes, status, words):
     sound = {"train_images": np.zeros((4, 8, 8), "uint8"), "train_labels": np.zeros(4, "uint8")}
     np.savez("set.npz", **sound | changes)
     assert words in run("fedavg_data", "describe", "set.npz", status=status)

@@ -27,6 +27,14 @@ bool reserve_pixels(struct decoded_image *image, size_t width, size_t height, si
     return true;
 }
 
+bool has_colours(const uint8_t *palette, size_t count)
+{
+    for (; count-- > 0; palette += 3)
+        if (palette[0] != palette[1] || palette[0] != palette[2])
+            return true;
+    return false;
+}
+
 size_t take_bytes(struct bytes *rest, void *to, size_t size)
 {
     size = min_size(size, rest->size);

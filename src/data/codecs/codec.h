@@ -13,6 +13,9 @@ bool check_image_size(size_t width, size_t height, struct error *err);
 bool reserve_pixels(struct decoded_image *image, size_t width, size_t height, size_t channels,
                     enum sample_type type, struct error *err);
 
+/* Whether any of these RGB triples is not grey. */
+bool has_colours(const uint8_t *palette, size_t count);
+
 /* Copies up to `size` bytes from the front of `rest`, and gives their number. */
 size_t take_bytes(struct bytes *rest, void *to, size_t size);
 

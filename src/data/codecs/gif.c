@@ -76,8 +76,11 @@ static bool decode(GifFileType *gif, struct decoded_image *image, struct error *
     memset(image->storage.data, background, width * height);
     if (!read_rows(gif, image->storage.data, width))
         return fail_gif(gif->Error, err);
-    look_up_colours(image->storage.data, width * height,
-                    frame.ColorMap ? frame.ColorMap : gif->SColorMap);
+    const ColorMapObject *palette = frame.ColorMap ? frame.ColorMap : gif->SColorMap;
+    if (image->wants_indices && palette &&
+        has_colours((const uint8_t *)palette->Colors, (size_t)palette->ColorCount))
+        palette = NULL;
+    look_up_colours(image->storage.data, width * height, palette);
     image->has_more_frames = find_frame(gif, &background);
     return true;
 }

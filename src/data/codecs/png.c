@@ -30,6 +30,15 @@ static int note_chunk(png_structp png, png_unknown_chunkp chunk)
     return 1;
 }
 
+static bool has_colour_palette(png_structp png, png_infop info)
+{
+    png_colorp palette = NULL;
+    int count = 0;
+    png_get_PLTE(png, info, &palette, &count);
+    return png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE &&
+           has_colours((const uint8_t *)palette, (size_t)count);
+}
+
 /* Like Pillow, this drops alpha and applies no gamma; libpng's simplified interface does neither.
  */
 static bool decode(png_structp png, png_infop info, struct decoded_image *image, struct error *err)
@@ -40,7 +49,10 @@ static bool decode(png_structp png, png_infop info, struct decoded_image *image,
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "acTL", 1);
     png_set_read_user_chunk_fn(png, image, note_chunk);
     png_read_info(png, info);
-    png_set_expand(png);
+    if (image->wants_indices && has_colour_palette(png, info))
+        png_set_packing(png);
+    else
+        png_set_expand(png);
     png_set_swap(png);
     png_set_strip_alpha(png);
     const size_t passes = (size_t)png_set_interlace_handling(png);

@@ -11,6 +11,7 @@ enum { MAX_RANK = 8, MAX_DESCRIPTION = 1024 };
 
 struct array {
     enum sample_type type;
+    bool is_boolean;
     size_t rank, shape[MAX_RANK];
     struct records_shape records;
 };
@@ -54,7 +55,7 @@ static bool read_header(struct array *array, const struct bytes *bytes, struct e
     memcpy(description, bytes->data + start, length);
 
     const char *type = value_of(description, "descr");
-    *array = (struct array){SAMPLE_TYPES};
+    *array = (struct array){SAMPLE_TYPES, *type && type[1] == 'b'};
     if (*type && strchr("<|", *type) && type[1])
         array->type = sample_type_of(type[1] == 'b' ? 'u' : type[1], strtoul(type + 2, NULL, 10));
     if (array->type == SAMPLE_TYPES)
@@ -76,44 +77,94 @@ static bool read_header(struct array *array, const struct bytes *bytes, struct e
            fail_damaged(err, "it is in Fortran's order; save numpy.ascontiguousarray() of it");
 }
 
+static size_t values_in_row(const struct array *array)
+{
+    return array->records.record_bytes / sample_bytes(array->type);
+}
+
 static bool read_labels(const struct array *array, const uint8_t *data, size_t count,
                         struct contents *contents, struct error *err)
 {
-    const size_t step = sample_bytes(array->type);
-    if (array->records.record_bytes != step)
-        return fail_damaged(
-            err,
-            "it has %zu labels for each picture, and only one class each can be learnt; "
-            "if they are one-hot, save their argmax",
-            array->records.record_bytes / step);
-    if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
+    if (values_in_row(array) != 1)
+        return fail_damaged(err,
+                            "it has %zu labels for each picture; if they are one-hot, save their "
+                            "argmax, and else set task to multilabel, regression or segmentation",
+                            values_in_row(array));
+    if (!contents_reserve_labels(contents, count, 0, err))
         return false;
     for (size_t i = 0; i < count; i++) {
-        const double label = sample_value(data + i * step, array->type);
+        const double label = sample_value(data + i * sample_bytes(array->type), array->type);
         if (!(label >= 0 && label < MAX_CLASSES) || label != floor(label))
-            return fail_damaged(err, "the label %g is no class's number", label);
+            return fail_damaged(err, "the label %g is no class's number%s", label,
+                                isfinite(label) ? " (task: regression takes any number)" : "");
         contents->labels[i] = (uint32_t)label;
     }
-    contents->label_count = count;
     return true;
 }
 
-static bool read_images(const struct array *array, const uint8_t *data, size_t count,
+static bool read_targets(const struct array *array, const uint8_t *data, size_t count,
+                         struct contents *contents, struct error *err)
+{
+    const size_t outputs = values_in_row(array);
+    if (outputs > MAX_CLASSES)
+        return fail_damaged(err, "more than the limit of %d targets for each example", MAX_CLASSES);
+    if (!contents_reserve_labels(contents, count, outputs, err))
+        return false;
+    for (size_t i = 0; i < count * outputs; i++) {
+        const double target = sample_value(data + i * sample_bytes(array->type), array->type);
+        if (!check_target(target, contents->task, err))
+            return false;
+        contents->targets[i] = (float)target;
+    }
+    return true;
+}
+
+static bool read_masks(const struct array *array, const uint8_t *data, size_t count,
+                       struct contents *contents, struct error *err)
+{
+    const size_t *shape = array->shape, sample = sample_bytes(array->type),
+                 values = values_in_row(array);
+    if (array->rank < 2 || array->rank > 4 || (array->rank == 4 && shape[1] != 1 && shape[3] != 1))
+        return fail_damaged(err,
+                            "its rows are no masks of [height, width] with each pixel's class; "
+                            "if they are one-hot, save their argmax");
+    const size_t width = shape[array->rank - 1 - (array->rank == 4 && shape[3] == 1)];
+    contents->mask = (struct raster){
+        data, width,      values / width, (ptrdiff_t)sample, (ptrdiff_t)(width * sample),
+        0,    array->type};
+    contents->masks = count;
+    return contents_reserve_labels(contents, count, 0, err);
+}
+
+/* In PyTorch's order. Rows of more than three axes are flattened. */
+static struct shape shape_of_row(const struct array *array)
+{
+    const size_t *shape = array->shape;
+    return array->rank == 4   ? (struct shape){shape[1], shape[2], shape[3]}
+           : array->rank == 3 ? (struct shape){shape[1], 1, shape[2]}
+                              : (struct shape){values_in_row(array), 1, 1};
+}
+
+/* Pictures have a picture's shape, and a black and a white. All else is numbers. */
+static bool read_inputs(const struct array *array, const uint8_t *data, size_t count,
                         struct contents *contents, struct error *err)
 {
     const size_t *shape = array->shape;
     const bool grey = array->rank == 3,
                last = array->rank == 4 && (shape[3] == 1 || shape[3] == 3 || shape[3] == 4),
-               first = array->rank == 4 && !last && (shape[1] == 1 || shape[1] == 3);
-    if (!grey && !last && !first)
-        return fail_damaged(err,
-                            "its rows are no grey or RGB pictures; of volumes, save the slices");
+               first = array->rank == 4 && !last && (shape[1] == 1 || shape[1] == 3),
+               has_white = contents->has_pixel_range ||
+                           (sample_has_white(array->type) && !array->is_boolean);
+    contents->images = count;
+    if (!(grey || last || first) || !has_white) {
+        contents->shape = shape_of_row(array);
+        contents->image.raster = (struct raster){data, .type = array->type};
+        return true;
+    }
     const size_t height = shape[1 + first], width = shape[2 + first],
                  sample = sample_bytes(array->type), channels = grey ? 1 : shape[last ? 3 : 1],
                  pixel = last ? channels * sample : sample,
                  plane = last ? sample : width * height * sample;
-    if (!check_image_size(width, height, err))
-        return false;
     contents->image.raster = (struct raster){data,
                                              width,
                                              height,
@@ -121,9 +172,7 @@ static bool read_images(const struct array *array, const uint8_t *data, size_t c
                                              (ptrdiff_t)(width * pixel),
                                              channels == 1 ? 0 : (ptrdiff_t)plane,
                                              array->type};
-    contents->images = count;
-    contents->image_step = array->records.record_bytes;
-    return true;
+    return check_image_size(width, height, err);
 }
 
 static bool read_array(const char *name, const struct bytes *bytes, struct contents *contents,
@@ -133,7 +182,11 @@ static bool read_array(const char *name, const struct bytes *bytes, struct conte
     if (!read_header(&array, bytes, err))
         return false;
     const struct records_shape records = array.records;
-    return (holds_labels(name) ? read_labels : read_images)(
+    contents->image_step = records.record_bytes;
+    return (!holds_labels(name)                   ? read_inputs
+            : has_targets(contents->task)         ? read_targets
+            : contents->task == TASK_SEGMENTATION ? read_masks
+                                                  : read_labels)(
         &array, bytes->data + records.header_bytes,
         (bytes->size - records.header_bytes) / records.record_bytes, contents, err);
 }
@@ -147,4 +200,30 @@ static bool measure(const struct bytes *head, struct records_shape *shape, struc
     return true;
 }
 
-const struct format npy_format = {"NumPy arrays", claims, read_array, check_one_pair_each, measure};
+static bool finish(struct dataset_index *dataset, struct error *err)
+{
+    const struct data_options *options = &dataset->options;
+    const struct data_file *deep = NULL, *last = NULL;
+    FOR_EACH_FILE (file, &dataset->files) {
+        const struct shape shape = file->shape;
+        file->is_left_out = options->is_unlabelled && holds_labels(base_name(file->name));
+        if (file->sample_check.type != SAMPLE_U8 && !has_pixel_range(&options->preparation))
+            deep = file;
+        if (!is_picture_shape(shape) && shape.height > 1 && (shape.width == 1 || shape.width == 3))
+            last = file;
+    }
+    if (deep)
+        dataset_warn(dataset,
+                     "%s is read as pictures, and so resized and cut to 8 bits; if it holds other "
+                     "numbers, save them as floats",
+                     deep->name);
+    if (last)
+        dataset_warn(dataset,
+                     "%s is read as %zu channels, in PyTorch's order; if its channels come last, "
+                     "move them with numpy.moveaxis(x, -1, 1), or set pixel_range",
+                     last->name, last->shape.channels);
+    dataset_drop_left_out(dataset);
+    return check_one_pair_each(dataset, err);
+}
+
+const struct format npy_format = {"NumPy arrays", claims, read_array, finish, measure};

@@ -8,13 +8,14 @@
 #include "data/format.h"
 #include "fs/archive_writer.h"
 
-enum { HEADER_BYTES = 8, PART_BYTES = 4 << 20 };
+enum { SHORT_HEADER_BYTES = 8, PART_BYTES = 4 << 20 };
 
 #define CLASSES_FILE "classes.pack"
+#define FEATURES_FILE "features.pack"
 #define GROUPS_FILE "groups.pack"
 #define IDENTITIES_FILE "identities.pack"
 #define PREPARATION_FILE "preparation.pack"
-#define NOTE_FILES GROUPS_FILE " " IDENTITIES_FILE " " PREPARATION_FILE
+#define NOTE_FILES FEATURES_FILE " " GROUPS_FILE " " IDENTITIES_FILE " " PREPARATION_FILE
 
 static const char *const prefixes[SPLIT_COUNT] = {"train_", "test_", "val_"};
 
@@ -45,6 +46,19 @@ static bool read_classes(const struct bytes *bytes, struct contents *contents, s
     return read || fail_damaged(err, "not a list of class names");
 }
 
+static void point_at_records(struct contents *contents, const uint8_t *first,
+                             struct example_form form)
+{
+    const struct shape shape = form.shape;
+    const bool is_rgb = shape.channels == 3;
+    contents->image_step = example_bytes(form);
+    contents->image.raster =
+        planar_raster(first, shape.width, shape.height * (is_rgb ? 1 : shape.channels), !is_rgb);
+    contents->image.raster.type = form.floats ? SAMPLE_F32 : SAMPLE_U8;
+    contents->shape = form.floats ? shape : (struct shape){0};
+    contents->mask = planar_raster(first + input_bytes(form), shape.width, shape.height, true);
+}
+
 static bool read_part(const char *name, const struct bytes *bytes, struct contents *contents,
                       struct error *err)
 {
@@ -52,18 +66,35 @@ static bool read_part(const char *name, const struct bytes *bytes, struct conten
         return read_classes(bytes, contents, err);
     if ((contents->is_note = is_among(name, NOTE_FILES)))
         return true;
-    size_t side = bytes->size >= HEADER_BYTES ? read_little_endian(bytes->data, 4) : 0;
-    size_t count = side > 0 ? read_little_endian(bytes->data + 4, 4) : 0,
-           step = size_product(side * side, 3);
-    if (count == 0 || size_sum(HEADER_BYTES, size_product(count, size_sum(step, 4))) != bytes->size)
+    struct pack_header header = {0};
+    if (bytes->size >= SHORT_HEADER_BYTES)
+        memcpy(&header, bytes->data, min_size(bytes->size, sizeof header));
+    const size_t start = header.side ? SHORT_HEADER_BYTES : sizeof header, count = header.count;
+    const struct example_form form =
+        header.side ? picture_form(header.side)
+                    : (struct example_form){{header.channels, header.height, header.width},
+                                            header.floats,
+                                            header.task,
+                                            header.targets};
+    const size_t step = example_bytes(form), labels = 4 * count;
+    if (count == 0 || step == 0 || form.task > TASK_SEGMENTATION ||
+        has_targets(form.task) != (form.targets > 0) ||
+        size_sum(start, size_product(count, size_sum(step, 4 + 4 * form.targets))) != bytes->size)
         return fail_damaged(err, "truncated or damaged");
-    if (!(contents->labels = allocate(count, sizeof *contents->labels, err)))
+    if (form.task != contents->task && !contents->is_unlabelled)
+        return fail_usage(err, "it was packed for task: %s, and not %s", task_name(form.task),
+                          task_name(contents->task));
+    if (!contents_reserve_labels(contents, count, form.targets, err))
         return false;
-    memcpy(contents->labels, bytes->data + HEADER_BYTES, 4 * count);
-    contents->image.raster =
-        planar_raster(bytes->data + HEADER_BYTES + 4 * count, side, side, false);
-    contents->images = contents->label_count = count;
-    contents->image_step = step;
+    if (form.task == TASK_MULTICLASS)
+        memcpy(contents->labels, bytes->data + start, labels);
+    memcpy(contents->targets, bytes->data + start + labels, labels * form.targets);
+    for (size_t i = 0; i < count * form.targets; i++)
+        if (!check_target(contents->targets[i], form.task, err))
+            return false;
+    point_at_records(contents, bytes->data + start + labels * (1 + form.targets), form);
+    contents->images = count;
+    contents->masks = form.task == TASK_SEGMENTATION ? count : 0;
     return true;
 }
 
@@ -101,7 +132,7 @@ static bool read_identities(struct dataset_index *dataset, const struct bytes *t
            fail_damaged(err, IDENTITIES_FILE " does not fit the images");
 }
 
-/* A pack's images are square bytes already, so the keys can only be compared with its own. */
+/* A pack's images are fitted bytes already, so the keys can only be compared with its own. */
 static bool compare_preparation(struct dataset_index *dataset, struct preparation made,
                                 struct error *err)
 {
@@ -124,12 +155,29 @@ static bool compare_preparation(struct dataset_index *dataset, struct preparatio
                       keys);
 }
 
+/* A model's own columns cannot be picked from a pack, so they must be the same. */
+static bool read_features(struct dataset_index *dataset, const struct bytes *text,
+                          struct error *err)
+{
+    const json_t *wanted = dataset->options.features;
+    json_decref(dataset->features);
+    return (dataset->features = json_parse(text->data, text->size, err)) &&
+           (!wanted || json_equal(wanted, dataset->features) ||
+            fail_usage(err,
+                       "it was packed with other columns than the model's, or in another order"));
+}
+
 static bool finish(struct dataset_index *dataset, struct error *err)
 {
     struct preparation made = {0};
     const struct bytes *identities = NULL;
+    FOR_EACH_FILE (file, &dataset->files)
+        if (file->fault)
+            return true; /* It is reported next, and says more than notes that do not fit. */
     FOR_EACH_FILE (file, &dataset->files) {
         if (ends_with(file->name, GROUPS_FILE) && !read_groups(dataset, &file->text, err))
+            return false;
+        if (ends_with(file->name, FEATURES_FILE) && !read_features(dataset, &file->text, err))
             return false;
         if (ends_with(file->name, IDENTITIES_FILE))
             identities = &file->text;
@@ -155,7 +203,7 @@ static bool take_groups(struct pack *pack, const struct dataset_index *dataset,
     free(pack->groups);
     pack->groups = firsts ? allocate(selection.count, sizeof *pack->groups, err) : NULL;
     for (uint32_t i = 0; pack->groups && i < selection.count; i++) {
-        uint32_t *first = &firsts[dataset->groups[selection.indices ? selection.indices[i] : i]];
+        uint32_t *first = &firsts[dataset->groups[selected(selection, i)]];
         *first = *first ? *first : i + 1;
         pack->groups[i] = *first - 1;
     }
@@ -164,7 +212,7 @@ static bool take_groups(struct pack *pack, const struct dataset_index *dataset,
 }
 
 bool pack_load(struct pack *pack, const struct dataset_index *dataset, struct selection selection,
-               size_t side, struct error *err)
+               struct shape shape, struct error *err)
 {
     const enum split split = selection.split;
     images_release(&pack->splits[split]);
@@ -172,11 +220,25 @@ bool pack_load(struct pack *pack, const struct dataset_index *dataset, struct se
     if (!(pack->identities[split] = allocate(selection.count, sizeof(uint64_t), err)))
         return false;
     for (size_t i = 0; i < selection.count; i++)
-        pack->identities[split][i] =
-            dataset->identities[split][selection.indices ? selection.indices[i] : i];
-    return images_load(&pack->splits[split], dataset, &selection, 1, picture_form(side).shape,
-                       err) &&
+        pack->identities[split][i] = dataset->identities[split][selected(selection, i)];
+    return images_load(&pack->splits[split], dataset, &selection, 1, shape, err) &&
            (split != SPLIT_TRAIN || !dataset->groups || take_groups(pack, dataset, selection, err));
+}
+
+static bool append_header(struct bytes *part, const struct images *images, struct error *err)
+{
+    const struct example_form form = images->form;
+    const bool is_short = shape_equal(form.shape, picture_form(form.shape.width).shape) &&
+                          !form.floats && form.task == TASK_MULTICLASS;
+    const struct pack_header header = {is_short ? (uint32_t)form.shape.width : 0,
+                                       (uint32_t)images->count,
+                                       (uint32_t)form.shape.channels,
+                                       (uint32_t)form.shape.height,
+                                       (uint32_t)form.shape.width,
+                                       form.floats,
+                                       form.task,
+                                       (uint32_t)form.targets};
+    return bytes_append(part, &header, is_short ? SHORT_HEADER_BYTES : sizeof header, err);
 }
 
 static bool write_split(struct archive_writer *tar, enum split split, const struct images *images,
@@ -189,12 +251,11 @@ static bool write_split(struct archive_writer *tar, enum split split, const stru
     for (size_t first = 0; written && first < images->count; first += most) {
         const struct images slice =
             images_slice(images, first, min_size(most, images->count - first));
-        const uint32_t header[] = {(uint32_t)slice.form.shape.width, (uint32_t)slice.count};
         part.size = 0;
         written =
-            images_fetch(&slice, NULL, slice.count, err) &&
-            bytes_append(&part, header, sizeof header, err) &&
+            images_fetch(&slice, NULL, slice.count, err) && append_header(&part, &slice, err) &&
             bytes_append(&part, slice.labels, 4 * slice.count, err) &&
+            bytes_append(&part, slice.targets, 4 * slice.count * slice.form.targets, err) &&
             bytes_append(&part, fetched_pixels(&slice, NULL, 0), size * slice.count, err) &&
             archive_writer_add(tar, name_of("%s%08zu.pack", prefixes[split], first / most).text,
                                part.data, part.size);
@@ -227,6 +288,7 @@ static bool write_pack(struct archive_writer *tar, const struct pack *pack, stru
 {
     json_t *preparation = json_or_fail(preparation_to_json(&pack->preparation), err);
     bool written = preparation && write_json(tar, CLASSES_FILE, pack->classes, err) &&
+                   (!pack->features || write_json(tar, FEATURES_FILE, pack->features, err)) &&
                    (json_object_size(preparation) == 0 ||
                     write_json(tar, PREPARATION_FILE, preparation, err)) &&
                    (!pack->identities[SPLIT_TRAIN] || write_identities(tar, pack, err)) &&

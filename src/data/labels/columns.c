@@ -1,5 +1,6 @@
 #include "data/labels/columns.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "config/types.h"
@@ -52,6 +53,14 @@ bool find_column(const struct label_table *self, const char *key, const char *wa
     for (size_t column = 0; column < self->table.width; column++)
         error_append(err, "%s %s", column ? "," : "", column_name(self, column).text);
     return false;
+}
+
+bool check_width(const struct label_table *self, size_t row, struct error *err)
+{
+    const size_t width = self->table.rows[row].width,
+                 most = self->header == NO_PLACE ? width : self->table.rows[self->header].width;
+    return width <= most ||
+           fail_damaged(err, "it has %zu cells, and the header only %zu", width, most);
 }
 
 /* How well a column names images. */
@@ -198,17 +207,22 @@ static char choose_delimiter(struct label_table *self, const struct bytes *text,
     return chosen;
 }
 
+static struct label_table blank_table(const struct data_file *file)
+{
+    return (struct label_table){file->name,        .label = NO_PLACE, .group = NO_PLACE,
+                                .split = NO_PLACE, .file = NO_PLACE,  .part = SPLIT_COUNT};
+}
+
 bool label_table_open(struct label_table *self, const struct data_file *file,
                       const char *file_column, const struct finder *finder, struct error *err)
 {
-    *self = (struct label_table){file->name,        .label = NO_PLACE, .group = NO_PLACE,
-                                 .split = NO_PLACE, .file = NO_PLACE,  .part = SPLIT_COUNT};
+    *self = blank_table(file);
     if (file->fault)
         return fail_damaged(err, "%s", file->fault);
     const bool is_json = has_extension(file->name, "jsonl ndjson");
+    self->delimiter = is_json ? ',' : choose_delimiter(self, &file->text, finder);
     if (is_json ? !json_lines_parse(&self->table, &file->text, err)
-                : !table_parse(&self->table, &file->text,
-                               choose_delimiter(self, &file->text, finder), 0, err))
+                : !table_parse(&self->table, &file->text, self->delimiter, 0, err))
         return false;
     const struct aptness best = find_best_column(self, finder);
     if (self->file == NO_PLACE) {
@@ -224,4 +238,91 @@ bool label_table_open(struct label_table *self, const struct data_file *file,
         find_header(self, best.first_hit, file_column);
     return file_column ? find_column(self, "file_column", file_column, &self->file, err)
                        : check_no_rival(self, best, finder, err);
+}
+
+/* Commas may be decimal, so they come after the others. */
+static char delimiter_of_numbers(const struct bytes *text)
+{
+    const char *delimiter = "\t;,";
+    for (struct error ignored; delimiter[1]; delimiter++) {
+        struct table table;
+        size_t divided = 0;
+        table_parse(&table, text, *delimiter, SAMPLED_ROWS, &ignored);
+        for (size_t row = 0; row < table.row_count; row++)
+            divided += table.rows[row].width > 1;
+        const bool divides = 2 * divided > table.row_count;
+        table_release(&table);
+        if (divides)
+            break;
+    }
+    return *delimiter;
+}
+
+static bool is_number(const char *cell)
+{
+    return !cell[strspn(cell, DIGITS "+-.,eE")] && strpbrk(cell, DIGITS);
+}
+
+/* It has a word that stands above a number, or that no row below has. */
+static bool is_header(const struct label_table *self)
+{
+    const struct table *table = &self->table;
+    for (size_t column = 0; column < table->width; column++) {
+        const char *heading = column_heading(self, column);
+        size_t row = self->first_row;
+        while (row < table->row_count && strcmp(table_cell(table, row, column), heading) != 0)
+            row++;
+        if (*heading && !is_number(heading) &&
+            (row == table->row_count || is_number(table_cell(table, self->first_row, column))))
+            return true;
+    }
+    return false;
+}
+
+bool number_table_open(struct label_table *self, const struct data_file *file, struct error *err)
+{
+    *self = blank_table(file);
+    if (file->fault)
+        return fail_damaged(err, "%s", file->fault);
+    self->delimiter = delimiter_of_numbers(&file->text);
+    if (!table_parse(&self->table, &file->text, self->delimiter, 0, err))
+        return false;
+    while (self->header < self->table.row_count &&
+           2 * count_filled(&self->table, self->header) <= self->table.width)
+        self->header++; /* Past a title. */
+    self->first_row = self->header + 1;
+    if (self->first_row >= self->table.row_count)
+        return fail_damaged(err, "it needs a header and rows, with commas, semicolons or tabs");
+    for (size_t row = self->first_row; row < self->table.row_count; row++)
+        if (!check_width(self, row, err))
+            return fail_within(err, "line %u", self->table.rows[row].line);
+    return is_header(self) ||
+           fail_damaged(err, "line %u looks like an example; put the columns' names above it",
+                        self->table.rows[self->header].line);
+}
+
+bool cell_number(const struct label_table *self, size_t row, size_t column, char *mark,
+                 double *number, struct error *err)
+{
+    const char *cell = table_cell(&self->table, row, column);
+    struct name text = name_of("%s", cell);
+    char *point = strpbrk(text.text, self->delimiter == ',' ? "." : ".,");
+    const bool is_mixed = point && *mark && *mark != *point;
+    if (point) {
+        *mark = *point;
+        *point = '.';
+    }
+    if (!strchr(cell, '_') && parse_number(text.text, number) && fabs(*number) <= FLT_MAX)
+        return !is_mixed ||
+               fail_damaged(err,
+                            "the column %s has '%s', and an earlier number the other decimal mark; "
+                            "use one, and none for thousands",
+                            column_name(self, column).text, cell);
+    *number = span_is_among(span_of(cell), "true yes");
+    if (!*cell)
+        return fail_damaged(err, "the column %s is empty; fill it in, or remove the row",
+                            column_name(self, column).text);
+    return *number == 1 || span_is_among(span_of(cell), "false no") ||
+           fail_damaged(err, "the column %s has '%.80s', which is no finite number",
+                        column_name(self, column).text, cell);
 }

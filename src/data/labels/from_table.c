@@ -1,6 +1,5 @@
 #include "data/labels/from_table.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,8 +30,15 @@ static bool is_tiny_imagenet(const char *name)
     return strcmp(base_name(name), TINY_IMAGENET_TABLE) == 0;
 }
 
+static bool names_table(const struct data_options *options)
+{
+    return options->labels_path && options->task != TASK_SEGMENTATION;
+}
+
 static bool wants_labels(const struct data_options *options)
 {
+    if (options->task != TASK_MULTICLASS)
+        return options->label_column != NULL;
     return options->class_from == FROM_AUTO || options->class_from == FROM_TABLE;
 }
 
@@ -42,8 +48,7 @@ static bool find_roles(struct search *self, struct label_table *table, bool labe
 {
     const struct data_options *options = &self->dataset->options;
     size_t unused;
-    table->is_sure_of_label = label_column != NULL;
-    if (label_column && !find_column(table, "label_column", label_column, &table->label, err))
+    if (label_column && !find_named_labels(table, options, label_column, err))
         return false;
     if (table->label == table->file)
         return fail_usage(err, "label_column is %s, which names the pictures",
@@ -219,12 +224,9 @@ static bool apply_chosen(struct search *self, struct error *err)
     table->part = split_of_table(table->name) == SPLIT_TRAIN ? SPLIT_TRAIN : SPLIT_COUNT;
     if (self->chosen_file)
         self->chosen_file->is_left_out = true; /* Used, and so not to be reported. */
-    if (table->label != NO_PLACE)
-        snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column%s %s of %s",
-                 table->is_one_hot ? "s from" : "", column_name(table, table->label).text,
-                 table->name);
-    return (apply(self, table, err) &&
-            (table->label == NO_PLACE ||
+    return ((table->label == NO_PLACE || rows_name_labels(table, dataset, err)) &&
+            apply(self, table, err) &&
+            (table->label == NO_PLACE || table->target_count > 0 ||
              check_table_against_paths(table, dataset, self->main, err))) ||
            fail_within(err, "%s", table->name);
 }
@@ -307,7 +309,7 @@ static const char *key_unserved(const struct search *self)
         return "split_column";
     if (has_labels || self->has_groups || self->has_split_column)
         return NULL;
-    return options->labels_path ? "labels_path" : options->file_column ? "file_column" : NULL;
+    return names_table(options) ? "labels_path" : options->file_column ? "file_column" : NULL;
 }
 
 static bool check_keys_are_served(const struct search *self, struct error *err)
@@ -332,7 +334,7 @@ static bool check_keys_are_served(const struct search *self, struct error *err)
 static bool search(struct search *self, struct error *err)
 {
     const struct data_options *options = &self->dataset->options;
-    if ((options->labels_path ? !open_named(self, err)
+    if ((names_table(options) ? !open_named(self, err)
                               : wants_labels(options) && !find_unnamed(self, err)) ||
         (self->chosen.name && !apply_chosen(self, err)))
         return false;
@@ -341,14 +343,15 @@ static bool search(struct search *self, struct error *err)
             return false;
     return check_keys_are_served(self, err) && check_all_listed(self, err) &&
            check_unused_files(self->dataset, self->main, &self->finder,
-                              self->chosen.label != NO_PLACE, err);
+                              self->chosen.label != NO_PLACE || options->task != TASK_MULTICLASS,
+                              err);
 }
 
 bool label_from_table(struct dataset_index *dataset, struct image_layout *layout, struct error *err)
 {
     struct search self = {dataset, layout->splits[layout->main], .chosen.label = NO_PLACE};
     const bool searched =
-        (dataset->others.count == 0 && !dataset->options.labels_path && !key_unserved(&self)) ||
+        (dataset->others.count == 0 && !names_table(&dataset->options) && !key_unserved(&self)) ||
         (finder_create(&self.finder, &dataset->files, err) && search(&self, err));
     finder_release(&self.finder);
     table_release(&self.chosen.table);

@@ -16,7 +16,7 @@ static struct span find_patient(const struct data_file *file)
         const size_t digits = strspn(number, DIGITS);
         const struct span piece = {word.text, (size_t)(number + digits - word.text)};
         if (digits > 0 && span_is_among(word, "patient subject participant person case sub") &&
-            !span_is(piece, file->class))
+            !(file->class && span_is(piece, file->class)))
             return piece;
     }
     return span_of("");

@@ -25,10 +25,32 @@ bool has_label_heading(const struct label_table *self)
     return false;
 }
 
-static bool is_free(const struct label_table *self, size_t column)
+bool is_free(const struct label_table *self, size_t column)
 {
+    for (size_t i = 0; i < self->target_count; i++)
+        if (self->targets[i] == column)
+            return false;
     return column != self->file && column != self->label && column != self->group &&
            column != self->split;
+}
+
+bool find_named_labels(struct label_table *self, const struct data_options *options,
+                       const char *first, struct error *err)
+{
+    self->is_sure_of_label = true;
+    if (!has_targets(options->task))
+        return find_column(self, "label_column", first, &self->label, err);
+    for (size_t i = 0, column; i < max_size(json_array_size(options->label_columns), 1); i++) {
+        const char *name = i ? json_string_value(json_array_get(options->label_columns, i)) : first;
+        if (!find_column(self, "label_column", name, &column, err))
+            return false;
+        if (!is_free(self, column))
+            return fail_usage(err, "label_column has %s twice, or it names the pictures",
+                              column_name(self, column).text);
+        self->targets[self->target_count++] = (uint16_t)column;
+    }
+    self->label = self->targets[0];
+    return true;
 }
 
 /* The rows whose cell names a split, and those that have any. A table is often sorted by its split,
@@ -170,7 +192,7 @@ bool find_labels(struct label_table *self, struct error *err)
     return true;
 }
 
-static bool repeats_a_value(const struct label_table *self, size_t column)
+bool repeats_a_value(const struct label_table *self, size_t column)
 {
     json_t *values = json_object();
     bool repeats = false;
@@ -188,6 +210,8 @@ bool check_other_columns(const struct label_table *self, const struct data_optio
     for (size_t column = 0; column < self->table.width; column++) {
         const enum heading heading =
             is_free(self, column) ? heading_at(self, column) : HEADING_UNKNOWN;
+        if (self->file == NO_PLACE && is_ignored(options, column_heading(self, column)))
+            continue;
         if (self->group == NO_PLACE && !options->group_column &&
             (heading == HEADING_MAYBE_GROUP ||
              (heading == HEADING_UNKNOWN && is_free(self, column) &&

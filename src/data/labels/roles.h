@@ -3,6 +3,13 @@
 
 #include "data/labels/columns.h"
 
+/* Whether the column has no role so far. */
+bool is_free(const struct label_table *self, size_t column);
+
+/* Finds the label's column by the name `first`, and those of any further targets by the options. */
+bool find_named_labels(struct label_table *self, const struct data_options *options,
+                       const char *first, struct error *err);
+
 /* Finds the columns of groups and of the split. A key that names no column of this table is no
  * error here, since another table may have it. */
 bool find_group_and_split(struct label_table *self, const struct data_options *options,
@@ -17,5 +24,7 @@ bool check_other_columns(const struct label_table *self, const struct data_optio
 
 /* Whether most of the column says train, val or test. */
 bool column_names_splits(const struct label_table *self, size_t column);
+
+bool repeats_a_value(const struct label_table *self, size_t column);
 
 bool has_label_heading(const struct label_table *self);

@@ -1,6 +1,7 @@
 #include "data/labels/rows.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,8 +21,9 @@ struct applier {
     const struct label_table *table;
     const struct finder *finder;
     struct dataset_index *dataset;
-    json_t *labels;       /* Those that have been checked. */
-    json_t *spellings;    /* For each loose spelling, the first label and its line. */
+    json_t *labels;    /* Those that have been checked. */
+    json_t *spellings; /* For each loose spelling, the first label and its line. */
+    char decimal_mark;
     struct finder others; /* Among which are the ignored images. */
 };
 
@@ -35,16 +37,6 @@ static bool repeats_header(const struct applier *self, size_t row)
     const struct label_table *table = self->table;
     return table->header != NO_PLACE && *cell_at(self, row, table->file) &&
            strcmp(cell_at(self, row, table->file), cell_at(self, table->header, table->file)) == 0;
-}
-
-/* An unquoted delimiter in a cell moves all that follows it. */
-static bool check_width(const struct applier *self, size_t row, struct error *err)
-{
-    const struct label_table *table = self->table;
-    const size_t width = table->table.rows[row].width,
-                 most = table->header == NO_PLACE ? width : table->table.rows[table->header].width;
-    return width <= most ||
-           fail_damaged(err, "it has %zu cells, and the header only %zu", width, most);
 }
 
 static bool check_label(struct applier *self, const char *label, size_t line, struct error *err)
@@ -135,6 +127,34 @@ static bool set_label(struct applier *self, struct data_file *image, size_t row,
                        (image->class = dataset_keep_name(self->dataset, span_of(label), err)));
 }
 
+/* An image with targets has the class "". A row that names one may leave them all empty. */
+static bool set_targets(struct applier *self, struct data_file *image, size_t row,
+                        struct error *err)
+{
+    const struct label_table *table = self->table;
+    float targets[MAX_COLUMNS];
+    size_t size = self->finder ? 0 : table->target_count * sizeof *targets;
+    for (size_t i = 0; i < table->target_count; i++)
+        size =
+            *cell_at(self, row, table->targets[i]) ? table->target_count * sizeof *targets : size;
+    for (size_t i = 0; i < size / sizeof *targets; i++) {
+        double target;
+        if (!cell_number(table, row, table->targets[i], &self->decimal_mark, &target, err))
+            return false;
+        if (!check_target(target, self->dataset->options.task, err))
+            return fail_within(err, "the column %s", column_name(table, table->targets[i]).text);
+        targets[i] = (float)target;
+    }
+    if (image->has_label_cell)
+        return (size == image->targets.size &&
+                (size == 0 || memcmp(targets, image->targets.data, size) == 0)) ||
+               fail_damaged(err, "%s has other targets on line %zu", image->name, image->line);
+    image->has_label_cell = true;
+    image->class = size > 0 ? "" : NULL;
+    image->outputs = size / sizeof *targets;
+    return bytes_append(&image->targets, targets, size, err);
+}
+
 static bool set_group(const struct applier *self, struct data_file *image, size_t row,
                       struct error *err)
 {
@@ -160,6 +180,31 @@ static bool set_part(const struct applier *self, struct data_file *image, struct
            set_split(self, image, words[part], err);
 }
 
+static bool apply_cells(struct applier *self, struct data_file *image, size_t row,
+                        struct error *err)
+{
+    const struct label_table *table = self->table;
+    const bool applied =
+        (table->label == NO_PLACE ||
+         (table->target_count > 0 ? set_targets : set_label)(self, image, row, err)) &&
+        (table->group == NO_PLACE || set_group(self, image, row, err)) &&
+        (table->split != NO_PLACE ? set_split(self, image, cell_at(self, row, table->split), err)
+                                  : set_part(self, image, err));
+    image->line = image->line ? image->line : table->table.rows[row].line;
+    return applied;
+}
+
+static bool apply_own_row(struct applier *self, size_t row, struct error *err)
+{
+    const struct label_table *table = self->table;
+    const struct file_list *files = &self->dataset->files;
+    struct data_file *example = &files->items[files->count - (table->table.row_count - row)];
+    return apply_cells(self, example, row, err) &&
+           (example->class || table->label == NO_PLACE ||
+            fail_damaged(err, "the column %s is empty; fill it in, or remove the row",
+                         column_name(table, table->label).text));
+}
+
 static bool apply_row(struct applier *self, size_t row, struct error *err)
 {
     const struct label_table *table = self->table;
@@ -170,7 +215,7 @@ static bool apply_row(struct applier *self, size_t row, struct error *err)
         finder_expect(self->finder, cell_at(self, later, table->file), step);
     }
     struct data_file *image = match.image;
-    if (!check_width(self, row, err))
+    if (!check_width(table, row, err))
         return false;
     if (!image) {
         const struct data_file *other = finder_find(&self->others, name, table->name).image;
@@ -181,13 +226,24 @@ static bool apply_row(struct applier *self, size_t row, struct error *err)
     if (match.rival)
         return fail_damaged(err, "'%.200s' may be %s or %s; give its folder and extension", name,
                             image->name, match.rival->name);
-    const bool applied =
-        (table->label == NO_PLACE || set_label(self, image, row, err)) &&
-        (table->group == NO_PLACE || set_group(self, image, row, err)) &&
-        (table->split != NO_PLACE ? set_split(self, image, cell_at(self, row, table->split), err)
-                                  : set_part(self, image, err));
-    image->line = image->line ? image->line : table->table.rows[row].line;
-    return applied;
+    return apply_cells(self, image, row, err);
+}
+
+bool rows_name_labels(const struct label_table *table, struct dataset_index *dataset,
+                      struct error *err)
+{
+    snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column%s %s of %s",
+             table->is_one_hot || table->target_count > 1 ? "s from" : "",
+             column_name(table, table->label).text, table->name);
+    if (table->target_count == 0)
+        return true;
+    dataset->classes = json_array();
+    for (size_t i = 0; i < table->target_count; i++) {
+        const char *heading = column_heading(table, table->targets[i]);
+        dataset->classes = json_appended(dataset->classes, *heading ? json_safe_string(heading)
+                                                                    : json_sprintf("%zu", i));
+    }
+    return json_or_fail(dataset->classes, err);
 }
 
 bool rows_apply(const struct label_table *table, const struct finder *finder,
@@ -196,7 +252,8 @@ bool rows_apply(const struct label_table *table, const struct finder *finder,
     struct applier self = {table, finder, dataset, json_object(), json_object()};
     bool applied = finder_create(&self.others, &dataset->others, err);
     for (size_t row = table->first_row; applied && row < table->table.row_count; row++)
-        applied = repeats_header(&self, row) || apply_row(&self, row, err) ||
+        applied = repeats_header(&self, row) ||
+                  (finder ? apply_row : apply_own_row)(&self, row, err) ||
                   fail_within(err, "line %u", table->table.rows[row].line);
     json_decref(self.labels);
     json_decref(self.spellings);
