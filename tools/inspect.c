@@ -52,7 +52,10 @@ static void print_facts(const json_t *facts)
     print_line("%s: %zu tensors, %" PRId64 " values", json_text_at(facts, "file"),
                json_array_size(tensors), json_integer_at(facts, "elements"));
     json_object_foreach (json_object_get(facts, "metadata"), key, value)
-        print_line("  %s: %s", key, json_string_value(value));
+        print_line("  %s: %s", key,
+                   strcmp(key, "graph") == 0
+                       ? name_of("%zu bytes; see --graph", json_string_length(value)).text
+                       : json_string_value(value));
     print_line("  %-*s %-4s %-13s %9s %9s %9s %9s", width, "tensor", "type", "shape", "min", "max",
                "mean", "std");
     json_array_foreach (tensors, index, value)
@@ -151,6 +154,12 @@ static void print_audit(const json_t *result)
         print_line("not shown to be sound: %s", json_text_at(result, "reason"));
 }
 
+static void print_graph(const json_t *graph)
+{
+    json_dumpf(graph, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    putchar('\n');
+}
+
 static bool print_and_exit_by(const struct arguments *arguments, json_t *result,
                               void (*print)(const json_t *), const char *key, struct error *err)
 {
@@ -162,6 +171,10 @@ static bool run(const struct arguments *arguments, struct error *err)
 {
     const char *const *operands = arguments->operands;
     double tolerance = 0;
+    if (argument(arguments, "graph"))
+        return expect_flags(arguments, "graph json", "--graph", err) &&
+               expect_operands(arguments, 1, 1, err) &&
+               print_result(arguments, inspect_graph(operands[0], err), print_graph);
     if (!expect_operands(arguments, 2, SIZE_MAX, err) ||
         !argument_number(arguments, "tolerance", 0, 1e30, &tolerance, err))
         return false;
@@ -185,10 +198,11 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         {"tolerance", 0, "T", "diff: let elements differ by this much; default 0"},
         {"roster", 0, "FILE", "audit: hold the signatures against this roster"},
+        {"graph", 0, NULL, "print the graph of the model in FILE"},
         JSON_FLAG,
         {0}};
     static const struct command command = {
-        "fedavg_inspect", "show FILE... | verify FILE... | diff A B | audit DIR",
+        "fedavg_inspect", "show FILE... | verify FILE... | diff A B | audit DIR | --graph FILE",
         "Look into checkpoints, check them, compare two, or recompute a run's averages.", flags,
         run};
     return command_main(&command, argc, argv);

@@ -4,6 +4,7 @@
 
 #include "checkpoint/any_format.h"
 #include "checkpoint/compare.h"
+#include "train/description.h"
 
 enum { SLICE = 4096 };
 
@@ -72,6 +73,30 @@ json_t *inspect_checkpoint(const char *path, struct error *err)
     return facts;
 }
 
+/* A model that the engine builds by itself records only its name. */
+json_t *inspect_graph(const char *path, struct error *err)
+{
+    struct checkpoint *file = checkpoint_open_verified(user_paths(), path, err);
+    if (!file)
+        return NULL;
+    struct description description;
+    struct graph *graph = NULL;
+    const bool is_exported = *checkpoint_text(file, "graph");
+    if ((is_exported ? description_read_partial : description_read)(&description, file, err)) {
+        const struct model_options model = description_model(&description);
+        graph = is_exported ? graph_from_json(model.graph, err) : model_graph(&model, err);
+    }
+    json_t *json = !graph        ? NULL
+                   : is_exported ? json_incref(description.graph)
+                                 : graph_to_json(graph, err);
+    if (!json)
+        error_prefix(err, "%s", path);
+    graph_destroy(graph);
+    description_release(&description);
+    checkpoint_destroy(file);
+    return json;
+}
+
 static bool measure(struct comparison *comparison, const struct tensor *first,
                     const struct tensor *second, struct error *err)
 {
@@ -99,8 +124,8 @@ static const char *find_mismatch(const struct tensor *first, const struct tensor
     return opaque && first->dtype != second->dtype ? "types differ" : NULL;
 }
 
-static bool add_pair(json_t *result, struct checkpoint *files[2], const char *name,
-                     double tolerance, struct error *err)
+static bool add_comparison(json_t *result, struct checkpoint *files[2], const char *name,
+                           double tolerance, struct error *err)
 {
     const struct tensor *first = checkpoint_find(files[0], name),
                         *second = checkpoint_find(files[1], name);
@@ -136,7 +161,7 @@ json_t *compare_checkpoints(const char *first, const char *second, double tolera
         for (size_t i = 0; going && i < files[side]->count; i++) {
             const char *name = files[side]->tensors[i].name;
             if (side == 0 || !checkpoint_find(files[0], name))
-                going = add_pair(result, files, name, tolerance, err);
+                going = add_comparison(result, files, name, tolerance, err);
         }
     }
     checkpoint_destroy(files[0]);

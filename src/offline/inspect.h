@@ -1,4 +1,4 @@
-/* Facts about checkpoint files, as JSON. Both read a slice at a time. */
+/* Facts about checkpoint files, as JSON. Tensors are read a slice at a time. */
 #pragma once
 
 #include <jansson.h>
@@ -13,3 +13,6 @@ json_t *inspect_checkpoint(const char *path, struct error *err);
  * the same if no element differs by more than `tolerance`. */
 json_t *compare_checkpoints(const char *first, const char *second, double tolerance,
                             struct error *err);
+
+/* As docs/graph.md describes it, of an exported model or of one that the engine has trained. */
+json_t *inspect_graph(const char *path, struct error *err);

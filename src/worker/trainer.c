@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "checkpoint/any_format.h"
 #include "engine/score.h"
@@ -254,13 +255,20 @@ static bool check_statistics(const struct image_trainer *self, struct error *err
     return true;
 }
 
+/* As "layer4.0" is within "layer4". */
+static bool is_within(const char *block, const char *name)
+{
+    const size_t length = strlen(name);
+    return strncasecmp(block, name, length) == 0 && (!block[length] || block[length] == '.');
+}
+
 static bool find_frozen_blocks(const struct layout *layout, const char *wanted, size_t *frozen,
                                struct error *err)
 {
     int64_t position = strcmp(wanted, "none") == 0;
     if (!position && !match_numbers(wanted, "#", &position))
-        for (size_t i = 0; i <= layout->head; i++)
-            position = strcmp(layout->block_names[i], wanted) == 0 ? (int64_t)i + 1 : position;
+        for (size_t i = 0; !position && i <= layout->head; i++)
+            position = is_within(layout->block_names[i], wanted) ? (int64_t)i + 1 : 0;
     *frozen = (size_t)position - 1;
     if (position >= 1 && *frozen <= layout->head)
         return true;
@@ -312,6 +320,7 @@ static struct engine_options engine_options_from(const struct config *config)
         .keeps_optimizer_state = config->optimizer_state == STATE_KEEP,
         .label_smoothing = config->label_smoothing,
         .clip_norm = clip_norm_of(config),
+        .clip_gradients = fmax(config->clip_gradients, 0),
     };
 }
 
