@@ -77,7 +77,7 @@ bool config_override(struct config *config, const char *override, struct error *
 bool config_require_data(const struct config *config, struct error *err)
 {
     return config->data_path ||
-           fail_usage(err, "data_path is missing; set it to the folder or archive of pictures");
+           fail_usage(err, "data_path is missing; set it to the data's folder, archive or table");
 }
 
 static bool derive_paths(struct config *config, struct error *err)

@@ -6,6 +6,7 @@
 #include "data/codecs/decode.h"
 #include "data/scan.h"
 #include "engine/score.h"
+#include "evaluate/output_scores.h"
 #include "federation/local_tensors.h"
 #include "train/foreign.h"
 #include "worker/described_engine.h"
@@ -72,14 +73,82 @@ void classifier_close(struct classifier *self)
     description_release(&self->description);
 }
 
+static bool check_input(const struct description *description, bool floats, const char *path,
+                        struct error *err)
+{
+    return floats == description->floats ||
+           fail_usage(err, "%s holds %s, but the model was trained on %s", path,
+                      floats ? "plain numbers" : "pictures",
+                      floats ? "pictures; to read numbers as pictures, set pixel_range"
+                             : "numbers that were taken as they are");
+}
+
+static bool knows_a_class(const struct description *description, const json_t *classes)
+{
+    for (size_t i = 0; i < json_array_size(classes); i++)
+        for (size_t own = 0; own < json_array_size(description->classes); own++)
+            if (json_equal(json_array_get(classes, i), json_array_get(description->classes, own)))
+                return true;
+    return false;
+}
+
+/* With the model's classes. After a failure, `*lacks_labels` says whether the set may have none. */
+static struct dataset_index *scan(const struct description *description, const char *path,
+                                  const struct data_options *options, bool *lacks_labels,
+                                  struct error *err)
+{
+    struct dataset_index *dataset = dataset_scan(path, options, err);
+    *lacks_labels = dataset ? false : err->kind == ERROR_USAGE;
+    if (dataset && check_input(description, dataset->floats, path, err)) {
+        if (dataset_relabel(dataset, description->classes, err))
+            return dataset;
+        *lacks_labels =
+            description->task == TASK_MULTICLASS && !knows_a_class(description, dataset->classes);
+    }
+    dataset_destroy(dataset);
+    return NULL;
+}
+
+/* Labels that cannot be read are never passed over in silence, since they may be meant to count. */
+static struct dataset_index *open_set(const struct classifier *self, const char *path,
+                                      struct data_options options, struct error *err)
+{
+    const struct description *description = &self->description;
+    bool lacks_labels;
+    options.preparation = description->preparation;
+    options.task = description->task;
+    options.features = description->features;
+    struct dataset_index *dataset = scan(description, path, &options, &lacks_labels, err);
+    if (dataset || !lacks_labels || options.label_column || options.labels_path)
+        return dataset;
+    if (!self->predictions) {
+        error_append(err, ". If it has no labels, give --predictions FILE");
+        return NULL;
+    }
+    const struct error why = *err;
+    options.is_unlabelled = true;
+    if ((dataset = scan(description, path, &options, &lacks_labels, err)))
+        dataset_warn(dataset,
+                     "it is taken to have no labels, so nothing is scored. With labels: %s",
+                     why.message);
+    return dataset;
+}
+
+static bool predict_set(const struct classifier *self, const struct dataset_index *dataset,
+                        enum split split, const struct images *images, struct error *err)
+{
+    json_t *names = dataset_names(dataset, split, err);
+    const struct named_examples examples = {images, names, dataset->options.is_unlabelled};
+    const bool added = names && predictions_add(self->predictions, examples, err);
+    json_decref(names);
+    return added;
+}
+
 json_t *classifier_score(struct classifier *self, const char *path, struct data_options options,
                          struct error *err)
 {
     const struct description *description = &self->description;
-    options.preparation = description->preparation;
-    struct dataset_index *dataset = dataset_scan(path, &options, err);
-    if (!dataset && err->kind == ERROR_USAGE)
-        error_append(err, ". To classify pictures, name each file");
+    struct dataset_index *dataset = open_set(self, path, options, err);
     if (!dataset)
         return NULL;
     enum split split = dataset->counts[SPLIT_VALIDATION] > 0 ? SPLIT_VALIDATION : SPLIT_TRAIN;
@@ -88,9 +157,12 @@ json_t *classifier_score(struct classifier *self, const char *path, struct data_
     struct images images = {0};
     json_t *result = NULL;
     if ((all.count > 0 || fail(err, "%s holds no pictures", path)) &&
-        dataset_relabel(dataset, description->classes, err) &&
-        images_load(&images, dataset, &all, 1, description->shape, err))
-        result = score_images(self->engine, &images, description->classes, NULL, err);
+        images_load(&images, dataset, &all, 1, description->shape, err) &&
+        (!self->predictions || predict_set(self, dataset, split, &images, err)))
+        result = dataset->options.is_unlabelled
+                     ? json_build(err, "{sI}", "predicted", (json_int_t)all.count)
+                     : score_images(self->engine, &images, description->classes, NULL, err);
+    json_object_del(result, SUMS_KEY);
     json_object_set_new(result, "file", json_safe_string(path));
     json_object_set_new(result, "data",
                         json_string(split == SPLIT_TRAIN ? "all" : split_name(split)));
@@ -100,45 +172,72 @@ json_t *classifier_score(struct classifier *self, const char *path, struct data_
     return result;
 }
 
-static json_t *list_top(const struct classifier *self, const char *path, size_t top,
-                        const float *logits, double *probabilities, struct error *err)
+/* For each class its probability, its value, or its share of the pixels. */
+static void sum_up(const struct classifier *self, const float *outputs, double *scores)
 {
-    const size_t classes = self->engine->classes;
+    const struct criterion *criterion = &self->engine->criterion;
+    const size_t positions = shape_positions(criterion->shape);
+    if (criterion->task != TASK_SEGMENTATION)
+        loss_predictions(criterion->task, outputs, criterion->shape.channels, scores);
+    for (size_t at = 0; criterion->task == TASK_SEGMENTATION && at < positions; at++)
+        scores[loss_choice(criterion, outputs, at)] += 1 / (double)positions;
+}
+
+/* A regression's values are all listed, in their own order. */
+static json_t *list_top(const struct description *description, size_t top, double *scores)
+{
+    static const char *const keys[] = {"probability", "probability", "value", "share"};
+    const size_t classes = json_array_size(description->classes);
+    const bool ranks = description->task != TASK_REGRESSION;
     json_t *list = json_array();
-    loss_predictions(TASK_MULTICLASS, logits, classes, probabilities);
-    for (size_t place = 0; place < min_size(top, classes); place++) {
-        size_t best = 0;
-        for (size_t label = 1; label < classes; label++)
-            best = probabilities[label] > probabilities[best] ? label : best;
-        json_t *entry =
-            json_pack("{sO so}", "class", json_array_get(self->description.classes, best),
-                      "probability", json_real_or_null(probabilities[best]));
+    for (size_t place = 0; place < (ranks ? min_size(top, classes) : classes); place++) {
+        size_t best = ranks ? 0 : place;
+        for (size_t label = 1; ranks && label < classes; label++)
+            best = scores[label] > scores[best] ? label : best;
+        json_t *entry = json_pack("{sO so}", "class", json_array_get(description->classes, best),
+                                  keys[description->task], json_real_or_null(scores[best]));
         list = json_appended(list, entry);
-        probabilities[best] = -1;
+        scores[best] = -1;
     }
-    return json_build(err, "{so so}", "file", json_safe_string(path), "top", list);
+    return list;
+}
+
+static bool load_picture(struct images *image, const struct description *description,
+                         const char *path, struct error *err)
+{
+    struct bytes file = {0};
+    struct decoded_image picture = {0};
+    const bool loaded = file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
+                        check_input(description, false, path, err) &&
+                        images_reserve(image, 1, (struct example_form){description->shape}, err) &&
+                        ((image_decode(&picture, &file, err) &&
+                          raster_fit(&picture.raster, &description->preparation, image->pixels,
+                                     description->shape, err)) ||
+                         fail_within(err, "%s", path));
+    free(file.data);
+    free(picture.storage.data);
+    return loaded;
 }
 
 json_t *classifier_classify(struct classifier *self, const char *path, size_t top,
                             struct error *err)
 {
-    struct bytes file = {0};
-    struct decoded_image picture = {0};
+    const struct description *description = &self->description;
     struct images image = {0};
-    json_t *result = NULL;
-    double *probabilities = allocate(self->engine->classes, sizeof *probabilities, err);
-    if (probabilities && file_read(user_paths(), path, MAX_DATA_FILE_BYTES, &file, err) &&
-        images_reserve(&image, 1, (struct example_form){self->description.shape}, err) &&
-        ((image_decode(&picture, &file, err) &&
-          raster_fit(&picture.raster, &self->description.preparation, image.pixels,
-                     image.form.shape, err)) ||
-         fail_within(err, "%s", path))) {
-        const float *logits = self->engine->type->predict(self->engine, &image, err);
-        result = logits ? list_top(self, path, top, logits, probabilities, err) : NULL;
+    json_t *names = json_build(err, "[o]", json_safe_string(path)), *result = NULL;
+    double *scores = allocate(json_array_size(description->classes), sizeof *scores, err);
+    const bool is_ready =
+        names && scores && load_picture(&image, description, path, err) &&
+        (!self->predictions ||
+         predictions_add(self->predictions, (struct named_examples){&image, names, true}, err));
+    const float *outputs = is_ready ? self->engine->type->predict(self->engine, &image, err) : NULL;
+    if (outputs) {
+        sum_up(self, outputs, scores);
+        result = json_build(err, "{sO so}", "file", json_array_get(names, 0), "top",
+                            list_top(description, top, scores));
     }
     images_release(&image);
-    free(probabilities);
-    free(file.data);
-    free(picture.storage.data);
+    json_decref(names);
+    free(scores);
     return result;
 }

@@ -1,12 +1,13 @@
 /* A trained model, ready for use. */
 #pragma once
 
-#include "engine/engine.h"
+#include "offline/predictions.h"
 #include "train/description.h"
 
 struct classifier {
     struct description description;
     struct engine *engine;
+    struct predictions *predictions; /* If the caller sets it, each example is added. */
 };
 
 struct classifier_options {
@@ -22,10 +23,11 @@ bool classifier_open(struct classifier *self, const char *path,
 void classifier_close(struct classifier *self);
 
 /* Scores the set's test images; failing those its validation images, or else all. They are prepared
- * as the description says. */
+ * as the description says. With `predictions`, a set without labels gives their count as
+ * `predicted`. */
 json_t *classifier_score(struct classifier *self, const char *path, struct data_options options,
                          struct error *err);
 
-/* {file, top: [{class, probability}]} */
+/* {file, top: [{class, probability}]}. A regression has a `value` there, and a mask a `share`. */
 json_t *classifier_classify(struct classifier *self, const char *path, size_t top,
                             struct error *err);

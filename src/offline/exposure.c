@@ -63,7 +63,7 @@ static const struct {
                           "histograms of scores"},
     [SUMMED_SCORES] = {"summed_scores",
                        "figures on its validation or test data, but only their sum over the sites"},
-    [CLASSES] = {"classes", "the names of its classes"},
+    [CLASSES] = {"classes", "the names of its classes, and of the columns of any table"},
     [SAMPLES] = {"samples", "how many samples it has"},
     [TIMING] = {"timing",
                 "when it runs, in which rounds it takes part, and with whom it shares a machine"},

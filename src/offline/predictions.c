@@ -15,9 +15,10 @@ struct rows {
 
 static void write_figure(FILE *out, double value, bool is_known)
 {
+    const struct name brief = name_of("%.7g", value); /* So that a target reads as it was given. */
     fputc(',', out);
     if (is_known)
-        fprintf(out, "%.9g", value);
+        fprintf(out, "%.*g", strtof(brief.text, NULL) == (float)value ? 7 : 9, value);
 }
 
 static void write_class(const struct predictions *self, size_t label, bool is_known)

@@ -128,7 +128,7 @@ static bool check_fits(const struct parent_run *parent_run,
         !parent_run_shares(parent_run, options, "seed validation_fraction"))
         return fail_usage(
             err,
-            "with another seed or validation_fraction, branch_from would be validated on pictures "
+            "with another seed or validation_fraction, branch_from would be validated on examples "
             "that it was trained on; keep both, or set validation_fraction: 0 and give the set a "
             "val/");
     if (epoch != floor(epoch))

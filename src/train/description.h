@@ -20,7 +20,8 @@ struct description {
     json_t *features; /* The columns of a table that are its input. */
 };
 
-/* All but what the data decide: classes, floats and features. Release whether it succeeds or not.
+/* All but what the data decide: classes, floats, features, and any shape of their own. Release
+ * whether it succeeds or not.
  */
 bool description_from_config(struct description *description, const struct config *config,
                              struct error *err);

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "checkpoint/any_format.h"
+#include "checkpoint/safetensors.h"
 #include "engine/score.h"
 #include "evaluate/pooling.h"
 #include "train/foreign.h"
@@ -291,6 +292,23 @@ static bool check_suits_input(const struct config *config, const struct descript
                       config->augment ? "augment" : "score_mirrored");
 }
 
+/* Weights for other columns, or for another order of them, would fit without any other sign. */
+static bool check_features(const char *path, const json_t *ours, struct error *err)
+{
+    struct error ignored;
+    struct checkpoint *file = path && ours ? safetensors_peek(user_paths(), path, &ignored) : NULL;
+    json_t *theirs = NULL;
+    const bool same =
+        !file ||
+        (checkpoint_get_json(file, "features", &theirs, err) &&
+         (!theirs || json_equal(theirs, ours) ||
+          fail_usage(err, "%s needs a table with the same columns in the same order: %.500s", path,
+                     checkpoint_text(file, "features"))));
+    json_decref(theirs);
+    checkpoint_destroy(file);
+    return same;
+}
+
 static bool describe(struct image_trainer *self, struct error *err)
 {
     const struct config *config = self->options->config;
@@ -299,7 +317,12 @@ static bool describe(struct image_trainer *self, struct error *err)
     if (!description_from_config(description, config, err))
         return false;
     description->classes = json_incref(dataset->classes);
-    return check_suits_input(config, description, err);
+    description->features = json_incref(dataset->features);
+    description->shape = self->data.shape;
+    description->floats = dataset->floats;
+    return check_suits_input(config, description, err) &&
+           check_features(config->init_from, dataset->features, err) &&
+           check_features(config->branch_from, dataset->features, err);
 }
 
 static struct engine_options engine_options_from(const struct config *config)

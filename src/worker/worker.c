@@ -43,30 +43,38 @@ static void report_startup(const struct image_trainer *trainer, struct event_sin
     const struct event_sink events = trainer->events;
     const struct local_data *data = &trainer->data;
     const struct dataset_index *dataset = data->dataset;
+    const char *unit = dataset->floats ? "example" : "picture";
     const struct event_sink about_files =
         data->config->partition == PARTITION_OWN ? private_events : events;
     emit(about_files, EVENT_DATA_FOUND, "%s: %s", dataset->path, dataset_format_name(dataset));
-    emit(about_files, EVENT_DATA_FOUND, "%zu classes: %s; labels from %s",
-         json_array_size(dataset->classes), sample_classes(dataset->classes).text,
-         dataset->labelled_by);
+    emit(about_files, EVENT_DATA_FOUND, "%zu %s: %s; labels from %s",
+         json_array_size(dataset->classes),
+         has_targets(dataset->options.task) ? "targets" : "classes",
+         sample_classes(dataset->classes).text, dataset->labelled_by);
     if (dataset->counts[SPLIT_VALIDATION] > 0)
-        emit(about_files, EVENT_DATA_FOUND, "validating on the set's own %zu validation pictures",
-             dataset->counts[SPLIT_VALIDATION]);
+        emit(about_files, EVENT_DATA_FOUND, "validating on the set's own %zu validation %ss",
+             dataset->counts[SPLIT_VALIDATION], unit);
     if (data->images.cache)
         emit(about_files, EVENT_DATA_FOUND,
-             "the pictures are many for this memory, so %s of them stream from a cache in %s",
+             "the %ss are many for this memory, so %s of them stream from a cache in %s", unit,
              format_bytes((double)(data->images.count * data->images.cache->image_bytes)).text,
              data->images.cache->folder);
     dataset_emit_warnings(dataset, about_files);
     if (data->config->privacy == PRIVACY_EXAMPLE && has_shared_groups(dataset))
         emit(about_files, EVENT_WARNING,
-             "some of the groups of group_column have several pictures, and privacy: example "
-             "protects one picture, not a whole group");
-    emit(events, EVENT_TRAINING_STARTED, "training %s on %zu of %zu pictures, with %s kernels",
+             "some of the groups of group_column have several %ss, and privacy: example "
+             "protects one %s, not a whole group",
+             unit, unit);
+    emit(events, EVENT_TRAINING_STARTED, "training %s on %zu of %zu %ss, with %s kernels",
          trainer->description.graph ? base_name(data->config->model_path)
                                     : trainer->description.model,
-         data->images.count - validation_count(data), dataset->counts[SPLIT_TRAIN],
+         data->images.count - validation_count(data), dataset->counts[SPLIT_TRAIN], unit,
          trainer->engine->kernels);
+    if (trainer->description.graph && !dataset->floats && !data->config->init_from &&
+        !config_first_given(data->config, "normalize_mean normalize_std"))
+        emit(events, EVENT_DATA_FOUND,
+             "pixels reach the model from -1 to 1; for ToTensor's 0 to 1, set normalize_mean: 0 "
+             "and normalize_std: 1");
     if (trainer->engine->caveat)
         emit(events, EVENT_WARNING, "%s", trainer->engine->caveat);
 }

@@ -26,6 +26,7 @@ test_run_json_holds_every_value_and_so_does_a_migrated_one() {
     for key in precision fit privacy_delta secure_aggregation; do grep "\"$key\"" fresh/run.json; done
     restore format_2
     expect 2 'precision is "float32" there' fedavg_launch --set precision=mixed
+    expect 2 'channels is 3 there' fedavg_launch --set channels=1
     sed -i 's/"format_version": 2/"format_version": 5/' output/run.json
     expect 1 'upgrade fedavg' fedavg_inspect audit output
 }

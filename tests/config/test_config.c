@@ -98,6 +98,19 @@ static const char *const mistakes[][2] = {
     {"nesterov: flase", "true or false"},
     {"model_name: vgg", "must be one of: SimpleCNN"},
     {"normalize_mean: [1, 2]", "one number or three"},
+    {"channels: 1\nnormalize_std: [1, 2, 3]", "three only for three channels"},
+    {"image_size: [8]", "one number, or [height, width]"},
+    {"image_size: [2, 1025]", "at most 1024 each way"},
+    {"image_size: [4, 9]\naugment: crop", "crop_padding must be less"},
+    {"task: regression\nloss: dice", "with task: regression it must be one of: mse l1"},
+    {"task: segmentation\nbest_by: accuracy", "must be one of: dice loss"},
+    {"loss: focal\nlabel_smoothing: 0.1", "label_smoothing needs"},
+    {"task: regression\nclass_weights: [1]", "class_weights cannot"},
+    {"task: segmentation\nclass_weights: balanced", "list the weights"},
+    {"task: multilabel\ntarget_accuracy: 0.9", "needs task: multiclass"},
+    {"task: multilabel\ncross_site: true", "needs task: multiclass or partition: own"},
+    {"privacy: example\nprivacy_noise: 1\nclip_gradients: 1", "privacy_clip bounds"},
+    {"model_path: absent", "model_path: cannot open"},
     {"---\nseed: 1", "second YAML document"},
     {"init_from: caf\xe9 1", "line 2: invalid trailing UTF-8 octet; save the file as UTF-8"},
     {"min_workers: 6", "cannot exceed num_partitions"},
@@ -166,6 +179,7 @@ START_TEST(settings_survive_run_json)
 {
     struct config *config = load(
         "data_path: x\naugment: [flip, crop]\nnormalize_std: [1, 2, 0.3]\nseed: 9007199254740991\n"
+        "image_size: [9, 5]\ntask: regression\nloss: l1\nclip_gradients: 2\n"
         "min_workers: 2\nmodel_name: custom\nlayers: [flatten, linear: {bias: no}]\nthreads: 3");
     json_t *settings = config_settings(config, &err);
     struct config *restored;
