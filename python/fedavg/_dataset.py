@@ -72,8 +72,8 @@ def _read_pack(path: Path) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
 
 
 class Dataset(torch.utils.data.Dataset):  # type: ignore[type-arg]
-    """Pairs of an input and its target. Pictures are normalised, and other numbers come as they are.
-    A target is a class's number, a row of floats, or a mask in which 255 is no class, by the `task`.
+    """Pairs of an input and its target. Pictures are normalised; other numbers come as they are. By
+    the `task`, a target is a class's number, a row of floats, or a mask in which 255 is no class.
     `split` is "train", for this id's partition, or "validation" or "test". `settings` are the
     Worker's. The examples are held in memory, and `augment` is not applied."""
 

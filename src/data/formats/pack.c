@@ -77,7 +77,7 @@ static bool read_part(const char *name, const struct bytes *bytes, struct conten
                                             header.task,
                                             header.targets};
     const size_t step = example_bytes(form), labels = 4 * count;
-    if (count == 0 || step == 0 || form.task > TASK_SEGMENTATION ||
+    if (count == 0 || input_bytes(form) == 0 || form.task > TASK_SEGMENTATION ||
         has_targets(form.task) != (form.targets > 0) ||
         size_sum(start, size_product(count, size_sum(step, 4 + 4 * form.targets))) != bytes->size)
         return fail_damaged(err, "truncated or damaged");

@@ -64,12 +64,13 @@ static bool find_label(struct reader *self, struct error *err)
 static bool looks_like_index(const struct label_table *table, size_t column)
 {
     const char *heading = column_heading(table, column);
-    bool is_whole = true;
-    for (size_t row = table->first_row; is_whole && row < table->table.row_count; row++)
-        is_whole = !strpbrk(table_cell(&table->table, row, column), ".,");
-    return is_whole && !repeats_a_value(table, column) &&
-           (ends_like_an_id(heading) || starts_with(heading, "Unnamed: ") ||
-            span_is_among(span_of(heading), "index idx row rownames"));
+    if (!ends_like_an_id(heading) && !starts_with(heading, "Unnamed: ") &&
+        !span_is_among(span_of(heading), "index idx row rownames"))
+        return false;
+    for (size_t row = table->first_row; row < table->table.row_count; row++)
+        if (strpbrk(table_cell(&table->table, row, column), ".,"))
+            return false;
+    return !repeats_a_value(table, column);
 }
 
 static bool choose_features(struct reader *self, struct error *err)
