@@ -169,8 +169,10 @@ static size_t draw_pool(struct deal *deal, const double *weights, double sum)
 {
     size_t chosen = 0;
     double left = sum * random_uniform(&deal->random);
-    for (size_t pool = 0; pool < deal->pools && left > 0; left -= weights[pool++])
+    for (size_t pool = 0; pool < deal->pools && left > 0; pool++) {
         chosen = weights[pool] > 0 ? pool : chosen;
+        left -= weights[pool];
+    }
     return chosen;
 }
 

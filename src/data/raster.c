@@ -29,7 +29,7 @@ size_t sample_bytes(enum sample_type type)
 
 static double half_value(uint64_t bits)
 {
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
     const double size = exponent == 31  ? (fraction ? NAN : INFINITY)
                         : exponent == 0 ? ldexp(fraction, -24)
                                         : ldexp(1024 + fraction, exponent - 25);

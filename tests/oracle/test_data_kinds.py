@@ -6,7 +6,7 @@ from pathlib import Path
 import fedavg
 import numpy as np
 import pytest
-from helpers import run, run_json, write_config
+from helpers import run, run_json, side_by_side, write_config
 from PIL import Image, ImageOps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no test")
@@ -298,3 +298,15 @@ def test_each_group_is_a_client_that_validates_and_tests_on_its_own_rows():
     assert held == [{user} for user in dict.fromkeys(users[20:])] + [set("abc")]
     said = run("fedavg_data", "partitions", "--set", "num_partitions=3", status=2)
     assert "needs num_partitions: 4" in said
+
+
+def test_sites_must_have_the_same_columns_in_the_same_order():
+    keys = {"partition": "own", "num_partitions": 2, "classes": [0, 1], "shared_dir": "run"}
+    configure("0.csv", **keys, model_name="custom", layers=["flatten", "linear"])
+    for site, header in enumerate(["a,b,c,label", "a,c,b,label"]):
+        Path(f"{site}.csv").write_text(f"{header}\n1,2,3,0\n4,5,6,1\n")
+
+    def work(site):
+        return run("fedavg_worker", "--id", site, "--set", f"data_path={site}.csv", status=2)
+
+    assert "feature 2 is 'c' at worker 1, but 'b' here" in side_by_side(work, [0, 1])[0]

@@ -220,7 +220,7 @@ bool label_table_open(struct label_table *self, const struct data_file *file,
     if (file->fault)
         return fail_damaged(err, "%s", file->fault);
     const bool is_json = has_extension(file->name, "jsonl ndjson");
-    self->delimiter = is_json ? ',' : choose_delimiter(self, &file->text, finder);
+    self->delimiter = (char)(is_json ? ',' : choose_delimiter(self, &file->text, finder));
     if (is_json ? !json_lines_parse(&self->table, &file->text, err)
                 : !table_parse(&self->table, &file->text, self->delimiter, 0, err))
         return false;
