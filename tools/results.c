@@ -46,7 +46,7 @@ static void print_figures(const json_t *metrics)
     if (by_site && !is_alone)
         print_by_site(metrics);
     printf("Test %s, loss %s", describe_headline(metrics, 2).text,
-           json_figure(metrics, "loss", 1, 4).text);
+           describe_number(json_number_or_nan(metrics, "loss"), 4).text);
     for (const struct usual_figure *figure = usual_figures; figure->key; figure++)
         if (is_among(figure->key, "f1 mae r2") &&
             json_is_number(json_object_get(metrics, figure->key)))

@@ -184,7 +184,8 @@ static void announce_validation(const struct chain *chain, json_t *metrics, bool
     const struct run *run = chain->run;
     char text[512] = "";
     if (json_object_get(metrics, "pictures"))
-        append_text(text, sizeof text, "loss %s, %s", json_figure(metrics, "loss", 1, 3).text,
+        append_text(text, sizeof text, "loss %s, %s",
+                    describe_number(json_number_or_nan(metrics, "loss"), 3).text,
                     describe_headline(metrics, 1).text);
     else
         figures_describe(metrics, text, sizeof text);

@@ -35,15 +35,20 @@ const struct usual_figure *headline_of(const json_t *scores)
     return figure;
 }
 
+struct name describe_number(double value, int decimals)
+{
+    if (!isfinite(value))
+        return name_of("not finite");
+    const bool is_extreme = value != 0 && (fabs(value) < 0.01 || fabs(value) >= 1e6);
+    return name_of(is_extreme ? "%.*g" : "%.*f", decimals, value);
+}
+
 struct name describe_figure(const json_t *scores, const struct usual_figure *figure, int decimals)
 {
     const double value = json_number_or_nan(scores, figure->key);
     if (isnan(value))
         return name_of("undefined");
-    if (figure->is_share)
-        return name_of("%.*f%%", decimals, 100 * value);
-    const bool is_extreme = value != 0 && (fabs(value) < 0.01 || fabs(value) >= 1e6);
-    return is_extreme ? name_of("%.4g", value) : name_of("%.4f", value);
+    return figure->is_share ? name_of("%.*f%%", decimals, 100 * value) : describe_number(value, 4);
 }
 
 struct name describe_headline(const json_t *scores, int decimals)

@@ -62,10 +62,10 @@ void announce_epoch(const struct federation *federation, const struct local_roun
         append_text(figures, sizeof figures, ", validation %s",
                     *figures ? describe_figure(validation, headline_of(validation), 1).text
                              : describe_headline(validation, 1).text);
-    emit(federation->run.events, EVENT_EPOCH_ENDED, "%sepoch %zu/%" PRId64 ": loss %.3f%s%s",
+    emit(federation->run.events, EVENT_EPOCH_ENDED, "%sepoch %zu/%" PRId64 ": loss %s%s%s",
          ids.first < ids.last ? name_of("id %" PRId64 ", ", round->id).text : "",
-         round->end_step / round->steps_per_epoch, config->num_epochs, metrics_loss(round->metrics),
-         figures,
+         round->end_step / round->steps_per_epoch, config->num_epochs,
+         describe_number(metrics_loss(round->metrics), 3).text, figures,
          federation->sent.delta > 0
              ? name_of(", epsilon %g", epsilon_rounded(federation->sent.epsilon)).text
              : "");

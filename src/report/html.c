@@ -183,22 +183,19 @@ static bool write_run(FILE *out, const struct history *run, bool is_open, struct
 static json_t *describe_run(const struct history *run, const struct group *group,
                             struct measure headline)
 {
-    const double waited = records_total(run->workers, "waiting_seconds", 0),
+    const double figure = headline.scale * json_number_or_nan(run->outcome, headline.key),
+                 waited = records_total(run->workers, "waiting_seconds", 0),
                  all = waited + records_total(run->workers, "compute_seconds", 0) +
                        records_total(run->workers, "exchange_seconds", 0);
-    const bool has_figure = json_is_number(json_object_get(run->outcome, headline.key)),
-               is_known = has_all_records(run) && all > 0;
-    return json_pack(
-        "[o s s s s s s s]", json_safe_string(run->name), group->label,
-        setting_text(json_object_get(run->settings, "seed")).text,
-        json_text_at(run->settings, "model_name"),
-        setting_text(json_object_get(run->settings, "num_epochs")).text,
-        is_known ? format_bytes(records_total(run->workers, "bytes_written", 0)).text : "",
-        is_known ? name_of("%.0f%%", 100 * waited / all).text : "",
-        has_figure
-            ? json_figure(run->outcome, headline.key, headline.scale, headline.scale == 1 ? 4 : 2)
-                  .text
-            : "");
+    const bool has_figure = !isnan(figure), is_known = has_all_records(run) && all > 0;
+    return json_pack("[o s s s s s s s]", json_safe_string(run->name), group->label,
+                     setting_text(json_object_get(run->settings, "seed")).text,
+                     json_text_at(run->settings, "model_name"),
+                     setting_text(json_object_get(run->settings, "num_epochs")).text,
+                     is_known ? format_bytes(records_total(run->workers, "bytes_written", 0)).text
+                              : "",
+                     is_known ? name_of("%.0f%%", 100 * waited / all).text : "",
+                     has_figure ? describe_number(figure, headline.scale == 1 ? 4 : 2).text : "");
 }
 
 static json_t *runs_table(const struct panel *panel)

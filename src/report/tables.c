@@ -23,16 +23,16 @@ enum style { PLAIN, SIGNED };
 static struct name format_cell(struct cell cell, double scale, enum style style)
 {
     const double mean = scale * cell.spread.mean, deviation = scale * spread_deviation(cell.spread);
-    const bool is_tiny = scale == 1 && mean != 0 && fabs(mean) < 0.01;
+    const bool is_extreme = scale == 1 && mean != 0 && (fabs(mean) < 0.01 || fabs(mean) >= 1e6);
     const int decimals = scale == 1 ? 4 : 2;
     if (cell.spread.weight == 0)
         return name_of("%s", "");
-    struct name text = is_tiny ? name_of("%.3g", mean) : name_of("%.*f", decimals, mean);
+    struct name text = is_extreme ? name_of("%.3g", mean) : name_of("%.*f", decimals, mean);
     if (style == SIGNED && mean >= 0)
         text = name_of("+%s", text.text);
     if (cell.spread.weight > 1)
-        text = is_tiny ? name_of("%s ± %.2g", text.text, deviation)
-                       : name_of("%s ± %.*f", text.text, decimals, deviation);
+        text = is_extreme ? name_of("%s ± %.2g", text.text, deviation)
+                          : name_of("%s ± %.*f", text.text, decimals, deviation);
     return cell.spread.weight < (double)cell.runs
                ? name_of("%s (%.0f of %zu)", text.text, cell.spread.weight, cell.runs)
                : text;
@@ -460,7 +460,8 @@ static json_t *with_matrix(json_t *tables, const struct group *group, struct mea
         json_t *table =
             make_table(name_of("Cross-site (%s)", measure.title.text).text, group->label,
                        matrix_rows(sites, cells, columns, measure.scale), notes);
-        json_object_set_new(table, "shade", json_real(measure.scale));
+        if (strcmp(measure.key, "mse") != 0) /* It has no full mark. */
+            json_object_set_new(table, "shade", json_real(measure.scale));
         tables = json_appended(tables, table);
     }
     free(cells);

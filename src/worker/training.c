@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "evaluate/figures.h"
 #include "train/schedule.h"
 #include "worker/class_mix.h"
 
@@ -105,9 +106,10 @@ static void show_progress(struct loop *loop, const struct local_round *round, do
     const size_t steps = round->steps_per_epoch, last = round->step - 1, done = last % steps + 1;
     const struct name accuracy = name_of("  %4.1f%%", 100 * metrics_accuracy(round->metrics));
     char text[160];
-    snprintf(text, sizeof text, "epoch %zu/%" PRId64 " %s loss %.3f%s  %.0f pic/s  %s left",
+    snprintf(text, sizeof text, "epoch %zu/%" PRId64 " %s loss %s%s  %.0f pic/s  %s left",
              last / steps + 1, loop->config->num_epochs,
-             format_bar((double)done / (double)steps, 12).text, metrics_loss(round->metrics),
+             format_bar((double)done / (double)steps, 12).text,
+             describe_number(metrics_loss(round->metrics), 3).text,
              loop->config->task == TASK_MULTICLASS ? accuracy.text : "",
              (double)round->metrics.samples / seconds,
              format_duration(seconds / (double)(round->step - round->first_step) *
