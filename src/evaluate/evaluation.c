@@ -17,13 +17,15 @@ bool sites_evaluate(const struct chain *chain)
             !*checkpoint_text(chain->current.model, "classes"));
 }
 
-static void check_size(struct evaluation *self, int64_t samples)
+static void check_size(struct evaluation *self, const json_t *scores)
 {
+    const int64_t samples = scores_count(scores);
+    const char *unit = scores_unit(scores);
     const bool is_external = self->trainer->is_external;
     if (!self->has_checked_size && samples > 0 && samples < FEW_SAMPLES)
         emit(self->chain->run->events, EVENT_WARNING,
-             "validation has only %" PRId64 " %s%s here, so its figures are mostly chance%s",
-             samples, is_external ? "sample" : "picture", samples == 1 ? "" : "s",
+             "validation has only %" PRId64 " %.*s here, so its figures are mostly chance%s",
+             samples, (int)strlen(unit) - (samples == 1), unit,
              is_external ? "" : "; a new run can have a larger validation_fraction or val/");
     self->has_checked_size = true;
 }
@@ -34,7 +36,7 @@ json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *
     json_t *scores = self->trainer->evaluate(self->trainer->context, scoring, err);
     self->seconds += clock_lap(&mark);
     if (scores && scoring.data == ON_VALIDATION)
-        check_size(self, scores_count(scores));
+        check_size(self, scores);
     return scores;
 }
 

@@ -289,7 +289,7 @@ static json_t *list_notes(const struct panel *panel)
         {has_own_mix, "Own-mix accuracy weights each class by a client's training "
                       "pictures, and is the mean over clients."},
         {has_means, "Where each client has a model of its own, a figure is the mean over those."},
-        {has_counts, "Each site scores its own pictures. A figure is that of all of them "
+        {has_counts, "Each site scores its own data. A figure is that of all of them "
                      "together, unless it is called a mean of sites."},
         {has_site_means, "Where sites evaluate with their own code, every figure is the mean "
                          "of theirs, weighted by samples."},
