@@ -96,6 +96,18 @@ static bool choose_format(struct dataset_index *dataset, struct error *err)
     return true;
 }
 
+static bool finish_format(struct dataset_index *dataset, struct error *err)
+{
+    struct data_options *options = &dataset->options;
+    const struct format *format = dataset->format;
+    if (has_targets(options->task) && !options->label_column &&
+        (format == &image_format || format == &rows_format)) {
+        options->label_columns = options->outputs;
+        options->label_column = json_string_value(json_array_get(options->outputs, 0));
+    }
+    return !format->finish || format->finish(dataset, err);
+}
+
 static bool check_task(const struct dataset_index *dataset, struct error *err)
 {
     const struct data_options *options = &dataset->options;
@@ -217,6 +229,9 @@ static bool gather_split(struct dataset_index *dataset, enum split split, struct
     }
     dataset->labels[split] = (void *)labels.data;
     size_t count = labels.size / sizeof(uint32_t);
+    if (gathered && count == 0 && dataset->counts[split] > 0 && dataset->format == &npy_format)
+        return fail_usage(err, "its %s examples have no array of labels, such as y_train or y_test",
+                          split_name(split));
     return gathered &&
            (count <= MAX_IMAGES || fail_damaged(err, "more than %d pictures", MAX_IMAGES)) &&
            (count == dataset->counts[split] ||
@@ -328,9 +343,8 @@ bool dataset_assemble(struct dataset_index *dataset, struct error *err)
         return false;
     append_text(dataset->labelled_by, sizeof dataset->labelled_by, "the files themselves");
     if (!(dataset->files.count > 0 ? choose_format : fall_back_on_rows)(dataset, err) ||
-        !check_task(dataset, err) ||
-        (dataset->format->finish && !dataset->format->finish(dataset, err)) ||
-        !check_keys(dataset, err) || !check_files(dataset, err) || !settle_shape(dataset, err) ||
+        !check_task(dataset, err) || !finish_format(dataset, err) || !check_keys(dataset, err) ||
+        !check_files(dataset, err) || !settle_shape(dataset, err) ||
         (!dataset->options.is_unlabelled && !check_unused_names(dataset, err)))
         return false;
     for (enum split split = 0; split < SPLIT_COUNT; split++)

@@ -26,6 +26,7 @@ struct data_options {
     bool groups_are_clients; /* Then they may be on both sides of a split. */
     bool is_unlabelled;      /* No labels, targets or masks are looked for. */
     const json_t *features;  /* The columns to take from a table of numbers; or NULL for all. */
+    const json_t *outputs;   /* A model's, which name a table's targets if label_column does not. */
     bool takes_any_pack;     /* Even one that was made with another preparation. */
     const volatile sig_atomic_t *stop;
 };

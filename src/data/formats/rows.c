@@ -34,24 +34,23 @@ static bool is_spare(const struct reader *self, size_t column)
            !is_ignored(&self->dataset->options, column_heading(&self->table, column));
 }
 
-/* Without the key, it is the one column that is headed so, or that is left by a model's features.
- */
+/* Without the key, it is the one column that is headed so. */
 static bool find_label(struct reader *self, struct error *err)
 {
     const struct data_options *options = &self->dataset->options;
     struct label_table *table = &self->table;
     const char *name = self->label ? self->label : options->label_column;
-    size_t headed[2] = {0}, spare[2] = {0}; /* How many, and the last. */
+    size_t headed = 0, last = 0;
     for (size_t column = 0; !name && column < table->table.width; column++) {
         const char *heading = column_heading(table, column);
-        const bool is_headed = heading_of(heading) == HEADING_LABEL || is_among(heading, "y Y");
-        size_t *tally = is_headed ? headed : spare;
-        tally[0] += is_spare(self, column);
-        tally[1] = is_spare(self, column) ? column : tally[1];
+        if ((heading_of(heading) == HEADING_LABEL || is_among(heading, "y Y")) &&
+            is_spare(self, column)) {
+            headed++;
+            last = column;
+        }
     }
-    const size_t *tally = headed[0] == 0 && options->features ? spare : headed;
-    if (!name && tally[0] == 1)
-        name = column_heading(table, tally[1]);
+    if (headed == 1)
+        name = column_heading(table, last);
     if (name)
         return find_named_labels(table, options, name, err);
     error_set(err, ERROR_USAGE, 0, "set label_column to what is to be predicted, of the columns");
