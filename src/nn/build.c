@@ -3,6 +3,7 @@
 
 #include "graph/passes.h"
 #include "nn/layers/convolution.h"
+#include "nn/network.h"
 
 static layer_maker *const makers[OPS] = {
     [OP_CONVOLUTION] = make_convolution, [OP_LINEAR] = make_convolution,
@@ -25,29 +26,6 @@ static struct value value_for(const struct node *node, size_t capacity)
         slab_stride(value.is_input ? shape_elements(shape) + 2
                                    : size_product(shape_positions(shape), value.slab / BLOCK));
     return value;
-}
-
-void *layer_create(struct network *network, const struct node *node, const struct layer_type *type,
-                   size_t size, struct error *err)
-{
-    struct layer *layer = weights_allocate(network->weights, 1, size, err);
-    if (!layer)
-        return NULL;
-    const struct layer *previous = network->layers[node->index - 1];
-    const bool has_side = node->source_count == 2,
-               is_chained = previous && previous->type->forward_block && type->forward_block &&
-                            previous->output->channels == node->shape.channels;
-    *layer = (struct layer){type,
-                            node,
-                            network->weights->of_node[node->index],
-                            network->pass,
-                            .input = &network->values[node->sources[0]->index],
-                            .side = has_side ? &network->values[node->sources[1]->index] : NULL,
-                            .output = &network->values[node->index],
-                            .chain = is_chained ? previous->chain : node->index,
-                            .add_to_input = node_adds_to(node, 0),
-                            .add_to_side = has_side && node_adds_to(node, 1)};
-    return network->layers[node->index] = layer;
 }
 
 static bool build(struct network *network, struct error *err)

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdatomic.h>
 
-#include "nn/network.h"
+#include "nn/state.h"
 
 /* One trip through the network. */
 struct pass {

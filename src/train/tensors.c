@@ -28,7 +28,8 @@ bool layout_of_weights(struct layout *layout, const struct model_weights *weight
     for (size_t i = 0; i < weights->count; i++)
         layout->entries[i] =
             (struct layout_entry){checkpoint_find(layout->state_dict, weights->parameters[i].name),
-                                  weights->parameters[i].tensor->block};
+                                  weights->parameters[i].tensor->block,
+                                  weights->parameters[i].tensor->role == TENSOR_FIXED};
     for (size_t block = 0; block <= layout->head; block++)
         layout->block_names[block] = weights->graph->blocks[block].text;
     return true;

@@ -105,7 +105,7 @@ static bool run_pass(const struct stage *stage, struct change change, const stru
         const struct tensor *trained = checkpoint_find(update->parts[MODEL], entry.tensor->name),
                             *to = edited ? checkpoint_find(edited, entry.tensor->name) : NULL;
         change.tensor = checkpoint_find(base, entry.tensor->name);
-        if (entry.tensor->role <= ROLE_STATISTIC && entry.block >= update->frozen_blocks)
+        if (entry.tensor->role <= ROLE_STATISTIC && entry_can_change(entry, update->frozen_blocks))
             done = show_change(edited ? stage->edit : stage->measure, change, trained, to, err);
         else if (to && (stage->withholds_rest || to != trained))
             done = tensor_copy(to, stage->withholds_rest ? change.tensor : trained, err);

@@ -159,7 +159,7 @@ static size_t carry_all(struct averager *self, const struct averaging *averaging
     struct cursor cursor = {self->message, averaging->anchor};
     for (size_t i = 0; i < layout->state_dict->count; i++) {
         const struct layout_entry entry = layout->entries[i];
-        if (entry.block >= averaging->frozen_blocks &&
+        if (entry_can_change(entry, averaging->frozen_blocks) &&
             (entry.tensor->role == ROLE_PARAMETER ||
              (entry.tensor->role == ROLE_STATISTIC && !averaging->gradients)))
             carry(self, averaging, i, pass, &cursor);
