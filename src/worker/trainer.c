@@ -347,14 +347,23 @@ static struct engine_options engine_options_from(const struct config *config)
     };
 }
 
+static bool create_engine(struct image_trainer *self, struct error *err)
+{
+    const struct config *config = self->options->config;
+    self->engine = described_engine(&self->description, engine_options_from(config), err);
+    if (!self->engine && err->kind == ERROR_USAGE && !config->model_path &&
+        !config_gives(config, "model_name") &&
+        (self->description.floats || config->task == TASK_SEGMENTATION))
+        error_append(err, "; for these data, set model_path, or model_name: custom and layers");
+    return self->engine != NULL;
+}
+
 bool image_trainer_build(struct image_trainer *self, struct error *err)
 {
     const struct config *config = self->options->config;
     image_trainer_release(self);
-    if (!describe(self, err) ||
-        !(self->engine = described_engine(&self->description, engine_options_from(config), err)) ||
-        !divide_layout(self, err) || !check_statistics(self, err) ||
-        !check_can_pool(config, self->engine->classes, err))
+    if (!describe(self, err) || !create_engine(self, err) || !divide_layout(self, err) ||
+        !check_statistics(self, err) || !check_can_pool(config, self->engine->classes, err))
         return false;
     const struct layout *layout = &self->shared;
     self->trainer = (struct trainer){self,
