@@ -99,7 +99,7 @@ test_what_cannot_be_branched_is_refused_and_what_is_lost_is_said() {
     expect 2 "not in its run's directory" "${worker[@]}" --set branch_from=copy.safetensors
     worker+=(--set branch_from=output/model_combined_0.safetensors)
     expect 2 'no multiple of local_epochs' "${worker[@]}" --set local_epochs=2
-    expect 2 'pictures that it was trained on' "${worker[@]}" --set seed=1
+    expect 2 'examples that it was trained on' "${worker[@]}" --set seed=1
     expect 2 'the same layers' "${worker[@]}" --set 'layers=[linear]'
     expect 2 'local_tensors decides that' "${worker[@]}" --set 'local_tensors=[1.*]'
     expect 2 'a shared_dir of its own' "${worker[@]}" --set shared_dir=output
