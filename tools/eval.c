@@ -53,7 +53,7 @@ static void print_row(const json_t *scores, const json_t *entry, const char *nam
             append_text(line, sizeof line, " %9s",
                         !entry ? columns[i][1]
                         : json_is_number(json_object_get(entry, key))
-                            ? json_figure(entry, key, 1, 4).text
+                            ? describe_number(json_number_at(entry, key), 4).text
                             : "-");
     }
     print_line("  %-*s %s", width, name, line);
@@ -72,8 +72,9 @@ static void print_scores(const json_t *scores)
     json_array_foreach (classes, index, entry)
         width = max_size(width, strlen(json_text_at(entry, "name")));
     print_line("%s: %s, loss %s, on %" PRId64 " %s%s", json_text_at(scores, "file"),
-               describe_headline(scores, 2).text, json_figure(scores, "loss", 1, 4).text,
-               scores_count(scores), describe_part(scores).text, scores_unit(scores));
+               describe_headline(scores, 2).text,
+               describe_number(json_number_or_nan(scores, "loss"), 4).text, scores_count(scores),
+               describe_part(scores).text, scores_unit(scores));
     print_row(scores, NULL, "class", (int)width);
     json_array_foreach (classes, index, entry)
         print_row(scores, entry, json_text_at(entry, "name"), (int)width);
