@@ -118,6 +118,7 @@ static struct dataset_index *open_set(const struct classifier *self, const char 
     options.preparation = description->preparation;
     options.task = description->task;
     options.features = description->features;
+    options.outputs = description->classes;
     struct dataset_index *dataset = scan(description, path, &options, &lacks_labels, err);
     if (dataset || !lacks_labels || options.label_column || options.labels_path)
         return dataset;

@@ -210,7 +210,8 @@ static bool divide_layout(struct image_trainer *self, struct error *err)
         const struct tensor *tensor =
             checkpoint_find(shared->state_dict, all->entries[i].tensor->name);
         if (tensor) {
-            shared->entries[kept] = (struct layout_entry){tensor, all->entries[i].block};
+            shared->entries[kept] = all->entries[i];
+            shared->entries[kept].tensor = tensor;
             self->entries[kept++] = i;
         }
     }
