@@ -247,7 +247,11 @@ class Network(Part):
 
     def logits(self, x: Tensor) -> Tensor:
         """What comes before any ending, as [example, channel, row, column]."""
-        values = [x.reshape(x.shape[0], *self._nodes[0]["shape"])]
+        shape = self._nodes[0]["shape"]
+        given, wanted = ([size for size in sizes if size != 1] for sizes in (x.shape[1:], shape))
+        if given != wanted and [math.prod(given)] != wanted:
+            raise ValueError(f"the model takes a batch of {self._graph['input']}, not {x.shape}")
+        values = [x.reshape(x.shape[0], *shape)]
         for index, node in enumerate(self._nodes[1:], 1):
             sources = [values[source] for source in node["sources"]]
             if node["op"] in _LAYERS:

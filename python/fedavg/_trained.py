@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy
 import torch
 from PIL import Image, ImageOps
 
-from ._architectures import make_model
-from ._files import read
+from ._files import read, run_program
 from ._native import USAGE, Error
+from ._network import Network
 
 
 def normalize(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
@@ -26,18 +26,23 @@ def normalize(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float])
 class Preprocess:
     """From a path or a Pillow image to one input, as the engine reads it."""
 
-    side: int
+    side: int | Sequence[int]  # Or the height and the width
     mean: list[float]
     std: list[float]
     fit: str = "stretch"
     pixel_range: list[float] | None = None
+    channels: int = 3
 
     def __call__(self, source: str | os.PathLike[str] | Image.Image) -> torch.Tensor:
         if not isinstance(source, Image.Image):
             with Image.open(source) as opened:
                 return self(opened)
-        image = self._square(self._bytes(ImageOps.exif_transpose(source)))
-        pixels = torch.from_numpy(numpy.array(image)).permute(2, 0, 1)
+        image = self._bytes(ImageOps.exif_transpose(source))
+        if self.channels in (1, 3):
+            image = self._fitted(image.convert("L" if self.channels == 1 else "RGB"))
+        else:  # The model takes it flat, at the size that it has.
+            image = image.convert("L" if image.width * image.height == self.channels else "RGB")
+        pixels = torch.from_numpy(numpy.atleast_3d(numpy.array(image))).permute(2, 0, 1)
         return normalize(pixels, self.mean, self.std)
 
     def _bytes(self, image: Image.Image) -> Image.Image:
@@ -51,40 +56,56 @@ class Preprocess:
             raise Error(USAGE, "the picture's values are floats, and the model has no pixel_range")
         elif is_deep:
             values /= 256
-        return Image.fromarray(values.clip(0, 255).astype("uint8")).convert("RGB")
+        return Image.fromarray(values.clip(0, 255).astype("uint8"))
 
-    def _square(self, image: Image.Image) -> Image.Image:
-        side, (width, height) = self.side, image.size
+    def _fitted(self, image: Image.Image) -> Image.Image:
+        rows, columns = (self.side, self.side) if isinstance(self.side, int) else self.side
+        width, height = image.size
         if self.fit == "stretch":
-            size = side, side
+            size = columns, rows
         elif self.fit == "crop":
-            size = side * width // min(image.size), side * height // min(image.size)
+            size = max(rows * width // height, columns), max(columns * height // width, rows)
         else:
-            longer = max(image.size)
-            size = max(round(width / longer * side), 1), max(round(height / longer * side), 1)
-        left, top = (round((length - side) / 2) for length in size)
+            across, down = round(width / height * rows), round(height / width * columns)
+            size = min(max(across, 1), columns), min(max(down, 1), rows)
+        left, top = round((size[0] - columns) / 2), round((size[1] - rows) / 2)
         resized = image.resize(size, Image.Resampling.BILINEAR)
-        return resized.crop((left, top, left + side, top + side))
+        return resized.crop((left, top, left + columns, top + rows))
 
 
-def _add_mirror_image(module: torch.nn.Module, inputs: Any, logits: torch.Tensor) -> Any:
-    return logits if module.training else (logits + module.forward(inputs[0].flip(3))) / 2
+def _as_floats(values: Any) -> torch.Tensor:
+    return torch.as_tensor(values, dtype=torch.float32)
 
 
-def load_model(path: str | os.PathLike[str]) -> tuple[torch.nn.Module, Preprocess, list[str]]:
-    """Gives the module, in evaluation mode; its preprocessing; and its classes' names."""
+class _Mirrored(Network):
+    def logits(self, x: torch.Tensor) -> torch.Tensor:
+        plain = super().logits(x)
+        return plain if self.training else (plain + super().logits(x.flip(-1)).flip(-1)) / 2
+
+
+def load_model(
+    path: str | os.PathLike[str],
+) -> tuple[torch.nn.Module, Callable[[Any], torch.Tensor], list[str]]:
+    """Gives the module, in evaluation mode; its preprocessing; and its outputs' names."""
     tensors, facts = read(path)
-    if "model" not in facts or "classes" not in facts:
+    if "graph" not in facts and ("model" not in facts or "classes" not in facts):
         raise Error(USAGE, f"{path} does not say which model it is for; read it with fedavg.load")
     if "local_tensors" in facts:
         raise Error(USAGE, f"{path} lacks the local_tensors; load a site's model_ID_final instead")
-    classes, side = json.loads(facts["classes"]), int(facts["image_size"])
-    layers, norm = json.loads(facts.get("layers", "[]")), facts.get("normalization", "batch")
-    with torch.random.fork_rng([]):
-        module = make_model(facts["model"], len(classes), side, layers, norm)
-    module.load_state_dict(tensors)
-    if facts.get("score_mirrored") == "true":
-        module.register_forward_hook(_add_mirror_image)
-    mean, std = json.loads(facts["normalize_mean"]), json.loads(facts["normalize_std"])
-    preparation = json.loads(facts.get("preparation", "{}"))
-    return module.eval(), Preprocess(side, mean, std, **preparation), classes
+    graph = json.loads(run_program("fedavg_inspect", "--graph", "--", os.fspath(path)))
+    for entry in graph["tensors"]:
+        if entry["name"] not in tensors or list(tensors[entry["name"]].shape) != entry["shape"]:
+            raise Error(USAGE, f"{path} lacks {entry['name']} of shape {entry['shape']}")
+    tensors = {name: t.float() if t.is_floating_point() else t for name, t in tensors.items()}
+    module = (_Mirrored if facts.get("score_mirrored") == "true" else Network)(graph, tensors)
+    classes = json.loads(facts.get("classes", "[]"))
+    if "normalize_mean" not in facts:
+        return module.eval(), _as_floats, classes
+    side, mean, std = (
+        json.loads(facts[k]) for k in ("image_size", "normalize_mean", "normalize_std")
+    )
+    options = {
+        **json.loads(facts.get("preparation", "{}")),
+        "channels": int(facts.get("channels", 3)),
+    }
+    return module.eval(), Preprocess(side, mean, std, **options), classes

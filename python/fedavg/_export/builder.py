@@ -69,7 +69,7 @@ class Builder:
     def __init__(self, shape: Sequence[int]) -> None:
         self.nodes: list[Node] = []
         self.labels = {"name": "input", "block": ""}  # For the nodes that are added next
-        self.stored: dict[int, str] = {}  # The nodes that hold an entry of the state dict
+        self._stored: dict[int, str] = {}  # The nodes that hold an entry of the state dict
         self._known: dict[str, int] = {}
         self.input = self.values(self.add("input", [], engine_shape(shape)), (BATCH, *shape))
 
@@ -101,7 +101,7 @@ class Builder:
             return value
         if isinstance(value, Stored):
             node = self._constant(math.prod(value.shape), bias=value.name)
-            self.stored[node] = value.name
+            self._stored[node] = value.name
             return as_shared(self.values(node, (BATCH, *value.shape)))
         numbers, which = torch.as_tensor(value, dtype=torch.float64).unique(return_inverse=True)
         if len(numbers) > _MAX_CONSTANTS:
@@ -115,6 +115,12 @@ class Builder:
             "affine", [self._gather([(corner, 0)] * count)], (count, 1, 1), scale=0, **term
         )
 
+    def is_stored(self, value: Any) -> bool:
+        """Whether it is an entry of the state dict, or a view of one."""
+        if isinstance(value, Ids) and is_shared(value):
+            return not self._stored.keys().isdisjoint(nodes_of(value))
+        return isinstance(value, Stored)
+
     def name_of(self, value: Any) -> str | None:
         """If it is an entry of the state dict, with its values in their order."""
         if isinstance(value, Stored):
@@ -123,7 +129,7 @@ class Builder:
             return None
         node = int(value.min()) // _NODE
         is_whole = value.flatten().equal(as_shared(self.values(node, (BATCH, -1))))
-        return self.stored.get(node) if is_whole else None
+        return self._stored.get(node) if is_whole else None
 
     def before(self, ids: Tensor) -> Tensor:
         """The same values of the first sources of their nodes."""

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from .._network import TENSOR_KEYS, Node
 from . import arithmetic, layers
-from .builder import Builder, Ids, Stored, Unsupported, engine_shape, is_shared, nodes_of
+from .builder import Builder, Ids, Stored, Unsupported, engine_shape, nodes_of
 
 _MAX_BLOCKS = 256
 _COUNTER = "num_batches_tracked"
@@ -115,21 +115,19 @@ class Translator:
         name, target = name[: -1 if in_place else None], args[0] if in_place else None
         if name.startswith("_assert") or (name == "add" and _is_counter(target)):
             return target
+        if self._builder.is_stored(target):
+            raise Unsupported(f"{describe(node)}: it changes a parameter or a buffer")
         try:
             result = self._result(node, name, args, kwargs)
-        except Unsupported as reason:
+        except Exception as failure:  # ATen has overloads that the tables do not foresee.
+            is_ours = isinstance(failure, Unsupported)
+            reason = str(failure) if is_ours else f"the engine lacks this form of it ({failure})"
             earlier = _reasons(args)
-            is_known = any(str(reason) in said and said.startswith(name) for said in earlier)
+            is_known = any(reason in said and said.startswith(name) for said in earlier)
             result = Refused(earlier + [f"{describe(node)}: {reason}"] * (not is_known))
         if isinstance(result, Refused) and (in_place or _is_region(node)):
             raise Unsupported(result)  # What it writes to may be read under another name.
-        if not isinstance(target, (Ids, Stored)) or result is target:
-            return result
-        if isinstance(target, Stored) or (
-            is_shared(target) and self._builder.stored.keys() & nodes_of(target)
-        ):
-            raise Unsupported(f"{describe(node)}: it changes a parameter or a buffer")
-        return target.copy_(result)
+        return target.copy_(result) if isinstance(target, Ids) else result
 
     def _result(self, node: fx.Node, name: str, args: Any, kwargs: Any) -> Any:
         g, function = self._builder, node.target
@@ -151,7 +149,7 @@ class Translator:
             raise Unsupported("a random mask can only be multiplied with")
         if name in _JOINS:
             if name == "copy" and not isinstance(args[0], Ids):
-                raise Unsupported("it fills in a new tensor or a buffer; use torch.cat")
+                raise Unsupported("it fills in a new tensor; use torch.cat")
             count = 2 if name == "copy" else 1
             return function(*tree_map(g.ids, args[:count]), *args[count:], **kwargs)
         if _MOVES(name):
