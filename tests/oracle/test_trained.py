@@ -11,6 +11,8 @@ import torch
 from helpers import ROOT, read_pack, run, run_json, write_config
 from pictures import normalized
 from PIL import Image
+from reference import make_model
+from test_engine import EVERY_LAYER
 
 LAYERS = [{"conv": {"channels": 8}}, "batch_norm", "relu", "flatten", "linear"]
 FINAL = "output/model_final.safetensors"
@@ -86,3 +88,47 @@ def test_a_model_with_group_norm_says_so():
     assert "normalization: group (here batch)" in run("fedavg_worker", "--id", 0, status=2)
     write_config(data_path="data.tar", normalization="group")
     assert "In layers, write group_norm" in run("fedavg_worker", "--id", 0, status=2)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop", "pad"])
+def test_preprocess_fits_grey_oblongs_as_the_engine_does(fit):
+    values = np.random.default_rng(0).integers(0, 256, (6, 23, 23, 3), dtype=np.uint8)
+    for index, picture in enumerate(values):
+        Path(f"set/train/{index % 2}").mkdir(parents=True, exist_ok=True)
+        picture = picture[: 23 - 3 * index]
+        Image.fromarray(picture).save(f"set/train/{index % 2}/{index}.png")
+    keys = {"model_name": "custom", "layers": LAYERS, "channels": 1, "image_size": [7, 10]}
+    write_config(data_path="set", num_partitions=1, num_epochs=1, fit=fit, **keys)
+    run("fedavg_launch")
+    model, preprocess, classes = fedavg.load_model(f"set/{FINAL}")
+    paths = sorted(Path("set/train").glob("*/*.png"))
+    for path, said in zip(paths, run_json("fedavg_eval", f"set/{FINAL}", *paths), strict=True):
+        found, best = model(preprocess(path)[None]).softmax(1)[0], said["top"][0]
+        assert found[classes.index(best["class"])].item() == pytest.approx(
+            best["probability"], abs=2e-3
+        )
+    with pytest.raises(ValueError, match=r"takes a batch of \[1, 7, 10\]"):
+        model(torch.zeros(1, 1, 10, 7))
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"), [("SimpleCNN", None), ("enet0", None), ("custom", EVERY_LAYER)]
+)
+def test_a_rebuilt_model_trains_as_the_reference_does(name, layers):
+    run("fedavg_data", "generate", "data.tar", "--pictures", 10)
+    keys = {"model_name": name, "image_size": 24} | ({"layers": layers} if layers else {})
+    write_config(data_path="data.tar", num_partitions=1, num_epochs=1, **keys)
+    run("fedavg_launch")
+    ours, theirs = fedavg.load_model(FINAL)[0], make_model(name, 10, 24, layers)
+    theirs.load_state_dict(ours.state_dict(), strict=True)
+    x = torch.randn(4, 3, 24, 24, dtype=torch.float64)
+    for model in (ours, theirs):
+        torch.manual_seed(0)  # Both then draw the same masks.
+        model.double().train()(x).square().sum().backward()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(
+        *(
+            {key: weight.grad for key, weight in model.named_parameters()}
+            for model in (ours, theirs)
+        )
+    )

@@ -20,6 +20,7 @@ from .builder import Unsupported
 Figures = Dict[str, Tensor]
 
 _BATCH = 5  # Not one that was traced
+_TRIES = 3  # Rounding can take a value across a ReLU's corner, but not in each of several batches.
 
 
 class _Repeatable(TorchDispatchMode):
@@ -103,7 +104,12 @@ def verify(model: nn.Module, graph: Mapping[str, Any], tensors: Figures) -> None
         x = x if single.eval()(x).isfinite().all() else x.abs()  # As for a logarithm
     exact = copy.deepcopy(single).double()
     _check_graph(model.double(), exact, x.double(), _compared(graph))
-    _check_engine(graph, single, exact, x)
+    for _ in range(_TRIES):
+        fault = _engine_fault(graph, single, exact, x)
+        if not fault:
+            return
+        x = x.flatten()[torch.randperm(x.numel())].view(x.shape)
+    raise Unsupported(f"{fault}. This is a fault in fedavg; please report it")
 
 
 def _check_graph(model: nn.Module, network: Network, x: Tensor, names: list[str]) -> None:
@@ -137,7 +143,7 @@ def _engine_step(graph: Mapping[str, Any], state: Figures, x: Tensor, target: Te
         return load(made)
 
 
-def _check_engine(graph: Mapping[str, Any], single: Network, exact: Network, x: Tensor) -> None:
+def _engine_fault(graph: Mapping[str, Any], single: Network, exact: Network, x: Tensor) -> str:
     def figures(network: Network, x: Tensor) -> Figures:
         with torch.no_grad():
             output = network.eval().logits(x)
@@ -147,13 +153,11 @@ def _check_engine(graph: Mapping[str, Any], single: Network, exact: Network, x: 
     errors = _errors(_engine_step(graph, single.state_dict(), x, wanted["target"]), wanted, names)
     limits = {name: 5e-2 if name.startswith("gradient.") else 1e-3 for name in names}
     if all(errors[name] < limits[name] for name in names):
-        return
+        return ""
     # Some models magnify rounding. PyTorch's own float32 shows how much.
     rounding = _errors(figures(single, x), wanted, names)
     for name in names:
         own = max(error for other, error in rounding.items() if _kind(other) == _kind(name))
         if not errors[name] < max(limits[name], 10 * own):
-            raise Unsupported(
-                f"the engine's {name} differs from PyTorch's by {errors[name]:.2g} of its size."
-                " This is a fault in fedavg; please report it"
-            )
+            return f"the engine's {name} differs from PyTorch's by {errors[name]:.2g} of its size"
+    return ""

@@ -186,7 +186,10 @@ def _upsample(mode: str, g: Builder, out: Shape, x: Any, size: Any, *arguments: 
     sizes = list(zip(engine_shape(x.shape[1:])[1:], engine_shape(out[1:])[1:]))
     step = ratios = [before / after for before, after in sizes]
     if mode != "bilinear_corners" and all(factors):
-        step = [1 if r == 1 else 1 / factor for r, factor in zip(ratios, _pair(factors, out, 1))]
+        plain = {"nearest": (1, 0.5), "bilinear": (1,)}.get(mode, ())  # PyTorch's short cuts
+        step = [
+            r if r in plain else 1 / factor for r, factor in zip(ratios, _pair(factors, out, 1))
+        ]
     return _layer(g, "upsample", x, out, mode=mode, step=None if step == ratios else step)
 
 
