@@ -29,8 +29,9 @@ static bool build(struct cpu_engine *self, struct error *err)
     if (strchr(options->device, ':'))
         return fail_usage(err, "device_name is '%s', but cpu takes no number", options->device);
     *cpu = (struct cpu){kernels_choose(err), NULL, options->precision, options->clip_norm > 0};
-    cpu->pool = cpu->kernels ? pool_create(options->threads, err) : NULL;
-    struct graph *graph = cpu->pool ? model_graph(&options->model, err) : NULL;
+    if (!cpu->kernels || !(cpu->pool = pool_create(options->threads, err)))
+        return false;
+    struct graph *graph = model_graph(&options->model, err);
     const size_t capacity =
         cpu->clips ? min_size(options->batch_size, CLIPPED_AT_ONCE) : options->batch_size;
     cpu->large_images = graph && graph_input(graph).width >= LARGE_SIDE;

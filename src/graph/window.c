@@ -58,7 +58,8 @@ size_t window_taps(const struct node *node, size_t axis)
     ptrdiff_t divisor = way.inputs;
     for (ptrdiff_t other = way.outputs, next; other > 0; divisor = other, other = next)
         next = divisor % other;
-    return divide_up((size_t)(way.inputs + way.outputs - divisor), (size_t)way.outputs);
+    return divide_up((size_t)(way.inputs + way.outputs - divisor),
+                     max_size((size_t)way.outputs, 1));
 }
 
 static ptrdiff_t within(ptrdiff_t value, ptrdiff_t least, ptrdiff_t most)

@@ -45,7 +45,7 @@ static bool build(struct network *network, struct error *err)
     for (size_t i = 0; i < count; i++) {
         const struct node *node = weights->graph->nodes[i];
         network->values[i] = value_for(node, network->capacity);
-        if (i > 0 && !makers[node->op](network, node, err))
+        if (node->op != OP_INPUT && !makers[node->op](network, node, err))
             return false;
     }
     FOR_EACH_BORROWED(borrowed, weights)

@@ -294,8 +294,8 @@ START_TEST(activations_and_their_slopes_match_the_math_library)
         if (map.activation == ROUGH_SILU || map.activation == ROUGH_GELU)
             continue;
         for (size_t i = 0; i < ROWS * BLOCK; i++) {
-            before[i] = ((float)i - (map.activation < LOGARITHM ? 1000 : 0)) /
-                            (map.activation == EXPONENTIAL ? 20 : 10) +
+            before[i] = ((float)i - (map.activation < LOGARITHM ? 1000.0F : 0)) /
+                            (map.activation == EXPONENTIAL ? 20.0F : 10) +
                         0.03F;
             first[0][i] = map.scale[i % BLOCK] = 1;
             map.alpha[i % BLOCK] = 0.25F;

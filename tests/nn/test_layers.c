@@ -1,5 +1,5 @@
 /* Each layer against a plain loop and against finite differences, on every set of kernels. */
-#include "graph/build.h"
+#include "graph/model.h"
 #include "kernels/sets.h"
 #include "nn/network.h"
 #include "support.h"
@@ -23,7 +23,8 @@ struct layer_case {
         DROPOUT,
         THINNED_LINEAR,
         GATE,
-        FORK
+        FORK,
+        EVERY_OPERATION
     } kind;
     struct convolution_options options;
     enum activation activation;
@@ -117,6 +118,7 @@ static const struct layer_case cases[] = {
     {"gate", 20, 3, GATE},
     {"residual, winograd", 20, 5, FORK, {.outputs = 20, WINDOW(3, 1, 1)}, TANH},
     {"residual, direct", 20, 2, FORK, {.outputs = 20, WINDOW(3, 1, 1)}, SILU},
+    {"every operation", 0, 6, EVERY_OPERATION},
 };
 
 struct rig {
@@ -161,6 +163,26 @@ static struct node *append_layer(struct graph *graph, struct node *x,
     }
 }
 
+static struct graph *graph_for(const struct layer_case *layer, struct node **x)
+{
+    if (layer->kind == EVERY_OPERATION) {
+        json_t *json = json_load_file(SOURCE_ROOT "/tests/fixtures/graph.json", 0, NULL);
+        struct graph *graph = graph_from_json(json, &err);
+        json_decref(json);
+        *x = graph->nodes[0];
+        return graph;
+    }
+    struct graph *graph = graph_begin_with((struct shape){3, layer->side, layer->side}, &err);
+    *x = graph->nodes[0];
+    if (layer->inputs > 0)
+        *x = add_convolution(
+            graph, *x, (struct convolution_options){name_of("first"), layer->inputs, {1, 1, 0}});
+    struct node *y = add_activation(graph, append_layer(graph, *x, layer), layer->activation);
+    if (layer->pooled)
+        add_pool(graph, OP_MAX_POOL, y, (struct square){2, 2, 0});
+    return graph_finish(graph);
+}
+
 /* Each leads to other methods and kernels. */
 enum arithmetic { PLAIN, FOR_LARGE_IMAGES, MIXED };
 
@@ -170,20 +192,11 @@ static struct rig assemble_for(enum arithmetic arithmetic, int index, size_t bat
     const struct cpu cpu = {test_kernels(index / (int)COUNT_OF(cases)), pool_create(threads, &err),
                             arithmetic == MIXED ? PRECISION_MIXED : PRECISION_FLOAT32,
                             .large_images = arithmetic == FOR_LARGE_IMAGES};
-    struct graph *graph =
-        graph_begin_with((struct shape){3, rig.layer->side, rig.layer->side}, &err);
-    struct node *x = graph->nodes[0];
-    if (rig.layer->inputs > 0)
-        x = add_convolution(
-            graph, x, (struct convolution_options){name_of("first"), rig.layer->inputs, {1, 1, 0}});
-    struct node *y =
-        add_activation(graph, append_layer(graph, x, rig.layer), rig.layer->activation);
-    if (rig.layer->pooled)
-        add_pool(graph, OP_MAX_POOL, y, (struct square){2, 2, 0});
+    struct node *x;
+    struct graph *graph = graph_for(rig.layer, &x);
     for (size_t i = 0; i < graph->tensor_count; i++)
         graph->tensors[i]->initializer = (struct initializer){INITIAL_UNIFORM, 0.5};
-    struct network *network = rig.network =
-        network_create(graph_finish(graph), cpu, CAPACITY, &err);
+    struct network *network = rig.network = network_create(graph, cpu, CAPACITY, &err);
     MUST(network);
     rig.x = &network->values[x->index];
     struct random random = {7};
@@ -330,7 +343,8 @@ static double numerical_slope(struct rig rig, float *weight, float step)
 
 static bool is_kinked(const struct layer_case *layer)
 {
-    return layer->pooled || layer->kind == MAX_POOL || layer->activation == RELU;
+    return layer->pooled || layer->kind == MAX_POOL || layer->kind == EVERY_OPERATION ||
+           layer->activation == RELU;
 }
 
 /* Across a ReLU's or a maximum's kink a difference is no slope, so those get a smaller step and

@@ -115,6 +115,57 @@ START_TEST(a_mistake_in_the_layers_is_reported_with_its_line)
 }
 END_TEST
 
+/* A list of the graph, a place in it, and what is changed there. */
+static const struct {
+    const char *list;
+    size_t index;
+    const char *change, *message;
+} damages[] = {
+    {"nodes", 2, "{\"op\": \"attention\"}", "the engine has no operation 'attention'"},
+    {"nodes", 2, "{\"strides\": [1, 1]}", "node 2 (convolution ): it has no option 'strides'"},
+    {"nodes", 2, "{\"stride\": [0, 1]}", "its 'stride' is not valid"},
+    {"nodes", 2, "{\"sources\": [2]}", "its 'sources' is not valid"},
+    {"nodes", 2, "{\"kernel\": [3, 3]}", "its weight does not fit"},
+    {"nodes", 2, "{\"shape\": [64, 9000, 9000]}", "is too large"},
+    {"nodes", 2, "{\"bias\": \"other\"}", "its 'bias' is not among the tensors"},
+    {"nodes", 3, "{\"groups\": 3}", "cannot be divided into 3 groups"},
+    {"nodes", 5, "{\"mean\": \"grouped.bias\"}", "grouped.bias has the wrong role"},
+    {"nodes", 7, "{\"sources\": [6, 6]}", "nothing reads node 5"},
+    {"nodes", 8, "{\"channels\": [0, 1, 2, 3, 60]}", "no channel 60"},
+    {"nodes", 9, "{\"block\": 0}", "its 'block' is not valid"},
+    {"nodes", 17, "{\"kernel\": [16, 16]}", "at most 225 values"},
+    {"nodes", 20, "{\"order\": [0, 0, 1]}", "must keep each"},
+    {"tensors", 2, "{\"name\": \"first\"}", "tensor 2: it needs a name of its own"},
+    {"tensors", 0, "{\"shape\": [65536, 65536]}", "unused has more than"},
+};
+
+START_TEST(a_damaged_graph_is_refused_with_its_place)
+{
+    json_t *json = json_load_file(SOURCE_ROOT "/tests/fixtures/graph.json", 0, NULL);
+    json_object_update_new(
+        json_array_get(json_object_get(json, damages[_i].list), damages[_i].index),
+        json_loads(damages[_i].change, 0, NULL));
+    MUST_FAIL(graph_from_json(json, &err), damages[_i].message);
+    json_decref(json);
+}
+END_TEST
+
+START_TEST(only_a_regression_applies_a_last_sigmoid)
+{
+    json_t *json = json_load_file(SOURCE_ROOT "/tests/fixtures/graph.json", 0, NULL);
+    json_object_set_new(json, "ending", json_string("sigmoid"));
+    MUST_FAIL(model_graph(&(struct model_options){.graph = json}, &err), "ends in a sigmoid");
+    for (enum task task = TASK_MULTILABEL; task <= TASK_REGRESSION; task++) {
+        struct graph *graph = model_graph(&(struct model_options){.task = task, json}, &err);
+        MUST(graph);
+        ck_assert_int_eq(graph->nodes[graph->node_count - 1]->op,
+                         task == TASK_REGRESSION ? OP_ACTIVATION : OP_LINEAR);
+        graph_destroy(graph);
+    }
+    json_decref(json);
+}
+END_TEST
+
 START_TEST(a_model_too_large_for_memory_is_a_message)
 {
     cpu = (struct cpu){kernels_choose(&err), pool_create(1, &err)};
@@ -184,6 +235,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, frozen_blocks_neither_move_nor_cost_a_backward_pass);
     tcase_add_loop_test(tests, a_mistake_in_the_layers_is_reported_with_its_line, 0,
                         COUNT_OF(mistakes));
+    tcase_add_loop_test(tests, a_damaged_graph_is_refused_with_its_place, 0, COUNT_OF(damages));
+    tcase_add_test(tests, only_a_regression_applies_a_last_sigmoid);
     tcase_add_test(tests, a_model_too_large_for_memory_is_a_message);
     tcase_add_loop_test(tests, moving_weights_early_changes_no_bit, 0, COUNT_OF(optimizers));
 }
