@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -31,7 +32,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, str]]:
     finally:
         library.fedavg_release(checkpoint)
     ties = json.loads(metadata.get(TIES_KEY, "{}"))
-    ties.update(json.loads(metadata.get("graph", "{}")).get("ties", {}))
+    with contextlib.suppress(ValueError, LookupError, TypeError):  # Others may use that key too.
+        ties.update(json.loads(metadata["graph"])["ties"])
     tied = {name: tensors[first] for name, first in ties.items() if first in tensors}
     return {**tied, **tensors}, metadata
 

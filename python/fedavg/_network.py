@@ -266,7 +266,8 @@ class Network(Part):
         result, ending = self.logits(x), self._graph.get("ending")
         if ending:
             result = result.sigmoid() if ending == "sigmoid" else getattr(result, ending)(1)
-        return result.reshape(x.shape[0], *self._graph["output"])
+        shape = self._graph["output"]  # A new head may have changed its first axis.
+        return result.reshape(x.shape[0], *[-1][: len(shape)], *shape[1:])
 
 
 def _alike(first: nn.Module, second: nn.Module) -> bool:

@@ -2,7 +2,9 @@
 
 import copy
 import json
+import pickle
 import random
+from collections import OrderedDict
 from pathlib import Path
 
 import fedavg
@@ -172,12 +174,13 @@ REFUSALS = {
     "a folded batch": (lambda x: x.view(-1, 36), "mixes examples"),
     "a division by the batch size": (lambda x: x / len(x), "output is not that of the traced"),
     "a branch on the batch size": (lambda x: x.tanh() if len(x) > 99 else x, "tanh .* batch size"),
-    "a fixed batch size": (lambda x: x.view(2, 4, 36), "torch.export fails on shape"),
+    "a fixed batch size": (lambda x: x.view(2, 4, 36), "torch.export fails on a batch of 257"),
     "a branch on values": (lambda x: x if x.sum() > 0 else -x, "torch.export fails"),
     "detach": (lambda x: x + x.detach(), "detach in 1"),
     "a backward of its own": (Reversed.apply, "gradient.0.bias is not"),
     "another function in eval": (ByMode(), r"in eval\(\) its output"),
     "dropout in eval": (F.dropout, "F.dropout needs training="),
+    "dropout of all": (nn.Dropout(1), "dropout in 1 .* everything"),
     "noise": (lambda x: x + torch.randn_like(x), "randn_like in 1"),
     "Python's random numbers": (lambda x: x * (random.random() > -1), "from Python"),
     "one mask for the batch": (torchvision.ops.StochasticDepth(0.5, "batch"), "for each example"),
@@ -187,6 +190,7 @@ REFUSALS = {
         "_weight_norm in 1",
     ),
     "an early softmax": (lambda x: x.softmax(1) * x, "softmax in 1: it can only come last"),
+    "a long name": (nn.Sequential(OrderedDict({"n" * 160: nn.PReLU()})), "159"),
     "two results": (lambda x: (x, x), "2 results"),
     "half precision": (lambda x: x.half().float(), "to in 1 .*float16"),
 }
@@ -269,3 +273,11 @@ def test_the_caller_is_left_as_it_was():
     assert all(weight.grad is None for weight in model.parameters())
     assert torch.equal(torch.get_rng_state(), states[0]) and random.getstate() == states[1]
     assert (np.random.get_state()[1] == states[2]).all()
+
+
+def test_a_rebuilt_module_is_an_ordinary_one():
+    export(nn.Sequential(Mixed(), nn.Linear(5, 3)), 5)
+    model = pickle.loads(pickle.dumps(fedavg.load_model(FILE)[0]))
+    assert isinstance(model[0].head, nn.Linear) and model[0].twin.weight is model[0].head.weight
+    model.set_submodule("1", nn.Linear(5, 2))
+    assert export(model, 5)["output"] == [2]

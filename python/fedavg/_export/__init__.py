@@ -115,7 +115,7 @@ def _trace(model: nn.Module, example: Tensor) -> Any:
         except Exception as failure:
             said = str(failure).strip().partition("\n")[0]
             raise Unsupported(
-                f"torch.export fails on shape {list(batch.shape)}: {said}"
+                f"torch.export fails on a batch of {size}, each {list(batch.shape[1:])}: {said}"
             ) from failure
     for norm in cumulative:
         norm.momentum = None

@@ -145,6 +145,8 @@ def _glu(g: Builder, x: Tensor, axis: int) -> Any:
 def _dropout(g: Builder, x: Any, probability: float, trains: bool, per: str = "value") -> Any:
     if not trains or probability == 0:
         return x
+    if probability == 1:
+        raise Unsupported("it drops everything")
     x = g.ids(x)
     shape = engine_shape(x.shape[1:]) if per == "channel" else None
     return g.apply("dropout", x, shape, probability=probability, per=per)

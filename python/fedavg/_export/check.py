@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from .._files import load, run_program, save
+from .._native import Error
 from .._network import Network
 from .builder import Unsupported
 
@@ -139,7 +140,10 @@ def _engine_step(graph: Mapping[str, Any], state: Figures, x: Tensor, target: Te
         tensors = {entry["name"]: state[entry["name"]] for entry in graph["tensors"]}
         save(tensors, model, {"graph": json.dumps(graph)})
         save({"input": x, "target": target.view(len(x), *graph["output"])}, given)
-        run_program("fedavg_bench", "--model", model, "--precision=float32", "--step", given, made)
+        try:
+            run_program("fedavg_bench", "--model", model, "--step", given, made)
+        except Error as failure:
+            raise Unsupported(str(failure).rpartition(f"{model}: ")[2]) from None
         return load(made)
 
 
