@@ -2,6 +2,8 @@
 
 #include <strings.h>
 
+#include "graph/check.h"
+
 static const struct model *const models[] = {
     &simple_cnn_model, &resnet18_model, &resnet50_model, &efficientnet_model, &custom_model,
 };
@@ -19,22 +21,34 @@ const struct model *model_find(const char *name)
     return NULL;
 }
 
+/* One logit z for two classes stands for the logits 0 and z. */
+static void add_other_class(struct graph *graph, struct node *z)
+{
+    struct node *zero =
+        graph_add(graph, (struct node){OP_AFFINE, z->name, z->shape, z->block, &z, 1});
+    graph_add(graph, (struct node){
+                         OP_GATHER, z->name, {2, 1, 1}, z->block, (struct node *[]){zero, z}, 2});
+}
+
 /* The losses take logits, so only a regression applies the module's last function. */
 static struct graph *exported_graph(const struct model_options *options, struct error *err)
 {
     struct graph *graph = graph_from_json(options->graph, err);
-    if (!graph || graph->ending == ENDS_PLAIN)
-        return graph;
-    const bool chooses_one =
-        options->task == TASK_MULTICLASS ||
-        (options->task == TASK_SEGMENTATION && graph_output(graph).channels > 1);
+    if (!graph)
+        return NULL;
+    struct node *last = graph->nodes[graph->node_count - 1];
+    const bool wants_softmax = last->shape.channels > 1 && (options->task == TASK_MULTICLASS ||
+                                                            options->task == TASK_SEGMENTATION);
     graph->error = err;
-    if (chooses_one == (graph->ending == ENDS_IN_SIGMOID))
+    if (graph->ending != ENDS_PLAIN && wants_softmax == (graph->ending == ENDS_IN_SIGMOID))
         graph_fail(graph,
                    "the model ends in a %s, which does not suit this task; export it without",
-                   chooses_one ? "sigmoid" : "softmax");
-    if (options->task == TASK_REGRESSION)
-        add_activation(graph, graph->nodes[graph->node_count - 1], SIGMOID);
+                   wants_softmax ? "sigmoid" : "softmax");
+    if (options->task == TASK_REGRESSION && graph->ending == ENDS_IN_SIGMOID)
+        add_activation(graph, last, SIGMOID);
+    if (options->task == TASK_MULTICLASS && options->classes == 2 &&
+        shape_elements(last->shape) == 1)
+        add_other_class(graph, last);
     return graph_finish(graph);
 }
 

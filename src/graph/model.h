@@ -13,7 +13,7 @@ struct model_options {
     double dropout, stochastic_depth; /* Negative: the model's own. */
     bool group_norm;                  /* In place of a built-in model's batch norm. */
     enum task task;
-    const json_t *graph;          /* An exported model. Then only the task is read. */
+    const json_t *graph;          /* An exported model. Then only `task` and `classes` are read. */
     const struct model *unlisted; /* In place of the named one, unless NULL. */
 };
 
