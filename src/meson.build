@@ -97,8 +97,8 @@ engine = static_library('engine', data_sources, graph_sources, nn_sources, engin
     'report/tables.c',
     'train/batch.c', 'train/description.c', 'train/foreign.c', 'train/loss.c', 'train/muon.c',
     'train/optimizer.c', 'train/schedule.c', 'train/tensors.c',
-    'worker/class_mix.c', 'worker/described_engine.c', 'worker/local_data.c', 'worker/trainer.c',
-    'worker/training.c', 'worker/worker.c',
+    'worker/class_mix.c', 'worker/described_engine.c', 'worker/doubts.c', 'worker/local_data.c',
+    'worker/trainer.c', 'worker/training.c', 'worker/worker.c',
   ),
   c_args: fuzzing, include_directories: includes, dependencies: engine_dependencies)
 

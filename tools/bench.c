@@ -104,7 +104,7 @@ static json_t *measure(struct bench *bench, double seconds, struct error *err)
 static void print_timing(const json_t *result)
 {
     print_line("%s, batch %" PRId64 ", %" PRId64
-               " thread%s, %s, %s: %.2f ms a step, %.0f pictures a second",
+               " thread%s, %s, %s: %.2f ms a step, %.0f examples a second",
                json_text_at(result, "model"), json_integer_at(result, "batch_size"),
                json_integer_at(result, "threads"),
                json_integer_at(result, "threads") == 1 ? "" : "s", json_text_at(result, "kernels"),

@@ -115,10 +115,10 @@ static void print_table(const json_t *table)
     print_examples(table);
     print_line("Labels from %s", json_text_at(table, "labels_from"));
     if (json_integer_at(table, "groups") > 0)
-        print_line("Groups: %" PRId64 " among the training images, each kept together",
+        print_line("Groups: %" PRId64 " among the training examples, each kept together",
                    json_integer_at(table, "groups"));
     else
-        print_line("Groups: none, so the images of one patient may both train and validate");
+        print_line("Groups: none, so the examples of one patient may both train and validate");
     print_line("Classes:%s", line);
     *line = '\0';
     json_array_foreach (
@@ -265,7 +265,7 @@ static void print_sites(const json_t *sites)
     size_t index;
     const json_t *site;
     json_array_foreach (sites, index, site)
-        print_line("%s: %" PRId64 " training pictures, %" PRId64 " for validation and %" PRId64
+        print_line("%s: %" PRId64 " training examples, %" PRId64 " for validation and %" PRId64
                    " for the test",
                    json_text_at(site, "path"), json_integer_at(site, "pictures"),
                    json_integer_at(site, "validation_pictures"),
@@ -444,8 +444,8 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         CONFIG_FLAG,
         SET_FLAG,
-        {"indices", 0, NULL, "partitions, with --json: list each one's pictures"},
-        {"part", 0, "PART", "pack: only this worker's images, or validation or test"},
+        {"indices", 0, NULL, "partitions, with --json: list each one's examples"},
+        {"part", 0, "PART", "pack: only this worker's examples, or validation or test"},
         {"size", 0, "SIDE", "pack, generate: the pictures' side; default 32"},
         {"pictures", 0, "N", "generate: training pictures; default 5000"},
         {"classes", 0, "N", "generate: default 10"},

@@ -65,16 +65,22 @@ static struct name describe_part(const json_t *scores)
     return strcmp(data, "all") == 0 ? name_of("%s", "") : name_of("%s ", data);
 }
 
+static const char *describe_whole(const json_t *scores)
+{
+    return *describe_part(scores).text ? ""
+                                       : ": the whole set, which has no test or validation part";
+}
+
 static void print_scores(const json_t *scores)
 {
     const json_t *classes = json_object_get(scores, "classes"), *entry;
     size_t index, width = strlen("class");
     json_array_foreach (classes, index, entry)
         width = max_size(width, strlen(json_text_at(entry, "name")));
-    print_line("%s: %s, loss %s, on %" PRId64 " %s%s", json_text_at(scores, "file"),
+    print_line("%s: %s, loss %s, on %" PRId64 " %s%s%s", json_text_at(scores, "file"),
                describe_headline(scores, 2).text,
                describe_number(json_number_or_nan(scores, "loss"), 4).text, scores_count(scores),
-               describe_part(scores).text, scores_unit(scores));
+               describe_part(scores).text, scores_unit(scores), describe_whole(scores));
     print_row(scores, NULL, "class", (int)width);
     json_array_foreach (classes, index, entry)
         print_row(scores, entry, json_text_at(entry, "name"), (int)width);
@@ -86,7 +92,7 @@ static void print_scores(const json_t *scores)
         print_confusion(scores, (int)width);
     }
     char remark[1024];
-    if (class_scores_find_unpredicted(scores, remark, sizeof remark))
+    if (class_scores_find_warning(scores, remark, sizeof remark))
         print_line("Warning: %s.", remark);
 }
 

@@ -40,7 +40,7 @@ static void print_figures(const json_t *metrics)
     if (is_alone)
         printf("Worker %" PRId64 " alone: ", json_integer_at(metrics, "worker"));
     if (scores_count(metrics) == 0 || !is_of_test_data(metrics)) {
-        puts("Finished, with no test score: the data set has no test pictures.");
+        puts("Finished, with no test score: the data set has no test examples.");
         return;
     }
     if (by_site && !is_alone)
@@ -66,7 +66,7 @@ static void print_figures(const json_t *metrics)
 static void print_one(const json_t *metrics)
 {
     char remark[1024];
-    if (class_scores_find_unpredicted(metrics, remark, sizeof remark))
+    if (class_scores_find_warning(metrics, remark, sizeof remark))
         printf("Warning: %s.\n", remark);
     print_figures(metrics);
 }

@@ -22,9 +22,25 @@ def normalize(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float])
     return (pixels / 255 - shift) / scale
 
 
+def _samples(source: Any) -> Any:
+    """As [row][column], or with three channels last."""
+    if isinstance(source, Image.Image):
+        image = ImageOps.exif_transpose(source)
+        is_deep = image.mode in ("I", "I;16", "I;16B", "F")
+        values = numpy.asarray(image if is_deep else image.convert("RGB"))
+        fits = image.mode == "I" and values.min() >= 0 and values.max() < 1 << 16
+        return values.astype("uint16") if fits else values  # Older Pillows widen 16 bits.
+    values = numpy.atleast_3d(source)
+    if values.shape[-1] not in (1, 3, 4) and len(values) in (1, 3):
+        values = numpy.moveaxis(values, 0, -1)
+    if numpy.ndim(source) not in (2, 3) or values.shape[2] not in (1, 3, 4):
+        raise Error(USAGE, f"the model takes a picture, and not an array of {numpy.shape(source)}")
+    return values[..., 0] if values.shape[2] == 1 else values[..., :3]
+
+
 @dataclasses.dataclass
 class Preprocess:
-    """From a path or a Pillow image to one input, as the engine reads it."""
+    """From a path, a Pillow image or an array to one input, as the engine reads it."""
 
     side: int | Sequence[int]  # Or the height and the width
     mean: list[float]
@@ -33,11 +49,11 @@ class Preprocess:
     pixel_range: list[float] | None = None
     channels: int = 3
 
-    def __call__(self, source: str | os.PathLike[str] | Image.Image) -> torch.Tensor:
-        if not isinstance(source, Image.Image):
+    def __call__(self, source: Any) -> torch.Tensor:
+        if isinstance(source, (str, bytes, os.PathLike)) or hasattr(source, "read"):
             with Image.open(source) as opened:
                 return self(opened)
-        image = self._bytes(ImageOps.exif_transpose(source))
+        image = self._bytes(_samples(source))
         if self.channels in (1, 3):
             image = self._fitted(image.convert("L" if self.channels == 1 else "RGB"))
         else:  # The model takes it flat, at the size that it has.
@@ -45,17 +61,16 @@ class Preprocess:
         pixels = torch.from_numpy(numpy.atleast_3d(numpy.array(image))).permute(2, 0, 1)
         return normalize(pixels, self.mean, self.std)
 
-    def _bytes(self, image: Image.Image) -> Image.Image:
+    def _bytes(self, samples: Any) -> Image.Image:
         """Pillow's own conversion would clip deep images to white."""
-        is_deep = image.mode in ("I", "I;16", "I;16B", "F")
-        values = numpy.asarray(image if is_deep else image.convert("RGB"), "float64")
+        kind, values = samples.dtype, samples.astype("float64")
         low, high = self.pixel_range or (0, 0)
-        if self.pixel_range and (is_deep or (low >= 0 and high <= 255)):
+        if self.pixel_range and (kind != "uint8" or (low >= 0 and high <= 255)):
             values = numpy.nan_to_num((values - low) * 255 / (high - low) + 0.5)
-        elif image.mode == "F":
-            raise Error(USAGE, "the picture's values are floats, and the model has no pixel_range")
-        elif is_deep:
-            values /= 256
+        elif kind.kind not in "iu" or kind.itemsize > 2:
+            raise Error(USAGE, f"the picture's values are {kind}, and the model has no pixel_range")
+        else:
+            values = (values - numpy.iinfo(kind).min) / 256 ** (kind.itemsize - 1)
         return Image.fromarray(values.clip(0, 255).astype("uint8"))
 
     def _fitted(self, image: Image.Image) -> Image.Image:

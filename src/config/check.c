@@ -259,7 +259,7 @@ bool config_check_for_engine(const struct config *config, struct error *err)
          "cannot judge a run with partition: own or local_tensors"},
         {strcmp(config->best_by, "own_mix_accuracy") == 0 && config->partition == PARTITION_OWN,
          "best_by: own_mix_accuracy is for simulations; with partition: own, accuracy is on each "
-         "site's own pictures"},
+         "site's own examples"},
     };
     return check_suits_task(config, "best_by", config->best_by, tasks[config->task].figures, err) &&
            check_rules(rules, COUNT_OF(rules), err);

@@ -233,9 +233,9 @@ static bool gather_split(struct dataset_index *dataset, enum split split, struct
         return fail_usage(err, "its %s examples have no array of labels, such as y_train or y_test",
                           split_name(split));
     return gathered &&
-           (count <= MAX_IMAGES || fail_damaged(err, "more than %d pictures", MAX_IMAGES)) &&
+           (count <= MAX_IMAGES || fail_damaged(err, "more than %d examples", MAX_IMAGES)) &&
            (count == dataset->counts[split] ||
-            fail_damaged(err, "it has %zu %s pictures but %zu labels for them",
+            fail_damaged(err, "it has %zu %s examples but %zu labels for them",
                          dataset->counts[split], split_name(split), count));
 }
 
@@ -268,7 +268,8 @@ static bool name_classes(struct dataset_index *dataset, struct error *err)
                             needed);
     if (needed > (dataset->classes ? json_array_size(dataset->classes) : MAX_CLASSES))
         return fail_damaged(err, "it has the label %zu, but not so many classes", needed - 1);
-    if (!dataset->classes)
+    dataset->is_numbered = !dataset->classes;
+    if (dataset->is_numbered)
         dataset->classes = json_array();
     while (json_array_size(dataset->classes) < needed)
         if (json_array_append_new(dataset->classes,

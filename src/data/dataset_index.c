@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #include "base/json.h"
+#include "data/class_names.h"
 
 const char *split_name(enum split split)
 {
@@ -29,7 +30,9 @@ struct data_options data_options_from(const struct config *config)
                                  preparation_from(config),
                                  config->label_column,
                                  (enum task)config->task,
-                                 config->partition == PARTITION_GROUP};
+                                 config->partition == PARTITION_GROUP,
+                                 config_shape(config).height == 1,
+                                 json_array_size(config->classes) > 0};
 }
 
 const char *task_name(enum task task)
@@ -64,6 +67,14 @@ bool is_ignored(const struct data_options *options, const char *name)
         }
     }
     return false;
+}
+
+bool is_ignored_column(const struct data_options *options, const char *heading)
+{
+    for (size_t i = 0; i < json_array_size(options->ignore); i++)
+        if (spelt_alike(json_string_value(json_array_get(options->ignore, i)), heading))
+            return true;
+    return is_ignored(options, heading);
 }
 
 bool names_column(const char *key)

@@ -24,10 +24,13 @@ struct data_options {
     const json_t *label_columns; /* All of them. `label_column` is the first. */
     enum task task;
     bool groups_are_clients; /* Then they may be on both sides of a split. */
+    bool takes_numbers;      /* The input is a sequence or a row, so no array is a picture. */
+    bool names_numbers;      /* The model's classes may name a multiclass set's 0, 1 and so on. */
     bool is_unlabelled;      /* No labels, targets or masks are looked for. */
     const json_t *features;  /* The columns to take from a table of numbers; or NULL for all. */
     const json_t *outputs;   /* A model's, which name a table's targets if label_column does not. */
-    bool takes_any_pack;     /* Even one that was made with another preparation. */
+    const char *label_heading; /* A model's label_column, for a table that has it. Or NULL. */
+    bool takes_any_pack;       /* Even one that was made with another preparation. */
     const volatile sig_atomic_t *stop;
 };
 
@@ -45,6 +48,7 @@ static inline bool has_targets(enum task task)
 bool check_target(double target, enum task task, struct error *err);
 
 bool is_ignored(const struct data_options *options, const char *name);
+bool is_ignored_column(const struct data_options *options, const char *heading);
 
 /* Whether group_column or split_column is set, and to something other than none. */
 bool names_column(const char *key);
@@ -144,12 +148,15 @@ struct dataset_index {
         *places[SPLIT_COUNT];  /* Of each image in its split's files, which hold the copies too. */
     enum likeness parent_data; /* In a branch: what its parent run had. */
     struct holdout holdout;
-    bool has_test_folder; /* Even if its images have no labels, and are left out. */
-    bool has_run_classes; /* They come from the config or a model, and not from this set alone. */
-    uint32_t *groups;     /* Of the training images, each below their count; or NULL. */
-    uint32_t checksum;    /* Equal for copies of a set, wherever they are and however archived. */
+    bool has_test_folder;   /* Even if its images have no labels, and are left out. */
+    bool has_run_classes;   /* They come from the config or a model, and not from this set alone. */
+    bool is_numbered;       /* Its files have only numbers for classes. */
+    bool is_named_by_place; /* A list of words has taken the place of its numbers. */
+    uint32_t *groups;       /* Of the training images, each below their count; or NULL. */
+    uint32_t checksum;      /* Equal for copies of a set, wherever they are and however archived. */
 
-    char labelled_by[320]; /* Such as "the folders' names". */
+    char labelled_by[320];     /* Such as "the folders' names". */
+    const char *label_heading; /* Of a multiclass set's label_column, or NULL. */
     json_t *kept_names;
     json_t *inferences; /* The keys that would pass over what was read unasked, and their values. */
     json_t *warnings;   /* A list of sentences. */
@@ -205,7 +212,7 @@ void dataset_leave_out(struct dataset_index *dataset, struct data_file *file, co
 void dataset_drop_left_out(struct dataset_index *dataset);
 
 /* Numbers the labels, targets or masks by another list of classes, which must include all that
- * occur. Targets and masks that have only numbers take a list of words in its order. */
+ * occur. A set that has only numbers takes a list of words in its order; see `names_numbers`. */
 bool dataset_relabel(struct dataset_index *dataset, json_t *classes, struct error *err);
 
 /* A list of what to call each of the split's examples: 1.png, test.csv:17 or x_test.npy[16]. */

@@ -179,14 +179,14 @@ static bool inherit_holdout(struct dataset_index *dataset, const struct preceden
     if (holdout->rule == ours || (holdout->rule == HOLD_OUT_SHUFFLED &&
                                   (!parent->record || data_record_fits(parent->record, dataset))))
         return true;
-    error_set(err, ERROR_USAGE, 0,
-              "branch_from would be validated on images that it was trained on, since %s. Put new "
-              "images in a val/ beside train/, or set validation_fraction: 0",
-              holdout->rule == HOLD_OUT_SHUFFLED
-                  ? "the data have changed, and its run held images out by their place in the set"
-              : holdout->rule == HOLD_OUT_NONE
-                  ? "its run held none out"
-                  : "only one of the two runs has groups (group_column)");
+    error_set(
+        err, ERROR_USAGE, 0,
+        "branch_from would be validated on examples that it was trained on, since %s. Put new "
+        "examples in a val/ beside train/, or set validation_fraction: 0",
+        holdout->rule == HOLD_OUT_SHUFFLED
+            ? "the data have changed, and its run held images out by their place in the set"
+        : holdout->rule == HOLD_OUT_NONE ? "its run held none out"
+                                         : "only one of the two runs has groups (group_column)");
     if (holdout->rule == HOLD_OUT_SHUFFLED)
         append_way_back(err, dataset);
     return false;
@@ -279,7 +279,7 @@ static void warn_of_untaught_class(struct dataset_index *dataset)
     while (json_integer_value(json_array_get(counts, label)) > 0)
         label++;
     if (label < json_array_size(counts))
-        dataset_warn(dataset, "the class '%s' has no training pictures",
+        dataset_warn(dataset, "the class '%s' has no training examples",
                      json_string_value(json_array_get(dataset->classes, label)));
     json_decref(counts);
 }
@@ -293,7 +293,7 @@ void dataset_warn_of_gaps(struct dataset_index *dataset, const struct config *co
         config_gives(config, "validation_fraction"))
         dataset_warn(
             dataset,
-            "validation_fraction has no effect, since the set has its own validation pictures");
+            "validation_fraction has no effect, since the set has its own validation examples");
     if (dataset->counts[SPLIT_TEST] == 0)
         dataset_warn(
             dataset,

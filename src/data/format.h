@@ -7,8 +7,8 @@
 
 /* What one file holds: any of images, masks, labels, targets and class names. */
 struct contents {
-    enum task task; /* Set beforehand, like the next two: an array may be read in several ways. */
-    bool has_pixel_range, is_unlabelled;
+    enum task task; /* Set beforehand, like the next three: an array may be read in several ways. */
+    bool has_pixel_range, is_unlabelled, takes_numbers;
 
     struct decoded_image image; /* The first image. The others follow `image_step` bytes apart. */
     struct shape shape; /* If they are no pictures but numbers, which follow the raster's origin. */
@@ -24,7 +24,7 @@ struct contents {
 static inline struct contents contents_for(const struct data_options *options)
 {
     return (struct contents){options->task, has_pixel_range(&options->preparation),
-                             options->is_unlabelled};
+                             options->is_unlabelled, options->takes_numbers};
 }
 
 void contents_release(struct contents *contents);

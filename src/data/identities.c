@@ -31,15 +31,16 @@ static bool report_copies(struct dataset_index *dataset, enum split split, const
 {
     const size_t copies = dataset->copies[split], all = copies + dataset->counts[split];
     if (2 * copies > all)
-        return fail_usage(err,
-                          "%zu of the %zu %s images are copies of training images, as in %s, so a "
-                          "score on them would mean nothing; replace them, or pass them over with "
-                          "ignore",
-                          copies, all, split_name(split), example);
-    dataset_warn(dataset, "left out %zu of the %zu %s images, as in %s: %s", copies, all,
+        return fail_usage(
+            err,
+            "%zu of the %zu %s examples are copies of training examples, as in %s, so a "
+            "score on them would mean nothing; replace them, or pass them over with "
+            "ignore",
+            copies, all, split_name(split), example);
+    dataset_warn(dataset, "left out %zu of the %zu %s examples, as in %s: %s", copies, all,
                  split_name(split), example,
-                 copies > 1 ? "they are copies of training images"
-                            : "it is a copy of a training image");
+                 copies > 1 ? "they are copies of training examples"
+                            : "it is a copy of a training example");
     return true;
 }
 

@@ -65,7 +65,7 @@ static bool check_moved(const struct image_cache *cache, ssize_t moved, size_t w
                         struct error *err)
 {
     return moved == (ssize_t)wanted ||
-           fail_system(err, moved < 0 ? errno : if_short, "the cache of pictures in %s has failed",
+           fail_system(err, moved < 0 ? errno : if_short, "the cache of examples in %s has failed",
                        cache->folder);
 }
 

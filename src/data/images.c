@@ -46,7 +46,7 @@ bool images_reserve(struct images *images, size_t count, struct example_form for
     return ((images->pixels = allocate(count, example_bytes(form), err)) &&
             (images->labels = allocate(count, sizeof *images->labels, err)) &&
             (images->targets = allocate(count, form.targets * sizeof(float), err))) ||
-           fail_within(err, "%zu pictures of %zux%zu do not fit", count, form.shape.width,
+           fail_within(err, "%zu examples of %zux%zu do not fit", count, form.shape.width,
                        form.shape.height);
 }
 

@@ -111,7 +111,7 @@ static bool make_room(struct loader *self, size_t count, struct example_form for
     if (size_product(count, size) < spare)
         return images_reserve(images, count, form, err);
     error_append(err, "; set TMPDIR to a folder on a local disk with room for them");
-    return fail_within(err, "%zu pictures of %zux%zu do not fit in memory", count, form.shape.width,
+    return fail_within(err, "%zu examples of %zux%zu do not fit in memory", count, form.shape.width,
                        form.shape.height);
 }
 

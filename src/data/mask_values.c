@@ -7,13 +7,13 @@
 
 struct survey {
     struct masks *masks;
-    bool has_both; /* Some mask has 255 and a value other than 0. */
+    bool has_both;          /* Some mask has 255 and a value other than 0. */
+    size_t white, numbered; /* The places of a mask with either. */
 };
 
 static bool note_mask(void *context, const struct contents *contents, size_t index, size_t place,
                       struct error *err)
 {
-    (void)place;
     struct survey *self = context;
     const struct raster mask = contents_mask(contents, index);
     bool has_white = false, has_number = false;
@@ -38,7 +38,34 @@ static bool note_mask(void *context, const struct contents *contents, size_t ind
         }
     }
     self->has_both |= has_white && has_number;
+    self->white = has_white ? place : self->white;
+    self->numbered = has_number ? place : self->numbered;
     return true;
+}
+
+/* `place` counts through all the splits. */
+static void append_mask_name(struct error *err, const struct dataset_index *dataset, size_t place)
+{
+    enum split split = 0;
+    while (place >= dataset->counts[split])
+        place -= dataset->counts[split++];
+    FOR_EACH_FILE (file, &dataset->files) {
+        const struct data_file *mask = file->mask ? file->mask : file;
+        const size_t index = dataset->places[split][place] - mask->first_mask;
+        if (mask->split == split && index < mask->masks)
+            error_append(err, "%s%s", mask->name, file->mask ? "" : name_of("[%zu]", index).text);
+    }
+}
+
+static bool fail_mixed(const struct dataset_index *dataset, const struct survey *self,
+                       struct error *err)
+{
+    error_set(err, ERROR_USAGE, 0, "%s: some masks are 0 and 1, such as ", dataset->path);
+    append_mask_name(err, dataset, self->numbered);
+    error_append(err, ", and others 0 and 255, such as ");
+    append_mask_name(err, dataset, self->white);
+    error_append(err, "; save them all alike");
+    return false;
 }
 
 /* Of the values below 255. */
@@ -67,9 +94,7 @@ bool masks_survey(struct dataset_index *dataset, struct error *err)
                fail_damaged(err, "%s: a mask has the class %zu, but there are not so many",
                             dataset->path, highest);
     if (masks->occurs[255] && highest == 1 && !self.has_both)
-        return fail_usage(err,
-                          "%s: some masks are 0 and 1, and others 0 and 255; save them all alike",
-                          dataset->path);
+        return fail_mixed(dataset, &self, err);
     if (masks->occurs[255] && highest == 0)
         highest = masks->classes[255] = 1;
     for (size_t class = 0; class <= highest; class ++)

@@ -58,7 +58,7 @@ static bool deal_by_sizes(struct deal *deal, struct error *err)
     if (whole_numbers && sum > 100) {
         if (sum > (double)(deal->total + deal->held_out))
             return fail_usage(
-                err, "partition_sizes adds up to %.0f, but there are %zu training pictures", sum,
+                err, "partition_sizes adds up to %.0f, but there are %zu training examples", sum,
                 deal->total + deal->held_out);
         deal->available[0] = min_size((size_t)sum, deal->total);
     }
@@ -96,7 +96,7 @@ static bool deal_by_dirichlet(struct deal *deal, struct error *err)
     }
     return fail_usage(
         err,
-        "partition: dirichlet left a worker with under %d pictures in each of %d draws; raise "
+        "partition: dirichlet left a worker with under %d examples in each of %d draws; raise "
         "partition_alpha or lower num_partitions",
         DIRICHLET_LEAST, DIRICHLET_TRIES);
 }
@@ -138,7 +138,7 @@ static bool deal_shards(struct deal *deal, struct error *err)
     const size_t workers = deal->options->workers, shards = workers * deal->options->classes_each;
     if (shards > deal->total)
         return fail_usage(err,
-                          "partition: shards needs %zu, but there are only %zu training pictures; "
+                          "partition: shards needs %zu, but there are only %zu training examples; "
                           "lower classes_per_partition or num_partitions",
                           shards, deal->total);
     uint32_t *order = allocate(shards, sizeof *order, err);
@@ -282,7 +282,7 @@ static bool count_pools(struct deal *deal, const struct queue *queue, struct err
             if (pool_at(deal, queue, i) != pool_at(deal, queue, first))
                 return fail_usage(err,
                                   "partition: classes cannot keep whole a group (group_column) "
-                                  "that has pictures of two classes");
+                                  "that has examples of two classes");
     }
     return true;
 }
@@ -356,7 +356,7 @@ static bool hand_out(struct partitions *partitions, struct deal *deal, const str
         if (partition_size(partitions, i) == 0)
             return fail_usage(
                 err,
-                "worker %zu would get none of the %zu training pictures%s; lower num_partitions "
+                "worker %zu would get none of the %zu training examples%s; lower num_partitions "
                 "or change the partition",
                 i, deal->total, queue->groups ? ", since group_column keeps groups whole" : "");
     return true;

@@ -12,6 +12,15 @@ struct relabelling {
     uint32_t *new_label; /* For each of the set's own. The count of `classes` stands for none. */
 };
 
+static size_t count_numbers(const json_t *names)
+{
+    size_t count = 0;
+    int64_t number;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        count += match_numbers(json_string_value(json_array_get(names, i)), "#", &number);
+    return count;
+}
+
 static bool fail_foreign_class(const struct dataset_index *dataset, const char *name,
                                const json_t *classes, struct error *err)
 {
@@ -22,6 +31,8 @@ static bool fail_foreign_class(const struct dataset_index *dataset, const char *
     json_array_foreach (classes, label, other)
         if (spelt_alike(name, json_string_value(other)))
             error_append(err, "; if it is '%s', spell it so", json_string_value(other));
+    if (dataset->is_numbered && !dataset->options.names_numbers && count_numbers(classes) == 0)
+        error_append(err, "; if its numbers are their places from 0, list them in the key classes");
     return false;
 }
 
@@ -99,22 +110,15 @@ static bool relabel_masks(const struct relabelling *self, struct error *err)
     return true;
 }
 
-static size_t count_numbers(const json_t *names)
-{
-    size_t count = 0;
-    int64_t number;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        count += match_numbers(json_string_value(json_array_get(names, i)), "#", &number);
-    return count;
-}
-
 static bool relabel(const struct relabelling *self, struct error *err)
 {
     const struct dataset_index *dataset = self->dataset;
     const enum task task = dataset->options.task;
     const size_t own = json_array_size(dataset->classes), known = json_array_size(self->classes);
-    const bool by_place = task != TASK_MULTICLASS && count_numbers(dataset->classes) == own &&
-                          count_numbers(self->classes) == 0;
+    const bool by_place =
+        count_numbers(self->classes) == 0 &&
+        (task == TASK_MULTICLASS ? dataset->is_numbered && dataset->options.names_numbers
+                                 : count_numbers(dataset->classes) == own);
     for (size_t old = 0; old < own; old++) {
         const json_t *found =
             json_object_get(self->labels, json_string_value(json_array_get(dataset->classes, old)));
@@ -122,6 +126,7 @@ static bool relabel(const struct relabelling *self, struct error *err)
                                           : found  ? (size_t)json_integer_value(found)
                                                    : known);
     }
+    self->dataset->is_named_by_place = by_place;
     return (has_targets(task)           ? relabel_targets
             : task == TASK_SEGMENTATION ? relabel_masks
                                         : relabel_labels)(self, err);

@@ -144,6 +144,6 @@ bool dataset_reread(const struct dataset_index *dataset, const struct selection 
     for (enum split split = 0; split < SPLIT_COUNT; split++)
         free(self.places[split]);
     free(self.files);
-    return read && (self.missing == 0 || fail(err, "%s: %zu pictures have gone since it was opened",
+    return read && (self.missing == 0 || fail(err, "%s: %zu examples have gone since it was opened",
                                               self.path, self.missing));
 }

@@ -85,7 +85,7 @@ static bool check_numbers(const struct dataset_index *dataset, struct error *err
     json_decref(counts);
     return 2 * numbers <= images || numbers <= (fractions > 0 ? 2 : FEW_NUMBERS) ||
            fail_usage(err,
-                      "%s: the labels, from %s, are %zu different numbers for %zu images (%s), "
+                      "%s: the labels, from %s, are %zu different numbers for %zu examples (%s), "
                       "which is nearly a class each. Measurements and ids cannot be learnt as "
                       "classes: set task: regression, label_column or class_from, or list them in "
                       "the key classes if "

@@ -157,9 +157,15 @@ json_t *class_scores_merge(const json_t *descriptions, struct error *err)
     return merged;
 }
 
-bool class_scores_find_unpredicted(const json_t *description, char *text, size_t size)
+bool class_scores_find_warning(const json_t *description, char *text, size_t size)
 {
     enum { MAX_NAMED = 5 };
+    if (json_number_at(description, "r2") < 0) {
+        snprintf(text, size,
+                 "R2 is below 0, so the targets' own mean predicts them better than the model; see "
+                 "that inputs and targets are near unit scale, or train longer");
+        return true;
+    }
     char names[512] = "";
     size_t label, count = 0;
     const json_t *entry;
@@ -170,7 +176,7 @@ bool class_scores_find_unpredicted(const json_t *description, char *text, size_t
                         json_text_at(entry, "name"));
     if (count > MAX_NAMED)
         append_text(names, sizeof names, " and %zu more", count - MAX_NAMED);
-    snprintf(text, size, "the model never predicts the class%s %s, which the scored images have",
+    snprintf(text, size, "the model never predicts the class%s %s, which the scored examples have",
              count == 1 ? "" : "es", make_printable(names));
     return count > 0;
 }

@@ -34,5 +34,5 @@ json_t *class_scores_describe(const struct class_scores *self, const json_t *nam
  * Their AUC is null unless each has its histograms. */
 json_t *class_scores_merge(const json_t *descriptions, struct error *err);
 
-/* Whether a class occurs but is never predicted. `text` then says so. */
-bool class_scores_find_unpredicted(const json_t *description, char *text, size_t size);
+/* Whether a class occurs but is never predicted, or R2 is below 0. `text` then says so. */
+bool class_scores_find_warning(const json_t *description, char *text, size_t size);

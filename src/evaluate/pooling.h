@@ -23,9 +23,7 @@ static inline int64_t scores_count(const json_t *scores)
 /* What people are told that those are. */
 static inline const char *scores_unit(const json_t *scores)
 {
-    if (!json_object_get(scores, "pictures"))
-        return "samples";
-    return json_object_get(scores, "accuracy") ? "pictures" : "examples";
+    return json_object_get(scores, "pictures") ? "examples" : "samples";
 }
 
 /* The task's scores on no example at all. */
@@ -37,7 +35,7 @@ static inline bool site_has_scores(const json_t *site)
     return json_object_size(site) > 1;
 }
 
-/* What a metrics file rests on: "1000 images", or "360 images at 2 of 3 sites". */
+/* What a metrics file rests on: "1000 examples", or "360 examples at 2 of 3 sites". */
 struct name scores_basis(const json_t *metrics, const struct config *config);
 
 /* A trainer's scores as a site hands them in: under its id, with `samples`, and not too large. */

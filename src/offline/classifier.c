@@ -119,6 +119,9 @@ static struct dataset_index *open_set(const struct classifier *self, const char 
     options.task = description->task;
     options.features = description->features;
     options.outputs = description->classes;
+    options.label_heading = json_string_value(json_array_get(description->label_column, 0));
+    options.names_numbers |= description->names_numbers;
+    options.takes_numbers = description->floats && description->shape.height == 1;
     struct dataset_index *dataset = scan(description, path, &options, &lacks_labels, err);
     if (dataset || !lacks_labels || options.label_column || options.labels_path)
         return dataset;
@@ -157,7 +160,7 @@ json_t *classifier_score(struct classifier *self, const char *path, struct data_
     const struct selection all = whole_split(dataset, split);
     struct images images = {0};
     json_t *result = NULL;
-    if ((all.count > 0 || fail(err, "%s holds no pictures", path)) &&
+    if ((all.count > 0 || fail(err, "%s holds no examples", path)) &&
         images_load(&images, dataset, &all, 1, description->shape, err) &&
         (!self->predictions || predict_set(self, dataset, split, &images, err)))
         result = dataset->options.is_unlabelled

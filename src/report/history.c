@@ -125,7 +125,7 @@ static bool read_warnings(struct history *history, struct error *err)
     history->warnings = incidents_summary(history->run.config, incidents, newest + 1);
     history->has_incidents = json_array_size(history->warnings) > 0;
     char remark[1024];
-    if (class_scores_find_unpredicted(history->outcome, remark, sizeof remark))
+    if (class_scores_find_warning(history->outcome, remark, sizeof remark))
         history->warnings = json_appended(history->warnings, json_string(remark));
     const bool read = json_or_fail(history->warnings, err) &&
                       count_missing_records(history, incidents, newest + 1, err);

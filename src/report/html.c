@@ -91,7 +91,7 @@ static bool write_class_mix(FILE *out, const struct history *run, struct error *
                     add_bar(&bars, id, &reached, json_number_value(item), plot_colour(label), err);
     }
     if (bars.size > 0) {
-        begin_bars(out, "Class mix", "Training pictures", &bars);
+        begin_bars(out, "Class mix", "Training examples", &bars);
         json_array_foreach (run->classes, label, item)
             if (label < MAX_SHOWN_CLASSES && json_is_string(item))
                 write_legend(out, plot_colour(label), json_string_value(item));
@@ -263,7 +263,7 @@ bool write_html(FILE *out, const struct study *study, struct error *err)
     FOR_EACH_HISTORY (run, study->all)
         write_warnings(out, run);
     if (study->count > 1)
-        fputs("<p>These runs differ in their pictures or partitions. Only those under one heading "
+        fputs("<p>These runs differ in their examples or partitions. Only those under one heading "
               "are compared.</p>\n",
               out);
     for (size_t i = 0; i < study->count; i++)

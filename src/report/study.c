@@ -232,7 +232,7 @@ static void write_title(const struct study *study, struct panel *panel)
     if (data_vary || is_scored_by_leader(run))
         append_text(panel->title, sizeof panel->title, ", the data of %s", run->name);
     if (is_scored_by_leader(run))
-        append_text(panel->title, sizeof panel->title, ", scored on its leader's pictures only");
+        append_text(panel->title, sizeof panel->title, ", scored on its leader's examples only");
     make_printable(panel->title);
 }
 

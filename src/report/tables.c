@@ -121,7 +121,7 @@ static struct name traffic_cell(const struct group *group)
                : name_of("%s", "");
 }
 
-/* "test, 1000 images", or for one site "120". */
+/* "test, 1000 examples", or for one site "120". */
 static struct name basis_cell(const struct group *group, int64_t site)
 {
     struct name basis = {""};
@@ -232,7 +232,7 @@ static json_t *with_class_notes(json_t *notes, const struct panel *panel)
     char remark[1024];
     FOR_EACH_GROUP (group, panel)
         for (size_t i = 0; i < group->count; i++)
-            if (class_scores_find_unpredicted(group->runs[i]->outcome, remark, sizeof remark))
+            if (class_scores_find_warning(group->runs[i]->outcome, remark, sizeof remark))
                 notes = json_appended(
                     notes, json_sprintf("Warning: in '%s', with seed %" PRId64 ", %s.",
                                         group->label, group->runs[i]->run.config->seed, remark));
@@ -287,7 +287,7 @@ static json_t *list_notes(const struct panel *panel)
     const struct note definitions[] = {
         {repeated, "Mean ± sample standard deviation over the seeds."},
         {has_own_mix, "Own-mix accuracy weights each class by a client's training "
-                      "pictures, and is the mean over clients."},
+                      "examples, and is the mean over clients."},
         {has_means, "Where each client has a model of its own, a figure is the mean over those."},
         {has_counts, "Each site scores its own data. A figure is that of all of them "
                      "together, unless it is called a mean of sites."},
@@ -311,11 +311,11 @@ static json_t *list_notes(const struct panel *panel)
         {lost_records > 0, "Workers have lost the records of some rounds, as in a kill, so their "
                            "times and traffic are unknown."},
         {may_leak, "Warning: a branch has other data than its parent run. Unless they have their "
-                   "own val/, it may be validated on pictures that it was trained on."},
+                   "own val/, it may be validated on examples that it was trained on."},
         {losses_differ,
          "Warning: each row's loss is the kind that it trained by, and they differ."},
         {seeds_differ, "Warning: the rows do not all have the same seeds, and a seed "
-                       "chooses the partitions and the validation pictures."},
+                       "chooses the partitions and the validation examples."},
     };
     json_t *notes = with_notes(json_array(), definitions, COUNT_OF(definitions));
     notes = with_notes(with_gain_note(notes, panel), caveats, COUNT_OF(caveats));
@@ -381,7 +381,7 @@ static json_t *sites_table(const struct panel *panel, const json_t *keys)
     drop_empty_columns(rows);
     const char *data = json_text_at(first->outcome, "data");
     return make_table(name_of(own ? "By site, on its own %s data"
-                                  : "By client, on its own mix of the %s pictures",
+                                  : "By client, on its own mix of the %s examples",
                               data)
                           .text,
                       panel->title, rows,
@@ -456,7 +456,7 @@ static json_t *with_matrix(json_t *tables, const struct group *group, struct mea
                                  ? "Each row is one site's last model. Each column is one site's "
                                    "own data."
                                  : "Each row is one client's last model. Each column is one "
-                                   "client's mix of classes, on the common pictures.");
+                                   "client's mix of classes, on the common examples.");
         json_t *table =
             make_table(name_of("Cross-site (%s)", measure.title.text).text, group->label,
                        matrix_rows(sites, cells, columns, measure.scale), notes);

@@ -119,6 +119,9 @@ bool description_write(const struct description *description, struct checkpoint 
            set_any(checkpoint, "graph", description->graph, err) &&
            checkpoint_set_json(checkpoint, "classes", description->classes, err) &&
            set_any(checkpoint, "features", description->features, err) &&
+           set_any(checkpoint, "label_column", description->label_column, err) &&
+           (!description->names_numbers ||
+            checkpoint_set_text(checkpoint, "labels", "numbers", err)) &&
            set_input(checkpoint, description, err) &&
            (description->task == TASK_MULTICLASS ||
             set_choice(checkpoint, "task", "task", description->task, err)) &&
@@ -179,6 +182,7 @@ bool description_read_partial(struct description *description, const struct chec
     *description = (struct description){
         .floats = strcmp(checkpoint_text(checkpoint, "input"), "floats") == 0,
         .score_mirrored = strcmp(checkpoint_text(checkpoint, "score_mirrored"), "true") == 0,
+        .names_numbers = strcmp(checkpoint_text(checkpoint, "labels"), "numbers") == 0,
         .group_norm = strcmp(checkpoint_text(checkpoint, "normalization"), "group") == 0};
     if (!checkpoint_get_json(checkpoint, "graph", &description->graph, err) ||
         !get_choice(checkpoint, "task", "task", &task, err) ||
@@ -190,6 +194,7 @@ bool description_read_partial(struct description *description, const struct chec
     return checkpoint_get_json(checkpoint, "layers", &description->layers, err) &&
            get_names(checkpoint, "classes", MAX_CLASSES, &description->classes, err) &&
            get_names(checkpoint, "features", MAX_AXIS, &description->features, err) &&
+           get_names(checkpoint, "label_column", 1, &description->label_column, err) &&
            get_shape(checkpoint, &description->shape, err) &&
            get_preparation(checkpoint, &description->preparation, err) &&
            get_triple(checkpoint, "normalize_mean", description->normalization.mean, err) &&
@@ -213,6 +218,7 @@ void description_release(struct description *description)
     json_decref(description->classes);
     json_decref(description->graph);
     json_decref(description->features);
+    json_decref(description->label_column);
     *description = (struct description){0};
 }
 

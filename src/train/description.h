@@ -16,11 +16,13 @@ struct description {
     struct preparation preparation;
     enum task task;
     enum loss loss;
-    json_t *graph;    /* An exported model's. */
-    json_t *features; /* The columns of a table that are its input. */
+    json_t *graph;        /* An exported model's. */
+    json_t *features;     /* The columns of a table that are its input. */
+    json_t *label_column; /* A list of the one that held the classes. */
+    bool names_numbers;   /* The classes stand for an array's 0, 1 and so on. */
 };
 
-/* All but what the data decide: classes, floats, features, and any shape of their own. Release
+/* All but what the data decide: classes, floats, columns, and any shape of their own. Release
  * whether it succeeds or not.
  */
 bool description_from_config(struct description *description, const struct config *config,

@@ -26,7 +26,7 @@ static bool check_outputs(const struct description *description, struct shape ou
               output.channels, output.channels == 1 ? "" : "s", classes,
               sample_classes(description->classes).text);
     if (description->task == TASK_MULTICLASS && output.channels == 1)
-        error_append(err, "; one output suits task: multilabel or regression");
+        error_append(err, "; one output suits two classes, or task: multilabel or regression");
     else if (output.channels > classes && (masks || description->task == TASK_MULTICLASS))
         error_append(err, "; if some classes have no examples here, list them all in classes");
     return false;

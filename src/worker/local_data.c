@@ -40,9 +40,9 @@ static bool check_validation(struct local_data *self, struct error *err)
     if (config->validation_fraction > 0 && validation_count(self) == 0)
         dataset_warn(self->dataset, "there are too few %s to hold one out for validation",
                      self->dataset->groups ? "groups (group_column)"
-                                           : "different images of a class");
+                                           : "different examples of a class");
     return !is_needed || validation_count(self) > 0 ||
-           fail_usage(err, "target_accuracy, patience and validate_every need validation pictures: "
+           fail_usage(err, "target_accuracy, patience and validate_every need validation examples: "
                            "a validation_fraction above 0, or a val/ beside train/");
 }
 
@@ -92,7 +92,7 @@ static bool agree_with(struct local_data *self, const struct waiter *waiter, con
     const bool same = theirs && data_record_fits(theirs, dataset) && is_read_alike(theirs, ours);
     if (theirs && !same)
         error_set(err, ERROR_USAGE, 0,
-                  "the data in %s (%zu training images, checksum %s) differ from %s (%" PRId64
+                  "the data in %s (%zu training examples, checksum %s) differ from %s (%" PRId64
                   ", checksum %s); use the same copy, with the same labels, classes and groups, or "
                   "set another shared_dir, where branch_from can go on from this run%s",
                   self->config->data_path, dataset->counts[SPLIT_TRAIN], checksum, whose,

@@ -319,6 +319,10 @@ static bool describe(struct image_trainer *self, struct error *err)
         return false;
     description->classes = json_incref(dataset->classes);
     description->features = json_incref(dataset->features);
+    /* A site's headings stay at home, unless they are a table's whose features all must share. */
+    if (dataset->label_heading && (dataset->features || config->partition != PARTITION_OWN))
+        description->label_column = json_pack("[o]", json_safe_string(dataset->label_heading));
+    description->names_numbers = config->task == TASK_MULTICLASS && dataset->is_named_by_place;
     description->shape = self->data.shape;
     description->floats = dataset->floats;
     return check_suits_input(config, description, err) &&

@@ -7,6 +7,7 @@
 #include "data/scan.h"
 #include "evaluate/evaluation.h"
 #include "worker/class_mix.h"
+#include "worker/doubts.h"
 #include "worker/local_data.h"
 #include "worker/training.h"
 
@@ -60,6 +61,7 @@ static void report_startup(const struct image_trainer *trainer, struct event_sin
              format_bytes((double)(data->images.count * data->images.cache->image_bytes)).text,
              data->images.cache->folder);
     dataset_emit_warnings(dataset, about_files);
+    warn_of_doubtful_data(data, &trainer->engine->layout, private_events);
     if (data->config->privacy == PRIVACY_EXAMPLE && has_shared_groups(dataset))
         emit(about_files, EVENT_WARNING,
              "some of the groups of group_column have several %ss, and privacy: example "

@@ -19,12 +19,12 @@ test_each_site_prints_its_own_figures_and_the_pooled_ones() {
     for id in 0 1 2; do
         fedavg_eval output/model_final.safetensors $id.tar >eval.log
         accuracy=$(grep -o -m1 'accuracy [0-9.]*%' eval.log)
-        grep "^Site $id: test $accuracy, AUC .*, on its own $((20 + 20 * id)) pictures" 0.log
+        grep "^Site $id: test $accuracy, AUC .*, on its own $((20 + 20 * id)) examples" 0.log
         diff <(grep '^Site\|^Test' 0.log) <(grep '^Site\|^Test' $id.log)
     done
-    grep 'on 120 pictures, pooled from the 3 sites' 1.log
-    grep 'combined: validation .* on 63 pictures at 3 sites' ./?.log
-    grep 'validation has only 15 pictures' 0.log
+    grep 'on 120 examples, pooled from the 3 sites' 1.log
+    grep 'combined: validation .* on 63 examples at 3 sites' ./?.log
+    grep 'validation has only 15 examples' 0.log
     fedavg_inspect audit output
 }
 
@@ -49,8 +49,8 @@ test_a_site_that_is_missing_is_named_and_adds_its_figures_later() {
     for id in 1 2; do start $id --set data_path=$id.tar; done
     finish 1 2
     grep "lack worker 0's" 1.log
-    expect 0 '100 pictures at 2 of 3 sites' fedavg_report output
-    expect 0 'on 120 pictures' fedavg_worker --id 0 --set data_path=0.tar
+    expect 0 '100 examples at 2 of 3 sites' fedavg_report output
+    expect 0 'on 120 examples' fedavg_worker --id 0 --set data_path=0.tar
 }
 
 test_a_site_with_fewer_epochs_does_not_wait_for_those_that_go_on() {
@@ -74,7 +74,7 @@ test_a_site_without_test_pictures_is_left_out_of_the_test() {
     make_sites
     mkdir untested && tar -xf 0.tar -C untested && rm 0.tar untested/test_* && mv untested 0.tar
     train_sites
-    grep 'on 100 pictures, pooled from the 2 sites' 0.log
+    grep 'on 100 examples, pooled from the 2 sites' 0.log
     [ "$(field data <output/metrics_0_cross_site.json)" = '"validation"' ]
 }
 

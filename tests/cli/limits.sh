@@ -133,7 +133,7 @@ test_tables() {
 test_a_model_or_data_set_too_large_for_memory() {
     tiny_run num_partitions=1
     refused 1 'the model does not fit with batches of 65536' fedavg_worker --id 0 --set batch_size=65536 --set image_size=64
-    refused 1 '400 pictures of 1024x1024 do not fit' env TMPDIR=nowhere fedavg_worker --id 0 --set batch_size=1 --set image_size=1024 \
+    refused 1 '400 examples of 1024x1024 do not fit' env TMPDIR=nowhere fedavg_worker --id 0 --set batch_size=1 --set image_size=1024 \
         --set 'layers=[max_pool: {kernel: 8}, global_avg_pool, linear]' --set threads=1
 }
 

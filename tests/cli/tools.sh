@@ -73,7 +73,7 @@ test_data_shows_and_writes_the_partitions() {
     tiny_run partition=classes num_partitions=2
     expect 0 'validation       38' fedavg_data partitions
     [ "$(awk '/^worker/ { for (i = 4; i <= NF; i++) held += $i > 0 } END { print held }' said.txt)" = 4 ]
-    expect 0 'sites/site_1.tar: 200 training pictures' fedavg_data split sites
+    expect 0 'sites/site_1.tar: 200 training examples' fedavg_data split sites
     expect 0 '"pictures": 200' fedavg_data split more --json
     expect 2 '--seed does not apply to pack' fedavg_data pack data.tar x.tar --seed 1
     expect 2 '--set seed does not apply here' fedavg_data describe data.tar --set seed=1

@@ -172,7 +172,7 @@ START_TEST(idx_files_are_read_zipped_or_not)
                (uint8_t[]){0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 40}, 17);
     write_file(scratch("set/t10k-labels.idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 1, 0}, 9);
     MUST_FAIL(dataset_scan(scratch("set").text, &defaults, &err),
-              "3 training pictures but 0 labels");
+              "3 training examples but 0 labels");
     write_file(scratch("set/train-labels-idx1-ubyte"), (uint8_t[]){0, 0, 8, 1, 0, 0, 0, 3, 0, 1, 1},
                11);
     const uint32_t checksum = check_set(scratch("set"), "1", 0, 0);

@@ -84,10 +84,11 @@ def test_pictures_and_masks_are_fitted_as_pillow_does(fit, mode, size):
 
 def test_a_flat_input_takes_pictures_of_as_many_values():
     x = noise(4, 6, 5)
-    np.savez("set.npz", x_train=x, y_train=[0, 1, 0, 1])
-    inputs, _ = read("set.npz", channels=30, image_size=1, **AS_BYTES)
+    for index, picture in enumerate(x):
+        save(f"set/{index // 2}/{index}.png", picture)
+    inputs, _ = read("set", channels=30, image_size=1, **AS_BYTES)
     assert np.array_equal(inputs.round(), x.reshape(4, 30))
-    assert "5x6 pixels do not make" in refusal("set.npz", channels=31, image_size=1)
+    assert "5x6 pixels do not make" in refusal("set", channels=31, image_size=1)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +113,29 @@ def test_numbers_are_reshaped_but_never_resized():
     assert "shape" not in describe("set.npz", pixel_range=[-3, 3])
 
 
+def test_integers_for_a_sequence_or_a_row_are_no_pictures():
+    x = RANDOM.integers(-30000, 30000, (4, 3, 20), "i2")
+    sequence = {"channels": 3, "image_size": [1, 20]}
+    np.savez("set.npz", x_train=x, y_train=[0, 1, 0, 1])
+    assert np.array_equal(read("set.npz", **sequence)[0], x)
+    assert np.array_equal(read("set.npz", channels=60, image_size=1)[0], x.reshape(4, 60))
+    run("fedavg_data", "pack", "set.npz", "pictures.tar")
+    assert "32x32 pixels do not make" in refusal("pictures.tar", **sequence)
+    np.savez("set.npz", x_train=x.transpose(0, 2, 1).copy(), y_train=[0, 1, 0, 1])
+    assert "shape [20, 3], but the model takes [3, 20]" in refusal("set.npz", **sequence)
+
+
+def test_words_name_the_numbers_of_an_array_but_not_of_folders():
+    np.savez("set.npz", x_train=noise(4, 5), y_train=[2, 0, 1, 2])
+    assert read("set.npz", classes=["normal", "af", "other"])[1].tolist() == [2, 0, 1, 2]
+    assert read("set.npz", classes=[2, 1, 0])[1].tolist() == [0, 2, 1, 0]
+    assert "the class '2'" in refusal("set.npz", classes=["normal", "af"])
+    assert "the class '2'" in refusal("set.npz", classes=[1, 0, "other"])
+    for label in 0, 1:
+        save(f"set/{label}/1.png", noise(4, 4))
+    assert "the class '0'" in refusal("set", classes=["cat", "dog"])
+
+
 @pytest.mark.parametrize(
     ("x", "words"),
     [
@@ -130,7 +154,7 @@ def test_targets_and_masks_in_arrays_stay_with_their_examples():
     keys, kept = {"channels": 1, "image_size": [4, 6]}, [4, 6, 7, 8]
     for task, targets, wanted in [("multilabel", y, y), ("segmentation", masks, masks[:, 0])]:
         np.savez("set.npz", x_train=x[:4], y_train=targets[:4], x_test=x[4:], y_test=targets[4:])
-        with pytest.warns(UserWarning, match="left out 1 of the 5 test images"):
+        with pytest.warns(UserWarning, match="left out 1 of the 5 test examples"):
             assert np.array_equal(read("set.npz", "test", task=task, **keys)[1], wanted[kept])
     assert "0 or 1, and not 2" in refusal("set.npz", 1, task="multilabel")
     np.savez("set.npz", x_train=x[:, None] / 7, y_train=masks)
@@ -190,7 +214,7 @@ def test_columns_go_by_their_names():
     Path("set/train.csv").write_text(",id,a,b,u,v\n0,7,1,true,5,6\n1,8,3,false,7,8\n")
     Path("set/test.csv").write_text("v,u,b,a\n1,2,3,4\n6,5,1,1\n")
     Path("set/val.csv").write_text("a,b\n1,2\n")
-    keys = {"task": "regression", "label_column": ["u", "v"], "ignore": ["id"]}
+    keys = {"task": "regression", "label_column": ["u", "v"], "ignore": ["ID"]}
     with pytest.warns(UserWarning) as warned:
         inputs, targets = read("set", "test", **keys, classes=["v", "u"])
     assert inputs.tolist() == [[4, 3], [1, 1]] and targets.tolist() == [[1, 2], [6, 5]]
@@ -213,6 +237,34 @@ def test_pictures_take_targets_from_a_table():
     assert describe("set", **keys)["parts"][0]["class_counts"] == [1, 2]
     assert "line 2: the column 'age'" in refusal("set", 1, task="multilabel", label_column="age")
     assert "label_column" in refusal("set", task="regression")
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression", "segmentation"])
+@pytest.mark.parametrize("way", ["column", "tables", "lists"])
+def test_a_table_or_a_list_gives_the_split_in_any_task(task, way):
+    rows = {"train": "0.png,0,1", "val": "1.png,1,1", "test": "2.png,1,0"}
+    masks = noise(3, 4, 4, below=2)
+    for index in range(3):
+        save(f"set/images/{index}.png", noise(4, 4))
+        if task == "segmentation":
+            save(f"set/masks/{index}.png", masks[index])
+    if way == "column":
+        lines = [f"{row},{part}" for part, row in rows.items()]
+        Path("set/all.csv").write_text("\n".join(["file,a,b,split", *lines]))
+    for part, row in rows.items():
+        if way == "tables":
+            Path(f"set/{part}.csv").write_text(f"file,a,b\n{row}\n")
+        if way == "lists":
+            Path(f"set/{part}.txt").write_text(row[:5])
+    keys, wanted = {"image_size": 4}, masks
+    if task != "segmentation":
+        keys, wanted = {"label_column": ["a", "b"]}, [[0, 1], [1, 1], [1, 0]]
+        if way == "lists":
+            Path("set/all.csv").write_text("\n".join(["file,a,b", *rows.values()]))
+    for split, target in zip(["train", "validation", "test"], wanted, strict=True):
+        configure("set", task=task, **keys)
+        ((_, found),) = fedavg.Dataset("config.yml", 0, split)
+        assert np.array_equal(found, target)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +318,7 @@ def test_a_masks_values_become_classes(values, options, classes, wanted):
     ("masks", "keys", "status", "words"),
     [
         ([[0, 128, 255, 0]], {}, 2, "(0, 128 and 255) do not look like numbers of classes"),
-        ([[0, 1, 1, 0], [0, 255, 0, 0]], {}, 2, "others 0 and 255"),
+        ([[0, 1, 1, 0], [0, 255, 0, 0]], {}, 2, "0.png, and others 0 and 255, such as masks/1.png"),
         ([[0, 255, 0, 0]], {"classes": ["a", "b", "c"]}, 2, "255 may be any of the 3"),
         ([[0, 1, 2, 0]], {"classes": ["a", "b"]}, 2, "the class '2'"),
         ([[[0, 0, 0], [9, 0, 0]] * 2], {}, 1, "masks/0.png: the mask has colours"),

@@ -74,11 +74,11 @@ def test_an_array_is_read_piece_by_piece():
 @pytest.mark.parametrize(
     ("changes", "status", "words"),
     [
-        ({"train_labels": np.zeros((4, 14), "uint8")}, 1, "14 labels for each picture"),
+        ({"train_labels": np.zeros((4, 14), "uint8")}, 1, "14 labels for each example"),
         ({"train_labels": np.array([0, 1, -1, 0])}, 1, "the label -1 is no class"),
         ({"train_labels": np.array([0, 1, 0.5, 0])}, 1, "the label 0.5 is no class"),
         ({"train_labels": np.array(list("abab"))}, 1, "of the type '<U1'"),
-        ({"train_labels": np.zeros(3, "uint8")}, 1, "4 training pictures but 3 labels"),
+        ({"train_labels": np.zeros(3, "uint8")}, 1, "4 training examples but 3 labels"),
         ({"train_images": np.full((4, 8), np.nan)}, 1, "example 0 has the value nan"),
         ({"train_images": np.diag([0, 0, 1e39, 0])}, 1, "example 2 has the value 1e+39"),
         ({"train_images": np.zeros((4, 8, 8), "uint8", "F")}, 1, "Fortran"),

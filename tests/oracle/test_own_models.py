@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import fedavg
@@ -171,6 +172,114 @@ def test_a_table_needs_no_python_and_is_read_by_its_headings():
         assert "same columns" in work(2, data_path="other.csv", shared_dir="bad", **{key: FINAL})
 
 
+def hear_worker(**keys):
+    """All that a run of one site says, which must keep its doubts out of the shared folder."""
+    write_config(
+        **{"num_partitions": 1, "partition": "own", "num_epochs": 1, "batch_size": 8} | keys
+    )
+    done = subprocess.run(["fedavg_worker", "--id", "0"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for path in Path(keys.get("shared_dir", "output")).rglob("*.*"):
+        assert not re.search(b"unit scale|are empty", path.read_bytes())
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("ending", [torch.nn.Identity, torch.nn.Sigmoid])
+def test_one_output_is_the_second_class_and_the_model_knows_its_column(ending):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 1), ending())
+    fedavg.export(model, torch.rand(2, 3), "net.safetensors")
+    write_table("table.csv", "a,b,c,outcome", names=("ill", "well"))
+    keys = {"model_path": "net.safetensors", "classes": ["well", "ill"], "learning_rate": 0.1}
+    assert "unit scale" not in hear_worker(data_path="table.csv", label_column="Outcome", **keys)
+    (scores,) = run_json("fedavg_eval", FINAL, "table.csv", "--predictions", "all.csv")
+    table = read_rows("table.csv")
+    x = torch.tensor([[float(row[key]) for key in "abc"] for row in table])
+    truth = [row["outcome"] == "ill" for row in table]
+    model.load_state_dict(load_file(FINAL))
+    assert torch.allclose(fedavg.load_model(FINAL)[0](x), model(x), atol=1e-6)
+    wanted = model[0](x).sigmoid().detach().numpy()
+    assert columns(read_rows("all.csv"), "score_ill") == pytest.approx(wanted, abs=1e-5)
+    assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(truth, wanted > 0.5))
+    assert scores["loss"] == pytest.approx(metrics.log_loss(truth, wanted), rel=1e-4)
+    assert scores["auc"] == pytest.approx(metrics.roc_auc_score(truth, wanted))
+    assert scores["auc"] > 0.9
+    assert "80 examples: the whole set" in run("fedavg_eval", FINAL, "table.csv")
+
+
+@pytest.mark.parametrize("partition", ["iid", "own"])
+def test_the_heading_in_a_table_of_pictures_is_recorded_unless_it_is_a_sites_own(partition):
+    Path("set").mkdir()
+    lines = ["file,label,finding"]
+    for i in range(8):
+        Image.new("L", (2, 2), 30 * i).save(f"set/{i}.png")
+        lines.append(f"{i}.png,{'ab'[i % 2]},{'ab'[i < 2]}")
+    Path("set/all.csv").write_text("\n".join(lines))
+    keys = {"label_column": "finding", "classes": ["a", "b"], "partition": partition}
+    keys["shared_dir"] = "output"
+    hear_worker(data_path="set", model_name="custom", layers=["flatten", "linear"], **keys)
+    if partition == "own":
+        assert b"finding" not in Path(FINAL).read_bytes()
+    else:
+        (scores,) = run_json("fedavg_eval", FINAL, "set")
+        assert [entry["pictures"] for entry in scores["classes"]] == [6, 2]
+
+
+def test_arrays_are_read_for_a_trained_model_as_they_were_in_its_run():
+    x = np.random.default_rng(0).integers(-30000, 30000, (8, 3, 6), "i2")
+    np.savez("set.npz", x_train=x, y_train=[0, 0, 0, 1] * 2)
+    keys = {"data_path": "set.npz", "model_name": "custom", "layers": ["flatten", "linear"]}
+    keys["classes"] = ["normal", "af"]
+    said = hear_worker(**keys, channels=3, image_size=[1, 6])
+    assert "channels are far from unit scale (3 of 3" in said
+    (scores,) = run_json("fedavg_eval", FINAL, "set.npz")
+    assert [(c["name"], c["pictures"]) for c in scores["classes"]] == [("normal", 6), ("af", 2)]
+    assert fedavg.load_model(FINAL)[1](x[0]).equal(torch.tensor(x[0]).float())
+
+    # These classes were never numbers, so an array's 0 could be either.
+    write_table("table.csv", names=("normal", "af"))
+    hear_worker(**keys | {"data_path": "table.csv", "shared_dir": "words"})
+    np.savez("rows.npz", x_train=x[:, :, 0].copy(), y_train=[0, 1] * 4)
+    scoring = ["fedavg_eval", "words/model_final.safetensors", "rows.npz"]
+    assert "list them in the key classes" in run(*scoring, status=1)
+    run(*scoring, "--set", "classes=[normal, af]")
+
+    hear_worker(**keys, image_size=4, shared_dir="pictures", validation_fraction=0)
+    preprocess = fedavg.load_model("pictures/model_final.safetensors")[1]
+    for pictures in x, x.astype("u1").reshape(8, 3, 3, 2), x.astype("u2").reshape(8, 2, 3, 3):
+        np.savez("other.npz", x_train=pictures, y_train=[0, 1] * 4)
+        with pytest.warns(UserWarning):
+            data = fedavg.Dataset(settings={"data_path": "other.npz", "shared_dir": "none"})
+        assert torch.allclose(preprocess(pictures[0]), data[0][0], atol=1e-6)
+    with pytest.raises(fedavg.Error, match="takes a picture"):
+        preprocess(x[0, 0])
+
+
+def test_a_worker_doubts_unscaled_numbers_and_empty_masks():
+    rows = [
+        f"{i / 40},{500 + i},{i / 1e5},{9000 + i},{'test' if i < 8 else 'train'}" for i in range(40)
+    ]
+    Path("table.csv").write_text("\n".join(["fine,area,dose,cost,split", *rows]))
+    keys = {"data_path": "table.csv", "task": "regression", "label_column": "cost"}
+    keys |= {"classes": ["cost"], "model_name": "custom"}
+    said = hear_worker(**keys, layers=["linear"])
+    assert said.count("(2 of 3: 'area' is about 520, 'dose' is about 0.0002") == 1
+    assert "(1 of 1: 'cost' is about 9000)" in said and "Warning: R2 is below 0" in said
+    said = hear_worker(**keys, layers=["batch_norm", "linear"], shared_dir="normed")
+    assert "'cost'" in said and "'area'" not in said
+
+    fedavg.export(torch.nn.Conv2d(1, 1, 1), torch.rand(2, 1, 2, 2), "net.safetensors")
+    keys = {"model_path": "net.safetensors", "task": "segmentation", "classes": ["air", "lung"]}
+    x, masks = np.arange(0, 256, 8, "u1").reshape(8, 2, 2), np.zeros((8, 2, 2), "u1")
+    for last in 0, 1:
+        masks[-1, -1, -1] = last
+        np.savez("set.npz", x_train=x, y_train=masks)
+        said = hear_worker(
+            data_path="set.npz", shared_dir=f"masks{last}", validation_fraction=0, **keys
+        )
+        assert ("masks here are empty" in said) == (last == 0)
+
+
 class Tied(torch.nn.Module):
     """Its tensors' names begin as a wrapper's do, and one has two of them."""
 
@@ -232,3 +341,8 @@ def test_an_exported_file_is_the_model_at_every_site():
     assert "trained without noise" in work(2, model_path=FINAL, **private)
     work(model_path="moved.safetensors", init_from="moved.safetensors", **private)
     assert not load_file("dp/model_final.safetensors")["model.1.running_mean"].any()
+
+
+def test_a_refused_model_is_sent_to_python_workers():
+    with pytest.raises(fedavg.Error, match="Python workers"):
+        fedavg.export(torch.nn.Conv3d(1, 1, 2), torch.rand(2, 1, 3, 3, 3), "net.safetensors")

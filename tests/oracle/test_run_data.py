@@ -205,7 +205,7 @@ def test_a_run_of_format_1_and_its_branches_keep_its_split():
     work("0-1", num_epochs=3, classes=["stripes0", "stripes1"])
     run("fedavg_inspect", "diff", "output/model_final.safetensors", twig["branch_from"])
     run("fedavg_data", "generate", "more.tar", "--pictures", 41, "--classes", 2, "--size", 4)
-    assert "validated on images that it was trained on" in work(
+    assert "validated on examples that it was trained on" in work(
         status=2, **twig, data_path="more.tar"
     )
     assert not Path("twig").exists()

@@ -49,7 +49,9 @@ def export(model: nn.Module, example_input: Tensor, path: str | os.PathLike[str]
             verify(own, graph, tensors)
     except Unsupported as reason:
         message = f"{type(unwrap(model)).__name__} cannot be exported: {reason}"
-        raise Error(USAGE, message) from reason.__cause__
+        raise Error(
+            USAGE, f"{message}. Python workers take any model: docs/python.md"
+        ) from reason.__cause__
     save(tensors, path, {"graph": json.dumps(graph, separators=(",", ":"))})
 
 

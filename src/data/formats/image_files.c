@@ -24,7 +24,7 @@ static bool require_targets(struct dataset_index *dataset, const struct image_la
                             struct error *err)
 {
     FOR_EACH_FILE (file, &dataset->files)
-        if (!file->is_left_out && !layout->from_table[file->split])
+        if (!file->is_left_out && !file->class)
             dataset_leave_out(dataset, file, "the %s pictures have no targets",
                               split_name(file->split));
     return layout->from_table[layout->main] ||

@@ -87,7 +87,7 @@ static bool read_labels(const struct array *array, const uint8_t *data, size_t c
 {
     if (values_in_row(array) != 1)
         return fail_damaged(err,
-                            "it has %zu labels for each picture; if they are one-hot, save their "
+                            "it has %zu labels for each example; if they are one-hot, save their "
                             "argmax, and else set task to multilabel, regression or segmentation",
                             values_in_row(array));
     if (!contents_reserve_labels(contents, count, 0, err))
@@ -156,7 +156,7 @@ static bool read_inputs(const struct array *array, const uint8_t *data, size_t c
                has_white = contents->has_pixel_range ||
                            (sample_has_white(array->type) && !array->is_boolean);
     contents->images = count;
-    if (!(grey || last || first) || !has_white) {
+    if (!(grey || last || first) || !has_white || contents->takes_numbers) {
         contents->shape = shape_of_row(array);
         contents->image.raster = (struct raster){data, .type = array->type};
         return true;

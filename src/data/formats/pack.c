@@ -109,7 +109,7 @@ static bool read_groups(struct dataset_index *dataset, struct bytes *text, struc
     *text = (struct bytes){0};
     for (size_t i = 0; sound && i < count; i++)
         sound = dataset->groups[i] < count;
-    return sound || fail_damaged(err, GROUPS_FILE " does not fit the training pictures");
+    return sound || fail_damaged(err, GROUPS_FILE " does not fit the training examples");
 }
 
 /* Resizing has changed the images, so a pack says what they were. Failing that, a group goes by the
@@ -129,7 +129,7 @@ static bool read_identities(struct dataset_index *dataset, const struct bytes *t
         }
     }
     return !text || text->size == 8 * count ||
-           fail_damaged(err, IDENTITIES_FILE " does not fit the images");
+           fail_damaged(err, IDENTITIES_FILE " does not fit the examples");
 }
 
 /* A pack's images are fitted bytes already, so the keys can only be compared with its own. */
@@ -192,7 +192,7 @@ static bool finish(struct dataset_index *dataset, struct error *err)
     return read_identities(dataset, identities, err) && compare_preparation(dataset, made, err);
 }
 
-const struct format pack_format = {"packed pictures", claims, read_part, finish};
+const struct format pack_format = {"packed examples", claims, read_part, finish};
 
 /* Groups are numbered afresh, by the place of their first image. */
 static bool take_groups(struct pack *pack, const struct dataset_index *dataset,

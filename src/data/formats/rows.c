@@ -31,15 +31,15 @@ static bool is_feature(const struct reader *self, size_t column)
 static bool is_spare(const struct reader *self, size_t column)
 {
     return is_free(&self->table, column) && !is_feature(self, column) &&
-           !is_ignored(&self->dataset->options, column_heading(&self->table, column));
+           !is_ignored_column(&self->dataset->options, column_heading(&self->table, column));
 }
 
-/* Without the key, it is the one column that is headed so. */
+/* Without the key, it is the model's, or the one column that is headed so. */
 static bool find_label(struct reader *self, struct error *err)
 {
     const struct data_options *options = &self->dataset->options;
     struct label_table *table = &self->table;
-    const char *name = self->label ? self->label : options->label_column;
+    const char *name = self->label ? self->label : label_column_for(table, options);
     size_t headed = 0, last = 0;
     for (size_t column = 0; !name && column < table->table.width; column++) {
         const char *heading = column_heading(table, column);
@@ -54,8 +54,7 @@ static bool find_label(struct reader *self, struct error *err)
     if (name)
         return find_named_labels(table, options, name, err);
     error_set(err, ERROR_USAGE, 0, "set label_column to what is to be predicted, of the columns");
-    for (size_t column = 0; column < table->table.width; column++)
-        error_append(err, "%s %s", column ? "," : "", column_name(table, column).text);
+    append_columns(err, table);
     return false;
 }
 

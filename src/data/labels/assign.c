@@ -52,7 +52,7 @@ static bool check_untrained_classes(const struct dataset_index *dataset, json_t 
         char *loose = is_trained || !sound ? NULL : loose_spelling(file->class, err);
         if (json_object_get(spellings, loose))
             sound = fail_usage(
-                err, "%s is a '%s', which the training pictures spell '%s'; spell them alike",
+                err, "%s is a '%s', which the training examples spell '%s'; spell them alike",
                 file->name, file->class, json_text_at(spellings, loose));
         free(loose);
         known[file->split] |= is_trained;
@@ -62,7 +62,7 @@ static bool check_untrained_classes(const struct dataset_index *dataset, json_t 
     for (enum split split = 0; sound && split < SPLIT_COUNT; split++)
         if (stranger[split] && !known[split] && json_object_size(trained) > 0)
             sound = fail_usage(err,
-                               "no %s picture is of a class that is trained (%s): %s is a '%s'. "
+                               "no %s example is of a class that is trained (%s): %s is a '%s'. "
                                "Name them alike, or set class_from",
                                split_name(split), sample_classes(trained).text,
                                stranger[split]->name, stranger[split]->class);
@@ -98,7 +98,7 @@ static bool check_one_side(const struct data_file *first, const struct data_file
            fail_usage(
                err,
                "the table's lines %zu and %zu put one group (group_column) among both the %s and "
-               "the %s pictures: %s and %s. Keep it on one side, or set group_column: none",
+               "the %s examples: %s and %s. Keep it on one side, or set group_column: none",
                first->line, other->line, split_name(first->split), split_name(other->split),
                first->name, other->name);
 }

@@ -30,6 +30,16 @@ struct name column_name(const struct label_table *self, size_t column)
                                          : name_of("%zu", column + 1);
 }
 
+void append_columns(struct error *err, const struct label_table *self)
+{
+    enum { AT_EACH_END = 6 };
+    for (size_t column = 0; column < self->table.width; column++)
+        if (column < AT_EACH_END || column + AT_EACH_END >= self->table.width)
+            error_append(err, "%s %s", column ? "," : "", column_name(self, column).text);
+        else if (column == AT_EACH_END)
+            error_append(err, ", ...");
+}
+
 bool find_column(const struct label_table *self, const char *key, const char *wanted, size_t *found,
                  struct error *err)
 {
@@ -50,8 +60,7 @@ bool find_column(const struct label_table *self, const char *key, const char *wa
     if (*found != NO_PLACE)
         return true;
     error_set(err, ERROR_USAGE, 0, "%s is '%s', but the columns are", key, wanted);
-    for (size_t column = 0; column < self->table.width; column++)
-        error_append(err, "%s %s", column ? "," : "", column_name(self, column).text);
+    append_columns(err, self);
     return false;
 }
 

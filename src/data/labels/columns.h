@@ -49,3 +49,6 @@ struct name column_name(const struct label_table *self, size_t column);
 
 /* The first column with such a heading, or NO_PLACE. */
 size_t find_heading(const struct label_table *self, enum heading heading);
+
+/* Their names; of many, only the first and the last few. */
+void append_columns(struct error *err, const struct label_table *self);

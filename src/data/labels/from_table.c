@@ -105,7 +105,8 @@ static bool open_named(struct search *self, struct error *err)
             (self->chosen.file != NO_PLACE ||
              fail_usage(err, "none of its columns names pictures such as %s",
                         self->main.first->name)) &&
-            find_roles(self, &self->chosen, wants_labels(options), options->label_column, err)) ||
+            find_roles(self, &self->chosen, wants_labels(options),
+                       label_column_for(&self->chosen, options), err)) ||
            fail_within(err, "%s", file->name);
 }
 
@@ -154,7 +155,7 @@ static bool consider(struct search *self, struct data_file *file, struct error *
     if (fine && table.table.width > 1 && names_main_images(self, &table) &&
         (!names_other_part(file->name) ||
          table.table.row_count - table.first_row >= (size_t)(self->main.end - self->main.first)))
-        fine = find_roles(self, &table, true, options->label_column, err);
+        fine = find_roles(self, &table, true, label_column_for(&table, options), err);
     if (fine && table.label != NO_PLACE && !self->chosen_file) {
         self->chosen = table;
         self->chosen_file = file;

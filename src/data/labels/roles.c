@@ -34,6 +34,15 @@ bool is_free(const struct label_table *self, size_t column)
            column != self->split;
 }
 
+const char *label_column_for(const struct label_table *self, const struct data_options *options)
+{
+    const char *heading = options->label_column ? NULL : options->label_heading;
+    for (size_t column = 0; heading && column < self->table.width; column++)
+        if (spelt_alike(column_heading(self, column), heading))
+            return heading;
+    return options->label_column;
+}
+
 bool find_named_labels(struct label_table *self, const struct data_options *options,
                        const char *first, struct error *err)
 {
@@ -210,16 +219,17 @@ bool check_other_columns(const struct label_table *self, const struct data_optio
     for (size_t column = 0; column < self->table.width; column++) {
         const enum heading heading =
             is_free(self, column) ? heading_at(self, column) : HEADING_UNKNOWN;
-        if (self->file == NO_PLACE && is_ignored(options, column_heading(self, column)))
+        if (self->file == NO_PLACE && is_ignored_column(options, column_heading(self, column)))
             continue;
         if (self->group == NO_PLACE && !options->group_column &&
             (heading == HEADING_MAYBE_GROUP ||
              (heading == HEADING_UNKNOWN && is_free(self, column) &&
               ends_like_an_id(column_heading(self, column)) && repeats_a_value(self, column))))
-            return fail_usage(err,
-                              "the column %s may name patients or the like, whose images must stay "
-                              "together; set group_column to it, or to none",
-                              column_name(self, column).text);
+            return fail_usage(
+                err,
+                "the column %s may name patients or the like, whose examples must stay "
+                "together; set group_column to it, or to none",
+                column_name(self, column).text);
         if (heading == HEADING_SPLIT && self->split == NO_PLACE && !options->split_column &&
             count_splits(self, column).filled > 0)
             return fail_usage(

@@ -28,3 +28,6 @@ bool column_names_splits(const struct label_table *self, size_t column);
 bool repeats_a_value(const struct label_table *self, size_t column);
 
 bool has_label_heading(const struct label_table *self);
+
+/* The key, or else the model's if the table has that heading, or else NULL. */
+const char *label_column_for(const struct label_table *self, const struct data_options *options);

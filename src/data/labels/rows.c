@@ -85,7 +85,7 @@ static bool set_split(const struct applier *self, struct data_file *image, const
     if (image->has_split_cell && split != image->split)
         return fail_conflict(image, cell, split_name(image->split), err);
     if (image->split != SPLIT_TRAIN && split != image->split)
-        return fail_damaged(err, "it says '%s', but %s is among the %s pictures", cell, image->name,
+        return fail_damaged(err, "it says '%s', but %s is among the %s examples", cell, image->name,
                             split_name(image->split));
     image->is_moved |= image->split != split;
     image->split = split;
@@ -98,11 +98,11 @@ static bool set_split(const struct applier *self, struct data_file *image, const
 static char *group_name(const struct applier *self, const char *cell, struct error *err)
 {
     if (!*cell || means_nothing(cell)) {
-        error_set(
-            err, ERROR_DAMAGED, 0,
-            "the column %s %s; give each such image a group of its own, or set group_column: none",
-            column_name(self->table, self->table->group).text,
-            *cell ? name_of("has '%s'", cell).text : "is empty");
+        error_set(err, ERROR_DAMAGED, 0,
+                  "the column %s %s; give each such example a group of its own, or set "
+                  "group_column: none",
+                  column_name(self->table, self->table->group).text,
+                  *cell ? name_of("has '%s'", cell).text : "is empty");
         return NULL;
     }
     char *name = loose_spelling(cell, err), *to = name;
@@ -235,8 +235,10 @@ bool rows_name_labels(const struct label_table *table, struct dataset_index *dat
     snprintf(dataset->labelled_by, sizeof dataset->labelled_by, "the column%s %s of %s",
              table->is_one_hot || table->target_count > 1 ? "s from" : "",
              column_name(table, table->label).text, table->name);
+    const char *first = column_heading(table, table->label);
     if (table->target_count == 0)
-        return true;
+        return !dataset->options.label_column || !*first ||
+               (dataset->label_heading = dataset_keep_name(dataset, span_of(first), err));
     dataset->classes = json_array();
     for (size_t i = 0; i < table->target_count; i++) {
         const char *heading = column_heading(table, table->targets[i]);
