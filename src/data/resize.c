@@ -173,11 +173,15 @@ static bool fit_picture(const struct raster *raster, const struct preparation *p
 bool raster_fit(const struct raster *raster, const struct preparation *preparation, uint8_t *to,
                 struct shape shape, struct error *err)
 {
-    const bool is_squashed = shape.height == 1 && shape.width > 1 && raster->height > 1;
-    if (is_picture_shape(shape) && !is_squashed)
-        return fit_picture(raster, preparation, to, shape, err);
-    for (struct shape own = {1, raster->height, raster->width};
-         !is_picture_shape(shape) && own.channels <= 3; own.channels += 2)
+    if (is_picture_shape(shape))
+        return shape.height > 1 || shape.width == 1 || raster->height == 1
+                   ? fit_picture(raster, preparation, to, shape, err)
+                   : fail_usage(err,
+                                "its %zux%zu pixels do not make the model's input of %s, which is "
+                                "a sequence",
+                                raster->width, raster->height, shape_name(shape).text);
+    for (struct shape own = {1, raster->height, raster->width}; own.channels <= 3;
+         own.channels += 2)
         if (shapes_match(own, shape))
             return fit_picture(raster, preparation, to, own, err);
     return fail_usage(err,
