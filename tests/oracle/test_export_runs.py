@@ -61,7 +61,7 @@ def exported(tmp_path_factory):
     def files_of(name):
         folder = tmp_path_factory.mktemp(name)
         make, shape, _ = CHOSEN[name]
-        shape = shape[0], *(min(side, 32) for side in shape[1:])
+        shape = (shape[0], 32, 32) if len(shape) == 3 and shape[1] > 32 else shape
         torch.manual_seed(0)
         model, x = make(), torch.randn(48, *shape)
         with torch.no_grad():
