@@ -33,7 +33,7 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, str]]:
         library.fedavg_release(checkpoint)
     ties = json.loads(metadata.get(TIES_KEY, "{}"))
     with contextlib.suppress(ValueError, LookupError, TypeError):  # Others may use that key too.
-        ties.update(json.loads(metadata["graph"])["ties"])
+        ties.update(json.loads(metadata["graph"]).get("ties", {}))
     tied = {name: tensors[first] for name, first in ties.items() if first in tensors}
     return {**tied, **tensors}, metadata
 

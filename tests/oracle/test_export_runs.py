@@ -86,7 +86,12 @@ def test_threads_and_a_crash_change_no_bit(name, setting, exported, same_secrets
     make_key("first", 1), make_key("second", 1)
     run("fedavg_launch", "--set=threads=1", "--set=shared_dir=calm", "--set=private_dir=first")
 
-    again = "fedavg_launch", "--set=threads=3", "--set=shared_dir=output", "--set=private_dir=second"
+    again = (
+        "fedavg_launch",
+        "--set=threads=3",
+        "--set=shared_dir=output",
+        "--set=private_dir=second",
+    )
     with subprocess.Popen(again, stdout=subprocess.DEVNULL, start_new_session=True) as process:
         wait_for("output/model_combined_1.safetensors")
         os.killpg(process.pid, signal.SIGKILL)
