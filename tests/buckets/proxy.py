@@ -98,6 +98,8 @@ class Relay(BaseHTTPRequestHandler):
         if self.matches(options.delay) and not first_delayed.acquire(blocking=False):
             self.note("delayed")
             await_release()
+        if options.hold:
+            self.note("asked")
         status, headers, reply = self.ask_store(body)
         if self.matches(options.hold) and os.path.exists("hold"):
             self.note("held")
