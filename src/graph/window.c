@@ -1,5 +1,6 @@
 #include "graph/window.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* A window's way along the rows, or the columns. */
@@ -50,6 +51,7 @@ static ptrdiff_t adaptive_taps(struct way way, ptrdiff_t output)
 size_t window_taps(const struct node *node, size_t axis)
 {
     const struct way way = way_of(node, axis);
+    assert(way.outputs > 0);
     if (node->op == OP_UPSAMPLE)
         return node->window.mode >= UPSAMPLE_BILINEAR ? 2 : 1;
     if (!node->window.adaptive)
@@ -58,8 +60,7 @@ size_t window_taps(const struct node *node, size_t axis)
     ptrdiff_t divisor = way.inputs;
     for (ptrdiff_t other = way.outputs, next; other > 0; divisor = other, other = next)
         next = divisor % other;
-    return divide_up((size_t)(way.inputs + way.outputs - divisor),
-                     max_size((size_t)way.outputs, 1));
+    return divide_up((size_t)(way.inputs + way.outputs - divisor), (size_t)way.outputs);
 }
 
 static ptrdiff_t within(ptrdiff_t value, ptrdiff_t least, ptrdiff_t most)
@@ -124,6 +125,7 @@ static struct reach reach_along(const struct node *node, size_t axis, ptrdiff_t 
 struct reach window_reach(const struct node *node, size_t position, size_t tap)
 {
     const size_t width = node->unpooled.width, taps = window_taps(node, ACROSS);
+    assert(taps > 0);
     const struct reach row = reach_along(node, DOWN, (ptrdiff_t)(position / width),
                                          (ptrdiff_t)(tap / taps)),
                        column = reach_along(node, ACROSS, (ptrdiff_t)(position % width),
@@ -145,6 +147,7 @@ static bool is_dead_along(const struct node *node, size_t axis, size_t tap)
 bool window_tap_is_dead(const struct node *node, size_t tap)
 {
     const size_t taps = window_taps(node, ACROSS);
+    assert(taps > 0);
     return is_dead_along(node, DOWN, tap / taps) || is_dead_along(node, ACROSS, tap % taps);
 }
 

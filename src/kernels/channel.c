@@ -52,10 +52,11 @@ INLINE vector mapped(const struct channel_map *map, size_t at, size_t lane)
     return map->residual ? z + load(map->residual + at + lane) : z;
 }
 
-/* The maps are passed by value below: a private copy can stay in registers across the stores. */
-INLINE void apply_with(float *y, struct channel_map map, struct plane plane,
+/* A private copy of the map can stay in registers across the stores. */
+INLINE void apply_with(float *y, const struct channel_map *shared, struct plane plane,
                        enum activation activation)
 {
+    const struct channel_map map = *shared;
     const size_t cached_rows = 40000; /* A larger plane would not stay until it is read. */
     const bool streams = y != map.x && plane.slabs * plane.rows > cached_rows;
     for (size_t slab = 0; slab < plane.slabs; slab++) {
@@ -80,14 +81,16 @@ static void apply(float *y, const struct channel_map *map, struct plane plane)
     UNROLL
     for (int constant = IDENTITY; constant <= ROUGH_GELU; constant++)
         if ((int)map->activation == constant)
-            apply_with(y, *map, plane, (enum activation)constant);
+            apply_with(y, map, plane, (enum activation)constant);
     if (map->activation > ROUGH_GELU)
-        apply_with(y, *map, plane, map->activation);
+        apply_with(y, map, plane, map->activation);
 }
 
-INLINE void differentiate_with(struct channel_sums *sums, float *dy, struct channel_map map,
-                               struct plane plane, enum activation activation)
+INLINE void differentiate_with(struct channel_sums *sums, float *dy,
+                               const struct channel_map *shared, struct plane plane,
+                               enum activation activation)
 {
+    const struct channel_map map = *shared;
     const size_t ahead = 1024; /* By now a large plane has left the cache. */
     for (size_t slab = 0; slab < plane.slabs; slab++) {
         struct slab_sums partial = {0};
@@ -118,9 +121,9 @@ static void differentiate(struct channel_sums *sums, float *dy, const struct cha
     UNROLL
     for (int constant = IDENTITY; constant <= ROUGH_GELU; constant++)
         if ((int)map->activation == constant)
-            differentiate_with(sums, dy, *map, plane, (enum activation)constant);
+            differentiate_with(sums, dy, map, plane, (enum activation)constant);
     if (map->activation > ROUGH_GELU)
-        differentiate_with(sums, dy, *map, plane, map->activation);
+        differentiate_with(sums, dy, map, plane, map->activation);
 }
 
 static void batch_norm_backward(float *dx, const float *dy, const float *factor,

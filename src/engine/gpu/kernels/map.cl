@@ -102,7 +102,7 @@ FUNCTION float slope_at(float z, struct curve_arguments curve)
     case SOFTPLUS:
         return sigmoid(z);
     case ABSOLUTE:
-        return z > 0 ? 1 : z < 0 ? -1 : 0;
+        return z > 0 ? 1.0F : z < 0 ? -1.0F : 0;
     case EXPONENTIAL:
         return expf(z);
     case LOGARITHM:
