@@ -133,13 +133,16 @@ struct layout_kernels {
 /* Maps a square of arrays, element by element, to another square. Overwrites unless noted. */
 typedef void transform_kernel(float *const *to, const float *const *from, size_t count);
 
-/* Winograd's F(4x4, 3x3). Each gradient is the adjoint of the transform it is named after. */
+/* Winograd's F(4x4, 3x3) and F(2x2, 5x5), which share their 6x6 inputs. Each gradient is the
+ * adjoint of the transform it is named after. */
 struct winograd_kernels {
-    transform_kernel *input, *input_gradient;   /* 6x6 to 6x6; the gradient adds. */
-    transform_kernel *weight, *weight_gradient; /* 3x3 to 6x6. */
-    /* 6x6 to 4x4, plus bias[BLOCK] unless that is NULL. */
-    void (*output)(float *const *to, const float *const *from, const float *bias, size_t count);
-    transform_kernel *output_gradient;
+    transform_kernel *input, *input_gradient; /* 6x6 to 6x6; the gradient adds. */
+    struct winograd_filter {
+        transform_kernel *weight, *weight_gradient; /* A filter to 6x6. */
+        /* 6x6 to a tile, plus bias[BLOCK] unless that is NULL. */
+        void (*output)(float *const *to, const float *const *from, const float *bias, size_t count);
+        transform_kernel *output_gradient;
+    } of_3, of_5;
 };
 
 enum { NO_CHOICE = 255 };

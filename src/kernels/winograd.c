@@ -1,5 +1,6 @@
-/* The transforms of Winograd's F(4x4, 3x3) (Lavin and Gray, 2016). Each is a small matrix applied
- * to the columns, then to the rows. The polynomials are taken at 0, A, -A, B, -B and infinity. */
+/* The transforms of Winograd's F(4x4, 3x3) and F(2x2, 5x5) (Lavin and Gray, 2016). Each is a small
+ * matrix applied to the columns, then to the rows. The polynomials are taken at 0, A, -A, B, -B and
+ * infinity. */
 #include "kernels/vector.h"
 
 /* The usual 1 and 2 save a few multiplications but round several times worse, which flips ReLUs. */
@@ -39,7 +40,7 @@ INLINE void input_gradient_line(vector *out, const vector *in)
     out[5] = in[5];
 }
 
-INLINE void weight_line(vector *out, const vector *in)
+INLINE void weight_3_line(vector *out, const vector *in)
 {
     vector even_a = OVER_A * (in[0] + A2 * in[2]), even_b = OVER_B * (in[0] + B2 * in[2]);
     out[0] = OVER_0 * in[0];
@@ -50,7 +51,7 @@ INLINE void weight_line(vector *out, const vector *in)
     out[5] = in[2];
 }
 
-INLINE void weight_gradient_line(vector *out, const vector *in)
+INLINE void weight_gradient_3_line(vector *out, const vector *in)
 {
     vector even_a = OVER_A * (in[1] + in[2]), even_b = OVER_B * (in[3] + in[4]);
     out[0] = OVER_0 * in[0] + even_a + even_b;
@@ -58,7 +59,7 @@ INLINE void weight_gradient_line(vector *out, const vector *in)
     out[2] = in[5] + A2 * even_a + B2 * even_b;
 }
 
-INLINE void output_line(vector *out, const vector *in)
+INLINE void output_3_line(vector *out, const vector *in)
 {
     vector even_a = in[1] + in[2], odd_a = in[1] - in[2];
     vector even_b = in[3] + in[4], odd_b = in[3] - in[4];
@@ -68,7 +69,7 @@ INLINE void output_line(vector *out, const vector *in)
     out[3] = in[5] + A2 * A * odd_a + B2 * B * odd_b;
 }
 
-INLINE void output_gradient_line(vector *out, const vector *in)
+INLINE void output_gradient_3_line(vector *out, const vector *in)
 {
     vector even_a = in[0] + A2 * in[2], odd_a = in[1] + A2 * in[3];
     vector even_b = in[0] + B2 * in[2], odd_b = in[1] + B2 * in[3];
@@ -78,6 +79,45 @@ INLINE void output_gradient_line(vector *out, const vector *in)
     out[3] = even_b + B * odd_b;
     out[4] = even_b - B * odd_b;
     out[5] = in[3];
+}
+
+INLINE void weight_5_line(vector *out, const vector *in)
+{
+    vector even_a = OVER_A * (in[0] + A2 * (in[2] + A2 * in[4])), odd_a = in[1] + A2 * in[3];
+    vector even_b = OVER_B * (in[0] + B2 * (in[2] + B2 * in[4])), odd_b = in[1] + B2 * in[3];
+    out[0] = OVER_0 * in[0];
+    out[1] = even_a + OVER_A * A * odd_a;
+    out[2] = even_a - OVER_A * A * odd_a;
+    out[3] = even_b + OVER_B * B * odd_b;
+    out[4] = even_b - OVER_B * B * odd_b;
+    out[5] = in[4];
+}
+
+INLINE void weight_gradient_5_line(vector *out, const vector *in)
+{
+    vector even_a = OVER_A * (in[1] + in[2]), odd_a = OVER_A * A * (in[1] - in[2]);
+    vector even_b = OVER_B * (in[3] + in[4]), odd_b = OVER_B * B * (in[3] - in[4]);
+    out[0] = OVER_0 * in[0] + even_a + even_b;
+    out[1] = odd_a + odd_b;
+    out[2] = A2 * even_a + B2 * even_b;
+    out[3] = A2 * odd_a + B2 * odd_b;
+    out[4] = in[5] + A2 * A2 * even_a + B2 * B2 * even_b;
+}
+
+INLINE void output_5_line(vector *out, const vector *in)
+{
+    out[0] = in[0] + (in[1] + in[2]) + (in[3] + in[4]);
+    out[1] = in[5] + A * (in[1] - in[2]) + B * (in[3] - in[4]);
+}
+
+INLINE void output_gradient_5_line(vector *out, const vector *in)
+{
+    out[0] = in[0];
+    out[1] = in[0] + A * in[1];
+    out[2] = in[0] - A * in[1];
+    out[3] = in[0] + B * in[1];
+    out[4] = in[0] - B * in[1];
+    out[5] = in[1];
 }
 
 INLINE void transform(float *const *to, size_t to_side, const float *const *from, size_t from_side,
@@ -114,23 +154,26 @@ INLINE void transform(float *const *to, size_t to_side, const float *const *from
 
 DEFINE_TRANSFORM(input, 6, 6, false)
 DEFINE_TRANSFORM(input_gradient, 6, 6, true)
-DEFINE_TRANSFORM(weight, 3, 6, false)
-DEFINE_TRANSFORM(weight_gradient, 6, 3, false)
-DEFINE_TRANSFORM(output_gradient, 4, 6, false)
 
-static void output(float *const *to, const float *const *from, const float *bias, size_t count)
-{
-    if (bias)
-        transform(to, 4, from, 6, count, output_line, bias, false);
-    else
-        transform(to, 4, from, 6, count, output_line, NULL, false);
-}
+#define DEFINE_FILTER(side)                                                                  \
+    DEFINE_TRANSFORM(weight_##side, side, 6, false)                                          \
+    DEFINE_TRANSFORM(weight_gradient_##side, 6, side, false)                                 \
+    DEFINE_TRANSFORM(output_gradient_##side, 7 - (side), 6, false)                           \
+    static void output_##side(float *const *to, const float *const *from, const float *bias, \
+                              size_t count)                                                  \
+    {                                                                                        \
+        if (bias)                                                                            \
+            transform(to, 7 - (side), from, 6, count, output_##side##_line, bias, false);    \
+        else                                                                                 \
+            transform(to, 7 - (side), from, 6, count, output_##side##_line, NULL, false);    \
+    }
+
+DEFINE_FILTER(3)
+DEFINE_FILTER(5)
 
 const struct winograd_kernels EXPORTED(winograd) = {
-    .input = input,
-    .input_gradient = input_gradient,
-    .weight = weight,
-    .weight_gradient = weight_gradient,
-    .output = output,
-    .output_gradient = output_gradient,
+    input,
+    input_gradient,
+    {weight_3, weight_gradient_3, output_3, output_gradient_3},
+    {weight_5, weight_gradient_5, output_5, output_gradient_5},
 };

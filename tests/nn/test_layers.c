@@ -57,6 +57,14 @@ static const struct layer_case cases[] = {
      RELU,
      true},
     {"winograd, pooled alone", 5, 6, CONVOLUTION, {.outputs = 9, WINDOW(3, 1, 1)}, IDENTITY, true},
+    {"winograd, 5x5", 18, 7, CONVOLUTION, {.outputs = 35, WINDOW(5, 1, 2), .bias = true}},
+    {"winograd, 5x5, pooled",
+     6,
+     9,
+     CONVOLUTION,
+     {.outputs = 16, WINDOW(5, 1, 0), .bias = true},
+     RELU,
+     true},
     {"winograd, one wave", 70, 4, CONVOLUTION, {.outputs = 67, WINDOW(3, 1, 1), .bias = true}},
     {"direct, several parts", 17, 16, CONVOLUTION, {.outputs = 19, WINDOW(2, 2, 1), .bias = true}},
     {"direct, several runs", 67, 6, CONVOLUTION, {.outputs = 69, WINDOW(1, 1, 0)}},
@@ -255,9 +263,8 @@ static double plain_window(struct rig rig, const float *weights, size_t image, s
         rig.layer->kind == LINEAR ? (struct square){rig.x->height, 1, 0} : options->window;
     const size_t taps = window.side * window.side,
                  inputs = weights && !options->depthwise ? rig.x->channels : 1;
-    double sum = options->bias ? rig.network->weights->parameters[rig.network->weights->count - 1]
-                                     .values[channel]
-                               : 0,
+    const struct model_weights *all = rig.network->weights;
+    double sum = parameter_at(options->bias ? all->parameters + all->count - 1 : NULL, channel, 0),
            most = -INFINITY;
     for (size_t i = 0; i < inputs * taps; i++) {
         size_t y = row * window.stride + i % taps / window.side - window.padding,

@@ -29,6 +29,7 @@ CASES = {
     "a whole picture": (5, 4, ["flatten", {"linear": {"features": 19}}, "tanh", "linear"]),
     "winograd": (5, 19, around(conv(17))),
     "winograd in two waves, pooled": (3, 35, around(conv(9, 3, 0), "relu", "max_pool")),
+    "winograd of 5x5, pooled": (3, 21, around(conv(9, 5, 2), "relu", "max_pool")),
     "winograd, tanh and pooling": (5, 13, around(conv(33), "tanh", "max_pool")),
     "direct, in two runs": (5, 19, around(conv(19, 2, 1), conv(7, 1, 0, stride=2, bias=False))),
     "gram": (7, 5, around(conv(70), conv(90, 3, 1, stride=2), conv(67, 2, 0))),

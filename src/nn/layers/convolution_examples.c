@@ -187,8 +187,8 @@ static void winograd_task(void *context, size_t image, size_t thread)
     const struct layer *layer = &convolution->layer;
     const struct room room = room_for_waves(convolution, thread);
     const size_t size = parameter_tap_size(convolution->weight), batch = layer->pass->batch;
-    float *taps[9], *points[POINTS];
-    spread(taps, COUNT_OF(taps), parameter_example(convolution->weight, image), size);
+    float *taps[MAX_TAPS], *points[POINTS];
+    spread(taps, convolution->weight->taps, parameter_example(convolution->weight, image), size);
     spread(points, POINTS, room.turned.data, room.turned.stride);
     for (size_t index = image; index < waves_count(&room.waves, batch); index += batch) {
         const struct wave wave = waves_at(&room.waves, index);
@@ -206,7 +206,7 @@ static void winograd_task(void *context, size_t image, size_t thread)
             correlate(layer->pass, points[point], x, dy, wave.rows, index > image);
         }
     }
-    run_transform(layer->pass->kernels->winograd->weight_gradient, taps, points, size);
+    run_transform(room.waves.filter->weight_gradient, taps, points, size);
 }
 
 /* Hands each image its row of a slab, as one block of one tap of its gradient. */

@@ -1,4 +1,4 @@
-/* 3x3 convolutions of stride 1 with a quarter of the multiplications: Winograd's F(4x4, 3x3).
+/* Winograd's convolutions of stride 1: 3x3 with a quarter of the multiplications, and 5x5 with 36%.
  *
  * A wave's inputs and the weights are each transformed to points; one matrix product a point,
  * transformed back, gives the wave's outputs. The backward pass runs the same steps in reverse. It
@@ -7,7 +7,7 @@
  * passing them between cores costs more. */
 #include "nn/layers/winograd_wave.h"
 
-enum { TAPS = 9, WAVE_ROWS = 64 };
+enum { WAVE_ROWS = 64 };
 
 /* With one wave, the weight gradient is made for so many inputs at a time. */
 enum { FEW_INPUTS = 32 };
@@ -60,8 +60,9 @@ static struct room room_for(const struct convolution *convolution, bool backward
         room.gradients = arena_take(&room.scratch, value_blocks(room.y) * stride);
         room.products = arena_take(&room.scratch, width / BLOCK * stride);
     }
-    room.spare = arena_take(
-        &room.scratch, max_size(waves_spare(&room.waves), (TAPS + POINTS) * slab_stride(widest)));
+    room.spare = arena_take(&room.scratch,
+                            max_size(waves_spare(&room.waves),
+                                     (convolution->weight->taps + POINTS) * slab_stride(widest)));
 
     /* Packing pads a line by less than two blocks. */
     room.weight_step = slab_stride(width / BLOCK * (widest + 2 * BLOCK));
@@ -93,18 +94,18 @@ static void transform_taps(const struct room *room, float **taps, size_t depth, 
     float *to = points_of_group(room, room->weights, group), *points[POINTS];
     if (!packed) {
         spread(points, POINTS, to + i * depth * BLOCK, room->weight_step);
-        run_transform(room->pass->kernels->winograd->weight, points, taps, depth * BLOCK);
+        run_transform(room->waves.filter->weight, points, taps, depth * BLOCK);
         return;
     }
     for (size_t first = 0; first < depth; first += PANEL_DEPTH) {
         const size_t rows = min_size(PANEL_DEPTH, depth - first);
         float *panel = to + packed->size(i * BLOCK, depth) + packed->size(BLOCK, first);
         spread(points, POINTS, room->spare, slab_stride(rows));
-        run_transform(room->pass->kernels->winograd->weight, points, taps, rows * BLOCK);
+        run_transform(room->waves.filter->weight, points, taps, rows * BLOCK);
         for (size_t point = 0; point < POINTS; point++)
             packed->pack_columns(panel + point * room->weight_step,
                                  &(struct submatrix){points[point], rows, BLOCK});
-        for (size_t tap = 0; tap < TAPS; tap++)
+        for (size_t tap = 0; tap < room->convolution->weight->taps; tap++)
             taps[tap] += rows * BLOCK;
     }
 }
@@ -112,9 +113,10 @@ static void transform_taps(const struct room *room, float **taps, size_t depth, 
 static void transform_weights(const struct room *room, struct group outputs)
 {
     const struct parameter *weight = room->convolution->weight;
-    float *taps[TAPS];
+    float *taps[MAX_TAPS];
     for (size_t i = 0; i < outputs.blocks; i++) {
-        spread(taps, TAPS, weight->values + (outputs.first_block + i) * weight->inputs * BLOCK,
+        spread(taps, room->convolution->weight->taps,
+               weight->values + (outputs.first_block + i) * weight->inputs * BLOCK,
                parameter_tap_size(weight));
         transform_taps(room, taps, weight->inputs, outputs, i);
     }
@@ -123,10 +125,10 @@ static void transform_weights(const struct room *room, struct group outputs)
 static void transform_transposed_weights(const struct room *room, struct group inputs)
 {
     const size_t panel = convolution_transposed_panel(room->convolution);
-    float *taps[TAPS];
+    float *taps[MAX_TAPS];
     for (size_t i = 0; i < inputs.blocks; i++) {
-        spread(taps, TAPS, room->spare + POINTS * panel, panel);
-        for (size_t tap = 0; tap < TAPS; tap++)
+        spread(taps, room->convolution->weight->taps, room->spare + POINTS * panel, panel);
+        for (size_t tap = 0; tap < room->convolution->weight->taps; tap++)
             convolution_transpose_tap(room->convolution, taps[tap], tap,
                                       (struct group){inputs.first_block + i, 1, BLOCK});
         transform_taps(room, taps, room->y->channels, inputs, i);
@@ -280,12 +282,12 @@ static void add_weight_gradient(const struct room *room, const struct wave *wave
                             (struct submatrix){sums + point * step, inputs, outputs.columns, panel},
                             first, outputs, point);
         for (size_t i = 0; wave->last && i < outputs.blocks; i++) {
-            float *taps[TAPS], *points[POINTS];
-            spread(taps, TAPS,
+            float *taps[MAX_TAPS], *points[POINTS];
+            spread(taps, room->convolution->weight->taps,
                    weight->gradient + ((outputs.first_block + i) * weight->inputs + first) * BLOCK,
                    parameter_tap_size(weight));
             spread(points, POINTS, sums + i * panel, step);
-            run_transform(room->pass->kernels->winograd->weight_gradient, taps, points, panel);
+            run_transform(room->waves.filter->weight_gradient, taps, points, panel);
         }
     }
 }
@@ -357,8 +359,9 @@ bool winograd_suits(const struct node *node)
 {
     const struct square window = window_as_square(node);
     const struct shape x = node->sources[0]->shape;
-    return window.side == 3 && window.stride == 1 && window.padding <= 1 &&
-           min_size(x.height, x.width) + 2 * window.padding >= PATCH;
+    return (window.side == 3 || window.side == 5) && window.stride == 1 &&
+           window.padding <= window.side / 2 &&
+           min_size(x.height, x.width) + 2 * window.padding >= window.side + 3;
 }
 
 static bool prepare(struct network *network, struct convolution *convolution, struct error *err)

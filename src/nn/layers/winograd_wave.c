@@ -4,8 +4,11 @@
 
 struct waves waves_plan(const struct convolution *convolution, size_t images, size_t tiles)
 {
-    struct waves waves = {convolution, .tiles_across = divide_up(convolution->width, TILE)};
-    waves.tile_total = waves.tiles_across * divide_up(convolution->height, TILE);
+    const struct winograd_kernels *kernels = convolution->layer.pass->kernels->winograd;
+    const size_t side = convolution->window.side == 3 ? 4 : 2;
+    struct waves waves = {convolution, side == 4 ? &kernels->of_3 : &kernels->of_5, side,
+                          divide_up(convolution->width, side)};
+    waves.tile_total = waves.tiles_across * divide_up(convolution->height, side);
     waves.most_images = images;
     waves.most_tiles = min_size(max_size(tiles, 1), waves.tile_total);
     waves.slab = slab_stride(waves.most_tiles * waves.most_images);
@@ -56,7 +59,7 @@ struct tile {
     const struct wave *wave;
     const struct convolution *convolution;
     const struct kernels *kernels;
-    size_t block, row, column;
+    size_t side, block, row, column;
     size_t count; /* Floats in a slab of the wave's images. */
     float *points[POINTS], *slabs[POINTS];
 };
@@ -67,6 +70,7 @@ static void find_tile(struct tile *tile, const struct wave *wave, size_t block, 
     tile->wave = wave;
     tile->convolution = wave->of.convolution;
     tile->kernels = tile->convolution->layer.pass->kernels;
+    tile->side = wave->of.side;
     tile->block = block;
     tile->row = index / wave->of.tiles_across;
     tile->column = index % wave->of.tiles_across;
@@ -86,7 +90,7 @@ static inline void point_at_square(struct tile *tile, size_t side, size_t margin
                                    const struct value *value, float *data, const float *outside)
 {
     const struct value shape = *value;
-    const size_t top = tile->row * TILE - margin, left = tile->column * TILE - margin;
+    const size_t top = tile->row * tile->side - margin, left = tile->column * tile->side - margin;
     size_t start = slab_at(tile, value, top, left); /* Negative ones wrap to huge, and back. */
     for (size_t i = 0; i < side; i++, start += shape.width * shape.slab)
         for (size_t j = 0; j < side; j++)
@@ -100,19 +104,20 @@ static void point_at_outputs(struct tile *tile, float *data, float *spare, const
 {
     const struct value *y = tile->convolution->layer.output;
     if (tile->convolution->pooled)
-        spread(tile->slabs, (size_t)TILE * TILE, spare, tile->count + BLOCK);
+        spread(tile->slabs, tile->side * tile->side, spare, tile->count + BLOCK);
     else
-        point_at_square(tile, TILE, 0, y, data, outside);
+        point_at_square(tile, tile->side, 0, y, data, outside);
 }
 
-/* Finds one of the four pooled positions of a tile and its four slabs. False if it is cut off. */
+/* Finds one of the pooled positions of a tile and its four slabs. False if it is cut off. */
 static bool find_quarter(const struct tile *tile, size_t quarter, float *square[4], size_t *at)
 {
     const struct value *y = tile->convolution->layer.output;
-    const size_t row = tile->row * 2 + quarter / 2, column = tile->column * 2 + quarter % 2;
+    const size_t half = tile->side / 2, row = tile->row * half + quarter / 2,
+                 column = tile->column * half + quarter % 2;
     for (size_t corner = 0; corner < 4; corner++)
         square[corner] =
-            tile->slabs[(quarter / 2 * 2 + corner / 2) * TILE + quarter % 2 * 2 + corner % 2];
+            tile->slabs[(quarter / 2 * 2 + corner / 2) * tile->side + quarter % 2 * 2 + corner % 2];
     *at = slab_at(tile, y, row, column);
     return row < y->height && column < y->width;
 }
@@ -120,7 +125,7 @@ static bool find_quarter(const struct tile *tile, size_t quarter, float *square[
 static void pool(const struct tile *tile)
 {
     const struct layer *layer = &tile->convolution->layer;
-    for (size_t quarter = 0, at; quarter < 4; quarter++) {
+    for (size_t quarter = 0, at; quarter < tile->side * tile->side / 4; quarter++) {
         float *square[4];
         if (find_quarter(tile, quarter, square, &at))
             tile->kernels->window->maximum(layer->output->data + at, (uint8_t *)layer->saved + at,
@@ -132,7 +137,7 @@ static void pool(const struct tile *tile)
 static void unpool(const struct tile *tile)
 {
     const struct layer *layer = &tile->convolution->layer;
-    for (size_t quarter = 0, at; quarter < 4; quarter++) {
+    for (size_t quarter = 0, at; quarter < tile->side * tile->side / 4; quarter++) {
         float *square[4];
         const bool inside = find_quarter(tile, quarter, square, &at);
         for (int corner = 0; corner < 4; corner++) {
@@ -164,8 +169,8 @@ void wave_write_output(const struct wave *wave, size_t block, float *points, flo
     for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
         find_tile(&tile, wave, block, index, points);
         point_at_outputs(&tile, tile.convolution->layer.output->data, spare, spare);
-        tile.kernels->winograd->output(tile.slabs, (const float *const *)tile.points,
-                                       convolution_bias(tile.convolution, block), tile.count);
+        wave->of.filter->output(tile.slabs, (const float *const *)tile.points,
+                                convolution_bias(tile.convolution, block), tile.count);
         if (tile.convolution->pooled)
             pool(&tile);
     }
@@ -184,14 +189,14 @@ void wave_read_output_gradient(const struct wave *wave, size_t block, float *poi
         point_at_outputs(&tile, layer->output->gradient, spare, layer->pass->zeros);
         if (tile.convolution->pooled)
             unpool(&tile);
-        run_transform(tile.kernels->winograd->output_gradient, tile.points, tile.slabs, tile.count);
-        for (size_t i = 0; bias && i < (size_t)TILE * TILE; i++)
+        run_transform(wave->of.filter->output_gradient, tile.points, tile.slabs, tile.count);
+        for (size_t i = 0; bias && i < tile.side * tile.side; i++)
             tile.kernels->window->sum_rows(bias->gradient + block * BLOCK, tile.slabs[i],
                                            range_length(wave->images));
     }
 }
 
-/* Patches overlap by two, so each adds to the gradient; the first to reach a slab clears it. */
+/* Patches overlap, so each adds to the gradient; the first to reach a slab clears it. */
 void wave_add_input_gradient(const struct wave *wave, size_t block, float *points, float *spare)
 {
     const struct layer *layer = &wave->of.convolution->layer;
@@ -200,8 +205,8 @@ void wave_add_input_gradient(const struct wave *wave, size_t block, float *point
         find_tile(&tile, wave, block, index, points);
         point_at_square(&tile, PATCH, tile.convolution->window.padding, layer->input,
                         layer->input->gradient, spare);
-        for (size_t i = tile.row ? 2 : 0; i < PATCH && !layer->add_to_input; i++)
-            for (size_t j = tile.column ? 2 : 0; j < PATCH; j++)
+        for (size_t i = tile.row ? PATCH - tile.side : 0; i < PATCH && !layer->add_to_input; i++)
+            for (size_t j = tile.column ? PATCH - tile.side : 0; j < PATCH; j++)
                 if (tile.slabs[i * PATCH + j] != spare)
                     memset(tile.slabs[i * PATCH + j], 0, tile.count * sizeof(float));
         run_transform(tile.kernels->winograd->input_gradient, tile.slabs, tile.points, tile.count);
