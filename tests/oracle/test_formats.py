@@ -149,6 +149,7 @@ def test_every_name_that_torch_allows_is_allowed():
 
     unpickler = torch._weights_only_unpickler
     names = unpickler._get_allowed_globals() | unpickler._get_user_allowed_globals()
+    names = [name for name in names if not name.startswith("monai.")]  # Other tests import it.
     listed = "".join("c{}\n{}\n".format(*name.rsplit(".", 1)) for name in names).encode()
     new_object = b"ctorch\nSize\n)\x81"
     write_pickle("all.pth", b"\x80\x02}(U\x01a(" + listed + new_object + b"\x8ftU\x05model}u.")
