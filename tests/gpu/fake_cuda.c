@@ -145,10 +145,21 @@ static void run_gemm(const struct node *node)
     free(c);
 }
 
-/* We launch nothing outside a graph. */
+/* Like the real cuBLAS, it may need to meet a shape outside a capture first. */
 static CUresult add_node(const struct node *node)
 {
-    if (!driver.capture || driver.capture->count == MAX_NODES)
+    static bool is_known[1 << 16];
+    const struct gemm *g = &node->gemm;
+    bool *known =
+        &is_known[(((size_t)g->m * 251 + (size_t)g->n) * 241 + (size_t)g->k) % sizeof is_known];
+    if (!driver.capture) {
+        const CUresult result = state();
+        if (result == CUDA_SUCCESS)
+            node->run(node);
+        *known = true;
+        return result;
+    }
+    if (!*known || driver.capture->count == MAX_NODES)
         return INVALID;
     driver.capture->nodes[driver.capture->count++] = *node;
     return CUDA_SUCCESS;

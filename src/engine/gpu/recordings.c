@@ -23,19 +23,25 @@ void recordings_run(struct recordings *self, uint64_t key, void (*queue)(void *c
         queue(context);
         return;
     }
-    const double before = device->operations;
     struct recording *recording = find(self, key);
-    if (!recording) {
-        recording = &self->all[self->made++ % MAX_RECORDINGS];
-        forget(device, recording);
-        device->runtime->begin_recording(device);
-        queue(context);
-        *recording = (struct recording){key, device->runtime->end_recording(device),
-                                        device->operations - before};
-    }
-    device->operations = before + recording->operations;
-    if (!device->has_failed)
+    if (recording) {
+        device->operations += recording->operations;
         device->runtime->replay(device, recording->object);
+        return;
+    }
+    /* A library may load kernels or allocate when it first meets a shape, which no recording
+     * allows. */
+    queue(context);
+    const double before = device->operations;
+    recording = &self->all[self->made++ % MAX_RECORDINGS];
+    forget(device, recording);
+    if (device->has_failed)
+        return;
+    device->runtime->begin_recording(device);
+    queue(context);
+    *recording = (struct recording){key, device->runtime->end_recording(device),
+                                    device->operations - before};
+    device->operations = before;
 }
 
 void recordings_forget(struct recordings *self)

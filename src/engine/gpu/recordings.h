@@ -1,4 +1,5 @@
-/* Work that is queued once, and then replayed as a whole where the runtime can do that. */
+/* Work that is done once as it is queued, and then replayed as a whole where the runtime can do
+ * that. */
 #pragma once
 
 #include "engine/gpu/device.h"
