@@ -1,4 +1,4 @@
-"""A round of examples/thousand_clients.yml beside a bare PyTorch loop and pfl-research.
+"""A round of examples/thousand_clients.yml beside bare PyTorch loops and pfl-research.
 
 All get every core, and are timed in turns. The peers keep everything in memory and train on noise
 of the same shape. Ours runs in the current folder, which should be on a disk. Start-up is left out.
@@ -6,6 +6,7 @@ of the same shape. Ours runs in the current folder, which should be on a disk. S
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import statistics
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,24 +45,38 @@ def prepare(channels_last: bool) -> tuple[Any, list[tuple[Any, Any]]]:
     ]
 
 
-def run_loop(channels_last: bool, round_ended: Callable[[], None]) -> None:
+def run_loop(channels_last: bool, round_ended: Callable[[], None], processes: int = 1) -> None:
+    """The processes share out each round's clients, and add up their sums in shared memory."""
     import torch
 
+    torch.set_num_threads(CORES // processes)
     model, clients = prepare(channels_last)
     weights = [parameter.data for parameter in model.parameters()]
     combined = [tensor.clone() for tensor in weights]
+    sums = [[tensor.clone().share_memory_() for tensor in weights] for _ in range(processes)]
     optimizer = torch.optim.SGD(model.parameters(), lr=SETTINGS["learning_rate"])
-    for _ in range(ROUNDS):
-        mean = [torch.zeros_like(tensor) for tensor in weights]
-        for images, labels in random.sample(clients, COHORT):
-            torch._foreach_copy_(weights, combined)
-            for x, y in zip(images.split(BATCH), labels.split(BATCH), strict=True):
-                optimizer.zero_grad()
-                torch.nn.functional.cross_entropy(model(x), y).backward()
-                optimizer.step()
-            torch._foreach_add_(mean, weights, alpha=1 / COHORT)
-        combined = mean
-        round_ended()
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(processes)
+
+    def serve(rank: int) -> None:
+        for index in range(ROUNDS):
+            torch._foreach_zero_(sums[rank])
+            for images, labels in random.Random(index).sample(clients, COHORT)[rank::processes]:
+                torch._foreach_copy_(weights, combined)
+                for x, y in zip(images.split(BATCH), labels.split(BATCH), strict=True):
+                    optimizer.zero_grad()
+                    torch.nn.functional.cross_entropy(model(x), y).backward()
+                    optimizer.step()
+                torch._foreach_add_(sums[rank], weights, alpha=1 / COHORT)
+            barrier.wait()
+            combined[:] = [sum(parts) for parts in zip(*sums, strict=True)]
+            barrier.wait()
+            if rank == 0:
+                round_ended()
+
+    for rank in range(1, processes):
+        context.Process(target=serve, args=(rank,)).start()
+    serve(0)
 
 
 def run_pfl(channels_last: bool, round_ended: Callable[[], None]) -> None:
@@ -95,7 +111,11 @@ def run_pfl(channels_last: bool, round_ended: Callable[[], None]) -> None:
     )
 
 
-PEERS = {"PyTorch loop": run_loop, "pfl-research": run_pfl}
+PEERS: dict[str, Callable[[bool, Callable[[], None]], None]] = {
+    "PyTorch loop": partial(run_loop, processes=CORES),
+    "  in threads": run_loop,
+    "pfl-research": run_pfl,
+}
 
 
 def median_gap(times: list[float]) -> float:
@@ -134,8 +154,7 @@ def compare(archive: str) -> None:
         subprocess.run([BUILD / "fedavg_data", "pack", archive, data], check=True)
         best = {name: time_peer(name, True) < time_peer(name, False) for name in PEERS}
         rows: dict[str, Callable[[], float]] = {
-            "PyTorch loop": lambda: time_peer("PyTorch loop", best["PyTorch loop"]),
-            "pfl-research": lambda: time_peer("pfl-research", best["pfl-research"]),
+            **{name: partial(time_peer, name, best[name]) for name in PEERS},
             "fedavg": lambda: time_ours(data, CORES),
             "  mixed precision": lambda: time_ours(data, CORES, "precision=mixed"),
             "  in one process": lambda: time_ours(data, 1),

@@ -90,7 +90,7 @@ def serve_turns(model: Any, pictures: Any, labels: Any, options: argparse.Namesp
 def take_turns(arguments: list[str], script: list[str], options: argparse.Namespace) -> Any:
     """The best turn of fedavg_bench in each precision, and that of the peer's script."""
     environment = os.environ | ONE_THREAD | (HELD_TO_AVX2 if options.avx2 else {})
-    command = [str(BUILD / "fedavg_bench"), "--json", *arguments]
+    command = [str(BUILD / "fedavg_bench"), "--json", "--optimizer=adam", *arguments]
     ours: dict[str, list[Any]] = {precision: [] for precision in options.precision.split(",")}
     theirs = []
     with subprocess.Popen(

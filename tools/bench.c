@@ -194,7 +194,8 @@ static bool choose_model(const struct arguments *arguments, struct config *confi
         !(strpbrk(model, "./") ? (config->model_path = duplicate(model, err)) != NULL
                                : argument_setting(arguments, "model", "model_name", config, err)))
         return false;
-    return argument_setting(arguments, "image-size", "image_size", config, err) &&
+    return argument_setting(arguments, "optimizer", "optimizer", config, err) &&
+           argument_setting(arguments, "image-size", "image_size", config, err) &&
            config_inherit(config, err) && config_check_shape(config, err);
 }
 
@@ -208,7 +209,8 @@ static bool run_with(const struct arguments *arguments, const struct config *con
                                      .threads = 1,
                                      .precision = precision_of(config),
                                      .trains = trains,
-                                     .optimizer = {OPTIMIZER_ADAM},
+                                     .optimizer = optimizer_of(config),
+                                     .clip_gradients = fmax(config->clip_gradients, 0),
                                      .clip_norm = trains ? clip_norm_of(config) : 0};
     if (!argument_count(arguments, "batch-size", 1, MAX_BATCH_SIZE, &options.batch_size, err) ||
         !argument_count(arguments, "threads", 1, 1024, &options.threads, err) ||
@@ -239,9 +241,11 @@ int main(int argc, char **argv)
 {
     static const struct flag flags[] = {
         {"model", 0, "NAME", "SimpleCNN (default), Resnet18, Resnet50, enet0, or an exported file"},
-        {"config", 'c', "FILE", "take the model, sizes, device and precision from a config"},
+        {"config", 'c', "FILE",
+         "take the model, sizes, optimizer, device and precision from a config"},
         {"batch-size", 0, "B", "default 64"},
         {"image-size", 0, "SIDE", "default 32"},
+        {"optimizer", 0, "NAME", "default adam"},
         {"threads", 0, "T", "default 1"},
         {"seconds", 0, "S", "how long to measure; default 3"},
         {"score", 0, NULL, "time scoring (the forward pass) instead"},
@@ -254,6 +258,6 @@ int main(int argc, char **argv)
     };
     static const struct command command = {
         "fedavg_bench", "--model NAME [--batch-size B] [--threads T] [--json | --step IN OUT]",
-        "Time whole training steps: forward, backward and Adam.", flags, run};
+        "Time whole training steps: forward, backward and the optimizer.", flags, run};
     return command_main(&command, argc, argv);
 }

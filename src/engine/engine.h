@@ -35,6 +35,16 @@ static inline enum precision precision_of(const struct config *config)
     return config->precision == CHOSEN_MIXED ? PRECISION_MIXED : PRECISION_FLOAT32;
 }
 
+static inline struct optimizer_options optimizer_of(const struct config *config)
+{
+    static const enum optimizer_kind kinds[] = {[CHOSEN_ADAM] = OPTIMIZER_ADAM,
+                                                [CHOSEN_ADAMW] = OPTIMIZER_ADAMW,
+                                                [CHOSEN_SGD] = OPTIMIZER_SGD,
+                                                [CHOSEN_MUON] = OPTIMIZER_MUON};
+    return (struct optimizer_options){kinds[config->optimizer], config->weight_decay,
+                                      config->momentum, config->nesterov};
+}
+
 static inline double clip_norm_of(const struct config *config)
 {
     return config->privacy == PRIVACY_EXAMPLE ? config->privacy_clip : 0;

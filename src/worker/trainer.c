@@ -332,10 +332,6 @@ static bool describe(struct image_trainer *self, struct error *err)
 
 static struct engine_options engine_options_from(const struct config *config)
 {
-    static const enum optimizer_kind kinds[] = {[CHOSEN_ADAM] = OPTIMIZER_ADAM,
-                                                [CHOSEN_ADAMW] = OPTIMIZER_ADAMW,
-                                                [CHOSEN_SGD] = OPTIMIZER_SGD,
-                                                [CHOSEN_MUON] = OPTIMIZER_MUON};
     return (struct engine_options){
         .device = config->device_name,
         .model = {.dropout = config->dropout, .stochastic_depth = config->stochastic_depth},
@@ -343,8 +339,7 @@ static struct engine_options engine_options_from(const struct config *config)
         .threads = config->threads == UNSET ? host_usable_cores() : (size_t)config->threads,
         .precision = precision_of(config),
         .trains = true,
-        .optimizer = {kinds[config->optimizer], config->weight_decay, config->momentum,
-                      config->nesterov},
+        .optimizer = optimizer_of(config),
         .keeps_optimizer_state = config->optimizer_state == STATE_KEEP,
         .label_smoothing = config->label_smoothing,
         .clip_norm = clip_norm_of(config),

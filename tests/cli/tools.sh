@@ -99,6 +99,9 @@ test_bench_reports_its_fields_and_every_example_builds() {
     FEDAVG_KERNELS=blas fedavg_bench --model simplecnn --batch-size 3 --seconds 0 --json >bench.json
     [ "$(field kernels <bench.json)" = '"blas"' ]
     holds "($(field ms_per_step <bench.json) * $(field images_per_second <bench.json) - 3000) ^ 2 < 0.01"
+    echo 'optimizer: sgd' >sgd.yml # Adam's two moments of ResNet-18 take over 30 MB.
+    peak() { fedavg_bench -c sgd.yml --model resnet18 --batch-size 2 --seconds 0 --json "$@" | field peak_megabytes; }
+    holds "$(peak) + 30 < $(peak --optimizer adam)"
     for example in "$ROOT"/examples/*.yml "$ROOT/config.yml.example"; do
         fedavg_bench -c "$example" --batch-size 1 --image-size 16 --score --seconds 0
     done

@@ -73,7 +73,7 @@ int main(int argc, char **argv)
     require(network);
     struct checkpoint *out = state_dict_create(network->weights, &err);
     struct optimizer *optimizer =
-        optimizer_create(network->weights, &cpu, probed_optimizer(config), &err);
+        optimizer_create(network->weights, &cpu, optimizer_of(config), &err);
     require(out && optimizer &&
             checkpoint_add_per_parameter(out, "gradient.",
                                          state_dict_create(network->weights, &err), &err));

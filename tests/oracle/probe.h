@@ -45,9 +45,3 @@ static inline struct model_options probed_model(const struct config *config,
                                   {shape[1], shape[2], shape[3]},
                                   .group_norm = config->normalization == NORMALIZE_GROUP};
 }
-
-static inline struct optimizer_options probed_optimizer(const struct config *config)
-{
-    return (struct optimizer_options){(enum optimizer_kind)config->optimizer, config->weight_decay,
-                                      config->momentum, config->nesterov};
-}

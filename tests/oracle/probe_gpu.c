@@ -23,7 +23,7 @@ int main(int argc, char **argv)
                                                1,
                                                precision_of(config),
                                                .trains = true,
-                                               probed_optimizer(config),
+                                               optimizer_of(config),
                                                .label_smoothing = config->label_smoothing},
                       &err);
     require(engine);
