@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from common import BUILD, ROOT, TUNED_MALLOC, processor
+from common import BUILD, ONE_THREAD, ROOT, TUNED_MALLOC, processor
 
 CONFIG = ROOT / "examples" / "thousand_clients.yml"
 SETTINGS = yaml.safe_load(CONFIG.read_text())
@@ -49,7 +49,6 @@ def run_loop(channels_last: bool, round_ended: Callable[[], None], processes: in
     """The processes share out each round's clients, and add up their sums in shared memory."""
     import torch
 
-    torch.set_num_threads(CORES // processes)
     model, clients = prepare(channels_last)
     weights = [parameter.data for parameter in model.parameters()]
     combined = [tensor.clone() for tensor in weights]
@@ -124,7 +123,8 @@ def median_gap(times: list[float]) -> float:
 
 def time_peer(name: str, channels_last: bool) -> float:
     command = [sys.executable, __file__, "--peer", name, *["--channels-last"] * channels_last]
-    return float(subprocess.check_output(command, env=os.environ | TUNED_MALLOC).split()[-1])
+    environment = os.environ | TUNED_MALLOC | (ONE_THREAD if name == "PyTorch loop" else {})
+    return float(subprocess.check_output(command, env=environment).split()[-1])
 
 
 def time_ours(data: Path, processes: int, *settings: str) -> float:

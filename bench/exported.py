@@ -4,6 +4,7 @@ PyTorch is tuned as in step.py, and its fastest mode counts.
 """
 
 import argparse
+import json
 import os
 import tempfile
 
@@ -33,10 +34,12 @@ def compare(name: str, batch: int, options: argparse.Namespace) -> None:
         fedavg.export(make(), torch.zeros(1, *shape), path)
         arguments = ["--model", path, f"--batch-size={batch}", seconds]
         script = [__file__, name, seconds, f"--batch-sizes={batch}"]
-        results = {
-            mode: take_turns(arguments, [*script, "--peer", mode], options)
-            for mode in options.against.split(",")
-        }
+        results = {}
+        for mode in options.against.split(","):
+            try:
+                results[mode] = take_turns(arguments, [*script, "--peer", mode], options)
+            except json.JSONDecodeError:
+                print(f"{name}: PyTorch fails when {mode}")
     mode = min(results, key=lambda mode: results[mode][1]["ms_per_step"])
     theirs = results[mode][1]["ms_per_step"]
     line = f"{name:12} {'x'.join(map(str, shape)):7} batch {batch:3} |"
