@@ -125,10 +125,11 @@ static void transform_weights(const struct room *room, struct group outputs)
 static void transform_transposed_weights(const struct room *room, struct group inputs)
 {
     const size_t panel = convolution_transposed_panel(room->convolution);
+    const size_t count = room->convolution->weight->taps;
     float *taps[MAX_TAPS];
     for (size_t i = 0; i < inputs.blocks; i++) {
-        spread(taps, room->convolution->weight->taps, room->spare + POINTS * panel, panel);
-        for (size_t tap = 0; tap < room->convolution->weight->taps; tap++)
+        spread(taps, count, room->spare + POINTS * panel, panel);
+        for (size_t tap = 0; tap < count; tap++)
             convolution_transpose_tap(room->convolution, taps[tap], tap,
                                       (struct group){inputs.first_block + i, 1, BLOCK});
         transform_taps(room, taps, room->y->channels, inputs, i);
