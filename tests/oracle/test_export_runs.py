@@ -3,6 +3,7 @@
 EXPORT_ALL=1 tries more schemes, and the common models too.
 """
 
+import copy
 import os
 import shutil
 import signal
@@ -100,6 +101,7 @@ def test_threads_and_a_crash_change_no_bit(name, setting, exported, same_secrets
     found, wanted = (fedavg.load(f"{run}/model_final.safetensors") for run in ("output", "calm"))
     torch.testing.assert_close(found, wanted, rtol=0, atol=0)
     shutil.rmtree("calm"), shutil.rmtree("output")
+    copy.deepcopy(model).load_state_dict(found, strict=True)
     weights = dict(model.named_parameters())
     moved = {key for key, weight in weights.items() if not torch.equal(weight, found[key])}
     assert moved and all(weights[key].requires_grad for key in moved)
