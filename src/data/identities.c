@@ -26,17 +26,22 @@ static uint64_t hash_at(const struct data_file *file, size_t index)
     return file->hashes ? file->hashes[index] : file->hash;
 }
 
+static bool refuse_copies(size_t copies, size_t all, enum split split, const char *example,
+                          struct error *err)
+{
+    return fail_usage(err,
+                      "%zu of the %zu %s examples are copies of training examples, as in %s, so a "
+                      "score on them would mean nothing; replace them, or pass them over with "
+                      "ignore",
+                      copies, all, split_name(split), example);
+}
+
 static bool report_copies(struct dataset_index *dataset, enum split split, const char *example,
                           struct error *err)
 {
     const size_t copies = dataset->copies[split], all = copies + dataset->counts[split];
     if (2 * copies > all)
-        return fail_usage(
-            err,
-            "%zu of the %zu %s examples are copies of training examples, as in %s, so a "
-            "score on them would mean nothing; replace them, or pass them over with "
-            "ignore",
-            copies, all, split_name(split), example);
+        return refuse_copies(copies, all, split, example, err);
     dataset_warn(dataset, "left out %zu of the %zu %s examples, as in %s: %s", copies, all,
                  split_name(split), example,
                  copies > 1 ? "they are copies of training examples"
@@ -48,6 +53,16 @@ static bool report_copies(struct dataset_index *dataset, enum split split, const
 static bool may_coincide(const struct dataset_index *dataset)
 {
     return dataset->floats && shape_positions(dataset->shape) == 1;
+}
+
+/* Chance makes a new row equal a training row about as often as it makes those equal each other. */
+static bool often_coincide(const uint64_t *sorted, size_t count)
+{
+    size_t twins = 0;
+    for (size_t i = 0; i < count; i++)
+        twins +=
+            (i > 0 && sorted[i - 1] == sorted[i]) || (i + 1 < count && sorted[i + 1] == sorted[i]);
+    return 4 * twins >= count;
 }
 
 /* `trained` has the training images' hashes, in order. */
@@ -76,6 +91,9 @@ static bool identify_split(struct dataset_index *dataset, enum split split, cons
     }
     dataset->copies[split] = dataset->counts[split] - kept;
     dataset->counts[split] = kept;
+    if (may_coincide(dataset) && 2 * copies > kept &&
+        !often_coincide(trained, dataset->counts[SPLIT_TRAIN]))
+        return refuse_copies(copies, kept, split, example, err);
     if (example && may_coincide(dataset))
         dataset_warn(dataset,
                      "%zu of the %zu %s examples, as in %s, equal a training example; they are "

@@ -224,6 +224,18 @@ def test_columns_go_by_their_names():
     assert "needs task: multilabel or regression" in refusal("set", label_column=["u", "v"])
 
 
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_copied_rows_are_refused_unless_chance_explains_them(split):
+    Path("set").mkdir()
+    Path(f"set/{split}.csv").write_text("a,label\n0.5,0\n1.5,1\n2.5,0\n")
+    rows = "".join(f"{row}.5,{row % 2}\n" for row in range(8))
+    Path("set/train.csv").write_text("a,label\n" + rows)
+    assert "are copies of training examples" in refusal("set")
+    Path("set/train.csv").write_text("a,label\n" + 2 * rows)
+    with pytest.warns(UserWarning, match="equal a training example"):
+        assert len(read("set", split)[0]) == 3
+
+
 def test_pictures_take_targets_from_a_table():
     for name in "train/1", "train/2", "train/3", "test/4":
         save(f"set/{name}.png", noise(4, 4))
