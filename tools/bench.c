@@ -153,10 +153,10 @@ static bool prepare(struct bench *bench, const struct config *config, struct err
             return false;
         engine->type->import_weights(engine, engine->layout.state_dict);
     }
-    const bool has_targets =
-        description->task == TASK_MULTILABEL || description->task == TASK_REGRESSION;
+    const size_t targets =
+        has_targets(description->task) ? shape_elements(engine->criterion.shape) : 0;
     const struct example_form form = {description->shape, description->floats, description->task,
-                                      has_targets ? shape_elements(engine->criterion.shape) : 0};
+                                      targets};
     return images_generate(&bench->images, BATCHES * bench->options.batch_size,
                            max_size(engine->classes, 2), form, 0, SPLIT_TRAIN, err) &&
            (bench->order = allocate(bench->images.count, sizeof *bench->order, err)) &&

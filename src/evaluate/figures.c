@@ -35,12 +35,16 @@ const struct usual_figure *headline_of(const json_t *scores)
     return figure;
 }
 
+bool is_beyond_decimals(double value)
+{
+    return value != 0 && (fabs(value) < 0.01 || fabs(value) >= 1e6);
+}
+
 struct name describe_number(double value, int decimals)
 {
     if (!isfinite(value))
         return name_of("not finite");
-    const bool is_extreme = value != 0 && (fabs(value) < 0.01 || fabs(value) >= 1e6);
-    return name_of(is_extreme ? "%.*g" : "%.*f", decimals, value);
+    return name_of(is_beyond_decimals(value) ? "%.*g" : "%.*f", decimals, value);
 }
 
 struct name describe_figure(const json_t *scores, const struct usual_figure *figure, int decimals)

@@ -17,7 +17,10 @@ extern const struct usual_figure {
 const struct usual_figure *find_usual_figure(const char *key);
 const struct usual_figure *headline_of(const json_t *scores);
 
-/* With so many decimals, unless it is too small or too large for them, as an error may be. */
+/* Too small or too large to print with a few decimals, as an error may be. */
+bool is_beyond_decimals(double value);
+
+/* With so many decimals, unless it is beyond them. */
 struct name describe_number(double value, int decimals);
 
 /* "0.9123", or "91.23%" with so many decimals for a share. */

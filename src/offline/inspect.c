@@ -86,9 +86,7 @@ json_t *inspect_graph(const char *path, struct error *err)
         const struct model_options model = description_model(&description);
         graph = is_exported ? graph_from_json(model.graph, err) : model_graph(&model, err);
     }
-    json_t *json = !graph        ? NULL
-                   : is_exported ? json_incref(description.graph)
-                                 : graph_to_json(graph, err);
+    json_t *json = graph ? graph_to_json(graph, err) : NULL;
     if (!json)
         error_prefix(err, "%s", path);
     graph_destroy(graph);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "evaluate/class_scores.h"
+#include "evaluate/figures.h"
 #include "evaluate/pooling.h"
 #include "report/measures.h"
 #include "report/spread.h"
@@ -23,7 +24,7 @@ enum style { PLAIN, SIGNED };
 static struct name format_cell(struct cell cell, double scale, enum style style)
 {
     const double mean = scale * cell.spread.mean, deviation = scale * spread_deviation(cell.spread);
-    const bool is_extreme = scale == 1 && mean != 0 && (fabs(mean) < 0.01 || fabs(mean) >= 1e6);
+    const bool is_extreme = scale == 1 && is_beyond_decimals(mean);
     const int decimals = scale == 1 ? 4 : 2;
     if (cell.spread.weight == 0)
         return name_of("%s", "");
