@@ -64,9 +64,8 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
         return false;
     for (size_t i = 0; i < options.workers; i++)
         self->largest = max_size(self->largest, partition_size(&self->partitions, i));
-    self->shape = dataset_shape(dataset, self->config);
-    return dataset_form(dataset, self->shape, &self->form, err) && check_apart(self, err) &&
-           check_validation(self, err);
+    return dataset_form(dataset, dataset_shape(dataset, self->config), &self->form, err) &&
+           check_apart(self, err) && check_validation(self, err);
 }
 
 /* Workers that start together find no record yet, and each reads the data by its own keys. */
@@ -181,8 +180,8 @@ static bool load_after_validation(struct local_data *self, struct selection rest
         rest,
     };
     images_release(&self->images);
-    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections), self->shape,
-                       err);
+    return images_load(&self->images, self->dataset, selections, COUNT_OF(selections),
+                       self->form.shape, err);
 }
 
 bool local_data_load(struct local_data *self, struct error *err)

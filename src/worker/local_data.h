@@ -9,8 +9,7 @@ struct local_data {
     const struct config *config;
     struct id_range ids;
     struct dataset_index *dataset;
-    struct shape shape; /* That the model takes. */
-    struct example_form form;
+    struct example_form form; /* That the model takes. */
     struct partitions partitions;
     struct images images; /* The validation images, then each id's or the test images. */
     bool is_testing;

@@ -323,7 +323,7 @@ static bool describe(struct image_trainer *self, struct error *err)
     if (dataset->label_heading && (dataset->features || config->partition != PARTITION_OWN))
         description->label_column = json_pack("[o]", json_safe_string(dataset->label_heading));
     description->names_numbers = config->task == TASK_MULTICLASS && dataset->is_named_by_place;
-    description->shape = self->data.shape;
+    description->shape = self->data.form.shape;
     description->floats = dataset->floats;
     return check_suits_input(config, description, err) &&
            check_features(config->init_from, dataset->features, err) &&
