@@ -5,11 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const op_names[OPS] = {"input",        "convolution", "linear",     "max_pool",
-                                   "average_pool", "upsample",    "pad",        "batch_norm",
-                                   "group_norm",   "affine",      "activation", "add",
-                                   "multiply",     "gather",      "reshape",    "dropout"};
-
 struct graph *graph_begin(struct error *err)
 {
     struct graph *graph = allocate(1, sizeof *graph, err);

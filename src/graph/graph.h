@@ -48,8 +48,6 @@ enum op {
     OPS
 };
 
-extern const char *const op_names[OPS];
-
 enum slot { AT_WEIGHT, AT_BIAS, AT_MEAN, AT_VARIANCE, AT_COUNT, SLOTS };
 
 enum { DOWN, ACROSS, AXES };

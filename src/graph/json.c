@@ -8,6 +8,10 @@
 
 enum { VERSION = 1, MAX_LISTED = 4 * MAX_NODES, MAX_LENGTH = 1 << 28, MAX_STEP = 1 << 16 };
 
+static const char *const op_names[OPS] = {"input",        "convolution", "linear",     "max_pool",
+                                          "average_pool", "upsample",    "pad",        "batch_norm",
+                                          "group_norm",   "affine",      "activation", "add",
+                                          "multiply",     "gather",      "reshape",    "dropout"};
 static const char *const roles[] = {"parameter", "fixed", "statistic", "counter", NULL};
 static const char *const endings[] = {"", "sigmoid", "softmax", "log_softmax", NULL};
 static const char *const units[] = {"value", "channel", "example", NULL};
