@@ -166,10 +166,10 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
         network_backward(network, optimizer_begin_step(self->common.optimizer, batch->rate));
     else
         network_backward(network, NULL);
-    FOR_EACH_PARAMETER(parameter, network->weights)
-    if (common_pulls(&self->common, parameter))
-        pull_towards(parameter, (float *)self->common.anchor.start + parameter->offset,
-                     self->common.proximal_mu);
+    FOR_EACH_PARAMETER (parameter, network->weights)
+        if (common_pulls(&self->common, parameter))
+            pull_towards(parameter, (float *)self->common.anchor.start + parameter->offset,
+                         self->common.proximal_mu);
     engine->seconds.backward += clock_lap(&mark);
     engine->operations = network_operations(network);
     return true;
@@ -179,19 +179,19 @@ static bool compute_gradients(struct engine *engine, const struct batch *batch,
 static void scale(const struct network *network, float *to, const float *from, float factor,
                   bool add)
 {
-    FOR_EACH_PARAMETER(parameter, network->weights)
-    if (parameter->trains)
-        network->cpu.kernels->window->scale(to + parameter->offset, from + parameter->offset,
-                                            factor, add, parameter_size(parameter));
+    FOR_EACH_PARAMETER (parameter, network->weights)
+        if (parameter->trains)
+            network->cpu.kernels->window->scale(to + parameter->offset, from + parameter->offset,
+                                                factor, add, parameter_size(parameter));
 }
 
 static void clip_gradients(const struct network *network, double most)
 {
     double squares = 0;
-    FOR_EACH_PARAMETER(parameter, network->weights)
-    if (parameter->trains)
-        squares +=
-            sum_of_squares(network->cpu.kernels, parameter->gradient, parameter_size(parameter));
+    FOR_EACH_PARAMETER (parameter, network->weights)
+        if (parameter->trains)
+            squares += sum_of_squares(network->cpu.kernels, parameter->gradient,
+                                      parameter_size(parameter));
     const double factor = most / (sqrt(squares) + CLIPPING_EPSILON);
     if (!(factor >= 1))
         scale(network, network->weights->gradients, network->weights->gradients, (float)factor,

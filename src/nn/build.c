@@ -48,9 +48,9 @@ static bool build(struct network *network, struct error *err)
         if (node->op != OP_INPUT && !makers[node->op](network, node, err))
             return false;
     }
-    FOR_EACH_BORROWED(borrowed, weights)
-    if (!weights_list_loans(weights, borrowed, parameter_index, &borrowed->loans, err))
-        return false;
+    FOR_EACH_BORROWED (borrowed, weights)
+        if (!weights_list_loans(weights, borrowed, parameter_index, &borrowed->loans, err))
+            return false;
     network_freeze(network, 0);
     return network_reserve(network, err);
 }

@@ -16,10 +16,10 @@ static void factor_task(void *context, size_t image, size_t thread)
     const struct job *job = context;
     const struct network *network = job->network;
     double squares = network->pass->squares[image];
-    FOR_EACH_PARAMETER(parameter, network->weights)
-    if (parameter->examples && parameter->trains)
-        squares += sum_of_squares(network->cpu.kernels, parameter_example(parameter, image),
-                                  parameter_size(parameter));
+    FOR_EACH_PARAMETER (parameter, network->weights)
+        if (parameter->examples && parameter->trains)
+            squares += sum_of_squares(network->cpu.kernels, parameter_example(parameter, image),
+                                      parameter_size(parameter));
     network->pass->squares[image] = squares;
     const double norm = sqrt(squares), most = job->clipping.norm,
                  factor = job->clipping.share * (norm <= most ? 1 : most / norm);

@@ -17,9 +17,9 @@ void network_freeze(struct network *network, size_t blocks)
 
 static void borrow_values(const struct model_weights *weights)
 {
-    FOR_EACH_BORROWED(borrowed, weights)
-    FOR_EACH_LINK (loan, borrowed->loans)
-        borrowed->values[loan->output] = borrowed->lender->values[loan->input];
+    FOR_EACH_BORROWED (borrowed, weights)
+        FOR_EACH_LINK (loan, borrowed->loans)
+            borrowed->values[loan->output] = borrowed->lender->values[loan->input];
 }
 
 /* One image's, or with NULL the batch's. */
@@ -30,11 +30,10 @@ static float *gradient_of(const struct parameter *parameter, const size_t *image
 
 static void return_gradients(const struct model_weights *weights, const size_t *image)
 {
-    FOR_EACH_PARAMETER(lender, weights)
-    if (lender->trains && !lender->node)
-        memset(gradient_of(lender, image), 0, parameter_size(lender) * sizeof(float));
-    FOR_EACH_BORROWED(borrowed, weights)
-    {
+    FOR_EACH_PARAMETER (lender, weights)
+        if (lender->trains && !lender->node)
+            memset(gradient_of(lender, image), 0, parameter_size(lender) * sizeof(float));
+    FOR_EACH_BORROWED (borrowed, weights) {
         if (!borrowed->trains)
             continue;
         float *to = gradient_of(borrowed->lender, image);
@@ -88,8 +87,8 @@ void network_backward(struct network *network, const struct fused_step *fused_st
 {
     struct layer **const layers = network->layers;
     network->pass->fused_step = fused_step;
-    FOR_EACH_PARAMETER(parameter, network->weights)
-    parameter->has_moved = false;
+    FOR_EACH_PARAMETER (parameter, network->weights)
+        parameter->has_moved = false;
     for (size_t end = network->node_count; end > 1; end = layers[end - 1]->chain) {
         struct layer *layer = layers[end - 1];
         if (layer->type->backward_block)

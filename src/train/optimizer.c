@@ -64,9 +64,9 @@ static bool plan(struct optimizer *optimizer, const struct parameter *parameter,
 
 static bool prepare(struct optimizer *optimizer, struct error *err)
 {
-    FOR_EACH_PARAMETER(parameter, optimizer->weights)
-    if (!plan(optimizer, parameter, err))
-        return false;
+    FOR_EACH_PARAMETER (parameter, optimizer->weights)
+        if (!plan(optimizer, parameter, err))
+            return false;
     const size_t floats = optimizer->weights->floats, moments = optimizer->moment_count * floats;
     const size_t scratch = size_product(optimizer->scratch_floats,
                                         optimizer->cpu ? pool_capacity(optimizer->cpu->pool) : 0);

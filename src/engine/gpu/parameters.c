@@ -65,8 +65,8 @@ bool gpu_parameters_plan(struct gpu_parameters *self, struct device *device,
                          const struct model_weights *weights, bool trains, struct error *err)
 {
     size_t largest = 0;
-    FOR_EACH_PARAMETER(parameter, weights)
-    largest = max_size(largest, parameter_elements(parameter));
+    FOR_EACH_PARAMETER (parameter, weights)
+        largest = max_size(largest, parameter_elements(parameter));
     *self = (struct gpu_parameters){
         device, weights, weights_allocate(weights, weights->total, sizeof *self->places, err),
         .staging = weights_allocate(weights, largest, sizeof(float), err)};

@@ -36,10 +36,10 @@ KERNEL combine(uint32_t count, struct combine_arguments a, GLOBAL const uint32_t
         return;
     const struct site site = site_of(i, a.targets, a.inner);
     float sum = 0;
-    FOR_EACH_LINK_OF(site)
-    sum += links[k].weight *
-           from[a.from + index_at(site, a.is_backward ? links[k].output : links[k].input, a.sources,
-                                  a.inner)];
+    FOR_EACH_LINK_OF (site)
+        sum += links[k].weight *
+               from[a.from + index_at(site, a.is_backward ? links[k].output : links[k].input,
+                                      a.sources, a.inner)];
     if (!a.is_partial || starts[site.position] < starts[site.position + 1])
         store_or_add(to + a.to + i, sum, a.add);
 }
@@ -68,9 +68,9 @@ KERNEL fold(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *st
         return;
     const struct site x = site_of(i, a.inputs, a.channels);
     float sum = 0;
-    FOR_EACH_LINK_OF(x)
-    sum += patches[index_at(x, links[k].output * a.taps + links[k].tap, a.outputs * a.taps,
-                            a.channels)];
+    FOR_EACH_LINK_OF (x)
+        sum += patches[index_at(x, links[k].output * a.taps + links[k].tap, a.outputs * a.taps,
+                                a.channels)];
     store_or_add(dx + i, sum, a.add);
 }
 
@@ -85,8 +85,7 @@ KERNEL max_pool(uint32_t count, struct window_arguments a, GLOBAL const uint32_t
     const struct site site = site_of(i, a.outputs, a.channels);
     float largest = a.least;
     uint32_t choice = 255; /* No tap has this number. */
-    FOR_EACH_LINK_OF(site)
-    {
+    FOR_EACH_LINK_OF (site) {
         const float value = x[index_at(site, links[k].input, a.inputs, a.channels)];
         if (value > largest || isnan(value)) {
             largest = value;
@@ -106,8 +105,7 @@ KERNEL max_pool_backward(uint32_t count, struct window_arguments a, GLOBAL const
         return;
     const struct site x = site_of(i, a.inputs, a.channels);
     float sum = 0;
-    FOR_EACH_LINK_OF(x)
-    {
+    FOR_EACH_LINK_OF (x) {
         const uint32_t at = index_at(x, links[k].output, a.outputs, a.channels);
         sum += choices[at] == links[k].tap ? dy[at] : 0;
     }
@@ -124,10 +122,10 @@ KERNEL depthwise(uint32_t count, struct window_arguments a, GLOBAL const uint32_
         return;
     const struct site site = site_of(i, a.is_backward ? a.inputs : a.outputs, a.channels);
     float sum = 0;
-    FOR_EACH_LINK_OF(site)
-    sum += from[a.is_backward ? index_at(site, links[k].output, a.outputs, a.channels)
-                              : index_at(site, links[k].input, a.inputs, a.channels)] *
-           parameters[a.weight + links[k].tap * a.channels + site.channel];
+    FOR_EACH_LINK_OF (site)
+        sum += from[a.is_backward ? index_at(site, links[k].output, a.outputs, a.channels)
+                                  : index_at(site, links[k].input, a.inputs, a.channels)] *
+               parameters[a.weight + links[k].tap * a.channels + site.channel];
     store_or_add(to + i, sum, a.is_backward && a.add);
 }
 
