@@ -2,6 +2,7 @@
 
 All get every core, and are timed in turns. The peers keep everything in memory and train on noise
 of the same shape. Ours runs in the current folder, which should be on a disk. Start-up is left out.
+With TEST_DEVICE=cuda all train on the GPU, where the peers keep their data.
 """
 
 import argparse
@@ -30,6 +31,7 @@ BATCH: int = SETTINGS["batch_size"]
 PICTURES = 50
 ROUNDS, TURNS = 3, 3
 CORES = len(os.sched_getaffinity(0))
+DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 
 
 def prepare(channels_last: bool) -> tuple[Any, list[tuple[Any, Any]]]:
@@ -38,9 +40,13 @@ def prepare(channels_last: bool) -> tuple[Any, list[tuple[Any, Any]]]:
 
     torch.set_flush_denormal(True)
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    model = make_model("custom", 10, 32, SETTINGS["layers"]).to(memory_format=layout)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    model = make_model("custom", 10, 32, SETTINGS["layers"]).to(DEVICE, memory_format=layout)
     return model, [
-        (torch.randn(PICTURES, 3, 32, 32).to(memory_format=layout), torch.randint(10, (PICTURES,)))
+        (
+            torch.randn(PICTURES, 3, 32, 32).to(DEVICE, memory_format=layout),
+            torch.randint(10, (PICTURES,), device=DEVICE),
+        )
         for _ in range(CLIENTS)
     ]
 

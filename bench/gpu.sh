@@ -30,13 +30,14 @@ part_pack() (
     trap 'rm -rf "$folder"' EXIT
     mkdir -p "$folder"/{lib,tests} "$(dirname "$packed")"
     cd "$FEDAVG_BUILD"
-    programs=(fedavg_{bench,data,eval,inspect,launch,worker} tests/{probe_gpu,test_gpu})
-    cp --parents "${programs[@]}" "$folder"
+    programs=(fedavg_{bench,data,eval,inspect,launch,worker} tests/{libfixed_entropy.so,probe_gpu,test_gpu}
+        src/library/libfedavg.so)
+    cp -L --parents "${programs[@]}" "$folder"
     ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|gcc_s|stdc\+\+)\.so/ { print $3 }' | sort -u |
         xargs cp -t "$folder/lib"
     cd "$folder"
     # shellcheck disable=SC2016
-    patchelf --force-rpath --set-rpath '$ORIGIN/lib:$ORIGIN/../lib' "${programs[@]}"
+    patchelf --force-rpath --set-rpath '$ORIGIN/lib:$ORIGIN/../lib:$ORIGIN/../../lib' "${programs[@]}"
     tar -cf - . | xz -1 -T0 >"$packed"
 )
 
@@ -57,6 +58,10 @@ part_oracle() {
     "$python" -m pytest -q -rs -n 4 -k cuda tests/oracle/test_engine.py
 }
 
+part_python() {
+    "$python" -m pytest -q -n 6 -k kills_change_no_bit tests/oracle/test_worker_resume.py
+}
+
 # The kernels share no memory and have no barriers, which leaves its other tools nothing to find.
 part_sanitizer() {
     CK_FORK=no compute-sanitizer --tool memcheck --error-exitcode 1 "$FEDAVG_BUILD/tests/test_gpu"
@@ -67,7 +72,7 @@ part_times() {
     "$python" bench/gpu.py
 }
 
-[ $# -gt 0 ] || set -- build tests times oracle sanitizer
+[ $# -gt 0 ] || set -- build tests times oracle python sanitizer
 failed=()
 for part in "$@"; do
     echo "== $part (at ${SECONDS}s)"

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 EPOCHS, BATCH = 4, 4
+DEVICE = "cuda" if os.environ.get("TEST_DEVICE") == "cuda" else "cpu"
 calls, fatal_call = itertools.count(), None
 
 
@@ -72,7 +73,8 @@ def with_transformers(own, model, data):
         save_strategy="no",
         label_names=["y"],
         disable_tqdm=True,
-        use_cpu=True,
+        use_cpu=DEVICE == "cpu",
+        dataloader_pin_memory=False,
         seed=own,
     )
     callback = fedavg.transformers.Callback(id=own, evaluate=lambda: trainer.evaluate(data))
@@ -97,6 +99,7 @@ def with_lightning(own, model, data):
         return {"samples": len(data), **model(**torch.utils.data.default_collate(data))}
 
     lightning.Trainer(
+        accelerator=DEVICE,
         max_epochs=EPOCHS,
         callbacks=[fedavg.lightning.Callback(id=own, evaluate=evaluate)],
         logger=False,
@@ -109,9 +112,12 @@ def with_lightning(own, model, data):
 def train(loop, own):
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(own)
-    data = [{"x": torch.randn(3), "y": torch.randn(1)} for _ in range(4 * BATCH)]
+    data = [
+        {"x": torch.randn(3, device=DEVICE), "y": torch.randn(1, device=DEVICE)}
+        for _ in range(4 * BATCH)
+    ]
     torch.manual_seed(0)
-    model = Network()
+    model = Network().to(DEVICE)
     globals()[loop](own, model, data)
     fedavg.save(model.state_dict(), f"end{own}.safetensors")
 
