@@ -121,7 +121,7 @@ static bool is_close(const char *what, const float *found, const float *wanted, 
 
 bool check_agreement(struct engine *engine, const struct engine_options *options, struct error *err)
 {
-    /* Rounding to TF32 can change which value is a maximum, and so where a gradient goes. */
+    /* Rounding to bfloat16 can change which value is a maximum, and so where a gradient goes. */
     const bool mixed = options->precision == PRECISION_MIXED;
     const double tolerance = mixed ? 2e-2 : 1e-4, for_gradients = mixed ? 0.2 : tolerance;
     struct engine_options exact = *options;

@@ -87,8 +87,8 @@ test_a_missing_library_is_named() {
     mkdir empty && touch empty/lib{cuda.so.1,OpenCL.so.1}
     LD_LIBRARY_PATH=empty expect 2 "NVIDIA's driver is not installed" fedavg_worker --id 0
     LD_LIBRARY_PATH=empty expect 2 'OpenCL is not installed' fedavg_worker --id 0 --set device_name=opencl
-    rm empty/* && touch empty/libcublas.so.{12,13}
-    LD_LIBRARY_PATH=empty:$LD_LIBRARY_PATH expect 1 'NVRTC and cuBLAS are needed' fedavg_worker --id 0
+    rm empty/* && touch empty/libnvrtc.so.{12,13}
+    LD_LIBRARY_PATH=empty:$LD_LIBRARY_PATH expect 1 'NVRTC is needed' fedavg_worker --id 0
     [ ! -e output ]
 }
 
@@ -119,7 +119,7 @@ test_workers_are_spread_over_the_gpus() {
     needs_the_fake
     tiny_run device_name=cuda num_epochs=1
     export FAKE_CUDA_DEVICES=2
-    FAKE_CUDA_LOG=all.txt expect 0 'has not been run on real hardware' fedavg_launch
+    FAKE_CUDA_LOG=all.txt fedavg_launch
     [ "$(grep device all.txt | sort | xargs)" = 'device 0 device 0 device 1' ]
     FAKE_CUDA_LOG=one.txt fedavg_launch --set device_name=cuda:1 --set shared_dir=other
     [ "$(grep device one.txt | xargs)" = 'device 1 device 1 device 1' ]
@@ -128,7 +128,7 @@ test_workers_are_spread_over_the_gpus() {
 }
 
 # The difference between two runs is what their extra steps took.
-test_a_step_is_two_graphs_and_moves_no_weights() {
+test_a_step_is_two_graphs_and_one_wait_and_moves_no_weights() {
     needs_the_fake
     for size in 20 10; do
         tiny_run device_name=cuda num_partitions=1 num_epochs=1 validation_fraction=0 batch_size=$size shared_dir=$size
@@ -140,14 +140,16 @@ test_a_step_is_two_graphs_and_moves_no_weights() {
     [ "$(more replayed 1)" = $((2 * 400 / 20 + (tested + 9) / 10 - (tested + 19) / 20)) ]
     # shellcheck disable=SC2016
     holds "$(more upload '$2') <= 20 * 32 && $(more download '$2') == 0"
+    [ "$(more wait 1)" = $((400 / 20 + (tested + 9) / 10 - (tested + 19) / 20)) ]
 }
 
 test_mixed_precision_learns() {
     [ "$device" = cuda ] || skip 'it needs CUDA'
     tiny_run device_name=cuda num_epochs=6 "layers=$WIDE_LAYERS"
     fedavg_launch --set precision=mixed
-    fedavg_launch --set shared_dir=exact
     holds "$(final accuracy output) > 0.8"
+    [ -n "${TEST_DEVICE:-}" ] || return 0 # The fake does not round.
+    fedavg_launch --set shared_dir=exact
     ! same_result output exact
 }
 

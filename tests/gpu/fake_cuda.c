@@ -1,10 +1,10 @@
-/* Stands in for NVIDIA's driver, NVRTC and cuBLAS, so that all of our CUDA side runs without a GPU.
- * The kernels are compiled as C, and their threads run one after the other, the last first.
+/* Stands in for NVIDIA's driver and NVRTC, so that all of our CUDA side runs without a GPU. The
+ * kernels are compiled as C, and their teams run one after the other, the last first. What is put
+ * aside runs as late as it may.
  *
  * FAKE_CUDA_DEVICES, _ARCHITECTURE, _VERSION and _MEGABYTES describe the machine. With
- * FAKE_CUDA_WRONG its products are 0.1% off, and with FAKE_CUDA_FAILS_AT that graph is its last.
- * FAKE_CUDA_LOG names a file that gets a line for each device, kernel, graph and copy. */
-#include CBLAS_HEADER
+ * FAKE_CUDA_WRONG its results are 0.1% off, and with FAKE_CUDA_FAILS_AT that graph is its last.
+ * FAKE_CUDA_LOG names a file that gets a line for each device, kernel, graph, copy and wait. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,40 +19,33 @@ static uint32_t thread;
 #define FUNCTION static inline
 #define GLOBAL
 #define THREAD thread
+#define ON_PROCESSOR
+
+#include "engine/gpu/kernels/team.cl"
 
 #include "engine/gpu/kernels/batch.cl"
-#include "engine/gpu/kernels/columns.cl"
 #include "engine/gpu/kernels/window.cl"
 
 #include "engine/gpu/kernels/map.cl"
 #include "engine/gpu/kernels/norm.cl"
+#include "engine/gpu/kernels/product.cl"
 #include "engine/gpu/kernels/update.cl"
 
 #define DECLARE(result, name, parameters) result name parameters;
 DRIVER_FUNCTIONS(DECLARE)
 NVRTC_FUNCTIONS(DECLARE)
-CUBLAS_FUNCTIONS(DECLARE)
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters, performance-no-int-to-ptr): the signatures are NVIDIA's. */
 
 enum { INVALID = 1, LAUNCH_FAILED = 719, MAX_ARGUMENT_BYTES = 128, MAX_NODES = 4096 };
 
-struct gemm {
-    int m, n, k, lda, ldb, ldc;
-    bool a_transposed, b_transposed, rough;
-    float alpha, beta;
-    const float *a, *b;
-    float *c;
-};
-
-/* A launch or a product, with all its arguments copied. */
+/* A launch, with all its arguments copied. */
 struct node {
     void (*run)(const struct node *);
     uint32_t threads, count;
     _Alignas(8) char arguments[MAX_ARGUMENT_BYTES];
     void *arrays[MAX_KERNEL_ARRAYS];
-    struct gemm gemm;
 };
 
 struct graph {
@@ -61,8 +54,9 @@ struct graph {
 };
 
 static struct {
-    bool is_started, has_context, has_workspace, has_failed;
-    struct graph *capture;
+    bool is_started, has_context, has_failed;
+    struct graph *capture, aside;
+    int streams;
     long graphs_launched;
 } driver;
 
@@ -95,6 +89,7 @@ static CUresult state(void)
 #define ARRAYS_4 ARRAYS_3, node->arrays[3]
 #define ARRAYS_5 ARRAYS_4, node->arrays[4]
 #define ARRAYS_6 ARRAYS_5, node->arrays[5]
+#define ARRAYS_9 ARRAYS_6, node->arrays[6], node->arrays[7], node->arrays[8]
 #define RUNNER(name, kind, arrays)                                         \
     static void run_##name(const struct node *node)                        \
     {                                                                      \
@@ -114,60 +109,26 @@ static const struct function {
     size_t argument_bytes, arrays;
 } functions[] = {KERNELS(ROW)};
 
-/* TF32 keeps ten bits of the fraction. */
-static float *copy_of(const float *matrix, size_t count, bool rough)
+static CUresult append(struct graph *graph, const struct node *node)
 {
-    float *copy = malloc(count * sizeof *copy);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, matrix + i, sizeof bits);
-        bits = rough && isfinite(matrix[i]) ? (bits + 0x1000) & ~0x1fffU : bits;
-        memcpy(copy + i, &bits, sizeof bits);
-    }
-    return copy;
+    if (graph->count == MAX_NODES)
+        return INVALID;
+    graph->nodes[graph->count++] = *node;
+    return CUDA_SUCCESS;
 }
 
-/* The copies, and the last write, are what a sanitizer sees of it. */
-static void run_gemm(const struct node *node)
-{
-    const struct gemm *g = &node->gemm;
-    const size_t outputs = (size_t)g->ldc * (size_t)g->n;
-    float *a = copy_of(g->a, (size_t)g->lda * (size_t)(g->a_transposed ? g->m : g->k), g->rough),
-          *b = copy_of(g->b, (size_t)g->ldb * (size_t)(g->b_transposed ? g->k : g->n), g->rough),
-          *c = copy_of(g->c, outputs, false);
-    cblas_sgemm(CblasColMajor, g->a_transposed ? CblasTrans : CblasNoTrans,
-                g->b_transposed ? CblasTrans : CblasNoTrans, g->m, g->n, g->k,
-                g->alpha * (getenv("FAKE_CUDA_WRONG") ? 1.001F : 1), a, g->lda, b, g->ldb, g->beta,
-                c, g->ldc);
-    memcpy(g->c, c, outputs * sizeof *c);
-    free(a);
-    free(b);
-    free(c);
-}
-
-/* Like the real cuBLAS, it may need to meet a shape outside a capture first. */
 static CUresult add_node(const struct node *node)
 {
-    static bool is_known[1 << 16];
-    const struct gemm *g = &node->gemm;
-    bool *known =
-        &is_known[(((size_t)g->m * 251 + (size_t)g->n) * 241 + (size_t)g->k) % sizeof is_known];
-    if (!driver.capture) {
-        const CUresult result = state();
-        if (result == CUDA_SUCCESS)
-            node->run(node);
-        *known = true;
-        return result;
-    }
-    if (!*known || driver.capture->count == MAX_NODES)
-        return INVALID;
-    driver.capture->nodes[driver.capture->count++] = *node;
-    return CUDA_SUCCESS;
+    if (driver.capture)
+        return append(driver.capture, node);
+    const CUresult result = state();
+    if (result == CUDA_SUCCESS)
+        node->run(node);
+    return result;
 }
 
 CUresult cuInit(unsigned flags)
 {
-    openblas_set_num_threads(1);
     driver.is_started = setting("FAKE_CUDA_DEVICES", 1) > 0;
     return driver.is_started ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
@@ -238,7 +199,7 @@ CUresult cuCtxSetCurrent(CUcontext context)
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
-    *stream = &driver;
+    *stream = driver.streams++ % 2 ? (void *)&driver.aside : &driver;
     return state();
 }
 
@@ -249,6 +210,45 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
+    note("wait", 0);
+    return state();
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    CUresult result = CUDA_SUCCESS;
+    if (stream == &driver.aside)
+        return result;
+    for (size_t i = 0; i < driver.aside.count && result == CUDA_SUCCESS; i++)
+        result = add_node(&driver.aside.nodes[i]);
+    driver.aside.count = 0;
+    return result;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    *event = &driver;
+    return state();
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+    return state();
+}
+
+CUresult cuMemAllocHost_v2(void **memory, size_t bytes)
+{
+    return (*memory = malloc(bytes)) ? state() : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    free(memory);
     return state();
 }
 
@@ -291,6 +291,9 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream
 {
     note("download", bytes);
     memcpy(to, (void *)from, bytes);
+    if (getenv("FAKE_CUDA_WRONG"))
+        for (size_t i = 0; i < bytes / sizeof(float); i++)
+            ((float *)to)[i] *= 1.001F;
     return state();
 }
 
@@ -326,7 +329,9 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, u
     memcpy(node.arguments, parameters[1], function->argument_bytes);
     for (size_t i = 0; i < function->arrays; i++)
         node.arrays[i] = (void *)*(CUdeviceptr *)parameters[2 + i];
-    return blocks > 0 && threads <= 1024 && stream ? add_node(&node) : INVALID;
+    if (blocks == 0 || threads * threads_y != GROUP_THREADS)
+        return INVALID;
+    return stream == &driver.aside ? append(&driver.aside, &node) : add_node(&node);
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
@@ -341,7 +346,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
     *graph = driver.capture;
     driver.capture = NULL;
-    return *graph ? CUDA_SUCCESS : INVALID;
+    return *graph && driver.aside.count == 0 ? CUDA_SUCCESS : INVALID;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *copy, CUgraph graph, unsigned long long flags)
@@ -418,61 +423,6 @@ nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *image)
 {
     memcpy(image, magic, sizeof magic);
     return NVRTC_SUCCESS;
-}
-
-const char *cublasGetStatusString(cublasStatus_t status)
-{
-    return "invalid use of the fake";
-}
-
-cublasStatus_t cublasCreate_v2(cublasHandle_t *handle)
-{
-    *handle = &driver;
-    return state();
-}
-
-cublasStatus_t cublasDestroy_v2(cublasHandle_t handle)
-{
-    return state();
-}
-
-cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, CUstream stream)
-{
-    driver.has_workspace = false;
-    return state();
-}
-
-cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void *workspace, size_t bytes)
-{
-    driver.has_workspace = workspace != NULL;
-    return state();
-}
-
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_form,
-                            cublasOperation_t b_form, int m, int n, int k, const void *alpha,
-                            const void *a, cudaDataType a_type, int lda, const void *b,
-                            cudaDataType b_type, int ldb, const void *beta, void *c,
-                            cudaDataType c_type, int ldc, cublasComputeType_t arithmetic,
-                            cublasGemmAlgo_t algorithm)
-{
-    const struct gemm gemm = {m,
-                              n,
-                              k,
-                              lda,
-                              ldb,
-                              ldc,
-                              a_form == CUBLAS_OP_T,
-                              b_form == CUBLAS_OP_T,
-                              arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32,
-                              *(const float *)alpha,
-                              *(const float *)beta,
-                              a,
-                              b,
-                              c};
-    const bool fits =
-        lda >= (gemm.a_transposed ? k : m) && ldb >= (gemm.b_transposed ? n : k) && ldc >= m;
-    return fits && driver.has_workspace ? add_node(&(struct node){run_gemm, .gemm = gemm})
-                                        : INVALID;
 }
 
 /* NOLINTEND(misc-unused-parameters, performance-no-int-to-ptr) */

@@ -1,31 +1,32 @@
-/* The CUDA runtime: the driver's own interface, NVRTC for the kernels and cuBLAS for products. */
+/* The CUDA runtime: the driver's own interface, and NVRTC for the kernels. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "engine/gpu/cuda_api.h"
 #include "engine/gpu/device.h"
 
-enum { OLDEST_VERSION = 12, NEWEST_VERSION = 13, BLOCK_THREADS = 256 };
+enum { OLDEST_VERSION = 12, NEWEST_VERSION = 13 };
 enum { OLDEST_IN_NEWEST = 75 }; /* Version 13 compiles for no earlier architecture. */
-
-/* What cuBLAS advises for Hopper. With its own, a graph would allocate at each replay. */
-enum { WORKSPACE_BYTES = 32 << 20 };
+enum { PINNED_BYTES = 8 << 20 };
 
 static struct {
     DRIVER_FUNCTIONS(VENDOR_POINTER)
     NVRTC_FUNCTIONS(VENDOR_POINTER)
-    CUBLAS_FUNCTIONS(VENDOR_POINTER)
 } api;
 
 struct cuda {
     struct device device;
     CUdevice ordinal;
     CUcontext context;
-    CUstream stream;
+    CUstream stream, aside;
+    CUevent event;
+    bool is_aside, has_forked;
     CUmodule module;
     CUfunction functions[KERNEL_COUNT];
-    cublasHandle_t blas;
-    CUdeviceptr workspace;
+    /* Copies pass through here, so that an upload need not wait. */
+    char *pinned;
+    size_t pinned_used;
 };
 
 static struct cuda *cuda_of(struct device *device)
@@ -45,12 +46,6 @@ static bool driver_did(struct device *device, const char *call, CUresult result)
     return result == CUDA_SUCCESS || device_fail(device, "%s failed: %s", call, describe(result));
 }
 
-static bool cublas_did(struct device *device, const char *call, cublasStatus_t status)
-{
-    return status == CUBLAS_STATUS_SUCCESS ||
-           device_fail(device, "%s failed: %s", call, api.cublasGetStatusString(status));
-}
-
 static bool nvrtc_did(struct device *device, const char *call, nvrtcResult result)
 {
     return result == NVRTC_SUCCESS ||
@@ -58,7 +53,6 @@ static bool nvrtc_did(struct device *device, const char *call, nvrtcResult resul
 }
 
 #define DRIVER(name, ...) driver_did(device, #name, api.name(__VA_ARGS__))
-#define CUBLAS(name, ...) cublas_did(device, #name, api.name(__VA_ARGS__))
 #define NVRTC(name, ...) nvrtc_did(device, #name, api.name(__VA_ARGS__))
 
 static bool count(size_t *devices, size_t *gpus, struct error *err)
@@ -78,16 +72,7 @@ static bool count(size_t *devices, size_t *gpus, struct error *err)
 }
 
 /* The newest that the driver can run. */
-static void *open_toolkit_library(const char *name, int driver_version)
-{
-    void *library = NULL;
-    for (int version = NEWEST_VERSION; !library && version >= OLDEST_VERSION; version--)
-        if (version <= driver_version)
-            library = vendor_open(name_of("lib%s.so.%d", name, version).text);
-    return library;
-}
-
-static bool load_toolkit(struct device *device, int architecture)
+static bool load_nvrtc(struct device *device, int architecture)
 {
     int version = 0;
     if (!DRIVER(cuDriverGetVersion, &version))
@@ -98,13 +83,15 @@ static bool load_toolkit(struct device *device, int architecture)
                            OLDEST_VERSION);
     if (architecture < OLDEST_IN_NEWEST)
         version = OLDEST_VERSION;
-    void *library = open_toolkit_library("nvrtc", version);
-    if (library NVRTC_FUNCTIONS(VENDOR_FIND) && (library = open_toolkit_library("cublas", version))
-                                                    CUBLAS_FUNCTIONS(VENDOR_FIND))
+    void *library = NULL;
+    for (int tried = NEWEST_VERSION; !library && tried >= OLDEST_VERSION; tried--)
+        if (tried <= version)
+            library = vendor_open(name_of("libnvrtc.so.%d", tried).text);
+    if (library NVRTC_FUNCTIONS(VENDOR_FIND))
         return true;
     return device_fail(device,
-                       "NVRTC and cuBLAS are needed, of CUDA %d%s. Install them, or name their "
-                       "folders in LD_LIBRARY_PATH (%s)",
+                       "NVRTC is needed, of CUDA %d%s. Install it, or name its folder in "
+                       "LD_LIBRARY_PATH (%s)",
                        OLDEST_VERSION, version > OLDEST_VERSION ? " or 13" : "", dlerror());
 }
 
@@ -148,21 +135,6 @@ static bool compile(struct device *device, int architecture)
     return loaded;
 }
 
-static void *pointer_to(CUdeviceptr address)
-{
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): it is the device's. */
-}
-
-/* Setting the stream resets the workspace, so that comes last. */
-static bool start_cublas(struct device *device)
-{
-    struct cuda *self = cuda_of(device);
-    return CUBLAS(cublasCreate_v2, &self->blas) &&
-           CUBLAS(cublasSetStream_v2, self->blas, self->stream) &&
-           DRIVER(cuMemAlloc_v2, &self->workspace, WORKSPACE_BYTES) &&
-           CUBLAS(cublasSetWorkspace_v2, self->blas, pointer_to(self->workspace), WORKSPACE_BYTES);
-}
-
 static void open_device(struct device *device, size_t index)
 {
     struct cuda *self = cuda_of(device);
@@ -176,25 +148,27 @@ static void open_device(struct device *device, size_t index)
                 self->ordinal))
         return;
     device->name = name_of("cuda:%zu (%s)", index, model);
-    device->caveat =
-        "the CUDA engine has not been run on real hardware by its makers; a small step "
-        "on this device has just agreed with the CPU's";
-    device->has_tensor_cores = major >= 8; /* Earlier ones lack TF32. */
-    if (load_toolkit(device, 10 * major + minor) &&
+    device->has_tensor_cores = major >= 8; /* Earlier ones lack bfloat16. */
+    if (load_nvrtc(device, 10 * major + minor) &&
         DRIVER(cuDevicePrimaryCtxRetain, &self->context, self->ordinal) &&
         DRIVER(cuCtxSetCurrent, self->context) &&
         DRIVER(cuStreamCreate, &self->stream, CU_STREAM_NON_BLOCKING) &&
-        compile(device, 10 * major + minor) && start_cublas(device))
+        DRIVER(cuStreamCreate, &self->aside, CU_STREAM_NON_BLOCKING) &&
+        DRIVER(cuEventCreate, &self->event, CU_EVENT_DISABLE_TIMING) &&
+        DRIVER(cuMemAllocHost_v2, (void **)&self->pinned, PINNED_BYTES) &&
+        compile(device, 10 * major + minor))
         DRIVER(cuMemGetInfo_v2, &device->spare_bytes, &device->largest_buffer);
 }
 
 static void close_device(struct device *device)
 {
     struct cuda *self = cuda_of(device);
-    if (self->blas)
-        api.cublasDestroy_v2(self->blas);
-    if (self->workspace)
-        api.cuMemFree_v2(self->workspace);
+    if (self->pinned)
+        api.cuMemFreeHost(self->pinned);
+    if (self->event)
+        api.cuEventDestroy_v2(self->event);
+    if (self->aside)
+        api.cuStreamDestroy_v2(self->aside);
     if (self->module)
         api.cuModuleUnload(self->module);
     if (self->stream)
@@ -228,56 +202,76 @@ static void clear(struct device *device, const struct buffer *buffer)
     DRIVER(cuMemsetD8Async, buffer->address, 0, buffer->bytes, cuda_of(device)->stream);
 }
 
+static bool wait_for_queue(struct device *device)
+{
+    cuda_of(device)->pinned_used = 0;
+    return DRIVER(cuStreamSynchronize, cuda_of(device)->stream);
+}
+
 static void upload(struct device *device, const struct buffer *to, size_t offset, const void *from,
                    size_t bytes)
 {
-    CUstream stream = cuda_of(device)->stream;
-    if (DRIVER(cuMemcpyHtoDAsync_v2, to->address + offset, from, bytes, stream))
-        DRIVER(cuStreamSynchronize, stream);
+    struct cuda *self = cuda_of(device);
+    for (size_t done = 0, now; done < bytes; done += now) {
+        now = min_size(bytes - done, PINNED_BYTES / 4);
+        if (self->pinned_used + now > PINNED_BYTES && !wait_for_queue(device))
+            return;
+        DRIVER(cuMemcpyHtoDAsync_v2, to->address + offset + done,
+               memcpy(self->pinned + self->pinned_used, (const char *)from + done, now), now,
+               self->stream);
+        self->pinned_used += round_up(now, 256);
+    }
 }
 
+/* Any uploads will have been read by the time that this writes over them. */
 static void download(struct device *device, const struct buffer *from, size_t offset, void *to,
                      size_t bytes)
 {
-    CUstream stream = cuda_of(device)->stream;
-    if (DRIVER(cuMemcpyDtoHAsync_v2, to, from->address + offset, bytes, stream))
-        DRIVER(cuStreamSynchronize, stream);
+    const struct cuda *self = cuda_of(device);
+    for (size_t done = 0, now; done < bytes; done += now) {
+        now = min_size(bytes - done, PINNED_BYTES);
+        if (!DRIVER(cuMemcpyDtoHAsync_v2, self->pinned, from->address + offset + done, now,
+                    self->stream) ||
+            !wait_for_queue(device))
+            return;
+        memcpy((char *)to + done, self->pinned, now);
+    }
 }
 
 static void launch(struct device *device, const struct launch *launch)
 {
     const struct cuda *self = cuda_of(device);
+    const unsigned teams = GROUP_THREADS / launch->members;
     CUdeviceptr addresses[MAX_KERNEL_ARRAYS];
-    void *parameters[2 + MAX_KERNEL_ARRAYS] = {(void *)&launch->threads, (void *)launch->arguments};
+    void *parameters[2 + MAX_KERNEL_ARRAYS] = {(void *)&launch->teams, (void *)launch->arguments};
     for (size_t i = 0; i < launch->array_count; i++) {
         addresses[i] = launch->arrays[i] ? launch->arrays[i]->address : 0;
         parameters[2 + i] = &addresses[i];
     }
     driver_did(device, kernel_names[launch->kernel],
                api.cuLaunchKernel(self->functions[launch->kernel],
-                                  (unsigned)divide_up(launch->threads, BLOCK_THREADS), 1, 1,
-                                  BLOCK_THREADS, 1, 1, 0, self->stream, parameters, NULL));
+                                  (unsigned)divide_up(launch->teams, teams), 1, 1, teams,
+                                  launch->members, 1, 0,
+                                  self->is_aside ? self->aside : self->stream, parameters, NULL));
 }
 
-static void *start_of(struct operand operand)
+static void follow(struct device *device, CUstream follower, CUstream leader)
 {
-    return pointer_to(operand.buffer->address + operand.offset * sizeof(float));
+    if (DRIVER(cuEventRecord, cuda_of(device)->event, leader))
+        DRIVER(cuStreamWaitEvent, follower, cuda_of(device)->event, 0);
 }
 
-/* cuBLAS stores column after column, so it sees our matrices transposed: c' = b' a'. */
-static void multiply(struct device *device, const struct matrix_product *p)
+static void change_lane(struct device *device, enum lane lane)
 {
-    const float one = 1, kept = p->add ? 1 : 0;
-    CUBLAS(cublasGemmEx, cuda_of(device)->blas, p->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-           p->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)p->columns, (int)p->rows,
-           (int)p->depth, &one, start_of(p->b), CUDA_R_32F,
-           (int)row_length(p->b, p->depth, p->columns), start_of(p->a), CUDA_R_32F,
-           (int)row_length(p->a, p->rows, p->depth), &kept, start_of(p->c), CUDA_R_32F,
-           (int)p->columns, p->rough ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-           CUBLAS_GEMM_DEFAULT);
+    struct cuda *self = cuda_of(device);
+    self->is_aside = lane == LANE_ASIDE;
+    if (lane == LANE_ASIDE)
+        follow(device, self->aside, self->stream);
+    else if (lane == LANES_JOINED && self->has_forked)
+        follow(device, self->stream, self->aside);
+    self->has_forked = lane == LANE_MAIN ? self->has_forked : self->is_aside;
 }
 
-/* Relaxed, since cuBLAS loads a kernel when it first needs it. */
 static void begin_recording(struct device *device)
 {
     DRIVER(cuStreamBeginCapture_v2, cuda_of(device)->stream, CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -311,7 +305,7 @@ const struct runtime cuda_runtime = {
     allocate_buffer, release,
     clear,           upload,
     download,        launch,
-    multiply,        begin_recording,
+    change_lane,     begin_recording,
     end_recording,   replay,
     forget,
 };

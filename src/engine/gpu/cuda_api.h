@@ -1,4 +1,4 @@
-/* What we use of CUDA's driver, NVRTC and cuBLAS, in versions 12 and 13. */
+/* What we use of CUDA's driver and NVRTC, in versions 12 and 13. */
 #pragma once
 
 #include <stddef.h>
@@ -6,15 +6,13 @@
 #include "engine/gpu/vendor.h"
 
 #ifdef VENDOR_HEADERS
-#include <cublas_v2.h>
 #include <cuda.h>
 #include <nvrtc.h>
 #else
-typedef int CUresult, CUdevice, CUdevice_attribute, CUstreamCaptureMode, nvrtcResult,
-    cublasStatus_t, cublasOperation_t, cublasComputeType_t, cublasGemmAlgo_t, cudaDataType;
+typedef int CUresult, CUdevice, CUdevice_attribute, CUstreamCaptureMode, nvrtcResult;
 typedef unsigned long long CUdeviceptr;
-typedef void *CUcontext, *CUstream, *CUmodule, *CUfunction, *CUgraph, *CUgraphExec, *nvrtcProgram,
-    *cublasHandle_t;
+typedef void *CUcontext, *CUstream, *CUmodule, *CUfunction, *CUgraph, *CUgraphExec, *CUevent,
+    *nvrtcProgram;
 #endif
 
 #define CUDA_CONSTANTS(X)                               \
@@ -25,14 +23,8 @@ typedef void *CUcontext, *CUstream, *CUmodule, *CUfunction, *CUgraph, *CUgraphEx
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
     X(CU_STREAM_NON_BLOCKING, 1)                        \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                \
-    X(NVRTC_SUCCESS, 0)                                 \
-    X(CUBLAS_STATUS_SUCCESS, 0)                         \
-    X(CUBLAS_OP_N, 0)                                   \
-    X(CUBLAS_OP_T, 1)                                   \
-    X(CUBLAS_COMPUTE_32F, 68)                           \
-    X(CUBLAS_COMPUTE_32F_FAST_TF32, 77)                 \
-    X(CUBLAS_GEMM_DEFAULT, -1)                          \
-    X(CUDA_R_32F, 0)
+    X(CU_EVENT_DISABLE_TIMING, 2)                       \
+    X(NVRTC_SUCCESS, 0)
 CUDA_CONSTANTS(VENDOR_CONSTANT)
 
 /* clang-format off */
@@ -50,6 +42,12 @@ CUDA_CONSTANTS(VENDOR_CONSTANT)
     X(CUresult, cuStreamCreate, (CUstream *, unsigned)) \
     X(CUresult, cuStreamDestroy_v2, (CUstream)) \
     X(CUresult, cuStreamSynchronize, (CUstream)) \
+    X(CUresult, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
+    X(CUresult, cuEventCreate, (CUevent *, unsigned)) \
+    X(CUresult, cuEventRecord, (CUevent, CUstream)) \
+    X(CUresult, cuEventDestroy_v2, (CUevent)) \
+    X(CUresult, cuMemAllocHost_v2, (void **, size_t)) \
+    X(CUresult, cuMemFreeHost, (void *)) \
     X(CUresult, cuMemGetInfo_v2, (size_t *, size_t *)) \
     X(CUresult, cuMemAlloc_v2, (CUdeviceptr *, size_t)) \
     X(CUresult, cuMemFree_v2, (CUdeviceptr)) \
@@ -78,15 +76,4 @@ CUDA_CONSTANTS(VENDOR_CONSTANT)
     X(nvrtcResult, nvrtcGetProgramLog, (nvrtcProgram, char *)) \
     X(nvrtcResult, nvrtcGetCUBINSize, (nvrtcProgram, size_t *)) \
     X(nvrtcResult, nvrtcGetCUBIN, (nvrtcProgram, char *))
-
-#define CUBLAS_FUNCTIONS(X) \
-    X(const char *, cublasGetStatusString, (cublasStatus_t)) \
-    X(cublasStatus_t, cublasCreate_v2, (cublasHandle_t *)) \
-    X(cublasStatus_t, cublasDestroy_v2, (cublasHandle_t)) \
-    X(cublasStatus_t, cublasSetStream_v2, (cublasHandle_t, CUstream)) \
-    X(cublasStatus_t, cublasSetWorkspace_v2, (cublasHandle_t, void *, size_t)) \
-    X(cublasStatus_t, cublasGemmEx, (cublasHandle_t, cublasOperation_t, cublasOperation_t, int, \
-                                     int, int, const void *, const void *, cudaDataType, int, \
-                                     const void *, cudaDataType, int, const void *, void *, \
-                                     cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t))
 /* clang-format on */

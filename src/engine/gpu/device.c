@@ -191,13 +191,12 @@ void device_download(struct device *device, const struct buffer *from, size_t of
 
 void device_launch(struct device *device, const struct launch *launch)
 {
-    if (!device->has_failed && launch->threads > 0)
+    if (!device->has_failed && launch->teams > 0)
         device->runtime->launch(device, launch);
 }
 
-void device_multiply(struct device *device, struct matrix_product product)
+void device_change_lane(struct device *device, enum lane lane)
 {
-    device->operations += 2 * (double)(product.rows * product.columns) * (double)product.depth;
-    if (!device->has_failed)
-        device->runtime->multiply(device, &product);
+    if (!device->has_failed && device->runtime->change_lane)
+        device->runtime->change_lane(device, lane);
 }

@@ -22,32 +22,16 @@ struct buffer {
 
 struct launch {
     enum kernel kernel;
-    uint32_t threads;
+    uint32_t teams, members; /* The latter is a power of two, up to GROUP_THREADS. */
     const void *arguments;
     size_t argument_bytes;
     const struct buffer *arrays[MAX_KERNEL_ARRAYS]; /* Some may be NULL. */
     size_t array_count;
 };
 
-/* A dense matrix, stored row after row. */
-struct operand {
-    const struct buffer *buffer;
-    size_t offset; /* In floats. */
-    bool transposed;
-};
-
-/* c[rows][columns] = (or +=) a[rows][depth] * b[depth][columns]. */
-struct matrix_product {
-    size_t rows, columns, depth;
-    struct operand a, b, c;
-    bool add;
-    bool rough; /* The factors may be rounded for the tensor cores. */
-};
-
-static inline size_t row_length(struct operand operand, size_t rows, size_t columns)
-{
-    return operand.transposed ? rows : columns;
-}
+/* Launches that are put aside follow all earlier ones, but later ones in the main lane need not
+ * follow them until the lanes are joined. */
+enum lane { LANE_MAIN, LANE_ASIDE, LANES_JOINED };
 
 /* Each runtime's own struct starts with this. */
 struct device {
@@ -80,9 +64,9 @@ struct runtime {
     void (*download)(struct device *, const struct buffer *, size_t offset, void *, size_t);
 
     void (*launch)(struct device *, const struct launch *);
-    void (*multiply)(struct device *, const struct matrix_product *);
+    void (*change_lane)(struct device *, enum lane); /* NULL if it has one queue. */
 
-    /* Between the first two, launches and products are only noted. NULL if it cannot record. */
+    /* Between the first two, launches are only noted. NULL if it cannot record. */
     void (*begin_recording)(struct device *);
     void *(*end_recording)(struct device *);
     void (*replay)(struct device *, void *recording);
@@ -120,7 +104,7 @@ void device_download(struct device *device, const struct buffer *from, size_t of
                      size_t bytes);
 
 void device_launch(struct device *device, const struct launch *launch);
-void device_multiply(struct device *device, struct matrix_product product);
+void device_change_lane(struct device *device, enum lane lane);
 
 /* Each kernel's signature, for the compiler to hold LAUNCH() to. */
 #define KERNEL_SIGNATURE(name, kind, arrays)             \
@@ -128,12 +112,14 @@ void device_multiply(struct device *device, struct matrix_product product);
     enum { ARRAYS_OF_##name = (arrays) };
 KERNELS(KERNEL_SIGNATURE)
 
-#define LAUNCH(device, name, threads, arguments, ...)                                         \
+#define LAUNCH(device, name, threads, ...) LAUNCH_TEAMS(device, name, threads, 1, __VA_ARGS__)
+#define LAUNCH_TEAMS(device, name, teams, members, arguments, ...)                            \
     do {                                                                                      \
         const arguments_of_##name given = (arguments);                                        \
         _Static_assert(COUNT_OF(((const void *[]){__VA_ARGS__})) == ARRAYS_OF_##name, #name); \
         device_launch(device, &(struct launch){KERNEL_##name,                                 \
-                                               (uint32_t)(threads),                           \
+                                               (uint32_t)(teams),                             \
+                                               (uint32_t)(members),                           \
                                                &given,                                        \
                                                sizeof given,                                  \
                                                {__VA_ARGS__},                                 \

@@ -1,5 +1,7 @@
 #include "engine/gpu/feed.h"
 
+#include <string.h>
+
 bool feed_plan(struct feed *self, struct gpu_network *network,
                const struct normalization *normalization, struct error *err)
 {
@@ -14,8 +16,8 @@ bool feed_plan(struct feed *self, struct gpu_network *network,
         .levels = device_plan_table(network->device, levels, 3, sizeof *levels),
         .picks = weights_allocate(weights, network->capacity, sizeof *self->picks, err),
         .staging = weights_allocate(
-            weights, network->capacity * shape_elements(graph_output(weights->graph)),
-            sizeof(float), err)};
+            weights, network->capacity,
+            max_size(largest, shape_elements(graph_output(weights->graph)) * sizeof(float)), err)};
     if (levels)
         normalization_levels(normalization, levels);
     return levels && self->picks && self->staging;
@@ -63,11 +65,12 @@ void feed_send(const struct feed *self, const struct batch *batch, struct crop *
     const struct images *images = batch->images;
     struct random *random = batch->augmentation.random; /* NULL when scoring. */
     const bool stays = random && is_resident(self, images);
-    const size_t record = example_bytes(images->form),
-                 together = batch->indices && !images->cache ? 1 : batch->count;
-    for (size_t i = 0; !stays && i < batch->count; i += together)
-        device_upload(self->network->device, self->pixels, i * record,
-                      fetched_pixels(images, batch->indices, i), together * record);
+    const size_t record = example_bytes(images->form);
+    for (size_t i = 0; !stays && i < batch->count; i++)
+        memcpy((char *)self->staging + i * record, fetched_pixels(images, batch->indices, i),
+               record);
+    device_upload(self->network->device, self->pixels, 0, self->staging,
+                  stays ? 0 : batch->count * record);
     for (size_t i = 0; i < batch->count; i++) {
         const size_t index = batch->indices ? batch->indices[i] : i;
         const struct crop crop = crops[i] = draw_crop(batch->augmentation, index);

@@ -12,7 +12,7 @@ struct feed {
     struct images resident; /* Borrowed; there may be none. */
     struct buffer *levels;
     struct pick *picks;
-    float *staging; /* For the outputs, in the device's order. */
+    float *staging; /* For a passing batch, or the outputs in the device's order. */
 };
 
 bool feed_plan(struct feed *self, struct gpu_network *network,

@@ -140,7 +140,7 @@ static bool check_device(struct device *device, const struct engine_type *type,
     const bool mixed = options->precision == PRECISION_MIXED;
     if (mixed && !device->has_tensor_cores)
         return fail_usage(err,
-                          "precision: mixed needs CUDA and a GPU with TF32 (compute capability "
+                          "precision: mixed needs CUDA and a GPU with bfloat16 (compute capability "
                           "8.0 or later), which %s is not; set precision: float32",
                           device->name.text);
     return agrees_with_cpu(device, type, agreement_options(options, PRECISION_FLOAT32), err) &&

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/gpu/parameters.h"
+#include "engine/gpu/products.h"
 
 struct gpu_value {
     const struct node *node; /* NULL for a side input that is absent. */
@@ -19,8 +20,8 @@ struct gpu_network {
     struct gpu_layer *layers; /* For each node. */
     struct gpu_value output;
     struct buffer *picks;
-    struct buffer *patches, *sums; /* Shared by the layers, and lost when one returns. */
-    uint64_t draws;                /* Of all dropout, for each example. */
+    struct buffer *room, *room_aside; /* For each lane. What a layer leaves there is lost. */
+    uint64_t draws;                   /* Of all dropout, for each example. */
 
     size_t batch;
     bool is_training;
@@ -31,9 +32,10 @@ struct gpu_layer {
     const struct node *node;
     const struct placement *tensors[SLOTS];
     struct gpu_value x, side, y;
-    struct buffer *saved;    /* Survives from the forward to the backward pass. */
-    struct gpu_links *links; /* For each source. */
-    bool is_own_patches;     /* The windows hold each input once and in order. */
+    struct buffer *saved;               /* Survives from the forward to the backward pass. */
+    struct gpu_links *links;            /* For each source. */
+    struct tap_table reads, is_read_by; /* A convolution's. */
+    struct buffer *room; /* That of the lane in which its weights get their gradients. */
     uint64_t first_draw;
 };
 
@@ -42,10 +44,17 @@ struct gpu_layer_type {
      */
     bool (*plan)(struct gpu_layer *, struct error *);
     void (*forward)(struct gpu_layer *), (*backward)(struct gpu_layer *);
+    /* The part of the backward pass that no other layer waits for. May be NULL. */
+    void (*weight_gradients)(struct gpu_layer *);
 };
 
 extern const struct gpu_layer_type gpu_convolution, gpu_depthwise, gpu_max_pool, gpu_mean, gpu_copy,
     gpu_norm, gpu_activation, gpu_dropout, gpu_multiply;
+
+/* A vector's gradient, as the sums of the columns of the output's, if the layer has that vector.
+ * The first makes room for it. */
+bool plan_sums(struct gpu_layer *layer, struct error *err);
+void sum_gradient(const struct gpu_layer *layer, enum slot slot);
 
 /* In the current batch. */
 static inline size_t count_of(const struct gpu_layer *layer, struct gpu_value value)

@@ -1,8 +1,10 @@
 #include "engine/gpu/links.h"
 
+#include "engine/gpu/sums.h"
+
 _Static_assert(sizeof(struct link) == sizeof(struct tap_link), "links are sent as they are");
 
-struct gpu_groups gpu_groups_plan(struct device *device, struct link_groups groups, size_t count)
+static struct gpu_groups plan_groups(struct device *device, struct link_groups groups, size_t count)
 {
     return (struct gpu_groups){
         device_plan_table(device, groups.starts, count + 1, sizeof *groups.starts),
@@ -12,9 +14,9 @@ struct gpu_groups gpu_groups_plan(struct device *device, struct link_groups grou
 struct gpu_links gpu_links_plan(struct device *device, const struct links *links, size_t inputs,
                                 size_t outputs)
 {
-    return (struct gpu_links){gpu_groups_plan(device, links->by_output, outputs),
-                              gpu_groups_plan(device, links->by_input, inputs), .inputs = inputs,
-                              .outputs = outputs};
+    return (struct gpu_links){plan_groups(device, links->by_output, outputs),
+                              plan_groups(device, links->by_input, inputs), inputs, outputs,
+                              links->by_output.starts[outputs]};
 }
 
 void gpu_links_combine(struct device *device, const struct gpu_links *links, size_t sets,
@@ -24,5 +26,7 @@ void gpu_links_combine(struct device *device, const struct gpu_links *links, siz
     const struct gpu_groups groups = a.is_backward ? links->by_input : links->by_output;
     a.sources = (uint32_t)(a.is_backward ? links->outputs : links->inputs);
     a.targets = (uint32_t)(a.is_backward ? links->inputs : links->outputs);
-    LAUNCH(device, combine, sets * a.targets * a.inner, a, groups.starts, groups.items, from, to);
+    const size_t sums = sets * a.targets * a.inner;
+    LAUNCH_TEAMS(device, combine, sums, members_for(sums, links->count / a.targets), a,
+                 groups.starts, groups.items, from, to);
 }

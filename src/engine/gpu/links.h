@@ -9,12 +9,11 @@ struct gpu_groups {
 };
 
 struct gpu_links {
-    struct gpu_groups by_output, by_input, by_tap;
-    size_t inputs, outputs;
+    struct gpu_groups by_output, by_input;
+    size_t inputs, outputs, count;
 };
 
 /* The host's links must stay until the device's buffers are reserved. */
-struct gpu_groups gpu_groups_plan(struct device *device, struct link_groups groups, size_t count);
 struct gpu_links gpu_links_plan(struct device *device, const struct links *links, size_t inputs,
                                 size_t outputs);
 

@@ -47,8 +47,14 @@ static bool plan_layer(struct gpu_network *self, const struct node *node, struct
     const size_t count = size_product(shape_elements(node->shape), self->capacity);
     struct gpu_layer *layer = &self->layers[node->index];
     *layer = (struct gpu_layer){self, node, .y = {node}};
+    /* A small layer leaves much of a GPU idle, so its weights' gradients are made beside the rest
+     * of the pass. They may read the output's at any time, so no earlier layer can share that. */
+    enum { MOST_ASIDE = 1 << 22 };
+    const bool works_aside = self->trains && node_has_matrix(node) && count <= MOST_ASIDE;
+    layer->room = works_aside ? self->room_aside : self->room;
     if (node->op != OP_INPUT)
-        layer->y.gradient = plan_gradient(self, node->index, count);
+        layer->y.gradient = works_aside ? device_plan(self->device, count, sizeof(float))
+                                        : plan_gradient(self, node->index, count);
     /* With no backward pass, the data live no longer than a gradient would. */
     layer->y.data = self->trains || node->op == OP_INPUT
                         ? device_plan(self->device, count, sizeof(float))
@@ -77,8 +83,8 @@ bool gpu_network_plan(struct gpu_network *self, struct error *err)
               weights_allocate(self->weights, graph->node_count, sizeof *self->layers, err)))
         return false;
     self->picks = device_plan(device, self->capacity, sizeof(struct pick));
-    self->patches = device_plan(device, 0, 1);
-    self->sums = device_plan(device, 0, 1);
+    self->room = device_plan(device, 0, 1);
+    self->room_aside = device_plan(device, 0, 1);
     for (size_t i = 0; i < graph->node_count; i++)
         if (!plan_layer(self, graph->nodes[i], err))
             return false;
@@ -100,9 +106,18 @@ void gpu_network_backward(struct gpu_network *self, size_t batch)
 {
     self->batch = batch;
     self->is_training = true;
-    for (size_t i = self->weights->graph->node_count; i-- > 1;)
-        if (self->layers[i].node->wants_gradient)
-            type_of(&self->layers[i])->backward(&self->layers[i]);
+    for (size_t i = self->weights->graph->node_count; i-- > 1;) {
+        struct gpu_layer *layer = &self->layers[i];
+        if (!layer->node->wants_gradient)
+            continue;
+        if (type_of(layer)->weight_gradients) {
+            device_change_lane(self->device, layer->room == self->room ? LANE_MAIN : LANE_ASIDE);
+            type_of(layer)->weight_gradients(layer);
+            device_change_lane(self->device, LANE_MAIN);
+        }
+        type_of(layer)->backward(layer);
+    }
+    device_change_lane(self->device, LANES_JOINED);
     gpu_parameters_return(&self->parameters);
 }
 

@@ -1,15 +1,14 @@
-/* The OpenCL runtime. Products come from CLBlast, or on a processor from our own kernel. */
+/* The OpenCL runtime. */
 #include <stdlib.h>
 
 #include "base/memory.h"
 #include "engine/gpu/device.h"
 #include "engine/gpu/opencl_api.h"
 
-enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64, GROUP_THREADS = 64 };
+enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64 };
 
 static struct {
     OPENCL_FUNCTIONS(VENDOR_POINTER)
-    CLBLAST_FUNCTIONS(VENDOR_POINTER)
 } api;
 
 struct opencl {
@@ -18,7 +17,8 @@ struct opencl {
     cl_context context;
     cl_command_queue queue;
     cl_program program;
-    cl_kernel kernels[KERNEL_COUNT], own_product; /* The latter is NULL under CLBlast. */
+    cl_kernel kernels[KERNEL_COUNT];
+    bool has_teams; /* Else each has one member, which suits a processor. */
 };
 
 static struct opencl *opencl_of(struct device *device)
@@ -101,18 +101,12 @@ static bool compile(struct device *device)
     if (!CREATE(self->program, clCreateProgramWithSource, self->context, 1,
                 (const char *[]){kernel_source}, NULL))
         return false;
-    status = api.clBuildProgram(self->program, 1, &self->id, "-cl-std=CL1.2 -w", NULL, NULL);
+    const char *options = self->has_teams ? "-cl-std=CL1.2 -w" : "-cl-std=CL1.2 -w -DON_PROCESSOR";
+    status = api.clBuildProgram(self->program, 1, &self->id, options, NULL, NULL);
     bool compiled = status == CL_SUCCESS || report_build_log(device, status);
     for (size_t i = 0; compiled && i < KERNEL_COUNT; i++)
         compiled = CREATE(self->kernels[i], clCreateKernel, self->program, kernel_names[i]);
     return compiled;
-}
-
-static bool load_clblast(struct device *device)
-{
-    void *library = vendor_open("libclblast.so.1");
-    return (library CLBLAST_FUNCTIONS(VENDOR_FIND)) ||
-           device_fail(device, "CLBlast is needed; Debian calls it libclblast1 (%s)", dlerror());
 }
 
 static void open_device(struct device *device, size_t index)
@@ -136,13 +130,10 @@ static void open_device(struct device *device, size_t index)
                        "step on this device has just agreed with the CPU's";
     device->spare_bytes = memory;
     device->largest_buffer = largest;
-    if (!CREATE(self->context, clCreateContext, NULL, 1, &self->id, NULL, NULL) ||
-        !CREATE(self->queue, clCreateCommandQueue, self->context, self->id, 0) || !compile(device))
-        return;
-    if (is_processor && !getenv("FEDAVG_CLBLAST"))
-        CREATE(self->own_product, clCreateKernel, self->program, "multiply");
-    else
-        load_clblast(device);
+    self->has_teams = !is_processor || getenv("FEDAVG_OPENCL_TEAMS");
+    if (CREATE(self->context, clCreateContext, NULL, 1, &self->id, NULL, NULL) &&
+        CREATE(self->queue, clCreateCommandQueue, self->context, self->id, 0))
+        compile(device);
 }
 
 static void close_device(struct device *device)
@@ -154,8 +145,6 @@ static void close_device(struct device *device)
     }
     for (size_t i = 0; i < KERNEL_COUNT && self->kernels[i]; i++)
         api.clReleaseKernel(self->kernels[i]);
-    if (self->own_product)
-        api.clReleaseKernel(self->own_product);
     if (self->program)
         api.clReleaseProgram(self->program);
     if (self->context)
@@ -196,61 +185,24 @@ static void download(struct device *device, const struct buffer *from, size_t of
          NULL, NULL);
 }
 
-static void enqueue(struct device *device, cl_kernel kernel, size_t group,
-                    const struct launch *launch)
+static void launch(struct device *device, const struct launch *launch)
 {
-    const size_t threads = round_up(launch->threads, group);
-    CALL(clSetKernelArg, kernel, 0, sizeof launch->threads, &launch->threads);
+    const struct opencl *self = opencl_of(device);
+    cl_kernel kernel = self->kernels[launch->kernel];
+    /* PoCL compiles a kernel again for each size of group. */
+    const size_t members = self->has_teams ? launch->members : 1,
+                 teams = self->has_teams || launch->members == GROUP_THREADS
+                             ? GROUP_THREADS / launch->members
+                             : 64;
+    CALL(clSetKernelArg, kernel, 0, sizeof launch->teams, &launch->teams);
     CALL(clSetKernelArg, kernel, 1, launch->argument_bytes, launch->arguments);
     for (uint32_t i = 0; i < launch->array_count; i++)
         CALL(clSetKernelArg, kernel, 2 + i, sizeof(cl_mem),
              launch->arrays[i] ? &launch->arrays[i]->object : NULL);
     if (!device->has_failed)
-        CALL(clEnqueueNDRangeKernel, opencl_of(device)->queue, kernel, 1, NULL, &threads, &group, 0,
+        CALL(clEnqueueNDRangeKernel, self->queue, kernel, 2, NULL,
+             (size_t[]){round_up(launch->teams, teams), members}, (size_t[]){teams, members}, 0,
              NULL, NULL);
-}
-
-static void launch(struct device *device, const struct launch *launch)
-{
-    enqueue(device, opencl_of(device)->kernels[launch->kernel], GROUP_THREADS, launch);
-}
-
-static struct strides strides_of(struct operand operand, size_t rows, size_t columns)
-{
-    return operand.transposed ? (struct strides){(uint32_t)operand.offset, 1, (uint32_t)rows}
-                              : (struct strides){(uint32_t)operand.offset, (uint32_t)columns, 1};
-}
-
-static void multiply_by_kernel(struct device *device, const struct matrix_product *p)
-{
-    const struct product_arguments arguments = {(uint32_t)p->rows,
-                                                (uint32_t)p->columns,
-                                                (uint32_t)p->depth,
-                                                strides_of(p->a, p->rows, p->depth),
-                                                strides_of(p->b, p->depth, p->columns),
-                                                strides_of(p->c, p->rows, p->columns),
-                                                p->add};
-    const size_t tiles = divide_up(p->rows, TILE_ROWS) * divide_up(p->columns, TILE_COLUMNS);
-    enqueue(device, opencl_of(device)->own_product, 1,
-            &(struct launch){.threads = (uint32_t)tiles,
-                             &arguments,
-                             sizeof arguments,
-                             {p->a.buffer, p->b.buffer, p->c.buffer},
-                             3});
-}
-
-static void multiply(struct device *device, const struct matrix_product *p)
-{
-    struct opencl *self = opencl_of(device);
-    if (self->own_product)
-        multiply_by_kernel(device, p);
-    else
-        CALL(CLBlastSgemm, CLBlastLayoutRowMajor,
-             p->a.transposed ? CLBlastTransposeYes : CLBlastTransposeNo,
-             p->b.transposed ? CLBlastTransposeYes : CLBlastTransposeNo, p->rows, p->columns,
-             p->depth, 1, p->a.buffer->object, p->a.offset, row_length(p->a, p->rows, p->depth),
-             p->b.buffer->object, p->b.offset, row_length(p->b, p->depth, p->columns),
-             p->add ? 1 : 0, p->c.buffer->object, p->c.offset, p->columns, &self->queue, NULL);
 }
 
 const struct runtime opencl_runtime = {
@@ -259,5 +211,5 @@ const struct runtime opencl_runtime = {
     close_device, .allocate = allocate_buffer,
     release,      clear,
     upload,       download,
-    launch,       multiply,
+    launch,
 };

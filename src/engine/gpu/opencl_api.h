@@ -1,4 +1,4 @@
-/* What we use of OpenCL 1.2 and of CLBlast. */
+/* What we use of OpenCL 1.2. */
 #pragma once
 
 #include <stddef.h>
@@ -8,11 +8,10 @@
 
 #ifdef VENDOR_HEADERS
 #define CL_TARGET_OPENCL_VERSION 120
-#include <clblast_c.h>
+#include <CL/cl.h>
 #else
 typedef void *cl_platform_id, *cl_device_id, *cl_context, *cl_command_queue, *cl_program,
     *cl_kernel, *cl_mem, *cl_event;
-typedef int CLBlastStatusCode, CLBlastLayout, CLBlastTranspose;
 #endif
 
 #define OPENCL_CONSTANTS(X)                 \
@@ -27,10 +26,7 @@ typedef int CLBlastStatusCode, CLBlastLayout, CLBlastTranspose;
     X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101f)    \
     X(CL_DEVICE_NAME, 0x102b)               \
     X(CL_MEM_READ_WRITE, 1)                 \
-    X(CL_PROGRAM_BUILD_LOG, 0x1183)         \
-    X(CLBlastLayoutRowMajor, 101)           \
-    X(CLBlastTransposeNo, 111)              \
-    X(CLBlastTransposeYes, 112)
+    X(CL_PROGRAM_BUILD_LOG, 0x1183)
 OPENCL_CONSTANTS(VENDOR_CONSTANT)
 
 /* clang-format off */
@@ -67,10 +63,4 @@ OPENCL_CONSTANTS(VENDOR_CONSTANT)
                                      WAITING)) \
     X(int32_t, clEnqueueNDRangeKernel, (cl_command_queue, cl_kernel, uint32_t, const size_t *, \
                                         const size_t *, const size_t *, WAITING))
-
-#define CLBLAST_FUNCTIONS(X) \
-    X(CLBlastStatusCode, CLBlastSgemm, (CLBlastLayout, CLBlastTranspose, CLBlastTranspose, size_t, \
-                                        size_t, size_t, float, cl_mem, size_t, size_t, cl_mem, \
-                                        size_t, size_t, float, cl_mem, size_t, size_t, \
-                                        cl_command_queue *, cl_event *))
 /* clang-format on */

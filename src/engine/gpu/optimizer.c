@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/gpu/products.h"
 #include "engine/gpu/sums.h"
 #include "train/muon.h"
 
@@ -18,7 +19,7 @@ static void plan_room(struct gpu_optimizer *self)
 {
     struct device *device = self->parameters->device;
     size_t elements = 0, side = 0,
-           sums = chunks_for(self->parameters->trained_floats / ALIGNED_FLOATS) * ALIGNED_FLOATS,
+           sums = chunks_room(ALIGNED_FLOATS, self->parameters->trained_floats / ALIGNED_FLOATS),
            columns = 1 + ALIGNED_FLOATS;
     for (size_t i = 0; i < self->parameters->weights->count; i++) {
         const struct parameter *weight = self->parameters->places[i].parameter;
@@ -27,7 +28,9 @@ static void plan_room(struct gpu_optimizer *self)
             continue;
         elements = max_size(elements, shape.rows * shape.columns);
         side = max_size(side, min_size(shape.rows, shape.columns));
-        sums = max_size(sums, chunks_for(shape.rows) * shape.columns);
+        /* No product of Muon's, and no sum, needs more than this one. */
+        sums = max_size(
+            sums, product_room(shape.rows, shape.columns, max_size(shape.rows, shape.columns)));
         columns = max_size(columns, 1 + shape.columns);
     }
     const size_t size = sizeof(float);
@@ -170,16 +173,23 @@ static void even_out(const struct gpu_optimizer *self, struct matrix_shape shape
     const size_t side = min_size(shape.rows, shape.columns);
     const struct muon_arguments polynomial = {0, (uint32_t)side, muon_polynomial[0],
                                               muon_polynomial[1], muon_polynomial[2]};
+    device_multiply(device, (struct matrix_product){side,
+                                                    side,
+                                                    max_size(shape.rows, shape.columns),
+                                                    {x, 0, !wide},
+                                                    {x, 0, wide},
+                                                    {gram},
+                                                    self->sums});
     device_multiply(
-        device,
-        (struct matrix_product){
-            side, side, max_size(shape.rows, shape.columns), {x, 0, !wide}, {x, 0, wide}, {gram}});
-    device_multiply(device, (struct matrix_product){side, side, side, {gram}, {gram}, {factor}});
+        device, (struct matrix_product){side, side, side, {gram}, {gram}, {factor}, self->sums});
     LAUNCH(device, muon_combine, side * side, polynomial, gram, factor);
-    device_multiply(
-        device,
-        (struct matrix_product){
-            shape.rows, shape.columns, side, {wide ? factor : x}, {wide ? x : factor}, {to}});
+    device_multiply(device, (struct matrix_product){shape.rows,
+                                                    shape.columns,
+                                                    side,
+                                                    {wide ? factor : x},
+                                                    {wide ? x : factor},
+                                                    {to},
+                                                    self->sums});
 }
 
 static void step_muon(const struct gpu_optimizer *self, const struct placement *place)

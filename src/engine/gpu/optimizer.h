@@ -15,7 +15,7 @@ struct gpu_optimizer {
     struct buffer *rates, *moments[2];
     struct buffer *anchor, *offset, *gradient_sum; /* Each is NULL until the host has its own. */
     struct muon_room muon;
-    struct buffer *sums, *totals; /* For sums of squares. */
+    struct buffer *sums, *totals; /* For long sums. */
 };
 
 void gpu_optimizer_plan(struct gpu_optimizer *self, const struct gpu_parameters *parameters,

@@ -29,8 +29,7 @@ void recordings_run(struct recordings *self, uint64_t key, void (*queue)(void *c
         device->runtime->replay(device, recording->object);
         return;
     }
-    /* A library may load kernels or allocate when it first meets a shape, which no recording
-     * allows. */
+    /* The driver may load a kernel when it first meets it, which no recording allows. */
     queue(context);
     const double before = device->operations;
     recording = &self->all[self->made++ % MAX_RECORDINGS];

@@ -17,7 +17,7 @@ struct recordings {
     size_t made;
 };
 
-/* `queue` must queue the same launches and products whenever it comes with the same key, until the
+/* `queue` must queue the same launches whenever it comes with the same key, until the
  * recordings are forgotten. */
 void recordings_run(struct recordings *self, uint64_t key, void (*queue)(void *context),
                     void *context);

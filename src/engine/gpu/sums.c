@@ -2,43 +2,37 @@
 
 #include <math.h>
 
-size_t chunks_for(size_t rows)
+/* About what a large GPU runs at once. Eight teams in a group still read whole sectors. */
+enum { THREADS_AT_ONCE = 1 << 18, MOST_MEMBERS = GROUP_THREADS / 8 };
+
+size_t chunks_for(size_t sums, size_t terms)
 {
-    return (size_t)ceil(sqrt((double)rows));
+    enum { FEW_TERMS = 16 * MOST_MEMBERS }; /* A launch takes longer than adding so few. */
+    return terms <= FEW_TERMS
+               ? 1
+               : min_size((size_t)sqrt((double)terms) / 2, divide_up(THREADS_AT_ONCE / 8, sums));
+}
+
+size_t members_for(size_t sums, size_t terms)
+{
+    size_t members = 1;
+    while (members < MOST_MEMBERS && 4 * members < terms && 2 * members * sums <= THREADS_AT_ONCE)
+        members *= 2;
+    return members;
 }
 
 void sum_columns(struct device *device, struct column_arguments matrix, const struct buffer *from,
-                 const struct buffer *sums, const struct buffer *to)
+                 const struct buffer *room, const struct buffer *to)
 {
-    /* A launch takes longer than adding so few. */
-    enum { FEW_ROWS = 64 };
-    if (matrix.rows > FEW_ROWS) {
-        const uint32_t chunks = (uint32_t)chunks_for(matrix.rows), target = matrix.to;
+    const uint32_t chunks = (uint32_t)chunks_for(matrix.columns, matrix.rows), target = matrix.to,
+                   sums = chunks * matrix.columns;
+    if (chunks > 1) {
         matrix.to = 0;
-        LAUNCH(device, sum_columns, chunks * matrix.columns, matrix, from, sums);
+        LAUNCH_TEAMS(device, sum_columns, sums, members_for(sums, matrix.rows / chunks), matrix,
+                     from, NULL, room);
         matrix = (struct column_arguments){chunks, matrix.columns, .to = target};
-        from = sums;
+        from = room;
     }
-    LAUNCH(device, sum_columns, matrix.columns, matrix, from, to);
-}
-
-bool plan_sums(struct gpu_layer *layer, struct error *err)
-{
-    (void)err;
-    const struct gpu_network *network = layer->network;
-    const struct shape y = layer->node->shape;
-    device_grow(network->device, network->sums,
-                chunks_for(network->capacity * shape_positions(y)) * y.channels, sizeof(float));
-    return true;
-}
-
-void sum_gradient(const struct gpu_layer *layer, enum slot slot)
-{
-    const struct gpu_network *network = layer->network;
-    const struct shape y = layer->node->shape;
-    if (layer->tensors[slot])
-        sum_columns(network->device,
-                    (struct column_arguments){(uint32_t)(network->batch * shape_positions(y)),
-                                              (uint32_t)y.channels, .to = offset_of(layer, slot)},
-                    layer->y.gradient, network->sums, network->parameters.gradients);
+    LAUNCH_TEAMS(device, sum_columns, matrix.columns, members_for(matrix.columns, matrix.rows),
+                 matrix, from, NULL, to);
 }

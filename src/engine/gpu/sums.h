@@ -1,16 +1,20 @@
-/* Long sums, in two stages and a fixed order. */
+/* Long sums, in a fixed order. */
 #pragma once
 
-#include "engine/gpu/layer.h"
+#include "engine/gpu/device.h"
 
-/* A sum over many rows is cut into this many chunks, which makes both stages equally long. */
-size_t chunks_for(size_t rows);
+/* Into how many chunks to cut each of so many sums, which a second launch then adds up. */
+size_t chunks_for(size_t sums, size_t terms);
 
-/* The sum of each column of a matrix, or of its squares. `sums` needs a row for each chunk. */
+/* The floats that those chunks need, for this many terms or fewer. */
+static inline size_t chunks_room(size_t sums, size_t terms)
+{
+    return chunks_for(sums, terms) * sums;
+}
+
+/* The size of team that suits so many sums. */
+size_t members_for(size_t sums, size_t terms);
+
+/* The sum of each column of a matrix, or of its squares. */
 void sum_columns(struct device *device, struct column_arguments matrix, const struct buffer *from,
-                 const struct buffer *sums, const struct buffer *to);
-
-/* A vector's gradient, as the sums of the columns of the output's, if the layer has that vector.
- * The first makes room for it. */
-bool plan_sums(struct gpu_layer *layer, struct error *err);
-void sum_gradient(const struct gpu_layer *layer, enum slot slot);
+                 const struct buffer *room, const struct buffer *to);

@@ -13,6 +13,17 @@ struct pick {
 
 #define ABSENT 0xffffffffU /* The offset of a tensor that a node lacks. */
 
+enum { GROUP_THREADS = 256 }; /* A group runs together, and holds whole teams. */
+
+struct __attribute__((aligned(8))) pair {
+    float first, second;
+};
+
+/* For a quick division of numbers below 2^31, by Granlund and Montgomery's method. */
+struct divisor {
+    uint32_t value, magic, shift;
+};
+
 /* The numbers that change at each step. They are in an array on the device. */
 enum rate { RATE, MINUS_RATE, ADAM_RATE, ADAM_SHRINK, ADAM_CORRECTION, GRADIENT_SHARE, RATES };
 
@@ -38,13 +49,19 @@ struct combine_arguments {
     int32_t is_partial; /* A target without links is left as it is. */
 };
 
-/* Going backward, the targets are the inputs. */
-struct window_arguments {
-    uint32_t inputs, outputs, taps, channels;
-    uint32_t weight;
-    uint32_t images, chunks; /* For a sum over the batch. */
-    float least;             /* A maximum's starting value: 0 makes it a ReLU too. */
-    int32_t is_backward, add;
+struct pool_arguments {
+    uint32_t inputs, outputs, channels;
+    float least; /* A maximum's starting value: 0 makes it a ReLU too. */
+    int32_t add;
+};
+
+/* Each of `positions` reads, by each tap, one of `sources`. */
+struct depthwise_arguments {
+    struct divisor positions;
+    uint32_t sources, taps, channels;
+    uint32_t weight, bias;
+    int32_t add;
+    uint32_t rows, chunks; /* For a sum over the batch. */
 };
 
 struct curve_arguments {
@@ -55,26 +72,19 @@ struct curve_arguments {
 struct column_arguments {
     uint32_t rows, columns;
     uint32_t from, to; /* Offsets. */
-    int32_t squared;
+    int32_t squared, add;
+    uint32_t bias, biases; /* If there are parameters, so many of them are added in turn. */
 };
 
 /* Statistics are taken for each set of rows and each group of channels. */
 struct norm_arguments {
-    uint32_t sets, rows, chunks, channels, width;
+    uint32_t sets, rows, chunks, channels;
+    struct divisor width;
     uint32_t weight, bias, running_mean, running_variance;
     struct curve_arguments curve;
     int32_t add, add_to_side;
     int32_t is_measured; /* Else the statistics are the running ones, or there are none. */
     float epsilon, momentum, scale, shift;
-};
-
-struct norm_sums {
-    float plain, weighted;
-};
-
-struct norm_statistics {
-    float mean, inverse_deviation;
-    struct norm_sums slopes; /* Going backward: means over the group, with the weights. */
 };
 
 struct map_arguments {
@@ -114,16 +124,18 @@ struct muon_arguments {
     int32_t only_shrinks;
 };
 
-enum { TILE_ROWS = 8, TILE_COLUMNS = 16 };
+enum { TILE_ROWS = 128, TILE_COLUMNS = 64, TILE_DEPTH = 32 };
 
-/* Where a matrix begins, and how far it is to the next row and column. */
-struct strides {
-    uint32_t first, row, column;
+/* As struct operand: `lines` of `taps` pieces, each `width` long. */
+struct factor_layout {
+    uint32_t first, lines, taps, tap_stride, sources;
+    struct divisor width, positions;
 };
 
 struct product_arguments {
-    uint32_t rows, columns, depth;
-    struct strides a, b, c;
+    uint32_t rows, columns, depth, part_depth;
+    struct factor_layout a, b;
+    uint32_t to, bias;
     int32_t add;
 };
 

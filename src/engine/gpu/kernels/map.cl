@@ -159,23 +159,25 @@ KERNEL gate(uint32_t count, struct map_arguments a, GLOBAL const float *x,
         y[i] = x[i] * gates[i / (a.positions * a.channels) * a.channels + i % a.channels];
 }
 
-/* A thread for each gate. dx may be dgates. */
+/* A team for each gate. dx may be dgates. */
 KERNEL gate_backward(uint32_t count, struct map_arguments a, GLOBAL const float *x,
                      GLOBAL const float *gates, GLOBAL const float *dy, GLOBAL float *dx,
                      GLOBAL float *dgates)
 {
-    const uint32_t i = THREAD;
-    if (i >= count)
-        return;
-    const uint32_t first = i / a.channels * a.positions * a.channels + i % a.channels,
-                   end = first + a.positions * a.channels;
+    JOIN_TEAM(team, count);
+    const struct site site = site_of(team.index, 1, a.channels);
     float sum = 0;
-    for (uint32_t at = first; at < end; at += a.channels)
-        sum += dy[at] * x[at];
-    if (dgates)
-        store_or_add(dgates + i, sum, a.add_to_side);
-    for (uint32_t at = first; dx && at < end; at += a.channels)
-        store_or_add(dx + at, dy[at] * gates[i], a.add);
+    FOR_EACH_SHARE (team, position, a.positions) {
+        const uint32_t at = index_at(site, position, a.positions, a.channels);
+        sum += only_if(counts, dy[at] * x[at]);
+    }
+    sum = team_sum(team, sum);
+    if (dgates && team.member == 0)
+        store_or_add(dgates + team.index, sum, a.add_to_side);
+    for (uint32_t position = team.member; dx && position < a.positions; position += MEMBERS) {
+        const uint32_t at = index_at(site, position, a.positions, a.channels);
+        store_or_add(dx + at, dy[at] * gates[team.index], a.add);
+    }
 }
 
 /* What random_bits() gives after so many draws. */

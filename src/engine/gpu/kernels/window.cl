@@ -1,5 +1,5 @@
-/* Kernels that follow links. There is a thread for each value that they make: going forward it
- * walks the links of its output, and going backward those of its input. */
+/* Kernels that follow links. Going forward they walk the links of each output, and going backward
+ * those of each input. */
 
 struct site {
     uint32_t image, position, channel;
@@ -20,131 +20,99 @@ FUNCTION uint32_t index_at(struct site site, uint32_t position, uint32_t positio
 }
 
 #define FOR_EACH_LINK_OF(site) \
-    for (uint32_t k = starts[(site).position]; k < starts[(site).position + 1]; k++)
+    FOR_EACH_STEP (k, starts[(site).position], starts[(site).position + 1], 1)
 
-/* Gradients start as whatever was there before, NaN included, so this reads only to add. */
-FUNCTION void store_or_add(GLOBAL float *to, float value, int32_t add)
-{
-    *to = add ? *to + value : value;
-}
-
+/* A team for each value. */
 KERNEL combine(uint32_t count, struct combine_arguments a, GLOBAL const uint32_t *starts,
                GLOBAL const struct weighted_link *links, GLOBAL const float *from, GLOBAL float *to)
 {
-    const uint32_t i = THREAD;
-    if (i >= count)
-        return;
-    const struct site site = site_of(i, a.targets, a.inner);
+    JOIN_TEAM(team, count);
+    const struct site site = site_of(team.index, a.targets, a.inner);
+    const uint32_t length = starts[site.position + 1] - starts[site.position];
     float sum = 0;
-    FOR_EACH_LINK_OF (site)
-        sum += links[k].weight *
-               from[a.from + index_at(site, a.is_backward ? links[k].output : links[k].input,
-                                      a.sources, a.inner)];
-    if (!a.is_partial || starts[site.position] < starts[site.position + 1])
-        store_or_add(to + a.to + i, sum, a.add);
-}
-
-/* patches[image][position][tap][channel], which a matrix product turns into a convolution. */
-KERNEL unfold(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
-              GLOBAL const struct tap_link *links, GLOBAL const float *x, GLOBAL float *patches)
-{
-    const uint32_t i = THREAD;
-    if (i >= count)
-        return;
-    const struct site y = site_of(i, a.outputs, a.channels);
-    const uint32_t end = starts[y.position + 1];
-    patches += (i - y.channel) * a.taps + y.channel;
-    for (uint32_t tap = 0, k = starts[y.position]; tap < a.taps; tap++)
-        patches[tap * a.channels] = k < end && links[k].tap == tap
-                                        ? x[index_at(y, links[k++].input, a.inputs, a.channels)]
-                                        : 0;
-}
-
-KERNEL fold(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
-            GLOBAL const struct tap_link *links, GLOBAL const float *patches, GLOBAL float *dx)
-{
-    const uint32_t i = THREAD;
-    if (i >= count)
-        return;
-    const struct site x = site_of(i, a.inputs, a.channels);
-    float sum = 0;
-    FOR_EACH_LINK_OF (x)
-        sum += patches[index_at(x, links[k].output * a.taps + links[k].tap, a.outputs * a.taps,
-                                a.channels)];
-    store_or_add(dx + i, sum, a.add);
+    links += starts[site.position];
+    FOR_EACH_SHARE (team, k, length)
+        sum += only_if(
+            counts,
+            links[k].weight *
+                from[a.from + index_at(site, a.is_backward ? links[k].output : links[k].input,
+                                       a.sources, a.inner)]);
+    sum = team_sum(team, sum);
+    if (team.member == 0 && (length > 0 || !a.is_partial))
+        store_or_add(to + a.to + team.index, sum, a.add);
 }
 
 /* A NaN wins. */
-KERNEL max_pool(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+KERNEL max_pool(uint32_t count, struct pool_arguments a, GLOBAL const uint32_t *starts,
                 GLOBAL const struct tap_link *links, GLOBAL const float *x, GLOBAL float *y,
                 GLOBAL uint8_t *choices)
 {
-    const uint32_t i = THREAD;
-    if (i >= count)
+    if (THREAD >= count)
         return;
-    const struct site site = site_of(i, a.outputs, a.channels);
+    const struct site site = site_of(THREAD, a.outputs, a.channels);
     float largest = a.least;
     uint32_t choice = 255; /* No tap has this number. */
     FOR_EACH_LINK_OF (site) {
         const float value = x[index_at(site, links[k].input, a.inputs, a.channels)];
-        if (value > largest || isnan(value)) {
-            largest = value;
-            choice = links[k].tap;
-        }
+        const uint32_t tap = links[k].tap, wins = counts && (value > largest || isnan(value));
+        largest = wins ? value : largest;
+        choice = wins ? tap : choice;
     }
-    y[i] = largest;
-    choices[i] = (uint8_t)choice;
+    y[THREAD] = largest;
+    choices[THREAD] = (uint8_t)choice;
 }
 
-KERNEL max_pool_backward(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
+KERNEL max_pool_backward(uint32_t count, struct pool_arguments a, GLOBAL const uint32_t *starts,
                          GLOBAL const struct tap_link *links, GLOBAL const float *dy,
                          GLOBAL const uint8_t *choices, GLOBAL float *dx)
 {
-    const uint32_t i = THREAD;
-    if (i >= count)
+    if (THREAD >= count)
         return;
-    const struct site x = site_of(i, a.inputs, a.channels);
+    const struct site x = site_of(THREAD, a.inputs, a.channels);
     float sum = 0;
     FOR_EACH_LINK_OF (x) {
         const uint32_t at = index_at(x, links[k].output, a.outputs, a.channels);
-        sum += choices[at] == links[k].tap ? dy[at] : 0;
+        sum += only_if(counts & (choices[at] == links[k].tap), dy[at]);
     }
-    store_or_add(dx + i, sum, a.add);
+    store_or_add(dx + THREAD, sum, a.add);
+}
+
+FUNCTION float seen_by(struct depthwise_arguments a, GLOBAL const uint32_t *sources,
+                       GLOBAL const float *x, struct site site, uint32_t tap)
+{
+    const uint32_t source = sources[site.position * a.taps + tap];
+    return only_if(source != ABSENT,
+                   x[index_at(site, source == ABSENT ? 0 : source, a.sources, a.channels)]);
 }
 
 /* For both passes. */
-KERNEL depthwise(uint32_t count, struct window_arguments a, GLOBAL const uint32_t *starts,
-                 GLOBAL const struct tap_link *links, GLOBAL const float *parameters,
-                 GLOBAL const float *from, GLOBAL float *to)
+KERNEL depthwise(uint32_t count, struct depthwise_arguments a, GLOBAL const uint32_t *sources,
+                 GLOBAL const float *parameters, GLOBAL const float *from, GLOBAL float *to)
 {
-    const uint32_t i = THREAD;
-    if (i >= count)
+    if (THREAD >= count)
         return;
-    const struct site site = site_of(i, a.is_backward ? a.inputs : a.outputs, a.channels);
-    float sum = 0;
-    FOR_EACH_LINK_OF (site)
-        sum += from[a.is_backward ? index_at(site, links[k].output, a.outputs, a.channels)
-                                  : index_at(site, links[k].input, a.inputs, a.channels)] *
-               parameters[a.weight + links[k].tap * a.channels + site.channel];
-    store_or_add(to + i, sum, a.is_backward && a.add);
+    const struct site site = site_of(THREAD, a.positions.value, a.channels);
+    float sum = value_or(parameters, a.bias, site.channel, 0);
+    FOR_EACH_STEP (tap, 0, a.taps, 1)
+        sum += only_if(counts, seen_by(a, sources, from, site, tap) *
+                                   parameters[a.weight + tap * a.channels + site.channel]);
+    store_or_add(to + THREAD, sum, a.add);
 }
 
-/* A thread for each of sums[chunk][tap][channel]. The links are grouped by tap. */
-KERNEL depthwise_weight_sums(uint32_t count, struct window_arguments a,
-                             GLOBAL const uint32_t *starts, GLOBAL const struct tap_link *links,
-                             GLOBAL const float *x, GLOBAL const float *dy, GLOBAL float *sums)
+/* A team for each of sums[chunk][tap][channel]. One chunk is the weight's gradient itself. */
+KERNEL depthwise_sums(uint32_t count, struct depthwise_arguments a, GLOBAL const uint32_t *sources,
+                      GLOBAL const float *x, GLOBAL const float *dy, GLOBAL float *sums)
 {
-    const uint32_t i = THREAD;
-    if (i >= count)
-        return;
-    struct site site = site_of(i, a.taps, a.channels);
-    const uint32_t first = starts[site.position], length = starts[site.position + 1] - first;
+    JOIN_TEAM(team, count);
+    const struct site ours = site_of(team.index, a.taps, a.channels);
     float sum = 0;
-    for (uint32_t row = site.image; row < a.images * length; row += a.chunks) {
-        const struct tap_link link = links[first + row % length];
-        site.image = row / length;
-        sum += x[index_at(site, link.input, a.inputs, a.channels)] *
-               dy[index_at(site, link.output, a.outputs, a.channels)];
+    FOR_EACH_STEP (row, ours.image * MEMBERS + team.member, a.rows, a.chunks * MEMBERS) {
+        const uint32_t image = quotient(row, a.positions);
+        const struct site site = {image, row - image * a.positions.value, ours.channel};
+        sum += only_if(counts, seen_by(a, sources, x, site, ours.position) *
+                                   dy[row * a.channels + site.channel]);
     }
-    sums[i] = sum;
+    sum = team_sum(team, sum);
+    if (team.member == 0)
+        sums[(a.chunks > 1 ? 0 : a.weight) + team.index] = sum;
 }

@@ -1,5 +1,27 @@
 /* Layers that treat each value on its own: activations, sums, products and dropout. */
+#include "engine/gpu/layer.h"
 #include "engine/gpu/sums.h"
+
+bool plan_sums(struct gpu_layer *layer, struct error *err)
+{
+    (void)err;
+    const struct gpu_network *network = layer->network;
+    const struct shape y = layer->node->shape;
+    device_grow(network->device, layer->room,
+                chunks_room(y.channels, network->capacity * shape_positions(y)), sizeof(float));
+    return true;
+}
+
+void sum_gradient(const struct gpu_layer *layer, enum slot slot)
+{
+    const struct gpu_network *network = layer->network;
+    const struct shape y = layer->node->shape;
+    if (layer->tensors[slot])
+        sum_columns(network->device,
+                    (struct column_arguments){(uint32_t)(network->batch * shape_positions(y)),
+                                              (uint32_t)y.channels, .to = offset_of(layer, slot)},
+                    layer->y.gradient, layer->room, network->parameters.gradients);
+}
 
 static struct map_arguments map_of(const struct gpu_layer *layer)
 {
@@ -39,9 +61,11 @@ static void multiply_forward(struct gpu_layer *layer)
 
 static void multiply_backward(struct gpu_layer *layer)
 {
-    LAUNCH(layer->network->device, gate_backward, count_of(layer, layer->side), map_of(layer),
-           layer->x.data, layer->side.data, layer->y.gradient, wanted_gradient(layer->x),
-           wanted_gradient(layer->side));
+    const size_t gates = count_of(layer, layer->side);
+    const struct map_arguments a = map_of(layer);
+    LAUNCH_TEAMS(layer->network->device, gate_backward, gates, members_for(gates, a.positions), a,
+                 layer->x.data, layer->side.data, layer->y.gradient, wanted_gradient(layer->x),
+                 wanted_gradient(layer->side));
 }
 
 const struct gpu_layer_type gpu_multiply = {NULL, multiply_forward, multiply_backward};

@@ -1,5 +1,7 @@
-/* Layers that are weighted sums by fixed links: of positions in a mean, of channels in a gather,
- * and of both in a reshape. */
+/* Layers that follow fixed links: between positions in pooling, between channels in a gather, and
+ * between both in a reshape. */
+#include <math.h>
+
 #include "engine/gpu/layer.h"
 #include "graph/window.h"
 
@@ -32,7 +34,7 @@ static void backward(struct gpu_layer *layer)
     combine(layer, true);
 }
 
-static bool mean_plan(struct gpu_layer *layer, struct error *err)
+static bool window_plan(struct gpu_layer *layer, struct error *err)
 {
     struct links links;
     if (!links_create(&links, layer->node, &layer->network->weights->graph->allocations, err))
@@ -43,7 +45,38 @@ static bool mean_plan(struct gpu_layer *layer, struct error *err)
     return true;
 }
 
-const struct gpu_layer_type gpu_mean = {mean_plan, forward, backward};
+const struct gpu_layer_type gpu_mean = {window_plan, forward, backward};
+
+static struct pool_arguments pool_of(const struct gpu_layer *layer)
+{
+    return (struct pool_arguments){(uint32_t)layer->links->inputs, (uint32_t)layer->links->outputs,
+                                   (uint32_t)layer->node->shape.channels,
+                                   layer->node->curve.function == RELU ? 0 : -INFINITY,
+                                   adds_to(layer, 0)};
+}
+
+static bool max_pool_plan(struct gpu_layer *layer, struct error *err)
+{
+    device_grow(layer->network->device, layer->saved,
+                size_product(shape_elements(layer->node->shape), layer->network->capacity), 1);
+    return window_plan(layer, err);
+}
+
+static void max_pool_forward(struct gpu_layer *layer)
+{
+    const struct gpu_groups links = layer->links->by_output;
+    LAUNCH(layer->network->device, max_pool, count_of(layer, layer->y), pool_of(layer),
+           links.starts, links.items, layer->x.data, layer->y.data, layer->saved);
+}
+
+static void max_pool_backward(struct gpu_layer *layer)
+{
+    const struct gpu_groups links = layer->links->by_input;
+    LAUNCH(layer->network->device, max_pool_backward, count_of(layer, layer->x), pool_of(layer),
+           links.starts, links.items, layer->y.gradient, layer->saved, layer->x.gradient);
+}
+
+const struct gpu_layer_type gpu_max_pool = {max_pool_plan, max_pool_forward, max_pool_backward};
 
 /* From PyTorch's order to ours. */
 static uint32_t channels_last(struct shape shape, size_t element)

@@ -7,13 +7,14 @@ static struct norm_arguments norm_of(const struct gpu_layer *layer, size_t image
 {
     const struct node *node = layer->node;
     const bool by_image = node->op == OP_GROUP_NORM;
-    const size_t rows = shape_positions(node->shape) * (by_image ? 1 : images);
+    const size_t sets = by_image ? images : 1, rows = shape_positions(node->shape) * images / sets;
     return (struct norm_arguments){
-        .sets = by_image ? (uint32_t)images : 1,
+        .sets = (uint32_t)sets,
         .rows = (uint32_t)rows,
-        .chunks = (uint32_t)chunks_for(rows),
+        .chunks = (uint32_t)chunks_for(
+            (by_image ? layer->network->capacity : 1) * node->shape.channels, rows),
         .channels = (uint32_t)node->shape.channels,
-        .width = by_image ? (uint32_t)(node->shape.channels / node->groups) : 1,
+        .width = divisor_of(by_image ? node->shape.channels / node->groups : 1),
         .weight = offset_of(layer, AT_WEIGHT),
         .bias = offset_of(layer, AT_BIAS),
         .running_mean = offset_of(layer, AT_MEAN),
@@ -29,14 +30,21 @@ static struct norm_arguments norm_of(const struct gpu_layer *layer, size_t image
     };
 }
 
-static size_t group_total(struct norm_arguments a)
-{
-    return (size_t)a.sets * (a.channels / a.width);
-}
-
-static size_t sum_total(struct norm_arguments a)
+static size_t teams_of(struct norm_arguments a)
 {
     return (size_t)a.sets * a.chunks * a.channels;
+}
+
+/* They add up the chunks of a group too. */
+static size_t members_of(struct norm_arguments a)
+{
+    return members_for(teams_of(a), max_size(a.rows / a.chunks, (size_t)a.chunks * a.width.value));
+}
+
+/* NULL if each team has all the values that it must add up. */
+static const struct buffer *sums_of(const struct gpu_layer *layer, struct norm_arguments a)
+{
+    return teams_of(a) > a.channels / a.width.value ? layer->network->room : NULL;
 }
 
 static bool plan(struct gpu_layer *layer, struct error *err)
@@ -50,8 +58,8 @@ static bool plan(struct gpu_layer *layer, struct error *err)
                           node->name.text);
     const struct gpu_network *network = layer->network;
     const struct norm_arguments a = norm_of(layer, network->capacity);
-    device_grow(network->device, layer->saved, group_total(a), sizeof(struct norm_statistics));
-    device_grow(network->device, network->sums, sum_total(a), sizeof(struct norm_sums));
+    device_grow(network->device, layer->saved, (size_t)a.sets * a.channels, sizeof(struct pair));
+    device_grow(network->device, network->room, teams_of(a), sizeof(struct pair));
     return true;
 }
 
@@ -59,29 +67,26 @@ static void forward(struct gpu_layer *layer)
 {
     const struct gpu_network *network = layer->network;
     const struct norm_arguments a = norm_of(layer, network->batch);
-    const struct buffer *parameters = network->parameters.values, *x = layer->x.data;
-    if (a.is_measured) {
-        LAUNCH(network->device, norm_moments, sum_total(a), a, x, network->sums);
-        LAUNCH(network->device, norm_measure, group_total(a), a, x, network->sums, parameters,
-               layer->saved);
-    } else {
-        LAUNCH(network->device, norm_recall, group_total(a), a, parameters, layer->saved);
-    }
-    LAUNCH(network->device, norm_apply, count_of(layer, layer->y), a, parameters, layer->saved, x,
-           layer->side.data, layer->y.data);
+    const struct buffer *sums = sums_of(layer, a), *x = layer->x.data;
+    if (sums && a.is_measured)
+        LAUNCH_TEAMS(network->device, norm_moments, teams_of(a), members_of(a), a, x, sums);
+    LAUNCH_TEAMS(network->device, norm_apply, teams_of(a), members_of(a), a,
+                 network->parameters.values, sums, layer->saved, x, layer->side.data,
+                 layer->y.data);
 }
 
 static void backward(struct gpu_layer *layer)
 {
     const struct gpu_network *network = layer->network;
     const struct norm_arguments a = norm_of(layer, network->batch);
-    const struct buffer *parameters = network->parameters.values, *x = layer->x.data;
-    LAUNCH(network->device, norm_differentiate, sum_total(a), a, parameters, layer->saved, x,
-           layer->side.data, layer->y.gradient, network->sums);
-    LAUNCH(network->device, norm_gather, a.channels + group_total(a), a, parameters, network->sums,
-           network->parameters.gradients, layer->saved);
-    LAUNCH(network->device, norm_backward, count_of(layer, layer->y), a, parameters, layer->saved,
-           x, layer->y.gradient, wanted_gradient(layer->x), wanted_gradient(layer->side));
+    const struct buffer *parameters = network->parameters.values, *sums = sums_of(layer, a),
+                        *x = layer->x.data, *side = layer->side.data, *dy = layer->y.gradient;
+    if (sums)
+        LAUNCH_TEAMS(network->device, norm_slopes, teams_of(a), members_of(a), a, parameters,
+                     layer->saved, x, side, dy, sums);
+    LAUNCH_TEAMS(network->device, norm_backward, teams_of(a), members_of(a), a, parameters,
+                 layer->saved, x, side, dy, sums, network->parameters.gradients,
+                 wanted_gradient(layer->x), wanted_gradient(layer->side));
 }
 
 const struct gpu_layer_type gpu_norm = {plan, forward, backward};
