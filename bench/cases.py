@@ -64,15 +64,17 @@ class Case(NamedTuple):
 
 
 def parse(text: str) -> Case:
-    name, *sizes = text.split(":")
-    _, shape, batch = MODELS.get(name, (None, [32], 64))
-    return Case(name, *map(int, sizes), *[shape[-1], batch][len(sizes) :])
+    name, side, batch = f"{text}::".split(":")[:3]
+    _, shape, usual_batch = MODELS.get(name, (None, [32], 64))
+    return Case(name, int(side or shape[-1]), int(batch or usual_batch))
 
 
 SUITES = {
     "small": BUILT_IN,
-    "large": ["Resnet18:160:24", "Resnet18:224:16", "Resnet50:224:8", "enet0:224:16"],
+    "large": ["Resnet18:160:24", "Resnet18:224:16", "Resnet50:224:8", "enet0:224:16"]
+    + [f"{name}:128:8" for name in ("MobileNetV2", "DenseNet-121", "UNet", "BasicUNet")],
     "exported": list(MODELS),
+    "batches": [f"{name}::{batch}" for name in [*BUILT_IN, *MODELS] for batch in (10, 128)],
 }
 
 

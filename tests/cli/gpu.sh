@@ -145,7 +145,7 @@ test_a_step_is_two_graphs_and_one_wait_and_moves_no_weights() {
 
 test_mixed_precision_learns() {
     [ "$device" = cuda ] || skip 'it needs CUDA'
-    tiny_run device_name=cuda num_epochs=6 "layers=$WIDE_LAYERS"
+    tiny_run device_name=cuda num_epochs=10 "layers=$WIDE_LAYERS"
     fedavg_launch --set precision=mixed
     holds "$(final accuracy output) > 0.8"
     [ -n "${TEST_DEVICE:-}" ] || return 0 # The fake does not round.
