@@ -121,6 +121,9 @@ PEERS: dict[str, Callable[[bool, Callable[[], None]], None]] = {
     "  in threads": run_loop,
     "pfl-research": run_pfl,
 }
+if DEVICE != "cpu":  # Processes would only take turns on it.
+    PEERS = {"bare loop": run_loop, "pfl-research": run_pfl}
+PROCESSES = CORES if DEVICE == "cpu" else 1
 
 
 def median_gap(times: list[float]) -> float:
@@ -142,6 +145,7 @@ def time_ours(data: Path, processes: int, *settings: str) -> float:
             f"shared_dir={run}",
             f"data_path={data}",
             f"num_epochs={rounds}",
+            f"device_name={DEVICE}",
             *settings,
         ):
             command += ["--set", setting]
@@ -161,16 +165,16 @@ def compare(archive: str) -> None:
         best = {name: time_peer(name, True) < time_peer(name, False) for name in PEERS}
         rows: dict[str, Callable[[], float]] = {
             **{name: partial(time_peer, name, best[name]) for name in PEERS},
-            "fedavg": lambda: time_ours(data, CORES),
-            "  mixed precision": lambda: time_ours(data, CORES, "precision=mixed"),
+            "fedavg": lambda: time_ours(data, PROCESSES),
+            "  mixed precision": lambda: time_ours(data, PROCESSES, "precision=mixed"),
             "  in one process": lambda: time_ours(data, 1),
-            "  without sums": lambda: time_ours(data, CORES, "partial_sums=false"),
+            "  without sums": lambda: time_ours(data, PROCESSES, "partial_sums=false"),
         }
         turns = [[measure() for measure in rows.values()] for _ in range(TURNS)]
     medians = [statistics.median(times) for times in zip(*turns, strict=True)]
     for name, seconds in zip(rows, medians, strict=True):
         layout = ", channels last" * best.get(name, False)
-        print(f"{name:17} {seconds:5.2f} s a round | {medians[0] / seconds:.2f}x the loop{layout}")
+        print(f"{name:17} {seconds:5.3f} s a round | {medians[0] / seconds:.2f}x the loop{layout}")
 
 
 def main() -> None:
