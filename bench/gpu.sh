@@ -12,7 +12,7 @@ python=${PYTHON:-python3}
 packed=$PWD/build-packed/programs.tar.xz
 export TEST_DEVICE=cuda FEDAVG_BUILD=${FEDAVG_BUILD:-$PWD/build}
 
-# Without a toolkit, NVRTC and cuBLAS may have come with PyTorch.
+# Without a toolkit, NVRTC may have come with PyTorch.
 for folder in "$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"/nvidia/*/lib; do
     [ ! -d "$folder" ] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder
 done
@@ -62,9 +62,11 @@ part_python() {
     "$python" -m pytest -q -n 6 -k kills_change_no_bit tests/oracle/test_worker_resume.py
 }
 
-# The kernels share no memory and have no barriers, which leaves its other tools nothing to find.
 part_sanitizer() {
-    CK_FORK=no compute-sanitizer --tool memcheck --error-exitcode 1 "$FEDAVG_BUILD/tests/test_gpu"
+    local tool
+    for tool in memcheck racecheck; do
+        CK_FORK=no compute-sanitizer --tool $tool --error-exitcode 1 "$FEDAVG_BUILD/tests/test_gpu" || return
+    done
 }
 
 part_times() {

@@ -119,7 +119,7 @@ test_workers_are_spread_over_the_gpus() {
     needs_the_fake
     tiny_run device_name=cuda num_epochs=1
     export FAKE_CUDA_DEVICES=2
-    FAKE_CUDA_LOG=all.txt fedavg_launch
+    FAKE_CUDA_LOG=all.txt expect 0 'has not been run on real hardware' fedavg_launch
     [ "$(grep device all.txt | sort | xargs)" = 'device 0 device 0 device 1' ]
     FAKE_CUDA_LOG=one.txt fedavg_launch --set device_name=cuda:1 --set shared_dir=other
     [ "$(grep device one.txt | xargs)" = 'device 1 device 1 device 1' ]

@@ -62,6 +62,9 @@ static const struct trial trials[] = {
      "kernel: 1}]}, residual: {body: [flatten]}, residual: {body: [dropout], shortcut: [max_pool: "
      "{kernel: 1}]}, linear]",
      5, SGD},
+    /* Sums that are long enough to go in chunks, and products that are cut in depth. */
+    {"[conv: {channels: 2, kernel: 1}, batch_norm, conv: {depthwise: true, padding: 1}, linear]",
+     12, SGD},
     {SMALL, 4, {OPTIMIZER_SGD, 0.1, 0.9}},
     {SMALL, 4, {OPTIMIZER_SGD, 0, 0.9, true}, .resets = true},
     {SMALL, 4, {OPTIMIZER_ADAM, 0.1}},

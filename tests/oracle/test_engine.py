@@ -76,7 +76,7 @@ CASES = {
     "NIID-Bench": ("custom", 50, 32, 10, example_layers("niid_bench")),
     "CIFAR ResNet-18": ("custom", 3, 16, 10, example_layers("cifar_resnet18")),
 }
-if DEVICE == "cuda":  # cuBLAS has other kernels for large products.
+if DEVICE == "cuda":  # Too slow for the other devices.
     CASES["Resnet18 at 224x224"] = ("Resnet18", 32, 224, 10, None)
 
 

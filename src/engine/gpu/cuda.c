@@ -148,6 +148,9 @@ static void open_device(struct device *device, size_t index)
                 self->ordinal))
         return;
     device->name = name_of("cuda:%zu (%s)", index, model);
+    device->caveat =
+        "the CUDA engine has not been run on real hardware by its makers; a small step "
+        "on this device has just agreed with the CPU's";
     device->has_tensor_cores = major >= 8; /* Earlier ones lack bfloat16. */
     if (load_nvrtc(device, 10 * major + minor) &&
         DRIVER(cuDevicePrimaryCtxRetain, &self->context, self->ordinal) &&
