@@ -60,7 +60,6 @@ struct packed_product {
     size_t depth;
     const float *bias; /* [columns], or NULL. */
     size_t ahead; /* If not 0, the next product's b is this far past ours: fetch it meanwhile. */
-    bool a_transposed; /* a comes from pack_columns(). */
     bool add;
     struct submatrix next; /* What will be needed next, to be fetched meanwhile. May be empty. */
 };
@@ -70,10 +69,8 @@ struct packed_product {
  * size(BLOCK, PANEL_DEPTH * n). So these pieces can be packed and used apart. */
 struct packed_kernels {
     size_t (*size)(size_t lines, size_t depth); /* In floats. */
-    void (*pack_rows)(float *a, const struct submatrix *from);
-    void (*pack_columns)(float *a_or_b, const struct submatrix *from);
-    /* Of from's rows, whose last block must be padded with zeros. */
-    void (*pack_transposed)(float *b, const struct submatrix *from);
+    void (*pack_rows)(float *to, const struct submatrix *from);
+    void (*pack_columns)(float *to, const struct submatrix *from);
     void (*multiply)(const struct packed_product *product);
 };
 

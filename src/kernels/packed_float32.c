@@ -12,23 +12,13 @@ INLINE void encode_columns(float *panel, const float *from, const size_t *offset
     }
 }
 
-INLINE void encode_rows(const float *scales, float *lines, size_t length, const float *from,
-                        const size_t *offsets, size_t stride, size_t depth)
-{
-    (void)scales;
-    for (size_t k = 0; k < depth; k += LANES) {
-        UNROLL
-        for (size_t row = 0; row < LANES; row++)
-            store(lines + row * length + k, load(from + vector_offset(k / LANES, stride) +
-                                                 (offsets ? offsets[row] : row * BLOCK)));
-    }
-}
-
 typedef vector accumulator;
 
-INLINE vector multiply_add(vector sums, vector a, vector b)
+INLINE void multiply_add(vector *sums, vector a, const vector *b, size_t vectors)
 {
-    return sums + a * b;
+    UNROLL
+    for (size_t v = 0; v < vectors; v++)
+        sums[v] += a * b[v];
 }
 
 INLINE vector sums_as_floats(vector sums)
@@ -38,5 +28,4 @@ INLINE vector sums_as_floats(vector sums)
 
 #include "kernels/packed.h"
 
-const struct packed_kernels EXPORTED(float32) = {size, pack_rows, pack_columns, pack_transposed,
-                                                 multiply};
+const struct packed_kernels EXPORTED(float32) = {size, pack_rows, pack_columns, multiply};

@@ -7,7 +7,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/shuffle.h"
+#include "kernels/vector.h"
 
 enum { PER_WORD = 2, SCALED = true };
 
@@ -81,59 +81,31 @@ INLINE void encode_columns(float *panel, const float *from, const size_t *offset
               pair(load_row(from, offsets, depth - 1, v), splat(0), factors[v]));
 }
 
-/* The sums of squares of LANES rows. What pads their last block may be anything. */
-INLINE vector measure_rows(const float *from, const size_t *offsets, size_t stride, size_t depth)
-{
-    static const _Alignas(64) float lanes[] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                               8, 9, 10, 11, 12, 13, 14, 15};
-    vector squares[LANES] = {0};
-    for (size_t k = 0; k < depth; k += LANES) {
-        const integers inside = load(lanes) < (float)(depth - k);
-        UNROLL
-        for (size_t row = 0; row < LANES; row++) {
-            const vector x =
-                choose(inside, load_row(from + vector_offset(k / LANES, stride), offsets, row, 0),
-                       splat(0));
-            squares[row] += x * x;
-        }
-    }
-    return sum_each(squares);
-}
-
-INLINE void encode_rows(float *scales, float *lines, size_t length, const float *from,
-                        const size_t *offsets, size_t stride, size_t depth)
-{
-    _Alignas(64) float factors[LANES];
-    store(factors, normalize(scales, measure_rows(from, offsets, stride, depth), depth));
-    for (size_t k = 0; k < depth; k += (size_t)2 * LANES) {
-        const float *left = from + vector_offset(k / LANES, stride);
-        const float *right = k + LANES < depth ? from + vector_offset(k / LANES + 1, stride) : left;
-        UNROLL
-        for (size_t row = 0; row < LANES; row++) {
-            const vector a = load_row(left, offsets, row, 0), b = load_row(right, offsets, row, 0);
-            store(lines + row * length + k / 2,
-                  pair(SHUFFLE(a, b, EVERY_OTHER(0)), SHUFFLE(a, b, EVERY_OTHER(1)),
-                       splat(factors[row])));
-        }
-    }
-}
-
 typedef integers accumulator;
 
 /* Given the intrinsics, GCC 12 copies and spills the sums, at half the speed. */
-INLINE integers multiply_add(integers sums, vector a, vector b)
+INLINE void multiply_add(integers *sums, vector a, const vector *b, size_t vectors)
 {
-#if defined(__AVX512F__) && LANES == 16
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
-#elif defined(__AVX2__) && LANES == 8
+#if defined(__AVX2__) && LANES == 8
     vector products;
-    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sums), "=x"(products) : "x"(a), "x"(b));
-    return sums;
+    if (vectors == 2) /* In this order fewer additions take a multiplier's turn. */
+        __asm__("vpmaddwd %4, %3, %2; vpmaddwd %5, %3, %3; vpaddd %2, %0, %0; vpaddd %3, %1, %1"
+                : "+x"(sums[0]), "+x"(sums[1]), "=&x"(products), "+&x"(a)
+                : "x"(b[0]), "x"(b[1]));
+    else
+        __asm__("vpmaddwd %2, %1, %1; vpaddd %1, %0, %0" : "+x"(sums[0]), "+x"(a) : "x"(b[0]));
 #else
-    const integers lows = ((integers)((words)a << 16) >> 16) * ((integers)((words)b << 16) >> 16);
-    return (integers)((words)sums + (words)lows +
-                      (words)(((integers)a >> 16) * ((integers)b >> 16)));
+    UNROLL
+    for (size_t v = 0; v < vectors; v++) {
+#if defined(__AVX512F__) && LANES == 16
+        __asm__("vpdpwssd %2, %1, %0" : "+v"(sums[v]) : "v"(a), "v"(b[v]));
+#else
+        const integers lows =
+            ((integers)((words)a << 16) >> 16) * ((integers)((words)b[v] << 16) >> 16);
+        sums[v] = (integers)((words)sums[v] + (words)lows +
+                             (words)(((integers)a >> 16) * ((integers)b[v] >> 16)));
+#endif
+    }
 #endif
 }
 
@@ -144,5 +116,4 @@ INLINE vector sums_as_floats(integers sums)
 
 #include "kernels/packed.h"
 
-const struct packed_kernels EXPORTED(int16) = {size, pack_rows, pack_columns, pack_transposed,
-                                               multiply};
+const struct packed_kernels EXPORTED(int16) = {size, pack_rows, pack_columns, multiply};

@@ -11,24 +11,19 @@
 #endif
 
 #if LANES == 16
-#define EVERY_OTHER(at) \
-    ALTERNATE(at), ALTERNATE((at) + 8), ALTERNATE((at) + 16), ALTERNATE((at) + 24)
 #define EACH_QUAD(pattern) pattern(0), pattern(4), pattern(8), pattern(12)
 #define EVEN_QUADS 0, 1, 2, 3, 8, 9, 10, 11, 16, 17, 18, 19, 24, 25, 26, 27
 #define ODD_QUADS 4, 5, 6, 7, 12, 13, 14, 15, 20, 21, 22, 23, 28, 29, 30, 31
 #elif LANES == 8
-#define EVERY_OTHER(at) ALTERNATE(at), ALTERNATE((at) + 8)
 #define EACH_QUAD(pattern) pattern(0), pattern(4)
 #define EVEN_QUADS 0, 1, 2, 3, 8, 9, 10, 11
 #define ODD_QUADS 4, 5, 6, 7, 12, 13, 14, 15
 #else
-#define EVERY_OTHER(at) ALTERNATE(at)
 #define EACH_QUAD(pattern) pattern(0)
 #define EVEN_QUADS 0, 1, 2, 3
 #define ODD_QUADS 4, 5, 6, 7
 #endif
 
-#define ALTERNATE(at) (at), (at) + 2, (at) + 4, (at) + 6
 #define LOW_LANES(at) (at), LANES + (at), (at) + 1, LANES + (at) + 1
 #define HIGH_LANES(at) LOW_LANES((at) + 2)
 #define LOW_PAIRS(at) (at), (at) + 1, LANES + (at), LANES + (at) + 1
@@ -87,19 +82,6 @@ INLINE void transpose_rows(float *to, const float *from, size_t rows, size_t len
                 store(to + (left + i) * BLOCK + top, square[i]);
         }
     }
-}
-
-/* Lane i of the result is the sum of the lanes of square[i], which is overwritten. */
-INLINE vector sum_each(vector square[LANES])
-{
-    UNROLL
-    for (int round = 1; round <= __builtin_ctz(LANES); round++) {
-        UNROLL
-        for (size_t i = 0; i < (size_t)LANES >> round; i++)
-            square[i] = SHUFFLE(square[2 * i], square[2 * i + 1], EVERY_OTHER(0)) +
-                        SHUFFLE(square[2 * i], square[2 * i + 1], EVERY_OTHER(1));
-    }
-    return square[0];
 }
 
 /* In each lane, quad[choice % 4]. */

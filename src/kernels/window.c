@@ -110,13 +110,14 @@ static void scale(float *y, const float *x, float factor, bool add, size_t count
         store_or_add(y + at, load(x + at) * factor, add);
 }
 
-/* The compiler vectorises this as it is. */
+/* A branch here could not be predicted. */
 static void draw_mask(float *mask, struct random *random, uint32_t threshold, float kept,
                       size_t count)
 {
+    const float outcomes[] = {0, kept};
     struct random stream = *random;
     for (size_t at = 0; at < count; at++)
-        mask[at] = (float)((uint32_t)random_bits(&stream) >= threshold) * kept;
+        mask[at] = outcomes[(uint32_t)random_bits(&stream) >= threshold];
     *random = stream;
 }
 

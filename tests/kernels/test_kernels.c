@@ -85,17 +85,12 @@ static void multiply_packed(const struct packed_kernels *packed, const struct pr
         for (size_t column = 0; column < columns; column++)
             result[place(column, k)] = k < depth ? second[0][place(k, column)] : 0;
     if (b_transposed)
-        packed->pack_transposed(b, &(struct submatrix){result, columns, depth, STRIDE});
+        packed->pack_rows(b, &(struct submatrix){result, columns, depth, STRIDE});
     else
         packed->pack_columns(b, &(struct submatrix){second[0], depth, columns, STRIDE});
     memcpy(result, before, sizeof result);
-    packed->multiply(&(struct packed_product){{result, rows, columns, STRIDE},
-                                              a,
-                                              b,
-                                              depth,
-                                              product->bias,
-                                              .a_transposed = product->a_transposed,
-                                              .add = product->add});
+    packed->multiply(&(struct packed_product){
+        {result, rows, columns, STRIDE}, a, b, depth, product->bias, .add = product->add});
 }
 
 static void check_packed_products(const struct packed_kernels *packed, double tolerance)

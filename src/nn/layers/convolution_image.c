@@ -89,8 +89,7 @@ static void forward_plain(const struct convolution *convolution, size_t position
     }
     float *a = patch + patch_floats(convolution);
     convolution->packed->pack_columns(a, &(struct submatrix){patch, depth, pass->batch, stride});
-    convolution_multiply(convolution, &(struct packed_product){c, a, pass->workspace, depth, bias,
-                                                               .a_transposed = true});
+    convolution_multiply(convolution, &(struct packed_product){c, a, pass->workspace, depth, bias});
 }
 
 static void forward_task(void *context, size_t row, size_t thread)
@@ -200,7 +199,6 @@ static void backward_packed(const struct convolution *convolution, struct range 
                                      run.a,
                                      run.b,
                                      rows,
-                                     .a_transposed = true,
                                      .add = true,
                                      .next = {y->gradient + position * y->slab,
                                               ahead * y->slab / BLOCK, y->channels, y->plane}});

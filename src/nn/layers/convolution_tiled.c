@@ -197,7 +197,7 @@ static void convolve_run(const struct task *task, const struct value *to, float 
         float *b = task->weights + (task->next.rows > 0 ? task->packed->size(before, depth) : 0);
         if (task->first_run) {
             const struct submatrix weights = weights_for(task, to, task->tap, index);
-            (forward ? task->packed->pack_columns : task->packed->pack_transposed)(b, &weights);
+            (forward ? task->packed->pack_columns : task->packed->pack_rows)(b, &weights);
         }
         convolution_multiply(
             task->convolution,
@@ -281,7 +281,7 @@ static void backward_run(const struct task *task)
     convolution_multiply(
         task->convolution,
         &(struct packed_product){task_gradient(task), task->a, task->b, task->run.rows,
-                                 .a_transposed = true, .add = !task->first_run,
+                                 .add = !task->first_run,
                                  .next = rows_of(task, &task->next, y, y->gradient, whole(y))});
 }
 

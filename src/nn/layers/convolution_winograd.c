@@ -265,7 +265,7 @@ static void correlate_point(const struct room *room, const struct wave *wave, st
         room->convolution,
         &(struct packed_product){
             c, room->a + point * room->a_step + room->packed->size(first_input, wave->rows), b,
-            wave->rows, .a_transposed = true, .add = !wave->first,
+            wave->rows, .add = !wave->first,
             .next = fetch_both(room, wave, room->y->gradient, outputs, point)});
 }
 
