@@ -127,19 +127,25 @@ struct layout_kernels {
     void (*pick)(float *to, const float *from, const int32_t *lanes, bool add, size_t rows);
 };
 
-/* Maps a square of arrays, element by element, to another square. Overwrites unless noted. */
-typedef void transform_kernel(float *const *to, const float *const *from, size_t count);
+/* What a transform takes of each slab. It may skip the other lanes, but makes outputs' zero. */
+struct slab_part {
+    size_t rows, lanes;
+    const float *bias; /* [BLOCK], for outputs. */
+};
 
-/* Winograd's F(4x4, 3x3) and F(2x2, 5x5), which share their 6x6 inputs. Each gradient is the
- * adjoint of the transform it is named after. */
+/* Maps a square of slabs, element by element, to another square. Overwrites unless noted. */
+typedef void transform_kernel(float *const *to, const float *const *from, struct slab_part part);
+
+enum { MIN_PATCH = 6, MAX_PATCH = 8 };
+
+/* Winograd's transforms for filters of side 3 and 5, by the side of a patch from MIN_PATCH on. Each
+ * gradient is the adjoint of the transform it is named after. */
 struct winograd_kernels {
-    transform_kernel *input, *input_gradient; /* 6x6 to 6x6; the gradient adds. */
-    struct winograd_filter {
-        transform_kernel *weight, *weight_gradient; /* A filter to 6x6. */
-        /* 6x6 to a tile, plus bias[BLOCK] unless that is NULL. */
-        void (*output)(float *const *to, const float *const *from, const float *bias, size_t count);
-        transform_kernel *output_gradient;
-    } of_3, of_5;
+    struct winograd_transforms {
+        transform_kernel *input, *input_gradient;   /* A patch to points; the gradient adds. */
+        transform_kernel *weight, *weight_gradient; /* A filter to points. */
+        transform_kernel *output, *output_gradient; /* Points to a tile. */
+    } of_3[MAX_PATCH - MIN_PATCH], of_5[MAX_PATCH - MIN_PATCH + 1];
 };
 
 enum { NO_CHOICE = 255 };

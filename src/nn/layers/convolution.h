@@ -14,6 +14,7 @@ struct convolution {
     struct links links;                  /* If the method asks for them. */
     const struct packed_kernels *packed; /* NULL if it multiplies its operands where they lie. */
     uint32_t *patch_offsets;             /* The image method's table. */
+    size_t patch;                        /* Its side, for Winograd's method. */
     task_function *example_task;         /* Under clipping. */
 };
 

@@ -167,15 +167,17 @@ static struct room room_for_waves(const struct convolution *convolution, size_t 
     room.dy =
         (struct submatrix){arena_take(&room.arena, divide_up(weight->outputs, BLOCK) * stride),
                            .columns = weight->outputs, .stride = stride};
-    room.turned = (struct submatrix){arena_take(&room.arena, POINTS * step), .stride = step};
+    room.turned =
+        (struct submatrix){arena_take(&room.arena, room.waves.points * step), .stride = step};
     room.spare = arena_take(&room.arena, waves_spare(&room.waves));
     return room;
 }
 
 /* An image has one line in each slab, a stride that the processor does not foresee. */
-static void prefetch_share(const struct value *value, const float *data, size_t image, size_t point)
+static void prefetch_share(const struct value *value, const float *data, size_t image, size_t point,
+                           size_t points)
 {
-    const struct range positions = share_of(value_positions(value), point, POINTS);
+    const struct range positions = share_of(value_positions(value), point, points);
     for (size_t block = 0; block < value_blocks(value); block++)
         for (size_t position = positions.first; position < positions.end; position++)
             __builtin_prefetch(data + value_offset(value, block, position) + image * BLOCK, 0, 2);
@@ -187,9 +189,9 @@ static void winograd_task(void *context, size_t image, size_t thread)
     const struct layer *layer = &convolution->layer;
     const struct room room = room_for_waves(convolution, thread);
     const size_t size = parameter_tap_size(convolution->weight), batch = layer->pass->batch;
-    float *taps[MAX_TAPS], *points[POINTS];
+    float *taps[MAX_TAPS], *points[MAX_POINTS];
     spread(taps, convolution->weight->taps, parameter_example(convolution->weight, image), size);
-    spread(points, POINTS, room.turned.data, room.turned.stride);
+    spread(points, room.waves.points, room.turned.data, room.turned.stride);
     for (size_t index = image; index < waves_count(&room.waves, batch); index += batch) {
         const struct wave wave = waves_at(&room.waves, index);
         struct submatrix x = room.x, dy = room.dy;
@@ -197,16 +199,17 @@ static void winograd_task(void *context, size_t image, size_t thread)
             wave_read_input(&wave, block, x.data + block * x.stride);
         for (size_t block = 0; block < value_blocks(layer->output); block++)
             wave_read_output_gradient(&wave, block, dy.data + block * dy.stride, room.spare, false);
-        for (size_t point = 0; point < POINTS;
+        for (size_t point = 0; point < wave.of.points;
              point++, x.data += wave.of.slab, dy.data += wave.of.slab) {
             if (index == image && image + 1 < batch) {
-                prefetch_share(layer->input, layer->input->data, image + 1, point);
-                prefetch_share(layer->output, layer->output->gradient, image + 1, point);
+                prefetch_share(layer->input, layer->input->data, image + 1, point, wave.of.points);
+                prefetch_share(layer->output, layer->output->gradient, image + 1, point,
+                               wave.of.points);
             }
             correlate(layer->pass, points[point], x, dy, wave.rows, index > image);
         }
     }
-    run_transform(room.waves.filter->weight_gradient, taps, points, size);
+    run_transform(room.waves.transforms->weight_gradient, taps, points, size / BLOCK);
 }
 
 /* Hands each image its row of a slab, as one block of one tap of its gradient. */

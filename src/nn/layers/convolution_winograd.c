@@ -1,4 +1,4 @@
-/* Winograd's convolutions of stride 1: 3x3 with a quarter of the multiplications, and 5x5 with 36%.
+/* Winograd's convolutions of stride 1: 3x3 and 5x5, with a sixth to a third of the multiplications.
  *
  * A wave's inputs and the weights are each transformed to points; one matrix product a point,
  * transformed back, gives the wave's outputs. The backward pass runs the same steps in reverse. It
@@ -7,7 +7,7 @@
  * passing them between cores costs more. */
 #include "nn/layers/winograd_wave.h"
 
-enum { WAVE_ROWS = 64 };
+enum { WAVE_POINTS = 4800, UNPACKED_ROWS = 68 };
 
 /* With one wave, the weight gradient is made for so many inputs at a time. */
 enum { FEW_INPUTS = 32 };
@@ -34,10 +34,11 @@ static struct room room_for(const struct convolution *convolution, bool backward
 {
     const struct layer *layer = &convolution->layer;
     const struct packed_kernels *packed = convolution->packed;
-    /* A wave has about WAVE_ROWS rows; or, without packing, at least a tile of every image. */
-    const size_t capacity = layer->pass->capacity,
-                 images = packed ? min_size(capacity, WAVE_ROWS) : capacity,
-                 tiles = packed ? WAVE_ROWS / images : (WAVE_ROWS + 4) / (capacity | 1);
+    /* Without packing, a wave has at least a tile of every image. */
+    const size_t capacity = layer->pass->capacity, points = convolution->patch * convolution->patch,
+                 most_rows = min_size(WAVE_POINTS / points, PANEL_DEPTH),
+                 images = packed ? divide_up(capacity, divide_up(capacity, most_rows)) : capacity,
+                 tiles = packed ? most_rows / images : UNPACKED_ROWS / (capacity | 1);
     struct room room = {convolution,  packed,        layer->pass,
                         layer->input, layer->output, waves_plan(convolution, images, tiles)};
     room.one_wave = waves_count(&room.waves, capacity) == 1;
@@ -52,9 +53,9 @@ static struct room room_for(const struct convolution *convolution, bool backward
             arena_take(&room.scratch, max_size(widest, width) / BLOCK * stride);
         room.a_step = slab_stride(
             max_size(packed->size(rows, widest), packed->size(room.x->channels, rows)) / BLOCK);
-        room.a = arena_take(&room.scratch, POINTS * room.a_step);
+        room.a = arena_take(&room.scratch, points * room.a_step);
         room.b_step = room.one_wave ? packed->size(width, rows) : 0;
-        room.b = arena_take(&room.scratch, packed->size(width, rows) + POINTS * room.b_step);
+        room.b = arena_take(&room.scratch, packed->size(width, rows) + points * room.b_step);
     } else {
         room.inputs = arena_take(&room.scratch, value_blocks(room.x) * stride);
         room.gradients = arena_take(&room.scratch, value_blocks(room.y) * stride);
@@ -62,11 +63,11 @@ static struct room room_for(const struct convolution *convolution, bool backward
     }
     room.spare = arena_take(&room.scratch,
                             max_size(waves_spare(&room.waves),
-                                     (convolution->weight->taps + POINTS) * slab_stride(widest)));
+                                     (convolution->weight->taps + points) * slab_stride(widest)));
 
     /* Packing pads a line by less than two blocks. */
     room.weight_step = slab_stride(width / BLOCK * (widest + 2 * BLOCK));
-    const size_t group = POINTS * room.weight_step;
+    const size_t group = points * room.weight_step;
     if (room.one_wave) {
         room.weights = room.weight_gradients = arena_take(&room.scratch, group);
     } else {
@@ -83,7 +84,7 @@ static struct room room_for(const struct convolution *convolution, bool backward
 static float *points_of_group(const struct room *room, float *all, struct group group)
 {
     const size_t index = room->one_wave ? 0 : group.first_block / group_blocks(room->pass);
-    return all + index * POINTS * room->weight_step;
+    return all + index * room->waves.points * room->weight_step;
 }
 
 /* Transforms the taps of one block of columns, of `depth` rows, into their place in a group. */
@@ -91,18 +92,18 @@ static void transform_taps(const struct room *room, float **taps, size_t depth, 
                            size_t i)
 {
     const struct packed_kernels *packed = room->packed;
-    float *to = points_of_group(room, room->weights, group), *points[POINTS];
+    float *to = points_of_group(room, room->weights, group), *points[MAX_POINTS];
     if (!packed) {
-        spread(points, POINTS, to + i * depth * BLOCK, room->weight_step);
-        run_transform(room->waves.filter->weight, points, taps, depth * BLOCK);
+        spread(points, room->waves.points, to + i * depth * BLOCK, room->weight_step);
+        run_transform(room->waves.transforms->weight, points, taps, depth);
         return;
     }
     for (size_t first = 0; first < depth; first += PANEL_DEPTH) {
         const size_t rows = min_size(PANEL_DEPTH, depth - first);
         float *panel = to + packed->size(i * BLOCK, depth) + packed->size(BLOCK, first);
-        spread(points, POINTS, room->spare, slab_stride(rows));
-        run_transform(room->waves.filter->weight, points, taps, rows * BLOCK);
-        for (size_t point = 0; point < POINTS; point++)
+        spread(points, room->waves.points, room->spare, slab_stride(rows));
+        run_transform(room->waves.transforms->weight, points, taps, rows);
+        for (size_t point = 0; point < room->waves.points; point++)
             packed->pack_columns(panel + point * room->weight_step,
                                  &(struct submatrix){points[point], rows, BLOCK});
         for (size_t tap = 0; tap < room->convolution->weight->taps; tap++)
@@ -128,7 +129,7 @@ static void transform_transposed_weights(const struct room *room, struct group i
     const size_t count = room->convolution->weight->taps;
     float *taps[MAX_TAPS];
     for (size_t i = 0; i < inputs.blocks; i++) {
-        spread(taps, count, room->spare + POINTS * panel, panel);
+        spread(taps, count, room->spare + room->waves.points * panel, panel);
         for (size_t tap = 0; tap < count; tap++)
             convolution_transpose_tap(room->convolution, taps[tap], tap,
                                       (struct group){inputs.first_block + i, 1, BLOCK});
@@ -145,7 +146,7 @@ static struct submatrix matrix_at(const struct wave *wave, float *points, size_t
 static void pack_points(const struct room *room, const struct wave *wave, float *points,
                         size_t channels)
 {
-    for (size_t point = 0; room->packed && point < POINTS; point++) {
+    for (size_t point = 0; room->packed && point < room->waves.points; point++) {
         const struct submatrix matrix = matrix_at(wave, points, point, channels);
         room->packed->pack_rows(room->a + point * room->a_step, &matrix);
     }
@@ -155,9 +156,11 @@ static void pack_points(const struct room *room, const struct wave *wave, float 
 static struct submatrix fetch_both(const struct room *room, const struct wave *wave, float *y_data,
                                    struct group outputs, size_t point)
 {
-    const size_t piece = outputs.first_block / group_blocks(room->pass) * POINTS + point;
+    const size_t piece =
+        outputs.first_block / group_blocks(room->pass) * room->waves.points + point;
     return wave_ahead(wave, point % 2 ? room->y : room->x, point % 2 ? y_data : room->x->data,
-                      piece / 2, group_count(room->pass, room->y->channels) * POINTS / 2);
+                      piece / 2,
+                      group_count(room->pass, room->y->channels) * room->waves.points / 2);
 }
 
 /* products = one point of `points`, or of what was packed from them, times a group's weights. */
@@ -213,7 +216,7 @@ static void forward_task(void *context, size_t task, size_t thread)
         const struct group group = group_at(room.pass, room.y->channels, index);
         if (room.one_wave)
             transform_weights(&room, group);
-        for (size_t point = 0; point < POINTS; point++)
+        for (size_t point = 0; point < room.waves.points; point++)
             multiply_point(&room, &wave, room.inputs, room.x->channels, group, point,
                            fetch_both(&room, &wave, room.y->data, group, point));
         for (size_t i = 0; i < group.blocks; i++)
@@ -235,7 +238,7 @@ static void read_input_as_columns(const struct room *room, const struct wave *wa
     const struct packed_kernels *packed = room->packed;
     for (size_t block = 0; block < value_blocks(room->x); block++) {
         wave_read_input(wave, block, room->inputs + (packed ? 0 : block * wave->of.stride));
-        for (size_t point = 0; packed && point < POINTS; point++) {
+        for (size_t point = 0; packed && point < room->waves.points; point++) {
             const struct submatrix matrix = matrix_at(wave, room->inputs, point, BLOCK);
             packed->pack_columns(
                 room->a + point * room->a_step + packed->size(block * BLOCK, wave->rows), &matrix);
@@ -278,17 +281,17 @@ static void add_weight_gradient(const struct room *room, const struct wave *wave
     float *sums = points_of_group(room, room->weight_gradients, outputs);
     for (size_t first = 0; first < weight->inputs; first += most) {
         const size_t inputs = min_size(most, weight->inputs - first), panel = inputs * BLOCK;
-        for (size_t point = 0; point < POINTS; point++)
+        for (size_t point = 0; point < room->waves.points; point++)
             correlate_point(room, wave,
                             (struct submatrix){sums + point * step, inputs, outputs.columns, panel},
                             first, outputs, point);
         for (size_t i = 0; wave->last && i < outputs.blocks; i++) {
-            float *taps[MAX_TAPS], *points[POINTS];
+            float *taps[MAX_TAPS], *points[MAX_POINTS];
             spread(taps, room->convolution->weight->taps,
                    weight->gradient + ((outputs.first_block + i) * weight->inputs + first) * BLOCK,
                    parameter_tap_size(weight));
-            spread(points, POINTS, sums + i * panel, step);
-            run_transform(room->waves.filter->weight_gradient, taps, points, panel);
+            spread(points, room->waves.points, sums + i * panel, step);
+            run_transform(room->waves.transforms->weight_gradient, taps, points, inputs);
         }
     }
 }
@@ -297,12 +300,13 @@ static void add_input_gradient(const struct room *room, const struct wave *wave,
 {
     const struct value *x = room->x;
     const struct group inputs = group_at(room->pass, x->channels, index);
-    const size_t pieces = group_count(room->pass, x->channels) * POINTS;
+    const size_t pieces = group_count(room->pass, x->channels) * room->waves.points;
     if (wave->first)
         transform_transposed_weights(room, inputs);
-    for (size_t point = 0; point < POINTS; point++)
-        multiply_point(room, wave, room->gradients, room->y->channels, inputs, point,
-                       wave_ahead(wave, x, x->gradient, index * POINTS + point, pieces));
+    for (size_t point = 0; point < room->waves.points; point++)
+        multiply_point(
+            room, wave, room->gradients, room->y->channels, inputs, point,
+            wave_ahead(wave, x, x->gradient, index * room->waves.points + point, pieces));
     for (size_t i = 0; i < inputs.blocks; i++)
         wave_add_input_gradient(wave, inputs.first_block + i, room->products + i * wave->of.stride,
                                 room->spare);
@@ -365,9 +369,32 @@ bool winograd_suits(const struct node *node)
            min_size(x.height, x.width) + 2 * window.padding >= window.side + 3;
 }
 
+/* The one with the fewest points in all. Larger ones round worse: float32 keeps to the smallest,
+ * and the largest stays within bfloat16's error only for 5x5 filters and short sums. */
+static size_t choose_patch(const struct convolution *convolution)
+{
+    const struct parameter *weight = convolution->weight;
+    const size_t side = convolution->window.side;
+    const bool is_rough = convolution->layer.pass->is_mixed,
+               is_narrow = max_size(weight->inputs, weight->outputs) <= PANEL_DEPTH / 2;
+    size_t best = MIN_PATCH, fewest = SIZE_MAX;
+    for (size_t patch = MIN_PATCH; patch <= MIN_PATCH + is_rough * (1U + (side == 5 && is_narrow));
+         patch++) {
+        const size_t tile = patch + 1 - side, points = divide_up(convolution->height, tile) *
+                                                       divide_up(convolution->width, tile) * patch *
+                                                       patch;
+        if (points < fewest && !(convolution->pooled && tile % 2)) {
+            best = patch;
+            fewest = points;
+        }
+    }
+    return best;
+}
+
 static bool prepare(struct network *network, struct convolution *convolution, struct error *err)
 {
     (void)network, (void)err;
+    convolution->patch = choose_patch(convolution);
     const struct room forth = room_for(convolution, false, 0),
                       back = room_for(convolution, true, 0);
     convolution->layer.needs.workspace = max_size(forth.workspace.used, back.workspace.used);

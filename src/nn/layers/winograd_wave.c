@@ -5,14 +5,16 @@
 struct waves waves_plan(const struct convolution *convolution, size_t images, size_t tiles)
 {
     const struct winograd_kernels *kernels = convolution->layer.pass->kernels->winograd;
-    const size_t side = convolution->window.side == 3 ? 4 : 2;
-    struct waves waves = {convolution, side == 4 ? &kernels->of_3 : &kernels->of_5, side,
-                          divide_up(convolution->width, side)};
+    const size_t patch = convolution->patch, side = patch + 1 - convolution->window.side;
+    struct waves waves = {convolution,
+                          (convolution->window.side == 3 ? kernels->of_3 : kernels->of_5) +
+                              (patch - MIN_PATCH),
+                          side, patch * patch, divide_up(convolution->width, side)};
     waves.tile_total = waves.tiles_across * divide_up(convolution->height, side);
     waves.most_images = images;
     waves.most_tiles = min_size(max_size(tiles, 1), waves.tile_total);
     waves.slab = slab_stride(waves.most_tiles * waves.most_images);
-    waves.stride = POINTS * waves.slab + BLOCK;
+    waves.stride = waves.points * waves.slab + BLOCK;
     return waves;
 }
 
@@ -61,7 +63,7 @@ struct tile {
     const struct kernels *kernels;
     size_t side, block, row, column;
     size_t count; /* Floats in a slab of the wave's images. */
-    float *points[POINTS], *slabs[POINTS];
+    float *points[MAX_POINTS], *slabs[MAX_POINTS];
 };
 
 static void find_tile(struct tile *tile, const struct wave *wave, size_t block, size_t index,
@@ -75,13 +77,26 @@ static void find_tile(struct tile *tile, const struct wave *wave, size_t block, 
     tile->row = index / wave->of.tiles_across;
     tile->column = index % wave->of.tiles_across;
     tile->count = range_length(wave->images) * BLOCK;
-    spread(tile->points, POINTS, points + (index - wave->tiles.first) * tile->count, wave->of.slab);
+    spread(tile->points, wave->of.points, points + (index - wave->tiles.first) * tile->count,
+           wave->of.slab);
 }
 
 static size_t slab_at(const struct tile *tile, const struct value *value, size_t row, size_t column)
 {
     return value_offset(value, tile->block, row * value->width + column) +
            tile->wave->images.first * BLOCK;
+}
+
+/* Between the tile's points and its slabs, which are of this value. */
+static void transform(const struct tile *tile, transform_kernel *kernel, float **to, float **from,
+                      const struct value *value)
+{
+    const float *bias = value == tile->convolution->layer.output
+                            ? convolution_bias(tile->convolution, tile->block)
+                            : NULL;
+    kernel(to, (const float *const *)from,
+           (struct slab_part){tile->count / BLOCK, value->channels - tile->block * BLOCK,
+                              bias ? bias : tile->convolution->layer.pass->zeros});
 }
 
 /* Points at the slabs of the `side` x `side` square that starts `margin` above and to the left of
@@ -113,11 +128,11 @@ static void point_at_outputs(struct tile *tile, float *data, float *spare, const
 static bool find_quarter(const struct tile *tile, size_t quarter, float *square[4], size_t *at)
 {
     const struct value *y = tile->convolution->layer.output;
-    const size_t half = tile->side / 2, row = tile->row * half + quarter / 2,
-                 column = tile->column * half + quarter % 2;
+    const size_t half = tile->side / 2, row = tile->row * half + quarter / half,
+                 column = tile->column * half + quarter % half;
     for (size_t corner = 0; corner < 4; corner++)
-        square[corner] =
-            tile->slabs[(quarter / 2 * 2 + corner / 2) * tile->side + quarter % 2 * 2 + corner % 2];
+        square[corner] = tile->slabs[(quarter / half * 2 + corner / 2) * tile->side +
+                                     quarter % half * 2 + corner % 2];
     *at = slab_at(tile, y, row, column);
     return row < y->height && column < y->width;
 }
@@ -157,9 +172,9 @@ void wave_read_input(const struct wave *wave, size_t block, float *points)
     struct tile tile;
     for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
         find_tile(&tile, wave, block, index, points);
-        point_at_square(&tile, PATCH, tile.convolution->window.padding, layer->input,
-                        layer->input->data, layer->pass->zeros);
-        run_transform(tile.kernels->winograd->input, tile.points, tile.slabs, tile.count);
+        point_at_square(&tile, tile.convolution->patch, tile.convolution->window.padding,
+                        layer->input, layer->input->data, layer->pass->zeros);
+        transform(&tile, wave->of.transforms->input, tile.points, tile.slabs, layer->input);
     }
 }
 
@@ -169,8 +184,8 @@ void wave_write_output(const struct wave *wave, size_t block, float *points, flo
     for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
         find_tile(&tile, wave, block, index, points);
         point_at_outputs(&tile, tile.convolution->layer.output->data, spare, spare);
-        wave->of.filter->output(tile.slabs, (const float *const *)tile.points,
-                                convolution_bias(tile.convolution, block), tile.count);
+        transform(&tile, wave->of.transforms->output, tile.slabs, tile.points,
+                  tile.convolution->layer.output);
         if (tile.convolution->pooled)
             pool(&tile);
     }
@@ -189,7 +204,8 @@ void wave_read_output_gradient(const struct wave *wave, size_t block, float *poi
         point_at_outputs(&tile, layer->output->gradient, spare, layer->pass->zeros);
         if (tile.convolution->pooled)
             unpool(&tile);
-        run_transform(wave->of.filter->output_gradient, tile.points, tile.slabs, tile.count);
+        transform(&tile, wave->of.transforms->output_gradient, tile.points, tile.slabs,
+                  layer->output);
         for (size_t i = 0; bias && i < tile.side * tile.side; i++)
             tile.kernels->window->sum_rows(bias->gradient + block * BLOCK, tile.slabs[i],
                                            range_length(wave->images));
@@ -200,15 +216,17 @@ void wave_read_output_gradient(const struct wave *wave, size_t block, float *poi
 void wave_add_input_gradient(const struct wave *wave, size_t block, float *points, float *spare)
 {
     const struct layer *layer = &wave->of.convolution->layer;
+    const size_t patch = wave->of.convolution->patch;
     struct tile tile;
     for (size_t index = wave->tiles.first; index < wave->tiles.end; index++) {
         find_tile(&tile, wave, block, index, points);
-        point_at_square(&tile, PATCH, tile.convolution->window.padding, layer->input,
+        point_at_square(&tile, patch, tile.convolution->window.padding, layer->input,
                         layer->input->gradient, spare);
-        for (size_t i = tile.row ? PATCH - tile.side : 0; i < PATCH && !layer->add_to_input; i++)
-            for (size_t j = tile.column ? PATCH - tile.side : 0; j < PATCH; j++)
-                if (tile.slabs[i * PATCH + j] != spare)
-                    memset(tile.slabs[i * PATCH + j], 0, tile.count * sizeof(float));
-        run_transform(tile.kernels->winograd->input_gradient, tile.slabs, tile.points, tile.count);
+        for (size_t i = tile.row ? patch - tile.side : 0; i < patch && !layer->add_to_input; i++)
+            for (size_t j = tile.column ? patch - tile.side : 0; j < patch; j++)
+                if (tile.slabs[i * patch + j] != spare)
+                    memset(tile.slabs[i * patch + j], 0, tile.count * sizeof(float));
+        transform(&tile, wave->of.transforms->input_gradient, tile.slabs, tile.points,
+                  layer->input);
     }
 }

@@ -1,6 +1,5 @@
-/* The output of a Winograd convolution is cut into tiles, of 4x4 for a 3x3 filter and of 2x2 for a
- * 5x5 one. A tile's 6x6 inputs transform to 36 *points*, and 36 points transform back to its
- * outputs.
+/* The output of a Winograd convolution is cut into tiles. A tile's *patch* of inputs transforms to
+ * as many *points*, and those transform back to its outputs.
  *
  * Tiles go through in *waves*, with their images stacked as the rows of one matrix, so that a small
  * batch still has enough rows and a wave's points stay in the cache. */
@@ -8,13 +7,13 @@
 
 #include "nn/layers/convolution.h"
 
-enum { MAX_TILE = 4, MAX_TAPS = 25, PATCH = 6, POINTS = PATCH * PATCH };
+enum { MAX_TAPS = 25, MAX_POINTS = MAX_PATCH * MAX_PATCH };
 
 /* How a layer's tiles and images are cut into waves. */
 struct waves {
     const struct convolution *convolution;
-    const struct winograd_filter *filter;
-    size_t side; /* Of a tile. */
+    const struct winograd_transforms *transforms;
+    size_t side, points; /* Of a tile. */
     size_t tiles_across, tile_total, most_tiles, most_images;
     size_t slab, stride; /* Points are kept as [block][point][row][BLOCK], with these steps. */
 };
@@ -32,9 +31,10 @@ static inline void spread(float **pointers, size_t count, float *first, size_t s
         pointers[i] = first + i * stride;
 }
 
-static inline void run_transform(transform_kernel *kernel, float **to, float **from, size_t count)
+/* Of whole rows. */
+static inline void run_transform(transform_kernel *kernel, float **to, float **from, size_t rows)
 {
-    kernel(to, (const float *const *)from, count);
+    kernel(to, (const float *const *)from, (struct slab_part){rows, BLOCK});
 }
 
 /* Of at most so many images and tiles each, but of at least one tile. */
@@ -47,7 +47,7 @@ struct wave waves_at(const struct waves *waves, size_t index);
 /* Floats of `spare` that the functions below need. */
 static inline size_t waves_spare(const struct waves *waves)
 {
-    return (waves->most_images + 1) * BLOCK * MAX_TILE * MAX_TILE;
+    return (waves->most_images + 1) * BLOCK * waves->side * waves->side;
 }
 
 /* Each moves one block between a value of the layer and its points, through any pooling. */
