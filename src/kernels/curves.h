@@ -140,23 +140,43 @@ INLINE vector activate(vector z, enum activation activation, vector alpha, float
     }
 }
 
-INLINE vector times_slope(vector dy, vector z, enum activation activation, vector alpha, float beta)
+/* For the activations that are built on a sigmoid. */
+INLINE vector gated_slope(vector dy, vector z, enum activation activation)
 {
     const vector gate = activation == ROUGH_SILU  ? ramp_at(sigmoid_ramp, z)
                         : activation == GELU_TANH ? gelu_gate(z)
                                                   : sigmoid(activation == TANH ? 2 * z : z);
     switch (activation) {
+    case SIGMOID:
+        return dy * gate * (1 - gate);
+    case TANH:
+        return dy * 4 * gate * (1 - gate);
+    case MISH:
+        return dy * (mish_gate(z) + z * gate * (1 - mish_gate(z) * mish_gate(z)));
+    case GELU_TANH:
+        return dy * gate * (1 + z * (1 - gate) * (1.595769122F + 0.214064449F * z * z));
+    case SOFTPLUS:
+        return dy * gate;
+    default:
+        return dy * gate * (1 + z * (1 - gate));
+    }
+}
+
+INLINE vector times_slope(vector dy, vector z, enum activation activation, vector alpha, float beta)
+{
+    switch (activation) {
     case RELU:
         return choose(z > 0, dy, splat(0));
     case SILU:
     case ROUGH_SILU:
-        return dy * gate * (1 + z * (1 - gate));
     case SIGMOID:
-        return dy * gate * (1 - gate);
+    case TANH:
+    case MISH:
+    case GELU_TANH:
+    case SOFTPLUS:
+        return gated_slope(dy, z, activation);
     case GELU:
         return dy * (normal(z).below + z * normal(z).density);
-    case TANH:
-        return dy * 4 * gate * (1 - gate);
     case ROUGH_GELU:
         return dy * ramp_at(gelu_slope_ramp, z);
     case LEAKY_RELU:
@@ -170,12 +190,6 @@ INLINE vector times_slope(vector dy, vector z, enum activation activation, vecto
         return choose(z > 0, dy, dy * alpha * exponential(z));
     case HARDSIGMOID:
         return choose((z > -3) & (z < 3), dy * (1.0F / 6), splat(0));
-    case MISH:
-        return dy * (mish_gate(z) + z * gate * (1 - mish_gate(z) * mish_gate(z)));
-    case GELU_TANH:
-        return dy * gate * (1 + z * (1 - gate) * (1.595769122F + 0.214064449F * z * z));
-    case SOFTPLUS:
-        return dy * gate;
     case ABSOLUTE:
         return choose(z > 0, dy, choose(z < 0, -dy, splat(0)));
     case EXPONENTIAL:

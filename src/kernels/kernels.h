@@ -197,7 +197,10 @@ struct depthwise_kernels {
 /* One block of channels at every position: `slabs` slabs of `rows` rows, `stride` floats apart. */
 struct plane {
     size_t slabs, rows, stride;
+    bool rows_are_apart; /* Each has its own sums, pivots and map. The maps' x is the same. */
 };
+
+enum { MAX_ROWS_APART = 16 };
 
 /* activation((x - mean) * scale + shift + residual), channel by channel. */
 struct channel_map {
@@ -213,18 +216,18 @@ struct channel_sums {
 };
 
 struct channel_kernels {
-    /* The sums of d and of d * d, where d = x - pivot[BLOCK]. */
+    /* Adds the sums of d and of d * d, where d = x - pivot[BLOCK]. */
     void (*moments)(struct channel_sums *sums, const float *x, const float *pivot,
                     struct plane plane);
     /* y = map. */
     void (*apply)(float *y, const struct channel_map *map, struct plane plane);
-    /* dy *= the activation's slope; then the sums of dy and of dy * (x - mean). For PRELU the
+    /* dy *= the activation's slope; then adds the sums of dy and of dy * (x - mean). For PRELU the
      * second is alpha's gradient. */
     void (*differentiate)(struct channel_sums *sums, float *dy, const struct channel_map *map,
                           struct plane plane);
-    /* dx = (or +=) dy * factor[BLOCK] + (x - mean) * scale + shift. */
-    void (*batch_norm_backward)(float *dx, const float *dy, const float *factor,
-                                const struct channel_map *map, bool add, struct plane plane);
+    /* dx = (or +=) dy * alpha + (x - mean) * scale + shift. */
+    void (*batch_norm_backward)(float *dx, const float *dy, const struct channel_map *map, bool add,
+                                struct plane plane);
 };
 
 /* One optimizer step. The gradient counts as gradient + decay * weight. */

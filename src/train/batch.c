@@ -141,28 +141,38 @@ void batch_truth(const struct batch *batch, const struct crop *crops, float *tru
     }
 }
 
+/* A few positions at a time, so that both orders stay in the cache. */
+static inline void move_outputs(const struct value *output, size_t count, float *to,
+                                const float *from, bool to_plain)
+{
+    const size_t channels = output->channels, positions = value_positions(output),
+                 slab = output->slab;
+    for (size_t first = 0; first < positions; first += BLOCK) {
+        const size_t length = min_size(BLOCK, positions - first);
+        /* The channels that only fill the last block get zeros. */
+        if (!to_plain)
+            memset(to + value_offset(output, value_blocks(output) - 1, first), 0,
+                   length * slab * sizeof *to);
+        for (size_t example = 0; example < count; example++) {
+            for (size_t channel = 0; channel < channels; channel++) {
+                const size_t plain = (example * channels + channel) * positions + first,
+                             blocked = value_index(output, example, channel, first);
+                for (size_t i = 0; i < length; i++)
+                    to[to_plain ? plain + i : blocked + i * slab] =
+                        from[to_plain ? blocked + i * slab : plain + i];
+            }
+        }
+    }
+}
+
 void batch_read_outputs(const struct value *output, size_t count, float *plain)
 {
-    const size_t channels = output->channels, positions = value_positions(output);
-    for (size_t at = 0; at < positions; at++)
-        for (size_t example = 0; example < count; example++)
-            for (size_t channel = 0; channel < channels; channel++)
-                plain[(example * channels + channel) * positions + at] =
-                    output->data[value_index(output, example, channel, at)];
+    move_outputs(output, count, plain, output->data, true);
 }
 
 void batch_write_gradient(struct value *output, size_t count, const float *plain)
 {
-    const size_t channels = output->channels, positions = value_positions(output);
-    for (size_t at = 0; at < positions; at++) {
-        /* The channels that only fill the last block get zeros. */
-        memset(output->gradient + value_offset(output, value_blocks(output) - 1, at), 0,
-               count * BLOCK * sizeof(float));
-        for (size_t example = 0; example < count; example++)
-            for (size_t channel = 0; channel < channels; channel++)
-                output->gradient[value_index(output, example, channel, at)] =
-                    plain[(example * channels + channel) * positions + at];
-    }
+    move_outputs(output, count, output->gradient, plain, false);
 }
 
 void batch_average_mirrored(float *outputs, const float *mirrored, struct shape shape, size_t count)

@@ -18,15 +18,16 @@ struct channel_map activation_map(const struct layer *layer, size_t block)
 }
 
 struct channel_sums activation_differentiate_image(const struct layer *layer,
-                                                   struct channel_map map, size_t block,
+                                                   const struct channel_map *of_block, size_t block,
                                                    size_t image)
 {
-    struct channel_sums sums;
+    struct channel_sums sums = {0};
+    struct channel_map map = *of_block;
     map.x += image * BLOCK;
     map.residual = map.residual ? map.residual + image * BLOCK : NULL;
     layer->pass->kernels->channel->differentiate(
         &sums, layer->output->gradient + value_index(layer->output, image, block * BLOCK, 0), &map,
-        one_image(layer));
+        (struct plane){value_positions(layer->output), 1, layer->output->slab});
     return sums;
 }
 
@@ -69,7 +70,7 @@ static void backward_task(void *context, size_t block, size_t thread)
     struct channel_sums sums = {0};
     const bool by_image = layer->pass->by_example && map.activation == PRELU;
     for (size_t image = 0; by_image && image < layer->pass->batch; image++) {
-        sums = activation_differentiate_image(layer, map, block, image);
+        sums = activation_differentiate_image(layer, &map, block, image);
         for (size_t lane = 0; lane < BLOCK; lane++)
             layer_set_example(layer, AT_WEIGHT, image, block * BLOCK + lane, sums.weighted[lane]);
     }

@@ -14,17 +14,12 @@ void activation_pass_gradient(const struct layer *layer, size_t block, const str
 
 /* As the kernel differentiate(), for one image of the block that the map is for. */
 struct channel_sums activation_differentiate_image(const struct layer *layer,
-                                                   struct channel_map map, size_t block,
+                                                   const struct channel_map *of_block, size_t block,
                                                    size_t image);
 
 static inline size_t lanes_in(const struct layer *layer, size_t block)
 {
     return min_size(BLOCK, layer->output->channels - block * BLOCK);
-}
-
-static inline struct plane one_image(const struct layer *layer)
-{
-    return (struct plane){value_positions(layer->output), 1, layer->output->slab};
 }
 
 static inline void move_running(const struct layer *layer, size_t channel, double momentum,

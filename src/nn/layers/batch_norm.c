@@ -40,7 +40,7 @@ static void measure_batch(const struct batch_norm *self, size_t block, struct st
     /* Measuring from one of the values keeps a large mean from drowning the variance. */
     const float *pivot = x + value_positions(layer->input) / 2 * layer->input->slab;
     const double count = values_per_channel(layer);
-    struct channel_sums sums;
+    struct channel_sums sums = {0};
     layer->pass->kernels->channel->moments(&sums, x, pivot, layer_plane(layer));
 
     for (size_t lane = 0; lane < BLOCK; lane++) {
@@ -100,7 +100,7 @@ static void differentiate_examples(const struct layer *layer, size_t block,
 {
     const struct channel_map map = normalizing_map(layer, block, used);
     for (size_t image = 0; image < layer->pass->batch; image++) {
-        const struct channel_sums sums = activation_differentiate_image(layer, map, block, image);
+        const struct channel_sums sums = activation_differentiate_image(layer, &map, block, image);
         for (size_t lane = 0, channel = block * BLOCK; lane < BLOCK; lane++, channel++) {
             layer_set_example(layer, AT_WEIGHT, image, channel,
                               sums.weighted[lane] * used->inverse_deviation[lane]);
@@ -132,12 +132,13 @@ static void backward_task(void *context, size_t block, size_t thread)
         double inverse = used->inverse_deviation[lane], slope = sums.weighted[lane] * inverse;
         layer_set_slope(layer, AT_WEIGHT, channel, slope);
         layer_set_slope(layer, AT_BIAS, channel, sums.plain[lane]);
+        correction.alpha[lane] = map.scale[lane];
         correction.scale[lane] = (float)(share * map.scale[lane] * slope * inverse);
         correction.shift[lane] = (float)(share * map.scale[lane] * sums.plain[lane]);
     }
     activation_pass_gradient(layer, block, layer->side, layer->add_to_side);
     if (layer->input->wants_gradient)
-        kernels->batch_norm_backward(layer->input->gradient + at, dy, map.scale, &correction,
+        kernels->batch_norm_backward(layer->input->gradient + at, dy, &correction,
                                      layer->add_to_input, layer_plane(layer));
 }
 

@@ -1,5 +1,6 @@
 /* Group norm (Wu and He, 2018), with the residual sum and the activation that follow it. No image
- * affects another, so a task takes one image through batch norm's kernels. */
+ * affects another, so a task takes a *bunch* of them through batch norm's kernels, as rows apart.
+ */
 #include <math.h>
 
 #include "nn/layers/activation.h"
@@ -33,68 +34,116 @@ static struct slopes *slopes_of(const struct layer *layer, size_t image, size_t 
     return (struct slopes *)layer->pass->workspace + image * layer->output->channels + channel;
 }
 
-static size_t start_of(const struct layer *layer, size_t image, size_t block)
+static size_t bunch_count(const struct pass *pass)
 {
-    return value_index(layer->output, image, block * BLOCK, 0);
+    return min_size(pass->batch,
+                    max_size(divide_up(pass->batch, MAX_ROWS_APART), pool_threads(pass->pool)));
 }
 
+static struct range bunch_at(const struct pass *pass, size_t index)
+{
+    return share_of(pass->batch, index, bunch_count(pass));
+}
+
+static size_t start_of(const struct layer *layer, struct range bunch, size_t block)
+{
+    return value_index(layer->output, bunch.first, block * BLOCK, 0);
+}
+
+static struct plane plane_of(const struct layer *layer, struct range bunch)
+{
+    return (struct plane){value_positions(layer->output), range_length(bunch), layer->output->slab,
+                          true};
+}
+
+/* Measuring from one of the values keeps a large mean from drowning the variance. */
+static const float *pivot_of(const struct value *x, size_t image, size_t block)
+{
+    return x->data + value_index(x, image, block * BLOCK, value_positions(x) / 2);
+}
+
+/* Of the channels so far of an image's group. */
+struct tally {
+    double mean, squares, count;
+};
+
 /* A group's variance is the mean of its channels' own, plus the variance of their means. */
-static void measure(const struct group_norm *self, size_t image)
+static void tally_block(const struct group_norm *self, size_t image, size_t block,
+                        const struct channel_sums *sums, struct tally *group)
 {
     const struct layer *layer = &self->layer;
     const double positions = (double)value_positions(layer->input);
-    double mean = 0, squares = 0, count = 0;
-    for (size_t block = 0, channel = 0; block < value_blocks(layer->input); block++) {
-        const float *x = layer->input->data + start_of(layer, image, block);
-        const float *pivot = x + value_positions(layer->input) / 2 * layer->input->slab;
-        struct channel_sums sums;
-        layer->pass->kernels->channel->moments(&sums, x, pivot, one_image(layer));
-        for (size_t lane = 0; lane < lanes_in(layer, block); lane++, channel++) {
-            const double offset = sums.plain[lane] / positions, own = pivot[lane] + offset,
-                         away = own - mean;
-            mean += away / ++count;
-            squares += away * (own - mean) + sums.weighted[lane] / positions - offset * offset;
-            if (count < (double)self->width)
-                continue;
-            const double variance = (squares < 0 ? 0 : squares) / count;
-            *statistics_of(self, image, channel) = (struct statistics){
-                (float)mean, (float)variance, (float)(1 / sqrt(variance + layer->node->epsilon))};
-            mean = squares = count = 0;
+    const float *pivot = pivot_of(layer->input, image, block);
+    for (size_t lane = 0; lane < lanes_in(layer, block); lane++) {
+        const double offset = sums->plain[lane] / positions, own = pivot[lane] + offset,
+                     away = own - group->mean;
+        group->mean += away / ++group->count;
+        group->squares +=
+            away * (own - group->mean) + sums->weighted[lane] / positions - offset * offset;
+        if (group->count < (double)self->width)
+            continue;
+        const double variance = (group->squares < 0 ? 0 : group->squares) / group->count;
+        *statistics_of(self, image, block * BLOCK + lane) =
+            (struct statistics){(float)group->mean, (float)variance,
+                                (float)(1 / sqrt(variance + layer->node->epsilon))};
+        *group = (struct tally){0};
+    }
+}
+
+static void measure(const struct group_norm *self, struct range bunch)
+{
+    const struct layer *layer = &self->layer;
+    struct tally groups[MAX_ROWS_APART] = {0};
+    for (size_t block = 0; block < value_blocks(layer->input); block++) {
+        struct channel_sums sums[MAX_ROWS_APART] = {0};
+        layer->pass->kernels->channel->moments(
+            sums, layer->input->data + start_of(layer, bunch, block),
+            pivot_of(layer->input, bunch.first, block), plane_of(layer, bunch));
+        for (size_t i = 0; i < range_length(bunch); i++)
+            tally_block(self, bunch.first + i, block, &sums[i], &groups[i]);
+    }
+}
+
+static void recall_running(const struct group_norm *self, struct range bunch)
+{
+    const struct layer *layer = &self->layer;
+    for (size_t image = bunch.first; image < bunch.end; image++)
+        for (size_t channel = 0; channel < layer->output->channels; channel++)
+            *statistics_of(self, image, channel) =
+                (struct statistics){layer->tensors[AT_MEAN]->values[channel],
+                                    .inverse_deviation = running_inverse_deviation(layer, channel)};
+}
+
+static void find_maps(struct channel_map *maps, const struct group_norm *self, struct range bunch,
+                      size_t block)
+{
+    for (size_t image = bunch.first; image < bunch.end; image++, maps++) {
+        *maps = activation_map(&self->layer, block);
+        maps->x += bunch.first * BLOCK;
+        maps->residual = maps->residual ? maps->residual + bunch.first * BLOCK : NULL;
+        for (size_t lane = 0, channel = block * BLOCK; lane < lanes_in(&self->layer, block);
+             lane++, channel++) {
+            const struct statistics *group = statistics_of(self, image, channel);
+            maps->mean[lane] = group->mean;
+            maps->scale[lane] =
+                parameter_at(self->layer.tensors[AT_WEIGHT], channel, 1) * group->inverse_deviation;
+            maps->shift[lane] = parameter_at(self->layer.tensors[AT_BIAS], channel, 0);
         }
     }
 }
 
-static struct channel_map normalizing_map(const struct group_norm *self, size_t image, size_t block)
-{
-    struct channel_map map = activation_map(&self->layer, block);
-    for (size_t lane = 0, channel = block * BLOCK; lane < lanes_in(&self->layer, block);
-         lane++, channel++) {
-        const struct statistics *group = statistics_of(self, image, channel);
-        map.mean[lane] = group->mean;
-        map.scale[lane] =
-            parameter_at(self->layer.tensors[AT_WEIGHT], channel, 1) * group->inverse_deviation;
-        map.shift[lane] = parameter_at(self->layer.tensors[AT_BIAS], channel, 0);
-    }
-    return map;
-}
-
-static void forward_task(void *context, size_t image, size_t thread)
+static void forward_task(void *context, size_t index, size_t thread)
 {
     (void)thread;
     const struct group_norm *self = context;
     const struct layer *layer = context;
-    if (self->measures)
-        measure(self, image);
-    for (size_t channel = 0; !self->measures && channel < layer->output->channels; channel++)
-        *statistics_of(self, image, channel) =
-            (struct statistics){layer->tensors[AT_MEAN]->values[channel],
-                                .inverse_deviation = running_inverse_deviation(layer, channel)};
+    const struct range bunch = bunch_at(layer->pass, index);
+    (self->measures ? measure : recall_running)(self, bunch);
     for (size_t block = 0; block < value_blocks(layer->output); block++) {
-        struct channel_map map = normalizing_map(self, image, block);
-        map.x += image * BLOCK;
-        map.residual = map.residual ? map.residual + image * BLOCK : NULL;
-        layer->pass->kernels->channel->apply(layer->output->data + start_of(layer, image, block),
-                                             &map, one_image(layer));
+        struct channel_map maps[MAX_ROWS_APART];
+        find_maps(maps, self, bunch, block);
+        layer->pass->kernels->channel->apply(layer->output->data + start_of(layer, bunch, block),
+                                             maps, plane_of(layer, bunch));
     }
 }
 
@@ -119,29 +168,42 @@ static void forward(struct layer *layer)
 {
     struct group_norm *self = (struct group_norm *)layer;
     self->measures = group_norm_measures(layer->node, layer->pass->random && !layer->pass->clips);
-    layer_run(layer, layer->pass->batch, forward_task);
+    layer_run(layer, bunch_count(layer->pass), forward_task);
     if (self->measures && layer->tensors[AT_MEAN])
         follow_batch(self);
 }
 
-static void differentiate_task(void *context, size_t image, size_t thread)
+static void note_slopes(const struct group_norm *self, size_t image, size_t block,
+                        const struct channel_sums *sums)
+{
+    const struct layer *layer = &self->layer;
+    for (size_t lane = 0, channel = block * BLOCK; lane < lanes_in(layer, block);
+         lane++, channel++) {
+        struct statistics *group = statistics_of(self, image, channel);
+        const double weight = parameter_at(layer->tensors[AT_WEIGHT], channel, 1);
+        if (channel % self->width == 0)
+            group->plain = group->weighted = 0;
+        group->plain += (float)(weight * sums->plain[lane]);
+        group->weighted += (float)(weight * sums->weighted[lane]);
+        *slopes_of(layer, image, channel) = (struct slopes){
+            (float)(sums->weighted[lane] * group->inverse_deviation), (float)sums->plain[lane]};
+    }
+}
+
+static void differentiate_task(void *context, size_t index, size_t thread)
 {
     (void)thread;
-    const struct group_norm *self = context;
     const struct layer *layer = context;
-    for (size_t block = 0, channel = 0; block < value_blocks(layer->output); block++) {
-        const struct channel_sums sums = activation_differentiate_image(
-            layer, normalizing_map(self, image, block), block, image);
-        for (size_t lane = 0; lane < lanes_in(layer, block); lane++, channel++) {
-            struct statistics *group = statistics_of(self, image, channel);
-            const double weight = parameter_at(layer->tensors[AT_WEIGHT], channel, 1);
-            if (channel % self->width == 0)
-                group->plain = group->weighted = 0;
-            group->plain += (float)(weight * sums.plain[lane]);
-            group->weighted += (float)(weight * sums.weighted[lane]);
-            *slopes_of(layer, image, channel) = (struct slopes){
-                (float)(sums.weighted[lane] * group->inverse_deviation), (float)sums.plain[lane]};
-        }
+    const struct range bunch = bunch_at(layer->pass, index);
+    for (size_t block = 0; block < value_blocks(layer->output); block++) {
+        struct channel_map maps[MAX_ROWS_APART];
+        struct channel_sums sums[MAX_ROWS_APART] = {0};
+        find_maps(maps, context, bunch, block);
+        layer->pass->kernels->channel->differentiate(
+            sums, layer->output->gradient + start_of(layer, bunch, block), maps,
+            plane_of(layer, bunch));
+        for (size_t i = 0; i < range_length(bunch); i++)
+            note_slopes(context, bunch.first + i, block, &sums[i]);
     }
 }
 
@@ -168,37 +230,44 @@ static void gather_task(void *context, size_t block, size_t thread)
 }
 
 /* Each value also moved its group's mean and variance; the correction accounts for that. */
-static void input_task(void *context, size_t image, size_t thread)
+static void find_correction(struct channel_map *correction, const struct group_norm *self,
+                            size_t image, size_t block)
+{
+    const double share =
+        self->measures ? -1 / (double)(self->width * value_positions(self->layer.output)) : 0;
+    for (size_t lane = 0; lane < lanes_in(&self->layer, block); lane++) {
+        const struct statistics *group = statistics_of(self, image, block * BLOCK + lane);
+        const double inverse = group->inverse_deviation;
+        correction->alpha[lane] = correction->scale[lane];
+        correction->scale[lane] = (float)(share * inverse * inverse * inverse * group->weighted);
+        correction->shift[lane] = (float)(share * inverse * group->plain);
+    }
+}
+
+static void input_task(void *context, size_t index, size_t thread)
 {
     (void)thread;
-    const struct group_norm *self = context;
     const struct layer *layer = context;
-    const double share =
-        self->measures ? -1 / (double)(self->width * value_positions(layer->output)) : 0;
-    for (size_t block = 0, channel = 0; block < value_blocks(layer->output); block++) {
-        const struct channel_map map = normalizing_map(self, image, block);
-        struct channel_map correction = map;
-        correction.x += image * BLOCK;
-        for (size_t lane = 0; lane < lanes_in(layer, block); lane++, channel++) {
-            const struct statistics *group = statistics_of(self, image, channel);
-            const double inverse = group->inverse_deviation;
-            correction.scale[lane] = (float)(share * inverse * inverse * inverse * group->weighted);
-            correction.shift[lane] = (float)(share * inverse * group->plain);
-        }
-        const size_t at = start_of(layer, image, block);
+    const struct range bunch = bunch_at(layer->pass, index);
+    for (size_t block = 0; block < value_blocks(layer->output); block++) {
+        struct channel_map maps[MAX_ROWS_APART];
+        find_maps(maps, context, bunch, block);
+        for (size_t i = 0; i < range_length(bunch); i++)
+            find_correction(&maps[i], context, bunch.first + i, block);
+        const size_t at = start_of(layer, bunch, block);
         layer->pass->kernels->channel->batch_norm_backward(
-            layer->input->gradient + at, layer->output->gradient + at, map.scale, &correction,
-            layer->add_to_input, one_image(layer));
+            layer->input->gradient + at, layer->output->gradient + at, maps, layer->add_to_input,
+            plane_of(layer, bunch));
     }
 }
 
 /* The residual takes the output's gradient before the input's can overwrite it. */
 static void backward(struct layer *layer)
 {
-    layer_run(layer, layer->pass->batch, differentiate_task);
+    layer_run(layer, bunch_count(layer->pass), differentiate_task);
     layer_run(layer, value_blocks(layer->output), gather_task);
     if (layer->input->wants_gradient)
-        layer_run(layer, layer->pass->batch, input_task);
+        layer_run(layer, bunch_count(layer->pass), input_task);
 }
 
 bool make_group_norm(struct network *network, const struct node *node, struct error *err)
