@@ -5,15 +5,21 @@
 
 /* Packing pays only if each packed value is then used often enough. */
 static const struct packed_kernels *choose_packing(const struct network *network,
-                                                   const struct value *x, struct shape y)
+                                                   const struct node *node)
 {
     const struct kernels *kernels = network->cpu.kernels;
-    if (network->capacity * shape_positions(y) < 32)
+    const struct node *x = node->sources[0];
+    const struct shape y = node->unpooled;
+    const bool is_first = x->op == OP_INPUT;
+    const size_t rows = network->capacity * shape_positions(y),
+                 depth = x->shape.channels * (is_first ? node_taps(node) : 1);
+    if (y.channels <= BLOCK / 2 || (is_first && depth * y.channels < 2 * BLOCK * BLOCK))
         return NULL;
-    const bool wide = (x->is_input || x->channels >= BLOCK) && y.channels >= BLOCK;
-    if (network->cpu.precision == PRECISION_MIXED && kernels_int16(kernels) && wide)
+    if (network->cpu.precision == PRECISION_MIXED && kernels_int16(kernels) && rows >= 8 &&
+        depth >= BLOCK && y.channels >= BLOCK)
         return kernels->int16;
-    return network->cpu.large_images && shape_positions(y) > 1 ? kernels->float32 : NULL;
+    return network->cpu.large_images && rows >= 32 && shape_positions(y) > 1 ? kernels->float32
+                                                                             : NULL;
 }
 
 static const struct method *choose_method(const struct node *node, bool packs)
@@ -36,8 +42,7 @@ bool convolution_takes_pooling(const struct node *node, const void *cpu)
 
 bool make_convolution(struct network *network, const struct node *node, struct error *err)
 {
-    const struct packed_kernels *packed =
-        choose_packing(network, &network->values[node->sources[0]->index], node->unpooled);
+    const struct packed_kernels *packed = choose_packing(network, node);
     const struct method *method = choose_method(node, packed != NULL);
     struct convolution *self = layer_create(network, node, &method->type, sizeof *self, err);
     if (!self)
