@@ -110,14 +110,17 @@ static void scale(float *y, const float *x, float factor, bool add, size_t count
         store_or_add(y + at, load(x + at) * factor, add);
 }
 
-/* A branch here could not be predicted. */
+/* The compiler vectorises this. With floats it would branch, unpredictably. */
 static void draw_mask(float *mask, struct random *random, uint32_t threshold, float kept,
                       size_t count)
 {
-    const float outcomes[] = {0, kept};
     struct random stream = *random;
-    for (size_t at = 0; at < count; at++)
-        mask[at] = outcomes[(uint32_t)random_bits(&stream) >= threshold];
+    uint32_t kept_bits;
+    memcpy(&kept_bits, &kept, sizeof kept);
+    for (size_t at = 0; at < count; at++) {
+        const uint32_t bits = (uint32_t)random_bits(&stream) >= threshold ? kept_bits : 0;
+        memcpy(mask + at, &bits, sizeof bits);
+    }
     *random = stream;
 }
 

@@ -51,8 +51,10 @@ static bool build(struct network *network, struct error *err)
     FOR_EACH_BORROWED (borrowed, weights)
         if (!weights_list_loans(weights, borrowed, parameter_index, &borrowed->loans, err))
             return false;
+    if (!network_reserve(network, err))
+        return false;
     network_freeze(network, 0);
-    return network_reserve(network, err);
+    return true;
 }
 
 struct network *network_create(struct graph *graph, struct cpu cpu, size_t capacity,

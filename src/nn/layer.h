@@ -59,6 +59,7 @@ struct layer_type {
     void (*forward)(struct layer *layer), (*backward)(struct layer *layer);
     task_function *forward_block, *backward_block;
     void (*begin)(struct layer *layer); /* Before the tasks of a forward pass. May be NULL. */
+    bool forgets_inputs;                /* The backward pass does not read their data. */
     bool works_in_place; /* The input, or its gradient, may share memory with the output's. */
 };
 

@@ -7,11 +7,15 @@
 void network_freeze(struct network *network, size_t blocks)
 {
     weights_freeze(network->weights, blocks);
-    for (size_t i = 0; i < network->node_count; i++) {
-        const struct node *node = network->weights->graph->nodes[i];
-        network->values[i].wants_gradient = network->values[i].is_kept = node->wants_gradient;
+    for (size_t i = 1; i < network->node_count; i++) {
+        const struct layer *layer = network->layers[i];
+        const struct node *node = layer->node;
+        layer->output->wants_gradient = node->wants_gradient;
+        layer->output->is_kept =
+            node->wants_gradient && (layer->output->host || layer->output == network->output);
         for (size_t source = 0; source < node->source_count; source++)
-            network->values[node->sources[source]->index].is_kept |= node->wants_gradient;
+            network->values[node->sources[source]->index].is_kept |=
+                node->wants_gradient && !layer->type->forgets_inputs;
     }
 }
 

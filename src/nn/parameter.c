@@ -9,75 +9,65 @@ size_t parameter_index(const struct parameter *parameter, size_t output, size_t 
            (output / BLOCK * parameter->inputs + row) * BLOCK + output % BLOCK;
 }
 
-/* Both directions go through tiles of up to BLOCK outputs, inputs and taps, so that both orders
- * stay in the cache. Inside a tile, each writes in the order of its target. */
-struct tile {
-    size_t plain, packed; /* Where it begins. */
-    size_t outputs, inputs, taps;
-};
+typedef float quad
+    __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
 
-static void pack_tile(const struct parameter *parameter, struct tile tile, float *restrict packed,
-                      const float *restrict plain)
+/* to[column][row] = from[row][column]. The lines can lie a power of two apart, and so compete for
+ * one set of the cache: each is read or written at one go. */
+static void transpose_lines(float *const *to, float *const *from, size_t rows, size_t columns)
 {
-    const size_t taps = parameter->taps, row = parameter->inputs * taps;
-    for (size_t input = 0; input < tile.inputs; input++) {
-        for (size_t tap = 0; tap < tile.taps; tap++) {
-            float *line =
-                packed + tile.packed + tap * parameter_tap_size(parameter) + input * BLOCK;
-            for (size_t output = 0; output < tile.outputs; output++)
-                line[output] = plain[tile.plain + output * row + input * taps + tap];
+    if (rows < BLOCK || columns < BLOCK) {
+        for (size_t column = 0; column < columns; column++)
+            for (size_t row = 0; row < rows; row++)
+                to[column][row] = from[row][column];
+        return;
+    }
+    quad square[BLOCK][BLOCK / 4];
+    for (size_t row = 0; row < BLOCK; row++)
+        memcpy(square[row], from[row], sizeof *square);
+    for (size_t left = 0; left < BLOCK / 4; left++) {
+        for (size_t row = 0; row < BLOCK; row += 4) {
+            const quad a = square[row][left], b = square[row + 1][left], c = square[row + 2][left],
+                       d = square[row + 3][left];
+            for (size_t i = 0; i < 4; i++)
+                *(quad *)(to[4 * left + i] + row) = (quad){a[i], b[i], c[i], d[i]};
         }
     }
 }
 
-/* The taps can lie a power of two apart, and so compete for one set of the cache. */
-static void unpack_tile(const struct parameter *parameter, struct tile tile, float *restrict plain,
-                        const float *restrict packed)
+static void convert(const struct parameter *parameter, float *packed, float *plain, bool packs)
 {
-    const size_t taps = parameter->taps, row = parameter->inputs * taps;
-    float lines[BLOCK * BLOCK][BLOCK];
-    for (size_t tap = 0; tap < tile.taps; tap++) {
-        const float *first = packed + tile.packed + tap * parameter_tap_size(parameter);
-        for (size_t input = 0; input < tile.inputs; input++)
-            memcpy(lines[input * tile.taps + tap], first + input * BLOCK, sizeof *lines);
-    }
-    /* With all of its taps, a tile is one stretch of each row. */
-    const bool is_whole = tile.taps == taps;
-    const size_t stretches = is_whole ? 1 : tile.inputs,
-                 length = is_whole ? tile.inputs * taps : tile.taps;
-    for (size_t output = 0; output < tile.outputs; output++)
-        for (size_t i = 0; i < stretches; i++)
-            for (size_t at = 0; at < length; at++)
-                plain[tile.plain + output * row + i * taps + at] = lines[i * length + at][output];
-}
-
-static inline void convert(const struct parameter *parameter, float *to, const float *from,
-                           void (*move)(const struct parameter *, struct tile, float *,
-                                        const float *))
-{
-    const size_t outputs = parameter->outputs, inputs = parameter->inputs, taps = parameter->taps;
-    for (size_t output = 0; output < outputs; output += BLOCK) {
-        for (size_t input = 0; input < inputs; input += BLOCK) {
-            for (size_t tap = 0; tap < taps; tap += BLOCK) {
-                const struct tile tile = {
-                    (output * inputs + input) * taps + tap,
-                    tap * parameter_tap_size(parameter) + output * inputs + input * BLOCK,
-                    min_size(BLOCK, outputs - output), min_size(BLOCK, inputs - input),
-                    min_size(BLOCK, taps - tap)};
-                move(parameter, tile, to, from);
+    const size_t taps = parameter->taps, row = parameter->inputs * taps,
+                 tap_size = parameter_tap_size(parameter);
+    for (size_t output = 0; output < parameter->outputs; output += BLOCK) {
+        const size_t outputs = min_size(BLOCK, parameter->outputs - output);
+        float *first_tap = packed + output * parameter->inputs, *ours[BLOCK], *theirs[BLOCK];
+        for (size_t at = 0, tap = 0; at < row; at += BLOCK) {
+            const size_t count = min_size(BLOCK, row - at);
+            for (size_t i = 0; i < count; i++) {
+                ours[i] = first_tap + tap * tap_size;
+                __builtin_prefetch(ours[i] + BLOCK, 0, 2);
+                tap = tap + 1 < taps ? tap + 1 : 0;
+                first_tap += tap == 0 ? BLOCK : 0;
             }
+            for (size_t i = 0; i < outputs; i++)
+                theirs[i] = plain + (output + i) * row + at;
+            if (packs)
+                transpose_lines(ours, theirs, outputs, count);
+            else
+                transpose_lines(theirs, ours, count, outputs);
         }
     }
 }
 
 void parameter_pack(const struct parameter *parameter, float *packed, const float *plain)
 {
-    convert(parameter, packed, plain, pack_tile);
+    convert(parameter, packed, (float *)plain, true);
 }
 
 void parameter_unpack(const struct parameter *parameter, float *plain, const float *packed)
 {
-    convert(parameter, plain, packed, unpack_tile);
+    convert(parameter, (float *)packed, plain, false);
 }
 
 /* In pieces, so that single precision loses little. */

@@ -34,6 +34,49 @@ static size_t share_gradients(const struct network *network, size_t *offsets)
     return total;
 }
 
+static void lodge(struct value *guest, const struct value *host, size_t place)
+{
+    guest->host = host->host ? host->host : host;
+    guest->place = host->place + place;
+}
+
+/* A concat of whole blocks is its sources side by side. If a later one has placed them so, as in a
+ * DenseNet, it is a part of that one. */
+static void lodge_sources(struct network *network, const struct node *concat)
+{
+    struct value *whole = &network->values[concat->index];
+    const struct value *first = &network->values[concat->sources[0]->index];
+    bool are_in_order = first->host && !whole->host;
+    size_t place = 0;
+    for (size_t i = 0; i < concat->source_count; i++) {
+        struct value *part = &network->values[concat->sources[i]->index];
+        are_in_order &= part->host == first->host && part->place == first->place + place;
+        if (part->channels % BLOCK != 0)
+            return;
+        if (!part->host)
+            lodge(part, whole, place);
+        place += value_size(part);
+    }
+    if (are_in_order)
+        lodge(whole, first, 0);
+}
+
+/* Kept data take no memory of their own where they can lie in a later value's. A ReLU's output
+ * shows its slope as well as its input does, so it overwrites that, unless that may hold other
+ * values. */
+static void find_hosts(struct network *network)
+{
+    for (size_t i = network->node_count; i-- > 1;) {
+        const struct layer *layer = network->layers[i];
+        const struct node *node = layer->node;
+        if (node->op == OP_GATHER && !node->channels)
+            lodge_sources(network, node);
+        else if (node->op == OP_ACTIVATION && node->curve.function == RELU &&
+                 node->sources[0]->uses == 1 && node->sources[0]->op != OP_GATHER)
+            lodge(layer->input, layer->output, 0);
+    }
+}
+
 static void lay_out_examples(struct network *network, struct arena *arena)
 {
     const size_t capacity = network->capacity;
@@ -60,12 +103,16 @@ static void lay_out(struct network *network, struct arena *arena, size_t *offset
     float *shared = arena_take(arena, share_gradients(network, offsets));
     for (size_t i = 1; i < network->node_count; i++) {
         struct layer *layer = network->layers[i];
-        layer->output->kept = arena_take(arena, value_size(layer->output));
+        layer->output->kept =
+            layer->output->host ? NULL : arena_take(arena, value_size(layer->output));
         layer->output->gradient = shared ? shared + offsets[i] : NULL;
         layer->saved = arena_take(arena, layer->needs.saved);
         workspace = max_size(workspace, layer->needs.workspace);
         scratch = max_size(scratch, layer->needs.scratch);
     }
+    for (struct value *value = network->input; shared && value <= network->output; value++)
+        if (value->host)
+            value->kept = value->host->kept + value->place;
     if (network->cpu.clips)
         lay_out_examples(network, arena);
     pass->zeros = arena_take(arena, slab_stride(network->capacity));
@@ -88,6 +135,7 @@ bool network_reserve(struct network *network, struct error *err)
     size_t *offsets = allocate(network->node_count, sizeof *offsets, err);
     if (!offsets)
         return false;
+    find_hosts(network);
     struct arena measured = {0};
     lay_out(network, &measured, offsets);
     const bool reserved =

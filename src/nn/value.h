@@ -15,7 +15,9 @@ struct value {
     size_t slab;  /* Floats from one position to the next. */
     size_t plane; /* Floats from one block to the next. */
     float *data, *gradient;
-    float *kept; /* Where the data go when the backward pass will need them. */
+    float *kept;              /* Where the data go when the backward pass will need them. */
+    const struct value *host; /* If not NULL, `kept` is this far into the host's. */
+    size_t place;
     bool is_input, wants_gradient, is_kept;
 };
 

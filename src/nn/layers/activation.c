@@ -86,7 +86,13 @@ static void backward_task(void *context, size_t block, size_t thread)
 
 bool make_activation(struct network *network, const struct node *node, struct error *err)
 {
-    static const struct layer_type type = {
-        .forward_block = forward_task, .backward_block = backward_task, .works_in_place = true};
-    return layer_create(network, node, &type, sizeof(struct layer), err);
+    static const struct layer_type curved = {.forward_block = forward_task,
+                                             .backward_block = backward_task,
+                                             .works_in_place = true},
+                                   straight = {.forward_block = forward_task,
+                                               .backward_block = backward_task,
+                                               .forgets_inputs = true,
+                                               .works_in_place = true};
+    return layer_create(network, node, node->curve.function == IDENTITY ? &straight : &curved,
+                        sizeof(struct layer), err);
 }

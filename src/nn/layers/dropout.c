@@ -66,7 +66,8 @@ static void backward_task(void *context, size_t block, size_t thread)
 
 bool make_dropout(struct network *network, const struct node *node, struct error *err)
 {
-    static const struct layer_type type = {forward, .backward_block = backward_task};
+    static const struct layer_type type = {forward, .backward_block = backward_task,
+                                           .forgets_inputs = true};
     struct layer *layer = layer_create(network, node, &type, sizeof *layer, err);
     if (layer)
         layer->needs.saved = node->per == PER_VALUE

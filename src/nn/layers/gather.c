@@ -33,6 +33,9 @@ static void forward_task(void *context, size_t block, size_t thread)
     const struct pass *pass = self->layer.pass;
     const struct value *y = self->layer.output;
     const struct link_range range = links_in(&self->links.by_output, block);
+    const struct origin first = self->origins[range.first->input];
+    if (first.value->data + first.block * y->plane == y->data + block * y->plane)
+        return; /* The plan has put it there. */
     for (size_t position = 0; position < value_positions(y); position++) {
         FOR_EACH_LINK (link, range) {
             const struct origin from = self->origins[link->input];
@@ -116,7 +119,7 @@ static struct link *list_pieces(struct gather *self, const size_t *starts, struc
 
 bool make_gather(struct network *network, const struct node *node, struct error *err)
 {
-    static const struct layer_type type = {forward, backward};
+    static const struct layer_type type = {forward, backward, .forgets_inputs = true};
     const struct model_weights *weights = network->weights;
     size_t blocks = 0, starts[MAX_SOURCES] = {0};
     for (size_t i = 0; i < node->source_count; i++)

@@ -81,9 +81,11 @@ static void backward_task(void *context, size_t block, size_t thread)
 bool make_pool(struct network *network, const struct node *node, struct error *err)
 {
     static const struct layer_type maximum = {.forward_block = maximum_task,
-                                              .backward_block = backward_task},
+                                              .backward_block = backward_task,
+                                              .forgets_inputs = true},
                                    average = {.forward_block = average_task,
-                                              .backward_block = backward_task};
+                                              .backward_block = backward_task,
+                                              .forgets_inputs = true};
     struct pooling *self = layer_create(
         network, node, node->op == OP_MAX_POOL ? &maximum : &average, sizeof *self, err);
     if (self && node->op == OP_MAX_POOL)

@@ -61,6 +61,6 @@ static void backward(struct layer *layer)
 
 bool make_reshape(struct network *network, const struct node *node, struct error *err)
 {
-    static const struct layer_type type = {forward, backward};
+    static const struct layer_type type = {forward, backward, .forgets_inputs = true};
     return layer_create(network, node, &type, sizeof(struct layer), err);
 }
