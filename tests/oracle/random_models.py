@@ -248,3 +248,32 @@ class RandomModel(nn.Module):
         for index in range(len(self.layers)):
             values.append(self.step(index, values))
         return values[-1]
+
+
+class Tangle(nn.Module):
+    """Concats and ReLUs of whole blocks of channels, which the CPU engine lets share memory."""
+
+    shape = 2, 3, 3
+
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        r = random.Random(seed)
+        self.layers, self.sources, widths = nn.ModuleList([nn.Conv2d(2, 16, 1)]), [[0]], [2, 16]
+        for last in range(1, 24):
+            earlier = [i for i in range(1, last + 1) if widths[i] <= 48]
+            some = r.choices(earlier, k=r.randrange(3))
+            sources = r.choice([[last], [last], [*some, last], [*earlier[:3], last]])
+            channels = sum(widths[i] for i in sources)
+            square = nn.Conv2d(channels, r.choice([16, 16, 32, 7]), 1)
+            layer = r.choice([square, nn.ReLU(), nn.ReLU(), nn.AvgPool2d(3, 1, 1)])
+            self.layers.append(layer if channels < 100 else square)
+            self.sources.append(sources)
+            widths.append(getattr(self.layers[-1], "out_channels", channels))
+
+    def forward(self, x):
+        values = [x]
+        for layer, sources in zip(self.layers, self.sources, strict=True):
+            parts = [values[i] for i in sources]
+            values.append(layer(torch.cat(parts, 1) if parts[1:] else parts[0]))
+        return values[-1]

@@ -15,7 +15,7 @@ import torch
 from exported_models import MODELS
 from helpers import DEVICE, ROOT, error, read_pack, run, write_config
 from pictures import normalized
-from random_models import SEEDS_FOR_ALL_LAYERS, RandomModel
+from random_models import SEEDS_FOR_ALL_LAYERS, RandomModel, Tangle
 from reference import without_randomness
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -146,6 +146,13 @@ def test_a_step_in_mixed_precision_is_as_exact_as_autocast(name):
             for results in (found, autocast, exact)
         )
         assert error(ours, wanted) < error(theirs, wanted), kind
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_values_that_share_memory_agree(seed):
+    graph, plain = export(Tangle(seed), Tangle.shape)
+    given = batch_for(graph, 3)
+    assert not faults(engine_step(*given), partial(step_in, plain, *given))
 
 
 def uses_of(graph):
