@@ -51,7 +51,7 @@ class Case(NamedTuple):
         arguments = [f"--batch-size={self.batch}", "--optimizer=adam"]
         if self.model not in MODELS:
             flag = "--config" if self.model.endswith(".yml") else "--model"
-            yield [*arguments, flag, self.model, f"--image-size={self.side}"]
+            yield [*arguments, f"{flag}={self.model}", f"--image-size={self.side}"]
             return
         os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
         os.environ["PATH"] = f"{BUILD}:{os.environ['PATH']}"
@@ -60,7 +60,7 @@ class Case(NamedTuple):
         model, shape = self.module()
         with tempfile.TemporaryDirectory() as folder:
             fedavg.export(model, torch.zeros(1, *shape), f"{folder}/model.safetensors")
-            yield [*arguments, "--model", f"{folder}/model.safetensors"]
+            yield [*arguments, f"--model={folder}/model.safetensors"]
 
 
 def parse(text: str) -> Case:

@@ -13,11 +13,13 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
 from cases import Case, add_arguments, chosen_cases
 from common import BUILD, ONE_THREAD, TUNED_MALLOC, peak_megabytes, processor
+from whole_run import time_run
 
 LAYOUTS = ("channels_last", "contiguous_format")
 HELD_TO_AVX2 = {
@@ -71,7 +73,8 @@ def take_turns(case: Case, options: argparse.Namespace) -> dict[str, Any]:
     shared = [f"--seconds={options.seconds}", *["--score"] * options.score]
     turns: dict[str, list[Any]] = {}
     with ExitStack() as stack:
-        ours = [BUILD / "fedavg_bench", "--json", *stack.enter_context(case.for_fedavg()), *shared]
+        arguments = stack.enter_context(case.for_fedavg())
+        ours = [BUILD / "fedavg_bench", "--json", *arguments, *shared]
         peers: list[tuple[str, Any]] = []
         for mode, layout in itertools.product(options.against, LAYOUTS):
             command = [sys.executable, __file__, ":".join(map(str, case)), "--peer", mode, layout]
@@ -91,7 +94,11 @@ def take_turns(case: Case, options: argparse.Namespace) -> dict[str, Any]:
             for precision in options.precisions:
                 said = subprocess.check_output([*ours, f"--precision={precision}"], env=environment)
                 turns.setdefault(precision, []).append(json.loads(said))
-    return {name: fastest(results) for name, results in turns.items()}
+        best = {name: fastest(results) for name, results in turns.items()}
+        for precision in options.precisions if options.whole else []:
+            turn = best[precision]
+            turn["ms_in_a_run"] = time_run(case, arguments, precision, turn["ms_per_step"])
+    return best
 
 
 def compare(case: Case, options: argparse.Namespace) -> None:
@@ -102,6 +109,8 @@ def compare(case: Case, options: argparse.Namespace) -> None:
         for mode in options.against:
             if name in options.precisions and mode in best:
                 line += f" {best[mode]['ms_per_step'] / turn['ms_per_step']:5.2f}x"
+        if "ms_in_a_run" in turn:
+            line += f", in a run {turn['ms_in_a_run']:7.2f} ms"
     print(line, flush=True)
 
 
@@ -113,10 +122,11 @@ def main() -> None:
         "--against",
         nargs="+",
         choices=["eager", "bf16", "compiled"],
-        default=["eager", "bf16"],
+        default=["eager", *["bf16"] * ("bf16" in Path("/proc/cpuinfo").read_text())],
         help="PyTorch's modes: float32, autocast, and float32 under torch.compile",
     )
     parser.add_argument("--score", action="store_true", help="time the forward pass alone")
+    parser.add_argument("--whole", action="store_true", help="also time ours in a worker's run")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--seconds", type=float, default=0.5, help="length of a turn")
     parser.add_argument("--turns", type=int, default=2)

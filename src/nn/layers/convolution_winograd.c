@@ -7,7 +7,7 @@
  * passing them between cores costs more. */
 #include "nn/layers/winograd_wave.h"
 
-enum { WAVE_POINTS = 4800, UNPACKED_ROWS = 68 };
+enum { WAVE_POINTS = 5120, UNPACKED_ROWS = 68 };
 
 /* With one wave, the weight gradient is made for so many inputs at a time. */
 enum { FEW_INPUTS = 32 };
@@ -369,23 +369,24 @@ bool winograd_suits(const struct node *node)
            min_size(x.height, x.width) + 2 * window.padding >= window.side + 3;
 }
 
-/* The one with the fewest points in all. Larger ones round worse: float32 keeps to the smallest,
- * and the largest stays within bfloat16's error only for 5x5 filters and short sums. */
+/* The one with the fewest points in all, but for their longer transforms. Larger ones round worse:
+ * float32 keeps to the smallest, and the largest stays within bfloat16's error only for 5x5 filters
+ * and short sums. */
 static size_t choose_patch(const struct convolution *convolution)
 {
     const struct parameter *weight = convolution->weight;
     const size_t side = convolution->window.side;
     const bool is_rough = convolution->layer.pass->is_mixed,
                is_narrow = max_size(weight->inputs, weight->outputs) <= PANEL_DEPTH / 2;
-    size_t best = MIN_PATCH, fewest = SIZE_MAX;
+    size_t best = MIN_PATCH, least = SIZE_MAX;
     for (size_t patch = MIN_PATCH; patch <= MIN_PATCH + is_rough * (1U + (side == 5 && is_narrow));
          patch++) {
-        const size_t tile = patch + 1 - side, points = divide_up(convolution->height, tile) *
-                                                       divide_up(convolution->width, tile) * patch *
-                                                       patch;
-        if (points < fewest && !(convolution->pooled && tile % 2)) {
+        const size_t tile = patch + 1 - side, cost = divide_up(convolution->height, tile) *
+                                                     divide_up(convolution->width, tile) * patch *
+                                                     patch * (patch + 2);
+        if (cost < least && !(convolution->pooled && tile % 2)) {
             best = patch;
-            fewest = points;
+            least = cost;
         }
     }
     return best;
