@@ -166,7 +166,7 @@ def compare(archive: str) -> None:
         rows: dict[str, Callable[[], float]] = {
             **{name: partial(time_peer, name, best[name]) for name in PEERS},
             "fedavg": lambda: time_ours(data, PROCESSES),
-            "  mixed precision": lambda: time_ours(data, PROCESSES, "precision=mixed"),
+            "  in float32": lambda: time_ours(data, PROCESSES, "precision=float32"),
             "  in one process": lambda: time_ours(data, 1),
             "  without sums": lambda: time_ours(data, PROCESSES, "partial_sums=false"),
         }

@@ -6,6 +6,7 @@ shared_dir: ../output/thousand_clients
 num_partitions: 1000
 client_fraction: 0.05
 partial_sums: true
+precision: mixed
 num_epochs: 1500
 batch_size: 10
 optimizer: sgd
