@@ -80,7 +80,7 @@ def compare(case: Case, precision: str, options: argparse.Namespace) -> None:
     }
     best = dict.fromkeys(["ours", *peers], float("inf"))
     with case.for_fedavg() as arguments:
-        command = [BUILD / "fedavg_bench", "--json", "--device=cuda", f"--precision={precision}"]
+        command = [f"{BUILD}/fedavg_bench", "--json", "--device=cuda", f"--precision={precision}"]
         command += [f"--seconds={options.seconds}", *arguments]
         for _ in range(options.turns):
             ours = json.loads(subprocess.check_output(command))["ms_per_step"]

@@ -74,7 +74,7 @@ def take_turns(case: Case, options: argparse.Namespace) -> dict[str, Any]:
     turns: dict[str, list[Any]] = {}
     with ExitStack() as stack:
         arguments = stack.enter_context(case.for_fedavg())
-        ours = [BUILD / "fedavg_bench", "--json", *arguments, *shared]
+        ours = [f"{BUILD}/fedavg_bench", "--json", *arguments, *shared]
         peers: list[tuple[str, Any]] = []
         for mode, layout in itertools.product(options.against, LAYOUTS):
             command = [sys.executable, __file__, ":".join(map(str, case)), "--peer", mode, layout]

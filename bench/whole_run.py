@@ -39,7 +39,7 @@ def time_run(case: Case, arguments: list[str], precision: str, bare_ms: float) -
         data, run, empty = (Path(folder, name).resolve() for name in ("data.npz", "run", "c.yml"))
         empty.write_text("{}")
         settings["task"] = write_noise(data, case, steps * case.batch)
-        command = [BUILD / "fedavg_worker", "--id=0", "-c", options.get("--config", empty)]
+        command = [f"{BUILD}/fedavg_worker", "--id=0", "-c", options.get("--config", str(empty))]
         for key, value in (
             settings
             | {"data_path": data, "shared_dir": run, "precision": precision}

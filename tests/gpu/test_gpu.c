@@ -28,7 +28,17 @@ struct trial {
     "[conv: {channels: 5, kernel: 4, bias: false}, group_norm: {groups: 1}, tanh, " \
     "conv: {channels: 18, padding: 1}, tanh, flatten, linear: {features: 4}, tanh, linear]"
 
+/* The first few launch every kernel, which is all that there is time for under Oclgrind. */
+enum { FEW_TRIALS = 4 };
+
 static const struct trial trials[] = {
+    /* Sums that are long enough to go in chunks, and products that are cut in depth. */
+    {"[conv: {channels: 2, kernel: 1}, batch_norm, conv: {depthwise: true, padding: 1}, linear]",
+     12, SGD},
+    {SMALL, 4, {OPTIMIZER_MUON, 0, 0.7, true}, .frozen_blocks = 1},
+    {SMALL, 4, SGD, .corrects_drift = true, .frozen_blocks = 2},
+    {NULL, 6, {OPTIMIZER_SGD, 0.1, 0.5}, .frozen_blocks = 1, .mu = 1},
+
     {"[linear]", 3, SGD},
     {"[conv: {channels: 17, padding: 1}, relu, max_pool, conv: {channels: 3, kernel: 2, bias: "
      "false}, max_pool, linear]",
@@ -62,19 +72,13 @@ static const struct trial trials[] = {
      "kernel: 1}]}, residual: {body: [flatten]}, residual: {body: [dropout], shortcut: [max_pool: "
      "{kernel: 1}]}, linear]",
      5, SGD},
-    /* Sums that are long enough to go in chunks, and products that are cut in depth. */
-    {"[conv: {channels: 2, kernel: 1}, batch_norm, conv: {depthwise: true, padding: 1}, linear]",
-     12, SGD},
     {SMALL, 4, {OPTIMIZER_SGD, 0.1, 0.9}},
     {SMALL, 4, {OPTIMIZER_SGD, 0, 0.9, true}, .resets = true},
     {SMALL, 4, {OPTIMIZER_ADAM, 0.1}},
     {SMALL, 4, {OPTIMIZER_ADAMW, 0.1}, .resets = true, .streams = true},
-    {SMALL, 4, {OPTIMIZER_MUON, 0, 0.7, true}, .frozen_blocks = 1},
     {SMALL, 4, {OPTIMIZER_ADAM}, .frozen_blocks = 4},
     {SMALL, 4, {OPTIMIZER_SGD, 0.1}, .mu = 2},
-    {SMALL, 4, SGD, .corrects_drift = true, .frozen_blocks = 2},
     {SMALL, 4, SGD, .frozen_blocks = 1, .clip_gradients = 0.9},
-    {NULL, 6, {OPTIMIZER_SGD, 0.1, 0.5}, .frozen_blocks = 1, .mu = 1},
 };
 
 /* One engine, and all that it gives. */
@@ -322,7 +326,10 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, three_rounds_go_as_on_the_cpu, 0, COUNT_OF(trials));
+    tcase_add_loop_test(tests, three_rounds_go_as_on_the_cpu, 0, FEW_TRIALS);
+    if (getenv("FEW_TRIALS"))
+        return;
+    tcase_add_loop_test(tests, three_rounds_go_as_on_the_cpu, FEW_TRIALS, COUNT_OF(trials));
     tcase_add_test(tests, a_second_run_has_the_same_bits_wherever_its_images_are);
     tcase_add_test(tests, other_images_at_the_same_address_are_not_taken_for_the_kept_ones);
     tcase_add_test(tests, parts_have_the_cpus_order);

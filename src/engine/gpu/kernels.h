@@ -1,6 +1,7 @@
 /* The kernels, as the host knows them. */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -49,6 +50,7 @@ extern const char kernel_source[];
 
 static inline struct divisor divisor_of(size_t value)
 {
+    assert(value > 0);
     uint32_t shift = 0;
     while (1ULL << shift < value)
         shift++;

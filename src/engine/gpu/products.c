@@ -36,9 +36,9 @@ void device_multiply(struct device *device, struct matrix_product p)
 {
     static const enum kernel kernels[][3] = {{KERNEL_exact_nn, KERNEL_exact_nt, KERNEL_exact_tn},
                                              {KERNEL_rough_nn, KERNEL_rough_nt, KERNEL_rough_tn}};
-    assert(!(p.a.transposed && p.b.transposed));
+    assert(p.rows > 0 && p.columns > 0 && p.depth > 0 && !(p.a.transposed && p.b.transposed));
     const size_t tiles = divide_up(p.rows, TILE_ROWS) * divide_up(p.columns, TILE_COLUMNS),
-                 wanted = min_size(most_parts(p.depth), max_size(TILES_AT_ONCE / tiles, 1)),
+                 wanted = max_size(min_size(most_parts(p.depth), TILES_AT_ONCE / tiles), 1),
                  part_depth = round_up(divide_up(p.depth, wanted), TILE_DEPTH),
                  parts = divide_up(p.depth, part_depth);
     const bool is_whole = parts == 1;

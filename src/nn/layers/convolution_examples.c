@@ -206,7 +206,8 @@ static void winograd_task(void *context, size_t image, size_t thread)
                 prefetch_share(layer->output, layer->output->gradient, image + 1, point,
                                wave.of.points);
             }
-            correlate(layer->pass, points[point], x, dy, wave.rows, index > image);
+            correlate(layer->pass, room.turned.data + point * room.turned.stride, x, dy, wave.rows,
+                      index > image);
         }
     }
     run_transform(room.waves.transforms->weight_gradient, taps, points, size / BLOCK);

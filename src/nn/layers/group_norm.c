@@ -2,6 +2,7 @@
  * affects another, so a task takes a *bunch* of them through batch norm's kernels, as rows apart.
  */
 #include <math.h>
+#include <string.h>
 
 #include "nn/layers/activation.h"
 
@@ -233,12 +234,12 @@ static void gather_task(void *context, size_t block, size_t thread)
 static void find_correction(struct channel_map *correction, const struct group_norm *self,
                             size_t image, size_t block)
 {
+    memcpy(correction->alpha, correction->scale, sizeof correction->alpha);
     const double share =
         self->measures ? -1 / (double)(self->width * value_positions(self->layer.output)) : 0;
     for (size_t lane = 0; lane < lanes_in(&self->layer, block); lane++) {
         const struct statistics *group = statistics_of(self, image, block * BLOCK + lane);
         const double inverse = group->inverse_deviation;
-        correction->alpha[lane] = correction->scale[lane];
         correction->scale[lane] = (float)(share * inverse * inverse * inverse * group->weighted);
         correction->shift[lane] = (float)(share * inverse * group->plain);
     }

@@ -204,7 +204,7 @@ KERNEL norm_backward(uint32_t count, struct norm_arguments a, GLOBAL const float
                         a.sets == 1 || team.index < a.channels ? a.sets * a.chunks : 0, one, 0)
              : slopes_of(a, team, share, parameters, ours, x, side, dy);
     struct pair group = {weight * channel.first, weight * channel.second};
-    if (a.sets > 1 || a.width.value > 1)
+    if (sums && (a.sets > 1 || a.width.value > 1))
         group = group_total(a, team, share, sums, a.weight == ABSENT ? 0 : parameters + a.weight);
     if (team.index < a.channels && team.member == 0) {
         if (a.weight != ABSENT)

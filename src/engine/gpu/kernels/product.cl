@@ -72,7 +72,7 @@ FUNCTION uint32_t index_in(struct factor_layout f, GLOBAL const uint32_t *source
                    source = sources ? sources[entry] : 0,
                    at = f.first + (image * f.sources + source - tap) * f.width.value +
                         tap * f.tap_stride + column;
-    return at | ((line >= f.lines) | (tap >= f.taps) | (source == ABSENT) ? ABSENT : 0);
+    return at | (((line >= f.lines) | (tap >= f.taps) | (source == ABSENT)) ? ABSENT : 0);
 }
 
 FUNCTION void fetch(struct quad *quads, struct slab slab, struct factor_layout f,
@@ -192,9 +192,10 @@ FUNCTION void multiply_roughly(float sums[OWN_ROWS][OWN_COLUMNS], struct slab a,
         }
     }
 }
+#define IN_PRECISION(rough, verb, ...) \
+    ((rough) ? verb##_roughly(__VA_ARGS__) : verb##_exactly(__VA_ARGS__))
 #else
-#define fill_roughly fill_exactly
-#define multiply_roughly multiply_exactly
+#define IN_PRECISION(rough, verb, ...) ((void)(rough), verb##_exactly(__VA_ARGS__))
 #endif
 
 /* The sums that a member has, so many columns at a time, and where they are in the result. */
@@ -233,15 +234,14 @@ FUNCTION void multiply(struct product_arguments p, GLOBAL const uint32_t *source
             fetch(a_quads, a_slab, p.a, a, sources, top, k);
             fetch(b_quads, b_slab, p.b, b, 0, left, k);
         }
-        if (k > first && rough)
-            multiply_roughly(sums, a_slab, b_slab, rows, columns, end + TILE_DEPTH - k);
-        else if (k > first)
-            multiply_exactly(sums, a_slab, b_slab, rows, columns, end + TILE_DEPTH - k);
+        if (k > first)
+            IN_PRECISION(rough, multiply, sums, a_slab, b_slab, rows, columns,
+                         end + TILE_DEPTH - k);
         if (k >= end)
             break;
         BARRIER();
-        rough ? fill_roughly(a_slab, a_quads) : fill_exactly(a_slab, a_quads);
-        rough ? fill_roughly(b_slab, b_quads) : fill_exactly(b_slab, b_quads);
+        IN_PRECISION(rough, fill, a_slab, a_quads);
+        IN_PRECISION(rough, fill, b_slab, b_quads);
         BARRIER();
     }
     if (p.bias != ABSENT)

@@ -16,9 +16,9 @@
 enum { RUN = 4 };
 #define FOR_EACH_RUN(first, end, step) \
     for (uint32_t run = (first); run < (end); run += RUN * (step))
-#define FOR_EACH_IN_RUN(at, end, step)                  \
-    UNROLLED                                            \
-    for (uint32_t i = 0, counts = 1, at = run; i < RUN; \
+#define FOR_EACH_IN_RUN(at, end, step)                    \
+    UNROLLED                                              \
+    for (uint32_t i = 0, counts = 1, (at) = run; i < RUN; \
          i++, counts = run + i * (step) < (end), (at) = counts ? run + i * (step) : run)
 #define FOR_EACH_STEP(at, first, end, step) \
     FOR_EACH_RUN (first, end, step)         \
