@@ -56,10 +56,7 @@ struct line {
 
 INLINE float power(float x, size_t exponent)
 {
-    float result = 1;
-    FOR_EACH (i, MAX_PATCH)
-        result *= i < exponent ? x : 1;
-    return result;
+    return __builtin_powif(x, (int)exponent);
 }
 
 /* Interpolation divides by a point's distances to the others. The filters take that upon them. */

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,15 @@ def step_in(dtype, model, pictures, labels):
     return results | dict(model.named_buffers())
 
 
+@torch.no_grad()
+def distance_from_corners(model, pictures):
+    model, distances = copy.deepcopy(model).train(), []
+    for relu in (module for module in model.modules() if isinstance(module, torch.nn.ReLU)):
+        relu.register_forward_pre_hook(lambda _, given: distances.append(given[0].abs().min()))
+    model(pictures)
+    return min(distances)
+
+
 @pytest.fixture(scope="module", params=CASES)
 def case(request):
     name, batch, side, classes, layers = CASES[request.param]
@@ -117,7 +127,11 @@ def case(request):
     model = without_randomness(make_model(name, classes, side, layers, norm))
     with torch.no_grad():
         model(torch.randn(4, 3, side, side))  # Moves the running statistics off their defaults.
-    given = (model, torch.randn(batch, 3, side, side), torch.randint(classes, (batch,)))
+    pictures = torch.randn(batch, 3, side, side)
+    if request.param == "CIFAR ResNet-18":
+        # Among so few, one that rounding takes across a ReLU's corner moves a gradient by 3%.
+        pictures = max(torch.randn(40, *pictures.shape), key=partial(distance_from_corners, model))
+    given = (model, pictures, torch.randint(classes, (batch,)))
     return (
         given,
         (name, classes, layers),
