@@ -2,13 +2,12 @@
 data_path: ../data/cifar-10-binary.tar.gz
 shared_dir: ../output/fast
 precision: mixed
-num_partitions: 2 # Each makes the same Muon step, so more workers than cores only cost time.
 num_epochs: 16
-batch_size: 128
+batch_size: 125
 validation_fraction: 0 # Nothing here reads the scores, and they would take a tenth of the time.
 exchange: gradients # Muon gains from the joined batch. Over NFS, put local_steps: 4 in its place.
 optimizer: muon
-learning_rate: 0.04
+learning_rate: 0.05
 momentum: 0.85
 nesterov: true
 lr_schedule: linear
@@ -23,17 +22,14 @@ layers:
   - max_pool
   - batch_norm
   - gelu
-  - conv: &first {channels: 32, padding: 1, bias: false, identity: true}
-  - batch_norm
-  - gelu
-  - conv: &narrow {<<: *first, channels: 64}
+  - conv: &narrow {channels: 64, padding: 1, bias: false, identity: true}
   - max_pool
   - batch_norm
   - gelu
   - conv: *narrow
   - batch_norm
   - gelu
-  - conv: &wide {<<: *first, channels: 128}
+  - conv: &wide {<<: *narrow, channels: 128}
   - max_pool
   - batch_norm
   - gelu
