@@ -5,8 +5,8 @@
  *   SCALED              whether a line has a scale
  *   encode_columns()    fills a panel from the columns of one block
  *   accumulator         the type of a vector of sums
- *   multiply_add()      adds the products of a vector of words and of a row of them to a row of
- * those sums_as_floats()
+ *   multiply_add()      adds a word times a row of words to a row of those
+ *   sums_as_floats()
  *
  * Packed lines are kept in *panels*, of BLOCK lines and up to PANEL_DEPTH values. A panel is the
  * lines' scales, if any, and then [word][line]. A block's panels follow each other. */
@@ -186,6 +186,7 @@ INLINE void multiply_blocks(struct slice slice, struct fetcher fetchers[2], size
         if ((vectors) <= MAX_VECTORS && (rows) <= MAX_ROWS(vectors))           \
             multiply_tile(slice, row, rows, vectors, slice->add);              \
     }
+/* The kind is 1 if it adds, plus 2 if c has offsets. Testing that tells the compiler. */
 #define DEFINE_BLOCKS(kind, vectors)                                                           \
     static void blocks_##kind##_##vectors(const struct slice *slice, struct fetcher *fetchers) \
     {                                                                                          \
