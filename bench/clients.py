@@ -7,9 +7,7 @@ With TEST_DEVICE=cuda all train on the GPU, where the peers keep their data.
 
 import argparse
 import json
-import multiprocessing
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -18,10 +16,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import yaml
 from common import BUILD, ONE_THREAD, ROOT, TUNED_MALLOC, processor
+from peers import CORES, Federation, median_gap, run_loop, run_pfl
 
 CONFIG = ROOT / "examples" / "thousand_clients.yml"
 SETTINGS = yaml.safe_load(CONFIG.read_text())
@@ -30,11 +28,10 @@ COHORT: int = round(CLIENTS * SETTINGS["client_fraction"])
 BATCH: int = SETTINGS["batch_size"]
 PICTURES = 50
 ROUNDS, TURNS = 3, 3
-CORES = len(os.sched_getaffinity(0))
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 
 
-def prepare(channels_last: bool) -> tuple[Any, list[tuple[Any, Any]]]:
+def prepare(channels_last: bool) -> Federation:
     import torch
     from reference import make_model
 
@@ -42,81 +39,17 @@ def prepare(channels_last: bool) -> tuple[Any, list[tuple[Any, Any]]]:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
     model = make_model("custom", 10, 32, SETTINGS["layers"]).to(DEVICE, memory_format=layout)
-    return model, [
+    clients = [
         (
             torch.randn(PICTURES, 3, 32, 32).to(DEVICE, memory_format=layout),
             torch.randint(10, (PICTURES,), device=DEVICE),
         )
         for _ in range(CLIENTS)
     ]
+    return Federation(model, clients, COHORT, ROUNDS, BATCH, SETTINGS["learning_rate"])
 
 
-def run_loop(channels_last: bool, round_ended: Callable[[], None], processes: int = 1) -> None:
-    """The processes share out each round's clients, and add up their sums in shared memory."""
-    import torch
-
-    model, clients = prepare(channels_last)
-    weights = [parameter.data for parameter in model.parameters()]
-    combined = [tensor.clone() for tensor in weights]
-    sums = [[tensor.clone().share_memory_() for tensor in weights] for _ in range(processes)]
-    optimizer = torch.optim.SGD(model.parameters(), lr=SETTINGS["learning_rate"])
-    context = multiprocessing.get_context("fork")
-    barrier = context.Barrier(processes)
-
-    def serve(rank: int) -> None:
-        for index in range(ROUNDS):
-            torch._foreach_zero_(sums[rank])
-            for images, labels in random.Random(index).sample(clients, COHORT)[rank::processes]:
-                torch._foreach_copy_(weights, combined)
-                for x, y in zip(images.split(BATCH), labels.split(BATCH), strict=True):
-                    optimizer.zero_grad()
-                    torch.nn.functional.cross_entropy(model(x), y).backward()
-                    optimizer.step()
-                torch._foreach_add_(sums[rank], weights, alpha=1 / COHORT)
-            barrier.wait()
-            combined[:] = [sum(parts) for parts in zip(*sums, strict=True)]
-            barrier.wait()
-            if rank == 0:
-                round_ended()
-
-    for rank in range(1, processes):
-        context.Process(target=serve, args=(rank,)).start()
-    serve(0)
-
-
-def run_pfl(channels_last: bool, round_ended: Callable[[], None]) -> None:
-    import torch
-    from pfl.aggregate.simulate import SimulatedBackend
-    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
-    from pfl.callback.base import TrainingProcessCallback
-    from pfl.data import FederatedDataset, get_user_sampler
-    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
-    from pfl.metrics import Metrics
-    from pfl.model.pytorch import PyTorchModel
-
-    def after_round(*_: Any, **__: Any) -> tuple[bool, Any]:
-        round_ended()
-        return False, Metrics()
-
-    model, clients = prepare(channels_last)
-    model.loss = lambda x, y: torch.nn.functional.cross_entropy(model.train()(x), y)
-    model.metrics = lambda x, y: {}
-    sampler = get_user_sampler("random", list(range(CLIENTS)))
-    data = FederatedDataset.from_slices(dict(enumerate(map(list, clients))), sampler)
-    clock = TrainingProcessCallback()
-    clock.after_central_iteration = after_round
-    FederatedAveraging().run(
-        NNAlgorithmParams(ROUNDS, ROUNDS + 1, COHORT, None),
-        SimulatedBackend(data, None),
-        PyTorchModel(model, torch.optim.SGD, torch.optim.SGD(model.parameters(), lr=1)),
-        NNTrainHyperParams(BATCH, 1, SETTINGS["learning_rate"]),
-        NNEvalHyperParams(None),
-        [clock],
-        send_metrics_to_platform=False,
-    )
-
-
-PEERS: dict[str, Callable[[bool, Callable[[], None]], None]] = {
+PEERS: dict[str, Callable[[Federation, Callable[[], None]], None]] = {
     "PyTorch loop": partial(run_loop, processes=CORES),
     "  in threads": run_loop,
     "pfl-research": run_pfl,
@@ -124,10 +57,6 @@ PEERS: dict[str, Callable[[bool, Callable[[], None]], None]] = {
 if DEVICE != "cpu":  # Processes would only take turns on it.
     PEERS = {"bare loop": run_loop, "pfl-research": run_pfl}
 PROCESSES = CORES if DEVICE == "cpu" else 1
-
-
-def median_gap(times: list[float]) -> float:
-    return statistics.median(b - a for a, b in zip(times, times[1:], strict=False))
 
 
 def time_peer(name: str, channels_last: bool) -> float:
@@ -185,7 +114,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.peer:
         ends: list[float] = []
-        PEERS[options.peer](options.channels_last, lambda: ends.append(time.perf_counter()))
+        PEERS[options.peer](
+            prepare(options.channels_last), lambda: ends.append(time.perf_counter())
+        )
         print(median_gap(ends))
     else:
         compare(options.archive or parser.error("give the archive"))

@@ -70,6 +70,9 @@ static bool parse(const struct command *command, int argc, char **argv, struct a
         !(arguments->values = allocate(most, sizeof(char *), err)))
         return false;
 
+    int dashes = 1;
+    while (dashes < argc && strcmp(argv[dashes], "--") != 0)
+        dashes++;
     for (int found; (found = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
         size_t i = 0;
         while (i < count && options[i].val != found)
@@ -85,6 +88,7 @@ static bool parse(const struct command *command, int argc, char **argv, struct a
     }
     arguments->operands = (const char *const *)argv + optind;
     arguments->operand_count = (size_t)(argc - optind);
+    arguments->has_command = optind < argc && optind == dashes + 1;
     return true;
 }
 
@@ -248,6 +252,42 @@ const char **argument_words(const struct arguments *arguments, const char *const
         *next++ = more[i];
     }
     return words;
+}
+
+struct config *argument_partial_config(const struct arguments *arguments, const char *const *more,
+                                       size_t more_count, struct error *err)
+{
+    const char *path = argument(arguments, "config");
+    struct config *config = config_create(err);
+    bool read = config && (!path || config_read_file(config, path, err));
+    for (size_t i = 0; read && i < arguments->flag_count; i++)
+        read = !is_override(arguments, i) || config_override(config, arguments->values[i], err);
+    for (size_t i = 0; read && i < more_count; i++)
+        read = config_override(config, more[i], err);
+    if (read)
+        return config;
+    err->kind = ERROR_USAGE;
+    config_destroy(config);
+    return NULL;
+}
+
+char *argument_launch(const struct arguments *arguments, const char *const *more, size_t more_count,
+                      const char *folder, size_t processes, struct error *err)
+{
+    json_t *settings = json_array();
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (is_override(arguments, i))
+            settings = json_appended(settings, json_string(arguments->values[i]));
+    for (size_t i = 0; i < more_count; i++)
+        settings = json_appended(settings, json_string(more[i]));
+    json_t *launch =
+        json_pack("{ss* so ss* sI}", "config", argument(arguments, "config"), "settings", settings,
+                  "folder", folder, "processes", (json_int_t)processes);
+    char *text = launch || fail_usage(err, "the settings of a command must be UTF-8")
+                     ? json_format(launch, 0, err)
+                     : NULL;
+    json_decref(launch);
+    return text;
 }
 
 bool argument_setting(const struct arguments *arguments, const char *flag, const char *name,

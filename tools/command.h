@@ -38,6 +38,7 @@ struct flag {
 struct arguments {
     const char *const *operands;
     size_t operand_count;
+    bool has_command;          /* There are operands, and all come after "--". */
     const struct flag **flags; /* As given, with `values` beside them. */
     const char **values;
     size_t flag_count;
@@ -75,6 +76,13 @@ struct config *argument_config_with(const struct arguments *arguments, const cha
  * Release the list with free(). */
 const char **argument_words(const struct arguments *arguments, const char *const *more,
                             size_t more_count, struct error *err);
+
+/* For a command that is run in place of the engine, and may set more keys itself: the config as far
+ * as it is known here, unchecked; and the text for LAUNCH_VARIABLE. `folder` may be NULL. */
+struct config *argument_partial_config(const struct arguments *arguments, const char *const *more,
+                                       size_t more_count, struct error *err);
+char *argument_launch(const struct arguments *arguments, const char *const *more, size_t more_count,
+                      const char *folder, size_t processes, struct error *err);
 
 /* The defaults, and those keys from --set that say how a data set is read. Any other is refused. */
 struct config *argument_reading(const struct arguments *arguments, struct error *err);

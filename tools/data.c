@@ -9,11 +9,11 @@
 #include "data/for_run.h"
 #include "data/formats/pack.h"
 #include "data/images.h"
-#include "data/partition.h"
 #include "data/run_classes.h"
 #include "data/scan.h"
 #include "data/test_shares.h"
 #include "run/names.h"
+#include "run/partition.h"
 #include "train/batch.h"
 
 /* Their places among the split's images, and the files that hold them. */

@@ -28,25 +28,46 @@ static json_t *read_results(const struct config *config, struct error *err)
     return results;
 }
 
-static bool run(const struct arguments *arguments, struct error *err)
+static bool run_workers(const struct arguments *arguments, size_t processes, struct error *err)
 {
-    size_t processes = 0;
-    if (!expect_operands(arguments, 0, 0, err) ||
-        !argument_count(arguments, "processes", 1, MAX_WORKERS, &processes, err))
-        return false;
-    if (argument(arguments, "sweep"))
-        return sweep(arguments, processes, err);
     struct config *config = argument_config(arguments, true, err);
     const char **words = config ? argument_words(arguments, NULL, 0, err) : NULL;
     const size_t workers = config ? (size_t)config->num_partitions : 0;
-    const bool done =
-        words && check_can_supervise(config, err) &&
-        supervise(config, words, processes > 0 ? min_size(processes, workers) : workers, NULL, 0,
-                  catch_stop_signals(), err) &&
-        print_result(arguments, read_results(config, err), print_test_result);
+    const struct job job = {config, words,
+                            .processes = processes > 0 ? min_size(processes, workers) : workers};
+    const bool done = words && check_can_supervise(config, err) &&
+                      supervise(job, catch_stop_signals(), err) &&
+                      print_result(arguments, read_results(config, err), print_test_result);
     free((void *)words);
     config_destroy(config);
     return done;
+}
+
+static bool run_command(const struct arguments *arguments, size_t processes, struct error *err)
+{
+    struct config *config = argument_partial_config(arguments, NULL, 0, err);
+    char *launch = config ? argument_launch(arguments, NULL, 0, NULL, processes, err) : NULL;
+    struct histories all = {0};
+    const bool done =
+        launch &&
+        supervise((struct job){config, arguments->operands, launch}, catch_stop_signals(), err) &&
+        check_has_run(config, err) && histories_add(&all, config->shared_dir, err) &&
+        print_histories(arguments, &all, err);
+    histories_release(&all);
+    free(launch);
+    config_destroy(config);
+    return done;
+}
+
+static bool run(const struct arguments *arguments, struct error *err)
+{
+    size_t processes = 0;
+    if ((!arguments->has_command && !expect_operands(arguments, 0, 0, err)) ||
+        !argument_count(arguments, "processes", 1, MAX_WORKERS, &processes, err))
+        return false;
+    return (argument(arguments, "sweep") ? sweep
+            : arguments->has_command     ? run_command
+                                         : run_workers)(arguments, processes, err);
 }
 
 int main(int argc, char **argv)
@@ -60,7 +81,8 @@ int main(int argc, char **argv)
         {0},
     };
     static const struct command command = {
-        "fedavg_launch", "[-c FILE] [--set KEY=VALUE]... [--sweep KEY=A,B...]... [--processes P]",
+        "fedavg_launch",
+        "[-c FILE] [--set KEY=VALUE]... [--sweep KEY=A,B...]... [--processes P] [-- COMMAND]",
         "Run all the workers on this machine, and restart any that crash.", flags, run};
     return command_main(&command, argc, argv);
 }

@@ -32,6 +32,11 @@ static bool is_repeat(struct relay *relay, const char *text)
 static bool pass_on(struct relay *relay)
 {
     json_t *event = json_loads(relay->line, 0, NULL);
+    if (json_object_get(event, "launched_in")) {
+        json_decref(relay->launched);
+        relay->launched = event;
+        return false;
+    }
     const char *text = json_text_at(event, "text");
     enum event_type type = 0;
     while (type < EVENT_TYPES && strcmp(event_traits[type].name, json_text_at(event, "event")) != 0)
@@ -40,7 +45,8 @@ static bool pass_on(struct relay *relay)
         type == EVENT_TYPES || !(is_needless(relay, type) ||
                                  (event_traits[type].kind != ROUTINE && is_repeat(relay, text)));
     if (type == EVENT_TYPES)
-        terminal_say(TONE_PLAIN, "%s", relay->line);
+        terminal_say(TONE_PLAIN, "%s%s%s", relay->name ? relay->name : "", relay->name ? ": " : "",
+                     relay->line);
     else if (shown)
         terminal_say(event_traits[type].tone, "%s: %s",
                      relay->name ? relay->name : json_text_at(event, "speaker"), text);
@@ -60,7 +66,7 @@ bool relay_read(struct relay *relay, int source, int timeout_ms)
             if (buffer[i] != '\n') {
                 append_text(relay->line, sizeof relay->line, "%c", buffer[i]);
             } else {
-                shown |= pass_on(relay);
+                shown |= *relay->line && pass_on(relay);
                 *relay->line = '\0';
             }
         }

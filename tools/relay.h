@@ -1,11 +1,13 @@
 /* Passes on the events of the launcher's workers, without the repeats. */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 
 /* Starts as {0}. */
 struct relay {
     const char *name; /* If not NULL, only troubles are shown, under this name. */
+    json_t *launched; /* The latest word from tell_launcher(), for the taking; or NULL. */
     char line[8192], already_said[8192];
 };
 

@@ -8,7 +8,7 @@
 #include "report/status.h"
 #include "report/suitability.h"
 
-enum { LOOK_EVERY_MICROSECONDS = 500000, WATCH_ROWS = 100 };
+enum { LOOK_EVERY_MICROSECONDS = 500000, SCREEN_ROWS = 20 };
 
 static void print_checks(const json_t *report)
 {
@@ -24,7 +24,7 @@ static void print_checks(const json_t *report)
 static void print_status(const json_t *status)
 {
     struct error err;
-    char *text = status_format(status, SIZE_MAX, &err);
+    char *text = status_format(status, SCREEN_ROWS, &err);
     fputs(text ? text : err.message, stdout);
     free(text);
 }
@@ -33,7 +33,7 @@ static void show_frame(const struct arguments *arguments, json_t *status, const 
 {
     struct error ignored;
     if (terminal_is_live() && !argument(arguments, "json")) {
-        char *text = status_format(status, WATCH_ROWS, &ignored);
+        char *text = status_format(status, SCREEN_ROWS, &ignored);
         terminal_draw(text ? text : "");
         free(text);
     } else if (!json_equal(status, previous)) {
@@ -79,7 +79,8 @@ static bool run(const struct arguments *arguments, struct error *err)
     struct config *config = config_load_without_engine("config.yml", NULL, 0, err);
     if (!config && err->code == ENOENT)
         return fail_usage(err, "there is no ./config.yml, so name the run's directory");
-    const bool shown = config && show(arguments, config->shared_dir, err);
+    const bool shown =
+        config && config_require_directory(config, err) && show(arguments, config->shared_dir, err);
     config_destroy(config);
     return shown;
 }

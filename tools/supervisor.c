@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "config/launched.h"
 #include "config/scheme.h"
 #include "engine/engine.h"
 #include "relay.h"
@@ -34,7 +35,7 @@ struct child {
 };
 
 struct supervisor {
-    const struct config *config;
+    struct job job;
     const char **command, **last_words; /* The latter are for a child's device. */
     char program[PATH_MAX + 16];
     struct child *children;
@@ -47,26 +48,64 @@ struct supervisor {
     double ending_since, finished_since; /* 0 until then. */
 };
 
-static bool start(struct supervisor *self, struct child *child, struct error *err)
+static void become_worker(struct supervisor *self, const struct child *child, int nothing)
 {
-    const pid_t parent = getpid();
     self->command[2] = child->ids;
     self->last_words[0] = *child->device.text ? "--set" : NULL;
     self->last_words[1] = child->device.text;
+    if (dup2(nothing, STDOUT_FILENO) >= 0)
+        execv(self->program, (char *const *)self->command);
+}
+
+/* Our standard output is for the results. Like torchrun, we keep the processes' threads from
+ * fighting. */
+static void become_command(const struct supervisor *self, const struct child *child)
+{
+    if (dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 &&
+        setenv(LAUNCH_VARIABLE, self->job.launch, true) == 0 &&
+        setenv("FEDAVG_ID", child->ids, true) == 0 && setenv("OMP_NUM_THREADS", "1", false) == 0)
+        execvp(*self->job.words, (char *const *)self->job.words);
+}
+
+static bool start(struct supervisor *self, struct child *child, struct error *err)
+{
+    const pid_t parent = getpid();
     if ((child->pid = fork()) < 0)
         return fail_system(err, errno, "cannot start worker %s", child->ids);
     if (child->pid == 0) {
         int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
         signal(SIGTERM, SIG_DFL);
         if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent &&
-            dup2(nothing, STDIN_FILENO) >= 0 && dup2(nothing, STDOUT_FILENO) >= 0 &&
-            dup2(self->messages[1], STDERR_FILENO) >= 0)
-            execv(self->program, (char *const *)self->command);
-        fprintf(stderr, "cannot run %s: %s\n", self->program, strerror(errno));
+            dup2(nothing, STDIN_FILENO) >= 0 && dup2(self->messages[1], STDERR_FILENO) >= 0)
+            self->job.launch ? become_command(self, child) : become_worker(self, child, nothing);
+        fprintf(stderr, "cannot run %s: %s\n", self->job.launch ? *self->job.words : self->program,
+                strerror(errno));
         _exit(2);
     }
     self->running++;
     return true;
+}
+
+/* A command has said where its run is, and how many of it that needs. */
+static bool hear_command(struct supervisor *self, struct error *err)
+{
+    json_t *word = self->relay.launched;
+    struct config *config = self->job.config;
+    if (!word)
+        return true;
+    const size_t wanted = min_size((size_t)json_integer_at(word, "processes"), MAX_WORKERS);
+    free(config->shared_dir);
+    bool started = (config->shared_dir = duplicate(json_text_at(word, "launched_in"), err)) != NULL;
+    json_decref(word);
+    self->relay.launched = NULL;
+    while (started && self->count < wanted && self->ending_since == 0) {
+        struct child *child = &self->children[self->count];
+        *child = (struct child){.id_count = 1};
+        append_text(child->ids, sizeof child->ids, "%zu", self->count++);
+        started = start(self, child, err);
+    }
+    config->num_partitions = (int64_t)self->count;
+    return started;
 }
 
 static void end_all(struct supervisor *self)
@@ -89,7 +128,8 @@ static void read_messages(struct supervisor *self, int timeout_ms)
 static void refresh(struct supervisor *self)
 {
     struct error ignored; /* There is nothing to show until a worker has created the run. */
-    json_t *status = status_read(self->config->shared_dir, &self->watch, &ignored);
+    const char *place = self->job.config->shared_dir;
+    json_t *status = place ? status_read(place, &self->watch, &ignored) : NULL;
     for (size_t i = 0; json_integer_at(status, "round") > json_integer_at(self->status, "round") &&
                        i < self->count;
          i++)
@@ -98,20 +138,20 @@ static void refresh(struct supervisor *self)
     self->status = status;
     self->looked_at = clock_seconds();
     char *view = status ? status_format(status, VIEW_ROWS, &ignored) : NULL;
-    if (!self->relay.name)
+    if (!self->relay.name && place)
         terminal_draw(view ? view : "reading the data");
     free(view);
 }
 
 static bool handle_exit(struct supervisor *self, struct child *child, int status, struct error *err)
 {
-    const struct config *config = self->config;
+    const struct config *config = self->job.config;
     child->pid = 0;
     self->running--;
     read_messages(self, 0);
     const bool finished = WIFEXITED(status) && WEXITSTATUS(status) == 0;
     if (finished && self->finished_since == 0 && scheme_of(config)->aggregates &&
-        !config->cross_site)
+        !config->cross_site && !self->job.launch)
         self->finished_since = clock_seconds();
     if (finished || self->ending_since > 0)
         return true;
@@ -124,6 +164,10 @@ static bool handle_exit(struct supervisor *self, struct child *child, int status
             return start(self, child, err);
     }
     self->failed_ids += child->id_count;
+    if (self->job.launch && self->count == 1) {
+        error_set(err, ERROR_FAILED, 0, "%s failed", *self->job.words);
+        return false;
+    }
     if ((int64_t)self->failed_ids > config->num_partitions - config_min_workers(config)) {
         error_set(err, WIFEXITED(status) && WEXITSTATUS(status) == 2 ? ERROR_USAGE : ERROR_FAILED,
                   0, "worker%s %s failed, so the run cannot go on",
@@ -145,6 +189,7 @@ static bool watch(struct supervisor *self, bool going, const volatile sig_atomic
                        clock_seconds() > self->finished_since + seconds_to_finish))
             end_all(self);
         read_messages(self, 50);
+        going = hear_command(self, err) && going;
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
             /* Ctrl-C reaches the workers too, and their exits are then no failure. */
@@ -159,22 +204,22 @@ static bool watch(struct supervisor *self, bool going, const volatile sig_atomic
             refresh(self);
     }
     terminal_draw("");
-    return going && (!*stop || fail_stopped(err));
+    self->ending_since = clock_seconds();
+    return going && hear_command(self, err) && (!*stop || fail_stopped(err));
 }
 
-static bool prepare(struct supervisor *self, const char *const *words, size_t first_device,
-                    struct error *err)
+static bool prepare_workers(struct supervisor *self, struct error *err)
 {
+    const char *const *words = self->job.words;
     char own[PATH_MAX] = "";
     size_t count = 0, devices = 0;
     while (words[count])
         count++;
-    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0 ||
-        pipe2(self->messages, O_CLOEXEC) != 0)
+    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
         return fail_system(err, errno, "cannot prepare to start the workers");
     snprintf(self->program, sizeof self->program, "%.*sfedavg_worker", (int)(base_name(own) - own),
              own);
-    if (!engine_count_choices(self->config->device_name, &devices, err) ||
+    if (!engine_count_choices(self->job.config->device_name, &devices, err) ||
         !(self->command = allocate(count + 7, sizeof *self->command, err)) ||
         !(self->children = allocate(self->count, sizeof *self->children, err)))
         return false;
@@ -183,7 +228,7 @@ static bool prepare(struct supervisor *self, const char *const *words, size_t fi
     self->command[3] = "--events";
     memcpy(self->command + 4, words, count * sizeof *words);
     self->last_words = self->command + 4 + count;
-    for (size_t i = 0, workers = (size_t)self->config->num_partitions; i < self->count; i++) {
+    for (size_t i = 0, workers = (size_t)self->job.config->num_partitions; i < self->count; i++) {
         struct child *child = &self->children[i];
         const size_t first = i * workers / self->count;
         child->id_count = (i + 1) * workers / self->count - first;
@@ -191,8 +236,8 @@ static bool prepare(struct supervisor *self, const char *const *words, size_t fi
         if (child->id_count > 1)
             append_text(child->ids, sizeof child->ids, "-%zu", first + child->id_count - 1);
         if (devices > 1)
-            child->device = name_of("device_name=%s:%zu", self->config->device_name,
-                                    (first_device + i) % devices);
+            child->device = name_of("device_name=%s:%zu", self->job.config->device_name,
+                                    (self->job.first_device + i) % devices);
     }
     return true;
 }
@@ -204,20 +249,37 @@ bool check_can_supervise(const struct config *config, struct error *err)
                            "fedavg_worker");
 }
 
-bool supervise(const struct config *config, const char *const *words, size_t processes,
-               const char *name, size_t first_device, const volatile sig_atomic_t *stop,
-               struct error *err)
+bool check_has_run(const struct config *config, struct error *err)
 {
-    struct supervisor self = {config, .count = processes, .messages = {-1, -1}, .relay.name = name};
+    return config->shared_dir || fail(err, "the command has ended without taking part in any run");
+}
+
+static bool prepare_command(struct supervisor *self, struct error *err)
+{
+    self->count = 1;
+    free(self->job.config->shared_dir); /* Until the command says where. */
+    self->job.config->shared_dir = NULL;
+    if ((self->children = allocate(MAX_WORKERS, sizeof *self->children, err)))
+        *self->children = (struct child){.ids = "0", .id_count = 1};
+    return self->children != NULL;
+}
+
+bool supervise(struct job job, const volatile sig_atomic_t *stop, struct error *err)
+{
+    struct supervisor self = {job, .count = job.processes, .messages = {-1, -1},
+                              .relay.name = job.name};
     signal(SIGCHLD, SIG_DFL); /* If it was inherited as ignored, no exit status would reach us. */
-    bool going = prepare(&self, words, first_device, err);
-    for (size_t i = 0; going && i < processes; i++)
+    bool going = (pipe2(self.messages, O_CLOEXEC) == 0 ||
+                  fail_system(err, errno, "cannot start the workers")) &&
+                 (job.launch ? prepare_command : prepare_workers)(&self, err);
+    for (size_t i = 0; going && i < self.count; i++)
         going = start(&self, &self.children[i], err);
     going = watch(&self, going, stop, err);
     for (size_t i = 0; i < 2; i++)
         if (self.messages[i] >= 0)
             close(self.messages[i]);
     json_decref(self.status);
+    json_decref(self.relay.launched);
     free(self.watch.peers);
     free(self.children);
     free(self.command);

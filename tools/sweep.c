@@ -1,7 +1,9 @@
 #include "sweep.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,18 +15,19 @@
 #include "supervisor.h"
 #include "sweep_plan.h"
 
-struct job {
+struct slot {
     pid_t pid; /* Of its supervisor. */
     size_t cores;
     double started;
     bool has_succeeded;
+    char shared_dir[PATH_MAX]; /* From its supervisor. */
 };
 
 struct sweeper {
     const struct arguments *arguments;
     const volatile sig_atomic_t *stop;
     struct sweep_plan plan;
-    struct job *jobs; /* One for each run. */
+    struct slot *slots; /* One for each run, in memory that the supervisors share. */
     size_t processes, cores, busy_cores;
     size_t started, ended, failed, refused;
 };
@@ -38,11 +41,12 @@ static size_t runs_at_once(const struct config *config, size_t runs)
 /* Runs side by side never wait for each other, as the processes of one run do. */
 static size_t processes_for(const struct sweeper *self, const struct config *config)
 {
-    const size_t workers = (size_t)config->num_partitions;
+    const size_t workers =
+        self->arguments->has_command ? MAX_WORKERS : (size_t)config->num_partitions;
     if (self->processes > 0)
         return min_size(self->processes, workers);
     if (scheme_of(config)->per_step_sync)
-        return workers;
+        return (size_t)config->num_partitions;
     return min_size(max_size(self->cores / runs_at_once(config, self->plan.count), 1), workers);
 }
 
@@ -54,17 +58,25 @@ static size_t least_cores_for(const struct sweeper *self, const struct config *c
 static _Noreturn void serve(const struct sweeper *self, struct planned_run *run, size_t threads,
                             pid_t parent)
 {
+    const struct arguments *arguments = self->arguments;
     const struct name setting = name_of("threads=%zu", threads);
+    const size_t processes = processes_for(self, run->config);
+    struct job job = {run->config, .processes = processes, run->name, self->started * processes};
     struct error err = {0};
-    if (run->config->threads == UNSET)
-        run->overrides[run->override_count++] = setting.text;
-    const char **words =
-        prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent
-            ? argument_words(self->arguments, run->overrides, run->override_count, &err)
-            : NULL;
-    if (words && supervise(run->config, words, processes_for(self, run->config), run->name,
-                           self->started * processes_for(self, run->config), self->stop, &err))
+    if (arguments->has_command) {
+        job.launch = argument_launch(arguments, run->overrides, run->override_count, run->name,
+                                     self->processes > 0 ? processes : processes * threads, &err);
+        job.words = job.launch ? arguments->operands : NULL;
+    } else {
+        if (run->config->threads == UNSET)
+            run->overrides[run->override_count++] = setting.text;
+        job.words = argument_words(arguments, run->overrides, run->override_count, &err);
+    }
+    if (job.words && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent &&
+        supervise(job, self->stop, &err) && check_has_run(run->config, &err)) {
+        append_text(self->slots[self->started].shared_dir, PATH_MAX, "%s", run->config->shared_dir);
         _exit(0);
+    }
     if (err.kind != ERROR_STOPPED)
         terminal_say(TONE_ERROR, "%s: %s", run->name, err.message);
     _exit(err.kind == ERROR_USAGE ? 2 : 1);
@@ -74,21 +86,22 @@ static _Noreturn void serve(const struct sweeper *self, struct planned_run *run,
 static bool start_next(struct sweeper *self, struct error *err)
 {
     struct planned_run *run = &self->plan.runs[self->started];
-    struct job *job = &self->jobs[self->started];
+    struct slot *slot = &self->slots[self->started];
     const size_t processes = processes_for(self, run->config),
                  left = runs_at_once(run->config, self->plan.count - self->started),
                  share = (self->cores - min_size(self->busy_cores, self->cores)) / left,
                  threads = max_size(share / processes, 1);
     const pid_t parent = getpid();
-    *job = (struct job){fork(),
-                        run->config->threads == UNSET ? processes * threads
-                                                      : least_cores_for(self, run->config),
-                        clock_seconds()};
-    if (job->pid < 0)
+    *slot = (struct slot){
+        0, run->config->threads == UNSET ? processes * threads : least_cores_for(self, run->config),
+        clock_seconds()};
+    const pid_t pid = fork();
+    if (pid < 0)
         return fail_system(err, errno, "cannot start %s", run->name);
-    if (job->pid == 0)
+    if (pid == 0)
         serve(self, run, threads, parent);
-    self->busy_cores += job->cores;
+    slot->pid = pid;
+    self->busy_cores += slot->cores;
     self->started++;
     return true;
 }
@@ -105,18 +118,18 @@ static bool has_room(const struct sweeper *self)
 
 static void note_end(struct sweeper *self, size_t index, int status)
 {
-    struct job *job = &self->jobs[index];
-    job->pid = 0;
-    job->has_succeeded = WIFEXITED(status) && WEXITSTATUS(status) == 0;
-    self->busy_cores -= job->cores;
+    struct slot *slot = &self->slots[index];
+    slot->pid = 0;
+    slot->has_succeeded = WIFEXITED(status) && WEXITSTATUS(status) == 0;
+    self->busy_cores -= slot->cores;
     self->ended++;
-    self->failed += !job->has_succeeded;
+    self->failed += !slot->has_succeeded;
     self->refused += WIFEXITED(status) && WEXITSTATUS(status) == 2;
-    if (job->has_succeeded || !*self->stop)
-        terminal_say(job->has_succeeded ? TONE_PLAIN : TONE_ERROR, "[%zu/%zu] %s %s after %s",
+    if (slot->has_succeeded || !*self->stop)
+        terminal_say(slot->has_succeeded ? TONE_PLAIN : TONE_ERROR, "[%zu/%zu] %s %s after %s",
                      self->ended, self->plan.count, self->plan.runs[index].name,
-                     job->has_succeeded ? "finished" : "failed",
-                     format_duration(clock_seconds() - job->started).text);
+                     slot->has_succeeded ? "finished" : "failed",
+                     format_duration(clock_seconds() - slot->started).text);
 }
 
 static bool run_all(struct sweeper *self, struct error *err)
@@ -130,9 +143,9 @@ static bool run_all(struct sweeper *self, struct error *err)
         usleep(20000);
         for (size_t i = 0; i < self->started; i++) {
             int status;
-            if (self->jobs[i].pid > 0 && !going)
-                kill(self->jobs[i].pid, SIGTERM);
-            if (self->jobs[i].pid > 0 && waitpid(self->jobs[i].pid, &status, WNOHANG) > 0)
+            if (self->slots[i].pid > 0 && !going)
+                kill(self->slots[i].pid, SIGTERM);
+            if (self->slots[i].pid > 0 && waitpid(self->slots[i].pid, &status, WNOHANG) > 0)
                 note_end(self, i, status);
         }
     }
@@ -151,37 +164,51 @@ static json_t *list_results(const struct histories *all, struct error *err)
     return json_or_fail(list, err);
 }
 
+bool print_histories(const struct arguments *arguments, const struct histories *all,
+                     struct error *err)
+{
+    if (argument(arguments, "json"))
+        return print_result(arguments, list_results(all, err), NULL);
+    struct study study;
+    const bool printed =
+        study_create(&study, all, err) && write_tables(stdout, &study, write_text_table, err);
+    study_release(&study);
+    return printed;
+}
+
 static bool print_results(const struct sweeper *self, struct error *err)
 {
     struct histories all = {0};
-    struct study study = {0};
     bool printed = true;
     for (size_t i = 0; printed && i < self->plan.count; i++) {
-        const struct config *config = self->plan.runs[i].config;
-        all.private_dir = config->private_dir;
-        printed = !self->jobs[i].has_succeeded || histories_add(&all, config->shared_dir, err);
+        all.private_dir = self->plan.runs[i].config->private_dir;
+        printed =
+            !self->slots[i].has_succeeded || histories_add(&all, self->slots[i].shared_dir, err);
     }
-    if (argument(self->arguments, "json"))
-        printed = printed && print_result(self->arguments, list_results(&all, err), NULL);
-    else
-        printed = printed && study_create(&study, &all, err) &&
-                  write_tables(stdout, &study, write_text_table, err);
-    study_release(&study);
+    printed = printed && print_histories(self->arguments, &all, err);
     histories_release(&all);
     return printed;
+}
+
+static bool share_slots(struct sweeper *self, struct error *err)
+{
+    void *memory = mmap(NULL, self->plan.count * sizeof *self->slots, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    self->slots = memory == MAP_FAILED ? NULL : memory;
+    return self->slots || fail_memory(err);
 }
 
 bool sweep(const struct arguments *arguments, size_t processes, struct error *err)
 {
     struct sweeper self = {arguments, catch_stop_signals(), .processes = processes,
                            .cores = host_usable_cores()};
-    bool done = sweep_plan_create(&self.plan, arguments, err) &&
-                (self.jobs = allocate(self.plan.count, sizeof *self.jobs, err));
-    for (size_t i = 0; done && i < self.plan.count; i++)
+    bool done = sweep_plan_create(&self.plan, arguments, err) && share_slots(&self, err);
+    for (size_t i = 0; done && !arguments->has_command && i < self.plan.count; i++)
         done = check_can_supervise(self.plan.runs[i].config, err);
     if (done)
-        terminal_say(TONE_PLAIN, "sweeping %zu run%s in %s", self.plan.count,
-                     self.plan.count == 1 ? "" : "s", self.plan.folder);
+        terminal_say(TONE_PLAIN, "sweeping %zu run%s%s%s", self.plan.count,
+                     self.plan.count == 1 ? "" : "s", self.plan.folder ? " in " : "",
+                     self.plan.folder ? self.plan.folder : "");
     done = done && run_all(&self, err) && print_results(&self, err);
     if (done && self.failed > 0) {
         error_set(err, self.refused == self.failed ? ERROR_USAGE : ERROR_FAILED, 0,
@@ -189,7 +216,8 @@ bool sweep(const struct arguments *arguments, size_t processes, struct error *er
                   self.plan.count);
         done = false;
     }
-    free(self.jobs);
+    if (self.slots)
+        munmap(self.slots, self.plan.count * sizeof *self.slots);
     sweep_plan_release(&self.plan);
     return done;
 }

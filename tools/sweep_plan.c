@@ -149,6 +149,13 @@ static bool add_runs(struct sweep_plan *plan, const struct arguments *arguments,
         struct planned_run *run = &plan->runs[plan->count];
         if (!choose_values(plan, i, run, err))
             return false;
+        if (arguments->has_command) { /* It checks its config, and finds its folder, itself. */
+            plan->count++;
+            if (!(run->config =
+                      argument_partial_config(arguments, run->overrides, run->override_count, err)))
+                return false;
+            continue;
+        }
         struct config *config =
             argument_config_with(arguments, run->overrides, run->override_count, err);
         if (config && !place_run(plan, config, err))
@@ -194,7 +201,8 @@ bool sweep_plan_create(struct sweep_plan *plan, const struct arguments *argument
     }
     qsort(plan->axes, plan->axis_count, sizeof *plan->axes, by_key);
     return (plan->runs = allocate(combinations, sizeof *plan->runs, err)) &&
-           add_runs(plan, arguments, combinations, err) && check_folder(plan->folder, err);
+           add_runs(plan, arguments, combinations, err) &&
+           (!plan->folder || check_folder(plan->folder, err));
 }
 
 void sweep_plan_release(struct sweep_plan *plan)

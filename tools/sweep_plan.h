@@ -21,7 +21,7 @@ struct sweep_plan {
         size_t count;
     } axes[MAX_SWEPT_KEYS];
     size_t axis_count;
-    char *folder;
+    char *folder; /* NULL for a command. */
     struct planned_run *runs;
     size_t count;
 };

@@ -3,20 +3,37 @@
 #include "participant/identity.h"
 #include "results.h"
 
+static json_t *work(const struct arguments *arguments, const struct config *config,
+                    const struct simulator *simulator, struct event_sink events, struct error *err)
+{
+    struct id_range ids;
+    if (!config || !identity_find(&ids, argument(arguments, "id"), config->num_partitions, err))
+        return NULL;
+    signal(SIGPIPE, SIG_IGN); /* Losing the terminal is no reason to lose the round. */
+    json_t *results = worker_run(config, simulator, ids, catch_stop_signals(), events, err);
+    if (!results && err->kind == ERROR_STOPPED)
+        error_append(err, "; run the same command again to resume");
+    return results;
+}
+
 static bool run(const struct arguments *arguments, struct error *err)
 {
-    struct config *config =
-        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, true, err) : NULL;
     const struct event_sink events = {argument(arguments, "events") ? event_print_json
                                                                     : event_print};
-    struct id_range ids;
-    json_t *results = NULL;
-    if (config && identity_find(&ids, argument(arguments, "id"), config->num_partitions, err)) {
-        signal(SIGPIPE, SIG_IGN); /* Losing the terminal is no reason to lose the round. */
-        results = worker_run(config, ids, catch_stop_signals(), events, err);
-        if (!results && err->kind == ERROR_STOPPED)
-            error_append(err, "; run the same command again to resume");
+    const char *description = argument(arguments, "simulation");
+    if (description) {
+        struct simulator simulator;
+        json_t *results = simulator_open(&simulator, description, err)
+                              ? work(arguments, simulator.config, &simulator, events, err)
+                              : NULL;
+        const bool finished = results != NULL;
+        json_decref(results);
+        simulator_close(&simulator);
+        return finished;
     }
+    struct config *config =
+        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, true, err) : NULL;
+    json_t *results = work(arguments, config, NULL, events, err);
     if (!results) {
         events.handle(NULL,
                       (struct event){err->kind == ERROR_STOPPED ? EVENT_STOPPED : EVENT_FAILED,
@@ -33,9 +50,13 @@ static bool run(const struct arguments *arguments, struct error *err)
 int main(int argc, char **argv)
 {
     static const struct flag flags[] = {
-        CONFIG_FLAG, {"id", 0, "N[-M]", "serve this id, or these in turn; else FEDAVG_ID, or ask"},
-        SET_FLAG,    {"events", 0, NULL, "write each message as a line of JSON"},
-        JSON_FLAG,   {0},
+        CONFIG_FLAG,
+        {"id", 0, "N[-M]", "serve this id, or these in turn; else FEDAVG_ID, or ask"},
+        SET_FLAG,
+        {"events", 0, NULL, "write each message as a line of JSON"},
+        {"simulation", 0, "JSON", "for fedavg.simulate alone"},
+        JSON_FLAG,
+        {0},
     };
     static const struct command command = {
         "fedavg_worker", "[-c FILE] [--id N] [--set KEY=VALUE]...",

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import json
 import sys
+import weakref
 from typing import Any, Mapping, Sequence
 
-from ._native import Tensor, Tensors
+from ._native import Checkpoint, Tensor, Tensors, items_of, library
 
 # By their names in both libraries.
 DTYPES = {
@@ -43,6 +45,14 @@ def is_tensor(value: object) -> bool:
 
 def is_array(value: object) -> bool:
     return is_tensor(value) or is_instance(value, "numpy", "ndarray")
+
+
+def is_jax(value: object) -> bool:
+    return is_instance(value, "jax", "Array")
+
+
+def kind_of(arrays: Mapping[str, Any]) -> str:
+    return "torch" if any(map(is_tensor, arrays.values())) else "numpy"
 
 
 def dtype_of(name: str, array: Any) -> str:
@@ -87,9 +97,10 @@ def byte_size(array: Any) -> int:
 
 def assign(target: Any, source: Any) -> None:
     if is_tensor(target):
-        target.detach().copy_(source)
+        torch = sys.modules["torch"]
+        target.detach().copy_(source.detach() if is_tensor(source) else torch.tensor(source))
     else:
-        target[...] = source
+        target[...] = on_host(source) if is_tensor(source) else source
 
 
 def empty(kind: str, dtype: str, shape: Sequence[int]) -> Any:
@@ -120,6 +131,32 @@ def wrap(item: Tensor, owner: object) -> Any:
     memory: Any = (ctypes.c_char * size).from_address(item.data)
     memory.owner = owner
     return torch.frombuffer(memory, dtype=dtype).view(shape)
+
+
+class Received:
+    """A checkpoint that the library has given us, and whose items last as long as this does."""
+
+    def __init__(self, checkpoint: Any) -> None:
+        # A callback's own pointer does not outlast it.
+        own = ctypes.cast(ctypes.addressof(checkpoint.contents), type(checkpoint))
+        weakref.finalize(self, library.fedavg_release, own).atexit = False
+        self.items = {item.name.decode(): item for item in items_of(checkpoint.contents.tensors)}
+        self.metadata: dict[str, Any] = json.loads(checkpoint.contents.metadata)
+
+    def array(self, name: str, kind: str) -> Any:
+        item = self.items[name]
+        return wrap(item, self) if kind == "torch" else copy_out(kind, item)
+
+    def arrays(self, kind: str, prefix: str = "") -> dict[str, Any]:
+        """Those whose names begin so, without that."""
+        return {k[len(prefix) :]: self.array(k, kind) for k in self.items if k.startswith(prefix)}
+
+
+def as_checkpoint(arrays: Mapping[str, Any], metadata: Mapping[str, str]) -> Checkpoint:
+    held = {name: on_host(array) for name, array in arrays.items()}
+    checkpoint = Checkpoint(describe(held, True), json.dumps(dict(metadata)).encode())
+    checkpoint.held = held
+    return checkpoint
 
 
 class Transfer:

@@ -32,13 +32,13 @@ def setting_that_needs_hooks(settings: Mapping[str, Any]) -> str | None:
     return "proximal_mu" if has_server_optimizer and settings["proximal_mu"] > 0 else None
 
 
-def _whole(array: Any) -> Any:
+def copy_of(array: Any) -> Any:
     return array.detach().clone() if is_tensor(array) else array.copy()
 
 
 def _grid(array: Any) -> Any:
     """A few thousand values, from all over it."""
-    return _whole(array[(*(slice(None, None, -(-n // 32) or 1) for n in array.shape), ...)])
+    return copy_of(array[(*(slice(None, None, -(-n // 32) or 1) for n in array.shape), ...)])
 
 
 class Snapshot:
@@ -46,7 +46,7 @@ class Snapshot:
 
     def __init__(self, arrays: Mapping[str, Any], is_exact: bool = False) -> None:
         self._is_exact = is_exact
-        self._copies = {k: (_whole if is_exact else _grid)(array) for k, array in arrays.items()}
+        self._copies = {k: (copy_of if is_exact else _grid)(array) for k, array in arrays.items()}
 
     def changed(self, arrays: Mapping[str, Any]) -> str | None:
         names = (name for name in self._copies if name in arrays)
@@ -75,6 +75,7 @@ class Checks:
         self._hooked = setting_that_needs_hooks(settings)
         self._is_private = settings["privacy"] == "example"
         self._resets = settings["optimizer_state"] == "reset"
+        self.allows_strays = False  # A method has client.state for what else it trains.
         self._is_overwritten = settings["num_partitions"] > 1 and (
             settings["exchange"] == "parameters" or settings["topology"] != "star"
         )
@@ -132,7 +133,7 @@ class Checks:
         """A dict is what the user has chosen to share."""
         known = {identity(weight) for weight in self._model.weights()}
         strays = [p for p in trained_by(optimizer) if identity(p) not in known]
-        if strays and isinstance(self._model, Module):
+        if strays and isinstance(self._model, Module) and not self.allows_strays:
             raise _refuse(
                 f"the optimizer trains a tensor of shape {list(strays[0].shape)} that is not in"
                 " the model, and so is neither shared nor saved. Make the optimizer from the"

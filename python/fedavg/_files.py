@@ -10,7 +10,7 @@ from typing import Any, Mapping
 
 from . import _arrays
 from ._model import TIES_KEY
-from ._native import Checkpoint, Error, checked, items_of, library
+from ._native import Error, checked, library
 from ._programs import path_of
 
 
@@ -22,15 +22,13 @@ def run_program(name: str, *arguments: object) -> str:
     return done.stdout
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, str]]:
+def read(
+    path: str | os.PathLike[str], kind: str = "torch"
+) -> tuple[dict[str, Any], dict[str, str]]:
     """The tensors and the metadata."""
-    checkpoint = checked(library.fedavg_read, os.fsencode(path))
-    try:
-        items = items_of(checkpoint.contents.tensors)
-        tensors = {item.name.decode(): _arrays.copy_out("torch", item) for item in items}
-        metadata = json.loads(checkpoint.contents.metadata)
-    finally:
-        library.fedavg_release(checkpoint)
+    received = _arrays.Received(checked(library.fedavg_read, os.fsencode(path)))
+    tensors = {name: _arrays.copy_out(kind, item) for name, item in received.items.items()}
+    metadata = received.metadata
     ties = json.loads(metadata.get(TIES_KEY, "{}"))
     with contextlib.suppress(ValueError, LookupError, TypeError):  # Others may use that key too.
         ties.update(json.loads(metadata["graph"]).get("ties", {}))
@@ -50,16 +48,34 @@ def save(
     metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Replaces the file whole, in the format that its extension names."""
-    held = {name: _arrays.on_host(tensor) for name, tensor in tensors.items()}
-    text = json.dumps(dict(metadata or {})).encode()
-    checked(library.fedavg_write, os.fsencode(path), Checkpoint(_arrays.describe(held, True), text))
+    checked(library.fedavg_write, os.fsencode(path), _arrays.as_checkpoint(tensors, metadata or {}))
+
+
+def _records(run: dict[str, Any]) -> list[dict[str, Any]]:
+    training = [{**record, "data": "training"} for own in run["training"] for record in own]
+    tests = run["test"] if isinstance(run["test"], list) else [run["test"]]
+    rounds = run["validation"]
+    return [*training, *rounds, *(test for test in tests if test and test not in rounds[-1:])]
 
 
 def history(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """A run's records. Each one's "data" is "training", "validation" or "test"."""
-    run, *others = json.loads(run_program("fedavg_report", "--json", "--", os.fspath(directory)))
-    if others:
-        raise Error(2, f"{directory} holds a sweep; name one of its runs")
-    training = [{**record, "data": "training"} for own in run["training"] for record in own]
-    tests = run["test"] if isinstance(run["test"], list) else [run["test"]]
-    return [*training, *run["validation"], *filter(None, tests)]
+    """A run's records. Each one's "data" is "training", "validation" or "test". Those of a sweep
+    also have their run's "directory" and "group", and the settings that differ between the runs."""
+    runs = json.loads(run_program("fedavg_report", "--json", "--", os.fspath(directory)))
+    if runs[0]["directory"] == os.fspath(directory):
+        return _records(runs[0])
+    keys = dict.fromkeys(key for run in runs for key in run["settings"])
+    first = runs[0]["settings"]
+    varied = [
+        key for key in keys if any(run["settings"].get(key) != first.get(key) for run in runs)
+    ]
+    return [
+        {
+            "directory": run["directory"],
+            "group": run["group"],
+            **{key: run["settings"].get(key) for key in varied},
+            **record,
+        }
+        for run in runs
+        for record in _records(run)
+    ]

@@ -6,12 +6,11 @@ import copy
 import ctypes
 import io
 import json
-import weakref
 from typing import Any, Sequence
 
 from . import _arrays, _tree
 from ._model import Arrays
-from ._native import FAILED, USAGE, Error, items_of, library
+from ._native import FAILED, USAGE, Error
 from ._optimizers import is_optimizer, unwrap_optimizer
 from ._random import Randomness, is_generator
 from ._schedules import Schedules, advance, count_in, follows_figures, is_scheduler
@@ -40,7 +39,7 @@ class Kept:
                 )
         self._schedule = self._describe_schedule()
         # This also refuses at once what could not be saved.
-        size = sum(map(_arrays.byte_size, encode(self.state(), {}).values()))
+        size = sum(map(_arrays.byte_size, encode(self.state()).values()))
         self._fresh = copy.deepcopy(self.state()) if size <= _MOST_FRESH_BYTES else None
 
     def _describe_schedule(self) -> str:
@@ -120,7 +119,23 @@ class Kept:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
 
 
+class _Entries:
+    """Keeps a plain dict, such as one that holds optax's state."""
+
+    def __init__(self, entries: dict[Any, Any]) -> None:
+        self._entries = entries
+
+    def state_dict(self) -> dict[Any, Any]:
+        return dict(self._entries)
+
+    def load_state_dict(self, state: dict[Any, Any]) -> None:
+        self._entries.clear()
+        self._entries.update(state)
+
+
 def _unwrap(item: Any) -> Any:
+    if isinstance(item, dict):
+        return _Entries(item)
     is_wrapper = _arrays.is_instance(item, "accelerate.scheduler", "AcceleratedScheduler")
     return item.scheduler if is_wrapper else unwrap_optimizer(item)
 
@@ -135,18 +150,13 @@ def _setting_names(optimizer: dict[str, Any]) -> list[set[str]]:
     return [set(group) - added for group in optimizer.get("param_groups", [])]
 
 
-def encode(state: dict[str, Any], random: Any) -> dict[str, Any]:
+def encode(state: dict[str, Any]) -> dict[str, Any]:
     """The arrays are the state's own, and not copies."""
     import numpy
 
     encoder = _tree.Encoder()
-    tree = {key: encoder.encode(value, key) for key, value in {**state, "random": random}.items()}
+    tree = {key: encoder.encode(value, key) for key, value in state.items()}
     return {**encoder.arrays, _TREE: numpy.frombuffer(json.dumps(tree).encode(), "uint8")}
-
-
-class _Owner:
-    def __init__(self, checkpoint: Any) -> None:
-        weakref.finalize(self, library.fedavg_release, checkpoint).atexit = False
 
 
 def _bytes_of(item: Any) -> memoryview:
@@ -166,25 +176,22 @@ def _unpickle(data: memoryview) -> Any:
         return torch.load(io.BytesIO(data), "cpu", weights_only=True)
 
 
-def take(checkpoint: Any) -> dict[str, Any]:
-    """The tree and its arrays, in main memory, for any rank. It takes over the checkpoint, whose
-    memory becomes that of the large tensors."""
-    owner = _Owner(ctypes.cast(ctypes.addressof(checkpoint.contents), type(checkpoint)))
-    items = {item.name.decode(): item for item in items_of(checkpoint.contents.tensors)}
-    saved: dict[str, Any] = {"inherited": "inherited" in json.loads(checkpoint.contents.metadata)}
-    if _TREE not in items:
+def take(received: _arrays.Received, prefix: str = "") -> dict[str, Any]:
+    """The tree and its arrays, in main memory, for any rank. The large tensors are not copied."""
+    items = received.items
+    saved: dict[str, Any] = {"inherited": "inherited" in received.metadata}
+    if prefix + _TREE not in items:
         optimizer = _unpickle(_bytes_of(items[_RELEASED])) if _RELEASED in items else None
         return {**saved, "optimizer": optimizer}
-    saved[_TREE], saved["arrays"] = json.loads(bytes(_bytes_of(items[_TREE]))), {}
-    for kind, name in _tree.arrays_in(list(saved[_TREE].values())):
-        item = items[name]
-        array = _arrays.wrap(item, owner) if kind == "tensor" else _arrays.copy_out("numpy", item)
-        saved["arrays"][name] = array
-    return saved
+    tree = json.loads(bytes(_bytes_of(items[prefix + _TREE])))
+    arrays = {
+        name: received.array(prefix + name, "torch" if kind == "tensor" else "numpy")
+        for kind, name in _tree.arrays_in(list(tree.values()))
+    }
+    return {**saved, _TREE: tree, "arrays": arrays}
 
 
-def decode(saved: dict[str, Any], model: Arrays) -> dict[str, Any]:
-    """With the tensors on this rank's own devices."""
-    devices = list(dict.fromkeys(str(weight.device) for weight in model.weights()))
+def decode(saved: dict[str, Any], devices: list[str]) -> dict[str, Any]:
+    """With the tensors on those devices, which are the model's."""
     trees = saved.get(_TREE, {})
     return {**saved, **{k: _tree.decode(trees[k], saved["arrays"], devices) for k in trees}}

@@ -8,8 +8,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable
 
-from ._native import CALLBACKS
-
 _POLL_SECONDS = 0.1
 
 
@@ -60,7 +58,7 @@ class Link:
             except BaseException:
                 continue
 
-    def callback(self, name: str, function: Callable[..., Any]) -> Any:
+    def callback(self, kind: Any, function: Callable[..., Any]) -> Any:
         """One that runs on the library's thread. It succeeds with its result, or else True."""
 
         def guarded(_: object, *arguments: Any) -> Any:
@@ -70,7 +68,7 @@ class Link:
                 self._failure = None if self.stop.value else failure
                 return 0
 
-        return CALLBACKS[name](guarded)
+        return kind(guarded)
 
     def hand_back(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Makes it run on the caller's thread."""

@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import operator
-import os
-import sys
-import threading
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple
 
 from . import _arrays, _native
-from ._checks import Checks, Snapshot
-from ._facts import facts_of
-from ._kept import Kept, decode
+from ._checks import Snapshot
 from ._loaders import examples_of, length_of
-from ._model import make_model
+from ._member import Member
 from ._native import FAILED, USAGE, Error, checked, library
-from ._ranks import Ranks
 from ._schedules import EPOCH, STEP
-from ._site import Site
-from ._steps import Steps
 
 if TYPE_CHECKING:
     from ._private import Clipper
-
-# By directory, id and thread, so that a notebook's cell can take over from its last run.
-_running: dict[tuple[str, int | None, int], Loop] = {}
 
 
 class Step(NamedTuple):
@@ -69,26 +57,8 @@ def _count(name: str, value: Any) -> int:
         raise TypeError(f"{name} must be a whole number, not {value!r}") from None
 
 
-class Loop:
-    def __init__(
-        self,
-        given: Any,
-        config: str | os.PathLike[str] | None,
-        ranks: Ranks,
-        *,
-        id: int | None,
-        optimizer: Any,
-        settings: Mapping[str, object] | None,
-        keep: Sequence[Any],
-        share: str,
-        evaluate: Callable[..., Mapping[str, Any]] | None,
-        aggregate: Callable[..., Any] | None,
-        agree: Mapping[str, Any] | None,
-        draws_batches: bool = False,
-    ) -> None:
-        options = _native.make_options(config, id, settings)
-        preview = ranks.broadcast(_native.Preview(options))
-        self.settings: dict[str, Any] = preview.settings
+class Loop(Member):
+    def _start(self) -> None:
         self._by_gradients = self.settings["exchange"] == "gradients"
         self.in_step: bool = (
             self.settings["local_steps"] > 0
@@ -96,140 +66,73 @@ class Loop:
             or self.settings["topology"] != "star"
         )
         self._quick = not self.in_step and not self.settings["validate_every"]
-        self._has_begun = self._is_resumed = False
+        self._has_begun = False
         self._is_void = False  # The epoch was trained at a wrong rate, and has to come again.
         self._follows_loader: bool | None = None
-        self.ranks, self._process = ranks, os.getpid()
         self.epoch: int | None = None
         self.round: int | None = None
         self._scale: float | None = None
-        # The random state at the start of the epoch, and of this pass over the loader, and the
-        # step that the pass began with. To resume inside an epoch, also the state at that point.
-        self._marks: dict[str, Any] = {}
-        self._resumed: dict[str, Any] = {}
-
-        self._key = os.path.realpath(self.settings["shared_dir"]), id, threading.get_ident()
-        if self._key in _running:
-            _running[self._key].leave()
-        model = self._model = make_model(given, share, preview)
-        model.metadata.update(facts_of(given, agree or {}))
-        self._kept = Kept(model, optimizer, list(keep))
-        self.schedules = self._kept.schedules
-        self._checks = Checks(model, self._kept, self.settings)
-        self._first_random = self._kept.random.state()
-        self._site = Site(
-            model,
-            self._kept,
-            ranks,
-            save=self._save,
-            restore=self._restore,
-            on_load=self._checks.on_load,
-            evaluate=evaluate,
-            aggregate=aggregate,
-        )
-        self._clipper: Clipper | None = None
-        if self.settings["privacy"] == "example":
-            if ranks.count > 1 or not draws_batches:
-                raise Error(USAGE, "privacy: example needs a Worker's own loop, in one process")
-            from . import _private
-
-            self._clipper = _private.Clipper(model, self._kept, self.settings)
-        self._steps = Steps(
-            model,
-            self._checks,
-            self._clipper.clip if self._clipper else None,
-            self._exchange if self._by_gradients or self._clipper else None,
-        )
-        _running[self._key] = self
-        try:
-            self._site.enter(options)
-            self.id: int = self._site.call(library.fedavg_id, quick=True)
-            self.next_epoch()
-        except BaseException as failure:
-            self.leave(failure)
-            raise
+        self.schedules = self.kept.schedules
+        self.id: int = self.site.call(library.fedavg_id, quick=True)
+        self.next_epoch()
 
     @property
     def is_busy(self) -> bool:
-        return self._site.is_busy
+        return self.site.is_busy
 
     @property
     def has_left(self) -> bool:
-        return self._site.has_left
+        return self.site.has_left
 
     def check_joined(self) -> None:
-        self._site.check_joined()
-
-    def _call(self, function: Any, *arguments: Any, quick: bool = False) -> None:
-        self._site.call(lambda run: checked(function, run, *arguments), quick)
-
-    def _save(self) -> tuple[dict[str, Any], Any]:
-        forgets = self.settings["optimizer_state"] == "reset"
-        return self._kept.state(not forgets), {**self._marks, "now": self._kept.random.state()}
-
-    def _restore(self, saved: dict[str, Any] | None) -> None:
-        self._resumed, self._is_resumed = {}, saved is not None
-        state = decode(saved, self._model) if saved else {}
-        if state:
-            self._kept.load(state)
-        else:
-            self._kept.start_afresh()
-            self._kept.random.set(self._first_random)
-        if self.ranks.rank < len(state.get("random", [])):
-            marks = state["random"][self.ranks.rank]
-            self._kept.random.set(marks.get("epoch", marks["now"]))
-            self._resumed = marks if "epoch" in marks else {}
-        self._checks.on_restore()
+        self.site.check_joined()
 
     def next_epoch(self) -> int | None:
-        self._steps.is_active = self._has_begun = self._is_void = False
-        epoch: int | None = self._site.call(_next_epoch)
+        self.steps.is_active = self._has_begun = self._is_void = False
+        epoch: int | None = self.site.call(_next_epoch)
         self.epoch = epoch
         self._note_round()
         return epoch
 
     def _note_round(self) -> None:
         """Noted, so that one rank can ask without the others."""
-        number = self._site.call(library.fedavg_round, quick=True)
+        number = self.site.call(library.fedavg_round, quick=True)
         self.round = None if number < 0 else number
 
     def open_epoch(self, samples: int) -> None:
         """Before any of the user's code for it."""
-        self._checks.begin_epoch(self._is_resumed)
+        self.checks.begin_epoch(self._is_resumed)
         self.schedules.begin(EPOCH, self.epoch or 0)
         self._has_loader = self._has_batches = False
-        self._steps.is_barred = self.in_step
+        self.steps.is_barred = self.in_step
         self._samples = _count("samples", samples)
-        self._first_random = self._first_random if self.epoch else self._kept.random.state()
-        self._marks = {"epoch": self._kept.random.state()} if self.in_step else {}
+        self._first_random = self._first_random if self.epoch else self.kept.random.state()
+        self._marks = {"epoch": self.kept.random.state()} if self.in_step else {}
         if not self.in_step:  # Then the loop need not go through batches().
             self.begin_epoch(0)
             self.next_step()
 
     def begin_epoch(self, steps: int) -> None:
-        self._call(library.fedavg_begin_epoch, self._samples, steps, quick=self._quick)
+        self.call(library.fedavg_begin_epoch, self._samples, steps, quick=self._quick)
         self._has_begun = True
 
     def next_step(self) -> Step | None:
-        step: Step | None = None if self._is_void else self._site.call(_next_step, self._quick)
-        self._steps.is_active = step is not None or not self.in_step
-        self._steps.is_barred = not self._steps.is_active
+        step: Step | None = None if self._is_void else self.site.call(_next_step, self._quick)
+        self.steps.is_active = step is not None or not self.in_step
+        self.steps.is_barred = not self.steps.is_active
         if step and step.begins_round:
             self._note_round()
             if step.resets_optimizer:
-                self._kept.reset_optimizer()
-            self._steps.begin_round(step.mu, step.offsets)
+                self.kept.reset_optimizer()
+            self.steps.begin_round(step.mu, step.offsets)
         if step and self.in_step:
             self.schedules.begin(STEP, (self.epoch or 0) * step.total + step.place)
         self._begins_round = bool(step and step.begins_round)
         self._scale = self._loss_scale()
         return step
 
-    def _exchange(self) -> None:
-        self._call(library.fedavg_after_gradients)
-
     def _loss_scale(self) -> float | None:
-        scaler = self._kept.scaler if self._by_gradients else None
+        scaler = self.kept.scaler if self._by_gradients else None
         return None if scaler is None else scaler.get_scale()
 
     def _ensure_step(self) -> None:
@@ -240,48 +143,48 @@ class Loop:
                 "with exchange: gradients each batch must end in optimizer.step(). To accumulate,"
                 " make each batch a list of smaller ones; and put any GradScaler in keep",
             )
-        self._kept.optimizer.zero_grad()
-        self._kept.optimizer.step()
+        self.kept.optimizer.zero_grad()
+        self.kept.optimizer.step()
 
     def after_step(self) -> None:
-        if self._by_gradients and not self._steps.taken:
+        if self._by_gradients and not self.steps.taken:
             self._ensure_step()
         if self.in_step:  # Then a round may end here.
             if not self.schedules.end(STEP):
                 self._is_void = True
                 return
             if self._begins_round or self._clipper:
-                self._checks.before_delivery(has_ended=False)
-        rate, self._steps.rate, self._steps.taken = self._steps.rate, 0, 0
-        self._call(library.fedavg_after_step, rate, quick=self._quick)
+                self.checks.before_delivery(has_ended=False)
+        rate, self.steps.rate, self.steps.taken = self.steps.rate, 0, 0
+        self.call(library.fedavg_after_step, rate, quick=self._quick)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._model.tensors())
+        return Snapshot(self.model.tensors())
 
     def is_still(self, snapshot: Snapshot) -> bool:
-        return not snapshot.changed(self._model.tensors())
+        return not snapshot.changed(self.model.tensors())
 
     def check_was_trained(self) -> None:
         """With batches(), the run may have had no step for us."""
         if not self._has_batches and not self.in_step:
-            self._checks.check_was_trained()
+            self.checks.check_was_trained()
 
     def end_epoch(self) -> None:
         if not self._has_begun:
             raise Error(USAGE, "in this scheme workers keep in step, so the loop needs batches()")
-        if self._steps.taken and self.settings["strategy"] == "scaffold" and not self.in_step:
+        if self.steps.taken and self.settings["strategy"] == "scaffold" and not self.in_step:
             self.begin_epoch(0)  # It goes by the rates of all steps, also of those outside batches.
             self.after_step()
-        self._steps.is_active, self._steps.taken, self._steps.rate = False, 0, 0
-        self._marks, self._resumed, self._steps.is_barred = {}, {}, False
+        self.steps.is_active, self.steps.taken, self.steps.rate = False, 0, 0
+        self._marks, self._resumed, self.steps.is_barred = {}, {}, False
         if not self._is_void and self.schedules.end(EPOCH):
-            self._checks.before_delivery(has_ended=True)
-            self._call(library.fedavg_end_epoch)
+            self.checks.before_delivery(has_ended=True)
+            self.call(library.fedavg_end_epoch)
 
     def _passes(self, loader: Iterable[Any], start: int) -> Iterator[Any]:
         """A loader that is shorter than the epoch is gone through again."""
         while True:
-            self._marks.update({"pass": self._kept.random.state(), "start": start})
+            self._marks.update({"pass": self.kept.random.state(), "start": start})
             before = start
             for start, batch in enumerate(loader, before + 1):  # noqa: B007
                 yield batch
@@ -304,7 +207,7 @@ class Loop:
         usual = clipper.begin_epoch(loader, self._samples)
         self.begin_epoch(usual if steps is None else _count("steps", steps))
         while self.next_step():
-            with clipper.step(loader, *self._site.call(_draw_batch, quick=True)) as batch:
+            with clipper.step(loader, *self.site.call(_draw_batch, quick=True)) as batch:
                 yield batch
             self.after_step()
 
@@ -332,20 +235,20 @@ class Loop:
     def _loaded_batches(self, loader: Iterable[Any], steps: int | None) -> Iterator[Any]:
         self.check_data(loader)
         self._weigh(loader)
-        self._kept.random.adopt(loader)
+        self.kept.random.adopt(loader)
         length = length_of(loader)
         self.begin_epoch(length if steps is None else _count("steps", steps))
         resumed, self._resumed = self._resumed, {}
         fetched = resumed.get("start", 0)
         if "pass" in resumed:
-            self._kept.random.resume(resumed["pass"], loader)
+            self.kept.random.resume(resumed["pass"], loader)
         source = self._passes(loader, fetched) if self.in_step else iter(loader)
         end = object()
         while step := self.next_step():
             for _ in range(step.place - fetched):
                 next(source)
             if resumed:
-                self._kept.random.resume(resumed["now"], loader)
+                self.kept.random.resume(resumed["now"], loader)
             resumed, fetched = {}, step.place + 1
             if (batch := next(source, end)) is end:
                 return
@@ -357,46 +260,23 @@ class Loop:
             raise Error(USAGE, f"the loader has more than its len() of {length}; give steps=0")
 
     def by_whole_rounds(self) -> None:
-        self._call(library.fedavg_by_whole_rounds, quick=True)
+        self.call(library.fedavg_by_whole_rounds, quick=True)
 
     def open_round(self) -> None:
         """A loop may train at once, and end with exchange()."""
         if self.epoch is not None and not self.in_step and not self._clipper:
             self.schedules.begin(EPOCH, self.epoch)
-            self._steps.begin_round(0, {})
-            self._steps.is_active = True
+            self.steps.begin_round(0, {})
+            self.steps.is_active = True
 
     def exchange(self, samples: int) -> None:
         self.by_whole_rounds()
-        self._call(library.fedavg_begin_epoch, _count("samples", samples), 0, quick=True)
-        self._checks.before_delivery(has_ended=True)
+        self.call(library.fedavg_begin_epoch, _count("samples", samples), 0, quick=True)
+        self.checks.before_delivery(has_ended=True)
         self.schedules.end(EPOCH)
-        self._call(library.fedavg_end_epoch)
+        self.call(library.fedavg_end_epoch)
         self.next_epoch()
         self.open_round()
 
     def log(self, figures: Mapping[str, Any]) -> None:
-        self._site.log(figures)
-
-    def leave(self, failure: BaseException | None = None) -> None:
-        if self._site.has_left or self._process != os.getpid():
-            return
-        reason = None
-        if isinstance(failure, Error):
-            reason = str(failure)
-        elif isinstance(failure, Exception):
-            reason = f"{type(failure).__name__}: {failure}"
-        elif failure is not None:
-            reason = ""  # It was told to stop.
-        self._site.leave(reason)
-        self._steps.is_active = self._steps.is_barred = False
-        if self._clipper:
-            self._clipper.close()
-        _running.pop(self._key, None)
-
-
-@atexit.register
-def _leave_all() -> None:
-    for loop in list(_running.values()):
-        if not loop.is_busy:
-            loop.leave(getattr(sys, "last_value", None))
+        self.site.log(figures)

@@ -6,49 +6,83 @@ import collections
 import contextlib
 import fnmatch
 import json
+import sys
 import zlib
 from ctypes import c_char
-from typing import Any, Iterator, MutableMapping
+from typing import Any, Iterator, Mapping
 
-from ._arrays import address, byte_size, dtype_of, is_array, is_instance, is_tensor, on_host
+from ._arrays import (
+    address,
+    assign,
+    byte_size,
+    dtype_of,
+    is_array,
+    is_instance,
+    is_jax,
+    is_tensor,
+    on_host,
+)
 from ._native import BUFFER, PARAMETER, UNBOUNDED, USAGE, Error, Preview
+from ._nested import Path, is_nested, leaves, rebuilt
 
 TIES_KEY = "tied_tensors"
 
 
 class Arrays:
-    """A dict of arrays, which are overwritten in place. Entries may be replaced between calls."""
+    """Lists, dicts and JAX's trees, nested. An array's name is its path, joined by dots.
+    Entries may be replaced between calls."""
 
     roles: list[int] | None = None
 
-    def __init__(self, arrays: MutableMapping[str, Any], preview: Preview) -> None:
-        self.given: Any = arrays
+    def __init__(self, tree: Any, preview: Preview) -> None:
+        self.given: Any = tree
         self._patterns: list[str] = preview.settings["local_tensors"]
-        self.names = list(arrays)
+        self.names = list(self._leaves())
         self.metadata: dict[str, str] = {}
 
+    def _leaves(self) -> dict[str, Any]:
+        return {".".join(map(str, path)): leaf for path, leaf in leaves(self.given)}
+
     def tensors(self) -> dict[str, Any]:
-        for name, value in self.given.items():
-            if not is_array(value):
-                raise TypeError(f"{name} is a {type(value).__name__}, and not an array")
-            if not is_tensor(value) and not value.flags.writeable:
-                self.given[name] = value.copy()
-        return dict(self.given)
+        """What cannot be written to is lent as a copy, which commit() puts in its place."""
+        return {name: _writable(name, leaf) for name, leaf in self._leaves().items()}
 
     def commit(self, tensors: dict[str, Any]) -> None:
         """After they have been written to."""
 
+        def new_leaf(path: Path, old: Any) -> Any:
+            new = tensors[".".join(map(str, path))]
+            return sys.modules["jax"].numpy.array(new) if is_jax(old) else new
+
+        self.given = rebuilt(self.given, new_leaf, in_place=True)
+
+    def replace(self, tree: Any) -> None:
+        new = dict(leaves(tree))
+        if new.keys() != dict(leaves(self.given)).keys():
+            raise Error(USAGE, "train must give a tree like the model, or None")
+        self.given = rebuilt(self.given, lambda path, _: new[path], in_place=True)
+
     def weights(self) -> list[Any]:
         """All that an optimizer may be given."""
-        return [tensor for tensor in self.given.values() if is_tensor(tensor)]
+        return list(filter(is_tensor, self._leaves().values()))
 
     def shared(self) -> dict[str, Any]:
         """Those of them that are sent."""
-        return {k: t for k, t in self.given.items() if is_tensor(t) and not self.is_local(k)}
+        return {k: t for k, t in self._leaves().items() if is_tensor(t) and not self.is_local(k)}
 
     def parameters(self) -> dict[str, Any]:
         """Those of them that are trained."""
         return {name: weight for name, weight in self.shared().items() if weight.requires_grad}
+
+    def devices(self) -> list[str]:
+        return list(dict.fromkeys(str(weight.device) for weight in self.weights()))
+
+    def load(self, arrays: Mapping[str, Any]) -> None:
+        """Those that it has of these."""
+        own = self.tensors()
+        for name in own.keys() & arrays.keys():
+            assign(own[name], arrays[name])
+        self.commit(own)
 
     def unshared(self) -> dict[str, Any]:
         """What is neither sent nor local, and so must be alike at all sites."""
@@ -65,8 +99,20 @@ class Arrays:
         pass
 
     @contextlib.contextmanager
+    def keeping_modes(self) -> Iterator[None]:
+        yield
+
+    @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         yield
+
+
+def _writable(name: str, leaf: Any) -> Any:
+    if is_tensor(leaf) or (is_array(leaf) and leaf.flags.writeable):
+        return leaf
+    if not (is_array(leaf) or is_jax(leaf) or is_instance(leaf, "numpy", "number")):
+        raise TypeError(f"{name} is a {type(leaf).__name__}, and not an array")
+    return sys.modules["numpy"].array(leaf)
 
 
 def unwrap(module: Any) -> Any:
@@ -192,6 +238,13 @@ class Module(Arrays):
     def commit(self, tensors: dict[str, Any]) -> None:
         self._load({self._keys[name]: tensor for name, tensor in tensors.items()})
 
+    def replace(self, tree: Any) -> None:
+        if tree is not self.given:
+            raise Error(
+                USAGE,
+                "train must change a Module in place, and give None; use client.log() for figures",
+            )
+
     def weights(self) -> list[Any]:
         return [*self._module.parameters(), *self._module.buffers()]
 
@@ -219,18 +272,20 @@ class Module(Arrays):
             self._load({key: state[_plain(key)] for key in self._own if _plain(key) in state})
 
     @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        import torch
-
+    def keeping_modes(self) -> Iterator[None]:
         modes = {layer: layer.training for layer in self.given.modules()}
-        self.given.eval()
         try:
-            with torch.no_grad():
-                yield
+            yield
         finally:
             self.given.train(modes[self.given])
             for layer, mode in modes.items():
                 layer.training = mode
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        with self.keeping_modes(), sys.modules["torch"].no_grad():
+            self.given.eval()
+            yield
 
 
 def _plain(key: str) -> str:
@@ -259,8 +314,10 @@ def make_model(given: Any, share: str, preview: Preview) -> Arrays:
         raise Error(USAGE, f'share is {share!r}, but must be "all" or "trainable"')
     if is_instance(given, "torch.nn", "Module"):
         return Module(given, share, preview)
-    if not isinstance(given, MutableMapping):
-        raise TypeError(f"a model is a torch.nn.Module or a dict of arrays, not {type(given)}")
+    if not is_nested(given):
+        raise TypeError(
+            f"a model is a torch.nn.Module, or a dict, list or tree of arrays, not {type(given)}"
+        )
     if share != "all":
         raise Error(USAGE, 'share="trainable" needs a torch.nn.Module; give only what is shared')
     return Arrays(given, preview)

@@ -1,4 +1,4 @@
-"""libfedavg's types and calls, as include/fedavg/fedavg.h declares them."""
+"""libfedavg's types and calls, as include/fedavg/fedavg.h and src/library/package.h have them."""
 
 from __future__ import annotations
 
@@ -120,6 +120,31 @@ class Trainer(ctypes.Structure):
     ]
 
 
+ASK: Any = CFUNCTYPE(c_void_p, c_void_p, POINTER(Checkpoint))
+
+
+class MethodCalls(ctypes.Structure):
+    _fields_ = [
+        ("trains", c_bool),
+        ("selects", c_bool),
+        ("aggregates", c_bool),
+        ("needs_updates", c_bool),
+        ("ask", ASK),
+        ("sizes", POINTER(c_uint64)),
+    ]
+
+
+class Turn(ctypes.Structure):
+    _fields_ = [
+        ("id", c_int64),
+        ("round", c_int64),
+        ("first_step", c_int64),
+        ("end_step", c_int64),
+        ("proximal_mu", c_double),
+        ("offsets", Tensors),
+    ]
+
+
 def _load() -> ctypes.CDLL:
     beside = Path(__file__).with_name("libfedavg.so")
     default = str(beside) if beside.exists() else "libfedavg.so.1"
@@ -130,7 +155,6 @@ def _load() -> ctypes.CDLL:
         "release": (None, [checkpoint]),
         "write": (c_bool, [c_char_p, checkpoint, failure]),
         "preview": (checkpoint, [POINTER(Options), failure]),
-        "enter": (run, [POINTER(Options), POINTER(Trainer), failure]),
         "id": (c_int64, [run]),
         "round": (c_int64, [run]),
         "by_whole_rounds": (c_bool, [run, failure]),
@@ -144,6 +168,18 @@ def _load() -> ctypes.CDLL:
         "log": (c_bool, [run, c_char_p, failure]),
         "abandon": (None, [run, c_char_p]),
         "leave": (None, [run]),
+        "py_enter": (run, [POINTER(Options), POINTER(Trainer), POINTER(MethodCalls), failure]),
+        "py_next_turn": (c_bool, [run, c_int64, POINTER(Turn), failure]),
+        "py_server_state": (checkpoint, [run, failure]),
+        "py_plan_step": (c_double, [run, c_int64, POINTER(Batch)]),
+        "py_end_turn": (c_bool, [run, c_int64, c_int64, c_double, Tensors, failure]),
+        "py_progress": (checkpoint, [c_char_p, c_int64, failure]),
+        "py_first_model": (checkpoint, [c_char_p, checkpoint, c_bool, failure]),
+        "py_partition": (
+            c_bool,
+            [POINTER(Options), c_void_p, c_size_t, c_size_t, c_void_p, c_void_p, failure],
+        ),
+        "py_rank": (None, [POINTER(c_int64)] * 2),
     }
     for name, (result, arguments) in signatures.items():
         function = getattr(loaded, f"fedavg_{name}")
@@ -174,7 +210,9 @@ def pairs_of(settings: Mapping[str, object] | None) -> list[str]:
 
 
 def make_options(
-    config: str | os.PathLike[str] | None, id: int | None, settings: Mapping[str, object] | None
+    config: str | os.PathLike[str] | None,
+    id: int | str | None,
+    settings: Mapping[str, object] | None,
 ) -> Options:
     pairs = list(map(os.fsencode, pairs_of(settings)))
     return Options(
@@ -196,4 +234,5 @@ class Preview:
         self.names = {item.name.decode() for item in items_of(checkpoint.contents.tensors)}
         self.metadata: dict[str, str] = json.loads(checkpoint.contents.metadata)
         self.settings: dict[str, Any] = json.loads(self.metadata.pop("settings"))
+        self.given: set[str] = set(json.loads(self.metadata.pop("given_settings")))
         library.fedavg_release(checkpoint)

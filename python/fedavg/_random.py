@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib
 import random
 import sys
@@ -93,3 +94,14 @@ class Randomness:
 
 def _is_torchs(generator: Any) -> bool:
     return is_instance(generator, "torch", "Generator")
+
+
+def seed_all(*key: object) -> None:
+    """Gives the global generators streams that follow from the key alone."""
+    seed = int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:8], "little")
+    random.seed(seed)
+    importlib.import_module("numpy.random").seed([seed >> 32, seed % 2**32])
+    if torch := sys.modules.get("torch"):
+        on_devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        for generator in (torch.default_generator, *on_devices):
+            generator.manual_seed(seed)

@@ -7,7 +7,6 @@ import dataclasses
 import inspect
 import json
 import math
-import sys
 from typing import Any, Callable, Mapping
 
 from . import _arrays, _kept, _native
@@ -81,7 +80,7 @@ class Site:
         self._evaluate, self._aggregate = evaluate, aggregate
         tensors = model.tensors()
         self._shapes = {k: (_arrays.dtype_of(k, t), tuple(t.shape)) for k, t in tensors.items()}
-        self._kind = "torch" if any(map(_arrays.is_tensor, tensors.values())) else "numpy"
+        self._kind = _arrays.kind_of(tensors)
         self._run: int | None = None
         self.has_left = False
         self._forget()
@@ -96,26 +95,38 @@ class Site:
         self._written: set[int] = set()
         self._transfer: _arrays.Transfer | None = None
 
-    def enter(self, options: _native.Options) -> None:
-        link, model = self._link, self._model
+    def enter(
+        self,
+        options: _native.Options,
+        method: _native.MethodCalls,
+        answer: Callable[[_arrays.Received], _native.Checkpoint],
+        say: Callable[[str], None],
+        keeps_state: bool,
+    ) -> None:
+        link, model, kinds = self._link, self._model, _native.CALLBACKS
         trainer = self._trainer = _native.Trainer(
             model=_arrays.describe(model.tensors()),
             roles=model.roles and (ctypes.c_int * len(model.roles))(*model.roles) or None,
             metadata=json.dumps(model.metadata).encode(),
-            read=link.callback("read", self._read),
-            write=link.callback("write", self._write),
-            save=link.callback("save", link.hand_back(self._on_save)),
-            restore=link.callback("restore", link.hand_back(self._on_restore)),
-            say=_native.CALLBACKS["say"](_say),
+            read=link.callback(kinds["read"], self._read),
+            write=link.callback(kinds["write"], self._write),
+            say=kinds["say"](lambda _, line: say(line.decode(errors="replace"))),
         )
+        self._method, self._answer = method, answer
+        method.ask = link.callback(_native.ASK, link.hand_back(self._on_question))
+        if keeps_state:
+            trainer.save = link.callback(kinds["save"], link.hand_back(self._on_save))
+            trainer.restore = link.callback(kinds["restore"], link.hand_back(self._on_restore))
         if self._evaluate:
-            trainer.evaluate = link.callback("evaluate", link.hand_back(self._on_evaluate))
+            trainer.evaluate = link.callback(kinds["evaluate"], link.hand_back(self._on_evaluate))
         if self._aggregate:
-            trainer.aggregate = link.callback("aggregate", link.hand_back(self._on_aggregate))
+            trainer.aggregate = link.callback(
+                kinds["aggregate"], link.hand_back(self._on_aggregate)
+            )
         options.stop = ctypes.pointer(link.stop)
 
         def join(_: None) -> None:
-            self._run = checked(library.fedavg_enter, options, trainer)
+            self._run = checked(library.fedavg_py_enter, options, trainer, method)
 
         self.call(join)
 
@@ -230,18 +241,18 @@ class Site:
         if transfer := self._open(where):
             transfer.write(where.first, where.count, source)
 
-    def _gather_state(self, _: None = None) -> tuple[dict[str, Any], list[Any]]:
+    def _gather_state(self, _: None = None) -> dict[str, Any]:
         state, random = self._save()
-        return state, self._ranks.gather(random)
+        return {**state, "random": self._ranks.gather(random)}
 
     def _on_save(self, kept: Any) -> None:
         self._tell("save")
-        arrays = _kept.encode(*self._gather_state())
+        arrays = _kept.encode(self._gather_state())
         self._lent[KEPT], self._described = list(arrays.values()), _arrays.describe(arrays)
         kept[0] = self._described
 
     def _on_restore(self, checkpoint: Any) -> None:
-        state = _kept.take(checkpoint) if checkpoint else None
+        state = _kept.take(_arrays.Received(checkpoint)) if checkpoint else None
         self._tell("restore", state)
         self._restore(state)
 
@@ -257,6 +268,11 @@ class Site:
         self._tell("evaluate")
         self._figures = ctypes.create_string_buffer(as_json(self._score()))
         return ctypes.addressof(self._figures)
+
+    def _on_question(self, question: Any) -> int:
+        with self._kept.random.undisturbed():
+            self._answered = self._answer(_arrays.Received(question))
+        return ctypes.addressof(self._answered)
 
     def _on_aggregate(self, pointer: Any, items: Any, count: int, result: int) -> None:
         assert self._aggregate
@@ -291,7 +307,3 @@ def _metrics(update: Any) -> dict[str, float]:
     }
     merged = {**scores, **json.loads(update.logged)}
     return {name: math.nan if value is None else value for name, value in merged.items()}
-
-
-def _say(_: object, line: bytes) -> None:
-    print(line.decode(errors="replace"), file=sys.stderr, flush=True)

@@ -15,7 +15,7 @@ import sys
 import types
 from typing import Any, Callable, Iterator, Mapping
 
-from ._arrays import dtype_of, is_instance, is_tensor
+from ._arrays import dtype_of, is_instance, is_jax, is_tensor
 
 _ARRAY = "kept."
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
@@ -52,6 +52,8 @@ class Encoder:
             return self._tensor(value, path)
         if is_instance(value, "numpy", "ndarray"):
             return ["ndarray", self._set_aside(value, path)]
+        if is_jax(value):
+            return self._jax(value, path)
         if is_instance(value, "numpy", "number", "bool_"):
             return ["scalar", str(value.dtype), self.encode(value.item(), path)]
         if is_instance(value, "torch", "dtype", "device"):
@@ -87,6 +89,13 @@ class Encoder:
         if tensor.is_contiguous():
             order.sort()
         return ["tensor", self._set_aside(tensor.permute(order), path), order, str(tensor.device)]
+
+    def _jax(self, array: Any, path: str) -> list[Any]:
+        jax, numpy = sys.modules["jax"], sys.modules["numpy"]
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            data, kind = jax.random.key_data(array), str(jax.random.key_impl(array))
+            return ["jax_key", self.encode(data, path), kind]
+        return ["jax", self.encode(numpy.asarray(array), path)]
 
     def _mapping(self, mapping: Mapping[Any, Any], path: str) -> list[Any]:
         """A function is no state: whoever loads the rest keeps its own."""
@@ -161,6 +170,8 @@ def decode(tree: Any, arrays: Mapping[str, Any], devices: list[str]) -> Any:
         "tensor": lambda: _place(arrays[first], rest[0], rest[1], devices),
         "sparse": lambda: load("torch").sparse_coo_tensor(*inner(first), check_invariants=True),
         "ndarray": lambda: arrays[first],
+        "jax": lambda: load("jax.numpy").asarray(inner(first)),
+        "jax_key": lambda: load("jax.random").wrap_key_data(inner(first), impl=rest[0]),
         "scalar": lambda: load("numpy").dtype(first).type(rest[0]),
         "dtype": lambda: getattr(load("torch"), first),
         "device": lambda: load("torch").device(first),

@@ -6,10 +6,14 @@ import os
 import warnings
 from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence, TypeVar
 
+from ._data import size_of
 from ._loop import Loop
+from ._method import Method, traits_of
 from ._native import USAGE, Error
 from ._ranks import ranks_of
 from ._site import Update
+from ._training import check_default_training
+from ._turns import take_turns
 
 Batch = TypeVar("Batch")
 
@@ -17,15 +21,16 @@ Batch = TypeVar("Batch")
 class Worker:
     """One participant. Creating it joins or resumes the run, and loads the model to train from.
 
-    model:     a torch.nn.Module, also compiled or parallel; or a dict of arrays.
+    model:     a torch.nn.Module, also compiled or parallel; or a dict, list or tree of arrays.
     id:        without one it comes from FEDAVG_ID, the scheduler or a prompt.
     optimizer: is saved with each round, and has its steps corrected as the scheme asks.
     settings:  override the config's keys.
-    keep:      is saved likewise: anything with state_dict(), and random generators.
+    keep:      is saved likewise: anything with state_dict(), dicts, and random generators.
     share:     "all", or "trainable" for only the layers that require gradients.
     evaluate:  scores each combined model on this site's data, as {"samples": n, "loss": ...}.
     aggregate: takes the place of the mean, as aggregate(name, parent, updates) -> tensor.
     agree:     facts that must be equal at all sites, such as the classes or the tokenizer.
+    method:    a fedavg.Method, as in a simulation. If it has a train of its own, call run().
     """
 
     def __init__(
@@ -41,6 +46,7 @@ class Worker:
         evaluate: Callable[..., Mapping[str, Any]] | None = None,
         aggregate: Callable[[str, Any, list[Update]], Any] | None = None,
         agree: Mapping[str, Any] | None = None,
+        method: Method | None = None,
     ) -> None:
         self._in_epoch = False
         self._loop = Loop(
@@ -55,9 +61,28 @@ class Worker:
             evaluate=evaluate,
             aggregate=aggregate,
             agree=agree,
+            method=method,
             draws_batches=True,
         )
+        if self._loop.model.given is not model or isinstance(model, tuple):
+            self._loop.leave()
+            raise TypeError("a Worker changes its model in place, so give it a dict or a list")
         self._loop.open_round()
+
+    def run(self, data: Any) -> None:
+        """Trains on this site's data until the run is finished, as simulate() does for a client."""
+        if self._loop.ranks.count > 1:
+            raise Error(USAGE, "run() is for a site of one process; loop over epochs()")
+        if not traits_of(self._loop.method).trains:
+            check_default_training(self._loop.model.given, self._loop.settings)
+        take_turns(self._loop, lambda _: data, size_of(data, "the site"))
+        self._loop.round = None
+
+    def _check_trains_itself(self) -> None:
+        if traits_of(self._loop.method).trains:
+            raise Error(
+                USAGE, "the method has a train of its own, so call run(data) in place of a loop"
+            )
 
     @property
     def id(self) -> int:
@@ -75,6 +100,7 @@ class Worker:
         An epoch is passed over if this site is not drawn for it, and comes again if it has to be
         repeated. After the last, the model is the final one.
         """
+        self._check_trains_itself()
         first = self._loop.snapshot() if self._loop.epoch == 0 else None
         while (epoch := self._loop.next_epoch()) is not None:
             self._loop.open_epoch(samples)
@@ -111,6 +137,7 @@ class Worker:
 
     def exchange(self, samples: int) -> None:
         """Delivers the model, trained on so many examples, and loads the combined one."""
+        self._check_trains_itself()
         self._loop.exchange(samples)
 
     def leave(self) -> None:

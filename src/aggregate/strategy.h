@@ -11,6 +11,12 @@ struct own_rule {
     void *context;
 };
 
+/* The user's code, which is shown the whole of a result and may rewrite it. */
+struct revision {
+    bool (*revise)(void *context, const struct reduction *, struct error *);
+    void *context;
+};
+
 struct strategy_options {
     const struct strategy *strategy;
     double learning_rate; /* Negative: the strategy's own. */
@@ -19,6 +25,7 @@ struct strategy_options {
     double workers;            /* All of the run's. */
     bool has_noisy_statistics; /* A variance may then come out below 0. */
     struct own_rule own_rule;  /* If it has a function. */
+    struct revision revision;  /* Likewise. */
 
     /* For the audit of a round without TRIMMED_KEY. */
     bool may_trim_none;

@@ -186,8 +186,8 @@ static bool check_privacy(const struct config *config, struct error *err)
     const int64_t drawn = config_drawn_workers(config), threshold = config_quorum(config);
     const struct rule rules[] = {
         {noisy && !has_budget, "privacy needs privacy_epsilon or privacy_noise"},
-        {!noisy && has_budget,
-         "privacy_epsilon and privacy_noise protect nothing without privacy: example or client"},
+        {!noisy && has_budget, "privacy_epsilon and privacy_noise protect nothing without privacy: "
+                               "example, client or central"},
         {noisy && config->class_weights.balanced,
          "class_weights: balanced depends on the training data, so it cannot be combined with "
          "privacy; list the weights"},
@@ -218,12 +218,20 @@ static bool check_privacy(const struct config *config, struct error *err)
 bool config_check_for_worker(const struct config *config, struct error *err)
 {
     const struct rule rules[] = {
+        {config->is_simulation && config->partition == PARTITION_OWN,
+         "partition: own is for real sites, and not for fedavg.simulate"},
+        {config->is_simulation && config_personalizes(config) && config_stops_early(config),
+         "fedavg.simulate scores models with local_tensors only at the end, so it cannot honour "
+         "target_accuracy or patience"},
+        {config->is_simulation && (config->cross_site || config->validate_every != UNSET),
+         "fedavg.simulate scores only the combined model, so it cannot honour cross_site or "
+         "validate_every"},
         {config->secure_aggregation && !config->roster,
          "secure_aggregation needs a roster, or anyone could pose as the other members; see "
          "fedavg-privacy(7)"},
         {config->roster && !config->private_dir,
          "roster needs private_dir, which holds this site's key"},
-        {config->privacy != PRIVACY_NONE && !config->private_dir,
+        {config_noises_at_sites(config) && !config->private_dir,
          "privacy needs private_dir, a folder outside shared_dir for this site's secret and its "
          "ledger"},
         {config_withholds_scores(config) && (config_stops_early(config) || config->cross_site),

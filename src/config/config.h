@@ -50,7 +50,7 @@ enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
 enum { RESYNC_EXACT, RESYNC_LOW_RANK };
 enum { BEST_HIGHEST, BEST_LOWEST };
 enum { COMPRESSION_NONE, COMPRESSION_POWERSGD, COMPRESSION_INT8, COMPRESSION_TOPK };
-enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT };
+enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT, PRIVACY_CENTRAL };
 enum { PUBLIC_SCORES = 1, PUBLIC_INIT_FROM = 2 };
 
 struct numbers {
@@ -65,6 +65,11 @@ struct extent {
 struct class_weights {
     bool balanced;
     struct numbers listed;
+};
+
+/* What a method of the user's own does itself. */
+struct method_traits {
+    bool trains, selects, aggregates, needs_updates;
 };
 
 struct config {
@@ -117,7 +122,11 @@ struct config {
     char *roster, *private_dir;
     bool secure_aggregation;
 
-    bool has_own_rule;    /* The caller combines the updates. No key sets it. */
+    /* No key sets these three. */
+    bool has_own_rule;  /* The caller combines the updates, a tensor at a time. */
+    bool is_simulation; /* By fedavg.simulate: every process has all clients' data. */
+    struct method_traits method;
+
     bool given[MAX_KEYS]; /* By a key's place in the table: whether the user set it. */
 };
 
@@ -159,15 +168,22 @@ static inline int64_t config_kept_rounds(const struct config *config)
     return config->keep_rounds == AUTO ? 2 : config->keep_rounds;
 }
 
+/* Whether the config and the round say who takes part. */
+static inline bool config_draws_openly(const struct config *config)
+{
+    return !config->method.selects && config->privacy != PRIVACY_CENTRAL;
+}
+
 static inline bool config_lets_workers_miss(const struct config *config)
 {
-    return config->client_fraction < 1 || config_min_workers(config) < config->num_partitions;
+    return config->client_fraction < 1 || config->method.selects ||
+           config_min_workers(config) < config->num_partitions;
 }
 
 /* Whether workers pass over rounds as a matter of course. */
 static inline bool config_skips_rounds(const struct config *config)
 {
-    return config->client_fraction < 1 || config_is_asynchronous(config);
+    return config->client_fraction < 1 || config->method.selects || config_is_asynchronous(config);
 }
 
 /* How many ids take part in each round. */
@@ -183,21 +199,33 @@ static inline int64_t config_quorum(const struct config *config)
     return least < drawn ? least : drawn;
 }
 
+/* Whether each site adds noise, and so trusts nobody else. */
+static inline bool config_noises_at_sites(const struct config *config)
+{
+    return config->privacy == PRIVACY_EXAMPLE || config->privacy == PRIVACY_CLIENT;
+}
+
+/* Whether a round's change is clipped and noised as a whole. */
+static inline bool config_clips_updates(const struct config *config)
+{
+    return config->privacy == PRIVACY_CLIENT || config->privacy == PRIVACY_CENTRAL;
+}
+
 /* Whether updates go out under noise or masks, of which private_dir has to keep account. */
 static inline bool config_keeps_ledger(const struct config *config)
 {
-    return config->privacy != PRIVACY_NONE || config->secure_aggregation;
+    return config_noises_at_sites(config) || config->secure_aggregation;
 }
 
 /* No noise covers figures of validation or test data, so they stay in private_dir. */
 static inline bool config_withholds_scores(const struct config *config)
 {
-    return config->privacy != PRIVACY_NONE && !(config->privacy_public & PUBLIC_SCORES);
+    return config_noises_at_sites(config) && !(config->privacy_public & PUBLIC_SCORES);
 }
 
 static inline const char *config_privacy_name(const struct config *config)
 {
-    return (const char *const[]){"none", "example", "client"}[config->privacy];
+    return (const char *const[]){"none", "example", "client", "central"}[config->privacy];
 }
 
 static inline bool config_masks_scores(const struct config *config)
@@ -208,7 +236,7 @@ static inline bool config_masks_scores(const struct config *config)
 
 static inline bool config_weighs_equally(const struct config *config)
 {
-    return config->weighting == WEIGHTING_EQUAL || config->privacy == PRIVACY_CLIENT;
+    return config->weighting == WEIGHTING_EQUAL || config_clips_updates(config);
 }
 
 /* Under privacy: client, how many shares of the noise hide an update from anyone. A masked sum has

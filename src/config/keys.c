@@ -126,7 +126,7 @@ static const struct key keys[] = {
     KEY(validate_every, integer, "none", 1, MANY, "none", .local = true),
     KEY(record_steps, flag, "false", .local = true),
 
-    KEY(privacy, choice, "none", .words = "none example client"),
+    KEY(privacy, choice, "none", .words = "none example client central"),
     KEY(privacy_epsilon, real, "none", 1e-3, 1e6, "none"),
     KEY(privacy_noise, real, "none", MIN_NOISE, MAX_NOISE, "none"),
     KEY(privacy_delta, real, "1e-5", 1e-100, 0.5),

@@ -42,7 +42,7 @@ static char *folder_of(const char *path, struct error *err)
     return format_text(err, "%.*s", (int)(base_name(path) - path), path);
 }
 
-static bool read_file(struct config *config, const char *path, struct error *err)
+bool config_read_file(struct config *config, const char *path, struct error *err)
 {
     struct bytes text = {0};
     char *folder = folder_of(path, err);
@@ -80,11 +80,17 @@ bool config_require_data(const struct config *config, struct error *err)
            fail_usage(err, "data_path is missing; set it to the data's folder, archive or table");
 }
 
+bool config_require_directory(const struct config *config, struct error *err)
+{
+    return config->shared_dir ||
+           fail_usage(err, "shared_dir is missing; set it to the run's folder or bucket");
+}
+
 static bool derive_paths(struct config *config, struct error *err)
 {
     const char *data = config->data_path;
     if (!data) /* A worker written with the library brings its own data. */
-        return config->shared_dir || config_require_data(config, err);
+        return true;
     struct stat status;
     if (!config->shared_dir && stat(data, &status) == 0 && !S_ISDIR(status.st_mode))
         config->shared_dir = format_text(err, "%.*soutput", (int)(base_name(data) - data), data);
@@ -113,7 +119,9 @@ static bool settle_defaults(struct config *config, struct error *err)
 static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
                      struct error *err)
 {
-    if (derive_paths(config, err) && config_inherit(config, err) && settle_defaults(config, err) &&
+    if (derive_paths(config, err) &&
+        (!for_engine || config->shared_dir || config_require_data(config, err)) &&
+        config_inherit(config, err) && settle_defaults(config, err) &&
         config_find_direction(config, err) && config_check(config, err) &&
         (!for_engine || config_check_for_engine(config, err)))
         return true;
@@ -125,7 +133,7 @@ static struct config *load(const char *path, const char *const *overrides, size_
                            bool for_engine, struct error *err)
 {
     struct config *config = config_create(err);
-    bool loaded = config && (!path || read_file(config, path, err));
+    bool loaded = config && (!path || config_read_file(config, path, err));
     for (size_t i = 0; loaded && i < override_count; i++)
         loaded = config_override(config, overrides[i], err);
     if (loaded && complete(config, path, override_count > 0, for_engine, err))

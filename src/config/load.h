@@ -18,3 +18,9 @@ bool config_override(struct config *config, const char *override, struct error *
 void config_destroy(struct config *config);
 
 bool config_require_data(const struct config *config, struct error *err);
+
+/* Without the engine, a config may have neither shared_dir nor data_path. */
+bool config_require_directory(const struct config *config, struct error *err);
+
+/* Sets the keys that the file has, and checks nothing across keys. */
+bool config_read_file(struct config *config, const char *path, struct error *err);

@@ -34,10 +34,14 @@ static struct name unmet_need(const struct config *config, bool has_engine, cons
 {
     const bool compressed = config->compression == COMPRESSION_POWERSGD;
     const struct dependence dependences[] = {
-        {"precision score_mirrored class_weights normalization model_path loss clip_gradients",
-         "the engine of fedavg_worker", has_engine},
+        {"precision score_mirrored normalization model_path", "the engine of fedavg_worker",
+         has_engine},
+        {"class_weights loss clip_gradients", "the engine of fedavg_worker",
+         has_engine || config->is_simulation},
         {"best_by best_is local_tensors", "a combined model", scheme_of(config)->aggregates},
         {"privacy_delta privacy_clip", "privacy", config->privacy != PRIVACY_NONE},
+        {"client_fraction", "the usual draw, which the method's select replaces",
+         !config->method.selects},
         {"privacy_public", "privacy or secure_aggregation", config_keeps_ledger(config)},
         {"partition_alpha", "partition: dirichlet or dirichlet_mix",
          config->partition == PARTITION_DIRICHLET || config->partition == PARTITION_DIRICHLET_MIX},

@@ -271,6 +271,18 @@ struct shape dataset_shape(const struct dataset_index *dataset, const struct con
     return shape_equal(shape, (struct shape){3, 32, 32}) && !shapes_match(shape, own) ? own : shape;
 }
 
+struct partition_options partition_options_from(const struct config *config,
+                                                const struct dataset_index *dataset)
+{
+    struct partition_options options = partition_options_of(config);
+    if (dataset->holdout.rule == HOLD_OUT_SHUFFLED)
+        options.validation_fraction = config->validation_fraction;
+    options.groups = dataset->groups;
+    options.marks = dataset->holdout.marks;
+    options.task = dataset->options.task;
+    return options;
+}
+
 static void warn_of_untaught_class(struct dataset_index *dataset)
 {
     json_t *counts = count_labels(dataset->labels[SPLIT_TRAIN], NULL, dataset->counts[SPLIT_TRAIN],

@@ -2,7 +2,8 @@
  */
 #pragma once
 
-#include "data/partition.h"
+#include "data/dataset_index.h"
+#include "run/partition.h"
 
 /* Each worker gets a mix of classes like that of its training images, and no group is divided.
  * Release whether it succeeds or not. */

@@ -14,7 +14,7 @@ bool sites_evaluate(const struct chain *chain)
     return options->scheme->aggregates &&
            ((chain->run->rules & (RULE_POOLED_SCORES | RULE_SITE_EVALUATION)) ||
             config_personalizes(options->config) ||
-            !*checkpoint_text(chain->current.model, "classes"));
+            !(options->config->is_simulation || *checkpoint_text(chain->current.model, "classes")));
 }
 
 static void check_size(struct evaluation *self, const json_t *scores)
@@ -35,7 +35,7 @@ json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *
     double mark = clock_seconds();
     json_t *scores = self->trainer->evaluate(self->trainer->context, scoring, err);
     self->seconds += clock_lap(&mark);
-    if (scores && scoring.data == ON_VALIDATION)
+    if (scores && scoring.data == ON_VALIDATION && !self->chain->run->config->is_simulation)
         check_size(self, scores);
     return scores;
 }
@@ -77,6 +77,22 @@ bool validation_read(const struct chain *chain, json_t **metrics, struct error *
            metrics_read(chain, file_name(METRICS_PATTERN, run->round - 1).text, metrics, err);
 }
 
+/* Takes over the metrics. A name that they have already is the trainer's. */
+static json_t *with_round_figures(json_t *metrics, const struct checkpoint *model,
+                                  struct error *err)
+{
+    json_t *figures, *value;
+    const char *name;
+    if (!checkpoint_get_json(model, ROUND_FIGURES_KEY, &figures, err))
+        return json_keep_if(metrics, false);
+    json_object_foreach (figures, name, value)
+        metrics = json_with(metrics,
+                            name_of(json_object_get(metrics, name) ? "server_%s" : "%s", name).text,
+                            json_incref(value));
+    json_decref(figures);
+    return metrics;
+}
+
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,
                       struct error *err)
 {
@@ -87,6 +103,7 @@ json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation
                                 (json_int_t)epochs_done(run), "model_" CHECKSUM_KEY, run->parent,
                                 "data", data_name(data));
     metrics = json_keep_if(metrics, json_object_update_new(metrics, scores) == 0);
+    metrics = with_round_figures(metrics, chain->current.model, err);
     if (run->config->privacy != PRIVACY_NONE) {
         const double epsilon = checkpoint_number(chain->current.model, EPSILON_KEY, 0);
         metrics = json_with(metrics, EPSILON_KEY, json_real(epsilon));
@@ -111,9 +128,9 @@ static json_t *measure_global_model(struct evaluation *self, enum evaluation_dat
                                     struct error *err)
 {
     const struct trainer *trainer = self->trainer;
-    if (trainer->is_external)
-        data = ON_VALIDATION;
     const struct federation_options *options = self->chain->options;
+    if (!trainer_has_test_data(trainer, options->config))
+        data = ON_VALIDATION;
     const struct scoring scoring = {chain_owner(options), self->chain->current.model, data};
     json_t *scores = trainer->evaluate && !config_withholds_scores(options->config)
                          ? evaluate(self, scoring, err)
@@ -211,6 +228,39 @@ bool validation_publish(const struct chain *chain, json_t *metrics, struct error
     return true;
 }
 
+static bool publish_as_they_are(const struct chain *chain, json_t *metrics, struct error *err)
+{
+    const bool published =
+        metrics &&
+        store_publish_record(chain->run, file_name(METRICS_PATTERN, chain->run->round - 1).text,
+                             metrics, PUT_REPLACE, err);
+    json_decref(metrics);
+    return published;
+}
+
+bool round_figures_publish(struct evaluation *self, struct error *err)
+{
+    const struct chain *chain = self->chain;
+    const bool is_simulation = chain->run->config->is_simulation;
+    json_t *metrics;
+    if (!(is_simulation || *checkpoint_text(chain->current.model, ROUND_FIGURES_KEY)) ||
+        !chain->options->scheme->aggregates || epochs_done(chain->run) == 0)
+        return true;
+    if (!validation_read(chain, &metrics, err))
+        return false;
+    if (metrics) {
+        json_decref(metrics);
+        return true;
+    }
+    /* No model is chosen as the best by its test figures. */
+    return publish_as_they_are(chain,
+                               is_simulation && !sites_evaluate(chain)
+                                   ? measure_global_model(self, ON_TEST, err)
+                                   : metrics_label(chain, json_or_fail(json_object(), err),
+                                                   is_simulation ? ON_TEST : ON_VALIDATION, err),
+                               err);
+}
+
 bool evaluate_global_model(struct evaluation *self, struct error *err)
 {
     json_t *metrics;
@@ -245,9 +295,12 @@ static bool run_final_test(void *context, struct error *err)
     struct final_test *test = context;
     const struct chain *chain = test->evaluation->chain;
     heartbeat_report(chain->waiter->heartbeat, "testing", NULL);
-    if (!evaluate_global_model(test->evaluation, err))
+    if (!evaluate_global_model(test->evaluation, err) ||
+        !round_figures_publish(test->evaluation, err) ||
+        (chain->run->config->is_simulation && !validation_read(chain, &test->metrics, err)))
         return false;
-    test->metrics = measure_global_model(test->evaluation, ON_TEST, err);
+    if (!test->metrics)
+        test->metrics = measure_global_model(test->evaluation, ON_TEST, err);
     return test->metrics &&
            store_publish_record(chain->run, test->name.text, test->metrics, PUT_REPLACE, err);
 }

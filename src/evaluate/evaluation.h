@@ -42,5 +42,9 @@ bool validation_publish(const struct chain *chain, json_t *metrics, struct error
  * been done, is not due, or is for the sites to do. */
 bool evaluate_global_model(struct evaluation *self, struct error *err);
 
+/* Where the global model has no metrics, publishes the figures that it carries. In a simulation it
+ * is tested too, which may overwrite the weights in training. */
+bool round_figures_publish(struct evaluation *self, struct error *err);
+
 /* Gives its test metrics, computed by whoever leads. */
 json_t *evaluate_final_model(struct evaluation *self, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "evaluate/histogram.h"
 #include "evaluate/output_scores.h"
+#include "update/update.h"
 
 enum { MAX_FIGURES = 200 };
 
@@ -64,12 +65,12 @@ struct name describe_headline(const json_t *scores, int decimals)
 
 bool is_figure_name(const char *name)
 {
-    return !is_among(name, "run worker round epoch step steps samples started data sites combined "
-                           "model_crc32 pictures classes confusion_matrix class_counts drift "
-                           "bytes_written bytes_sent bytes_received compute_seconds "
-                           "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
-                           "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY
-                           " " SUMS_KEY);
+    return !is_among(
+        name, "run worker round epoch step steps samples started data sites combined training "
+              "model_crc32 pictures classes confusion_matrix class_counts drift "
+              "bytes_written bytes_sent bytes_received compute_seconds "
+              "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
+              "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY " " SUMS_KEY);
 }
 
 bool is_nonadditive(const char *name)
@@ -117,6 +118,21 @@ json_t *figures_parse(const char *text, const char *also, struct error *err)
     json_object_foreach (figures, name, value)
         valid = valid && check_figure(name, value, also, err);
     return json_keep_if(figures, valid);
+}
+
+json_t *evaluation_parse(const char *text, bool needs_samples, struct error *err)
+{
+    json_t *figures = figures_parse(text, "samples", err);
+    if (!figures || !(needs_samples || json_object_get(figures, "samples")))
+        return figures;
+    const double samples = json_number_at(figures, "samples");
+    const bool counted =
+        ((samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)) ||
+         fail_usage(err, "an evaluation must give 'samples': how many it is of, from 1 to %.0f",
+                    MAX_SAMPLES)) &&
+        (json_object_set_new(figures, "samples", json_integer((json_int_t)samples)) == 0 ||
+         fail_memory(err));
+    return json_keep_if(figures, counted);
 }
 
 static double number_or_nan(const json_t *value)

@@ -46,6 +46,9 @@ bool has_mean_for_auc(const json_t *metrics);
 /* Refuses any other name, except for `also`, which may be NULL. */
 json_t *figures_parse(const char *text, const char *also, struct error *err);
 
+/* The same for what a user's evaluation gives, with its "samples". */
+json_t *evaluation_parse(const char *text, bool needs_samples, struct error *err);
+
 /* A tally is an object that starts empty, and gives the weighted mean of each figure. One that was
  * ever not finite stays so. */
 bool tally_add(json_t *tally, json_t *figures, double weight, struct error *err);

@@ -46,12 +46,15 @@ static bool add_scores(struct evaluation *self, json_t *own, int64_t id, enum ev
 static json_t *score_site(struct evaluation *self, int64_t id, struct error *err)
 {
     const struct trainer *trainer = self->trainer;
+    const struct config *config = self->chain->run->config;
     json_t *own = json_or_fail(json_object(), err);
     const bool scored =
-        own && (!trainer_validates(trainer) || add_scores(self, own, id, ON_VALIDATION, err)) &&
-        (!trainer->evaluate || trainer->is_external || add_scores(self, own, id, ON_TEST, err)) &&
+        own &&
+        (!trainer_validates(trainer, config) || add_scores(self, own, id, ON_VALIDATION, err)) &&
+        (!trainer->evaluate || !trainer_has_test_data(trainer, config) ||
+         add_scores(self, own, id, ON_TEST, err)) &&
         (!trainer->local || own_final_publish(self->chain, trainer, id, err)) &&
-        (!(trainer->local || config_masks_scores(self->chain->run->config)) ||
+        (!(trainer->local || config_masks_scores(config)) ||
          publish_own_metrics(self->chain, id, own, err));
     return json_keep_if(own, scored);
 }
@@ -61,7 +64,8 @@ json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err
     const struct trainer *trainer = self->trainer;
     const struct chain *chain = self->chain;
     const struct run home = private_view(chain->run);
-    const enum evaluation_data data = trainer->is_external ? ON_VALIDATION : ON_TEST;
+    const enum evaluation_data data =
+        trainer_has_test_data(trainer, chain->run->config) ? ON_TEST : ON_VALIDATION;
     json_t *scores = trainer->evaluate
                          ? evaluate(self, (struct scoring){id, chain->current.model, data}, err)
                          : json_or_fail(json_object(), err),
@@ -287,7 +291,7 @@ static bool gather(struct evaluation *self, struct final_pass *pass, struct mask
     struct quorum_rule rule = usual_quorum(chain->options);
     /* A program of the user's own may well leave without any figures, and must not block the end.
      */
-    if (self->trainer->is_external)
+    if (!trainer_has_test_data(self->trainer, chain->run->config))
         rule.min_workers = 1;
     return !self->trainer->evaluate || (await_scores(pass, rule, err) && read_scores(pass, err));
 }

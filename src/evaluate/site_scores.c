@@ -33,7 +33,8 @@ json_t *site_scores_take(struct evaluation *self, struct scoring scoring, struct
     heartbeat_report(self->chain->waiter->heartbeat,
                      scoring.data == ON_TEST ? "testing" : "evaluating", NULL);
     json_t *figures = evaluate(self, scoring, err),
-           *scores = figures && (!self->trainer->is_external || check_deciding(self, figures, err))
+           *scores = figures && (trainer_has_test_data(self->trainer, self->chain->run->config) ||
+                                 check_deciding(self, figures, err))
                          ? scores_of_site(scoring.id, figures, err)
                          : NULL;
     json_decref(figures);

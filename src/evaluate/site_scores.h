@@ -5,9 +5,10 @@
 #include "evaluate/evaluation.h"
 #include "federation/aggregation.h"
 
-static inline bool trainer_validates(const struct trainer *trainer)
+static inline bool trainer_validates(const struct trainer *trainer, const struct config *config)
 {
-    return trainer->evaluate && (trainer->is_external || trainer->has_validation_data);
+    return trainer->evaluate &&
+           (!trainer_has_test_data(trainer, config) || trainer->has_validation_data);
 }
 
 /* That site's figures for the current global model, which an external trainer must hold. */

@@ -8,14 +8,22 @@
  */
 enum { MAX_OPEN_UPDATES = 500, STALE_TRIES = 5 };
 
+static bool ask_method(void *context, const struct reduction *reduction, struct error *err)
+{
+    struct aggregation *self = context;
+    return method_aggregate(self->asker, self->chain, &self->intake, reduction, err);
+}
+
 bool aggregation_start(struct aggregation *self, struct chain *chain, struct own_rule own_rule,
-                       struct error *err)
+                       struct asker asker, struct error *err)
 {
     const struct config *config = chain->run->config;
-    *self = (struct aggregation){chain, strategy_options_from(config)};
+    *self = (struct aggregation){chain, strategy_options_from(config), asker};
     self->strategy.own_rule = own_rule;
+    self->strategy.revision =
+        (struct revision){config->method.aggregates ? ask_method : NULL, self};
     const bool sums_early =
-        !is_robust(self->strategy.strategy) && !own_rule.combine &&
+        !is_robust(self->strategy.strategy) && !own_rule.combine && !config->method.needs_updates &&
         (!chain->pipeline->spills || config_drawn_workers(config) > MAX_OPEN_UPDATES);
     return intake_start(&self->intake, chain->run, chain->pipeline, sums_early, err);
 }
@@ -152,7 +160,8 @@ static bool list_contributors(const struct aggregation *self, struct checkpoint 
     return listed;
 }
 
-/* Nothing here may depend on who is leading, or when: racing leaders should write the same file. */
+/* Nothing here may depend on who is leading, or when: racing leaders should write the same file.
+ * Nor may it tell of a secret draw. */
 static bool label_model(struct aggregation *self, struct checkpoint *model, struct error *err)
 {
     const struct chain *chain = self->chain;
@@ -161,10 +170,13 @@ static bool label_model(struct aggregation *self, struct checkpoint *model, stru
     if (!checkpoint_copy_metadata(model, chain->current.model, err))
         return false;
     json_object_del(model->metadata, ATTEMPT_KEY);
+    json_object_del(model->metadata, ROUND_FIGURES_KEY);
     return (json_merge(model->metadata, notes, KEEP_EXISTING) || fail_memory(err)) &&
            store_label(chain->run, model, err) &&
            guarantee_include(model, &(struct checkpoint){.metadata = notes}, err) &&
-           stop_at_budget(model, chain->run->round, err) && list_contributors(self, model, err) &&
+           stop_at_budget(model, chain->run->round, err) &&
+           (chain->run->config->privacy == PRIVACY_CENTRAL ||
+            list_contributors(self, model, err)) &&
            backlog_settle(&chain->backlog, chain->delivered, model, err) &&
            incidents_note_round(&chain->backlog, chain->sampled, self->arrived, model, err);
 }

@@ -1,12 +1,12 @@
 /* The leader's work: taking in a round's updates, and making a candidate of them. */
 #pragma once
 
-#include "federation/chain.h"
-#include "federation/intake.h"
+#include "federation/method.h"
 
 struct aggregation {
     struct chain *chain;
     struct strategy_options strategy;
+    struct asker asker;
     struct intake intake;
     int64_t next_id;
     size_t next_late;                  /* In the chain's backlog. */
@@ -16,7 +16,7 @@ struct aggregation {
 
 /* The chain has started. Release whether it succeeds or not. */
 bool aggregation_start(struct aggregation *self, struct chain *chain, struct own_rule own_rule,
-                       struct error *err);
+                       struct asker asker, struct error *err);
 void aggregation_release(struct aggregation *self);
 void aggregation_reset(struct aggregation *self);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "run/sampling.h"
 
 void backlog_release(struct backlog *self)
 {

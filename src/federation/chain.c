@@ -7,6 +7,7 @@
 #include "checkpoint/scratch.h"
 #include "federation/incidents.h"
 #include "run/id_ranges.h"
+#include "run/sampling.h"
 #include "run/state_index.h"
 
 /* A file can be out of reach for a moment, however short give_up_after is. */
@@ -47,7 +48,7 @@ static bool list(struct chain *self, struct error *err)
     self->backlog.count = 0;
     if (!storage_list(self->run->storage, "", note_entry, self, err))
         return false;
-    ranges_extend(self->run, self->options->ids, self->delivered);
+    ranges_extend(self->run, self->share, self->delivered);
     self->listed_at_move = self->moves;
     return backlog_sort(&self->backlog, err);
 }
@@ -84,7 +85,11 @@ static bool publish_initial(void *context, struct error *err)
         return false;
     if (!checkpoint_check_finite(model, err))
         return fail_within(err, "the initial model");
+    struct run first_round = *self->run;
+    first_round.round = 0;
     const bool published = store_label_round(self->run, model, -1, err) &&
+                           store_publish_sidecar(&first_round, model, METHOD_STATE_KEY,
+                                                 self->spare.method_state, err) &&
                            store_publish(self->run, INITIAL_FILE, model, PUT_IF_ABSENT, err);
     note_published(self);
     return published;
@@ -155,7 +160,8 @@ static enum load_result load_files(struct chain *self, int64_t round, struct err
     const struct run *run = self->run;
     struct global_model *next = &self->spare;
     const struct file_name name = run_model_name(run, round);
-    *next = (struct global_model){next->model, next->server_state};
+    *next =
+        (struct global_model){next->model, next->server_state, .method_state = next->method_state};
     if (round < 0)
         return load_initial(self, err);
     const enum load_result result = self->change && round == run->round && follow_change(self)
@@ -169,7 +175,8 @@ static enum load_result load_files(struct chain *self, int64_t round, struct err
                            self->pipeline->plain[SUMS]->count == 0;
     if (!goes_on || !is_spared) {
         json_object_clear(next->server_state->metadata);
-        return store_require_sidecar(run, name.text, next->model, round, next->server_state, err);
+        return store_require_sidecar(run, name.text, next->model, SIDECAR_KEY, round,
+                                     next->server_state, err);
     }
     next->lacks_state = next->server_state->count > 0 &&
                         (!self->change || strcmp(checkpoint_text(next->server_state, CHECKSUM_KEY),
@@ -179,10 +186,15 @@ static enum load_result load_files(struct chain *self, int64_t round, struct err
 
 static enum load_result load(struct chain *self, int64_t round, struct error *err)
 {
-    const enum load_result result = load_files(self, round, err);
-    return result == LOAD_OK
-               ? store_hash_parent(self->run, self->spare.model, &self->spare_hash, err)
-               : result;
+    struct global_model *next = &self->spare;
+    enum load_result result = load_files(self, round, err);
+    checkpoint_destroy(next->method_state);
+    next->method_state = NULL;
+    if (result == LOAD_OK)
+        result = store_load_method_state(self->run, run_model_name(self->run, round).text,
+                                         next->model, round, &next->method_state, err);
+    return result == LOAD_OK ? store_hash_parent(self->run, next->model, &self->spare_hash, err)
+                             : result;
 }
 
 bool chain_fetch_state(struct chain *self, struct error *err)
@@ -215,7 +227,10 @@ static bool adopt(struct chain *self, int64_t round, int64_t known, struct error
     self->current = loaded;
     self->moves++;
     run_begin_round(run, round + 1, loaded.model, self->spare_hash);
-    sample_clients(run->config, run->round, self->sampled);
+    run_sample(run, self->sampled);
+    self->share = share_of_work(self->options, self->sampled);
+    if (shares_out_work(self->options)) /* Other processes have saved states of our new ids. */
+        state_index_forget(run->states);
     memset(self->delivered, 0, self->options->workers * sizeof(bool));
     if (self->incidents)
         incidents_announce(run, self->options, self->incidents, incidents);
@@ -368,7 +383,9 @@ bool chain_append(struct chain *self, struct producer producer, struct error *er
 {
     struct run *run = self->run;
     const struct global_model next = self->spare;
-    bool published = store_publish_sidecar(run, next.model, CHANGE_KEY, self->change, err);
+    bool published =
+        store_publish_sidecar(run, next.model, CHANGE_KEY, self->change, err) &&
+        store_publish_sidecar(run, next.model, METHOD_STATE_KEY, next.method_state, err);
     const uint64_t before_state = run->bytes_written;
     published =
         published && (self->keeping == IN_THEIR_FILES ||
@@ -436,6 +453,7 @@ bool chain_start(struct chain *self, struct error *err)
 {
     const struct pipeline *pipeline = self->pipeline;
     self->backlog.run = self->run;
+    self->share = self->options->ids;
     self->sampled = allocate(self->options->workers, sizeof(bool), err);
     self->delivered = allocate(self->options->workers, sizeof(bool), err);
     return self->sampled && self->delivered && make_room(self, &self->current, err) &&
@@ -451,6 +469,8 @@ void chain_release(struct chain *self)
     checkpoint_destroy(self->current.server_state);
     checkpoint_destroy(self->spare.model);
     checkpoint_destroy(self->spare.server_state);
+    checkpoint_destroy(self->current.method_state);
+    checkpoint_destroy(self->spare.method_state);
     checkpoint_destroy(self->change);
     backlog_release(&self->backlog);
     json_decref(self->incidents);

@@ -28,6 +28,7 @@ struct global_model {
     struct checkpoint *server_state; /* Its sidecar: zeros at first, and perhaps no tensors. */
     uint64_t change_bytes;           /* If it was made from its parent and a change; else 0. */
     bool lacks_state;                /* Until we lead, where only a leader needs it. */
+    struct checkpoint *method_state; /* Of a user's method, or NULL. */
 };
 
 /* Where a chain keeps its models. */
@@ -48,7 +49,8 @@ struct chain {
     json_t *incidents;           /* As `current` records them. */
     char published[9];           /* The checksum of the last one that we made. */
     bool has_rolled_back;
-    bool *sampled; /* For this round. */
+    bool *sampled;         /* For this round. */
+    struct id_range share; /* Those that fall to this process, if they are sampled. */
 
     /* The latest listing. */
     int64_t newest;  /* The highest round that has a global model, or -1. */

@@ -5,6 +5,7 @@
 #include "checkpoint/any_format.h"
 #include "federation/backlog.h"
 #include "federation/incidents.h"
+#include "run/sampling.h"
 #include "run/state_index.h"
 
 /* SCAFFOLD's c is the mean of the c_i only while each id goes on from its last counted update. */

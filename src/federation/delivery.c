@@ -25,7 +25,7 @@ static bool has_delivered(struct federation *federation, int64_t id)
     if (!run->config->partial_sums)
         return store_header_has(run, update_name(run, id).text, "parent", run->parent);
     if (chain->listed_at_move != chain->moves)
-        ranges_find(run, federation->options->ids, chain->sampled, chain->delivered);
+        ranges_find(run, chain->share, chain->sampled, chain->delivered);
     chain->listed_at_move = chain->moves;
     return chain->delivered[id];
 }
@@ -36,6 +36,7 @@ static bool publish(struct federation *federation, int64_t id, struct checkpoint
     struct run *run = &federation->run;
     return check_cancelled(federation->heartbeat, err) && run_confirm(run, err) &&
            store_publish_sidecar(run, parts[MODEL], SIDECAR_KEY, parts[SUMS], err) &&
+           store_publish_sidecar(run, parts[MODEL], MESSAGES_KEY, parts[COUNTS], err) &&
            store_publish(run, update_name(run, id).text, parts[MODEL],
                          PUT_IF_ABSENT | run_sync_flag(run), err);
 }
@@ -44,12 +45,13 @@ static bool publish_sum(struct federation *federation, struct error *err)
 {
     struct intake *sum = &federation->own_sum;
     const json_t *first = json_array_get(sum->members, 0);
-    struct checkpoint *file = sum->sum.parts[MODEL];
+    struct checkpoint *file = sum->sum.parts[MODEL], *const parts[] = {file, sum->sum.parts[SUMS],
+                                                                       sum->counts};
     const bool published =
         !first ||
         (checkpoint_copy_metadata(file, &(struct checkpoint){.metadata = sum->notes}, err) &&
-         range_label(file, sum->members, err) &&
-         publish(federation, json_integer_at(first, "worker"), sum->sum.parts, err));
+         range_label(file, sum->members, err) && counts_list(file, sum->counts, err) &&
+         publish(federation, json_integer_at(first, "worker"), parts, err));
     intake_reset(sum);
     return published;
 }
@@ -58,7 +60,7 @@ static bool publish_sum(struct federation *federation, struct error *err)
 static bool range_goes_on(const struct federation *federation, int64_t id)
 {
     const struct chain *chain = &federation->chain;
-    while (federation->run.config->partial_sums && ++id <= federation->options->ids.last)
+    while (federation->run.config->partial_sums && ++id <= chain->share.last)
         if (chain->sampled[id])
             return !chain->delivered[id];
     return false;
@@ -118,6 +120,7 @@ static bool label(const struct run *run, const struct update *update, struct err
     json_object_del(file->metadata, "contributors");
     json_object_del(file->metadata, DEALT_WITH_KEY);
     json_object_del(file->metadata, ATTEMPT_KEY);
+    json_object_del(file->metadata, ROUND_FIGURES_KEY);
     return store_label(run, file, err) && update_write_metadata(update, err) &&
            (run->owner < 0 || stop_at_budget(file, run->round, err));
 }
@@ -125,7 +128,8 @@ static bool label(const struct run *run, const struct update *update, struct err
 bool delivery_submit(struct federation *federation, const struct update *update, struct error *err)
 {
     const struct run *run = &federation->run;
-    assert(is_own_id(federation->options, update->worker) &&
+    assert(update->worker >= federation->chain.share.first &&
+           update->worker <= federation->chain.share.last &&
            federation->chain.sampled[update->worker]);
     federation->sent = *update;
     federation->sent_at_move = federation->chain.moves;
@@ -142,8 +146,7 @@ bool delivery_restore(struct federation *federation, bool *work, struct error *e
 {
     const struct run *run = &federation->run;
     struct chain *chain = &federation->chain;
-    for (int64_t id = federation->options->ids.first; id <= federation->options->ids.last && !*work;
-         id++) {
+    for (int64_t id = chain->share.first; id <= chain->share.last && !*work; id++) {
         if (!chain->sampled[id] || chain->delivered[id])
             continue;
         if (file_exists(run->storage, update_name(run, id).text)) {

@@ -4,6 +4,8 @@
 
 #include "run/cleanup.h"
 
+#include "run/sampling.h"
+
 bool federation_join(struct federation *self, struct storage *storage,
                      const struct federation_options *options, struct event_sink events,
                      struct error *err)
@@ -22,7 +24,8 @@ bool federation_join(struct federation *self, struct storage *storage,
         return false;
     /* What a ledger vouches for is looked up afresh. */
     if (!config_keeps_ledger(options->config)) {
-        if (!state_index_start(&self->states, options->ids, err))
+        const struct id_range all = {0, (int64_t)options->workers - 1};
+        if (!state_index_start(&self->states, shares_out_work(options) ? all : options->ids, err))
             return false;
         self->run.states = &self->states;
     }
@@ -61,7 +64,7 @@ bool federation_start(struct federation *self, struct federation_plan plan, stru
     self->run.is_frugal = keeping == IN_THEIR_FILES && config->keep_rounds == AUTO;
     const bool started =
         chain_start(&self->chain, err) &&
-        aggregation_start(&self->aggregation, &self->chain, plan.own_rule, err) &&
+        aggregation_start(&self->aggregation, &self->chain, plan.own_rule, plan.asker, err) &&
         intake_start(&self->own_sum, &self->run, pipeline, true, err) &&
         allreduce_start(&self->allreduce, &self->chain, err) &&
         masking_start(&self->masking, &self->waiter, &self->wal, self->chain.sampled, err);

@@ -46,6 +46,7 @@ struct federation_plan {
     struct round_schedule schedule;
     struct initial_model initial;
     struct own_rule own_rule;
+    struct asker asker;
     bool needs_memory; /* The trainer reads each global model where it lies. */
 };
 

@@ -1,5 +1,7 @@
 #include "federation/incidents.h"
 
+#include "run/sampling.h"
+
 #include <stdlib.h>
 
 enum { MAX_SUMMARY_LINES = 10, SAMPLES_FACTOR = 1000 };
@@ -194,7 +196,8 @@ static bool was_never_counted(const struct config *config, const json_t *inciden
                               int64_t rounds)
 {
     int64_t id;
-    if (!match_numbers(key, "#", &id) || id >= config->num_partitions)
+    if (!match_numbers(key, "#", &id) || id >= config->num_partitions ||
+        !config_draws_openly(config))
         return false;
     int64_t round = incidents_left_out_since(incidents, id, rounds) - 1;
     while (round >= 0 && !is_sampled(config, round, id))

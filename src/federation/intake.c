@@ -46,6 +46,7 @@ static void forget_terms(struct intake *self)
     let_go(self, 0);
     self->terms.size = 0;
     self->sum.weights = (struct weights){0};
+    checkpoint_destroy(self->counts);
     self->counts = NULL;
     json_array_clear(self->members);
 }
@@ -65,6 +66,7 @@ void intake_release(struct intake *self)
         checkpoint_destroy(self->inboxes[false][part]);
         checkpoint_destroy(self->inboxes[true][part]);
     }
+    checkpoint_destroy(self->counts);
     free(self->terms.data);
     free(self->held.data);
     json_decref(self->members);
@@ -130,6 +132,13 @@ static bool take_note(struct intake *self, const struct checkpoint *file, struct
            (json_merge(self->notes, file->metadata, KEEP_EXISTING) || fail_memory(err));
 }
 
+static bool add_messages(struct intake *self, const struct checkpoint *messages, struct error *err)
+{
+    return !messages || messages->count == 0 ||
+           ((self->counts || (self->counts = checkpoint_create(err))) &&
+            counts_add(self->counts, messages, err));
+}
+
 /* Counts in one that has been examined, and found sound. */
 static bool admit(struct intake *self, struct arrival *it, struct checkpoint *const *parts,
                   struct error *err)
@@ -143,6 +152,7 @@ static bool admit(struct intake *self, struct arrival *it, struct checkpoint *co
         weights_add(&term->weights,
                     update_weights(self->run->config, json_array_get(it->members, i)));
     return term->parts[SUMS] && take_note(self, parts[MODEL], err) &&
+           add_messages(self, parts[COUNTS], err) &&
            (json_array_extend(self->members, it->members) == 0 || fail_memory(err)) &&
            (self->sums_early ? make_sum(self, err) && running_sum_add(&self->sum, term, err)
                              : bytes_append(&self->terms, term, sizeof *term, err));
@@ -193,7 +203,7 @@ static enum load_result read_file(struct intake *self, struct arrival *it, struc
 {
     const struct run *base = &it->base;
     const struct file_name name = file_name(UPDATE_PATTERN, it->id, base->round);
-    struct checkpoint *file, *parts[PARTS];
+    struct checkpoint *file, *parts[MASKED_PARTS];
     enum load_result result = store_open(base, name.text, base->round, &file, err);
     if (result != LOAD_OK || !hold(self, file, err))
         return result == LOAD_OK ? LOAD_FAILED : result;
@@ -212,10 +222,16 @@ static enum load_result read_file(struct intake *self, struct arrival *it, struc
     result = store_conclude(base, name.text, file,
                             is_usable && examine(self, it, parts[MODEL], err), err);
     if (result == LOAD_OK)
-        result = store_require_sidecar(base, name.text, file, base->round, parts[SUMS], err);
+        result = store_require_sidecar(base, name.text, file, SIDECAR_KEY, base->round, parts[SUMS],
+                                       err);
+    if (result == LOAD_OK)
+        result = (parts[COUNTS] = hold(self, counts_room(file, err), err))
+                     ? store_require_sidecar(base, name.text, file, MESSAGES_KEY, base->round,
+                                             parts[COUNTS], err)
+                     : LOAD_FAILED;
     if (result != LOAD_OK)
         return result;
-    const uint64_t bytes = file->file_bytes + parts[SUMS]->file_bytes;
+    const uint64_t bytes = file->file_bytes + parts[SUMS]->file_bytes + parts[COUNTS]->file_bytes;
     json_object_set_new(json_array_get(it->members, 0), "bytes", json_integer((json_int_t)bytes));
     return admit(self, it, parts, err) ? LOAD_OK : LOAD_FAILED;
 }
@@ -271,8 +287,7 @@ bool intake_add_masked(struct intake *self, const struct transcript *transcript,
 {
     struct checkpoint *files[MAX_MASKED_WORKERS];
     intake_reset(self);
-    if (!make_sum(self, err) ||
-        !(self->counts = hold(self, transcript_counts(transcript, err), err)))
+    if (!make_sum(self, err) || !(self->counts = transcript_counts(transcript, err)))
         return false;
     const struct fixed_format format =
         transcript_format(transcript, self->pipeline->plain[SUMS], self->counts);
@@ -295,6 +310,7 @@ bool intake_add_masked(struct intake *self, const struct transcript *transcript,
     sum.mask_count = masks.size / sizeof *sum.masks;
     summed = summed && fixed_decode(format, sum, files, count, err);
     free(masks.data);
+    messages_join(self->counts);
     /* The mean has a weight of 1, and so its steps are FedNova's rate. */
     self->sum.weights = (struct weights){1, 1, rate_for_steps(total)};
     return summed && measure(self, parts[MODEL], self->members, err) &&

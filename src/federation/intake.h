@@ -16,7 +16,7 @@ struct intake {
      */
     json_t *members;
     json_t *notes;             /* What the updates say about the model, which its parent may not. */
-    struct checkpoint *counts; /* The sums of those of masked updates, or NULL. */
+    struct checkpoint *counts; /* The sums of the updates' own, or NULL. */
 
     struct running_sum sum;
     struct contribution whole;

@@ -13,10 +13,9 @@ static bool find_outliers(const struct run *run, json_t *members, size_t *found,
     struct yardstick yardstick = {
         config->outlier_factor, {DBL_MIN, DBL_MIN}, config_mixes_updates(config)};
     *found = 0;
-    /* Under privacy: client each update is clipped, and a verdict would bypass the others' noise.
+    /* Where each update is clipped, a verdict would bypass the others' noise.
      */
-    if (yardstick.factor == UNSET || config->num_partitions == 1 ||
-        config->privacy == PRIVACY_CLIENT)
+    if (yardstick.factor == UNSET || config->num_partitions == 1 || config_clips_updates(config))
         return true;
     return outliers_find(members, yardstick, found, err) &&
            (*found == 0 || (largest_values(run->model, &yardstick.parent, err) &&
@@ -67,7 +66,8 @@ json_t *screen_updates(const struct run *run, const struct strategy_options *str
     if (!find_outliers(run, members, &found, err))
         return NULL;
     /* A robust strategy outvotes so many by itself, and a rule of the user's own is given all. */
-    const bool are_left_in = found <= trimmed_count(strategy, count) || strategy->own_rule.combine;
+    const bool are_left_in = found <= trimmed_count(strategy, count) ||
+                             strategy->own_rule.combine || run->config->method.needs_updates;
     json_t *kept = json_array();
     json_array_foreach (members, index, entry) {
         if (are_left_in || !json_object_get(entry, "excess")) {

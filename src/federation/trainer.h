@@ -7,6 +7,7 @@
 #include "base/metrics.h"
 #include "checkpoint/layout.h"
 #include "federation/local_tensors.h"
+#include "federation/method.h"
 
 /* A tensor "<prefix><name>" for each parameter. Unused if `checkpoint` is NULL. */
 struct tensor_set {
@@ -49,7 +50,8 @@ struct local_result {
     struct checkpoint *model;
     int64_t samples;
     double compute_seconds;
-    json_t *details; /* More fields for the round's record. May be NULL. */
+    json_t *details;                   /* More fields for the round's record. May be NULL. */
+    const struct checkpoint *messages; /* Of a user's method, as counts; or NULL. */
 };
 
 /* One of the layout's entries, for averaging inside a round. */
@@ -92,6 +94,7 @@ struct trainer {
     bool is_external; /* It is given each global model in its state dict, and scores it there. */
     bool is_large;    /* The model is not to be held in memory again. */
     struct own_rule own_rule;
+    struct asker asker;
 
     const struct local_tensors *local; /* Those that the layout leaves out, or NULL. */
 
@@ -105,5 +108,11 @@ struct trainer {
 static inline bool trainer_has_common_data(const struct trainer *trainer,
                                            const struct config *config)
 {
-    return !trainer->is_external && config->partition != PARTITION_OWN;
+    return config->is_simulation || (!trainer->is_external && config->partition != PARTITION_OWN);
+}
+
+/* Else all its figures count as validation. */
+static inline bool trainer_has_test_data(const struct trainer *trainer, const struct config *config)
+{
+    return config->is_simulation || !trainer->is_external;
 }

@@ -1,5 +1,7 @@
 #include "federation/transcript.h"
 
+#include "run/sampling.h"
+
 #include <stdlib.h>
 #include <string.h>
 

@@ -149,15 +149,6 @@ bool wal_withdraw(const struct write_ahead_log *self, struct account *account, s
     return account_save(account, &self->side->ledger, err);
 }
 
-static struct checkpoint *room_for_counts(const struct checkpoint *model, struct error *err)
-{
-    json_t *lengths;
-    struct checkpoint *counts =
-        checkpoint_get_json(model, COUNTS_KEY, &lengths, err) ? counts_create(lengths, err) : NULL;
-    json_decref(lengths);
-    return counts;
-}
-
 enum load_result wal_get(const struct write_ahead_log *self, struct account *account,
                          struct checkpoint *parts[MASKED_PARTS], struct error *err)
 {
@@ -165,7 +156,7 @@ enum load_result wal_get(const struct write_ahead_log *self, struct account *acc
     enum load_result result = LOAD_OK;
     for (size_t part = MODEL; result == LOAD_OK && part < MASKED_PARTS; part++) {
         parts[part] = part == COUNTS
-                          ? room_for_counts(parts[MODEL], err)
+                          ? counts_room(parts[MODEL], err)
                           : checkpoint_outline(pipeline_sends(self->pipeline, part), err);
         if (!parts[part])
             return LOAD_FAILED;

@@ -93,6 +93,13 @@ bool take_metadata(struct checkpoint *view, const char *text, struct error *err)
     return taken || fail_usage(err, "the metadata must be a JSON object of strings");
 }
 
+struct checkpoint *copy_whole(const struct checkpoint *source, struct error *err)
+{
+    struct checkpoint *copy = checkpoint_like(source, err);
+    return checkpoint_keep_if(copy, copy && checkpoint_copy(copy, source, err) &&
+                                        checkpoint_copy_metadata(copy, source, err));
+}
+
 struct handed_over {
     struct fedavg_checkpoint public;
     struct checkpoint *checkpoint;

@@ -33,6 +33,9 @@ static inline struct fedavg_tensor describe_tensor(const struct tensor *tensor)
                                   tensor->data};
 }
 
+/* In memory, with the metadata. */
+struct checkpoint *copy_whole(const struct checkpoint *source, struct error *err);
+
 /* Takes over the checkpoint, even on failure. Accepts NULL, and then reports `err`. */
 struct fedavg_checkpoint *hand_over(struct checkpoint *checkpoint, struct error *err,
                                     struct fedavg_error *error);

@@ -97,23 +97,29 @@ static size_t write_part(void *context, struct tensor_part part, const float *fr
 
 static json_t *evaluate(void *context, struct scoring scoring, struct error *err)
 {
-    (void)scoring;
-    const struct fedavg_trainer *calls = &((const struct caller *)context)->calls;
-    const char *text = calls->evaluate(calls->context);
+    const struct caller *self = context;
+    const bool is_simulation = self->config->is_simulation;
+    if (is_simulation && !checkpoint_copy(self->layout.state_dict, scoring.model, err))
+        return NULL;
+    const char *text = self->calls.evaluate(self->calls.context);
     if (!text) {
         error_set(err, ERROR_FAILED, 0, "the caller could not evaluate the model");
         return NULL;
     }
-    json_t *figures = figures_parse(text, "samples", err);
-    const double samples = json_number_at(figures, "samples");
-    const bool counted =
-        figures &&
-        ((samples >= 1 && samples <= MAX_SAMPLES && samples == floor(samples)) ||
-         fail_usage(err, "an evaluation must give 'samples': how many it is of, from 1 to %.0f",
-                    MAX_SAMPLES)) &&
-        (json_object_set_new(figures, "samples", json_integer((json_int_t)samples)) == 0 ||
-         fail_memory(err));
-    return json_keep_if(figures, counted);
+    return evaluation_parse(text, !is_simulation, err);
+}
+
+static struct checkpoint *ask(void *context, struct checkpoint *question, struct error *err)
+{
+    const struct caller *self = context;
+    struct fedavg_checkpoint *copy = hand_over(copy_whole(question, err), err, NULL);
+    const struct fedavg_checkpoint *answer =
+        copy ? self->method.ask(self->calls.context, copy) : NULL;
+    if (copy && !answer)
+        error_set(err, ERROR_FAILED, 0, "the method's %s failed",
+                  checkpoint_text(question, "asks"));
+    struct checkpoint *view = answer ? view_create(answer->tensors, NULL, err) : NULL;
+    return checkpoint_keep_if(view, view && take_metadata(view, answer->metadata, err));
 }
 
 static bool save(void *context, struct checkpoint *view, struct error *err)
@@ -128,12 +134,11 @@ static bool save(void *context, struct checkpoint *view, struct error *err)
 /* It waits for the end of the caller's epoch, whose last lines would otherwise spoil it. */
 static bool put_by(void *context, struct checkpoint *state, struct error *err)
 {
-    (void)err;
     struct caller *self = context;
     checkpoint_destroy(self->saved);
     self->saved = state;
     self->restore_is_due = state || self->has_trained;
-    return true;
+    return !self->config->is_simulation || caller_restore(self, err);
 }
 
 bool caller_restore(struct caller *self, struct error *err)
@@ -266,13 +271,19 @@ static bool lay_out(struct caller *self, struct error *err)
 }
 
 bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
-                  const struct config *config, struct error *err)
+                  const struct fedavg_py_method *method, const struct config *config,
+                  struct error *err)
 {
-    *self = (struct caller){*calls, config, .steps_per_epoch = 1};
+    *self = (struct caller){*calls, *method, config, .steps_per_epoch = 1};
+    for (int64_t id = 0; method->sizes && id < config->num_partitions; id++)
+        self->largest = max_size(self->largest, method->sizes[id]);
+    if (method->sizes && config_keeps_in_step(config))
+        self->steps_per_epoch = divide_up(self->largest, (size_t)config->batch_size);
     self->trainer =
         (struct trainer){self,
                          &self->layout,
-                         .has_validation_data = calls->evaluate && !scheme_of(config)->aggregates,
+                         .has_validation_data = calls->evaluate && !scheme_of(config)->aggregates &&
+                                                !config->is_simulation,
                          .initialize = initialize,
                          .steps_per_epoch = steps_per_epoch,
                          .read = read_part,
@@ -280,7 +291,8 @@ bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
                          .algebra = &plain_algebra,
                          .evaluate = calls->evaluate ? evaluate : NULL,
                          .is_external = true,
-                         .own_rule = {calls->aggregate ? apply_own_rule : NULL, &self->calls}};
+                         .own_rule = {calls->aggregate ? apply_own_rule : NULL, &self->calls},
+                         .asker = {ask, self}};
     lender_start(&self->values, &self->calls, FEDAVG_VALUES);
     lender_start(&self->gradients, &self->calls, FEDAVG_GRADIENTS);
     lender_start(&self->kept, &self->calls, FEDAVG_KEPT);
@@ -325,8 +337,8 @@ static bool roles_matter(const struct caller *self)
 unsigned caller_rules(const struct caller *self)
 {
     return (roles_matter(self) ? RULE_DECLARED_ROLES : 0) |
-           (self->calls.aggregate ? RULE_OWN_AGGREGATION : 0) |
-           (config_stops_early(self->config) ? RULE_SITE_EVALUATION : 0) |
+           (config_stops_early(self->config) && !self->config->is_simulation ? RULE_SITE_EVALUATION
+                                                                             : 0) |
            (scheme_of(self->config)->per_step_sync ? RULE_PLAIN_MESSAGES : 0);
 }
 

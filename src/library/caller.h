@@ -5,10 +5,12 @@
 #include "config/config.h"
 #include "federation/trainer.h"
 #include "library/bridge.h"
+#include "library/package.h"
 
 /* It must not move once it is set up. */
 struct caller {
     struct fedavg_trainer calls;
+    struct fedavg_py_method method;
     const struct config *config;
     struct trainer trainer;
     struct layout layout; /* Of the tensors that are shared. */
@@ -18,6 +20,7 @@ struct caller {
     struct bytes room;
 
     size_t steps_per_epoch;
+    size_t largest; /* In a simulation: the most examples of any id. */
     bool has_trained;
     bool restore_is_due;
     struct checkpoint *saved; /* What is then to be restored; NULL to start afresh. */
@@ -28,7 +31,8 @@ struct caller {
 
 /* Release whether it succeeds or not. */
 bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
-                  const struct config *config, struct error *err);
+                  const struct fedavg_py_method *method, const struct config *config,
+                  struct error *err);
 void caller_release(struct caller *self);
 
 /* The rules of a run that this caller would create. */

@@ -43,8 +43,7 @@ static bool list_offsets(struct fedavg_run *run)
     return true;
 }
 
-/* Waits for a round to train, or for the end of the run. */
-static bool take_round(struct fedavg_run *run)
+bool run_take_round(struct fedavg_run *run)
 {
     if (!participant_next_round(run->participant, &run->round, &run->failure))
         return false;
@@ -60,8 +59,7 @@ static bool take_round(struct fedavg_run *run)
     return list_offsets(run);
 }
 
-/* Does what may only be done between the caller's epochs. */
-static bool settle(struct fedavg_run *run)
+bool run_settle(struct fedavg_run *run)
 {
     struct error *err = &run->failure;
     json_t *metrics = NULL;
@@ -102,7 +100,7 @@ static bool find_epoch(struct fedavg_run *run)
         return false;
     if (!run->has_started || run->has_finished)
         return true;
-    return ((run->round && !run->round->abandoned) || take_round(run)) && settle(run);
+    return ((run->round && !run->round->abandoned) || run_take_round(run)) && run_settle(run);
 }
 
 bool fedavg_next_epoch(struct fedavg_run *run, int64_t *epoch, struct fedavg_error *error)
@@ -112,17 +110,22 @@ bool fedavg_next_epoch(struct fedavg_run *run, int64_t *epoch, struct fedavg_err
     return run_conclude(run, found, error);
 }
 
+bool run_agree(struct fedavg_run *run, size_t steps)
+{
+    struct waiter *waiter = &federation_of(run)->waiter;
+    return epoch_length_offer(waiter, run->samples, steps, &run->failure) &&
+           epoch_length_agree(waiter, &run->caller.steps_per_epoch, &run->failure) &&
+           run_start(run);
+}
+
 /* The run may have gone on meanwhile without us, and then this was the wrong epoch to begin. */
 static bool agree_and_start(struct fedavg_run *run, size_t steps)
 {
-    struct waiter *waiter = &federation_of(run)->waiter;
-    if (run->is_broken || !epoch_length_offer(waiter, run->samples, steps, &run->failure) ||
-        !epoch_length_agree(waiter, &run->caller.steps_per_epoch, &run->failure) ||
-        !run_start(run) || !take_round(run))
+    if (run->is_broken || !run_agree(run, steps) || !run_take_round(run))
         return false;
     run->is_cut_short = !run->round || run->round->step > 0 || run->caller.restore_is_due;
     run->caller.restore_is_due = run->is_cut_short; /* Its last lines will still move a schedule. */
-    return run->is_cut_short || settle(run);
+    return run->is_cut_short || run_settle(run);
 }
 
 static bool begin_in_step(struct fedavg_run *run, size_t steps)
@@ -214,14 +217,15 @@ bool fedavg_after_gradients(struct fedavg_run *run, struct fedavg_error *error)
     return run_conclude(run, done, error);
 }
 
-static bool deliver(struct fedavg_run *run)
+bool run_deliver(struct fedavg_run *run, const struct checkpoint *messages)
 {
     const size_t steps = run->round->steps_taken;
     const struct local_result result = {
         run->caller.layout.state_dict, run->samples,
         clock_seconds() - run->began - run->seconds_away,
         json_pack("{so* so*}", "steps", steps > 0 ? json_integer((json_int_t)steps) : NULL,
-                  "learning_rate", run->round->rate > 0 ? json_real(run->round->rate) : NULL)};
+                  "learning_rate", run->round->rate > 0 ? json_real(run->round->rate) : NULL),
+        messages};
     const bool delivered = participant_end_round(run->participant, result, &run->failure);
     json_decref(result.details);
     if (delivered)
@@ -257,7 +261,7 @@ static bool end_step(struct fedavg_run *run, double rate)
     const size_t reached = round->step;
     if (round->abandoned || reached < round->end_step || reached % round->steps_per_epoch == 0)
         return true;
-    if (!deliver(run) || !take_round(run))
+    if (!run_deliver(run, NULL) || !run_take_round(run))
         return false;
     run->is_cut_short = !run->round || run->caller.restore_is_due || run->round->step < reached ||
                         epoch_of(run->round) != run->epoch;
@@ -291,7 +295,7 @@ static bool end_epoch(struct fedavg_run *run)
         run->epoch++;
         return true;
     }
-    return deliver(run);
+    return run_deliver(run, NULL);
 }
 
 bool fedavg_end_epoch(struct fedavg_run *run, struct fedavg_error *error)

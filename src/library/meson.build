@@ -1,5 +1,5 @@
 interface = static_library('interface', 'bridge.c', 'caller.c', 'epochs.c', 'preview.c', 'run.c',
-  'whole_rounds.c', include_directories: includes, dependencies: core_dependencies,
+  'simulation.c', 'turns.c', 'whole_rounds.c', include_directories: includes, dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden', pic: true)
 
 # A wheel can hold no links, so there the name has no version.

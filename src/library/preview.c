@@ -1,6 +1,7 @@
 /* What a caller may want to know before it describes its model. */
 
 #include "checkpoint/any_format.h"
+#include "config/keys.h"
 #include "config/load.h"
 #include "library/run.h"
 #include "run/stored_run.h"
@@ -12,6 +13,8 @@ static struct checkpoint *peek_at_run(const struct config *config)
     struct run run;
     int64_t newest;
     struct checkpoint *header = NULL;
+    if (!config->shared_dir)
+        return NULL;
     if (stored_run_open(&run, config->shared_dir, &ignored) &&
         (!config->roster || stored_run_verify(&run, config->roster, &ignored)) &&
         stored_run_newest(&run, GLOBAL_PATTERN, INT64_MAX, &newest, &ignored) &&
@@ -36,21 +39,30 @@ static struct checkpoint *outline_model(const struct config *config, struct erro
     return checkpoint_keep_if(outline, made);
 }
 
+static json_t *setting_of(const struct key *key, const struct config *config)
+{
+    if (key->type != &path_type)
+        return key->type->to_json(key, key_field(key, config));
+    const char *path = *(char *const *)key_field(key, config);
+    return path ? json_safe_string(path) : json_null();
+}
+
+/* Files are given by their paths, since their checksums take long. */
 static bool add_settings(struct checkpoint *outline, const struct config *config, struct error *err)
 {
-    struct config without_weights = *config; /* Their checksum takes long. */
-    without_weights.init_from = NULL;
-    json_t *all = config_settings(&without_weights, err),
-           *local = json_pack(
-               "{so sI sI}", "shared_dir", json_safe_string(config->shared_dir), "num_epochs",
-               (json_int_t)config->num_epochs, "validate_every",
-               (json_int_t)(config->validate_every == UNSET ? 0 : config->validate_every));
-    json_object_del(all, "init_from");
-    const bool added = all &&
-                       ((local && json_merge(all, local, REPLACE_EXISTING)) || fail_memory(err)) &&
-                       checkpoint_set_json(outline, "settings", all, err);
+    json_t *all = json_object(), *given = json_array();
+    const struct key *key;
+    for (size_t i = 0; (key = key_at(i)); i++) {
+        all = json_with(all, key->name, setting_of(key, config));
+        given = config->given[i] ? json_appended(given, json_string(key->name)) : given;
+    }
+    all = json_with(all, "validate_every",
+                    json_integer(config->validate_every == UNSET ? 0 : config->validate_every));
+    const bool added = json_or_fail(all, err) && json_or_fail(given, err) &&
+                       checkpoint_set_json(outline, "settings", all, err) &&
+                       checkpoint_set_json(outline, "given_settings", given, err);
     json_decref(all);
-    json_decref(local);
+    json_decref(given);
     return added;
 }
 

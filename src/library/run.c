@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/launched.h"
 #include "config/load.h"
 #include "participant/epoch_length.h"
 #include "participant/identity.h"
@@ -13,12 +14,13 @@ static void tell(void *context, struct event event)
     const struct caller *caller = context;
     const struct fedavg_trainer *calls = &caller->calls;
     const struct event_traits traits = event_traits[event.type];
-    if (traits.kind != PASSING && traits.tone == TONE_PLAIN &&
+    const bool is_simulation = caller->config->is_simulation; /* It chooses by the event's name. */
+    if (!is_simulation && traits.kind != PASSING && traits.tone == TONE_PLAIN &&
         event.type != EVENT_ALREADY_FINISHED && event.type != EVENT_STOPPED_EARLY &&
         event.type != EVENT_PRIVACY && !(event.type == EVENT_FINISHED && caller->trainer.local))
         return;
     char line[4096];
-    snprintf(line, sizeof line, "%s: %s", event.speaker, event.text);
+    snprintf(line, sizeof line, "%s: %s", is_simulation ? traits.name : event.speaker, event.text);
     if (calls->say)
         calls->say(calls->context, make_printable(line));
     else
@@ -27,15 +29,19 @@ static void tell(void *context, struct event event)
 
 struct config *config_from_options(const struct fedavg_options *options, struct error *err)
 {
-    size_t count = 0;
-    while (options->settings && options->settings[count])
-        count++;
-    return config_load_without_engine(options->config_path, options->settings, count, err);
+    json_t *settings = json_array();
+    for (size_t i = 0; i < count_settings(options); i++)
+        settings = json_appended(settings, json_string_nocheck(options->settings[i]));
+    struct config *config = json_or_fail(settings, err)
+                                ? config_load_launched(options->config_path, settings, false, err)
+                                : NULL;
+    json_decref(settings);
+    return config;
 }
 
 /* Everything that a config can get wrong is tried before the directory is touched. */
 static bool prepare(struct fedavg_run *run, const struct fedavg_options *options,
-                    const struct fedavg_trainer *calls)
+                    const struct fedavg_trainer *calls, const struct fedavg_py_method *method)
 {
     struct error *err = &run->failure;
     struct caller *caller = &run->caller;
@@ -43,8 +49,12 @@ static bool prepare(struct fedavg_run *run, const struct fedavg_options *options
     if (!(run->config = config_from_options(options, err)))
         return false;
     run->config->has_own_rule = calls->aggregate != NULL;
+    run->config->is_simulation = method->sizes != NULL;
+    run->config->method = (struct method_traits){method->trains, method->selects,
+                                                 method->aggregates, method->needs_updates};
     if (!config_check_combination(run->config, err) ||
-        !caller_start(caller, calls, run->config, err))
+        (method->sizes && !check_turns(run->config, err)) ||
+        !caller_start(caller, calls, method, run->config, err))
         return false;
     if (config_stops_early(run->config) && !calls->evaluate)
         return fail_usage(err, "this worker evaluates nothing, so it cannot take part with %s",
@@ -52,11 +62,14 @@ static bool prepare(struct fedavg_run *run, const struct fedavg_options *options
     if (!participant_check(run->config, &caller->trainer, err) ||
         !identity_find(&ids, options->id, run->config->num_partitions, err))
         return false;
-    if (ids.first < ids.last)
+    if (ids.first < ids.last && !method->sizes)
         return fail_usage(err, "%s: a library worker serves one id, not a range", ids.origin);
     if (!federation_options_from(&run->options, run->config, ids, true, options->stop, err))
         return false;
     run->options.trainer_rules = caller_rules(caller);
+    run->options.sizes = method->sizes;
+    if (!method->sizes) /* A program that chooses its id starts its other workers itself. */
+        tell_launcher(run->config, options->id ? 1 : run->config->num_partitions);
     if (run->config->init_from && !caller_read_init_from(caller, NULL, &run->misfit)) {
         caller->trainer.initialize = NULL;
         run->options.cannot_initialize = run->misfit.message;
@@ -114,17 +127,25 @@ bool run_conclude(struct fedavg_run *run, bool succeeded, struct fedavg_error *e
     return !run->has_failed || report_error(error, &run->failure);
 }
 
-struct fedavg_run *fedavg_enter(const struct fedavg_options *options,
-                                const struct fedavg_trainer *trainer, struct fedavg_error *error)
+struct fedavg_run *fedavg_py_enter(const struct fedavg_options *options,
+                                   const struct fedavg_trainer *trainer,
+                                   const struct fedavg_py_method *method,
+                                   struct fedavg_error *error)
 {
     struct error shortage;
     struct fedavg_run *run = allocate(1, sizeof *run, &shortage);
     if (!run)
         report_error(error, &shortage);
-    else if (run_conclude(run, prepare(run, options, trainer) && join(run), error))
+    else if (run_conclude(run, prepare(run, options, trainer, method) && join(run), error))
         return run;
     fedavg_leave(run);
     return NULL;
+}
+
+struct fedavg_run *fedavg_enter(const struct fedavg_options *options,
+                                const struct fedavg_trainer *trainer, struct fedavg_error *error)
+{
+    return fedavg_py_enter(options, trainer, &(struct fedavg_py_method){0}, error);
 }
 
 int64_t fedavg_id(const struct fedavg_run *run)
@@ -161,5 +182,6 @@ void fedavg_leave(struct fedavg_run *run)
     caller_release(&run->caller);
     config_destroy(run->config);
     free(run->offsets);
+    free(run->sampler.order);
     free(run);
 }

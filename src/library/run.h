@@ -3,6 +3,7 @@
 
 #include "library/caller.h"
 #include "participant/participant.h"
+#include "participant/sampler.h"
 
 struct fedavg_run {
     struct config *config;
@@ -25,17 +26,41 @@ struct fedavg_run {
     struct fedavg_step step;
     struct fedavg_tensor *offsets;
     double began, seconds_away; /* The latter went on the library's own work. */
+    struct sampler sampler;     /* For turns.c. */
 };
 
 /* Loads the newest global model, once caller.steps_per_epoch is right. Errors go to run->failure.
  */
 bool run_start(struct fedavg_run *run);
 
+/* The same where workers keep in step, once all have said how many steps they have. */
+bool run_agree(struct fedavg_run *run, size_t steps);
+
+/* Waits for a round to train, or for the end of the run. */
+bool run_take_round(struct fedavg_run *run);
+
+/* Does what may only be done between the caller's epochs. */
+bool run_settle(struct fedavg_run *run);
+
+/* The messages may be NULL. */
+bool run_deliver(struct fedavg_run *run, const struct checkpoint *messages);
+
+/* Refuses the settings that need a word at each step. */
+bool check_turns(const struct config *config, struct error *err);
+
 /* Ends a public call. */
 bool run_conclude(struct fedavg_run *run, bool succeeded, struct fedavg_error *error);
 
 /* NULL if there is none. */
 const char *setting_that_counts_steps(const struct config *config);
+
+static inline size_t count_settings(const struct fedavg_options *options)
+{
+    size_t count = 0;
+    while (options->settings && options->settings[count])
+        count++;
+    return count;
+}
 
 struct config *config_from_options(const struct fedavg_options *options, struct error *err);
 

@@ -36,7 +36,8 @@ static bool load_parent(struct audit *audit, struct error *err)
              checkpoint_text(global, PARENT_HASH_KEY));
     if (!(audit->parent = stored_run_load(run, name.text, err)))
         return err->code == ENOENT && !takes_step(&audit->strategy) && !audit->pipeline.encoder &&
-               !run->config->secure_aggregation && !config_is_asynchronous(run->config);
+               !run->config->secure_aggregation && !config_is_asynchronous(run->config) &&
+               config_draws_openly(run->config);
     if (!store_fits(run, audit->parent, global, err) ||
         store_hash_parent(run, audit->parent, &hash, err) != LOAD_OK)
         return false;
@@ -226,10 +227,13 @@ static bool audit_rounds(const struct run *run, struct rounds rounds, json_t *li
                          struct error *verdict)
 {
     size_t checked = 0;
-    if (run->rules & RULE_OWN_AGGREGATION)
+    const char *obstacle =
+        run->rules & RULE_OWN_AGGREGATION         ? "a rule of the user's own combined them"
+        : run->config->privacy == PRIVACY_CENTRAL ? "their models keep the draws secret"
+                                                  : NULL;
+    if (obstacle)
         return audit_results(run, rounds.items[rounds.count - 1], verdict) &&
-               fail(verdict,
-                    "it cannot check the rounds, since a rule of the user's own combined them");
+               fail(verdict, "it cannot check the rounds, since %s", obstacle);
     for (size_t i = 0; i < rounds.count; i++) {
         json_t *entry = audit_round(run, rounds.items[i]);
         if (json_array_append_new(list, entry) != 0)

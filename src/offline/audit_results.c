@@ -116,7 +116,8 @@ static bool check_sidecar(const struct run *run, int64_t newest, struct error *e
 bool audit_results(const struct run *run, int64_t newest, struct error *err)
 {
     struct checkpoint *final = NULL;
-    const bool sound = check_sidecar(run, newest, err) && check_best(run, newest, err) &&
+    const bool sound = check_sidecar(run, newest, err) &&
+                       (run->config->is_simulation || check_best(run, newest, err)) &&
                        load_copy(run, FINAL_FILE, newest, &final, err) &&
                        check_final(run, final, newest, err);
     checkpoint_destroy(final);

@@ -98,7 +98,7 @@ static void note_summands(struct scan *scan, enum kind kind, const json_t *summa
     json_array_foreach (summands, index, summand) {
         const int64_t id = json_integer_at(summand, "worker");
         note(scan, kind == BARE_UPDATE ? SUMMED_UPDATE : kind, id, file);
-        if (scan->run->config->privacy != PRIVACY_CLIENT)
+        if (!config_clips_updates(scan->run->config))
             note(scan, SAMPLES, id, file);
         if (json_object_get(summand, "scores"))
             note(scan, SCORES, id, file);
@@ -115,7 +115,7 @@ static void note_update(struct scan *scan, enum kind kind, int64_t id, struct fi
     note_summands(scan, kind, summands, file);
     if (json_array_size(summands) < 2)
         note(scan, kind, id, file);
-    if (scan->run->config->privacy != PRIVACY_CLIENT)
+    if (!config_clips_updates(scan->run->config))
         note(scan, SAMPLES, id, file);
     if (header && *checkpoint_text(header, SCORES_KEY))
         note(scan, SCORES, id, file);
@@ -217,7 +217,7 @@ static void note_log(struct scan *scan)
 
 static enum kind kind_of_update(const struct run *run)
 {
-    if (run->config->privacy == PRIVACY_NONE)
+    if (!config_noises_at_sites(run->config))
         return BARE_UPDATE;
     return run_overstates_noise(run) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
 }

@@ -48,7 +48,7 @@ static bool find_spender(const struct planning *self, int64_t *spender, struct e
 static bool read_ledger(const struct config *config, struct ledger *ledger, struct error *err)
 {
     struct private_folder root;
-    if (!config->private_dir)
+    if (!config->private_dir || !config_keeps_ledger(config))
         return true;
     private_folder_at(&root, config->private_dir, user_paths());
     *ledger = (struct ledger){&root.storage, "", "", config_privacy_name(config)};

@@ -13,11 +13,12 @@ static void announce_privacy(const struct federation *federation)
     bool has_variance = false;
     for (size_t i = 0; i < model->count; i++)
         has_variance |= is_variance(&model->tensors[i]);
-    if (config->privacy == PRIVACY_CLIENT && has_variance)
+    if (config_clips_updates(config) && has_variance)
         emit(events, EVENT_WARNING,
-             "privacy: client clips batch norm's statistics and adds noise to them, which they "
+             "privacy: %s clips batch norm's statistics and adds noise to them, which they "
              "bear badly; "
-             "use group norm, or keep them in local_tensors");
+             "use group norm, or keep them in local_tensors",
+             config_privacy_name(config));
     if (config->secure_aggregation)
         emit(events, EVENT_PRIVACY,
              "secure_aggregation: a reader of the directory sees only sums of %" PRId64

@@ -2,9 +2,22 @@
 
 #include <stdlib.h>
 
+#include "run/sampling.h"
+
 static bool is_by_example(const struct config *config)
 {
     return config->privacy == PRIVACY_EXAMPLE;
+}
+
+static bool is_central(const struct config *config)
+{
+    return config->privacy == PRIVACY_CENTRAL;
+}
+
+/* A secret draw costs every id something in every round. */
+static bool pays(const struct config *config, int64_t round, int64_t id)
+{
+    return config->client_fraction == 1 || is_central(config) || is_sampled(config, round, id);
 }
 
 static int64_t cost_of(const struct config *config, const struct round_schedule *schedule,
@@ -20,7 +33,7 @@ static int64_t cost_between(const struct config *config, const struct round_sche
 {
     int64_t steps = 0;
     for (size_t round = first; round < end; round++)
-        if (config->client_fraction == 1 || is_sampled(config, (int64_t)round, id))
+        if (pays(config, (int64_t)round, id))
             steps += cost_of(config, schedule, round);
     return steps;
 }
@@ -41,6 +54,8 @@ static bool count_busiest(const struct config *config, size_t rounds, int64_t *m
 
 static double sample_rate(const struct config *config, int64_t samples)
 {
+    if (is_central(config))
+        return config->client_fraction;
     return is_by_example(config) ? fmin((double)config->batch_size / (double)samples, 1) : 1;
 }
 
@@ -48,7 +63,7 @@ bool budget_plan(const struct config *config, const struct round_schedule *sched
                  int64_t samples, struct sampled_gaussian *plan, struct error *err)
 {
     *plan = (struct sampled_gaussian){sample_rate(config, samples), config->privacy_noise};
-    if (is_by_example(config))
+    if (is_by_example(config) || is_central(config))
         plan->steps = cost_between(config, schedule, id, 0, schedule_rounds(schedule));
     else if (!count_busiest(config, schedule_rounds(schedule), &plan->steps, err))
         return false;
@@ -71,6 +86,13 @@ void budget_describe(const struct config *config, struct sampled_gaussian plan, 
                     "for adding or removing one training example, not one person (noise %g, clip "
                     "%g, %" PRId64 " steps at a sample rate of %.3g). It holds against everyone, "
                     "other members and readers of the directory too",
+                    plan.noise, config->privacy_clip, plan.steps, plan.sample_rate);
+    } else if (is_central(config)) {
+        append_text(text, size,
+                    "for adding or removing one client (noise %g, clip %g, %" PRId64
+                    " rounds at a sample rate of %.3g, equal weights). It holds for the combined "
+                    "models alone: shared_dir stands for a trusted aggregator, and shows the "
+                    "updates and the draws",
                     plan.noise, config->privacy_clip, plan.steps, plan.sample_rate);
     } else {
         append_text(text, size,
@@ -109,7 +131,7 @@ static void announce(const struct budget *self, int64_t samples)
     struct sampled_gaussian plan = self->spent;
     plan.steps = wanted < self->allowance ? wanted : self->allowance;
     char text[1024] = "";
-    if (ids.first < ids.last)
+    if (ids.first < ids.last && !is_central(config))
         append_text(text, sizeof text, "id %" PRId64 ", ", self->id);
     budget_describe(config, plan, epsilon_after(self, &ledger->inherited, plan.steps), text,
                     sizeof text);
@@ -142,13 +164,42 @@ static bool find_noise(struct budget *self, int64_t samples, struct error *err)
                           "under privacy: example the number of samples must stay as it was, and "
                           "it is now %" PRId64,
                           samples);
-    self->spent = (struct sampled_gaussian){1, self->common_noise};
+    self->spent = (struct sampled_gaussian){sample_rate(config, samples), self->common_noise};
     if (self->common_noise == 0 &&
         !budget_plan(config, &planned, self->id, samples, &self->spent, err))
         return false;
     self->spent.steps = 0;
     self->common_noise = is_by_example(config) ? 0 : self->spent.noise;
     return true;
+}
+
+/* Without a ledger, the rounds so far are what has been spent. The mean of the updates is to be
+ * (the sum of the changes + the noise) / the expected count, whatever the count. */
+static bool open_central(struct budget *self, struct error *err)
+{
+    const struct run *run = &self->federation->run;
+    const struct secret_draw draw = draw_secretly(run, NULL);
+    const double expected = run->config->client_fraction * (double)run->config->num_partitions;
+    self->secret = draw.noise;
+    self->signal = (double)draw.count / expected;
+    self->noise_share = self->id == draw.first ? (double)max_size(draw.count, 1) / expected : 0;
+    self->spent.steps = 0;
+    const bool found = find_noise(self, 1, err);
+    self->spent.steps = run->round;
+    return found;
+}
+
+static bool open_account(struct budget *self, int64_t samples, struct error *err)
+{
+    const struct federation *federation = self->federation;
+    struct account account;
+    const bool opened = wal_account(&federation->wal, self->id, &account, err);
+    account_close(&account);
+    self->spent = account.spent;
+    self->secret = wal_secret(&federation->wal, self->id, account.sequence, wal_salt());
+    self->signal = 1;
+    self->noise_share = 1 / sqrt((double)config_unknown_noise_shares(federation->run.config));
+    return opened && find_noise(self, samples, err);
 }
 
 bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_t samples,
@@ -158,17 +209,15 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
     const struct config *config = federation->options->config;
     const struct ledger *ledger = &federation->side.ledger;
     const struct run *run = &federation->run;
-    struct account account;
-    const bool opened = wal_account(&federation->wal, id, &account, err);
-    account_close(&account);
+    const struct sampled_gaussian before = self->spent;
     self->id = id;
     self->schedule = run->schedule;
     self->schedule.steps_per_epoch = steps_per_epoch;
-    self->spent = account.spent;
-    self->secret = wal_secret(&federation->wal, id, account.sequence, wal_salt());
-    if (!opened || !find_noise(self, samples, err))
+    if (!(is_central(config) ? open_central(self, err) : open_account(self, samples, err)))
         return false;
-    self->step = spending_of_step(self->spent);
+    if (!self->has_spoken || self->spent.noise != before.noise ||
+        self->spent.sample_rate != before.sample_rate)
+        self->step = spending_of_step(self->spent);
     self->cost = cost_of(config, &self->schedule, (size_t)run->round);
     self->allowance = config->privacy_epsilon == UNSET
                           ? INT64_MAX
@@ -179,7 +228,8 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
                     "worker %" PRId64 " stops at its budget: %s would take what %s has spent, in "
                     "all its runs, to epsilon %g, and privacy_epsilon is %g. Only a higher one "
                     "lets these data be used again",
-                    id, run_describe(run).text, ledger->storage->path,
+                    id, run_describe(run).text,
+                    is_central(config) ? run->storage->path : ledger->storage->path,
                     epsilon_rounded(
                         epsilon_after(self, &ledger->elsewhere, self->spent.steps + self->cost)),
                     config->privacy_epsilon);
@@ -198,7 +248,7 @@ static int64_t affordable_rounds(const struct budget *self, int64_t spent)
     int64_t next = run->round + 1;
     if (config->privacy_epsilon == UNSET)
         return 0;
-    while (!is_sampled(config, next, self->id))
+    while (!pays(config, next, self->id))
         next++;
     int64_t first = next, last = next;
     while (first > run->round + 1 && !run_ends_epoch(run, first - 1))
@@ -215,6 +265,8 @@ void budget_charge(const struct budget *self, int64_t steps, struct update *upda
 {
     const int64_t spent = self->spent.steps + steps;
     update->charge = (struct sampled_gaussian){self->spent.sample_rate, self->spent.noise, steps};
+    update->signal = self->signal;
+    update->noise_share = self->noise_share;
     update->epsilon = epsilon_after(self, &self->federation->side.ledger.inherited, spent);
     update->delta = self->federation->options->config->privacy_delta;
     update->affordable = affordable_rounds(self, spent);

@@ -22,7 +22,7 @@ static inline double epsilon_rounded(double epsilon)
 struct budget {
     const struct federation *federation;
     bool has_spoken;
-    double common_noise; /* Of privacy: client, once it is known. */
+    double common_noise; /* Unless it goes by examples; once it is known. */
 
     int64_t id;
     struct round_schedule schedule;
@@ -31,6 +31,7 @@ struct budget {
     int64_t allowance; /* Of steps, in the whole run. */
     int64_t cost;      /* The steps of this round. */
     struct secret secret;
+    double signal, noise_share; /* As in struct update. */
 };
 
 /* Fails if the round would spend more than is left. The first call states the guarantee. */

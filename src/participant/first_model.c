@@ -88,21 +88,24 @@ static bool fill(void *context, struct checkpoint *model, struct error *err)
 {
     const struct first_model *self = context;
     const struct private_side *side = &self->federation->side;
+    struct global_model *spare = &self->federation->chain.spare; /* It shares the metadata. */
     return self->trainer->initialize(self->trainer->context, model, err) &&
+           (!self->federation->run.config->method.selects ||
+            method_select(self->trainer->asker, 0, NULL, spare, err)) &&
            (!*side->first_run ||
             (checkpoint_set_number(model, EPSILON_KEY, side->first_epsilon, err) &&
              checkpoint_set_number(model, DELTA_KEY,
                                    self->federation->options->config->privacy_delta, err)));
 }
 
-void first_model_protect(struct first_model *self, const struct federation *federation,
+void first_model_protect(struct first_model *self, struct federation *federation,
                          const struct trainer *trainer, struct initial_model *initial)
 {
     const struct federation_options *options = federation->options;
     *self = (struct first_model){federation, trainer};
     initial->fill = trainer->initialize ? fill : NULL;
     initial->context = self;
-    if (options->caller_trains && config_keeps_ledger(options->config) &&
-        !options->config->init_from && options->workers > 1)
+    if (options->caller_trains && !options->config->is_simulation &&
+        config_keeps_ledger(options->config) && !options->config->init_from && options->workers > 1)
         initial->find_witness = find_witness;
 }

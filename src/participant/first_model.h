@@ -6,7 +6,7 @@
 #include "federation/trainer.h"
 
 struct first_model {
-    const struct federation *federation;
+    struct federation *federation;
     const struct trainer *trainer;
     struct hex hash;  /* Of the caller's weights. */
     json_t *outdated; /* The tokens of those who had left. Its owner releases it. */
@@ -14,5 +14,5 @@ struct first_model {
 
 /* Has `initial` filled by the trainer, with the epsilon of init_from, and after any such witness.
  */
-void first_model_protect(struct first_model *self, const struct federation *federation,
+void first_model_protect(struct first_model *self, struct federation *federation,
                          const struct trainer *trainer, struct initial_model *initial);

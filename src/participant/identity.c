@@ -166,3 +166,15 @@ bool identity_find(struct id_range *ids, const char *given, int64_t workers, str
     return outer && inner ? take_nested(ids, outer, inner, workers, err)
                           : take(ids, outer ? outer : inner, workers, err);
 }
+
+void identity_find_rank(int64_t *rank, int64_t *count)
+{
+    const struct numbering *from =
+        number_in(torchrun.count) > 0 ? &torchrun : first_set(launchers, COUNT_OF(launchers));
+    *rank = from ? number_in(from->index) : -1;
+    *count = from ? number_in(from->count) : -1;
+    if (*rank < 0 || *rank >= *count) {
+        *rank = 0;
+        *count = 1;
+    }
+}

@@ -170,6 +170,17 @@ static bool copy_sidecar(struct inheritance *self, struct checkpoint *model, str
     return copied;
 }
 
+static bool copy_method_state(struct inheritance *self, struct checkpoint *model, struct error *err)
+{
+    struct checkpoint *state = NULL;
+    const bool copied = !self->options->config->method.aggregates ||
+                        (store_load_method_state(&self->parent.run, "", self->parent.model,
+                                                 self->parent.round, &state, err) == LOAD_OK &&
+                         store_publish_sidecar(&self->ours, model, METHOD_STATE_KEY, state, err));
+    checkpoint_destroy(state);
+    return copied || fail_within(err, "branch_from: the method's state");
+}
+
 /* If the parent run's best came later, the branch has to find its own. */
 static bool copy_best(struct inheritance *self, struct storage *from, struct storage *to,
                       const char *name, struct error *err)
@@ -225,7 +236,8 @@ static bool copy_model(struct inheritance *self, struct error *err)
     struct checkpoint *view = checkpoint_create(err);
     const bool copied =
         view && view_add_all(view, self->parent.model, err) && label_model(self, view, err) &&
-        copy_sidecar(self, view, err) && store_label_round(&self->ours, view, round, err) &&
+        copy_sidecar(self, view, err) && copy_method_state(self, view, err) &&
+        store_label_round(&self->ours, view, round, err) &&
         store_publish(&self->ours, global_model_name(chain_owner(self->options), round).text, view,
                       PUT_IF_ABSENT, err);
     checkpoint_destroy(view);

@@ -31,10 +31,11 @@ struct participant {
 
     struct local_round round;
     bool is_training;
-    int64_t next_id;            /* To be asked whether it has work in this round. */
+    int64_t next_id; /* To be asked whether it has work in this round. */
+    size_t scored_at_move;
     struct checkpoint outgoing; /* The trainer's tensors, under metadata of our own. */
     json_t *scores, *figures;   /* To go with them. */
-    struct checkpoint *counts;  /* In place of the scores, under masks. */
+    struct checkpoint *counts;  /* Its messages; and under masks, its scores. */
 };
 
 static inline struct round_schedule schedule_of(const struct plugin_context *context, int64_t id)

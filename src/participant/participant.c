@@ -18,10 +18,8 @@
 #include "participant/internal.h"
 
 static const struct plugin *const plugins[] = {
-    &scaffold_plugin,
-    &step_exchange_plugin,
-    &auto_freeze_plugin,
-    &early_stop_plugin,
+    &scaffold_plugin,   &step_exchange_plugin, &auto_freeze_plugin,
+    &early_stop_plugin, &own_method_plugin,    &training_figures_plugin,
 };
 static_assert(COUNT_OF(plugins) <= MAX_PLUGINS, "raise MAX_PLUGINS");
 
@@ -45,7 +43,6 @@ struct participant *participant_join(struct storage *storage,
     }
     self->log.storage = private_view(&self->federation.run).storage;
     self->log.shared = options->config->private_dir ? NULL : storage;
-    self->next_id = ids.first;
     return self;
 }
 
@@ -138,7 +135,7 @@ static bool take_up(struct participant *self, struct error *err)
              *stop_reason(self) ? stop_reason(self) : "raise num_epochs to continue it");
         return true;
     }
-    announce_start(&self->federation, trainer_validates(self->context.trainer));
+    announce_start(&self->federation, trainer_validates(self->context.trainer, run->config));
     return run_extend(run, self->context.config->num_epochs, err);
 }
 
@@ -180,10 +177,12 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
     struct federation_plan plan = {schedule_of(&self->context, federation->options->ids.first),
                                    {.room = trainer->layout->state_dict, inherit, self},
                                    trainer->own_rule,
+                                   trainer->asker,
                                    !trainer->is_external};
     first_model_protect(&self->first_model, federation, trainer, &plan.initial);
     const bool started = (self->outgoing.metadata = json_or_fail(json_object(), err)) &&
                          declare_state(self, table, err) && federation_start(federation, plan, err);
+    self->context.members = federation->aggregation.intake.members;
     self->records = (struct records){&self->log, &federation->chain,
                                      .charged_written = federation->run.bytes_written,
                                      .charged_waiting_ms = federation->waiter.total_ms};
@@ -191,11 +190,12 @@ bool participant_start(struct participant *self, const struct trainer *trainer,
            inherit_own_state(federation, trainer, has_state(self), err) && take_up(self, err);
 }
 
-/* An external trainer serves one id, and holds its tensors already. */
+/* A site's own program serves one id, and holds its tensors already. */
 static bool restore_site(void *context, int64_t id, struct error *err)
 {
     struct participant *self = context;
-    return self->context.trainer->is_external || restore_for_end(self, id, err);
+    return !trainer_has_test_data(self->context.trainer, self->context.config) ||
+           restore_for_end(self, id, err);
 }
 
 /* Where all ids have the same model and data, one stands for all. */
@@ -225,8 +225,10 @@ static bool score_final_model(struct participant *self, json_t **metrics, struct
         return score_at_home(self, metrics, err);
     if (sites_evaluate(&self->federation.chain))
         return (*metrics = final_scores_pool(&self->evaluation, &self->federation,
-                                             (struct site_loader){restore_site, self}, err));
-    return !(trainer->is_external ? alone : trainer->evaluate != NULL) ||
+                                             (struct site_loader){restore_site, self}, err)) &&
+               round_figures_publish(&self->evaluation, err);
+    return !(self->context.config->is_simulation ||
+             (trainer->is_external ? alone : trainer->evaluate != NULL)) ||
            (*metrics = evaluate_final_model(&self->evaluation, err));
 }
 

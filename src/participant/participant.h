@@ -73,5 +73,8 @@ bool participant_touches_gradients(const struct participant *self);
 /* Saves the client state and sends the update. Not for an abandoned round. */
 bool participant_end_round(struct participant *self, struct local_result result, struct error *err);
 
+/* The next round loads its client state, even if that was the last to be saved. */
+void participant_forget_state(struct participant *self);
+
 /* Sees the final model published. Gives its metrics, or NULL if this worker has no part in them. */
 bool participant_finish(struct participant *self, json_t **metrics, struct error *err);

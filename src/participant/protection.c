@@ -19,7 +19,7 @@ bool protection_begin_round(struct protection *self, const struct local_round *r
                             struct error *err)
 {
     self->drawn = self->noised = 0;
-    return config_of(self)->privacy != PRIVACY_CLIENT ||
+    return !config_clips_updates(config_of(self)) ||
            budget_open(&self->budget, round->id, round->steps_per_epoch, 1, err);
 }
 
@@ -121,7 +121,7 @@ bool protection_charge(struct protection *self, const struct local_round *round,
         budget_charge(&self->budget, (int64_t)self->noised, update);
         return check_examples(self, round, update->parts[MODEL], err);
     }
-    if (config->privacy == PRIVACY_CLIENT) {
+    if (config_clips_updates(config)) {
         update->samples = 1;
         update->secret = &self->budget.secret;
         budget_charge(&self->budget, 1, update);

@@ -138,7 +138,10 @@ void record_round(struct records *self, const struct local_round *round, struct 
     charge(self, record, round->started, result.compute_seconds + scoring_seconds);
     if (has_traffic(self))
         add_bytes(record, "bytes_received", chain_download_bytes(self->chain, round->id));
-    self->last_model = run_ends_epoch(self->chain->run, round->index) ? result.model : NULL;
+    /* Reading each update again for its drift would slow a simulation down. */
+    const bool has_drift =
+        run_ends_epoch(self->chain->run, round->index) && !self->chain->run->config->is_simulation;
+    self->last_model = has_drift ? result.model : NULL;
     self->pending = json_appended(self->pending ? self->pending : json_array(), record);
 }
 

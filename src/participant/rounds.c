@@ -35,10 +35,6 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
     records_forget_figures(&self->records);
     json_decref(self->scores);
     self->scores = NULL;
-    const bool leads =
-        is_own_id(federation->options, membership_leader(&federation->membership, NULL));
-    if (leads && !evaluate_global_model(&self->evaluation, err))
-        return false;
     if (!protection_begin_round(&self->protection, round, err) ||
         !own_best_update(&federation->chain, self->context.trainer, id, err) ||
         !state_restore(&self->state, round, err))
@@ -54,11 +50,12 @@ static bool begin_round(struct participant *self, int64_t id, struct error *err)
 
 static bool on_aggregate(struct participant *self, struct error *err)
 {
-    if (!site_scores_publish(&self->evaluation, &self->federation.aggregation, err))
+    if (!site_scores_publish(&self->evaluation, &self->federation.aggregation, err) ||
+        !round_figures_publish(&self->evaluation, err))
         return false;
     FOR_EACH_PLUGIN (each, self)
         if (each->plugin->on_aggregate &&
-            !each->plugin->on_aggregate(&self->context, self->federation.chain.spare, err))
+            !each->plugin->on_aggregate(&self->context, &self->federation.chain.spare, err))
             return false;
     return true;
 }
@@ -88,12 +85,26 @@ static bool await_work(struct participant *self, struct error *err)
     return turn == TURN_WORK;
 }
 
+static bool score_if_leading(struct participant *self, struct error *err)
+{
+    struct federation *federation = &self->federation;
+    if (self->scored_at_move == federation->chain.moves ||
+        !is_own_id(federation->options, membership_leader(&federation->membership, NULL)))
+        return true;
+    self->scored_at_move = federation->chain.moves;
+    return evaluate_global_model(&self->evaluation, err) &&
+           (sites_evaluate(&federation->chain) || round_figures_publish(&self->evaluation, err));
+}
+
 /* Waits until one of our ids has a round to train, or the run is finished. */
 static bool find_turn(struct participant *self, struct error *err)
 {
-    const struct id_range ids = self->federation.options->ids;
-    for (; !participant_is_finished(self); self->next_id = ids.first) {
-        for (bool needs; self->next_id <= ids.last; self->next_id++) {
+    const struct id_range *share = &self->federation.chain.share;
+    for (; !participant_is_finished(self); self->next_id = 0) {
+        if (!score_if_leading(self, err))
+            return false;
+        raise_to(&self->next_id, share->first);
+        for (bool needs; self->next_id <= share->last; self->next_id++) {
             if (!delivery_is_due(&self->federation, self->next_id, &needs, err))
                 return false;
             if (needs)
@@ -112,9 +123,9 @@ bool participant_next_round(struct participant *self, struct local_round **round
     struct chain *chain = &self->federation.chain;
     assert(!self->is_training || self->round.abandoned);
     if (self->is_training)
-        self->next_id = first_id;
+        self->next_id = 0;
     self->is_training = false;
-    for (*round = NULL;; self->next_id = first_id) {
+    for (*round = NULL;; self->next_id = 0) {
         if (!find_turn(self, err))
             return false;
         if (!trainer->is_external ||
@@ -131,6 +142,11 @@ bool participant_next_round(struct participant *self, struct local_round **round
     return !trainer->is_external || restore_for_end(self, first_id, err);
 }
 
+void participant_forget_state(struct participant *self)
+{
+    self->state.id = -1;
+}
+
 bool participant_score_model(struct participant *self, struct error *err)
 {
     const struct run *run = &self->federation.run;
@@ -141,8 +157,8 @@ bool participant_score_model(struct participant *self, struct error *err)
                             (trainer->is_external || (config_withholds_scores(options->config) &&
                                                       self->round.id == options->ids.first)));
     assert(self->is_training);
-    if (self->scores || !is_wanted || !trainer_validates(trainer) || run->round == 0 ||
-        !run_ends_epoch(run, run->round - 1))
+    if (self->scores || !is_wanted || !trainer_validates(trainer, options->config) ||
+        run->round == 0 || !run_ends_epoch(run, run->round - 1))
         return true;
     self->scores = site_scores_take(&self->evaluation, (struct scoring){self->round.id}, err);
     return self->scores != NULL;
@@ -152,8 +168,10 @@ bool participant_score_model(struct participant *self, struct error *err)
 static double effective_steps(const struct participant *self)
 {
     const struct config *config = self->context.config;
-    const bool warms_up = !self->context.trainer->is_external && config->optimizer == CHOSEN_SGD &&
-                          config->optimizer_state == STATE_RESET;
+    const bool follows_config =
+        !self->context.trainer->is_external || (config->is_simulation && !config->method.trains);
+    const bool warms_up =
+        follows_config && config->optimizer == CHOSEN_SGD && config->optimizer_state == STATE_RESET;
     const double momentum = warms_up ? config->momentum : 0;
     double steps = 0, velocity = 0;
     for (size_t i = 0; i < self->round.steps_taken; i++) {
@@ -179,6 +197,38 @@ static bool attach_scores(struct participant *self, struct update *update, struc
             scores_to_counts(self->scores, ON_VALIDATION, config, self->counts, err));
 }
 
+static bool attach_messages(struct participant *self, const struct checkpoint *messages,
+                            struct update *update, struct error *err)
+{
+    const struct config *config = self->context.config;
+    if (!messages || messages->count == 0)
+        return true;
+    if (config->privacy != PRIVACY_NONE)
+        return fail_usage(
+            err, "no noise covers what a method sends, so send() cannot be combined with privacy");
+    return check_not_diverged(messages, err) &&
+           (self->counts || (update->parts[COUNTS] = self->counts = checkpoint_create(err))) &&
+           (config->secure_aggregation ? messages_split : counts_add)(self->counts, messages, err);
+}
+
+/* For a rule that reads them, or for a simulation's progress. */
+static bool attach_figures(struct participant *self, struct update *update, struct error *err)
+{
+    const struct config *config = self->context.config;
+    const struct metrics metrics = self->round.metrics;
+    json_decref(self->figures);
+    self->figures = NULL;
+    if (!(config->has_own_rule || config->is_simulation) || config->privacy != PRIVACY_NONE ||
+        config->secure_aggregation)
+        return true;
+    self->figures = tally_means(self->records.tally, err);
+    if (metrics.samples > 0)
+        self->figures = json_with(self->figures, "loss", json_real_or_null(metrics_loss(metrics)));
+    if (metrics.samples > 0 && config->task == TASK_MULTICLASS)
+        self->figures = json_with(self->figures, "accuracy", json_real(metrics_accuracy(metrics)));
+    return json_or_fail(update->figures = self->figures, err) != NULL;
+}
+
 static bool send_update(struct participant *self, struct local_result result, struct error *err)
 {
     struct federation *federation = &self->federation;
@@ -194,16 +244,13 @@ static bool send_update(struct participant *self, struct local_result result, st
         return fail_usage(err,
                           "strategy: fednova counts steps, and has heard of none in this round; "
                           "in Python, go through batches()");
-    json_decref(self->figures);
-    self->figures = NULL;
-    if (trainer->own_rule.combine && config->privacy == PRIVACY_NONE &&
-        !(update.figures = self->figures = tally_means(self->records.tally, err)))
-        return false;
     self->outgoing = (struct checkpoint){result.model->tensors, result.model->count,
                                          .metadata = self->outgoing.metadata};
     /* The state goes first: once the update is there, a restart will not train this round again. */
     return checkpoint_copy_metadata(&self->outgoing, result.model, err) &&
            attach_scores(self, &update, err) &&
+           attach_messages(self, result.messages, &update, err) &&
+           attach_figures(self, &update, err) &&
            protection_charge(&self->protection, round, &update, err) &&
            pipeline_send(&federation->pipeline, &update, round->model, err) &&
            check_cancelled(federation->heartbeat, err) && state_save(&self->state, round, err) &&
@@ -232,6 +279,9 @@ bool participant_end_round(struct participant *self, struct local_result result,
         record_round(&self->records, round, result, validation, self->scores,
                      &self->federation.sent, self->evaluation.seconds);
         self->evaluation.seconds = 0;
+        /* A simulation's one copy of the model is also where each global model is tested. */
+        if (self->context.config->is_simulation && self->context.trainer->is_external)
+            self->federation.sent_at_move = 0;
         self->is_training = false;
     }
     if (sent && ends_epoch && round->metrics.samples > 0)

@@ -138,7 +138,8 @@ bool write_csv(FILE *out, const struct study *study, struct error *err)
         table.run = run;
         for (size_t id = 0; id < json_array_size(run->workers); id++)
             write_rows(&table, "training", json_array_get(run->workers, id));
-        write_rows(&table, "validation", run->metrics);
+        write_rows(&table, run->run.config->is_simulation ? "round_test" : "validation",
+                   run->metrics);
         write_finals(&table, run);
     }
     json_decref(table.figures);

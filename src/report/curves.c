@@ -227,9 +227,16 @@ static struct quantity quantity_of(const struct panel *panel, const char *key, b
     char *title = measure.title.text;
     if (strcmp(title, key) != 0 && islower((unsigned char)title[1]))
         *title = (char)tolower((unsigned char)*title);
+    const bool tests = panel->groups->runs[0]->run.config->is_simulation;
     struct quantity quantity = {
-        name_of(validates ? "validation_" : "training_"),
-        name_of("%s %s", validates ? "Validation" : "Training", title),
+        name_of(!validates ? "training_"
+                : tests    ? "test_"
+                           : "validation_"),
+        name_of("%s %s",
+                !validates ? "Training"
+                : tests    ? "Test"
+                           : "Validation",
+                title),
         validates ? key : NULL,
         name_of("%s%s", validates ? "validation_" : "", site_figure_name(key)),
         validates ? "validation_samples" : "samples",

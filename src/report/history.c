@@ -13,6 +13,7 @@
 #include "offline/final_metrics.h"
 #include "report/status.h"
 #include "run/branch.h"
+#include "run/sampling.h"
 #include "update/update.h"
 
 enum { MAX_RECORD_BYTES = 1 << 30 };
@@ -222,6 +223,22 @@ static json_t *with_flat_tags(json_t *settings)
     return settings;
 }
 
+/* Whichever back end has trained it, and from whichever first weights, it is the same model. */
+static json_t *with_simulated_model(json_t *settings, const struct run *run)
+{
+    struct error ignored;
+    struct checkpoint *facts = safetensors_peek(run->storage, SIMULATION_FILE, &ignored);
+    json_object_del(settings, "model_path");
+    json_object_del(settings, "channels");
+    json_object_del(settings, "image_size");
+    if (facts) {
+        settings = json_with(settings, "model_name", json_string(checkpoint_text(facts, "model")));
+        settings = json_with(settings, "method", json_string(checkpoint_text(facts, "method")));
+    }
+    checkpoint_destroy(facts);
+    return settings;
+}
+
 static bool read_settings(struct history *history, struct error *err)
 {
     const json_t *branch = history->run.branch;
@@ -232,6 +249,8 @@ static bool read_settings(struct history *history, struct error *err)
                       : json_null();
     settings = json_with(with_flat_tags(settings), "model_name",
                          json_string(stored_run_model_name(&history->run)));
+    if (history->run.config->is_simulation)
+        settings = with_simulated_model(settings, &history->run);
     history->settings = json_with(settings, "branch_from", origin);
     return history->settings || fail_memory(err);
 }

@@ -15,7 +15,10 @@
 #include "federation/incidents.h"
 #include "federation/transcript.h"
 #include "run/id_ranges.h"
+#include "run/sampling.h"
 #include "run/store.h"
+
+enum { MAX_LISTED_BYTES = 60 };
 
 struct look {
     struct run run;
@@ -54,7 +57,14 @@ static bool read_worker_states(struct look *look, struct error *err)
     if (!(look->expected = allocate(2, (size_t)config->num_partitions, err)))
         return false;
     look->delivered = look->expected + config->num_partitions;
-    sample_clients(config, look->run.round, look->expected);
+    struct run run = look->run;
+    struct checkpoint *parent =
+        config->method.selects
+            ? safetensors_peek(run.storage, global_model_name(-1, run.round - 1).text, err)
+            : NULL;
+    run.model = parent;
+    run_sample(&run, look->expected);
+    checkpoint_destroy(parent);
     if (config->secure_aggregation)
         return find_masked_messages(look, err);
     ranges_find(&look->run, (struct id_range){0, config->num_partitions - 1}, look->expected,
@@ -194,7 +204,8 @@ static json_t *pooled_validation(const struct look *look)
     stored_run_newest(&look->run, METRICS_PATTERN, look->run.round, &round, &ignored);
     json_t *metrics =
         round < 0 ? NULL : stored_run_record(&look->run, file_name(METRICS_PATTERN, round).text);
-    json_t *brief = json_array_size(json_object_get(metrics, "sites")) > 0 &&
+    json_t *brief = (look->run.config->is_simulation ||
+                     json_array_size(json_object_get(metrics, "sites")) > 0) &&
                             !json_object_get(metrics, "own_mix_accuracy") &&
                             scores_name_means(metrics, look->run.config)
                         ? scores_brief(metrics)
@@ -301,6 +312,8 @@ static void print_headline(FILE *out, const json_t *status, bool *awaited)
     json_array_foreach (json_object_get(status, "waiting_for"), index, id)
         awaited[json_integer_value(id)] = true;
     append_ranges(list, sizeof list, awaited, workers);
+    if (strlen(list) > MAX_LISTED_BYTES)
+        snprintf(list, sizeof list, "%zu of them", index);
     fprintf(out, "%s, %zu worker%s: ", json_text_at(status, "model"), workers,
             workers == 1 ? "" : "s");
     if (json_is_true(json_object_get(status, "finished")))
@@ -314,27 +327,66 @@ static void print_headline(FILE *out, const json_t *status, bool *awaited)
     json_t *validation = json_object_get(status, "validation");
     char figures[512] = "";
     figures_describe(validation, figures, sizeof figures);
-    if (validation)
-        fprintf(out, "    validation after epoch %" PRId64 ", on %" PRId64 " samples: %s\n",
-                json_integer_at(validation, "epoch"), json_integer_at(validation, "samples"),
+    if (*figures)
+        fprintf(out, "    %s after epoch %" PRId64 "%s: %s\n", json_text_at(validation, "data"),
+                json_integer_at(validation, "epoch"),
+                scores_count(validation) > 0
+                    ? name_of(", on %" PRId64 " samples", scores_count(validation)).text
+                    : "",
                 figures);
 }
 
-static void print_worker(FILE *out, const json_t *worker)
+struct row {
+    char text[512];
+};
+
+static struct row describe_state(const json_t *worker)
 {
     const char *state = json_text_at(worker, "state"), *text = json_text_at(worker, "text"),
                *phase = json_text_at(worker, "phase");
-    char line[512] = "";
-    append_text(line, sizeof line, "%3" PRId64 " ", json_integer_at(worker, "id"));
+    struct row row = {""};
     if (strcmp(state, "alive") == 0)
-        append_text(line, sizeof line, "%s", *text ? text : phase);
+        append_text(row.text, sizeof row.text, "%s", *text ? text : phase);
     else if (strcmp(state, "absent") == 0)
-        append_text(line, sizeof line, "not started");
+        append_text(row.text, sizeof row.text, "not started");
     else
-        append_text(line, sizeof line, "%s on %s%s%s", strcmp(state, "left") == 0 ? phase : state,
-                    json_text_at(worker, "host"), strcmp(phase, "failed") == 0 ? ": " : "",
+        append_text(row.text, sizeof row.text, "%s on %s%s%s",
+                    strcmp(state, "left") == 0 ? phase : state, json_text_at(worker, "host"),
+                    strcmp(phase, "failed") == 0 ? ": " : "",
                     strcmp(phase, "failed") == 0 ? text : "");
-    fprintf(out, "%s\n", make_printable(line));
+    make_printable(row.text);
+    return row;
+}
+
+/* Neighbours in one state share a row; or, if `by_process`, only those of one process. */
+static size_t row_end(const json_t *workers, size_t first, bool by_process)
+{
+    const json_t *own = json_array_get(workers, first), *next;
+    size_t end = first + 1;
+    while ((next = json_array_get(workers, end)) &&
+           json_equal(json_object_get(own, "state"), json_object_get(next, "state")) &&
+           (!by_process || (json_integer_at(own, "pid") == json_integer_at(next, "pid") &&
+                            strcmp(json_text_at(own, "host"), json_text_at(next, "host")) == 0)))
+        end++;
+    return end;
+}
+
+/* A row for each id if they fit; else for each process; else for each stretch in one state. */
+static void print_workers(FILE *out, const json_t *workers, size_t most_rows)
+{
+    const size_t count = json_array_size(workers);
+    size_t processes = 0, first = 0;
+    for (size_t id = 0; id < count; id = row_end(workers, id, true))
+        processes++;
+    for (size_t rows = 0, end; first < count && rows < most_rows; rows++, first = end) {
+        const json_t *worker = json_array_get(workers, first);
+        end = count <= most_rows ? first + 1 : row_end(workers, first, processes <= most_rows);
+        const bool is_mixed = end > row_end(workers, first, true);
+        fprintf(out, "%3s %s\n", name_of(end > first + 1 ? "%zu-%zu" : "%zu", first, end - 1).text,
+                is_mixed ? json_text_at(worker, "state") : describe_state(worker).text);
+    }
+    if (first < count)
+        fprintf(out, "    and %zu more, which --json lists\n", count - first);
 }
 
 char *status_format(const json_t *status, size_t most_rows, struct error *err)
@@ -347,10 +399,7 @@ char *status_format(const json_t *status, size_t most_rows, struct error *err)
     FILE *out = awaited ? open_memstream(&text, &size) : NULL;
     if (out) {
         print_headline(out, status, awaited);
-        for (size_t id = 0; id < min_size(count, most_rows); id++)
-            print_worker(out, json_array_get(workers, id));
-        if (count > most_rows)
-            fprintf(out, "    and %zu more\n", count - most_rows);
+        print_workers(out, workers, most_rows);
         const json_t *warnings = json_object_get(status, "warnings");
         for (size_t i = 0; i < json_array_size(warnings); i++) {
             char line[512] = "";

@@ -41,6 +41,7 @@ static bool is_scored_by_leader(const struct history *run)
 static bool are_comparable(const struct history *first, const struct history *second)
 {
     return json_equal(first->data, second->data) && agree_on(first, second, "task") &&
+           first->run.config->is_simulation == second->run.config->is_simulation &&
            agree_on(first, second, "partition") && agree_on(first, second, "num_partitions") &&
            agree_on(first, second, "validation_fraction") &&
            (!partition_key(first) || agree_on(first, second, partition_key(first))) &&
@@ -142,7 +143,9 @@ static const char *method_of(const struct history *run)
 static void label_by_settings(const struct panel *panel, struct group *group)
 {
     const struct history *run = group->runs[0];
-    const char *name = run->run.config->name;
+    const char *name = run->run.config->name, *method = json_text_at(run->settings, "method");
+    if (!name && *method && !run->run.config->tags)
+        name = method;
     append_text(group->label, sizeof group->label, "%s", name ? name : "");
     if ((panel->count == 1 && !name) || tells_apart(panel, run, "strategy") ||
         tells_apart(panel, run, "exchange"))
@@ -150,7 +153,7 @@ static void label_by_settings(const struct panel *panel, struct group *group)
     const char *key;
     const json_t *value;
     json_object_foreach (run->settings, key, value)
-        if (!is_among(key, "seed name strategy exchange") && tells_apart(panel, run, key))
+        if (!is_among(key, "seed name method strategy exchange") && tells_apart(panel, run, key))
             append_text(group->label, sizeof group->label, "%s%s=%s", *group->label ? ", " : "",
                         key, setting_text(value).text);
 }
@@ -219,7 +222,8 @@ static void write_title(const struct study *study, struct panel *panel)
     const int64_t workers = run->run.config->num_partitions;
     const bool own = history_has_own_data(run);
     append_text(panel->title, sizeof panel->title, "%" PRId64 " %s%s", workers,
-                own ? "site" : "client", workers == 1 ? "" : "s");
+                own && !run->run.config->is_simulation ? "site" : "client",
+                workers == 1 ? "" : "s");
     if (!own)
         append_text(panel->title, sizeof panel->title, ", partition=%s",
                     json_text_at(run->settings, "partition"));

@@ -272,8 +272,9 @@ static json_t *list_notes(const struct panel *panel)
             lacks_records |= group->runs[i]->lacks_records;
             lost_records += group->runs[i]->lost_records;
             has_incidents |= group->runs[i]->has_incidents;
-            lacks_scores |=
-                group->runs[i]->is_finished && scores_count(group->runs[i]->outcome) == 0;
+            lacks_scores |= group->runs[i]->is_finished &&
+                            scores_count(group->runs[i]->outcome) == 0 &&
+                            !first->run.config->is_simulation;
         }
         shows_shares |= run_overstates_noise(&group->runs[0]->run);
         losses_differ |= config_loss(group->runs[0]->run.config) != config_loss(first->run.config);
@@ -281,7 +282,8 @@ static json_t *list_notes(const struct panel *panel)
         may_leak |= has_changed_data(group->runs[0]);
         has_own_mix |= json_object_get(outcome, "own_mix_accuracy") != NULL;
         has_means |= json_object_get(outcome, "pictures") && !json_object_get(outcome, "classes");
-        if (json_object_get(outcome, "samples") && first->run.config->num_partitions > 1)
+        if (json_object_get(outcome, "samples") && first->run.config->num_partitions > 1 &&
+            !first->run.config->is_simulation)
             *(json_object_get(outcome, "classes") ? &has_counts : &has_site_means) = true;
         raise_to(&validated, scores_count(json_array_get(group->runs[0]->metrics, 0)));
     }
@@ -320,7 +322,7 @@ static json_t *list_notes(const struct panel *panel)
     };
     json_t *notes = with_notes(json_array(), definitions, COUNT_OF(definitions));
     notes = with_notes(with_gain_note(notes, panel), caveats, COUNT_OF(caveats));
-    if (validated > 0 && validated < FEW_SAMPLES)
+    if (validated > 0 && validated < FEW_SAMPLES && !first->run.config->is_simulation)
         notes = json_appended(
             notes, json_sprintf("Warning: validation had only %" PRId64 " samples.", validated));
     return with_class_notes(notes, panel);

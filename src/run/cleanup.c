@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "privacy/signer.h"
+#include "run/sampling.h"
 #include "run/store.h"
 
 struct sweep {
@@ -164,7 +165,7 @@ void clean_old_rounds(const struct run *run, const struct federation_options *op
     if (sweep.anchor == newest && !storage->type->sync(storage, "", &ignored))
         return;
     storage->type->cancel_puts(storage, is_of_closed_round, run);
-    if (extent == CLEAN_ONE_ROUND)
+    if (extent == CLEAN_ONE_ROUND && config_draws_openly(run->config))
         sweep_by_name(&sweep);
     else
         sweep_folder(sweep, "", is_old_model);

@@ -5,6 +5,8 @@
 
 #include "update/update.h"
 
+#include "run/sampling.h"
+
 static int64_t last_worker(const struct run *run, const struct checkpoint *file, int64_t id)
 {
     const double last = checkpoint_number(file, LAST_WORKER_KEY, -1);
@@ -83,7 +85,7 @@ json_t *range_summands(const struct run *run, const struct checkpoint *sum, int6
     int64_t unaccounted = json_integer_at(whole, "samples");
     size_t count = 0;
     if (agrees) {
-        sample_clients(run->config, run->round, sampled);
+        run_sample(run, sampled);
         error_set(err, ERROR_DAMAGED, 0,
                   "its summands are not the workers and samples that it claims");
     }

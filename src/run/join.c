@@ -8,6 +8,7 @@
 #include "checkpoint/checksum.h"
 #include "config/keys.h"
 #include "run/branch.h"
+#include "run/sampling.h"
 
 #define EPOCHS_KEY "num_epochs"
 
@@ -55,10 +56,13 @@ static bool publish_run(const struct run *run, const struct federation_options *
     bool made =
         json_merge(stored, options->settings, REPLACE_EXISTING) &&
         json_object_set_new(stored, EPOCHS_KEY, json_integer(options->config->num_epochs)) == 0;
-    if (options->caller_trains && !options->config->data_path)
+    if (options->caller_trains && !options->config->data_path && !options->config->is_simulation)
         drop_unused(stored, options->config);
     if (run->config->privacy != PRIVACY_NONE)
         made &= json_object_set_new(file, PLANNED_KEY, json_integer(run->config->num_epochs)) == 0;
+    if (run->config->privacy == PRIVACY_CENTRAL)
+        made &= json_object_set_new(file, SECRET_KEY,
+                                    json_string(hex_of(secret_draw().bytes).text)) == 0;
     const bool published =
         made ? run_file_publish(run, file, PUT_IF_ABSENT, err) : fail_memory(err);
     json_decref(file);
@@ -70,9 +74,11 @@ static bool prepare_to_write(struct storage *storage, const struct config *confi
 {
     if (!storage->type->probe(storage, err))
         return false;
-    const char *setting = config_quorum_key(config);
+    const bool is_central = config->privacy == PRIVACY_CENTRAL;
+    const char *setting = is_central ? "privacy: central" : config_quorum_key(config);
     /* With everyone taking part, racing leaders compute the same model and any of them may win. */
-    return !storage->lacks_put_if_absent || config_min_workers(config) == config->num_partitions ||
+    return !storage->lacks_put_if_absent ||
+           (!is_central && config_min_workers(config) == config->num_partitions) ||
            fail_usage(err,
                       "%s has no hard links, which %s needs to pick one model a "
                       "round; leave %s out, or use another shared_dir",
@@ -133,13 +139,16 @@ static bool check_ways(const struct run *run, const struct federation_options *o
     } ways[] = {
         {RULE_OWN_AGGREGATION, "combines by a rule of the user's own",
          "has no rule of the user's own"},
+        {RULE_OWN_SELECTION, "has its clients chosen by a method's select", "draws its clients"},
+        {RULE_SIMULATION, "is of fedavg.simulate", "is not of fedavg.simulate"},
         {RULE_SITE_EVALUATION, "takes patience and target_accuracy from each site's own evaluation",
          "takes patience and target_accuracy from fedavg_worker's validation"},
         {RULE_PLAIN_MESSAGES, "exchanges within a round in the library's order",
          "exchanges within a round in fedavg_worker's order"},
     };
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        const bool there = run->rules & ways[i].rule, here = options->trainer_rules & ways[i].rule;
+        const bool there = run->rules & ways[i].rule,
+                   here = (options->trainer_rules | rules_needed(options->config)) & ways[i].rule;
         if (there != here)
             return fail_usage(err, "the run in %s %s, but this worker %s; all must do alike",
                               run->storage->path, there ? ways[i].with : ways[i].without,
@@ -189,7 +198,9 @@ static bool check_privacy(const struct run *run, const struct config *config, st
                           run->storage->path, config->roster ? "without a" : "with a",
                           config->roster ? "one" : "none");
     return config->privacy == PRIVACY_NONE ||
-           (run->planned_epochs >= 1 && run->planned_epochs <= config->num_epochs) ||
+           (run->planned_epochs >= 1 && run->planned_epochs <= config->num_epochs &&
+            (config->privacy != PRIVACY_CENTRAL ||
+             hex_parse(json_text_at(run->file, SECRET_KEY), &(struct secret){0}, KEY_BYTES))) ||
            fail(err, "%s/" RUN_FILE " contradicts its own settings of privacy", run->storage->path);
 }
 

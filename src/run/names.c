@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "privacy/signer.h"
+#include "update/update.h"
 
 struct file_name file_name_from(const char *pattern, const int64_t numbers[MAX_NAME_NUMBERS])
 {
@@ -49,7 +50,9 @@ struct file_name final_metrics_name(int64_t owner)
 
 struct file_name sidecar_name_by(const struct checkpoint *owner, const char *key, int64_t round)
 {
-    uint32_t checksum = (uint32_t)strtoul(checkpoint_text(owner, key), NULL, 16);
+    int64_t checksum = (uint32_t)strtoul(checkpoint_text(owner, key), NULL, 16);
+    if (strcmp(key, MESSAGES_KEY) == 0) /* Among thousands, two checksums may well be equal. */
+        checksum += (int64_t)fmin(fmax(checkpoint_number(owner, "worker", 0), 0), 1e6) << 32;
     return file_name(STATE_FOLDER "/" SIDECAR_PATTERN, round, checksum);
 }
 

@@ -34,6 +34,7 @@
 #define DATA_FILE STATE_FOLDER "/data.json"
 #define SENT_PATTERN "sent_#.json"           /* id */
 #define WITNESS_PATTERN "first_model_#.json" /* id */
+#define SIMULATION_FILE STATE_FOLDER "/simulation.safetensors"
 #define ROSTER_FILE STATE_FOLDER "/roster.txt"
 
 /* These two follow the name of a stage, and an underscore. */
@@ -53,6 +54,7 @@
 /* In a model's metadata: the checksums of its sidecar, and of its compressed change. */
 #define SIDECAR_KEY "companion"
 #define CHANGE_KEY "compressed_change"
+#define METHOD_STATE_KEY "method_state" /* And of the state of a user's method. */
 
 struct file_name {
     char text[320];

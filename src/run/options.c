@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "config/load.h"
 #include "privacy/private_dir.h"
 
 static int64_t milliseconds(double seconds)
@@ -23,7 +23,7 @@ struct strategy_options strategy_options_from(const struct config *config)
         .tau = config->server_tau,
         .trim_fraction = config->trim_fraction,
         .workers = (double)config->num_partitions,
-        .has_noisy_statistics = config->privacy == PRIVACY_CLIENT,
+        .has_noisy_statistics = config_clips_updates(config),
     };
 }
 
@@ -71,13 +71,18 @@ bool federation_options_from(struct federation_options *options, const struct co
         .caller_trains = caller_trains,
         .stop = stop,
     };
+    const bool has_own_data =
+        !config->is_simulation && (caller_trains || config->partition == PARTITION_OWN);
     if (ids.first < ids.last && options->scheme->per_step_sync)
         return fail_usage(err, "with gradients, a ring or groups all workers take each step "
                                "together, so each needs a process of its own");
-    if (!config_check_for_worker(config, err) ||
-        !private_dir_of(config, caller_trains || config->partition == PARTITION_OWN,
-                        &options->private_dir, err) ||
-        (options->private_dir && !crypto_start(err)))
+    if (has_own_data && config->privacy == PRIVACY_CENTRAL)
+        return fail_usage(
+            err, "privacy: central trusts whoever can read shared_dir, so it is for simulations "
+                 "alone; real sites need privacy: client and secure_aggregation");
+    if (!config_require_directory(config, err) || !config_check_for_worker(config, err) ||
+        !private_dir_of(config, has_own_data, &options->private_dir, err) ||
+        ((options->private_dir || config->privacy != PRIVACY_NONE) && !crypto_start(err)))
         return false;
     if (options->private_dir)
         options->identity = disguised(options->identity, !config->private_dir);
@@ -90,46 +95,4 @@ void federation_options_release(struct federation_options *options)
     free(options->private_dir);
     options->settings = NULL;
     options->private_dir = NULL;
-}
-
-/* Knuth's selection sampling: every subset of the wanted size is equally likely. It goes up to
- * `last`, and says whether that one was chosen. */
-static bool sample_up_to(const struct config *config, int64_t round, size_t last, bool *sampled)
-{
-    struct random random =
-        random_stream((uint64_t)config->seed, 0, (uint64_t)round, PURPOSE_CLIENTS);
-    const size_t workers = (size_t)config->num_partitions;
-    size_t wanted = (size_t)config_drawn_workers(config);
-    bool chosen = false;
-    for (size_t id = 0; id <= last; id++) {
-        chosen = random_below(&random, workers - id) < wanted;
-        wanted -= chosen;
-        if (sampled)
-            sampled[id] = chosen;
-    }
-    return chosen;
-}
-
-void sample_clients(const struct config *config, int64_t round, bool *sampled)
-{
-    sample_up_to(config, round, (size_t)config->num_partitions - 1, sampled);
-}
-
-bool is_sampled(const struct config *config, int64_t round, int64_t id)
-{
-    return sample_up_to(config, round, (size_t)id, NULL);
-}
-
-int64_t *count_draws(const struct config *config, int64_t rounds, struct error *err)
-{
-    const size_t workers = (size_t)config->num_partitions;
-    bool *sampled = allocate(workers, sizeof *sampled, err);
-    int64_t *drawn = sampled ? allocate(workers, sizeof *drawn, err) : NULL;
-    for (int64_t round = 0; drawn && round < rounds; round++) {
-        sample_clients(config, round, sampled);
-        for (size_t id = 0; id < workers; id++)
-            drawn[id] += sampled[id];
-    }
-    free(sampled);
-    return drawn;
 }

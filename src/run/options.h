@@ -26,6 +26,7 @@ struct federation_options {
     int64_t worker_timeout_ms, give_up_ms, round_timeout_ms; /* The last is negative for none. */
     json_t *settings;                                        /* What all must share. */
     char *private_dir;                                       /* Or NULL. */
+    const uint64_t *sizes; /* In a simulation: of each id's data, and then of the test data. */
     struct process_identity identity;
     const char *cannot_initialize;     /* Why this worker cannot make the initial model, or NULL. */
     unsigned trainer_rules;            /* Those of run.h that this worker's trainer calls for. */
@@ -61,14 +62,6 @@ static inline const char *epoch_record_name(const struct config *config)
 {
     return config->partition == PARTITION_OWN ? RENDEZVOUS_FILE : DATA_FILE;
 }
-
-/* Marks the ids that client_fraction chooses for a round. */
-void sample_clients(const struct config *config, int64_t round, bool *sampled);
-
-bool is_sampled(const struct config *config, int64_t round, int64_t id);
-
-/* For each id, in how many of the first rounds it is chosen. Release with free(). */
-int64_t *count_draws(const struct config *config, int64_t rounds, struct error *err);
 
 static inline bool is_own_id(const struct federation_options *options, int64_t id)
 {

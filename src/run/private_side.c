@@ -29,7 +29,7 @@ static bool check_init_from(struct private_side *self, const struct config *conf
     if (checked && (has_epsilon || *checkpoint_text(model, "run"))) {
         struct ledger ledger = {&self->dir.root.storage, "", checkpoint_text(model, "run"),
                                 config_privacy_name(config)};
-        checked = ledger_read(&ledger, err);
+        checked = config->privacy == PRIVACY_CENTRAL || ledger_read(&ledger, err);
         if (checked && has_epsilon && ledger.knows_parent_run) {
             checked = checkpoint_number(model, DELTA_KEY, 0) == config->privacy_delta ||
                       fail_usage(err, "init_from has an epsilon at another privacy_delta, %.30s",
@@ -73,7 +73,7 @@ bool private_side_open(struct private_side *self, struct run *run,
 {
     const struct config *config = options->config;
     if (!options->private_dir)
-        return true;
+        return check_init_from(self, config, err);
     if (!check_apart(options, err) ||
         !private_dir_open(&self->dir, options->private_dir, run->storage,
                           config->roster || config_keeps_ledger(config), err) ||

@@ -22,12 +22,17 @@ enum {
     RULE_SITE_EVALUATION = 16,
     RULE_PLAIN_MESSAGES = 32,
     RULE_SIGNATURES = 64,
+    RULE_OWN_SELECTION = 128,
+    RULE_SIMULATION = 256,
 };
 
 static inline unsigned rules_needed(const struct config *config)
 {
     const bool pools = config->partition == PARTITION_OWN && scheme_of(config)->aggregates;
-    return (pools ? RULE_POOLED_SCORES : 0) | (config->roster ? RULE_SIGNATURES : 0);
+    return (pools ? RULE_POOLED_SCORES : 0) | (config->roster ? RULE_SIGNATURES : 0) |
+           (config->has_own_rule || config->method.aggregates ? RULE_OWN_AGGREGATION : 0) |
+           (config->method.selects ? RULE_OWN_SELECTION : 0) |
+           (config->is_simulation ? RULE_SIMULATION : 0);
 }
 
 /* One that a process has joined, or has opened only to read. */

@@ -6,7 +6,7 @@
 /* In the order of their bits. */
 static const char *const rule_names[] = {"robust_statistics", "pooled_scores",   "declared_roles",
                                          "own_aggregation",   "site_evaluation", "plain_messages",
-                                         "signatures"};
+                                         "signatures",        "own_selection",   "simulation"};
 
 /* Until format 4. They only restate the settings. */
 #define FORMER_RULES "counted_controls branch privacy masks compression asynchronous partial_sums"

@@ -121,17 +121,56 @@ enum load_result store_load_sidecar(const struct run *run, const struct checkpoi
     return store_load(run, name.text, round, into, err);
 }
 
+static enum load_result reject_owner(const struct run *run, const char *name,
+                                     struct file_name sidecar, struct error *err)
+{
+    if (run->is_read_only)
+        return LOAD_ABSENT;
+    error_set(err, ERROR_DAMAGED, 0, "%s/%s: useless without %s", run->storage->path, name,
+              sidecar.text);
+    return store_handle_failure(run, name, EVENT_ORPHANED, err);
+}
+
 enum load_result store_require_sidecar(const struct run *run, const char *name,
-                                       const struct checkpoint *owner, int64_t round,
-                                       struct checkpoint *into, struct error *err)
+                                       const struct checkpoint *owner, const char *key,
+                                       int64_t round, struct checkpoint *into, struct error *err)
 {
     const enum load_result result =
-        into->count > 0 ? store_load_sidecar(run, owner, SIDECAR_KEY, round, into, err) : LOAD_OK;
-    if (result != LOAD_ABSENT || run->is_read_only)
+        into->count > 0 ? store_load_sidecar(run, owner, key, round, into, err) : LOAD_OK;
+    return result == LOAD_ABSENT ? reject_owner(run, name, sidecar_name_by(owner, key, round), err)
+                                 : result;
+}
+
+static enum load_result load_as_it_is(const struct run *run, const char *name, int64_t round,
+                                      struct checkpoint **loaded, struct error *err)
+{
+    struct checkpoint *file;
+    enum load_result result = store_open(run, name, round, &file, err);
+    if (result != LOAD_OK)
         return result;
-    error_set(err, ERROR_DAMAGED, 0, "%s/%s: useless without %s", run->storage->path, name,
-              sidecar_name(owner, round).text);
-    return store_handle_failure(run, name, EVENT_ORPHANED, err);
+    *loaded = checkpoint_like(file, err);
+    result = store_conclude(run, name, file, *loaded && checkpoint_copy(*loaded, file, err), err);
+    *loaded = checkpoint_keep_if(*loaded, result == LOAD_OK);
+    checkpoint_destroy(file);
+    return result;
+}
+
+enum load_result store_load_method_state(const struct run *run, const char *name,
+                                         const struct checkpoint *model, int64_t round,
+                                         struct checkpoint **state, struct error *err)
+{
+    const int64_t named = round < 0 ? 0 : round;
+    const struct file_name sidecar = sidecar_name_by(model, METHOD_STATE_KEY, named);
+    *state = NULL;
+    if (!*checkpoint_text(model, METHOD_STATE_KEY))
+        return LOAD_OK;
+    enum load_result result = load_as_it_is(run, sidecar.text, named, state, err);
+    if (result == LOAD_ABSENT)
+        result = folder_refresh(run->storage, STATE_FOLDER, err)
+                     ? load_as_it_is(run, sidecar.text, named, state, err)
+                 : err->kind == ERROR_STALE ? LOAD_STALE
+                                            : LOAD_FAILED;
+    return result == LOAD_ABSENT ? reject_owner(run, name, sidecar, err) : result;
 }
 
 enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **file,

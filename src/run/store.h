@@ -36,8 +36,14 @@ enum load_result store_load_sidecar(const struct run *run, const struct checkpoi
 
 /* And for one without which its owner, in the file `name`, is useless. `into` may be empty. */
 enum load_result store_require_sidecar(const struct run *run, const char *name,
-                                       const struct checkpoint *owner, int64_t round,
-                                       struct checkpoint *into, struct error *err);
+                                       const struct checkpoint *owner, const char *key,
+                                       int64_t round, struct checkpoint *into, struct error *err);
+
+/* Likewise, in whatever layout it has; or NULL if there is none. The first model's goes by round 0.
+ */
+enum load_result store_load_method_state(const struct run *run, const char *name,
+                                         const struct checkpoint *model, int64_t round,
+                                         struct checkpoint **state, struct error *err);
 
 /* Checks a whole file of any round, and gives it open; or NULL. */
 enum load_result store_verify(const struct run *run, const char *name, struct checkpoint **file,

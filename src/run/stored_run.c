@@ -8,9 +8,15 @@ static bool read_settings(struct run *run, struct error *err)
 {
     config_destroy((struct config *)run->config);
     run->config = NULL;
-    return run_file_read(run, err) &&
-           ((run->config = config_from_settings(json_object_get(run->file, "settings"), err)) ||
-            fail_within(err, "%s/" RUN_FILE, run->storage->path));
+    if (!run_file_read(run, err))
+        return false;
+    struct config *config = config_from_settings(json_object_get(run->file, "settings"), err);
+    if (!config)
+        return fail_within(err, "%s/" RUN_FILE, run->storage->path);
+    config->method.selects = run->rules & RULE_OWN_SELECTION;
+    config->is_simulation = run->rules & RULE_SIMULATION;
+    run->config = config;
+    return true;
 }
 
 bool stored_run_open(struct run *run, const char *path, struct error *err)
@@ -141,6 +147,8 @@ const char *stored_run_model_name(const struct run *run)
     for (int64_t id = 0; config->partition == PARTITION_OWN && id < config->num_partitions; id++)
         engine_joined = engine_joined || lists_classes(run, site_name(id).text);
     const bool is_exported = *json_text_at(json_object_get(run->file, "settings"), "model_path");
+    if (config->is_simulation)
+        return "simulation";
     return !engine_joined ? "external" : is_exported ? "exported" : config->model_name;
 }
 

@@ -204,7 +204,9 @@ bool pipeline_close(const struct pipeline *self, struct reduction reduction,
                     const struct checkpoint *change, struct error *err)
 {
     const struct encoding encoding = {self->encoder, self->plain[MODEL], reduction.parent, change};
+    const struct revision revision = reduction.options.revision;
     return reduce(reduction, err) &&
+           (!revision.revise || revision.revise(revision.context, &reduction, err)) &&
            (!self->encoder ||
             (encoding_pack(encoding, reduction.result, reduction.next_state, err) &&
              pipeline_apply(self, change, reduction.parent, reduction.result, err) &&

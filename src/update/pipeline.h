@@ -48,8 +48,9 @@ struct checkpoint *pipeline_receive(const struct pipeline *self, enum part part,
                                     const struct checkpoint *file, const struct checkpoint *base,
                                     struct error *err);
 
-/* Closes a round, for the leader and for the audit alike: reduces, takes the server's step, and
- * with an encoder packs the way from the parent into `change`, which then defines the result. */
+/* Closes a round, for the leader and for the audit alike: reduces, takes the server's step or
+ * lets a method do so, and with an encoder packs the way from the parent into `change`, which then
+ * defines the result. */
 bool pipeline_close(const struct pipeline *self, struct reduction reduction,
                     const struct checkpoint *change, struct error *err);
 

@@ -64,37 +64,6 @@ static bool write_guarantee(const struct update *update, struct error *err)
              checkpoint_set_number(file, AFFORDABLE_KEY, (double)update->affordable, err)));
 }
 
-struct checkpoint *counts_create(json_t *lengths, struct error *err)
-{
-    enum { MAX_COUNTS = 1 << 22 };
-    struct checkpoint *counts = checkpoint_create(err);
-    const char *name;
-    const json_t *value;
-    size_t total = 0;
-    bool added = counts != NULL;
-    json_object_foreach (lengths, name, value) {
-        const size_t length = (size_t)json_integer_value(value);
-        total = size_sum(total, length);
-        added =
-            added &&
-            (total <= MAX_COUNTS || fail(err, "an update has more than %d counts", MAX_COUNTS)) &&
-            checkpoint_add(counts, "", name, dtype_named("F64"), 1, &length, err);
-    }
-    return checkpoint_keep_if(counts, added && checkpoint_allocate(counts, err));
-}
-
-static bool list_counts(struct checkpoint *file, const struct checkpoint *counts, struct error *err)
-{
-    json_t *lengths = json_object();
-    bool listed = true;
-    for (size_t i = 0; i < counts->count; i++)
-        listed &= json_object_set_new(lengths, counts->tensors[i].name,
-                                      json_integer((json_int_t)counts->tensors[i].count)) == 0;
-    listed = listed ? checkpoint_set_json(file, COUNTS_KEY, lengths, err) : fail_memory(err);
-    json_decref(lengths);
-    return listed;
-}
-
 bool update_write_metadata(const struct update *update, struct error *err)
 {
     struct checkpoint *file = update->parts[MODEL];
@@ -103,7 +72,7 @@ bool update_write_metadata(const struct update *update, struct error *err)
            write_guarantee(update, err) && attach(file, SCORES_KEY, update->scores, err) &&
            attach(file, FIGURES_KEY, update->figures, err) &&
            (update->steps == 0 || checkpoint_set_number(file, STEPS_KEY, update->steps, err)) &&
-           (!update->parts[COUNTS] || list_counts(file, update->parts[COUNTS], err));
+           counts_list(file, update->parts[COUNTS], err);
 }
 
 static bool check_metadata(const struct checkpoint *file, int64_t worker, struct error *err)
@@ -119,13 +88,15 @@ static bool check_metadata(const struct checkpoint *file, int64_t worker, struct
 
 json_t *update_describe(const struct checkpoint *file, int64_t worker, struct error *err)
 {
-    json_t *scores;
-    if (!check_metadata(file, worker, err) || !update_read_attached(file, SCORES_KEY, &scores, err))
-        return NULL;
-    return json_build(err, "{sI sI ss sf so*}", "worker", (json_int_t)worker, "samples",
+    json_t *scores = NULL, *figures = NULL;
+    if (!check_metadata(file, worker, err) ||
+        !update_read_attached(file, SCORES_KEY, &scores, err) ||
+        !update_read_attached(file, FIGURES_KEY, &figures, err))
+        return json_keep_if(scores, false);
+    return json_build(err, "{sI sI ss sf so* so*}", "worker", (json_int_t)worker, "samples",
                       (json_int_t)checkpoint_number(file, "samples", 0), CHECKSUM_KEY,
                       checkpoint_text(file, CHECKSUM_KEY), "steps",
-                      checkpoint_number(file, STEPS_KEY, 1), "scores", scores);
+                      checkpoint_number(file, STEPS_KEY, 1), "scores", scores, "figures", figures);
 }
 
 struct weights update_weights(const struct config *config, const json_t *description)
@@ -140,9 +111,9 @@ struct weights update_weights(const struct config *config, const json_t *descrip
 
 void update_strip_metadata(json_t *metadata)
 {
-    static const char *const keys[] = {"worker",        "encoding", BASIS_KEY,
-                                       STEPS_KEY,       COUNTS_KEY, SUMMANDS_KEY,
-                                       LAST_WORKER_KEY, SCORES_KEY, FIGURES_KEY};
+    static const char *const keys[] = {"worker",    "encoding",   BASIS_KEY,       STEPS_KEY,
+                                       COUNTS_KEY,  SUMMANDS_KEY, LAST_WORKER_KEY, SCORES_KEY,
+                                       FIGURES_KEY, MESSAGES_KEY};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         json_object_del(metadata, keys[i]);
 }

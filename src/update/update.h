@@ -6,12 +6,12 @@
 #include "config/scheme.h"
 #include "privacy/accountant.h"
 #include "privacy/secret.h"
+#include "update/counts.h"
 
 /* In one update: more than any data set has, and so few that no sum of them loses a digit. */
 #define MAX_SAMPLES 1e11
 
-/* Under masks an update has a third part: F64 vectors of whole numbers, whose sum is exact. Unlike
- * the others they need not be the same for everyone, or in every round. */
+/* The third part, which counts.h describes, may be NULL. */
 enum { COUNTS = PARTS, MASKED_PARTS };
 
 /* Everything is borrowed. Once it is labelled, its parts and their metadata say it all. */
@@ -22,12 +22,13 @@ struct update {
     const struct layout *layout;
     size_t frozen_blocks;
     json_t *scores;  /* Its author's for the base, on its own data; or NULL. */
-    json_t *figures; /* About its training, for a rule of the user's own; or NULL. */
+    json_t *figures; /* About its training, if the leader wants them; or NULL. */
     double steps;    /* For a strategy that divides by them; else 0. */
 
     /* Under privacy. */
     const struct secret *secret;    /* The source of its noise. */
     struct sampled_gaussian charge; /* What this one spends. */
+    double signal, noise_share;     /* Factors on its clipped change, and on that noise. */
     double epsilon, delta;          /* Of all that its author has sent, this one too. */
     int64_t affordable;             /* If not 0, the rounds after which the run has to stop. */
 };
@@ -45,8 +46,8 @@ bool check_samples(int64_t samples, struct error *err);
 
 bool update_write_metadata(const struct update *update, struct error *err);
 
-/* What the leader goes by, from the metadata: {worker, samples, crc32}, and perhaps "steps" and
- * "scores". Fails as ERROR_DAMAGED. */
+/* What the leader goes by, from the metadata: {worker, samples, crc32}, and perhaps "steps",
+ * "scores" and "figures". Fails as ERROR_DAMAGED. */
 json_t *update_describe(const struct checkpoint *file, int64_t worker, struct error *err);
 
 /* Of anything that has "samples", and perhaps "steps". */
@@ -57,11 +58,8 @@ struct weights update_weights(const struct config *config, const json_t *descrip
 
 #define STEPS_KEY "effective_steps"
 
-/* Of an update that has counts: an object with the length of each. */
-#define COUNTS_KEY "counts"
-
-/* Zeros, from such an object. */
-struct checkpoint *counts_create(json_t *lengths, struct error *err);
+/* Without masks: the checksum of the sidecar that holds its counts. */
+#define MESSAGES_KEY "messages"
 
 /* Of a masked update: what its masks rest on. */
 #define BASIS_KEY "basis"

@@ -206,7 +206,8 @@ void local_data_release(struct local_data *self)
 {
     dataset_destroy(self->dataset);
     partitions_release(&self->partitions);
-    images_release(&self->images);
+    if (!self->is_lent)
+        images_release(&self->images);
 }
 
 size_t validation_count(const struct local_data *self)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data/images.h"
-#include "data/partition.h"
 #include "federation/waiter.h"
+#include "run/partition.h"
 
 struct local_data {
     const struct config *config;
@@ -13,6 +13,7 @@ struct local_data {
     struct partitions partitions;
     struct images images; /* The validation images, then each id's or the test images. */
     bool is_testing;
+    bool is_lent;   /* By fedavg.simulate. */
     size_t largest; /* The most images that any worker of the run has. */
 };
 

@@ -7,6 +7,7 @@
 #include "checkpoint/any_format.h"
 #include "checkpoint/safetensors.h"
 #include "engine/score.h"
+#include "evaluate/figures.h"
 #include "evaluate/pooling.h"
 #include "train/foreign.h"
 #include "update/pipeline.h"
@@ -153,10 +154,10 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
     const struct federation_options *options = self->options;
     if (scoring.model)
         self->engine->type->import_weights(self->engine, scoring.model);
-    if (scoring.data == ON_TEST && !local_data_load_test(&self->data, err))
+    const bool tests = scoring.data == ON_TEST && !self->simulator;
+    if (tests && !local_data_load_test(&self->data, err))
         return NULL;
-    const struct images images =
-        (scoring.data == ON_TEST ? test_images : validation_images)(&self->data);
+    const struct images images = (tests ? test_images : validation_images)(&self->data);
     const bool is_common = trainer_has_common_data(&self->trainer, options->config);
     json_t *scores = (is_common ? score_images : score_site_images)(
         self->engine, &images, self->data.dataset->classes, options->stop, err);
@@ -165,9 +166,19 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
     const struct id_range ids = {for_all ? 0 : scoring.id,
                                  for_all ? (int64_t)options->workers - 1 : scoring.id};
     /* The mix is that of the training labels. */
-    if (!scores || images.count == 0 || !is_common || options->config->privacy != PRIVACY_NONE)
+    if (!scores || images.count == 0 || !is_common || self->simulator ||
+        options->config->privacy != PRIVACY_NONE)
         return scores;
     return json_keep_if(scores, add_own_mix(&self->data, scores, ids, listed, err));
+}
+
+static json_t *ask_for_test(void *context, struct scoring scoring, struct error *err)
+{
+    char *text =
+        method_test(((struct image_trainer *)context)->simulator->asker, scoring.model, err);
+    json_t *figures = text ? evaluation_parse(text, false, err) : NULL;
+    free(text);
+    return figures;
 }
 
 /* The round's end has brought the state dict up to date. */
@@ -285,7 +296,7 @@ static bool check_suits_input(const struct config *config, const struct descript
                               struct error *err)
 {
     const char *scaling = config_first_given(config, "normalize_mean normalize_std fit");
-    if (description->floats && scaling)
+    if (description->floats && scaling && !config->is_simulation)
         return fail_usage(err, "%s is for pictures, and the numbers in %s are taken as they are",
                           scaling, config->data_path);
     return description->shape.width > 1 || !(config->augment || config->score_mirrored) ||
@@ -378,6 +389,13 @@ bool image_trainer_build(struct image_trainer *self, struct error *err)
                                      self->engine->type->algebra,
                                      evaluate};
     self->trainer.is_large = checkpoint_bytes(layout->state_dict) > LARGE_MODEL_BYTES;
+    if (self->simulator) {
+        self->trainer.evaluate = self->simulator->tests              ? ask_for_test
+                                 : self->trainer.has_validation_data ? evaluate
+                                                                     : NULL;
+        self->trainer.has_validation_data = false;
+        self->trainer.asker = self->simulator->asker;
+    }
     if (config_personalizes(config)) {
         self->trainer.local = &self->local;
         self->trainer.save = save;

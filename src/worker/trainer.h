@@ -3,12 +3,13 @@
 
 #include "engine/engine.h"
 #include "train/description.h"
-#include "worker/local_data.h"
+#include "worker/simulator.h"
 
 struct image_trainer {
     struct trainer trainer;
     const struct federation_options *options;
-    struct event_sink events; /* Without a handler until the run is joined. */
+    const struct simulator *simulator; /* Or NULL. */
+    struct event_sink events;          /* Without a handler until the run is joined. */
     struct local_data data;
     struct description description;
     struct engine *engine;

@@ -5,7 +5,8 @@
 
 #include "base/clock.h"
 #include "evaluate/figures.h"
-#include "train/schedule.h"
+#include "participant/sampler.h"
+#include "participant/schedule.h"
 #include "worker/class_mix.h"
 
 static const double seconds_between_frames = 0.1, seconds_between_shares = 0.05;
@@ -19,11 +20,10 @@ struct loop {
     double shown_at, threads_chosen_at;
 };
 
-/* One id's images, and their order in this epoch. */
-struct sampler {
+/* One id's, in one round. */
+struct client {
     struct images images;
-    size_t length;   /* Of an epoch. */
-    uint32_t *order; /* With room to wrap around. */
+    struct sampler sampler;
     double *class_weights;
 };
 
@@ -41,49 +41,28 @@ static struct augmentation augmentation_in(const struct config *config,
                                  flip_in(config, round->step / round->steps_per_epoch), random};
 }
 
-/* A partition smaller than the epoch is shuffled again each time that it runs out. */
-static struct batch next_batch(struct sampler *sampler, const struct config *config,
+static struct batch next_batch(struct client *client, const struct config *config,
                                const struct local_round *round, struct random *random)
 {
-    const uint64_t seed = (uint64_t)config->seed, id = (uint64_t)round->id;
-    const size_t first = round->step % round->steps_per_epoch * (size_t)config->batch_size;
-    if (first == 0 || round->step == round->first_step) {
-        *random = random_stream(seed, id, round->step / round->steps_per_epoch, PURPOSE_ORDER);
-        for (size_t at = 0; at < sampler->length; at += sampler->images.count)
-            random_permutation(random, sampler->order + at, sampler->images.count);
-    }
-    images_expect(&sampler->images, sampler->order + first,
-                  min_size(2 * (size_t)config->batch_size, sampler->length - first));
-    *random = random_stream(seed, id, round->step, PURPOSE_STEP);
-    return (struct batch){&sampler->images, sampler->order + first,
-                          min_size((size_t)config->batch_size, sampler->length - first),
-                          augmentation_in(config, round, random), sampler->class_weights};
+    const struct picked picked = sampler_pick(&client->sampler, round->step);
+    images_expect(&client->images, picked.indices, min_size(2 * picked.count, picked.left));
+    *random = random_stream((uint64_t)config->seed, (uint64_t)round->id, round->step, PURPOSE_STEP);
+    return (struct batch){&client->images, picked.indices, picked.count,
+                          augmentation_in(config, round, random), client->class_weights};
 }
 
-static bool draw_batch(struct loop *loop, const struct sampler *sampler,
+static bool draw_batch(struct loop *loop, const struct client *client,
                        const struct local_round *round, struct random *random, struct batch *batch,
                        struct error *err)
 {
     struct drawn_batch drawn;
-    if (!participant_draw_batch(loop->participant, (int64_t)sampler->images.count, &drawn, err))
+    if (!participant_draw_batch(loop->participant, (int64_t)client->images.count, &drawn, err))
         return false;
-    images_expect(&sampler->images, drawn.indices, drawn.count);
+    images_expect(&client->images, drawn.indices, drawn.count);
     *random = (struct random){drawn.seed};
-    *batch = (struct batch){&sampler->images, drawn.indices, drawn.count,
-                            augmentation_in(loop->config, round, random), sampler->class_weights};
+    *batch = (struct batch){&client->images, drawn.indices, drawn.count,
+                            augmentation_in(loop->config, round, random), client->class_weights};
     return true;
-}
-
-static double learning_rate(const struct config *config, const struct local_round *round)
-{
-    static const enum schedule_kind kinds[] = {
-        [RATE_CONSTANT] = SCHEDULE_CONSTANT, [RATE_STEP] = SCHEDULE_STEP,
-        [RATE_COSINE] = SCHEDULE_COSINE,     [RATE_ONE_CYCLE] = SCHEDULE_ONE_CYCLE,
-        [RATE_LINEAR] = SCHEDULE_LINEAR,     [RATE_EXPONENTIAL] = SCHEDULE_EXPONENTIAL};
-    const struct schedule schedule = {kinds[config->lr_schedule],     config->learning_rate,
-                                      (size_t)config->num_epochs,     round->steps_per_epoch,
-                                      (size_t)config->lr_step_epochs, config->lr_gamma};
-    return schedule_rate(&schedule, round->step);
 }
 
 /* Workers come, go and wait, so the share of the cores is worked out afresh all the time. */
@@ -119,7 +98,7 @@ static void show_progress(struct loop *loop, const struct local_round *round, do
     heartbeat_report(participant_federation(loop->participant)->heartbeat, "training", text);
 }
 
-static bool take_steps(struct loop *loop, const struct local_round *round, struct sampler *sampler,
+static bool take_steps(struct loop *loop, const struct local_round *round, struct client *client,
                        struct error *err)
 {
     struct engine *engine = loop->engine;
@@ -129,10 +108,10 @@ static bool take_steps(struct loop *loop, const struct local_round *round, struc
         struct metrics metrics = {0};
         struct batch batch;
         if (loop->config->privacy != PRIVACY_EXAMPLE)
-            batch = next_batch(sampler, loop->config, round, &random);
-        else if (!draw_batch(loop, sampler, round, &random, &batch, err))
+            batch = next_batch(client, loop->config, round, &random);
+        else if (!draw_batch(loop, client, round, &random, &batch, err))
             return false;
-        const double rate = learning_rate(loop->config, round);
+        const double rate = schedule_rate(loop->config, round->steps_per_epoch, round->step);
         batch.rate = participant_touches_gradients(loop->participant) ? 0 : rate;
         if (!choose_threads(loop, err) ||
             !engine->type->compute_gradients(engine, &batch, &metrics, err))
@@ -180,18 +159,17 @@ static bool hand_in(struct loop *loop, const struct local_round *round, const st
 
 static bool train_round(struct loop *loop, const struct local_round *round, struct error *err)
 {
-    struct sampler sampler = {training_images(loop->data, round->id),
-                              epoch_length(loop->data, round->id)};
-    sampler.order =
-        allocate(round_up(sampler.length, sampler.images.count), sizeof *sampler.order, err);
-    const bool trained =
-        sampler.order &&
-        class_weights_for(loop->data, &sampler.images, &sampler.class_weights, err) &&
-        loop->engine->type->begin_round(loop->engine, round, err) &&
-        participant_score_model(loop->participant, err) && take_steps(loop, round, &sampler, err);
-    free(sampler.order);
-    free(sampler.class_weights);
-    return trained && (round->abandoned || hand_in(loop, round, &sampler.images, err));
+    const struct images images = training_images(loop->data, round->id);
+    struct client client = {
+        images, {loop->config, round->id, images.count, epoch_length(loop->data, round->id)}};
+    const bool trained = sampler_start(&client.sampler, err) &&
+                         class_weights_for(loop->data, &images, &client.class_weights, err) &&
+                         loop->engine->type->begin_round(loop->engine, round, err) &&
+                         participant_score_model(loop->participant, err) &&
+                         take_steps(loop, round, &client, err);
+    free(client.sampler.order);
+    free(client.class_weights);
+    return trained && (round->abandoned || hand_in(loop, round, &images, err));
 }
 
 bool train(struct participant *participant, struct image_trainer *trainer, struct error *err)

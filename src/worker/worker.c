@@ -15,7 +15,9 @@
 static bool check_locally(struct image_trainer *trainer, struct error *err)
 {
     const struct federation_options *options = trainer->options;
-    if (!local_data_scan(&trainer->data, options, err) || !image_trainer_build(trainer, err) ||
+    if (!(trainer->simulator ? simulator_lend(trainer->simulator, &trainer->data, err)
+                             : local_data_scan(&trainer->data, options, err)) ||
+        !image_trainer_build(trainer, err) ||
         !participant_check(options->config, &trainer->trainer, err))
         return false;
     return check_class_weights(&trainer->data, err) &&
@@ -77,8 +79,6 @@ static void report_startup(const struct image_trainer *trainer, struct event_sin
         emit(events, EVENT_DATA_FOUND,
              "pixels reach the model from -1 to 1; for ToTensor's 0 to 1, set normalize_mean: 0 "
              "and normalize_std: 1");
-    if (trainer->engine->caveat)
-        emit(events, EVENT_WARNING, "%s", trainer->engine->caveat);
 }
 
 static bool take_part(struct participant *participant, struct image_trainer *trainer,
@@ -87,12 +87,15 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
     struct federation *federation = participant_federation(participant);
     const struct federation_options *options = trainer->options;
     trainer->events = federation->run.events;
-    if (!local_data_agree(&trainer->data, &federation->waiter, err) ||
-        !local_data_load(&trainer->data, err) ||
-        !participant_start(participant, &trainer->trainer, stages, err))
+    const bool has_data =
+        trainer->simulator || (local_data_agree(&trainer->data, &federation->waiter, err) &&
+                               local_data_load(&trainer->data, err));
+    if (!has_data || !participant_start(participant, &trainer->trainer, stages, err))
         return false;
-    if (!participant_is_finished(participant))
+    if (!participant_is_finished(participant) && !trainer->simulator)
         report_startup(trainer, participant_private_events(participant));
+    if (!participant_is_finished(participant) && trainer->engine->caveat)
+        emit(trainer->events, EVENT_WARNING, "%s", trainer->engine->caveat);
     if (!train(participant, trainer, err))
         return false;
     /* Only one worker tests a global model, so the others' cores are free. */
@@ -103,10 +106,10 @@ static bool take_part(struct participant *participant, struct image_trainer *tra
     return participant_finish(participant, metrics, err);
 }
 
-static json_t *serve(const struct federation_options *options, struct event_sink events,
-                     struct error *err)
+static json_t *serve(const struct federation_options *options, const struct simulator *simulator,
+                     struct event_sink events, struct error *err)
 {
-    struct image_trainer trainer = {.options = options};
+    struct image_trainer trainer = {.options = options, simulator};
     struct storage *storage =
         check_locally(&trainer, err) ? storage_open(options->config->shared_dir, true, err) : NULL;
     struct participant *participant =
@@ -121,8 +124,9 @@ static json_t *serve(const struct federation_options *options, struct event_sink
     return metrics;
 }
 
-json_t *worker_run(const struct config *config, struct id_range ids,
-                   const volatile sig_atomic_t *stop, struct event_sink events, struct error *err)
+json_t *worker_run(const struct config *config, const struct simulator *simulator,
+                   struct id_range ids, const volatile sig_atomic_t *stop, struct event_sink events,
+                   struct error *err)
 {
     if (ids.first < ids.last && config->partition == PARTITION_OWN) {
         error_set(err, ERROR_USAGE, 0,
@@ -139,10 +143,11 @@ json_t *worker_run(const struct config *config, struct id_range ids,
         served.last = id + span;
         struct federation_options options;
         const bool prepared = federation_options_from(&options, config, served, false, stop, err);
+        options.sizes = simulator ? simulator_sizes(simulator) : NULL;
         if (config_stops_early(config) &&
             (config->partition == PARTITION_OWN || config_personalizes(config)))
             options.trainer_rules = RULE_SITE_EVALUATION;
-        json_t *metrics = prepared ? serve(&options, events, err) : NULL;
+        json_t *metrics = prepared ? serve(&options, simulator, events, err) : NULL;
         federation_options_release(&options);
         results = json_appended(results, metrics);
         if (metrics && !results)

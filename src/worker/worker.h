@@ -2,10 +2,11 @@
  * result. */
 #pragma once
 
-#include "base/event.h"
-#include "run/options.h"
+#include "worker/simulator.h"
 
 /* Trains until the run is finished, and returns a list of its final metrics: one, or with
- * `exchange: none` one for each id. Ends with ERROR_STOPPED soon after `*stop` is set. */
-json_t *worker_run(const struct config *config, struct id_range ids,
-                   const volatile sig_atomic_t *stop, struct event_sink events, struct error *err);
+ * `exchange: none` one for each id. Ends with ERROR_STOPPED soon after `*stop` is set. The
+ * simulator may be NULL. */
+json_t *worker_run(const struct config *config, const struct simulator *simulator,
+                   struct id_range ids, const volatile sig_atomic_t *stop, struct event_sink events,
+                   struct error *err);

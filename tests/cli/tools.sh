@@ -165,7 +165,7 @@ test_completion_offers_options_and_commands() {
 }
 
 test_the_library_exports_its_interface_and_nothing_else() {
-    grep -o 'fedavg_[a-z_]*(' "$ROOT/include/fedavg/fedavg.h" | tr -d '(' | sort -u >declared
+    grep -oh 'fedavg_[a-z_]*(' "$ROOT/include/fedavg/fedavg.h" "$ROOT/src/library/package.h" | tr -d '(' | sort -u >declared
     nm -D --defined-only "$BUILD/src/library/libfedavg.so" | awk '$3 !~ /^_/ { print $3 }' | sort | diff declared -
     nm -g --defined-only "$BUILD/src/library/libfedavg.a" | awk 'NF == 3 && $3 !~ /^_/ { print $3 }' | sort | diff declared -
 }

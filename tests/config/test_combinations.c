@@ -25,6 +25,7 @@ static const struct feature {
     {"topk", "compression", "compression=topk"},
     {"privacy: client", "privacy", "privacy=client privacy_noise=1"},
     {"privacy: example", "privacy", "privacy=example privacy_noise=1"},
+    {"privacy: central", "privacy", "privacy=central privacy_noise=1"},
     {"secure_aggregation", NULL, "secure_aggregation=true"},
     {"roster", NULL, "roster=roster"},
     {"partial_sums", NULL, "partial_sums=true"},
@@ -34,6 +35,9 @@ static const struct feature {
     {"round_timeout", NULL, "round_timeout=60"},
     {"weighting", NULL, "weighting=equal"},
     {"aggregate=", NULL, ""},
+    {"Method.aggregate", NULL, ""},
+    {"Method.select", NULL, ""},
+    {"needs_updates", NULL, ""},
     {"local_steps", NULL, "local_steps=5"},
     {"local_epochs", NULL, "local_epochs=2"},
     {"local_tensors", NULL, "local_tensors=head"},
@@ -52,8 +56,13 @@ static bool is_accepted(const struct feature *first, const struct feature *secon
     for (char *rest = text, *word; (word = strtok_r(NULL, " ", &rest));)
         settings[count++] = word;
     struct config *config = config_load_without_engine(NULL, settings, count, &err);
-    if (config)
-        config->has_own_rule = !*first->settings || !*second->settings;
+    const struct name both = name_of("%s %s", first->name, second->name);
+    if (config) {
+        config->has_own_rule = is_among("aggregate=", both.text);
+        config->method = (struct method_traits){false, is_among("Method.select", both.text),
+                                                is_among("Method.aggregate", both.text),
+                                                is_among("needs_updates", both.text)};
+    }
     const bool accepted = config && config_check_combination(config, &err);
     config_destroy(config);
     return accepted;

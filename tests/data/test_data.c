@@ -6,10 +6,10 @@
 #include "base/random.h"
 #include "data/formats/pack.h"
 #include "data/holdout.h"
-#include "data/partition.h"
 #include "data/scan.h"
 #include "data/test_shares.h"
 #include "fs/archive_writer.h"
+#include "run/partition.h"
 #include "support.h"
 
 enum { SIDE = 32, AREA = SIDE * SIDE };

@@ -3,6 +3,7 @@
 #include "federation/quorum.h"
 #include "run/options.h"
 #include "run/round_schedule.h"
+#include "run/sampling.h"
 #include "support.h"
 
 /* `states` has a letter for each id: - not expected, D delivered, l live, d down, g gone. */

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FEDAVG_BUILD", ROOT / "build")).resolve()
 os.environ["PATH"] = f"{BUILD}:{BUILD / 'tests'}:{os.environ['PATH']}"
-os.environ["PYTHONPATH"] = str(ROOT / "python")
+os.environ["PYTHONPATH"] = f"{ROOT}/python:{ROOT}/examples"
 os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"

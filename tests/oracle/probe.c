@@ -8,9 +8,9 @@
 #include "config/load.h"
 #include "kernels/sets.h"
 #include "nn/clipping.h"
+#include "participant/schedule.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
-#include "train/schedule.h"
 #include "train/tensors.h"
 
 #include "oracle/probe.h"
@@ -108,11 +108,12 @@ int main(int argc, char **argv)
         optimizer_step(optimizer, config->learning_rate);
     shadow_export(out, "", network->weights, network->weights->values);
 
-    const struct schedule schedule = {
-        (enum schedule_kind)config->lr_schedule, config->learning_rate, 3, 7, 1, config->lr_gamma};
+    struct config short_run = *config;
+    short_run.num_epochs = 3;
+    short_run.lr_step_epochs = 1;
     float *rates = add_floats(out, "rates", RATES);
     for (size_t step = 0; step < RATES; step++)
-        rates[step] = (float)schedule_rate(&schedule, step);
+        rates[step] = (float)schedule_rate(&short_run, 7, step);
     require(checkpoint_save(argv[3], out, &err));
     return EXIT_SUCCESS;
 }

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "config/load.h"
+#include "run/sampling.h"
 #include "support.h"
 
 enum { STEPS_PER_EPOCH = 2, DEADLINE_MS = 120000, DECEIVED_MS = 9000 };

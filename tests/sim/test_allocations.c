@@ -129,7 +129,7 @@ static struct checkpoint *run_worker(size_t folder, size_t fail_at)
     allocations = 0;
     doomed = fail_at;
     struct config *config = config_load(NULL, settings, COUNT_OF(settings), &err);
-    json_t *results = config ? worker_run(config, (struct id_range){0, 1}, NULL,
+    json_t *results = config ? worker_run(config, NULL, (struct id_range){0, 1}, NULL,
                                           (struct event_sink){forbid_blame}, &err)
                              : NULL;
     doomed = 0;

@@ -65,7 +65,7 @@ static double turn_epoch(const struct tensor *tensor, struct checkpoint *server_
     return sqrt(comparison.difference_squares);
 }
 
-static bool decide(const struct plugin_context *context, struct global_model candidate,
+static bool decide(const struct plugin_context *context, struct global_model *candidate,
                    struct error *err)
 {
     const struct layout *layout = context->trainer->layout;
@@ -79,9 +79,9 @@ static bool decide(const struct plugin_context *context, struct global_model can
         if (entry.tensor->role != ROLE_PARAMETER || entry.block < frozen)
             continue;
         if (!scheme_of(context->config)->averages_gradients)
-            add_change(entry.tensor, context->chain->current.model, candidate);
+            add_change(entry.tensor, context->chain->current.model, *candidate);
         trains[entry.block] = true;
-        scores[entry.block] += epoch > 0 ? turn_epoch(entry.tensor, candidate.server_state) : 0;
+        scores[entry.block] += epoch > 0 ? turn_epoch(entry.tensor, candidate->server_state) : 0;
     }
     if (epoch <= run->schedule.local_epochs)
         return true;
@@ -94,7 +94,7 @@ static bool decide(const struct plugin_context *context, struct global_model can
         return true;
     emit(run->events, EVENT_FROZEN, "freezing the blocks before position %zu %s", calmest + 1,
          layout->block_names[calmest]);
-    return checkpoint_set_number(candidate.model, FROZEN_KEY, (double)calmest, err);
+    return checkpoint_set_number(candidate->model, FROZEN_KEY, (double)calmest, err);
 }
 
 const struct plugin auto_freeze_plugin = {.applies = applies,

@@ -16,12 +16,19 @@ static bool judge(const struct config *config, const json_t *validation, struct 
     const double stale =
         improved ? 0 : checkpoint_number(model, STALE_EPOCHS_KEY, 0) + (double)config->local_epochs;
 
+    const char *data = data_name(config->is_simulation ? ON_TEST : ON_VALIDATION);
+    if (!json_object_get(validation,
+                         config->target_accuracy != UNSET ? "accuracy" : config->best_by) &&
+        config->is_simulation)
+        return fail_usage(
+            err,
+            "target_accuracy or patience goes by a figure that test does not give; set best_by");
     char reason[256] = "";
     if (config->target_accuracy != UNSET && accuracy >= config->target_accuracy)
-        append_text(reason, sizeof reason, "validation accuracy %.1f%% has reached target_accuracy",
+        append_text(reason, sizeof reason, "%s accuracy %.1f%% has reached target_accuracy", data,
                     100 * accuracy);
     else if (config->patience != UNSET && stale >= (double)config->patience)
-        append_text(reason, sizeof reason, "validation %s has not %s%s within patience",
+        append_text(reason, sizeof reason, "%s %s has not %s%s within patience", data,
                     config->best_by, isnan(best) ? "been finite" : "improved on ",
                     isnan(best) ? "" : describe_deciding(config, best).text);
     return (!improved || checkpoint_set_number(model, key.text, figure, err)) &&
@@ -38,7 +45,7 @@ static bool carry_out(struct checkpoint *model, struct error *err)
 }
 
 /* Where the sites evaluate, the figures at hand are the parent's, so the verdict lags a round. */
-static bool on_aggregate(const struct plugin_context *context, struct global_model candidate,
+static bool on_aggregate(const struct plugin_context *context, struct global_model *candidate,
                          struct error *err)
 {
     const struct run *run = context->chain->run;
@@ -46,15 +53,16 @@ static bool on_aggregate(const struct plugin_context *context, struct global_mod
     if (run->rules & RULE_SITE_EVALUATION) {
         if (!validation_read(context->chain, &validation, err))
             return false;
-    } else if (run_ends_epoch(run, run->round) && context->trainer->has_validation_data) {
+    } else if (run_ends_epoch(run, run->round) &&
+               (context->trainer->has_validation_data || context->config->is_simulation)) {
         if (!(validation =
                   evaluate(context->evaluation,
-                           (struct scoring){EVERY_ID, candidate.model, ON_VALIDATION}, err)))
+                           (struct scoring){EVERY_ID, candidate->model, ON_VALIDATION}, err)))
             return false;
     }
-    const bool judged = !validation || judge(context->config, validation, candidate.model, err);
+    const bool judged = !validation || judge(context->config, validation, candidate->model, err);
     json_decref(validation);
-    return judged && (!run_ends_epoch(run, run->round) || carry_out(candidate.model, err));
+    return judged && (!run_ends_epoch(run, run->round) || carry_out(candidate->model, err));
 }
 
 const struct plugin early_stop_plugin = {.applies = config_stops_early,

@@ -13,6 +13,7 @@ struct plugin_context {
     struct checkpoint *client_state; /* Private to an id, and saved after each round. */
     struct checkpoint *server_state; /* Its layout. */
     struct checkpoint *sums;         /* Sent with each update, to be added to the server state. */
+    const json_t *members;           /* The updates of the round that is being closed. */
 };
 
 /* `self` is `size` zeroed bytes, and any function but the first may be NULL. */
@@ -31,10 +32,10 @@ struct plugin {
                       const struct checkpoint *trained, struct error *);
     /* Run by whoever has aggregated a round, before the result is committed. It may add to the
      * metadata and the server state, and must do the same whoever runs it. */
-    bool (*on_aggregate)(const struct plugin_context *, struct global_model candidate,
+    bool (*on_aggregate)(const struct plugin_context *, struct global_model *candidate,
                          struct error *);
     bool needs_models; /* In memory, however large they are. */
 };
 
 extern const struct plugin scaffold_plugin, step_exchange_plugin, auto_freeze_plugin,
-    early_stop_plugin;
+    early_stop_plugin, own_method_plugin, training_figures_plugin;

@@ -1,9 +1,10 @@
-#include "data/partition.h"
+#include "run/partition.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/random.h"
 
 enum { DIRICHLET_LEAST = 10, DIRICHLET_TRIES = 1000 };
@@ -416,7 +417,7 @@ bool partitions_create(struct partitions *partitions, const struct partition_opt
         return fail_usage(err,
                           "this partition goes by each example's class, and task: %s has none; "
                           "choose iid, sizes, group or own",
-                          task_name(options->task));
+                          config_choice(&(struct config){.task = options->task}, "task").text);
     const bool made =
         (partitions->indices = allocate(count, sizeof(uint32_t), err)) &&
         (partitions->starts = allocate(workers + 1, sizeof(size_t), err)) &&
@@ -444,20 +445,15 @@ void partitions_release(struct partitions *partitions)
     *partitions = (struct partitions){0};
 }
 
-struct partition_options partition_options_from(const struct config *config,
-                                                const struct dataset_index *dataset)
+struct partition_options partition_options_of(const struct config *config)
 {
     return (struct partition_options){
         .kind = config->partition,
         .workers = config->partition == PARTITION_OWN ? 1 : (size_t)config->num_partitions,
         .seed = (uint64_t)config->seed,
-        .validation_fraction =
-            dataset->holdout.rule == HOLD_OUT_SHUFFLED ? config->validation_fraction : 0,
         .alpha = config->partition_alpha,
         .classes_each = (size_t)config->classes_per_partition,
         .sizes = config->partition_sizes.values,
-        .groups = dataset->groups,
-        .marks = dataset->holdout.marks,
-        .task = dataset->options.task,
+        .task = (enum task)config->task,
     };
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "data/dataset_index.h"
+#include "config/config.h"
 
 struct partition_options {
     int64_t kind; /* The config's `partition`. */
@@ -17,9 +17,8 @@ struct partition_options {
     enum task task;
 };
 
-/* With `partition: own`, those of one site. */
-struct partition_options partition_options_from(const struct config *config,
-                                                const struct dataset_index *dataset);
+/* Without groups, and with nothing held out. With `partition: own`, those of one site. */
+struct partition_options partition_options_of(const struct config *config);
 
 /* `indices` lists the validation images, then each worker's, then any that are left unused. */
 struct partitions {

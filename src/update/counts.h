@@ -1,0 +1,26 @@
+/* An update's counts: F64 vectors that are simply added up, and that need not be the same for
+ * everyone or in every round. They are the messages of a user's method and, under masks, a site's
+ * scores. Under masks they are whole numbers. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+/* In the metadata of an update that has counts: an object with the length of each. */
+#define COUNTS_KEY "counts"
+
+#define MESSAGE_PREFIX "sent."
+
+/* Zeros, from such an object or from a file's. */
+struct checkpoint *counts_create(json_t *lengths, struct error *err);
+struct checkpoint *counts_room(const struct checkpoint *file, struct error *err);
+
+/* Notes them in the file's metadata, unless they are NULL. */
+bool counts_list(struct checkpoint *file, const struct checkpoint *counts, struct error *err);
+
+/* The total gains those that it lacks. Both are in memory. */
+bool counts_add(struct checkpoint *total, const struct checkpoint *term, struct error *err);
+
+/* For masks, a message's value becomes two whole numbers, and their sums one value again. */
+bool messages_split(struct checkpoint *counts, const struct checkpoint *messages,
+                    struct error *err);
+void messages_join(struct checkpoint *counts);
