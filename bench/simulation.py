@@ -44,6 +44,7 @@ class Speller(nn.Module):
 
 def prepare(options: argparse.Namespace) -> Federation:
     torch.manual_seed(0)
+    model: Any
     if options.model == "LSTM":
         model, x = Speller(), torch.randint(80, (CLIENTS * 50, 80))
         y = x[:, -1].clone()

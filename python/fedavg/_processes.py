@@ -25,7 +25,7 @@ Say = Callable[[str, str], None]
 _MOST_CRASHES = 20  # Without the run advancing.
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_TO_STOP = 5
-_SET_DEATH_SIGNAL = 1
+_SET_DEATH_SIGNAL, _TRIM_THRESHOLD, _MMAP_MAX = 1, -1, -4  # As glibc has them.
 
 
 class Child:
@@ -157,12 +157,15 @@ def _unpack_failure(event: dict[str, str]) -> BaseException:
 
 
 def _serve(work: Callable[[Say], None], pipe: int, parent: int) -> NoReturn:
-    status = 1
+    status, libc = 1, ctypes.CDLL(None)
     try:
         with open(pipe, "w", buffering=1) as out:
             try:
                 # An orphan would keep its ids from the next start.
-                ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
+                libc.prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
+                # Else PyTorch spends a quarter of a step taking its memory back from the kernel.
+                libc.mallopt(_MMAP_MAX, 0)
+                libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
                 signal.signal(signal.SIGTERM, signal.default_int_handler)
                 if os.getppid() == parent:
                     work(
