@@ -7,8 +7,9 @@ from pathlib import Path
 import fedavg
 import pytest
 import torch
-from helpers import ROOT, write_config
+from helpers import ROOT, run, write_config
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 FINAL = "output/model_final.safetensors"
 
@@ -51,3 +52,18 @@ def test_lora_through_the_trainer(start):
     assert found < 0.9 * before  # On the other site's text.
     first, second = (Path(f"tuned{own}/model.safetensors").read_bytes() for own in range(2))
     assert first == second
+
+
+@pytest.mark.parametrize(
+    "name", ["feddyn", "fedexp", "ditto", "moon", "char_lstm", "flax_mlp", "log_to_tensorboard"]
+)
+def test_a_simulation_is_short_and_learns(name):
+    script = ROOT / "examples" / f"{name}.py"
+    assert len(script.read_text().splitlines()) < 50
+    run("fedavg_launch", "--set", "num_epochs=6", "--", sys.executable, script)
+    tests = [record for record in fedavg.history("runs") if record["data"] == "test"]
+    assert tests[-1]["accuracy"] > tests[0]["accuracy"]
+    if name == "log_to_tensorboard":
+        board = EventAccumulator("boards").Reload()
+        logged = [event.value for event in board.Scalars("loss")]
+        assert logged == pytest.approx(list({r["epoch"]: r["loss"] for r in tests}.values()))
