@@ -27,7 +27,7 @@ from torch import nn
 os.environ["FEDAVG_LIBRARY"] = str(BUILD / "src/library/libfedavg.so")
 os.environ["PATH"] = f"{BUILD}:{os.environ['PATH']}"
 
-CLIENTS, COHORT, TURNS = 100, 10, 3
+CLIENTS, COHORT = 100, 10
 
 
 class Speller(nn.Module):
@@ -55,7 +55,7 @@ def prepare(options: argparse.Namespace) -> Federation:
     if options.channels_last:
         model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
     clients = list(zip(x.chunk(CLIENTS), y.chunk(CLIENTS), strict=True))
-    rounds = 12 if options.model == "LeNet-5" else 5
+    rounds = 16 if options.model == "LeNet-5" else 5
     return Federation(model, clients, COHORT, rounds, options.batch, 0.01, options.local_epochs)
 
 
@@ -75,12 +75,11 @@ def simulate(job: Federation, place: str, backend: str, **more: object) -> Any:
 
 
 def time_ours(job: Federation, backend: str, **more: object) -> float:
-    """By when each round's first client began."""
+    """The mean but for the first round, by when each one's first client began."""
     with tempfile.TemporaryDirectory(dir=".") as place:
         records = [r for r in simulate(job, place, backend, **more).history if "started" in r]
-    return median_gap(
-        [min(r["started"] for r in records if r["round"] == i) for i in range(job.rounds)]
-    )
+    starts = [min(r["started"] for r in records if r["round"] == i) for i in range(job.rounds)]
+    return float(starts[-1] - starts[1]) / (job.rounds - 2)
 
 
 def time_peer(run: Callable[[Federation, Callable[[], None]], None], job: Federation) -> float:
@@ -97,6 +96,7 @@ PEERS = {
 }
 OURS = {
     "simulate, mixed": partial(time_ours, backend="engine", precision="mixed"),
+    "with partial_sums": partial(time_ours, backend="engine", precision="mixed", partial_sums=True),
     "simulate, float32": partial(time_ours, backend="engine"),
     "simulate, PyTorch": partial(time_ours, backend="torch"),
 }
@@ -136,12 +136,10 @@ def compare(options: argparse.Namespace, arguments: list[str]) -> None:
     )
     turns = [
         [time_apart(name, arguments, is_quicker and name in PEERS) for name in names]
-        for _ in range(TURNS)
+        for _ in range(options.turns)
     ]
     medians = [statistics.median(times) for times in zip(*turns, strict=True)]
-    print(
-        f"{options.model}, batches of {options.batch}, {options.local_epochs} local epochs; {processor()}, {CORES} cores"
-    )
+    print(f"{options.model}, batches of {options.batch}; {processor()}, {CORES} cores")
     for name, seconds in zip(names, medians, strict=True):
         print(f"{name:18} {seconds:6.3f} s a round | {medians[0] / seconds:.2f}x the loop")
 
@@ -170,9 +168,7 @@ def measure_memory(options: argparse.Namespace) -> None:
         while process.poll() is None:
             peak = max(peak, megabytes_of(process.pid))
             time.sleep(0.1)
-        print(
-            f"{clients:6} clients: {peak:.0f} MB at most, {time.perf_counter() - began:.1f} s in all"
-        )
+        print(f"{clients:6} clients: {peak:.0f} MB at most, {time.perf_counter() - began:.1f} s")
 
 
 def main() -> None:
@@ -181,6 +177,7 @@ def main() -> None:
     parser.add_argument("archive", nargs="?", help="CIFAR-10")
     parser.add_argument("--batch", type=int, default=50)
     parser.add_argument("--local-epochs", type=int, default=1)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--only", help=argparse.SUPPRESS)
     parser.add_argument("--data", help=argparse.SUPPRESS)
     parser.add_argument("--channels-last", action="store_true", help=argparse.SUPPRESS)

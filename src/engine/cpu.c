@@ -68,8 +68,8 @@ static bool view(struct engine *engine, const struct batch *batch, float *output
 {
     (void)err;
     const struct cpu_engine *self = cpu_of(engine);
-    batch_fill(self->network->input, batch, &self->common.options.normalization,
-               self->common.crops);
+    batch_fill(self->network->input, batch, &self->common.options.normalization, self->common.crops,
+               self->cpu.kernels);
     network_forward(self->network, batch->count, batch->augmentation.random);
     batch_read_outputs(self->network->output, batch->count, outputs);
     engine->operations = network_operations(self->network);

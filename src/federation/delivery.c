@@ -34,11 +34,14 @@ static bool publish(struct federation *federation, int64_t id, struct checkpoint
                     struct error *err)
 {
     struct run *run = &federation->run;
+    /* A simulated client is always there to make its update again. */
+    const unsigned sync = run->config->is_simulation && !config_keeps_ledger(run->config)
+                              ? PUT_UNSYNCED
+                              : run_sync_flag(run);
     return check_cancelled(federation->heartbeat, err) && run_confirm(run, err) &&
            store_publish_sidecar(run, parts[MODEL], SIDECAR_KEY, parts[SUMS], err) &&
            store_publish_sidecar(run, parts[MODEL], MESSAGES_KEY, parts[COUNTS], err) &&
-           store_publish(run, update_name(run, id).text, parts[MODEL],
-                         PUT_IF_ABSENT | run_sync_flag(run), err);
+           store_publish(run, update_name(run, id).text, parts[MODEL], PUT_IF_ABSENT | sync, err);
 }
 
 static bool publish_sum(struct federation *federation, struct error *err)

@@ -79,25 +79,52 @@ static void fill_columns(float *to, const struct view *views, size_t lanes, size
     }
 }
 
+/* Floats that are not augmented only change places. */
+static void transpose_floats(float *to, const struct batch *batch, size_t first, size_t lanes,
+                             const struct kernels *kernels)
+{
+    const size_t size = shape_elements(batch->images->form.shape);
+    const float *records[BLOCK];
+    for (size_t lane = 0; lane < lanes; lane++)
+        records[lane] = (const void *)fetched_pixels(batch->images, batch->indices, first + lane);
+    _Alignas(64) float square[BLOCK][BLOCK];
+    for (size_t next = 0; next < size; next += BLOCK) {
+        const size_t at = min_size(next, size - BLOCK); /* The last square may overlap. */
+        for (size_t lane = 0; lane < lanes; lane++) {
+            memcpy(square[lane], records[lane] + at, sizeof square[lane]);
+            __builtin_prefetch(records[lane] + min_size(at + 4 * BLOCK, size));
+        }
+        kernels->layout->transpose(to + at * BLOCK, 0, (struct submatrix){*square, lanes, BLOCK});
+    }
+}
+
 static size_t index_at(const struct batch *batch, size_t place)
 {
     return batch->indices ? batch->indices[place] : place;
 }
 
 void batch_fill(struct value *input, const struct batch *batch,
-                const struct normalization *normalization, struct crop *crops)
+                const struct normalization *normalization, struct crop *crops,
+                const struct kernels *kernels)
 {
     const struct example_form form = batch->images->form;
+    const bool is_plain = form.floats && shape_elements(form.shape) >= BLOCK &&
+                          batch->augmentation.flip == FLIP_NEVER &&
+                          batch->augmentation.crop_padding == 0;
     const size_t width = form.shape.width;
     float levels[3][256];
-    normalization_levels(normalization, levels);
+    if (!form.floats)
+        normalization_levels(normalization, levels);
     for (size_t place = 0; place < batch->count; place++)
         crops[place] = draw_crop(batch->augmentation, index_at(batch, place));
 
     struct view views[BLOCK];
     for (size_t first = 0; first < batch->count; first += BLOCK) {
         const size_t lanes = min_size(BLOCK, batch->count - first);
-        for (size_t left = 0; left < width; left += COLUMNS_AT_ONCE) {
+        float *block = input->data + first / BLOCK * input->plane;
+        if (is_plain)
+            transpose_floats(block, batch, first, lanes, kernels);
+        for (size_t left = 0; !is_plain && left < width; left += COLUMNS_AT_ONCE) {
             const size_t columns = min_size(COLUMNS_AT_ONCE, width - left);
             for (size_t lane = 0; lane < lanes; lane++) {
                 const struct crop crop = crops[first + lane];
@@ -106,8 +133,7 @@ void batch_fill(struct value *input, const struct batch *batch,
                 for (size_t i = 0; i < columns; i++)
                     views[lane].columns[i] = (uint32_t)source_column(crop, left + i, width);
             }
-            fill_columns(input->data + first / BLOCK * input->plane + left * BLOCK, views, lanes,
-                         columns, form, levels);
+            fill_columns(block + left * BLOCK, views, lanes, columns, form, levels);
         }
     }
 }

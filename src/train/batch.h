@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/images.h"
+#include "kernels/kernels.h"
 #include "nn/value.h"
 
 /* A byte becomes (byte / 255 - mean) / deviation. A fourth channel is treated as the first. */
@@ -42,7 +43,8 @@ void normalization_levels(const struct normalization *normalization, float level
 
 /* The examples must have been fetched. Draws a crop for each, and leaves it in `crops`. */
 void batch_fill(struct value *input, const struct batch *batch,
-                const struct normalization *normalization, struct crop *crops);
+                const struct normalization *normalization, struct crop *crops,
+                const struct kernels *kernels);
 
 /* As train/loss.h wants it. A mask must have been fetched, and is cropped as its image was. */
 void batch_truth(const struct batch *batch, const struct crop *crops, float *truth);

@@ -17,6 +17,7 @@ struct loop {
     const struct local_data *data;
     struct engine *engine;
     struct checkpoint *shared; /* A view of its state dict. */
+    size_t cores;
     double shown_at, threads_chosen_at;
 };
 
@@ -72,8 +73,8 @@ static bool choose_threads(struct loop *loop, struct error *err)
         clock_seconds() < loop->threads_chosen_at + seconds_between_shares)
         return true;
     loop->threads_chosen_at = clock_seconds();
-    const size_t neighbours = membership_neighbours(
-        &participant_federation(loop->participant)->membership, host_usable_cores());
+    const size_t neighbours =
+        membership_neighbours(&participant_federation(loop->participant)->membership, loop->cores);
     return loop->engine->type->share_threads(loop->engine, neighbours, err);
 }
 
@@ -174,8 +175,8 @@ static bool train_round(struct loop *loop, const struct local_round *round, stru
 
 bool train(struct participant *participant, struct image_trainer *trainer, struct error *err)
 {
-    struct loop loop = {participant, trainer->options->config, &trainer->data, trainer->engine,
-                        trainer->shared.state_dict};
+    struct loop loop = {participant,     trainer->options->config,   &trainer->data,
+                        trainer->engine, trainer->shared.state_dict, host_usable_cores()};
     for (struct local_round *round; participant_next_round(participant, &round, err);) {
         if (!round)
             return true;

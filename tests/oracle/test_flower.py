@@ -92,7 +92,9 @@ def test_a_simulation_gives_flowers_result(processes):
 def test_real_sites_give_flowers_result(start):
     write_config(shared_dir="run", num_partitions=3, num_epochs=ROUNDS, give_up_after=120)
     script = f"import sys; sys.path.append('{ROOT}/tests/oracle'); from test_flower import *; "
-    script += "id = int(sys.argv[1]); fedavg.flower.join(Client(id), id=id, on_fit_config_fn=configure)"
+    script += (
+        "id = int(sys.argv[1]); fedavg.flower.join(Client(id), id=id, on_fit_config_fn=configure)"
+    )
     others = [start(sys.executable, "-c", script, id) for id in (1, 2)]
     ours = fedavg.flower.join(Client(0), id=0, on_fit_config_fn=configure)
     assert [site.wait(120) for site in others] == [0, 0]

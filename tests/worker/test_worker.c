@@ -111,7 +111,7 @@ START_TEST(augmentation_reflects_shifts_and_mirrors)
         char row[SIDE + 1] = "";
         const struct batch batch = {
             &(struct images){1, picture_form(SIDE), pixels}, NULL, 1, {1, FLIP_AT_RANDOM, &random}};
-        batch_fill(&input, &batch, &as_bytes, &(struct crop){0});
+        batch_fill(&input, &batch, &as_bytes, &(struct crop){0}, kernels_available(0));
         for (size_t column = 0; column < SIDE; column++)
             row[column] = (char)('0' + lroundf(data[value_index(&input, 0, 0, column)]));
         size_t which = 0;
@@ -138,7 +138,7 @@ START_TEST(a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch)
                                     order,
                                     IMAGES,
                                     {.flip = parity ? FLIP_ODD : FLIP_EVEN}};
-        batch_fill(&input, &batch, &as_bytes, (struct crop[IMAGES]){{0}});
+        batch_fill(&input, &batch, &as_bytes, (struct crop[IMAGES]){{0}}, kernels_available(0));
         for (size_t i = 0; i < IMAGES; i++)
             ck_assert_int_eq(lroundf(data[value_index(&input, i, 0, 0)]), order[i] % 2 == parity);
     }
@@ -169,7 +169,7 @@ START_TEST(a_mask_moves_with_its_image)
     const struct normalization as_bytes = {{0}, {1 / 255.0, 1 / 255.0, 1 / 255.0}};
     const struct batch batch = {&images, NULL, EXAMPLES, {4, FLIP_AT_RANDOM, &(struct random){1}}};
     struct crop crops[EXAMPLES];
-    batch_fill(&input, &batch, &as_bytes, crops);
+    batch_fill(&input, &batch, &as_bytes, crops, kernels_available(0));
     batch_truth(&batch, crops, truth);
     size_t moved = 0, unlike = 0;
     for (size_t i = 0; i < EXAMPLES * size; i++) {
