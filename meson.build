@@ -78,7 +78,7 @@ subdir('src')
 
 # The programs go to the top of the build directory, so that it can be put on PATH.
 tools = ['average', 'bench', 'convert', 'data', 'eval', 'inspect', 'launch', 'privacy',
-  'report', 'status', 'worker']
+  'report', 'site', 'status', 'worker']
 tool_support = static_library('tools', 'tools/command.c', 'tools/relay.c', 'tools/results.c',
   'tools/single_step.c', 'tools/supervisor.c', 'tools/sweep.c', 'tools/sweep_plan.c',
   dependencies: internal)

@@ -5,6 +5,7 @@ sums:     what partial_sums adds to the peak of an engine that serves two ids.
 schemes:  the extra memory of the schemes that need more, in copies of a smaller model.
 state:    the same for one site with Adam's state, which is then restored after a restart.
 exchange: the time from the end of a site's training to the start of its next, against Flower's.
+encrypt:  that time and the memory with a roster, and with encrypt too.
 """
 
 import argparse
@@ -242,6 +243,19 @@ def measure_exchange(options: argparse.Namespace) -> None:
     print(f"Flower: {other:.1f} s, so fedavg is {other / own:.2f}x as fast")
 
 
+def measure_encryption(options: argparse.Namespace) -> None:
+    gaps: dict[bool, list[float]] = {False: [], True: []}
+    for encrypt in (False, True, True, False):
+        with tempfile.TemporaryDirectory(dir=options.directory) as home:
+            job = {"bytes": (options.gigabytes or 1) * 1e9, "home": home}
+            keys = {"roster": make_roster(home), "encrypt": encrypt, "num_epochs": ROUNDS}
+            sites, _ = run_ours(f"{home}/shared", job, SITES, **keys)
+        gaps[encrypt].append(median_gap(sites))
+        extra = max(site["extra"] for site in sites)
+        print(f"encrypt: {encrypt}: {gaps[encrypt][-1]:.1f} s, {extra:.0f} MB extra", flush=True)
+    print(f"Encryption adds {sum(gaps[True]) / sum(gaps[False]) - 1:.0%}")
+
+
 def main() -> None:
     measures = {
         "memory": measure_memory,
@@ -249,6 +263,7 @@ def main() -> None:
         "schemes": measure_schemes,
         "state": measure_state,
         "exchange": measure_exchange,
+        "encrypt": measure_encryption,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", nargs="?", choices=measures, default="exchange")

@@ -7,7 +7,7 @@ build=${FEDAVG_BUILD:-build}
 # A folder of src/ may include only those before it. So the participant, and all that it stands on,
 # includes nothing of the data or the engine.
 order='base storage privacy fs checkpoint aggregate config update run federation evaluate participant library
-    data kernels graph nn train engine worker offline report'
+    data kernels graph nn train engine worker offline report site'
 allowed=
 for folder in $order; do
     allowed="$allowed${allowed:+|}$folder"

@@ -15,6 +15,7 @@ units = {
   'aggregate': ['aggregate/test_aggregate.c'],
   'allocations': ['sim/test_allocations.c'],
   'checkpoint': ['checkpoint/test_checkpoint.c'],
+  'cipher': ['privacy/test_cipher.c'],
   'combinations': ['config/test_combinations.c'],
   'compression': ['update/test_compression.c'],
   'config': ['config/test_config.c'],
@@ -45,6 +46,7 @@ endforeach
 foreach name : ['probe', 'probe_gpu', 'probe_layer', 'probe_loss']
   executable(name, 'oracle' / name + '.c', link_with: wide_kernels, dependencies: internal)
 endforeach
+executable('plant_study', 'cli/plant_study.c', dependencies: internal)
 shared_module('entry_counter', 'cli/entry_counter.c', override_options: 'b_sanitize=none',
   dependencies: meson.get_compiler('c').find_library('dl', required: false))
 foreach name : ['fixed_entropy', 'mount_shim']
@@ -58,8 +60,8 @@ if get_option('fuzzers')
   executable('fuzz', 'fuzz/fuzz.c', c_args: fuzzing, link_args: '-fsanitize=fuzzer', dependencies: internal)
 endif
 
-foreach name : ['branches', 'compression', 'evaluation', 'faults', 'gpu', 'limits', 'main_job', 'mounts',
-    'own_data', 'privacy', 'scale', 'schemes', 'signed', 'stored_runs', 'sweeps', 'systems', 'tools',
+foreach name : ['branches', 'compression', 'encrypted', 'evaluation', 'faults', 'gpu', 'limits', 'main_job', 'mounts',
+    'own_data', 'privacy', 'scale', 'schemes', 'signed', 'stored_runs', 'studies', 'sweeps', 'systems', 'tools',
     'warnings', 'weights']
   test(name, find_program('cli' / name + '.sh'), protocol: 'tap', suite: name == 'faults' ? ['cli', 'slow'] : 'cli',
     priority: name in long ? 2 : 1, timeout: 1200,

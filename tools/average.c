@@ -68,6 +68,7 @@ int main(int argc, char **argv)
         {"method", 0, "NAME", "mean (default), median or trimmed_mean"},
         {"trim", 0, "FRACTION", "what trimmed_mean drops from each end, at least one; default 0.2"},
         {"partial", 0, NULL, "average each tensor over the files that have it"},
+        KEY_FLAG,
         {0},
     };
     static const struct command command = {"fedavg_average", "[--weights W,...] -o OUT FILE...",

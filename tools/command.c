@@ -16,6 +16,8 @@
 #include "config/keys.h"
 #include "data/codecs/decode.h"
 #include "engine/engine.h"
+#include "privacy/keyring.h"
+#include "run/stored_run.h"
 
 enum { MAX_FLAGS = 16, LONG_ONLY = 256 };
 
@@ -95,6 +97,7 @@ static bool parse(const struct command *command, int argc, char **argv, struct a
 static bool dispatch(const struct command *command, const struct arguments *arguments,
                      struct error *err)
 {
+    keyring_add(argument(arguments, "private-dir"));
     if (argument(arguments, "help"))
         print_help(command);
     else if (argument(arguments, "version"))
@@ -195,13 +198,19 @@ struct config *argument_reading(const struct arguments *arguments, struct error 
     return NULL;
 }
 
+enum reader { THE_ENGINE, ANY_WITH_DATA, ANY_WORKER };
+
+/* Takes over `base`, which may be NULL. */
 static struct config *load_config(const struct arguments *arguments, const char *const *more,
-                                  size_t more_count, bool for_engine, struct error *err)
+                                  size_t more_count, enum reader reader, struct config *base,
+                                  struct error *err)
 {
     const char **overrides = allocate(arguments->flag_count + more_count, sizeof *overrides, err),
                *path = argument(arguments, "config");
-    if (!overrides)
+    if (!overrides) {
+        config_destroy(base);
         return NULL;
+    }
     size_t count = 0;
     for (size_t i = 0; i < arguments->flag_count; i++)
         if (is_override(arguments, i))
@@ -211,13 +220,15 @@ static struct config *load_config(const struct arguments *arguments, const char 
         overrides[count++] = more[i];
         has_data |= span_is(key_of(more[i]), "data_path");
     }
-    if (!path && (!has_data || access("config.yml", F_OK) == 0))
+    if (!path && !base && (!has_data || access("config.yml", F_OK) == 0))
         path = "config.yml";
     struct config *config =
-        (for_engine ? config_load : config_load_without_engine)(path, overrides, count, err);
+        base ? config_load_over(base, path, overrides, count, err)
+             : (reader == THE_ENGINE ? config_load : config_load_without_engine)(path, overrides,
+                                                                                 count, err);
     free(overrides);
-    if (config && !config_require_data(config, err)) {
-        error_prefix(err, "%s", path);
+    if (config && reader != ANY_WORKER && !config_require_data(config, err)) {
+        error_prefix(err, "%s", path ? path : "--set");
         config_destroy(config);
         return NULL;
     }
@@ -227,13 +238,27 @@ static struct config *load_config(const struct arguments *arguments, const char 
 struct config *argument_config(const struct arguments *arguments, bool for_engine,
                                struct error *err)
 {
-    return load_config(arguments, NULL, 0, for_engine, err);
+    return load_config(arguments, NULL, 0, for_engine ? THE_ENGINE : ANY_WITH_DATA, NULL, err);
+}
+
+struct config *argument_config_of_any_worker(const struct arguments *arguments, struct error *err)
+{
+    return load_config(arguments, NULL, 0, ANY_WORKER, NULL, err);
 }
 
 struct config *argument_config_with(const struct arguments *arguments, const char *const *more,
                                     size_t more_count, struct error *err)
 {
-    return load_config(arguments, more, more_count, true, err);
+    return load_config(arguments, more, more_count, THE_ENGINE, NULL, err);
+}
+
+struct config *argument_joined_config(const struct arguments *arguments, const char *address,
+                                      struct error *err)
+{
+    struct config *own = argument_partial_config(arguments, NULL, 0, err),
+                  *common = own ? stored_run_config(address, own, err) : NULL;
+    config_destroy(own);
+    return common ? load_config(arguments, NULL, 0, THE_ENGINE, common, err) : NULL;
 }
 
 const char **argument_words(const struct arguments *arguments, const char *const *more,
@@ -361,6 +386,15 @@ void print_line(const char *format, ...)
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     puts(make_printable(line));
+}
+
+bool find_worker_program(char path[PATH_MAX], struct error *err)
+{
+    char own[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
+        return fail_system(err, errno, "cannot find fedavg_worker");
+    snprintf(path, PATH_MAX, "%.*sfedavg_worker", (int)(base_name(own) - own), own);
+    return true;
 }
 
 static void note_signal(int number)

@@ -1,6 +1,7 @@
 /* What every tool does alike: options, --help, output, and the exit status. */
 #pragma once
 
+#include <limits.h>
 #include <signal.h>
 
 #include "base/json.h"
@@ -29,6 +30,10 @@ struct flag {
 #define PRECISION_FLAG                                       \
     {                                                        \
         "precision", 0, "NAME", "float32 (default) or mixed" \
+    }
+#define KEY_FLAG                                                                \
+    {                                                                           \
+        "private-dir", 0, "DIR", "a member's, whose key opens an encrypted run" \
     }
 #define JSON_FLAG                     \
     {                                 \
@@ -68,9 +73,16 @@ bool argument_count(const struct arguments *arguments, const char *name, size_t 
 struct config *argument_config(const struct arguments *arguments, bool for_engine,
                                struct error *err);
 
+/* It need have no data_path. */
+struct config *argument_config_of_any_worker(const struct arguments *arguments, struct error *err);
+
 /* The same for the engine, with more overrides after those. */
 struct config *argument_config_with(const struct arguments *arguments, const char *const *more,
                                     size_t more_count, struct error *err);
+
+/* The settings of the run at that address, with --config and --set over them. */
+struct config *argument_joined_config(const struct arguments *arguments, const char *address,
+                                      struct error *err);
 
 /* The words that give a worker our --config and --set, and those overrides. They end with NULL.
  * Release the list with free(). */
@@ -121,6 +133,9 @@ void print_warnings(const char *tool, const char *path, const json_t *warnings);
 
 /* Unless all may read `source`, the files made after this are their owner's alone. */
 void inherit_privacy(const char *source);
+
+/* fedavg_worker, which lies beside this program. */
+bool find_worker_program(char path[PATH_MAX], struct error *err);
 
 /* After this, SIGINT, SIGTERM and SIGHUP set the flag instead of ending the process. */
 const volatile sig_atomic_t *catch_stop_signals(void);

@@ -7,6 +7,7 @@ _fedavg() {
     fedavg_inspect:1:*) words='show verify diff audit' ;;
     fedavg_data:1:*) words='describe partitions split pack generate' ;;
     fedavg_privacy:1:*) words='budget exposure keygen' ;;
+    fedavg_site:1:*) words='init run list submit approve cancel withdraw' ;;
     fedavg_fetch:1:*) words='cifar10 resnet18 resnet50 enet0' ;;
     esac
     case ${3-} in
@@ -16,4 +17,4 @@ _fedavg() {
     esac
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")
 }
-complete -o default -F _fedavg fedavg_{average,bench,convert,data,eval,fetch,inspect,launch,privacy,report,status,worker}
+complete -o default -F _fedavg fedavg_{average,bench,convert,data,eval,fetch,inspect,launch,privacy,report,site,status,worker}

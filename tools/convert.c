@@ -30,7 +30,8 @@ static bool run(const struct arguments *arguments, struct error *err)
         refuse_overwrite(from, to, err) ? checkpoint_load(from, err) : NULL;
     bool done = checkpoint != NULL;
     for (size_t i = 0; done && i < arguments->flag_count; i++)
-        done = record(checkpoint, arguments->values[i], err);
+        done = strcmp(arguments->flags[i]->name, "record") != 0 ||
+               record(checkpoint, arguments->values[i], err);
     done = done && checkpoint_save(to, checkpoint, err);
     checkpoint_destroy(checkpoint);
     return done;
@@ -40,6 +41,7 @@ int main(int argc, char **argv)
 {
     static const struct flag flags[] = {
         {"record", 0, "KEY=TEXT", "put this into the metadata; may be repeated"},
+        KEY_FLAG,
         {0},
     };
     static const struct command command = {"fedavg_convert", "[--record KEY=TEXT]... IN OUT",

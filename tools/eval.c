@@ -239,6 +239,7 @@ int main(int argc, char **argv)
         {"set", 0, "KEY=VALUE", "a key that says how data are read; may be repeated"},
         DEVICE_FLAG,
         PRECISION_FLAG,
+        KEY_FLAG,
         JSON_FLAG,
         {0},
     };

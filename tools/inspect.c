@@ -172,7 +172,7 @@ static bool run(const struct arguments *arguments, struct error *err)
     const char *const *operands = arguments->operands;
     double tolerance = 0;
     if (argument(arguments, "graph"))
-        return expect_flags(arguments, "graph json", "--graph", err) &&
+        return expect_flags(arguments, "graph json private-dir", "--graph", err) &&
                expect_operands(arguments, 1, 1, err) &&
                print_result(arguments, inspect_graph(operands[0], err), print_graph);
     if (!expect_operands(arguments, 2, SIZE_MAX, err) ||
@@ -199,6 +199,7 @@ int main(int argc, char **argv)
         {"tolerance", 0, "T", "diff: let elements differ by this much; default 0"},
         {"roster", 0, "FILE", "audit: hold the signatures against this roster"},
         {"graph", 0, NULL, "print the graph of the model in FILE"},
+        KEY_FLAG,
         JSON_FLAG,
         {0}};
     static const struct command command = {

@@ -8,6 +8,7 @@
 #include "privacy/accountant.h"
 #include "privacy/private_dir.h"
 #include "privacy/roster.h"
+#include "results.h"
 
 /* A bound must not be rounded down. */
 static void print_budget(const json_t *result)
@@ -109,16 +110,23 @@ static bool keygen(const struct arguments *arguments, const char *path, struct e
     return done;
 }
 
-static void print_exposure(const json_t *result)
+/* Without data_path it is the config of a Python worker. */
+static bool exposure(const struct arguments *arguments, struct error *err)
 {
-    size_t index;
-    const json_t *finding;
-    print_line("A reader of this directory can learn, of each of these workers:");
-    json_array_foreach (json_object_get(result, "findings"), index, finding)
-        print_line("  %s: %s (%s)", json_text_at(finding, "workers"), json_text_at(finding, "text"),
-                   json_text_at(finding, "example"));
-    if (json_is_false(json_object_get(result, "signed")))
-        print_line("The run has no roster, so whoever can write there can steer it.");
+    if (!argument(arguments, "config"))
+        return expect_operands(arguments, 2, 2, err) &&
+               expect_flags(arguments, "json private-dir", "exposure DIR", err) &&
+               print_result(arguments, exposure_of_run(arguments->operands[1], err),
+                            print_exposure);
+    struct config *config = expect_operands(arguments, 1, 1, err) &&
+                                    expect_flags(arguments, "config set json", "exposure -c", err)
+                                ? argument_config_of_any_worker(arguments, err)
+                                : NULL;
+    const bool done =
+        config &&
+        print_result(arguments, exposure_of_worker(config, config->data_path, err), print_exposure);
+    config_destroy(config);
+    return done;
 }
 
 static bool run(const struct arguments *arguments, struct error *err)
@@ -129,14 +137,12 @@ static bool run(const struct arguments *arguments, struct error *err)
     if (strcmp(name, "budget") == 0)
         return expect_operands(arguments, 1, 1, err) &&
                (argument(arguments, "config") ? budget_of_config : budget_of_steps)(arguments, err);
-    if (!is_among(name, "keygen exposure"))
+    if (strcmp(name, "exposure") == 0)
+        return exposure(arguments, err);
+    if (strcmp(name, "keygen") != 0)
         return fail_usage(err, "unknown command '%s'; choose keygen, budget or exposure", name);
-    if (!expect_operands(arguments, 2, 2, err) || !expect_flags(arguments, "json", name, err))
-        return false;
-    return strcmp(name, "keygen") == 0
-               ? keygen(arguments, arguments->operands[1], err)
-               : print_result(arguments, exposure_of_run(arguments->operands[1], err),
-                              print_exposure);
+    return expect_operands(arguments, 2, 2, err) && expect_flags(arguments, "json", name, err) &&
+           keygen(arguments, arguments->operands[1], err);
 }
 
 int main(int argc, char **argv)
@@ -147,15 +153,16 @@ int main(int argc, char **argv)
         {"epsilon", 0, "E", "in place of --noise; prints the noise"},
         {"steps", 0, "N", "how many steps there are in all"},
         {"delta", 0, "D", "default 1e-5"},
-        {"config", 'c', "FILE", "in place of those five: the budget of this run"},
+        {"config", 'c', "FILE", "the budget or the exposure of this run, before it begins"},
         SET_FLAG,
         {"samples", 0, "N", "with -c: a site's training examples, if not those of data_path"},
+        KEY_FLAG,
         JSON_FLAG,
         {0},
     };
     static const struct command command = {
         "fedavg_privacy",
-        "keygen PRIVATE_DIR | exposure DIR | budget -c FILE\n"
+        "keygen PRIVATE_DIR | exposure (DIR | -c FILE) | budget -c FILE\n"
         "                      | budget --sample-rate Q (--noise S | --epsilon E) --steps N",
         "Make a site's key, work out a privacy budget, or list what a directory shows.", flags,
         run};

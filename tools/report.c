@@ -113,7 +113,7 @@ int main(int argc, char **argv)
         {"csv", 0, "FILE", "write the records as CSV"},
         {"table", 0, "FORMAT", "print the tables as text (the default), markdown or latex"},
         {"figures", 0, "FOLDER", "write the curves as SVG files"},
-        {"private-dir", 0, "DIR", "read the records that workers have kept there too"},
+        {"private-dir", 0, "DIR", "read with its key, and the records that are kept there"},
         {"roster", 0, "FILE", "check the signatures against this roster"},
         JSON_FLAG,
         {0},

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "command.h"
 #include "evaluate/class_scores.h"
 #include "evaluate/figures.h"
 #include "evaluate/pooling.h"
@@ -77,4 +78,29 @@ void print_test_result(const json_t *metrics)
         print_one(metrics);
     for (size_t i = 0; i < json_array_size(metrics); i++)
         print_one(json_array_get(metrics, i));
+}
+
+static void print_findings(const char *who, const json_t *exposure)
+{
+    size_t index;
+    const json_t *finding;
+    print_line("%s can learn, of each of these workers:", who);
+    json_array_foreach (json_object_get(exposure, "findings"), index, finding) {
+        const char *example = json_text_at(finding, "example");
+        print_line("  %s: %s%s%s%s", json_text_at(finding, "workers"),
+                   json_text_at(finding, "text"), *example ? " (" : "", example,
+                   *example ? ")" : "");
+    }
+}
+
+void print_exposure(const json_t *exposure)
+{
+    print_findings(json_is_true(json_object_get(exposure, "encrypted"))
+                       ? "A reader of this directory who has no key"
+                       : "A reader of this directory",
+                   exposure);
+    if (json_object_get(exposure, "members"))
+        print_findings("A member of the roster", json_object_get(exposure, "members"));
+    if (json_is_false(json_object_get(exposure, "signed")))
+        print_line("The run has no roster, so whoever can write there can steer it.");
 }

@@ -5,3 +5,6 @@
 
 /* One object, or with `exchange: none` a list of them. */
 void print_test_result(const json_t *metrics);
+
+/* What offline/exposure.h gives. */
+void print_exposure(const json_t *exposure);

@@ -90,6 +90,7 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         {"watch", 0, NULL, "keep showing it until the run is finished"},
         {"check", 0, NULL, "tell whether DIR will do for a run"},
+        KEY_FLAG,
         JSON_FLAG,
         {0},
     };

@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "command.h"
 #include "config/launched.h"
 #include "config/scheme.h"
 #include "engine/engine.h"
@@ -37,7 +38,7 @@ struct child {
 struct supervisor {
     struct job job;
     const char **command, **last_words; /* The latter are for a child's device. */
-    char program[PATH_MAX + 16];
+    char program[PATH_MAX];
     struct child *children;
     size_t count, running, failed_ids;
     int messages[2]; /* All the workers' standard errors; each line is one write. */
@@ -211,15 +212,11 @@ static bool watch(struct supervisor *self, bool going, const volatile sig_atomic
 static bool prepare_workers(struct supervisor *self, struct error *err)
 {
     const char *const *words = self->job.words;
-    char own[PATH_MAX] = "";
     size_t count = 0, devices = 0;
     while (words[count])
         count++;
-    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
-        return fail_system(err, errno, "cannot prepare to start the workers");
-    snprintf(self->program, sizeof self->program, "%.*sfedavg_worker", (int)(base_name(own) - own),
-             own);
-    if (!engine_count_choices(self->job.config->device_name, &devices, err) ||
+    if (!find_worker_program(self->program, err) ||
+        !engine_count_choices(self->job.config->device_name, &devices, err) ||
         !(self->command = allocate(count + 7, sizeof *self->command, err)) ||
         !(self->children = allocate(self->count, sizeof *self->children, err)))
         return false;

@@ -31,8 +31,11 @@ static bool run(const struct arguments *arguments, struct error *err)
         simulator_close(&simulator);
         return finished;
     }
-    struct config *config =
-        expect_operands(arguments, 0, 0, err) ? argument_config(arguments, true, err) : NULL;
+    const char *address = argument(arguments, "join");
+    struct config *config = NULL;
+    if (expect_operands(arguments, 0, 0, err))
+        config = address ? argument_joined_config(arguments, address, err)
+                         : argument_config(arguments, true, err);
     json_t *results = work(arguments, config, NULL, events, err);
     if (!results) {
         events.handle(NULL,
@@ -52,6 +55,7 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         CONFIG_FLAG,
         {"id", 0, "N[-M]", "serve this id, or these in turn; else FEDAVG_ID, or ask"},
+        {"join", 0, "ADDRESS", "take every common setting from the run that is there"},
         SET_FLAG,
         {"events", 0, NULL, "write each message as a line of JSON"},
         {"simulation", 0, "JSON", "for fedavg.simulate alone"},
@@ -59,7 +63,7 @@ int main(int argc, char **argv)
         {0},
     };
     static const struct command command = {
-        "fedavg_worker", "[-c FILE] [--id N] [--set KEY=VALUE]...",
+        "fedavg_worker", "[-c FILE] [--join ADDRESS] [--id N] [--set KEY=VALUE]...",
         "Train as one participant of a federated run.", flags, run};
     return command_main(&command, argc, argv);
 }

@@ -61,6 +61,8 @@ class Member:
         options = _native.make_options(config, id, settings)
         preview = ranks.broadcast(_native.Preview(options))
         self.settings: dict[str, Any] = preview.settings
+        self.given_keys: set[str] = preview.given
+        self.say = simulated.say if simulated else _say
         self.ranks, self._process = ranks, os.getpid()
         self.method, calls = method or Method(), _native.MethodCalls(*traits_of(method))
         self.client_state: dict[Any, Any] | None = None  # Unless a method does the training.
@@ -113,7 +115,7 @@ class Member:
                 options,
                 calls,
                 lambda question: answer(self.method, question, kind, self.settings),
-                simulated.say if simulated else _say,
+                self.say,
                 keeps_state=not simulated or simulated.keeps_state or bool(model.own_state()),
             )
             self._start()

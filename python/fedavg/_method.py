@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import functools
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple
 
@@ -119,8 +120,16 @@ def traits_of(method: Method | None) -> Traits:
         return Traits()
     if not isinstance(method, Method):
         raise TypeError(f"method must be an object of a subclass of fedavg.Method, not {method!r}")
-    trains, selects, aggregates = (
+    hooks = ("train", "select", "aggregate")
+    trains, selects, aggregates = own = [
         getattr(getattr(method, name), "__func__", None) is not getattr(Method, name)
-        for name in ("train", "select", "aggregate")
-    )
+        for name in hooks
+    ]
+    missing = [name for name, is_own in zip(hooks, own) if not is_own]
+    for name in set(dir(type(method))) - set(dir(Method)):
+        if name[0] != "_" and (not any(own) or difflib.get_close_matches(name, missing, 1, 0.85)):
+            raise TypeError(
+                f"nothing would call {type(method).__name__}.{name}: a method has train, select"
+                " and aggregate, and a helper's name may begin with _"
+            )
     return Traits(trains, selects, aggregates, aggregates and bool(method.needs_updates))

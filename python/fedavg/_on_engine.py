@@ -103,6 +103,8 @@ def _check(whose: str, inputs: Any, targets: Any, shape: Any, task: str, classes
             USAGE,
             f"{whose} has {inputs.dtype} inputs of {inputs.shape[1:]}, not floats of {shape}",
         )
+    if not numpy.isfinite(inputs).all():
+        raise Error(USAGE, f"{whose} has inputs that are not finite")
     if targets[0].size != each:
         raise Error(
             USAGE,

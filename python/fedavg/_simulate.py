@@ -6,6 +6,7 @@ import ctypes
 import functools
 import json
 import os
+import re
 import tempfile
 import time
 from typing import Any, Callable, Mapping, Sequence
@@ -200,6 +201,11 @@ def simulate(
         on_round if is_first else None,
         is_first and not place.launch.get("folder"),
     )
+    if (
+        re.search(r"(^|,)(name=|tags\.)", place.launch.get("folder", ""))
+        and not _settings.were_read
+    ):
+        progress.say("", "name or tags are swept, but the script has not read fedavg.settings()")
     first = first_weights(job, read_progress(directory, 2**62))
     own.load(first)
     try:

@@ -11,6 +11,8 @@ from ._native import USAGE, Error
 
 FLOAT_TARGETS = "the targets are floats; make them integers, or set task: regression or multilabel"
 
+_RESHAPES = ("View", "Squeeze", "Unsqueeze", "UnsafeView", "Permute", "Transpose")
+
 _LOSSES = {"multiclass": "cross_entropy", "multilabel": "binary_cross_entropy", "regression": "mse"}
 
 # What only the engine does, and the values that ask for none of it.
@@ -57,17 +59,38 @@ def _optimizer(model: Any, settings: Mapping[str, Any]) -> Any:
     return (optim.Adam if settings["optimizer"] == "adam" else optim.AdamW)(weights, **options)
 
 
-def _forward(model: Any, batch: Any, task: str) -> tuple[Any, Any]:
-    """Outputs and targets. Each step of a sequence counts as an example."""
+def _outputs(model: Any, batch: Any) -> Any:
     if not isinstance(batch, (tuple, list)) or len(batch) != 2:
         raise Error(
             USAGE,
             "an example must be (input, target), unless train and test are your own",
         )
-    outputs, targets = model(batch[0]), batch[1]
+    outputs = model(batch[0])
     outputs = getattr(outputs, "logits", outputs)
     if not is_instance(outputs, "torch", "Tensor"):
         raise Error(USAGE, f"the model gives a {type(outputs).__name__}, and not one tensor")
+    return outputs
+
+
+def _last_operation(outputs: Any) -> str:
+    node = outputs.grad_fn
+    while node and node.name().startswith(_RESHAPES):
+        node = node.next_functions[0][0]
+    return str(node.name()) if node else ""
+
+
+def _forward(model: Any, batch: Any, task: str, ending: str | None = None) -> tuple[Any, Any]:
+    """Logits and targets. Each step of a sequence counts as an example. As in the engine, the loss
+    takes what comes before a last softmax or sigmoid."""
+    outputs, targets = _outputs(model, batch), batch[1]
+    ending = _last_operation(outputs) if ending is None else ending
+    if task != "regression" and ending.startswith(("Softmax", "Sigmoid")):
+        limits = sys.modules["torch"].finfo(outputs.dtype)
+        outputs = (
+            outputs.clamp_min(limits.tiny).log()
+            if ending.startswith("Softmax")
+            else outputs.clamp(limits.tiny, 1 - limits.eps).logit()
+        )
     if task != "multiclass":
         if targets.numel() != outputs.numel():
             raise Error(
@@ -137,8 +160,10 @@ def score(model: Any, data: Any, size: int, settings: Mapping[str, Any]) -> dict
         )
     sums: dict[str, float] = {}
     count = 0
+    with sys.modules["torch"].enable_grad():
+        ending = _last_operation(_outputs(model, next(in_order(data, min(size, 2), placer(model)))))
     for batch in in_order(data, size, placer(model)):
-        outputs, targets = _forward(model, batch, task)
+        outputs, targets = _forward(model, batch, task, ending)
         if task == "multiclass":  # cross_entropy's mark for padding
             outputs, targets = outputs[targets != -100], targets[targets != -100]
         figures = {"loss": _loss(outputs, targets, settings, 0)}

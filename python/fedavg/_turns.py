@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy
 
@@ -11,18 +11,47 @@ from . import _arrays, _native
 from ._checks import setting_that_needs_hooks
 from ._data import Batches, placer, size_of
 from ._member import Member
-from ._method import Client
+from ._method import Client, traits_of
 from ._model import Module
 from ._native import USAGE, Error, library
 from ._nested import rebuilt
 from ._random import seed_all
 from ._server import read_state
 
+# A train of one's own has to honour these itself.
+_TRAINING_KEYS = (
+    "optimizer learning_rate momentum nesterov weight_decay lr_schedule clip_gradients"
+    " label_smoothing class_weights loss dropout augment precision freeze_before batch_size"
+)
 
-def _client(member: Member, turn: _native.Turn, data: Any) -> Client:
+
+class _Settings(Mapping[str, Any]):
+    """Notes which of the training keys that are set have not been read."""
+
+    def __init__(self, member: Member) -> None:
+        self._all = member.settings
+        self.unread = member.given_keys & set(_TRAINING_KEYS.split())
+        if not traits_of(member.method).trains:
+            self.unread = set()
+        elif self._all["optimizer"] == "sgd":  # What nearly every such train does anyway.
+            self.unread.discard("optimizer")
+
+    def __getitem__(self, key: str) -> Any:
+        self.unread.discard(key)
+        return self._all[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+
+def _client(member: Member, turn: _native.Turn, data: Any, settings: _Settings) -> Client:
     batch = _native.Batch()
 
     def plan(step: int) -> tuple[Any, float]:
+        settings.unread.discard("batch_size")
         rate = member.site.call(
             lambda run: library.fedavg_py_plan_step(run, step, batch), quick=True
         )
@@ -42,7 +71,7 @@ def _client(member: Member, turn: _native.Turn, data: Any) -> Client:
         turn.round,
         Batches(data, size, steps, plan, placer(member.model.given)),
         member.client_state or {},
-        types.MappingProxyType(member.settings),
+        settings,
         server_state,
         member.site.log,
     )
@@ -88,7 +117,7 @@ def take_turns(
 ) -> None:
     """Until the run is finished. `samples` is a site's; a simulation has told its sizes."""
     model, turn, round = member.model, _native.Turn(), None
-    member.checks.allows_strays = True
+    member.checks.allows_strays, settings = True, _Settings(member)
     # No client may find the model as another has left it.
     weights = [(weight, weight.requires_grad) for weight in model.weights()]
     # If it is in training mode already, some of its layers may be meant not to be.
@@ -98,9 +127,15 @@ def take_turns(
         if turn.round != round:
             round = turn.round
             on_round()
-        client = _client(member, turn, data_of(turn.id))
+        client = _client(member, turn, data_of(turn.id), settings)
         with model.keeping_modes():
             _train(member, turn, client)
+        if settings.unread:
+            member.say(
+                f"warning: {', '.join(sorted(settings.unread))} will have no effect unless the"
+                " training code honours it; a method's train finds it in client.settings"
+            )
+            settings.unread.clear()
         for weight, is_trained in weights:
             weight.requires_grad_(is_trained).grad = None
         _deliver(member, client)

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "checkpoint/pth.h"
+#include "privacy/keyring.h"
 
 static bool is_pth(const struct input *input)
 {
@@ -118,7 +119,7 @@ static struct checkpoint *read_shards(const struct input *input, struct error *e
 static bool open_input(struct input *input, struct storage *storage, const char *name,
                        struct error *err)
 {
-    if (input_open(input, storage, name, err))
+    if (keyring_open_input(input, storage, name, err))
         return true;
     struct error ignored;
     struct storage *folder = storage == user_paths() ? storage_open(name, false, &ignored) : NULL;

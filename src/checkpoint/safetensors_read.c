@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/roles.h"
 #include "checkpoint/safetensors.h"
+#include "privacy/keyring.h"
 
 /* Small enough that the checksum finds each piece still in the cache. */
 enum { PIECE_BYTES = 1 << 17 };
@@ -200,7 +201,7 @@ struct checkpoint *safetensors_read(const struct input *input, struct error *err
 struct checkpoint *safetensors_peek(struct storage *storage, const char *name, struct error *err)
 {
     struct input input;
-    if (!input_open(&input, storage, name, err))
+    if (!keyring_open_input(&input, storage, name, err))
         return NULL;
     struct checkpoint *header = safetensors_read_header(&input, err);
     input_close(&input);

@@ -229,6 +229,11 @@ bool config_check_for_worker(const struct config *config, struct error *err)
         {config->secure_aggregation && !config->roster,
          "secure_aggregation needs a roster, or anyone could pose as the other members; see "
          "fedavg-privacy(7)"},
+        {config->encrypt && !config->roster,
+         "encrypt needs a roster, whose members alone can then read the run"},
+        {config->encrypt && config->is_simulation, "fedavg.simulate cannot honour encrypt"},
+        {config->privacy_total != UNSET && !config_noises_at_sites(config),
+         "privacy_total protects nothing without privacy: example or client"},
         {config->roster && !config->private_dir,
          "roster needs private_dir, which holds this site's key"},
         {config_noises_at_sites(config) && !config->private_dir,

@@ -20,7 +20,7 @@ enum { AUTO = -2 };
 /* Each way for a picture; and for the channels or a sequence. */
 enum { MAX_IMAGE_SIZE = 1024, MAX_AXIS = 1 << 20 };
 
-enum { MAX_BATCH_SIZE = 65536 };
+enum { MAX_BATCH_SIZE = 65536, MAX_EPSILON = 1000000 };
 
 enum { MAX_KEYS = 128, MAX_FIGURE_NAME = 80, MAX_CROSSED_SITES = 200, MAX_MASKED_WORKERS = 100 };
 
@@ -118,9 +118,9 @@ struct config {
     json_t *local_tensors; /* A list of patterns, or NULL. */
 
     int64_t privacy, privacy_public;
-    double privacy_epsilon, privacy_noise, privacy_delta, privacy_clip;
-    char *roster, *private_dir;
-    bool secure_aggregation;
+    double privacy_epsilon, privacy_total, privacy_noise, privacy_delta, privacy_clip;
+    char *roster, *private_dir, *site_name, *data_name;
+    bool secure_aggregation, encrypt;
 
     /* No key sets these three. */
     bool has_own_rule;  /* The caller combines the updates, a tensor at a time. */
@@ -299,6 +299,9 @@ const char *config_first_given(const struct config *config, const char *names);
 struct name config_choice(const struct config *config, const char *name);
 
 bool config_has_default(const struct config *config, const char *name);
+
+/* Takes the keys that have their defaults as not given, unless that would change them. */
+void config_forget_defaults(struct config *config);
 
 /* Names the settings that are off their defaults although nothing reads them, or gives "". A
  * library worker has no engine. */

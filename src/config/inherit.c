@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/any_format.h"
 #include "config/yaml.h"
+#include "privacy/keyring.h"
 
 static const char *const inherited[] = {"normalize_mean", "normalize_std", "channels",
                                         "image_size",     "pixel_range",   "fit"};
@@ -14,7 +15,7 @@ static const char *const inherited[] = {"normalize_mean", "normalize_std", "chan
 static json_t *settings_of_run(const char *folder)
 {
     struct error ignored;
-    struct storage *storage = folder ? storage_open(folder, false, &ignored) : NULL;
+    struct storage *storage = folder ? keyring_open_storage(folder, &ignored) : NULL;
     json_t *file = storage ? file_read_json(storage, "run.json", &ignored) : NULL,
            *settings = json_incref(json_object_get(file, "settings"));
     json_decref(file);

@@ -127,12 +127,16 @@ static const struct key keys[] = {
     KEY(record_steps, flag, "false", .local = true),
 
     KEY(privacy, choice, "none", .words = "none example client central"),
-    KEY(privacy_epsilon, real, "none", 1e-3, 1e6, "none"),
+    KEY(privacy_epsilon, real, "none", 1e-3, MAX_EPSILON, "none"),
+    KEY(privacy_total, real, "none", 1e-3, MAX_EPSILON, "none", .local = true),
     KEY(privacy_noise, real, "none", MIN_NOISE, MAX_NOISE, "none"),
     KEY(privacy_delta, real, "1e-5", 1e-100, 0.5),
     KEY(privacy_clip, real, "1", 1e-9, MANY),
     KEY(privacy_public, choices, NULL, .words = "scores init_from"),
     KEY(secure_aggregation, flag, "false"),
+    KEY(encrypt, flag, "false"),
+    KEY(site_name, text, NULL, .local = true),
+    KEY(data_name, text, NULL, .local = true),
     KEY(roster, path, NULL, .local = true),
     KEY(private_dir, path, NULL, .words = "none", .local = true),
 };
@@ -147,6 +151,7 @@ const struct key *key_at(size_t index)
 /* What other tools call a key, where that is spelt nothing like it. */
 static const char *const other_names[][2] = {
     {"num_partitions", "num_workers workers num_clients clients world_size"},
+    {"num_epochs", "num_rounds rounds"},
     {"learning_rate", "lr"},
     {"batch_size", "bs"},
     {"weight_decay", "wd"},

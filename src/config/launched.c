@@ -41,7 +41,8 @@ struct config *config_load_launched(const char *path, const json_t *overrides, b
 
 void tell_launcher(const struct config *config, int64_t processes)
 {
-    json_t *word = getenv(LAUNCH_VARIABLE)
+    const char *launch = getenv(LAUNCH_VARIABLE);
+    json_t *word = launch && strstr(launch, "\"processes\"")
                        ? json_pack("{so sI}", "launched_in", json_safe_string(config->shared_dir),
                                    "processes", (json_int_t)processes)
                        : NULL;

@@ -3,7 +3,8 @@
 
 #include "config/config.h"
 
-/* A JSON object: {config, settings, folder, processes}. The folder is that of a sweep's run. */
+/* A JSON object: {config, settings, folder, processes}. The folder is that of a sweep's run.
+ * fedavg_site gives the config alone, and is told nothing. */
 #define LAUNCH_VARIABLE "FEDAVG_LAUNCH"
 
 /* As config_load() or config_load_without_engine(), with a list of overrides. The launcher has the

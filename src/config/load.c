@@ -10,9 +10,7 @@
 #include "config/scheme.h"
 #include "config/tags.h"
 #include "config/yaml.h"
-#include "storage/file.h"
-
-enum { MAX_CONFIG_BYTES = 1 << 20 };
+#include "privacy/keyring.h"
 
 void config_destroy(struct config *config)
 {
@@ -115,42 +113,51 @@ static bool settle_defaults(struct config *config, struct error *err)
     return (config->best_by = duplicate(figures[config->task], err)) != NULL;
 }
 
-/* A fault that spans keys has no line, so the message names all that the keys came from. */
-static bool complete(struct config *config, const char *path, bool overridden, bool for_engine,
-                     struct error *err)
+bool config_complete(struct config *config, bool for_engine, struct error *err)
 {
-    if (derive_paths(config, err) &&
-        (!for_engine || config->shared_dir || config_require_data(config, err)) &&
-        config_inherit(config, err) && settle_defaults(config, err) &&
-        config_find_direction(config, err) && config_check(config, err) &&
-        (!for_engine || config_check_for_engine(config, err)))
-        return true;
-    return path ? fail_within(err, "%s%s", path, overridden ? " with --set" : "")
-                : fail_within(err, "--set");
+    keyring_add(config->private_dir);
+    const bool is_sound = derive_paths(config, err) &&
+                          (!for_engine || config->shared_dir || config_require_data(config, err)) &&
+                          config_inherit(config, err) && settle_defaults(config, err) &&
+                          config_find_direction(config, err) && config_check(config, err) &&
+                          (!for_engine || config_check_for_engine(config, err));
+    if (!is_sound)
+        err->kind = ERROR_USAGE;
+    return is_sound;
 }
 
-static struct config *load(const char *path, const char *const *overrides, size_t override_count,
-                           bool for_engine, struct error *err)
+/* Takes over the config, which may be NULL. */
+static struct config *load_over(struct config *config, const char *path,
+                                const char *const *overrides, size_t override_count,
+                                bool for_engine, struct error *err)
 {
-    struct config *config = config_create(err);
     bool loaded = config && (!path || config_read_file(config, path, err));
     for (size_t i = 0; loaded && i < override_count; i++)
         loaded = config_override(config, overrides[i], err);
-    if (loaded && complete(config, path, override_count > 0, for_engine, err))
+    if (loaded && (config_complete(config, for_engine, err) ||
+                   /* A fault that spans keys has no line, so this names all that they came from. */
+                   fail_within(err, "%s%s", path ? path : "--set",
+                               path && override_count > 0 ? " with --set" : "")))
         return config;
     err->kind = ERROR_USAGE;
     config_destroy(config);
     return NULL;
 }
 
+struct config *config_load_over(struct config *base, const char *path, const char *const *overrides,
+                                size_t override_count, struct error *err)
+{
+    return load_over(base, path, overrides, override_count, true, err);
+}
+
 struct config *config_load(const char *path, const char *const *overrides, size_t override_count,
                            struct error *err)
 {
-    return load(path, overrides, override_count, true, err);
+    return load_over(config_create(err), path, overrides, override_count, true, err);
 }
 
 struct config *config_load_without_engine(const char *path, const char *const *overrides,
                                           size_t override_count, struct error *err)
 {
-    return load(path, overrides, override_count, false, err);
+    return load_over(config_create(err), path, overrides, override_count, false, err);
 }

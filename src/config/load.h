@@ -24,3 +24,10 @@ bool config_require_directory(const struct config *config, struct error *err);
 
 /* Sets the keys that the file has, and checks nothing across keys. */
 bool config_read_file(struct config *config, const char *path, struct error *err);
+
+/* As config_load(), but the keys that are not given are those of `base`, which it takes over. */
+struct config *config_load_over(struct config *base, const char *path, const char *const *overrides,
+                                size_t override_count, struct error *err);
+
+/* Once all keys are set: settles the defaults that depend on others, and checks across keys. */
+bool config_complete(struct config *config, bool for_engine, struct error *err);

@@ -76,6 +76,14 @@ bool config_has_default(const struct config *config, const char *name)
     return has;
 }
 
+void config_forget_defaults(struct config *config)
+{
+    const struct key *key;
+    for (size_t i = 0; (key = key_at(i)); i++)
+        if (config->given[i] && !is_among(key->name, "proximal_mu best_by best_is"))
+            config->given[i] = !config_has_default(config, key->name);
+}
+
 static bool restore(struct config *config, const struct key *key, json_t *value, struct error *err)
 {
     if (key->type == &layers_type)

@@ -4,11 +4,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/memory.h"
+#include "base/json.h"
 #include "config/layers.h"
 #include "config/tags.h"
+#include "storage/file.h"
 
-enum { MAX_NESTING = 32, MAX_ANCHORS = 1000 };
+enum { MAX_NESTING = 32, MAX_ANCHORS = 1000, MAX_TREE_VALUES = 100000 };
 
 struct source {
     const uint8_t *text;
@@ -195,17 +196,23 @@ static bool read_mapping(struct config *config, yaml_document_t *document, const
     return true;
 }
 
+static bool read_source(struct config *config, struct source *source, const char *folder,
+                        struct error *err)
+{
+    yaml_document_t document;
+    if (!load(source, &document, err))
+        return false;
+    const bool read = read_mapping(config, &document, folder, &source->line, err);
+    yaml_document_delete(&document);
+    return read;
+}
+
 bool yaml_read_config(struct config *config, const uint8_t *text, size_t size, const char *origin,
                       const char *folder, struct error *err)
 {
     struct source source = {text, size, 1};
-    yaml_document_t document;
-    bool read = load(&source, &document, err);
-    if (read) {
-        read = read_mapping(config, &document, folder, &source.line, err);
-        yaml_document_delete(&document);
-    }
-    return read || fail_within(err, "%s, line %zu", origin, source.line);
+    return read_source(config, &source, folder, err) ||
+           fail_within(err, "%s, line %zu", origin, source.line);
 }
 
 bool yaml_read_value(struct config *config, const struct key *key, const char *text,
@@ -232,6 +239,100 @@ bool yaml_read_json(struct config *config, const struct key *key, const json_t *
         return key_set_text(key, config, json_string_value(value), err);
     char *text = json_dumps(value, JSON_ENCODE_ANY);
     const bool read = text ? yaml_read_value(config, key, text, err) : fail_memory(err);
+    free(text);
+    return read;
+}
+
+struct walk {
+    yaml_document_t document;
+    size_t *line, values;
+    struct error *err;
+};
+
+static json_t *tree_of(struct walk *walk, int index, int depth);
+
+static json_t *mapping_of(struct walk *walk, const yaml_node_t *node, int depth)
+{
+    json_t *tree = json_or_fail(json_object(), walk->err);
+    for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
+         tree && pair < node->data.mapping.pairs.top; pair++) {
+        const yaml_node_t *key = yaml_document_get_node(&walk->document, pair->key);
+        const char *name = yaml_text(key);
+        *walk->line = yaml_line(key);
+        const bool is_new = (name || fail_usage(walk->err, "a key must be a word")) &&
+                            (!json_object_get(tree, name) ||
+                             fail_usage(walk->err, "%.80s is already set; keep one", name));
+        json_t *value = is_new ? tree_of(walk, pair->value, depth + 1) : NULL;
+        tree = value ? json_or_fail(json_with(tree, name, value), walk->err)
+                     : json_keep_if(tree, false);
+    }
+    return tree;
+}
+
+/* Aliases can make a short text endless. */
+static json_t *tree_of(struct walk *walk, int index, int depth)
+{
+    const yaml_node_t *node = yaml_document_get_node(&walk->document, index);
+    if (!node || is_null(node))
+        return json_null();
+    walk->values += 1 + (yaml_text(node) ? node->data.scalar.length / 64 : 0);
+    if (depth > MAX_NESTING || walk->values > MAX_TREE_VALUES) {
+        error_set(walk->err, ERROR_USAGE, 0, "more than %d values, once aliases are expanded",
+                  MAX_TREE_VALUES);
+        return NULL;
+    }
+    if (node->type == YAML_SCALAR_NODE)
+        return json_or_fail(json_string(yaml_text(node)), walk->err);
+    if (node->type == YAML_MAPPING_NODE)
+        return mapping_of(walk, node, depth);
+    json_t *list = json_or_fail(json_array(), walk->err);
+    for (const yaml_node_item_t *item = node->data.sequence.items.start;
+         list && item < node->data.sequence.items.top; item++)
+        list = json_appended(list, tree_of(walk, *item, depth + 1));
+    return list;
+}
+
+json_t *yaml_parse_tree(const uint8_t *text, size_t size, size_t *line, struct error *err)
+{
+    struct source source = {text, size, 1};
+    struct walk walk = {.line = &source.line, .err = err};
+    json_t *tree = NULL;
+    if (load(&source, &walk.document, err)) {
+        tree = tree_of(&walk, 1, 0);
+        yaml_document_delete(&walk.document);
+    }
+    *line = source.line;
+    return tree;
+}
+
+json_t *yaml_read_tree(const char *path, struct error *err)
+{
+    struct bytes text = {0};
+    size_t line = 0;
+    json_t *tree = file_read(user_paths(), path, MAX_CONFIG_BYTES, &text, err)
+                       ? yaml_parse_tree(text.data, text.size, &line, err)
+                       : NULL;
+    free(text.data);
+    if (json_is_object(tree))
+        return tree;
+    if (tree)
+        error_set(err, ERROR_USAGE, 0,
+                  "%s: expected lines of the form 'key: value', with a space after the colon",
+                  path);
+    else if (line > 0)
+        error_prefix(err, "%s, line %zu", path, line);
+    err->kind = ERROR_USAGE;
+    return json_keep_if(tree, false);
+}
+
+bool yaml_read_keys(struct config *config, const json_t *tree, const char *folder,
+                    struct error *err)
+{
+    char *text = json_format(tree, JSON_INDENT(1), err);
+    const bool read =
+        text &&
+        (strlen(text) < MAX_CONFIG_BYTES || fail_usage(err, "the settings take more than 1 MiB")) &&
+        read_source(config, &(struct source){(uint8_t *)text, strlen(text)}, folder, err);
     free(text);
     return read;
 }

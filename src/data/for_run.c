@@ -10,6 +10,7 @@
 #include "data/holdout.h"
 #include "data/run_classes.h"
 #include "data/scan.h"
+#include "privacy/keyring.h"
 #include "run/branch.h"
 
 /* A stored run, as far as it bears on the data. All NULL if there is none. */
@@ -66,10 +67,15 @@ static bool read_parent(struct precedent *parent, const struct dataset_index *da
 {
     struct parent_run other;
     const bool opened = parent_run_open(&other, config, err);
+    const int64_t former = opened ? parent_run_former_id(&other, id) : -1;
+    const bool is_new_site =
+        opened && id >= 0 && former < 0 && other.run.config->partition == PARTITION_OWN;
     if (opened)
         *parent = (struct precedent){
             json_incref(other.run.file),
-            data_record_find(other.run.storage, other.run.file, config, id, dataset),
+            is_new_site ? NULL
+                        : data_record_find(other.run.storage, other.run.file, config,
+                                           former < 0 ? id : former, dataset),
             classes_of_model(other.model)};
     parent_run_close(&other);
     return opened;
@@ -227,7 +233,7 @@ struct dataset_index *dataset_for_run(const struct config *config, int64_t id,
 {
     struct error ignored;
     struct storage *storage =
-        config->shared_dir ? storage_open(config->shared_dir, false, &ignored) : NULL;
+        config->shared_dir ? keyring_open_storage(config->shared_dir, &ignored) : NULL;
     struct precedent stored = {storage ? file_read_json(storage, RUN_FILE, &ignored) : NULL};
     struct data_options options = data_options_from(config);
     options.stop = stop;

@@ -80,6 +80,8 @@ static bool write_beat(struct heartbeat *self, struct file_name name, int64_t ge
         self->work_ns = used.tv_sec * 1000000000 + used.tv_nsec;
     json_object_set_new(report, "work", json_integer(self->work_ns));
     pthread_mutex_unlock(&self->mutex);
+    if (self->options->config->site_name)
+        json_object_set_new(report, "name", json_safe_string(self->options->config->site_name));
     if (self->options->cannot_initialize)
         json_object_set_new(report, "initializes", json_false());
     bool written =

@@ -21,6 +21,7 @@ static void observe(struct membership *self, int64_t id)
         member->round = json_integer_at(beat, "round");
         member->work = json_integer_at(beat, "work");
         member->cannot_initialize = json_is_false(json_object_get(beat, "initializes"));
+        snprintf(member->name.text, sizeof member->name.text, "%s", json_text_at(beat, "name"));
         snprintf(member->failure, sizeof member->failure, "%s", json_text_at(beat, "failure"));
     }
     json_decref(beat);
@@ -51,6 +52,13 @@ void membership_release(struct membership *self)
 {
     free(self->members);
     free(self->states);
+}
+
+const char *membership_name(const struct membership *self, size_t id)
+{
+    const struct signer *signer = self->run->signer;
+    return signer && *signer->roster.names[id].text ? signer->roster.names[id].text
+                                                    : self->members[id].name.text;
 }
 
 static enum worker_state if_awaited(struct membership *self, int64_t id)

@@ -11,6 +11,7 @@ struct member {
     int64_t pid, round;
     int64_t work;                 /* Changes while it makes progress with the leader's work. */
     double used_seconds, used_at; /* Its processor time, if it shares our cores, and when. */
+    struct site_name name;        /* As it gives it. */
     char failure[256];            /* Why it left, or "". */
 };
 
@@ -26,6 +27,9 @@ struct membership {
 bool membership_start(struct membership *self, const struct run *run,
                       const struct federation_options *options, struct error *err);
 void membership_release(struct membership *self);
+
+/* By the roster, or else by what the site calls itself; or "". */
+const char *membership_name(const struct membership *self, size_t id);
 
 /* These give a state for each id, valid until the next call. A NULL `expected` stands for all ids,
  * and a NULL `delivered` for our own. */

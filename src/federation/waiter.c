@@ -44,6 +44,19 @@ bool wait_leader_stalled(const struct waiter *self, struct wait *wait, int64_t l
            lease + self->options->ids.first * (int64_t)min_size((size_t)lease / 4, 1000);
 }
 
+/* With their names, if they are few. */
+static void append_sites(const struct waiter *self, const bool *chosen, char *text, size_t size)
+{
+    char names[128] = "";
+    append_ranges(text, size, chosen, self->options->workers);
+    for (size_t id = 0; id < self->options->workers; id++)
+        if (chosen[id] && *membership_name(self->membership, id))
+            append_text(names, sizeof names, "%s%s", *names ? ", " : "",
+                        membership_name(self->membership, id));
+    if (*names && strlen(names) + 1 < sizeof names)
+        append_text(text, size, " (%s)", names);
+}
+
 /* Writes the text, and returns how many of the awaited are not running. `marks` has two for each
  * id. */
 static size_t describe(const struct waiter *self, const enum worker_state *states, const char *what,
@@ -62,9 +75,9 @@ static size_t describe(const struct waiter *self, const enum worker_state *state
                 awaited_count == 0   ? "the others"
                 : awaited_count == 1 ? "worker "
                                      : "workers ");
-    append_ranges(text, size, awaited, workers);
+    append_sites(self, awaited, text, size);
     append_text(text, size, " to %s%s", what, down_count > 0 ? "; not running: " : "");
-    append_ranges(text, size, down, workers);
+    append_sites(self, down, text, size);
     if (failed < workers)
         append_text(text, size, " (%zu failed: %s)", failed, members[failed].failure);
     make_printable(text);

@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "checkpoint/safetensors.h"
+#include "config/load.h"
 #include "evaluate/pooling.h"
+#include "privacy/cipher.h"
+#include "privacy/keyring.h"
 #include "run/branch.h"
 #include "run/stored_run.h"
 #include "update/update.h"
@@ -30,6 +33,8 @@ enum kind {
     SUMMED_SCORES,
     CLASSES,
     SAMPLES,
+    NAME,
+    FILES,
     TIMING,
     KINDS
 };
@@ -65,6 +70,10 @@ static const struct {
                        "figures on its validation or test data, but only their sum over the sites"},
     [CLASSES] = {"classes", "the names of its classes, and of the columns of any table"},
     [SAMPLES] = {"samples", "how many samples it has"},
+    [NAME] = {"name", "its site_name"},
+    [FILES] = {"files",
+               "its public key, and the names, sizes and times of its files: so when it runs, the "
+               "size of the model, and roughly how many classes and validation examples there are"},
     [TIMING] = {"timing",
                 "when it runs, in which rounds it takes part, and with whom it shares a machine"},
 };
@@ -77,6 +86,8 @@ struct scan {
     bool *found; /* [kind][id] */
     struct file_name examples[KINDS];
     const char *folder;
+    bool lacks_key; /* The run is encrypted, and is read as it is stored. */
+    bool is_engine; /* Of a run that is foreseen. */
 };
 
 static void note(struct scan *scan, enum kind kind, int64_t id, struct file_name file)
@@ -194,6 +205,8 @@ static void note_heartbeat(struct scan *scan, int64_t id, struct file_name file)
 {
     json_t *beat = stored_run_record(scan->run, file.text);
     note(scan, TIMING, id, file);
+    if (json_object_get(beat, "name"))
+        note(scan, NAME, id, file);
     if (beat && !starts_with(json_text_at(beat, "host"), PRIVATE_HOST))
         note(scan, HOST, id, file);
     json_decref(beat);
@@ -205,7 +218,7 @@ static void note_log(struct scan *scan)
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *speaker = strchrnul(line, 'w');
         int64_t ids[2] = {0, -1};
-        if (match_numbers(speaker, "worker #:*", ids))
+        if (match_numbers(speaker, "worker #:*", ids) || match_numbers(speaker, "worker # (*", ids))
             ids[1] = ids[0];
         else if (!match_numbers(speaker, "workers #-#:*", ids))
             continue;
@@ -222,6 +235,15 @@ static enum kind kind_of_update(const struct run *run)
     return run_overstates_noise(run) ? PARTLY_NOISED_UPDATE : NOISED_UPDATE;
 }
 
+static bool is_hidden(const struct scan *scan, struct file_name file)
+{
+    struct input input;
+    const bool hidden = !input_open(&input, scan->run->storage, file.text, &(struct error){0}) ||
+                        is_encrypted(&input);
+    input_close(&input);
+    return hidden;
+}
+
 /* What has been set aside or left unfinished counts too, so a name is matched by its start. */
 static void note_file(void *context, const char *name)
 {
@@ -232,7 +254,9 @@ static void note_file(void *context, const char *name)
     int64_t numbers[4];
     if (strcmp(scan->folder, TEMPORARY_FOLDER) == 0)
         name = strchr(name, '.') ? strchr(name, '.') + 1 : name;
-    if (is_heartbeat && match_numbers(name, "#.*", numbers))
+    if (scan->lacks_key && is_hidden(scan, file))
+        note(scan, FILES, EVERY_SITE, file);
+    else if (is_heartbeat && match_numbers(name, "#.*", numbers))
         note_heartbeat(scan, numbers[0], file);
     else if (match_numbers(name, UPDATE_PATTERN "*", numbers))
         note_update(scan, kind_of_update(scan->run), numbers[0], file);
@@ -299,36 +323,122 @@ static json_t *list_sites(const struct scan *scan)
     return sites;
 }
 
-static json_t *scan_run(const struct run *run, struct error *err)
+static bool scan_files(struct scan *scan, struct error *err)
 {
     static const char *const folders[] = {
         "",           STATE_FOLDER, RECORDS_FOLDER,  HEARTBEAT_FOLDER,
         STEPS_FOLDER, MASKS_FOLDER, REJECTED_FOLDER, TEMPORARY_FOLDER};
-    const size_t workers = (size_t)run->config->num_partitions;
-    struct scan scan = {run, workers, allocate(KINDS * workers, sizeof(bool), err)};
-    bool listed = scan.found != NULL;
-    for (size_t i = 0; listed && i < COUNT_OF(folders); i++) {
-        scan.folder = folders[i];
-        listed =
-            storage_list(run->storage, scan.folder, note_file, &scan, err) || err->code == ENOENT;
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        scan->folder = folders[i];
+        if (!storage_list(scan->run->storage, scan->folder, note_file, scan, err) &&
+            err->code != ENOENT)
+            return false;
     }
-    if (listed) {
-        note_log(&scan);
-        if (scheme_of(run->config)->per_step_sync) /* They are there only for a moment. */
-            note(&scan, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
-    }
+    note_log(scan);
+    if (scheme_of(scan->run->config)->per_step_sync) /* They are there only for a moment. */
+        note(scan, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
+    return true;
+}
+
+/* What scan_files() will find, if each site has data of every kind. */
+static bool foresee(struct scan *scan, struct error *err)
+{
+    const struct config *config = scan->run->config;
+    const struct scheme *scheme = scheme_of(config);
+    const bool is_engine = scan->is_engine, is_noised = config_noises_at_sites(config),
+               is_masked = config->secure_aggregation, masks_scores = config_masks_scores(config);
+    char *home;
+    if (!private_dir_of(config, !is_engine || config->partition == PARTITION_OWN, &home, err))
+        return false;
+    const bool shown[KINDS] = {
+        [BARE_UPDATE] = !is_masked && !is_noised,
+        [STEP_MESSAGES] = scheme->per_step_sync,
+        [CLIENT_STATE] = !home,
+        [OWN_MODEL] = config_personalizes(config) && (!home || config->cross_site),
+        [FIRST_MODEL] = !is_engine || config->model_path || config->init_from,
+        [BARE_SUM] = scheme->aggregates && config->privacy == PRIVACY_NONE,
+        [RECORDS] = !config->private_dir,
+        [CLASS_COUNTS] = !home && is_engine && config->task == TASK_MULTICLASS,
+        [LOG] = !home && !config->logging_path,
+        [CHECKSUM] = !home && is_engine,
+        [HOST] = !home,
+        [NOISED_UPDATE] = !is_masked && is_noised,
+        [NOISED_SUM] = scheme->aggregates && config->privacy != PRIVACY_NONE,
+        [MASKED_UPDATE] = is_masked,
+        [SCORES] = !config_withholds_scores(config) && (!masks_scores || config->cross_site),
+        [SUMMED_SCORES] = masks_scores,
+        [CLASSES] = is_engine || config->classes,
+        [SAMPLES] = !config_clips_updates(config) || config_keeps_in_step(config) ||
+                    (is_engine && config->partition != PARTITION_OWN),
+        [NAME] = config->site_name,
+        [TIMING] = true,
+    };
+    free(home);
+    for (enum kind kind = 0; kind < KINDS; kind++)
+        if (scan->lacks_key ? kind == FILES : shown[kind])
+            note(scan, kind, EVERY_SITE, (struct file_name){""});
+    return true;
+}
+
+static json_t *survey(struct scan scan, bool (*look)(struct scan *, struct error *),
+                      struct error *err)
+{
+    scan.workers = (size_t)scan.run->config->num_partitions;
+    scan.found = allocate(KINDS * scan.workers, sizeof(bool), err);
     json_t *result =
-        listed ? json_build(err, "{sb so so}", "signed", (run->rules & RULE_SIGNATURES) != 0,
-                            "findings", list_findings(&scan), "sites", list_sites(&scan))
-               : NULL;
+        scan.found && look(&scan, err)
+            ? json_build(err, "{sb sb so so}", "signed", (scan.run->rules & RULE_SIGNATURES) != 0,
+                         "encrypted", scan.lacks_key, "findings", list_findings(&scan), "sites",
+                         list_sites(&scan))
+            : NULL;
     free(scan.found);
+    return result;
+}
+
+static json_t *survey_with_key(const char *path, struct error *err)
+{
+    struct run run;
+    json_t *result =
+        stored_run_open(&run, path, err) ? survey((struct scan){&run}, scan_files, err) : NULL;
+    stored_run_close(&run);
+    return result;
+}
+
+/* A file that is not encrypted counts as it would under the default settings. */
+static json_t *survey_without_key(struct storage *storage, struct error *err)
+{
+    struct envelope key;
+    struct config *config = run_key_read(&key, storage, err) ? config_create(err) : NULL;
+    const struct run run = {storage, config, .rules = RULE_SIGNATURES};
+    if (config)
+        config->num_partitions = (int64_t)key.roster.count;
+    json_t *result =
+        config ? survey((struct scan){&run, .lacks_key = true}, scan_files, err) : NULL;
+    config_destroy(config);
+    envelope_release(&key);
     return result;
 }
 
 json_t *exposure_of_run(const char *path, struct error *err)
 {
-    struct run run;
-    json_t *result = stored_run_open(&run, path, err) ? scan_run(&run, err) : NULL;
-    stored_run_close(&run);
+    struct storage *storage = storage_open(path, false, err);
+    json_t *result = storage ? survey_with_key(path, err) : NULL;
+    if (storage && (result || err->code == ENOKEY) && file_exists(storage, RUN_KEY_FILE)) {
+        json_t *stored = survey_without_key(storage, err);
+        result = result ? json_with(stored, "members", result) : stored;
+    }
+    storage_close(storage);
     return result;
+}
+
+json_t *exposure_of_worker(const struct config *config, bool is_engine, struct error *err)
+{
+    const struct run run = {.config = config, .rules = rules_needed(config)};
+    json_t *result = config_check_for_worker(config, err)
+                         ? survey((struct scan){&run, .is_engine = is_engine}, foresee, err)
+                         : NULL;
+    return result && config->encrypt
+               ? json_with(survey((struct scan){&run, .lacks_key = true}, foresee, err), "members",
+                           result)
+               : result;
 }

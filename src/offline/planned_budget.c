@@ -45,13 +45,14 @@ static bool find_spender(const struct planning *self, int64_t *spender, struct e
     return true;
 }
 
-static bool read_ledger(const struct config *config, struct ledger *ledger, struct error *err)
+bool ledger_of_config(const struct config *config, struct ledger *ledger, struct error *err)
 {
     struct private_folder root;
     if (!config->private_dir || !config_keeps_ledger(config))
         return true;
     private_folder_at(&root, config->private_dir, user_paths());
-    *ledger = (struct ledger){&root.storage, "", "", config_privacy_name(config)};
+    *ledger =
+        (struct ledger){&root.storage, "", "", config_privacy_name(config), config->data_name};
     const bool read = ledger_read(ledger, err);
     ledger->storage = NULL;
     return read;
@@ -64,10 +65,7 @@ static json_t *describe(const struct config *config, struct sampled_gaussian pla
     const struct spending step = spending_of_step(plan);
     const int64_t wanted = plan.steps;
     char text[1024] = "";
-    if (config->privacy_epsilon != UNSET)
-        plan.steps = (int64_t)min_size(
-            (size_t)wanted,
-            (size_t)spending_allowance(&ledger->elsewhere, &step, config->privacy_epsilon, delta));
+    plan.steps = (int64_t)min_size((size_t)wanted, (size_t)budget_allowance(config, ledger, &step));
     budget_describe(config, plan, privacy_epsilon(plan, delta), text, sizeof text);
     return json_pack("{sf sf sf sf sI sI sf ss}", "epsilon", privacy_epsilon(plan, delta), "delta",
                      delta, "noise", plan.noise, "sample_rate", plan.sample_rate, "steps",
@@ -97,7 +95,7 @@ json_t *planned_budget(const struct config *config, size_t samples, struct error
          fail_usage(err, "the config has no data_path, so give --samples")) &&
         (self.samples || local_data_scan(&self.data, &options, err)) &&
         find_spender(&self, &id, err) && plan_for(&self, config, id, &plan, err) &&
-        read_ledger(config, &ledger, err);
+        ledger_of_config(config, &ledger, err);
     local_data_release(&self.data);
     return planned ? json_or_fail(describe(config, plan, &ledger), err) : NULL;
 }

@@ -202,6 +202,23 @@ static bool open_account(struct budget *self, int64_t samples, struct error *err
     return opened && find_noise(self, samples, err);
 }
 
+static int64_t allowance_under(double cap, const struct spending *spent,
+                               const struct spending *step, double delta)
+{
+    return cap == UNSET ? INT64_MAX : spending_allowance(spent, step, cap, delta);
+}
+
+int64_t budget_allowance(const struct config *config, const struct ledger *ledger,
+                         const struct spending *step)
+{
+    const double delta = config->privacy_delta, total = config->privacy_total;
+    const int64_t own = allowance_under(config->privacy_epsilon,
+                                        total == UNSET ? &ledger->elsewhere : &ledger->inherited,
+                                        step, delta),
+                  all = allowance_under(total, &ledger->elsewhere, step, delta);
+    return own < all ? own : all;
+}
+
 bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_t samples,
                  struct error *err)
 {
@@ -219,20 +236,20 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
         self->spent.sample_rate != before.sample_rate)
         self->step = spending_of_step(self->spent);
     self->cost = cost_of(config, &self->schedule, (size_t)run->round);
-    self->allowance = config->privacy_epsilon == UNSET
-                          ? INT64_MAX
-                          : spending_allowance(&ledger->elsewhere, &self->step,
-                                               config->privacy_epsilon, config->privacy_delta);
+    self->allowance = budget_allowance(config, ledger, &self->step);
     if (self->spent.steps + self->cost > self->allowance)
         return fail(err,
                     "worker %" PRId64 " stops at its budget: %s would take what %s has spent, in "
-                    "all its runs, to epsilon %g, and privacy_epsilon is %g. Only a higher one "
+                    "all its runs, to epsilon %g, and privacy_epsilon is %g%s. Only a higher one "
                     "lets these data be used again",
                     id, run_describe(run).text,
                     is_central(config) ? run->storage->path : ledger->storage->path,
                     epsilon_rounded(
                         epsilon_after(self, &ledger->elsewhere, self->spent.steps + self->cost)),
-                    config->privacy_epsilon);
+                    config->privacy_epsilon,
+                    config->privacy_total == UNSET
+                        ? ""
+                        : name_of(" within a privacy_total of %g", config->privacy_total).text);
     if (!self->has_spoken)
         announce(self, samples);
     self->has_spoken = true;
@@ -246,7 +263,7 @@ static int64_t affordable_rounds(const struct budget *self, int64_t spent)
     const struct config *config = self->federation->options->config;
     const struct run *run = &self->federation->run;
     int64_t next = run->round + 1;
-    if (config->privacy_epsilon == UNSET)
+    if (self->allowance == INT64_MAX)
         return 0;
     while (!pays(config, next, self->id))
         next++;

@@ -40,3 +40,7 @@ bool budget_open(struct budget *self, int64_t id, size_t steps_per_epoch, int64_
 
 /* Fills in the update's part of it. */
 void budget_charge(const struct budget *self, int64_t steps, struct update *update);
+
+/* How many such steps this run may take in all, or INT64_MAX without a cap. */
+int64_t budget_allowance(const struct config *config, const struct ledger *ledger,
+                         const struct spending *step);

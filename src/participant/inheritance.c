@@ -37,9 +37,16 @@ static bool shares(const struct inheritance *self, const char *keys)
     return parent_run_shares(&self->parent, self->options, keys);
 }
 
+static bool has_same_members(const struct inheritance *self)
+{
+    return shares(self, "num_partitions") &&
+           (!self->ours.signer ||
+            rosters_agree(&self->ours.signer->roster, &self->parent.run.signer->roster));
+}
+
 static bool validates_alike(const struct inheritance *self)
 {
-    return self->has_same_data && shares(self, VALIDATION_KEYS);
+    return self->has_same_data && has_same_members(self) && shares(self, VALIDATION_KEYS);
 }
 
 static bool counts_rounds_alike(const struct inheritance *self)
@@ -50,8 +57,9 @@ static bool counts_rounds_alike(const struct inheritance *self)
 /* Another site's, which that site brings along itself. */
 static bool is_out_of_reach(const struct inheritance *self, int64_t id)
 {
-    json_t *beat =
-        is_own_id(self->options, id) ? NULL : heartbeat_read(self->parent.run.storage, id);
+    json_t *beat = self->ours.signer || is_own_id(self->options, id)
+                       ? NULL
+                       : heartbeat_read(self->parent.run.storage, id);
     const bool is_private = starts_with(json_text_at(beat, "host"), PRIVATE_HOST);
     json_decref(beat);
     return is_private;
@@ -86,11 +94,12 @@ static struct id_range inheritors(const struct inheritance *self, bool leads)
 static bool check_states(struct inheritance *self, struct id_range ids, struct error *err)
 {
     bool lost = false;
-    for (int64_t id = ids.first;
-         id <= ids.last && id < self->parent.run.config->num_partitions && !lost; id++)
-        if (!is_state_lost(self, id, &lost, err))
+    for (int64_t id = ids.first; id <= ids.last && !lost; id++)
+        if (parent_run_former_id(&self->parent, id) >= 0 &&
+            !is_state_lost(self, parent_run_former_id(&self->parent, id), &lost, err))
             return false;
-    const bool is_same_scheme = shares(self, "num_partitions strategy exchange topology");
+    const bool is_same_scheme =
+        has_same_members(self) && shares(self, "strategy exchange topology");
     self->keeps_common_state = !lost && is_same_scheme;
     /* A site cannot tell the others to drop their controls too. */
     if (lost && (self->trainer->local || (strategy_of(self->options->config)->has_controls &&
@@ -118,7 +127,7 @@ static bool still_applies(const struct inheritance *self, const char *name)
     return starts_with(name, LOCAL_PREFIX) || shares(self, "optimizer");
 }
 
-static bool copy_state(struct inheritance *self, int64_t id, struct error *err)
+static bool copy_state(struct inheritance *self, int64_t id, int64_t new_id, struct error *err)
 {
     const bool is_charged = config_charges_state(self->options->config);
     const int64_t bound =
@@ -141,7 +150,7 @@ static bool copy_state(struct inheritance *self, int64_t id, struct error *err)
     copied = copied && checkpoint_set_text(view, INHERITED_KEY, "true", err) &&
              (!is_charged || checkpoint_set_number(view, EARLIER_UPDATES_KEY, -1, err)) &&
              store_label_round(&self->ours, view, round, err) &&
-             store_keep(&self->ours, client_state_name(id, round).text, view, 0, err);
+             store_keep(&self->ours, client_state_name(new_id, round).text, view, 0, err);
     checkpoint_destroy(view);
     checkpoint_destroy(file);
     return copied;
@@ -213,7 +222,8 @@ static bool label_model(const struct inheritance *self, struct checkpoint *model
         {EPSILON_KEY, is_private},
         {DELTA_KEY, is_private},
         {"frozen_blocks", shares(self, "auto_freeze freeze_before")},
-        {INCIDENTS_KEY, counts_rounds_alike(self) && shares(self, "num_partitions exchange")},
+        {INCIDENTS_KEY,
+         counts_rounds_alike(self) && has_same_members(self) && shares(self, "exchange")},
         {best.text, validates_alike(self)},
         {STALE_EPOCHS_KEY,
          validates_alike(self) && shares(self, "- patience target_accuracy init_from")},
@@ -289,11 +299,12 @@ static bool inherit(const struct federation *federation, const struct trainer *t
     if (done && model_too)
         emit(self.ours.events, EVENT_RESUMED, "branching from %s",
              self.options->config->branch_from);
-    for (int64_t id = ids.first; done && id <= ids.last; id++)
-        done = copy_best(&self, private_view(&self.parent.run).storage,
-                         private_view(&self.ours).storage, file_name(OWN_BEST_PATTERN, id).text,
-                         err) &&
-               copy_state(&self, id, err);
+    for (int64_t id = ids.first, former; done && id <= ids.last; id++)
+        done = (former = parent_run_former_id(&self.parent, id)) < 0 ||
+               (copy_best(&self, private_view(&self.parent.run).storage,
+                          private_view(&self.ours).storage, file_name(OWN_BEST_PATTERN, id).text,
+                          err) &&
+                copy_state(&self, former, id, err));
     done = done && (!model_too ||
                     (copy_best(&self, self.parent.run.storage, self.ours.storage, BEST_FILE, err) &&
                      copy_model(&self, err)));

@@ -31,10 +31,11 @@ struct participant *participant_join(struct storage *storage,
     if (!self)
         return NULL;
     const struct id_range ids = options->ids;
-    self->log = (struct log){ids.first == ids.last
-                                 ? name_of("worker %" PRId64, ids.first)
-                                 : name_of("workers %" PRId64 "-%" PRId64, ids.first, ids.last),
-                             events, options->config->logging_path};
+    self->log = (struct log){
+        ids.first == ids.last
+            ? name_of("worker %s", site_label(ids.first, options->config->site_name).text)
+            : name_of("workers %" PRId64 "-%" PRId64, ids.first, ids.last),
+        events, options->config->logging_path};
     storage->events = participant_private_events(self);
     if (!federation_join(&self->federation, storage, options,
                          (struct event_sink){log_event, &self->log}, err)) {

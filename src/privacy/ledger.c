@@ -123,7 +123,9 @@ static bool add_run(struct ledger *self, const json_t *runs, const char *name, s
     const json_t *part;
     json_array_foreach (json_object_get(runs, name), index, part) {
         const struct sampled_gaussian spent = spent_in(part);
-        if (spent.steps == 0)
+        const char *data = json_text_at(part, "data");
+        if (spent.steps == 0 || (self->data && *data && strcmp(data, self->data) != 0 &&
+                                 !may_be_ancestor(runs, self->parent_run, name)))
             continue;
         if (strcmp(json_text_at(part, "privacy"), self->privacy) != 0)
             return fail_usage(
@@ -208,15 +210,23 @@ bool account_save(const struct account *account, const struct ledger *ledger, st
 {
     const struct last_update *last = &account->last;
     struct storage *storage = ledger->storage;
-    json_t *run = json_pack(
-        "{si ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb ss} sO sO}", "format", 3, "privacy",
-        ledger->privacy, "trunk", ledger->parent_run, "updates", (json_int_t)account->updates,
-        "sample_rate", account->spent.sample_rate, "noise", account->spent.noise, "steps",
-        (json_int_t)account->spent.steps, "last", "round", (json_int_t)last->round, "number",
-        (json_int_t)last->number, "samples", (json_int_t)last->samples, "parent", last->parent.text,
-        "parent_hash", last->parent_hash.text, "attempt", (json_int_t)last->attempt, "basis",
-        last->basis.text, "wide", last->is_wide, "salt", last->salt.text, "survivors",
-        account->survivors, "partners", account->partners);
+    /* Whoever makes a run chooses its name. If that has served other data too, it counts for all.
+     */
+    const json_t *before = json_object_get(json_object_get(account->file, "runs"), ledger->run);
+    const char *data =
+        before && ledger->data && strcmp(json_text_at(before, "data"), ledger->data) != 0
+            ? NULL
+            : ledger->data;
+    json_t *run =
+        json_pack("{si ss* ss ss sI sf sf sI s{sI sI sI ss ss sI ss sb ss} sO sO}", "format", 3,
+                  "data", data, "privacy", ledger->privacy, "trunk", ledger->parent_run, "updates",
+                  (json_int_t)account->updates, "sample_rate", account->spent.sample_rate, "noise",
+                  account->spent.noise, "steps", (json_int_t)account->spent.steps, "last", "round",
+                  (json_int_t)last->round, "number", (json_int_t)last->number, "samples",
+                  (json_int_t)last->samples, "parent", last->parent.text, "parent_hash",
+                  last->parent_hash.text, "attempt", (json_int_t)last->attempt, "basis",
+                  last->basis.text, "wide", last->is_wide, "salt", last->salt.text, "survivors",
+                  account->survivors, "partners", account->partners);
     if (json_object_set_new(json_object_get(account->file, "runs"), ledger->run, run) != 0 ||
         json_object_set_new(account->file, "sequence", json_integer(account->sequence)) != 0)
         return fail_memory(err);

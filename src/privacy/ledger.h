@@ -11,6 +11,7 @@ struct ledger {
     const char *run,
         *parent_run;     /* The second is the run whose model this one began from, or "". */
     const char *privacy; /* As the config spells it. */
+    const char *data;    /* Runs on data with another name do not count. NULL if it has none. */
 
     /* The ids of one run have different data, so of each run the one that spent most counts. */
     struct spending elsewhere; /* In all other runs. */
@@ -18,7 +19,7 @@ struct ledger {
     bool has_spent_elsewhere, knows_parent_run;
 };
 
-/* Set the first four members before. Refuses a ledger that is lost, or counts in another unit. */
+/* Set the first five members before. Refuses a ledger that is lost, or counts in another unit. */
 bool ledger_read(struct ledger *self, struct error *err);
 
 /* One id's file, and its part in this run. */

@@ -1,12 +1,11 @@
 #include "privacy/signer.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK_BYTES = 1 << 16 };
+#include "privacy/chunks.h"
 
 /* A signature's file: these, and then the hash of each chunk. */
 enum { AUTHOR_AT = 0, SIGNATURE_AT = 8, HASHES_AT = SIGNATURE_AT + crypto_sign_BYTES };
@@ -14,16 +13,6 @@ enum { AUTHOR_AT = 0, SIGNATURE_AT = 8, HASHES_AT = SIGNATURE_AT + crypto_sign_B
 static const struct signer *signer_of(const struct storage *storage)
 {
     return (const struct signer *)storage->type;
-}
-
-static size_t chunk_count(uint64_t size)
-{
-    return max_size(divide_up(size, CHUNK_BYTES), 1);
-}
-
-static size_t chunk_size(uint64_t size, size_t index)
-{
-    return min_size(CHUNK_BYTES, size - index * CHUNK_BYTES);
 }
 
 static void hash_chunk(uint8_t *hash, const void *chunk, size_t size)
@@ -61,8 +50,7 @@ static struct hex statement_of(const struct signer *self, const char *name, uint
 
 struct reading {
     struct bytes signature;
-    size_t held; /* Which chunk this is; SIZE_MAX for none. */
-    uint8_t chunk[CHUNK_BYTES];
+    struct chunk_reader reader;
 };
 
 static void signed_close(struct input *input)
@@ -82,11 +70,11 @@ static bool open_first_chunk(struct input *input, const char *name, uint8_t hash
     if (!inner->open(input, name, err))
         return false;
     struct reading *reading = input->layer = allocate(1, sizeof *reading, err);
-    if (!reading || !inner->get(input, reading->chunk, chunk_size(input->size, 0), 0, err)) {
+    if (!reading || !inner->get(input, reading->reader.chunk, chunk_size(input->size, 0), 0, err)) {
         signed_close(input);
         return false;
     }
-    hash_chunk(hash, reading->chunk, chunk_size(input->size, 0));
+    hash_chunk(hash, reading->reader.chunk, chunk_size(input->size, 0));
     return true;
 }
 
@@ -149,6 +137,19 @@ static bool check_signature(const struct input *input, const char *name, const u
            fail_damaged(err, "%s: its signature is that of worker %" PRIu64, input->path, author);
 }
 
+static bool fetch_chunk(const void *context, size_t index, uint8_t *data, size_t size,
+                        struct error *err)
+{
+    const struct input *input = context;
+    const uint8_t *hashes = ((struct reading *)input->layer)->signature.data + HASHES_AT;
+    uint8_t hash[KEY_BYTES];
+    if (!signer_of(input->storage)->inner->get(input, data, size, index * CHUNK_BYTES, err))
+        return false;
+    hash_chunk(hash, data, size);
+    return memcmp(hash, hashes + index * KEY_BYTES, KEY_BYTES) == 0 ||
+           fail_damaged(err, "%s: it has been altered since its signature was made", input->path);
+}
+
 static bool signed_open(struct input *input, const char *name, struct error *err)
 {
     const struct signer *self = signer_of(input->storage);
@@ -158,6 +159,7 @@ static bool signed_open(struct input *input, const char *name, struct error *err
         return self->inner->open(input, name, err);
     if (!open_first_chunk(input, name, hash, err))
         return false;
+    ((struct reading *)input->layer)->reader.fetch = fetch_chunk;
     if (read_signature(input, name, signature_name(name, input->size, hash).text, err) &&
         check_signature(input, name, hash, err))
         return true;
@@ -165,57 +167,41 @@ static bool signed_open(struct input *input, const char *name, struct error *err
     return false;
 }
 
-static bool hold_chunk(const struct input *input, size_t index, struct error *err)
-{
-    struct reading *reading = input->layer;
-    const size_t size = chunk_size(input->size, index);
-    uint8_t hash[KEY_BYTES];
-    reading->held = SIZE_MAX;
-    if (!signer_of(input->storage)
-             ->inner->get(input, reading->chunk, size, index * CHUNK_BYTES, err))
-        return false;
-    hash_chunk(hash, reading->chunk, size);
-    if (memcmp(hash, reading->signature.data + HASHES_AT + index * KEY_BYTES, KEY_BYTES) != 0)
-        return fail_damaged(err, "%s: it has been altered since its signature was made",
-                            input->path);
-    reading->held = index;
-    return true;
-}
-
 static bool signed_get(const struct input *input, void *data, size_t size, uint64_t offset,
                        struct error *err)
 {
-    const struct reading *reading = input->layer;
-    if (!reading)
-        return signer_of(input->storage)->inner->get(input, data, size, offset, err);
-    for (size_t done = 0, length; done < size; done += length) {
-        const size_t index = (offset + done) / CHUNK_BYTES, within = (offset + done) % CHUNK_BYTES;
-        length = min_size(size - done, CHUNK_BYTES - within);
-        if (reading->held != index && !hold_chunk(input, index, err))
-            return false;
-        memcpy((uint8_t *)data + done, reading->chunk + within, length);
-    }
-    return true;
+    struct reading *reading = input->layer;
+    return reading ? chunks_get(&reading->reader, input, input->size, data, size, offset, err)
+                   : signer_of(input->storage)->inner->get(input, data, size, offset, err);
 }
 
-/* What is put is hashed on its way, and never read back: by then it may be someone else's. Each
- * byte is put once, so a chunk is in memory only until it is full. */
+/* What is put is hashed on its way, and never read back: by then it may be someone else's. */
 struct writing {
-    struct chunk {
-        uint8_t *data;
-        size_t filled;
-        uint8_t hash[KEY_BYTES];
-    } * chunks;
-    size_t count, capacity;
+    struct chunk_writer writer;
+    struct bytes signature;
 };
+
+static bool take_chunk(void *context, size_t index, const uint8_t *data, size_t size,
+                       struct error *err)
+{
+    struct bytes *file = context;
+    const size_t end = HASHES_AT + (index + 1) * KEY_BYTES;
+    uint8_t *grown = grow(file->data, &file->capacity, end, 1, err);
+    if (!grown)
+        return false;
+    file->data = grown;
+    file->size = max_size(file->size, end);
+    hash_chunk(file->data + end - KEY_BYTES, data, size);
+    return true;
+}
 
 static void end_writing(struct output *output)
 {
     struct writing *writing = output->layer;
-    for (size_t i = 0; writing && i < writing->count; i++)
-        free(writing->chunks[i].data);
-    if (writing)
-        free(writing->chunks);
+    if (writing) {
+        chunks_release(&writing->writer);
+        free(writing->signature.data);
+    }
     free(writing);
     output->layer = NULL;
 }
@@ -223,78 +209,33 @@ static void end_writing(struct output *output)
 static bool signed_begin(struct output *output, struct error *err)
 {
     const struct signer *self = signer_of(output->storage);
-    output->layer = NULL;
-    if (self->author_of(output->name) != NOT_SIGNED &&
-        !(output->layer = allocate(1, sizeof(struct writing), err)))
-        return false;
-    if (self->inner->begin(output, err))
+    const bool is_signed = self->author_of(output->name) != NOT_SIGNED;
+    struct writing *writing = output->layer = is_signed ? allocate(1, sizeof *writing, err) : NULL;
+    if (writing)
+        writing->writer = (struct chunk_writer){take_chunk, &writing->signature};
+    if ((writing || !is_signed) && self->inner->begin(output, err))
         return true;
     end_writing(output);
     return false;
 }
 
-static struct chunk *chunk_at(struct writing *writing, size_t index, struct error *err)
-{
-    struct chunk *chunks =
-        grow(writing->chunks, &writing->capacity, index + 1, sizeof *chunks, err);
-    if (!chunks)
-        return NULL;
-    for (writing->chunks = chunks; writing->count <= index; writing->count++)
-        chunks[writing->count] = (struct chunk){0};
-    return &chunks[index];
-}
-
-static bool fill_chunk(struct chunk *chunk, size_t within, const void *data, size_t length,
-                       struct error *err)
-{
-    if (length < CHUNK_BYTES) {
-        if (!chunk->data && !(chunk->data = allocate(1, CHUNK_BYTES, err)))
-            return false;
-        memcpy(chunk->data + within, data, length);
-    }
-    chunk->filled += length;
-    if (chunk->filled == CHUNK_BYTES) {
-        hash_chunk(chunk->hash, chunk->data ? chunk->data : data, CHUNK_BYTES);
-        free(chunk->data);
-        chunk->data = NULL;
-    }
-    return true;
-}
-
 static bool signed_put(struct output *output, const void *data, size_t size, uint64_t offset,
                        struct error *err)
 {
-    for (size_t done = 0, length; output->layer && done < size; done += length) {
-        const size_t within = (offset + done) % CHUNK_BYTES;
-        struct chunk *chunk = chunk_at(output->layer, (offset + done) / CHUNK_BYTES, err);
-        length = min_size(size - done, CHUNK_BYTES - within);
-        if (!chunk || !fill_chunk(chunk, within, (const uint8_t *)data + done, length, err))
-            return false;
-    }
-    return signer_of(output->storage)->inner->put(output, data, size, offset, err);
+    struct writing *writing = output->layer;
+    return (!writing || chunks_put(&writing->writer, data, size, offset, err)) &&
+           signer_of(output->storage)->inner->put(output, data, size, offset, err);
 }
 
-static bool sign(const struct output *output, struct bytes *file, struct error *err)
+static void sign(const struct output *output, struct bytes *file)
 {
     const struct signer *self = signer_of(output->storage);
     const int64_t owner = self->author_of(output->name);
-    const size_t count = chunk_count(output->size);
-    file->size = HASHES_AT + count * KEY_BYTES;
-    if (!chunk_at(output->layer, count - 1, err) || !(file->data = allocate(1, file->size, err)))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        struct chunk *chunk = &((struct writing *)output->layer)->chunks[i];
-        assert(chunk->filled == chunk_size(output->size, i));
-        if (chunk->filled < CHUNK_BYTES)
-            hash_chunk(chunk->hash, chunk->data, chunk->filled);
-        memcpy(file->data + HASHES_AT + i * KEY_BYTES, chunk->hash, KEY_BYTES);
-    }
     write_little_endian(file->data + AUTHOR_AT, SIGNATURE_AT,
                         (uint64_t)(owner < 0 ? self->id : owner));
     const struct hex statement = statement_of(self, output->name, output->size, file);
     crypto_sign_detached(file->data + SIGNATURE_AT, NULL, (const uint8_t *)statement.text,
                          strlen(statement.text), self->keys.secret);
-    return true;
 }
 
 static void signed_abort(struct output *output)
@@ -337,16 +278,16 @@ static bool commit_with(struct output *output, struct bytes signature, unsigned 
 
 static bool signed_commit(struct output *output, unsigned flags, struct error *err)
 {
-    if (!output->layer)
+    struct writing *writing = output->layer;
+    if (!writing)
         return signer_of(output->storage)->inner->commit(output, flags, err);
-    struct bytes signature = {0};
-    if (!sign(output, &signature, err)) {
+    if (!chunks_flush(&writing->writer, output->size, err)) {
         signed_abort(output);
         return false;
     }
+    sign(output, &writing->signature);
+    const bool committed = commit_with(output, writing->signature, flags, err);
     end_writing(output);
-    const bool committed = commit_with(output, signature, flags, err);
-    free(signature.data);
     return committed;
 }
 

@@ -297,6 +297,7 @@ static bool read_progress(struct history *history, struct error *err)
     struct status_watch watch = {0};
     json_t *status = status_of_run(&history->run, &watch, err);
     const bool read = status != NULL;
+    history->sites = json_incref(json_object_get(status, "workers"));
     history->is_finished = json_is_true(json_object_get(status, "finished"));
     json_decref(status);
     free(watch.peers);
@@ -415,10 +416,10 @@ void histories_release(struct histories *all)
 {
     for (size_t run = 0; run < all->count; run++) {
         struct history *history = &all->items[run];
-        json_t *const parts[] = {history->leading,   history->settings, history->data,
-                                 history->classes,   history->metrics,  history->workers,
-                                 history->warnings,  history->final,    history->outcome,
-                                 history->cross_site};
+        json_t *const parts[] = {history->leading,    history->settings, history->data,
+                                 history->classes,    history->metrics,  history->workers,
+                                 history->warnings,   history->final,    history->outcome,
+                                 history->cross_site, history->sites};
         for (size_t i = 0; i < COUNT_OF(parts); i++)
             json_decref(parts[i]);
         stored_run_close(&history->run);

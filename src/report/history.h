@@ -8,6 +8,7 @@ struct history {
     struct run run;
     json_t *settings; /* Every one that the workers share, with num_epochs. */
     json_t *data;     /* Tells its data from any other, as far as the run knows them. */
+    json_t *sites;    /* As its status lists them, with their names. */
     json_t *classes;  /* Their names, or NULL. */
     bool is_finished;
     bool has_incidents;
@@ -48,6 +49,11 @@ static inline json_t *last_metrics(const struct history *run)
 {
     return run->outcome ? run->outcome
                         : json_array_get(run->metrics, json_array_size(run->metrics) - 1);
+}
+
+static inline struct name history_site_label(const struct history *run, int64_t id)
+{
+    return site_label(id, json_text_at(json_array_get(run->sites, (size_t)id), "name"));
 }
 
 /* Else a total of times or of bytes would be too low. */

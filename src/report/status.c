@@ -72,6 +72,12 @@ static bool read_worker_states(struct look *look, struct error *err)
     return true;
 }
 
+static const char *name_of_site(const struct run *run, int64_t id, const json_t *beat)
+{
+    const char *listed = run->signer ? run->signer->roster.names[id].text : "";
+    return *listed ? listed : json_text_at(beat, "name");
+}
+
 static json_t *describe_worker(const struct look *look, int64_t id, struct peer *peer)
 {
     static const char *const states[] = {
@@ -83,9 +89,10 @@ static json_t *describe_worker(const struct look *look, int64_t id, struct peer 
     const char *state = states[peer_state(peer, 4 * peer->interval_ms)],
                *failure = json_text_at(beat, "failure");
     json_t *worker = json_pack(
-        "{sI ss ss sI ss sI ss sb sI sI}", "id", (json_int_t)id, "state", state, "phase",
-        json_text_at(beat, "phase"), "round", (json_int_t)json_integer_at(beat, "round"), "host",
-        json_text_at(beat, "host"), "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
+        "{sI ss ss ss sI ss sI ss sb sI sI}", "id", (json_int_t)id, "name",
+        name_of_site(&look->run, id, beat), "state", state, "phase", json_text_at(beat, "phase"),
+        "round", (json_int_t)json_integer_at(beat, "round"), "host", json_text_at(beat, "host"),
+        "pid", (json_int_t)json_integer_at(beat, "pid"), "text",
         *failure ? failure : json_text_at(json_object_get(beat, "progress"), "text"), "delivered",
         look->delivered[id], "left_out",
         (json_int_t)json_integer_at(incidents_of(look->incidents, id), "left_out"), "outliers",
@@ -345,6 +352,8 @@ static struct row describe_state(const json_t *worker)
     const char *state = json_text_at(worker, "state"), *text = json_text_at(worker, "text"),
                *phase = json_text_at(worker, "phase");
     struct row row = {""};
+    if (*json_text_at(worker, "name"))
+        append_text(row.text, sizeof row.text, "%s: ", json_text_at(worker, "name"));
     if (strcmp(state, "alive") == 0)
         append_text(row.text, sizeof row.text, "%s", *text ? text : phase);
     else if (strcmp(state, "absent") == 0)

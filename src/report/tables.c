@@ -376,7 +376,8 @@ static json_t *sites_table(const struct panel *panel, const json_t *keys)
             if (!*basis.text)
                 continue;
             json_t *row = with_text(
-                with_text(with_text(json_array(), name_of("%" PRId64, site).text), group->label),
+                with_text(with_text(json_array(), history_site_label(group->runs[0], site).text),
+                          group->label),
                 basis.text);
             rows = json_appended(rows, with_figures(row, panel, keys, group, site));
         }
@@ -424,8 +425,8 @@ static bool gather_matrix(const struct group *group, const char *key, struct cel
     return found;
 }
 
-static json_t *matrix_rows(size_t sites, const struct cell *cells, const struct column *columns,
-                           double scale)
+static json_t *matrix_rows(const struct history *run, size_t sites, const struct cell *cells,
+                           const struct column *columns, double scale)
 {
     json_t *head = json_pack("[s]", "Model of"), *foot = json_pack("[s]", "Samples");
     for (size_t site = 0; site < sites; site++) {
@@ -436,7 +437,8 @@ static json_t *matrix_rows(size_t sites, const struct cell *cells, const struct 
     }
     json_t *rows = json_appended(json_array(), head);
     for (size_t model = 0; model < sites; model++) {
-        json_t *row = with_text(json_array(), name_of("site %zu", model).text);
+        json_t *row = with_text(
+            json_array(), name_of("site %s", history_site_label(run, (int64_t)model).text).text);
         for (size_t site = 0; site < sites; site++)
             row = with_text(row, format_cell(cells[model * sites + site], scale, PLAIN).text);
         rows = json_appended(rows, row);
@@ -462,7 +464,7 @@ static json_t *with_matrix(json_t *tables, const struct group *group, struct mea
                                    "client's mix of classes, on the common examples.");
         json_t *table =
             make_table(name_of("Cross-site (%s)", measure.title.text).text, group->label,
-                       matrix_rows(sites, cells, columns, measure.scale), notes);
+                       matrix_rows(first, sites, cells, columns, measure.scale), notes);
         if (strcmp(measure.key, "mse") != 0) /* It has no full mark. */
             json_object_set_new(table, "shade", json_real(measure.scale));
         tables = json_appended(tables, table);

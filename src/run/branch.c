@@ -11,12 +11,8 @@
 /* With a roster, the model is opened again under its signature. */
 static bool verify(struct parent_run *self, const struct config *config, struct error *err)
 {
-    struct roster ours;
-    const bool signed_by_ours =
-        read_config_roster(&ours, config->roster, config->num_partitions, err) &&
-        stored_run_verify_by_copy(&self->run, &ours, err);
-    roster_release(&ours);
-    if (!signed_by_ours)
+    if (!read_config_roster(&self->ours, config->roster, config->num_partitions, err) ||
+        !stored_run_verify_by_copy(&self->run, &self->ours, err))
         return false;
     checkpoint_destroy(self->model);
     self->model = checkpoint_open_any(self->run.storage, base_name(config->branch_from), err);
@@ -63,7 +59,19 @@ void parent_run_close(struct parent_run *self)
 {
     checkpoint_destroy(self->model);
     stored_run_close(&self->run);
+    roster_release(&self->ours);
     free(self->path);
+}
+
+int64_t parent_run_former_id(const struct parent_run *self, int64_t id)
+{
+    if (!self->run.signer || id < 0)
+        return id < self->run.config->num_partitions ? id : -1;
+    const struct public_key *key = &self->ours.keys[id];
+    const struct roster *before = &self->run.signer->roster;
+    if (roster_has(before, id, key))
+        return id;
+    return roster_find(&self->ours, key) == id ? roster_find(before, key) : -1;
 }
 
 bool parent_run_shares(const struct parent_run *self, const struct federation_options *options,
@@ -196,6 +204,15 @@ static json_t *describe_method(const struct parent_run *parent_run, struct error
     return name;
 }
 
+/* How many of the first ids must have that run in their ledgers. */
+static int64_t count_ledgers(const struct parent_run *parent_run, int64_t workers)
+{
+    int64_t id = 0;
+    while (id < workers && parent_run_former_id(parent_run, id) >= 0)
+        id++;
+    return id;
+}
+
 static json_t *describe(const struct parent_run *parent_run,
                         const struct federation_options *options, struct error *err)
 {
@@ -212,7 +229,7 @@ static json_t *describe(const struct parent_run *parent_run,
                       list_data_checksums(parent_run->run.storage, parent_run->run.config),
                       "classes", classes, "ledgers",
                       options->config->privacy != PRIVACY_NONE
-                          ? json_integer(parent_run->run.config->num_partitions)
+                          ? json_integer(count_ledgers(parent_run, options->config->num_partitions))
                           : NULL);
 }
 

@@ -12,11 +12,15 @@ struct parent_run {
     char *path;
     struct checkpoint *model; /* Not yet checked. */
     int64_t round;
+    struct roster ours; /* The branch's, if it has one. */
 };
 
 /* That of the config's branch_from. Close whether it succeeds or not. */
 bool parent_run_open(struct parent_run *self, const struct config *config, struct error *err);
 void parent_run_close(struct parent_run *self);
+
+/* A site is known by its key, and its id changes when one before it leaves. -1 for a new site. */
+int64_t parent_run_former_id(const struct parent_run *self, int64_t id);
 
 /* Whether these settings are there as they are here. `keys` has spaces between them; after a "-",
  * it names those that may differ. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/any_format.h"
+#include "privacy/keyring.h"
 #include "run/stored_run.h"
 #include "update/update.h"
 
@@ -58,26 +59,46 @@ static bool take_roster(struct private_side *self, const struct federation_optio
     signer->id = options->ids.first;
     if (!read_config_roster(&signer->roster, config->roster, config->num_partitions, err))
         return false;
+    const int64_t listed = roster_find(&signer->roster, &signer->keys.public);
     for (int64_t id = options->ids.first; id <= options->ids.last; id++)
         if (!roster_has(&signer->roster, id, &signer->keys.public))
-            return fail_usage(err,
-                              "%s has another key for id %" PRId64
-                              " than that of the private_dir %s, which is %s",
-                              config->roster, id, config->private_dir,
-                              hex_of(signer->keys.public.bytes).text);
+            return fail_usage(
+                err,
+                "%s has another key for id %" PRId64
+                " than that of the private_dir %s, which is %s; this site is %s",
+                config->roster, id, config->private_dir, hex_of(signer->keys.public.bytes).text,
+                listed < 0 ? "not in the roster" : name_of("id %" PRId64, listed).text);
     return true;
+}
+
+/* What protects this site is decided by its own config, never by the directory. The key is
+ * published before run.json, so it is looked for after that. */
+static bool check_encryption(struct storage *storage, const struct config *config,
+                             struct error *err)
+{
+    const bool has_begun = file_exists(storage, RUN_FILE),
+               has_key = file_exists(storage, RUN_KEY_FILE);
+    return has_key == config->encrypt || !(has_begun || has_key) ||
+           fail_usage(err, "the run in %s is %s; set encrypt: %s, or another shared_dir",
+                      storage->path, has_key ? "encrypted" : "not encrypted",
+                      has_key ? "true" : "false");
 }
 
 bool private_side_open(struct private_side *self, struct run *run,
                        const struct federation_options *options, struct error *err)
 {
     const struct config *config = options->config;
+    if (!check_encryption(run->storage, config, err))
+        return false;
     if (!options->private_dir)
         return check_init_from(self, config, err);
     if (!check_apart(options, err) ||
         !private_dir_open(&self->dir, options->private_dir, run->storage,
                           config->roster || config_keeps_ledger(config), err) ||
         !check_init_from(self, config, err) || (config->roster && !take_roster(self, options, err)))
+        return false;
+    if (config->encrypt &&
+        !run_key_agree(run->storage, &self->signer.roster, &self->signer.keys, err))
         return false;
     if (config->roster) {
         run->signer = &self->signer;
@@ -109,7 +130,7 @@ bool private_side_enter(struct private_side *self, struct run *run,
     memcpy(self->signer.run, run->name, sizeof run->name);
     self->ledger = (struct ledger){&self->dir.root.storage, run->name,
                                    run->branch ? json_text_at(run->branch, "run") : self->first_run,
-                                   config_privacy_name(config)};
+                                   config_privacy_name(config), config->data_name};
     return make_home(self, run, err) &&
            (!config->roster || file_exists(run->storage, ROSTER_FILE) ||
             roster_publish(&self->signer.roster, run->storage, ROSTER_FILE, err)) &&

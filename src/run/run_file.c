@@ -46,7 +46,7 @@ static bool migrate(json_t *file, struct error *err)
     const int64_t format = json_integer_at(file, "format_version");
     json_t *settings = json_object_get(file, "settings"),
            *omitted = format < 3 ? omitted_settings() : json_object(),
-           *later = later_settings(settings),
+           *later = json_with(later_settings(settings), "encrypt", json_false()),
            *unread =
                format < 4 ? unread_settings(json_text_at(settings, "strategy")) : json_object();
     const bool migrated = omitted && later && unread &&

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "config/load.h"
+#include "privacy/keyring.h"
 
 static bool read_settings(struct run *run, struct error *err)
 {
@@ -21,7 +22,7 @@ static bool read_settings(struct run *run, struct error *err)
 
 bool stored_run_open(struct run *run, const char *path, struct error *err)
 {
-    *run = (struct run){storage_open(path, false, err), .owner = -1, .is_read_only = true};
+    *run = (struct run){keyring_open_storage(path, err), .owner = -1, .is_read_only = true};
     if (!run->storage || read_settings(run, err))
         return run->storage != NULL;
     if (err->code == ENOENT) {
@@ -60,22 +61,27 @@ static size_t find_other_key(const struct roster *copy, const struct roster *our
 
 bool explain_unsigned_run(const struct run *run, struct error *err)
 {
+    const struct signer *signer = run->signer;
     struct roster copy;
     struct error ignored;
     if (err->kind != ERROR_DAMAGED)
         return false;
-    const size_t id = roster_read(&copy, run->storage, ROSTER_FILE, &ignored)
-                          ? find_other_key(&copy, &run->signer->roster)
-                          : SIZE_MAX;
-    roster_release(&copy);
-    if (id == SIZE_MAX)
+    const bool differs = roster_read(&copy, run->storage, ROSTER_FILE, &ignored) &&
+                         !rosters_agree(&copy, &signer->roster);
+    const size_t id = differs ? find_other_key(&copy, &signer->roster) : SIZE_MAX;
+    if (!differs)
         error_append(err, ". The run was begun with another roster or without one, or someone has "
                           "tampered with it");
+    else if (!run->is_read_only && roster_find(&copy, &signer->keys.public) < 0)
+        fail_not_member(run->storage->path, &copy, err);
     else
-        error_append(err,
-                     ". The run was begun with another roster: its " ROSTER_FILE
-                     " has another key for id %zu",
-                     id);
+        error_set(err, ERROR_FAILED, 0,
+                  "the run in %s was begun with another roster: its " ROSTER_FILE " has %s",
+                  run->storage->path,
+                  (id == SIZE_MAX ? name_of("only %zu ids", copy.count)
+                                  : name_of("another key for id %zu", id))
+                      .text);
+    roster_release(&copy);
     return false;
 }
 
@@ -89,17 +95,48 @@ static bool verify(struct run *run, struct error *err)
     return true;
 }
 
+struct vouching {
+    const struct run *run;
+    const struct roster *trusted;
+    const char *folder;
+    bool is_vouched;
+};
+
+/* A signature covers its author's whole roster. */
+static void look_for_voucher(void *context, const char *base)
+{
+    struct vouching *self = context;
+    const struct roster *copy = &self->run->signer->roster;
+    const struct file_name name = file_name_in(self->folder, base);
+    const size_t id = (size_t)author_of_file(name.text);
+    struct input input;
+    if (self->is_vouched || id >= copy->count || roster_find(self->trusted, &copy->keys[id]) < 0)
+        return;
+    self->is_vouched = input_open(&input, self->run->storage, name.text, &(struct error){0});
+    input_close(&input);
+}
+
+static bool check_vouched(const struct run *run, const struct roster *trusted, struct error *err)
+{
+    const size_t id = find_other_key(&run->signer->roster, trusted);
+    struct vouching top = {run, trusted, ""}, state = {run, trusted, STATE_FOLDER};
+    return id == SIZE_MAX ||
+           (storage_list(run->storage, top.folder, look_for_voucher, &top, err) &&
+            storage_list(run->storage, state.folder, look_for_voucher, &state, err) &&
+            (top.is_vouched || state.is_vouched ||
+             fail(err,
+                  "the run in %s has a key for id %zu that the roster has not, and no file by a "
+                  "member of this roster",
+                  run->storage->path, id)));
+}
+
 bool stored_run_verify_by_copy(struct run *run, const struct roster *trusted, struct error *err)
 {
-    const char *path = run->storage->path;
     if (!(run->signer = allocate(1, sizeof *run->signer, err)))
         return false;
     if (!roster_read(&run->signer->roster, run->storage, ROSTER_FILE, err))
-        return fail_within(err, "the run in %s has no usable roster", path);
-    const size_t id = trusted ? find_other_key(&run->signer->roster, trusted) : SIZE_MAX;
-    if (id != SIZE_MAX)
-        return fail(err, "the run in %s has a key for id %zu that the roster has not", path, id);
-    return verify(run, err);
+        return fail_within(err, "the run in %s has no usable roster", run->storage->path);
+    return verify(run, err) && (!trusted || check_vouched(run, trusted, err));
 }
 
 bool read_config_roster(struct roster *roster, const char *path, int64_t workers, struct error *err)
@@ -120,6 +157,44 @@ bool stored_run_verify(struct run *run, const char *roster, struct error *err)
     return (run->signer = allocate(1, sizeof *run->signer, err)) &&
            read_config_roster(&run->signer->roster, roster, run->config->num_partitions, err) &&
            verify(run, err);
+}
+
+/* A run records only the checksums of these files. */
+static bool check_has_files(const json_t *settings, const struct config *own, struct error *err)
+{
+    const char *model = json_text_at(settings, "model_path"),
+               *weights = json_text_at(settings, "init_from");
+    if (*model && !own->model_path)
+        return fail_usage(err, "the run's model_path is %s; set that key to your copy", model);
+    return !*weights || own->init_from || own->model_path ||
+           fail_usage(err, "the run's init_from has %s; set that key to your copy", weights);
+}
+
+static bool verify_for_site(struct run *run, const struct config *own, struct error *err)
+{
+    return !own->roster ||
+           ((run->signer = allocate(1, sizeof *run->signer, err)) &&
+            roster_read(&run->signer->roster, user_paths(), own->roster, err) && verify(run, err));
+}
+
+struct config *stored_run_config(const char *path, const struct config *own, struct error *err)
+{
+    struct run run = {0};
+    keyring_add(own->private_dir);
+    bool read =
+        (!own->shared_dir || fail_usage(err, "--join gives the shared_dir; leave that key out")) &&
+        stored_run_open(&run, path, err) && verify_for_site(&run, own, err) &&
+        check_has_files(json_object_get(run.file, "settings"), own, err);
+    if (!read && err->code == ENOKEY && !own->private_dir)
+        error_set(err, ERROR_USAGE, 0, "%s is encrypted; set roster and private_dir", path);
+    struct config *config = (struct config *)run.config;
+    read = read && (config->shared_dir = duplicate(path, err));
+    if (read) {
+        config_forget_defaults(config);
+        run.config = NULL;
+    }
+    stored_run_close(&run);
+    return read ? config : NULL;
 }
 
 bool stored_run_home(const struct run *run, const char *private_dir, struct private_folder *home,

@@ -12,7 +12,7 @@ void stored_run_close(struct run *run);
 
 /* From now on each of the run's files is read under its signature. The first takes the path of a
  * roster; without one, it does as the second if the run claims to have any. That goes by the run's
- * own copy, which proves something only if each of its keys is in `trusted`. */
+ * own copy, which proves something only if one of `trusted` has signed under it. */
 bool stored_run_verify(struct run *run, const char *roster, struct error *err);
 bool stored_run_verify_by_copy(struct run *run, const struct roster *trusted, struct error *err);
 
@@ -25,6 +25,10 @@ bool read_config_roster(struct roster *roster, const char *path, int64_t workers
 
 /* Always false. Adds the likely causes to a failure to read run.json. */
 bool explain_unsigned_run(const struct run *run, struct error *err);
+
+/* The run's settings as a config that lacks only a site's own keys. Those, in `own`, say how to
+ * open and check the run. */
+struct config *stored_run_config(const char *path, const struct config *own, struct error *err);
 
 /* Finds its folder in a private_dir. */
 bool stored_run_home(const struct run *run, const char *private_dir, struct private_folder *home,

@@ -100,6 +100,8 @@ struct storage {
     int64_t patience_ms;
     const volatile sig_atomic_t *stop;
     struct event_sink events;
+
+    struct cipher *cipher; /* That layer's own, if the files are encrypted. */
 };
 
 /* Set by a thread that must not emit events. */

@@ -13,7 +13,7 @@ import pytest
 import torch
 from helpers import ROOT, error, run, run_json, write_config
 from opacus.accountants import RDPAccountant
-from simulated import CLIENTS, SIZES, TEST, flat, make_data, make_model, records, simulate
+from simulated import CLIENTS, METHODS, SIZES, TEST, flat, make_data, make_model, records, simulate
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
@@ -484,3 +484,25 @@ def test_partition_by_group_and_its_refusals():
     ]:
         with pytest.raises(fedavg.Error, match=message):
             fedavg.partition(*arguments, **options)
+
+
+@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()], ids=str)
+def test_a_last_activation_changes_no_loss(ending):
+    losses = [
+        simulate(
+            f"{backend}{len(more)}", nn.Sequential(make_model(), *more), backend=backend
+        ).history[-1]["loss"]
+        for backend, more in [("torch", []), ("torch", [ending]), ("engine", [ending])]
+    ]
+    assert losses == pytest.approx(losses[:1] * 3, rel=1e-4)
+
+
+def test_a_key_that_a_train_leaves_unread_is_named(capsys):
+    simulate(method=METHODS["FedDyn"], keys={"weight_decay": 0.1})
+    assert "fedavg: weight_decay will have no effect" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("names", [["fit"], ["train", "agregate"]])
+def test_a_misnamed_hook_is_refused(names):
+    with pytest.raises(TypeError, match=f"nothing would call Mine.{names[-1]}"):
+        simulate(method=type("Mine", (fedavg.Method,), dict.fromkeys(names, print))())

@@ -1,0 +1,16 @@
+/* Takes a site through the queue, one study at a time. */
+#pragma once
+
+#include <signal.h>
+
+#include "base/error.h"
+
+struct agent_options {
+    const char *dir;
+    const char *worker; /* The path of fedavg_worker. */
+    bool once;          /* It ends where it would wait for a new study, or for approval here. */
+    const volatile sig_atomic_t *stop;
+};
+
+/* Changes the working directory to the site's, so that no reason names a path above that. */
+bool agent_run(struct agent_options options, struct error *err);
