@@ -105,14 +105,17 @@ START_TEST(a_roster_as_people_type_it_means_the_same)
         "# sites\n2\tB\r1  B # north\n\n 0\xc2\xa0"
         "A \n",
         "1-2 B\n0 A\n",
+        "A St Mary's\r\n1-2 B east # and its annex\n",
     };
     static const char *const mistakes[][2] = {
         {"", "no line for id 0"},
         {"0 A\n2 B\n", "no line for id 1"},
         {"0 A\n0 B\n", "line 2: id 0 is listed twice"},
-        {"A\n", "expected an id"},
+        {"0\n", "expected an id"},
+        {"A\nB\nA\n", "line 3: that key is listed twice"},
+        {"A north\nB north\n", "two keys have the name north"},
         {"0 A0\n", "no public key"},
-        {"0 A B\n", "more than an id and a key"},
+        {"0 A B\n", "1 to 40 bytes"},
         {"0-10000 A", "below 10000"},
         {"0 fedavg-secret-key:A", "secret key"},
     };
