@@ -82,7 +82,7 @@ static bool budget_of_config(const struct arguments *arguments, struct error *er
     struct config *config =
         expect_flags(arguments, "config set samples json", "budget -c", err) &&
                 argument_count(arguments, "samples", 1, INT32_MAX, &samples, err)
-            ? argument_config(arguments, false, err)
+            ? argument_config_of_any_worker(arguments, err)
             : NULL;
     const bool done =
         config && print_result(arguments, planned_budget(config, samples, err), print_planned);

@@ -234,18 +234,6 @@ static bool cancel(struct submission *submission, struct terms *terms, json_t *l
             report(submission, "cancelled", list));
 }
 
-/* By its number, its title, or the name of its sweep. */
-static bool is_meant(const struct submission *submission, const char *word)
-{
-    char name[2 * MAX_TITLE_BYTES] = "";
-    const char *title = submission_title(submission);
-    int64_t number;
-    if (match_numbers(word, "#", &number))
-        return number == submission->number;
-    append_as_file_name(name, sizeof name, span_of(word));
-    return strcmp(title, word) == 0 || span_is((struct span){title, strcspn(title, ",")}, name);
-}
-
 /* `word` may be NULL, for all. */
 static json_t *for_studies(const struct site *site, struct storage *queue, const char *word,
                            study_action *action, struct error *err)
@@ -257,8 +245,8 @@ static json_t *for_studies(const struct site *site, struct storage *queue, const
         struct terms terms;
         is_there = submission_read(&submission, site, queue, number, err);
         going = is_there || err->code == ENOENT;
-        if (is_there && (!word || is_meant(&submission, word))) {
-            terms_open(&terms, &submission);
+        if (is_there && (!word || study_is_meant(number, submission_title(&submission), word))) {
+            terms_open(&terms, site, submission.id.text);
             going = submission_listen(&submission, err) && action(&submission, &terms, list, err);
             terms_close(&terms);
         }
@@ -294,9 +282,16 @@ static bool act(const struct arguments *arguments, const struct site *site, stru
 static bool at_site(const struct arguments *arguments, struct error *err)
 {
     struct site site;
-    struct storage *queue =
-        site_open(&site, arguments->operands[1], err) ? queue_open(&site, err) : NULL;
-    const bool done = queue && act(arguments, &site, queue, err);
+    bool has_left = false;
+    const bool is_ready = site_open(&site, arguments->operands[1], err) &&
+                          (strcmp(arguments->operands[0], "withdraw") != 0 ||
+                           withdraw_study_in_hand(&site, arguments->operands[2], &has_left, err));
+    struct storage *queue = is_ready ? queue_open(&site, err) : NULL;
+    bool done = queue && act(arguments, &site, queue, err);
+    if (is_ready && has_left && !done) {
+        print_line("This site has left the study that its agent is at.");
+        done = err->kind == ERROR_USAGE; /* The agent may have said so first. */
+    }
     storage_close(queue);
     site_close(&site);
     return done;

@@ -229,6 +229,9 @@ bool config_check_for_worker(const struct config *config, struct error *err)
         {config->secure_aggregation && !config->roster,
          "secure_aggregation needs a roster, or anyone could pose as the other members; see "
          "fedavg-privacy(7)"},
+        {config->run_name &&
+             (strlen(config->run_name) != 16 || strspn(config->run_name, DIGITS "abcdef") != 16),
+         "run_name must be 16 hexadecimal digits, in lower case"},
         {config->encrypt && !config->roster,
          "encrypt needs a roster, whose members alone can then read the run"},
         {config->encrypt && config->is_simulation, "fedavg.simulate cannot honour encrypt"},

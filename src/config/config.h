@@ -119,7 +119,7 @@ struct config {
 
     int64_t privacy, privacy_public;
     double privacy_epsilon, privacy_total, privacy_noise, privacy_delta, privacy_clip;
-    char *roster, *private_dir, *site_name, *data_name;
+    char *roster, *private_dir, *site_name, *data_name, *run_name;
     bool secure_aggregation, encrypt;
 
     /* No key sets these three. */

@@ -128,9 +128,11 @@ bool config_inherit(struct config *config, struct error *err)
         return false;
     if (!config->init_from && !config->branch_from)
         return true;
-    /* A run that has begun keeps its values, wherever it had them from. */
+    /* A run that has begun keeps its values, wherever it had them from. No signature is checked
+     * here, so a site that does not trust the store goes by the weights. */
     const char *source = config->shared_dir;
-    json_t *settings = settings_of_run(source);
+    const bool is_wary = (config->encrypt || config->run_name) && !config->branch_from;
+    json_t *settings = is_wary ? NULL : settings_of_run(source);
     if (!settings && config->branch_from)
         settings = settings_of_parent_run(source = config->branch_from);
     const bool taken = (settings || !config->init_from ||

@@ -137,6 +137,7 @@ static const struct key keys[] = {
     KEY(encrypt, flag, "false"),
     KEY(site_name, text, NULL, .local = true),
     KEY(data_name, text, NULL, .local = true),
+    KEY(run_name, text, NULL, .local = true),
     KEY(roster, path, NULL, .local = true),
     KEY(private_dir, path, NULL, .words = "none", .local = true),
 };

@@ -20,8 +20,13 @@ bool caller_read_init_from(const struct caller *self, const struct checkpoint *i
     const struct config *config = self->config;
     struct checkpoint *file = checkpoint_open_any(user_paths(), config->init_from, err);
     bool fits = file && checkpoint_check_layout(file, self->layout.state_dict, err);
+    json_t *classes = NULL;
     if (fits && config->data_path && *checkpoint_text(file, "classes"))
-        fits = fail(err, "its classes have to be matched with those of data_path");
+        fits = checkpoint_get_json(file, "classes", &classes, err) &&
+               (json_equal(classes, config->classes) ||
+                fail(err, "its classes have to be matched with those of data_path, unless the key "
+                          "classes lists the same"));
+    json_decref(classes);
     if (fits && into)
         fits = checkpoint_copy(into, file, err) && checkpoint_verify(file, err);
     checkpoint_destroy(file);

@@ -210,8 +210,7 @@ bool account_save(const struct account *account, const struct ledger *ledger, st
 {
     const struct last_update *last = &account->last;
     struct storage *storage = ledger->storage;
-    /* Whoever makes a run chooses its name. If that has served other data too, it counts for all.
-     */
+    /* A run that has had other data too counts for all. */
     const json_t *before = json_object_get(json_object_get(account->file, "runs"), ledger->run);
     const char *data =
         before && ledger->data && strcmp(json_text_at(before, "data"), ledger->data) != 0

@@ -110,6 +110,8 @@ static bool create_run(struct run *run, const struct federation_options *options
              storage->lacks_put_if_absent ? checksum_add(0, settings, strlen(settings))
                                           : storage_unique(storage));
     free(settings);
+    if (options->config->run_name)
+        memcpy(run->name, options->config->run_name, sizeof run->name);
     run->rules = rules_needed(options->config) | options->trainer_rules;
     return (!options->config->roster ||
             storage->type->make_folder(storage, SIGNATURES_FOLDER, err)) &&
@@ -193,6 +195,9 @@ static bool check_run(const struct run *run, const struct federation_options *op
 /* What protects this site is decided by its own config, never by the directory. */
 static bool check_privacy(const struct run *run, const struct config *config, struct error *err)
 {
+    if (config->run_name && strcmp(config->run_name, run->name) != 0)
+        return fail_usage(err, "%s holds the run %s, but run_name is %s", run->storage->path,
+                          run->name, config->run_name);
     if ((run->rules ^ rules_needed(config)) & RULE_SIGNATURES)
         return fail_usage(err, "the run in %s was begun %s roster, but this worker has %s",
                           run->storage->path, config->roster ? "without a" : "with a",

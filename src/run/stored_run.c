@@ -185,6 +185,8 @@ struct config *stored_run_config(const char *path, const struct config *own, str
         (!own->shared_dir || fail_usage(err, "--join gives the shared_dir; leave that key out")) &&
         stored_run_open(&run, path, err) && verify_for_site(&run, own, err) &&
         check_has_files(json_object_get(run.file, "settings"), own, err);
+    if (!read && !run.config && err->code == ENOENT)
+        error_append(err, "; a worker with the whole config has to begin the run");
     if (!read && err->code == ENOKEY && !own->private_dir)
         error_set(err, ERROR_USAGE, 0, "%s is encrypted; set roster and private_dir", path);
     struct config *config = (struct config *)run.config;

@@ -14,6 +14,7 @@
 #include "site/terms.h"
 
 #define LOCK_FILE "agent.lock"
+#define OWN_LOG "its own log says why"
 #define CONFIG_FILE "worker.yml"
 
 enum { TICK_MS = 50, MAX_CRASHES = 20, MAX_FAILURES = 3, MAX_ERRORS_IF_ONCE = 8 };
@@ -37,6 +38,7 @@ struct course {
     struct process worker;
     size_t crashes, failures;
     double start_at;
+    bool is_outdated; /* The policy has changed since the study was examined. */
 };
 
 static double longest_pause(const struct agent *self)
@@ -81,20 +83,54 @@ static bool answer(struct course *self, enum state state, const char *reason, st
     return submission_answer(&self->submission, state, reason, err);
 }
 
-/* How many sites are ready, and how many will never be. */
-static void count_sites(const struct submission *submission, int64_t *ready, int64_t *gone)
+struct tally {
+    int64_t accepted, finished, gone;
+};
+
+static struct tally count_sites(const struct submission *submission)
 {
-    *ready = *gone = 0;
+    struct tally tally = {0};
     for (size_t id = 0; id < submission->roster->count; id++) {
         const enum state state = submission->answers[id].state;
-        *ready += state == ACCEPTED || state == FINISHED;
-        *gone += state_is_final(state) && state != FINISHED;
+        tally.accepted += state == ACCEPTED;
+        tally.finished += state == FINISHED;
+        tally.gone += state_is_final(state) && state != FINISHED;
     }
+    return tally;
 }
 
-static bool start_worker(struct course *self, struct error *err)
+/* A study may wait for days. */
+static bool notice_changes(struct course *self)
+{
+    const struct site *site = &self->agent->site;
+    struct site now;
+    self->is_outdated = !site_open(&now, site->dir, &(struct error){0}) ||
+                        !json_equal(now.policy, site->policy) ||
+                        !rosters_agree(&now.roster, &site->roster);
+    site_close(&now);
+    return self->is_outdated;
+}
+
+static bool find_in_run(const struct course *self, const char *name, bool *found, struct error *err)
+{
+    char *path = format_text(err, "%s/%s", self->terms.config->shared_dir, name);
+    struct input input = {0};
+    *found = path && input_open(&input, user_paths(), path, err);
+    input_close(&input);
+    free(path);
+    return *found || err->code == ENOENT;
+}
+
+static bool start_worker(struct course *self, struct tally sites, struct error *err)
 {
     const struct agent *agent = self->agent;
+    bool has_run = true;
+    if (notice_changes(self))
+        return true;
+    if (sites.finished > 0 && !find_in_run(self, RUN_FILE, &has_run, err))
+        return false;
+    if (!has_run)
+        return answer(self, STOPPED, "its run has been removed", err);
     json_t *engine = json_pack("[sss]", agent->options.worker, "--config", CONFIG_FILE);
     say(self, "training", "");
     const bool started =
@@ -106,35 +142,22 @@ static bool start_worker(struct course *self, struct error *err)
     return started;
 }
 
-/* A trainer can exit with 0 without having taken part. */
-static bool find_result(const struct course *self, bool *found, struct error *err)
-{
-    const struct config *config = self->terms.config;
-    char *path = format_text(
-        err, "%s/%s", config->shared_dir,
-        final_model_name(config->exchange == EXCHANGE_NONE ? self->agent->site.id : -1).text);
-    struct input input = {0};
-    *found = path && input_open(&input, user_paths(), path, err);
-    input_close(&input);
-    free(path);
-    return *found || err->code == ENOENT;
-}
-
 /* Its message may name this site's files, so that stays here. An outage of the store is no fault of
  * the worker's, so the queue is tried first. */
 static bool handle_exit(struct course *self, int status, struct error *err)
 {
-    bool has_result = false;
+    const bool is_alone = self->terms.config->exchange == EXCHANGE_NONE;
+    bool has_result = false; /* A trainer can exit with 0 without having taken part. */
     if (!submission_listen(&self->submission, err) ||
-        (status == 0 && !find_result(self, &has_result, err)))
+        (status == 0 &&
+         !find_in_run(self, final_model_name(is_alone ? self->agent->site.id : -1).text,
+                      &has_result, err)))
         return false;
     if (has_result)
         return answer(self, FINISHED, "", err);
     if (WIFSIGNALED(status) ? ++self->crashes > MAX_CRASHES : ++self->failures == MAX_FAILURES)
         return answer(self, FAILED,
-                      status == 0 ? "its trainer has ended without a final model"
-                                  : "its own log says why",
-                      err);
+                      status == 0 ? "its trainer has ended without a final model" : OWN_LOG, err);
     self->start_at = clock_seconds() + (double)self->failures;
     return true;
 }
@@ -146,24 +169,24 @@ static bool act(struct course *self, struct error *err)
     const bool is_approved =
         strcmp(json_text_at(self->agent->site.policy, "approve"), "auto") == 0 ||
         terms_has_note(&self->terms, NOTE_APPROVED);
-    int64_t ready, gone;
+    const struct tally sites = count_sites(&self->submission);
     int status;
-    count_sites(&self->submission, &ready, &gone);
     if (process_has_ended(&self->worker, &status))
         return handle_exit(self, status, err);
     if (terms_has_note(&self->terms, NOTE_WITHDRAWN))
         return answer(self, WITHDRAWN, "", err);
     if (self->submission.is_cancelled)
         return answer(self, STOPPED, "it was cancelled", err);
-    if (config->num_partitions - gone < config_min_workers(config))
-        return answer(self, STOPPED, "too few sites are left", err);
+    if (config_drawn_workers(config) - sites.gone < config_quorum(config))
+        return self->failures > 0 ? answer(self, FAILED, OWN_LOG, err)
+                                  : answer(self, STOPPED, "too few sites are left", err);
     self->agent->is_at_end = !is_approved && self->agent->options.once;
     if (!is_approved)
         return answer(self, PENDING, "it awaits fedavg_site approve", err);
     /* Nothing leaves, and no budget is spent, until enough have accepted. */
     return answer(self, ACCEPTED, "", err) &&
-           (self->worker.pid > 0 || ready < config_min_workers(config) ||
-            clock_seconds() < self->start_at || start_worker(self, err));
+           (self->worker.pid > 0 || sites.accepted + sites.finished < config_min_workers(config) ||
+            clock_seconds() < self->start_at || start_worker(self, sites, err));
 }
 
 /* A worker outlasts an outage by itself, so a look that fails does not end it. */
@@ -171,12 +194,14 @@ static bool follow(struct course *self, struct error *err)
 {
     double pause = first_pause, looked_at = clock_seconds();
     while (act(self, err)) {
-        if (state_is_final(own_state(self)) || self->agent->is_at_end)
+        if (state_is_final(own_state(self)) || self->agent->is_at_end || self->is_outdated)
             return true;
         if (!tick(self->agent, err))
             return false;
         if (clock_seconds() < looked_at + pause)
             continue;
+        if (self->worker.pid == 0 && notice_changes(self))
+            return true;
         if (!submission_listen(&self->submission, err) && self->worker.pid == 0)
             return false;
         pause = fmin(1.5 * pause, longest_pause(self->agent));
@@ -197,7 +222,7 @@ static bool take_part(struct course *self, struct error *err)
     if (state_is_final(own_state(self)))
         return true;
     if (terms_examine(&self->terms, submission, err))
-        return follow(self, err);
+        return note_study_in_hand(submission, err) && follow(self, err);
     const struct error reason = *err;
     return reason.kind == ERROR_USAGE && answer(self, DECLINED, reason.message, err);
 }
@@ -231,10 +256,11 @@ static bool advance(struct agent *self, struct error *err)
     bool advanced =
         submission_read(&course.submission, &self->site, self->queue, self->number, err);
     if (advanced) {
-        terms_open(&course.terms, &course.submission);
+        terms_open(&course.terms, &self->site, course.submission.id.text);
         advanced = terms_has_note(&course.terms, NOTE_OVER) ||
-                   (take_part(&course, err) && (self->is_at_end || terms_end(&course.terms, err)));
-        self->number += advanced;
+                   (take_part(&course, err) &&
+                    (self->is_at_end || course.is_outdated || terms_end(&course.terms, err)));
+        self->number += advanced && !course.is_outdated;
         process_stop(&course.worker);
         terms_close(&course.terms);
     } else if (err->code == ENOENT) {

@@ -1,13 +1,13 @@
 #include "site/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,28 +16,44 @@
 
 static const double seconds_to_stop = 10;
 
+/* When the pipe's other end closes, as it does however we end, the kernel kills the whole group. */
+static bool die_with_parent(int pipe)
+{
+    return setpgid(0, 0) == 0 && fcntl(pipe, F_SETOWN, -getpid()) == 0 &&
+           fcntl(pipe, F_SETSIG, SIGKILL) == 0 && fcntl(pipe, F_SETFL, O_ASYNC) == 0 &&
+           fcntl(pipe, F_SETFD, 0) == 0;
+}
+
+static void become(const char **command, const char *launch, int64_t id, int pipe)
+{
+    if (*command && die_with_parent(pipe) && freopen("/dev/null", "r", stdin) &&
+        setenv(LAUNCH_VARIABLE, launch, true) == 0 &&
+        setenv("FEDAVG_ID", name_of("%" PRId64, id).text, true) == 0)
+        execvp(*command, (char *const *)command);
+    fprintf(stderr, "cannot run %s: %s\n", *command ? *command : "", strerror(errno));
+    _exit(2);
+}
+
 bool process_start(struct process *self, const json_t *words, const char *config, int64_t id,
                    struct error *err)
 {
     const char **command = allocate(json_array_size(words) + 1, sizeof *command, err);
+    for (size_t i = 0; command && i < json_array_size(words); i++)
+        command[i] = json_string_value(json_array_get(words, i));
     char *path = command ? realpath(config, NULL) : NULL;
     json_t *launch = json_pack("{ss}", "config", path);
     char *variable = json_dumps(launch, 0);
-    const pid_t parent = getpid(), pid = variable ? fork() : -1;
-    if (pid == 0) {
-        for (size_t i = 0; i < json_array_size(words); i++)
-            command[i] = json_string_value(json_array_get(words, i));
-        if (*command && setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 &&
-            getppid() == parent && freopen("/dev/null", "r", stdin) &&
-            setenv(LAUNCH_VARIABLE, variable, true) == 0 &&
-            setenv("FEDAVG_ID", name_of("%" PRId64, id).text, true) == 0)
-            execvp(*command, (char *const *)command);
-        fprintf(stderr, "cannot run %s: %s\n", *command, strerror(errno));
-        _exit(2);
-    }
+    int ends[2] = {-1, -1};
+    const pid_t pid = command && variable && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (pid == 0)
+        become(command, variable, id, ends[0]);
     const int code = errno;
-    if (pid > 0)
-        setpgid(self->pid = pid, pid); /* Whichever of us is first. */
+    if (pid > 0) {
+        *self = (struct process){pid, ends[1]};
+        setpgid(pid, pid); /* Whichever of us is first. */
+    }
+    for (int end = 0; ends[0] >= 0 && end < (pid > 0 ? 1 : 2); end++)
+        close(ends[end]);
     free((void *)command);
     free(path);
     free(variable);
@@ -54,6 +70,7 @@ bool process_has_ended(struct process *self, int *status)
         return false;
     kill(-self->pid, SIGKILL);
     waitpid(self->pid, status, 0);
+    close(self->lifeline);
     self->pid = 0;
     return true;
 }

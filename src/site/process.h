@@ -7,6 +7,7 @@
 
 struct process {
     pid_t pid; /* 0 while there is none. */
+    int lifeline;
 };
 
 /* It finds its config and its id in the environment, and dies with us. */

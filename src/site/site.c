@@ -12,8 +12,9 @@
     "encrypt secure_aggregation min_workers privacy privacy_epsilon privacy_delta privacy_public"
 
 /* Local keys that the rest of the policy, or the study, decides. */
-#define TAKEN_KEYS \
-    "shared_dir roster private_dir site_name data_name privacy_total num_epochs branch_from"
+#define TAKEN_KEYS                                                                         \
+    "shared_dir roster private_dir site_name data_name run_name privacy_total num_epochs " \
+    "branch_from"
 
 #define FIRST_POLICY                                                                      \
     "# Only this site edits this file. 'man fedavg_site' describes it.\n"                 \
@@ -28,15 +29,28 @@
     "require:                # a study that offers less is declined\n"                    \
     "  secure_aggregation: true\n"
 
+static bool check_same_name(const char *dir, const char *name, struct error *err)
+{
+    char *path = format_text(err, "%s/" POLICY_FILE, dir);
+    json_t *policy = path ? yaml_read_tree(path, err) : NULL;
+    const bool is_same =
+        policy && (strcmp(json_text_at(policy, "name"), name) == 0 ||
+                   fail_usage(err, "%s has another name; change it there first", path));
+    json_decref(policy);
+    free(path);
+    return is_same;
+}
+
 bool site_create(const char *dir, const char *name, struct hex *key, struct error *err)
 {
     struct private_dir folder = {0};
     json_t *text = check_site_name(name, err) ? json_or_fail(json_string(name), err) : NULL;
     char *quoted = text ? json_format(text, JSON_ENCODE_ANY, err) : NULL,
          *policy = quoted ? format_text(err, FIRST_POLICY, quoted) : NULL;
-    const bool created =
-        policy && private_dir_open(&folder, dir, user_paths(), true, err) &&
-        file_publish(&folder.root.storage, POLICY_FILE, policy, strlen(policy), PUT_IF_ABSENT, err);
+    const bool created = policy && private_dir_open(&folder, dir, user_paths(), true, err) &&
+                         file_publish(&folder.root.storage, POLICY_FILE, policy, strlen(policy),
+                                      PUT_IF_ABSENT, err) &&
+                         check_same_name(dir, name, err);
     if (created)
         *key = hex_of(signing_keys_of(&folder.key).public.bytes);
     private_dir_close(&folder);
@@ -117,7 +131,10 @@ static bool read_requirements(struct site *self, struct error *err)
     self->least->encrypt = true;
     return !json_is_object(require) ||
            (check_keys(require, REQUIRABLE_KEYS, err) &&
-            yaml_read_keys(self->least, require, "", err)) ||
+            yaml_read_keys(self->least, require, "", err) &&
+            (!config_gives(self->least, "privacy_delta") ||
+             config_first_given(self->least, "privacy privacy_epsilon") ||
+             fail_usage(err, "privacy_delta has no effect without privacy or privacy_epsilon"))) ||
            fail_within(err, "require");
 }
 
@@ -126,6 +143,8 @@ static bool read_own_keys(struct site *self, struct error *err)
     const json_t *policy = self->policy, *approve = json_object_get(policy, "approve");
     const char *address = json_text_at(policy, "address"), *roster = json_text_at(policy, "roster"),
                *name = json_text_at(policy, "name");
+    if (!*name)
+        return fail_usage(err, "name is missing; set it as in the roster");
     if (!*address)
         return fail_usage(err, "address is missing; set it to the consortium's folder or bucket");
     if (approve && !is_among(json_text_at(policy, "approve"), "auto manual"))

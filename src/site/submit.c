@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/terminal.h"
 #include "config/load.h"
 #include "config/yaml.h"
 #include "run/names.h"
@@ -78,6 +79,11 @@ static json_t *draft(const struct site *site, const char *path, const struct var
                         : NULL,
            *keys = study ? study_keys(site, study, err) : NULL;
     sound = keys && study_configure(config, site, study, keys, err);
+    char unread[1024] = "";
+    if (sound)
+        config_list_unread(config, !json_object_get(study, "trainer"), unread, sizeof unread);
+    if (*unread)
+        terminal_say(TONE_WARNING, "%s: %s", json_text_at(study, "title"), unread);
     if (tree && !sound)
         error_prefix(err, "%s%s%s", path, *variant->label ? " with " : "", variant->label);
     json_decref(keys);

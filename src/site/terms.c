@@ -10,9 +10,20 @@
 #include "site/attachment.h"
 
 #define STUDIES_FOLDER "studies"
-#define TITLE_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+-%=,"
+#define IN_HAND_FILE "in_hand.json"
+#define TITLE_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+-%=,~"
 
 static const char *const attached[] = ATTACHED_KEYS;
+
+bool study_is_meant(int64_t number, const char *title, const char *word)
+{
+    char name[2 * MAX_TITLE_BYTES] = "";
+    int64_t given;
+    if (match_numbers(word, "#", &given))
+        return given == number;
+    append_as_file_name(name, sizeof name, span_of(word));
+    return strcmp(title, word) == 0 || span_is((struct span){title, strcspn(title, ",")}, name);
+}
 
 static bool check_title(const char *title, struct error *err)
 {
@@ -20,6 +31,20 @@ static bool check_title(const char *title, struct error *err)
             strlen(title) <= MAX_TITLE_BYTES &&
             !span_is_among(span_of(title), QUEUE_FOLDER " " TEMPORARY_FOLDER " " RUN_FILE)) ||
            fail_usage(err, "'%.80s' cannot be the name of its folder", title);
+}
+
+/* A number could be checked with more digits than the worker is given. */
+static bool is_tree(json_t *tree)
+{
+    const char *name;
+    json_t *value;
+    size_t index;
+    bool is = !json_is_number(tree);
+    json_object_foreach (tree, name, value)
+        is = is && is_tree(value);
+    json_array_foreach (tree, index, value)
+        is = is && is_tree(value);
+    return is;
 }
 
 static bool check_settings(json_t *settings, struct error *err)
@@ -35,7 +60,8 @@ static bool check_settings(json_t *settings, struct error *err)
         if (key->local && strcmp(name, "num_epochs") != 0)
             return fail_usage(err, "a study cannot set %s, which is each site's own matter", name);
     }
-    return json_is_object(settings) || fail_usage(err, "it has no settings");
+    return (json_is_object(settings) && is_tree(settings)) ||
+           fail_usage(err, "its settings are not as submit writes them");
 }
 
 json_t *study_keys(const struct site *site, const json_t *study, struct error *err)
@@ -74,12 +100,11 @@ bool study_configure(struct config *config, const struct site *site, const json_
             fail_usage(err, "a study needs classes, the same for all sites"));
 }
 
-void terms_open(struct terms *self, const struct submission *submission)
+void terms_open(struct terms *self, const struct site *site, const char *id)
 {
     *self = (struct terms){0};
-    private_folder_at(&self->folder, submission->site->dir, user_paths());
-    append_text(self->folder.path, sizeof self->folder.path, "/" STUDIES_FOLDER "/%s",
-                submission->id.text);
+    private_folder_at(&self->folder, site->dir, user_paths());
+    append_text(self->folder.path, sizeof self->folder.path, "/" STUDIES_FOLDER "/%s", id);
 }
 
 void terms_close(struct terms *self)
@@ -100,6 +125,33 @@ bool terms_add_note(struct terms *self, const char *note, struct error *err)
 {
     return private_folder_make(&self->folder, err) &&
            file_publish(&self->folder.storage, note, "", 0, PUT_REPLACE, err);
+}
+
+bool note_study_in_hand(const struct submission *submission, struct error *err)
+{
+    struct private_folder root;
+    private_folder_at(&root, submission->site->dir, user_paths());
+    json_t *note = json_build(err, "{sI ss ss}", "number", (json_int_t)submission->number, "title",
+                              submission_title(submission), "id", submission->id.text);
+    const bool noted =
+        note && file_publish_json(&root.storage, IN_HAND_FILE, note, PUT_REPLACE, err);
+    json_decref(note);
+    return noted;
+}
+
+bool withdraw_study_in_hand(const struct site *site, const char *word, bool *found,
+                            struct error *err)
+{
+    struct private_folder root;
+    struct terms terms;
+    private_folder_at(&root, site->dir, user_paths());
+    json_t *note = file_read_json(&root.storage, IN_HAND_FILE, err);
+    terms_open(&terms, site, json_text_at(note, "id"));
+    *found = note &&
+             study_is_meant(json_integer_at(note, "number"), json_text_at(note, "title"), word) &&
+             !terms_has_note(&terms, NOTE_OVER);
+    json_decref(note);
+    return !*found || terms_add_note(&terms, NOTE_WITHDRAWN, err);
 }
 
 static struct name copy_name(const char *key)
@@ -130,9 +182,10 @@ static bool check_origin(const struct submission *submission, struct error *err)
                       envelope->roster.count, site->roster.count);
 }
 
-static bool add_own_keys(struct terms *self, const struct site *site, const json_t *study,
-                         struct error *err)
+static bool add_own_keys(struct terms *self, const struct submission *submission, struct error *err)
 {
+    const struct site *site = submission->site;
+    const json_t *study = submission->envelope.body;
     const char *data = json_text_at(study, "data"), *trainer = json_text_at(study, "trainer");
     json_t *entry = (json_t *)policy_entry(site, "data", data);
     self->command =
@@ -143,7 +196,9 @@ static bool add_own_keys(struct terms *self, const struct site *site, const json
         return fail_usage(err, "this site's policy has no data '%.80s'%s", data,
                           entry ? " for the engine" : "");
     return (json_merge(self->keys, entry, REPLACE_EXISTING) &&
-            json_object_set_new(self->keys, "data_name", json_string(data)) == 0) ||
+            json_object_set_new(self->keys, "data_name", json_string(data)) == 0 &&
+            json_object_set_new(self->keys, "run_name", json_stringn(submission->id.text, 16)) ==
+                0) ||
            fail_memory(err);
 }
 
@@ -190,7 +245,9 @@ static bool check_strength(const struct config *config, const struct config *lea
         {needs_noise && config->privacy_delta > least->privacy_delta,
          name_of("a privacy_delta of at most %g", least->privacy_delta)},
         {guards && published & ~least->privacy_public,
-         {"a study without that privacy_public or cross_site"}},
+         name_of("%s to stay protected; see privacy_public in fedavg_site(1)",
+                 published & ~least->privacy_public & PUBLIC_SCORES ? "its own scores"
+                                                                    : "trained weights")},
     };
     for (size_t i = 0; i < COUNT_OF(demands); i++)
         if (demands[i].is_lacking)
@@ -225,7 +282,7 @@ bool terms_examine(struct terms *self, const struct submission *submission, stru
     const struct site *site = submission->site;
     const json_t *study = submission->envelope.body;
     return check_origin(submission, err) && (self->keys = study_keys(site, study, err)) &&
-           add_own_keys(self, site, study, err) && fetch_files(self, submission, err) &&
+           add_own_keys(self, submission, err) && fetch_files(self, submission, err) &&
            (self->config = config_create(err)) &&
            study_configure(self->config, site, study, self->keys, err) &&
            check_strength(self->config, site->least, err) && check_budget(self, site->least, err);

@@ -8,6 +8,9 @@
 /* A title is the name of a folder. */
 enum { MAX_TITLE_BYTES = 200 };
 
+/* Whether the word is its number, its title, or the name of its sweep. */
+bool study_is_meant(int64_t number, const char *title, const char *word);
+
 /* Checks its form, and gives the keys of a worker's config, but for its data and its files. */
 json_t *study_keys(const struct site *site, const json_t *study, struct error *err);
 
@@ -29,7 +32,7 @@ struct terms {
 #define NOTE_BEGUN "begun"
 #define NOTE_OVER "over"
 
-void terms_open(struct terms *self, const struct submission *submission);
+void terms_open(struct terms *self, const struct site *site, const char *id);
 void terms_close(struct terms *self);
 
 bool terms_has_note(struct terms *self, const char *note);
@@ -40,3 +43,8 @@ bool terms_examine(struct terms *self, const struct submission *submission, stru
 
 /* Removes its files, and notes that it is over. */
 bool terms_end(struct terms *self, struct error *err);
+
+/* With these a site can leave the study that its agent is at, whatever the store shows. */
+bool note_study_in_hand(const struct submission *submission, struct error *err);
+bool withdraw_study_in_hand(const struct site *site, const char *word, bool *found,
+                            struct error *err);

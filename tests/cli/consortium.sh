@@ -74,13 +74,14 @@ plant_bad_studies() {
     plant 'requires privacy' '"secure_aggregation": "true", "classes": ["a", "b"]'
     plant 'requires privacy, with a privacy_epsilon' "${sound/epsilon/noise}"
     plant 'privacy_delta of at most' "$sound"', "privacy_delta": "0.1"'
-    plant 'without that privacy_public' "$sound"', "privacy_public": ["scores"]'
+    plant 'its own scores to stay protected' "$sound"', "privacy_public": ["scores"]'
+    plant 'not as submit writes them' "$sound"', "client_fraction": 0.8333333333333334'
     plant 'cannot set partition' "$sound"', "partition": "iid"'
     plant 'another num_partitions' "$sound"', "num_partitions": "4"'
     for own in data_path logging_path shared_dir private_dir roster model_path init_from branch_from; do
         plant "cannot name a path at a site, as $own" "$sound, \"$own\": \"../north.tar\""
     done
-    for own in threads label_column privacy_total data_name; do plant "cannot set $own" "$sound, \"$own\": \"9\""; done
+    for own in threads label_column privacy_total data_name run_name; do plant "cannot set $own" "$sound, \"$own\": \"9\""; done
     plant 'cannot be the name of its folder' '' '"title": "../east", "data": "chest"'
     plant 'cannot be the name of its folder' '' '"title": "$(touch started)", "data": "chest"'
     plant 'has no data' '' '"title": "a", "data": "../north.tar"'

@@ -63,7 +63,7 @@ test_exposure_says_beforehand_what_a_run_shows() {
     while read -r settings; do
         # shellcheck disable=SC2086
         tiny_run partition=own shared_dir=run$((++number)) num_epochs=2 'layers=[flatten, linear]' $settings
-        if [[ $settings = *roster* ]]; then train_members; else train_sites; fi
+        if [[ $settings = *roster* ]]; then train_members; else train_sites --events; fi
         local own=(--set private_dir=site0)
         [[ $settings = *roster* ]] || own=()
         diff <(kinds -c config.yml "${own[@]}") <(kinds run$number --private-dir site0) || { echo "with $settings" && return 1; }

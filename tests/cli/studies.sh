@@ -109,6 +109,51 @@ test_a_trainer_gets_its_own_words_and_a_failure_stays_at_home() {
     fedavg_site list north | grep -q 'failed: its trainer has ended without a final model'
 }
 
+test_a_waiting_study_meets_the_policy_of_the_day() {
+    make_consortium north east south
+    fedavg_site submit north study.yml >submit.log
+    fedavg_site submit north study.yml --set name=drawn --set client_fraction=0.6 --set min_workers=2 >submit.log
+    run_agents north east &
+    eventually grep -q accepted east.log
+    write_policy east 'submitters: []'
+    eventually grep -q 'drawn: declined' east.log
+    wait $!
+    [ "$(answer_of east 1)" = 'declined: north may not submit to this site' ]
+    [ "$(answer_of north 2)" = 'stopped: too few sites are left' ]
+}
+
+test_a_run_serves_its_own_study_alone() {
+    make_consortium north
+    fedavg_site submit north study.yml >submit.log
+    fedavg_site submit north study.yml --set data=knee --sweep seed=0 >submit.log
+    write_policy north 'approve: manual'
+    fedavg_site approve north 1 >approve.log
+    run_agents north
+    cp -r lungs/baseline lungs/baseline,seed=0
+    sed -i 's/manual/auto/' north/policy.yml
+    expect 1 'but run_name is' fedavg_site run north --once
+    [ "$(answer_of north 2)" = 'failed: its own log says why' ]
+}
+
+is_gone() {
+    ! grep -qs '^State:.[^Z]' "/proc/$1/status"
+}
+
+# shellcheck disable=SC2016
+test_a_trainers_children_end_with_the_agent_or_without_the_store() {
+    make_consortium north
+    echo 'sleep 600 & echo $! >../child; wait' >trainer
+    write_policy north 'trainers: {wrapped: [sh, ../trainer]}'
+    fedavg_site submit north study.yml --set trainer=wrapped >submit.log
+    for way in kill withdraw; do
+        fedavg_site run north 2>north.log &
+        eventually test -s child
+        if [ $way = kill ]; then kill -KILL $!; else rm lungs/queue/1.json && fedavg_site withdraw north baseline >withdraw.log; fi
+        eventually is_gone "$(cat child)"
+        rm child
+    done
+}
+
 test_members_come_and_go() {
     make_consortium north east
     fedavg_site submit north study.yml >submit.log
@@ -153,6 +198,7 @@ did you mean|lr=1
 min_workers of at least 3|secure_aggregation=true
 cannot be the name|name=queue
 END
+    expect 2 'has another name' fedavg_site init north --name other
     expect 2 'batch_size' fedavg_site submit north study.yml --sweep batch_size=4,0
     fedavg_site list north | grep -q 'No study'
 }

@@ -62,7 +62,8 @@ def test_a_simulation_is_short_and_learns(name):
     assert len(script.read_text().splitlines()) < 50
     run("fedavg_launch", "--set", "num_epochs=6", "--", sys.executable, script)
     tests = [record for record in fedavg.history("runs") if record["data"] == "test"]
-    assert tests[-1]["accuracy"] > tests[0]["accuracy"]
+    first, last = tests[0], tests[-1]
+    assert last["loss"] < first["loss"] if "loss" in last else last["accuracy"] > first["accuracy"]
     if name == "log_to_tensorboard":
         board = EventAccumulator("boards").Reload()
         logged = [event.value for event in board.Scalars("loss")]

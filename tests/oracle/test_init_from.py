@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 BODY = [{"conv": {"channels": 3}}, "relu", "global_avg_pool", "flatten"]
 LINEAR = [*BODY, "linear"]
-NORMALIZED = {"normalize_mean": "0.5", "normalize_std": "0.5"}
+NORMALIZED = dict.fromkeys(["normalize_mean", "normalize_std"], "[0.5, 0.5, 0.5]")
 
 
 def start(classes, folder="output", status=0, **keys):

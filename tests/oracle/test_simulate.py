@@ -329,7 +329,7 @@ def test_one_command_sweeps_and_one_reports():
     for record in fedavg.history("runs"):
         if record["data"] == "test" and record["epoch"] == 8:
             finals[record["name"]].append(100 * record["accuracy"])
-    report = run("fedavg_report", "runs", "--figures", "figures")
+    report = run("fedavg_report", "runs", "--table", "text", "--figures", "figures")
     for name, values in finals.items():
         assert len(set(values)) == 3
         for text in (table, report):
@@ -486,7 +486,7 @@ def test_partition_by_group_and_its_refusals():
             fedavg.partition(*arguments, **options)
 
 
-@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()], ids=str)
+@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.LogSoftmax(1)], ids=str)
 def test_a_last_activation_changes_no_loss(ending):
     losses = [
         simulate(

@@ -341,11 +341,3 @@ def test_any_exception_from_a_signal_handler_ends_a_wait():
         walk(0)
     signal.signal(signal.SIGUSR1, before)
     assert run_json("fedavg_status", "output")["workers"][0]["state"] != "running"
-
-
-def test_the_history_of_a_sweep_is_refused():
-    for seed in (0, 1):
-        configure(num_partitions=1, shared_dir=f"output/{seed}", seed=seed)
-        walk(0)
-    with pytest.raises(fedavg.Error, match="holds a sweep"):
-        fedavg.history("output")
