@@ -32,13 +32,15 @@ static json_t *unread_settings(const char *strategy)
                                              : json_object();
 }
 
-/* What the engine did before it had these keys. A run without the engine's keys needs none. */
+/* What runs did before there were these keys. Each goes with an older key of its kind. */
 static json_t *later_settings(const json_t *settings)
 {
-    return json_object_get(settings, "layers")
-               ? json_pack("{sn ss ss si ss}", "model_path", "task", "multiclass", "loss",
-                           "default", "channels", 3, "clip_gradients", "none")
-               : json_object();
+    json_t *later = json_object_get(settings, "layers")
+                        ? json_pack("{sn ss ss si ss}", "model_path", "task", "multiclass", "loss",
+                                    "default", "channels", 3, "clip_gradients", "none")
+                        : json_object();
+    return json_object_get(settings, "strategy") ? json_with(later, "encrypt", json_false())
+                                                 : later;
 }
 
 static bool migrate(json_t *file, struct error *err)
@@ -46,7 +48,7 @@ static bool migrate(json_t *file, struct error *err)
     const int64_t format = json_integer_at(file, "format_version");
     json_t *settings = json_object_get(file, "settings"),
            *omitted = format < 3 ? omitted_settings() : json_object(),
-           *later = json_with(later_settings(settings), "encrypt", json_false()),
+           *later = later_settings(settings),
            *unread =
                format < 4 ? unread_settings(json_text_at(settings, "strategy")) : json_object();
     const bool migrated = omitted && later && unread &&

@@ -332,7 +332,7 @@ test_audit_and_workers_hold_a_run_against_the_roster() {
     expect 0 "the run's own copy" fedavg_inspect audit output
     sed "1s/ .*/ $(fedavg_privacy keygen stranger)/" roster >other
     expect 1 'another roster' fedavg_inspect audit output --roster other
-    expect 1 'another key for id 0' fedavg_worker --id 0 --set roster=other --set private_dir=stranger
+    expect 1 'this site is not in the roster' fedavg_worker --id 0 --set roster=other --set private_dir=stranger
     sed '/^roster/d' config.yml >unsigned.yml
     expect 2 'begun with a roster' fedavg_worker -c unsigned.yml --id 0
     fedavg_launch -c unsigned.yml --set shared_dir=unsigned
