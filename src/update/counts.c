@@ -92,7 +92,8 @@ bool messages_split(struct checkpoint *counts, const struct checkpoint *messages
 
 void messages_join(struct checkpoint *counts)
 {
-    for (struct tensor *each = counts->tensors; each < counts->tensors + counts->count; each++) {
+    for (size_t index = 0; index < counts->count; index++) {
+        struct tensor *each = &counts->tensors[index];
         if (!starts_with(each->name, MESSAGE_PREFIX))
             continue;
         double *values = each->data;

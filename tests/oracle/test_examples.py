@@ -54,12 +54,23 @@ def test_lora_through_the_trainer(start):
     assert first == second
 
 
-@pytest.mark.parametrize(
-    "name", ["feddyn", "fedexp", "ditto", "moon", "char_lstm", "flax_mlp", "log_to_tensorboard"]
-)
-def test_a_simulation_is_short_and_learns(name):
+def test_the_simulations_are_short():
+    for name in [
+        "feddyn",
+        "fedexp",
+        "ditto",
+        "moon",
+        "char_lstm",
+        "flax_mlp",
+        "log_to_tensorboard",
+    ]:
+        assert len((ROOT / "examples" / f"{name}.py").read_text().splitlines()) < 50
+
+
+@pytest.mark.parametrize("name", ["char_lstm", "flax_mlp", "log_to_tensorboard"])
+def test_a_simulation_learns(name):
+    """The methods are in test_methods.py."""
     script = ROOT / "examples" / f"{name}.py"
-    assert len(script.read_text().splitlines()) < 50
     run("fedavg_launch", "--set", "num_epochs=6", "--", sys.executable, script)
     tests = [record for record in fedavg.history("runs") if record["data"] == "test"]
     first, last = tests[0], tests[-1]

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 BODY = [{"conv": {"channels": 3}}, "relu", "global_avg_pool", "flatten"]
 LINEAR = [*BODY, "linear"]
-NORMALIZED = dict.fromkeys(["normalize_mean", "normalize_std"], "[0.5, 0.5, 0.5]")
+NORMALIZED = {"normalize_mean": "0.5", "normalize_std": "0.5"}
 
 
 def start(classes, folder="output", status=0, **keys):
@@ -38,7 +38,8 @@ def save_weights(classes, layers=LINEAR, recorded=None):
     save_file(
         state,
         "weights.safetensors",
-        NORMALIZED | {"classes": json.dumps(list(recorded or classes))},
+        dict.fromkeys(NORMALIZED, "[0.5, 0.5, 0.5]")
+        | {"classes": json.dumps(list(recorded or classes))},
     )
     return state
 
