@@ -69,7 +69,8 @@ static bool take_figures(const struct checkpoint *answer, struct checkpoint *mod
 static bool take_model(const struct checkpoint *answer, const struct checkpoint *model,
                        struct error *err)
 {
-    for (const struct tensor *to = model->tensors; to < model->tensors + model->count; to++) {
+    for (size_t index = 0; index < model->count; index++) {
+        const struct tensor *to = &model->tensors[index];
         const struct tensor *from = checkpoint_find_prefixed(answer, "model.", to->name);
         if (!from || from->dtype != to->dtype || !tensor_same_shape(from, to))
             return fail(err, "the method's aggregate gave no %s of %s", to->name,

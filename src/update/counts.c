@@ -58,7 +58,8 @@ static struct tensor *add_zeros(struct checkpoint *counts, const char *name, siz
 
 bool counts_add(struct checkpoint *total, const struct checkpoint *term, struct error *err)
 {
-    for (const struct tensor *from = term->tensors; from < term->tensors + term->count; from++) {
+    for (size_t index = 0; index < term->count; index++) {
+        const struct tensor *from = &term->tensors[index];
         const struct tensor *to = checkpoint_find(total, from->name);
         if (!to && !(to = add_zeros(total, from->name, from->count, err)))
             return false;
@@ -72,8 +73,8 @@ bool counts_add(struct checkpoint *total, const struct checkpoint *term, struct 
 
 bool messages_split(struct checkpoint *counts, const struct checkpoint *messages, struct error *err)
 {
-    for (const struct tensor *from = messages->tensors; from < messages->tensors + messages->count;
-         from++) {
+    for (size_t index = 0; index < messages->count; index++) {
+        const struct tensor *from = &messages->tensors[index];
         const struct tensor *to = add_zeros(counts, from->name, 2 * from->count, err);
         if (!to)
             return false;
