@@ -135,6 +135,16 @@ test_a_run_serves_its_own_study_alone() {
     [ "$(answer_of north 2)" = 'failed: its own log says why' ]
 }
 
+test_a_late_site_does_not_begin_a_removed_run_again() {
+    local name='Лёгкие: a name that is too long for a folder as it stands'
+    make_consortium north east
+    fedavg_site submit north study.yml --set min_workers=1 --set "name=$name" >submit.log
+    run_agents north
+    rm -r lungs/%D0*
+    run_agents east
+    [ "$(answer_of north 1), $(answer_of east 1)" = 'finished, stopped: its run has been removed' ]
+}
+
 is_gone() {
     ! grep -qs '^State:.[^Z]' "/proc/$1/status"
 }
