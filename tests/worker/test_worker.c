@@ -207,6 +207,25 @@ START_TEST(a_balanced_label_weighs_its_negatives_over_its_positives)
 }
 END_TEST
 
+START_TEST(plain_floats_reach_the_input_whatever_their_number)
+{
+    enum { EXAMPLES = BLOCK + 3, LONGEST = 2 * BLOCK + 2 };
+    static _Alignas(64) float data[2 * BLOCK * LONGEST];
+    const size_t size = BLOCK - 1 + (size_t)_i;
+    struct images images;
+    MUST(images_reserve(&images, EXAMPLES,
+                        (struct example_form){.shape = {1, 1, size}, .floats = true}, &err));
+    for (size_t i = 0; i < EXAMPLES * size; i++)
+        ((float *)(void *)images.pixels)[i] = (float)(i + 1);
+    struct value input = {1, 1, size, .plane = size * BLOCK, .data = data, .is_input = true};
+    batch_fill(&input, &(struct batch){&images, NULL, EXAMPLES}, &(struct normalization){0},
+               (struct crop[EXAMPLES]){{0}}, kernels_available(0));
+    for (size_t i = 0; i < EXAMPLES * size; i++)
+        ck_assert_float_eq(data[value_index(&input, i / size, 0, i % size)], (float)(i + 1));
+    images_release(&images);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_id_comes_from_what_started_the_worker, 0, COUNT_OF(launches));
@@ -216,4 +235,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_mirrored_mask_is_turned_back);
     tcase_add_test(tests, a_balanced_label_weighs_its_negatives_over_its_positives);
     tcase_add_test(tests, a_flip_by_parity_goes_by_the_image_not_its_place_in_the_batch);
+    tcase_add_loop_test(tests, plain_floats_reach_the_input_whatever_their_number, 0, BLOCK + 4);
 }
