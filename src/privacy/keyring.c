@@ -87,22 +87,27 @@ void keyring_add(const char *private_dir)
     pthread_mutex_unlock(&mutex);
 }
 
-/* Leaves the error as it was if the folder has no key. */
+bool keyring_read_keys(struct key_pair *keys, const char *private_dir, struct error *err)
+{
+    struct private_dir dir = {0};
+    private_folder_at(&dir.root, private_dir, user_paths());
+    const bool read = file_exists(&dir.root.storage, KEY_FILE) &&
+                      private_dir_open(&dir, private_dir, user_paths(), true, err);
+    if (read)
+        *keys = signing_keys_of(&dir.key);
+    private_dir_close(&dir);
+    return read;
+}
+
 static bool try_key(struct envelope *envelope, const char *folder, const char *path,
                     struct error *err)
 {
-    struct private_dir dir = {0};
-    private_folder_at(&dir.root, folder, user_paths());
-    bool opened = *folder && file_exists(&dir.root.storage, KEY_FILE) &&
-                  private_dir_open(&dir, folder, user_paths(), true, err);
-    if (opened) {
-        const struct key_pair keys = signing_keys_of(&dir.key);
-        opened = roster_find(&envelope->roster, &keys.public) >= 0
-                     ? envelope_open(envelope, &keys, err)
-                     : fail_not_member(path, &envelope->roster, err);
-    }
-    private_dir_close(&dir);
-    return opened;
+    struct key_pair keys;
+    if (!*folder || !keyring_read_keys(&keys, folder, err))
+        return false;
+    return roster_find(&envelope->roster, &keys.public) >= 0
+               ? envelope_open(envelope, &keys, err)
+               : fail_not_member(path, &envelope->roster, err);
 }
 
 static bool find_key(struct envelope *envelope, const char *path, struct error *err)

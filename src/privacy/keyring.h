@@ -15,6 +15,9 @@ bool run_key_agree(struct storage *storage, const struct roster *roster,
 /* Always false. For a site whose key the run does not know. */
 bool fail_not_member(const char *path, const struct roster *theirs, struct error *err);
 
+/* Makes no key. If the folder has none, it is false and leaves the error as it was. */
+bool keyring_read_keys(struct key_pair *keys, const char *private_dir, struct error *err);
+
 /* From now on this process reads with the key in that private_dir too, as it does with that of
  * FEDAVG_PRIVATE_DIR. Accepts NULL. */
 void keyring_add(const char *private_dir);

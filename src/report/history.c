@@ -346,19 +346,14 @@ static bool add_run(struct histories *all, char *path, struct error *err)
     return read_run(&items[all->count++], all, err);
 }
 
-static void note_name(void *names, const char *name)
-{
-    json_object_set_new(names, name, json_true());
-}
-
 bool histories_add(struct histories *all, const char *path, struct error *err)
 {
     struct storage *storage = storage_open(path, false, err);
     json_t *names = json_object(), *sorted = NULL, *name;
     size_t found = 0;
-    bool added = storage && (file_exists(storage, RUN_FILE) ||
-                             (storage_list(storage, "", note_name, names, err) &&
-                              (sorted = json_sorted_keys(names, err))));
+    bool added =
+        storage && (file_exists(storage, RUN_FILE) || (folder_names(storage, "", names, err) &&
+                                                       (sorted = json_sorted_keys(names, err))));
     size_t index;
     json_array_foreach (sorted, index, name) {
         const bool is_run =

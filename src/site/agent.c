@@ -43,7 +43,7 @@ struct course {
 
 static double longest_pause(const struct agent *self)
 {
-    return !self->queue || self->queue->slowness > 0 ? bucket_pause : folder_pause;
+    return self->queue->slowness > 0 ? bucket_pause : folder_pause;
 }
 
 static bool tick(const struct agent *self, struct error *err)

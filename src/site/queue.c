@@ -119,18 +119,13 @@ static bool hear(struct submission *self, size_t id, enum state state, struct er
     return heard;
 }
 
-static void note_name(void *names, const char *name)
-{
-    json_object_set_new(names, name, json_true());
-}
-
 /* A folder that had answers and is gone has been unmounted. */
 bool submission_listen(struct submission *self, struct error *err)
 {
     json_t *names = json_or_fail(json_object(), err);
-    bool heard = names && (storage_list(self->queue, name_of("%" PRId64, self->number).text,
-                                        note_name, names, err) ||
-                           (err->code == ENOENT && json_object_size(self->heard) == 0));
+    bool heard =
+        names && (folder_names(self->queue, name_of("%" PRId64, self->number).text, names, err) ||
+                  (err->code == ENOENT && json_object_size(self->heard) == 0));
     for (size_t id = 0; heard && id < self->roster->count; id++) {
         for (enum state state = CANCELLED; heard && state > self->answers[id].state; state--) {
             const struct name name = answer_name(self, &self->roster->keys[id], state);

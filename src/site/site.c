@@ -157,17 +157,9 @@ static bool read_own_keys(struct site *self, struct error *err)
 
 static bool read_key(struct site *self, struct error *err)
 {
-    struct private_dir folder = {0};
-    private_folder_at(&folder.root, self->dir, user_paths());
-    const bool read =
-        (file_exists(&folder.root.storage, KEY_FILE) ||
-         fail_usage(err, "%s has no key; make one with fedavg_site init", self->dir)) &&
-        private_dir_open(&folder, self->dir, user_paths(), true, err);
-    if (read)
-        self->pair = signing_keys_of(&folder.key);
-    private_dir_close(&folder);
     keyring_add(self->dir);
-    return read;
+    error_set(err, ERROR_USAGE, 0, "%s has no key; make one with fedavg_site init", self->dir);
+    return keyring_read_keys(&self->pair, self->dir, err);
 }
 
 static int64_t find_name(const struct roster *roster, const char *name)

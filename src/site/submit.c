@@ -45,7 +45,7 @@ static bool take_paths(json_t *tree, struct config *config, const char *folder, 
     return true;
 }
 
-/* Until they are published, its files are paths. Takes over the settings. */
+/* Until they are published, its files are paths. Takes data and trainer out of the settings. */
 static json_t *describe(json_t *settings, const struct config *paths, const char *label,
                         struct error *err)
 {
@@ -61,7 +61,6 @@ static json_t *describe(json_t *settings, const struct config *paths, const char
             : NULL;
     json_object_del(settings, "data");
     json_object_del(settings, "trainer");
-    json_decref(settings);
     return study;
 }
 
@@ -75,7 +74,7 @@ static json_t *draft(const struct site *site, const char *path, const struct var
     for (size_t i = 0; sound && i < variant->override_count; i++)
         sound = override_tree(tree, variant->overrides[i], err);
     json_t *study = sound && take_paths(tree, config, "", err)
-                        ? describe(json_incref(tree), config, variant->label, err)
+                        ? describe(tree, config, variant->label, err)
                         : NULL,
            *keys = study ? study_keys(site, study, err) : NULL;
     sound = keys && study_configure(config, site, study, keys, err);

@@ -165,6 +165,16 @@ bool folder_refresh(struct storage *storage, const char *folder, struct error *e
     return storage_list(storage, folder, ignore_entry, NULL, err);
 }
 
+static void note_name(void *names, const char *name)
+{
+    json_object_set_new(names, name, json_true());
+}
+
+bool folder_names(struct storage *storage, const char *folder, json_t *names, struct error *err)
+{
+    return storage_list(storage, folder, note_name, names, err);
+}
+
 static bool begin(struct output *output, struct storage *storage, const char *name,
                   struct error *err)
 {

@@ -31,6 +31,9 @@ json_t *file_read_json(struct storage *storage, const char *name, struct error *
 /* Lists a folder only so that what others have just put there can be opened. */
 bool folder_refresh(struct storage *storage, const char *folder, struct error *err);
 
+/* Adds each name in the folder to a JSON object, as a key. */
+bool folder_names(struct storage *storage, const char *folder, json_t *names, struct error *err);
+
 /* After success, end with output_finish(). */
 bool output_begin(struct output *output, struct storage *storage, const char *name,
                   struct error *err);
