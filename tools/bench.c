@@ -17,6 +17,7 @@ static const double rate = 1e-3;
 
 struct bench {
     struct engine_options options;
+    size_t group; /* How many examples are clipped together. */
     struct description description;
     struct engine *engine;
     struct images images;
@@ -61,7 +62,8 @@ static bool time_step(struct bench *bench, size_t step, struct error *err)
                                 bench->order + first,
                                 size,
                                 {.random = &random},
-                                .rate = bench->options.clip_norm > 0 ? 0 : rate};
+                                .rate = bench->options.clip_norm > 0 ? 0 : rate,
+                                .by_person = true};
     double mark = clock_seconds();
     const bool done = bench->options.trains ? train(bench, &batch, err)
                                             : engine->type->predict(engine, &images, err) != NULL;
@@ -79,8 +81,10 @@ static json_t *measure(struct bench *bench, double seconds, struct error *err)
 {
     struct engine *engine = bench->engine;
     size_t steps = 0;
-    for (uint32_t i = 0; i < bench->images.count; i++)
+    for (uint32_t i = 0; i < bench->images.count; i++) {
         bench->order[i] = i;
+        bench->images.people[i] = i / bench->group;
+    }
     for (size_t i = 0; i < WARM_UP_STEPS; i++)
         if (!time_step(bench, i, err))
             return NULL;
@@ -160,18 +164,22 @@ static bool prepare(struct bench *bench, const struct config *config, struct err
     return images_generate(&bench->images, BATCHES * bench->options.batch_size,
                            max_size(engine->classes, 2), form, 0, SPLIT_TRAIN, err) &&
            (bench->order = allocate(bench->images.count, sizeof *bench->order, err)) &&
+           (bench->images.people = allocate(bench->images.count, sizeof(uint64_t), err)) &&
            (bench->times = allocate(MAX_STEPS, sizeof *bench->times, err)) && crypto_start(err);
 }
 
 static bool time_steps(const struct arguments *arguments, const struct config *config,
                        struct engine_options options, struct error *err)
 {
-    struct bench bench = {options};
+    struct bench bench = {options, 1};
     double seconds = 3;
-    const bool done = expect_operands(arguments, 0, 0, err) &&
-                      argument_number(arguments, "seconds", 0, 3600, &seconds, err) &&
-                      prepare(&bench, config, err) &&
-                      print_result(arguments, measure(&bench, seconds, err), print_timing);
+    const bool done =
+        expect_operands(arguments, 0, 0, err) &&
+        argument_number(arguments, "seconds", 0, 3600, &seconds, err) &&
+        argument_count(arguments, "group", 1, MAX_BATCH_SIZE, &bench.group, err) &&
+        (bench.group == 1 || options.clip_norm > 0 || fail_usage(err, "--group needs --clip")) &&
+        prepare(&bench, config, err) &&
+        print_result(arguments, measure(&bench, seconds, err), print_timing);
     free(bench.times);
     free(bench.order);
     free(bench.room.data);
@@ -250,6 +258,7 @@ int main(int argc, char **argv)
         {"seconds", 0, "S", "how long to measure; default 3"},
         {"score", 0, NULL, "time scoring (the forward pass) instead"},
         {"clip", 0, "NORM", "clip each example's gradient, as privacy: example does"},
+        {"group", 0, "N", "clip so many examples together, as privacy: person does"},
         {"step", 0, NULL, "take one step on the batch in IN, and write its gradients to OUT"},
         DEVICE_FLAG,
         PRECISION_FLAG,

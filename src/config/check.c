@@ -181,13 +181,13 @@ static bool check_federation(const struct config *config, struct error *err)
 static bool check_privacy(const struct config *config, struct error *err)
 {
     const bool noisy = config->privacy != PRIVACY_NONE, masked = config->secure_aggregation,
-               by_example = config->privacy == PRIVACY_EXAMPLE,
+               by_example = config_is_dp_sgd(config),
                has_budget = config->privacy_epsilon != UNSET || config->privacy_noise != UNSET;
     const int64_t drawn = config_drawn_workers(config), threshold = config_quorum(config);
     const struct rule rules[] = {
         {noisy && !has_budget, "privacy needs privacy_epsilon or privacy_noise"},
         {!noisy && has_budget, "privacy_epsilon and privacy_noise protect nothing without privacy: "
-                               "example, client or central"},
+                               "example, person, client or central"},
         {noisy && config->class_weights.balanced,
          "class_weights: balanced depends on the training data, so it cannot be combined with "
          "privacy; list the weights"},
@@ -196,16 +196,18 @@ static bool check_privacy(const struct config *config, struct error *err)
          "privacy"},
         {by_example && config->precision == CHOSEN_MIXED,
          "precision: mixed rounds a batch's examples together, so it cannot be combined with "
-         "privacy: example"},
+         "privacy: example or person"},
         {by_example && config->clip_gradients != UNSET,
          "clip_gradients would scale each example by the others, so it cannot be combined with "
-         "privacy: example; privacy_clip bounds the gradient there"},
+         "privacy: example or person; privacy_clip bounds the gradient there"},
         {by_example && config_personalizes(config),
          "local_tensors would learn without noise, so they cannot be combined with privacy: "
-         "example"},
+         "example or person"},
         {by_example && config->augment & AUGMENT_ALTERNATING_FLIP,
          "augment: alternating_flip makes a picture's flip depend on the others, so it cannot be "
-         "combined with privacy: example; use flip"},
+         "combined with privacy: example or person; use flip"},
+        {config->privacy == PRIVACY_PERSON && config->partition == PARTITION_GROUP,
+         "with partition: group each group is a client, so use privacy: client, not person"},
         {masked && drawn > MAX_MASKED_WORKERS,
          "secure_aggregation takes at most 100 workers a round; lower client_fraction"},
         {masked && (threshold < 3 || 2 * threshold <= drawn),
@@ -236,7 +238,7 @@ bool config_check_for_worker(const struct config *config, struct error *err)
          "encrypt needs a roster, whose members alone can then read the run"},
         {config->encrypt && config->is_simulation, "fedavg.simulate cannot honour encrypt"},
         {config->privacy_total != UNSET && !config_noises_at_sites(config),
-         "privacy_total protects nothing without privacy: example or client"},
+         "privacy_total protects nothing without privacy: example, person or client"},
         {config->roster && !config->private_dir,
          "roster needs private_dir, which holds this site's key"},
         {config_noises_at_sites(config) && !config->private_dir,

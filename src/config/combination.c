@@ -80,6 +80,7 @@ bool config_check_combination(const struct config *config, struct error *err)
         {config->privacy == PRIVACY_CLIENT, "privacy: client", rounds | SAME_TENSORS | OPEN_DRAW,
          OPEN | UNNOISED, "covers one clipped change a round, and nothing else"},
         {config->privacy == PRIVACY_EXAMPLE, "privacy: example", APART | OPEN_DRAW},
+        {config->privacy == PRIVACY_PERSON, "privacy: person", APART | OPEN_DRAW},
         {config->privacy == PRIVACY_CENTRAL, "privacy: central",
          rounds | SAME_TENSORS | LOSSLESS | OPEN_DRAW, OPEN_DRAW | SINGLE | OPEN | UNNOISED,
          "covers one noised sum of a secret draw, and nothing else"},

@@ -50,7 +50,7 @@ enum { TOPOLOGY_STAR, TOPOLOGY_RING, TOPOLOGY_GROUPS };
 enum { RESYNC_EXACT, RESYNC_LOW_RANK };
 enum { BEST_HIGHEST, BEST_LOWEST };
 enum { COMPRESSION_NONE, COMPRESSION_POWERSGD, COMPRESSION_INT8, COMPRESSION_TOPK };
-enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT, PRIVACY_CENTRAL };
+enum { PRIVACY_NONE, PRIVACY_EXAMPLE, PRIVACY_CLIENT, PRIVACY_CENTRAL, PRIVACY_PERSON };
 enum { PUBLIC_SCORES = 1, PUBLIC_INIT_FROM = 2 };
 
 struct numbers {
@@ -117,7 +117,7 @@ struct config {
     int64_t best_is;
     json_t *local_tensors; /* A list of patterns, or NULL. */
 
-    int64_t privacy, privacy_public;
+    int64_t privacy, privacy_public, min_cell;
     double privacy_epsilon, privacy_total, privacy_noise, privacy_delta, privacy_clip;
     char *roster, *private_dir, *site_name, *data_name, *run_name;
     bool secure_aggregation, encrypt;
@@ -199,10 +199,16 @@ static inline int64_t config_quorum(const struct config *config)
     return least < drawn ? least : drawn;
 }
 
+/* Whether each step's gradient is clipped and noised. */
+static inline bool config_is_dp_sgd(const struct config *config)
+{
+    return config->privacy == PRIVACY_EXAMPLE || config->privacy == PRIVACY_PERSON;
+}
+
 /* Whether each site adds noise, and so trusts nobody else. */
 static inline bool config_noises_at_sites(const struct config *config)
 {
-    return config->privacy == PRIVACY_EXAMPLE || config->privacy == PRIVACY_CLIENT;
+    return config_is_dp_sgd(config) || config->privacy == PRIVACY_CLIENT;
 }
 
 /* Whether a round's change is clipped and noised as a whole. */
@@ -225,7 +231,7 @@ static inline bool config_withholds_scores(const struct config *config)
 
 static inline const char *config_privacy_name(const struct config *config)
 {
-    return (const char *const[]){"none", "example", "client", "central"}[config->privacy];
+    return (const char *const[]){"none", "example", "client", "central", "person"}[config->privacy];
 }
 
 static inline bool config_masks_scores(const struct config *config)

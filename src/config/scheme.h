@@ -52,7 +52,7 @@ static inline int64_t config_base_rounds(const struct config *config)
 /* Whether the client state holds what noised training has learnt, and so has to be paid for. */
 static inline bool config_charges_state(const struct config *config)
 {
-    return config->privacy == PRIVACY_EXAMPLE ||
+    return config_is_dp_sgd(config) ||
            (config->privacy == PRIVACY_CLIENT && config_compresses_rounds(config));
 }
 

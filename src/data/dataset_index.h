@@ -181,6 +181,12 @@ static inline struct selection whole_split(const struct dataset_index *dataset, 
     return (struct selection){split, NULL, dataset->counts[split]};
 }
 
+/* Whether an identity is a person's. Else each example counts as one. */
+static inline bool has_people(const struct dataset_index *dataset)
+{
+    return dataset->groups && !dataset->options.groups_are_clients;
+}
+
 static inline const float *targets_of(const struct dataset_index *dataset, enum split split,
                                       size_t index)
 {

@@ -14,7 +14,8 @@ struct images images_slice(const struct images *all, size_t first, size_t count)
                            all->labels + first,
                            all->targets ? all->targets + first * all->form.targets : NULL,
                            all->cache,
-                           all->cache ? all->slots + first : NULL};
+                           all->cache ? all->slots + first : NULL,
+                           all->people ? all->people + first : NULL};
 }
 
 void images_expect(const struct images *images, const uint32_t *indices, size_t count)
@@ -56,6 +57,7 @@ void images_release(struct images *images)
     free(images->labels);
     free(images->targets);
     free(images->slots);
+    free(images->people);
     image_cache_close(images->cache);
     *images = (struct images){0};
 }

@@ -36,7 +36,8 @@ struct images {
     uint32_t *labels; /* Zeros if the task has no single class. */
     float *targets;   /* [example][form.targets] */
     struct image_cache *cache;
-    uint32_t *slots; /* Where each image is in the cache. */
+    uint32_t *slots;  /* Where each image is in the cache. */
+    uint64_t *people; /* The identity of each one's group, or NULL if there are no groups. */
 };
 
 /* Borrows from `all`. */

@@ -124,6 +124,8 @@ static void take_labels(const struct loader *self, const struct selection *part,
         for (size_t i = 0; i < part->count; i++, place++) {
             const size_t index = selected(*part, i);
             self->images->labels[place] = dataset->labels[part->split][index];
+            if (self->images->people)
+                self->images->people[place] = dataset->identities[part->split][index];
             if (width > 0)
                 memcpy(self->images->targets + place * width,
                        targets_of(dataset, part->split, index), width * sizeof(float));
@@ -143,6 +145,7 @@ bool images_load(struct images *images, const struct dataset_index *dataset,
     *images = (struct images){0};
     const bool loaded =
         dataset_form(dataset, shape, &form, err) && make_room(&self, count, form, err) &&
+        (!has_people(dataset) || (images->people = allocate(count, sizeof *images->people, err))) &&
         (form.task != TASK_SEGMENTATION ||
          (self.sizes = allocate(count, sizeof *self.sizes, err))) &&
         dataset_reread(dataset, selections, selection_count, PART_INPUT, take_input, &self, err) &&

@@ -10,12 +10,16 @@
 /* Under clipping a batch goes through in pieces of this many images, which suit the cache. */
 enum { CLIPPED_AT_ONCE = 32 };
 
+/* The norm of a unit that shares its piece costs something for each pair of its images. */
+enum { LARGEST_PAIRED_UNIT = 8 };
+
 enum { LARGE_SIDE = 64 };
 
 static void destroy(struct engine *engine)
 {
     struct cpu_engine *self = cpu_of(engine);
     pages_release(&self->clipped_sum);
+    pages_release(&self->unit_sum);
     common_release(&self->common);
     network_destroy(self->network);
     pool_destroy(self->cpu.pool);
@@ -40,9 +44,10 @@ static bool build(struct cpu_engine *self, struct error *err)
     self->common.engine =
         (struct engine){&cpu_engine, .batch_size = capacity, .kernels = cpu->kernels->name};
     self->common.weights = self->network->weights;
+    const size_t bytes = self->common.weights->floats * sizeof(float);
     return common_start(&self->common, cpu, err) &&
-           (!cpu->clips ||
-            pages_reserve(&self->clipped_sum, self->common.weights->floats * sizeof(float), err));
+           (!cpu->clips || (pages_reserve(&self->clipped_sum, bytes, err) &&
+                            pages_reserve(&self->unit_sum, bytes, err)));
 }
 
 static struct engine *create(const struct engine_options *options, struct error *err)
@@ -113,41 +118,84 @@ static bool run_forward(struct cpu_engine *self, const struct batch *batch, stru
     return true;
 }
 
-static bool add_clipped(struct cpu_engine *self)
+static struct clipping clipping_of(const struct cpu_engine *self, const uint8_t *leaders)
 {
-    double mark = clock_seconds();
-    const bool added = network_add_clipped(
-        self->network,
-        (struct clipping){self->common.options.clip_norm,
-                          1 / (double)self->common.options.batch_size, self->clipped_sum.start});
-    self->common.engine.seconds.backward += clock_lap(&mark);
-    return added;
+    const struct engine_options *options = &self->common.options;
+    return (struct clipping){options->clip_norm, 1 / (double)options->batch_size,
+                             self->clipped_sum.start, leaders};
 }
 
-/* An example whose gradient is not finite counts as zero, and must not spoil the others. */
-static bool add_singly(struct cpu_engine *self, struct batch piece, struct error *err)
+static struct batch part_of(const struct batch *batch, size_t first, size_t end)
 {
-    const size_t count = piece.count;
-    piece.count = 1;
-    for (size_t i = 0; i < count; i++, piece.indices++) {
-        if (!run_forward(self, &piece, &(struct metrics){0}, err))
-            return false;
-        add_clipped(self);
+    struct batch part = *batch;
+    part.indices += first;
+    part.count = end - first;
+    return part;
+}
+
+/* Where the unit ends that begins at `first`. */
+static size_t unit_end(const struct batch *batch, size_t first)
+{
+    const uint64_t *people = batch->images->people;
+    size_t end = first + 1;
+    while (batch->by_person && end < batch->count &&
+           people[batch->indices[end]] == people[batch->indices[first]])
+        end++;
+    return end;
+}
+
+/* Gives each unit plain passes of its own. */
+static bool add_apart(struct cpu_engine *self, const struct batch *batch, struct metrics *metrics,
+                      struct error *err)
+{
+    struct network *network = self->network;
+    for (size_t first = 0, end; first < batch->count; first = end) {
+        end = unit_end(batch, first);
+        for (size_t at = first; at < end; at += network->capacity) {
+            const struct batch piece = part_of(batch, at, min_size(at + network->capacity, end));
+            if (!run_forward(self, &piece, metrics, err))
+                return false;
+            if (at + piece.count < end)
+                network_add_part(network, self->unit_sum.start);
+            else
+                network_add_unit(network, at > first ? self->unit_sum.start : NULL,
+                                 clipping_of(self, NULL));
+        }
     }
     return true;
 }
 
+/* A unit whose gradient is not finite counts as zero, and must not spoil the others. */
+static bool add_together(struct cpu_engine *self, const struct batch *piece, const uint8_t *leaders,
+                         struct metrics *metrics, struct error *err)
+{
+    return run_forward(self, piece, metrics, err) &&
+           (network_add_clipped(self->network, clipping_of(self, leaders)) ||
+            add_apart(self, piece, &(struct metrics){0}, err));
+}
+
+/* A piece is of as many whole units as fit, or else of one large one. */
 static bool sum_clipped(struct cpu_engine *self, const struct batch *batch, struct metrics *metrics,
                         struct error *err)
 {
-    struct batch piece = *batch;
-    for (size_t first = 0; first < batch->count; first += piece.count) {
-        piece.indices = batch->indices + first;
-        piece.count = min_size(batch->count - first, self->network->capacity);
-        if (!run_forward(self, &piece, metrics, err) ||
-            !(add_clipped(self) || add_singly(self, piece, err)))
+    struct step_seconds *seconds = &self->common.engine.seconds;
+    const double others = clock_seconds() - seconds->forward;
+    for (size_t first = 0, end = 0; first < batch->count; first = end) {
+        uint8_t leaders[CLIPPED_AT_ONCE];
+        for (size_t next; end < batch->count; end = next) {
+            next = unit_end(batch, end);
+            if (next - first > self->network->capacity || next - end > LARGEST_PAIRED_UNIT)
+                break;
+            memset(leaders + end - first, (int)(end - first), next - end);
+        }
+        const bool is_large = end == first;
+        end = is_large ? unit_end(batch, first) : end;
+        const struct batch piece = part_of(batch, first, end);
+        if (!(is_large ? add_apart(self, &piece, metrics, err)
+                       : add_together(self, &piece, leaders, metrics, err)))
             return false;
     }
+    seconds->backward += clock_seconds() - seconds->forward - others;
     return true;
 }
 

@@ -7,7 +7,7 @@ struct cpu_engine {
     struct common_engine common;
     struct cpu cpu;
     struct network *network;
-    struct pages clipped_sum;
+    struct pages clipped_sum, unit_sum;
 };
 
 extern const struct engine_type cpu_engine;

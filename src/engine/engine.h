@@ -47,7 +47,7 @@ static inline struct optimizer_options optimizer_of(const struct config *config)
 
 static inline double clip_norm_of(const struct config *config)
 {
-    return config->privacy == PRIVACY_EXAMPLE ? config->privacy_clip : 0;
+    return config_is_dp_sgd(config) ? config->privacy_clip : 0;
 }
 
 struct step_seconds {

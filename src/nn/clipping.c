@@ -10,21 +10,35 @@ struct job {
     struct clipping clipping;
 };
 
-static void factor_task(void *context, size_t image, size_t thread)
+static float factor_for(double squares, struct clipping clipping)
+{
+    const double norm = sqrt(fmax(squares, 0));
+    return (float)(clipping.share * (norm <= clipping.norm ? 1 : clipping.norm / norm));
+}
+
+/* The leader takes over the gradients of its unit. */
+static void factor_task(void *context, size_t leader, size_t thread)
 {
     (void)thread;
     const struct job *job = context;
-    const struct network *network = job->network;
-    double squares = network->pass->squares[image];
-    FOR_EACH_PARAMETER (parameter, network->weights)
-        if (parameter->examples && parameter->trains)
-            squares += sum_of_squares(network->cpu.kernels, parameter_example(parameter, image),
-                                      parameter_size(parameter));
-    network->pass->squares[image] = squares;
-    const double norm = sqrt(squares), most = job->clipping.norm,
-                 factor = job->clipping.share * (norm <= most ? 1 : most / norm);
-    for (size_t lane = 0; lane < BLOCK; lane++)
-        network->pass->factors[image * BLOCK + lane] = (float)factor;
+    const struct pass *pass = job->network->pass;
+    if (pass->leaders[leader] != leader)
+        return;
+    size_t end = leader + 1;
+    for (; end < pass->batch && pass->leaders[end] == leader; end++)
+        pass->squares[leader] += pass->squares[end];
+    FOR_EACH_PARAMETER (parameter, job->network->weights) {
+        if (!parameter->examples || !parameter->trains)
+            continue;
+        float *sum = parameter_example(parameter, leader);
+        for (size_t image = leader + 1; image < end; image++)
+            pass->kernels->window->scale(sum, parameter_example(parameter, image), 1, true,
+                                         parameter_size(parameter));
+        pass->squares[leader] += sum_of_squares(pass->kernels, sum, parameter_size(parameter));
+    }
+    const float factor = factor_for(pass->squares[leader], job->clipping);
+    for (size_t at = leader * BLOCK; at < end * BLOCK; at++)
+        pass->factors[at] = factor;
 }
 
 static void scale_task(void *context, size_t block, size_t thread)
@@ -64,8 +78,9 @@ static void add_task(void *context, size_t index, size_t thread)
         if (parameter->is_replayed)
             pass->kernels->window->scale(sum, parameter->gradient + at, 1, true, size);
         for (size_t image = 0; parameter->examples && image < pass->batch; image++)
-            pass->kernels->window->scale(sum, parameter_example(parameter, image) + at,
-                                         pass->factors[image * BLOCK], true, size);
+            if (pass->leaders[image] == image)
+                pass->kernels->window->scale(sum, parameter_example(parameter, image) + at,
+                                             pass->factors[image * BLOCK], true, size);
     }
 }
 
@@ -74,6 +89,7 @@ bool network_add_clipped(struct network *network, struct clipping clipping)
     struct pass *pass = network->pass;
     struct job job = {network, clipping};
     memset(pass->squares, 0, pass->batch * sizeof *pass->squares);
+    pass->leaders = clipping.leaders;
     pass->by_example = true;
     network_backward(network, NULL);
     pass->by_example = false;
@@ -86,6 +102,45 @@ bool network_add_clipped(struct network *network, struct clipping clipping)
             replay(network->layers[i]);
     pool_run(pass->pool, network->weights->count, add_task, &job);
     return true;
+}
+
+/* to += factor * from, but for what a backward pass does not write. Without `to`, it gives the sum
+ * of the squares. */
+static double add_live(const struct network *network, float *to, const float *from, float factor)
+{
+    double squares = 0;
+    FOR_EACH_PARAMETER (parameter, network->weights) {
+        const size_t size = parameter_tap_size(parameter);
+        for (size_t tap = 0, at = parameter->offset; parameter->trains && tap < parameter->taps;
+             tap++, at += size) {
+            if (parameter_tap_is_dead(parameter, tap))
+                continue;
+            if (to)
+                network->cpu.kernels->window->scale(to + at, from + at, factor, true, size);
+            else
+                squares += sum_of_squares(network->cpu.kernels, from + at, size);
+        }
+    }
+    return squares;
+}
+
+void network_add_part(struct network *network, float *earlier)
+{
+    network_backward(network, NULL);
+    add_live(network, earlier, network->weights->gradients, 1);
+}
+
+void network_add_unit(struct network *network, float *earlier, struct clipping clipping)
+{
+    float *gradients = network->weights->gradients;
+    network_backward(network, NULL);
+    if (earlier) {
+        add_live(network, gradients, earlier, 1);
+        memset(earlier, 0, network->weights->floats * sizeof *earlier);
+    }
+    const double squares = add_live(network, NULL, gradients, 0);
+    if (isfinite(squares))
+        add_live(network, clipping.sum, gradients, factor_for(squares, clipping));
 }
 
 void network_take_sum(struct network *network, float *sum)

@@ -23,8 +23,9 @@ struct pass {
     /* For clipping.h. Going backward `by_example`, a layer need not sum its parameters' gradients.
      */
     bool by_example;
-    double *squares; /* Of each image's gradient. */
-    float *factors;  /* A slab: what each image's gradient is multiplied by. */
+    const uint8_t *leaders; /* As in struct clipping. */
+    double *squares;        /* Each image's part in the squared norm of its unit's gradient. */
+    float *factors;         /* A slab: what each image's gradient is multiplied by. */
 };
 
 /* In floats. */

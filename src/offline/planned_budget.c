@@ -31,7 +31,7 @@ static bool plan_for(const struct planning *self, const struct config *config, i
 static bool find_spender(const struct planning *self, int64_t *spender, struct error *err)
 {
     struct config common = *self->config;
-    const int64_t ids = common.privacy == PRIVACY_EXAMPLE ? common.num_partitions : 1;
+    const int64_t ids = config_is_dp_sgd(&common) ? common.num_partitions : 1;
     double most = -1;
     common.privacy_noise = common.privacy_noise == UNSET ? 1 : common.privacy_noise;
     for (int64_t id = 0; id < ids; id++) {
@@ -76,7 +76,7 @@ static json_t *describe(const struct config *config, struct sampled_gaussian pla
 
 json_t *planned_budget(const struct config *config, size_t samples, struct error *err)
 {
-    const bool sizes_matter = config->privacy == PRIVACY_EXAMPLE || config->local_steps > 0;
+    const bool sizes_matter = config_is_dp_sgd(config) || config->local_steps > 0;
     const struct federation_options options = {config, .ids = {0, 0}};
     struct planning self = {config, samples || sizes_matter ? samples : 1};
     struct sampled_gaussian plan;

@@ -4,11 +4,6 @@
 
 #include "run/sampling.h"
 
-static bool is_by_example(const struct config *config)
-{
-    return config->privacy == PRIVACY_EXAMPLE;
-}
-
 static bool is_central(const struct config *config)
 {
     return config->privacy == PRIVACY_CENTRAL;
@@ -23,9 +18,9 @@ static bool pays(const struct config *config, int64_t round, int64_t id)
 static int64_t cost_of(const struct config *config, const struct round_schedule *schedule,
                        size_t round)
 {
-    return is_by_example(config) ? (int64_t)(schedule_first_step(schedule, round + 1) -
-                                             schedule_first_step(schedule, round))
-                                 : 1;
+    return config_is_dp_sgd(config) ? (int64_t)(schedule_first_step(schedule, round + 1) -
+                                                schedule_first_step(schedule, round))
+                                    : 1;
 }
 
 static int64_t cost_between(const struct config *config, const struct round_schedule *schedule,
@@ -56,14 +51,14 @@ static double sample_rate(const struct config *config, int64_t samples)
 {
     if (is_central(config))
         return config->client_fraction;
-    return is_by_example(config) ? fmin((double)config->batch_size / (double)samples, 1) : 1;
+    return config_is_dp_sgd(config) ? fmin((double)config->batch_size / (double)samples, 1) : 1;
 }
 
 bool budget_plan(const struct config *config, const struct round_schedule *schedule, int64_t id,
                  int64_t samples, struct sampled_gaussian *plan, struct error *err)
 {
     *plan = (struct sampled_gaussian){sample_rate(config, samples), config->privacy_noise};
-    if (is_by_example(config) || is_central(config))
+    if (config_is_dp_sgd(config) || is_central(config))
         plan->steps = cost_between(config, schedule, id, 0, schedule_rounds(schedule));
     else if (!count_busiest(config, schedule_rounds(schedule), &plan->steps, err))
         return false;
@@ -81,11 +76,14 @@ void budget_describe(const struct config *config, struct sampled_gaussian plan, 
 {
     append_text(text, size, "privacy: epsilon %g at delta %g, ", epsilon_rounded(epsilon),
                 config->privacy_delta);
-    if (is_by_example(config)) {
+    if (config_is_dp_sgd(config)) {
         append_text(text, size,
-                    "for adding or removing one training example, not one person (noise %g, clip "
+                    "for adding or removing %s (noise %g, clip "
                     "%g, %" PRId64 " steps at a sample rate of %.3g). It holds against everyone, "
                     "other members and readers of the directory too",
+                    config->privacy == PRIVACY_PERSON
+                        ? "one person, with all their training examples at this site"
+                        : "one training example, not one person",
                     plan.noise, config->privacy_clip, plan.steps, plan.sample_rate);
     } else if (is_central(config)) {
         append_text(text, size,
@@ -144,8 +142,8 @@ static void announce(const struct budget *self, int64_t samples)
         emit(run->events, EVENT_WARNING,
              "privacy_epsilon lasts for %" PRId64 " of this worker's %" PRId64
              " %s, so the run will stop early",
-             plan.steps, wanted, is_by_example(config) ? "steps" : "rounds");
-    const double units = (double)(is_by_example(config) ? samples : config->num_partitions);
+             plan.steps, wanted, config_is_dp_sgd(config) ? "steps" : "rounds");
+    const double units = (double)(config_is_dp_sgd(config) ? samples : config->num_partitions);
     if (config->privacy_delta * units >= 1)
         emit(run->events, EVENT_WARNING,
              "privacy_delta should be well below 1 / %.0f, or it allows for some to be exposed",
@@ -161,7 +159,7 @@ static bool find_noise(struct budget *self, int64_t samples, struct error *err)
     if (self->spent.steps > 0)
         return fabs(self->spent.sample_rate / sample_rate(config, samples) - 1) < 1e-12 ||
                fail_usage(err,
-                          "under privacy: example the number of samples must stay as it was, and "
+                          "under privacy the number of samples must stay as it was, and "
                           "it is now %" PRId64,
                           samples);
     self->spent = (struct sampled_gaussian){sample_rate(config, samples), self->common_noise};
@@ -169,7 +167,7 @@ static bool find_noise(struct budget *self, int64_t samples, struct error *err)
         !budget_plan(config, &planned, self->id, samples, &self->spent, err))
         return false;
     self->spent.steps = 0;
-    self->common_noise = is_by_example(config) ? 0 : self->spent.noise;
+    self->common_noise = config_is_dp_sgd(config) ? 0 : self->spent.noise;
     return true;
 }
 

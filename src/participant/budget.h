@@ -4,7 +4,7 @@
 #include "federation/federation.h"
 
 /* What an id will spend if the run goes as it was first planned. `schedule` has those epochs, and
- * `samples` is read for privacy: example only. */
+ * `samples` is read for DP-SGD only. */
 bool budget_plan(const struct config *config, const struct round_schedule *schedule, int64_t id,
                  int64_t samples, struct sampled_gaussian *plan, struct error *err);
 

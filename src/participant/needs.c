@@ -35,6 +35,8 @@ bool participant_check(const struct config *config, const struct trainer *traine
         {!evaluates && config->patience != UNSET, "patience"},
         {!evaluates && config->cross_site, "cross_site"},
         {!(steps && trainer->read) && config->privacy == PRIVACY_EXAMPLE, "privacy: example"},
+        {(trainer->is_external || config->is_simulation) && config->privacy == PRIVACY_PERSON,
+         "privacy: person, which is for fedavg_worker"},
     };
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         if (needs[i].unmet)

@@ -35,7 +35,7 @@ bool protection_draw(struct protection *self, const struct local_round *round, i
                      struct drawn_batch *batch, struct error *err)
 {
     struct budget *budget = &self->budget;
-    if (config_of(self)->privacy != PRIVACY_EXAMPLE)
+    if (!config_is_dp_sgd(config_of(self)))
         return fail_usage(err, "batches are drawn only under privacy: example");
     if (round->steps_per_epoch >= MAX_EPOCH_STEPS || samples > UINT32_MAX)
         return fail_usage(err, "privacy: example needs to know how many steps an epoch has, and "
@@ -62,7 +62,7 @@ bool protection_add_noise(struct protection *self, const struct local_round *rou
                           struct error *err)
 {
     const struct config *config = config_of(self);
-    if (config->privacy != PRIVACY_EXAMPLE)
+    if (!config_is_dp_sgd(config))
         return true;
     if (self->drawn != self->noised + 1)
         return fail_order(err);
@@ -76,17 +76,17 @@ bool protection_add_noise(struct protection *self, const struct local_round *rou
 bool protection_check_step(const struct protection *self, const struct local_round *round,
                            struct error *err)
 {
-    return config_of(self)->privacy != PRIVACY_EXAMPLE || self->noised == round->steps_taken + 1 ||
+    return !config_is_dp_sgd(config_of(self)) || self->noised == round->steps_taken + 1 ||
            fail_order(err);
 }
 
 bool protection_bears_overflow(struct protection *self)
 {
-    if (config_of(self)->privacy != PRIVACY_EXAMPLE)
+    if (!config_is_dp_sgd(config_of(self)))
         return false;
     if (!self->has_overflowed)
         emit(self->budget.federation->run.events, EVENT_WARNING,
-             "the loss is not finite. Under privacy: example training goes on without the examples "
+             "the loss is not finite. Under privacy, training goes on without the examples "
              "whose gradient is not");
     self->has_overflowed = true;
     return true;
@@ -117,7 +117,7 @@ bool protection_charge(struct protection *self, const struct local_round *round,
                        struct update *update, struct error *err)
 {
     const struct config *config = config_of(self);
-    if (config->privacy == PRIVACY_EXAMPLE) {
+    if (config_is_dp_sgd(config)) {
         budget_charge(&self->budget, (int64_t)self->noised, update);
         return check_examples(self, round, update->parts[MODEL], err);
     }

@@ -39,7 +39,7 @@ bool participant_draw_batch(struct participant *self, int64_t samples, struct dr
 
 bool participant_touches_gradients(const struct participant *self)
 {
-    bool touches = self->context.config->privacy == PRIVACY_EXAMPLE;
+    bool touches = config_is_dp_sgd(self->context.config);
     FOR_EACH_PLUGIN (each, self)
         touches = touches || each->plugin->after_gradients;
     return touches;

@@ -32,15 +32,17 @@ static json_t *unread_settings(const char *strategy)
                                              : json_object();
 }
 
-/* What runs did before there were these keys. Each goes with an older key of its kind. */
+/* What runs did before there were these keys, or with min_cell what they go on with. Each goes with
+ * an older key of its kind. */
 static json_t *later_settings(const json_t *settings)
 {
     json_t *later = json_object_get(settings, "layers")
                         ? json_pack("{sn ss ss si ss}", "model_path", "task", "multiclass", "loss",
                                     "default", "channels", 3, "clip_gradients", "none")
                         : json_object();
-    return json_object_get(settings, "strategy") ? json_with(later, "encrypt", json_false())
-                                                 : later;
+    return json_object_get(settings, "strategy")
+               ? json_with(json_with(later, "encrypt", json_false()), "min_cell", json_integer(5))
+               : later;
 }
 
 static bool migrate(json_t *file, struct error *err)

@@ -28,6 +28,7 @@ struct batch {
     /* If not 0, a step at this rate is next, and nobody will read or write a tensor before it. So
      * weights may move at once, which saves storing their gradients. */
     double rate;
+    bool by_person; /* One person's examples follow each other, and are clipped together. */
 };
 
 /* Where an image's window begins. Past the edges, it sees reflections. */

@@ -245,24 +245,25 @@ static bool check_statistics(const struct image_trainer *self, struct error *err
 {
     const struct config *config = self->options->config;
     const struct checkpoint *model = self->engine->layout.state_dict;
-    if (config->privacy != PRIVACY_EXAMPLE || config->init_from)
+    if (!config_is_dp_sgd(config) || config->init_from)
         return true;
     if (config->model_path) {
         const json_t *norm = learning_norm(self->description.graph);
         return !norm ||
                fail_usage(err,
-                          "the running statistics of %s mix examples, so privacy: example cannot "
+                          "the running statistics of %s mix examples, so privacy: %s cannot "
                           "learn them. Export the model with GroupNorm. Or, if they are public "
                           "ones, keep them as they are: export it with its norms in eval mode, or "
                           "set init_from to the same file",
-                          json_text_at(norm, "name"));
+                          json_text_at(norm, "name"), config_privacy_name(config));
     }
     for (size_t i = 0; i < model->count; i++)
         if (model->tensors[i].role == ROLE_STATISTIC)
             return fail_usage(err,
-                              "batch norm mixes examples, so privacy: example cannot learn its "
+                              "batch norm mixes examples, so privacy: %s cannot learn its "
                               "statistics. Use %s; "
                               "or take public ones from init_from, which then stay as they are",
+                              config_privacy_name(config),
                               json_array_size(config->layers) > 0 ? "group_norm in layers"
                                                                   : "normalization: group");
     return true;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "data/people.h"
 #include "evaluate/figures.h"
 #include "participant/sampler.h"
 #include "participant/schedule.h"
@@ -26,6 +27,7 @@ struct client {
     struct images images;
     struct sampler sampler;
     double *class_weights;
+    struct people people; /* Under privacy: person. */
 };
 
 static enum flip flip_in(const struct config *config, size_t epoch)
@@ -52,17 +54,22 @@ static struct batch next_batch(struct client *client, const struct config *confi
                           augmentation_in(config, round, random), client->class_weights};
 }
 
-static bool draw_batch(struct loop *loop, const struct client *client,
-                       const struct local_round *round, struct random *random, struct batch *batch,
-                       struct error *err)
+static bool draw_batch(struct loop *loop, struct client *client, const struct local_round *round,
+                       struct random *random, struct batch *batch, struct error *err)
 {
     struct drawn_batch drawn;
     if (!participant_draw_batch(loop->participant, (int64_t)client->images.count, &drawn, err))
         return false;
+    const bool by_person = loop->config->privacy == PRIVACY_PERSON;
+    if (by_person)
+        drawn = (struct drawn_batch){client->people.drawn,
+                                     people_draw(&client->people, drawn.indices, drawn.count),
+                                     drawn.seed};
     images_expect(&client->images, drawn.indices, drawn.count);
     *random = (struct random){drawn.seed};
-    *batch = (struct batch){&client->images, drawn.indices, drawn.count,
-                            augmentation_in(loop->config, round, random), client->class_weights};
+    *batch = (struct batch){&client->images,       drawn.indices,
+                            drawn.count,           augmentation_in(loop->config, round, random),
+                            client->class_weights, .by_person = by_person};
     return true;
 }
 
@@ -108,7 +115,7 @@ static bool take_steps(struct loop *loop, const struct local_round *round, struc
         struct random random;
         struct metrics metrics = {0};
         struct batch batch;
-        if (loop->config->privacy != PRIVACY_EXAMPLE)
+        if (!config_is_dp_sgd(loop->config))
             batch = next_batch(client, loop->config, round, &random);
         else if (!draw_batch(loop, client, round, &random, &batch, err))
             return false;
@@ -163,13 +170,15 @@ static bool train_round(struct loop *loop, const struct local_round *round, stru
     const struct images images = training_images(loop->data, round->id);
     struct client client = {
         images, {loop->config, round->id, images.count, epoch_length(loop->data, round->id)}};
-    const bool trained = sampler_start(&client.sampler, err) &&
-                         class_weights_for(loop->data, &images, &client.class_weights, err) &&
-                         loop->engine->type->begin_round(loop->engine, round, err) &&
-                         participant_score_model(loop->participant, err) &&
-                         take_steps(loop, round, &client, err);
+    const bool trained =
+        sampler_start(&client.sampler, err) &&
+        (loop->config->privacy != PRIVACY_PERSON || people_list(&client.people, &images, err)) &&
+        class_weights_for(loop->data, &images, &client.class_weights, err) &&
+        loop->engine->type->begin_round(loop->engine, round, err) &&
+        participant_score_model(loop->participant, err) && take_steps(loop, round, &client, err);
     free(client.sampler.order);
     free(client.class_weights);
+    people_release(&client.people);
     return trained && (round->abandoned || hand_in(loop, round, &images, err));
 }
 

@@ -67,7 +67,7 @@ static void report_startup(const struct image_trainer *trainer, struct event_sin
     if (data->config->privacy == PRIVACY_EXAMPLE && has_shared_groups(dataset))
         emit(about_files, EVENT_WARNING,
              "some of the groups of group_column have several %ss, and privacy: example "
-             "protects one %s, not a whole group",
+             "protects one %s, not a whole group as privacy: person does",
              unit, unit);
     emit(events, EVENT_TRAINING_STARTED, "training %s on %zu of %zu %ss, with %s kernels",
          trainer->description.graph ? base_name(data->config->model_path)

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "data/formats/pack.h"
 #include "data/holdout.h"
+#include "data/people.h"
 #include "data/scan.h"
 #include "data/test_shares.h"
 #include "fs/archive_writer.h"
@@ -416,8 +417,31 @@ START_TEST(each_test_image_goes_to_one_site_and_follows_its_mix)
 }
 END_TEST
 
+/* Else someone with many examples would be drawn more often than the accountant is told. */
+START_TEST(each_person_is_drawn_whole_by_just_one_index)
+{
+    uint64_t whose[] = {7, 3, 7, 9, 3, 7, 7, 1};
+    struct people people;
+    size_t draws[COUNT_OF(whose)] = {0};
+    ck_assert(people_list(&people, &(struct images){COUNT_OF(whose), .people = whose}, &err));
+    for (uint32_t index = 0; index < COUNT_OF(whose); index++) {
+        const size_t count = people_draw(&people, &index, 1);
+        size_t owned = 0;
+        for (size_t i = 0; count > 0 && i < COUNT_OF(whose); i++)
+            owned += whose[i] == whose[people.drawn[0]];
+        ck_assert_uint_eq(count, owned);
+        for (size_t i = 0; i < count; i++)
+            draws[people.drawn[i]] += whose[people.drawn[i]] == whose[people.drawn[0]];
+    }
+    for (size_t i = 0; i < COUNT_OF(whose); i++)
+        ck_assert_uint_eq(draws[i], 1);
+    people_release(&people);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, each_person_is_drawn_whole_by_just_one_index);
     tcase_add_loop_test(tests, image_folders_and_their_archives_read_alike, 0, COUNT_OF(layouts));
     tcase_add_test(tests, an_accent_is_the_same_however_it_is_spelt);
     tcase_add_test(tests, cifar_batches_are_read_and_can_be_packed);

@@ -3,7 +3,7 @@
  * Usage: probe CONFIG IN OUT. IN holds a state dict, "input" and "labels". OUT gets "logits",
  * "loss", "gradient.<name>", "scores" (the logits when scoring), "rates" (the schedule over 3
  * epochs of 7 steps), and the state dict after STEPS optimizer steps along that one gradient. Under
- * privacy: example, that is the sum of the images' clipped gradients. */
+ * privacy: example, that is the sum of the clipped gradients of the units in "leaders". */
 #include "checkpoint/any_format.h"
 #include "config/load.h"
 #include "kernels/sets.h"
@@ -51,7 +51,7 @@ static void overflow(struct network *network, size_t batch, size_t size)
         network->input->data[value_index(network->input, i / size, 0, i % size)] = INFINITY;
     network_forward(network, batch, &(struct random){0});
     take_loss(network->output, labels, batch, (struct criterion){.by_example = true});
-    require(!network_add_clipped(network, (struct clipping){1, 1, NULL}));
+    require(!network_add_clipped(network, (struct clipping){1, 1, NULL, (uint8_t[64]){0}}));
 }
 
 int main(int argc, char **argv)
@@ -98,7 +98,8 @@ int main(int argc, char **argv)
         struct pages sum = {0};
         require(pages_reserve(&sum, network->weights->floats * sizeof(float), &err));
         require(
-            network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start}));
+            network_add_clipped(network, (struct clipping){config->privacy_clip, 1, sum.start,
+                                                           checkpoint_find(in, "leaders")->data}));
         network_take_sum(network, sum.start);
     } else {
         network_backward(network, NULL);

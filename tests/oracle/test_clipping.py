@@ -57,8 +57,9 @@ def gradients_of(model, pictures, labels, weights):
         yield torch.autograd.grad(loss, list(model.parameters()))
 
 
+@pytest.mark.parametrize("unit", ["example", "person"])
 @pytest.mark.parametrize("case", CASES)
-def test_clipped_gradients_agree(case):
+def test_clipped_gradients_agree(case, unit):
     batch, side, layers = CASES[case]
     name = "custom" if layers else case
     torch.manual_seed(0)
@@ -69,13 +70,17 @@ def test_clipped_gradients_agree(case):
     pictures, labels = torch.randn(batch, 3, side, side), torch.arange(batch) % 3
     weights = torch.tensor([0.5, 1, 3], dtype=torch.float64)
     each = list(gradients_of(model, pictures, labels, weights))
+    firsts = range(batch) if unit == "example" else [0, 2, 3, 7, 18]
+    leaders = [max(first for first in firsts if first <= image) for image in range(batch)]
+    units = [[own for own, of in zip(each, leaders, strict=True) if of == at] for at in firsts]
+    each = [[sum(parts) for parts in zip(*unit, strict=True)] for unit in units if unit]
     norms = torch.stack([torch.cat([part.flatten() for part in own]).norm() for own in each])
     clip = float(norms.quantile(0.3))  # Some are clipped, and some are not.
     factors = (clip / norms).clamp(max=1)
     keys = {"privacy": "example", "privacy_noise": 1, "privacy_clip": clip}
     keys |= {"label_smoothing": 0.1, "class_weights": weights.tolist(), "learning_rate": 0}
     for path in HERE:
-        found = probe(model, pictures, labels, path, name, 3, layers, **keys)
+        found = probe(model, pictures, labels, path, name, 3, layers, leaders, **keys)
         for index, (key, _) in enumerate(model.named_parameters()):
             wanted = sum(factor * own[index] for factor, own in zip(factors, each, strict=True))
             if wanted.norm() > 1e-9:  # A norm takes the gradient from the bias before it.

@@ -81,13 +81,14 @@ if DEVICE == "cuda":  # Too slow for the other devices.
     CASES["Resnet18 at 224x224"] = ("Resnet18", 32, 224, 10, None)
 
 
-def probe(model, pictures, labels, path, name, classes, layers=None, **keys):
+def probe(model, pictures, labels, path, name, classes, layers=None, leaders=None, **keys):
     keys |= {"layers": layers} if layers else {}
     if not layers and any(isinstance(module, torch.nn.GroupNorm) for module in model.modules()):
         keys["normalization"] = "group"
     keys |= {"device_name": path} if path == DEVICE else {}
     write_config(shared_dir=".", model_name=name, batch_size=64, **keys)
     tensors = model.state_dict() | {"input": pictures, "labels": labels.int()}
+    tensors["leaders"] = torch.tensor(leaders or range(len(labels))).byte()
     save_file(tensors, "in.safetensors", {"classes": str(classes)})
     run(
         "probe_gpu" if path == DEVICE else "probe",

@@ -153,7 +153,7 @@ static struct engine *create(const struct runtime *runtime, const struct engine_
 {
     if (options->clip_norm > 0) {
         error_set(err, ERROR_USAGE, 0,
-                  "privacy: example needs device_name: cpu; the GPU engine "
+                  "privacy: example or person needs device_name: cpu; the GPU engine "
                   "cannot clip each example's gradient");
         return NULL;
     }

@@ -52,7 +52,7 @@ static size_t unpooled_positions(const struct convolution *convolution)
 
 /* A task's memory: two matrices with a row for each position, and what a method needs besides. */
 struct room {
-    struct submatrix x, dy, turned, x_gram, dy_gram;
+    struct submatrix x, dy, turned, dy_turned, x_gram, dy_gram;
     struct waves waves;
     float *spare;
     struct arena arena;
@@ -259,27 +259,31 @@ static void bias_task(void *context, size_t block, size_t thread)
     deal_out(convolution->bias, block * BLOCK, sums, pass->batch);
 }
 
-static double squares_at(const struct value *value, const float *data, size_t image,
+static double product_at(const struct value *value, const float *data, size_t image, size_t other,
                          size_t position)
 {
-    double squares = 0;
-    for (size_t channel = 0; channel < value->channels; channel++) {
-        const double number = data[value_index(value, image, channel, position)];
-        squares += number * number;
-    }
-    return squares;
+    double product = 0;
+    for (size_t channel = 0; channel < value->channels; channel++)
+        product += (double)data[value_index(value, image, channel, position)] *
+                   data[value_index(value, other, channel, position)];
+    return product;
 }
 
-/* With one output the gradient is an outer product, whose norm is the product of two norms. */
+/* A unit's squared norm is the sum of the products of all pairs of its images' gradients. With one
+ * output each is an outer product, and so theirs is <x, x'> <dy, dy'>. */
 static void linear_norm_task(void *context, size_t image, size_t thread)
 {
     (void)thread;
     const struct convolution *convolution = context;
+    const struct pass *pass = convolution->layer.pass;
     const struct value *x = convolution->layer.input, *y = convolution->layer.output;
-    double squares = 0;
-    FOR_EACH_LINK (link, links_in(&convolution->links.by_output, 0))
-        squares += squares_at(x, x->data, image, link->input);
-    convolution->layer.pass->squares[image] += squares * squares_at(y, y->gradient, image, 0);
+    for (size_t other = pass->leaders[image]; other <= image; other++) {
+        double inputs = 0;
+        FOR_EACH_LINK (link, links_in(&convolution->links.by_output, 0))
+            inputs += product_at(x, x->data, image, other, link->input);
+        pass->squares[image] +=
+            (other < image ? 2 : 1) * inputs * product_at(y, y->gradient, image, other, 0);
+    }
 }
 
 static struct room room_for_grams(const struct convolution *convolution, size_t thread)
@@ -289,49 +293,62 @@ static struct room room_for_grams(const struct convolution *convolution, size_t 
     struct room room = {.arena = {layer_scratch(&convolution->layer, thread)}};
     room.x = matrix_take(&room.arena, inputs, x->channels);
     room.dy = matrix_take(&room.arena, outputs, y->channels);
-    room.turned =
-        matrix_take(&room.arena, max_size(x->channels, y->channels), max_size(inputs, outputs));
+    room.turned = matrix_take(&room.arena, x->channels, inputs);
+    room.dy_turned = matrix_take(&room.arena, y->channels, outputs);
     room.x_gram = matrix_take(&room.arena, inputs, inputs);
     room.dy_gram = matrix_take(&room.arena, outputs, outputs);
     return room;
 }
 
-/* gram[p][q] = the product of rows p and q. */
+/* gram[p][q] = the product of row p and column q. The rows become the columns if they `lead`. */
 static void make_gram(struct pass *pass, struct submatrix gram, struct submatrix rows,
-                      struct submatrix turned)
+                      struct submatrix turned, bool lead)
 {
-    pass->kernels->layout->transpose(turned.data, turned.stride, rows);
+    if (lead)
+        pass->kernels->layout->transpose(turned.data, turned.stride, rows);
     pass_multiply_one(pass, (struct product){gram, rows.columns, rows.stride, turned.stride},
                       rows.data, turned.data);
 }
 
-/* A tap's squared norm is the sum, over all pairs of its links, of <x, x'> <dy, dy'>. So all taps
- * share the same two Gram matrices. */
+/* The product of two images' gradients of a tap is the sum, over all pairs of its links, of
+ * <x, x'> <dy, dy'>. So all taps share the same two Gram matrices. */
+static double pair_links(const struct convolution *convolution, const struct room *room,
+                         bool is_symmetric)
+{
+    double product = 0;
+    for (size_t tap = 0; tap < convolution->weight->taps; tap++) {
+        const struct link_range all = links_in(&convolution->links.by_tap, tap);
+        FOR_EACH_LINK (link, all) {
+            const float *inputs = element_of(room->x_gram, 0, link->input),
+                        *outputs = element_of(room->dy_gram, 0, link->output);
+            float sum = 0;
+            for (const struct link *other = all.first; other < (is_symmetric ? link : all.end);
+                 other++)
+                sum += inputs[other->input * BLOCK] * outputs[other->output * BLOCK];
+            product += is_symmetric
+                           ? 2 * sum + inputs[link->input * BLOCK] * outputs[link->output * BLOCK]
+                           : sum;
+        }
+    }
+    return product;
+}
+
 static void gram_norm_task(void *context, size_t image, size_t thread)
 {
     const struct convolution *convolution = context;
     struct pass *pass = convolution->layer.pass;
     const struct value *x = convolution->layer.input;
     const struct room room = room_for_grams(convolution, thread);
-    for (size_t position = 0; position < value_positions(x); position++)
-        copy_row(room.x, position, x, x->data, image, position);
-    for (size_t position = 0; position < room.dy.rows; position++)
-        copy_gradient_row(room.dy, position, convolution, image, position);
-    make_gram(pass, room.x_gram, room.x, room.turned);
-    make_gram(pass, room.dy_gram, room.dy, room.turned);
-    double squares = 0;
-    for (size_t tap = 0; tap < convolution->weight->taps; tap++) {
-        const struct link_range all = links_in(&convolution->links.by_tap, tap);
-        FOR_EACH_LINK (link, all) {
-            const float *inputs = element_of(room.x_gram, 0, link->input),
-                        *outputs = element_of(room.dy_gram, 0, link->output);
-            float earlier = 0;
-            for (const struct link *other = all.first; other < link; other++)
-                earlier += inputs[other->input * BLOCK] * outputs[other->output * BLOCK];
-            squares += 2 * earlier + inputs[link->input * BLOCK] * outputs[link->output * BLOCK];
-        }
+    for (size_t other = image + 1; other-- > pass->leaders[image];) {
+        for (size_t position = 0; position < value_positions(x); position++)
+            copy_row(room.x, position, x, x->data, other, position);
+        for (size_t position = 0; position < room.dy.rows; position++)
+            copy_gradient_row(room.dy, position, convolution, other, position);
+        make_gram(pass, room.x_gram, room.x, room.turned, other == image);
+        make_gram(pass, room.dy_gram, room.dy, room.dy_turned, other == image);
+        pass->squares[image] +=
+            (other < image ? 2 : 1) * pair_links(convolution, &room, other == image);
     }
-    pass->squares[image] += squares < 0 ? 0 : squares;
 }
 
 static void save_task(void *context, size_t block, size_t thread)
