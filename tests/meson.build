@@ -22,6 +22,7 @@ units = {
   'data': ['data/test_data.c'],
   'federation': ['federation/test_federation.c'],
   'gpu': ['gpu/test_gpu.c'],
+  'intervals': ['evaluate/test_intervals.c'],
   'kernels': ['kernels/test_kernels.c'],
   'labels': ['data/test_labels.c'],
   'layers': ['nn/test_layers.c'],

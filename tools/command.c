@@ -388,12 +388,12 @@ void print_line(const char *format, ...)
     puts(make_printable(line));
 }
 
-bool find_worker_program(char path[PATH_MAX], struct error *err)
+bool find_program(const char *name, char path[PATH_MAX], struct error *err)
 {
     char own[PATH_MAX] = "";
     if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
-        return fail_system(err, errno, "cannot find fedavg_worker");
-    snprintf(path, PATH_MAX, "%.*sfedavg_worker", (int)(base_name(own) - own), own);
+        return fail_system(err, errno, "cannot find %s", name);
+    snprintf(path, PATH_MAX, "%.*s%s", (int)(base_name(own) - own), own, name);
     return true;
 }
 

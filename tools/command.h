@@ -134,8 +134,8 @@ void print_warnings(const char *tool, const char *path, const json_t *warnings);
 /* Unless all may read `source`, the files made after this are their owner's alone. */
 void inherit_privacy(const char *source);
 
-/* fedavg_worker, which lies beside this program. */
-bool find_worker_program(char path[PATH_MAX], struct error *err);
+/* One that lies beside this program. */
+bool find_program(const char *name, char path[PATH_MAX], struct error *err);
 
 /* After this, SIGINT, SIGTERM and SIGHUP set the flag instead of ending the process. */
 const volatile sig_atomic_t *catch_stop_signals(void);

@@ -12,6 +12,9 @@
 #include "data/run_classes.h"
 #include "data/scan.h"
 #include "data/test_shares.h"
+#include "offline/statistics.h"
+#include "report/cohort.h"
+#include "report/markup.h"
 #include "run/names.h"
 #include "run/partition.h"
 #include "train/batch.h"
@@ -416,6 +419,25 @@ static bool generate(const struct arguments *arguments, struct error *err)
     return done;
 }
 
+static void print_statistics(const json_t *statistics)
+{
+    json_t *table = cohort_table(statistics);
+    if (table)
+        write_text_table(stdout, table);
+    json_decref(table);
+}
+
+static bool statistics(const struct arguments *arguments, struct error *err)
+{
+    struct config *config = argument_config(arguments, false, err);
+    json_t *result =
+        config ? statistics_run(config, argument(arguments, "id"), (struct event_sink){event_print},
+                                catch_stop_signals(), err)
+               : NULL;
+    config_destroy(config);
+    return print_result(arguments, result, print_statistics);
+}
+
 static bool run(const struct arguments *arguments, struct error *err)
 {
     static const struct {
@@ -424,6 +446,7 @@ static bool run(const struct arguments *arguments, struct error *err)
         bool (*run)(const struct arguments *arguments, struct error *err);
     } commands[] = {{"describe", "config set json", 1, 2, describe},
                     {"partitions", "config set indices json", 1, 1, show_partitions},
+                    {"statistics", "config set id json", 1, 1, statistics},
                     {"split", "config set json", 2, 2, split},
                     {"pack", "config set size part json", 2, 3, pack},
                     {"generate", "size pictures classes seed", 2, 2, generate}};
@@ -434,9 +457,10 @@ static bool run(const struct arguments *arguments, struct error *err)
             return expect_operands(arguments, commands[i].least, commands[i].most, err) &&
                    expect_flags(arguments, commands[i].flags, commands[i].name, err) &&
                    commands[i].run(arguments, err);
-    return fail_usage(err,
-                      "unknown command '%s'; choose describe, partitions, split, pack or generate",
-                      arguments->operands[0]);
+    return fail_usage(
+        err,
+        "unknown command '%s'; choose describe, partitions, statistics, split, pack or generate",
+        arguments->operands[0]);
 }
 
 int main(int argc, char **argv)
@@ -444,6 +468,7 @@ int main(int argc, char **argv)
     static const struct flag flags[] = {
         CONFIG_FLAG,
         SET_FLAG,
+        {"id", 0, "N", "statistics: this site's id; else FEDAVG_ID, or ask"},
         {"indices", 0, NULL, "partitions, with --json: list each one's examples"},
         {"part", 0, "PART", "pack: only this worker's examples, or validation or test"},
         {"size", 0, "SIDE", "pack, generate: the pictures' side; default 32"},
@@ -455,7 +480,7 @@ int main(int argc, char **argv)
     };
     static const struct command command = {
         "fedavg_data",
-        "describe [PATH] | partitions | split DIR\n               "
+        "describe [PATH] | partitions | statistics | split DIR\n               "
         "    | pack [PATH] OUT.tar | generate OUT.tar",
         "Describe, share out, pack and generate data sets.", flags, run};
     return command_main(&command, argc, argv);

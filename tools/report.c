@@ -4,6 +4,8 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "command.h"
+#include "report/class_curves.h"
+#include "report/cohort.h"
 #include "report/curves.h"
 #include "report/markup.h"
 #include "report/writers.h"
@@ -24,27 +26,41 @@ static bool publish(const char *path, writer *write, const struct study *study, 
     return published;
 }
 
-/* Each panel after the first has its number in its files' names. */
+/* Takes over the plots, which may be NULL. Any but the first of their kind have its number. */
+static bool publish_plots(const char *folder, size_t place, json_t *plots, struct error *err)
+{
+    bool published = plots != NULL;
+    for (size_t i = 0; published && i < json_array_size(plots); i++) {
+        const json_t *plot = json_array_get(plots, i);
+        const char *svg = json_text_at(plot, "svg");
+        char *path = format_text(err, "%s/%s%s.svg", folder,
+                                 place > 0 ? name_of("%zu_", place + 1).text : "",
+                                 json_text_at(plot, "name"));
+        published = path && file_publish(user_paths(), path, svg, strlen(svg), PUT_REPLACE, err);
+        free(path);
+    }
+    json_decref(plots);
+    return published;
+}
+
 static bool publish_figures(const char *folder, const struct study *study, struct error *err)
 {
+    const json_t *cohorts = study->all->cohorts;
     struct storage *made = storage_open(folder, true, err);
     bool published = made != NULL;
     storage_close(made);
+    for (size_t i = 0; published && i < json_array_size(cohorts); i++) {
+        json_t *plots = json_or_fail(json_array(), err);
+        published = publish_plots(
+            folder, i,
+            json_keep_if(plots, plots && cohort_add_plot(plots, json_array_get(cohorts, i), err)),
+            err);
+    }
     for (size_t i = 0; published && i < study->count; i++) {
-        json_t *curves = panel_curves(&study->panels[i], study->all, err), *curve;
-        size_t index;
-        published = curves != NULL;
-        json_array_foreach (curves, index, curve) {
-            const char *svg = json_text_at(curve, "svg");
-            char *path = published ? format_text(err, "%s/%s%s.svg", folder,
-                                                 i > 0 ? name_of("%zu_", i + 1).text : "",
-                                                 json_text_at(curve, "name"))
-                                   : NULL;
-            published =
-                path && file_publish(user_paths(), path, svg, strlen(svg), PUT_REPLACE, err);
-            free(path);
-        }
-        json_decref(curves);
+        json_t *plots = panel_curves(&study->panels[i], study->all, err);
+        published = publish_plots(
+            folder, i,
+            json_keep_if(plots, plots && add_class_curves(plots, &study->panels[i], err)), err);
         if (published && study->count > 1)
             terminal_say(TONE_PLAIN, "%s/%s*.svg: %s", folder,
                          i > 0 ? name_of("%zu_", i + 1).text : "[a-z]", study->panels[i].title);

@@ -7,6 +7,7 @@
 #include "evaluate/class_scores.h"
 #include "evaluate/figures.h"
 #include "evaluate/pooling.h"
+#include "evaluate/small_cells.h"
 #include "run/stored_run.h"
 
 static struct name describe_auc(const json_t *metrics)
@@ -27,7 +28,7 @@ static void print_by_site(const json_t *metrics)
     const char *data = json_text_at(metrics, "data");
     size_t index;
     json_array_foreach (sites, index, site)
-        if (site_has_scores(site))
+        if (scores_count(site) > 0)
             printf("Site %" PRId64 ": %s %s%s, on its own %" PRId64 " %s\n",
                    json_integer_at(site, "worker"), data, describe_headline(site, 2).text,
                    describe_auc(site).text, scores_count(site), scores_unit(metrics));
@@ -35,7 +36,7 @@ static void print_by_site(const json_t *metrics)
 
 static void print_figures(const json_t *metrics)
 {
-    const size_t sites = json_array_size(json_object_get(metrics, "sites"));
+    const size_t sites = scoring_sites(metrics);
     const bool is_alone = json_object_get(metrics, "worker"),
                by_site = sites > 0 && !json_object_get(metrics, "own_mix_accuracy");
     if (is_alone)
@@ -69,7 +70,11 @@ static void print_one(const json_t *metrics)
     char remark[1024];
     if (class_scores_find_warning(metrics, remark, sizeof remark))
         printf("Warning: %s.\n", remark);
-    print_figures(metrics);
+    const bool has_withheld = describe_small_cells(metrics, remark, sizeof remark);
+    if (has_withheld)
+        printf("Warning: %s.\n", remark);
+    if (!has_withheld || scores_count(metrics) > 0)
+        print_figures(metrics);
 }
 
 void print_test_result(const json_t *metrics)

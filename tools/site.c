@@ -30,11 +30,11 @@ static bool init(const struct arguments *arguments, struct error *err)
 
 static bool watch(const struct arguments *arguments, struct error *err)
 {
-    char worker[PATH_MAX];
+    char worker[PATH_MAX], data[PATH_MAX];
     signal(SIGCHLD, SIG_DFL);
     signal(SIGPIPE, SIG_IGN);
-    return find_worker_program(worker, err) &&
-           agent_run((struct agent_options){arguments->operands[1], worker,
+    return find_program("fedavg_worker", worker, err) && find_program("fedavg_data", data, err) &&
+           agent_run((struct agent_options){arguments->operands[1], worker, data,
                                             argument(arguments, "once") != NULL,
                                             catch_stop_signals()},
                      err);
@@ -174,6 +174,15 @@ static bool show_terms(const struct submission *submission, const struct terms *
     }
     json_object_foreach (json_object_get(body, "files"), key, value)
         print_line("  %s: %s/%.20s.safetensors", key, terms->folder.path, key);
+    if (study_is_statistics(body)) {
+        print_line("It trains nothing. It sends the counts, sizes, intensities and column means of "
+                   "fedavg_data statistics%s%s.",
+                   terms->config->secure_aggregation ? ", under masks" : "",
+                   terms->config->privacy != PRIVACY_NONE
+                       ? "; under privacy only the counts, with noise"
+                       : "");
+        return true;
+    }
     return print_result(&(struct arguments){0},
                         exposure_of_worker(terms->config, !terms->command, err), print_exposure);
 }

@@ -215,7 +215,7 @@ static bool prepare_workers(struct supervisor *self, struct error *err)
     size_t count = 0, devices = 0;
     while (words[count])
         count++;
-    if (!find_worker_program(self->program, err) ||
+    if (!find_program("fedavg_worker", self->program, err) ||
         !engine_count_choices(self->job.config->device_name, &devices, err) ||
         !(self->command = allocate(count + 7, sizeof *self->command, err)) ||
         !(self->children = allocate(self->count, sizeof *self->children, err)))

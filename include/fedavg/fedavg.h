@@ -201,6 +201,12 @@ FEDAVG_API bool fedavg_by_whole_rounds(struct fedavg_run *run, struct fedavg_err
 /* Leaves, and tells the others why. A NULL reason means that it was stopped on request. */
 FEDAVG_API void fedavg_abandon(struct fedavg_run *run, const char *reason);
 
+/* Waits for every site, and gives the sum of their tensors: I64, or U64 for U64, or F64 for floats.
+ * It is masked if the config says so. Calls with the same `number` go together. */
+FEDAVG_API struct fedavg_checkpoint *fedavg_sum(const struct fedavg_options *options,
+                                                int64_t number, struct fedavg_tensors values,
+                                                struct fedavg_error *error);
+
 /* Looks without joining. Gives the tensors, without data, and the metadata of the run's model, or
  * else of init_from, or else none. The metadata also has "settings", a JSON object. */
 FEDAVG_API struct fedavg_checkpoint *fedavg_preview(const struct fedavg_options *options,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._settings import settings
     from ._simulate import Result, simulate
     from ._site import Update
+    from ._sum import sum
     from ._trained import load_model
     from ._worker import Worker
 
@@ -42,6 +43,7 @@ __all__ = [
     "save",
     "settings",
     "simulate",
+    "sum",
 ]
 
 # Imported on first use: some need PyTorch, and the programs' launchers need none of them.
@@ -62,6 +64,7 @@ _HOMES = {
     "save": "_files",
     "settings": "_settings",
     "simulate": "_simulate",
+    "sum": "_sum",
 }
 
 

@@ -35,9 +35,9 @@ class Job:
         if not self.tests_by_function:
             return score(model, self.test, self.sizes[-1], self.settings)
         figures = self.test(model)
-        if not isinstance(figures, Mapping):
+        if not isinstance(figures, Mapping) or "scores" in figures:
             raise TypeError(
-                f'test must give a dict such as {{"accuracy": 0.9}}, not {figures!r:.80}'
+                f'test must give figures such as {{"accuracy": 0.9}}, not {figures!r:.80}'
             )
         # The clients' own models are each tested, and weigh alike.
         return {"samples": 1, **figures} if self.settings["local_tensors"] else figures

@@ -52,12 +52,15 @@ class Member:
         keep: Sequence[Any] = (),
         share: str = "all",
         evaluate: Callable[..., Mapping[str, Any]] | None,
+        test: Callable[..., Mapping[str, Any]] | None = None,
         aggregate: Callable[..., Any] | None = None,
         agree: Mapping[str, Any] | None = None,
         method: Method | None = None,
         draws_batches: bool = False,
         simulated: Simulated | None = None,
     ) -> None:
+        if test and not evaluate:
+            raise Error(USAGE, "test needs evaluate too, for the validation data")
         options = _native.make_options(config, id, settings)
         preview = ranks.broadcast(_native.Preview(options))
         self.settings: dict[str, Any] = preview.settings
@@ -90,6 +93,8 @@ class Member:
             restore=self._restore,
             on_load=self.checks.on_load,
             evaluate=evaluate,
+            test=test,
+            classes=self.settings["classes"],
             aggregate=aggregate,
         )
         self._clipper: Clipper | None = None

@@ -123,6 +123,17 @@ class Trainer(ctypes.Structure):
 ASK: Any = CFUNCTYPE(c_void_p, c_void_p, POINTER(Checkpoint))
 
 
+class Cases(ctypes.Structure):
+    _fields_ = [
+        ("count", c_size_t),
+        ("classes", c_size_t),
+        ("is_multilabel", c_bool),
+        ("probabilities", c_void_p),
+        ("truths", c_void_p),
+        ("people", c_void_p),
+    ]
+
+
 class MethodCalls(ctypes.Structure):
     _fields_ = [
         ("trains", c_bool),
@@ -131,6 +142,8 @@ class MethodCalls(ctypes.Structure):
         ("needs_updates", c_bool),
         ("ask", ASK),
         ("sizes", POINTER(c_uint64)),
+        ("test", CALLBACKS["evaluate"]),
+        ("cases", POINTER(Cases)),
     ]
 
 
@@ -155,6 +168,7 @@ def _load() -> ctypes.CDLL:
         "release": (None, [checkpoint]),
         "write": (c_bool, [c_char_p, checkpoint, failure]),
         "preview": (checkpoint, [POINTER(Options), failure]),
+        "sum": (checkpoint, [POINTER(Options), c_int64, Tensors, failure]),
         "id": (c_int64, [run]),
         "round": (c_int64, [run]),
         "by_whole_rounds": (c_bool, [run, failure]),

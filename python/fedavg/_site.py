@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import inspect
 import json
 import math
 from typing import Any, Callable, Mapping
 
-from . import _arrays, _kept, _native
+from . import _arrays, _cases, _kept, _native
 from ._link import Link
 from ._model import Arrays
 from ._native import FAILED, GRADIENTS, KEPT, USAGE, VALUES, Error, checked, library
@@ -73,11 +74,14 @@ class Site:
         restore: Callable[[dict[str, Any] | None], None],
         on_load: Callable[[], None],
         evaluate: Callable[..., Mapping[str, Any]] | None,
+        test: Callable[..., Mapping[str, Any]] | None,
+        classes: list[str] | None,
         aggregate: Callable[[str, Any, list[Update]], Any] | None,
     ) -> None:
         self._model, self._kept, self._ranks, self._link = model, kept, ranks, Link()
         self._save, self._restore, self._on_load = save, restore, on_load
-        self._evaluate, self._aggregate = evaluate, aggregate
+        self._evaluations = {"evaluate": evaluate, "test": test}
+        self._classes, self._aggregate = classes, aggregate
         tensors = model.tensors()
         self._shapes = {k: (_arrays.dtype_of(k, t), tuple(t.shape)) for k, t in tensors.items()}
         self._kind = _arrays.kind_of(tensors)
@@ -117,8 +121,11 @@ class Site:
         if keeps_state:
             trainer.save = link.callback(kinds["save"], link.hand_back(self._on_save))
             trainer.restore = link.callback(kinds["restore"], link.hand_back(self._on_restore))
-        if self._evaluate:
-            trainer.evaluate = link.callback(kinds["evaluate"], link.hand_back(self._on_evaluate))
+        method.cases = ctypes.pointer(_native.Cases())
+        for owner, name in ((trainer, "evaluate"), (method, "test")):
+            if self._evaluations[name]:
+                score = link.hand_back(functools.partial(self._on_evaluate, name))
+                setattr(owner, name, link.callback(kinds["evaluate"], score))
         if self._aggregate:
             trainer.aggregate = link.callback(
                 kinds["aggregate"], link.hand_back(self._on_aggregate)
@@ -256,17 +263,25 @@ class Site:
         self._tell("restore", state)
         self._restore(state)
 
-    def _score(self, _: None = None) -> dict[str, float]:
-        assert self._evaluate
+    def _score(self, name: str) -> tuple[dict[str, float], _native.Cases]:
+        function = self._evaluations[name]
+        assert function
         with self._kept.random.undisturbed(), self._model.evaluating():
-            figures = call_on(self._evaluate, self._model.given)
+            figures = call_on(function, self._model.given)
         if not isinstance(figures, Mapping):
-            raise TypeError(f'evaluate must give a dict such as {{"samples": n}}, not {figures!r}')
-        return _over_ranks(self._ranks.gather(as_figures(figures)))
+            raise TypeError(f'{name} must give a dict such as {{"samples": n}}, not {figures!r}')
+        cases = _native.Cases()
+        if arrays := _cases.take_arrays(figures):
+            figures = {key: value for key, value in figures.items() if key not in _cases.KEYS}
+            figures["samples"] = arrays["scores"].shape[0] if arrays["scores"].ndim else 0
+            cases = _cases.as_cases(_cases.over_ranks(self._ranks.gather(arrays)), self._classes)
+        return _over_ranks(self._ranks.gather(as_figures(figures))), cases
 
-    def _on_evaluate(self) -> int:
-        self._tell("evaluate")
-        self._figures = ctypes.create_string_buffer(as_json(self._score()))
+    def _on_evaluate(self, name: str) -> int:
+        self._tell("evaluate", name)
+        figures, self._cases = self._score(name)
+        self._method.cases[0] = self._cases
+        self._figures = ctypes.create_string_buffer(as_json(figures))
         return ctypes.addressof(self._figures)
 
     def _on_question(self, question: Any) -> int:

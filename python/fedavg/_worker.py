@@ -27,7 +27,9 @@ class Worker:
     settings:  override the config's keys.
     keep:      is saved likewise: anything with state_dict(), dicts, and random generators.
     share:     "all", or "trainable" for only the layers that require gradients.
-    evaluate:  scores each combined model on this site's data, as {"samples": n, "loss": ...}.
+    evaluate:  scores each combined model on this site's data, as {"samples": n, "loss": ...};
+               or for a classifier as {"scores": probabilities, "targets": ..., "groups": patients}.
+    test:      the same on the test data, for the final model alone.
     aggregate: takes the place of the mean, as aggregate(name, parent, updates) -> tensor.
     agree:     facts that must be equal at all sites, such as the classes or the tokenizer.
     method:    a fedavg.Method, as in a simulation. If it has a train of its own, call run().
@@ -44,6 +46,7 @@ class Worker:
         keep: Sequence[Any] = (),
         share: str = "all",
         evaluate: Callable[..., Mapping[str, Any]] | None = None,
+        test: Callable[..., Mapping[str, Any]] | None = None,
         aggregate: Callable[[str, Any, list[Update]], Any] | None = None,
         agree: Mapping[str, Any] | None = None,
         method: Method | None = None,
@@ -59,6 +62,7 @@ class Worker:
             keep=keep,
             share=share,
             evaluate=evaluate,
+            test=test,
             aggregate=aggregate,
             agree=agree,
             method=method,

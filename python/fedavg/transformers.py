@@ -57,8 +57,8 @@ class Callback(Driver, TrainerCallback):  # type: ignore[misc]
 
     def _score(self, model: Any) -> dict[str, Any]:
         assert self._evaluate
-        figures = _figures(call_on(self._evaluate, model), "")
-        return {**self._scored, **figures}
+        figures = call_on(self._evaluate, model)
+        return dict(figures) if "scores" in figures else {**self._scored, **_figures(figures, "")}
 
     def on_prediction_step(self, args: Any, *_: Any, eval_dataloader: Any, **__: Any) -> None:
         size = examples_of(eval_dataloader, args.world_size)

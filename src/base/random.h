@@ -15,6 +15,7 @@ enum purpose {
     PURPOSE_GROUPS,
     PURPOSE_FACTORS,
     PURPOSE_GENERATED_DATA,
+    PURPOSE_RESAMPLING,
 };
 
 struct random {

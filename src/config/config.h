@@ -122,7 +122,8 @@ struct config {
     char *roster, *private_dir, *site_name, *data_name, *run_name;
     bool secure_aggregation, encrypt;
 
-    /* No key sets these three. */
+    /* No key sets these four. */
+    bool keeps_numbers; /* Reading the data keeps those of a table's other columns. */
     bool has_own_rule;  /* The caller combines the updates, a tensor at a time. */
     bool is_simulation; /* By fedavg.simulate: every process has all clients' data. */
     struct method_traits method;

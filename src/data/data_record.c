@@ -38,6 +38,8 @@ json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest
     json_object_del(record, "holdout");
     if (config->privacy == PRIVACY_NONE && dataset->parent_data == SAME_DATA)
         json_object_set_new(record, AS_PARENT_KEY, json_true());
+    if (stored_count(dataset, SPLIT_TEST) < (size_t)config->min_cell)
+        json_object_del(record, "test_pictures");
     if (config->privacy == PRIVACY_NONE)
         return record;
     json_object_del(record, "test_pictures");

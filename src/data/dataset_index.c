@@ -32,7 +32,8 @@ struct data_options data_options_from(const struct config *config)
                                  (enum task)config->task,
                                  config->partition == PARTITION_GROUP,
                                  config_shape(config).height == 1,
-                                 json_array_size(config->classes) > 0};
+                                 json_array_size(config->classes) > 0,
+                                 .keeps_numbers = config->keeps_numbers};
 }
 
 const char *task_name(enum task task)
@@ -82,6 +83,16 @@ bool names_column(const char *key)
     return key && strcasecmp(key, "none") != 0;
 }
 
+bool check_knows_people(const struct dataset_index *dataset, const struct config *config,
+                        struct error *err)
+{
+    return config->privacy != PRIVACY_PERSON || has_people(dataset) ||
+           fail_usage(err,
+                      "privacy: person needs to know whose each example is, and %s has no groups; "
+                      "set group_column",
+                      dataset->path);
+}
+
 void data_file_release(struct data_file *file)
 {
     free(file->name);
@@ -91,6 +102,7 @@ void data_file_release(struct data_file *file)
     free(file->hashes);
     json_decref(file->class_names);
     free(file->text.data);
+    free(file->numbers.data);
     free(file->fault);
 }
 
@@ -156,6 +168,7 @@ void dataset_destroy(struct dataset_index *dataset)
     json_decref(dataset->holdout.exceptions);
     free(dataset->holdout.marks);
     free(dataset->groups);
+    json_decref(dataset->columns);
     json_decref(dataset->classes);
     json_decref(dataset->features);
     json_decref(dataset->kept_names);

@@ -31,6 +31,7 @@ struct data_options {
     const json_t *outputs;   /* A model's, which name a table's targets if label_column does not. */
     const char *label_heading; /* A model's label_column, for a table that has it. Or NULL. */
     bool takes_any_pack;       /* Even one that was made with another preparation. */
+    bool keeps_numbers;        /* As labels/numbers.h says. */
     const volatile sig_atomic_t *stop;
 };
 
@@ -61,6 +62,11 @@ struct sample_check {
     struct value_range extent; /* Of the flat ones. */
 };
 
+struct numbered_cell {
+    size_t column; /* Its place among the set's `columns`. */
+    double value;
+};
+
 struct data_file {
     char *name;                   /* From the top of the folder or archive. */
     char *source;                 /* If it is a link in an archive, the file with its content. */
@@ -71,6 +77,8 @@ struct data_file {
     uint32_t checksum;
     size_t first, images;     /* It holds these of its split's images, */
     size_t first_mask, masks; /* and the masks of these. */
+
+    struct bytes numbers; /* Its numbered cells. */
 
     /* The rest is needed only while the set is put together. */
     uint32_t *labels;
@@ -157,6 +165,7 @@ struct dataset_index {
 
     char labelled_by[320];     /* Such as "the folders' names". */
     const char *label_heading; /* Of a multiclass set's label_column, or NULL. */
+    json_t *columns;           /* By heading: its place, and a fault if it has any text. Or NULL. */
     json_t *kept_names;
     json_t *inferences; /* The keys that would pass over what was read unasked, and their values. */
     json_t *warnings;   /* A list of sentences. */
@@ -186,6 +195,10 @@ static inline bool has_people(const struct dataset_index *dataset)
 {
     return dataset->groups && !dataset->options.groups_are_clients;
 }
+
+/* Refuses privacy: person without. */
+bool check_knows_people(const struct dataset_index *dataset, const struct config *config,
+                        struct error *err);
 
 static inline const float *targets_of(const struct dataset_index *dataset, enum split split,
                                       size_t index)

@@ -6,6 +6,6 @@ data_sources = files(
   'identities.c', 'image_cache.c', 'images.c', 'labels/assign.c', 'labels/columns.c', 'labels/file_names.c',
   'labels/finder.c', 'labels/folder.c', 'labels/from_paths.c', 'labels/from_table.c',
   'labels/headings.c', 'labels/json_lines.c', 'labels/label_conflicts.c', 'labels/layout.c',
-  'labels/masks.c', 'labels/patients.c', 'labels/roles.c', 'labels/rows.c', 'labels/table.c',
+  'labels/masks.c', 'labels/numbers.c', 'labels/patients.c', 'labels/roles.c', 'labels/rows.c', 'labels/table.c',
   'labels/unused.c', 'links.c', 'load.c', 'mask_values.c', 'people.c', 'raster.c', 'relabel.c', 'reread.c', 'resize.c', 'run_classes.c',
   'sample_check.c', 'scan.c', 'test_shares.c')

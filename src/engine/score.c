@@ -4,31 +4,31 @@
 #include <string.h>
 
 #include "evaluate/class_scores.h"
-#include "evaluate/histogram.h"
 #include "evaluate/output_scores.h"
 #include "evaluate/pooling.h"
 #include "train/loss.h"
 
-/* The AUC takes a second pass over the logits. More than these are computed again for it. */
+/* The areas take a second pass over the logits. More than these are computed again for it. */
 enum { MAX_KEPT_LOGITS = 1 << 24 };
 
 struct scorer {
     struct engine *engine;
     const struct images *images;
     const volatile sig_atomic_t *stop;
+    struct cases *cases;   /* Or NULL. */
     float *truth, *slopes; /* One example's. */
 
     /* For a regression or a segmentation. */
     struct output_scores sums;
 
     /* For the other tasks. */
-    bool wants_histograms;
     struct class_scores scores;
     float *logits;         /* [image][class], or NULL. */
     double *probabilities; /* One image's. */
     double *positives;     /* What each class gave its own images, class after class. */
     size_t *starts;        /* Of each class among those. */
-    int32_t *bins; /* For histograms: [class][image], with the class's own images first. Or NULL. */
+    size_t
+        *overtakers; /* For each of those: the others at or above it, but below the one before. */
 };
 
 bool predict_each(struct engine *engine, const struct images *images, output_visitor *visit,
@@ -92,9 +92,23 @@ static bool sum_overlaps(void *context, size_t example, const float *outputs, st
         overlaps[guess].predicted++;
         overlaps[label].right += guess == label;
     }
-    for (size_t label = 0; label < self->sums.outputs; label++)
+    for (size_t label = 0; label < self->sums.outputs; label++) {
         output_scores_add_overlap(&self->sums, label, overlaps[label]);
+        if (self->cases)
+            self->cases->truths[example * self->sums.outputs + label] = overlaps[label].present > 0;
+    }
     return true;
+}
+
+static bool reserve_cases(const struct scorer *self, size_t classes, struct error *err)
+{
+    const enum task task = self->engine->criterion.task;
+    if (self->cases)
+        *self->cases =
+            (struct cases){self->images->count, classes <= MAX_SENT_CLASSES ? classes : 0,
+                           task == TASK_MULTILABEL};
+    return !self->cases ||
+           cases_reserve(self->cases, self->images->people, !is_scored_by_sums(task), err);
 }
 
 static json_t *score_outputs(struct scorer *self, const json_t *names, struct error *err)
@@ -102,7 +116,8 @@ static json_t *score_outputs(struct scorer *self, const json_t *names, struct er
     const enum task task = self->engine->criterion.task;
     const bool is_mask = task == TASK_SEGMENTATION;
     const size_t outputs = max_size(self->engine->classes, is_mask ? 2 : 1);
-    return output_scores_create(&self->sums, task, outputs, err) &&
+    return reserve_cases(self, is_mask ? outputs : 0, err) &&
+                   output_scores_create(&self->sums, task, outputs, err) &&
                    visit_all(self, is_mask ? sum_overlaps : sum_errors, err)
                ? output_scores_describe(&self->sums, names, err)
                : NULL;
@@ -120,20 +135,19 @@ static bool count(void *context, size_t image, const float *logits, struct error
     struct scorer *self = context;
     struct class_scores *scores = &self->scores;
     const struct criterion *criterion = &self->engine->criterion;
-    const size_t classes = scores->classes, images = self->images->count,
-                 guess = loss_choice(criterion, logits, 0);
+    const size_t classes = scores->classes, guess = loss_choice(criterion, logits, 0);
     loss_predictions(criterion->task, logits, classes, self->probabilities);
     for (size_t label = 0; label < classes; label++) {
         struct class_counts *counts = &scores->counts[label];
         const bool is_present = has_label(self, image, label),
                    is_predicted = scores->is_multilabel ? logits[label] > 0 : label == guess;
-        const size_t place = is_present ? counts->present : images - 1 - (image - counts->present);
-        if (self->bins)
-            self->bins[label * images + place] = histogram_bin(self->probabilities[label]);
+        if (self->cases && self->cases->truths) {
+            self->cases->truths[image * classes + label] = is_present;
+            self->cases->probabilities[image * classes + label] = self->probabilities[label];
+        }
         if (is_present)
-            self->positives[self->starts[label] + counts->present++] = self->probabilities[label];
-        counts->predicted += is_predicted;
-        counts->right += is_present && is_predicted;
+            self->positives[self->starts[label] + counts->present] = self->probabilities[label];
+        class_counts_add(counts, is_present, is_predicted);
     }
     if (scores->confusion)
         scores->confusion[self->images->labels[image] * classes + guess]++;
@@ -172,15 +186,34 @@ static bool rank(void *context, size_t image, const float *logits, struct error 
         struct class_counts *counts = &self->scores.counts[label];
         const double *positives = self->positives + self->starts[label],
                      value = self->probabilities[label];
-        if (!has_label(self, image, label))
-            counts->auc += (double)(count_above(positives, counts->present, value) +
-                                    count_above(positives, counts->present, nextafter(value, -1))) /
-                           2;
+        if (has_label(self, image, label))
+            continue;
+        const size_t above = count_above(positives, counts->present, value);
+        counts->areas.auc +=
+            (double)(above + count_above(positives, counts->present, nextafter(value, -1))) / 2;
+        if (above < counts->present)
+            self->overtakers[self->starts[label] + above]++;
     }
     return true;
 }
 
-static bool measure_auc(struct scorer *self, struct error *err)
+/* Equal probabilities all have the precision at the last of them. */
+static double average_precision(const struct scorer *self, size_t label)
+{
+    const size_t start = self->starts[label], count = self->starts[label + 1] - start;
+    const double *positives = self->positives + start;
+    double sum = 0;
+    for (size_t i = 0, first = 0, others = 0; i < count; i++) {
+        others += self->overtakers[start + i];
+        if (i + 1 == count || positives[i + 1] != positives[i]) {
+            sum += (double)(i + 1 - first) * (double)(i + 1) / (double)(i + 1 + others);
+            first = i + 1;
+        }
+    }
+    return sum / (double)count;
+}
+
+static bool measure_areas(struct scorer *self, struct error *err)
 {
     const size_t classes = self->scores.classes, images = self->images->count;
     const bool ranks = isfinite(self->scores.metrics.loss);
@@ -195,7 +228,9 @@ static bool measure_auc(struct scorer *self, struct error *err)
     for (size_t label = 0; label < classes; label++) {
         const double pairs =
             (double)counts[label].present * (double)(images - counts[label].present);
-        counts[label].auc = ranks && pairs > 0 ? counts[label].auc / pairs : NAN;
+        counts[label].areas = ranks && pairs > 0 ? (struct areas){counts[label].areas.auc / pairs,
+                                                                  average_precision(self, label)}
+                                                 : (struct areas){NAN, NAN};
     }
     return true;
 }
@@ -216,32 +251,20 @@ static bool prepare(struct scorer *self, struct error *err)
     for (size_t label = 0; label < classes; label++)
         self->starts[label + 1] += self->starts[label];
     return (self->positives = allocate(self->starts[classes], sizeof(double), err)) &&
-           (!self->wants_histograms ||
-            (self->bins = allocate(images * classes, sizeof *self->bins, err))) &&
+           (self->overtakers = allocate(self->starts[classes], sizeof(size_t), err)) &&
+           reserve_cases(self, classes, err) &&
            (images * classes > MAX_KEPT_LOGITS ||
             (self->logits = allocate(images * classes, sizeof(float), err)));
 }
 
-static bool add_histograms(const struct scorer *self, json_t *scores, struct error *err)
-{
-    const size_t images = self->images->count;
-    json_t *list = json_array();
-    for (size_t label = 0; label < self->scores.classes; label++) {
-        int32_t *bins = self->bins + label * images;
-        const size_t own = self->scores.counts[label].present;
-        list = json_appended(list, json_pack("[oo]", histogram_of(bins, own),
-                                             histogram_of(bins + own, images - own)));
-    }
-    return json_object_set_new(scores, HISTOGRAMS_KEY, list) == 0 || fail_memory(err);
-}
-
 static json_t *score_classes(struct scorer *self, const json_t *names, struct error *err)
 {
-    json_t *scores = prepare(self, err) && visit_all(self, count, err) && measure_auc(self, err)
+    json_t *scores = prepare(self, err) && visit_all(self, count, err) && measure_areas(self, err)
                          ? class_scores_describe(&self->scores, names, err)
                          : NULL;
-    return json_keep_if(scores, !scores || !self->bins || !isfinite(self->scores.metrics.loss) ||
-                                    add_histograms(self, scores, err));
+    return json_keep_if(scores, !scores || !self->cases || !self->cases->truths ||
+                                    !isfinite(self->scores.metrics.loss) ||
+                                    cases_add_histograms(self->cases, scores, err));
 }
 
 static json_t *score(struct scorer *self, const json_t *names, struct error *err)
@@ -262,21 +285,12 @@ static json_t *score(struct scorer *self, const json_t *names, struct error *err
     free(self->probabilities);
     free(self->positives);
     free(self->starts);
-    free(self->bins);
+    free(self->overtakers);
     return result;
 }
 
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
-                     const volatile sig_atomic_t *stop, struct error *err)
+                     struct cases *cases, const volatile sig_atomic_t *stop, struct error *err)
 {
-    return score(&(struct scorer){engine, images, stop}, class_names, err);
-}
-
-json_t *score_site_images(struct engine *engine, const struct images *images,
-                          const json_t *class_names, const volatile sig_atomic_t *stop,
-                          struct error *err)
-{
-    struct scorer self = {engine, images, stop,
-                          .wants_histograms = engine->classes <= MAX_SENT_CLASSES};
-    return score(&self, class_names, err);
+    return score(&(struct scorer){engine, images, stop, cases}, class_names, err);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "evaluate/cases.h"
 
 /* Above this many classes, a score has no confusion matrix. */
 enum { MAX_CONFUSED_CLASSES = 2048 };
@@ -11,11 +12,7 @@ typedef bool output_visitor(void *context, size_t example, const float *outputs,
 bool predict_each(struct engine *engine, const struct images *images, output_visitor *visit,
                   void *context, const volatile sig_atomic_t *stop, struct error *err);
 
-/* As class_scores_describe() or output_scores_describe() gives it, by the engine's task. */
+/* As class_scores_describe() or output_scores_describe() gives it, by the engine's task. Unless
+ * `cases` is NULL it fills them, and a classifier's scores then have histograms. */
 json_t *score_images(struct engine *engine, const struct images *images, const json_t *class_names,
-                     const volatile sig_atomic_t *stop, struct error *err);
-
-/* The same for images that no other site has: with any histograms that pool their AUC. */
-json_t *score_site_images(struct engine *engine, const struct images *images,
-                          const json_t *class_names, const volatile sig_atomic_t *stop,
-                          struct error *err);
+                     struct cases *cases, const volatile sig_atomic_t *stop, struct error *err);

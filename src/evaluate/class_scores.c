@@ -31,13 +31,52 @@ static json_t *list_classes(const struct class_scores *self, const json_t *names
     for (size_t label = 0; label < self->classes; label++) {
         const struct class_counts counts = self->counts[label];
         list = json_appended(
-            list,
-            json_pack("{sO? sI sI sf sf sf so}", "name", json_array_get(names, label), "pictures",
-                      (json_int_t)counts.present, "predicted", (json_int_t)counts.predicted,
-                      "precision", ratio(counts.right, counts.predicted), "recall",
-                      ratio(counts.right, counts.present), "f1",
-                      ratio(2 * counts.right, counts.present + counts.predicted), "auc",
-                      json_real_or_null(counts.auc)));
+            list, json_pack("{sO? sI sI sf sf sf so so}", "name", json_array_get(names, label),
+                            "pictures", (json_int_t)counts.present, "predicted",
+                            (json_int_t)counts.predicted, "precision",
+                            ratio(counts.right, counts.predicted), "recall",
+                            ratio(counts.right, counts.present), "f1",
+                            ratio(2 * counts.right, counts.present + counts.predicted), "auc",
+                            json_real_or_null(counts.areas.auc), "average_precision",
+                            json_real_or_null(counts.areas.average_precision)));
+    }
+    return list;
+}
+
+struct share rate_of(enum rate rate, struct two_by_two counts)
+{
+    const double neither = counts.all - counts.present - counts.predicted + counts.right;
+    return (const struct share[RATES]){{counts.right, counts.present},
+                                       {neither, counts.all - counts.present},
+                                       {counts.right, counts.predicted},
+                                       {neither, counts.all - counts.predicted}}[rate];
+}
+
+json_t *rates_describe(struct two_by_two counts)
+{
+    static const char *const keys[RATES] = {"sensitivity", "specificity", "ppv", "npv"};
+    json_t *rates = json_object();
+    for (enum rate rate = 0; rate < RATES; rate++) {
+        const struct share share = rate_of(rate, counts);
+        rates = json_with(rates, keys[rate], json_real_or_null(share.part / share.whole));
+    }
+    return rates;
+}
+
+static json_t *list_per_class(const struct class_scores *self, const json_t *names)
+{
+    json_t *list = json_array();
+    for (size_t label = 0; label < self->classes; label++) {
+        const struct class_counts counts = self->counts[label];
+        json_t *entry = json_pack("{sO?}", "name", json_array_get(names, label)),
+               *rates = rates_describe(
+                   (struct two_by_two){(double)self->metrics.samples, (double)counts.present,
+                                       (double)counts.predicted, (double)counts.right});
+        entry = json_keep_if(entry, entry && rates && json_merge(entry, rates, KEEP_EXISTING));
+        json_decref(rates);
+        entry = json_with(entry, "auc", json_real_or_null(counts.areas.auc));
+        list = json_appended(list, json_with(entry, "average_precision",
+                                             json_real_or_null(counts.areas.average_precision)));
     }
     return list;
 }
@@ -80,13 +119,13 @@ json_t *class_scores_describe(const struct class_scores *self, const json_t *nam
     const double pictures = (double)self->metrics.samples;
     json_t *classes = list_classes(self, names);
     json_t *scores = json_build(
-        err, "{sI so so so so so so so so so}", "pictures", (json_int_t)self->metrics.samples,
+        err, "{sI so so so so so so so so so so}", "pictures", (json_int_t)self->metrics.samples,
         "loss", json_real_or_null(self->metrics.loss / pictures), "accuracy",
         json_real_or_null((double)self->metrics.correct / pictures), "precision",
         mean_over(classes, "precision", SEEN), "recall", mean_over(classes, "recall", SEEN), "f1",
         mean_over(classes, "f1", SEEN), "balanced_accuracy", mean_over(classes, "recall", PRESENT),
         "auc", mean_over(classes, "auc", PRESENT), "classes", classes, "confusion_matrix",
-        list_confusion(self));
+        list_confusion(self), PER_CLASS_KEY, list_per_class(self, names));
     static const char *const of_one_class[] = {"accuracy", "balanced_accuracy", "confusion_matrix"};
     for (size_t i = 0; self->is_multilabel && i < COUNT_OF(of_one_class); i++)
         json_object_del(scores, of_one_class[i]);
@@ -132,26 +171,61 @@ bool class_scores_read(struct class_scores *self, const json_t *descriptions, st
     return true;
 }
 
+/* They are NaN unless the histograms hold just the examples that were counted. */
+static bool find_areas(struct class_scores *self, const json_t *descriptions, bool has_wide_bins,
+                       struct error *err)
+{
+    bool read = true;
+    for (size_t label = 0; read && label < self->classes; label++) {
+        struct class_counts *counts = &self->counts[label];
+        struct ranking ranking;
+        read = ranking_read(&ranking, descriptions, label, err);
+        counts->areas =
+            ranking.all[OWN] == (double)counts->present &&
+                    ranking.all[OTHERS] == (double)(self->metrics.samples - counts->present)
+                ? ranking_areas(&ranking, has_wide_bins)
+                : (struct areas){NAN, NAN};
+        free(ranking.ranks);
+    }
+    return read;
+}
+
+json_t *class_scores_with_histograms(struct class_scores *self, const json_t *names,
+                                     json_t *histograms, bool has_wide_bins, struct error *err)
+{
+    json_t *list = json_build(err, "[{sO}]", HISTOGRAMS_KEY, histograms),
+           *scores = list && find_areas(self, list, has_wide_bins, err)
+                         ? class_scores_describe(self, names, err)
+                         : NULL;
+    json_decref(list);
+    return scores ? json_or_fail(json_with(scores, HISTOGRAMS_KEY, json_incref(histograms)), err)
+                  : NULL;
+}
+
+json_t *class_names_of(const json_t *description, struct error *err)
+{
+    json_t *names = json_array(), *entry;
+    size_t label;
+    json_array_foreach (json_object_get(description, "classes"), label, entry)
+        names = json_appended(names, json_string(json_text_at(entry, "name")));
+    return json_or_fail(names, err);
+}
+
 json_t *class_scores_merge(const json_t *descriptions, struct error *err)
 {
-    const json_t *classes = json_object_get(json_array_get(descriptions, 0), "classes");
-    const size_t count = json_array_size(classes);
+    const json_t *first = json_array_get(descriptions, 0);
     struct class_scores sum;
-    json_t *names = json_array(), *merged = NULL;
-    if (class_scores_read(&sum, descriptions, err)) {
-        bool ranked = true;
-        for (size_t label = 0; ranked && label < count; label++) {
-            struct class_counts *counts = &sum.counts[label];
-            ranked = histograms_auc(descriptions, label, counts->present,
-                                    sum.metrics.samples - counts->present, &counts->auc, err);
-            if (json_array_size(descriptions) == 1)
-                counts->auc = json_number_or_nan(json_array_get(classes, label), "auc");
-            names = json_appended(
-                names, json_string(json_text_at(json_array_get(classes, label), "name")));
-        }
-        merged =
-            ranked && json_or_fail(names, err) ? class_scores_describe(&sum, names, err) : NULL;
+    json_t *names =
+        class_scores_read(&sum, descriptions, err) && find_areas(&sum, descriptions, false, err)
+            ? class_names_of(first, err)
+            : NULL;
+    for (size_t label = 0; names && json_array_size(descriptions) == 1 && label < sum.classes;
+         label++) {
+        const json_t *entry = json_array_get(json_object_get(first, "classes"), label);
+        sum.counts[label].areas = (struct areas){json_number_or_nan(entry, "auc"),
+                                                 json_number_or_nan(entry, "average_precision")};
     }
+    json_t *merged = names ? class_scores_describe(&sum, names, err) : NULL;
     json_decref(names);
     class_scores_release(&sum);
     return merged;

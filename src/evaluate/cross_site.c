@@ -103,7 +103,8 @@ static bool score(struct crossing *self, int64_t model, int64_t site, struct err
     if (result != LOAD_OK)
         return result == LOAD_ABSENT;
     struct scoring scoring = {site, self->whole,
-                              self->evaluation->trainer->is_external ? ON_VALIDATION : ON_TEST};
+                              trainer_final_data(self->evaluation->trainer, self->options->config),
+                              .is_open = true};
     json_t *scores = evaluate(self->evaluation, scoring, err), *entry;
     if (scores && scores_count(scores) == 0) {
         json_decref(scores);

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "evaluate/clinical.h"
 #include "evaluate/figures.h"
 #include "evaluate/pooling.h"
+#include "evaluate/small_cells.h"
 #include "update/update.h"
 
 bool sites_evaluate(const struct chain *chain)
@@ -30,14 +32,68 @@ static void check_size(struct evaluation *self, const json_t *scores)
     self->has_checked_size = true;
 }
 
+static bool withhold(struct evaluation *self, struct scoring scoring, json_t *scores,
+                     struct error *err)
+{
+    const struct config *config = self->chain->run->config;
+    if (trainer_has_common_data(self->trainer, config) || config->num_partitions == 1 ||
+        config_withholds_scores(config) || (config_masks_scores(config) && !scoring.is_open))
+        return true;
+    if (!withhold_small_cells(scores, scoring.cases, (size_t)config->min_cell, err))
+        return false;
+    if (!json_object_get(scores, SMALL_CELLS_KEY))
+        return true;
+    cases_release(scoring.cases);
+    if (!self->has_withheld[scoring.data])
+        emit(self->chain->run->events, EVENT_WARNING,
+             "%s%s data here %s fewer people than min_cell, %" PRId64 ", so this site withholds %s",
+             scores_count(scores) > 0 ? "a class of the " : "the ", data_name(scoring.data),
+             scores_count(scores) > 0 ? "has" : "have", config->min_cell,
+             scores_count(scores) > 0 ? "all their figures but accuracy and loss"
+                                      : "their figures");
+    self->has_withheld[scoring.data] = true;
+    return true;
+}
+
 json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err)
 {
+    const struct config *config = self->chain->run->config;
+    const bool is_final = scoring.cases != NULL;
+    struct cases cases = {0};
+    if (!is_final && !trainer_has_common_data(self->trainer, config))
+        scoring.cases = &cases;
     double mark = clock_seconds();
     json_t *scores = self->trainer->evaluate(self->trainer->context, scoring, err);
     self->seconds += clock_lap(&mark);
-    if (scores && scoring.data == ON_VALIDATION && !self->chain->run->config->is_simulation)
+    if (scores && scoring.data == ON_VALIDATION && !config->is_simulation)
         check_size(self, scores);
-    return scores;
+    const bool done = scores && withhold(self, scoring, scores, err) &&
+                      (!is_final || clinical_score_people(scoring.cases, scores, err));
+    cases_release(&cases);
+    return json_keep_if(scores, done);
+}
+
+json_t *evaluate_in_full(struct evaluation *self, struct scoring scoring, struct error *err)
+{
+    const struct trainer *trainer = self->trainer;
+    const bool is_common = trainer_has_common_data(trainer, self->chain->run->config);
+    struct cases cases = {0}, others = {0};
+    scoring.cases = &cases;
+    json_t *scores = evaluate(self, scoring, err), *validation = NULL;
+    const bool chooses = scores && cases.probabilities && scoring.data == ON_TEST &&
+                         (trainer->has_validation_data || trainer->tests);
+    if (chooses)
+        validation = evaluate(
+            self, (struct scoring){scoring.id, scoring.model, ON_VALIDATION, &others}, err);
+    const bool done =
+        scores && (validation || !chooses) &&
+        clinical_complete_alone(scores, validation, &cases, is_common ? 0 : scoring.id, err);
+    if (is_common)
+        scores_drop_histograms(scores);
+    json_decref(validation);
+    cases_release(&others);
+    cases_release(&cases);
+    return json_keep_if(scores, done);
 }
 
 static size_t epochs_done(const struct run *run)
@@ -123,19 +179,20 @@ static json_t *with_own_site(json_t *scores, int64_t id, struct error *err)
     return json_or_fail(scores, err);
 }
 
-/* An external trainer has no test data, and may have no figures at all. */
+/* An external trainer may have no test data, or no figures at all. */
 static json_t *measure_global_model(struct evaluation *self, enum evaluation_data data,
-                                    struct error *err)
+                                    bool in_full, struct error *err)
 {
     const struct trainer *trainer = self->trainer;
     const struct federation_options *options = self->chain->options;
-    if (!trainer_has_test_data(trainer, options->config))
-        data = ON_VALIDATION;
+    if (data == ON_TEST)
+        data = trainer_final_data(trainer, options->config);
     const struct scoring scoring = {chain_owner(options), self->chain->current.model, data};
     json_t *scores = trainer->evaluate && !config_withholds_scores(options->config)
-                         ? evaluate(self, scoring, err)
+                         ? (in_full ? evaluate_in_full : evaluate)(self, scoring, err)
                          : json_or_fail(json_object(), err);
-    if (scores_count(scores) > 0 && !trainer_has_common_data(trainer, options->config))
+    if ((scores_count(scores) > 0 || json_object_get(scores, SMALL_CELLS_KEY)) &&
+        !trainer_has_common_data(trainer, options->config))
         scores = with_own_site(scores, options->ids.first, err);
     return metrics_label(self->chain, scores, data, err);
 }
@@ -202,7 +259,9 @@ static void announce_validation(const struct chain *chain, json_t *metrics, bool
 {
     const struct run *run = chain->run;
     char text[512] = "";
-    if (json_object_get(metrics, "pictures"))
+    if (scores_count(metrics) == 0)
+        append_text(text, sizeof text, "withheld");
+    else if (json_object_get(metrics, "pictures"))
         append_text(text, sizeof text, "loss %s, %s",
                     describe_number(json_number_or_nan(metrics, "loss"), 3).text,
                     describe_headline(metrics, 1).text);
@@ -255,7 +314,7 @@ bool round_figures_publish(struct evaluation *self, struct error *err)
     /* No model is chosen as the best by its test figures. */
     return publish_as_they_are(chain,
                                is_simulation && !sites_evaluate(chain)
-                                   ? measure_global_model(self, ON_TEST, err)
+                                   ? measure_global_model(self, ON_TEST, false, err)
                                    : metrics_label(chain, json_or_fail(json_object(), err),
                                                    is_simulation ? ON_TEST : ON_VALIDATION, err),
                                err);
@@ -270,8 +329,9 @@ bool evaluate_global_model(struct evaluation *self, struct error *err)
         return true;
     if (!validation_read(self->chain, &metrics, err))
         return false;
-    const bool done = metrics || ((metrics = measure_global_model(self, ON_VALIDATION, err)) &&
-                                  validation_publish(self->chain, metrics, err));
+    const bool done =
+        metrics || ((metrics = measure_global_model(self, ON_VALIDATION, false, err)) &&
+                    validation_publish(self->chain, metrics, err));
     json_decref(metrics);
     return done;
 }
@@ -300,7 +360,7 @@ static bool run_final_test(void *context, struct error *err)
         (chain->run->config->is_simulation && !validation_read(chain, &test->metrics, err)))
         return false;
     if (!test->metrics)
-        test->metrics = measure_global_model(test->evaluation, ON_TEST, err);
+        test->metrics = measure_global_model(test->evaluation, ON_TEST, true, err);
     return test->metrics &&
            store_publish_record(chain->run, test->name.text, test->metrics, PUT_REPLACE, err);
 }

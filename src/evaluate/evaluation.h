@@ -8,7 +8,7 @@ struct evaluation {
     const struct trainer *trainer;
     struct chain *chain;
     double seconds; /* Spent so far; its owner resets it. */
-    bool has_warned, has_checked_size;
+    bool has_warned, has_checked_size, has_withheld[2];
 };
 
 static inline const char *data_name(enum evaluation_data data)
@@ -19,8 +19,12 @@ static inline const char *data_name(enum evaluation_data data)
 /* Whether the run goes by each site's scores, and not by those of one worker on common data. */
 bool sites_evaluate(const struct chain *chain);
 
-/* Asks the trainer. */
+/* Asks the trainer, and withholds what min_cell forbids. If the scoring has cases, the scores are
+ * by person too. The caller releases those cases, which are empty if anything was withheld. */
 json_t *evaluate(struct evaluation *self, struct scoring scoring, struct error *err);
+
+/* The same for a final model whose scores are not pooled, with all that clinical.h adds. */
+json_t *evaluate_in_full(struct evaluation *self, struct scoring scoring, struct error *err);
 
 /* Makes a metrics file for the current global model. Takes over the scores, which may be NULL. */
 json_t *metrics_label(const struct chain *chain, json_t *scores, enum evaluation_data data,

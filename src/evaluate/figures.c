@@ -1,6 +1,9 @@
 #include "evaluate/figures.h"
 
+#include "evaluate/cases.h"
+#include "evaluate/class_scores.h"
 #include "evaluate/histogram.h"
+#include "evaluate/intervals.h"
 #include "evaluate/output_scores.h"
 #include "update/update.h"
 
@@ -70,7 +73,9 @@ bool is_figure_name(const char *name)
               "model_crc32 pictures classes confusion_matrix class_counts drift "
               "bytes_written bytes_sent bytes_received compute_seconds "
               "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
-              "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY " " SUMS_KEY);
+              "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY " " SUMS_KEY
+              " " PER_CLASS_KEY " " PER_PERSON_KEY " " INTERVALS_KEY " " RESAMPLED_KEY
+              " " SMALL_CELLS_KEY);
 }
 
 bool is_nonadditive(const char *name)

@@ -17,6 +17,12 @@ extern const struct usual_figure {
 const struct usual_figure *find_usual_figure(const char *key);
 const struct usual_figure *headline_of(const json_t *scores);
 
+/* How many images, or other samples, scores are of. */
+static inline int64_t scores_count(const json_t *scores)
+{
+    return json_integer_at(scores, json_object_get(scores, "samples") ? "samples" : "pictures");
+}
+
 /* Too small or too large to print with a few decimals, as an error may be. */
 bool is_beyond_decimals(double value);
 

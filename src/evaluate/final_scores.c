@@ -1,12 +1,15 @@
 #include "evaluate/final_scores.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "evaluate/clinical.h"
+#include "evaluate/intervals.h"
 #include "evaluate/own_models.h"
 #include "evaluate/pooling.h"
 #include "evaluate/score_counts.h"
 #include "evaluate/site_scores.h"
-#include "federation/masked_sum.h"
+#include "federation/site_sum.h"
 #include "run/stored_run.h"
 
 static int64_t final_checksum(const struct chain *chain)
@@ -34,25 +37,33 @@ static bool publish_own_metrics(const struct chain *chain, int64_t id, const jso
     return published;
 }
 
-static bool add_scores(struct evaluation *self, json_t *own, int64_t id, enum evaluation_data data,
+/* It is given the cases of both kinds of data. Common data need none. */
+static bool add_scores(struct evaluation *self, json_t *own, struct scoring scoring,
                        struct error *err)
 {
-    json_t *scores =
-        site_scores_take(self, (struct scoring){id, self->chain->current.model, data}, err);
-    return scores && (json_object_set_new(own, data_name(data), scores) == 0 || fail_memory(err));
+    scoring.cases = trainer_has_common_data(self->trainer, self->chain->run->config)
+                        ? NULL
+                        : scoring.cases + scoring.data;
+    json_t *scores = site_scores_take(self, scoring, err);
+    return scores &&
+           (json_object_set_new(own, data_name(scoring.data), scores) == 0 || fail_memory(err));
 }
 
 /* An object with those for each kind of data. */
-static json_t *score_site(struct evaluation *self, int64_t id, struct error *err)
+static json_t *score_site(struct evaluation *self, int64_t id, struct cases *cases,
+                          struct error *err)
 {
     const struct trainer *trainer = self->trainer;
     const struct config *config = self->chain->run->config;
+    const struct checkpoint *model = self->chain->current.model;
+
     json_t *own = json_or_fail(json_object(), err);
     const bool scored =
         own &&
-        (!trainer_validates(trainer, config) || add_scores(self, own, id, ON_VALIDATION, err)) &&
-        (!trainer->evaluate || !trainer_has_test_data(trainer, config) ||
-         add_scores(self, own, id, ON_TEST, err)) &&
+        (!trainer_validates(trainer, config) ||
+         add_scores(self, own, (struct scoring){id, model, ON_VALIDATION, cases}, err)) &&
+        (!trainer->evaluate || trainer_final_data(trainer, config) != ON_TEST ||
+         add_scores(self, own, (struct scoring){id, model, ON_TEST, cases}, err)) &&
         (!trainer->local || own_final_publish(self->chain, trainer, id, err)) &&
         (!(trainer->local || config_masks_scores(config)) ||
          publish_own_metrics(self->chain, id, own, err));
@@ -64,11 +75,11 @@ json_t *final_scores_keep(struct evaluation *self, int64_t id, struct error *err
     const struct trainer *trainer = self->trainer;
     const struct chain *chain = self->chain;
     const struct run home = private_view(chain->run);
-    const enum evaluation_data data =
-        trainer_has_test_data(trainer, chain->run->config) ? ON_TEST : ON_VALIDATION;
-    json_t *scores = trainer->evaluate
-                         ? evaluate(self, (struct scoring){id, chain->current.model, data}, err)
-                         : json_or_fail(json_object(), err),
+    const enum evaluation_data data = trainer_final_data(trainer, chain->run->config);
+    json_t *scores =
+               trainer->evaluate
+                   ? evaluate_in_full(self, (struct scoring){id, chain->current.model, data}, err)
+                   : json_or_fail(json_object(), err),
            *metrics = metrics_label(chain, scores, data, err);
     const bool kept =
         metrics && (!trainer->local || own_final_publish(chain, trainer, id, err)) &&
@@ -119,7 +130,9 @@ static json_t *with_own_scores(const struct chain *chain, json_t *pooled)
 struct final_pass {
     struct chain *chain;
     bool *arrived;
-    json_t *sites[2], *pooled[2]; /* For each kind of data. */
+    json_t *sites[2], *pooled[2]; /* For each kind of data. Under masks the sum is the one site. */
+    struct cases cases[2];        /* Ours. */
+    struct quorum_rule rule;
     enum evaluation_data headline;
     bool is_overtaken; /* Some sites have gone on, and will pool this round's validation. */
     json_t *metrics;
@@ -134,13 +147,13 @@ static void note_scores(void *context, const char *name)
         pass->arrived[numbers[1]] = true;
 }
 
-static bool await_scores(struct final_pass *pass, struct quorum_rule rule, struct error *err)
+static bool await_scores(struct final_pass *pass, struct error *err)
 {
     struct waiter *waiter = pass->chain->waiter;
     struct wait wait = {STATE_FOLDER, "scores_"};
     while (storage_list(waiter->run->storage, STATE_FOLDER, note_scores, pass, err)) {
         const enum worker_state *states = worker_states(waiter->membership, NULL, pass->arrived);
-        if (wait_may_end(waiter, &wait, rule, states) ||
+        if (wait_may_end(waiter, &wait, pass->rule, states) ||
             (pass->is_overtaken = run_is_extended(waiter->run)))
             return true;
         if (!wait_pause(waiter, &wait, states, "evaluate the final model", err))
@@ -186,33 +199,34 @@ static bool read_scores(struct final_pass *pass, struct error *err)
     return true;
 }
 
-static bool offer_counts(struct masked_sum *sum, int64_t id, const json_t *own, struct error *err)
+static bool offer_counts(struct site_sum *sum, int64_t id, const json_t *own, struct error *err)
 {
     struct checkpoint *counts = checkpoint_create(err);
     bool offered = counts != NULL;
     for (enum evaluation_data data = ON_VALIDATION; offered && data <= ON_TEST; data++)
         offered = scores_to_counts(json_object_get(own, data_name(data)), data, sum->run.config,
                                    counts, err);
-    offered = offered && masked_sum_offer(sum, id, counts, err);
+    offered = offered && site_sum_offer(sum, id, counts, (struct sampled_gaussian){0}, err);
     checkpoint_destroy(counts);
     return offered;
 }
 
 /* Only one sum is ever unmasked, so a site that comes back later cannot add to it. */
-static bool await_counts(struct final_pass *pass, struct masked_sum *sum, struct error *err)
+static bool await_counts(struct final_pass *pass, struct site_sum *sum, struct error *err)
 {
     const struct run *run = pass->chain->run;
-    struct wait wait = {""};
-    for (bool done = false; !done;) {
+    do {
         if (!metrics_read(pass->chain, FINAL_METRICS_FILE, &pass->metrics, err))
             return false;
         if (pass->metrics || (pass->is_overtaken = run_is_extended(run)))
             return true;
-        if (!masked_sum_poll(sum, &wait, &done, err))
+        if (!sum->total && !site_sum_poll(sum, err))
             return false;
-    }
+    } while (!sum->total);
     for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++)
-        if (!scores_from_counts(run, sum->intake.counts, data, &pass->pooled[data], err))
+        if (!scores_from_counts(run, sum->total, data, &pass->pooled[data], err) ||
+            (pass->pooled[data] && json_array_append(pass->sites[data], pass->pooled[data]) != 0 &&
+             !fail_memory(err)))
             return false;
     pass->headline = pass->pooled[ON_TEST] ? ON_TEST : ON_VALIDATION;
     if (!pass->pooled[pass->headline])
@@ -238,6 +252,8 @@ static bool is_pooled(void *context, bool *done, struct error *err)
     const bool read = metrics_read(pass->chain, FINAL_METRICS_FILE, &pass->metrics, err) &&
                       validation_read(pass->chain, &validation, err);
     *done = pass->metrics && lists_all(pass->metrics, pass->pooled[pass->headline]) &&
+            (json_object_get(pass->metrics, INTERVALS_KEY) ||
+             !json_object_get(pass->pooled[pass->headline], INTERVALS_KEY)) &&
             (pass->is_overtaken || lists_all(validation, pass->pooled[ON_VALIDATION]));
     json_decref(validation);
     return read;
@@ -269,46 +285,131 @@ static bool publish_pooled(void *context, struct error *err)
 }
 
 /* A site without figures says so, or the others would wait until it has left. */
-static bool gather(struct evaluation *self, struct final_pass *pass, struct masked_sum *sum,
+static bool gather(struct evaluation *self, struct final_pass *pass, struct federation *federation,
                    struct site_loader loader, struct error *err)
 {
     const struct chain *chain = self->chain;
     const struct id_range ids = chain->options->ids;
     const bool is_masked = config_masks_scores(chain->run->config),
                is_summed = is_masked && *checkpoint_text(chain->current.model, MASKED_SCORES_KEY);
-    for (int64_t id = ids.first; id <= ids.last; id++) {
-        json_t *own = loader.load(loader.context, id, err) ? score_site(self, id, err) : NULL;
-        const bool handed_in =
-            own && (is_masked ? !is_summed || !chain->sampled[id] || offer_counts(sum, id, own, err)
-                              : store_publish_record(chain->run, scores_name(chain, id).text, own,
-                                                     PUT_REPLACE, err));
+    struct site_sum sum = {0};
+    bool done = !is_summed || site_sum_start(&sum, federation,
+                                             (struct sum_plan){"the final figures", "", true}, err);
+    for (int64_t id = ids.first; done && id <= ids.last; id++) {
+        json_t *own =
+            loader.load(loader.context, id, err) ? score_site(self, id, pass->cases, err) : NULL;
+        done = own &&
+               (is_masked ? !is_summed || !chain->sampled[id] || offer_counts(&sum, id, own, err)
+                          : store_publish_record(chain->run, scores_name(chain, id).text, own,
+                                                 PUT_REPLACE, err));
         json_decref(own);
-        if (!handed_in)
-            return false;
     }
-    if (is_masked)
-        return !is_summed || await_counts(pass, sum, err);
-    struct quorum_rule rule = usual_quorum(chain->options);
-    /* A program of the user's own may well leave without any figures, and must not block the end.
-     */
-    if (!trainer_has_test_data(self->trainer, chain->run->config))
-        rule.min_workers = 1;
-    return !self->trainer->evaluate || (await_scores(pass, rule, err) && read_scores(pass, err));
+    done = done && (is_masked ? !is_summed || await_counts(pass, &sum, err)
+                              : !self->trainer->evaluate ||
+                                    (await_scores(pass, err) && read_scores(pass, err)));
+    site_sum_release(&sum);
+    return done;
+}
+
+/* Marks the ids whose scores were pooled, and gives a name for that set. */
+static struct hex mark_pooled(const struct final_pass *pass, bool *ids)
+{
+    const size_t workers = pass->chain->options->workers;
+    struct hasher hasher;
+    size_t index;
+    const json_t *site;
+    memset(ids, 0, workers * sizeof *ids);
+    hash_begin(&hasher, "fedavg sites");
+    json_array_foreach (json_object_get(pass->pooled[pass->headline], "sites"), index, site) {
+        ids[json_integer_at(site, "worker")] = true;
+        hash_number(&hasher, json_integer_at(site, "worker"));
+    }
+    return hash_end(&hasher);
+}
+
+static bool lacks_site(struct site_sum *sum)
+{
+    struct membership *membership = &sum->federation->membership;
+    const enum worker_state *states = worker_states(membership, sum->plan.expected, NULL);
+    bool lacks = false;
+    for (size_t id = 0; id < membership->options->workers; id++)
+        lacks |= states[id] == AWAITED_GONE && !sum->arrived[id];
+    return lacks;
+}
+
+/* It needs every site that was pooled. Where the run need not wait for one that has gone, it ends
+ * without. */
+static bool sum_resampled(struct final_pass *pass, struct site_sum *sum, struct evidence evidence,
+                          bool waits, struct error *err)
+{
+    const struct run *run = pass->chain->run;
+    const int64_t id = pass->chain->options->ids.first;
+    struct checkpoint *counts = checkpoint_create(err);
+    bool going = counts &&
+                 (sum->total || !sum->plan.expected[id] ||
+                  clinical_resample(&pass->cases[pass->headline], id, evidence, counts, err)) &&
+                 (!(sum->plan.is_masked ? pass->chain->sampled : sum->plan.expected)[id] ||
+                  site_sum_offer(sum, id, counts, (struct sampled_gaussian){0}, err));
+    checkpoint_destroy(counts);
+    for (bool gives_up = false; going && !sum->total && !gives_up;) {
+        const bool was_lacking = !waits && lacks_site(sum);
+        going = site_sum_poll(sum, err);
+        gives_up = (was_lacking && lacks_site(sum)) || (pass->is_overtaken = run_is_extended(run));
+    }
+    return going;
+}
+
+/* Intervals and thresholds take a second sum, since each site's part depends on the pooled scores.
+ */
+static bool complete(struct final_pass *pass, struct federation *federation, struct error *err)
+{
+    const struct config *config = federation->run.config;
+    const bool is_masked = config_masks_scores(config);
+    const struct evidence evidence = {
+        whole_scores(pass->sites[pass->headline]),
+        whole_scores(pass->headline == ON_TEST ? pass->sites[ON_VALIDATION] : NULL)};
+    struct site_sum sum = {0};
+    bool done = true, was_pooled;
+    if (clinical_is_resampled(evidence) && !pass->is_overtaken) {
+        const struct hex sites = mark_pooled(pass, pass->arrived);
+        const struct sum_plan plan = {
+            "the intervals", sites.text, is_masked, pass->arrived, {SIZE_MAX, -1}};
+        const bool waits = is_masked ? config_waits_for_all(config)
+                                     : pass->rule.min_workers == federation->options->workers;
+        done = is_pooled(pass, &was_pooled, err) && site_sum_start(&sum, federation, plan, err) &&
+               sum_resampled(pass, &sum, evidence, waits && !was_pooled, err);
+        if (done && !sum.total && !was_pooled && !pass->is_overtaken)
+            emit(federation->run.events, EVENT_WARNING,
+                 "a site has gone since it scored the final model, so the figures have no "
+                 "intervals");
+    }
+    done = done && clinical_complete(pass->pooled[pass->headline], evidence, sum.total, err);
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++)
+        scores_drop_histograms(pass->pooled[data]);
+    site_sum_release(&sum);
+    json_decref(evidence.sites);
+    json_decref(evidence.validation);
+    return done;
 }
 
 json_t *final_scores_pool(struct evaluation *self, struct federation *federation,
                           struct site_loader loader, struct error *err)
 {
+    const struct config *config = federation->run.config;
     struct final_pass pass = {self->chain,
                               allocate(federation->options->workers, sizeof(bool), err),
-                              {json_or_fail(json_array(), err), json_or_fail(json_array(), err)}};
+                              {json_or_fail(json_array(), err), json_or_fail(json_array(), err)},
+
+                              .rule = usual_quorum(federation->options)};
+    /* A program of the user's own may well leave without any figures, and must not block the end.
+     */
+    if (!trainer_has_test_data(self->trainer, config))
+        pass.rule.min_workers = 1;
     const struct leader_task task = {"pool the final figures", "metrics_", is_pooled,
                                      publish_pooled, &pass};
-    struct masked_sum sum = {0};
     const bool pooled = pass.arrived && pass.sites[ON_VALIDATION] && pass.sites[ON_TEST] &&
-                        (!config_masks_scores(federation->run.config) ||
-                         masked_sum_start(&sum, federation, "the final figures", err)) &&
-                        gather(self, &pass, &sum, loader, err) &&
+                        gather(self, &pass, federation, loader, err) &&
+                        complete(&pass, federation, err) &&
                         (!self->trainer->evaluate || run_once(self->chain->waiter, &task, err));
     json_t *metrics = !pooled                   ? NULL
                       : self->trainer->evaluate ? json_incref(pass.metrics)
@@ -316,10 +417,11 @@ json_t *final_scores_pool(struct evaluation *self, struct federation *federation
     for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++) {
         json_decref(pass.sites[data]);
         json_decref(pass.pooled[data]);
+        cases_release(&pass.cases[data]);
     }
     json_decref(pass.metrics);
     free(pass.arrived);
-    masked_sum_release(&sum);
-    return metrics && sum.federation ? json_or_fail(with_own_scores(self->chain, metrics), err)
-                                     : metrics;
+    return metrics && config_masks_scores(config)
+               ? json_or_fail(with_own_scores(self->chain, metrics), err)
+               : metrics;
 }

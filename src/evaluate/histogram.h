@@ -1,34 +1,43 @@
-/* Histograms of the probabilities that a model gives one class, from which sites' AUC is pooled.
- * Bins are even in the logit, and so narrow that they part the scores of a barely trained model.
- * A histogram is a text with "gap:count " for each bin in use; a gap is from the bin before, or 0.
- */
+/* Histograms of the probabilities that a model gives one class, from which sites' rankings are
+ * pooled. Bins are even in the logit, and so narrow that they part the scores of a barely trained
+ * model. A histogram is a text with "gap:count " for each bin in use; a gap is from the bin before,
+ * or 0. */
 #pragma once
 
 #include "base/json.h"
-#include "base/size.h"
+#include "base/memory.h"
 
-/* In a site's scores: for each class, the histograms of its own images and of all others. */
+/* In a site's scores: for each class, the histograms of its own examples and of all others. */
 #define HISTOGRAMS_KEY "score_histograms"
 
-int32_t histogram_bin(double probability);
+static inline const json_t *histograms_of(const json_t *scores, size_t label)
+{
+    return json_array_get(json_object_get(scores, HISTOGRAMS_KEY), label);
+}
 
-/* Sorts the bins, of which there is one for each image. The result has at most 1024, and so an AUC
- * from two histograms is within 0.002 of the exact one. NULL if memory is short. */
+int32_t histogram_bin(double probability);
+double bin_probability(double bin);
+
+/* Whether it holds a probability of just 0 or 1. */
+bool is_certain_bin(double bin);
+
+/* Sorts the bins, of which there is one for each example. Of many, it joins neighbours as far as
+ * the areas under the curves stay within 0.002. NULL if memory is short. */
 json_t *histogram_of(int32_t *bins, size_t count);
 
-/* One class's over all these sites; NaN unless their histograms hold just so many images. */
-bool histograms_auc(const json_t *sites, size_t label, size_t own, size_t others, double *auc,
-                    struct error *err);
+/* Starts as {text}, which may be NULL. */
+struct histogram_reader {
+    const char *text;
+    double bin, count;
+};
 
-/* Masks need the same bins at every site: so many for a class's own images, and then for all
- * others. */
+bool histogram_next(struct histogram_reader *reader);
+
+/* Masks need the same bins at every site: so many wider ones for each histogram. */
 static inline size_t dense_bins(size_t classes)
 {
     return min_size(1 << 15, (1 << 19) / max_size(classes, 1));
 }
 
-bool histograms_to_dense(const json_t *site, size_t label, double *dense, size_t bins,
-                         struct error *err);
-
-/* NaN if so many images share a bin that it could be more than 0.002 off. */
-double dense_auc(const double *dense, size_t bins);
+void histogram_to_dense(const json_t *histogram, double *dense, size_t bins);
+json_t *histogram_from_dense(const double *dense, size_t bins);

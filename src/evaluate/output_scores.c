@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "evaluate/class_scores.h"
 
 enum { ABSOLUTE_ERROR, SQUARED_ERROR, TARGET, SQUARED_TARGET };
 enum { PRESENT, PREDICTED, DICE };
@@ -127,10 +128,8 @@ json_t *output_scores_merge(enum task task, const json_t *descriptions, struct e
             all.sums[i] += json_is_number(sum) ? json_number_value(sum) : NAN;
         }
     }
-    json_t *names = json_array();
-    json_array_foreach (classes, index, each)
-        names = json_appended(names, json_string(json_text_at(each, "name")));
-    json_t *merged = json_or_fail(names, err) ? output_scores_describe(&all, names, err) : NULL;
+    json_t *names = class_names_of(json_array_get(descriptions, 0), err),
+           *merged = names ? output_scores_describe(&all, names, err) : NULL;
     json_decref(names);
     free(all.sums);
     return merged;

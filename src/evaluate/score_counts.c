@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "evaluate/class_scores.h"
+#include "evaluate/clinical.h"
 #include "evaluate/figures.h"
 #include "evaluate/histogram.h"
 #include "evaluate/output_scores.h"
@@ -17,26 +18,19 @@ enum { PRESENT, PREDICTED, RIGHT, CLASS_COUNTS };
 /* The sum of a hundred is still exact as a double. */
 #define LARGEST_COUNT 0x1p46
 
-/* A sum of any size goes as so many digits to that base, half of them after the point. Those of the
- * outputs follow two others. */
-enum { PLACES = 4 };
+/* The sums of the outputs follow two others. */
 enum { SAMPLES, LOSS, FIRST_SUM };
 
-static struct name prefix_of(enum evaluation_data data, const char *kind)
-{
-    return name_of("%s.%s", data_name(data), kind);
-}
-
 /* Zeros, or NULL. */
-static double *add_counts(struct checkpoint *counts, struct name prefix, const char *name,
-                          size_t length, struct error *err)
+static double *add_counts(struct checkpoint *counts, const char *data, const char *kind,
+                          const char *name, size_t length, struct error *err)
 {
-    struct tensor *tensor =
-        checkpoint_add(counts, prefix.text, name, dtype_named("F64"), 1, &length, err);
+    struct tensor *tensor = checkpoint_add(counts, name_of("%s.%s", data, kind).text, name,
+                                           dtype_named("F64"), 1, &length, err);
     return tensor ? (tensor->data = allocate(length, sizeof(double), err)) : NULL;
 }
 
-static bool add_figures(json_t *scores, enum evaluation_data data, struct checkpoint *counts,
+static bool add_figures(json_t *scores, const char *data, struct checkpoint *counts,
                         struct error *err)
 {
     const double samples = json_number_at(scores, "samples");
@@ -46,7 +40,7 @@ static bool add_figures(json_t *scores, enum evaluation_data data, struct checkp
         /* Zeros would count towards the threshold, and leave the others' sum bare. */
         if (!is_figure_name(name) || !json_is_number(value))
             continue;
-        double *figure = add_counts(counts, prefix_of(data, "figure."), name, FIGURE_COUNTS, err);
+        double *figure = add_counts(counts, data, "figure.", name, FIGURE_COUNTS, err);
         const double product = samples * json_number_value(value);
         if (!figure)
             return false;
@@ -60,7 +54,7 @@ static bool add_figures(json_t *scores, enum evaluation_data data, struct checkp
     return true;
 }
 
-static bool add_classes(json_t *scores, enum evaluation_data data, struct checkpoint *counts,
+static bool add_classes(json_t *scores, const char *data, struct checkpoint *counts,
                         struct error *err)
 {
     struct class_scores own = {0};
@@ -70,19 +64,19 @@ static bool add_classes(json_t *scores, enum evaluation_data data, struct checkp
     json_decref(list);
     const size_t classes = own.classes, bins = dense_bins(classes),
                  cells = own.confusion ? classes * classes : 0;
-    double *tallies = added ? add_counts(counts, prefix_of(data, "classes"), "",
-                                         CLASS_COUNTS * classes, err)
-                            : NULL,
-           *confusion = add_counts(counts, prefix_of(data, "confusion"), "", cells, err),
-           *histograms = add_counts(counts, prefix_of(data, "histograms"), "",
+    double *tallies =
+               added ? add_counts(counts, data, "classes", "", CLASS_COUNTS * classes, err) : NULL,
+           *confusion = add_counts(counts, data, "confusion", "", cells, err),
+           *histograms = add_counts(counts, data, "histograms", "",
                                     has_histograms ? 2 * bins * classes : 0, err);
     added = tallies && confusion && histograms;
     for (size_t label = 0; added && label < classes; label++, tallies += CLASS_COUNTS) {
         tallies[PRESENT] = (double)own.counts[label].present;
         tallies[PREDICTED] = (double)own.counts[label].predicted;
         tallies[RIGHT] = (double)own.counts[label].right;
-        added = !has_histograms ||
-                histograms_to_dense(scores, label, histograms + 2 * bins * label, bins, err);
+        for (enum truth truth = OWN; has_histograms && truth < TRUTHS; truth++, histograms += bins)
+            histogram_to_dense(json_array_get(histograms_of(scores, label), truth), histograms,
+                               bins);
     }
     for (size_t cell = 0; added && cell < cells; cell++)
         confusion[cell] = (double)own.confusion[cell];
@@ -99,57 +93,70 @@ static double sum_at(const json_t *scores, size_t index)
     return json_is_number(sum) ? json_number_value(sum) : NAN;
 }
 
-static bool add_sums(const json_t *scores, enum evaluation_data data, struct checkpoint *counts,
+static bool add_sums(const json_t *scores, const char *data, struct checkpoint *counts,
                      struct error *err)
 {
     const size_t count = FIRST_SUM + json_array_size(json_object_get(scores, SUMS_KEY));
     for (size_t i = 0; i < count; i++)
         if (isnan(sum_at(scores, i))) /* As with a figure, zeros are no stand-in. */
             return true;
-    double *digits = add_counts(counts, prefix_of(data, "sums"), "", count * PLACES, err);
-    for (size_t i = 0; digits && i < count; i++) {
-        double rest = sum_at(scores, i) / LARGEST_COUNT;
-        if (fabs(rest) >= LARGEST_COUNT)
+    double *digits = add_counts(counts, data, "sums", "", count * WIDE_DIGITS, err);
+    for (size_t i = 0; digits && i < count; i++)
+        if (!wide_split(sum_at(scores, i), digits + i * WIDE_DIGITS))
             return fail(err,
                         "secure_aggregation cannot send a sum of errors or targets as large as %g",
                         sum_at(scores, i));
-        for (size_t place = 0; place < PLACES; place++)
-            rest = modf(rest, &digits[i * PLACES + place]) * LARGEST_COUNT;
-    }
     return digits != NULL;
 }
 
-bool scores_to_counts(json_t *scores, enum evaluation_data data, const struct config *config,
+/* They note how many examples they are of, since not every site need have groups. */
+static bool add_people(json_t *scores, const char *data, struct checkpoint *counts,
+                       struct error *err)
+{
+    json_t *people = json_object_get(scores, PER_PERSON_KEY);
+    const struct name name = name_of("%s." PER_PERSON_KEY, data);
+    double *sizes = people ? add_counts(counts, name.text, "sizes", "", 2, err) : NULL;
+    if (!sizes)
+        return !people;
+    sizes[0] = json_number_at(scores, "samples");
+    sizes[1] = (double)scores_count(people);
+    return add_classes(people, name.text, counts, err);
+}
+
+bool scores_to_counts(json_t *scores, enum evaluation_data which, const struct config *config,
                       struct checkpoint *counts, struct error *err)
 {
     if (scores_count(scores) == 0)
         return true;
+    const char *data = data_name(which);
     /* The last is of the samples. */
-    double *sites =
-        add_counts(counts, prefix_of(data, "sites"), "", (size_t)config->num_partitions + 1, err);
+    double *sites = add_counts(counts, data, "sites", "", (size_t)config->num_partitions + 1, err);
     if (!sites)
         return false;
     sites[json_integer_at(scores, "worker")] = 1;
     sites[config->num_partitions] = json_number_at(scores, "samples");
-    const bool is_exact = json_object_get(scores, "classes") && config->partition == PARTITION_OWN;
-    if (is_exact && is_scored_by_sums(config->task))
+    const bool is_exact =
+        json_object_get(scores, "classes") &&
+        (config->partition == PARTITION_OWN || json_object_get(scores, HISTOGRAMS_KEY));
+    if (is_exact && json_object_get(scores, SUMS_KEY))
         return add_sums(scores, data, counts, err) && checkpoint_sort(counts, err);
     return add_figures(scores, data, counts, err) &&
-           (!is_exact || add_classes(scores, data, counts, err)) && checkpoint_sort(counts, err);
+           (!is_exact ||
+            (add_classes(scores, data, counts, err) && add_people(scores, data, counts, err))) &&
+           checkpoint_sort(counts, err);
 }
 
 /* Empty if there is none. */
-static struct tensor find_counts(const struct checkpoint *counts, enum evaluation_data data,
+static struct tensor find_counts(const struct checkpoint *counts, const char *data,
                                  const char *kind)
 {
-    const struct tensor *found = checkpoint_find(counts, prefix_of(data, kind).text);
+    const struct tensor *found = checkpoint_find(counts, name_of("%s.%s", data, kind).text);
     return found ? *found : (struct tensor){0};
 }
 
-static json_t *take_means(const struct checkpoint *counts, enum evaluation_data data,
-                          struct error *err)
+static json_t *take_means(const struct checkpoint *counts, const char *data, struct error *err)
 {
-    const struct name prefix = prefix_of(data, "figure.");
+    const struct name prefix = name_of("%s.figure.", data);
     json_t *means = json_object();
     for (size_t i = 0; i < counts->count; i++) {
         const struct tensor *each = &counts->tensors[i];
@@ -162,50 +169,72 @@ static json_t *take_means(const struct checkpoint *counts, enum evaluation_data 
     return json_or_fail(means, err);
 }
 
+static json_t *list_histograms(struct tensor dense, size_t classes)
+{
+    const size_t bins = dense_bins(classes);
+    const double *pair = dense.data;
+    json_t *list = json_array();
+    for (size_t at = 0; dense.count == 2 * bins * classes && at < dense.count; at += 2 * bins)
+        list = json_appended(list, json_pack("[oo]", histogram_from_dense(pair + at, bins),
+                                             histogram_from_dense(pair + at + bins, bins)));
+    return list;
+}
+
 static json_t *describe_classes(const struct run *run, const struct checkpoint *counts,
-                                enum evaluation_data data, const json_t *means, double samples,
+                                const char *data, const json_t *means, double samples,
                                 struct error *err)
 {
     const struct tensor tallies = find_counts(counts, data, "classes"),
-                        confusion = find_counts(counts, data, "confusion"),
-                        histograms = find_counts(counts, data, "histograms");
-    const size_t classes = tallies.count / CLASS_COUNTS, bins = dense_bins(classes);
+                        confusion = find_counts(counts, data, "confusion");
+    const size_t classes = tallies.count / CLASS_COUNTS;
     struct class_scores sum;
-    json_t *names = NULL, *described = NULL;
+    json_t *histograms = list_histograms(find_counts(counts, data, "histograms"), classes),
+           *names = NULL, *described = NULL;
     if (class_scores_create(&sum, classes, confusion.count == classes * classes, err) &&
-        checkpoint_get_json(run->model, "classes", &names, err)) {
+        (names = class_names_for(run->model, run->config, classes, err))) {
         for (size_t label = 0; label < classes; label++) {
             const double *own = (const double *)tallies.data + CLASS_COUNTS * label;
-            sum.counts[label] = (struct class_counts){
-                (size_t)own[PRESENT], (size_t)own[PREDICTED], (size_t)own[RIGHT],
-                histograms.count == 2 * bins * classes
-                    ? dense_auc((const double *)histograms.data + 2 * bins * label, bins)
-                    : NAN};
+            sum.counts[label] = (struct class_counts){(size_t)own[PRESENT], (size_t)own[PREDICTED],
+                                                      (size_t)own[RIGHT]};
             sum.metrics.samples += sum.counts[label].present;
             sum.metrics.correct += sum.counts[label].right;
         }
-        if ((sum.is_multilabel = run->config->task == TASK_MULTILABEL))
+        if ((sum.is_multilabel = !json_object_get(means, "accuracy")))
             sum.metrics.samples = (size_t)samples;
         for (size_t cell = 0; sum.confusion && cell < confusion.count; cell++)
             sum.confusion[cell] = (size_t)((const double *)confusion.data)[cell];
         sum.metrics.loss = json_number_or_nan(means, "loss") * (double)sum.metrics.samples;
-        described = class_scores_describe(&sum, names, err);
+        described = class_scores_with_histograms(&sum, names, histograms, true, err);
     }
-    if (described)
-        described = json_or_fail(json_with(described, SITE_MEAN "auc",
-                                           json_real_or_null(json_number_or_nan(means, "auc"))),
-                                 err);
+    json_decref(histograms);
     json_decref(names);
     class_scores_release(&sum);
     return described;
 }
 
+static json_t *describe_classifier(const struct run *run, const struct checkpoint *counts,
+                                   const char *data, json_t *means, double samples,
+                                   struct error *err)
+{
+    const struct name people = name_of("%s." PER_PERSON_KEY, data);
+    const struct tensor found = find_counts(counts, people.text, "sizes");
+    const double *sizes = found.data;
+    json_t *described = describe_classes(run, counts, data, means, samples, err);
+    if (!described)
+        return NULL;
+    described =
+        json_with(described, SITE_MEAN "auc", json_real_or_null(json_number_or_nan(means, "auc")));
+    if (found.count == 2 && sizes[0] == samples)
+        described = json_with(described, PER_PERSON_KEY,
+                              describe_classes(run, counts, people.text, means, sizes[1], err));
+    json_object_del(json_object_get(described, PER_PERSON_KEY), "loss");
+    return json_or_fail(json_keep_if(described, scores_add_means(described, means, run->config)),
+                        err);
+}
+
 static double read_sum(struct tensor sums, size_t index)
 {
-    double sum = 0;
-    for (size_t place = PLACES; place-- > 0;)
-        sum = sum / LARGEST_COUNT + ((const double *)sums.data)[index * PLACES + place];
-    return sum * LARGEST_COUNT;
+    return wide_join((const double *)sums.data + index * WIDE_DIGITS);
 }
 
 /* If a site's sums are missing, the others' would pass for those of all, so each figure is null. */
@@ -217,7 +246,7 @@ static json_t *describe_sums(const struct run *run, struct tensor sums, double s
     if (checkpoint_get_json(run->model, "classes", &names, err) &&
         output_scores_create(&all, run->config->task, json_array_size(names), err)) {
         const size_t count = all.outputs * SUMS_PER_OUTPUT;
-        const bool is_whole = sums.data && sums.count == (FIRST_SUM + count) * PLACES &&
+        const bool is_whole = sums.data && sums.count == (FIRST_SUM + count) * WIDE_DIGITS &&
                               read_sum(sums, SAMPLES) == samples;
         all.metrics =
             (struct metrics){is_whole ? read_sum(sums, LOSS) : NAN, .samples = (size_t)samples};
@@ -231,14 +260,14 @@ static json_t *describe_sums(const struct run *run, struct tensor sums, double s
 }
 
 /* Takes over `means`, which may be NULL. */
-static json_t *describe(const struct run *run, const struct checkpoint *counts,
-                        enum evaluation_data data, json_t *means, double samples, struct error *err)
+static json_t *describe(const struct run *run, const struct checkpoint *counts, const char *data,
+                        json_t *means, double samples, struct error *err)
 {
     const struct config *config = run->config;
     const struct tensor sums = find_counts(counts, data, "sums");
     json_t *described = NULL;
     if (means && find_counts(counts, data, "classes").count > 0)
-        described = describe_classes(run, counts, data, means, samples, err);
+        described = describe_classifier(run, counts, data, means, samples, err);
     else if (means && is_scored_by_sums(config->task) &&
              (sums.count > 0 || json_object_size(means) == 0))
         described = describe_sums(run, sums, samples, err);
@@ -249,8 +278,9 @@ static json_t *describe(const struct run *run, const struct checkpoint *counts,
 }
 
 bool scores_from_counts(const struct run *run, const struct checkpoint *counts,
-                        enum evaluation_data data, json_t **pooled, struct error *err)
+                        enum evaluation_data which, json_t **pooled, struct error *err)
 {
+    const char *data = data_name(which);
     const struct tensor found = find_counts(counts, data, "sites");
     const double *sites = found.data;
     const size_t workers = (size_t)run->config->num_partitions;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "evaluate/clinical.h"
 #include "evaluate/pooling.h"
 #include "evaluate/score_counts.h"
 
@@ -11,7 +12,7 @@ static bool check_deciding(struct evaluation *self, const json_t *figures, struc
     if (config->target_accuracy != UNSET && !json_object_get(figures, "accuracy"))
         return fail_usage(err, "target_accuracy needs the evaluation to give 'accuracy'");
     const json_t *deciding = json_object_get(figures, config->best_by);
-    if (json_is_null(deciding))
+    if (json_is_null(deciding) && !json_object_get(figures, SMALL_CELLS_KEY))
         emit(self->chain->run->events, EVENT_WARNING,
              "validation %s is not finite at this site, so the other sites decide",
              config->best_by);
@@ -33,7 +34,8 @@ json_t *site_scores_take(struct evaluation *self, struct scoring scoring, struct
     heartbeat_report(self->chain->waiter->heartbeat,
                      scoring.data == ON_TEST ? "testing" : "evaluating", NULL);
     json_t *figures = evaluate(self, scoring, err),
-           *scores = figures && (trainer_has_test_data(self->trainer, self->chain->run->config) ||
+           *scores = figures && (scoring.data == ON_TEST ||
+                                 trainer_has_test_data(self->trainer, self->chain->run->config) ||
                                  check_deciding(self, figures, err))
                          ? scores_of_site(scoring.id, figures, err)
                          : NULL;
@@ -55,6 +57,7 @@ static bool pool(const struct aggregation *round, json_t **pooled, struct error 
         done = (*pooled = scores_pool(sites, run->config, err)) != NULL;
     else if (done && round->intake.counts)
         done = scores_from_counts(run, round->intake.counts, ON_VALIDATION, pooled, err);
+    scores_drop_histograms(*pooled);
     json_decref(sites);
     return done;
 }

@@ -69,6 +69,8 @@ struct scoring {
     int64_t id;                     /* For whom, where the data are common to all; or EVERY_ID. */
     const struct checkpoint *model; /* It may overwrite the weights in training. NULL for those. */
     enum evaluation_data data;
+    struct cases *cases; /* Empty, and to be filled as far as the trainer can; or NULL. */
+    bool is_open;        /* The scores are published even where others are masked. */
 };
 
 /* Any function may be NULL. A setting that needs a missing one is refused. */
@@ -95,6 +97,7 @@ struct trainer {
     bool is_large;    /* The model is not to be held in memory again. */
     struct own_rule own_rule;
     struct asker asker;
+    bool tests; /* It can evaluate ON_TEST. */
 
     const struct local_tensors *local; /* Those that the layout leaves out, or NULL. */
 
@@ -111,8 +114,15 @@ static inline bool trainer_has_common_data(const struct trainer *trainer,
     return config->is_simulation || (!trainer->is_external && config->partition != PARTITION_OWN);
 }
 
-/* Else all its figures count as validation. */
+/* It may be none. Else its test is the user's own, if it has any. */
 static inline bool trainer_has_test_data(const struct trainer *trainer, const struct config *config)
 {
     return config->is_simulation || !trainer->is_external;
+}
+
+/* What its final figures are of. */
+static inline enum evaluation_data trainer_final_data(const struct trainer *trainer,
+                                                      const struct config *config)
+{
+    return trainer->tests || trainer_has_test_data(trainer, config) ? ON_TEST : ON_VALIDATION;
 }

@@ -114,7 +114,7 @@ static bool charge(const struct write_ahead_log *self, struct account *account,
     snprintf(account->last.parent.text, sizeof account->last.parent.text, "%s", run->parent);
     json_object_clear(account->partners);
     account->updates++;
-    account->spent = update->charge;
+    account->spent = update->charge.steps > 0 ? update->charge : account->spent;
     account->spent.steps = steps;
     return account_save(account, &self->side->ledger, err);
 }

@@ -1,11 +1,14 @@
 #include "library/caller.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "aggregate/reduce.h"
 #include "checkpoint/any_format.h"
 #include "checkpoint/roles.h"
+#include "evaluate/cases.h"
 #include "evaluate/figures.h"
+#include "evaluate/pooling.h"
 #include "run/run.h"
 #include "update/update.h"
 
@@ -100,18 +103,47 @@ static size_t write_part(void *context, struct tensor_part part, const float *fr
     return tensor->count;
 }
 
+/* Takes over the caller's figures. Its loss stands, and so does any that the cases do not give. */
+static json_t *score_cases(const struct caller *self, struct cases *cases, json_t *figures,
+                           struct error *err)
+{
+    const struct fedavg_py_cases *given = self->method.cases;
+    const size_t cells = given->count * given->classes;
+    *cases = (struct cases){given->count, given->classes, given->is_multilabel};
+    json_t *names =
+               cases_reserve(cases, given->people, true, err)
+                   ? class_names_for(self->layout.state_dict, self->config, cases->classes, err)
+                   : NULL,
+           *scores = NULL;
+    if (names) {
+        memcpy(cases->probabilities, given->probabilities, cells * sizeof *cases->probabilities);
+        memcpy(cases->truths, given->truths, cells * sizeof *cases->truths);
+        scores = cases_describe(cases, names, err);
+    }
+    json_object_del(figures, "samples");
+    json_object_set(scores, "loss", json_object_get(figures, "loss"));
+    scores = json_keep_if(
+        scores, scores && (json_merge(scores, figures, KEEP_EXISTING) || fail_memory(err)));
+    json_decref(names);
+    json_decref(figures);
+    return scores;
+}
+
 static json_t *evaluate(void *context, struct scoring scoring, struct error *err)
 {
     const struct caller *self = context;
     const bool is_simulation = self->config->is_simulation;
     if (is_simulation && !checkpoint_copy(self->layout.state_dict, scoring.model, err))
         return NULL;
-    const char *text = self->calls.evaluate(self->calls.context);
+    const bool tests = scoring.data == ON_TEST && self->method.test;
+    const char *text = (tests ? self->method.test : self->calls.evaluate)(self->calls.context);
     if (!text) {
         error_set(err, ERROR_FAILED, 0, "the caller could not evaluate the model");
         return NULL;
     }
-    return evaluation_parse(text, !is_simulation, err);
+    const bool has_cases = scoring.cases && self->method.cases && self->method.cases->count > 0;
+    json_t *figures = evaluation_parse(text, !is_simulation && !has_cases, err);
+    return figures && has_cases ? score_cases(self, scoring.cases, figures, err) : figures;
 }
 
 static struct checkpoint *ask(void *context, struct checkpoint *question, struct error *err)
@@ -297,7 +329,8 @@ bool caller_start(struct caller *self, const struct fedavg_trainer *calls,
                          .evaluate = calls->evaluate ? evaluate : NULL,
                          .is_external = true,
                          .own_rule = {calls->aggregate ? apply_own_rule : NULL, &self->calls},
-                         .asker = {ask, self}};
+                         .asker = {ask, self},
+                         .tests = method->test};
     lender_start(&self->values, &self->calls, FEDAVG_VALUES);
     lender_start(&self->gradients, &self->calls, FEDAVG_GRADIENTS);
     lender_start(&self->kept, &self->calls, FEDAVG_KEPT);

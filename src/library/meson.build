@@ -1,5 +1,5 @@
 interface = static_library('interface', 'bridge.c', 'caller.c', 'epochs.c', 'preview.c', 'run.c',
-  'simulation.c', 'turns.c', 'whole_rounds.c', include_directories: includes, dependencies: core_dependencies,
+  'simulation.c', 'sum.c', 'turns.c', 'whole_rounds.c', include_directories: includes, dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden', pic: true)
 
 # A wheel can hold no links, so there the name has no version.
@@ -10,7 +10,7 @@ if get_option('wheel')
 endif
 
 libfedavg = shared_library('fedavg', link_whole: interface, link_with: core,
-  dependencies: core_dependencies, version: '1.2.0', install: true)
+  dependencies: core_dependencies, version: '1.3.0', install: true)
 
 # A plain archive would export every internal name. So it is linked into one object first, in
 # which the hidden names can be made local.

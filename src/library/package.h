@@ -3,6 +3,15 @@
 
 #include <fedavg/fedavg.h>
 
+/* As in evaluate/cases.h. */
+struct fedavg_py_cases {
+    size_t count, classes;
+    bool is_multilabel;
+    const double *probabilities;
+    const bool *truths;
+    const uint64_t *people;
+};
+
 struct fedavg_py_method {
     bool trains, selects, aggregates, needs_updates;
 
@@ -12,6 +21,10 @@ struct fedavg_py_method {
 
     /* In a simulation, as in run/options.h; else NULL. The id may then be a range. */
     const uint64_t *sizes;
+
+    /* As the trainer's evaluate, on the test data; or NULL. Both leave any cases here. */
+    const char *(*test)(void *context);
+    const struct fedavg_py_cases *cases;
 };
 
 FEDAVG_API struct fedavg_run *fedavg_py_enter(const struct fedavg_options *options,

@@ -6,6 +6,8 @@
 #include "data/codecs/decode.h"
 #include "data/scan.h"
 #include "engine/score.h"
+#include "evaluate/clinical.h"
+#include "evaluate/intervals.h"
 #include "evaluate/output_scores.h"
 #include "federation/local_tensors.h"
 #include "train/foreign.h"
@@ -148,6 +150,23 @@ static bool predict_set(const struct classifier *self, const struct dataset_inde
     return added;
 }
 
+static json_t *score_in_full(const struct classifier *self, const struct images *images,
+                             uint32_t checksum, struct error *err)
+{
+    struct cases cases = {0};
+    json_t *scores =
+        score_images(self->engine, images, self->description.classes, &cases, NULL, err);
+    cases.secret = checksum;
+    const bool done = scores && clinical_score_people(&cases, scores, err) &&
+                      clinical_complete_alone(scores, NULL, &cases, 0, err);
+    cases_release(&cases);
+    scores_drop_histograms(scores);
+    json_object_del(scores, SUMS_KEY);
+    json_object_del(scores, RESAMPLED_KEY);
+    json_object_del(json_object_get(scores, PER_PERSON_KEY), RESAMPLED_KEY);
+    return json_keep_if(scores, done);
+}
+
 json_t *classifier_score(struct classifier *self, const char *path, struct data_options options,
                          struct error *err)
 {
@@ -165,8 +184,7 @@ json_t *classifier_score(struct classifier *self, const char *path, struct data_
         (!self->predictions || predict_set(self, dataset, split, &images, err)))
         result = dataset->options.is_unlabelled
                      ? json_build(err, "{sI}", "predicted", (json_int_t)all.count)
-                     : score_images(self->engine, &images, description->classes, NULL, err);
-    json_object_del(result, SUMS_KEY);
+                     : score_in_full(self, &images, dataset->checksum, err);
     json_object_set_new(result, "file", json_safe_string(path));
     json_object_set_new(result, "data",
                         json_string(split == SPLIT_TRAIN ? "all" : split_name(split)));

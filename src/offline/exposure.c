@@ -31,6 +31,8 @@ enum kind {
     MASKED_UPDATE,
     SCORES,
     SUMMED_SCORES,
+    STATISTICS,
+    SUMS_OF_USER,
     CLASSES,
     SAMPLES,
     NAME,
@@ -68,6 +70,10 @@ static const struct {
                           "histograms of scores"},
     [SUMMED_SCORES] = {"summed_scores",
                        "figures on its validation or test data, but only their sum over the sites"},
+    [STATISTICS] =
+        {"statistics",
+         "its part in the statistics, with the names of its columns, unless that was masked"},
+    [SUMS_OF_USER] = {"sums", "its part in sums of the user's own, unless that was masked"},
     [CLASSES] = {"classes", "the names of its classes, and of the columns of any table"},
     [SAMPLES] = {"samples", "how many samples it has"},
     [NAME] = {"name", "its site_name"},
@@ -335,6 +341,12 @@ static bool scan_files(struct scan *scan, struct error *err)
             return false;
     }
     note_log(scan);
+    for (enum kind kind = STATISTICS; !scan->lacks_key && kind <= SUMS_OF_USER; kind++) {
+        const struct file_name file =
+            file_name_in(kind == STATISTICS ? STATISTICS_FOLDER : SUMS_FOLDER "/0", RUN_FILE);
+        if (file_exists(scan->run->storage, file.text))
+            note(scan, kind, EVERY_SITE, file);
+    }
     if (scheme_of(scan->run->config)->per_step_sync) /* They are there only for a moment. */
         note(scan, STEP_MESSAGES, EVERY_SITE, file_name_in(STEPS_FOLDER, ""));
     return true;

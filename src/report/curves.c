@@ -174,27 +174,6 @@ static struct name corner_note(const struct panel *panel, const struct quantity 
                : basis;
 }
 
-static bool append_plot(json_t *list, const struct panel *panel, const struct quantity *quantity,
-                        const struct line *lines, size_t count, struct error *err)
-{
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return fail_memory(err);
-    plot_lines(out,
-               (struct titles){"Epoch", quantity->title.text, corner_note(panel, quantity).text,
-                               panel->title},
-               lines, count);
-    const bool whole = !ferror(out),
-               appended =
-                   fclose(out) == 0 && whole &&
-                   json_array_append_new(
-                       list, json_pack("{ss ss}", "name", quantity->name.text, "svg", text)) == 0;
-    free(text);
-    return appended || fail_memory(err);
-}
-
 static bool add_plot(json_t *list, const struct panel *panel, struct quantity quantity,
                      struct error *err)
 {
@@ -214,7 +193,11 @@ static bool add_plot(json_t *list, const struct panel *panel, struct quantity qu
         }
         is_empty &= lines[i].count == 0;
     }
-    made = made && (is_empty || append_plot(list, panel, &quantity, lines, count, err));
+    made = made && (is_empty ||
+                    plot_append(list, quantity.name.text,
+                                (struct titles){"Epoch", quantity.title.text,
+                                                corner_note(panel, &quantity).text, panel->title},
+                                lines, count, err));
     for (size_t i = 0; lines && i < count; i++)
         free(lines[i].points);
     free(lines);

@@ -5,9 +5,10 @@
 
 #include "checkpoint/safetensors.h"
 #include "evaluate/class_scores.h"
+#include "evaluate/clinical.h"
 #include "evaluate/figures.h"
-#include "evaluate/histogram.h"
 #include "evaluate/pooling.h"
+#include "evaluate/small_cells.h"
 #include "federation/incidents.h"
 #include "offline/audit.h"
 #include "offline/final_metrics.h"
@@ -128,6 +129,8 @@ static bool read_warnings(struct history *history, struct error *err)
     char remark[1024];
     if (class_scores_find_warning(history->outcome, remark, sizeof remark))
         history->warnings = json_appended(history->warnings, json_string(remark));
+    if (describe_small_cells(history->outcome, remark, sizeof remark))
+        history->warnings = json_appended(history->warnings, json_string(remark));
     const bool read = json_or_fail(history->warnings, err) &&
                       count_missing_records(history, incidents, newest + 1, err);
     json_decref(incidents);
@@ -159,9 +162,8 @@ static bool read_finals_alone(struct history *history, struct storage *home, str
     for (int64_t id = 0; id < history->run.config->num_partitions; id++) {
         json_t *own = final_metrics_read(&history->run, home, id);
         history->epsilon = fmax(history->epsilon, json_number_or_nan(own, EPSILON_KEY));
-        if (scores_count(own) > 0)
+        if (scores_count(own) > 0 || json_object_get(own, SMALL_CELLS_KEY))
             sites = json_appended(sites, scores_of_site(id, own, err));
-        json_object_del(own, HISTOGRAMS_KEY);
         history->final = json_appended(
             history->final, own && is_of_test_data(own) ? json_incref(own) : json_null());
         json_decref(own);
@@ -172,6 +174,8 @@ static bool read_finals_alone(struct history *history, struct storage *home, str
     json_object_set(history->outcome, "data", json_object_get(json_array_get(sites, 0), "data"));
     if (history->run.config->privacy != PRIVACY_NONE)
         json_object_set_new(history->outcome, EPSILON_KEY, json_real_or_null(history->epsilon));
+    for (size_t id = 0; id < json_array_size(history->final); id++)
+        scores_drop_histograms(json_array_get(history->final, id));
     json_decref(sites);
     return pools ? history->outcome != NULL : read;
 }
@@ -185,8 +189,12 @@ static bool read_final(struct history *history, struct storage *home, struct err
     history->epsilon = json_number_or_nan(final, EPSILON_KEY);
     const bool named = scores_name_means(final, history->run.config);
     history->final = is_of_test_data(final) ? json_incref(final) : NULL;
-    history->outcome =
-        history->is_finished ? json_incref(scores_count(final) > 0 ? final : last) : NULL;
+    history->outcome = history->is_finished
+                           ? json_incref(scores_count(final) > 0 ||
+                                                 describe_small_cells(final, (char[1024]){0}, 1024)
+                                             ? final
+                                             : last)
+                           : NULL;
     json_decref(final);
     return named || fail_memory(err);
 }
@@ -346,25 +354,65 @@ static bool add_run(struct histories *all, char *path, struct error *err)
     return read_run(&items[all->count++], all, err);
 }
 
+static bool read_cohort(struct histories *all, const char *path, const char *whose,
+                        struct error *err)
+{
+    struct run run;
+    json_t *statistics =
+               stored_run_open(&run, path, err) && stored_run_verify(&run, all->roster, err)
+                   ? file_read_json(run.storage, STATISTICS_FILE, err)
+                   : NULL,
+           *known;
+    stored_run_close(&run);
+    if (!statistics)
+        return false;
+    size_t index;
+    bool is_new = true;
+    json_array_foreach (all->cohorts, index, known)
+        is_new &=
+            !json_equal(json_object_get(known, "splits"), json_object_get(statistics, "splits"));
+    if (is_new)
+        all->cohorts =
+            json_appended(all->cohorts ? all->cohorts : json_array(),
+                          json_with(json_incref(statistics), "directory", json_safe_string(whose)));
+    json_decref(statistics);
+    return json_or_fail(all->cohorts, err) != NULL;
+}
+
+/* Adds what this folder of the storage has, which is at `path`, and counts it. Takes over the path.
+ */
+static bool add_folder(struct histories *all, struct storage *storage, const char *folder,
+                       char *path, size_t *found, struct error *err)
+{
+    const bool is_cohort = file_exists(storage, file_name_in(folder, STATISTICS_FILE).text),
+               has_cohort = file_exists(
+                   storage, file_name_in(folder, STATISTICS_FOLDER "/" STATISTICS_FILE).text),
+               is_run = !is_cohort && strcmp(folder, STATISTICS_FOLDER) != 0 &&
+                        file_exists(storage, file_name_in(folder, RUN_FILE).text);
+    char *inner = path && has_cohort ? format_text(err, "%s/" STATISTICS_FOLDER, path) : NULL;
+    const bool added = path && (!has_cohort || (inner && read_cohort(all, inner, path, err))) &&
+                       (!is_cohort || read_cohort(all, path, path, err)) &&
+                       (!is_run || add_run(all, duplicate(path, err), err));
+    *found += is_cohort || has_cohort || is_run;
+    free(inner);
+    free(path);
+    return added;
+}
+
 bool histories_add(struct histories *all, const char *path, struct error *err)
 {
     struct storage *storage = storage_open(path, false, err);
     json_t *names = json_object(), *sorted = NULL, *name;
-    size_t found = 0;
-    bool added =
-        storage && (file_exists(storage, RUN_FILE) || (folder_names(storage, "", names, err) &&
-                                                       (sorted = json_sorted_keys(names, err))));
-    size_t index;
-    json_array_foreach (sorted, index, name) {
-        const bool is_run =
-            file_exists(storage, file_name_in(json_string_value(name), RUN_FILE).text);
-        found += is_run;
-        if (added && is_run)
-            added = add_run(all,
-                            format_text(err, "%s%s%s", path, ends_with(path, "/") ? "" : "/",
-                                        json_string_value(name)),
-                            err);
-    }
+    size_t found = 0, index;
+    bool added = storage && add_folder(all, storage, "", duplicate(path, err), &found, err) &&
+                 (file_exists(storage, RUN_FILE) || (folder_names(storage, "", names, err) &&
+                                                     (sorted = json_sorted_keys(names, err))));
+    json_array_foreach (sorted, index, name)
+        added =
+            added && add_folder(all, storage, json_string_value(name),
+                                format_text(err, "%s%s%s", path, ends_with(path, "/") ? "" : "/",
+                                            json_string_value(name)),
+                                &found, err);
     json_decref(sorted);
     json_decref(names);
     storage_close(storage);
@@ -421,4 +469,5 @@ void histories_release(struct histories *all)
         free(history->name);
     }
     free(all->items);
+    json_decref(all->cohorts);
 }

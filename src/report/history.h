@@ -26,19 +26,21 @@ struct history {
     json_t *cross_site; /* The cells of that matrix. */
 };
 
-/* Starts as {0}, but for the last. */
+/* Starts as {0}, but for the two paths. */
 struct histories {
     struct history *items;
     size_t count, capacity;
     const char *private_dir; /* To look for records in too, or NULL. */
     const char *roster;      /* That every run must be signed by, or NULL. */
+    json_t *cohorts;         /* The different statistics that were found, or NULL. */
 };
 
 #define FOR_EACH_HISTORY(each, all)                   \
     for (const struct history *(each) = (all)->items; \
          (each) && (each) < (all)->items + (all)->count; (each)++)
 
-/* Adds the run in this directory, or those of a sweep. Release whether it succeeds or not. */
+/* Adds the run in this directory, or those of a sweep, and any statistics beside them. Release
+ * whether it succeeds or not. */
 bool histories_add(struct histories *all, const char *path, struct error *err);
 void histories_release(struct histories *all);
 

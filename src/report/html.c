@@ -4,6 +4,8 @@
 #include "base/terminal.h"
 #include "evaluate/figures.h"
 #include "evaluate/pooling.h"
+#include "report/class_curves.h"
+#include "report/cohort.h"
 #include "report/curves.h"
 #include "report/markup.h"
 #include "report/measures.h"
@@ -221,15 +223,21 @@ static void write_warnings(FILE *out, const struct history *history)
     }
 }
 
-static void write_curves(FILE *out, const struct panel *panel, const json_t *curves)
+static void write_plots(FILE *out, const json_t *curves)
 {
     size_t index;
     const json_t *curve;
     fputs("<section>\n", out);
     json_array_foreach (curves, index, curve)
         fprintf(out, "<figure>%s</figure>\n", json_text_at(curve, "svg"));
+    fputs("</section>\n", out);
+}
+
+static void write_curves(FILE *out, const struct panel *panel, const json_t *curves)
+{
+    write_plots(out, curves);
     fprintf(out,
-            "</section><figcaption>Validation curves are the combined model's or, for workers that "
+            "<figcaption>Validation curves are the combined model's or, for workers that "
             "train "
             "alone, the mean of their own. %s</figcaption>\n",
             panel->count == 1 && panel->groups->count == 1
@@ -242,13 +250,16 @@ static bool write_panel(FILE *out, const struct study *study, const struct panel
 {
     json_t *tables = json_or_fail(json_appended(panel_tables(panel, true), runs_table(panel)), err),
            *curves = tables ? panel_curves(panel, study->all, err) : NULL;
-    bool written = curves != NULL;
+    json_t *of_classes = curves ? json_or_fail(json_array(), err) : NULL;
+    bool written = of_classes && add_class_curves(of_classes, panel, err);
     write_cell(out, "h2", panel->title);
     for (size_t i = 0; written && i < json_array_size(tables); i++) {
         write_html_table(out, json_array_get(tables, i));
         if (i == 0)
             write_curves(out, panel, curves);
     }
+    write_plots(out, of_classes);
+    json_decref(of_classes);
     FOR_EACH_GROUP (group, panel)
         for (size_t i = 0; written && i < group->count; i++)
             written = write_run(out, group->runs[i], group == panel->groups && i == 0, err);
@@ -257,11 +268,28 @@ static bool write_panel(FILE *out, const struct study *study, const struct panel
     return written;
 }
 
+static bool write_cohort(FILE *out, const json_t *statistics, struct error *err)
+{
+    json_t *table = json_or_fail(cohort_table(statistics), err),
+           *plots = json_or_fail(json_array(), err);
+    const bool written = table && plots && cohort_add_plot(plots, statistics, err);
+    if (written) {
+        write_html_table(out, table);
+        write_plots(out, plots);
+    }
+    json_decref(table);
+    json_decref(plots);
+    return written;
+}
+
 bool write_html(FILE *out, const struct study *study, struct error *err)
 {
     fputs(page_start, out);
     FOR_EACH_HISTORY (run, study->all)
         write_warnings(out, run);
+    for (size_t i = 0; i < json_array_size(study->all->cohorts); i++)
+        if (!write_cohort(out, json_array_get(study->all->cohorts, i), err))
+            return false;
     if (study->count > 1)
         fputs("<p>These runs differ in their examples or partitions. Only those under one heading "
               "are compared.</p>\n",

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "report/cohort.h"
 #include "report/tables.h"
 
 /* Gives what stands for the character at `at`, or NULL if that can stand for itself. */
@@ -58,8 +59,12 @@ static const char *escape_latex(const char *text, const char *at)
 {
     if (starts_with(at, "±"))
         return "$\\pm$";
+    if (starts_with(at, "–"))
+        return "--";
     if (*at == '-')
-        return at == text && isdigit((unsigned char)at[1]) ? "$-$" : at[1] == '-' ? "-{}" : NULL;
+        return (at == text || strchr(" (", at[-1])) && isdigit((unsigned char)at[1]) ? "$-$"
+               : at[1] == '-'                                                        ? "-{}"
+                                                                                     : NULL;
     return pick(at, "\\{}$&#_%^~<>|[*`",
                 (const char *const[]){"\\textbackslash{}", "\\{", "\\}", "\\$", "\\&", "\\#", "\\_",
                                       "\\%", "\\textasciicircum{}", "\\textasciitilde{}",
@@ -252,8 +257,14 @@ void write_latex_table(FILE *out, const json_t *table)
 
 bool write_tables(FILE *out, const struct study *study, table_writer *write, struct error *err)
 {
-    for (size_t i = 0; i < study->count; i++) {
-        json_t *tables = json_or_fail(panel_tables(&study->panels[i], false), err), *table;
+    const size_t cohorts = json_array_size(study->all->cohorts);
+    for (size_t i = 0; i < cohorts + study->count; i++) {
+        json_t *tables = json_or_fail(
+                   i < cohorts
+                       ? json_pack("[o]", cohort_table(json_array_get(study->all->cohorts, i)))
+                       : panel_tables(&study->panels[i - cohorts], false),
+                   err),
+               *table;
         if (!tables)
             return false;
         size_t index;

@@ -7,8 +7,10 @@ static bool is_shown(const json_t *metrics, const char *key, const struct config
 {
     if (!is_figure_name(key) || (config->privacy != PRIVACY_NONE && is_among(key, "epsilon delta")))
         return false;
-    return !json_object_get(metrics, "pictures") || find_usual_figure(key) ||
-           (strcmp(key, SITE_MEAN "auc") == 0 && json_is_null(json_object_get(metrics, "auc")));
+    return !json_object_get(metrics, "pictures") ||
+           (strcmp(key, SITE_MEAN "auc") == 0 ? json_is_null(json_object_get(metrics, "auc")) &&
+                                                    json_is_number(json_object_get(metrics, key))
+                                              : !is_among(key, "precision recall withheld"));
 }
 
 json_t *measure_keys(const struct panel *panel, bool of_site)

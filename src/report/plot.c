@@ -1,12 +1,13 @@
 #include "report/plot.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "report/markup.h"
 
 enum { LEFT = 58, TOP = 20, BOTTOM = 42, WIDTH = 340, HEIGHT = 210, MARGIN = 16 };
-enum { LABEL_HEIGHT = 14, LEADER = 16, LONGEST_LABEL = 56, MAX_LABELS = 64 };
+enum { LABEL_HEIGHT = 14, LEADER = 16, SAMPLE = 22, LONGEST_LABEL = 56, MAX_LABELS = 64 };
 
 struct range {
     double low, high;
@@ -16,7 +17,7 @@ struct frame {
     FILE *out;
     struct range x, y;
     double height, right; /* Of the area inside the axes, and of the margin beside it. */
-    bool has_rows;
+    bool has_rows, is_square;
 };
 
 /* Okabe and Ito's, which colour-blind readers can tell apart; then some more. */
@@ -62,7 +63,8 @@ static double tick_step(struct range range)
 static void draw_ticks(const struct frame *frame, bool upright)
 {
     const struct range range = upright ? frame->y : frame->x;
-    const bool counts = upright ? frame->has_rows : !frame->has_rows && range.high >= 1;
+    const bool counts =
+        upright ? frame->has_rows : !frame->has_rows && !frame->is_square && range.high >= 1;
     const double step = fmax(tick_step(range), counts ? 1 : 0), first = ceil(range.low / step),
                  bottom = TOP + frame->height;
     for (int i = 0; i < 12 && (first + i) * step <= range.high + step * 1e-9; i++) {
@@ -150,9 +152,9 @@ static void draw_band(const struct frame *frame, const struct line *line)
 static void draw_line(const struct frame *frame, const struct line *line)
 {
     const char *colour = plot_colour(line->style);
-    if (line->count == 1)
+    for (size_t i = 0; (line->count == 1 || line->has_marks) && i < line->count; i++)
         fprintf(frame->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%d\" fill=\"%s\"/>\n",
-                x_of(frame, line->points->x), y_of(frame, line->points->y), line->label ? 3 : 1,
+                x_of(frame, line->points[i].x), y_of(frame, line->points[i].y), line->label ? 3 : 1,
                 colour);
     fprintf(frame->out, "<polyline fill=\"none\" stroke=\"%s\" stroke-linejoin=\"round\" ", colour);
     if (line->label)
@@ -191,7 +193,8 @@ static size_t place_labels(const struct frame *frame, const struct line *lines, 
     for (const struct line *line = lines; line < lines + count && placed < MAX_LABELS; line++) {
         if (!line->label || line->count == 0)
             continue;
-        const double end = y_of(frame, line->points[line->count - 1].y);
+        const double end =
+            frame->is_square ? TOP + LABEL_HEIGHT : y_of(frame, line->points[line->count - 1].y);
         size_t at = placed++;
         for (; at > 0 && labels[at - 1].end > end; at--)
             labels[at] = labels[at - 1];
@@ -209,18 +212,29 @@ static void draw_label(const struct frame *frame, struct label label)
 {
     const struct line *line = label.line;
     const char *colour = plot_colour(line->style);
-    fprintf(frame->out,
-            "<path d=\"M%.1f %.1fH%dL%d %.1f\" fill=\"none\" stroke=\"%s\" stroke-width=\"0.5\"/>"
-            "<text x=\"%d\" y=\"%.1f\" fill=\"%s\">",
+    if (frame->is_square)
+        fprintf(
+            frame->out,
+            "<path d=\"M%d %.1fh%d\" stroke=\"%s\" stroke-width=\"1.8\" stroke-dasharray=\"%s\"/>",
+            LEFT + WIDTH + LEADER - 6, label.y, SAMPLE, colour, dashes(line->style));
+    else
+        fprintf(
+            frame->out,
+            "<path d=\"M%.1f %.1fH%dL%d %.1f\" fill=\"none\" stroke=\"%s\" stroke-width=\"0.5\"/>",
             x_of(frame, line->points[line->count - 1].x), label.end, LEFT + WIDTH + 3,
-            LEFT + WIDTH + LEADER - 3, label.y, colour, LEFT + WIDTH + LEADER, label.y + 4, colour);
+            LEFT + WIDTH + LEADER - 3, label.y, colour);
+    fprintf(frame->out, "<text x=\"%d\" y=\"%.1f\" fill=\"%s\">",
+            LEFT + WIDTH + LEADER + frame->is_square * SAMPLE, label.y + 4, colour);
     html_text(frame->out, shortened(line->label).text);
     fputs("</text>\n", frame->out);
 }
 
-void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_t count)
+static void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_t count)
 {
-    struct frame frame = {out, {0, 0}, {INFINITY, -INFINITY}, .right = MARGIN};
+    struct frame frame = {
+        out, {0, 0}, {INFINITY, -INFINITY}, .right = MARGIN, .is_square = titles.is_square};
+    if (titles.is_square)
+        frame.x = frame.y = (struct range){0, 1};
     size_t labelled = 0;
     for (const struct line *line = lines; line < lines + count; line++) {
         for (const struct point *point = line->points; point < line->points + line->count;
@@ -230,8 +244,8 @@ void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_
             include(&frame.y, point->y + point->deviation);
         }
         if (line->label && line->count > 0) {
-            frame.right =
-                fmax(frame.right, LEADER + 6 + 6.6 * (double)strlen(shortened(line->label).text));
+            frame.right = fmax(frame.right, LEADER + titles.is_square * SAMPLE + 6 +
+                                                6.6 * (double)strlen(shortened(line->label).text));
             labelled++;
         }
     }
@@ -240,8 +254,12 @@ void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_
     const double step = tick_step(frame.y);
     frame.y = (struct range){floor(frame.y.low / step + 1e-9) * step,
                              ceil(frame.y.high / step - 1e-9) * step};
-    frame.height = (double)max_size(HEIGHT, LABEL_HEIGHT * min_size(labelled, MAX_LABELS));
+    frame.height = (double)max_size(titles.is_square ? WIDTH : HEIGHT,
+                                    LABEL_HEIGHT * min_size(labelled, MAX_LABELS));
     begin(&frame, titles);
+    if (titles.has_diagonal)
+        fprintf(out, "<path d=\"M%d %.1fL%d %d\" stroke=\"#bbb\"/>\n", LEFT, TOP + frame.height,
+                LEFT + WIDTH, TOP);
     for (size_t i = 0; i < count; i++)
         draw_band(&frame, &lines[i]);
     for (size_t i = 0; i < count; i++)
@@ -251,6 +269,23 @@ void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_
     for (size_t i = 0, placed = place_labels(&frame, lines, count, labels); i < placed; i++)
         draw_label(&frame, labels[i]);
     fputs("</svg>\n", out);
+}
+
+bool plot_append(json_t *list, const char *name, struct titles titles, const struct line *lines,
+                 size_t count, struct error *err)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return fail_memory(err);
+    plot_lines(out, titles, lines, count);
+    const bool whole = !ferror(out),
+               appended = fclose(out) == 0 && whole &&
+                          json_array_append_new(
+                              list, json_pack("{ss ss}", "name", name, "svg", text)) == 0;
+    free(text);
+    return appended || fail_memory(err);
 }
 
 void plot_bars(FILE *out, struct titles titles, const struct bar *bars, size_t count)

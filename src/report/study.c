@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_LABEL = 40 };
 
 static bool trains_alone(const struct history *run)
 {
@@ -158,6 +161,23 @@ static void label_by_settings(const struct panel *panel, struct group *group)
                         key, setting_text(value).text);
 }
 
+/* It keeps its first items, and its number tells it from the others. */
+static void shorten_label(struct group *group, size_t number)
+{
+    char *label = group->label;
+    if (strlen(label) <= LONGEST_LABEL)
+        return;
+    size_t end = LONGEST_LABEL - 8;
+    while ((label[end] & 0xc0) == 0x80)
+        end--;
+    label[end] = '\0';
+    for (char *comma = label; (comma = strstr(comma + 1, ", "));)
+        end = (size_t)(comma - label);
+    label[end] = '\0';
+    append_text(label, sizeof group->label, " #%zu%s", number,
+                group->runs[0]->is_finished ? "" : " (unfinished)");
+}
+
 /* Where the settings do not tell groups apart, their directories do. */
 static void label_groups(struct panel *panel)
 {
@@ -178,7 +198,8 @@ static void label_groups(struct panel *panel)
         if (!group->runs[0]->is_finished)
             append_text(group->label, sizeof group->label, " (seed %" PRId64 ", unfinished)",
                         group->runs[0]->run.config->seed);
-        make_printable(group->label);
+        memcpy(group->full_label, make_printable(group->label), sizeof group->label);
+        shorten_label(group, (size_t)(group - panel->groups) + 1);
     }
 }
 
@@ -274,6 +295,23 @@ const struct history *paired_run(const struct group *group, const struct history
     return NULL;
 }
 
+bool have_same_examples(const struct history *run, const struct history *other)
+{
+    const json_t *ours = json_object_get(run->outcome, "classes"),
+                 *theirs = json_object_get(other->outcome, "classes");
+    bool same =
+        json_equal(json_object_get(run->outcome, "data"),
+                   json_object_get(other->outcome, "data")) &&
+        json_integer_at(run->outcome, "pictures") == json_integer_at(other->outcome, "pictures") &&
+        json_array_size(ours) > 0 && json_array_size(ours) == json_array_size(theirs);
+    for (size_t i = 0; same && i < json_array_size(ours); i++)
+        same = json_integer_at(json_array_get(ours, i), "pictures") ==
+                   json_integer_at(json_array_get(theirs, i), "pictures") &&
+               json_equal(json_object_get(json_array_get(ours, i), "name"),
+                          json_object_get(json_array_get(theirs, i), "name"));
+    return same;
+}
+
 json_t *varying_settings(const struct histories *all)
 {
     json_t *keys = json_array(), *known = json_object(), *value;
@@ -296,7 +334,7 @@ static const char *label_of(const struct study *study, const struct history *run
         FOR_EACH_GROUP (group, &study->panels[i])
             for (size_t place = 0; place < group->count; place++)
                 if (group->runs[place] == run)
-                    return group->label;
+                    return group->full_label;
     return "";
 }
 

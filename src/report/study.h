@@ -7,8 +7,8 @@
 struct group {
     const struct history **runs;
     size_t count;
-    char label[400];
-    const struct group *baseline; /* The most alike that trained alone, or NULL. */
+    char label[400], full_label[400]; /* The first is short. */
+    const struct group *baseline;     /* The most alike that trained alone, or NULL. */
 };
 
 /* Groups with the same images, divided in the same way. */
@@ -34,6 +34,9 @@ void study_release(struct study *study);
 
 /* The run of the baseline that has this run's seed, and so its partitions; or NULL. */
 const struct history *paired_run(const struct group *group, const struct history *run);
+
+/* Whether their last figures are of the same kind of data, and as many of each class. */
+bool have_same_examples(const struct history *run, const struct history *other);
 
 /* The names of the settings in which the runs differ. */
 json_t *varying_settings(const struct histories *all);

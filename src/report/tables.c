@@ -7,42 +7,13 @@
 #include "evaluate/class_scores.h"
 #include "evaluate/figures.h"
 #include "evaluate/pooling.h"
+#include "evaluate/small_cells.h"
+#include "report/cells.h"
+#include "report/clinical_tables.h"
 #include "report/measures.h"
-#include "report/spread.h"
 #include "run/branch.h"
 
 enum { POOLED = -1 };
-
-/* A table's cells, each over the seeds of one group. */
-struct cell {
-    struct spread spread;
-    size_t runs;
-};
-
-enum style { PLAIN, SIGNED };
-
-static struct name format_cell(struct cell cell, double scale, enum style style)
-{
-    const double mean = scale * cell.spread.mean, deviation = scale * spread_deviation(cell.spread);
-    const bool is_extreme = scale == 1 && is_beyond_decimals(mean);
-    const int decimals = scale == 1 ? 4 : 2;
-    if (cell.spread.weight == 0)
-        return name_of("%s", "");
-    struct name text = is_extreme ? name_of("%.3g", mean) : name_of("%.*f", decimals, mean);
-    if (style == SIGNED && mean >= 0)
-        text = name_of("+%s", text.text);
-    if (cell.spread.weight > 1)
-        text = is_extreme ? name_of("%s ± %.2g", text.text, deviation)
-                          : name_of("%s ± %.*f", text.text, decimals, deviation);
-    return cell.spread.weight < (double)cell.runs
-               ? name_of("%s (%.0f of %zu)", text.text, cell.spread.weight, cell.runs)
-               : text;
-}
-
-static json_t *with_text(json_t *list, const char *text)
-{
-    return json_appended(list, json_safe_string(text));
-}
 
 /* A run's last figures for one site, or for all. NULL if it has none. */
 static const json_t *scores_at(const struct history *run, int64_t site)
@@ -58,7 +29,7 @@ static const json_t *scores_at(const struct history *run, int64_t site)
 
 static struct name figure_cell(const struct group *group, int64_t site, struct measure measure)
 {
-    struct cell cell = {.runs = group->count};
+    struct cell cell = {.runs = group->runs[0]->is_finished ? group->count : 0};
     for (size_t i = 0; i < group->count; i++)
         spread_add(&cell.spread, json_number_or_nan(scores_at(group->runs[i], site), measure.key),
                    1);
@@ -79,7 +50,7 @@ static bool have_same_basis(const struct history *run, const struct history *oth
 
 static struct name gain_cell(const struct group *group, int64_t site, struct measure measure)
 {
-    struct cell cell = {.runs = group->count};
+    struct cell cell = {.runs = group->baseline && group->runs[0]->is_finished ? group->count : 0};
     for (size_t i = 0; i < group->count; i++) {
         const struct history *run = group->runs[i], *alone = paired_run(group, run);
         if (have_same_basis(run, alone, site))
@@ -131,7 +102,8 @@ static struct name basis_cell(const struct group *group, int64_t site)
         const json_t *scores = scores_at(run, site);
         if (!scores && (site != POOLED || !run->is_finished))
             continue;
-        const struct name own = site != POOLED ? name_of("%" PRId64, scores_count(scores))
+        const struct name own = site != POOLED && scores_count(scores) == 0 ? name_of("withheld")
+                                : site != POOLED ? name_of("%" PRId64, scores_count(scores))
                                 : scores_count(scores) == 0
                                     ? name_of("scores unknown")
                                     : name_of("%s: %s", json_text_at(scores, "data"),
@@ -163,26 +135,6 @@ static json_t *with_figures(json_t *row, const struct panel *panel, const json_t
                                               : "Own-mix gain");
     }
     return row;
-}
-
-static void drop_empty_columns(json_t *rows)
-{
-    for (size_t column = json_array_size(json_array_get(rows, 0)); column-- > 0;) {
-        bool is_empty = true;
-        for (size_t row = 1; row < json_array_size(rows); row++)
-            is_empty &= json_string_length(json_array_get(json_array_get(rows, row), column)) == 0;
-        for (size_t row = 0; is_empty && row < json_array_size(rows); row++)
-            json_array_remove(json_array_get(rows, row), column);
-    }
-}
-
-/* Takes over the lists. */
-static json_t *make_table(const char *what, const char *whose, json_t *rows, json_t *notes)
-{
-    char caption[1024] = "";
-    append_text(caption, sizeof caption, "%s: %s", what, whose);
-    return json_pack("{so so so}", "caption", json_safe_string(caption), "rows", rows, "notes",
-                     notes);
 }
 
 static bool have_same_seeds(const struct group *first, const struct group *second)
@@ -230,27 +182,18 @@ static bool has_changed_data(const struct history *run)
 
 static json_t *with_class_notes(json_t *notes, const struct panel *panel)
 {
+    bool (*const finders[])(const json_t *, char *, size_t) = {class_scores_find_warning,
+                                                               describe_small_cells};
     char remark[1024];
     FOR_EACH_GROUP (group, panel)
         for (size_t i = 0; i < group->count; i++)
-            if (class_scores_find_warning(group->runs[i]->outcome, remark, sizeof remark))
-                notes = json_appended(
-                    notes, json_sprintf("Warning: in '%s', with seed %" PRId64 ", %s.",
-                                        group->label, group->runs[i]->run.config->seed, remark));
+            for (size_t kind = 0; kind < COUNT_OF(finders); kind++)
+                if (finders[kind](group->runs[i]->outcome, remark, sizeof remark))
+                    notes = json_appended(
+                        notes,
+                        json_sprintf("Warning: in '%s', with seed %" PRId64 ", %s.", group->label,
+                                     group->runs[i]->run.config->seed, remark));
     return notes;
-}
-
-struct note {
-    bool applies;
-    const char *text;
-};
-
-static json_t *with_notes(json_t *list, const struct note *notes, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (notes[i].applies)
-            list = with_text(list, notes[i].text);
-    return list;
 }
 
 static json_t *list_notes(const struct panel *panel)
@@ -325,6 +268,10 @@ static json_t *list_notes(const struct panel *panel)
     if (validated > 0 && validated < FEW_SAMPLES && !first->run.config->is_simulation)
         notes = json_appended(
             notes, json_sprintf("Warning: validation had only %" PRId64 " samples.", validated));
+    FOR_EACH_GROUP (group, panel)
+        if (strcmp(group->label, group->full_label) != 0)
+            notes =
+                json_appended(notes, json_sprintf("'%s' is: %s.", group->label, group->full_label));
     return with_class_notes(notes, panel);
 }
 
@@ -404,6 +351,8 @@ static bool gather_matrix(const struct group *group, const char *key, struct cel
 {
     const size_t sites = (size_t)group->runs[0]->run.config->num_partitions;
     bool found = false;
+    for (size_t i = 0; i < sites * sites; i++)
+        cells[i].runs = group->count;
     for (size_t run = 0; run < group->count; run++) {
         size_t index;
         const json_t *entry;
@@ -413,7 +362,6 @@ static bool gather_matrix(const struct group *group, const char *key, struct cel
             if (model >= sites || site >= sites || !json_is_number(json_object_get(entry, key)))
                 continue;
             spread_add(&cells[model * sites + site].spread, json_number_at(entry, key), 1);
-            cells[model * sites + site].runs = group->count;
             columns[site].samples =
                 columns[site].samples == 0 || columns[site].samples == scores_count(entry)
                     ? scores_count(entry)
@@ -431,7 +379,8 @@ static json_t *matrix_rows(const struct history *run, size_t sites, const struct
     json_t *head = json_pack("[s]", "Model of"), *foot = json_pack("[s]", "Samples");
     for (size_t site = 0; site < sites; site++) {
         head = with_text(head, name_of("On %zu", site).text);
-        foot = with_text(foot, columns[site].samples < 0
+        foot = with_text(foot, columns[site].samples == 0 ? UNKNOWN
+                               : columns[site].samples < 0
                                    ? "varies"
                                    : name_of("%" PRId64, columns[site].samples).text);
     }
@@ -480,12 +429,16 @@ json_t *panel_tables(const struct panel *panel, bool in_full)
            *tables =
                json_appended(json_array(), pooled && keys ? results_table(panel, pooled) : NULL);
     json_decref(pooled);
+    const struct history *first = panel->groups->runs[0];
+    if (in_full || panel->count == 1 || history_has_own_data(first) ||
+        json_object_get(first->outcome, PER_PERSON_KEY))
+        tables = with_clinical_tables(tables, panel);
     bool has_sites = false;
     FOR_EACH_GROUP (group, panel)
         for (int64_t site = 0; !has_sites && site < group->runs[0]->run.config->num_partitions;
              site++)
             has_sites = scores_at(group->runs[0], site) != NULL;
-    if (has_sites && (in_full || history_has_own_data(panel->groups->runs[0])))
+    if (has_sites && (in_full || history_has_own_data(first)))
         tables = json_appended(tables, sites_table(panel, keys));
     size_t index;
     FOR_EACH_GROUP (group, panel)

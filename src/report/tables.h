@@ -4,6 +4,6 @@
 
 #include "report/study.h"
 
-/* Those of a panel: a row for each group; then, by site and for cross_site. A simulation's clients
- * are listed only `in_full`. NULL if memory is short. */
+/* Those of a panel: a row for each group; the clinical ones; then, by site and for cross_site. A
+ * simulation's clients are listed only `in_full`. NULL if memory is short. */
 json_t *panel_tables(const struct panel *panel, bool in_full);

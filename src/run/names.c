@@ -71,6 +71,7 @@ int64_t author_of_file(const char *name)
         {STATE_FOLDER "/" SENT_PATTERN},
         {STATE_FOLDER "/" WITNESS_PATTERN},
         {STATE_FOLDER "/" SCORES_PATTERN, 1},
+        {STATE_FOLDER "/" ADDEND_PATTERN, 1},
         {STEPS_FOLDER "/" MESSAGE_PATTERN, 3},
     };
     int64_t numbers[MAX_NAME_NUMBERS];

@@ -19,6 +19,11 @@
 #define OWN_FINAL_METRICS_PATTERN "metrics_#_final.json" /* id */
 #define CROSS_SITE_PATTERN "metrics_#_cross_site.json"   /* id */
 
+/* Each of these is, or holds, the directory of a run that only sums. */
+#define SUMS_FOLDER "sums"
+#define STATISTICS_FOLDER "statistics"
+#define STATISTICS_FILE "statistics.json"
+
 #define LOG_FILE "log.txt"
 #define RECORDS_FOLDER "workers"
 #define RECORDS_PATTERN "#.jsonl"            /* id */
@@ -30,6 +35,8 @@
 #define SIDECAR_PATTERN "companion_#_#.safetensors"   /* round, checksum */
 #define SITE_PATTERN "site_#.json"                    /* id */
 #define SCORES_PATTERN "scores_#_#.json"              /* the final model's checksum, id */
+#define ADDEND_PATTERN "sum_#_#.safetensors"          /* the sum's number, id */
+#define TOTAL_PATTERN "sum_#.safetensors"
 #define RENDEZVOUS_FILE STATE_FOLDER "/roll_call.json"
 #define DATA_FILE STATE_FOLDER "/data.json"
 #define SENT_PATTERN "sent_#.json"           /* id */

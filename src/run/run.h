@@ -54,7 +54,7 @@ struct run {
     const struct checkpoint *model; /* That it began from. */
     char parent[9];                 /* That model's checksum. */
     struct hex parent_hash; /* Of its tensors, if the run has signatures or a ledger; else "". */
-    const char *purpose;    /* Of a masked sum that is no round, or NULL. */
+    const char *purpose;    /* Of a sum that is no round, or NULL. */
 
     uint64_t bytes_written;
     uint64_t bytes_kept;     /* Those of them that no other member needs. */

@@ -113,7 +113,9 @@ static bool notice_changes(struct course *self)
 
 static bool find_in_run(const struct course *self, const char *name, bool *found, struct error *err)
 {
-    char *path = format_text(err, "%s/%s", self->terms.config->shared_dir, name);
+    char *path = format_text(
+        err, "%s/%s%s", self->terms.config->shared_dir,
+        study_is_statistics(self->submission.envelope.body) ? STATISTICS_FOLDER "/" : "", name);
     struct input input = {0};
     *found = path && input_open(&input, user_paths(), path, err);
     input_close(&input);
@@ -131,8 +133,10 @@ static bool start_worker(struct course *self, struct tally sites, struct error *
         return false;
     if (!has_run)
         return answer(self, STOPPED, "its run has been removed", err);
-    json_t *engine = json_pack("[sss]", agent->options.worker, "--config", CONFIG_FILE);
-    say(self, "training", "");
+    const bool counts = study_is_statistics(self->submission.envelope.body);
+    json_t *engine = json_pack("[ss*ss]", counts ? agent->options.data : agent->options.worker,
+                               counts ? "statistics" : NULL, "--config", CONFIG_FILE);
+    say(self, counts ? "counting" : "training", "");
     const bool started =
         json_or_fail(engine, err) && terms_add_note(&self->terms, NOTE_BEGUN, err) &&
         file_publish_json(user_paths(), CONFIG_FILE, self->terms.keys, PUT_REPLACE, err) &&
@@ -150,7 +154,10 @@ static bool handle_exit(struct course *self, int status, struct error *err)
     bool has_result = false; /* A trainer can exit with 0 without having taken part. */
     if (!submission_listen(&self->submission, err) ||
         (status == 0 &&
-         !find_in_run(self, final_model_name(is_alone ? self->agent->site.id : -1).text,
+         !find_in_run(self,
+                      study_is_statistics(self->submission.envelope.body)
+                          ? STATISTICS_FILE
+                          : final_model_name(is_alone ? self->agent->site.id : -1).text,
                       &has_result, err)))
         return false;
     if (has_result)

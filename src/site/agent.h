@@ -7,8 +7,8 @@
 
 struct agent_options {
     const char *dir;
-    const char *worker; /* The path of fedavg_worker. */
-    bool once;          /* It ends where it would wait for a new study, or for approval here. */
+    const char *worker, *data; /* The paths of fedavg_worker and fedavg_data. */
+    bool once; /* It ends where it would wait for a new study, or for approval here. */
     const volatile sig_atomic_t *stop;
 };
 

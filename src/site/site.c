@@ -8,8 +8,9 @@
 #include "privacy/private_dir.h"
 
 #define POLICY_KEYS "name address roster submitters approve data require trainers"
-#define REQUIRABLE_KEYS \
-    "encrypt secure_aggregation min_workers privacy privacy_epsilon privacy_delta privacy_public"
+#define REQUIRABLE_KEYS                                                                            \
+    "encrypt secure_aggregation min_workers privacy privacy_epsilon privacy_delta privacy_public " \
+    "min_cell"
 
 /* Local keys that the rest of the policy, or the study, decides. */
 #define TAKEN_KEYS                                                                         \

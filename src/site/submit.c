@@ -45,7 +45,8 @@ static bool take_paths(json_t *tree, struct config *config, const char *folder, 
     return true;
 }
 
-/* Until they are published, its files are paths. Takes data and trainer out of the settings. */
+/* Until they are published, its files are paths. Takes data, kind and trainer out of the settings.
+ */
 static json_t *describe(json_t *settings, const struct config *paths, const char *label,
                         struct error *err)
 {
@@ -55,11 +56,13 @@ static json_t *describe(json_t *settings, const struct config *paths, const char
     append_text(title, sizeof title, "%s%s", *label ? "," : "", label);
     json_t *study =
         (*name && *data) || fail_usage(err, "a study needs the keys name and data")
-            ? json_build(err, "{ss ss sO* sO s{ss* ss*}}", "title", title, "data", data, "trainer",
+            ? json_build(err, "{ss ss sO* sO* sO s{ss* ss*}}", "title", title, "data", data, "kind",
+                         json_object_get(settings, "kind"), "trainer",
                          json_object_get(settings, "trainer"), "settings", settings, "files",
                          attached[0], paths->model_path, attached[1], paths->init_from)
             : NULL;
     json_object_del(settings, "data");
+    json_object_del(settings, "kind");
     json_object_del(settings, "trainer");
     return study;
 }

@@ -6,6 +6,7 @@
 #include "config/load.h"
 #include "config/yaml.h"
 #include "offline/planned_budget.h"
+#include "offline/statistics.h"
 #include "run/names.h"
 #include "site/attachment.h"
 
@@ -86,6 +87,11 @@ bool study_configure(struct config *config, const struct site *site, const json_
                      const json_t *keys, struct error *err)
 {
     const bool for_engine = !json_object_get(study, "trainer");
+    if (json_object_get(study, "kind") &&
+        !is_among(json_text_at(study, "kind"), "training statistics"))
+        return fail_usage(err, "a study's kind must be training or statistics");
+    if (study_is_statistics(study) && !for_engine)
+        return fail_usage(err, "a study of statistics has no trainer");
     return yaml_read_keys(config, keys, site->dir, err) &&
            (config->partition == PARTITION_OWN ||
             fail_usage(err, "each site has its own data, so a study cannot set partition")) &&
@@ -96,6 +102,7 @@ bool study_configure(struct config *config, const struct site *site, const json_
            (config->privacy != PRIVACY_CENTRAL ||
             fail_usage(err, "privacy: central is for simulations alone")) &&
            config_complete(config, for_engine, err) && config_check_for_worker(config, err) &&
+           (!study_is_statistics(study) || statistics_check(config, err)) &&
            (!for_engine || config->classes || config->init_from ||
             fail_usage(err, "a study needs classes, the same for all sites"));
 }
@@ -239,6 +246,8 @@ static bool check_strength(const struct config *config, const struct config *lea
         {least->secure_aggregation && !config->secure_aggregation, {"secure_aggregation"}},
         {config_gives(least, "min_workers") && config_quorum(config) < sites,
          name_of("at least %" PRId64 " sites in every round", sites)},
+        {config->min_cell < least->min_cell,
+         name_of("a min_cell of at least %" PRId64, least->min_cell)},
         {least->privacy != PRIVACY_NONE && config->privacy != least->privacy,
          name_of("privacy: %s", config_privacy_name(least))},
         {needs_noise && config->privacy_epsilon == UNSET, {"privacy, with a privacy_epsilon"}},

@@ -32,6 +32,11 @@ struct terms {
 #define NOTE_BEGUN "begun"
 #define NOTE_OVER "over"
 
+static inline bool study_is_statistics(const json_t *study)
+{
+    return strcmp(json_text_at(study, "kind"), "statistics") == 0;
+}
+
 void terms_open(struct terms *self, const struct site *site, const char *id);
 void terms_close(struct terms *self);
 

@@ -47,12 +47,12 @@ struct checkpoint *counts_room(const struct checkpoint *file, struct error *err)
     return counts;
 }
 
-static struct tensor *add_zeros(struct checkpoint *counts, const char *name, size_t length,
-                                struct error *err)
+double *counts_add_zeros(struct checkpoint *counts, const char *name, size_t length,
+                         struct error *err)
 {
     return checkpoint_add(counts, "", name, dtype_named("F64"), 1, &length, err) &&
                    checkpoint_allocate(counts, err)
-               ? checkpoint_find(counts, name)
+               ? checkpoint_find(counts, name)->data
                : NULL;
 }
 
@@ -60,9 +60,10 @@ bool counts_add(struct checkpoint *total, const struct checkpoint *term, struct 
 {
     for (size_t index = 0; index < term->count; index++) {
         const struct tensor *from = &term->tensors[index];
-        const struct tensor *to = checkpoint_find(total, from->name);
-        if (!to && !(to = add_zeros(total, from->name, from->count, err)))
+        if (!checkpoint_find(total, from->name) &&
+            !counts_add_zeros(total, from->name, from->count, err))
             return false;
+        const struct tensor *to = checkpoint_find(total, from->name);
         if (to->count != from->count)
             return fail(err, "the clients have sent %s in two sizes", from->name);
         for (size_t i = 0; i < to->count; i++)
@@ -75,11 +76,11 @@ bool messages_split(struct checkpoint *counts, const struct checkpoint *messages
 {
     for (size_t index = 0; index < messages->count; index++) {
         const struct tensor *from = &messages->tensors[index];
-        const struct tensor *to = add_zeros(counts, from->name, 2 * from->count, err);
-        if (!to)
+        double *wholes = counts_add_zeros(counts, from->name, 2 * from->count, err);
+        if (!wholes)
             return false;
         const double *values = from->data;
-        double *wholes = to->data, *fractions = wholes + from->count;
+        double *fractions = wholes + from->count;
         for (size_t i = 0; i < from->count; i++) {
             if (fabs(values[i]) >= FRACTIONS)
                 return fail(err, "%s holds %g, and secure_aggregation takes less than %g",
@@ -103,4 +104,23 @@ void messages_join(struct checkpoint *counts)
         for (size_t i = 0; i < each->count; i++)
             values[i] += values[each->count + i] / FRACTIONS;
     }
+}
+
+static const double base = 0x1p39, largest = 0x1p117;
+
+bool wide_split(double value, double digits[WIDE_DIGITS])
+{
+    double rest = value / largest;
+    const bool fits = fabs(rest) < 1;
+    for (size_t place = 0; fits && place < WIDE_DIGITS; place++)
+        rest = modf(rest * base, &digits[place]);
+    return fits;
+}
+
+double wide_join(const double digits[WIDE_DIGITS])
+{
+    double value = 0;
+    for (size_t place = 0; place < WIDE_DIGITS; place++)
+        value = value * base + digits[place];
+    return value / largest;
 }

@@ -17,6 +17,10 @@ struct checkpoint *counts_room(const struct checkpoint *file, struct error *err)
 /* Notes them in the file's metadata, unless they are NULL. */
 bool counts_list(struct checkpoint *file, const struct checkpoint *counts, struct error *err);
 
+/* Adds a vector, and gives its values. They stay where they are. */
+double *counts_add_zeros(struct checkpoint *counts, const char *name, size_t length,
+                         struct error *err);
+
 /* The total gains those that it lacks. Both are in memory. */
 bool counts_add(struct checkpoint *total, const struct checkpoint *term, struct error *err);
 
@@ -24,3 +28,9 @@ bool counts_add(struct checkpoint *total, const struct checkpoint *term, struct 
 bool messages_split(struct checkpoint *counts, const struct checkpoint *messages,
                     struct error *err);
 void messages_join(struct checkpoint *counts);
+
+/* A number as digits, whose sums over the most workers are exact, and so need no order. It must be
+ * below 2^117, and loses what is below 2^-117. */
+enum { WIDE_DIGITS = 6 };
+bool wide_split(double value, double digits[WIDE_DIGITS]);
+double wide_join(const double digits[WIDE_DIGITS]);

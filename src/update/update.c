@@ -40,7 +40,8 @@ bool check_samples(int64_t samples, struct error *err)
 bool scores_are_usable(const json_t *scores, int64_t id)
 {
     return json_integer_at(scores, "worker") == id &&
-           is_sample_count(json_integer_at(scores, "samples"));
+           (is_sample_count(json_integer_at(scores, "samples")) ||
+            (json_object_get(scores, SMALL_CELLS_KEY) && json_integer_at(scores, "samples") == 0));
 }
 
 bool guarantee_include(struct checkpoint *model, const struct checkpoint *part, struct error *err)

@@ -71,7 +71,10 @@ struct weights update_weights(const struct config *config, const json_t *descrip
 #define SCORES_KEY "site_scores"
 #define FIGURES_KEY "site_figures"
 
-/* Whether they are this id's, and say how many samples they are of. */
+/* In a site's scores, if it has withheld some; see evaluate/small_cells.h. */
+#define SMALL_CELLS_KEY "small_cells"
+
+/* Whether they are this id's, and say how many samples they are of, or why not. */
 bool scores_are_usable(const json_t *scores, int64_t id);
 
 /* Gives what an update's file has under one of those two keys, or NULL. Release it. */

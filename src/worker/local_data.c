@@ -59,12 +59,8 @@ bool local_data_scan(struct local_data *self, const struct federation_options *f
         return fail_usage(
             err, "%s has fewer than two classes (%s, from %s), so there is nothing to learn",
             dataset->path, sample_classes(dataset->classes).text, dataset->labelled_by);
-    if (self->config->privacy == PRIVACY_PERSON && !has_people(dataset))
-        return fail_usage(err,
-                          "privacy: person needs to know whose each example is, and %s has no "
-                          "groups; set group_column",
-                          dataset->path);
-    if (!partitions_create(&self->partitions, &options, dataset->labels[SPLIT_TRAIN],
+    if (!check_knows_people(dataset, self->config, err) ||
+        !partitions_create(&self->partitions, &options, dataset->labels[SPLIT_TRAIN],
                            dataset->counts[SPLIT_TRAIN], json_array_size(dataset->classes), err))
         return false;
     for (size_t i = 0; i < options.workers; i++)

@@ -159,8 +159,10 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *err
         return NULL;
     const struct images images = (tests ? test_images : validation_images)(&self->data);
     const bool is_common = trainer_has_common_data(&self->trainer, options->config);
-    json_t *scores = (is_common ? score_images : score_site_images)(
-        self->engine, &images, self->data.dataset->classes, options->stop, err);
+    json_t *scores = score_images(self->engine, &images, self->data.dataset->classes, scoring.cases,
+                                  options->stop, err);
+    if (scoring.cases)
+        scoring.cases->secret = self->data.dataset->checksum;
     const bool for_all = scoring.id == EVERY_ID, listed = !for_all || self->data.is_testing ||
                                                           options->workers <= MAX_LISTED_EACH_ROUND;
     const struct id_range ids = {for_all ? 0 : scoring.id,

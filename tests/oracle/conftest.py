@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("hospitals")
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FEDAVG_BUILD", ROOT / "build")).resolve()
 os.environ["PATH"] = f"{BUILD}:{BUILD / 'tests'}:{os.environ['PATH']}"

@@ -9,6 +9,7 @@
 #include "data/file_kinds.h"
 #include "data/identities.h"
 #include "data/labels/layout.h"
+#include "data/labels/numbers.h"
 
 /* What R, pandas, SQL, people and spreadsheets write for nothing; and the last for a fault. */
 static bool means_nothing(const char *cell)
@@ -21,10 +22,10 @@ struct applier {
     const struct label_table *table;
     const struct finder *finder;
     struct dataset_index *dataset;
-    json_t *labels;    /* Those that have been checked. */
-    json_t *spellings; /* For each loose spelling, the first label and its line. */
-    char decimal_mark;
-    struct finder others; /* Among which are the ignored images. */
+    json_t *labels;                /* Those that have been checked. */
+    json_t *spellings;             /* For each loose spelling, the first label and its line. */
+    char decimal_mark, other_mark; /* Of the targets, and of any other numbers. */
+    struct finder others;          /* Among which are the ignored images. */
 };
 
 static const char *cell_at(const struct applier *self, size_t row, size_t column)
@@ -187,6 +188,8 @@ static bool apply_cells(struct applier *self, struct data_file *image, size_t ro
     const bool applied =
         (table->label == NO_PLACE ||
          (table->target_count > 0 ? set_targets : set_label)(self, image, row, err)) &&
+        (!self->dataset->options.keeps_numbers || image->line ||
+         keep_numbers(table, row, &self->other_mark, image, self->dataset, err)) &&
         (table->group == NO_PLACE || set_group(self, image, row, err)) &&
         (table->split != NO_PLACE ? set_split(self, image, cell_at(self, row, table->split), err)
                                   : set_part(self, image, err));
