@@ -18,7 +18,9 @@ static struct name describe_auc(const json_t *metrics)
     if (has_auc && !has_mean_for_auc(metrics))
         return name_of(", AUC %.4f", json_number_at(metrics, "auc"));
     const double mean = json_number_or_nan(metrics, has_auc ? "auc" : SITE_MEAN "auc");
-    return isnan(mean) ? name_of(", no AUC") : name_of(", mean of the sites' AUC %.4f", mean);
+    return isnan(mean) || json_object_get(metrics, PARTIAL_KEY)
+               ? name_of(", no AUC")
+               : name_of(", mean of the sites' AUC %.4f", mean);
 }
 
 /* Where sites have their own images, the headline is nobody's own figure. */

@@ -27,6 +27,7 @@ class Driver:
         keep: Sequence[Any] = (),
         share: str = "all",
         evaluate: Callable[..., Mapping[str, Any]] | None = None,
+        test: Callable[..., Mapping[str, Any]] | None = None,
         aggregate: Callable[..., Any] | None = None,
         agree: Mapping[str, Any] | None = None,
         samples: int | None = None,
@@ -37,6 +38,7 @@ class Driver:
             "id": id,
             "settings": settings,
             "share": share,
+            "test": test,
             "aggregate": aggregate,
             "agree": agree,
         }

@@ -75,7 +75,7 @@ bool is_figure_name(const char *name)
               "exchange_seconds waiting_seconds scoring_seconds forward_seconds "
               "backward_seconds optimizer_seconds validation_samples " HISTOGRAMS_KEY " " SUMS_KEY
               " " PER_CLASS_KEY " " PER_PERSON_KEY " " INTERVALS_KEY " " RESAMPLED_KEY
-              " " SMALL_CELLS_KEY);
+              " " SMALL_CELLS_KEY " " PARTIAL_KEY);
 }
 
 bool is_nonadditive(const char *name)
@@ -199,6 +199,9 @@ double deciding_figure(const struct config *config, const json_t *figures)
     if (config_is_asynchronous(config) && sites &&
         (int64_t)json_array_size(sites) < config->num_partitions)
         return NAN;
+    if (json_is_null(json_object_get(figures, config->best_by)) &&
+        json_object_get(figures, PARTIAL_KEY))
+        return json_number_or_nan(json_object_get(figures, PARTIAL_KEY), config->best_by);
     if (json_object_get(figures, config->best_by))
         return strcmp(config->best_by, "auc") == 0 && has_mean_for_auc(figures)
                    ? NAN

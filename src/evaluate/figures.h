@@ -43,6 +43,9 @@ bool is_figure_name(const char *name);
 bool is_nonadditive(const char *name);
 #define SITE_MEAN "mean_site_"
 
+/* In pooled scores, where some sites have withheld their classes: the figures of the others. */
+#define PARTIAL_KEY "partial"
+
 /* What a single site calls it. */
 const char *site_figure_name(const char *name);
 

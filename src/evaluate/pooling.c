@@ -272,18 +272,33 @@ static json_t *merge(enum task task, const json_t *whole, struct error *err)
     return merged;
 }
 
-/* Sites that have withheld their classes still count in what is of all examples. */
+/* Only the accuracy and the loss are of all sites, so the others must not pass for that. */
+static bool set_apart(json_t *pooled, const json_t *means)
+{
+    json_t *partial = scores_brief(pooled), *value;
+    const char *name;
+    bool done = partial != NULL;
+    json_object_foreach (partial, name, value)
+        done &= json_object_set(pooled, name,
+                                is_among(name, "accuracy loss") && json_object_get(means, name)
+                                    ? json_object_get(means, name)
+                                    : json_null()) == 0;
+    return json_object_set_new(pooled, PARTIAL_KEY, partial) == 0 && done;
+}
+
 static json_t *pool_counts(json_t *sites, json_t *whole, json_t *means, const struct config *config,
                            struct error *err)
 {
-    static const char *const of_all[] = {"accuracy", "loss"};
-    json_t *pooled = merge(config->task, whole, err);
+    json_t *pooled = merge(config->task, whole, err), *site;
+    size_t index;
+    bool is_partial = false;
     if (!pooled)
         return NULL;
-    for (size_t i = 0; json_array_size(whole) < json_array_size(sites) && i < COUNT_OF(of_all); i++)
-        json_object_set(pooled, of_all[i], json_object_get(means, of_all[i]));
+    json_array_foreach (sites, index, site)
+        is_partial |= json_object_get(site, SMALL_CELLS_KEY) && scores_count(site) > 0;
     const bool listed =
-        add_sites(pooled, sites) && add_mean_auc(pooled) &&
+        (!is_partial || set_apart(pooled, means)) && add_sites(pooled, sites) &&
+        add_mean_auc(pooled) &&
         json_object_set(pooled, "pictures", json_object_get(pooled, "samples")) == 0 &&
         scores_add_means(pooled, means, config);
     return json_keep_if(pooled, (listed || fail_memory(err)) && clinical_pool(pooled, whole, err));

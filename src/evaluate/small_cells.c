@@ -66,8 +66,8 @@ bool describe_small_cells(const json_t *metrics, char *text, size_t size)
     *text = '\0';
     append_sites(sites, "all", "all figures, which are of fewer people than min_cell", text, size);
     append_sites(sites, "classes",
-                 "the figures by class, since a class has fewer people there than min_cell. Those "
-                 "examples count in the accuracy and the loss alone",
+                 "the figures by class, since a class has fewer people there than min_cell. Only "
+                 "the accuracy and the loss are then of all examples",
                  text, size);
     if (*text)
         append_text(text, size, ". Under secure_aggregation all would count");

@@ -9,7 +9,8 @@ static bool is_shown(const json_t *metrics, const char *key, const struct config
         return false;
     return !json_object_get(metrics, "pictures") ||
            (strcmp(key, SITE_MEAN "auc") == 0 ? json_is_null(json_object_get(metrics, "auc")) &&
-                                                    json_is_number(json_object_get(metrics, key))
+                                                    json_is_number(json_object_get(metrics, key)) &&
+                                                    !json_object_get(metrics, PARTIAL_KEY)
                                               : !is_among(key, "precision recall withheld"));
 }
 

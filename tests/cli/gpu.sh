@@ -59,7 +59,7 @@ test_what_it_cannot_do_is_refused() {
     tiny_run "device_name=$device"
     expect 2 'numbered from 0' fedavg_launch --set "device_name=$device:99"
     expect 2 'after the colon comes the number' fedavg_worker --id 0 --set "device_name=$device:first"
-    expect 2 'privacy: example needs device_name: cpu' fedavg_worker --id 0 --set privacy=example \
+    expect 2 'privacy: example or person needs device_name: cpu' fedavg_worker --id 0 --set privacy=example \
         --set privacy_epsilon=3 --set private_dir=private
     # Each layer's output takes 8 GB.
     expect 1 "of the device's memory" fedavg_worker --id 0 --set image_size=100 --set batch_size=65536 \

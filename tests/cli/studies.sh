@@ -56,6 +56,23 @@ test_approval_shows_what_will_leave() {
     expect 2 'that is still open' fedavg_site approve east 1
 }
 
+test_a_study_of_statistics_gives_a_cohort_table() {
+    make_consortium north east south
+    write_policy east 'approve: manual'
+    printf '%s\n' 'kind: statistics' 'secure_aggregation: true' >>study.yml
+    expect 2 'training or statistics' fedavg_site submit north study.yml --set kind=census
+    fedavg_site submit north study.yml --set name=careless --set min_cell=1 >submit.log
+    fedavg_site submit north study.yml >submit.log
+    run_agents east
+    answer_of east 1 | grep -q 'declined: this site requires a min_cell of at least 5'
+    expect 0 'It trains nothing' fedavg_site approve east baseline
+    run_agents north east south
+    [ "$(answer_of south 2)" = finished ]
+    expect 0 'Cohort: 3 sites' fedavg_report lungs --private-dir east --roster roster.txt
+    fedavg_report lungs --private-dir east | grep -Eq '^ +Examples +300 +60 +360$'
+    if grep -rE 'stripes|examples' lungs; then return 1; fi
+}
+
 test_a_study_can_be_cancelled_and_left() {
     make_consortium north east south
     fedavg_site submit north study.yml --set num_epochs=100000 --set min_workers=2 --sweep seed=1,2 >submit.log

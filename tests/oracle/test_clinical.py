@@ -114,9 +114,13 @@ def test_no_count_of_a_few_people_leaves_a_site_unmasked():
     assert [site.get("small_cells") for site in found["sites"]] == [None, "classes", "all", None]
     scores, truths, _ = scored("test", [0, 1, 3])
     assert found["accuracy"] == pytest.approx((scores.argmax(1) == truths.argmax(1)).mean())
-    assert found["pictures"] == len(scores) and "accuracy" not in found["intervals"]
+    assert found["pictures"] == len(scores) and "intervals" not in found
     scores, truths, _ = scored("test", [0, 3])
     wanted = metrics.confusion_matrix(truths.argmax(1), scores.argmax(1))
+    assert found["auc"] is None and found["partial"]["pictures"] == len(scores)
+    assert found["partial"]["auc"] == pytest.approx(
+        metrics.roc_auc_score(truths, scores), abs=0.002
+    )
     assert found["confusion_matrix"] == wanted.tolist() and "sensitivity" in str(found["per_class"])
     for id in (1, 2):
         patterns = [

@@ -277,7 +277,15 @@ def start_sites(start, count):
         worker_timeout=1,
     )
     return [
-        start("fedavg_worker", "--events", "--id", id, "--set", f"data_path={id}", stderr=-2)
+        start(
+            "fedavg_worker",
+            "--events",
+            "--id",
+            id,
+            f"--set=data_path={id}",
+            "--set=min_cell=1",
+            stderr=-2,
+        )
         for id in range(count)
     ]
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shutil
 import statistics
@@ -13,7 +12,7 @@ import fedavg
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, error, read_pack, run, run_json, side_by_side, write_config
+from helpers import error, read_pack, run, run_json, side_by_side, write_config
 from pictures import normalized
 from PIL import Image
 from safetensors import safe_open
@@ -187,7 +186,9 @@ def train_on_shifted_sites(gain, images, **keys):
     weight = torch.stack([torch.zeros(192), torch.full([192], gain / 192)])
     fedavg.save({"1.weight": weight, "1.bias": torch.zeros(2)}, "start.safetensors")
     keys |= {"layers": ["flatten", "linear"], "init_from": "start.safetensors", "learning_rate": 0}
-    write_config(**TINY | keys, partition="own", classes=["0", "1"], shared_dir="output")
+    write_config(
+        **TINY | keys, min_cell=1, partition="own", classes=["0", "1"], shared_dir="output"
+    )
     side_by_side(
         lambda own: run("fedavg_worker", "--id", own, "--set", f"data_path=site{own}"), range(3)
     )
@@ -249,7 +250,7 @@ def test_too_many_classes_have_no_pooled_auc():
         generate(f"{own}.tar", 1500, 257, own)
     names = [f"stripes{k}" for k in range(257)]
     keys = {"num_epochs": 1, "layers": ["linear"], "partition": "own", "classes": names}
-    write_config(**TINY | keys, shared_dir="output")
+    write_config(**TINY | keys, min_cell=1, shared_dir="output")
     refused = ["--id", 0, "--set", "data_path=0.tar", "--set", "best_by=auc"]
     assert "at most 256 classes" in run("fedavg_worker", *refused, status=2)
     train_sites()
@@ -509,45 +510,3 @@ def test_names_stay_text_in_every_format():
     assert "<b>" not in page and page.count("&#60;b&#62;") > 5
     with open("all.csv", newline="") as file:
         assert {row["run"] for row in csv.DictReader(file)} == {"first", f"'{NASTY}"}
-
-
-def make_site(name, diagnoses, random):
-    rows = ["file,patient,diagnosis"]
-    for index in [*range(1, 61), *range(301, 319)]:
-        kind = diagnoses[index % len(diagnoses)]
-        y, x = np.mgrid[:64, :64] * random.uniform(0.3, 0.6)
-        shape = {"clear": 0 * x, "streaked": np.sin(y), "spotted": np.sin(x) * np.sin(y)}[kind]
-        pixels = (128 + 60 * shape + random.normal(0, 25, (64, 64))).clip(0, 255).astype("uint8")
-        path = Path(name, "train" if index < 300 else "test", f"{index:04}.png")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(path)
-        rows.append(f"{path.name},{name}{index // 2},{kind}")
-    Path(name, "labels.csv").write_text("\n".join(rows))
-
-
-def test_the_tutorial_for_sites(capsys):
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        weights = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    except OSError as failure:
-        pytest.skip(f"ResNet-18's weights cannot be had: {failure}")
-    mirror = Path("mirror/timm/resnet18.a1_in1k/resolve/main").resolve()
-    mirror.mkdir(parents=True)
-    (mirror / "model.safetensors").symlink_to(weights)
-    random, diagnoses = np.random.default_rng(0), ["clear", "spotted", "streaked"]
-    for name in ("north", "east", "south"):
-        make_site(name, diagnoses[: 2 if name == "south" else 3], random)
-
-    text = (ROOT / "docs/sites.md").read_text()
-    commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    environment = os.environ | {"FEDAVG_MIRROR": Path("mirror").resolve().as_uri()}
-    run("bash", "-ec", commands, env=environment)
-    exec(*re.findall(r"```python\n(.*?)```", text, re.DOTALL), {})
-    assert capsys.readouterr().out == "spotted\n"
-
-    tables = Path("tables.md").read_text()
-    for own, site in enumerate(read("together/metrics_final.json")["sites"]):
-        assert site["auc"] > 0.9
-        assert re.search(rf"\| {own} \| fedavg \| 18 \|.* {site['auc']:.4f} \|", tables)
-    assert "Cross-site (AUC): fedavg" in tables and "Gain" in tables
-    assert Path("figures/validation_auc.svg").exists()

@@ -33,7 +33,7 @@ def test_lora_through_the_trainer(start):
     except OSError as failure:
         pytest.skip(f"distilgpt2 cannot be had: {failure}")
     texts = ["The north gate opens at dawn for the herons. ", "Seven kettles guard the old mill. "]
-    write_config(shared_dir="output", num_partitions=2, num_epochs=3, give_up_after=300)
+    write_config(shared_dir="output", num_partitions=2, num_epochs=3, give_up_after=300, min_cell=1)
     sites = []
     for own, text in enumerate(texts):
         Path(f"{own}.txt").write_text(text * 30)

@@ -182,7 +182,7 @@ def test_lightnings_schedule_follows_the_run(peer, interval):
 
 
 def test_lightning_scores_and_saves_the_combined_model(peer):
-    configure(best_by="val_bias", best_is="lowest")
+    configure(best_by="val_bias", best_is="lowest", min_cell=1)
     peer(Task())
     trainer = make_lightning(
         federate={"evaluate": lambda: trainer.validate(task, LOADER)}, val_check_interval=2

@@ -247,7 +247,7 @@ def test_split_counts_each_test_image_once_and_keeps_its_files_private():
     tables = [run_json("fedavg_data", "describe", f"sites/site_{id}.tar") for id in range(3)]
     assert [[part["pictures"] for part in table["parts"]] for table in tables] == [[20, 10, 5]] * 3
     assert all(count % 5 == 0 for t in tables for count in t["parts"][1]["class_counts"])
-    keys = {"partition": "own", "classes": ["a", "b"], "shared_dir": "run"}
+    keys = {"partition": "own", "classes": ["a", "b"], "shared_dir": "run", "min_cell": 1}
     side_by_side(lambda id: work(id, **keys, data_path=f"sites/site_{id}.tar"), [0, 1, 2])
     assert json.loads(Path("run/metrics_final.json").read_text())["pictures"] == 30
     run("fedavg_data", "pack", "sites/all.tar", umask=0)

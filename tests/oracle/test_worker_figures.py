@@ -18,7 +18,7 @@ from safetensors.numpy import load_file
 
 def configure(**keys):
     common = {"shared_dir": "output", "num_partitions": 2, "num_epochs": 4, "give_up_after": 10}
-    write_config(**common | {"best_by": "distance", "best_is": "lowest"} | keys)
+    write_config(**common | {"min_cell": 1, "best_by": "distance", "best_is": "lowest"} | keys)
 
 
 def walk(own, scores=True, in_epoch=lambda worker, epoch: None, **options):
@@ -341,3 +341,15 @@ def test_any_exception_from_a_signal_handler_ends_a_wait():
         walk(0)
     signal.signal(signal.SIGUSR1, before)
     assert run_json("fedavg_status", "output")["workers"][0]["state"] != "running"
+
+
+def test_patience_is_refused_where_every_site_withholds_its_figures():
+    configure(min_cell=5, patience=1, give_up_after=1, worker_timeout=0.5)
+
+    def fail(own):
+        with pytest.raises(fedavg.Error) as caught:
+            walk(own)
+        return str(caught.value)
+
+    assert "all sites withhold under min_cell" in str(side_by_side(fail, range(2)))
+    assert scores()[0]["distance"] is None and not Path("output/model_final.safetensors").exists()

@@ -231,7 +231,7 @@ RANK = """if True:
 @pytest.mark.parametrize("exchange", ["parameters", "gradients"])
 def test_two_ranks_are_one_site(exchange, start, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    configure(exchange=exchange, give_up_after=60, best_by="loss", best_is="lowest")
+    configure(min_cell=1, exchange=exchange, give_up_after=60, best_by="loss", best_is="lowest")
     ranks = [start(sys.executable, "-c", RANK, rank, Path("meet").resolve()) for rank in (0, 1)]
     model = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(model.weight)

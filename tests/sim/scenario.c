@@ -120,7 +120,7 @@ static json_t *evaluate(void *context, struct scoring scoring, struct error *fai
     const bool holds_it = !model || scenario_of(toy->process)->plan.choices[EXTERNAL];
     const float weight = *weights_of(holds_it ? toy->layout.state_dict : model);
     return json_or_fail(
-        json_pack("{si sf sf}", "samples", 2, "loss", (double)weight, "accuracy", 1.0 - weight),
+        json_pack("{si sf sf}", "samples", 5, "loss", (double)weight, "accuracy", 1.0 - weight),
         failure);
 }
 
