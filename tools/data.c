@@ -421,7 +421,7 @@ static bool generate(const struct arguments *arguments, struct error *err)
 
 static void print_statistics(const json_t *statistics)
 {
-    json_t *table = cohort_table(statistics);
+    json_t *table = cohort_table(statistics, false);
     if (table)
         write_text_table(stdout, table);
     json_decref(table);

@@ -260,8 +260,8 @@ static void announce_validation(const struct chain *chain, json_t *metrics, bool
     const struct run *run = chain->run;
     char text[512] = "";
     if (scores_count(metrics) == 0)
-        append_text(text, sizeof text, "withheld");
-    else if (json_object_get(metrics, "pictures"))
+        return; /* Every site has said that it withholds them. */
+    if (json_object_get(metrics, "pictures"))
         append_text(text, sizeof text, "loss %s, %s",
                     describe_number(json_number_or_nan(metrics, "loss"), 3).text,
                     describe_headline(metrics, 1).text);

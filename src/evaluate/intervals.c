@@ -243,7 +243,10 @@ static bool add_difference(json_t *into, const struct resampled both[2], bool ar
     const char *key = figure->key;
     const json_t *first = home_of(both[0].scores, figure, label),
                  *second = home_of(both[1].scores, figure, label);
-    const double difference = json_number_or_nan(first, key) - json_number_or_nan(second, key);
+    /* A stored figure has fifteen digits, and a pooled one more. */
+    const double difference =
+        round(1e12 * (json_number_or_nan(first, key) - json_number_or_nan(second, key))) / 1e12 +
+        0.0;
     if (!into || !json_object_get(first, key))
         return true;
     if (json_object_set_new(into, key, json_real_or_null(difference)) != 0)

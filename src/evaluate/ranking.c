@@ -71,31 +71,26 @@ size_t ranking_find(const struct ranking *self, double probability)
     return low;
 }
 
-/* How far the precision at one of the bin's own examples could differ with their order. */
-static double precision_range(const struct rank *rank)
-{
-    const double last = rank->above[OWN] + rank->count[OWN], first = rank->above[OWN] + 1;
-    return last / (last + rank->above[OTHERS]) -
-           first / (first + rank->above[OTHERS] + rank->count[OTHERS]);
-}
-
 struct areas ranking_areas(const struct ranking *self, bool has_wide_bins)
 {
-    struct areas sums = {0}, doubts = {0};
-    for (size_t i = 0; i < self->count; i++) {
-        const struct rank *rank = &self->ranks[i];
-        sums.auc += rank->count[OTHERS] * (rank->above[OWN] + rank->count[OWN] / 2);
-        sums.average_precision += rank->count[OWN] * rank_precision(rank);
-        if (has_wide_bins && !is_certain_bin(rank->bin)) {
-            doubts.auc += rank->count[OWN] * rank->count[OTHERS] / 2;
-            doubts.average_precision += rank->count[OWN] * precision_range(rank);
+    struct areas sums = {0};
+    double tied = 0, best = 0, worst = 0; /* What another order within the bins could change. */
+    for (const struct rank *rank = self->ranks; rank && rank < self->ranks + self->count; rank++) {
+        const double own = rank->count[OWN], precision = rank_precision(rank),
+                     last = rank->above[OWN] + own, middle = last - (own - 1) / 2;
+        sums.auc += rank->count[OTHERS] * (rank->above[OWN] + own / 2);
+        sums.average_precision += own * precision;
+        if (has_wide_bins && own > 0 && !is_certain_bin(rank->bin)) {
+            tied += own * rank->count[OTHERS] / 2;
+            best += own * (last / (last + rank->above[OTHERS]) - precision);
+            worst +=
+                own * (precision - middle / (middle + rank->above[OTHERS] + rank->count[OTHERS]));
         }
     }
     const double own = self->all[OWN], pairs = own * self->all[OTHERS];
-    return (struct areas){doubts.auc <= tolerance * pairs ? sums.auc / pairs : NAN,
-                          pairs > 0 && doubts.average_precision <= tolerance * own
-                              ? sums.average_precision / own
-                              : NAN};
+    return (struct areas){
+        tied <= tolerance * pairs ? sums.auc / pairs : NAN,
+        pairs > 0 && fmax(best, worst) <= tolerance * own ? sums.average_precision / own : NAN};
 }
 
 double ranking_threshold(const struct ranking *self)

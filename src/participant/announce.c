@@ -59,7 +59,7 @@ void announce_epoch(const struct federation *federation, const struct local_roun
     if (config->task == TASK_MULTICLASS)
         append_text(figures, sizeof figures, ", accuracy %.1f%%",
                     100 * metrics_accuracy(round->metrics));
-    if (validation) /* An accuracy has just been named. */
+    if (scores_count(validation) > 0) /* An accuracy has just been named. */
         append_text(figures, sizeof figures, ", validation %s",
                     *figures ? describe_figure(validation, headline_of(validation), 1).text
                              : describe_headline(validation, 1).text);

@@ -136,7 +136,7 @@ static json_t *list_notes(const json_t *statistics, const json_t *all)
                                              json_number_at(privacy, "delta")));
 }
 
-json_t *cohort_table(const json_t *statistics)
+json_t *cohort_table(const json_t *statistics, bool names_directory)
 {
     const json_t *splits = json_object_get(statistics, "splits"), *all = NULL;
     json_t *head = json_pack("[s]", "");
@@ -160,9 +160,8 @@ json_t *cohort_table(const json_t *statistics)
     return make_table("Cohort",
                       name_of("%" PRId64 "%s site%s%s%s", sites,
                               sites < listed ? name_of(" of %" PRId64, listed).text : "",
-                              listed == 1 ? "" : "s",
-                              *json_text_at(statistics, "directory") ? ", in " : "",
-                              json_text_at(statistics, "directory"))
+                              listed == 1 ? "" : "s", names_directory ? ", in " : "",
+                              names_directory ? json_text_at(statistics, "directory") : "")
                           .text,
                       rows, list_notes(statistics, all));
 }

@@ -268,9 +268,10 @@ static bool write_panel(FILE *out, const struct study *study, const struct panel
     return written;
 }
 
-static bool write_cohort(FILE *out, const json_t *statistics, struct error *err)
+static bool write_cohort(FILE *out, const json_t *cohorts, size_t index, struct error *err)
 {
-    json_t *table = json_or_fail(cohort_table(statistics), err),
+    const json_t *statistics = json_array_get(cohorts, index);
+    json_t *table = json_or_fail(cohort_table(statistics, json_array_size(cohorts) > 1), err),
            *plots = json_or_fail(json_array(), err);
     const bool written = table && plots && cohort_add_plot(plots, statistics, err);
     if (written) {
@@ -288,7 +289,7 @@ bool write_html(FILE *out, const struct study *study, struct error *err)
     FOR_EACH_HISTORY (run, study->all)
         write_warnings(out, run);
     for (size_t i = 0; i < json_array_size(study->all->cohorts); i++)
-        if (!write_cohort(out, json_array_get(study->all->cohorts, i), err))
+        if (!write_cohort(out, study->all->cohorts, i, err))
             return false;
     if (study->count > 1)
         fputs("<p>These runs differ in their examples or partitions. Only those under one heading "

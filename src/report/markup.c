@@ -261,7 +261,8 @@ bool write_tables(FILE *out, const struct study *study, table_writer *write, str
     for (size_t i = 0; i < cohorts + study->count; i++) {
         json_t *tables = json_or_fail(
                    i < cohorts
-                       ? json_pack("[o]", cohort_table(json_array_get(study->all->cohorts, i)))
+                       ? json_pack("[o]", cohort_table(json_array_get(study->all->cohorts, i),
+                                                       cohorts > 1))
                        : panel_tables(&study->panels[i - cohorts], false),
                    err),
                *table;

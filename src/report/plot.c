@@ -6,7 +6,7 @@
 
 #include "report/markup.h"
 
-enum { LEFT = 58, TOP = 20, BOTTOM = 42, WIDTH = 340, HEIGHT = 210, MARGIN = 16 };
+enum { LEFT = 58, TOP = 20, BOTTOM = 42, WIDTH = 340, HEIGHT = 210, SIDE = 270, MARGIN = 16 };
 enum { LABEL_HEIGHT = 14, LEADER = 16, SAMPLE = 22, LONGEST_LABEL = 56, MAX_LABELS = 64 };
 
 struct range {
@@ -16,7 +16,8 @@ struct range {
 struct frame {
     FILE *out;
     struct range x, y;
-    double height, right; /* Of the area inside the axes, and of the margin beside it. */
+    int width;            /* Of the area inside the axes... */
+    double height, right; /* ...and of the margin beside it. */
     bool has_rows, is_square;
 };
 
@@ -42,7 +43,7 @@ static void include(struct range *range, double value)
 
 static double x_of(const struct frame *frame, double x)
 {
-    return LEFT + (x - frame->x.low) / (frame->x.high - frame->x.low) * WIDTH;
+    return LEFT + (x - frame->x.low) / (frame->x.high - frame->x.low) * frame->width;
 }
 
 static double y_of(const struct frame *frame, double y)
@@ -74,7 +75,7 @@ static void draw_ticks(const struct frame *frame, bool upright)
             fprintf(frame->out,
                     "<path d=\"M%d %.1fh%d\" stroke=\"#e5e5e5\"/><text x=\"%d\" y=\"%.1f\" "
                     "text-anchor=\"end\">%g</text>\n",
-                    LEFT, y, frame->has_rows ? 0 : WIDTH, LEFT - 6, y + 4, value);
+                    LEFT, y, frame->has_rows ? 0 : frame->width, LEFT - 6, y + 4, value);
         else
             fprintf(frame->out,
                     "<path d=\"M%.1f %.1fv4\" stroke=\"#333\"/><text x=\"%.1f\" y=\"%.1f\" "
@@ -94,7 +95,7 @@ static void widen(struct range *range)
 static void begin(const struct frame *frame, struct titles titles)
 {
     FILE *out = frame->out;
-    const double width = LEFT + WIDTH + frame->right, height = TOP + frame->height + BOTTOM;
+    const double width = LEFT + frame->width + frame->right, height = TOP + frame->height + BOTTOM;
     fprintf(out,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%.0f\" height=\"%.0f\" viewBox=\"0 "
             "0 %.0f %.0f\" "
@@ -113,8 +114,9 @@ static void begin(const struct frame *frame, struct titles titles)
     draw_ticks(frame, true);
     draw_ticks(frame, false);
     fprintf(out, "<path d=\"M%d %dv%.1fh%d\" fill=\"none\" stroke=\"#333\"/>\n", LEFT, TOP,
-            frame->height, WIDTH);
-    fprintf(out, "<text x=\"%d\" y=\"%.1f\" text-anchor=\"middle\">", LEFT + WIDTH / 2, height - 6);
+            frame->height, frame->width);
+    fprintf(out, "<text x=\"%d\" y=\"%.1f\" text-anchor=\"middle\">", LEFT + frame->width / 2,
+            height - 6);
     html_text(out, titles.x);
     fprintf(out,
             "</text><text transform=\"translate(13 %.1f) rotate(-90)\" text-anchor=\"middle\">",
@@ -216,23 +218,27 @@ static void draw_label(const struct frame *frame, struct label label)
         fprintf(
             frame->out,
             "<path d=\"M%d %.1fh%d\" stroke=\"%s\" stroke-width=\"1.8\" stroke-dasharray=\"%s\"/>",
-            LEFT + WIDTH + LEADER - 6, label.y, SAMPLE, colour, dashes(line->style));
+            LEFT + frame->width + LEADER - 6, label.y, SAMPLE, colour, dashes(line->style));
     else
         fprintf(
             frame->out,
             "<path d=\"M%.1f %.1fH%dL%d %.1f\" fill=\"none\" stroke=\"%s\" stroke-width=\"0.5\"/>",
-            x_of(frame, line->points[line->count - 1].x), label.end, LEFT + WIDTH + 3,
-            LEFT + WIDTH + LEADER - 3, label.y, colour);
+            x_of(frame, line->points[line->count - 1].x), label.end, LEFT + frame->width + 3,
+            LEFT + frame->width + LEADER - 3, label.y, colour);
     fprintf(frame->out, "<text x=\"%d\" y=\"%.1f\" fill=\"%s\">",
-            LEFT + WIDTH + LEADER + frame->is_square * SAMPLE, label.y + 4, colour);
+            LEFT + frame->width + LEADER + frame->is_square * SAMPLE, label.y + 4, colour);
     html_text(frame->out, shortened(line->label).text);
     fputs("</text>\n", frame->out);
 }
 
 static void plot_lines(FILE *out, struct titles titles, const struct line *lines, size_t count)
 {
-    struct frame frame = {
-        out, {0, 0}, {INFINITY, -INFINITY}, .right = MARGIN, .is_square = titles.is_square};
+    struct frame frame = {out,
+                          {0, 0},
+                          {INFINITY, -INFINITY},
+                          titles.is_square ? SIDE : WIDTH,
+                          .right = MARGIN,
+                          .is_square = titles.is_square};
     if (titles.is_square)
         frame.x = frame.y = (struct range){0, 1};
     size_t labelled = 0;
@@ -254,12 +260,12 @@ static void plot_lines(FILE *out, struct titles titles, const struct line *lines
     const double step = tick_step(frame.y);
     frame.y = (struct range){floor(frame.y.low / step + 1e-9) * step,
                              ceil(frame.y.high / step - 1e-9) * step};
-    frame.height = (double)max_size(titles.is_square ? WIDTH : HEIGHT,
+    frame.height = (double)max_size(titles.is_square ? SIDE : HEIGHT,
                                     LABEL_HEIGHT * min_size(labelled, MAX_LABELS));
     begin(&frame, titles);
     if (titles.has_diagonal)
         fprintf(out, "<path d=\"M%d %.1fL%d %d\" stroke=\"#bbb\"/>\n", LEFT, TOP + frame.height,
-                LEFT + WIDTH, TOP);
+                LEFT + frame.width, TOP);
     for (size_t i = 0; i < count; i++)
         draw_band(&frame, &lines[i]);
     for (size_t i = 0; i < count; i++)
@@ -290,7 +296,7 @@ bool plot_append(json_t *list, const char *name, struct titles titles, const str
 
 void plot_bars(FILE *out, struct titles titles, const struct bar *bars, size_t count)
 {
-    struct frame frame = {out, {0, 0}, {-0.5, 0.5}, .right = MARGIN, .has_rows = true};
+    struct frame frame = {out, {0, 0}, {-0.5, 0.5}, WIDTH, .right = MARGIN, .has_rows = true};
     for (const struct bar *bar = bars; bar < bars + count; bar++) {
         include(&frame.x, bar->to);
         include(&frame.y, (double)bar->row + 0.5);

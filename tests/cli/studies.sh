@@ -82,7 +82,7 @@ test_a_study_can_be_cancelled_and_left() {
     fedavg_site withdraw south 1 >withdraw.log
     eventually grep -q 'closed without worker 2' north.log
     fedavg_site cancel north baseline,seed=1 >cancel.log
-    eventually grep -q 'seed=2: training' north.log
+    for site in north east; do eventually grep -q 'seed=2: training' $site.log; done
     for site in east south; do fedavg_site withdraw $site baseline >withdraw.log; done
     wait $!
     [ "$(answer_of east 1)" = 'stopped: it was cancelled' ]

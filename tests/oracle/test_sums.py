@@ -158,10 +158,7 @@ def test_statistics_are_those_of_the_joined_data(masked):
     assert re.search(r"People: malignant( +30 \(27.0%\)){3} +90 ", said)
     assert f"{rows.age.mean():.1f} ± {rows.age.std():.1f}\n" in said
     assert Path("figures/intensities.svg").exists()
-    assert (
-        run("fedavg_data", "statistics", *site_options(1), "--set=learning_rate=1").split()[3:]
-        == said.split()[5:]
-    )
+    assert run("fedavg_data", "statistics", *site_options(1), "--set=learning_rate=1") == said
 
 
 def test_statistics_withhold_small_cells():
