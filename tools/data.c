@@ -427,13 +427,18 @@ static void print_statistics(const json_t *statistics)
     json_decref(table);
 }
 
+static void tell(void *context, struct event event)
+{
+    event.speaker = event.speaker ? event.speaker : "fedavg_data";
+    event_print(context, event);
+}
+
 static bool statistics(const struct arguments *arguments, struct error *err)
 {
     struct config *config = argument_config(arguments, false, err);
-    json_t *result =
-        config ? statistics_run(config, argument(arguments, "id"), (struct event_sink){event_print},
-                                catch_stop_signals(), err)
-               : NULL;
+    json_t *result = config ? statistics_run(config, argument(arguments, "id"),
+                                             (struct event_sink){tell}, catch_stop_signals(), err)
+                            : NULL;
     config_destroy(config);
     return print_result(arguments, result, print_statistics);
 }

@@ -7,7 +7,7 @@
 #include "report/class_curves.h"
 #include "report/cohort.h"
 #include "report/curves.h"
-#include "report/markup.h"
+#include "report/tables.h"
 #include "report/writers.h"
 
 typedef bool writer(FILE *out, const struct study *study, struct error *err);

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "base/terminal.h"
-#include "report/markup.h"
+#include "report/tables.h"
 #include "supervisor.h"
 #include "sweep_plan.h"
 

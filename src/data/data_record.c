@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/checksum.h"
+#include "data/identities.h"
 #include "privacy/private_dir.h"
 #include "run/branch.h"
 
@@ -27,6 +28,20 @@ json_t *data_record_of(const struct dataset_index *dataset, size_t largest_parti
                      "exceptions", dataset->holdout.exceptions);
 }
 
+/* Whether some people have such examples, but fewer than min_cell; or memory is short. */
+static bool are_few(const struct dataset_index *dataset, enum split split, const bool *marks,
+                    const struct config *config)
+{
+    struct member *members = draw_members(dataset, split, 0, &(struct error){0});
+    int64_t people = 0;
+    for (size_t i = 0; members && i < dataset->counts[split]; i++)
+        people += (!marks || marks[members[i].image]) &&
+                  (i == 0 || !has_people(dataset) || members[i - 1].key != members[i].key);
+    const bool few = !members || (people > 0 && people < config->min_cell);
+    free(members);
+    return few;
+}
+
 json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest_partition,
                              const struct config *config)
 {
@@ -38,8 +53,12 @@ json_t *data_record_withheld(const struct dataset_index *dataset, size_t largest
     json_object_del(record, "holdout");
     if (config->privacy == PRIVACY_NONE && dataset->parent_data == SAME_DATA)
         json_object_set_new(record, AS_PARENT_KEY, json_true());
-    if (stored_count(dataset, SPLIT_TEST) < (size_t)config->min_cell)
+    if (are_few(dataset, SPLIT_TEST, NULL, config))
         json_object_del(record, "test_pictures");
+    /* With the size of its partition, that would tell how many are held out. */
+    if (config->partition == PARTITION_OWN && dataset->holdout.marks &&
+        are_few(dataset, SPLIT_TRAIN, dataset->holdout.marks, config))
+        json_object_del(record, "training_pictures");
     if (config->privacy == PRIVACY_NONE)
         return record;
     json_object_del(record, "test_pictures");

@@ -168,7 +168,7 @@ void dataset_destroy(struct dataset_index *dataset)
     json_decref(dataset->holdout.exceptions);
     free(dataset->holdout.marks);
     free(dataset->groups);
-    json_decref(dataset->columns);
+    free(dataset->columns.data);
     json_decref(dataset->classes);
     json_decref(dataset->features);
     json_decref(dataset->kept_names);

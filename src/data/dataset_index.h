@@ -62,6 +62,13 @@ struct sample_check {
     struct value_range extent; /* Of the flat ones. */
 };
 
+struct number_column {
+    const char *heading,
+        *fault; /* The second is about its first cell that is no number, or NULL. */
+    char decimal_mark;
+    bool has_decimals, may_have_thousands;
+};
+
 struct numbered_cell {
     size_t column; /* Its place among the set's `columns`. */
     double value;
@@ -165,7 +172,7 @@ struct dataset_index {
 
     char labelled_by[320];     /* Such as "the folders' names". */
     const char *label_heading; /* Of a multiclass set's label_column, or NULL. */
-    json_t *columns;           /* By heading: its place, and a fault if it has any text. Or NULL. */
+    struct bytes columns;      /* Number columns, if those are kept. */
     json_t *kept_names;
     json_t *inferences; /* The keys that would pass over what was read unasked, and their values. */
     json_t *warnings;   /* A list of sentences. */

@@ -135,20 +135,20 @@ static bool complete(json_t *pooled, struct evidence evidence, const struct tens
     bool done = rankings_read(&rankings, evidence, err), is_set = true;
     const bool is_whole =
         done && sums && rankings.classes > 0 && sums->count == resampled_count(rankings.classes) &&
+        json_array_size(json_object_get(pooled, PER_CLASS_KEY)) == rankings.classes &&
         *(const double *)sums->data == rankings.of->all[OWN] + rankings.of->all[OTHERS];
     for (size_t label = 0; done && label < rankings.classes; label++) {
         json_t *entry = json_array_get(json_object_get(pooled, PER_CLASS_KEY), label);
         if (rankings.classes <= MAX_CURVED_CLASSES && json_is_number(json_object_get(entry, "auc")))
             is_set &=
                 json_object_set_new(entry, "curves", ranking_curves(&rankings.of[label])) == 0;
-        if (is_whole && entry && !isnan(rankings.thresholds[label]))
+        if (is_whole && !isnan(rankings.thresholds[label]))
             is_set &=
                 json_object_set_new(entry, "threshold", json_real(rankings.thresholds[label])) == 0;
     }
     rankings_release(&rankings);
     return done && (is_set || fail_memory(err)) &&
-           (!is_whole || !json_object_get(pooled, PER_CLASS_KEY) ||
-            intervals_add(pooled, sums->data, knows_ranking, err));
+           (!is_whole || intervals_add(pooled, sums->data, knows_ranking, err));
 }
 
 static bool complete_both(json_t *pooled, struct evidence evidence, const struct checkpoint *total,

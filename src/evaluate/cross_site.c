@@ -4,6 +4,7 @@
 
 #include "evaluate/pooling.h"
 #include "run/join.h"
+#include "update/update.h"
 
 struct crossing {
     struct evaluation *evaluation;
@@ -106,7 +107,7 @@ static bool score(struct crossing *self, int64_t model, int64_t site, struct err
                               trainer_final_data(self->evaluation->trainer, self->options->config),
                               .is_open = true};
     json_t *scores = evaluate(self->evaluation, scoring, err), *entry;
-    if (scores && scores_count(scores) == 0) {
+    if (scores && scores_count(scores) == 0 && !json_object_get(scores, SMALL_CELLS_KEY)) {
         json_decref(scores);
         scoring.data = ON_VALIDATION;
         scores = evaluate(self->evaluation, scoring, err);

@@ -176,6 +176,7 @@ json_t *tally_means(json_t *tally, struct error *err)
 
 void figures_describe(json_t *figures, char *text, size_t size)
 {
+    const bool is_empty = json_object_get(figures, "samples") && scores_count(figures) == 0;
     const char *name, *separator = "";
     const json_t *value;
     json_object_foreach (figures, name, value) {
@@ -185,7 +186,8 @@ void figures_describe(json_t *figures, char *text, size_t size)
             continue;
         append_text(text, size, "%s%s %s", separator, name,
                     json_is_number(value) ? name_of("%.4g", json_number_value(value)).text
-                                          : "not finite");
+                    : json_object_get(figures, PARTIAL_KEY) || is_empty ? "withheld"
+                                                                        : "not finite");
         separator = ", ";
     }
     make_printable(text);

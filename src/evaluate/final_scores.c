@@ -1,7 +1,6 @@
 #include "evaluate/final_scores.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "evaluate/clinical.h"
 #include "evaluate/intervals.h"
@@ -135,16 +134,17 @@ struct final_pass {
     struct quorum_rule rule;
     enum evaluation_data headline;
     bool is_overtaken; /* Some sites have gone on, and will pool this round's validation. */
+    bool has_grown;    /* More scores have come since they were pooled. */
     json_t *metrics;
 };
 
 static void note_scores(void *context, const char *name)
 {
-    const struct final_pass *pass = context;
+    struct final_pass *pass = context;
     int64_t numbers[2];
     if (match_numbers(name, SCORES_PATTERN, numbers) && numbers[0] == final_checksum(pass->chain) &&
-        numbers[1] < (int64_t)pass->chain->options->workers)
-        pass->arrived[numbers[1]] = true;
+        numbers[1] < (int64_t)pass->chain->options->workers && !pass->arrived[numbers[1]])
+        pass->arrived[numbers[1]] = pass->has_grown = true;
 }
 
 static bool await_scores(struct final_pass *pass, struct error *err)
@@ -177,6 +177,12 @@ static bool list_scores(struct final_pass *pass, int64_t id, const json_t *file,
 static bool read_scores(struct final_pass *pass, struct error *err)
 {
     const struct chain *chain = pass->chain;
+    pass->has_grown = false;
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++) {
+        json_array_clear(pass->sites[data]);
+        json_decref(pass->pooled[data]);
+        pass->pooled[data] = NULL;
+    }
     for (int64_t id = 0; id < (int64_t)chain->options->workers; id++) {
         json_t *file = NULL;
         const enum load_result result =
@@ -314,11 +320,9 @@ static bool gather(struct evaluation *self, struct final_pass *pass, struct fede
 /* Marks the ids whose scores were pooled, and gives a name for that set. */
 static struct hex mark_pooled(const struct final_pass *pass, bool *ids)
 {
-    const size_t workers = pass->chain->options->workers;
     struct hasher hasher;
     size_t index;
     const json_t *site;
-    memset(ids, 0, workers * sizeof *ids);
     hash_begin(&hasher, "fedavg sites");
     json_array_foreach (json_object_get(pass->pooled[pass->headline], "sites"), index, site) {
         ids[json_integer_at(site, "worker")] = true;
@@ -338,7 +342,8 @@ static bool lacks_site(struct site_sum *sum)
 }
 
 /* It needs every site that was pooled. Where the run need not wait for one that has gone, it ends
- * without. */
+ * without. Sites that have pooled different scores would wait for each other, so it also ends when
+ * more have come. */
 static bool sum_resampled(struct final_pass *pass, struct site_sum *sum, struct evidence evidence,
                           bool waits, struct error *err)
 {
@@ -351,10 +356,13 @@ static bool sum_resampled(struct final_pass *pass, struct site_sum *sum, struct 
                  (!(sum->plan.is_masked ? pass->chain->sampled : sum->plan.expected)[id] ||
                   site_sum_offer(sum, id, counts, (struct sampled_gaussian){0}, err));
     checkpoint_destroy(counts);
-    for (bool gives_up = false; going && !sum->total && !gives_up;) {
+    for (bool ends = false; going && !sum->total && !ends;) {
         const bool was_lacking = !waits && lacks_site(sum);
-        going = site_sum_poll(sum, err);
-        gives_up = (was_lacking && lacks_site(sum)) || (pass->is_overtaken = run_is_extended(run));
+        going = site_sum_poll(sum, err) &&
+                (sum->total || sum->plan.is_masked ||
+                 storage_list(run->storage, STATE_FOLDER, note_scores, pass, err));
+        ends = pass->has_grown || (was_lacking && lacks_site(sum)) ||
+               (pass->is_overtaken = run_is_extended(run));
     }
     return going;
 }
@@ -369,16 +377,15 @@ static bool complete(struct final_pass *pass, struct federation *federation, str
         whole_scores(pass->sites[pass->headline]),
         whole_scores(pass->headline == ON_TEST ? pass->sites[ON_VALIDATION] : NULL)};
     struct site_sum sum = {0};
-    bool done = true, was_pooled;
+    bool ids[MAX_WORKERS] = {0}, done = true, was_pooled;
     if (clinical_is_resampled(evidence) && !pass->is_overtaken) {
-        const struct hex sites = mark_pooled(pass, pass->arrived);
-        const struct sum_plan plan = {
-            "the intervals", sites.text, is_masked, pass->arrived, {SIZE_MAX, -1}};
+        const struct hex sites = mark_pooled(pass, ids);
+        const struct sum_plan plan = {"the intervals", sites.text, is_masked, ids, {SIZE_MAX, -1}};
         const bool waits = is_masked ? config_waits_for_all(config)
                                      : pass->rule.min_workers == federation->options->workers;
         done = is_pooled(pass, &was_pooled, err) && site_sum_start(&sum, federation, plan, err) &&
                sum_resampled(pass, &sum, evidence, waits && !was_pooled, err);
-        if (done && !sum.total && !was_pooled && !pass->is_overtaken)
+        if (done && !sum.total && !was_pooled && !pass->is_overtaken && !pass->has_grown)
             emit(federation->run.events, EVENT_WARNING,
                  "a site has gone since it scored the final model, so the figures have no "
                  "intervals");
@@ -407,10 +414,11 @@ json_t *final_scores_pool(struct evaluation *self, struct federation *federation
         pass.rule.min_workers = 1;
     const struct leader_task task = {"pool the final figures", "metrics_", is_pooled,
                                      publish_pooled, &pass};
-    const bool pooled = pass.arrived && pass.sites[ON_VALIDATION] && pass.sites[ON_TEST] &&
-                        gather(self, &pass, federation, loader, err) &&
-                        complete(&pass, federation, err) &&
-                        (!self->trainer->evaluate || run_once(self->chain->waiter, &task, err));
+    bool pooled = pass.arrived && pass.sites[ON_VALIDATION] && pass.sites[ON_TEST] &&
+                  gather(self, &pass, federation, loader, err) && complete(&pass, federation, err);
+    while (pooled && pass.has_grown)
+        pooled = read_scores(&pass, err) && complete(&pass, federation, err);
+    pooled = pooled && (!self->trainer->evaluate || run_once(self->chain->waiter, &task, err));
     json_t *metrics = !pooled                   ? NULL
                       : self->trainer->evaluate ? json_incref(pass.metrics)
                                                 : json_or_fail(json_object(), err);

@@ -296,7 +296,9 @@ static json_t *pool_counts(json_t *sites, json_t *whole, json_t *means, const st
         return NULL;
     json_array_foreach (sites, index, site)
         is_partial |= json_object_get(site, SMALL_CELLS_KEY) && scores_count(site) > 0;
+    json_t *people = json_object_get(pooled, PER_PERSON_KEY);
     const bool listed =
+        (!is_partial || !people || set_apart(people, NULL)) &&
         (!is_partial || set_apart(pooled, means)) && add_sites(pooled, sites) &&
         add_mean_auc(pooled) &&
         json_object_set(pooled, "pictures", json_object_get(pooled, "samples")) == 0 &&

@@ -109,18 +109,19 @@ static bool add_sums(const json_t *scores, const char *data, struct checkpoint *
     return digits != NULL;
 }
 
-/* They note how many examples they are of, since not every site need have groups. */
+static struct name by_person(const char *data)
+{
+    return name_of(UNANIMOUS_PREFIX "%s." PER_PERSON_KEY, data);
+}
+
 static bool add_people(json_t *scores, const char *data, struct checkpoint *counts,
                        struct error *err)
 {
     json_t *people = json_object_get(scores, PER_PERSON_KEY);
-    const struct name name = name_of("%s." PER_PERSON_KEY, data);
-    double *sizes = people ? add_counts(counts, name.text, "sizes", "", 2, err) : NULL;
-    if (!sizes)
-        return !people;
-    sizes[0] = json_number_at(scores, "samples");
-    sizes[1] = (double)scores_count(people);
-    return add_classes(people, name.text, counts, err);
+    double *size = people ? add_counts(counts, by_person(data).text, "size", "", 1, err) : NULL;
+    if (size)
+        *size = (double)scores_count(people);
+    return !people || (size && add_classes(people, by_person(data).text, counts, err));
 }
 
 bool scores_to_counts(json_t *scores, enum evaluation_data which, const struct config *config,
@@ -216,17 +217,17 @@ static json_t *describe_classifier(const struct run *run, const struct checkpoin
                                    const char *data, json_t *means, double samples,
                                    struct error *err)
 {
-    const struct name people = name_of("%s." PER_PERSON_KEY, data);
-    const struct tensor found = find_counts(counts, people.text, "sizes");
-    const double *sizes = found.data;
+    const struct name people = by_person(data);
+    const struct tensor size = find_counts(counts, people.text, "size");
     json_t *described = describe_classes(run, counts, data, means, samples, err);
     if (!described)
         return NULL;
     described =
         json_with(described, SITE_MEAN "auc", json_real_or_null(json_number_or_nan(means, "auc")));
-    if (found.count == 2 && sizes[0] == samples)
-        described = json_with(described, PER_PERSON_KEY,
-                              describe_classes(run, counts, people.text, means, sizes[1], err));
+    if (size.count == 1)
+        described =
+            json_with(described, PER_PERSON_KEY,
+                      describe_classes(run, counts, people.text, means, *(double *)size.data, err));
     json_object_del(json_object_get(described, PER_PERSON_KEY), "loss");
     return json_or_fail(json_keep_if(described, scores_add_means(described, means, run->config)),
                         err);

@@ -95,6 +95,7 @@ void site_sum_release(struct site_sum *self)
         self->federation->masking.wal = &self->federation->wal;
     }
     pipeline_release(&self->pipeline);
+    checkpoint_destroy(self->own);
     checkpoint_destroy(self->total);
     free(self->arrived);
     *self = (struct site_sum){0};
@@ -115,20 +116,24 @@ static bool keep(struct site_sum *self, int64_t id, struct checkpoint *counts,
     return kept;
 }
 
+static bool hold(struct site_sum *self, const struct checkpoint *counts, struct error *err)
+{
+    return (self->own = checkpoint_create(err)) && counts_add(self->own, counts, err);
+}
+
 /* Other noise on the same counts would have to be paid for again. */
-static bool publish_kept(struct site_sum *self, int64_t id, struct error *err)
+static bool hold_kept(struct site_sum *self, int64_t id, struct error *err)
 {
     struct checkpoint *parts[MASKED_PARTS] = {0};
     struct account account;
     const enum load_result result = wal_account(&self->wal, id, &account, err)
                                         ? wal_get(&self->wal, &account, parts, err)
                                         : LOAD_FAILED;
-    const bool published = result == LOAD_OK
-                               ? publish(self, addend_name(self, id), parts[COUNTS], err)
-                               : result != LOAD_FAILED && fail_lost(self, err);
+    const bool held = result == LOAD_OK ? hold(self, parts[COUNTS], err)
+                                        : result != LOAD_FAILED && fail_lost(self, err);
     wal_close(parts);
     account_close(&account);
-    return published;
+    return held;
 }
 
 bool site_sum_offer(struct site_sum *self, int64_t id, struct checkpoint *counts,
@@ -137,9 +142,9 @@ bool site_sum_offer(struct site_sum *self, int64_t id, struct checkpoint *counts
     if (self->total)
         return true;
     if (!self->plan.is_masked && charge.steps == 0)
-        return publish(self, addend_name(self, id), counts, err);
+        return hold(self, counts, err);
     return keep(self, id, counts, charge, err) &&
-           (self->plan.is_masked || publish_kept(self, id, err));
+           (self->plan.is_masked || hold_kept(self, id, err));
 }
 
 static bool publish_total(struct site_sum *self, struct checkpoint *total, const bool *sites,
@@ -195,6 +200,11 @@ static bool poll_unmasked(struct site_sum *self, struct error *err)
     struct waiter *waiter = &self->federation->waiter;
     memset(self->arrived, 0, waiter->options->workers * sizeof *self->arrived);
     if (!storage_list(self->run.storage, STATE_FOLDER, note_addend, self, err))
+        return false;
+    /* Ours may also have been set aside as damaged. */
+    const int64_t id = waiter->options->ids.first;
+    if (self->own && !self->arrived[id] &&
+        !(self->arrived[id] = publish(self, addend_name(self, id), self->own, err)))
         return false;
     const enum worker_state *states =
         worker_states(waiter->membership, self->plan.expected, self->arrived);

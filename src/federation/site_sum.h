@@ -23,6 +23,7 @@ struct site_sum {
     struct write_ahead_log wal;
     struct intake intake;
     struct wait wait;
+    struct checkpoint *own;   /* Without masks: what our one id has offered, or NULL. */
     bool *arrived;            /* For each id. With the total, those who are in it. */
     struct checkpoint *total; /* NULL until it is known, which may be from the start. */
 };

@@ -321,6 +321,7 @@ struct checkpoint *transcript_counts(const struct transcript *self, struct error
             for (size_t other = i; other < count; other++)
                 alike += json_equal(length, json_object_get(lists[other], name));
             if (listed && alike >= self->threshold && alike + self->threshold >= count + 3 &&
+                (alike == count || !starts_with(name, UNANIMOUS_PREFIX)) &&
                 json_object_set(common, name, length) != 0)
                 listed = fail_memory(err);
         }

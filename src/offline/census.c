@@ -16,6 +16,9 @@ struct tally {
 struct moments {
     struct tally tally;
     long double sum, squares;
+    double values[2]; /* The first two that differ. */
+    struct tally cells[2];
+    bool has_more;
 };
 
 /* Of one split. */
@@ -29,7 +32,7 @@ struct census {
 
     struct shape *sizes; /* Of each picture. */
     double *levels;
-    struct moments *features; /* Of a set that has them, but no table. */
+    float *features; /* [example][feature], of a set that has them, but no table. */
 };
 
 static void tally_add(struct tally *tally, const struct census *self, size_t place)
@@ -47,8 +50,15 @@ static struct tally tally_of_all(const struct census *self)
     return all;
 }
 
-static void moments_add(struct moments *moments, double value)
+static void moments_add(struct moments *moments, const struct census *self, size_t place,
+                        double value)
 {
+    const size_t cell = moments->cells[0].counts[EXAMPLES] > 0 && value != moments->values[0];
+    moments->has_more |=
+        moments->cells[cell].counts[EXAMPLES] > 0 && value != moments->values[cell];
+    moments->values[cell] = value;
+    tally_add(&moments->cells[cell], self, place);
+    tally_add(&moments->tally, self, place);
     moments->sum += value;
     moments->squares += (long double)value * value;
 }
@@ -76,9 +86,15 @@ static bool add_tallies(struct census *self, const char *kind, const struct tall
 static bool add_moments(struct census *self, const char *kind, const char *name,
                         struct moments moments, struct error *err)
 {
-    double *digits = add_vector(self, kind, name, moments.tally, 2 * WIDE_DIGITS, err);
-    return digits &&
-           ((wide_split((double)moments.sum, digits) &&
+    double *cells =
+        add_vector(self, kind, name, moments.tally, 2 * (size_t)(TALLY + WIDE_DIGITS), err);
+    if (!cells)
+        return false;
+    for (size_t i = 0; !moments.has_more && moments.cells[1].counts[EXAMPLES] > 0 && i < 2; i++)
+        memcpy(cells + (moments.values[i] > moments.values[1 - i] ? TALLY : 0),
+               moments.cells[i].counts, sizeof moments.cells[i].counts);
+    double *digits = cells + FIRST_DIGIT - TALLY;
+    return ((wide_split((double)moments.sum, digits) &&
              wide_split((double)moments.squares, digits + WIDE_DIGITS)) ||
             fail_usage(err,
                        "the column '%.80s' has numbers too large to sum; pass it over with ignore",
@@ -125,9 +141,10 @@ static bool look_at(void *context, const struct contents *contents, size_t index
     const struct census *self = context;
     const struct preparation *preparation = &self->dataset->options.preparation;
     const struct raster raster = contents_raster(contents, index);
-    for (size_t i = 0; self->features && i < json_array_size(self->dataset->features); i++)
-        moments_add(&self->features[i],
-                    sample_value(raster.origin + i * sample_bytes(raster.type), raster.type));
+    const size_t width = json_array_size(self->dataset->features);
+    for (size_t i = 0; self->features && i < width; i++)
+        self->features[place * width + i] =
+            (float)sample_value(raster.origin + i * sample_bytes(raster.type), raster.type);
     if (self->features)
         return true;
     self->sizes[place] = (struct shape){1, raster.height, raster.width};
@@ -146,10 +163,10 @@ static bool look_at_all(struct census *self, struct error *err)
 static bool measure_pictures(struct census *self, struct error *err)
 {
     struct tally bands[SIZE_BANDS] = {0};
-    struct moments heights = {tally_of_all(self)}, widths = heights;
+    struct moments heights = {0}, widths = {0};
     if (!(self->sizes = allocate_in(&self->memory, self->count, sizeof *self->sizes, err)) ||
         !(self->levels =
-              add_vector(self, "intensities", "", heights.tally, COLOURS * LEVELS, err)) ||
+              add_vector(self, "intensities", "", tally_of_all(self), COLOURS * LEVELS, err)) ||
         !look_at_all(self, err))
         return false;
     for (size_t place = 0; place < self->count; place++) {
@@ -159,48 +176,47 @@ static bool measure_pictures(struct census *self, struct error *err)
                                                                                 << band)
             band++;
         tally_add(&bands[band], self, place);
-        moments_add(&heights, (double)size.height);
-        moments_add(&widths, (double)size.width);
+        moments_add(&heights, self, place, (double)size.height);
+        moments_add(&widths, self, place, (double)size.width);
     }
     return add_tallies(self, "sizes", bands, SIZE_BANDS, err) &&
            add_moments(self, "side/", "height", heights, err) &&
            add_moments(self, "side/", "width", widths, err);
 }
 
-static bool measure_features(struct census *self, struct error *err)
+/* Each example has a float for each name: at its index in `values`, or else at its place. */
+static bool measure_floats(struct census *self, const json_t *names, const float *values,
+                           const uint32_t *places, struct error *err)
 {
-    const json_t *names = self->dataset->features;
-    bool done = (self->features = allocate_in(&self->memory, json_array_size(names),
-                                              sizeof *self->features, err)) &&
-                look_at_all(self, err);
-    for (size_t i = 0; done && i < json_array_size(names); i++) {
-        self->features[i].tally = tally_of_all(self);
-        done = add_moments(self, "column/", json_string_value(json_array_get(names, i)),
-                           self->features[i], err);
+    const size_t width = json_array_size(names);
+    bool done = true;
+    for (size_t column = 0; done && column < width; column++) {
+        struct moments moments = {0};
+        for (size_t place = 0; place < self->count; place++) {
+            const size_t index = self->members[place].image;
+            moments_add(&moments, self, place,
+                        values[(places ? places[index] : index) * width + column]);
+        }
+        done = add_moments(self, "column/", json_string_value(json_array_get(names, column)),
+                           moments, err);
     }
     return done;
 }
 
-static bool measure_targets(struct census *self, struct error *err)
+static bool measure_features(struct census *self, struct error *err)
 {
-    const json_t *names = self->dataset->classes;
-    bool done = true;
-    for (size_t label = 0; done && label < json_array_size(names); label++) {
-        struct moments moments = {tally_of_all(self)};
-        for (size_t i = 0; i < self->count; i++)
-            moments_add(&moments, targets_of(self->dataset, self->split, i)[label]);
-        done = add_moments(self, "column/", json_string_value(json_array_get(names, label)),
-                           moments, err);
-    }
-    return done;
+    const json_t *names = self->dataset->features;
+    return (self->features = allocate_in(&self->memory, self->count,
+                                         json_array_size(names) * sizeof(float), err)) &&
+           look_at_all(self, err) && measure_floats(self, names, self->features, NULL, err);
 }
 
 /* A column with any text is no column of numbers. */
 static bool measure_columns(struct census *self, struct error *err)
 {
     struct dataset_index *dataset = self->dataset;
-    struct moments *columns =
-        allocate_in(&self->memory, json_object_size(dataset->columns), sizeof *columns, err);
+    const size_t count = dataset->columns.size / sizeof(struct number_column);
+    struct moments *columns = allocate_in(&self->memory, count, sizeof *columns, err);
     struct bytes *rows =
         allocate_in(&self->memory, self->count + dataset->copies[self->split], sizeof *rows, err);
     if (!columns || !rows)
@@ -212,19 +228,22 @@ static bool measure_columns(struct census *self, struct error *err)
         const struct bytes row = rows[dataset->places[self->split][self->members[place].image]];
         for (size_t i = 0; i < row.size / sizeof(struct numbered_cell); i++) {
             const struct numbered_cell cell = ((const struct numbered_cell *)row.data)[i];
-            tally_add(&columns[cell.column].tally, self, place);
-            moments_add(&columns[cell.column], cell.value);
+            moments_add(&columns[cell.column], self, place, cell.value);
         }
     }
-    const char *name;
-    const json_t *entry;
-    json_object_foreach (dataset->columns, name, entry) {
-        const struct moments *moments = &columns[json_integer_at(entry, "place")];
-        if (!json_object_get(entry, "fault") && !add_moments(self, "column/", name, *moments, err))
-            return false;
-        if (json_object_get(entry, "fault") && self->split == SPLIT_TRAIN &&
-            2 * moments->tally.counts[EXAMPLES] > (double)self->count)
-            dataset_warn(dataset, "%s, so it has no mean here", json_text_at(entry, "fault"));
+    for (size_t i = 0; i < count; i++) {
+        const struct number_column column =
+            ((const struct number_column *)dataset->columns.data)[i];
+        if (!column.fault && (column.has_decimals || !column.may_have_thousands)) {
+            if (!add_moments(self, "column/", column.heading, columns[i], err))
+                return false;
+        } else if (self->split == SPLIT_TRAIN &&
+                   2 * columns[i].tally.counts[EXAMPLES] > (double)self->count) {
+            dataset_warn(dataset, "'%.80s' is left out of the statistics: %s", column.heading,
+                         column.fault ? column.fault
+                                      : "its marks may be for thousands or for decimals; write it "
+                                        "without the first, or with more of the second");
+        }
     }
     return true;
 }
@@ -236,10 +255,13 @@ static bool count_split(struct census *self, bool in_full, struct error *err)
     if (!add_tallies(self, "all", NULL, 0, err) ||
         ((task == TASK_MULTICLASS || task == TASK_MULTILABEL) && !count_classes(self, err)))
         return false;
-    return !in_full || ((dataset->floats || measure_pictures(self, err)) &&
-                        (task != TASK_REGRESSION || measure_targets(self, err)) &&
-                        (dataset->columns || !dataset->features ? measure_columns
-                                                                : measure_features)(self, err));
+    return !in_full ||
+           ((dataset->floats || measure_pictures(self, err)) &&
+            (task != TASK_REGRESSION ||
+             measure_floats(self, dataset->classes, dataset->targets[self->split],
+                            dataset->places[self->split], err)) &&
+            (dataset->columns.size > 0 || !dataset->features ? measure_columns
+                                                             : measure_features)(self, err));
 }
 
 bool take_census(struct dataset_index *dataset, bool in_full, struct checkpoint *counts,

@@ -12,8 +12,9 @@ static bool has_small_cell(const struct tensor *vector, int64_t least)
     if (!what || starts_with(vector->name, WITHHELD_PREFIX))
         return false;
     const double *values = vector->data;
-    const size_t end =
-        is_among(what + 1, "classes sizes") ? vector->count : min_size(TALLY, vector->count);
+    const size_t end = is_among(what + 1, "classes sizes")
+                           ? vector->count
+                           : min_size(strchr(what + 1, '/') ? FIRST_DIGIT : TALLY, vector->count);
     bool has = false;
     for (size_t at = PEOPLE; at < end; at += TALLY)
         has |= values[at] > 0 && values[at] < (double)least;
@@ -110,11 +111,12 @@ static json_t *list_moments(const struct cohort *self, const char *split, const 
     json_t *list = json_array();
     for (size_t i = 0; i < self->total->count; i++) {
         const struct tensor *vector = &self->total->tensors[i];
-        if (!starts_with(vector->name, prefix.text) || vector->count != TALLY + 2 * WIDE_DIGITS)
+        if (!starts_with(vector->name, prefix.text) ||
+            vector->count != FIRST_DIGIT + 2 * WIDE_DIGITS)
             continue;
         const double *values = vector->data, count = values[EXAMPLES],
-                     sum = wide_join(values + TALLY),
-                     squares = wide_join(values + TALLY + WIDE_DIGITS),
+                     sum = wide_join(values + FIRST_DIGIT),
+                     squares = wide_join(values + FIRST_DIGIT + WIDE_DIGITS),
                      spread = squares - sum * sum / count;
         /* So little of the squares is rounding, which cannot be told from a spread. */
         const double deviation = spread > 1e-12 * squares ? sqrt(spread / (count - 1))

@@ -91,11 +91,13 @@ static bool check_unchanged(struct federation *federation, const struct checkpoi
                                 &at_home, site_name(federation->options->ids.first).text, ours, err)
                           : NULL;
     const bool same =
-        before && (strcmp(json_text_at(before, "hash"), hash.text) == 0 ||
-                   fail_usage(err,
-                              "%s holds a sum to which this site has given other values; remove "
-                              "that folder, or set another shared_dir",
-                              federation->run.storage->path));
+        before &&
+        (strcmp(json_text_at(before, "hash"), hash.text) == 0 ||
+         fail_usage(err,
+                    "%s holds a sum to which this site has given other values; remove "
+                    "that folder, or set another shared_dir%s",
+                    federation->run.storage->path,
+                    federation->run.config->run_name ? ", and set another run_name" : ""));
     json_decref(ours);
     json_decref(before);
     return same;

@@ -54,3 +54,16 @@ json_t *make_table(const char *what, const char *whose, json_t *rows, json_t *no
     return json_pack("{so so so}", "caption", json_safe_string(caption), "rows", rows, "notes",
                      notes);
 }
+
+struct name shortened(const char *text, size_t most)
+{
+    const size_t length = strlen(text);
+    if (length <= most)
+        return name_of("%s", text);
+    size_t head = most / 3, tail = length - 2 * most / 3;
+    while ((text[head] & 0xc0) == 0x80)
+        head++;
+    while ((text[tail] & 0xc0) == 0x80)
+        tail++;
+    return name_of("%.*s…%s", (int)head, text, text + tail);
+}

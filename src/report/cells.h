@@ -17,6 +17,11 @@ enum style { PLAIN, SIGNED };
 
 struct name format_cell(struct cell cell, double scale, enum style style);
 
+/* A long one loses its middle, since directories differ at their ends. */
+struct name shortened(const char *text, size_t most);
+
+enum { LONGEST_CLASS = 24 };
+
 static inline json_t *with_text(json_t *list, const char *text)
 {
     return json_appended(list, json_safe_string(text));

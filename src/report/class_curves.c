@@ -4,6 +4,8 @@
 
 #include "evaluate/cases.h"
 #include "evaluate/class_scores.h"
+#include "report/cells.h"
+#include "report/measures.h"
 #include "report/plot.h"
 
 static const struct kind {
@@ -49,7 +51,8 @@ static bool add_lines(struct plotter *self, const struct group *group, size_t la
             name && seed == 0 ? name->text : NULL, !self->kind->area};
         if (!name || !line.points || !bytes_append(&self->lines, &line, sizeof line, err))
             return false;
-        *name = name_of("%.60s", is_single ? json_text_at(entry, "name") : group->label);
+        *name = is_single ? shortened(json_text_at(entry, "name"), LONGEST_CLASS)
+                          : name_of("%s", group->label);
         if (self->kind->area && group->count == 1 &&
             json_is_number(json_object_get(entry, self->kind->area)))
             append_text(name->text, sizeof name->text, ", %s %.3f", self->kind->area_title,
@@ -62,14 +65,14 @@ static bool add_lines(struct plotter *self, const struct group *group, size_t la
 }
 
 /* Of the lines so far. `class` is "" for a plot of all. */
-static bool finish_plot(struct plotter *self, json_t *list, const char *class, const char *data,
-                        struct error *err)
+static bool finish_plot(struct plotter *self, json_t *list, const char *class, struct error *err)
 {
     char name[400] = "", corner[400] = "";
     append_text(name, sizeof name, "%s%s%s", self->kind->key, self->by_person ? "_per_person" : "",
                 *class ? "_" : "");
     append_as_file_name(name, sizeof name, span_of(class));
-    append_text(corner, sizeof corner, "%.40s%s%.20s data%s", class, *class ? "; " : "", data,
+    append_text(corner, sizeof corner, "%s%s%s%s", shortened(class, LONGEST_CLASS).text,
+                *class ? "; " : "", class_basis(self->panel).text,
                 self->by_person ? ", for each person" : "");
     const struct titles titles = {self->kind->x,      self->kind->y, corner,
                                   self->panel->title, true,          self->kind->has_diagonal};
@@ -93,7 +96,7 @@ static bool add_plots(struct plotter *self, json_t *list, struct error *err)
         if (added && (!is_single || label + 1 == json_array_size(classes)))
             added = finish_plot(
                 self, list, is_single ? "" : json_text_at(json_array_get(classes, label), "name"),
-                json_text_at(first->outcome, "data"), err);
+                err);
     }
     return added;
 }

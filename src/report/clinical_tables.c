@@ -8,6 +8,7 @@
 #include "evaluate/pooling.h"
 #include "evaluate/small_cells.h"
 #include "report/cells.h"
+#include "report/measures.h"
 
 enum { MAX_LISTED_CLASSES = 64 };
 
@@ -135,7 +136,7 @@ static bool is_listed(const struct view *self, const json_t *seeds, size_t label
         const json_t *entry = entry_of(self, json_array_get(seeds, i), label);
         has |= self->listing == OF_ALL && !self->by_person
                    ? json_array_size(seeds) == 1 && json_object_get(entry, INTERVALS_KEY)
-                   : json_is_object(entry);
+                   : json_is_object(entry) && !json_object_get(entry, PARTIAL_KEY);
     }
     return has;
 }
@@ -155,7 +156,10 @@ static json_t *list_rows(const struct view *self, const json_t *groups)
                 continue;
             json_t *row =
                 by_class ? with_text(json_array(),
-                                     json_text_at(class_at(first, PER_CLASS_KEY, label), "name"))
+                                     shortened(json_text_at(class_at(first, PER_CLASS_KEY, label),
+                                                            "name"),
+                                               LONGEST_CLASS)
+                                         .text)
                          : json_array();
             rows = json_appended(rows, with_figures(with_text(row, self->panel->groups[i].label),
                                                     self, seeds, label));
@@ -195,13 +199,10 @@ static json_t *with_table(json_t *tables, const struct view *self)
 {
     static const char *const titles[] = {"With intervals", "By class", "At thresholds"};
     json_t *groups = json_array();
-    const char *data = "";
-    FOR_EACH_GROUP (group, self->panel) {
+
+    FOR_EACH_GROUP (group, self->panel)
         groups = json_appended(groups,
                                group == self->reference ? json_array() : list_scores(self, group));
-        const char *own = json_text_at(group->runs[0]->outcome, "data");
-        data = !*data ? own : *own && strcmp(own, data) != 0 ? "test or validation" : data;
-    }
     json_t *rows = groups ? list_rows(self, groups) : NULL;
     json_decref(groups);
     if (json_array_size(rows) == 1) {
@@ -215,7 +216,8 @@ static json_t *with_table(json_t *tables, const struct view *self)
                     self->listing == BY_CLASS ? ", by class" : "");
     else
         append_text(title, sizeof title, "%s", titles[self->listing]);
-    append_text(title, sizeof title, " (%s%s)", data, self->by_person ? ", for each person" : "");
+    append_text(title, sizeof title, " (%s%s)", class_basis(self->panel).text,
+                self->by_person ? ", for each person" : "");
     return json_appended(tables, make_table(title, self->panel->title, rows, list_notes(self)));
 }
 

@@ -72,8 +72,8 @@ static json_t *with_rows(json_t *rows, const json_t *splits, const char *list, c
                         place, entry) {
         const char *name = json_string_value(json_object_get(entry, "name"));
         char title[400] = "";
-        append_text(title, sizeof title, "%s%.200s%s", before, name ? name : "withheld",
-                    name ? after : "");
+        append_text(title, sizeof title, "%s%s%s", before,
+                    name ? shortened(name, LONGEST_CLASS).text : "not given", name ? after : "");
         if (strcmp(list, "sizes") != 0 || json_integer_at(entry, "examples") > 0)
             rows = with_row(rows, splits, title, list, place, cell);
     }
@@ -122,7 +122,7 @@ static json_t *list_notes(const json_t *statistics, const json_t *all)
         {json_array_size(json_object_get(all, "sides")) +
                  json_array_size(json_object_get(all, "columns")) >
              0,
-         "Mean ± sample standard deviation over the examples."},
+         "Mean ± sample standard deviation over the examples, or over the n that have given one."},
     };
     json_t *list = with_withheld(with_notes(json_array(), notes, COUNT_OF(notes)), statistics);
     return !privacy ? list

@@ -55,8 +55,12 @@ static void write_row(const struct table *table, const char *data, const json_t 
     fprintf(out, ",%s", data);
     write_number(out, json_object_get(record, "worker"));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
-        write_number(
-            out, json_object_get(is_among(columns[i], "round epoch") ? whole : record, columns[i]));
+        write_number(out,
+                     is_among(columns[i], "samples pictures validation_samples") &&
+                             json_integer_at(record, columns[i]) == 0
+                         ? NULL
+                         : json_object_get(is_among(columns[i], "round epoch") ? whole : record,
+                                           columns[i]));
     write_number(out, starts_with(data, "cross_site") ? json_object_get(record, "model") : NULL);
     for (size_t i = 0; i < json_array_size(table->figures); i++)
         write_number(out,

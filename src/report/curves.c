@@ -164,10 +164,14 @@ static struct name records_basis(const struct panel *panel)
 /* A line that is made from the workers' records is their mean. */
 static struct name corner_note(const struct panel *panel, const struct quantity *quantity)
 {
-    const struct name basis = (quantity->combined_key ? validation_basis : records_basis)(panel);
+    struct name basis = (quantity->combined_key ? validation_basis : records_basis)(panel);
     bool has_mean = !quantity->combined_key;
-    FOR_EACH_GROUP (group, panel)
+    FOR_EACH_GROUP (group, panel) {
         has_mean |= !scheme_of(group->runs[0]->run.config)->aggregates;
+        if (quantity->combined_key && quantity->is_nonadditive &&
+            json_object_get(json_array_get(group->runs[0]->metrics, 0), PARTIAL_KEY))
+            basis = name_of("some sites withheld it");
+    }
     return quantity->is_nonadditive && has_mean
                ? name_of("%s%s%smean of sites", basis.text, *basis.text ? "; " : "",
                          quantity->combined_key ? "alone: " : "")

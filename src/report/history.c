@@ -275,11 +275,16 @@ static void identify_withheld(const struct history *history, struct storage *hom
         struct error ignored;
         json_t *own = home ? file_read_json(home, name.text, &ignored) : NULL,
                *shared = stored_run_record(run, name.text);
-        json_array_set_new(history->data, id,
-                           own ? json_string(json_text_at(own, "checksum"))
-                               : json_sprintf(WITHHELD " %" PRId64 " %" PRId64,
-                                              json_integer_at(shared, "training_pictures"),
-                                              json_integer_at(shared, "test_pictures")));
+        json_array_set_new(
+            history->data, id,
+            own ? json_string(json_text_at(own, "checksum"))
+                : json_sprintf(
+                      WITHHELD " %" PRId64 " %" PRId64,
+                      json_integer_at(shared, json_object_get(shared, "training_pictures") ||
+                                                      run->config->privacy != PRIVACY_NONE
+                                                  ? "training_pictures"
+                                                  : "largest_partition"),
+                      json_integer_at(shared, "test_pictures")));
         json_decref(own);
         json_decref(shared);
     }

@@ -2,9 +2,9 @@
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "report/cohort.h"
-#include "report/tables.h"
+#include "config/config.h"
 
 /* Gives what stands for the character at `at`, or NULL if that can stand for itself. */
 typedef const char *escape_function(const char *text, const char *at);
@@ -253,27 +253,4 @@ void write_latex_table(FILE *out, const json_t *table)
         write_tabular(out, table, shown);
     }
     fputs("\\end{table*}\n", out);
-}
-
-bool write_tables(FILE *out, const struct study *study, table_writer *write, struct error *err)
-{
-    const size_t cohorts = json_array_size(study->all->cohorts);
-    for (size_t i = 0; i < cohorts + study->count; i++) {
-        json_t *tables = json_or_fail(
-                   i < cohorts
-                       ? json_pack("[o]", cohort_table(json_array_get(study->all->cohorts, i),
-                                                       cohorts > 1))
-                       : panel_tables(&study->panels[i - cohorts], false),
-                   err),
-               *table;
-        if (!tables)
-            return false;
-        size_t index;
-        json_array_foreach (tables, index, table) {
-            fputs(i + index > 0 ? "\n" : "", out);
-            write(out, table);
-        }
-        json_decref(tables);
-    }
-    return true;
 }

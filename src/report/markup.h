@@ -3,13 +3,10 @@
 
 #include <stdio.h>
 
-#include "report/study.h"
+#include "base/json.h"
 
 /* For HTML and SVG alike. */
 void html_text(FILE *out, const char *text);
 
 typedef void table_writer(FILE *out, const json_t *table);
 table_writer write_html_table, write_text_table, write_markdown_table, write_latex_table;
-
-/* Those of every cohort and panel. */
-bool write_tables(FILE *out, const struct study *study, table_writer *write, struct error *err);

@@ -1,6 +1,7 @@
 #include "report/measures.h"
 
 #include "evaluate/figures.h"
+#include "update/update.h"
 
 /* The sites' mean AUC only stands in for a pooled one that is lacking. */
 static bool is_shown(const json_t *metrics, const char *key, const struct config *config)
@@ -54,6 +55,40 @@ struct measure measure_of(const struct panel *panel, const char *key)
     return (struct measure){
         key, name_of("%.79s%s%s", known ? known->title : own, kind, in_percent ? ", %" : ""),
         in_percent ? 100 : 1};
+}
+
+static struct name class_basis_of(const struct history *run)
+{
+    const json_t *sites = json_object_get(run->outcome, "sites"), *site;
+    const char *data = json_text_at(run->outcome, "data");
+    int64_t count = 0, last = 0;
+    size_t index;
+    json_array_foreach (sites, index, site) {
+        if (!json_object_get(site, SMALL_CELLS_KEY)) {
+            last = json_integer_at(site, "worker");
+            count++;
+        }
+    }
+    if (!sites || !history_has_own_data(run) || count == run->run.config->num_partitions)
+        return name_of("%.20s data", data);
+    return count == 1 ? name_of("%.20s data of site %" PRId64 " only", data, last)
+                      : name_of("%.20s data of %" PRId64 " sites only", data, count);
+}
+
+struct name class_basis(const struct panel *panel)
+{
+    struct name basis = {""};
+    FOR_EACH_GROUP (group, panel) {
+        for (size_t i = 0; i < group->count; i++) {
+            if (json_array_size(json_object_get(group->runs[i]->outcome, "classes")) == 0)
+                continue;
+            const struct name own = class_basis_of(group->runs[i]);
+            if (*basis.text && strcmp(own.text, basis.text) != 0)
+                return name_of("on data or sites that differ");
+            basis = own;
+        }
+    }
+    return basis;
 }
 
 double records_total(const json_t *lists, const char *key, double if_absent)

@@ -15,5 +15,8 @@ json_t *measure_keys(const struct panel *panel, bool of_site);
 
 struct measure measure_of(const struct panel *panel, const char *key);
 
+/* What the figures by class are of, such as "test data" or "test data of 2 sites". */
+struct name class_basis(const struct panel *panel);
+
 /* The sum of one figure over a list of records for each id. */
 double records_total(const json_t *lists, const char *key, double if_absent);

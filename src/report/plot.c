@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "report/cells.h"
 #include "report/markup.h"
 
 enum { LEFT = 58, TOP = 20, BOTTOM = 42, WIDTH = 340, HEIGHT = 210, SIDE = 270, MARGIN = 16 };
@@ -173,20 +174,6 @@ struct label {
     double end, y; /* The height of the line's end, and that of the text. */
 };
 
-/* A long one loses its middle, since directories differ at their ends. */
-static struct name shortened(const char *text)
-{
-    const size_t length = strlen(text);
-    if (length <= LONGEST_LABEL)
-        return name_of("%s", text);
-    size_t head = LONGEST_LABEL / 3, tail = length - 2 * LONGEST_LABEL / 3;
-    while ((text[head] & 0xc0) == 0x80)
-        head++;
-    while ((text[tail] & 0xc0) == 0x80)
-        tail++;
-    return name_of("%.*s…%s", (int)head, text, text + tail);
-}
-
 /* In the order of the lines' ends, moved apart where they would overlap. */
 static size_t place_labels(const struct frame *frame, const struct line *lines, size_t count,
                            struct label labels[MAX_LABELS])
@@ -227,7 +214,7 @@ static void draw_label(const struct frame *frame, struct label label)
             LEFT + frame->width + LEADER - 3, label.y, colour);
     fprintf(frame->out, "<text x=\"%d\" y=\"%.1f\" fill=\"%s\">",
             LEFT + frame->width + LEADER + frame->is_square * SAMPLE, label.y + 4, colour);
-    html_text(frame->out, shortened(line->label).text);
+    html_text(frame->out, shortened(line->label, LONGEST_LABEL).text);
     fputs("</text>\n", frame->out);
 }
 
@@ -250,8 +237,9 @@ static void plot_lines(FILE *out, struct titles titles, const struct line *lines
             include(&frame.y, point->y + point->deviation);
         }
         if (line->label && line->count > 0) {
-            frame.right = fmax(frame.right, LEADER + titles.is_square * SAMPLE + 6 +
-                                                6.6 * (double)strlen(shortened(line->label).text));
+            frame.right = fmax(
+                frame.right, LEADER + titles.is_square * SAMPLE + 6 +
+                                 6.6 * (double)strlen(shortened(line->label, LONGEST_LABEL).text));
             labelled++;
         }
     }

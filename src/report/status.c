@@ -217,6 +217,7 @@ static json_t *pooled_validation(const struct look *look)
                             scores_name_means(metrics, look->run.config)
                         ? scores_brief(metrics)
                         : NULL;
+    json_object_set(brief, PARTIAL_KEY, json_object_get(metrics, PARTIAL_KEY));
     json_decref(metrics);
     return brief;
 }

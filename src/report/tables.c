@@ -10,6 +10,7 @@
 #include "evaluate/small_cells.h"
 #include "report/cells.h"
 #include "report/clinical_tables.h"
+#include "report/cohort.h"
 #include "report/measures.h"
 #include "run/branch.h"
 
@@ -53,7 +54,9 @@ static struct name gain_cell(const struct group *group, int64_t site, struct mea
     struct cell cell = {.runs = group->baseline && group->runs[0]->is_finished ? group->count : 0};
     for (size_t i = 0; i < group->count; i++) {
         const struct history *run = group->runs[i], *alone = paired_run(group, run);
-        if (have_same_basis(run, alone, site))
+        if (have_same_basis(run, alone, site) ||
+            (alone && site == POOLED && run->run.config->secure_aggregation &&
+             have_same_examples(run, alone)))
             spread_add(&cell.spread,
                        json_number_or_nan(scores_at(run, site), measure.key) -
                            json_number_or_nan(scores_at(alone, site), measure.key),
@@ -204,6 +207,8 @@ static json_t *list_notes(const struct panel *panel)
     const struct group *finished = NULL;
     bool has_incidents = false, has_own_roster = false, lacks_scores = false;
     bool has_counts = false, has_site_means = false, losses_differ = false;
+    bool withholds_validation = false;
+    char remark[1024];
     int64_t validated = 0, lost_records = 0;
     FOR_EACH_GROUP (group, panel) {
         const json_t *outcome = group->runs[0]->outcome;
@@ -228,6 +233,8 @@ static json_t *list_notes(const struct panel *panel)
         if (json_object_get(outcome, "samples") && first->run.config->num_partitions > 1 &&
             !first->run.config->is_simulation)
             *(json_object_get(outcome, "classes") ? &has_counts : &has_site_means) = true;
+        withholds_validation |=
+            describe_small_cells(json_array_get(group->runs[0]->metrics, 0), remark, sizeof remark);
         raise_to(&validated, scores_count(json_array_get(group->runs[0]->metrics, 0)));
     }
     const struct note definitions[] = {
@@ -265,6 +272,10 @@ static json_t *list_notes(const struct panel *panel)
     };
     json_t *notes = with_notes(json_array(), definitions, COUNT_OF(definitions));
     notes = with_notes(with_gain_note(notes, panel), caveats, COUNT_OF(caveats));
+    if (withholds_validation)
+        notes = with_text(
+            notes, "Warning: sites have withheld validation figures under min_cell. The curves by "
+                   "epoch, the best model and any thresholds lack them, or are missing.");
     if (validated > 0 && validated < FEW_SAMPLES && !first->run.config->is_simulation)
         notes = json_appended(
             notes, json_sprintf("Warning: validation had only %" PRId64 " samples.", validated));
@@ -448,4 +459,27 @@ json_t *panel_tables(const struct panel *panel, bool in_full)
                 tables = with_matrix(tables, group, measure_of(panel, json_string_value(key)));
     json_decref(keys);
     return tables;
+}
+
+bool write_tables(FILE *out, const struct study *study, table_writer *write, struct error *err)
+{
+    const size_t cohorts = json_array_size(study->all->cohorts);
+    for (size_t i = 0; i < cohorts + study->count; i++) {
+        json_t *tables = json_or_fail(
+                   i < cohorts
+                       ? json_pack("[o]", cohort_table(json_array_get(study->all->cohorts, i),
+                                                       cohorts > 1))
+                       : panel_tables(&study->panels[i - cohorts], false),
+                   err),
+               *table;
+        if (!tables)
+            return false;
+        size_t index;
+        json_array_foreach (tables, index, table) {
+            fputs(i + index > 0 ? "\n" : "", out);
+            write(out, table);
+        }
+        json_decref(tables);
+    }
+    return true;
 }

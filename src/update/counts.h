@@ -10,6 +10,10 @@
 
 #define MESSAGE_PREFIX "sent."
 
+/* Under masks, such a count is summed only if every member has it. It is so like another that the
+ * two sums would differ by those who lack it. */
+#define UNANIMOUS_PREFIX "every."
+
 /* Zeros, from such an object or from a file's. */
 struct checkpoint *counts_create(json_t *lengths, struct error *err);
 struct checkpoint *counts_room(const struct checkpoint *file, struct error *err);

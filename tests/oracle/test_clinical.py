@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -21,6 +22,7 @@ from hospitals import (
     site_options,
     write_hospitals,
 )
+from safetensors.numpy import load_file
 from sklearn import metrics
 from test_privacy import make_roster
 
@@ -117,6 +119,7 @@ def test_no_count_of_a_few_people_leaves_a_site_unmasked():
     assert found["pictures"] == len(scores) and "intervals" not in found
     scores, truths, _ = scored("test", [0, 3])
     wanted = metrics.confusion_matrix(truths.argmax(1), scores.argmax(1))
+    assert found["per_person"]["accuracy"] is None and "intervals" not in found["per_person"]
     assert found["auc"] is None and found["partial"]["pictures"] == len(scores)
     assert found["partial"]["auc"] == pytest.approx(
         metrics.roc_auc_score(truths, scores), abs=0.002
@@ -135,7 +138,10 @@ def test_no_count_of_a_few_people_leaves_a_site_unmasked():
             rb"by_example|predicted|confusion|histograms|auc\\?\": ?\d", sent
         )
     assert not re.search(rb"(accuracy|loss|pictures)\\?\": ?(0\.|[1-9])", sent)
+    assert "test_pictures" not in read("run/state/site_2.json")
+    assert "not finite" not in run("fedavg_status", "run")
     said = run("fedavg_report", "run")
+    assert "By class (test data of 2 sites only)" in said
     assert "site 2 withheld all" in said and "site 1 withheld the figures by class" in said
     assert "at 3 of 4 sites" in said and re.search(r"\n +2 +fedavg +withheld +unknown", said)
 
@@ -155,6 +161,9 @@ def test_under_privacy_a_site_has_its_own_intervals_and_no_others():
     )
     (found,) = run_json("fedavg_report", "run", "--private-dir", "site1")
     check_final(found["outcome"], [1])
+    assert "By class (test data of site 1 only)" in run(
+        "fedavg_report", "run", "--private-dir", "site1"
+    )
 
 
 def python_cases(id, data, classes, is_multilabel):
@@ -172,7 +181,7 @@ def python_cases(id, data, classes, is_multilabel):
 
 
 def run_python_sites(evaluation, masked=False, **keys):
-    make_roster(3)
+    make_roster(keys.get("num_partitions", 3))
     keys |= {"secure_aggregation": True, "roster": "roster"} if masked else {}
     write_config(**{"shared_dir": "run", "num_partitions": 3, "num_epochs": 2} | keys)
 
@@ -243,6 +252,29 @@ def test_scores_that_would_give_wrong_figures_are_refused(given, words):
     figures = {"scores": [0.2, 0.7], "targets": [0, 1]} | given
     with pytest.raises(fedavg.Error, match=words):
         run_python_sites(lambda *_: figures, num_partitions=1, classes=["a", "b"])
+
+
+def test_sites_that_have_pooled_different_scores_come_together():
+    """The first gives up on the last, but the second has seen all three."""
+
+    def evaluation(id, data):
+        time.sleep([0, 0.8, 1.6][id] if data == "test" else 0)
+        return {"scores": np.linspace(0, 1, 40), "targets": np.arange(40) % 2}
+
+    run_python_sites(evaluation, round_timeout=1.2, worker_timeout=1)
+    assert read("run/metrics_final.json")["pictures"] == 120
+
+
+def test_no_masked_sum_by_person_lacks_a_site():
+    """It would differ from that by example by just that site's scores."""
+
+    def evaluation(id, _):
+        groups = np.arange(40) if id > 0 else None
+        return {"scores": np.linspace(0, 1, 40), "targets": np.arange(40) % 2, "groups": groups}
+
+    run_python_sites(evaluation, True, num_partitions=5, min_workers=4)
+    names = [name for path in Path("run/state").glob("sum_*") for name in load_file(path)]
+    assert "test.confusion" in names and "person" not in str(names)
 
 
 def test_a_model_that_finds_no_case_is_shown_up():

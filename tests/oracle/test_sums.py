@@ -2,6 +2,7 @@
 
 import math
 import re
+import subprocess
 from pathlib import Path
 
 import fedavg
@@ -10,7 +11,7 @@ import pandas
 import pytest
 import torch
 from fedavg import _sum
-from helpers import run, side_by_side, write_config
+from helpers import run, run_json, side_by_side, write_config
 from hospitals import (
     CLASSES,
     SITES,
@@ -179,6 +180,50 @@ def test_statistics_withhold_small_cells():
     assert statistics(*masks, folder="masked")[1]["test"]["classes"][1]["people"] == 13
     found, splits = statistics(*masks, "--set=min_cell=14", folder="strict")
     assert splits["test"]["classes"][1]["people"] is None and found["withheld"][0]["site"] is None
+
+
+def test_a_column_of_two_values_is_withheld_if_one_is_rare():
+    write_hospitals()
+    for id in range(3):
+        rows = pandas.read_csv(f"data{id}/labels.csv")
+        rare = rows.patient.isin(rows.patient.unique()[: 9 if id else 4])
+        rows.assign(hiv=np.where(rare, "yes", "no")).to_csv(f"data{id}/labels.csv", index=False)
+    found, splits = statistics()
+    assert found["withheld"] == [{"site": 0, "what": "training/column/hiv"}]
+    rows = joined_labels([1, 2]).query("split == 'train'")
+    assert splits["training"]["columns"][2] == moments("hiv", rows.hiv == "yes")
+
+
+def test_a_column_that_cannot_be_trusted_is_named_and_spoils_no_other():
+    write_hospitals(SITES[:1], group_column="patient")
+    rows = pandas.read_csv("data0/labels.csv")
+    others = {"wbc": [f"{950 + n:,}" for n in rows.index], "MRN": rows.index}
+    others |= {"weight": rows.age.astype(str).where(rows.index != 3, ">89")}
+    rows.assign(**others).to_csv("data0/labels.csv", index=False, sep="\t")
+    command = ["fedavg_data", "statistics", *map(str, site_options(0))]
+    said = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert re.findall(r"fedavg_data: '(\w+)' is left out", said) == ["wbc", "weight"]
+    found = read("run/statistics/statistics.json")["splits"][-1]["columns"]
+    assert found == [moments(name, rows[name]) for name in ("age", "dose")]
+
+
+def test_a_damaged_part_of_a_sum_is_sent_again(start):
+    write_hospitals()
+    first = start("fedavg_data", "statistics", *site_options(0))
+    while not (parts := list(Path("run/statistics/state").glob("sum_*_0.safetensors"))):
+        assert first.poll() is None
+    parts[0].write_bytes(parts[0].read_bytes()[:-8])
+    assert statistics(ids=[1, 2])[1]["all"]["examples"] == len(joined_labels())
+    assert first.wait() == 0
+
+
+def test_statistics_of_a_packed_table():
+    table = pandas.DataFrame(np.random.default_rng(0).integers(0, 99, (30, 2)), columns=["a", "b"])
+    table.assign(label=[0, 1] * 15).to_csv("table.csv", index=False)
+    run("fedavg_data", "pack", "table.csv", "table.tar")
+    write_config(shared_dir="run", num_partitions=1, data_path="table.tar")
+    (split, _) = run_json("fedavg_data", "statistics", "--id", 0)["splits"]
+    assert split["columns"] == [moments(name, values) for name, values in table.items()]
 
 
 def test_statistics_of_tables_as_they_are_saved():

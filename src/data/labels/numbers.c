@@ -1,5 +1,7 @@
 #include "data/labels/numbers.h"
 
+#include <string.h>
+
 #include "base/json.h"
 #include "data/labels/roles.h"
 
@@ -8,38 +10,65 @@ static bool is_missing(const char *cell)
     return !*cell || span_is_among(span_of(cell), "na n/a #n/a nan null none unknown ? - .");
 }
 
-static json_t *find_or_add(struct dataset_index *dataset, const char *heading)
+bool is_measurement(const struct label_table *table, size_t column,
+                    const struct data_options *options)
 {
-    if (!dataset->columns)
-        dataset->columns = json_object();
-    if (!json_object_get(dataset->columns, heading))
-        json_object_set_new_nocheck(
-            dataset->columns, heading,
-            json_pack("{sI}", "place", (json_int_t)json_object_size(dataset->columns)));
-    return json_object_get(dataset->columns, heading);
+    const char *heading = column_heading(table, column);
+    const enum heading kind = heading_of(heading);
+    return *heading && is_free(table, column) && !is_ignored_column(options, heading) &&
+           kind != HEADING_PATIENT && kind != HEADING_CASE &&
+           !has_word_among(heading, "id uid mrn accession");
 }
 
-bool keep_numbers(const struct label_table *table, size_t row, char *decimal_mark,
+/* As 1,099 may. A point can only where semicolons show that commas are for decimals. */
+static bool may_be_thousands(const char *cell, char delimiter)
+{
+    cell += *cell == '-';
+    const size_t digits = strspn(cell, DIGITS);
+    return digits >= 1 && digits <= 3 && *cell != '0' &&
+           (cell[digits] == ',' || (cell[digits] == '.' && delimiter == ';')) &&
+           strspn(cell + digits + 1, DIGITS) == 3 && !cell[digits + 4];
+}
+
+static struct number_column *find_or_add(struct dataset_index *dataset, const char *heading,
+                                         struct error *err)
+{
+    const struct number_column new = {dataset_keep_name(dataset, span_of(heading), err)};
+    struct number_column *columns = (void *)dataset->columns.data;
+    const size_t count = dataset->columns.size / sizeof new;
+    for (size_t i = 0; i < count; i++)
+        if (columns[i].heading == new.heading)
+            return &columns[i];
+    return new.heading &&bytes_append(&dataset->columns, &new, sizeof new, err)
+               ? (struct number_column *)dataset->columns.data + count
+               : NULL;
+}
+
+static bool keep_number(const struct label_table *table, size_t row, size_t column,
+                        struct data_file *file, struct dataset_index *dataset, struct error *err)
+{
+    const char *cell = table_cell(&table->table, row, column);
+    struct number_column *own = find_or_add(dataset, column_heading(table, column), err);
+    struct error fault;
+    double value;
+    if (!own)
+        return false;
+    if (!cell_number(table, row, column, &own->decimal_mark, &value, &fault))
+        return own->fault || (own->fault = dataset_keep_name(dataset, span_of(fault.message), err));
+    if (strpbrk(cell, ".,"))
+        *(may_be_thousands(cell, table->delimiter) ? &own->may_have_thousands
+                                                   : &own->has_decimals) = true;
+    const struct numbered_cell number = {
+        (size_t)(own - (struct number_column *)dataset->columns.data), value};
+    return bytes_append(&file->numbers, &number, sizeof number, err);
+}
+
+bool keep_numbers(const struct label_table *table, size_t row, const bool *kept,
                   struct data_file *file, struct dataset_index *dataset, struct error *err)
 {
-    for (size_t column = 0; column < table->table.width; column++) {
-        const char *heading = column_heading(table, column),
-                   *cell = table_cell(&table->table, row, column);
-        if (!*heading || !is_free(table, column) || is_ignored_column(&dataset->options, heading) ||
-            is_missing(cell))
-            continue;
-        json_t *entry = find_or_add(dataset, heading);
-        struct numbered_cell number = {(size_t)json_integer_at(entry, "place")};
-        struct error fault;
-        if (!entry)
-            return fail_memory(err);
-        if (cell_number(table, row, column, decimal_mark, &number.value, &fault)) {
-            if (!bytes_append(&file->numbers, &number, sizeof number, err))
-                return false;
-        } else if (!json_object_get(entry, "fault") &&
-                   json_object_set_new(entry, "fault", json_safe_string(fault.message)) != 0) {
-            return fail_memory(err);
-        }
-    }
+    for (size_t column = 0; column < table->table.width; column++)
+        if (kept[column] && !is_missing(table_cell(&table->table, row, column)) &&
+            !keep_number(table, row, column, file, dataset, err))
+            return false;
     return true;
 }

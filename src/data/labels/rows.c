@@ -22,9 +22,10 @@ struct applier {
     const struct label_table *table;
     const struct finder *finder;
     struct dataset_index *dataset;
-    json_t *labels;                /* Those that have been checked. */
-    json_t *spellings;             /* For each loose spelling, the first label and its line. */
-    char decimal_mark, other_mark; /* Of the targets, and of any other numbers. */
+    json_t *labels;    /* Those that have been checked. */
+    json_t *spellings; /* For each loose spelling, the first label and its line. */
+    char decimal_mark;
+    bool has_numbers[MAX_COLUMNS]; /* That are to be kept. */
     struct finder others;          /* Among which are the ignored images. */
 };
 
@@ -189,7 +190,7 @@ static bool apply_cells(struct applier *self, struct data_file *image, size_t ro
         (table->label == NO_PLACE ||
          (table->target_count > 0 ? set_targets : set_label)(self, image, row, err)) &&
         (!self->dataset->options.keeps_numbers || image->line ||
-         keep_numbers(table, row, &self->other_mark, image, self->dataset, err)) &&
+         keep_numbers(table, row, self->has_numbers, image, self->dataset, err)) &&
         (table->group == NO_PLACE || set_group(self, image, row, err)) &&
         (table->split != NO_PLACE ? set_split(self, image, cell_at(self, row, table->split), err)
                                   : set_part(self, image, err));
@@ -255,6 +256,8 @@ bool rows_apply(const struct label_table *table, const struct finder *finder,
                 struct dataset_index *dataset, struct error *err)
 {
     struct applier self = {table, finder, dataset, json_object(), json_object()};
+    for (size_t column = 0; dataset->options.keeps_numbers && column < table->table.width; column++)
+        self.has_numbers[column] = is_measurement(table, column, &dataset->options);
     bool applied = finder_create(&self.others, &dataset->others, err);
     for (size_t row = table->first_row; applied && row < table->table.row_count; row++)
         applied = repeats_header(&self, row) ||
