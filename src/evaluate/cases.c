@@ -33,11 +33,10 @@ void cases_choose(const struct cases *self, size_t index, bool *choices)
 {
     const double *probabilities = self->probabilities + index * self->classes;
     size_t best = 0;
-    for (size_t label = 0; label < self->classes; label++) {
-        choices[label] = self->is_multilabel && probabilities[label] > 0.5;
+    for (size_t label = 1; label < self->classes; label++)
         best = probabilities[label] > probabilities[best] ? label : best;
-    }
-    choices[best] |= !self->is_multilabel;
+    for (size_t label = 0; label < self->classes; label++)
+        choices[label] = self->is_multilabel ? probabilities[label] > 0.5 : label == best;
 }
 
 static json_t *list_histograms(const struct cases *self, struct error *err)

@@ -238,7 +238,7 @@ static bool measure_columns(struct census *self, struct error *err)
             if (!add_moments(self, "column/", column.heading, columns[i], err))
                 return false;
         } else if (self->split == SPLIT_TRAIN &&
-                   2 * columns[i].tally.counts[EXAMPLES] > (double)self->count) {
+                   (column.has_digits || columns[i].tally.counts[EXAMPLES] > 0)) {
             dataset_warn(dataset, "'%.80s' is left out of the statistics: %s", column.heading,
                          column.fault ? column.fault
                                       : "its marks may be for thousands or for decimals; write it "

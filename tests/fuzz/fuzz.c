@@ -17,8 +17,8 @@
 #include "graph/model.h"
 #include "nn/network.h"
 #include "privacy/roster.h"
-#include "report/markup.h"
 #include "report/status.h"
+#include "report/tables.h"
 #include "report/writers.h"
 #include "run/names.h"
 

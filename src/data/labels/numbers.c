@@ -1,5 +1,6 @@
 #include "data/labels/numbers.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -33,7 +34,11 @@ static bool may_be_thousands(const char *cell, char delimiter)
 static struct number_column *find_or_add(struct dataset_index *dataset, const char *heading,
                                          struct error *err)
 {
-    const struct number_column new = {dataset_keep_name(dataset, span_of(heading), err)};
+    struct name lower = name_of("%s", heading); /* One site's BMI is another's bmi. */
+    for (char *letter = lower.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    const struct number_column new = {
+        dataset_keep_name(dataset, span_of(make_printable(lower.text)), err)};
     struct number_column *columns = (void *)dataset->columns.data;
     const size_t count = dataset->columns.size / sizeof new;
     for (size_t i = 0; i < count; i++)
@@ -53,6 +58,7 @@ static bool keep_number(const struct label_table *table, size_t row, size_t colu
     double value;
     if (!own)
         return false;
+    own->has_digits |= isdigit((unsigned char)*cell) != 0;
     if (!cell_number(table, row, column, &own->decimal_mark, &value, &fault))
         return own->fault || (own->fault = dataset_keep_name(dataset, span_of(fault.message), err));
     if (strpbrk(cell, ".,"))
