@@ -317,16 +317,20 @@ static bool gather(struct evaluation *self, struct final_pass *pass, struct fede
     return done;
 }
 
-/* Marks the ids whose scores were pooled, and gives a name for that set. */
+/* Marks the ids that the final figures are of. Gives a name for them, and for those that the
+ * thresholds are of. */
 static struct hex mark_pooled(const struct final_pass *pass, bool *ids)
 {
     struct hasher hasher;
     size_t index;
     const json_t *site;
     hash_begin(&hasher, "fedavg sites");
-    json_array_foreach (json_object_get(pass->pooled[pass->headline], "sites"), index, site) {
-        ids[json_integer_at(site, "worker")] = true;
-        hash_number(&hasher, json_integer_at(site, "worker"));
+    for (enum evaluation_data data = ON_VALIDATION; data <= ON_TEST; data++) {
+        hash_text(&hasher, data_name(data));
+        json_array_foreach (json_object_get(pass->pooled[data], "sites"), index, site) {
+            ids[json_integer_at(site, "worker")] |= data == pass->headline;
+            hash_number(&hasher, json_integer_at(site, "worker"));
+        }
     }
     return hash_end(&hasher);
 }
@@ -406,7 +410,6 @@ json_t *final_scores_pool(struct evaluation *self, struct federation *federation
     struct final_pass pass = {self->chain,
                               allocate(federation->options->workers, sizeof(bool), err),
                               {json_or_fail(json_array(), err), json_or_fail(json_array(), err)},
-
                               .rule = usual_quorum(federation->options)};
     /* A program of the user's own may well leave without any figures, and must not block the end.
      */

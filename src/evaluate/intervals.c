@@ -236,7 +236,7 @@ static double reach(const json_t *home, const char *key, bool upwards)
     return json_is_number(bound) ? fabs(json_number_value(bound) - json_number_at(home, key)) : NAN;
 }
 
-/* From the two intervals and their correlation (Newcombe, 1998). */
+/* From the two intervals and their correlation (Newcombe's square-and-add). */
 static bool add_difference(json_t *into, const struct resampled both[2], bool are_paired,
                            const struct figure *figure, size_t label)
 {

@@ -1,7 +1,7 @@
 /* 95% intervals of a classifier's figures, and of their differences, from resampling.h's sums.
  *
- * An interval is Wilson's, for as many examples as would give the replicates' variance (Korn and
- * Graubard, 1998). So it stays within 0 and 1, and a figure of just 0 or 1 has one too. */
+ * An interval is Wilson's, for as many examples as would give the replicates' variance (the
+ * effective sample size). So it stays within 0 and 1, and a figure of just 0 or 1 has one too. */
 #pragma once
 
 #include "base/json.h"

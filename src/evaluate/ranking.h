@@ -38,8 +38,8 @@ struct areas {
  * put it more than 0.002 off. */
 struct areas ranking_areas(const struct ranking *self, bool has_wide_bins);
 
-/* The probability that gives the greatest sum of sensitivity and specificity (Youden, 1950): midway
- * between two bins. NaN if none does better than chance. */
+/* The probability that gives the greatest sum of sensitivity and specificity (Youden's index):
+ * midway between two bins. NaN if none does better than chance. */
 double ranking_threshold(const struct ranking *self);
 
 /* {roc, precision_recall, calibration}, each as a list of x and a list of y. */
