@@ -66,7 +66,7 @@ struct number_column {
     const char *heading,
         *fault; /* The second is about its first cell that is no number, or NULL. */
     char decimal_mark;
-    bool has_digits, has_decimals, may_have_thousands;
+    bool has_digits;
 };
 
 struct numbered_cell {

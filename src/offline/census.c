@@ -234,15 +234,13 @@ static bool measure_columns(struct census *self, struct error *err)
     for (size_t i = 0; i < count; i++) {
         const struct number_column column =
             ((const struct number_column *)dataset->columns.data)[i];
-        if (!column.fault && (column.has_decimals || !column.may_have_thousands)) {
+        if (!column.fault) {
             if (!add_moments(self, "column/", column.heading, columns[i], err))
                 return false;
         } else if (self->split == SPLIT_TRAIN &&
                    (column.has_digits || columns[i].tally.counts[EXAMPLES] > 0)) {
             dataset_warn(dataset, "'%.80s' is left out of the statistics: %s", column.heading,
-                         column.fault ? column.fault
-                                      : "its marks may be for thousands or for decimals; write it "
-                                        "without the first, or with more of the second");
+                         column.fault);
         }
     }
     return true;

@@ -176,6 +176,7 @@ TABLE = (
         "\ufeffVisits, 2024\r\n\r\n" + TABLE.replace("\n", ",\r\n"),
         TABLE.replace(",", ";").replace(".", ","),
         TABLE.replace(",", "\t"),
+        TABLE.replace(",", ";").replace(".", ",").replace("61", "61,000"),
     ],
 )
 def test_a_table_of_numbers_is_a_data_set(text):
@@ -202,6 +203,8 @@ def test_a_table_of_numbers_is_a_data_set(text):
         ("c,", "a,", 2, "put one group (group_column) among both"),
         (TABLE, "1,2,ill\n3,4,ill\n", 1, "line 1 looks like an example"),
         (TABLE, "a;label\n1,5;x\n1.234;y\n", 1, "the other decimal mark"),
+        (TABLE, "a\tlabel\n950\tx\n1,099\t1,2\n", 1, "'1,099', whose mark may be for thousands"),
+        (TABLE, "a;label\n950;x\n1.099;y\n", 1, "'1.099', whose mark may be for thousands"),
     ],
 )
 def test_a_faulty_table_is_refused(old, new, status, words):

@@ -310,6 +310,32 @@ bool number_table_open(struct label_table *self, const struct data_file *file, s
                         self->table.rows[self->header].line);
 }
 
+/* As 1,099 may. A point can only where semicolons show that commas are for decimals. */
+static bool may_be_thousands(const char *cell, char delimiter)
+{
+    cell += *cell == '-';
+    const size_t digits = strspn(cell, DIGITS);
+    return digits >= 1 && digits <= 3 && *cell != '0' &&
+           (cell[digits] == ',' || (cell[digits] == '.' && delimiter == ';')) &&
+           strspn(cell + digits + 1, DIGITS) == 3 && !cell[digits + 4];
+}
+
+/* Whether a number such as 0,5 shows that the mark is for decimals: in this column, or in the first
+ * rows of another. A label's 1,2 is no number. */
+static bool is_decimal_mark(const struct label_table *self, size_t column, char mark)
+{
+    for (size_t other = 0; other < self->table.width; other++) {
+        const size_t rows = other == column ? SIZE_MAX : other == self->label ? 0 : SAMPLED_ROWS;
+        for (size_t row = self->first_row; row < min_size(rows, self->table.row_count); row++) {
+            const char *cell = table_cell(&self->table, row, other), *point = strpbrk(cell, ".,");
+            if (point && *point == mark && !strpbrk(point + 1, ".,") && is_number(cell) &&
+                !may_be_thousands(cell, self->delimiter))
+                return true;
+        }
+    }
+    return false;
+}
+
 bool cell_number(const struct label_table *self, size_t row, size_t column, char *mark,
                  double *number, struct error *err)
 {
@@ -317,10 +343,17 @@ bool cell_number(const struct label_table *self, size_t row, size_t column, char
     struct name text = name_of("%s", cell);
     char *point = strpbrk(text.text, self->delimiter == ',' ? "." : ".,");
     const bool is_mixed = point && *mark && *mark != *point;
+    const bool is_unclear = point && !*mark && may_be_thousands(cell, self->delimiter) &&
+                            !is_decimal_mark(self, column, *point);
     if (point) {
         *mark = *point;
         *point = '.';
     }
+    if (is_unclear)
+        return fail_damaged(err,
+                            "the column %s has '%s', whose mark may be for thousands or for "
+                            "decimals; remove the marks for thousands, or add a 0 to this number",
+                            column_name(self, column).text, cell);
     if (!strchr(cell, '_') && parse_number(text.text, number) && fabs(*number) <= FLT_MAX)
         return !is_mixed ||
                fail_damaged(err,

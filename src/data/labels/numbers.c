@@ -21,16 +21,6 @@ bool is_measurement(const struct label_table *table, size_t column,
            !has_word_among(heading, "id uid mrn accession");
 }
 
-/* As 1,099 may. A point can only where semicolons show that commas are for decimals. */
-static bool may_be_thousands(const char *cell, char delimiter)
-{
-    cell += *cell == '-';
-    const size_t digits = strspn(cell, DIGITS);
-    return digits >= 1 && digits <= 3 && *cell != '0' &&
-           (cell[digits] == ',' || (cell[digits] == '.' && delimiter == ';')) &&
-           strspn(cell + digits + 1, DIGITS) == 3 && !cell[digits + 4];
-}
-
 static struct number_column *find_or_add(struct dataset_index *dataset, const char *heading,
                                          struct error *err)
 {
@@ -61,9 +51,6 @@ static bool keep_number(const struct label_table *table, size_t row, size_t colu
     own->has_digits |= isdigit((unsigned char)*cell) != 0;
     if (!cell_number(table, row, column, &own->decimal_mark, &value, &fault))
         return own->fault || (own->fault = dataset_keep_name(dataset, span_of(fault.message), err));
-    if (strpbrk(cell, ".,"))
-        *(may_be_thousands(cell, table->delimiter) ? &own->may_have_thousands
-                                                   : &own->has_decimals) = true;
     const struct numbered_cell number = {
         (size_t)(own - (struct number_column *)dataset->columns.data), value};
     return bytes_append(&file->numbers, &number, sizeof number, err);
