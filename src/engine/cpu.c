@@ -186,7 +186,7 @@ static bool sum_clipped(struct cpu_engine *self, const struct batch *batch, stru
             next = unit_end(batch, end);
             if (next - first > self->network->capacity || next - end > LARGEST_PAIRED_UNIT)
                 break;
-            memset(leaders + end - first, (int)(end - first), next - end);
+            memset(&leaders[end - first], (int)(end - first), next - end);
         }
         const bool is_large = end == first;
         end = is_large ? unit_end(batch, first) : end;
