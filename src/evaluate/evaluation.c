@@ -284,9 +284,8 @@ bool validation_publish(const struct chain *chain, json_t *metrics, struct error
         !store_publish_record(run, name.text, metrics, PUT_REPLACE, err))
         return false;
     announce_validation(chain, metrics, is_best);
-    char remark[1024];
     if (isnan(figure) && epochs_done(run) <= (size_t)run->config->local_epochs &&
-        describe_small_cells(metrics, remark, sizeof remark))
+        has_small_cells(metrics))
         emit(run->events, EVENT_WARNING,
              "the sites withhold their validation %s under min_cell, so there will be no " BEST_FILE
              "; a new run can hold out more, or set secure_aggregation",

@@ -45,6 +45,16 @@ bool withhold_small_cells(json_t *scores, const struct cases *cases, size_t leas
            fail_memory(err);
 }
 
+bool has_small_cells(const json_t *metrics)
+{
+    size_t index;
+    const json_t *site;
+    json_array_foreach (json_object_get(metrics, "sites"), index, site)
+        if (json_object_get(site, SMALL_CELLS_KEY))
+            return true;
+    return false;
+}
+
 static void append_sites(const json_t *sites, const char *what, const char *sentence, char *text,
                          size_t size)
 {

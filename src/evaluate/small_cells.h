@@ -10,5 +10,8 @@
 bool withhold_small_cells(json_t *scores, const struct cases *cases, size_t least,
                           struct error *err);
 
-/* Whether some sites of these metrics have done so. `text` then says who, and what that means. */
+/* Whether some sites of these metrics have done so. */
+bool has_small_cells(const json_t *metrics);
+
+/* The same, and `text` then says who, and what that means. */
 bool describe_small_cells(const json_t *metrics, char *text, size_t size);

@@ -62,8 +62,7 @@ static json_t *list_scores(const struct view *self, const struct group *group)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < group->count; i++) {
-        const struct history *run = group->runs[i],
-                             *other = paired_run(&(struct group){.baseline = self->reference}, run);
+        const struct history *run = group->runs[i], *other = paired_run(self->reference, run);
         json_t *scores = (json_t *)scores_of(self, run);
         if (!self->reference || !scores)
             list = json_appended(list, scores ? json_incref(scores) : json_null());
@@ -171,13 +170,12 @@ static json_t *list_rows(const struct view *self, const json_t *groups)
 static json_t *list_notes(const struct view *self)
 {
     bool has_intervals = false, has_people = false, is_repeated = false, lacks_some = false;
-    char remark[1024];
     FOR_EACH_GROUP (group, self->panel) {
         const json_t *outcome = group->runs[0]->outcome;
         has_intervals |= group->count == 1 && json_object_get(outcome, RESAMPLED_KEY);
         has_people |= json_object_get(outcome, PER_PERSON_KEY) != NULL;
         is_repeated |= group->count > 1;
-        lacks_some |= describe_small_cells(outcome, remark, sizeof remark);
+        lacks_some |= has_small_cells(outcome);
     }
     const struct note notes[] = {
         {has_intervals && has_people, "In brackets: 95% intervals, from resampling people."},

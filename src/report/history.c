@@ -189,12 +189,10 @@ static bool read_final(struct history *history, struct storage *home, struct err
     history->epsilon = json_number_or_nan(final, EPSILON_KEY);
     const bool named = scores_name_means(final, history->run.config);
     history->final = is_of_test_data(final) ? json_incref(final) : NULL;
-    history->outcome = history->is_finished
-                           ? json_incref(scores_count(final) > 0 ||
-                                                 describe_small_cells(final, (char[1024]){0}, 1024)
-                                             ? final
-                                             : last)
-                           : NULL;
+    history->outcome =
+        history->is_finished
+            ? json_incref(scores_count(final) > 0 || has_small_cells(final) ? final : last)
+            : NULL;
     json_decref(final);
     return named || fail_memory(err);
 }

@@ -289,9 +289,9 @@ void study_release(struct study *study)
 
 const struct history *paired_run(const struct group *group, const struct history *run)
 {
-    for (size_t i = 0; group->baseline && i < group->baseline->count; i++)
-        if (agree_on(run, group->baseline->runs[i], "seed"))
-            return group->baseline->runs[i];
+    for (size_t i = 0; group && i < group->count; i++)
+        if (agree_on(run, group->runs[i], "seed"))
+            return group->runs[i];
     return NULL;
 }
 

@@ -32,7 +32,7 @@ struct study {
 bool study_create(struct study *study, const struct histories *all, struct error *err);
 void study_release(struct study *study);
 
-/* The run of the baseline that has this run's seed, and so its partitions; or NULL. */
+/* The group's run with this one's seed, and so its partitions; or NULL. The group may be NULL. */
 const struct history *paired_run(const struct group *group, const struct history *run);
 
 /* Whether their last figures are of the same kind of data, and as many of each class. */

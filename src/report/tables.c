@@ -53,7 +53,7 @@ static struct name gain_cell(const struct group *group, int64_t site, struct mea
 {
     struct cell cell = {.runs = group->baseline && group->runs[0]->is_finished ? group->count : 0};
     for (size_t i = 0; i < group->count; i++) {
-        const struct history *run = group->runs[i], *alone = paired_run(group, run);
+        const struct history *run = group->runs[i], *alone = paired_run(group->baseline, run);
         if (have_same_basis(run, alone, site) ||
             (alone && site == POOLED && run->run.config->secure_aggregation &&
              have_same_examples(run, alone)))
@@ -142,9 +142,8 @@ static json_t *with_figures(json_t *row, const struct panel *panel, const json_t
 
 static bool have_same_seeds(const struct group *first, const struct group *second)
 {
-    const struct group paired = {.baseline = second};
     for (size_t i = 0; i < first->count; i++)
-        if (!paired_run(&paired, first->runs[i]))
+        if (!paired_run(second, first->runs[i]))
             return false;
     return first->count == second->count;
 }
@@ -208,7 +207,6 @@ static json_t *list_notes(const struct panel *panel)
     bool has_incidents = false, has_own_roster = false, lacks_scores = false;
     bool has_counts = false, has_site_means = false, losses_differ = false;
     bool withholds_validation = false;
-    char remark[1024];
     int64_t validated = 0, lost_records = 0;
     FOR_EACH_GROUP (group, panel) {
         const json_t *outcome = group->runs[0]->outcome;
@@ -233,8 +231,7 @@ static json_t *list_notes(const struct panel *panel)
         if (json_object_get(outcome, "samples") && first->run.config->num_partitions > 1 &&
             !first->run.config->is_simulation)
             *(json_object_get(outcome, "classes") ? &has_counts : &has_site_means) = true;
-        withholds_validation |=
-            describe_small_cells(json_array_get(group->runs[0]->metrics, 0), remark, sizeof remark);
+        withholds_validation |= has_small_cells(json_array_get(group->runs[0]->metrics, 0));
         raise_to(&validated, scores_count(json_array_get(group->runs[0]->metrics, 0)));
     }
     const struct note definitions[] = {

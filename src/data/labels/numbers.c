@@ -27,14 +27,14 @@ static struct number_column *find_or_add(struct dataset_index *dataset, const ch
     struct name lower = name_of("%s", heading); /* One site's BMI is another's bmi. */
     for (char *letter = lower.text; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    const struct number_column new = {
+    const struct number_column fresh = {
         dataset_keep_name(dataset, span_of(make_printable(lower.text)), err)};
     struct number_column *columns = (void *)dataset->columns.data;
-    const size_t count = dataset->columns.size / sizeof new;
+    const size_t count = dataset->columns.size / sizeof fresh;
     for (size_t i = 0; i < count; i++)
-        if (columns[i].heading == new.heading)
+        if (columns[i].heading == fresh.heading)
             return &columns[i];
-    return new.heading &&bytes_append(&dataset->columns, &new, sizeof new, err)
+    return fresh.heading && bytes_append(&dataset->columns, &fresh, sizeof fresh, err)
                ? (struct number_column *)dataset->columns.data + count
                : NULL;
 }

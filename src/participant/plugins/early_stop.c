@@ -24,13 +24,12 @@ static bool judge(const struct config *config, const json_t *validation, struct 
         return fail_usage(
             err,
             "target_accuracy or patience goes by a figure that test does not give; set best_by");
-    char reason[256] = "";
-    if (describe_small_cells(validation, reason, sizeof reason) &&
+    if (has_small_cells(validation) &&
         isnan(config->patience != UNSET ? figure : json_number_or_nan(validation, "accuracy")))
         return fail_usage(
             err, "target_accuracy or patience goes by a figure that all sites withhold under "
                  "min_cell; begin again with more validation data, or with secure_aggregation");
-    *reason = '\0';
+    char reason[256] = "";
     if (config->target_accuracy != UNSET && accuracy >= config->target_accuracy)
         append_text(reason, sizeof reason, "%s accuracy %.1f%% has reached target_accuracy", data,
                     100 * accuracy);
